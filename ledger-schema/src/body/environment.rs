@@ -1,0 +1,103 @@
+//! Where a stage ran. It explains a divergence, and is no part of a stage's identity.
+
+use std::collections::BTreeMap;
+
+use crate::{Digest, StagePath, text::is_default};
+
+record! {
+    /// The machine and the software around a stage.
+    Environment {
+        /// The version of stagelog.
+        pub stagelog: String,
+        /// The host's name.
+        pub host: String,
+        /// The operating system.
+        pub os: Os,
+        /// The processor.
+        pub cpu: Cpu,
+        /// How many threads the stage could run at once.
+        pub threads: u32,
+        /// The permission bits that new files lacked.
+        pub umask: u32,
+        /// The absolute path of the project's folder.
+        pub project: String,
+        /// The programs that the command named, as they were resolved.
+        #[serde(default, skip_serializing_if = "is_default")]
+        #[builder(default)]
+        pub executables: Vec<Executable>,
+        /// Folders in the project that hold interpreters and their libraries, such as a virtualenv.
+        #[serde(default, skip_serializing_if = "is_default")]
+        #[builder(default)]
+        pub toolchains: Vec<StagePath>,
+        /// Those variables of a fixed allow-list that were set.
+        #[serde(default, skip_serializing_if = "is_default")]
+        #[builder(default)]
+        pub variables: BTreeMap<String, String>,
+        /// The command's standard input was a pipe or a file. What came through is not recorded.
+        #[serde(default, skip_serializing_if = "is_default")]
+        #[builder(default)]
+        pub piped_stdin: bool,
+        /// The commit that was checked out.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub git_commit: Option<String>,
+        /// The Slurm job that the stage ran in.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub slurm: Option<SlurmJob>,
+    }
+}
+
+record! {
+    /// An operating system.
+    Os {
+        /// The distribution and its version.
+        pub name: String,
+        /// The kernel and its release.
+        pub kernel: String,
+    }
+}
+
+record! {
+    /// A processor.
+    Cpu {
+        /// Such as `x86_64`.
+        pub architecture: String,
+        /// The maker's name for it.
+        pub model: String,
+        /// Its vector extensions, which decide the kernels that numeric libraries pick.
+        pub features: Vec<String>,
+    }
+}
+
+record! {
+    /// A program that a command named.
+    Executable {
+        /// Where it was found.
+        pub path: String,
+        /// The SHA-256 of the file, after links. Absent if it could be run but not read.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub digest: Option<Digest>,
+    }
+}
+
+record! {
+    /// A Slurm job, as its environment describes it.
+    SlurmJob {
+        /// The job's id.
+        pub job_id: String,
+        /// The step's id, under `srun`.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub step_id: Option<String>,
+        /// The index in a job array.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub array_task_id: Option<String>,
+        /// The cluster's name.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub cluster: Option<String>,
+        /// The partition's name.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub partition: Option<String>,
+        /// The nodes of the allocation, in Slurm's notation.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub nodes: Option<String>,
+    }
+}

@@ -1,0 +1,197 @@
+//! The built-in kinds of event, and what each one says.
+//!
+//! Invariant: a body only ever gains optional fields, and a default is never written. Old events
+//! so stay readable, and readers pass over fields from later releases.
+//!
+//! The structs cannot be written as literals, for the same reason. Each has a `builder()`.
+
+use schemars::Schema;
+use serde::{Serialize, de::DeserializeOwned};
+
+use crate::{Event, ObjectRef};
+
+/// Defines a struct of the event format. Fields must be documented: that text is the schema's.
+macro_rules! record {
+    ($(#[$meta:meta])* $name:ident { $($fields:tt)* }) => {
+        $(#[$meta])*
+        #[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize, schemars::JsonSchema, bon::Builder)]
+        #[builder(on(String, into))]
+        #[non_exhaustive]
+        pub struct $name { $($fields)* }
+    };
+}
+
+mod benchmark;
+mod data;
+mod engine;
+mod environment;
+mod image;
+mod ledger;
+mod replay;
+mod spec;
+mod stage;
+
+pub use benchmark::*;
+pub use data::*;
+pub use engine::*;
+pub use environment::*;
+pub use image::*;
+pub use ledger::*;
+pub use replay::*;
+pub use spec::*;
+pub use stage::*;
+
+macro_rules! kinds {
+    ($($kind:literal => $name:ident,)*) => {
+        /// The body of an event of a built-in kind.
+        #[derive(Clone, Debug, PartialEq, Serialize)]
+        #[serde(untagged)]
+        #[non_exhaustive]
+        pub enum Body {
+            $(#[doc = concat!("`", $kind, "`")] $name(Box<$name>),)*
+        }
+
+        $(
+            impl $name {
+                /// The kind of the events that have this body.
+                pub const KIND: &str = $kind;
+            }
+
+            impl From<$name> for Body {
+                fn from(body: $name) -> Self {
+                    Self::$name(Box::new(body))
+                }
+            }
+        )*
+
+        impl Body {
+            /// Every built-in kind.
+            pub const KINDS: &[&str] = &[$($kind),*];
+
+            /// The kind of the event that has this body.
+            pub fn kind(&self) -> &'static str {
+                match self {
+                    $(Self::$name(_) => $kind,)*
+                }
+            }
+
+            fn parse_with(kind: &str, json: &str, unknown: Unknown) -> Result<Option<Self>, BodyError> {
+                Ok(match kind {
+                    $($kind => Some(parse::<$name>($kind, json, unknown)?.into()),)*
+                    _ => None,
+                })
+            }
+        }
+
+        fn body_schema(kind: &str, generator: &mut schemars::SchemaGenerator) -> Option<Schema> {
+            match kind {
+                $($kind => Some(generator.subschema_for::<$name>()),)*
+                _ => None,
+            }
+        }
+    };
+}
+
+kinds! {
+    "ledger.created" => LedgerCreated,
+    "pipeline.declared" => PipelineDeclared,
+    "stage.started" => StageStarted,
+    "stage.finished" => StageFinished,
+    "stage.failed" => StageFailed,
+    "stage.replayed" => StageReplayed,
+    "source.acquired" => SourceAcquired,
+    "features.computed" => FeaturesComputed,
+    "split.computed" => SplitComputed,
+    "image.resolved" => ImageResolved,
+    "engine.built" => EngineBuilt,
+    "hardlink.reused" => HardlinkReused,
+    "benchmark.compared" => BenchmarkCompared,
+}
+
+/// A body that does not fit the schema of its kind.
+#[derive(Debug, thiserror::Error)]
+#[error("the body does not fit the schema of {kind}: {cause}")]
+pub struct BodyError {
+    kind: &'static str,
+    cause: String,
+}
+
+/// What to do with a field that the schema does not have.
+#[derive(Clone, Copy, PartialEq)]
+enum Unknown {
+    Ignore,
+    Refuse,
+}
+
+impl Body {
+    /// Reads the body of a logged event. `None` means that the kind is not built in.
+    pub fn parse(kind: &str, json: &str) -> Result<Option<Self>, BodyError> {
+        Self::parse_with(kind, json, Unknown::Ignore)
+    }
+
+    /// Reads a body that a user wrote, where an unknown field is more likely a typo than news.
+    pub(crate) fn parse_exactly(kind: &str, json: &str) -> Result<Option<Self>, BodyError> {
+        Self::parse_with(kind, json, Unknown::Refuse)
+    }
+
+    pub(crate) fn is_critical(&self) -> bool {
+        matches!(self, Self::LedgerCreated(_))
+    }
+}
+
+fn parse<T: DeserializeOwned>(kind: &'static str, json: &str, unknown: Unknown) -> Result<T, BodyError> {
+    let misfit = |cause| BodyError { kind, cause };
+    // serde would also fill a struct from an array, which the schema forbids.
+    if !json.trim_start().starts_with('{') {
+        return Err(misfit("it is not an object".to_owned()));
+    }
+    if unknown == Unknown::Ignore
+        && let Ok(body) = serde_json::from_str(json)
+    {
+        return Ok(body);
+    }
+    // The slower way, which knows the field that it is in.
+    let value: serde_json::Value = serde_json::from_str(json).map_err(|error| misfit(error.to_string()))?;
+    let mut stray = None;
+    let mut note = |path: serde_ignored::Path<'_>| stray = Some(path.to_string());
+    let body = serde_path_to_error::deserialize(serde_ignored::Deserializer::new(value, &mut note));
+    match (stray, body) {
+        (Some(field), _) if unknown == Unknown::Refuse => Err(misfit(format!("unknown field `{field}`"))),
+        (_, body) => body.map_err(|error| misfit(error.to_string())),
+    }
+}
+
+/// The JSON Schema of a whole event of a built-in kind.
+pub fn event_schema(kind: &str) -> Option<serde_json::Value> {
+    let mut generator = schemars::SchemaGenerator::default();
+    let body = body_schema(kind, &mut generator)?;
+    let reference = generator.subschema_for::<ObjectRef>();
+    let mut schema = generator.into_root_schema_for::<Event>().to_value();
+    schema["title"] = kind.into();
+    schema["properties"]["kind"] = serde_json::json!({ "const": kind });
+    schema["if"] =
+        serde_json::json!({ "required": ["detached"], "properties": { "detached": { "const": true } } });
+    schema["then"] = serde_json::json!({ "properties": { "body": reference } });
+    schema["else"] = serde_json::json!({ "properties": { "body": body } });
+    Some(schema)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn later_fields_are_read_past_but_cannot_be_asserted() {
+        let json = r#"{"path":"stagelog.toml","stages":["a"],"later":1}"#;
+        assert!(Body::parse("pipeline.declared", json).unwrap().is_some());
+        let refusal = Body::parse_exactly("pipeline.declared", json).unwrap_err();
+        assert!(refusal.to_string().ends_with("unknown field `later`"));
+    }
+
+    #[test]
+    fn a_misfit_names_its_field() {
+        let refusal = |json| Body::parse("pipeline.declared", json).unwrap_err().cause;
+        assert!(refusal(r#"{"path":"a","stages":["a",""]}"#).starts_with("stages[1]: "));
+        assert_eq!(refusal(r#"["a",[]]"#), "it is not an object");
+    }
+}

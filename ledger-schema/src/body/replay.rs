@@ -1,0 +1,103 @@
+//! What a replay found.
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Environment, Evidence};
+use crate::{Digest, LedgerId, RunId, StagePath, text::is_default};
+
+record! {
+    /// A recorded run of a stage was replayed.
+    StageReplayed {
+        /// The run that was replayed. It may be in another ledger, such as an auditee's.
+        pub of: Recorded,
+        /// The weakest verdict of its outputs.
+        pub verdict: Verdict,
+        /// Why it diverged or could not be replayed.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub reason: Option<String>,
+        /// A verdict for each output.
+        pub outputs: Vec<OutputVerdict>,
+        /// Where it was rerun, if it was.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub environment: Option<Environment>,
+        /// What the rerun printed and used.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub evidence: Option<Evidence>,
+    }
+}
+
+record! {
+    /// Points to a successful run of a stage.
+    Recorded {
+        /// The ledger that holds it.
+        pub ledger: LedgerId,
+        /// The run that it was part of.
+        pub run: RunId,
+        /// The index of its `stage.finished` event.
+        pub index: u64,
+    }
+}
+
+record! {
+    /// How one output fared in a replay.
+    OutputVerdict {
+        /// The output.
+        pub path: StagePath,
+        /// The verdict under its contract.
+        pub verdict: Verdict,
+        /// Its digest in the recorded run.
+        pub recorded: Digest,
+        /// Its digest in the rerun, if that wrote it.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub replayed: Option<Digest>,
+        /// Where the two differ, for people.
+        #[serde(default, skip_serializing_if = "is_default")]
+        #[builder(default)]
+        pub differences: Vec<String>,
+    }
+}
+
+/// The result of a replay. Verdicts are ordered from the strongest to the weakest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Verdict {
+    /// The bytes are equal.
+    Identical,
+    /// The tensors, archive members or JSON values are equal.
+    SameContent,
+    /// The numbers are within the contract's limits.
+    WithinTolerance,
+    /// A rebuilt engine has the same signature and probe outputs.
+    SameBehaviour,
+    /// It was not compared with a rerun. The stored evidence is whole.
+    Observed,
+    /// It could not be rerun here.
+    NotReplayable,
+    /// The rerun failed, or broke the contract.
+    Diverged,
+}
+
+impl Verdict {
+    /// Whether the contract held.
+    pub fn passes(self) -> bool {
+        self < Self::NotReplayable
+    }
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Identical => "identical",
+            Self::SameContent => "same-content",
+            Self::WithinTolerance => "within-tolerance",
+            Self::SameBehaviour => "same-behaviour",
+            Self::Observed => "observed",
+            Self::NotReplayable => "not-replayable",
+            Self::Diverged => "diverged",
+        })
+    }
+}

@@ -1,0 +1,79 @@
+//! What a stage is asked to do, signed before it runs.
+
+use std::{collections::BTreeMap, fmt};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{StagePath, text::is_default};
+
+record! {
+    /// A stage's identity. Together with the content of its inputs, it should decide the outputs.
+    Spec {
+        /// `command`, or the name of a built-in stage.
+        pub kind: String,
+        /// The kind's own settings, with their defaults filled in.
+        pub params: serde_json::Map<String, serde_json::Value>,
+        /// The folder in which the stage runs, and from which paths in `params` start.
+        #[serde(default, skip_serializing_if = "is_default")]
+        #[builder(default)]
+        pub folder: StagePath,
+        /// What it reads.
+        #[builder(default)]
+        pub inputs: Vec<StagePath>,
+        /// What it writes.
+        #[builder(default)]
+        pub outputs: Vec<Output>,
+        /// Glob patterns for what does not count as part of a declared folder.
+        #[serde(default, skip_serializing_if = "is_default")]
+        #[builder(default)]
+        pub exclude: Vec<String>,
+        /// The environment variables that it depends on. `null` is one that was not set.
+        #[serde(default, skip_serializing_if = "is_default")]
+        #[builder(default)]
+        pub variables: BTreeMap<String, Option<String>>,
+        /// The names of variables that it needs, and whose values are never recorded.
+        #[serde(default, skip_serializing_if = "is_default")]
+        #[builder(default)]
+        pub secrets: Vec<String>,
+        /// How long it may run. There is no limit by default.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub timeout_ms: Option<u64>,
+        /// Its inputs and outputs are hashed, but no copies are kept.
+        #[serde(default, skip_serializing_if = "is_default")]
+        #[builder(default)]
+        pub no_store: bool,
+    }
+}
+
+record! {
+    /// An output that a stage promises.
+    Output {
+        /// Where it will be, inside the project.
+        pub path: StagePath,
+        /// What a replay must give.
+        #[builder(default)]
+        pub compare: Contract,
+    }
+}
+
+/// What a replay must give for an output to pass.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Contract {
+    /// The same SHA-256.
+    #[default]
+    Bytes,
+    /// Nothing: it is a measurement. The stored evidence is rehashed instead.
+    Observed,
+}
+
+impl fmt::Display for Contract {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Bytes => "bytes",
+            Self::Observed => "observed",
+        })
+    }
+}

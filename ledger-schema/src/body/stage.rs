@@ -1,0 +1,109 @@
+//! The life of a stage. The event's `stage` field names it.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Environment, Spec};
+use crate::{Artifact, ObjectRef, StageName, StagePath, text::is_default};
+
+record! {
+    /// A pipeline file was run for the first time, or with another set of stages than before.
+    PipelineDeclared {
+        /// The file.
+        pub path: StagePath,
+        /// All the stages in it. Those that it had before, and no longer has, are retired.
+        pub stages: Vec<StageName>,
+    }
+}
+
+record! {
+    /// A stage is about to run. This is durable before any of its work starts.
+    StageStarted {
+        /// What it is asked to do.
+        pub spec: Spec,
+        /// What stood at each of the spec's inputs, in the same order.
+        pub inputs: Vec<Artifact>,
+        /// The folders that stood ready for its outputs. A replay makes them too.
+        #[serde(default, skip_serializing_if = "is_default")]
+        #[builder(default)]
+        pub folders: Vec<StagePath>,
+        /// Where it runs.
+        pub environment: Environment,
+        /// The pipeline file that it comes from, if any.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub pipeline: Option<StagePath>,
+    }
+}
+
+record! {
+    /// A stage succeeded, its inputs were unchanged, and its outputs are stored.
+    StageFinished {
+        /// What stands at each of the spec's outputs, in the same order.
+        pub outputs: Vec<Artifact>,
+        /// Older files in output folders, which count as output though this run did not write them.
+        #[serde(default, skip_serializing_if = "is_default")]
+        #[builder(default)]
+        pub leftovers: Vec<String>,
+        /// What it printed and used.
+        pub evidence: Evidence,
+    }
+}
+
+record! {
+    /// A stage failed, or could not start. Its last successful run still stands.
+    StageFailed {
+        /// The sort of failure.
+        pub cause: Cause,
+        /// What went wrong, for people.
+        pub message: String,
+        /// The command's exit code, if it exited.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub exit_code: Option<i32>,
+        /// The signal that ended the command, if one did.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub signal: Option<i32>,
+        /// What it printed and used, if it started.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub evidence: Option<Evidence>,
+    }
+}
+
+/// Why a stage failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Cause {
+    /// Its work failed, or broke what its spec declares.
+    Failed,
+    /// An input or a setting was not what it must be.
+    BadInput,
+    /// Something that it needs was not there.
+    Unavailable,
+    /// It ran past its timeout.
+    TimedOut,
+    /// A signal told stagelog to stop.
+    Interrupted,
+    /// A cause from a later release.
+    #[serde(other)]
+    Other,
+}
+
+record! {
+    /// What a stage printed and used.
+    Evidence {
+        /// Its standard output, with secrets masked. Absent if there was none.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub stdout: Option<ObjectRef>,
+        /// Its standard error, likewise.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub stderr: Option<ObjectRef>,
+        /// The time from its start to its end.
+        pub wall_ms: u64,
+        /// The processor time of a command and the children that it waited for.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub cpu_ms: Option<u64>,
+        /// The largest resident size of any one of its processes.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub peak_memory_bytes: Option<u64>,
+    }
+}

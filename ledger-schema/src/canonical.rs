@@ -1,0 +1,272 @@
+//! Canonical JSON (RFC 8785): one spelling for each value, so that every reader of signed bytes
+//! sees the same thing.
+
+use std::{cmp::Ordering, fmt};
+
+use serde::{
+    Deserialize, Serialize,
+    de::{self, MapAccess, SeqAccess},
+};
+
+/// The deepest nesting of arrays and objects that canonical text may have here.
+pub const MAX_DEPTH: usize = 120;
+
+/// JSON numbers are doubles, which hold no larger integer exactly.
+const MAX_INTEGER: u64 = 1 << 53;
+
+/// JSON that has no canonical form with the same meaning.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum CanonicalError {
+    /// It is not JSON, or an object repeats a key.
+    #[error(transparent)]
+    Malformed(#[from] serde_json::Error),
+    /// Writing it as a double would change an integer.
+    #[error("the integer {0} is past 2^53 and would be rounded; write it as a string")]
+    Inexact(String),
+}
+
+/// Spells one of our own values.
+///
+/// # Panics
+/// If the value is not JSON: it holds a NaN, an infinity, or a map whose keys are not strings.
+pub fn to_string(value: &impl Serialize) -> String {
+    serde_json_canonicalizer::to_string(value).expect("the value is plain JSON")
+}
+
+/// Respells a user's JSON, and refuses it where that would lose something.
+pub fn respell(json: &str) -> Result<String, CanonicalError> {
+    serde_json::from_str::<UniqueKeys>(json)?;
+    if let Some(integer) = inexact_integer(json) {
+        return Err(CanonicalError::Inexact(integer.to_owned()));
+    }
+    Ok(to_string(&serde_json::from_str::<serde_json::Value>(json)?))
+}
+
+/// Whether `json` is canonical. One pass with no allocation, since audits ask it of every event.
+pub fn is_canonical(json: &str) -> bool {
+    let mut scanner = Scanner(json);
+    scanner.value(0).is_some() && scanner.0.is_empty()
+}
+
+/// Finds an integer literal that no double holds. By the time serde shows it, it is rounded.
+fn inexact_integer(mut json: &str) -> Option<&str> {
+    loop {
+        json = &json[json.find(|c: char| c == '"' || c.is_ascii_digit())?..];
+        if json.starts_with('"') {
+            let mut strings = serde_json::Deserializer::from_str(json).into_iter::<de::IgnoredAny>();
+            strings.next()?.ok()?;
+            json = &json[strings.byte_offset()..];
+            continue;
+        }
+        let (number, rest) = split_number(json);
+        let is_integer = number.bytes().all(|byte| byte.is_ascii_digit());
+        if is_integer && !number.parse().is_ok_and(|integer: u64| integer <= MAX_INTEGER) {
+            return Some(number);
+        }
+        json = rest;
+    }
+}
+
+fn split_number(json: &str) -> (&str, &str) {
+    let in_number = |byte: &u8| matches!(byte, b'0'..=b'9' | b'-' | b'+' | b'.' | b'e' | b'E');
+    json.split_at(json.bytes().take_while(in_number).count())
+}
+
+/// Consumes canonical text. Each method gives `None` at the first thing that is not.
+struct Scanner<'a>(&'a str);
+
+impl<'a> Scanner<'a> {
+    fn eat(&mut self, token: &str) -> Option<()> {
+        self.0 = self.0.strip_prefix(token)?;
+        Some(())
+    }
+
+    fn value(&mut self, depth: usize) -> Option<()> {
+        match self.0.as_bytes().first()? {
+            b'"' => self.string().map(drop),
+            b't' => self.eat("true"),
+            b'f' => self.eat("false"),
+            b'n' => self.eat("null"),
+            b'[' | b'{' if depth == MAX_DEPTH => None,
+            b'[' => self.list("]", |scanner| scanner.value(depth + 1)),
+            b'{' => {
+                let mut previous = None;
+                self.list("}", |scanner| {
+                    let key = scanner.string()?;
+                    if let Some(previous) = previous.replace(key) {
+                        compare_keys(previous, key)?.is_lt().then_some(())?;
+                    }
+                    scanner.eat(":")?;
+                    scanner.value(depth + 1)
+                })
+            }
+            _ => self.number(),
+        }
+    }
+
+    fn list(&mut self, close: &str, mut item: impl FnMut(&mut Self) -> Option<()>) -> Option<()> {
+        self.0 = &self.0[1..];
+        if !self.0.starts_with(close) {
+            item(self)?;
+            while self.eat(",").is_some() {
+                item(self)?;
+            }
+        }
+        self.eat(close)
+    }
+
+    /// Returns the string with its quotes and escapes.
+    fn string(&mut self) -> Option<&'a str> {
+        let start = self.0;
+        self.eat("\"")?;
+        loop {
+            let special = self.0.bytes().position(|byte| matches!(byte, b'"' | b'\\' | ..0x20))?;
+            let length = match &self.0.as_bytes()[special..] {
+                [b'"', ..] => {
+                    self.0 = &self.0[special + 1..];
+                    return Some(&start[..start.len() - self.0.len()]);
+                }
+                [b'\\', b'"' | b'\\' | b'b' | b'f' | b'n' | b'r' | b't', ..] => 2,
+                // Only the control characters with no short escape.
+                [b'\\', b'u', b'0', b'0', b'0', b'0'..=b'7' | b'b' | b'e' | b'f', ..]
+                | [b'\\', b'u', b'0', b'0', b'1', b'0'..=b'9' | b'a'..=b'f', ..] => 6,
+                _ => return None,
+            };
+            self.0 = &self.0[special + length..];
+        }
+    }
+
+    fn number(&mut self) -> Option<()> {
+        let (number, rest) = split_number(self.0);
+        self.0 = rest;
+        let small_integer = matches!(number.as_bytes(), [b'0'] | [b'1'..=b'9', ..])
+            && number.len() <= 15
+            && number.bytes().all(|byte| byte.is_ascii_digit());
+        let respelled = |value: f64| value.is_finite() && to_string(&value) == number;
+        (small_integer || number.parse().is_ok_and(respelled)).then_some(())
+    }
+}
+
+/// Orders two quoted keys by their UTF-16 code units.
+fn compare_keys(a: &str, b: &str) -> Option<Ordering> {
+    let plain = |key: &str| key.bytes().all(|byte| byte.is_ascii() && byte != b'\\');
+    if plain(a) && plain(b) {
+        return Some(a[..a.len() - 1].cmp(&b[..b.len() - 1]));
+    }
+    let [a, b] = [a, b].map(|key| serde_json::from_str::<String>(key).ok());
+    Some(a?.encode_utf16().cmp(b?.encode_utf16()))
+}
+
+/// Any JSON in which no object repeats a key. serde_json alone keeps the last value in silence.
+struct UniqueKeys;
+
+impl<'de> Deserialize<'de> for UniqueKeys {
+    fn deserialize<D: de::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(Self)
+    }
+}
+
+macro_rules! accept {
+    ($($method:ident($($scalar:ty)?)),*) => {
+        $(fn $method<E>(self $(, _: $scalar)?) -> Result<Self, E> {
+            Ok(self)
+        })*
+    };
+}
+
+impl<'de> de::Visitor<'de> for UniqueKeys {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("JSON")
+    }
+
+    accept! {
+        visit_unit(), visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_f64(f64), visit_str(&str)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Self, A::Error> {
+        while items.next_element::<Self>()?.is_some() {}
+        Ok(self)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self, A::Error> {
+        let mut keys = std::collections::BTreeSet::new();
+        while let Some((key, Self)) = map.next_entry::<String, Self>()? {
+            if let Some(key) = keys.replace(key) {
+                return Err(de::Error::custom(format_args!("the key {key:?} appears twice")));
+            }
+        }
+        Ok(self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::Value;
+
+    use super::*;
+
+    #[test]
+    fn respelling_refuses_to_lose_anything() {
+        let refusal = |json| respell(json).unwrap_err().to_string();
+        assert!(refusal(r#"{"a":[{"b":1,"b":2}]}"#).contains(r#""b" appears twice"#));
+        assert!(refusal("[-9007199254740993]").contains("9007199254740993 is past 2^53"));
+        assert!(refusal(r#"["\"", 123456789012345678901234567890]"#).contains("past 2^53"));
+        assert_eq!(
+            respell(r#"[9007199254740992, "9007199254740993", 0.12345678901234567890, 1E30]"#).unwrap(),
+            r#"[9007199254740992,"9007199254740993",0.12345678901234568,1e+30]"#
+        );
+    }
+
+    #[test]
+    fn other_spellings_are_not_canonical() {
+        #[rustfmt::skip]
+        let spellings = [
+            "", " 1", "1 ", "01", "-0", "1.0", "1e3", "+1", "9007199254740993", "[1,]", "[", "nul",
+            r#"{"b":1,"a":2}"#, r#"{"a":1,"a":1}"#, r#"{"a!":1,"a":1}"#, r#"{"a" :1}"#, "{1:1}",
+            r#""\u0041""#, r#""\u000a""#, r#""\u001F""#, r#""\/""#, "\"\n\"", r#""a"#,
+            "{\"\u{fb33}\":1,\"\u{1f602}\":1}",
+        ];
+        for json in spellings {
+            assert!(!is_canonical(json), "{json}");
+        }
+        let nested = |depth| "[".repeat(depth) + &"]".repeat(depth);
+        assert!(is_canonical(&nested(MAX_DEPTH)));
+        assert!(!is_canonical(&nested(MAX_DEPTH + 1)));
+    }
+
+    fn any_json() -> impl Strategy<Value = Value> {
+        let text = || "[\\x00-\\x22\\\\a-c\\x7fé\u{fb33}\u{1f602}]{0,3}";
+        let leaf = prop_oneof![
+            Just(Value::Null),
+            any::<bool>().prop_map(Value::from),
+            any::<i32>().prop_map(Value::from),
+            any::<f64>().prop_map(Value::from),
+            text().prop_map(Value::from),
+        ];
+        leaf.prop_recursive(3, 24, 5, move |inner| {
+            prop_oneof![
+                prop::collection::vec(inner.clone(), 0..5).prop_map(Value::from),
+                prop::collection::vec((text(), inner), 0..5).prop_map(Value::from_iter),
+            ]
+        })
+    }
+
+    proptest! {
+        #[test]
+        fn the_scanner_agrees_with_the_writer(value in any_json(), at: prop::sample::Index, byte in 0..128u8) {
+            let json = to_string(&value);
+            prop_assert!(is_canonical(&json), "{json}");
+
+            let mut edited = json.into_bytes();
+            *at.get_mut(&mut edited) = byte;
+            if let Ok(edited) = String::from_utf8(edited) {
+                let rewritten = serde_json::from_str::<Value>(&edited).map(|value| to_string(&value));
+                prop_assert_eq!(is_canonical(&edited), rewritten.is_ok_and(|json| json == edited));
+            }
+        }
+    }
+}

@@ -1,0 +1,184 @@
+//! Ed25519 keys, and the ways they are written down.
+
+use std::{fmt, str::FromStr};
+
+use base64::{Engine as _, prelude::BASE64_STANDARD};
+use ed25519_dalek::{
+    Signer as _, SigningKey, VerifyingKey,
+    pkcs8::{DecodePrivateKey as _, EncodePrivateKey as _, KeypairBytes, spki::der::pem::LineEnding},
+};
+
+use crate::{
+    KeyId,
+    digest::sha256,
+    text::{InvalidText, string_value},
+};
+
+/// The signature type that signed notes assign to Ed25519.
+const ED25519: u8 = 0x01;
+
+/// A key that signs. Its `Debug` form does not show the secret.
+#[derive(Clone, Debug)]
+pub struct PrivateKey(SigningKey);
+
+impl PrivateKey {
+    /// Derives a key from 32 secret, random bytes.
+    pub fn from_seed(seed: [u8; 32]) -> Self {
+        Self(SigningKey::from_bytes(&seed))
+    }
+
+    /// Reads unencrypted PKCS#8 PEM, as `openssl genpkey -algorithm ed25519` writes it.
+    pub fn from_pem(pem: &str) -> Option<Self> {
+        SigningKey::from_pkcs8_pem(pem).ok().map(Self)
+    }
+
+    /// Writes PKCS#8 PEM, in the version without the public key, which OpenSSL can read.
+    pub fn to_pem(&self) -> impl std::ops::Deref<Target = String> + use<> {
+        let pair = KeypairBytes { secret_key: self.0.to_bytes(), public_key: None };
+        pair.to_pkcs8_pem(LineEnding::LF).expect("an Ed25519 key has a PKCS#8 form")
+    }
+
+    /// The key that verifies this one's signatures.
+    pub fn public(&self) -> PublicKey {
+        PublicKey(self.0.verifying_key().to_bytes())
+    }
+
+    pub(crate) fn sign(&self, message: &[u8]) -> [u8; 64] {
+        self.0.sign(message).to_bytes()
+    }
+}
+
+/// A key that verifies. It is never of small order, where one signature would fit any message.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct PublicKey([u8; 32]);
+
+impl PublicKey {
+    /// Accepts the encoding of a point that is not of small order.
+    pub fn from_bytes(bytes: [u8; 32]) -> Option<Self> {
+        VerifyingKey::from_bytes(&bytes).is_ok_and(|key| !key.is_weak()).then_some(Self(bytes))
+    }
+
+    /// The encoding of RFC 8032.
+    pub fn as_bytes(&self) -> &[u8; 32] {
+        &self.0
+    }
+
+    /// The id by which events name this key.
+    pub fn id(&self) -> KeyId {
+        sha256(&[&self.0]).into()
+    }
+
+    /// Verifies by ZIP-215's rule, which gives the same answer alone and in a batch.
+    pub(crate) fn verifies(&self, message: &[u8], signature: &[u8; 64]) -> bool {
+        ed25519_zebra::VerificationKey::try_from(self.0)
+            .is_ok_and(|key| key.verify(&signature.into(), message).is_ok())
+    }
+
+    /// Verifies by the narrowest rule in use, so that every other verifier will agree.
+    pub(crate) fn verifies_strictly(&self, message: &[u8], signature: &[u8; 64]) -> bool {
+        VerifyingKey::from_bytes(&self.0)
+            .is_ok_and(|key| key.verify_strict(message, &signature.into()).is_ok())
+    }
+}
+
+impl fmt::Display for PublicKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&BASE64_STANDARD.encode(self.0))
+    }
+}
+
+impl FromStr for PublicKey {
+    type Err = InvalidText;
+
+    fn from_str(text: &str) -> Result<Self, InvalidText> {
+        let bytes = BASE64_STANDARD.decode(text).ok().and_then(|bytes| bytes.try_into().ok());
+        let key = bytes.and_then(Self::from_bytes);
+        key.ok_or_else(|| InvalidText::new(text, "a sound Ed25519 public key in base64"))
+    }
+}
+
+string_value!(PublicKey, { "pattern": "^[A-Za-z0-9+/]{43}=$" });
+
+/// A public key with a name, as C2SP signed notes write it: `name+hash+key`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct VerifierKey {
+    name: String,
+    key: PublicKey,
+}
+
+impl VerifierKey {
+    /// Names a key.
+    pub fn new(name: &str, key: PublicKey) -> Result<Self, InvalidText> {
+        if !is_key_name(name) {
+            return Err(InvalidText::new(name, "a name without spaces or `+`"));
+        }
+        Ok(Self { name: name.to_owned(), key })
+    }
+
+    /// The name under which the key signs notes.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The key itself.
+    pub fn key(&self) -> PublicKey {
+        self.key
+    }
+
+    /// The four bytes that stand before this key's signatures in a note.
+    pub(crate) fn hash(&self) -> [u8; 4] {
+        let [a, b, c, d, ..] = sha256(&[self.name.as_bytes(), &[b'\n', ED25519], &self.key.0]);
+        [a, b, c, d]
+    }
+}
+
+pub(crate) fn is_key_name(name: &str) -> bool {
+    !name.is_empty() && !name.contains(|c: char| c == '+' || c.is_whitespace() || c.is_control())
+}
+
+impl fmt::Display for VerifierKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let typed = BASE64_STANDARD.encode([&[ED25519], self.key.0.as_slice()].concat());
+        write!(f, "{}+{}+{typed}", self.name, hex::encode(self.hash()))
+    }
+}
+
+impl FromStr for VerifierKey {
+    type Err = InvalidText;
+
+    fn from_str(text: &str) -> Result<Self, InvalidText> {
+        let parse = || {
+            // Base64 may hold `+`, so only the first two separate.
+            let (name, rest) = text.split_once('+')?;
+            let (hash, typed) = rest.split_once('+')?;
+            let typed = BASE64_STANDARD.decode(typed).ok()?;
+            let key = PublicKey::from_bytes(typed.strip_prefix(&[ED25519])?.try_into().ok()?)?;
+            Self::new(name, key).ok().filter(|parsed| hex::encode(parsed.hash()) == hash)
+        };
+        parse().ok_or_else(|| InvalidText::new(text, "an Ed25519 verifier key (name+hash+key)"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn small_order_keys_are_refused() {
+        let mut identity = [0; 32];
+        identity[0] = 1;
+        assert_eq!(PublicKey::from_bytes(identity), None);
+        assert_eq!(PublicKey::from_bytes([0; 32]), None);
+    }
+
+    #[test]
+    fn keys_survive_their_text_forms() {
+        let key = PrivateKey::from_seed([9; 32]);
+        assert_eq!(PrivateKey::from_pem(&key.to_pem()).unwrap().public(), key.public());
+
+        let named = VerifierKey::new("lab.example/ledger", key.public()).unwrap();
+        assert_eq!(named.to_string().parse(), Ok(named.clone()));
+        assert!(named.to_string().replace("lab", "fab").parse::<VerifierKey>().is_err());
+        assert!(VerifierKey::new("two words", key.public()).is_err());
+    }
+}

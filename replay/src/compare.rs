@@ -1,0 +1,98 @@
+//! Says how two recordings of a file or folder differ.
+
+use std::fmt;
+
+use ledger_schema::{
+    Artifact, ObjectRef, ObjectType,
+    manifest::{Manifest, Node},
+};
+
+/// One path that is not as it was.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Change {
+    /// The path, from the project's folder.
+    pub path: String,
+    /// What happened to it, as words that follow the path.
+    pub what: &'static str,
+}
+
+impl fmt::Display for Change {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.path, self.what)
+    }
+}
+
+/// Lists what changed from `old` to `new`, entry by entry for folders whose manifests can be had.
+/// The list is empty only if they are the same.
+pub fn changes(
+    old: &Artifact,
+    new: Option<&Artifact>,
+    manifest: impl Fn(&ObjectRef) -> Option<Manifest>,
+) -> Vec<Change> {
+    let whole = |what| vec![Change { path: old.path.to_string(), what }];
+    let Some(new) = new else { return whole("is missing") };
+    if old.is_same_as(new) {
+        return Vec::new();
+    }
+    match (old.r#type, new.r#type) {
+        (ObjectType::File, ObjectType::File) if old.digest == new.digest => whole(MODE),
+        (ObjectType::File, ObjectType::File) => whole("changed"),
+        (ObjectType::Tree, ObjectType::Tree) => {
+            let entries = manifest(&old.object()).zip(manifest(&new.object()));
+            let entries = entries.map(|(before, after)| entry_changes(old, &before, &after));
+            entries.filter(|entries| !entries.is_empty()).unwrap_or_else(|| whole("changed"))
+        }
+        _ => whole(TYPE),
+    }
+}
+
+const MODE: &str = "changed its executable bit";
+const TYPE: &str = "changed its type";
+
+fn entry_changes(folder: &Artifact, old: &Manifest, new: &Manifest) -> Vec<Change> {
+    let names: std::collections::BTreeSet<_> = old.keys().chain(new.keys()).collect();
+    let change = |name| {
+        let what = match (old.get(name), new.get(name)) {
+            (old, new) if old == new => return None,
+            (None, _) => "was added",
+            (_, None) => "was removed",
+            (Some(Node::File { digest: a, .. }), Some(Node::File { digest: b, .. })) if a == b => MODE,
+            (Some(Node::File { .. }), Some(Node::File { .. })) => "changed",
+            (Some(Node::Link { .. }), Some(Node::Link { .. })) => "links elsewhere",
+            _ => TYPE,
+        };
+        Some(Change { path: format!("{}/{name}", folder.path), what })
+    };
+    names.into_iter().filter_map(change).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use ledger_schema::{Digest, manifest};
+
+    use super::*;
+
+    fn shards(files: &[(&str, &str)]) -> (Artifact, Manifest) {
+        let file = |content| Node::File { digest: Digest::of(content), size: 1, executable: false };
+        let entries = files.iter().map(|(name, content)| (name.parse().unwrap(), file(content))).collect();
+        let object = ObjectRef::of(ObjectType::Tree, &manifest::encode(&entries));
+        (Artifact::new("shards".parse().unwrap(), object), entries)
+    }
+
+    #[test]
+    fn swapped_removed_and_added_shards_are_each_named() {
+        let old = shards(&[("a", "1"), ("b", "2"), ("c", "3"), ("same", "4")]);
+        let new = shards(&[("a", "2"), ("b", "1"), ("d", "3"), ("same", "4")]);
+        let lookup =
+            |object: &ObjectRef| Some(if *object == old.0.object() { old.1.clone() } else { new.1.clone() });
+        let said = |changes: Vec<Change>| changes.iter().map(Change::to_string).collect::<Vec<_>>();
+
+        assert_eq!(
+            said(changes(&old.0, Some(&new.0), lookup)),
+            ["shards/a changed", "shards/b changed", "shards/c was removed", "shards/d was added"]
+        );
+        assert_eq!(said(changes(&old.0, Some(&new.0), |_| None)), ["shards changed"]);
+        assert_eq!(changes(&old.0, Some(&old.0), lookup), []);
+    }
+}

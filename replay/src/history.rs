@@ -1,0 +1,229 @@
+//! The projection that all others start from: what became of each stage.
+
+use ledger_schema::{
+    Body, KeyId, RunId, StageName, StagePath,
+    body::{Cause, PipelineDeclared, Spec, StageFinished, StageStarted},
+};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Logged, Store, StoreError,
+    store::{Space, Table},
+};
+
+/// Rises whenever a fold changes what it keeps, so that stores filled by an older one are rebuilt.
+pub const STATE_VERSION: u32 = 1;
+
+/// All that the log says about a stage now.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Stage {
+    /// Its name.
+    pub name: StageName,
+    /// The pipeline file that it belongs to, if any.
+    pub pipeline: Option<StagePath>,
+    /// That file has since dropped it.
+    pub retired: bool,
+    /// Its latest run, however that went.
+    pub attempt: Attempt,
+    /// Its latest successful run. A later failure leaves this standing.
+    pub success: Option<Success>,
+}
+
+/// How far one run of a stage got.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Attempt {
+    /// The run.
+    pub run: RunId,
+    /// The index of its last event.
+    pub index: u64,
+    /// What that event said.
+    pub state: State,
+}
+
+/// The last that was heard of a run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum State {
+    /// It is still running, or was killed before it could say more.
+    Started,
+    /// It failed, with this message.
+    Failed(Cause, String),
+    /// It succeeded.
+    Finished,
+}
+
+/// A successful run of a stage: all that a replay needs.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Success {
+    /// The stage.
+    pub name: StageName,
+    /// The run.
+    pub run: RunId,
+    /// The key that signed it.
+    pub signer: KeyId,
+    /// The index of its `stage.finished` event.
+    pub index: u64,
+    /// What it was asked, and given.
+    pub started: StageStarted,
+    /// What it reported on the way.
+    pub reports: Vec<Report>,
+    /// What it gave.
+    pub finished: StageFinished,
+}
+
+impl Success {
+    /// What the stage was asked to do.
+    pub fn spec(&self) -> &Spec {
+        &self.started.spec
+    }
+}
+
+/// An event that a stage emitted while it ran, such as `split.computed`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Report {
+    /// The event's kind.
+    pub kind: String,
+    /// Its body.
+    pub body: serde_json::Value,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Pending {
+    started: StageStarted,
+    reports: Vec<Report>,
+}
+
+const PENDING: Table<Pending> = Table::new(Space::Pending);
+const STAGES: Table<Stage> = Table::new(Space::Stages);
+const PIPELINES: Table<PipelineDeclared> = Table::new(Space::Pipelines);
+
+/// Folds in the next event, which must have passed the rules.
+pub fn fold(store: &mut impl Store, logged: &Logged) -> Result<(), StoreError> {
+    let event = logged.event();
+    let (name, body) = match (&event.stage, logged.witnessed()) {
+        (_, Some(Body::PipelineDeclared(pipeline))) => return declare(store, pipeline),
+        (Some(name), Some(body)) => (name, body),
+        _ => return Ok(()),
+    };
+    let run_key = [event.run.as_bytes(), name.as_str().as_bytes()];
+    let pending = PENDING.take(store, &run_key)?;
+    let attempt = |state| Attempt { run: event.run, index: logged.index(), state };
+    let mut stage = stage(store, name)?.unwrap_or_else(|| Stage {
+        name: name.clone(),
+        pipeline: None,
+        retired: false,
+        attempt: attempt(State::Started),
+        success: None,
+    });
+    match (body, pending) {
+        (Body::StageStarted(started), _) => {
+            PENDING.put(store, &run_key, &Pending { started: (**started).clone(), reports: Vec::new() });
+            stage.attempt = attempt(State::Started);
+            (stage.pipeline, stage.retired) = (started.pipeline.clone(), false);
+        }
+        (Body::StageFailed(failed), _) => {
+            stage.attempt = attempt(State::Failed(failed.cause, failed.message.clone()));
+        }
+        (Body::StageFinished(finished), Some(Pending { started, reports })) => {
+            stage.attempt = attempt(State::Finished);
+            stage.success = Some(Success {
+                name: name.clone(),
+                run: event.run,
+                signer: event.keyid,
+                index: logged.index(),
+                started,
+                reports,
+                finished: (**finished).clone(),
+            });
+        }
+        (_, Some(mut pending)) => {
+            let body = serde_json::from_str(logged.body_json()).map_err(StoreError::new)?;
+            pending.reports.push(Report { kind: event.kind.clone(), body });
+            PENDING.put(store, &run_key, &pending);
+            return Ok(());
+        }
+        (_, None) => return Ok(()),
+    }
+    STAGES.put(store, &[name.as_str().as_bytes()], &stage);
+    Ok(())
+}
+
+fn declare(store: &mut impl Store, pipeline: &PipelineDeclared) -> Result<(), StoreError> {
+    PIPELINES.put(store, &[pipeline.path.as_str().as_bytes()], pipeline);
+    for mut stage in STAGES.all(store)? {
+        let listed = pipeline.stages.contains(&stage.name);
+        if listed || stage.pipeline.as_ref() == Some(&pipeline.path) {
+            (stage.pipeline, stage.retired) = (Some(pipeline.path.clone()), !listed);
+            STAGES.put(store, &[stage.name.as_str().as_bytes()], &stage);
+        }
+    }
+    Ok(())
+}
+
+/// One stage, even a retired one.
+pub fn stage(store: &impl Store, name: &StageName) -> Result<Option<Stage>, StoreError> {
+    STAGES.get(store, &[name.as_str().as_bytes()])
+}
+
+/// Every stage that is not retired, in the order in which they last ran.
+pub fn stages(store: &impl Store) -> Result<Vec<Stage>, StoreError> {
+    let mut stages = STAGES.all(store)?;
+    stages.retain(|stage| !stage.retired);
+    stages.sort_by_key(|stage| stage.attempt.index);
+    Ok(stages)
+}
+
+/// Every pipeline file that was run, as it was last declared.
+pub fn pipelines(store: &impl Store) -> Result<Vec<PipelineDeclared>, StoreError> {
+    PIPELINES.all(store)
+}
+
+#[cfg(test)]
+mod tests {
+    use ledger_schema::{Digest, Draft, body::StageFailed};
+
+    use super::*;
+    use crate::testing::{Log, finished, started};
+
+    fn declared(stages: &[&str]) -> Draft {
+        let stages = stages.iter().map(|name| name.parse().unwrap()).collect();
+        Draft::witnessed(
+            &PipelineDeclared::builder().path("p.toml".parse().unwrap()).stages(stages).build().into(),
+        )
+    }
+
+    #[test]
+    fn a_failure_leaves_the_last_success_standing() {
+        let mut log = Log::new();
+        log.succeed("a", &[], &[("out", "1")]).new_chain().witness("a", started(&[], &["out"]));
+        assert_eq!(log.stages()[0].attempt.state, State::Started);
+
+        log.witness("a", StageFailed::builder().cause(Cause::Failed).message("no").build());
+        let stage = log.stages().remove(0);
+        assert_eq!(stage.attempt.state, State::Failed(Cause::Failed, "no".into()));
+        assert_eq!(stage.success.unwrap().finished.outputs[0].digest, Digest::of("1"));
+    }
+
+    #[test]
+    fn an_assertion_changes_no_stage() {
+        let mut log = Log::new();
+        let before = log.succeed("a", &[], &[("out", "1")]).stages();
+        for body in [Body::from(started(&[], &["out"])), finished(&[("out", "2")]).into()] {
+            let draft = Draft::asserted(body.kind(), &serde_json::to_string(&body).unwrap()).unwrap();
+            log.push(draft.about("a".parse().unwrap()));
+        }
+        assert_eq!(log.stages(), before);
+    }
+
+    #[test]
+    fn a_stage_that_its_pipeline_drops_is_retired_until_it_returns() {
+        let names = |log: &Log| log.stages().iter().map(|stage| stage.name.to_string()).collect::<Vec<_>>();
+        let mut log = Log::new();
+        log.succeed("a", &[], &[]).succeed("by hand", &[], &[]).push(declared(&["a"]));
+        assert_eq!(names(log.push(declared(&[]))), ["by hand"]);
+        assert_eq!(names(log.push(declared(&["a"]))), ["a", "by hand"]);
+    }
+}

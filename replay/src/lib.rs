@@ -1,0 +1,21 @@
+//! What a stagelog ledger means: its rules, its projections, and the verdicts of a replay.
+//!
+//! Invariant: the events alone decide every result. This crate has no access to sled, the clock,
+//! the environment, the network or other processes. Otherwise an audit could blame a stage for a
+//! difference between two computers.
+//!
+//! Need an outside value? Record it in an event first, or take it as an argument.
+
+pub mod compare;
+pub mod freshness;
+pub mod history;
+mod logged;
+pub mod plan;
+pub mod rules;
+pub mod snapshot;
+mod store;
+#[cfg(test)]
+mod testing;
+
+pub use logged::Logged;
+pub use store::{MemoryStore, Store, StoreError};

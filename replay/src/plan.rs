@@ -1,0 +1,111 @@
+//! What a replay must do for a stage, and what its results add up to.
+//!
+//! Invariant: a weaker result is never shown as a stronger one, and doing nothing is never a pass.
+
+use ledger_schema::{
+    Artifact,
+    body::{Contract, OutputVerdict, Spec, Verdict},
+};
+
+use crate::compare::Change;
+
+/// What a replay does with a stage.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    /// Run it again, and compare.
+    Rerun,
+    /// Rehash its stored outputs, which are all measurements.
+    Rehash,
+    /// Nothing: with no outputs, there is nothing that a rerun could show.
+    NoOutputs,
+}
+
+/// Chooses the step for a stage.
+pub fn step(spec: &Spec) -> Step {
+    match spec.outputs.as_slice() {
+        [] => Step::NoOutputs,
+        outputs if outputs.iter().all(|output| output.compare == Contract::Observed) => Step::Rehash,
+        _ => Step::Rerun,
+    }
+}
+
+/// Judges what a rerun wrote for one output. `changes` are from `recorded` to `replayed`.
+///
+/// For an `observed` output, the caller must have rehashed the recorded evidence.
+pub fn judge(
+    contract: Contract,
+    recorded: &Artifact,
+    replayed: Option<&Artifact>,
+    changes: &[Change],
+) -> OutputVerdict {
+    let mut output = unjudged(recorded, Verdict::Observed);
+    if contract != Contract::Observed {
+        let same = replayed.is_some_and(|replayed| replayed.is_same_as(recorded));
+        output.verdict = if same { Verdict::Identical } else { Verdict::Diverged };
+        output.replayed = replayed.map(|replayed| replayed.digest);
+        output.differences = changes.iter().map(Change::to_string).collect();
+    }
+    output
+}
+
+/// The verdict of an output that no rerun wrote.
+pub fn unjudged(recorded: &Artifact, verdict: Verdict) -> OutputVerdict {
+    OutputVerdict::builder().path(recorded.path.clone()).recorded(recorded.digest).verdict(verdict).build()
+}
+
+/// A stage's verdict: the weakest of its outputs'.
+pub fn weakest(outputs: &[OutputVerdict]) -> Verdict {
+    outputs.iter().map(|output| output.verdict).max().unwrap_or(Verdict::NotReplayable)
+}
+
+/// What a whole replay showed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Conclusion {
+    /// Something was rerun, and every contract held.
+    Reproduced,
+    /// A stage diverged.
+    Diverged,
+    /// None diverged, but one could not be replayed.
+    Incomplete,
+    /// No stage was rerun, so nothing was shown.
+    NothingRerun,
+}
+
+/// Adds up the verdicts of all the outputs of a replay, and of its stages without any.
+pub fn conclude(verdicts: &[Verdict]) -> Conclusion {
+    match (verdicts.iter().min(), verdicts.iter().max()) {
+        (_, Some(Verdict::Diverged)) => Conclusion::Diverged,
+        (_, Some(Verdict::NotReplayable)) => Conclusion::Incomplete,
+        (None | Some(Verdict::Observed), _) => Conclusion::NothingRerun,
+        _ => Conclusion::Reproduced,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use Verdict::{Diverged, Identical, NotReplayable, Observed};
+
+    use super::*;
+    use crate::testing::file;
+
+    #[test]
+    fn a_stage_is_as_weak_as_its_weakest_output() {
+        let (one, two) = (file(&("out", "1")), file(&("out", "2")));
+        let same = judge(Contract::Bytes, &one, Some(&one), &[]);
+        let measured = judge(Contract::Observed, &one, Some(&one), &[]);
+        assert_eq!(weakest(std::slice::from_ref(&same)), Identical);
+        assert_eq!(weakest(&[same.clone(), measured]), Observed);
+        assert_eq!(weakest(&[same, judge(Contract::Bytes, &one, Some(&two), &[])]), Diverged);
+        assert_eq!(judge(Contract::Bytes, &one, None, &[]).verdict, Diverged);
+        assert_eq!(weakest(&[]), NotReplayable);
+    }
+
+    #[test]
+    fn only_a_rerun_can_pass() {
+        assert_eq!(conclude(&[Identical, Observed]), Conclusion::Reproduced);
+        assert_eq!(conclude(&[Observed]), Conclusion::NothingRerun);
+        assert_eq!(conclude(&[]), Conclusion::NothingRerun);
+        assert_eq!(conclude(&[Identical, NotReplayable]), Conclusion::Incomplete);
+        assert_eq!(conclude(&[NotReplayable, Diverged]), Conclusion::Diverged);
+    }
+}

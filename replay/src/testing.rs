@@ -1,0 +1,120 @@
+//! Builds signed histories for tests, with no disk.
+
+use ledger_schema::{
+    Artifact, Body, Chain, Draft, Entry, ObjectRef, ObjectType, PrivateKey,
+    body::{Cpu, Environment, Evidence, LedgerCreated, Os, Output, Spec, StageFinished, StageStarted},
+    canonical,
+    merkle::Tree,
+};
+
+use crate::{
+    Logged, MemoryStore, history,
+    rules::{Rules, Violation},
+};
+
+pub(crate) struct Log {
+    pub(crate) key: PrivateKey,
+    pub(crate) entries: Vec<Entry>,
+    chain: Chain,
+}
+
+const LEDGER: [u8; 16] = [1; 16];
+
+impl Log {
+    pub(crate) fn new() -> Self {
+        let key = PrivateKey::from_seed([1; 32]);
+        let created = LedgerCreated::builder().id(LEDGER.into()).origin("test").founder(key.public()).build();
+        let mut log = Self { chain: chain(&key, 0), key, entries: Vec::new() };
+        log.push(Draft::witnessed(&created.into()));
+        log
+    }
+
+    pub(crate) fn new_chain(&mut self) -> &mut Self {
+        self.chain = chain(&self.key, self.entries.len());
+        self
+    }
+
+    pub(crate) fn push(&mut self, draft: Draft) -> &mut Self {
+        let mut tree = Tree::default();
+        self.entries.iter().for_each(|entry| tree.push(entry.leaf()));
+        let event = self.chain.link(draft, "2026-01-02T03:04:05Z".parse().unwrap(), || tree.head());
+        self.entries.push(event.unwrap().sign(&self.key));
+        self
+    }
+
+    pub(crate) fn witness(&mut self, stage: &str, body: impl Into<Body>) -> &mut Self {
+        self.push(Draft::witnessed(&body.into()).about(stage.parse().unwrap()))
+    }
+
+    pub(crate) fn succeed(&mut self, stage: &str, inputs: &[&str], outputs: &[(&str, &str)]) -> &mut Self {
+        let paths: Vec<_> = outputs.iter().map(|(path, _)| *path).collect();
+        self.witness(stage, started(inputs, &paths)).witness(stage, finished(outputs))
+    }
+
+    /// Edits the last event as its signer could. The rules leave signatures to their caller.
+    pub(crate) fn rewrite_last(&mut self, edit: impl FnOnce(&mut serde_json::Value)) {
+        let mut entry: serde_json::Value = serde_json::from_str(self.entries.pop().unwrap().line()).unwrap();
+        edit(&mut entry["event"]);
+        self.entries.push(Entry::parse(canonical::to_string(&entry).as_bytes()).unwrap());
+    }
+
+    /// Folds the log, or gives its first violation.
+    pub(crate) fn check(&self) -> Result<MemoryStore, (u64, Violation)> {
+        let (mut store, mut tree, mut rules) = (MemoryStore::default(), Tree::default(), None);
+        for (index, entry) in (0..).zip(&self.entries) {
+            let mut fold = || {
+                let logged = Logged::read(index, entry.clone(), |_| None)?;
+                let rules = match &mut rules {
+                    Some(rules) => rules,
+                    none => none.insert(Rules::founded_by(&logged)?),
+                };
+                rules.check(&mut store, &logged, |head| tree.extends(head))?;
+                Ok(history::fold(&mut store, &logged)?)
+            };
+            fold().map_err(|violation| (index, violation))?;
+            tree.push(entry.leaf());
+        }
+        Ok(store)
+    }
+
+    pub(crate) fn stages(&self) -> Vec<history::Stage> {
+        history::stages(&self.check().unwrap()).unwrap()
+    }
+}
+
+fn chain(key: &PrivateKey, number: usize) -> Chain {
+    let id = [number as u8 + 1; 16];
+    Chain::new(LEDGER.into(), id.into(), id.into(), key.public().id())
+}
+
+pub(crate) fn note() -> Draft {
+    Draft::asserted("x.noted", "{}").unwrap()
+}
+
+pub(crate) fn file((path, content): &(&str, &str)) -> Artifact {
+    Artifact::new(path.parse().unwrap(), ObjectRef::of(ObjectType::File, content.as_bytes()))
+}
+
+/// Each input's content is its path.
+pub(crate) fn started(inputs: &[&str], outputs: &[&str]) -> StageStarted {
+    let spec = Spec::builder()
+        .kind("command")
+        .params(Default::default())
+        .inputs(inputs.iter().map(|path| path.parse().unwrap()).collect())
+        .outputs(outputs.iter().map(|path| Output::builder().path(path.parse().unwrap()).build()).collect());
+    let environment = Environment::builder()
+        .stagelog("0")
+        .host("host")
+        .os(Os::builder().name("os").kernel("kernel").build())
+        .cpu(Cpu::builder().architecture("cpu").model("model").features(Vec::new()).build())
+        .threads(1)
+        .umask(0)
+        .project("/project");
+    let inputs = inputs.iter().map(|path| file(&(path, path))).collect();
+    StageStarted::builder().spec(spec.build()).inputs(inputs).environment(environment.build()).build()
+}
+
+pub(crate) fn finished(outputs: &[(&str, &str)]) -> StageFinished {
+    let evidence = Evidence::builder().wall_ms(1).build();
+    StageFinished::builder().outputs(outputs.iter().map(file).collect()).evidence(evidence).build()
+}

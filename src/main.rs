@@ -1,0 +1,3 @@
+//! The `stagelog` command.
+
+fn main() {}
