@@ -1,3 +1,24 @@
 //! The `stagelog` command.
+//!
+//! Everything that touches the world is here. What a ledger's bytes are is in `ledger_schema`, and
+//! what they mean is in `stagelog_replay`. `docs/architecture.md` has the map.
 
-fn main() {}
+mod cli;
+mod data;
+mod environment;
+mod error;
+mod executor;
+mod keys;
+mod ledger;
+mod objects;
+mod os;
+mod pipeline;
+mod project;
+mod replay;
+mod runners;
+mod stages;
+mod terminal;
+
+fn main() -> std::process::ExitCode {
+    cli::main()
+}

@@ -53,13 +53,9 @@ pub fn reasons<E>(
     stage: Option<&Stage>,
     mut changes: impl FnMut(&Artifact) -> Result<Vec<Change>, E>,
 ) -> Result<Vec<Reason>, E> {
-    let success = match stage.map(|stage| (&stage.attempt.state, &stage.success)) {
-        Some((State::Finished, Some(success))) => success,
-        Some((State::Started | State::Failed(Cause::Interrupted, _), _)) => {
-            return Ok(vec![Reason::Interrupted]);
-        }
-        Some((State::Failed(_, message), _)) => return Ok(vec![Reason::Failed(message.clone())]),
-        None | Some((State::Finished, None)) => return Ok(vec![Reason::NeverRan]),
+    let success = match (unfinished(stage), stage.and_then(|stage| stage.success.as_ref())) {
+        (None, Some(success)) => success,
+        (reason, _) => return Ok(vec![reason.unwrap_or(Reason::NeverRan)]),
     };
     let mut reasons: Vec<_> = changed_settings(success.spec(), spec).map(Reason::Setting).collect();
     if !reasons.is_empty() {
@@ -73,6 +69,16 @@ pub fn reasons<E>(
         reasons.extend(changes(output)?.into_iter().map(Reason::Output));
     }
     Ok(reasons)
+}
+
+/// The reason to run a stage whose last run, if it had one, did not finish.
+pub fn unfinished(stage: Option<&Stage>) -> Option<Reason> {
+    match stage.map(|stage| &stage.attempt.state) {
+        None => Some(Reason::NeverRan),
+        Some(State::Started | State::Failed(Cause::Interrupted, _)) => Some(Reason::Interrupted),
+        Some(State::Failed(_, message)) => Some(Reason::Failed(message.clone())),
+        Some(State::Finished) => None,
+    }
 }
 
 /// Whether an input is also declared as an output, or lies in one.

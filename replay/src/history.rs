@@ -163,15 +163,14 @@ fn declare(store: &mut impl Store, pipeline: &PipelineDeclared) -> Result<(), St
     Ok(())
 }
 
-/// One stage, even a retired one.
+/// One stage.
 pub fn stage(store: &impl Store, name: &StageName) -> Result<Option<Stage>, StoreError> {
     STAGES.get(store, &[name.as_str().as_bytes()])
 }
 
-/// Every stage that is not retired, in the order in which they last ran.
+/// Every stage, retired or not, in the order in which they last ran.
 pub fn stages(store: &impl Store) -> Result<Vec<Stage>, StoreError> {
     let mut stages = STAGES.all(store)?;
-    stages.retain(|stage| !stage.retired);
     stages.sort_by_key(|stage| stage.attempt.index);
     Ok(stages)
 }
@@ -220,7 +219,13 @@ mod tests {
 
     #[test]
     fn a_stage_that_its_pipeline_drops_is_retired_until_it_returns() {
-        let names = |log: &Log| log.stages().iter().map(|stage| stage.name.to_string()).collect::<Vec<_>>();
+        let names = |log: &Log| {
+            log.stages()
+                .iter()
+                .filter(|stage| !stage.retired)
+                .map(|stage| stage.name.to_string())
+                .collect::<Vec<_>>()
+        };
         let mut log = Log::new();
         log.succeed("a", &[], &[]).succeed("by hand", &[], &[]).push(declared(&["a"]));
         assert_eq!(names(log.push(declared(&[]))), ["by hand"]);

@@ -134,6 +134,16 @@ impl Body {
         Self::parse_with(kind, json, Unknown::Refuse)
     }
 
+    /// What a stage printed and used, if this event carries that.
+    pub fn evidence(&self) -> Option<&Evidence> {
+        match self {
+            Self::StageFinished(finished) => Some(&finished.evidence),
+            Self::StageFailed(failed) => failed.evidence.as_ref(),
+            Self::StageReplayed(replayed) => replayed.evidence.as_ref(),
+            _ => None,
+        }
+    }
+
     pub(crate) fn is_critical(&self) -> bool {
         matches!(self, Self::LedgerCreated(_))
     }

@@ -11,6 +11,7 @@
 
 mod diff;
 mod portable;
+mod render;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -21,6 +22,7 @@ use ledger_schema::{
 use serde_json::{Map, Value, json};
 
 pub use diff::{Difference, diff};
+pub use render::render;
 
 use crate::history::Success;
 

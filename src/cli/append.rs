@@ -1,0 +1,111 @@
+use std::{
+    fs::File,
+    io::{self, BufRead as _, BufReader, Read},
+    path::PathBuf,
+};
+
+use ledger_schema::{Body, Draft, DraftError, StageName};
+use rayon::prelude::*;
+use serde::Deserialize;
+use serde_json::{json, value::RawValue};
+
+use super::Setting;
+use crate::{
+    error::{Doing as _, Error, Exit, Result},
+    os::files,
+    terminal,
+};
+
+/// Lines that are checked side by side.
+const WINDOW: usize = 16_384;
+
+/// Sign and append events that you state yourself
+///
+/// Each line is {"kind": …, "body": …}, and may have a "stage". Your own kinds start with "x.". A
+/// built-in kind must fit its schema. If any line is bad, none is appended. The events are marked
+/// as asserted, and never make a stage count as run.
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  echo '{\"kind\": \"x.model.approved\", \"body\": {\"version\": 8}}' | stagelog append"
+)]
+pub struct Append {
+    /// A file of JSON Lines [default: stdin]
+    file: Option<PathBuf>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "an object with a kind and a body")]
+struct Statement<'a> {
+    kind: String,
+    #[serde(borrow)]
+    body: &'a RawValue,
+    stage: Option<StageName>,
+}
+
+impl Append {
+    pub fn execute(self, setting: &Setting) -> Result<Exit> {
+        let ledger = setting.open()?;
+        let writer = setting.writer(&ledger)?;
+        let drafts = match self.file.filter(|file| file.as_os_str() != "-") {
+            Some(file) => read(
+                File::open(&file).doing("read", &file).map_err(Error::into_bad_input)?,
+                &file.to_string_lossy(),
+            )?,
+            None => read(io::stdin(), "stdin")?,
+        };
+        let appended = writer.append(drafts)?;
+        let count = appended.end - appended.start;
+        if setting.json {
+            terminal::json(
+                &json!({ "appended": count, "first": appended.start, "events": appended.end, "run": writer.run() }),
+            );
+        } else {
+            terminal::line(format_args!(
+                "appended {}, from index {}",
+                terminal::count(count, "event"),
+                appended.start
+            ));
+        }
+        Ok(Exit::Success)
+    }
+}
+
+fn read(reader: impl Read, name: &str) -> Result<Vec<Draft>> {
+    let mut lines = (1_u64..).zip(BufReader::new(files::decoded(reader)).lines()).peekable();
+    let mut drafts = Vec::new();
+    while lines.peek().is_some() {
+        let window: Vec<_> = lines.by_ref().take(WINDOW).collect();
+        let check = |(number, line): (u64, io::Result<String>)| {
+            let line = line.map_err(|error| Error::bad_input(error).hint("save the file as UTF-8"));
+            line.and_then(|line| draft(line.trim()))
+                .map_err(|error| error.at(format_args!("{name}:{number}")))
+        };
+        for checked in window.into_par_iter().map(check).collect::<Vec<_>>() {
+            drafts.extend(checked?);
+        }
+    }
+    if drafts.is_empty() {
+        return Err(Error::bad_input(format!("{name} holds no events")).hint(SHAPE));
+    }
+    Ok(drafts)
+}
+
+const SHAPE: &str = r#"write each event on one line, as {"kind": "x.…", "body": {…}}"#;
+
+/// `None` for a blank line.
+fn draft(line: &str) -> Result<Option<Draft>> {
+    // Files that are joined with `cat` keep their byte-order marks.
+    let line = line.trim_start_matches('\u{feff}');
+    if line.is_empty() {
+        return Ok(None);
+    }
+    let Statement { kind, body, stage } = serde_json::from_str(line).map_err(|error| {
+        Error::bad_input(error.to_string().replace(" at line 1 column ", " at column ")).hint(SHAPE)
+    })?;
+    let draft = Draft::asserted(&kind, body.get()).map_err(|error| match error {
+        DraftError::UnknownKind(_) => Error::bad_input(error).suggest(&kind, Body::KINDS),
+        DraftError::Body(_) => Error::bad_input(error).hint(format!("`stagelog schema {kind}` prints it")),
+        _ => Error::bad_input(error),
+    })?;
+    Ok(Some(stage.into_iter().fold(draft, Draft::about)))
+}

@@ -1,0 +1,42 @@
+use serde_json::json;
+
+use super::Setting;
+use crate::{
+    error::{Exit, Result},
+    ledger::Ledger,
+    os::files::OWN_PREFIX,
+    project::working_folder,
+    terminal,
+};
+
+/// Make a ledger in this folder, and a key if you have none
+///
+/// Prints the key that auditors pass to `verify --trust`. A ledger that is there is left as it is.
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  stagelog init --origin lab.example/pumps")]
+pub struct Init {
+    /// The name in the ledger's checkpoints [default: stagelog/ID]
+    #[arg(long, value_name = "NAME")]
+    origin: Option<String>,
+}
+
+impl Init {
+    pub fn execute(self, setting: &Setting) -> Result<Exit> {
+        let folder = setting.named_ledger().unwrap_or(working_folder()?.join(OWN_PREFIX));
+        let created = Ledger::create(&folder, &setting.key_path()?, self.origin.as_deref())?;
+        let ledger = Ledger::open(&folder)?;
+        let rules = ledger.locked(|locked| Ok(locked.rules().clone()))?;
+        if !created {
+            terminal::note(format_args!("there is a ledger at {} already", folder.display()));
+        }
+        if setting.json {
+            let key = rules.founder().to_string();
+            terminal::json(
+                &json!({ "created": created, "path": ledger.folder().to_string_lossy(), "ledger": rules.ledger(), "key": key }),
+            );
+        } else {
+            terminal::line(rules.founder());
+        }
+        Ok(Exit::Success)
+    }
+}

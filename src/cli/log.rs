@@ -1,0 +1,129 @@
+use std::fmt::Write as _;
+
+use ledger_schema::{Body, KeyId, RunId, StageName, Time};
+use serde::Serialize;
+use serde_json::value::RawValue;
+use stagelog_replay::Logged;
+
+use super::Setting;
+use crate::{
+    error::{Exit, Result},
+    ledger::Filter,
+    terminal::{self, count, some_of},
+};
+
+/// List the events, oldest first
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  stagelog log --stage split --kind split.computed --json")]
+pub struct Log {
+    /// Only the events of the run whose id starts so
+    #[arg(long, value_name = "ID")]
+    run: Option<String>,
+    /// Only the events about this stage
+    #[arg(long, value_name = "NAME")]
+    stage: Option<String>,
+    /// Only the events of this kind
+    #[arg(long)]
+    kind: Option<String>,
+}
+
+/// An event, as reports give it.
+#[derive(Serialize)]
+pub struct Listed<'a> {
+    index: u64,
+    kind: &'a str,
+    time: Time,
+    run: RunId,
+    stage: Option<&'a StageName>,
+    keyid: KeyId,
+    asserted: bool,
+    body: &'a RawValue,
+}
+
+impl<'a> From<&'a Logged> for Listed<'a> {
+    fn from(logged: &'a Logged) -> Self {
+        let event = logged.event();
+        Self {
+            index: logged.index(),
+            kind: &event.kind,
+            time: event.time,
+            run: event.run,
+            stage: event.stage.as_ref(),
+            keyid: event.keyid,
+            asserted: event.asserted,
+            body: serde_json::from_str(logged.body_json()).expect("a logged body is JSON"),
+        }
+    }
+}
+
+impl Log {
+    pub fn execute(self, setting: &Setting) -> Result<Exit> {
+        let filter =
+            Filter { run: self.run.as_deref(), stage: self.stage.as_deref(), kind: self.kind.as_deref() };
+        let mut listed = 0;
+        setting.open()?.find(&filter, |page| {
+            listed += page.len();
+            let line = |logged: &Logged| match setting.json {
+                true => serde_json::to_string(&Listed::from(logged)).expect("an event is JSON") + "\n",
+                false => terminal::one_line(line(logged)) + "\n",
+            };
+            terminal::raw(page.iter().map(line).collect::<String>().as_bytes());
+        })?;
+        if listed == 0 {
+            terminal::note("no event matches");
+        }
+        Ok(Exit::Success)
+    }
+}
+
+fn line(logged: &Logged) -> String {
+    let event = logged.event();
+    let mut line = format!(
+        "{:>5}  {:.19}Z  {:.8}  {:<18}",
+        logged.index(),
+        event.time.to_string(),
+        event.run,
+        event.kind
+    );
+    if event.asserted {
+        line += " (asserted)";
+    }
+    if let Some(stage) = &event.stage {
+        let _ = write!(line, " {stage}:");
+    }
+    format!("{line} {}", summary(logged))
+}
+
+fn summary(logged: &Logged) -> String {
+    match logged.body() {
+        Some(Body::LedgerCreated(created)) => created.origin.clone(),
+        Some(Body::PipelineDeclared(pipeline)) => {
+            format!("{}, with {}", pipeline.path, count(pipeline.stages.len(), "stage"))
+        }
+        Some(Body::StageStarted(started)) => {
+            format!("{}, with {}", started.spec.kind, count(started.inputs.len(), "input"))
+        }
+        Some(Body::StageFinished(finished)) if finished.outputs.is_empty() => "no outputs".to_owned(),
+        Some(Body::StageFinished(finished)) => some_of(
+            &finished
+                .outputs
+                .iter()
+                .map(|output| format!("{} {:.12}", output.path, output.digest))
+                .collect::<Vec<_>>(),
+            3,
+        ),
+        Some(Body::StageFailed(failed)) => failed.message.clone(),
+        Some(Body::StageReplayed(replayed)) => replayed.verdict.to_string(),
+        Some(Body::SourceAcquired(source)) => {
+            format!("{}, with {}", count(source.size, "byte"), count(source.members.len(), "member"))
+        }
+        Some(Body::FeaturesComputed(computed)) => {
+            format!("{} of {}", count(computed.records, "row"), count(computed.features.len(), "feature"))
+        }
+        Some(Body::SplitComputed(split)) => format!(
+            "{} source, {} unseen, {} seen, {} embargoed",
+            split.source_records, split.unseen_records, split.seen_records, split.embargoed_records
+        ),
+        _ => console::truncate_str(logged.body_json(), 80, "…").into_owned(),
+    }
+}

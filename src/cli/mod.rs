@@ -1,0 +1,117 @@
+//! The command line. Each command has a file, which parses, calls and prints.
+
+mod append;
+mod checkpoint;
+mod init;
+mod internal;
+mod key;
+mod log;
+mod record;
+mod repair;
+mod replay;
+mod restore;
+mod run;
+mod schema;
+mod setting;
+mod show;
+mod snapshot;
+mod status;
+mod verify;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use self::setting::Setting;
+use crate::{
+    error::{Exit, Result},
+    os::signals,
+    terminal,
+};
+
+const EXIT_CODES: &str = "\
+Exit codes:
+  0  all that was asked holds
+  1  a stage failed, an output diverged, or a snapshot differs
+  2  bad usage or bad input
+  3  it could not be done here
+  4  the ledger is damaged, untrusted or breaks its rules";
+
+/// A signed, append-only ledger for pipelines, which proves that a result can be made again.
+#[derive(Parser)]
+#[command(version, after_help = EXIT_CODES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    setting: Setting,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Init(init::Init),
+    Record(record::Record),
+    Run(run::Run),
+    Append(append::Append),
+    Status(status::Status),
+    Log(log::Log),
+    Show(show::Show),
+    Restore(restore::Restore),
+    Verify(verify::Verify),
+    Replay(replay::Replay),
+    #[command(subcommand)]
+    Snapshot(snapshot::Snapshot),
+    Checkpoint(checkpoint::Checkpoint),
+    #[command(subcommand)]
+    Key(key::Key),
+    Repair(repair::Repair),
+    Schema(schema::Schema),
+    #[command(subcommand, hide = true)]
+    Internal(internal::Internal),
+}
+
+pub fn main() -> ExitCode {
+    let Cli { command, setting } = match Cli::try_parse() {
+        Ok(cli) => cli,
+        // Every other code of `record` may be its command's own.
+        Err(error) if error.use_stderr() && is_record() => {
+            let _ = error.print();
+            return record::OWN_FAILURE.into();
+        }
+        Err(error) => error.exit(),
+    };
+    let exit = match command {
+        Command::Record(record) => Ok(record.execute(&setting)),
+        Command::Init(init) => code(init.execute(&setting)),
+        Command::Run(run) => code(run.execute(&setting)),
+        Command::Append(append) => code(append.execute(&setting)),
+        Command::Status(status) => code(status.execute(&setting)),
+        Command::Log(log) => code(log.execute(&setting)),
+        Command::Show(show) => code(show.execute(&setting)),
+        Command::Restore(restore) => code(restore.execute(&setting)),
+        Command::Verify(verify) => code(verify.execute(&setting)),
+        Command::Replay(replay) => code(replay.execute(&setting)),
+        Command::Snapshot(snapshot) => code(snapshot.execute(&setting)),
+        Command::Checkpoint(checkpoint) => code(checkpoint.execute(&setting)),
+        Command::Key(key) => code(key.execute(&setting)),
+        Command::Repair(repair) => code(repair.execute(&setting)),
+        Command::Schema(schema) => code(schema.execute(&setting)),
+        Command::Internal(internal) => code(internal.execute()),
+    };
+    let exit = exit.unwrap_or_else(|error| {
+        terminal::error(&error);
+        error.exit.code()
+    });
+    signals::honour_typed_interrupt();
+    exit.into()
+}
+
+fn code(exit: Result<Exit>) -> Result<u8> {
+    exit.map(Exit::code)
+}
+
+/// Whether arguments that do not parse were meant for `record`.
+fn is_record() -> bool {
+    let lenient = <Cli as clap::CommandFactory>::command().ignore_errors(true).try_get_matches();
+    lenient.is_ok_and(|matches| matches.subcommand_name() == Some("record"))
+}

@@ -1,0 +1,140 @@
+use std::{io::IsTerminal as _, os::unix::process::ExitStatusExt as _, time::Duration};
+
+use ledger_schema::{
+    StageName,
+    body::{Cause, Contract},
+};
+
+use super::Setting;
+use crate::{
+    error::{Error, Result},
+    executor::{Failure, Job, Recorder, Workspace},
+    os::signals,
+    pipeline::{self, Declaration},
+    project::{Project, working_folder},
+    runners::Echo,
+    stages::{
+        Stage as _,
+        command::{self, Command, Run},
+    },
+    terminal,
+};
+
+/// As `env` and `timeout` have them.
+pub const OWN_FAILURE: u8 = 125;
+const TIMED_OUT: u8 = 124;
+
+/// Run a command, and record what it read and wrote
+///
+/// Project files that the command names count as inputs, unless they are declared as outputs. The
+/// command keeps its streams, signals and exit code. If recording fails, the exit code is 125.
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  stagelog record train --in data --out model.pt -- python train.py")]
+pub struct Record {
+    /// The stage's name
+    name: StageName,
+    /// A file or folder that it reads
+    #[arg(long = "in", value_name = "PATH")]
+    inputs: Vec<String>,
+    /// A file or folder that it writes
+    #[arg(long = "out", value_name = "PATH")]
+    outputs: Vec<String>,
+    /// What a replay must give, for all outputs or for one: bytes (the default) or observed
+    #[arg(long, value_name = "[PATH=]CONTRACT")]
+    compare: Vec<String>,
+    /// A pattern for what does not count as part of a folder
+    #[arg(long, value_name = "GLOB")]
+    exclude: Vec<String>,
+    /// A variable to record, and to set in a replay
+    #[arg(long = "env", value_name = "NAME[=VALUE]")]
+    variables: Vec<String>,
+    /// A variable to pass on, and to keep out of the ledger
+    #[arg(long = "secret", value_name = "NAME")]
+    secrets: Vec<String>,
+    /// End the command after this long, such as 90s or 2h
+    #[arg(long, value_name = "DURATION", value_parser = pipeline::parse_timeout)]
+    timeout: Option<Duration>,
+    /// Hash inputs and outputs, but keep no copies
+    #[arg(long)]
+    no_store: bool,
+    /// The program and its arguments
+    #[arg(last = true, required = true)]
+    command: Vec<String>,
+}
+
+impl Record {
+    pub fn execute(self, setting: &Setting) -> u8 {
+        let failure = match self.record(setting) {
+            Ok(None) => return 0,
+            Ok(Some(failure)) => failure,
+            Err(error) => Box::new(error.into()),
+        };
+        let signalled = |signal: i32| 128 + signal as u8;
+        let own = failure
+            .status
+            .and_then(|status| status.code().map(|code| code as u8).or(status.signal().map(signalled)));
+        // A command that fails has said why, on a stream that is its own.
+        if own.is_none() || failure.cause == Cause::Unavailable {
+            terminal::error(&failure.error);
+        }
+        match failure.cause {
+            Cause::TimedOut => TIMED_OUT,
+            _ => own.or(signals::stopped_by().map(signalled)).unwrap_or(OWN_FAILURE),
+        }
+    }
+
+    fn record(self, setting: &Setting) -> Result<Option<Box<Failure>>> {
+        let folder = setting.ledger_folder(None)?;
+        let project = Project::around(&working_folder()?, &folder)?;
+        let job = self.into_job(&project)?;
+        let ledger = setting.open_or_create(&folder)?;
+        let recorder =
+            Recorder { writer: &setting.writer(&ledger)?, workspace: &Workspace::live(&project, &ledger) };
+
+        signals::watch()?;
+        let recorded = recorder.record(&job, &recorder.claim(&job)?, None, Echo::Streams)?;
+        if recorded.is_ok() && std::io::stderr().is_terminal() {
+            let (inputs, outputs) = (
+                terminal::count(job.spec.inputs.len(), "input"),
+                terminal::count(job.spec.outputs.len(), "output"),
+            );
+            terminal::note(format_args!("recorded {} with {inputs} and {outputs}", job.name));
+        }
+        Ok(recorded.err())
+    }
+
+    fn into_job(self, project: &Project) -> Result<Job> {
+        let folder = project.name_of(&working_folder()?)?;
+        let mut outputs: Vec<_> = self.outputs.into_iter().map(|path| (path, Contract::Bytes)).collect();
+        for given in &self.compare {
+            let (path, contract) = given
+                .rsplit_once('=')
+                .map_or((None, given.as_str()), |(path, contract)| (Some(path), contract));
+            let contract = pipeline::parse_contract(contract).map_err(Error::bad_input)?;
+            let mut meant = outputs
+                .iter_mut()
+                .filter(|(output, _)| path.is_none_or(|path| folder.join(path) == folder.join(output)))
+                .peekable();
+            meant.peek().ok_or_else(|| {
+                Error::bad_input(format!("--compare {given} applies to no output"))
+                    .hint("declare it with --out")
+            })?;
+            meant.for_each(|(_, compare)| *compare = contract);
+        }
+        let command = Command { run: Run::Argv(self.command) };
+        command.validate().map_err(|invalid| Error::bad_input(invalid.message))?;
+        let Self { name, inputs, exclude, variables, secrets, timeout, no_store, .. } = self;
+        let declaration = Declaration { inputs, outputs, exclude, variables, secrets, timeout, no_store };
+        let mut spec = declaration.into_spec(command::KIND, &command, project, folder)?;
+
+        let named = command.undeclared_paths(&spec, project)?;
+        let guessed_folders: Vec<_> =
+            named.iter().filter(|path| project.locate(path).is_dir()).cloned().collect();
+        if !guessed_folders.is_empty() {
+            // Python writes these beside its sources, and the user has had no say here.
+            spec.exclude.push("__pycache__".to_owned());
+        }
+        spec.inputs.extend(named);
+        Ok(Job { name, spec, stage: Box::new(command), pipeline: None, guessed_folders })
+    }
+}

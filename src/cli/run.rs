@@ -1,0 +1,144 @@
+use std::{io::IsTerminal as _, num::NonZeroUsize, path::PathBuf};
+
+use ledger_schema::StageName;
+use serde_json::json;
+
+use super::{Setting, setting, status};
+use crate::{
+    error::{Error, Exit, Result},
+    executor::{Job, Recorder, Workspace},
+    os::signals,
+    pipeline::{self, Observer, Options, Outcome, Pipeline, Standing},
+    project::Project,
+    runners::Echo,
+    terminal::{self, Activity, Tone},
+};
+
+/// Run the stages of a pipeline that are not up to date
+///
+/// A stage is skipped only after its spec, inputs and outputs are checked against its last run.
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  stagelog run --jobs 4 split")]
+pub struct Run {
+    /// Run only these stages, and those that they need
+    #[arg(value_name = "STAGE")]
+    stages: Vec<String>,
+    /// The pipeline file [default: the nearest stagelog.toml upward]
+    #[arg(short, long)]
+    file: Option<PathBuf>,
+    /// Run the named stages, or all, even if they are up to date
+    #[arg(long)]
+    force: bool,
+    /// Say what would run, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// How many stages may run at once
+    #[arg(short, long, value_name = "N", default_value = "1")]
+    jobs: NonZeroUsize,
+    #[command(flatten)]
+    device: setting::Device,
+}
+
+impl Run {
+    pub fn execute(self, setting: &Setting) -> Result<Exit> {
+        let file = setting::pipeline_file(self.file.as_deref())?.ok_or_else(|| {
+            Error::bad_input(format!("there is no {} here or above", pipeline::FILE_NAME))
+                .hint("write one, or name a pipeline file with -f")
+        })?;
+        let folder = setting.ledger_folder(Some(&file))?;
+        let project = setting::project(Some(&file), &folder)?;
+        let pipeline = Pipeline::load(&file, &project)?;
+        let selected = pipeline.select(&self.stages)?;
+        self.device.check()?;
+        let is_named = |name: &&StageName| {
+            self.stages.is_empty() || self.stages.iter().any(|named| named == name.as_str())
+        };
+        let forced: Vec<_> = pipeline.names().filter(|name| self.force && is_named(name)).collect();
+        let options = Options { selected: &selected, forced: &forced, jobs: self.jobs };
+        if self.dry_run {
+            let standings = status::standings(&folder, &project, |_| Ok(std::slice::from_ref(&pipeline)))?;
+            print_plan(&standings, &options, setting.json);
+            return Ok(Exit::Success);
+        }
+
+        let ledger = setting.open_or_create(&folder)?;
+        let writer = setting.writer(&ledger)?;
+        let recorder = Recorder { writer: &writer, workspace: &Workspace::live(&project, &ledger) };
+        signals::watch()?;
+        let outcomes =
+            pipeline.run(&recorder, &options, &Progress { project: &project, json: setting.json })?;
+        if setting.json {
+            let stage = |(&step, outcome): (&usize, &Outcome)| json!({ "name": pipeline.steps[step].job.name, "outcome": outcome.word(), "reasons": Vec::from_iter(reason(outcome)) });
+            terminal::json(
+                &json!({ "run": writer.run(), "stages": selected.iter().zip(&outcomes).map(stage).collect::<Vec<_>>() }),
+            );
+        }
+        let exit = |outcome: &Outcome| match outcome {
+            Outcome::Failed(error) => error.exit,
+            _ if signals::stopped_by().is_some() => Exit::Failed,
+            _ => Exit::Success,
+        };
+        Ok(outcomes.iter().map(exit).max().unwrap_or(Exit::Success))
+    }
+}
+
+fn reason(outcome: &Outcome) -> Option<&str> {
+    match outcome {
+        Outcome::Failed(error) => Some(&error.message),
+        Outcome::Blocked(why) => Some(why),
+        Outcome::Ran(_) | Outcome::UpToDate => None,
+    }
+}
+
+fn print_plan(standings: &[(StageName, Standing)], options: &Options<'_>, json: bool) {
+    let plan = options.selected.iter().map(|&step| match &standings[step] {
+        (name, _) if options.forced.contains(&name) => (name, "would-run", vec!["it is forced".to_owned()]),
+        (name, Standing::UpToDate) => (name, "up-to-date", Vec::new()),
+        (name, standing @ Standing::Stale(_)) => (name, "would-run", standing.reasons()),
+        (name, standing) => (name, "may-run", standing.reasons()),
+    });
+    if json {
+        let stages = plan
+            .map(|(name, outcome, reasons)| json!({ "name": name, "outcome": outcome, "reasons": reasons }));
+        terminal::json(&json!({ "dry_run": true, "stages": stages.collect::<Vec<_>>() }));
+    } else {
+        plan.for_each(|(name, outcome, reasons)| status::print(name, outcome, &reasons));
+    }
+}
+
+struct Progress<'a> {
+    project: &'a Project,
+    json: bool,
+}
+
+impl Observer for Progress<'_> {
+    fn watch(&self, job: &Job, work: &mut dyn FnMut(Echo<'_>) -> Outcome) -> Outcome {
+        let named =
+            job.stage.command().and_then(|command| command.undeclared_paths(&job.spec, self.project).ok());
+        if let Some(named) = named.filter(|named| !named.is_empty()) {
+            let (name, named) = (&job.name, terminal::some_of(&named, 5));
+            terminal::warn(format_args!(
+                "{name} names {named}, which is not in its `in`; a replay will not have it"
+            ));
+        }
+        let _activity = std::io::stderr().is_terminal().then(|| Activity::start(&job.name));
+        work(Echo::Lines(&|line| terminal::stage_line(&job.name, line)))
+    }
+
+    fn ended(&self, name: &StageName, outcome: &Outcome) {
+        let (tone, detail) = match outcome {
+            Outcome::Ran(evidence) => (Tone::Good, format!(" ({})", terminal::duration(evidence.wall_ms))),
+            Outcome::UpToDate => (Tone::Neutral, String::new()),
+            Outcome::Failed(_) => (Tone::Bad, String::new()),
+            Outcome::Blocked(why) => (Tone::Doubtful, format!(": {why}")),
+        };
+        if !self.json {
+            terminal::between_activities(|| {
+                terminal::verdict(tone, outcome.word(), status::WIDTH, format_args!("{name}{detail}"))
+            });
+        }
+        if let Outcome::Failed(error) = outcome {
+            terminal::error(&error.clone().at(format_args!("stage {name}")));
+        }
+    }
+}

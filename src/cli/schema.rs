@@ -1,0 +1,36 @@
+use ledger_schema::{Body, body::event_schema};
+use serde_json::Value;
+
+use super::Setting;
+use crate::{
+    error::{Error, Exit, Result},
+    terminal,
+};
+
+/// List the built-in kinds of event, or print the JSON Schema of one
+///
+/// With --json and no kind, it prints all schemas, by kind.
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  stagelog schema split.computed")]
+pub struct Schema {
+    /// The kind of event
+    kind: Option<String>,
+}
+
+impl Schema {
+    pub fn execute(self, setting: &Setting) -> Result<Exit> {
+        match self.kind {
+            Some(kind) => {
+                let unknown = || {
+                    Error::bad_input(format!("{kind:?} is not a built-in kind")).suggest(&kind, Body::KINDS)
+                };
+                terminal::raw(format!("{:#}\n", event_schema(&kind).ok_or_else(unknown)?).as_bytes());
+            }
+            None if setting.json => {
+                terminal::json(&Body::KINDS.iter().map(|&kind| (kind, event_schema(kind))).collect::<Value>())
+            }
+            None => Body::KINDS.iter().for_each(terminal::line),
+        }
+        Ok(Exit::Success)
+    }
+}

@@ -1,0 +1,157 @@
+//! The options that all commands share, and finding the ledger, key and project from them.
+
+use std::path::{Path, PathBuf};
+
+use ledger_schema::{PublicKey, RunId, StageName, body::PipelineDeclared};
+use stagelog_replay::{MemoryStore, history, rules::Rules};
+
+use crate::{
+    error::{Error, Result},
+    keys,
+    ledger::{Checks, Ledger, Writer},
+    os::files::{self, OWN_PREFIX},
+    pipeline::Pipeline,
+    project::{Project, working_folder},
+};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Common options")]
+pub struct Setting {
+    /// The ledger's folder [default: the nearest .stagelog upward]
+    #[arg(long, global = true, env = "STAGELOG_LEDGER", value_name = "DIR", hide_env_values = true)]
+    ledger: Option<PathBuf>,
+    /// The private key's file [default: ~/.config/stagelog/key.pem]
+    #[arg(long, global = true, env = "STAGELOG_KEY", value_name = "FILE", hide_env_values = true)]
+    key: Option<PathBuf>,
+    /// Report in JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+impl Setting {
+    pub fn key_path(&self) -> Result<PathBuf> {
+        keys::locate(self.key.as_deref())
+    }
+
+    /// The ledger that was named, if one was.
+    pub fn named_ledger(&self) -> Option<PathBuf> {
+        self.ledger.as_deref().map(Ledger::named)
+    }
+
+    /// Where the ledger is, or would be made, for work on `pipeline` or in the working folder.
+    pub fn ledger_folder(&self, pipeline: Option<&Path>) -> Result<PathBuf> {
+        let here = working_folder()?;
+        let there =
+            pipeline.and_then(|file| files::parent(file).canonicalize().ok()).unwrap_or_else(|| here.clone());
+        let found =
+            self.named_ledger().or_else(|| Ledger::nearest(&here)).or_else(|| Ledger::nearest(&there));
+        Ok(found.unwrap_or_else(|| if there.starts_with(&here) { here } else { there }.join(OWN_PREFIX)))
+    }
+
+    pub fn open(&self) -> Result<Ledger> {
+        Ledger::open(&self.ledger_folder(None)?)
+    }
+
+    pub fn open_or_create(&self, folder: &Path) -> Result<Ledger> {
+        Ledger::create(folder, &self.key_path()?, None)?;
+        Ledger::open(folder)
+    }
+
+    pub fn writer<'a>(&self, ledger: &'a Ledger) -> Result<Writer<'a>> {
+        Writer::new(ledger, keys::require(&self.key_path()?)?)
+    }
+}
+
+/// The pipeline file that was named, or else the nearest.
+pub fn pipeline_file(named: Option<&Path>) -> Result<Option<PathBuf>> {
+    match named {
+        Some(file) if !file.is_file() => {
+            Err(Error::bad_input(format!("there is no pipeline file {}", file.display())))
+        }
+        Some(file) => Ok(Some(file.to_owned())),
+        None => Ok(Pipeline::nearest(&working_folder()?)),
+    }
+}
+
+/// The project of a pipeline file, or with none, the ledger's.
+pub fn project(file: Option<&Path>, ledger: &Path) -> Result<Project> {
+    file.map_or_else(|| Project::of(ledger), |file| Project::around(files::parent(file), ledger))
+}
+
+/// Loads `file`, and those of the `declared` pipelines whose files are still there.
+pub fn pipelines(
+    file: Option<&Path>,
+    declared: &[PipelineDeclared],
+    project: &Project,
+) -> Result<Vec<Pipeline>> {
+    let mut pipelines = Vec::from_iter(file.map(|file| Pipeline::load(file, project)).transpose()?);
+    for path in declared.iter().map(|pipeline| &pipeline.path) {
+        if project.locate(path).is_file() && pipelines.iter().all(|loaded| loaded.path != *path) {
+            pipelines.push(Pipeline::load(&project.locate(path), project)?);
+        }
+    }
+    Ok(pipelines)
+}
+
+/// Verifies the journal and folds it afresh: all of it, or one run's events. Audits trust no cache.
+pub fn audited_history(
+    ledger: &Ledger,
+    run: Option<RunId>,
+    trust: Option<PublicKey>,
+) -> Result<(Rules, MemoryStore)> {
+    let mut store = MemoryStore::default();
+    let audit = ledger.verify(&Checks { trust, ..Checks::default() }, |logged| match run {
+        Some(run) if run != logged.event().run => Ok(()),
+        _ => Ok(history::fold(&mut store, logged)?),
+    })?;
+    Ok((audit.passed()?, store))
+}
+
+/// The latest successful run of each named stage, or with no names, of each current one.
+pub fn successes(stages: Vec<history::Stage>, names: &[String]) -> Result<Vec<history::Success>> {
+    if names.is_empty() {
+        return Ok(stages
+            .into_iter()
+            .filter(|stage| !stage.retired)
+            .filter_map(|stage| stage.success)
+            .collect());
+    }
+    let find = |name: &String| {
+        let stage = stages
+            .iter()
+            .find(|stage| stage.name.as_str() == name)
+            .ok_or_else(|| unknown_stage(name, &stages))?;
+        let never = || {
+            Error::bad_input(format!("the stage {name} has no successful run"))
+                .hint("`stagelog status` says why")
+        };
+        stage.success.clone().ok_or_else(never)
+    };
+    names.iter().map(find).collect()
+}
+
+pub fn unknown_stage(name: &str, stages: &[history::Stage]) -> Error {
+    Error::bad_input(format!("the ledger has no stage {name:?}"))
+        .suggest(name, stages.iter().map(|stage| StageName::as_str(&stage.name)))
+}
+
+#[derive(clap::Args)]
+pub struct Device {
+    /// Where built-in stages compute
+    #[arg(long, value_name = "cpu|cuda:N", default_value = "cpu")]
+    device: String,
+}
+
+impl Device {
+    /// A GPU that is asked for is never replaced by the CPU.
+    pub fn check(&self) -> Result<()> {
+        match self.device.as_str() {
+            "cpu" => Ok(()),
+            gpu if gpu.strip_prefix("cuda:").is_some_and(|number| number.parse::<u32>().is_ok()) => {
+                Err(Error::unavailable(format!("this build has no GPU backend for {gpu}"))
+                    .hint("use --device cpu"))
+            }
+            other => Err(Error::bad_input(format!("{other:?} is not a device")).hint("use cpu or cuda:N")),
+        }
+    }
+}

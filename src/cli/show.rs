@@ -1,0 +1,171 @@
+use std::io::IsTerminal as _;
+
+use ledger_schema::{
+    Artifact, Body, StageName,
+    body::{Environment, Evidence},
+};
+use serde_json::json;
+use stagelog_replay::Logged;
+
+use super::{Setting, log::Listed, setting};
+use crate::{
+    error::{Error, Exit, Result},
+    ledger::{Filter, Ledger},
+    terminal::{self, count},
+};
+
+/// Show one event, or a stage's latest run
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  stagelog show train\n  stagelog show train --stderr\n  stagelog show 12"
+)]
+pub struct Show {
+    /// An event's index, or a stage's name [default: the last event]
+    #[arg(value_name = "INDEX|STAGE")]
+    subject: Option<String>,
+    /// The stage's run whose id starts so, instead of its latest
+    #[arg(long, value_name = "ID")]
+    run: Option<String>,
+    /// Print only what the stage wrote to stdout
+    #[arg(long, conflicts_with = "stderr")]
+    stdout: bool,
+    /// Print only what the stage wrote to stderr
+    #[arg(long)]
+    stderr: bool,
+}
+
+impl Show {
+    pub fn execute(self, setting: &Setting) -> Result<Exit> {
+        let ledger = setting.open()?;
+        let index = self.subject.as_ref().map(|subject| subject.parse::<u64>());
+        let (stage, events) = match (&self.subject, index) {
+            (Some(name), Some(Err(_))) => (Some(name), self.stage_events(&ledger, name)?),
+            (_, index) => (None, vec![event(&ledger, index.and_then(Result::ok))?]),
+        };
+        match stage {
+            _ if self.stdout || self.stderr => self.print_log(&ledger, &events)?,
+            Some(name) if setting.json => terminal::json(
+                &json!({ "name": name, "events": events.iter().map(Listed::from).collect::<Vec<_>>() }),
+            ),
+            Some(_) => events.iter().for_each(describe),
+            None if setting.json => terminal::json(&Listed::from(&events[0])),
+            None => {
+                let whole = serde_json::to_value(Listed::from(&events[0])).expect("an event is JSON");
+                terminal::raw(terminal::clean(&format!("{whole:#}\n")).as_bytes());
+            }
+        }
+        Ok(Exit::Success)
+    }
+
+    fn stage_events(&self, ledger: &Ledger, name: &str) -> Result<Vec<Logged>> {
+        let latest = ledger.locked(|locked| match locked.stage(&name.parse::<StageName>()?)? {
+            Some(stage) => Ok(stage.attempt.run.to_string()),
+            None => Err(setting::unknown_stage(name, &locked.stages()?)),
+        })?;
+        let mut events = Vec::new();
+        let filter =
+            Filter { run: Some(self.run.as_ref().unwrap_or(&latest)), stage: Some(name), kind: None };
+        ledger.find(&filter, |page| events.extend(page))?;
+        if events.is_empty() {
+            Err(Error::bad_input(format!("that run has no stage {name:?}")))
+        } else {
+            Ok(events)
+        }
+    }
+
+    fn print_log(&self, ledger: &Ledger, events: &[Logged]) -> Result<()> {
+        let evidence = events.iter().rev().find_map(|logged| logged.witnessed()?.evidence());
+        let evidence = evidence
+            .ok_or_else(|| Error::bad_input("there are no logs there").hint("name a stage that has ended"))?;
+        if let Some(log) = if self.stdout { evidence.stdout } else { evidence.stderr } {
+            let bytes = ledger.objects().read(&log)?;
+            match std::io::stdout().is_terminal() {
+                true => terminal::raw(terminal::clean(&String::from_utf8_lossy(&bytes)).as_bytes()),
+                false => terminal::raw(&bytes),
+            }
+        }
+        Ok(())
+    }
+}
+
+fn event(ledger: &Ledger, index: Option<u64>) -> Result<Logged> {
+    ledger.locked(|locked| match index.unwrap_or(locked.size() - 1) {
+        index if index < locked.size() => locked.event(index),
+        index => Err(Error::bad_input(format!("there is no event {index}"))
+            .hint(format!("the last is {}", locked.size() - 1))),
+    })
+}
+
+fn field(name: &str, value: impl std::fmt::Display) {
+    terminal::line(format_args!("{name:<10} {value}"));
+}
+
+fn describe(logged: &Logged) {
+    let event = logged.event();
+    let when = format!("{} (event {})", event.time, logged.index());
+    let artifacts = |name, artifacts: &[Artifact]| {
+        artifacts
+            .iter()
+            .for_each(|artifact| field(name, format_args!("{}  {}", artifact.digest, artifact.path)))
+    };
+    match logged.witnessed() {
+        Some(Body::StageStarted(started)) => {
+            field("run", event.run);
+            field("started", when);
+            field("kind", &started.spec.kind);
+            started
+                .spec
+                .params
+                .iter()
+                .for_each(|(name, value)| field("setting", format_args!("{name} = {value}")));
+            for (name, value) in &started.spec.variables {
+                field(
+                    "variable",
+                    value
+                        .as_ref()
+                        .map_or_else(|| format!("{name} is not set"), |value| format!("{name}={value}")),
+                );
+            }
+            started.spec.secrets.iter().for_each(|name| field("secret", name));
+            describe_environment(&started.environment);
+            artifacts("input", &started.inputs);
+        }
+        Some(Body::StageFinished(finished)) => {
+            artifacts("output", &finished.outputs);
+            field("finished", when);
+        }
+        Some(Body::StageFailed(failed)) => field("failed", format_args!("{when}: {}", failed.message)),
+        _ => field("reported", format_args!("{} (event {})", event.kind, logged.index())),
+    }
+    logged.witnessed().and_then(Body::evidence).into_iter().for_each(describe_evidence);
+}
+
+fn describe_environment(environment: &Environment) {
+    let Environment { host, os, cpu, threads, .. } = environment;
+    field("host", format_args!("{host}: {}, {}", os.name, os.kernel));
+    field("cpu", format_args!("{}, {}: {}", cpu.model, count(*threads, "thread"), cpu.features.join(" ")));
+    environment.git_commit.iter().for_each(|commit| field("git", commit));
+    environment.slurm.iter().for_each(|job| field("slurm", format_args!("job {}", job.job_id)));
+    for program in &environment.executables {
+        field(
+            "program",
+            format_args!(
+                "{}  {}",
+                program.digest.map_or("unreadable".to_owned(), |digest| digest.to_string()),
+                program.path
+            ),
+        );
+    }
+}
+
+fn describe_evidence(evidence: &Evidence) {
+    field("time", terminal::duration(evidence.wall_ms));
+    evidence
+        .peak_memory_bytes
+        .iter()
+        .for_each(|&bytes| field("memory", format_args!("{} at its peak", indicatif::HumanBytes(bytes))));
+    for (name, log) in [("stdout", evidence.stdout), ("stderr", evidence.stderr)] {
+        log.iter()
+            .for_each(|log| field(name, format_args!("{}; --{name} prints it", count(log.size, "byte"))));
+    }
+}

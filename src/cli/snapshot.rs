@@ -1,0 +1,199 @@
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
+
+use ledger_schema::StageName;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use stagelog_replay::{
+    history::{self, Success},
+    snapshot::{self, Difference},
+};
+
+use super::{Setting, setting, status};
+use crate::{
+    error::{Error, Exit, Result},
+    executor::Workspace,
+    ledger::Ledger,
+    os::files::{self, Durability},
+    pipeline::{self, Standing},
+    terminal::{self, Tone},
+};
+
+const INDEX: &str = "projections.json";
+const WRITE: &str = "if the change is intended, run `stagelog snapshot write` and commit the result";
+
+/// Write the projections to files for git, or compare them with those files
+#[derive(clap::Subcommand)]
+#[command(after_help = "Example:\n  stagelog run && stagelog snapshot check")]
+pub enum Snapshot {
+    /// Write the projections, which are the same on every machine
+    Write(Place),
+    /// Fail if the projections differ from the files, or if a stage is stale
+    Check(Place),
+}
+
+#[derive(clap::Args)]
+pub struct Place {
+    /// The snapshot's folder [default: snapshots/ in the project]
+    dir: Option<PathBuf>,
+    /// A pipeline file, besides those that were run [default: the nearest stagelog.toml upward]
+    #[arg(short, long)]
+    file: Option<PathBuf>,
+}
+
+/// Says which projections a snapshot has, each with its version.
+#[derive(Serialize, Deserialize)]
+struct Index {
+    projections: BTreeMap<String, u32>,
+}
+
+struct Present {
+    runs: Vec<Success>,
+    stale: Vec<(StageName, Standing)>,
+}
+
+impl Snapshot {
+    pub fn execute(self, setting: &Setting) -> Result<Exit> {
+        let (Self::Write(place) | Self::Check(place)) = &self;
+        let file = setting::pipeline_file(place.file.as_deref())?;
+        let ledger = Ledger::open(&setting.ledger_folder(file.as_deref())?)?;
+        let project = setting::project(file.as_deref(), ledger.folder())?;
+        let (_, store) = setting::audited_history(&ledger, None, None)?;
+        let pipelines = setting::pipelines(file.as_deref(), &history::pipelines(&store)?, &project)?;
+
+        // A recorded command that never succeeded is no part of the result, and cannot be stale.
+        let mut stages = history::stages(&store)?;
+        stages.retain(|stage| stage.success.is_some() || stage.pipeline.is_some());
+        let mut stale = pipeline::survey(&pipelines, &stages, &Workspace::live(&project, &ledger), &ledger)?;
+        // Nor is a stage that has left its pipeline file since the last run.
+        let is_current = |name: &StageName| stale.iter().any(|(current, _)| current == name);
+        let runs = stages
+            .into_iter()
+            .filter(|stage| is_current(&stage.name))
+            .filter_map(|stage| stage.success)
+            .collect();
+        stale.retain(|(_, standing)| !standing.is_up_to_date());
+
+        let folder = place.dir.clone().unwrap_or_else(|| project.root().join("snapshots"));
+        match self {
+            Self::Write(_) => write(&folder, &Present { runs, stale }, setting.json),
+            Self::Check(_) => check(&folder, &Present { runs, stale }, setting.json),
+        }
+    }
+}
+
+fn write(folder: &Path, present: &Present, json: bool) -> Result<Exit> {
+    if present.runs.is_empty() {
+        return Err(Error::bad_input("no stage has succeeded, so a snapshot would hold nothing")
+            .hint("`stagelog run` comes first"));
+    }
+    let projected = snapshot::PROJECTIONS.iter().filter_map(|&(name, version)| {
+        Some((format!("{name}.json"), snapshot::project(name, version, &present.runs)?))
+    });
+    let index = Index {
+        projections: snapshot::PROJECTIONS
+            .iter()
+            .map(|&(name, version)| (name.to_owned(), version))
+            .collect(),
+    };
+    files::create_folder(folder)?;
+    let mut written = Vec::new();
+    for (name, value) in projected.chain([(INDEX.to_owned(), json!(index))]) {
+        files::replace(&folder.join(&name), snapshot::render(&value).as_bytes(), Durability::Cached)?;
+        written.push(name);
+    }
+    if json {
+        terminal::json(&json!({ "folder": folder.to_string_lossy(), "files": written }));
+    } else {
+        terminal::line(format_args!(
+            "wrote {} to {}",
+            terminal::count(present.runs.len(), "stage"),
+            folder.display()
+        ));
+    }
+    if !present.stale.is_empty() {
+        let names: Vec<_> = present.stale.iter().map(|(name, _)| name).collect();
+        terminal::warn(format_args!(
+            "a check will fail until these are up to date: {}",
+            terminal::some_of(&names, 10)
+        ));
+    }
+    Ok(Exit::Success)
+}
+
+fn check(folder: &Path, present: &Present, json: bool) -> Result<Exit> {
+    let Index { projections } = read(&folder.join(INDEX))?;
+    if projections.is_empty() {
+        return Err(
+            Error::bad_input(format!("{} lists no projections", folder.join(INDEX).display())).hint(WRITE)
+        );
+    }
+    let mut differences: Vec<(String, Difference)> = Vec::new();
+    for (name, &version) in &projections {
+        let unknown = || {
+            Error::unavailable(format!("this build has no projection {name:?} of version {version}"))
+                .hint("upgrade stagelog")
+        };
+        let projected = snapshot::project(name, version, &present.runs).ok_or_else(unknown)?;
+        let file = format!("{name}.json");
+        let found = snapshot::diff(&read(&folder.join(&file))?, &projected);
+        differences.extend(found.into_iter().map(|difference| (file.clone(), difference)));
+    }
+    let ok = differences.is_empty() && present.stale.is_empty();
+    if json {
+        let stale = present
+            .stale
+            .iter()
+            .map(|(name, standing)| json!({ "name": name, "reasons": standing.reasons() }));
+        let differences = differences.iter().map(|(file, at)| json!({ "file": file, "path": at.path, "snapshot": at.snapshot, "ledger": at.ledger }));
+        terminal::json(
+            &json!({ "ok": ok, "stale": stale.collect::<Vec<_>>(), "differences": differences.collect::<Vec<_>>() }),
+        );
+    } else {
+        present
+            .stale
+            .iter()
+            .for_each(|(name, standing)| status::print(name, standing.word(), &standing.reasons()));
+        differences.iter().for_each(|(file, difference)| print(file, difference));
+    }
+    if !present.stale.is_empty() {
+        terminal::error(&Error::failed("not every stage is up to date").hint("`stagelog run` comes first"));
+    } else if !ok {
+        let message = format!(
+            "the ledger (+) differs from the snapshot (-) in {}",
+            terminal::count(differences.len(), "place")
+        );
+        terminal::error(&Error::failed(message).hint(WRITE));
+    } else if !json {
+        terminal::verdict(
+            Tone::Good,
+            "ok",
+            0,
+            format_args!("{} as in {}", terminal::count(present.runs.len(), "stage"), folder.display()),
+        );
+    }
+    Ok(if ok { Exit::Success } else { Exit::Failed })
+}
+
+fn read<T: serde::de::DeserializeOwned>(path: &Path) -> Result<T> {
+    let text =
+        files::read_text(path).map_err(|error| error.hint("`stagelog snapshot write` makes a snapshot"))?;
+    serde_json::from_str(&text).map_err(|error| {
+        Error::bad_input(error)
+            .at(path.display())
+            .hint("restore the file from git, or write the snapshot again")
+    })
+}
+
+fn print(file: &str, difference: &Difference) {
+    terminal::line(format_args!("{file}: {}", difference.path.join(" > ")));
+    let side = |tone, sign, value: &Option<Value>| {
+        value.iter().for_each(|value| {
+            snapshot::render(value).lines().for_each(|line| terminal::verdict(tone, sign, 0, line))
+        });
+    };
+    side(Tone::Bad, "  -", &difference.snapshot);
+    side(Tone::Good, "  +", &difference.ledger);
+}

@@ -1,0 +1,96 @@
+use std::path::{Path, PathBuf};
+
+use ledger_schema::{StageName, body::PipelineDeclared};
+use serde_json::json;
+use stagelog_replay::freshness::Reason;
+
+use super::{Setting, setting};
+use crate::{
+    error::{Exit, Result},
+    executor::Workspace,
+    ledger::Ledger,
+    pipeline::{self, Pipeline, Standing},
+    project::Project,
+    terminal::{self, Tone},
+};
+
+/// Of the first column, in reports with a line for each stage.
+pub const WIDTH: usize = 10;
+const MOST_REASONS: usize = 20;
+
+/// Say which stages are up to date, and why the others would rerun
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  stagelog status --json")]
+pub struct Status {
+    /// Only these stages
+    #[arg(value_name = "STAGE")]
+    stages: Vec<String>,
+    /// A pipeline file, besides those that were run [default: the nearest stagelog.toml upward]
+    #[arg(short, long)]
+    file: Option<PathBuf>,
+}
+
+impl Status {
+    pub fn execute(self, setting: &Setting) -> Result<Exit> {
+        let file = setting::pipeline_file(self.file.as_deref())?;
+        let folder = setting.ledger_folder(file.as_deref())?;
+        if file.is_none() {
+            Ledger::open(&folder)?;
+        }
+        let project = setting::project(file.as_deref(), &folder)?;
+        let mut standings =
+            standings(&folder, &project, |declared| setting::pipelines(file.as_deref(), declared, &project))?;
+        if let Some(unknown) =
+            self.stages.iter().find(|&named| standings.iter().all(|(name, _)| name.as_str() != named))
+        {
+            let known = standings.iter().map(|(name, _)| name.as_str());
+            return Err(crate::error::Error::bad_input(format!("there is no stage {unknown:?}"))
+                .suggest(unknown, known));
+        }
+        standings.retain(|(name, _)| {
+            self.stages.is_empty() || self.stages.iter().any(|named| named == name.as_str())
+        });
+
+        if setting.json {
+            let stages = standings.iter().map(|(name, standing)| json!({ "name": name, "state": standing.word(), "reasons": standing.reasons() }));
+            terminal::json(&json!({ "stages": stages.collect::<Vec<_>>() }));
+        } else if standings.is_empty() {
+            terminal::note("the ledger has no stages yet");
+        } else {
+            standings.iter().for_each(|(name, standing)| print(name, standing.word(), &standing.reasons()));
+        }
+        Ok(Exit::Success)
+    }
+}
+
+/// Surveys the pipelines that `load` picks, given those that were run. No ledger need exist.
+pub fn standings<P: AsRef<[Pipeline]>>(
+    folder: &Path,
+    project: &Project,
+    load: impl FnOnce(&[PipelineDeclared]) -> Result<P>,
+) -> Result<Vec<(StageName, Standing)>> {
+    if !Ledger::exists(folder) {
+        let pipelines = load(&[])?;
+        let names = pipelines.as_ref().iter().flat_map(Pipeline::names);
+        return Ok(names.map(|name| (name.clone(), Standing::Stale(vec![Reason::NeverRan]))).collect());
+    }
+    let ledger = Ledger::open(folder)?;
+    let (declared, history) = ledger.locked(|locked| Ok((locked.pipelines()?, locked.stages()?)))?;
+    pipeline::survey(load(&declared)?.as_ref(), &history, &Workspace::live(project, &ledger), &ledger)
+}
+
+pub fn print(name: &StageName, word: &str, reasons: &[String]) {
+    let tone = if word == "up-to-date" { Tone::Neutral } else { Tone::Doubtful };
+    terminal::verdict(tone, word, WIDTH, name);
+    reasons
+        .iter()
+        .take(MOST_REASONS)
+        .for_each(|reason| terminal::line(format_args!("{:WIDTH$}   {reason}", "")));
+    if reasons.len() > MOST_REASONS {
+        terminal::line(format_args!(
+            "{:WIDTH$}   and {} more, which --json lists",
+            "",
+            reasons.len() - MOST_REASONS
+        ));
+    }
+}

@@ -1,0 +1,6 @@
+//! What the built-in stages read, compute with and write.
+
+pub mod exact;
+pub mod source;
+pub mod table;
+pub mod tensors;

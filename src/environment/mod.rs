@@ -1,0 +1,140 @@
+//! Describes the machine and the software that a stage runs on.
+
+pub mod programs;
+pub mod python;
+
+use std::{
+    collections::BTreeMap,
+    ffi::OsString,
+    fs::{self, File},
+    io::{BufRead as _, BufReader},
+    path::Path,
+    process::{Command, Stdio},
+    sync::LazyLock,
+};
+
+use ledger_schema::body::{Cpu, Environment, Os, SlurmJob};
+
+use crate::os;
+
+pub type Variables = BTreeMap<String, String>;
+
+/// Variables that change what programs compute, and that nobody keeps a secret in. All others stay
+/// out of the ledger unless a stage names them.
+#[rustfmt::skip]
+const ALLOWED: &[&str] = &[
+    "ATEN_CPU_CAPABILITY", "CONDA_PREFIX", "CUBLAS_WORKSPACE_CONFIG", "CUDA_HOME", "CUDA_VISIBLE_DEVICES",
+    "LANG", "LANGUAGE", "LC_ALL", "LC_COLLATE", "LC_CTYPE", "LC_MESSAGES", "LC_NUMERIC", "LC_TIME",
+    "LD_LIBRARY_PATH", "MKL_CBWR", "MKL_NUM_THREADS", "NVIDIA_TF32_OVERRIDE", "OMP_NUM_THREADS",
+    "OPENBLAS_CORETYPE", "OPENBLAS_NUM_THREADS", "PATH", "PYENV_ROOT", "PYENV_VERSION",
+    "PYTHONDONTWRITEBYTECODE", "PYTHONHASHSEED", "PYTHONHOME", "PYTHONPATH", "PYTHONUTF8",
+    "RAYON_NUM_THREADS", "SOURCE_DATE_EPOCH", "TZ", "VIRTUAL_ENV",
+];
+
+/// The starts of the names under which Linux lists vector extensions, on x86 and on Arm.
+const VECTOR_FEATURES: &[&str] =
+    &["sse", "ssse", "avx", "fma", "f16c", "amx", "asimd", "sve", "sme", "bf16", "i8mm"];
+
+static UMASK: LazyLock<u32> = LazyLock::new(|| {
+    os::own_status("Umask").and_then(|mask| u32::from_str_radix(&mask, 8).ok()).unwrap_or(0o022)
+});
+
+pub fn umask() -> u32 {
+    *UMASK
+}
+
+/// Those of `variables` that may be recorded.
+pub fn allowed(variables: Vec<(OsString, OsString)>) -> Variables {
+    let texts = variables
+        .into_iter()
+        .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+    texts.filter(|(name, _)| ALLOWED.contains(&name.as_str())).collect()
+}
+
+/// Describes this host, for a stage in the project at `root`.
+pub fn capture(root: &Path, variables: Variables) -> Environment {
+    let system = rustix::system::uname();
+    let [host, kernel, release] =
+        [system.nodename(), system.sysname(), system.release()].map(|name| name.to_string_lossy());
+    let distribution = fs::read_to_string("/etc/os-release").unwrap_or_default();
+    let name = os::field(&distribution, "PRETTY_NAME").unwrap_or(std::env::consts::OS);
+    Environment::builder()
+        .stagelog(env!("CARGO_PKG_VERSION"))
+        .host(host)
+        .os(Os::builder().name(name).kernel(format!("{kernel} {release}")).build())
+        .cpu(cpu())
+        .threads(rayon::current_num_threads() as u32)
+        .umask(umask())
+        .project(root.to_string_lossy())
+        .variables(variables)
+        .maybe_git_commit(git_commit(root))
+        .maybe_slurm(slurm_job())
+        .build()
+}
+
+fn cpu() -> Cpu {
+    // The first core stands for all. Reading on would wake each of them.
+    let lines = File::open("/proc/cpuinfo")
+        .into_iter()
+        .flat_map(|file| BufReader::new(file).lines().map_while(Result::ok));
+    let info: String = lines.take_while(|line| !line.is_empty()).map(|line| line + "\n").collect();
+    let first_of = |names: [&str; 2]| names.into_iter().find_map(|name| os::field(&info, name));
+    let flags = first_of(["flags", "Features"]).unwrap_or_default().split(' ');
+    let mut features: Vec<_> =
+        flags.filter(|flag| VECTOR_FEATURES.iter().any(|start| flag.starts_with(start))).collect();
+    // On x86, these two are about security.
+    features.retain(|flag| !cfg!(target_arch = "x86_64") || !flag.starts_with("sme"));
+    features.sort_unstable();
+    Cpu::builder()
+        .architecture(std::env::consts::ARCH)
+        .model(first_of(["model name", "CPU part"]).unwrap_or("unknown"))
+        .features(features.into_iter().map(str::to_owned).collect())
+        .build()
+}
+
+fn git_commit(root: &Path) -> Option<String> {
+    root.ancestors().find(|folder| folder.join(".git").exists())?;
+    let mut git = Command::new("git");
+    let output = git
+        .args(["rev-parse", "--verify", "--quiet", "HEAD"])
+        .current_dir(root)
+        .stdin(Stdio::null())
+        .output()
+        .ok()?;
+    output.status.success().then(|| String::from_utf8_lossy(&output.stdout).trim().to_owned())
+}
+
+fn slurm_job() -> Option<SlurmJob> {
+    let job = SlurmJob::builder()
+        .job_id(os::variable("SLURM_JOB_ID")?)
+        .maybe_step_id(os::variable("SLURM_STEP_ID"))
+        .maybe_array_task_id(os::variable("SLURM_ARRAY_TASK_ID"))
+        .maybe_cluster(os::variable("SLURM_CLUSTER_NAME"))
+        .maybe_partition(os::variable("SLURM_JOB_PARTITION"))
+        .maybe_nodes(os::variable("SLURM_JOB_NODELIST"));
+    Some(job.build())
+}
+
+/// What differs between two environments, as `name: recorded → present`. Paths and hosts differ as
+/// a matter of course, and are left out.
+pub fn differences(recorded: &Environment, present: &Environment) -> Vec<String> {
+    let facts = |environment: &Environment| {
+        let mut facts = Variables::from([
+            ("stagelog".into(), environment.stagelog.clone()),
+            ("OS".into(), environment.os.name.clone()),
+            ("CPU".into(), environment.cpu.model.clone()),
+            ("CPU features".into(), environment.cpu.features.join(" ")),
+            ("threads".into(), environment.threads.to_string()),
+        ]);
+        for program in &environment.executables {
+            let name = program.path.rsplit('/').next().unwrap_or_default();
+            facts.extend(program.digest.map(|digest| (name.to_owned(), format!("{digest:.12}"))));
+        }
+        facts
+    };
+    let (recorded, present) = (facts(recorded), facts(present));
+    let differing = |(name, was): (&String, &String)| {
+        Some(format!("{name}: {was} → {}", present.get(name).filter(|&now| now != was)?))
+    };
+    recorded.iter().filter_map(differing).collect()
+}

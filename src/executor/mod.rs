@@ -1,0 +1,238 @@
+//! Runs one stage. `run`, `record` and `replay` all come through here, so a replay does exactly
+//! what the recording did.
+
+mod context;
+mod outputs;
+mod recorder;
+mod workspace;
+
+use std::{path::PathBuf, time::Instant};
+
+use ledger_schema::{
+    Body, StageName, StagePath,
+    body::{Cause, Environment, Evidence, Spec},
+};
+use rayon::prelude::*;
+use stagelog_replay::freshness;
+
+pub use context::{Context, Input};
+pub use recorder::{Recorder, Rerun};
+pub use workspace::Workspace;
+
+use self::outputs::OldOutputs;
+use crate::{
+    environment::{self, programs},
+    error::{Error, Exit, Result},
+    objects::{Batch, Objects, Scan, Scanner, Secrets, Selection},
+    os::{process, signals},
+    runners::{Echo, Launch},
+    stages::Stage,
+    terminal,
+};
+
+/// A stage that is ready to run.
+pub struct Job {
+    pub name: StageName,
+    pub spec: Spec,
+    pub stage: Box<dyn Stage>,
+    pub pipeline: Option<StagePath>,
+    /// Inputs that the user did not declare, and that may well be places to write to.
+    pub guessed_folders: Vec<StagePath>,
+}
+
+/// Why a stage did not succeed.
+#[derive(Clone, Debug)]
+pub struct Failure {
+    pub error: Error,
+    pub cause: Cause,
+    /// How its command ended, if that is the reason.
+    pub status: Option<std::process::ExitStatus>,
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        match (signals::check(), error.exit) {
+            (Err(error), _) => Self { error, cause: Cause::Interrupted, status: None },
+            (_, Exit::BadInput) => Self { error, cause: Cause::BadInput, status: None },
+            (_, Exit::Unavailable) => Self { error, cause: Cause::Unavailable, status: None },
+            _ => Self { error, cause: Cause::Failed, status: None },
+        }
+    }
+}
+
+/// What came of running a stage.
+pub struct Outcome {
+    pub result: Result<Products, Failure>,
+    /// What the stage emitted. A failed check may have a result worth keeping too.
+    pub reports: Vec<Body>,
+    pub evidence: Evidence,
+}
+
+pub struct Products {
+    pub outputs: Vec<Scan>,
+    pub leftovers: Vec<String>,
+}
+
+/// Whether a run is the original or a replay of it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Record,
+    /// Nothing is stored but logs, and the inputs are copies that the stage may spoil.
+    Replay,
+}
+
+/// A stage whose inputs are hashed and stored, and that has not run yet.
+pub struct Execution<'a> {
+    job: &'a Job,
+    workspace: &'a Workspace,
+    objects: &'a Objects,
+    secrets: Secrets,
+    purpose: Purpose,
+    inputs: Vec<Scan>,
+}
+
+impl<'a> Execution<'a> {
+    pub fn prepare(
+        job: &'a Job,
+        workspace: &'a Workspace,
+        objects: &'a Objects,
+        secrets: Secrets,
+        purpose: Purpose,
+    ) -> Result<Self> {
+        check_no_secret(&job.spec, &secrets)?;
+        let mut execution = Self { job, workspace, objects, secrets, purpose, inputs: Vec::new() };
+        let (batch, selection) = (objects.batch(), workspace.input_selection(&job.spec)?);
+        let scanner = execution.scanner(&selection, &batch);
+        let scan =
+            |path| scanner.scan(path, &workspace.locate(path))?.ok_or_else(|| missing_input(path, workspace));
+        execution.inputs = job.spec.inputs.par_iter().map(scan).collect::<Result<_>>()?;
+        batch.commit()?;
+        Ok(execution)
+    }
+
+    pub fn inputs(&self) -> &[Scan] {
+        &self.inputs
+    }
+
+    /// Describes where the stage will run.
+    pub fn environment(&self, launch: &Launch) -> Environment {
+        let mut variables = launch.allowed_variables();
+        let (spec, root) = (&self.job.spec, self.workspace.root());
+        let folder = self.workspace.locate(&spec.folder);
+        let search_path =
+            spec.variables.get("PATH").cloned().unwrap_or_else(|| variables.get("PATH").cloned());
+        variables
+            .retain(|name, value| !spec.variables.contains_key(name) && self.secrets.masked(value) == *value);
+
+        let mut environment = environment::capture(root, variables);
+        if let Some(command) = self.job.stage.command() {
+            let resolve = |program: &String| {
+                programs::resolve(&launch.rewritten(program), &folder, search_path.as_deref())
+            };
+            let found: Vec<_> = command.programs().iter().filter_map(resolve).collect();
+            let named =
+                command.words().into_iter().filter(|word| word.contains('/')).map(|word| folder.join(word));
+            let paths: Vec<PathBuf> = named.chain(found.iter().cloned()).collect();
+            environment.executables = programs::executables(&found);
+            environment.toolchains = programs::toolchains(root, &folder, &paths, search_path.as_deref());
+        }
+        environment
+    }
+
+    /// Runs the stage, then checks and stores what it wrote.
+    pub fn run(self, launch: &Launch, echo: Echo<'_>) -> Outcome {
+        let old_outputs = OldOutputs::note(&self.job.spec, self.workspace);
+        let mut context = Context::new(&self, launch, echo);
+        let start = Instant::now();
+        let worked = old_outputs
+            .and_then(|old| self.job.stage.run(&mut context).and_then(|()| signals::check()).map(|()| old));
+        let mut evidence = Evidence::builder().wall_ms(start.elapsed().as_millis() as u64).build();
+        evidence.cpu_ms = context.ended.as_ref().map(|ended| ended.cpu_ms);
+        evidence.peak_memory_bytes = context
+            .ended
+            .as_ref()
+            .map(|ended| ended.peak_memory_bytes)
+            .or_else(process::own_peak_memory_bytes);
+
+        let batch = self.objects.batch();
+        let products = worked.and_then(|old| {
+            self.check_inputs()?;
+            context.publish()?;
+            let selection = self.workspace.output_selection(&self.job.spec)?;
+            old.collect(&self.job.spec, self.workspace, self.scanner(&selection, &batch))
+        });
+        // A failed stage keeps its logs, but none of what it wrote.
+        let batch = if products.is_ok() { batch } else { self.objects.batch() };
+        let logs = std::mem::take(&mut context.logs).store(&batch, &self.secrets, self.objects.scratch());
+        let stored = logs.and_then(|logs| batch.commit().map(|()| logs));
+        [evidence.stdout, evidence.stderr] = stored.as_ref().map_or([None; 2], |logs| *logs);
+
+        let result =
+            products.and_then(|products| stored.map(|_| products)).map_err(|error| context.failure(error));
+        Outcome { result, reports: context.reports, evidence }
+    }
+
+    fn scanner<'s>(&'s self, selection: &'s Selection, batch: &'s Batch<'s>) -> Scanner<'s> {
+        let manifests = (self.purpose == Purpose::Record).then_some(batch);
+        Scanner {
+            selection,
+            secrets: Some(&self.secrets),
+            manifests,
+            contents: manifests.filter(|_| !self.job.spec.no_store),
+        }
+    }
+
+    /// The record says what the stage read, which holds only if that stood still.
+    fn check_inputs(&self) -> Result<()> {
+        let spec = &self.job.spec;
+        let selection = self.workspace.input_selection(spec)?;
+        let guarded = |before: &&Scan| {
+            self.purpose == Purpose::Record && !freshness::is_rewritten(spec, &before.artifact)
+        };
+        for Scan { artifact, .. } in self.inputs.iter().filter(guarded) {
+            let after =
+                Scanner::new(&selection).scan(&artifact.path, &self.workspace.locate(&artifact.path))?;
+            let changes = Scan::changes(artifact, after.as_ref(), self.objects);
+            if changes.is_empty() {
+                continue;
+            }
+            let message = format!("an input changed while the stage ran: {}", terminal::some_of(&changes, 5));
+            if !self.job.guessed_folders.contains(&artifact.path) {
+                return Err(Error::failed(message)
+                    .hint("if the stage writes it, declare it as an output, or exclude it"));
+            }
+            terminal::warn(format_args!("{message}; if the command writes there, declare that with --out"));
+        }
+        Ok(())
+    }
+}
+
+fn missing_input(path: &StagePath, workspace: &Workspace) -> Error {
+    Error::bad_input(format!("the input {path} does not exist")).hint(match path.as_str() {
+        _ if workspace.locate(path).is_symlink() => "it is a link that leads nowhere",
+        text if text.contains(['*', '?']) => {
+            "patterns are not expanded; declare the folder, and exclude what does not belong"
+        }
+        _ => "check its spelling, or declare the stage that writes it",
+    })
+}
+
+/// The spec goes into the ledger as it is.
+fn check_no_secret(spec: &Spec, secrets: &Secrets) -> Result<()> {
+    fn strings(value: &serde_json::Value) -> Vec<&str> {
+        match value {
+            serde_json::Value::String(text) => vec![text],
+            serde_json::Value::Array(items) => items.iter().flat_map(strings).collect(),
+            _ => Vec::new(),
+        }
+    }
+    let texts =
+        spec.params.values().flat_map(strings).chain(spec.variables.values().flatten().map(String::as_str));
+    match texts.into_iter().find_map(|text| secrets.find_in(text.as_bytes()).ok().flatten()) {
+        Some(name) => {
+            Err(Error::bad_input(format!("the command, or a recorded variable, holds the secret {name}"))
+                .hint(format!("let the command read it from its environment, as in sh -c '… \"${name}\"'")))
+        }
+        None => Ok(()),
+    }
+}

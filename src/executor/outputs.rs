@@ -1,0 +1,62 @@
+//! Tells what a stage wrote from what was lying there already.
+
+use ledger_schema::body::Spec;
+use rayon::prelude::*;
+
+use super::{Products, Workspace};
+use crate::{
+    error::{Error, Result},
+    objects::{Scanner, Stamps},
+    terminal,
+};
+
+/// How each output looked before the stage ran.
+pub struct OldOutputs(Vec<Stamps>);
+
+impl OldOutputs {
+    pub fn note(spec: &Spec, workspace: &Workspace) -> Result<Self> {
+        let selection = workspace.output_selection(spec)?;
+        let stamps =
+            spec.outputs.iter().map(|output| selection.stamps(&output.path, &workspace.locate(&output.path)));
+        let stamps = stamps.collect::<Result<Vec<_>>>()?;
+        // Within one tick of the file system's clock, a rewrite could pass for no write at all.
+        let unsettled = stamps.iter().flat_map(Stamps::values).map(|stamp| stamp.settles_in()).max();
+        std::thread::sleep(unsettled.unwrap_or_default());
+        Ok(Self(stamps))
+    }
+
+    /// Hashes the outputs, each of which must be there and be new.
+    pub fn collect(self, spec: &Spec, workspace: &Workspace, scanner: Scanner<'_>) -> Result<Products> {
+        let mut leftovers = Vec::new();
+        for (output, before) in spec.outputs.iter().zip(self.0).filter(|(_, before)| !before.is_empty()) {
+            let (path, place) = (&output.path, workspace.locate(&output.path));
+            let after = scanner.selection.stamps(path, &place)?;
+            if after == before && !is_empty_folder(&place) {
+                return Err(Error::failed(format!("the stage did not write {path}: what is there is from before"))
+                    .hint("check the output's name; if the command skips finished work, delete the old output first"));
+            }
+            let untouched = after
+                .iter()
+                .filter(|(name, stamp)| !name.as_bytes().is_empty() && before.get(name) == Some(stamp));
+            leftovers.extend(untouched.map(|(name, _)| format!("{path}/{name}")));
+        }
+        if !leftovers.is_empty() {
+            terminal::warn(format_args!(
+                "these count as output, but are from before: {}",
+                terminal::some_of(&leftovers, 5)
+            ));
+        }
+        let scan = |output: &ledger_schema::body::Output| {
+            scanner.scan(&output.path, &workspace.locate(&output.path))?.ok_or_else(|| {
+                Error::failed(format!("the stage did not write {}", output.path))
+                    .hint("check the output's name")
+            })
+        };
+        Ok(Products { outputs: spec.outputs.par_iter().map(scan).collect::<Result<_>>()?, leftovers })
+    }
+}
+
+/// It holds nothing old, and a stage may well have nothing to put there.
+fn is_empty_folder(place: &std::path::Path) -> bool {
+    std::fs::read_dir(place).is_ok_and(|mut entries| entries.next().is_none())
+}

@@ -1,0 +1,79 @@
+//! Where a stage's files are: in the project itself, or in a replay's copy of it.
+
+use std::path::{Path, PathBuf};
+
+use ledger_schema::{Artifact, StagePath, body::Spec};
+use stagelog_replay::compare::Change;
+
+use crate::{
+    error::Result,
+    ledger::Ledger,
+    objects::{Objects, Scan, Scanner, Selection},
+    project::Project,
+};
+
+pub struct Workspace {
+    /// What stands for `/`.
+    base: PathBuf,
+    /// The project's absolute path, below `base`.
+    project: StagePath,
+    root: PathBuf,
+    /// No part of any folder, whatever its name.
+    ledger: Option<PathBuf>,
+    shelf: PathBuf,
+}
+
+impl Workspace {
+    /// The user's own files.
+    pub fn live(project: &Project, ledger: &Ledger) -> Self {
+        let mut workspace = Self::mirror(Path::new("/"), project.path().clone(), ledger.shelf());
+        workspace.ledger = ledger.folder().canonicalize().ok();
+        workspace
+    }
+
+    /// A copy of part of a file system under `base`, in which the project had the path `project`.
+    /// Inputs outside the project keep their places relative to it.
+    pub fn mirror(base: &Path, project: StagePath, shelf: PathBuf) -> Self {
+        let mut workspace =
+            Self { base: base.to_owned(), project, root: PathBuf::new(), ledger: None, shelf };
+        workspace.root = workspace.locate(&StagePath::project());
+        workspace
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// Where something that is in an output's way is put.
+    pub fn shelf(&self) -> &Path {
+        &self.shelf
+    }
+
+    /// The absolute path that `path` stands for.
+    pub fn absolute(&self, path: &StagePath) -> StagePath {
+        self.project.join(path.as_str()).expect("a path joins")
+    }
+
+    /// Where `path` is. No `..` can lead above the base.
+    pub fn locate(&self, path: &StagePath) -> PathBuf {
+        self.base.join(self.absolute(path).as_str().trim_start_matches('/'))
+    }
+
+    pub fn output_selection(&self, spec: &Spec) -> Result<Selection> {
+        Ok(Selection::excluding(&spec.exclude)?.skipping(self.ledger.clone()))
+    }
+
+    /// A stage may write into a folder that it reads. Its outputs are then no part of that input.
+    pub fn input_selection(&self, spec: &Spec) -> Result<Selection> {
+        let outputs = spec.outputs.iter().map(|output| self.locate(&output.path));
+        Ok(self.output_selection(spec)?.skipping(outputs).skipping_virtualenvs())
+    }
+
+    /// How a recorded input or output of a stage differs from what is at its path now.
+    pub fn changes(&self, spec: &Spec, recorded: &Artifact, objects: &Objects) -> Result<Vec<Change>> {
+        let is_output = spec.outputs.iter().any(|output| output.path == recorded.path);
+        let selection = if is_output { self.output_selection(spec) } else { self.input_selection(spec) }?;
+        let now = Scanner::new(&selection).scan(&recorded.path, &self.locate(&recorded.path))?;
+        Ok(Scan::changes(recorded, now.as_ref(), objects))
+    }
+}

@@ -1,0 +1,69 @@
+//! Who is working on what right now.
+//!
+//! A claim is a lock on one byte of the file `claims`, at an offset hashed from its subject. The
+//! kernel frees it when its process ends, so claims leave nothing behind, and a run that holds none
+//! is dead.
+
+use std::{fs::File, io, os::fd::AsRawFd as _, time::Duration};
+
+use ledger_schema::{Digest, RunId, StagePath};
+
+use super::Ledger;
+use crate::{
+    error::{Doing as _, Result},
+    os::signals,
+    terminal,
+};
+
+/// Claims that last until this is dropped.
+pub struct Claims {
+    _file: File,
+}
+
+impl Ledger {
+    /// Marks `run` as alive, and waits until no other stage writes any of `outputs`.
+    pub fn claim<'a>(&self, run: RunId, outputs: impl Iterator<Item = &'a StagePath>) -> Result<Claims> {
+        let path = self.folder.join("claims");
+        let file = File::options().read(true).append(true).create(true).open(&path).doing("open", &path)?;
+        request(&file, libc::F_OFD_SETLK, libc::F_RDLCK, run.as_bytes()).doing("lock", &path)?;
+
+        // All claim in one order, so no two can wait for each other.
+        for output in outputs.collect::<std::collections::BTreeSet<_>>() {
+            for attempt in 0_u64.. {
+                match request(&file, libc::F_OFD_SETLK, libc::F_WRLCK, output.as_str().as_bytes()) {
+                    Err(error) if error.kind() == io::ErrorKind::WouldBlock => signals::check()?,
+                    claimed => {
+                        claimed.doing("lock", &path)?;
+                        break;
+                    }
+                }
+                if attempt == 50 {
+                    terminal::note(format_args!("waiting for another stage that is writing {output}"));
+                }
+                std::thread::sleep(Duration::from_millis(20));
+            }
+        }
+        Ok(Claims { _file: file })
+    }
+
+    /// Whether a process of `run` is at work on a stage.
+    pub fn is_alive(&self, run: RunId) -> bool {
+        let holder = File::open(self.folder.join("claims"))
+            .and_then(|file| request(&file, libc::F_OFD_GETLK, libc::F_WRLCK, run.as_bytes()));
+        holder.is_ok_and(|kind| kind != libc::F_UNLCK)
+    }
+}
+
+/// Makes a request about the lock on `subject`, and returns the kind of lock in the answer.
+#[expect(unsafe_code, reason = "neither std nor rustix locks a range of a file")]
+fn request(file: &File, command: libc::c_int, kind: libc::c_int, subject: &[u8]) -> io::Result<libc::c_int> {
+    let hash =
+        u64::from_be_bytes(*Digest::of(subject).as_bytes().first_chunk().expect("a digest has 8 bytes"));
+    let (l_type, l_whence) = (kind as libc::c_short, libc::SEEK_SET as libc::c_short);
+    let mut lock = libc::flock { l_type, l_whence, l_start: (hash >> 2).cast_signed(), l_len: 1, l_pid: 0 };
+    // SAFETY: the descriptor is open, and both commands take a pointer to a `flock`.
+    match unsafe { libc::fcntl(file.as_raw_fd(), command, &raw mut lock) } {
+        -1 => Err(io::Error::last_os_error()),
+        _ => Ok(lock.l_type.into()),
+    }
+}

@@ -1,0 +1,212 @@
+//! The sled log: entries by index, Merkle nodes, search terms and cached projections.
+//!
+//! | Key | Value |
+//! |---|---|
+//! | `e` index | the entry's line |
+//! | `n` level, index | a Merkle node, from [`LOWEST_STORED_LEVEL`] up |
+//! | `t` term, NUL, block | nothing: an event in that block has the term |
+//! | `s` key | the state of the rules and projections |
+
+use std::{
+    collections::BTreeMap,
+    io,
+    ops::Range,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use ledger_schema::merkle::{Frontier, LeafHash, NodeHash, Nodes, Position, TreeHead};
+use stagelog_replay::{Logged, Store, StoreError, history, rules::Rules};
+
+use super::{REPAIR, query::Term, verify};
+use crate::error::{Doing as _, Error, Result};
+
+/// Entries in a sled leaf, which is read and written whole.
+const FANOUT: usize = 128;
+/// Lower nodes are rehashed from at most 15 entries, which saves seven keys in eight.
+const LOWEST_STORED_LEVEL: u32 = 4;
+/// A term names blocks of events, not events, so that a bulk append writes few keys.
+pub const BLOCK: u64 = 256;
+
+/// sled, and the writes that wait for the journal to hold their events.
+pub struct Index {
+    path: PathBuf,
+    db: sled::Db<FANOUT>,
+    pending: BTreeMap<Vec<u8>, Option<Vec<u8>>>,
+    frontier: Frontier,
+}
+
+impl Index {
+    /// Opens a folder that holds `size` events. sled may panic or hang on one that it did not
+    /// itself close, so this is only for new, sealed or expendable ones.
+    pub fn open(path: &Path, size: u64) -> Result<Self> {
+        let config = sled::Config::new()
+            .path(path)
+            .flush_every_ms(None)
+            .cache_capacity_bytes(32 << 20)
+            .zstd_compression_level(1);
+        let mut opened = config.open();
+        // A child that is being started holds a copy of sled's lock until it execs.
+        for _ in 0..400 {
+            if !opened.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock) {
+                break;
+            }
+            std::thread::sleep(Duration::from_millis(5));
+            opened = config.open();
+        }
+        let db = opened.doing("open", path)?;
+        let mut index =
+            Self { path: path.to_owned(), db, pending: BTreeMap::new(), frontier: Frontier::default() };
+        index.rewind(size)?;
+        Ok(index)
+    }
+
+    pub fn size(&self) -> u64 {
+        self.frontier.size()
+    }
+
+    pub fn head(&self) -> TreeHead {
+        self.frontier.head()
+    }
+
+    /// Checks the next event against the rules, and adds it to the pending writes. Its signature is
+    /// the caller's to check. After an error, the pending writes must be rewound.
+    pub fn accept(&mut self, rules: &Rules, logged: &Logged) -> Result<()> {
+        let index = self.size();
+        let seen = logged.event().seen.filter(|seen| seen.size <= index);
+        let had = seen
+            .map(|seen| if seen.size == index { Ok(self.head()) } else { self.head_at(seen.size) })
+            .transpose()?;
+        rules
+            .check(self, logged, |head| had == Some(*head))
+            .map_err(|violation| verify::broken_rule(index, violation))?;
+        history::fold(self, logged)?;
+
+        self.pending.insert(entry_key(index), Some(logged.entry().line().into()));
+        for term in Term::all_of(logged.event()) {
+            self.pending.insert(
+                [term_key(&term), vec![0], (index / BLOCK).to_be_bytes().into()].concat(),
+                Some(Vec::new()),
+            );
+        }
+        self.frontier.push(logged.entry().leaf(), |position, node| {
+            if position.level >= LOWEST_STORED_LEVEL {
+                self.pending.insert(node_key(position), Some(node.as_bytes().into()));
+            }
+        });
+        Ok(())
+    }
+
+    /// Drops the pending writes. `size` is the number of events before them.
+    pub fn rewind(&mut self, size: u64) -> Result<()> {
+        self.pending.clear();
+        self.frontier = Frontier::load(self, size)?;
+        Ok(())
+    }
+
+    /// Hands the pending writes to sled.
+    pub fn apply(&mut self) -> Result<()> {
+        let mut batch = sled::Batch::default();
+        for (key, value) in std::mem::take(&mut self.pending) {
+            match value {
+                Some(value) => batch.insert(key, value),
+                None => batch.remove(key),
+            }
+        }
+        self.db.apply_batch(batch).doing("write", &self.path)
+    }
+
+    /// Applies the pending writes, and has sled put them on disk.
+    pub fn flush(&mut self) -> Result<()> {
+        self.apply()?;
+        self.db.flush().map(drop).doing("write", &self.path)
+    }
+
+    /// The line of the entry at `index`, which must be in the log.
+    pub fn line(&self, index: u64) -> Result<Vec<u8>> {
+        self.value(&entry_key(index)).doing("read", &self.path)?.ok_or_else(|| lost(format!("event {index}")))
+    }
+
+    /// The lines that sled has for a range of indices.
+    pub fn lines(&self, indices: Range<u64>) -> impl Iterator<Item = Result<Vec<u8>>> {
+        let found = self.db.range(entry_key(indices.start)..entry_key(indices.end));
+        found.map(|found| Ok(found.doing("read", &self.path)?.1.to_vec()))
+    }
+
+    /// Each term that starts as `start` does, with each block that has it.
+    pub fn terms(&self, start: &Term) -> impl Iterator<Item = Result<(String, u64)>> + use<'_> {
+        self.db.scan_prefix(term_key(start)).map(|found| {
+            let key = found.doing("read", &self.path)?.0;
+            let Some(([b't', _, text @ .., 0], block)) = key.split_last_chunk() else {
+                return Err(lost("a search term"));
+            };
+            Ok((String::from_utf8_lossy(text).into_owned(), u64::from_be_bytes(*block)))
+        })
+    }
+
+    fn value(&self, key: &[u8]) -> io::Result<Option<Vec<u8>>> {
+        match self.pending.get(key) {
+            Some(value) => Ok(value.clone()),
+            None => Ok(self.db.get(key)?.map(|value| value.to_vec())),
+        }
+    }
+}
+
+fn entry_key(index: u64) -> Vec<u8> {
+    [b"e".as_slice(), &index.to_be_bytes()].concat()
+}
+
+fn node_key(position: Position) -> Vec<u8> {
+    [[b'n', position.level as u8].as_slice(), &position.index.to_be_bytes()].concat()
+}
+
+fn term_key(term: &Term) -> Vec<u8> {
+    [&[b't', term.field as u8], term.text.as_bytes()].concat()
+}
+
+fn state_key(key: &[u8]) -> Vec<u8> {
+    [b"s", key].concat()
+}
+
+fn lost(what: impl std::fmt::Display) -> Error {
+    Error::damaged(format!("the sled log has lost {what}")).hint(REPAIR)
+}
+
+impl Nodes for Index {
+    type Error = Error;
+
+    fn node(&self, position @ Position { level, index }: Position) -> Result<NodeHash> {
+        let child = |index| self.node(Position { level: level - 1, index });
+        match level {
+            0 => Ok(LeafHash::of(&self.line(index)?).into()),
+            1..LOWEST_STORED_LEVEL => Ok(NodeHash::parent(child(2 * index)?, child(2 * index + 1)?)),
+            _ => {
+                let stored = self.value(&node_key(position)).doing("read", &self.path)?;
+                let stored = stored.and_then(|bytes| <[u8; 32]>::try_from(bytes).ok());
+                stored.map(NodeHash::from).ok_or_else(|| lost("a Merkle node"))
+            }
+        }
+    }
+}
+
+impl Store for Index {
+    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StoreError> {
+        self.value(&state_key(key)).map_err(StoreError::new)
+    }
+
+    fn scan(&self, prefix: &[u8]) -> Result<Vec<Vec<u8>>, StoreError> {
+        let prefix = state_key(prefix);
+        let stored = self
+            .db
+            .scan_prefix(&prefix)
+            .map(|found| found.map(|(key, value)| (key.to_vec(), Some(value.to_vec()))));
+        let mut found = stored.collect::<io::Result<BTreeMap<_, _>>>().map_err(StoreError::new)?;
+        let pending = self.pending.range(prefix.clone()..).take_while(|(key, _)| key.starts_with(&prefix));
+        found.extend(pending.map(|(key, value)| (key.clone(), value.clone())));
+        Ok(found.into_values().flatten().collect())
+    }
+
+    fn set(&mut self, key: Vec<u8>, value: Option<Vec<u8>>) {
+        self.pending.insert(state_key(&key), value);
+    }
+}

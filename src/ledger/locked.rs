@@ -1,0 +1,202 @@
+//! The ledger while this process has the lock: sled is open, and agrees with the checkpoint.
+
+use std::fs::{self, File};
+
+use ledger_schema::{Entry, PrivateKey, StageName, body::PipelineDeclared, merkle::TreeHead};
+use stagelog_replay::{
+    Logged,
+    history::{self, Stage},
+    rules::Rules,
+};
+
+use super::{Ledger, REPAIR, index::Index, journal::Offset, seal::Seal};
+use crate::{
+    error::{Doing as _, Error, Result},
+    os::files,
+    terminal,
+};
+
+/// How many events a rebuild holds in memory.
+const REBUILD_BATCH: u64 = 16_384;
+
+pub struct Locked<'a> {
+    pub(super) ledger: &'a Ledger,
+    pub(super) rules: Rules,
+    pub(super) index: Index,
+    /// What the checkpoint signs, and where in the journal that ends.
+    pub(super) head: TreeHead,
+    end: Offset,
+    /// False once a write has failed half-way. The next command then starts from the journal.
+    in_step: bool,
+}
+
+impl Ledger {
+    /// Waits for the lock, and holds it while `work` runs.
+    pub fn locked<T>(&self, work: impl FnOnce(&mut Locked<'_>) -> Result<T>) -> Result<T> {
+        let lock = super::lock(self.cache())?;
+        let mut locked = Locked::open(self, &lock)?;
+        let result = work(&mut locked);
+        let Locked { index, head, end, in_step, .. } = locked;
+        drop(index);
+        if in_step && let Err(error) = Seal::write(self.cache(), self.journal().folder(), head, end) {
+            terminal::warn(format_args!("{error}; the next command will rebuild the sled log"));
+        }
+        result
+    }
+
+    /// Makes a new sled log from the journal, and seals it. The old one goes only once the journal
+    /// has proved whole, because until then it may be the only good copy.
+    pub(super) fn rebuild(&self, rules: &Rules, head: TreeHead, _lock: &File) -> Result<Offset> {
+        let (fresh, path) = (self.cache().join("log.new"), self.cache().join("log"));
+        files::if_present(fs::remove_dir_all(&fresh)).doing("remove", &fresh)?;
+        let (mut index, mut end) = (Index::open(&fresh, 0)?, Offset::default());
+        for line in self.journal().lines()?.take(head.size as usize) {
+            let line = line?;
+            if line.is_torn() {
+                break;
+            }
+            let accepted =
+                self.read(index.size(), &line.bytes).and_then(|logged| index.accept(rules, &logged));
+            accepted.map_err(|error| error.at(&line.place))?;
+            end = line.end();
+            if index.size() % REBUILD_BATCH == 0 {
+                index.flush()?;
+            }
+        }
+        if index.head() != head {
+            return Err(super::verify::mismatch(index.size(), head));
+        }
+        index.flush()?;
+        drop(index);
+        files::if_present(fs::remove_dir_all(&path))
+            .and_then(|_| fs::rename(&fresh, &path))
+            .doing("replace", &path)?;
+        Seal::write(self.cache(), self.journal().folder(), head, end.clone())?;
+        Ok(end)
+    }
+
+    /// Refuses a journal that lacks events which this folder is known to have held.
+    fn check_holds(&self, known: TreeHead) -> Result<()> {
+        let lines = self.journal().lines()?.map(|line| Ok(line?.bytes));
+        if super::repair::head_of(lines, known.size)? == known {
+            return Ok(());
+        }
+        let message = format!("the journal no longer holds the {} events that this ledger had", known.size);
+        Err(Error::damaged(message).hint(format!("`stagelog verify` names the place; {REPAIR}")))
+    }
+}
+
+impl<'a> Locked<'a> {
+    fn open(ledger: &'a Ledger, lock: &File) -> Result<Self> {
+        let rules = ledger.rules()?;
+        let head = ledger.checkpoint_under(&rules)?.1;
+        let end = match Seal::read(ledger.cache()) {
+            Some(seal) if seal.head == head && seal.is_intact(ledger.cache(), ledger.journal().folder()) => {
+                seal.end
+            }
+            broken => {
+                // A checkpoint and journal that were rolled back together agree with each other.
+                if let Some(seal) = broken.filter(|seal| seal.head != head) {
+                    ledger.check_holds(seal.head)?;
+                }
+                if head.size > REBUILD_BATCH {
+                    terminal::note(format_args!("indexing {} events from the journal", head.size));
+                }
+                ledger.rebuild(&rules, head, lock)?
+            }
+        };
+        let index = Index::open(&ledger.cache().join("log"), head.size)?;
+        if index.head() != head {
+            return Err(Error::damaged("the sled log does not match the checkpoint").hint(REPAIR));
+        }
+        Ok(Self { ledger, rules, index, head, end, in_step: true })
+    }
+
+    pub fn rules(&self) -> &Rules {
+        &self.rules
+    }
+
+    /// The number of events.
+    pub fn size(&self) -> u64 {
+        self.head.size
+    }
+
+    /// The event at `index`, which must be below [`Self::size`].
+    pub fn event(&self, index: u64) -> Result<Logged> {
+        self.ledger.read(index, &self.index.line(index)?)
+    }
+
+    pub fn stage(&self, name: &StageName) -> Result<Option<Stage>> {
+        Ok(history::stage(&self.index, name)?)
+    }
+
+    pub fn stages(&self) -> Result<Vec<Stage>> {
+        Ok(history::stages(&self.index)?)
+    }
+
+    pub fn pipelines(&self) -> Result<Vec<PipelineDeclared>> {
+        Ok(history::pipelines(&self.index)?)
+    }
+
+    /// Appends entries that this process has just signed. When it returns, they are durable.
+    pub(super) fn append(&mut self, entries: Vec<Entry>, log_key: &PrivateKey) -> Result<()> {
+        let events = (self.size()..).zip(entries).map(|(index, entry)| self.ledger.resolve(index, entry));
+        let events = events.collect::<Result<Vec<_>>>()?;
+        events.iter().try_for_each(|logged| self.index.accept(&self.rules, logged))?;
+
+        self.in_step = false;
+        let entries: Vec<_> = events.iter().map(Logged::entry).collect();
+        self.end = self.ledger.journal().append(&self.end, self.size(), &entries)?;
+        self.sign_head(log_key)
+    }
+
+    /// Finishes the work of a writer that died: signs the whole, valid entries that it left past the
+    /// checkpoint, and sets the rest aside.
+    pub(super) fn recover(&mut self, log_key: &PrivateKey) -> Result<()> {
+        let journal = self.ledger.journal();
+        let mut beyond = journal.lines_from(&self.end)?.peekable();
+        if beyond.peek().is_some() {
+            journal.sync_from(&self.end)?;
+        }
+        for line in beyond {
+            let line = line?;
+            let logged = self.ledger.read(self.index.size(), &line.bytes).ok().filter(|logged| {
+                let key = self.rules.admitted(logged.event().keyid);
+                !line.is_torn() && key.is_some_and(|key| logged.entry().is_strictly_signed_by(&key))
+            });
+            let Some(logged) = logged else { break };
+            // Each is applied alone, so that a refusal drops the writes of that one only.
+            let size = self.index.size();
+            if self.index.accept(&self.rules, &logged).is_err() {
+                self.index.rewind(size)?;
+                break;
+            }
+            self.in_step = false;
+            self.index.apply()?;
+            self.end = line.end();
+        }
+        if let Some(kept) = journal.cut(&self.end, &self.ledger.shelf())? {
+            terminal::warn(format_args!(
+                "the journal ended in an unfinished write, now at {}",
+                kept.display()
+            ));
+        }
+        if let recovered @ 1.. = self.index.size() - self.size() {
+            self.sign_head(log_key)?;
+            terminal::note(format_args!(
+                "recovered {} from an interrupted append",
+                terminal::count(recovered, "event")
+            ));
+        }
+        Ok(())
+    }
+
+    fn sign_head(&mut self, log_key: &PrivateKey) -> Result<()> {
+        let head = self.index.head();
+        super::write_checkpoint(&self.ledger.folder, self.rules.founder().name(), head, log_key)?;
+        self.head = head;
+        self.index.flush()?;
+        self.in_step = true;
+        Ok(())
+    }
+}

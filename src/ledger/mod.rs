@@ -1,0 +1,182 @@
+//! A ledger on disk: the journal, the checkpoint, and the sled log that commands query.
+//!
+//! Invariant: an event is acknowledged only once it would survive a power cut. The order is
+//! objects, journal, checkpoint; sled follows, and can always be rebuilt from those.
+//!
+//! Invariant: nothing touches the journal, the checkpoint or sled without the lock, and the lock is
+//! never held while a stage runs or output is printed.
+
+mod claims;
+mod create;
+mod index;
+mod journal;
+mod locked;
+mod probe;
+mod query;
+mod repair;
+mod seal;
+mod verify;
+mod writer;
+
+use std::{
+    fs::{self, File, TryLockError},
+    path::{Path, PathBuf},
+    sync::mpsc,
+    time::Duration,
+};
+
+use ledger_schema::{Checkpoint, Entry, Note, merkle::TreeHead};
+use stagelog_replay::{Logged, rules::Rules};
+use tempfile::TempDir;
+
+pub use claims::Claims;
+pub use locked::Locked;
+pub use probe::{Dump, dump};
+pub use query::Filter;
+pub use verify::{Audit, Checks};
+pub use writer::Writer;
+
+use self::journal::Journal;
+use crate::{
+    error::{Doing as _, Error, Result},
+    objects::Objects,
+    os::files::{self, Durability, OWN_PREFIX},
+    terminal,
+};
+
+const REPAIR: &str = "`stagelog repair` restores each copy from the other, and keeps the damaged bytes";
+
+pub struct Ledger {
+    folder: PathBuf,
+    objects: Objects,
+    /// For a ledger that we cannot write: where its journal is indexed instead.
+    stand_in: Option<TempDir>,
+}
+
+impl Ledger {
+    /// Whether a ledger is in `folder`, whole or not.
+    pub fn exists(folder: &Path) -> bool {
+        let has = |name| folder.join(name).exists();
+        has("journal") || ((has("checkpoint") || has("log")) && !has(create::UNFINISHED))
+    }
+
+    /// The folder that a user means by `path`: the path itself, or the ledger of a project there.
+    pub fn named(path: &Path) -> PathBuf {
+        let inner = path.join(OWN_PREFIX);
+        if !Self::exists(path) && inner.is_dir() { inner } else { path.to_owned() }
+    }
+
+    /// The nearest `.stagelog` in `folder` or above it.
+    pub fn nearest(folder: &Path) -> Option<PathBuf> {
+        folder.ancestors().map(|above| above.join(OWN_PREFIX)).find(|ledger| ledger.is_dir())
+    }
+
+    pub fn open(folder: &Path) -> Result<Self> {
+        if !Self::exists(folder) {
+            return Err(Error::bad_input(format!("there is no ledger at {}", folder.display())).hint(
+                "`stagelog init` makes one, and so do `run` and `record`; --ledger names one elsewhere",
+            ));
+        }
+        let folder = std::path::absolute(folder).doing("find", folder)?;
+        let writable = rustix::fs::access(&folder, rustix::fs::Access::WRITE_OK).is_ok();
+        let stand_in = (!writable).then(|| files::temporary_in(&std::env::temp_dir())).transpose()?;
+        Ok(Self { objects: Objects::of(&folder), folder, stand_in })
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    pub fn objects(&self) -> &Objects {
+        &self.objects
+    }
+
+    pub fn is_writable(&self) -> bool {
+        self.stand_in.is_none()
+    }
+
+    /// Where bytes go that are in the way, but must not be lost.
+    pub fn shelf(&self) -> PathBuf {
+        self.folder.join("aside")
+    }
+
+    /// The latest checkpoint, as signed.
+    pub fn checkpoint(&self) -> Result<(Note, TreeHead)> {
+        self.checkpoint_under(&self.rules()?)
+    }
+
+    /// The rules that event 0 sets up.
+    pub fn rules(&self) -> Result<Rules> {
+        let first = self.journal().lines()?.next().transpose()?;
+        let first = first.ok_or_else(|| Error::damaged("the journal is missing or empty").hint(REPAIR))?;
+        self.rules_from(&first.bytes).map_err(|error| error.at(first.place))
+    }
+
+    fn rules_from(&self, first_line: &[u8]) -> Result<Rules> {
+        Rules::founded_by(&self.read(0, first_line)?).map_err(|violation| verify::broken_rule(0, violation))
+    }
+
+    fn checkpoint_under(&self, rules: &Rules) -> Result<(Note, TreeHead)> {
+        let path = self.folder.join("checkpoint");
+        let bytes = files::if_present(fs::read(&path)).doing("read", &path)?;
+        let bytes = bytes.ok_or_else(|| Error::damaged("the checkpoint is missing").hint(REPAIR))?;
+        let open = || {
+            let note = String::from_utf8_lossy(&bytes).parse()?;
+            Checkpoint::open(&note, rules.founder()).map(|checkpoint| (note, checkpoint.head))
+        };
+        open().map_err(|error| Error::damaged(format!("the checkpoint is not valid: {error}")).hint(REPAIR))
+    }
+
+    /// Reads the line that stands at `index`. Its signature is not checked.
+    fn read(&self, index: u64, line: &[u8]) -> Result<Logged> {
+        self.resolve(index, Entry::parse(line).map_err(|error| verify::unreadable(index, &error))?)
+    }
+
+    fn resolve(&self, index: u64, entry: Entry) -> Result<Logged> {
+        Logged::read(index, entry, |object| self.objects.read(object).ok())
+            .map_err(|violation| verify::broken_rule(index, violation))
+    }
+
+    fn journal(&self) -> Journal {
+        Journal::at(self.folder.join("journal"))
+    }
+
+    /// The folder that holds the sled log, its seal and the lock.
+    fn cache(&self) -> &Path {
+        self.stand_in.as_ref().map_or(&self.folder, TempDir::path)
+    }
+}
+
+fn write_checkpoint(
+    folder: &Path,
+    origin: &str,
+    head: TreeHead,
+    key: &ledger_schema::PrivateKey,
+) -> Result<()> {
+    let note = Checkpoint { origin: origin.to_owned(), head }.sign(key).map_err(Error::bad_input)?;
+    files::replace(&folder.join("checkpoint"), note.to_string().as_bytes(), Durability::Synced)
+}
+
+/// Waits for the lock of the ledger in `folder`. The kernel frees it when its holder ends, however
+/// that happens, so there is no stale lock to clean up.
+fn lock(folder: &Path) -> Result<File> {
+    let path = folder.join("lock");
+    let file = File::options().append(true).create(true).open(&path).doing("open", &path)?;
+    let locked = match file.try_lock() {
+        Ok(()) => Ok(()),
+        Err(TryLockError::Error(error)) => Err(error),
+        Err(TryLockError::WouldBlock) => {
+            let (_done, waiting) = mpsc::channel::<()>();
+            std::thread::spawn(move || {
+                if waiting.recv_timeout(Duration::from_secs(5)) == Err(mpsc::RecvTimeoutError::Timeout) {
+                    terminal::note("waiting for another stagelog to finish with the ledger");
+                }
+            });
+            file.lock()
+        }
+    };
+    let no_locks =
+        "nothing is appended without it; use --ledger to keep the ledger on a file system that has locks";
+    locked.doing("take the lock", &path).map_err(|error| error.hint(no_locks))?;
+    Ok(file)
+}

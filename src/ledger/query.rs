@@ -1,0 +1,119 @@
+//! Finding events by run, stage and kind.
+
+use std::collections::BTreeSet;
+
+use ledger_schema::{Body, Event, RunId};
+use stagelog_replay::Logged;
+
+use super::{Ledger, Locked, index::BLOCK};
+use crate::error::{Error, Result};
+
+/// How many blocks are read under one hold of the lock.
+const PAGE: usize = 64;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Field {
+    Run,
+    Stage,
+    Kind,
+}
+
+/// A value that one of an event's fields has.
+#[derive(PartialEq)]
+pub(super) struct Term {
+    pub field: Field,
+    pub text: String,
+}
+
+impl Term {
+    fn new(field: Field, text: impl ToString) -> Self {
+        Self { field, text: text.to_string() }
+    }
+
+    pub fn all_of(event: &Event) -> impl Iterator<Item = Self> {
+        let stage = event.stage.as_ref().map(|stage| Self::new(Field::Stage, stage));
+        [Self::new(Field::Run, event.run), Self::new(Field::Kind, &event.kind)].into_iter().chain(stage)
+    }
+}
+
+/// What events must have to be listed, as the user typed it.
+#[derive(Default)]
+pub struct Filter<'a> {
+    pub run: Option<&'a str>,
+    pub stage: Option<&'a str>,
+    pub kind: Option<&'a str>,
+}
+
+impl Ledger {
+    /// Gives `each` the matching events in order, a page at a time and never under the lock, so
+    /// that a slow reader holds up no writer.
+    pub fn find(&self, filter: &Filter<'_>, mut each: impl FnMut(Vec<Logged>)) -> Result<()> {
+        let page = |locked: &Locked<'_>, terms: &[Term], blocks: &[u64], size: u64| {
+            let mut page = Vec::new();
+            for indices in blocks.iter().map(|block| block * BLOCK..size.min((block + 1) * BLOCK)) {
+                for index in indices {
+                    let logged = locked.event(index)?;
+                    if terms.iter().all(|term| Term::all_of(logged.event()).any(|own| own == *term)) {
+                        page.push(logged);
+                    }
+                }
+            }
+            Ok(page)
+        };
+        let (terms, blocks, size, first) = self.locked(|locked| {
+            let (terms, blocks) = locked.plan(filter)?;
+            let first = page(locked, &terms, &blocks[..blocks.len().min(PAGE)], locked.size())?;
+            Ok((terms, blocks, locked.size(), first))
+        })?;
+        each(first);
+        for blocks in blocks.chunks(PAGE).skip(1) {
+            each(self.locked(|locked| page(locked, &terms, blocks, size))?);
+        }
+        Ok(())
+    }
+}
+
+impl Locked<'_> {
+    /// The terms that a filter means, and the blocks that have them all.
+    fn plan(&self, filter: &Filter<'_>) -> Result<(Vec<Term>, Vec<u64>)> {
+        let run = filter.run.map(|start| self.run(start)).transpose()?.map(|run| run.to_string());
+        let terms = [(Field::Run, run.as_deref()), (Field::Stage, filter.stage), (Field::Kind, filter.kind)]
+            .map(|(field, text)| text.map(|text| Term::new(field, text)));
+        let terms: Vec<_> = terms.into_iter().flatten().collect();
+
+        let mut blocks: BTreeSet<_> = (0..self.size().div_ceil(BLOCK)).collect();
+        for term in &terms {
+            let found = self.index.terms(&Term::new(term.field, format!("{}\0", term.text)));
+            let found = found.map(|found| Ok(found?.1)).collect::<Result<BTreeSet<_>>>()?;
+            if found.is_empty() && !(term.field == Field::Kind && Body::KINDS.contains(&term.text.as_str())) {
+                return Err(self.unknown(term)?);
+            }
+            blocks = &blocks & &found;
+        }
+        Ok((terms, blocks.into_iter().collect()))
+    }
+
+    /// The one run whose id starts with `start`.
+    pub fn run(&self, start: &str) -> Result<RunId> {
+        let runs = self.values(&Term::new(Field::Run, start))?;
+        match runs.first() {
+            Some(run) if runs.len() == 1 => Ok(run.parse()?),
+            Some(_) => Err(Error::bad_input(format!("{} runs start with {start:?}", runs.len()))
+                .hint("give more of the id")),
+            None => Err(Error::bad_input(format!("the ledger has no run {start:?}"))
+                .hint("`stagelog log` shows each event's run")),
+        }
+    }
+
+    fn values(&self, start: &Term) -> Result<BTreeSet<String>> {
+        self.index.terms(start).map(|found| Ok(found?.0)).collect()
+    }
+
+    /// A mistyped filter matches nothing, which must not look like an answer.
+    fn unknown(&self, term: &Term) -> Result<Error> {
+        let mut known = self.values(&Term::new(term.field, ""))?;
+        let what = if term.field == Field::Kind { "event of the kind" } else { "stage" };
+        known.extend(Body::KINDS.iter().filter(|_| term.field == Field::Kind).map(|&kind| kind.to_owned()));
+        Ok(Error::bad_input(format!("the ledger has no {what} {:?}", term.text)).suggest(&term.text, known))
+    }
+}

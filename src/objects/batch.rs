@@ -1,0 +1,114 @@
+//! Adding objects. Many are written first and then synced together.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    fs::{self, File, Permissions},
+    io::Read,
+    os::unix::fs::PermissionsExt as _,
+    path::{Path, PathBuf},
+    sync::Mutex,
+};
+
+use ledger_schema::{Digest, ObjectRef, ObjectType};
+use tempfile::TempDir;
+
+use super::{Objects, copy};
+use crate::{
+    error::{Doing as _, Error, Result},
+    os::files,
+};
+
+/// Past this many files, one sync of the whole file system is quicker than one of each.
+const SYNC_EACH_UP_TO: usize = 32;
+
+/// Objects on their way into the store. Unless committed, they leave no trace.
+pub struct Batch<'a> {
+    objects: &'a Objects,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    staging: Option<TempDir>,
+    names_given: u64,
+    /// `None` for an object that the store has already.
+    staged: HashMap<Digest, Option<PathBuf>>,
+}
+
+impl Objects {
+    pub fn batch(&self) -> Batch<'_> {
+        Batch { objects: self, state: Mutex::default() }
+    }
+}
+
+impl Batch<'_> {
+    /// Adds a file that was hashed a moment ago.
+    pub fn put_file(&self, path: &Path, object: &ObjectRef) -> Result<()> {
+        self.put(object, |staged| match copy::copy_checked(path, staged, object)? {
+            true => Ok(()),
+            false => Err(Error::failed(format!("{} changed while it was being stored", path.display()))
+                .hint("wait until nothing writes to it, and try again")),
+        })
+    }
+
+    pub fn put_bytes(&self, r#type: ObjectType, bytes: &[u8]) -> Result<ObjectRef> {
+        let object = ObjectRef::of(r#type, bytes);
+        self.put(&object, |staged| fs::write(staged, bytes).doing("write", staged))?;
+        Ok(object)
+    }
+
+    /// Adds whatever `reader` gives.
+    pub fn put_stream(&self, reader: impl Read) -> Result<ObjectRef> {
+        let written = self.new_name()?;
+        let object =
+            File::create_new(&written).and_then(|file| copy::pump(reader, file)).doing("write", &written)?;
+        self.put(&object, |staged| fs::rename(&written, staged).doing("write", staged))?;
+        Ok(object)
+    }
+
+    fn put(&self, object: &ObjectRef, write: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+        let mut staged = None;
+        if !self.state.lock().unwrap().staged.contains_key(&object.digest) && !self.objects.has(object) {
+            let path = staged.insert(self.new_name()?);
+            write(path)?;
+            let read_only = Permissions::from_mode(0o444 & !crate::environment::umask());
+            fs::set_permissions(&*path, read_only).doing("protect", &*path)?;
+        }
+        self.state.lock().unwrap().staged.entry(object.digest).or_insert(staged);
+        Ok(())
+    }
+
+    fn new_name(&self) -> Result<PathBuf> {
+        let state = &mut *self.state.lock().unwrap();
+        let staging = match &mut state.staging {
+            Some(staging) => staging,
+            none => none.insert(files::temporary_in(&self.objects.scratch)?),
+        };
+        state.names_given += 1;
+        Ok(staging.path().join(state.names_given.to_string()))
+    }
+
+    /// Puts the objects into the store. When this returns, they survive a power cut.
+    pub fn commit(self) -> Result<()> {
+        let State { staged, staging: _kept_until_renamed, .. } = self.state.into_inner().unwrap();
+        // Content before names: a name must never come to stand for bytes that were lost.
+        sync_all(staged.values().flatten().collect())?;
+        let mut folders = BTreeSet::new();
+        for (digest, staged) in &staged {
+            let path = self.objects.path(digest);
+            // Another process may have put an object there, and not yet synced its name.
+            if folders.insert(files::parent(&path).to_owned()) {
+                files::create_folder(files::parent(&path))?;
+            }
+            staged.as_ref().map_or(Ok(()), |staged| fs::rename(staged, &path).doing("write", &path))?;
+        }
+        sync_all(folders.iter().chain((!folders.is_empty()).then_some(&self.objects.folder)).collect())
+    }
+}
+
+fn sync_all(paths: Vec<&PathBuf>) -> Result<()> {
+    if paths.len() <= SYNC_EACH_UP_TO {
+        return paths.into_iter().try_for_each(|path| files::sync(path));
+    }
+    rustix::fs::syncfs(File::open(paths[0]).doing("sync", paths[0])?).doing("sync", paths[0])
+}

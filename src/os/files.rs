@@ -1,0 +1,139 @@
+//! Files: writing them so that a crash leaves the old or the new, and noticing that they changed.
+
+use std::{
+    fs::{self, File, Metadata, Permissions},
+    io::{self, Read, Write as _},
+    os::unix::fs::{MetadataExt as _, PermissionsExt as _},
+    path::{Path, PathBuf},
+    time::{Duration, SystemTime, UNIX_EPOCH},
+};
+
+use tempfile::TempDir;
+
+use crate::error::{Doing as _, Error, Result};
+
+/// Starts the name of a ledger, and of everything temporary that stagelog puts into a project.
+pub const OWN_PREFIX: &str = ".stagelog";
+
+/// Makes a file's content, or a folder's list of names, durable.
+pub fn sync(path: &Path) -> Result<()> {
+    File::open(path).and_then(|file| file.sync_all()).doing("sync", path)
+}
+
+pub fn parent(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+pub fn create_folder(path: &Path) -> Result<()> {
+    fs::create_dir_all(path).doing("create the folder", path)
+}
+
+/// A new folder in `folder`, which goes with all in it when the value is dropped.
+pub fn temporary_in(folder: &Path) -> Result<TempDir> {
+    create_folder(folder)?;
+    tempfile::Builder::new().prefix(&format!("{OWN_PREFIX}-")).tempdir_in(folder).doing("write in", folder)
+}
+
+/// Whether a write must survive a power cut.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Durability {
+    Synced,
+    Cached,
+}
+
+/// Replaces a file in one step.
+pub fn replace(path: &Path, bytes: &[u8], durability: Durability) -> Result<()> {
+    let write = || {
+        let mut builder = tempfile::Builder::new();
+        let mut file = builder
+            .prefix(OWN_PREFIX)
+            .permissions(Permissions::from_mode(0o666))
+            .tempfile_in(parent(path))?;
+        file.write_all(bytes)?;
+        if durability == Durability::Synced {
+            file.as_file().sync_data()?;
+        }
+        file.persist(path).map_err(io::Error::from)
+    };
+    write().doing("write", path)?;
+    if durability == Durability::Synced { sync(parent(path)) } else { Ok(()) }
+}
+
+/// `None` for a file that is not there.
+pub fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
+            Ok(None)
+        }
+        result => result.map(Some),
+    }
+}
+
+/// Whether anything stands at `path`, even a dangling link.
+pub fn occupied(path: &Path) -> bool {
+    path.symlink_metadata().is_ok()
+}
+
+/// Moves something that is in the way into `shelf`, under a new name, and returns where it went.
+/// If `shelf` is on another file system, it is renamed where it is.
+pub fn set_aside(path: &Path, shelf: &Path) -> Result<PathBuf> {
+    let mut name = path.file_name().unwrap_or_default().to_owned();
+    name.push(format!(".{}", super::now()).replace(':', ""));
+    let shelved = shelf.join(&name);
+    if fs::create_dir_all(shelf).and_then(|()| fs::rename(path, &shelved)).is_ok() {
+        return Ok(shelved);
+    }
+    let beside = path.with_file_name(name);
+    fs::rename(path, &beside).doing("move", path)?;
+    Ok(beside)
+}
+
+/// The first of the folders between `root` and `path` that is a link.
+pub fn link_above<'a>(root: &Path, path: &'a Path) -> Option<&'a Path> {
+    path.ancestors().skip(1).take_while(|folder| *folder != root).filter(|folder| folder.is_symlink()).last()
+}
+
+/// Reads text as editors save it: UTF-8, or whatever its byte-order mark says.
+pub fn decoded(reader: impl Read) -> impl Read {
+    encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(reader)
+}
+
+/// Reads a whole text file that the user named.
+pub fn read_text(path: &Path) -> Result<String> {
+    let text = File::open(path).and_then(|file| io::read_to_string(decoded(file)));
+    let is_other_encoding = text.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::InvalidData);
+    let text = text.doing("read", path).map_err(Error::into_bad_input);
+    text.map_err(|error| if is_other_encoding { error.hint("save it as UTF-8") } else { error })
+}
+
+/// What the file system says of a file. Any write changes it, because no program can set `ctime`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Stamp {
+    file: (u64, u64),
+    size: u64,
+    modified: (i64, i64),
+    changed: (i64, i64),
+}
+
+impl Stamp {
+    pub fn of(metadata: &Metadata) -> Self {
+        Self {
+            file: (metadata.dev(), metadata.ino()),
+            size: metadata.len(),
+            modified: (metadata.mtime(), metadata.mtime_nsec()),
+            changed: (metadata.ctime(), metadata.ctime_nsec()),
+        }
+    }
+
+    pub fn is_same_file(&self, other: &Self) -> bool {
+        self.file == other.file
+    }
+
+    /// How long until the file system's clock has moved on. A write before then may keep the stamp.
+    pub fn settles_in(&self) -> Duration {
+        let (seconds, nanoseconds) = self.changed;
+        let tick = if nanoseconds == 0 { Duration::from_secs(2) } else { Duration::from_millis(12) };
+        let changed = UNIX_EPOCH + Duration::new(seconds.max(0) as u64, nanoseconds as u32);
+        (changed + tick).duration_since(SystemTime::now()).unwrap_or_default().min(tick)
+    }
+}

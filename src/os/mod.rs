@@ -1,0 +1,37 @@
+//! Thin layers over the operating system.
+
+pub mod files;
+pub mod process;
+pub mod signals;
+
+use std::time::SystemTime;
+
+use ledger_schema::Time;
+
+/// The present, by this host's clock.
+pub fn now() -> Time {
+    SystemTime::now().try_into().expect("the clock shows a date")
+}
+
+/// Bytes that nobody can predict.
+pub fn random<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    getrandom::fill(&mut bytes).expect("the system has a source of randomness");
+    bytes
+}
+
+/// A variable's value. An empty one counts as not set.
+pub fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+/// The value of `name` in text with lines such as `name: value` or `name="value"`.
+pub fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
+    let mut fields = text.lines().filter_map(|line| line.split_once([':', '=']));
+    fields.find(|(key, _)| key.trim() == name).map(|(_, value)| value.trim().trim_matches('"'))
+}
+
+/// A field of this process's status, as Linux reports it.
+pub fn own_status(name: &str) -> Option<String> {
+    field(&std::fs::read_to_string("/proc/self/status").ok()?, name).map(str::to_owned)
+}

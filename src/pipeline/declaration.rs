@@ -1,0 +1,117 @@
+//! Turns what a user declares about a stage, in a file or in flags, into its spec.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use ledger_schema::{
+    StagePath,
+    body::{Contract, Output, Spec},
+};
+
+use crate::{
+    error::{Error, Result},
+    objects::Selection,
+    project::Project,
+    stages::Stage,
+};
+
+/// Paths are as typed, in the stage's folder.
+#[derive(Default)]
+pub struct Declaration {
+    pub inputs: Vec<String>,
+    pub outputs: Vec<(String, Contract)>,
+    pub exclude: Vec<String>,
+    /// `NAME` takes the value that it has now, and `NAME=VALUE` sets one.
+    pub variables: Vec<String>,
+    pub secrets: Vec<String>,
+    pub timeout: Option<Duration>,
+    pub no_store: bool,
+}
+
+impl Declaration {
+    pub fn into_spec(
+        self,
+        kind: &str,
+        stage: &dyn Stage,
+        project: &Project,
+        folder: StagePath,
+    ) -> Result<Spec> {
+        Selection::excluding(&self.exclude)?;
+        // The stage finds its own inputs by position, so those stay as they are.
+        let mut inputs =
+            stage.inputs().into_iter().map(|path| project.name(&folder, path)).collect::<Result<Vec<_>>>()?;
+        for path in &self.inputs {
+            let path = project.name(&folder, path)?;
+            if !inputs.contains(&path) {
+                inputs.push(path);
+            }
+        }
+        let mut outputs: Vec<Output> = Vec::new();
+        for (path, contract) in &self.outputs {
+            let path = project.name_output(&folder, path)?;
+            if let Some(other) =
+                outputs.iter().find(|other| other.path.contains(&path) || path.contains(&other.path))
+            {
+                return Err(Error::bad_input(format!("the outputs {} and {path} overlap", other.path))
+                    .hint("declare each file once"));
+            }
+            outputs.push(Output::builder().path(path).compare(*contract).build());
+        }
+        if let Some(secret) = self.secrets.iter().find(|secret| !is_variable_name(secret)) {
+            let name = secret.split('=').next().unwrap_or_default();
+            return Err(Error::bad_input(format!("the secret {name:?} must be just a variable's name"))
+                .hint("export its value"));
+        }
+        let spec = Spec::builder()
+            .kind(kind)
+            .params(stage.params()?)
+            .folder(folder)
+            .inputs(inputs)
+            .outputs(outputs)
+            .variables(self.resolve_variables()?)
+            .exclude(self.exclude)
+            .secrets(self.secrets)
+            .maybe_timeout_ms(self.timeout.map(|timeout| timeout.as_millis() as u64))
+            .no_store(self.no_store);
+        Ok(spec.build())
+    }
+
+    fn resolve_variables(&self) -> Result<BTreeMap<String, Option<String>>> {
+        let resolve = |declared: &String| {
+            let (name, value) = match declared.split_once('=') {
+                Some((name, value)) => (name, Some(value.to_owned())),
+                None => (
+                    declared.as_str(),
+                    std::env::var_os(declared).map(|value| value.to_string_lossy().into_owned()),
+                ),
+            };
+            if !is_variable_name(name) {
+                return Err(Error::bad_input(format!("{name:?} is not the name of a variable")));
+            }
+            if self.secrets.iter().any(|secret| secret == name) {
+                return Err(Error::bad_input(format!("{name} is a secret, so it cannot be recorded too"))
+                    .hint("declare it only as a secret"));
+            }
+            Ok((name.to_owned(), value))
+        };
+        self.variables.iter().map(resolve).collect()
+    }
+}
+
+fn is_variable_name(name: &str) -> bool {
+    !name.is_empty() && !name.contains(|c: char| c == '=' || c == ',' || c.is_whitespace() || c.is_control())
+}
+
+pub fn parse_contract(text: &str) -> Result<Contract, String> {
+    serde_json::from_value(text.into())
+        .map_err(|_| format!("{text:?} is not a contract: use `bytes` or `observed`"))
+}
+
+/// A number of seconds, or a duration such as `90s` or `2h 30m`.
+pub fn parse_timeout(text: &str) -> Result<Duration, String> {
+    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    let timeout = seconds.or_else(|| humantime::parse_duration(text).ok());
+    let sensible = Duration::from_millis(1)..Duration::from_secs(1 << 32);
+    timeout
+        .filter(|timeout| sensible.contains(timeout))
+        .ok_or_else(|| format!("{text:?} is not a timeout such as 90s or 2h"))
+}

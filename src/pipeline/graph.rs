@@ -1,0 +1,105 @@
+//! Orders stages by the paths that they read and write.
+
+use ledger_schema::body::Spec;
+
+use super::{
+    Step,
+    parse::{Parsed, Source},
+};
+use crate::error::{Error, Result};
+
+/// Sorts the stages so that each follows all that it needs, and otherwise keeps the file's order.
+pub fn order(stages: Vec<Parsed>, source: &Source<'_>) -> Result<Vec<Step>> {
+    check_outputs(&stages, source)?;
+    let needs = (0..stages.len()).map(|stage| needs(&stages, stage, source)).collect::<Result<Vec<_>>>()?;
+
+    let mut position = vec![None; stages.len()];
+    for next in 0..stages.len() {
+        let waits = |stage: &usize| position[*stage].is_none();
+        match (0..stages.len()).filter(waits).find(|&stage| !needs[stage].iter().any(waits)) {
+            Some(ready) => position[ready] = Some(next),
+            None => return Err(cycle(&stages, &needs, waits, source)),
+        }
+    }
+    let step = |(stage, needs): (Parsed, Vec<usize>)| Step {
+        job: stage.job,
+        needs: needs.iter().filter_map(|&need| position[need]).collect(),
+    };
+    let mut steps: Vec<_> = position.iter().zip(stages.into_iter().zip(needs).map(step)).collect();
+    steps.sort_by_key(|(position, _)| **position);
+    Ok(steps.into_iter().map(|(_, step)| step).collect())
+}
+
+fn check_outputs(stages: &[Parsed], source: &Source<'_>) -> Result<()> {
+    let outputs: Vec<_> = stages
+        .iter()
+        .flat_map(|stage| stage.job.spec.outputs.iter().map(move |output| (stage, &output.path)))
+        .collect();
+    for (at, &(stage, path)) in outputs.iter().enumerate() {
+        if let Some((other, other_path)) =
+            outputs[..at].iter().find(|(_, other)| other.contains(path) || path.contains(other))
+        {
+            let shared = if path.contains(other_path) { other_path } else { path };
+            let (first, line) = (&other.job.name, source.line(&other.out_span));
+            let error = Error::bad_input(format!(
+                "the stages {first} (line {line}) and {} both write {shared}",
+                stage.job.name
+            ));
+            return Err(source.place(&stage.out_span, error.hint("give each stage outputs of its own")));
+        }
+    }
+    Ok(())
+}
+
+fn needs(stages: &[Parsed], stage: usize, source: &Source<'_>) -> Result<Vec<usize>> {
+    let Parsed { job, after, .. } = &stages[stage];
+    let feeds = |(other, writer): (usize, &Spec)| {
+        let mut pairs = writer
+            .outputs
+            .iter()
+            .flat_map(|output| job.spec.inputs.iter().map(move |input| (&output.path, input)));
+        // A stage may write into a folder that it reads, but not read what it writes.
+        pairs
+            .any(|(output, input)| output.contains(input) || (other != stage && input.contains(output)))
+            .then_some(other)
+    };
+    let mut needs: Vec<_> =
+        stages.iter().map(|other| &other.job.spec).enumerate().filter_map(feeds).collect();
+    let names = || stages.iter().map(|other| other.job.name.as_str());
+    for name in after {
+        let unknown = || {
+            Error::bad_input(format!("`after` names no stage: {}", name.get_ref()))
+                .suggest(name.get_ref(), names())
+        };
+        needs.push(
+            names()
+                .position(|known| known == name.get_ref())
+                .ok_or_else(|| source.place(&name.span(), unknown()))?,
+        );
+    }
+    Ok(needs)
+}
+
+/// Every stage that waits needs another that does, so following them must come round.
+fn cycle(
+    stages: &[Parsed],
+    needs: &[Vec<usize>],
+    waits: impl Fn(&usize) -> bool,
+    source: &Source<'_>,
+) -> Error {
+    let mut trail: Vec<_> = (0..stages.len()).filter(&waits).take(1).collect();
+    let start = loop {
+        let next = *needs[trail[trail.len() - 1]].iter().find(|need| waits(need)).expect("it waits for one");
+        let met = trail.iter().position(|&stage| stage == next);
+        trail.push(next);
+        if let Some(start) = met {
+            break start;
+        }
+    };
+    let names: Vec<_> = trail[start..].iter().map(|&stage| stages[stage].job.name.as_str()).collect();
+    let error = Error::bad_input(format!("the stages form a cycle: {}", names.join(" needs ")));
+    source.place(
+        &stages[trail[start]].span,
+        error.hint("a stage cannot read what it, or a stage after it, writes"),
+    )
+}

@@ -1,0 +1,159 @@
+//! Runs the stages of a pipeline, each as soon as all that it needs has succeeded.
+
+use std::{num::NonZeroUsize, sync::mpsc};
+
+use ledger_schema::{
+    Draft, StageName,
+    body::{Evidence, PipelineDeclared},
+};
+use stagelog_replay::history::Stage;
+
+use super::{Pipeline, status};
+use crate::{
+    error::{Error, Result},
+    executor::{Job, Recorder, Rerun},
+    os::signals,
+    runners::Echo,
+};
+
+pub enum Outcome {
+    Ran(Evidence),
+    UpToDate,
+    Failed(Error),
+    /// It was not tried, for this reason.
+    Blocked(String),
+}
+
+impl Outcome {
+    pub fn word(&self) -> &'static str {
+        match self {
+            Self::Ran(_) => "ran",
+            Self::UpToDate => "up-to-date",
+            Self::Failed(_) => "failed",
+            Self::Blocked(_) => "blocked",
+        }
+    }
+
+    fn succeeded(&self) -> bool {
+        matches!(self, Self::Ran(_) | Self::UpToDate)
+    }
+}
+
+pub struct Options<'a> {
+    /// The positions of the steps to consider. They include all that they need.
+    pub selected: &'a [usize],
+    /// The stages to run even if they are up to date.
+    pub forced: &'a [&'a StageName],
+    pub jobs: NonZeroUsize,
+}
+
+/// Hears how a run is going.
+pub trait Observer: Sync {
+    /// Wraps the running of one stage, and gives it somewhere to send the lines that it prints.
+    fn watch(&self, job: &Job, work: &mut dyn FnMut(Echo<'_>) -> Outcome) -> Outcome;
+    fn ended(&self, name: &StageName, outcome: &Outcome);
+}
+
+impl Pipeline {
+    /// Returns the outcome of each selected step, in their order. A failure stops only what needs it.
+    pub fn run(
+        &self,
+        recorder: &Recorder<'_>,
+        options: &Options<'_>,
+        observer: &impl Observer,
+    ) -> Result<Vec<Outcome>> {
+        let history = self.declare(recorder)?;
+        let mut outcomes: Vec<Option<Outcome>> = self.steps.iter().map(|_| None).collect();
+        let (mut waiting, mut running) = (options.selected.to_vec(), 0);
+        let (done, results) = mpsc::channel();
+
+        std::thread::scope(|scope| {
+            while running > 0 || !waiting.is_empty() {
+                let is_ready =
+                    |&step: &usize| self.steps[step].needs.iter().all(|&need| outcomes[need].is_some());
+                let Some(next) = waiting.iter().position(is_ready).filter(|_| running < options.jobs.get())
+                else {
+                    let (step, outcome): (usize, std::thread::Result<Outcome>) =
+                        results.recv().expect("a step is running");
+                    let outcome = outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+                    observer.ended(&self.steps[step].job.name, &outcome);
+                    (outcomes[step], running) = (Some(outcome), running - 1);
+                    continue;
+                };
+                let step = waiting.remove(next);
+                let failed = self.steps[step]
+                    .needs
+                    .iter()
+                    .find(|&&need| !outcomes[need].as_ref().is_some_and(Outcome::succeeded));
+                let obstacle = failed.map(|&need| format!("it needs {}", self.steps[need].job.name));
+                let obstacle = obstacle.or_else(|| signals::check().err().map(|stop| stop.message));
+
+                let (job, done, history) = (&self.steps[step].job, done.clone(), &history);
+                let attempt = move || {
+                    let known = history.iter().find(|stage| stage.name == job.name);
+                    let forced = options.forced.contains(&&job.name);
+                    obstacle.map_or_else(
+                        || {
+                            bring_up_to_date(job, known, forced, recorder, observer)
+                                .unwrap_or_else(Outcome::Failed)
+                        },
+                        Outcome::Blocked,
+                    )
+                };
+                scope.spawn(move || {
+                    done.send((step, std::panic::catch_unwind(std::panic::AssertUnwindSafe(attempt)))).ok()
+                });
+                running += 1;
+            }
+        });
+        Ok(outcomes.into_iter().flatten().collect())
+    }
+
+    /// Tells the ledger which stages this file has, if that is news. Returns the stages' history.
+    fn declare(&self, recorder: &Recorder<'_>) -> Result<Vec<Stage>> {
+        let mut names: Vec<_> = self.names().cloned().collect();
+        names.sort();
+        let declared = PipelineDeclared::builder().path(self.path.clone()).stages(names).build();
+        let (pipelines, history) =
+            recorder.writer.ledger().locked(|locked| Ok((locked.pipelines()?, locked.stages()?)))?;
+        // Another file may have had a stage of the same name, and retired it.
+        let is_ours = |stage: &Stage| !stage.retired || !declared.stages.contains(&stage.name);
+        if !pipelines.contains(&declared) || !history.iter().all(is_ours) {
+            recorder.writer.append(vec![Draft::witnessed(&declared.into())])?;
+        }
+        Ok(history)
+    }
+}
+
+fn bring_up_to_date(
+    job: &Job,
+    known: Option<&Stage>,
+    forced: bool,
+    recorder: &Recorder<'_>,
+    observer: &impl Observer,
+) -> Result<Outcome> {
+    let ledger = recorder.writer.ledger();
+    let claims = recorder.claim(job)?;
+    // What cannot even be checked is left for the run to fail on, so that the failure is recorded.
+    let is_fresh = |stage| {
+        !forced
+            && status::reasons(&job.spec, stage, recorder.workspace, ledger)
+                .is_ok_and(|reasons| reasons.is_empty())
+    };
+    if is_fresh(known) {
+        return Ok(Outcome::UpToDate);
+    }
+    // Another process may have run it since this one started.
+    let latest = ledger.locked(|locked| locked.stage(&job.name))?;
+    if latest.as_ref().map(|stage| &stage.attempt) != known.map(|stage| &stage.attempt)
+        && is_fresh(latest.as_ref())
+    {
+        return Ok(Outcome::UpToDate);
+    }
+    let last = latest.as_ref().and_then(|stage| stage.success.as_ref());
+    Ok(observer.watch(job, &mut |echo| match recorder.record(job, &claims, Some(Rerun { last }), echo) {
+        Ok(Ok(evidence)) => Outcome::Ran(evidence),
+        Ok(Err(failure)) => Outcome::Failed(failure.error),
+        Err(error) => Outcome::Failed(error),
+    }))
+}

@@ -1,0 +1,205 @@
+//! Reruns recorded stages, each in a fresh folder that holds only its recorded inputs.
+//!
+//! Invariant: a replay does not write to the project or to a declared input, and does not pass on
+//! the strength of a live file. What cannot be kept from those is `not-replayable`.
+
+mod clues;
+mod isolation;
+mod mirror;
+
+use std::{collections::VecDeque, sync::Mutex};
+
+use ledger_schema::{
+    KeyId, LedgerId,
+    body::{Cause, Contract, Environment, Evidence, OutputVerdict, Recorded, StageReplayed, Verdict},
+};
+use stagelog_replay::{
+    history::Success,
+    plan::{self, Step},
+};
+
+use self::mirror::Mirror;
+use crate::{
+    environment,
+    error::{Error, Exit, Result},
+    executor::{Execution, Job, Outcome, Purpose, Workspace},
+    objects::{Objects, Scan, Secrets},
+    runners::Echo,
+    stages, terminal,
+};
+
+/// How much of a failed rerun's output is searched for clues, and shown.
+const LAST_LINES: usize = 40;
+
+pub struct Replayer<'a> {
+    pub ledger: LedgerId,
+    pub objects: &'a Objects,
+    /// Where the logs of reruns go.
+    pub evidence: &'a Objects,
+    pub live: &'a Workspace,
+    /// Commands signed by any other key are someone else's, and run only if allowed.
+    pub own_key: Option<KeyId>,
+    pub allow_commands: bool,
+    pub threads: Option<usize>,
+}
+
+pub struct Replayed {
+    pub event: StageReplayed,
+    /// What may explain the verdict, or cure it.
+    pub clues: Vec<String>,
+    /// The last lines that a failed rerun printed.
+    pub last_lines: Vec<String>,
+    /// The ledger's own objects were damaged.
+    pub found_damage: bool,
+}
+
+#[derive(Default)]
+struct Findings {
+    outputs: Vec<OutputVerdict>,
+    failure: Option<String>,
+    environment: Option<Environment>,
+    evidence: Option<Evidence>,
+    clues: Vec<String>,
+    last_lines: Vec<String>,
+}
+
+impl Replayer<'_> {
+    /// `show` hears each line that the rerun prints.
+    pub fn replay(&self, run: &Success, show: &(dyn Fn(&str) + Sync)) -> Replayed {
+        let all =
+            |verdict| run.finished.outputs.iter().map(|output| plan::unjudged(output, verdict)).collect();
+        let findings = match plan::step(run.spec()) {
+            Step::NoOutputs => {
+                Err(Error::unavailable("it has no outputs to compare").hint("declare what it writes"))
+            }
+            Step::Rehash => self
+                .rehash_observed(run)
+                .map(|()| Findings { outputs: all(Verdict::Observed), ..Findings::default() }),
+            Step::Rerun => self.rehash_observed(run).and_then(|()| self.rerun(run, show)),
+        };
+        let found_damage = findings.as_ref().is_err_and(|error| error.exit == Exit::Damaged);
+        let findings = findings.unwrap_or_else(|error| Findings {
+            outputs: all(Verdict::NotReplayable),
+            failure: Some(error.message),
+            clues: Vec::from_iter(error.hint),
+            ..Findings::default()
+        });
+        let event = StageReplayed::builder()
+            .of(Recorded::builder().ledger(self.ledger).run(run.run).index(run.index).build())
+            .verdict(plan::weakest(&findings.outputs))
+            .maybe_reason(findings.failure)
+            .outputs(findings.outputs)
+            .maybe_environment(findings.environment)
+            .maybe_evidence(findings.evidence);
+        Replayed {
+            event: event.build(),
+            clues: findings.clues,
+            last_lines: findings.last_lines,
+            found_damage,
+        }
+    }
+
+    fn rehash_observed(&self, run: &Success) -> Result<()> {
+        let outputs = run.spec().outputs.iter().zip(&run.finished.outputs);
+        for (_, output) in outputs.filter(|(declared, _)| declared.compare == Contract::Observed) {
+            if run.spec().no_store {
+                mirror::check_live(run, output, self.live, self.objects)?;
+            } else {
+                self.objects.check(&output.object()).map_err(|error| error.at(&output.path))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn rerun(&self, run: &Success, show: &(dyn Fn(&str) + Sync)) -> Result<Findings> {
+        let spec = run.spec();
+        let job = Job {
+            name: run.name.clone(),
+            spec: spec.clone(),
+            stage: stages::recorded(spec)?,
+            pipeline: None,
+            guessed_folders: Vec::new(),
+        };
+        let is_command = job.stage.command().is_some();
+        if is_command && self.own_key != Some(run.signer) && !self.allow_commands {
+            return Err(Error::unavailable("its command was signed by someone else's key")
+                .hint("read it with `stagelog show`, and pass --allow-commands to run it with your rights"));
+        }
+        let secrets = Secrets::from_environment(&spec.secrets, None)?;
+        let mirror = Mirror::new(run, self.live)?;
+        let exposure = is_command.then(|| isolation::Exposure::of(run, &mirror, self.objects)).transpose()?;
+        mirror.fill(self.objects, exposure.as_ref().map_or(&[], isolation::Exposure::covered))?;
+        let execution =
+            Execution::prepare(&job, mirror.workspace(), self.evidence, secrets, Purpose::Replay)?;
+        for (recorded, copy) in run.started.inputs.iter().zip(execution.inputs()) {
+            if let Some(change) = Scan::changes(recorded, Some(copy), self.objects).first() {
+                return Err(Error::unavailable(format!("the recorded inputs cannot be had: {change}")));
+            }
+        }
+        let launch = exposure
+            .map(|exposure| exposure.launch(execution.inputs(), self.threads))
+            .transpose()?
+            .unwrap_or_default();
+        let environment = execution.environment(&launch);
+
+        let last_lines = Mutex::new(VecDeque::new());
+        let hear = |line: &str| {
+            show(line);
+            let mut lines = last_lines.lock().unwrap();
+            lines.push_back(line.to_owned());
+            if lines.len() > LAST_LINES {
+                lines.pop_front();
+            }
+        };
+        let Outcome { result, evidence, .. } = execution.run(&launch, Echo::Lines(&hear));
+        let mut findings = Findings { evidence: Some(evidence), ..Findings::default() };
+        match result {
+            Ok(products) => findings.outputs = self.judge(run, &products.outputs),
+            // These say something about this machine, and nothing about the stage.
+            Err(failure) if matches!(failure.cause, Cause::Unavailable | Cause::Interrupted) => {
+                return Err(failure.error);
+            }
+            Err(failure) => {
+                findings.outputs = run
+                    .finished
+                    .outputs
+                    .iter()
+                    .map(|output| plan::unjudged(output, Verdict::Diverged))
+                    .collect();
+                findings.failure = Some(format!("the rerun failed: {}", failure.error));
+                findings.last_lines = last_lines.lock().unwrap().drain(..).collect();
+            }
+        }
+        if plan::weakest(&findings.outputs) == Verdict::Diverged {
+            let undeclared = clues::undeclared(
+                run,
+                self.live,
+                last_lines.into_inner().unwrap().iter().chain(&findings.last_lines),
+            );
+            if !undeclared.is_empty() {
+                let missed = format!(
+                    "it seems to need {}, which it did not declare as input",
+                    terminal::some_of(&undeclared, 5)
+                );
+                findings.failure =
+                    Some(findings.failure.map_or(missed.clone(), |failure| format!("{failure}; {missed}")));
+            }
+            findings.clues =
+                clues::circumstances(run, &environment::differences(&run.started.environment, &environment));
+        }
+        Ok(Findings { environment: Some(environment), ..findings })
+    }
+
+    fn judge(&self, run: &Success, replayed: &[Scan]) -> Vec<OutputVerdict> {
+        let outputs = run.spec().outputs.iter().zip(&run.finished.outputs).zip(replayed);
+        let judge = |((declared, recorded), replayed): ((&ledger_schema::body::Output, _), &Scan)| {
+            plan::judge(
+                declared.compare,
+                recorded,
+                Some(&replayed.artifact),
+                &Scan::changes(recorded, Some(replayed), self.objects),
+            )
+        };
+        outputs.map(judge).collect()
+    }
+}

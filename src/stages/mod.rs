@@ -1,0 +1,104 @@
+//! The kinds of stage. A new kind is one module here, a line in [`build`], and its events.
+//!
+//! Invariant: a recorded spec means the same for ever. A kind's output bytes never change for
+//! settings that it once accepted, and a new setting is not serialised while it has its default.
+
+mod acquire;
+pub mod command;
+mod split;
+mod window_features;
+
+use ledger_schema::{body::Spec, canonical};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::{Map, Value};
+
+use self::command::Command;
+use crate::{
+    error::{Error, Result},
+    executor::Context,
+};
+
+/// A kind of stage, with its settings.
+pub trait Stage: Params + Send + Sync {
+    /// Does the work. Inputs, outputs and events all go through `context`.
+    fn run(&self, context: &mut Context<'_>) -> Result<()>;
+
+    /// The paths in the settings that are read. They come first among the spec's inputs.
+    fn inputs(&self) -> Vec<&str> {
+        Vec::new()
+    }
+
+    /// Checks what the types of the settings cannot.
+    fn validate(&self) -> Result<(), Invalid> {
+        Ok(())
+    }
+
+    /// The user's own command, for a stage that runs one.
+    fn command(&self) -> Option<&Command> {
+        None
+    }
+}
+
+/// A setting that makes no sense.
+#[derive(Debug)]
+pub struct Invalid {
+    pub key: &'static str,
+    pub message: String,
+}
+
+impl Invalid {
+    fn unless(holds: bool, key: &'static str, message: impl ToString) -> Result<(), Self> {
+        if holds { Ok(()) } else { Err(Self { key, message: message.to_string() }) }
+    }
+}
+
+/// The settings, as a spec records them.
+pub trait Params {
+    fn params(&self) -> Result<Map<String, Value>>;
+}
+
+impl<T: Serialize> Params for T {
+    fn params(&self) -> Result<Map<String, Value>> {
+        // By way of canonical text, so that they equal what is read back from the log.
+        let text = canonical::respell(&serde_json::to_string(self).map_err(Error::bad_input)?);
+        serde_json::from_str(&text.map_err(Error::bad_input)?).map_err(Error::bad_input)
+    }
+}
+
+macro_rules! kinds {
+    ($($name:expr => $stage:ty,)*) => {
+        pub const KINDS: &[&str] = &[$($name),*];
+
+        /// Reads the settings of a kind. `None` if there is no such kind.
+        pub fn build<'de, D: Deserializer<'de>>(kind: &str, settings: D) -> Option<Result<Box<dyn Stage>, D::Error>> {
+            $(if kind == $name {
+                return Some(<$stage>::deserialize(settings).map(|stage| Box::new(stage) as _));
+            })*
+            None
+        }
+    };
+}
+
+kinds! {
+    command::KIND => Command,
+    "acquire" => acquire::Acquire,
+    "window-features" => window_features::WindowFeatures,
+    "split" => split::Split,
+}
+
+/// The stage that a recorded spec describes.
+pub fn recorded(spec: &Spec) -> Result<Box<dyn Stage>> {
+    let unknown = |cause: String| {
+        Error::unavailable(format!("this build cannot run its spec: {cause}")).hint("upgrade stagelog")
+    };
+    let stage = build(&spec.kind, &spec.params)
+        .ok_or_else(|| unknown(format!("the kind {:?} is unknown", spec.kind)))?;
+    let stage = stage.map_err(|error| unknown(error.to_string()))?;
+    stage.validate().map_err(|invalid| unknown(invalid.message))?;
+    Ok(stage)
+}
+
+/// The first item that an earlier one equals.
+fn repeated<T: PartialEq>(items: &[T]) -> Option<&T> {
+    items.iter().enumerate().find(|(at, item)| items[..*at].contains(item)).map(|(_, item)| item)
+}
