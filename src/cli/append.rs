@@ -99,13 +99,17 @@ fn draft(line: &str) -> Result<Option<Draft>> {
     if line.is_empty() {
         return Ok(None);
     }
-    let Statement { kind, body, stage } = serde_json::from_str(line).map_err(|error| {
-        Error::bad_input(error.to_string().replace(" at line 1 column ", " at column ")).hint(SHAPE)
-    })?;
+    let Statement { kind, body, stage } =
+        serde_json::from_str(line).map_err(|error| refusal(error).hint(SHAPE))?;
     let draft = Draft::asserted(&kind, body.get()).map_err(|error| match error {
         DraftError::UnknownKind(_) => Error::bad_input(error).suggest(&kind, Body::KINDS),
         DraftError::Body(_) => Error::bad_input(error).hint(format!("`stagelog schema {kind}` prints it")),
-        _ => Error::bad_input(error),
+        _ => refusal(error),
     })?;
     Ok(Some(stage.into_iter().fold(draft, Draft::about)))
+}
+
+/// The JSON parser sees one line at a time, so its own line number would mislead.
+fn refusal(cause: impl ToString) -> Error {
+    Error::bad_input(cause.to_string().replace(" at line 1 column ", " at column "))
 }
