@@ -24,7 +24,7 @@ pub fn require(part: &str, present: bool) -> bool {
         assert!(std::env::var_os("CI").is_none_or(|ci| ci != "true"), "CI lacks {part}");
         let test = std::thread::current().name().unwrap_or("a test").to_owned();
         // Unlike `eprintln!`, this is not captured by the test harness.
-        writeln!(std::io::stderr(), "SKIPPED {test}: it needs {part}").unwrap();
+        std::io::stderr().write_all(format!("SKIPPED {test}: it needs {part}\n").as_bytes()).unwrap();
     }
     present
 }

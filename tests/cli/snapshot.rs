@@ -1,0 +1,42 @@
+//! Snapshots, as CI uses them.
+
+use crate::sandbox::Sandbox;
+
+#[test]
+fn the_example_matches_its_committed_snapshot_and_a_change_reads_well() {
+    let sandbox = Sandbox::with_example("pump");
+    sandbox.ok("umask 077; stagelog run; stagelog replay");
+    sandbox.show("stagelog snapshot check");
+    sandbox.show("stagelog snapshot write again; diff -r snapshots again");
+    sandbox.show("echo 'embargo = 0' >> stagelog.toml; stagelog snapshot check");
+    sandbox.show("stagelog run > /dev/null; stagelog snapshot check");
+    sandbox.assert_transcript("snapshot");
+}
+
+#[test]
+fn measurements_and_places_leave_no_trace() {
+    let snapshot = || {
+        let sandbox = Sandbox::new();
+        sandbox
+            .ok("echo 1 > ../data; stagelog record time --out t --compare observed -- sh -c 'date +%N > t'");
+        sandbox
+            .ok("stagelog record plot --in $SANDBOX/data --out p -- sh -c \"cat t $SANDBOX/data > $PWD/p\"");
+        sandbox.ok("stagelog snapshot write >&2; cat snapshots/*")
+    };
+    assert_eq!(snapshot(), snapshot());
+}
+
+#[test]
+fn a_check_compares_what_the_snapshot_lists_and_never_nothing() {
+    let sandbox = Sandbox::new();
+    sandbox.ok("stagelog record a --out a -- touch a");
+    sandbox.expect("stagelog snapshot check", 2, "`stagelog snapshot write` makes a snapshot");
+    sandbox.ok("stagelog snapshot write; rm snapshots/splits.json");
+    sandbox.expect("stagelog snapshot check", 2, "splits.json");
+    for (listed, code, text) in
+        [(r#""stages": 1"#, 0, "ok"), (r#""stages": 99"#, 3, "upgrade"), ("", 2, "no projections")]
+    {
+        sandbox.write("snapshots/projections.json", format!(r#"{{"projections": {{{listed}}}}}"#));
+        sandbox.expect("stagelog snapshot check", code, text);
+    }
+}

@@ -1,0 +1,244 @@
+//! A project folder and a home folder of a test's own, and a shell to work in them.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::{Child, Command, Stdio},
+    sync::Mutex,
+    time::{Duration, Instant},
+};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::parts;
+
+pub const JOURNAL: &str = ".stagelog/journal/0000000000000000.jsonl";
+
+pub struct Sandbox {
+    root: TempDir,
+    /// Every command that ran through [`Sandbox::show`], with what it printed.
+    transcript: Mutex<String>,
+}
+
+/// How a script ended.
+pub struct Ended {
+    script: String,
+    pub code: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Sandbox {
+    pub fn new() -> Self {
+        let root = tempfile::tempdir_in(std::env::temp_dir().canonicalize().unwrap()).unwrap();
+        ["home", "project", "tmp"].iter().for_each(|name| fs::create_dir(root.path().join(name)).unwrap());
+        Self { root, transcript: Mutex::default() }
+    }
+
+    /// With the files of one of the checkout's examples.
+    pub fn with_example(name: &str) -> Self {
+        let sandbox = Self::new();
+        sandbox.ok(&format!("cp -R '{}'/. .", parts::checkout().join("examples").join(name).display()));
+        sandbox
+    }
+
+    pub fn with_pipeline(toml: &str) -> Self {
+        let sandbox = Self::new();
+        sandbox.write("stagelog.toml", toml);
+        sandbox
+    }
+
+    pub fn path(&self, path: impl AsRef<Path>) -> PathBuf {
+        self.root.path().join("project").join(path)
+    }
+
+    pub fn has(&self, path: &str) -> bool {
+        self.path(path).symlink_metadata().is_ok()
+    }
+
+    pub fn write(&self, path: &str, content: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.path(path).parent().unwrap()).unwrap();
+        fs::write(self.path(path), content).unwrap();
+    }
+
+    pub fn read(&self, path: &str) -> String {
+        fs::read_to_string(self.path(path)).unwrap_or_else(|error| panic!("{path}: {error}"))
+    }
+
+    pub fn read_json(&self, path: &str) -> Value {
+        serde_json::from_str(&self.read(path)).unwrap()
+    }
+
+    /// Replaces the first `old` in a file, which must have one.
+    pub fn edit(&self, path: &str, old: &str, new: &str) {
+        let text = self.read(path);
+        assert!(text.contains(old), "{path} has no {old:?}");
+        self.write(path, text.replacen(old, new, 1));
+    }
+
+    /// A shell in the project, with `stagelog` and the checkers' Python on its PATH, `$ORACLES` for
+    /// the checkers, and `$SANDBOX` for the folder above the project.
+    fn command(&self, script: &str) -> Command {
+        let programs = Path::new(env!("CARGO_BIN_EXE_stagelog")).parent().unwrap();
+        let python = parts::checkout().join(".tools/venv/bin");
+        let mut command = Command::new("/bin/sh");
+        command
+            .args(["-ec", script])
+            .current_dir(self.path("."))
+            .env_clear()
+            .envs(std::env::var_os("DOCKER_HOST").map(|host| ("DOCKER_HOST", host)))
+            .env("PATH", format!("{}:{}:/usr/local/bin:/usr/bin:/bin", programs.display(), python.display()))
+            .env("HOME", self.root.path().join("home"))
+            .env("TMPDIR", self.root.path().join("tmp"))
+            .env("SANDBOX", self.root.path())
+            .env("ORACLES", parts::checkout().join("tests/oracles"))
+            .stdin(Stdio::null());
+        command
+    }
+
+    pub fn run(&self, script: &str) -> Ended {
+        Running { script: script.to_owned(), child: Some(self.spawn(script)) }.wait()
+    }
+
+    /// Starts one command, whose process the shell's becomes.
+    pub fn start(&self, command: &str) -> Running {
+        Running { script: command.to_owned(), child: Some(self.spawn(&format!("exec {command}"))) }
+    }
+
+    fn spawn(&self, script: &str) -> Child {
+        self.command(script).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
+    }
+
+    /// Runs a script that must succeed, and returns its stdout.
+    #[track_caller]
+    pub fn ok(&self, script: &str) -> String {
+        self.run(script).exits(0).stdout
+    }
+
+    /// Runs a script that must end with `code`, and say `text` on either stream.
+    #[track_caller]
+    pub fn expect(&self, script: &str, code: i32, text: &str) -> Ended {
+        self.run(script).exits(code).says(text)
+    }
+
+    #[track_caller]
+    pub fn json(&self, script: &str) -> Value {
+        self.run(script).exits(0).json()
+    }
+
+    /// The events that `stagelog log` lists with these flags.
+    #[track_caller]
+    pub fn events(&self, flags: &str) -> Vec<Value> {
+        let lines = self.ok(&format!("stagelog log --json {flags}"));
+        lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    /// The body of the last event of a kind.
+    #[track_caller]
+    pub fn last(&self, kind: &str) -> Value {
+        self.events(&format!("--kind {kind}")).pop().expect("there is such an event")["body"].take()
+    }
+
+    /// Waits for a process in the background to make a file.
+    #[track_caller]
+    pub fn await_file(&self, path: &str) {
+        let start = Instant::now();
+        while !self.has(path) {
+            assert!(start.elapsed() < Duration::from_secs(120), "{path} never came");
+            std::thread::sleep(Duration::from_millis(5));
+        }
+    }
+
+    /// Runs a script for the transcript.
+    pub fn show(&self, script: &str) {
+        let Ended { code, stdout, stderr, .. } = self.run(script);
+        let stderr: String = stderr.lines().map(|line| format!("! {line}\n")).collect();
+        let exit = if code == 0 { String::new() } else { format!("[exit {code}]\n") };
+        *self.transcript.lock().unwrap() += &format!("$ {script}\n{stdout}{stderr}{exit}\n");
+    }
+
+    /// Holds the transcript against `snapshots/NAME.snap`. Only what is random or timed is filtered:
+    /// never a digest.
+    #[track_caller]
+    pub fn assert_transcript(&self, name: &str) {
+        let text = self.transcript.lock().unwrap().replace(self.root.path().to_str().unwrap(), "$SANDBOX");
+        let mut settings = insta::Settings::new();
+        settings.set_snapshot_path(parts::checkout().join("snapshots"));
+        settings.set_prepend_module_to_snapshot(false);
+        settings.set_omit_expression(true);
+        settings.add_filter(r"\d{4}-\d\d-\d\dT[\d:]+Z  [0-9a-f]{8}", "[time]  [run]");
+        settings.add_filter(r"\d{4}-\d\d-\d\dT[\d:.]+Z", "[time]");
+        settings.add_filter(r"stagelog/[0-9a-f]{32}", "stagelog/[id]");
+        settings.add_filter(r"\([\d.]+ m?s\)", "([duration])");
+        settings.bind(|| insta::assert_snapshot!(name, text));
+    }
+}
+
+/// A process in the background. It does not outlive a test that fails.
+pub struct Running {
+    script: String,
+    child: Option<Child>,
+}
+
+impl Running {
+    pub fn signal(&self, signal: rustix::process::Signal) -> &Self {
+        let pid = rustix::process::Pid::from_child(self.child.as_ref().unwrap());
+        rustix::process::kill_process(pid, signal).unwrap();
+        self
+    }
+
+    /// A process that a signal ended has the code -1.
+    pub fn wait(mut self) -> Ended {
+        let output = self.child.take().unwrap().wait_with_output().unwrap();
+        let [stdout, stderr] =
+            [output.stdout, output.stderr].map(|text| String::from_utf8_lossy(&text).into());
+        Ended { script: self.script.clone(), code: output.status.code().unwrap_or(-1), stdout, stderr }
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        if let Some(child) = &mut self.child {
+            let _ = child.kill().and_then(|()| child.wait());
+        }
+    }
+}
+
+impl Ended {
+    #[track_caller]
+    pub fn exits(self, code: i32) -> Self {
+        assert_eq!(self.code, code, "{self}");
+        self
+    }
+
+    #[track_caller]
+    pub fn says(self, text: &str) -> Self {
+        assert!(self.stdout.contains(text) || self.stderr.contains(text), "no {text:?} from {self}");
+        self
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error} in {self}"))
+    }
+
+    /// `name:word` for each stage of a JSON report, where `field` has the word.
+    #[track_caller]
+    pub fn stages(&self, field: &str) -> String {
+        let word = |stage: &Value| format!("{}:{}", stage["name"], stage[field]).replace('"', "");
+        self.json()["stages"].as_array().unwrap().iter().map(word).collect::<Vec<_>>().join(" ")
+    }
+}
+
+impl std::fmt::Display for Ended {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self { script, code, stdout, stderr } = self;
+        write!(f, "\n$ {script}\n--- stdout\n{stdout}--- stderr\n{stderr}--- exit {code}")
+    }
+}
+
+/// Whether the Python that `scripts/test` sets up for the checkers is there.
+pub fn has_python() -> bool {
+    parts::require("the checkers that scripts/test installs", parts::checkout().join(".tools/venv").exists())
+}
