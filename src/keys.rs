@@ -87,8 +87,11 @@ pub fn trusted(given: &str) -> Result<PublicKey> {
         if Path::new(given).is_file() { files::read_text(Path::new(given))? } else { given.to_owned() };
     // The text is not repeated, in case it is a private key.
     let key = text.trim().parse::<VerifierKey>().map_err(|_| {
-        Error::bad_input("--trust needs a verifier key (name+hash+key), or a file that holds one")
-            .hint("the ledger's founder gets it from `stagelog key show`")
+        let absent = if text == given && !given.contains('+') { "; there is no such file" } else { "" };
+        Error::bad_input(format!(
+            "--trust needs a verifier key (name+hash+key), or a file that holds one{absent}"
+        ))
+        .hint("the ledger's founder gets it from `stagelog key show`")
     })?;
     Ok(key.key())
 }

@@ -47,6 +47,8 @@ pub fn changes(
     }
 }
 
+/// What is said of an entry that is new.
+pub const ADDED: &str = "was added";
 const MODE: &str = "changed its executable bit";
 const TYPE: &str = "changed its type";
 
@@ -55,7 +57,7 @@ fn entry_changes(folder: &Artifact, old: &Manifest, new: &Manifest) -> Vec<Chang
     let change = |name| {
         let what = match (old.get(name), new.get(name)) {
             (old, new) if old == new => return None,
-            (None, _) => "was added",
+            (None, _) => ADDED,
             (_, None) => "was removed",
             (Some(Node::File { digest: a, .. }), Some(Node::File { digest: b, .. })) if a == b => MODE,
             (Some(Node::File { .. }), Some(Node::File { .. })) => "changed",

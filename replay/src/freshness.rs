@@ -6,7 +6,7 @@ use ledger_schema::{
     Artifact,
     body::{Cause, Spec},
 };
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use crate::{
     compare::Change,
@@ -94,12 +94,13 @@ fn changed_settings(old: &Spec, new: &Spec) -> impl Iterator<Item = String> {
         };
         settings.retain(|name, _| name != "params" && name != "variables");
         let variables = spec.variables.iter().map(|(name, value)| (format!("${name}"), value.clone().into()));
-        settings.extend(spec.params.clone().into_iter().chain(variables));
-        settings
+        [settings, variables.collect(), spec.params.clone()]
     };
-    let (old, new) = (settings(old), settings(new));
-    let names: BTreeSet<_> = old.keys().chain(new.keys()).cloned().collect();
-    names.into_iter().filter(move |name| old.get(name) != new.get(name))
+    let changed = |(old, new): (Map<_, _>, Map<_, _>)| {
+        let names: BTreeSet<_> = old.keys().chain(new.keys()).cloned().collect();
+        names.into_iter().filter(move |name| old.get(name) != new.get(name))
+    };
+    settings(old).into_iter().zip(settings(new)).flat_map(changed)
 }
 
 #[cfg(test)]

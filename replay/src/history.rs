@@ -22,7 +22,7 @@ pub struct Stage {
     pub name: StageName,
     /// The pipeline file that it belongs to, if any.
     pub pipeline: Option<StagePath>,
-    /// That file has since dropped it.
+    /// That file has since dropped it, or a user has retired it.
     pub retired: bool,
     /// Its latest run, however that went.
     pub attempt: Attempt,
@@ -98,13 +98,13 @@ struct Pending {
 
 const PENDING: Table<Pending> = Table::new(Space::Pending);
 const STAGES: Table<Stage> = Table::new(Space::Stages);
-const PIPELINES: Table<PipelineDeclared> = Table::new(Space::Pipelines);
+const PIPELINES: Table<(u64, PipelineDeclared)> = Table::new(Space::Pipelines);
 
 /// Folds in the next event, which must have passed the rules.
 pub fn fold(store: &mut impl Store, logged: &Logged) -> Result<(), StoreError> {
     let event = logged.event();
     let (name, body) = match (&event.stage, logged.witnessed()) {
-        (_, Some(Body::PipelineDeclared(pipeline))) => return declare(store, pipeline),
+        (_, Some(Body::PipelineDeclared(pipeline))) => return declare(store, logged.index(), pipeline),
         (Some(name), Some(body)) => (name, body),
         _ => return Ok(()),
     };
@@ -124,6 +124,7 @@ pub fn fold(store: &mut impl Store, logged: &Logged) -> Result<(), StoreError> {
             stage.attempt = attempt(State::Started);
             (stage.pipeline, stage.retired) = (started.pipeline.clone(), false);
         }
+        (Body::StageRetired(_), _) => stage.retired = true,
         (Body::StageFailed(failed), _) => {
             stage.attempt = attempt(State::Failed(failed.cause, failed.message.clone()));
         }
@@ -151,8 +152,8 @@ pub fn fold(store: &mut impl Store, logged: &Logged) -> Result<(), StoreError> {
     Ok(())
 }
 
-fn declare(store: &mut impl Store, pipeline: &PipelineDeclared) -> Result<(), StoreError> {
-    PIPELINES.put(store, &[pipeline.path.as_str().as_bytes()], pipeline);
+fn declare(store: &mut impl Store, index: u64, pipeline: &PipelineDeclared) -> Result<(), StoreError> {
+    PIPELINES.put(store, &[pipeline.path.as_str().as_bytes()], &(index, pipeline.clone()));
     for mut stage in STAGES.all(store)? {
         let listed = pipeline.stages.contains(&stage.name);
         if listed || stage.pipeline.as_ref() == Some(&pipeline.path) {
@@ -175,9 +176,11 @@ pub fn stages(store: &impl Store) -> Result<Vec<Stage>, StoreError> {
     Ok(stages)
 }
 
-/// Every pipeline file that was run, as it was last declared.
+/// Every pipeline file that was run, as it was last declared. The latest comes first.
 pub fn pipelines(store: &impl Store) -> Result<Vec<PipelineDeclared>, StoreError> {
-    PIPELINES.all(store)
+    let mut pipelines = PIPELINES.all(store)?;
+    pipelines.sort_by_key(|(index, _)| std::cmp::Reverse(*index));
+    Ok(pipelines.into_iter().map(|(_, pipeline)| pipeline).collect())
 }
 
 #[cfg(test)]

@@ -3,11 +3,12 @@
 //! Invariant: a weaker result is never shown as a stronger one, and doing nothing is never a pass.
 
 use ledger_schema::{
-    Artifact,
+    Artifact, Body,
     body::{Contract, OutputVerdict, Spec, Verdict},
+    canonical,
 };
 
-use crate::compare::Change;
+use crate::{compare::Change, history::Report, snapshot};
 
 /// What a replay does with a stage.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,6 +52,24 @@ pub fn judge(
 /// The verdict of an output that no rerun wrote.
 pub fn unjudged(recorded: &Artifact, verdict: Verdict) -> OutputVerdict {
     OutputVerdict::builder().path(recorded.path.clone()).recorded(recorded.digest).verdict(verdict).build()
+}
+
+/// The first thing that a stage reported when it was recorded, and did not report in its rerun.
+/// Fields that only the rerun has come from a later release, and do not count.
+pub fn misreport(recorded: &[Report], rerun: &[Body]) -> Option<String> {
+    recorded.iter().enumerate().find_map(|(at, Report { kind, body })| {
+        let Some(again) = rerun.get(at).filter(|again| again.kind() == kind) else {
+            return Some(format!("the rerun did not report {kind}"));
+        };
+        let again = serde_json::from_str(&canonical::to_string(again)).expect("canonical text is JSON");
+        let difference =
+            snapshot::diff(body, &again).into_iter().find(|difference| difference.snapshot.is_some())?;
+        let [was, is] = [difference.snapshot, difference.ledger].map(Option::unwrap_or_default);
+        Some(format!(
+            "the recorded {kind} has {was} as {}, but the rerun has {is}",
+            difference.path.join(".")
+        ))
+    })
 }
 
 /// A stage's verdict: the weakest of its outputs'.
@@ -98,6 +117,19 @@ mod tests {
         assert_eq!(weakest(&[same, judge(Contract::Bytes, &one, Some(&two), &[])]), Diverged);
         assert_eq!(judge(Contract::Bytes, &one, None, &[]).verdict, Diverged);
         assert_eq!(weakest(&[]), NotReplayable);
+    }
+
+    #[test]
+    fn a_recorded_report_must_be_what_the_rerun_reports() {
+        let split =
+            ledger_schema::body::SplitComputed::builder().dataset("d").source_records(1).seen_records(2);
+        let rerun = [split.unseen_records(3).build().into()];
+        let recorded = |body| [Report { kind: "split.computed".into(), body }];
+        assert_eq!(misreport(&recorded(serde_json::json!({"unseen_records": 3})), &rerun), None);
+        let inflated = recorded(serde_json::json!({"unseen_records": 99}));
+        let expected = "the recorded split.computed has 99 as unseen_records, but the rerun has 3";
+        assert_eq!(misreport(&inflated, &rerun).unwrap(), expected);
+        assert!(misreport(&inflated, &[]).is_some());
     }
 
     #[test]

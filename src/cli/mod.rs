@@ -10,6 +10,7 @@ mod record;
 mod repair;
 mod replay;
 mod restore;
+mod retire;
 mod run;
 mod schema;
 mod setting;
@@ -57,6 +58,7 @@ enum Command {
     Log(log::Log),
     Show(show::Show),
     Restore(restore::Restore),
+    Retire(retire::Retire),
     Verify(verify::Verify),
     Replay(replay::Replay),
     #[command(subcommand)]
@@ -89,6 +91,7 @@ pub fn main() -> ExitCode {
         Command::Log(log) => code(log.execute(&setting)),
         Command::Show(show) => code(show.execute(&setting)),
         Command::Restore(restore) => code(restore.execute(&setting)),
+        Command::Retire(retire) => code(retire.execute(&setting)),
         Command::Verify(verify) => code(verify.execute(&setting)),
         Command::Replay(replay) => code(replay.execute(&setting)),
         Command::Snapshot(snapshot) => code(snapshot.execute(&setting)),

@@ -13,7 +13,10 @@ pub struct Repair;
 
 impl Repair {
     pub fn execute(self, setting: &Setting) -> Result<Exit> {
-        let done = setting.open()?.repair(|| keys::require(&setting.key_path()?))?;
+        let ledger = setting.open()?;
+        let done = ledger.repair(|| keys::require(&setting.key_path()?))?;
+        // Any append first deals with what lies past the checkpoint.
+        setting.writer(&ledger).map_or(Ok(0..0), |writer| writer.append(Vec::new()))?;
         if setting.json {
             terminal::json(&serde_json::json!({ "done": done }));
         } else {

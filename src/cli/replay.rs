@@ -21,7 +21,7 @@ use crate::{
     ledger::Writer,
     objects::Objects,
     os::{files, signals},
-    replay::{Replayed, Replayer},
+    replay::{self, Replayed, Replayer},
     runners::namespace,
     terminal::{self, Activity, Tone},
 };
@@ -69,7 +69,8 @@ impl Replay {
         let ledger = setting.open()?;
         let run = self.run.as_ref().map(|start| ledger.locked(|locked| locked.run(start))).transpose()?;
         let (rules, store) = setting::audited_history(&ledger, run, trust)?;
-        let runs = setting::successes(history::stages(&store)?, &self.stages)?;
+        let stages = history::stages(&store)?;
+        let runs = setting::successes(stages.clone(), &self.stages)?;
         self.device.check()?;
 
         let key = keys::load(&setting.key_path()?)?;
@@ -107,7 +108,9 @@ impl Replay {
             self.jobs.map_or_else(rayon::current_num_threads, NonZeroUsize::get),
         );
 
-        let exit = report(&runs, &results, setting.json);
+        let unnamed = if self.stages.is_empty() { stages.as_slice() } else { &[] };
+        let caveats = replay::caveats(&runs, unnamed, replayer.live, ledger.objects());
+        let exit = report(&runs, &results, &caveats, setting.json);
         if let Some(writer) = writer.filter(|_| !runs.is_empty()) {
             let draft = |(run, result): (&Success, &Replayed)| {
                 Draft::witnessed(&result.event.clone().into()).about(run.name.clone())
@@ -136,7 +139,7 @@ fn replay_all(replayer: &Replayer<'_>, runs: &[Success], jobs: usize) -> Vec<Rep
     results.into_iter().map(|(_, replayed)| replayed).collect()
 }
 
-fn report(runs: &[Success], results: &[Replayed], json: bool) -> Exit {
+fn report(runs: &[Success], results: &[Replayed], caveats: &[String], json: bool) -> Exit {
     let verdicts = results.iter().flat_map(|result| {
         result.event.outputs.iter().map(|output| output.verdict).chain([result.event.verdict])
     });
@@ -150,11 +153,12 @@ fn report(runs: &[Success], results: &[Replayed], json: bool) -> Exit {
     if json {
         let stage = |(run, Replayed { event, clues, .. }): (&Success, &Replayed)| json!({ "name": run.name, "verdict": event.verdict, "run": run.run, "reason": event.reason, "outputs": event.outputs, "clues": clues });
         terminal::json(
-            &json!({ "ok": exit == Exit::Success, "stages": runs.iter().zip(results).map(stage).collect::<Vec<_>>() }),
+            &json!({ "ok": exit == Exit::Success, "stages": runs.iter().zip(results).map(stage).collect::<Vec<_>>(), "caveats": caveats }),
         );
     } else {
         runs.iter().zip(results).for_each(|(run, result)| print(run, result));
     }
+    caveats.iter().for_each(terminal::warn);
     if conclusion == Conclusion::NothingRerun {
         let hint = if runs.is_empty() {
             "record a stage first"

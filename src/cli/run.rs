@@ -115,7 +115,9 @@ impl Observer for Progress<'_> {
     fn watch(&self, job: &Job, work: &mut dyn FnMut(Echo<'_>) -> Outcome) -> Outcome {
         let named =
             job.stage.command().and_then(|command| command.undeclared_paths(&job.spec, self.project).ok());
-        if let Some(named) = named.filter(|named| !named.is_empty()) {
+        let mut named = named.unwrap_or_default();
+        named.retain(|folder| !job.spec.outputs.iter().any(|output| folder.contains(&output.path)));
+        if !named.is_empty() {
             let (name, named) = (&job.name, terminal::some_of(&named, 5));
             terminal::warn(format_args!(
                 "{name} names {named}, which is not in its `in`; a replay will not have it"

@@ -100,7 +100,7 @@ pub fn audited_history(
     trust: Option<PublicKey>,
 ) -> Result<(Rules, MemoryStore)> {
     let mut store = MemoryStore::default();
-    let audit = ledger.verify(&Checks { trust, ..Checks::default() }, |logged| match run {
+    let audit = ledger.verify(&Checks { trust, seal: true, ..Checks::default() }, |logged| match run {
         Some(run) if run != logged.event().run => Ok(()),
         _ => Ok(history::fold(&mut store, logged)?),
     })?;

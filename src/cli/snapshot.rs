@@ -98,6 +98,15 @@ fn write(folder: &Path, present: &Present, json: bool) -> Result<Exit> {
             .map(|&(name, version)| (name.to_owned(), version))
             .collect(),
     };
+    let taken =
+        index.projections.keys().map(|name| folder.join(format!("{name}.json"))).find(|file| file.exists());
+    if let Some(file) = taken.filter(|_| !folder.join(INDEX).exists()) {
+        return Err(Error::bad_input(format!(
+            "{} is in the way, and is no part of a snapshot",
+            file.display()
+        ))
+        .hint("give the snapshot a folder of its own"));
+    }
     files::create_folder(folder)?;
     let mut written = Vec::new();
     for (name, value) in projected.chain([(INDEX.to_owned(), json!(index))]) {

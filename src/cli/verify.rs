@@ -13,6 +13,8 @@ use crate::{
 };
 
 const WIDTH: usize = 11;
+const NO_SOURCE: &str =
+    "name a project or its .stagelog folder, unpacked; git leaves that folder out of a clone";
 
 /// Check that the history is whole, signed and within its rules
 ///
@@ -43,11 +45,17 @@ impl Verify {
             since: self.since.as_deref().map(read_checkpoint).transpose()?,
             objects: self.objects,
             second_copy: self.source.is_none(),
+            seal: self.source.is_none(),
         };
-        let ledger =
-            self.source.map_or_else(|| setting.open(), |source| Ledger::open(&Ledger::named(&source)))?;
+        let ledger = self.source.map_or_else(
+            || setting.open(),
+            |source| Ledger::open(&Ledger::named(&source)).map_err(|error| error.hint(NO_SOURCE)),
+        )?;
         let activity = Activity::start("verifying");
-        let audit = ledger.verify(&checks, |_| Ok(()))?;
+        let mut audit = ledger.verify(&checks, |_| Ok(()))?;
+        audit
+            .unchecked
+            .push("the project's own files; `stagelog status` holds them against the record".into());
         drop(activity);
         if setting.json {
             print_json(&audit)

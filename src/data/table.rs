@@ -39,7 +39,7 @@ pub fn read(reader: impl Read, place: &str, mut each: impl FnMut(&Row) -> Result
             break;
         }
         let is_blank = line.iter().all(|byte| b" \t,;\"\x1a".contains(byte));
-        if is_blank || line.trim_ascii_start().starts_with(b"#") {
+        if is_blank || is_comment(&line) {
             continue;
         }
         let separator = first.map_or_else(|| Separator::of(&line), |(separator, ..)| separator);
@@ -87,6 +87,16 @@ impl Separator {
             bare => bare,
         })
     }
+}
+
+/// A spreadsheet's error, such as `#DIV/0!`, is a bad cell in a row that must not be skipped.
+fn is_comment(line: &[u8]) -> bool {
+    let errors = ["N/A", "DIV/0!", "VALUE!", "REF!", "NAME?", "NUM!", "NULL!", "##"];
+    let is_error = |rest: &[u8]| {
+        errors.iter().any(|error| rest.starts_with(error.as_bytes()))
+            && rest.last().is_some_and(u8::is_ascii_digit)
+    };
+    line.trim_ascii().strip_prefix(b"#").is_some_and(|rest| !is_error(rest))
 }
 
 /// A title or a header starts with a word, and is mostly words. A first row with a bad cell is not,
@@ -210,6 +220,7 @@ mod tests {
             ("1 2\nnan 1\n", "t:2: column 0 holds \"nan\", which is not a finite number"),
             ("1 2\n1 1e999\n", "t:2: column 1 holds \"1e999\", which is not a finite number"),
             ("1 2\nTotal 2\n", "t:2: column 0 holds \"Total\", which is not a finite number"),
+            ("1 2\n#DIV/0! 2\n", "t:2: column 0 holds \"#DIV/0!\", which is not a finite number"),
             ("a,b\n", "t: it has no rows of numbers"),
         ] {
             assert_eq!(rows(text), Err(expected.to_owned()));

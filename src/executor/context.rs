@@ -110,8 +110,12 @@ impl<'a> Context<'a> {
             Ending::Unstarted(error) => {
                 let code = if error.kind() == std::io::ErrorKind::NotFound { 127 } else { 126 };
                 self.status = Some(ExitStatus::from_raw(code << 8));
-                return Err(Error::unavailable(format!("cannot run {}: {error}", argv[0]))
-                    .hint("check its name, its mode and PATH"));
+                return Err(Error::unavailable(format!("cannot run {}: {error}", argv[0])).hint(
+                    match argv[0].contains(' ') {
+                        true => "to use a shell's syntax, wrap the command in sh -c '…'",
+                        false => "check its name, its mode and PATH",
+                    },
+                ));
             }
         };
         self.status = Some(status).filter(|status| !status.success());

@@ -2,6 +2,7 @@
 //! what the recording did.
 
 mod context;
+mod displaced;
 mod outputs;
 mod recorder;
 mod workspace;
@@ -13,7 +14,7 @@ use ledger_schema::{
     body::{Cause, Environment, Evidence, Spec},
 };
 use rayon::prelude::*;
-use stagelog_replay::freshness;
+use stagelog_replay::{compare, freshness};
 
 pub use context::{Context, Input};
 pub use recorder::{Recorder, Rerun};
@@ -23,7 +24,7 @@ use self::outputs::OldOutputs;
 use crate::{
     environment::{self, programs},
     error::{Error, Exit, Result},
-    objects::{Batch, Objects, Scan, Scanner, Secrets, Selection},
+    objects::{Batch, Objects, Scan, Scanner, Secrets, Selection, os_path},
     os::{process, signals},
     runners::{Echo, Launch},
     stages::Stage,
@@ -114,6 +115,22 @@ impl<'a> Execution<'a> {
         &self.inputs
     }
 
+    /// The links in input folders that lead to something which no input holds, with their targets.
+    pub fn loose_links(&self) -> Vec<String> {
+        let real = |input: &Scan| self.workspace.locate(&input.artifact.path).canonicalize().ok();
+        let declared: Vec<_> = self.inputs.iter().filter_map(real).collect();
+        let links = self
+            .inputs
+            .iter()
+            .flat_map(|input| input.links().map(move |(name, _)| (&input.artifact.path, name)));
+        let loose = |(folder, name)| {
+            let target = self.workspace.locate(folder).join(os_path(name)).canonicalize().ok()?;
+            let is_loose = !declared.iter().any(|input| target.starts_with(input));
+            is_loose.then(|| format!("{folder}/{name} to {}", target.display()))
+        };
+        links.filter_map(loose).collect()
+    }
+
     /// Describes where the stage will run.
     pub fn environment(&self, launch: &Launch) -> Environment {
         let mut variables = launch.allowed_variables();
@@ -158,6 +175,7 @@ impl<'a> Execution<'a> {
         let products = worked.and_then(|old| {
             self.check_inputs()?;
             context.publish()?;
+            self.job.spec.outputs.iter().try_for_each(|output| self.workspace.confine(&output.path))?;
             let selection = self.workspace.output_selection(&self.job.spec)?;
             old.collect(&self.job.spec, self.workspace, self.scanner(&selection, &batch))
         });
@@ -197,9 +215,12 @@ impl<'a> Execution<'a> {
                 continue;
             }
             let message = format!("an input changed while the stage ran: {}", terminal::some_of(&changes, 5));
-            if !self.job.guessed_folders.contains(&artifact.path) {
-                return Err(Error::failed(message)
-                    .hint("if the stage writes it, declare it as an output, or exclude it"));
+            let only_grew = changes.iter().all(|change| change.what == compare::ADDED);
+            if !(only_grew && self.job.guessed_folders.contains(&artifact.path)) {
+                return Err(Error::failed(message).hint(match changes[0].path.contains("__pycache__") {
+                    true => r#"add `exclude = ["__pycache__"]` to the stage, or pass --exclude __pycache__"#,
+                    false => "if the stage writes it, declare it as an output, or exclude it",
+                }));
             }
             terminal::warn(format_args!("{message}; if the command writes there, declare that with --out"));
         }
@@ -210,6 +231,9 @@ impl<'a> Execution<'a> {
 fn missing_input(path: &StagePath, workspace: &Workspace) -> Error {
     Error::bad_input(format!("the input {path} does not exist")).hint(match path.as_str() {
         _ if workspace.locate(path).is_symlink() => "it is a link that leads nowhere",
+        text if text.split('/').any(|part| part.starts_with(['~', '$'])) => {
+            "`~` and variables are not expanded; write the whole path"
+        }
         text if text.contains(['*', '?']) => {
             "patterns are not expanded; declare the folder, and exclude what does not belong"
         }

@@ -4,7 +4,6 @@ use std::{
     collections::BTreeSet,
     fs,
     os::unix::{fs::FileTypeExt as _, process::ExitStatusExt as _},
-    path::PathBuf,
 };
 
 use ledger_schema::{
@@ -12,15 +11,15 @@ use ledger_schema::{
     body::{Evidence, StageFailed, StageFinished, StageStarted},
 };
 use stagelog_replay::history::Success;
-use tempfile::TempDir;
 
-use super::{Execution, Failure, Job, Outcome, Purpose, Workspace};
+use super::{Execution, Failure, Job, Outcome, Purpose, Workspace, displaced::Displaced};
 use crate::{
     error::Result,
     ledger::{Claims, Writer},
     objects::Secrets,
     os::files,
     runners::{Echo, Launch},
+    terminal,
 };
 
 pub struct Recorder<'a> {
@@ -47,9 +46,9 @@ impl Recorder<'_> {
         rerun: Option<Rerun<'_>>,
         echo: Echo<'_>,
     ) -> Result<Result<Evidence, Box<Failure>>> {
-        let mut moved = MovedOutputs::default();
+        let mut displaced = Displaced::default();
         let prepare = || {
-            rerun.map_or(Ok(()), |rerun| self.clear_the_way(job, rerun.last, &mut moved))?;
+            rerun.map_or(Ok(()), |rerun| self.clear_the_way(job, rerun.last, &mut displaced))?;
             let secrets = Secrets::from_environment(&job.spec.secrets, Some(&self.writer.key().path))?;
             Execution::prepare(job, self.workspace, self.writer.ledger().objects(), secrets, Purpose::Record)
         };
@@ -58,6 +57,12 @@ impl Recorder<'_> {
             Err(error) => return self.fail(job, error.into(), Vec::new(), None),
         };
 
+        if let loose @ [_, ..] = execution.loose_links().as_slice() {
+            let (name, loose) = (&job.name, terminal::some_of(loose, 3));
+            terminal::warn(format_args!(
+                "{name} has links to what is not its input, and so is not recorded: {loose}"
+            ));
+        }
         let launch = Launch::default();
         let mut environment = execution.environment(&launch);
         environment.piped_stdin = matches!(echo, Echo::Streams) && stdin_has_data();
@@ -74,7 +79,7 @@ impl Recorder<'_> {
             Ok(products) => products,
             Err(failure) => return self.fail(job, failure, reports, Some(evidence)),
         };
-        moved.discard();
+
         let outputs = products.outputs.into_iter().map(|output| output.artifact).collect();
         reports.push(
             StageFinished::builder()
@@ -85,6 +90,7 @@ impl Recorder<'_> {
                 .into(),
         );
         self.append(job, reports)?;
+        displaced.discard();
         Ok(Ok(evidence))
     }
 
@@ -112,32 +118,13 @@ impl Recorder<'_> {
             .map(drop)
     }
 
-    /// A replay starts with no outputs, so a rerun should too. Only what is exactly as the last run
-    /// left it is moved: anything else may be the user's, or a checkpoint to resume from.
-    fn clear_the_way(&self, job: &Job, last: Option<&Success>, moved: &mut MovedOutputs) -> Result<()> {
-        let objects = self.writer.ledger().objects();
+    fn clear_the_way(&self, job: &Job, last: Option<&Success>, displaced: &mut Displaced) -> Result<()> {
         for output in &job.spec.outputs {
-            let place = self.workspace.locate(&output.path);
-            files::create_folder(files::parent(&place))?;
-            let Some(last) = last else { continue };
-            let recorded = last.finished.outputs.iter().find(|recorded| recorded.path == output.path);
-            // With no patterns, so that a folder which also holds excluded files does not match.
-            let mut whole = job.spec.clone();
-            whole.exclude.clear();
-            if let Some(recorded) = recorded.filter(|_| !place.is_symlink())
-                && self.workspace.changes(&whole, recorded, objects)?.is_empty()
-            {
-                let holder = files::temporary_in(objects.scratch())?;
-                // Across file systems it stays, and the stage must overwrite it.
-                if fs::rename(&place, holder.path().join("output")).is_ok() {
-                    moved.0.push((holder, place.clone()));
-                }
-            }
-            if last.started.folders.contains(&output.path) && !files::occupied(&place) {
-                files::create_folder(&place)?;
-            }
+            files::create_folder(files::parent(&self.workspace.locate(&output.path)))?;
         }
-        Ok(())
+        last.map_or(Ok(()), |last| {
+            displaced.take(&job.spec, last, self.workspace, self.writer.ledger().objects())
+        })
     }
 
     /// For each output, the deepest folder on its path that exists.
@@ -149,28 +136,6 @@ impl Recorder<'_> {
                 .find(|path| self.workspace.locate(path).is_dir())
         };
         job.spec.outputs.iter().filter_map(deepest).collect::<BTreeSet<_>>().into_iter().collect()
-    }
-}
-
-/// The last run's outputs, while the stage runs again. They return if nothing took their place.
-#[derive(Default)]
-struct MovedOutputs(Vec<(TempDir, PathBuf)>);
-
-impl MovedOutputs {
-    fn discard(mut self) {
-        self.0.clear();
-    }
-}
-
-impl Drop for MovedOutputs {
-    fn drop(&mut self) {
-        for (holder, place) in &self.0 {
-            // Succeeds only for an empty folder.
-            let _ = fs::remove_dir(place);
-            if !files::occupied(place) {
-                let _ = fs::rename(holder.path().join("output"), place);
-            }
-        }
     }
 }
 

@@ -1,14 +1,19 @@
 //! Where a stage's files are: in the project itself, or in a replay's copy of it.
 
-use std::path::{Path, PathBuf};
+use std::{
+    fs,
+    os::unix::fs::symlink,
+    path::{Path, PathBuf},
+};
 
 use ledger_schema::{Artifact, StagePath, body::Spec};
 use stagelog_replay::compare::Change;
 
 use crate::{
-    error::Result,
+    error::{Doing as _, Error, Result},
     ledger::Ledger,
     objects::{Objects, Scan, Scanner, Selection},
+    os::files,
     project::Project,
 };
 
@@ -57,6 +62,27 @@ impl Workspace {
     /// Where `path` is. No `..` can lead above the base.
     pub fn locate(&self, path: &StagePath) -> PathBuf {
         self.base.join(self.absolute(path).as_str().trim_start_matches('/'))
+    }
+
+    /// In a mirror, keeps an output that is a link from leading to a live file.
+    pub fn confine(&self, output: &StagePath) -> Result<()> {
+        let place = self.locate(output);
+        if let Ok(target) = place.read_link()
+            && !target.starts_with(&self.base)
+            && let Ok(copy) = target.strip_prefix("/").map(|below| self.base.join(below))
+            && copy.exists()
+            && files::link_above(&self.base, &place).is_none()
+        {
+            fs::remove_file(&place).and_then(|()| symlink(copy, &place)).doing("link", &place)?;
+        }
+        match place.canonicalize() {
+            Ok(real) if !real.starts_with(&self.base) => Err(Error::unavailable(format!(
+                "the output {output} is a link to {}, a live file",
+                real.display()
+            ))
+            .hint("declare the link's target as an input")),
+            _ => Ok(()),
+        }
     }
 
     pub fn output_selection(&self, spec: &Spec) -> Result<Selection> {

@@ -81,8 +81,7 @@ impl Ledger {
         if super::repair::head_of(lines, known.size)? == known {
             return Ok(());
         }
-        let message = format!("the journal no longer holds the {} events that this ledger had", known.size);
-        Err(Error::damaged(message).hint(format!("`stagelog verify` names the place; {REPAIR}")))
+        Err(super::verify::lost(known))
     }
 }
 

@@ -122,6 +122,14 @@ pub struct Scan {
 }
 
 impl Scan {
+    /// The name and text of each link in a folder.
+    pub fn links(&self) -> impl Iterator<Item = (&RawName, &RawName)> {
+        let entries = self.manifest.iter().flatten();
+        entries.filter_map(
+            |(name, node)| if let Node::Link { target } = node { Some((name, target)) } else { None },
+        )
+    }
+
     /// How `now` differs from what was recorded.
     pub fn changes(recorded: &Artifact, now: Option<&Self>, objects: &Objects) -> Vec<Change> {
         compare::changes(recorded, now.map(|now| &now.artifact), |object| match now {

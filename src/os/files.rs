@@ -74,11 +74,20 @@ pub fn occupied(path: &Path) -> bool {
     path.symlink_metadata().is_ok()
 }
 
+/// Removes a file or folder that nothing needs. What cannot be removed stays.
+pub fn remove(path: &Path) {
+    let _ = fs::remove_file(path).or_else(|_| fs::remove_dir_all(path));
+}
+
 /// Moves something that is in the way into `shelf`, under a new name, and returns where it went.
 /// If `shelf` is on another file system, it is renamed where it is.
 pub fn set_aside(path: &Path, shelf: &Path) -> Result<PathBuf> {
     let mut name = path.file_name().unwrap_or_default().to_owned();
     name.push(format!(".{}", super::now()).replace(':', ""));
+    // Two outputs may have one name, and move in one instant.
+    while occupied(&shelf.join(&name)) {
+        name.push("+");
+    }
     let shelved = shelf.join(&name);
     if fs::create_dir_all(shelf).and_then(|()| fs::rename(path, &shelved)).is_ok() {
         return Ok(shelved);

@@ -14,6 +14,7 @@ use crate::{
     executor::{Job, Recorder, Rerun},
     os::signals,
     runners::Echo,
+    terminal,
 };
 
 pub enum Outcome {
@@ -116,9 +117,25 @@ impl Pipeline {
         let declared = PipelineDeclared::builder().path(self.path.clone()).stages(names).build();
         let (pipelines, history) =
             recorder.writer.ledger().locked(|locked| Ok((locked.pipelines()?, locked.stages()?)))?;
-        // Another file may have had a stage of the same name, and retired it.
-        let is_ours = |stage: &Stage| !stage.retired || !declared.stages.contains(&stage.name);
-        if !pipelines.contains(&declared) || !history.iter().all(is_ours) {
+        let mut is_news = !pipelines.contains(&declared);
+        for stage in history.iter().filter(|stage| declared.stages.contains(&stage.name)) {
+            let other = stage.pipeline.as_ref().filter(|&file| *file != self.path);
+            is_news |= stage.retired || other.is_some();
+            let Some(other) = other.filter(|file| !stage.retired && recorder.workspace.locate(file).exists())
+            else {
+                continue;
+            };
+            let clash =
+                format!("{other} has a stage {} too, and a ledger knows stages by name alone", stage.name);
+            // Files in one folder are variants of one pipeline.
+            if other.join("..") != self.path.join("..") {
+                return Err(Error::bad_input(clash).at(&self.path).hint(
+                    "rename one of them, or give this folder a ledger of its own with `stagelog init`",
+                ));
+            }
+            terminal::warn(format_args!("{clash}; that of {} now stands for it", self.path));
+        }
+        if is_news {
             recorder.writer.append(vec![Draft::witnessed(&declared.into())])?;
         }
         Ok(history)

@@ -85,6 +85,9 @@ pub fn survey(
             standings.push((step.job.name.clone(), standing));
         }
     }
+    // Of two files with one stage, the first counts.
+    let mut listed = std::collections::BTreeSet::new();
+    standings.retain(|(name, _)| listed.insert(name.clone()));
     for stage in history.iter().filter(|stage| !stage.retired) {
         let is_covered = |pipeline: &Pipeline| {
             stage.pipeline.as_ref() == Some(&pipeline.path)

@@ -76,11 +76,19 @@ impl<'a> Exposure<'a> {
         let mut doors: BTreeSet<_> =
             exposure.prefixes.iter().flat_map(|prefix| python::editable_installs(prefix)).collect();
         for input in &run.started.inputs {
-            let nodes =
-                objects.describe(input)?.manifest.into_iter().flat_map(|manifest| manifest.into_values());
-            doors.extend(nodes.filter_map(|node| {
-                if let Node::Link { target } = node { Some(os_path(&target).to_owned()) } else { None }
-            }));
+            let folder = mirror.live().absolute(&input.path);
+            for (name, target) in objects.describe(input)?.links() {
+                let Ok(door) = folder
+                    .join(&format!("{name}/.."))
+                    .and_then(|above| above.join(&os_path(target).to_string_lossy()))
+                else {
+                    continue;
+                };
+                // A relative link that stays in the project stays in the mirror too.
+                let stays =
+                    input.path.is_inside() && exposure.projects.iter().any(|project| project.contains(&door));
+                doors.extend((os_path(target).is_absolute() || !stays).then(|| door.as_str().into()));
+            }
         }
         doors.retain(|door| {
             door.is_absolute() && door.exists() && !SYSTEM.iter().any(|system| door.starts_with(system))
@@ -114,6 +122,7 @@ impl<'a> Exposure<'a> {
                 self.cover(&mut launch, door)?;
             }
         }
+        self.cover_linked_outputs(&mut launch, covers)?;
         // Inner ones first, while they can still be found.
         for project in self.projects.iter().rev() {
             let source = self.mirror.workspace().root().to_owned();
@@ -187,6 +196,42 @@ impl<'a> Exposure<'a> {
             intact.push(absolute);
         }
         Ok(intact)
+    }
+
+    /// An output may lie behind a link in the project, and the command may know where that leads.
+    fn cover_linked_outputs(&self, launch: &mut Launch, covers: bool) -> Result<()> {
+        let live = self.mirror.live();
+        for output in &self.run.spec().outputs {
+            let inside = live.locate(&output.path).join("any");
+            let Some(link) = files::link_above(live.root(), &inside) else { continue };
+            let Some(target) = link.canonicalize().ok().filter(|real| !real.starts_with(live.root())) else {
+                continue;
+            };
+            let copy =
+                self.mirror.workspace().root().join(link.strip_prefix(live.root()).expect("it lies below"));
+            let inputs = self.run.started.inputs.iter().filter(|input| !input.path.is_inside());
+            let mut needed =
+                inputs.map(|input| live.locate(&input.path)).chain(self.prefixes.iter().cloned());
+            if !covers || self.mirror.scratch().starts_with(&target) {
+                launch.rewrites.push((target.to_string_lossy().into(), copy.to_string_lossy().into()));
+            } else if copy.is_dir() && !needed.any(|path| path.starts_with(&target)) {
+                launch.mounts.push(Mount { source: copy, target, read_only: false });
+            } else {
+                launch.mounts.push(Mount { source: target.clone(), target, read_only: true });
+            }
+        }
+        Ok(())
+    }
+
+    /// The recorded folders of interpreters that this machine lacks.
+    pub fn missing_toolchains(&self) -> Vec<&StagePath> {
+        self.run
+            .started
+            .environment
+            .toolchains
+            .iter()
+            .filter(|folder| self.toolchain(folder).is_none())
+            .collect()
     }
 
     /// Shows the mirror's version of `door`: only the recorded inputs and interpreters in it.

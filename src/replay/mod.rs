@@ -6,6 +6,7 @@
 mod clues;
 mod isolation;
 mod mirror;
+mod scope;
 
 use std::{collections::VecDeque, sync::Mutex};
 
@@ -17,6 +18,8 @@ use stagelog_replay::{
     history::Success,
     plan::{self, Step},
 };
+
+pub use scope::caveats;
 
 use self::mirror::Mirror;
 use crate::{
@@ -56,6 +59,8 @@ pub struct Replayed {
 #[derive(Default)]
 struct Findings {
     outputs: Vec<OutputVerdict>,
+    /// Unless it is the weakest of the outputs'.
+    verdict: Option<Verdict>,
     failure: Option<String>,
     environment: Option<Environment>,
     evidence: Option<Evidence>,
@@ -86,7 +91,7 @@ impl Replayer<'_> {
         });
         let event = StageReplayed::builder()
             .of(Recorded::builder().ledger(self.ledger).run(run.run).index(run.index).build())
-            .verdict(plan::weakest(&findings.outputs))
+            .verdict(findings.verdict.unwrap_or_else(|| plan::weakest(&findings.outputs)))
             .maybe_reason(findings.failure)
             .outputs(findings.outputs)
             .maybe_environment(findings.environment)
@@ -137,6 +142,7 @@ impl Replayer<'_> {
             }
         }
         let launch = exposure
+            .as_ref()
             .map(|exposure| exposure.launch(execution.inputs(), self.threads))
             .transpose()?
             .unwrap_or_default();
@@ -151,15 +157,28 @@ impl Replayer<'_> {
                 lines.pop_front();
             }
         };
-        let Outcome { result, evidence, .. } = execution.run(&launch, Echo::Lines(&hear));
+        let Outcome { result, evidence, reports } = execution.run(&launch, Echo::Lines(&hear));
         let mut findings = Findings { evidence: Some(evidence), ..Findings::default() };
         match result {
-            Ok(products) => findings.outputs = self.judge(run, &products.outputs),
+            Ok(products) => {
+                findings.outputs = self.judge(run, &products.outputs);
+                findings.failure = plan::misreport(&run.reports, &reports)
+                    .filter(|_| plan::weakest(&findings.outputs).passes());
+                findings.verdict = findings.failure.is_some().then_some(Verdict::Diverged);
+            }
             // These say something about this machine, and nothing about the stage.
             Err(failure) if matches!(failure.cause, Cause::Unavailable | Cause::Interrupted) => {
                 return Err(failure.error);
             }
             Err(failure) => {
+                if let Some(folder) = exposure.iter().flat_map(isolation::Exposure::missing_toolchains).next()
+                {
+                    return Err(Error::unavailable(format!(
+                        "{}, and the project's {folder} is not here",
+                        failure.error
+                    ))
+                    .hint("make that environment again"));
+                }
                 findings.outputs = run
                     .finished
                     .outputs
@@ -186,6 +205,13 @@ impl Replayer<'_> {
             }
             findings.clues =
                 clues::circumstances(run, &environment::differences(&run.started.environment, &environment));
+            let hidden = exposure.iter().flat_map(|exposure| exposure.covered());
+            let hidden = hidden.filter(|door| {
+                !run.started.inputs.iter().any(|input| self.live.absolute(&input.path).contains(door))
+            });
+            findings.clues.extend(hidden.map(|door| {
+                format!("{door} was hidden: a link or an editable install leads there, but it is no input")
+            }));
         }
         Ok(Findings { environment: Some(environment), ..findings })
     }

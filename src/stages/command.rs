@@ -105,10 +105,8 @@ impl Command {
         let toolchains = programs::toolchains(root, &folder, &places, search_path.as_deref());
         named.retain(|path| {
             !spec.inputs.iter().chain(&toolchains).any(|known| known.contains(path))
-                && !spec
-                    .outputs
-                    .iter()
-                    .any(|output| output.path.contains(path) || path.contains(&output.path))
+                && !spec.outputs.iter().any(|output| output.path.contains(path))
+                && !holds_only_outputs(path, spec, project)
                 && !selection.excludes(path.as_str().as_ref())
                 && !path.as_str().starts_with(OWN_PREFIX)
         });
@@ -143,6 +141,16 @@ impl Command {
         words.dedup();
         words
     }
+}
+
+/// Such a folder is named as a place to write to.
+fn holds_only_outputs(folder: &StagePath, spec: &Spec, project: &Project) -> bool {
+    let outputs: Vec<_> = spec.outputs.iter().map(|output| project.locate(&output.path)).collect();
+    let entries = walkdir::WalkDir::new(project.locate(folder)).into_iter();
+    let mut others =
+        entries.filter_entry(|entry| !outputs.iter().any(|output| output == entry.path())).flatten();
+    spec.outputs.iter().any(|output| folder.contains(&output.path))
+        && others.all(|entry| entry.file_type().is_dir())
 }
 
 #[cfg(test)]

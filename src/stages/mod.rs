@@ -91,6 +91,9 @@ pub fn recorded(spec: &Spec) -> Result<Box<dyn Stage>> {
     let unknown = |cause: String| {
         Error::unavailable(format!("this build cannot run its spec: {cause}")).hint("upgrade stagelog")
     };
+    if let Some(setting) = spec.unknown.keys().next() {
+        return Err(unknown(format!("the setting {setting:?} is unknown")));
+    }
     let stage = build(&spec.kind, &spec.params)
         .ok_or_else(|| unknown(format!("the kind {:?} is unknown", spec.kind)))?;
     let stage = stage.map_err(|error| unknown(error.to_string()))?;

@@ -128,3 +128,26 @@ fn a_bad_pipeline_file_is_refused_with_its_line() {
     sandbox.assert_transcript("pipeline_refusals");
     assert_eq!(sandbox.ok("ls -A"), "stagelog.toml\n");
 }
+
+#[test]
+fn a_rerun_deletes_neither_a_strangers_file_nor_the_only_good_output() {
+    let sandbox = Sandbox::with_pipeline(
+        "[stage.a]\nrun = 'mkdir -p d; echo $RESULT | tee d/a > o; [ $RESULT = good ]'\nout = ['d', 'o']\nstore = false",
+    );
+    sandbox.write("d/notes", "mine\n");
+    sandbox.ok("export RESULT=good; stagelog run; stagelog run --force");
+    sandbox.expect("RESULT=bad stagelog run --force", 1, "the last good");
+    assert_eq!(sandbox.ok("cat d/notes .stagelog/aside/*"), "mine\ngood\n");
+}
+
+#[test]
+fn two_files_with_one_stage_are_variants_in_one_folder_and_a_clash_in_two() {
+    let sandbox = Sandbox::new();
+    for (file, text) in [("a.toml", 1), ("b.toml", 2), ("other/c.toml", 3)] {
+        sandbox.write(file, format!("[stage.train]\nrun = 'echo {text} > o'\nout = 'o'"));
+    }
+    sandbox.expect("stagelog run -f a.toml; stagelog run -f b.toml", 0, "a.toml has a stage train too");
+    assert_eq!(sandbox.run("stagelog status --json").stages("state"), "train:up-to-date");
+    assert_eq!(sandbox.run("stagelog status -f a.toml --json").stages("state"), "train:stale");
+    sandbox.expect("stagelog run -f other/c.toml", 2, "b.toml has a stage train too");
+}

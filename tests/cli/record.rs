@@ -17,6 +17,8 @@ fn files_that_the_command_names_are_inputs_unless_they_are_outputs() {
     assert_eq!(inputs(&sandbox), json!(["data", "b", "join.sh"]));
     sandbox.ok("cd data; stagelog record up --out A -- sh -c 'tr a A < a > A'");
     assert_eq!(inputs(&sandbox), json!(["data/a"]));
+    sandbox.ok("stagelog record beside --out data/n -- sh -c 'ls data | grep -c a > data/n'");
+    assert_eq!(inputs(&sandbox), json!(["data"]));
     sandbox.ok("stagelog replay");
 }
 

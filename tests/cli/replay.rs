@@ -145,3 +145,38 @@ fn a_strangers_commands_run_only_when_allowed() {
     assert_eq!(ours.events(""), theirs.events(""));
     assert_eq!(ours.ok("ls"), "");
 }
+
+#[test]
+fn no_link_lets_a_live_file_be_read_or_written() {
+    let sandbox = Sandbox::new();
+    sandbox.ok("mkdir ../farm ../scratch; echo 1 | tee ../raw weights; ln -s ../raw ../farm/f; ln -s ../scratch results");
+    sandbox.expect(
+        "stagelog record farm --in $SANDBOX/farm --out a -- cp $SANDBOX/farm/f a",
+        0,
+        "farm has links to what is not its input",
+    );
+    sandbox.ok("echo \"ln -s $PWD/weights b\" > link.sh; stagelog record link --out b -- sh link.sh");
+    sandbox.ok("stagelog record declared --out c -- ln -s $PWD/weights c");
+    sandbox.ok("stagelog record scratch --out results/m -- sh -c \"echo 1 > $SANDBOX/scratch/m\"");
+    sandbox.write("results/m", "mine");
+    let ended = sandbox.run("stagelog replay --json");
+    let hidden = if ended.stderr.contains("no mount namespace") { "not-replayable" } else { "diverged" };
+    assert_eq!(
+        ended.stages("verdict"),
+        format!("farm:{hidden} link:not-replayable declared:identical scratch:identical")
+    );
+    assert_eq!(sandbox.read("results/m"), "mine");
+}
+
+#[test]
+fn a_pass_says_what_it_does_not_show() {
+    let sandbox = Sandbox::new();
+    sandbox.ok("stagelog record a --out o -- touch o; echo edited > o; stagelog record b --out p -- cp o p");
+    let report = sandbox.json("! stagelog record c -- false; stagelog replay --json");
+    let expected = [
+        "c has never succeeded, so it was not replayed",
+        "b read another o than a wrote",
+        "the project's copy is not the recorded one: o changed",
+    ];
+    assert_eq!(report["caveats"], serde_json::json!(expected));
+}

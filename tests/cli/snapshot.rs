@@ -40,3 +40,30 @@ fn a_check_compares_what_the_snapshot_lists_and_never_nothing() {
         sandbox.expect("stagelog snapshot check", code, text);
     }
 }
+
+#[test]
+fn a_retired_stage_leaves_the_snapshot() {
+    let sandbox = Sandbox::with_example("pump");
+    sandbox.expect("stagelog run; stagelog record try --out x -- touch x; stagelog snapshot check", 1, "try");
+    sandbox.ok("stagelog retire try; stagelog snapshot check; stagelog verify");
+    sandbox.expect("stagelog retire split", 2, "is a stage of stagelog.toml");
+}
+
+#[test]
+fn it_overwrites_only_a_snapshot_and_believes_no_rolled_back_ledger() {
+    let sandbox = Sandbox::new();
+    sandbox.write("results/splits.json", "mine");
+    sandbox.expect(
+        "stagelog record a --out a -- touch a; stagelog snapshot write results",
+        2,
+        "is in the way",
+    );
+    assert_eq!(sandbox.read("results/splits.json"), "mine");
+
+    sandbox.ok("stagelog snapshot write; cp -a .stagelog old; ! stagelog record a --out a -- false");
+    sandbox.expect(
+        "cp -a old/journal old/checkpoint .stagelog; stagelog snapshot check",
+        4,
+        "no longer holds",
+    );
+}

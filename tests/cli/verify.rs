@@ -98,6 +98,7 @@ fn a_strangers_ledger_or_checkpoint_does_not_pass_for_ours() {
 
     ours.write(JOURNAL, ours.read(JOURNAL) + &lines(&theirs)[1]);
     ours.expect("stagelog verify", 4, "event 7 belongs to another ledger");
+    ours.ok("stagelog repair; stagelog verify");
     ours.write(".stagelog/checkpoint", theirs.read(".stagelog/checkpoint"));
     ours.expect("stagelog verify", 4, "the checkpoint is not valid");
 }

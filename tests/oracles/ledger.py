@@ -67,7 +67,7 @@ def main(ledger: Path, schemas_file: Path, verifier_key: str) -> None:
         if not event["kind"].startswith("x."):
             validator = jsonschema.Draft202012Validator(schemas[event["kind"]])
             validator.validate(event)
-            assert not validator.is_valid(event | {"body": {}})
+            assert not validator.is_valid(event | {"body": []})
 
     check_checkpoint((ledger / "checkpoint").read_text(), origin, public, lines)
     print(len(lines), "events")

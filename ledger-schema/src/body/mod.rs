@@ -99,6 +99,7 @@ kinds! {
     "stage.finished" => StageFinished,
     "stage.failed" => StageFailed,
     "stage.replayed" => StageReplayed,
+    "stage.retired" => StageRetired,
     "source.acquired" => SourceAcquired,
     "features.computed" => FeaturesComputed,
     "split.computed" => SplitComputed,
@@ -114,6 +115,13 @@ kinds! {
 pub struct BodyError {
     kind: &'static str,
     cause: String,
+}
+
+impl BodyError {
+    /// Whether it has a choice, such as a contract, that a later release may have added.
+    pub fn may_be_newer(&self) -> bool {
+        self.cause.contains("unknown variant") || self.cause.contains("expected map with a single key")
+    }
 }
 
 /// What to do with a field that the schema does not have.

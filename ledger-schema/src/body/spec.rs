@@ -43,6 +43,11 @@ record! {
         #[serde(default, skip_serializing_if = "is_default")]
         #[builder(default)]
         pub no_store: bool,
+        /// Settings from a later release. Whoever does not know them must not run the stage.
+        #[serde(flatten)]
+        #[schemars(skip)]
+        #[builder(skip)]
+        pub unknown: serde_json::Map<String, serde_json::Value>,
     }
 }
 

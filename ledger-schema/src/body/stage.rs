@@ -68,6 +68,12 @@ record! {
     }
 }
 
+record! {
+    /// A stage no longer counts, until it runs again. Its history stays.
+    #[derive(Default)]
+    StageRetired {}
+}
+
 /// Why a stage failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]

@@ -13,7 +13,7 @@ use stagelog_replay::{
 };
 
 use self::objects::References;
-use super::{Dump, Ledger, REPAIR, journal::Place, probe::Probe};
+use super::{Dump, Ledger, REPAIR, journal::Place, probe::Probe, seal::Seal};
 use crate::{
     error::{Error, Exit, Result},
     terminal::count,
@@ -30,6 +30,8 @@ pub struct Checks {
     pub objects: bool,
     /// Hold the sled log against the journal.
     pub second_copy: bool,
+    /// Hold the journal against the size and root that this folder last noted, which is far quicker.
+    pub seal: bool,
 }
 
 #[derive(Default)]
@@ -85,6 +87,7 @@ impl Ledger {
         let compares = checks.second_copy && self.is_writable();
         // Even with no lock, the journal holds all that the checkpoint covers if that is read first.
         let lock = compares.then(|| super::lock(&self.folder)).transpose()?;
+        let sealed = checks.seal.then(|| Seal::read(&self.folder)).flatten();
         let rules = self.rules();
         let checkpoint = rules.as_ref().ok().map(|rules| self.checkpoint_under(rules));
         let lines = self.journal().lines()?;
@@ -139,6 +142,9 @@ impl Ledger {
                 audit.problem((tree.size() < head.size).then(|| tree.size()), mismatch(tree.size(), head))
             }
             Err(error) => audit.problem(None, error),
+        }
+        if let Some(seal) = sealed.filter(|seal| audit.problems.is_empty() && !tree.extends(&seal.head)) {
+            audit.problem(None, lost(seal.head));
         }
         if tree.size() > audit.events || read.torn {
             audit.unchecked.push(
@@ -246,11 +252,18 @@ pub(super) fn broken_rule(index: u64, violation: Violation) -> Error {
     let message = format!("event {index} {violation}");
     match violation {
         Violation::UnknownCritical(_) => Error::unavailable(message).hint(UPGRADE),
+        Violation::BadBody(error) if error.may_be_newer() => Error::unavailable(message).hint(UPGRADE),
         Violation::LostBody(_) => {
             Error::damaged(message).hint("copy that object from a backup of the ledger")
         }
         _ => Error::damaged(message).hint(REPAIR),
     }
+}
+
+/// The error for a journal that agrees with its checkpoint, but not with what this folder once held.
+pub(super) fn lost(known: TreeHead) -> Error {
+    Error::damaged(format!("the journal no longer holds the {} events that this ledger had", known.size))
+        .hint(format!("`stagelog verify` names the place; {REPAIR}"))
 }
 
 /// The error for a journal of `size` whole lines that does not give the checkpoint's `head`.

@@ -1,0 +1,43 @@
+use ledger_schema::{Draft, body::StageRetired};
+
+use super::{Setting, setting};
+use crate::{
+    error::{Error, Exit, Result},
+    terminal,
+};
+
+/// Take recorded stages out of status, replay and snapshots
+///
+/// Their history stays, and recording one again brings it back. A pipeline's stage retires when it
+/// leaves its file.
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  stagelog retire experiment")]
+pub struct Retire {
+    /// The stages
+    #[arg(value_name = "STAGE", required = true)]
+    stages: Vec<String>,
+}
+
+impl Retire {
+    pub fn execute(self, setting: &Setting) -> Result<Exit> {
+        let ledger = setting.open()?;
+        let (known, project) =
+            (ledger.locked(|locked| locked.stages())?, setting::project(None, ledger.folder())?);
+        let draft = |name: &String| {
+            let stage = known.iter().find(|stage| stage.name.as_str() == name);
+            let stage = stage.ok_or_else(|| setting::unknown_stage(name, &known))?;
+            match stage.pipeline.as_ref().filter(|file| project.locate(file).exists()) {
+                Some(file) => Err(Error::bad_input(format!("{name} is a stage of {file}"))
+                    .hint("remove it from that file, and run the pipeline")),
+                None => Ok(Draft::witnessed(&StageRetired::default().into()).about(stage.name.clone())),
+            }
+        };
+        setting.writer(&ledger)?.append(self.stages.iter().map(draft).collect::<Result<_>>()?)?;
+        if setting.json {
+            terminal::json(&serde_json::json!({ "retired": self.stages }));
+        } else {
+            terminal::line(format_args!("retired {}", self.stages.join(", ")));
+        }
+        Ok(Exit::Success)
+    }
+}

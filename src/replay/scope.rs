@@ -1,0 +1,41 @@
+//! What a passed replay does not show, and a reader might think that it does.
+
+use stagelog_replay::history::{Stage, Success};
+
+use crate::{executor::Workspace, objects::Objects, terminal};
+
+/// `stages` are those that the user expects `runs` to cover.
+pub fn caveats(runs: &[Success], stages: &[Stage], live: &Workspace, objects: &Objects) -> Vec<String> {
+    let never = stages.iter().filter(|stage| !stage.retired && stage.success.is_none());
+    let mut caveats: Vec<_> =
+        never.map(|stage| format!("{} has never succeeded, so it was not replayed", stage.name)).collect();
+    for run in runs {
+        for output in &run.finished.outputs {
+            let mut later =
+                runs.iter().filter(|other| other.index > run.index).flat_map(|other| &other.finished.outputs);
+            if later.any(|other| other.path == output.path) {
+                continue;
+            }
+            let readers = runs.iter().filter(|reader| {
+                let mut inputs = reader.started.inputs.iter();
+                reader.index != run.index
+                    && reader.spec().exclude == run.spec().exclude
+                    && inputs.any(|input| input.path == output.path && !input.is_same_as(output))
+            });
+            caveats.extend(readers.map(|reader| {
+                format!("{} read another {} than {} wrote", reader.name, output.path, run.name)
+            }));
+
+            let is_here = live.locate(&output.path).exists();
+            if let Ok(changes @ [_, ..]) = live.changes(run.spec(), output, objects).as_deref()
+                && is_here
+            {
+                caveats.push(format!(
+                    "the project's copy is not the recorded one: {}",
+                    terminal::some_of(changes, 3)
+                ));
+            }
+        }
+    }
+    caveats
+}
