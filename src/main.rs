@@ -5,12 +5,14 @@
 
 mod cli;
 mod data;
+mod docker;
 mod environment;
 mod error;
 mod executor;
 mod keys;
 mod ledger;
 mod objects;
+mod onnx;
 mod os;
 mod pipeline;
 mod project;

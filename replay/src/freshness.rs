@@ -29,6 +29,8 @@ pub enum Reason {
     Input(Change),
     /// An output is not what the last run wrote.
     Output(Change),
+    /// Something else that the last run used or made, such as an image, is not as it was.
+    Other(String),
 }
 
 impl fmt::Display for Reason {
@@ -40,6 +42,7 @@ impl fmt::Display for Reason {
             Self::Setting(name) => write!(f, "its spec changed: {name}"),
             Self::Input(change) => write!(f, "input {change}"),
             Self::Output(change) => write!(f, "output {change}"),
+            Self::Other(what) => f.write_str(what),
         }
     }
 }

@@ -1,10 +1,10 @@
 //! The projection that all others start from: what became of each stage.
 
 use ledger_schema::{
-    Body, KeyId, RunId, StageName, StagePath,
-    body::{Cause, PipelineDeclared, Spec, StageFinished, StageStarted},
+    Body, Event, KeyId, RunId, StageName, StagePath,
+    body::{Cause, ImageBuilt, ImageResolved, PipelineDeclared, Spec, StageFinished, StageStarted},
 };
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{
     Logged, Store, StoreError,
@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// Rises whenever a fold changes what it keeps, so that stores filled by an older one are rebuilt.
-pub const STATE_VERSION: u32 = 1;
+pub const STATE_VERSION: u32 = 2;
 
 /// All that the log says about a stage now.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -78,6 +78,20 @@ impl Success {
     pub fn spec(&self) -> &Spec {
         &self.started.spec
     }
+
+    /// The bodies of the events of one kind that it emitted.
+    pub fn reported<T: DeserializeOwned>(&self, kind: &str) -> impl DoubleEndedIterator<Item = T> {
+        let reports = self.reports.iter().filter(move |report| report.kind == kind);
+        reports.filter_map(|report| T::deserialize(&report.body).ok())
+    }
+
+    /// The image that it resolved or built, for later stages to run in.
+    pub fn image(&self) -> Option<ImageResolved> {
+        let built = self.reported(ImageBuilt::KIND).next_back();
+        let built =
+            built.map(|ImageBuilt { tag, id, .. }| ImageResolved::builder().reference(tag).id(id).build());
+        built.or_else(|| self.reported(ImageResolved::KIND).next_back())
+    }
 }
 
 /// An event that a stage emitted while it ran, such as `split.computed`.
@@ -100,8 +114,9 @@ const PENDING: Table<Pending> = Table::new(Space::Pending);
 const STAGES: Table<Stage> = Table::new(Space::Stages);
 const PIPELINES: Table<(u64, PipelineDeclared)> = Table::new(Space::Pipelines);
 
-/// Folds in the next event, which must have passed the rules.
+/// Folds the next event into every projection. It must have passed the rules.
 pub fn fold(store: &mut impl Store, logged: &Logged) -> Result<(), StoreError> {
+    crate::models::fold(store, logged)?;
     let event = logged.event();
     let (name, body) = match (&event.stage, logged.witnessed()) {
         (_, Some(Body::PipelineDeclared(pipeline))) => return declare(store, logged.index(), pipeline),
@@ -162,6 +177,14 @@ fn declare(store: &mut impl Store, index: u64, pipeline: &PipelineDeclared) -> R
         }
     }
     Ok(())
+}
+
+/// The image of the running stage that an event is about.
+pub(crate) fn image_in_use(store: &impl Store, event: &Event) -> Result<Option<ImageResolved>, StoreError> {
+    let Some(name) = &event.stage else { return Ok(None) };
+    Ok(PENDING
+        .get(store, &[event.run.as_bytes(), name.as_str().as_bytes()])?
+        .and_then(|pending| pending.started.image))
 }
 
 /// One stage.

@@ -10,6 +10,7 @@ pub mod compare;
 pub mod freshness;
 pub mod history;
 mod logged;
+pub mod models;
 pub mod plan;
 pub mod rules;
 pub mod snapshot;

@@ -59,6 +59,10 @@ pub(crate) enum Space {
     Pending,
     Stages,
     Pipelines,
+    Merits,
+    Models,
+    Origins,
+    Installs,
 }
 
 impl Space {

@@ -1,9 +1,14 @@
 use std::{ffi::OsString, path::PathBuf};
 
 use crate::{
-    error::{Exit, Result},
+    docker,
+    error::{Error, Exit, Result},
     ledger::{self, Dump},
-    runners::namespace,
+    onnx,
+    runners::{
+        namespace,
+        worker::{self, Task},
+    },
 };
 
 /// What stagelog starts itself for. None of it is promised to users.
@@ -11,6 +16,8 @@ use crate::{
 pub enum Internal {
     /// Print what a copy of a sled folder holds
     DumpLog { what: Dump, folder: PathBuf },
+    /// Do the task that a file describes, and leave the answer in it
+    Work { task: String, file: PathBuf },
     /// Set up a rerun's view of the file system, and become its command
     Enter {
         plan: PathBuf,
@@ -23,6 +30,14 @@ impl Internal {
     pub fn execute(self) -> Result<Exit> {
         match self {
             Self::DumpLog { what, folder } => ledger::dump(&folder, what)?,
+            Self::Work { task, file } => match task.as_str() {
+                docker::Run::NAME => worker::serve::<docker::Run>(&file),
+                docker::Build::NAME => worker::serve::<docker::Build>(&file),
+                onnx::Load::NAME => worker::serve::<onnx::Load>(&file),
+                onnx::Optimize::NAME => worker::serve::<onnx::Optimize>(&file),
+                onnx::Inference::NAME => worker::serve::<onnx::Inference>(&file),
+                _ => Err(Error::bad_input(format!("there is no task {task:?}"))),
+            }?,
             Self::Enter { plan, argv } => namespace::enter(&plan, &argv)?,
         }
         Ok(Exit::Success)

@@ -94,7 +94,7 @@ fn line(logged: &Logged) -> String {
     format!("{line} {}", summary(logged))
 }
 
-fn summary(logged: &Logged) -> String {
+pub fn summary(logged: &Logged) -> String {
     match logged.body() {
         Some(Body::LedgerCreated(created)) => created.origin.clone(),
         Some(Body::PipelineDeclared(pipeline)) => {
@@ -124,6 +124,40 @@ fn summary(logged: &Logged) -> String {
             "{} source, {} unseen, {} seen, {} embargoed",
             split.source_records, split.unseen_records, split.seen_records, split.embargoed_records
         ),
+        Some(Body::PreflightChecked(checked)) => {
+            let readings =
+                checked.readings.iter().map(|reading| format!("{}: {}", reading.subject, reading.found));
+            format!("{}; {}", passed(checked.passed), readings.collect::<Vec<_>>().join("; "))
+        }
+        Some(Body::ImageResolved(image)) => format!("{} is {:.12}", image.reference, image.id.0),
+        Some(Body::ImageBuilt(built)) => {
+            format!("{} is {:.12}, on {:.12}", built.tag, built.id.0, built.base.0)
+        }
+        Some(Body::EngineBuilt(built)) => {
+            format!("{:.12}, from {:.12} with {}", built.engine, built.model, built.backend)
+        }
+        Some(Body::EngineAdopted(adopted)) => format!("{:.12}, from {}", adopted.engine, adopted.from),
+        Some(Body::EngineChecked(checked)) => {
+            format!("{:.12} {} its {}", checked.engine, passed(checked.passed), checked.check)
+        }
+        Some(Body::EngineInstalled(installed)) => {
+            format!(
+                "{:.12} as {}/{}/{}",
+                installed.engine, installed.repository, installed.name, installed.version
+            )
+        }
+        Some(Body::HardlinkReused(reused)) => {
+            format!(
+                "{:.12}, {} from {}",
+                reused.engine,
+                if reused.copied { "copied" } else { "linked" },
+                reused.from
+            )
+        }
         _ => console::truncate_str(logged.body_json(), 80, "…").into_owned(),
     }
+}
+
+pub fn passed(passed: bool) -> &'static str {
+    if passed { "passed" } else { "failed" }
 }

@@ -2,10 +2,12 @@
 
 mod append;
 mod checkpoint;
+mod doctor;
 mod init;
 mod internal;
 mod key;
 mod log;
+mod models;
 mod record;
 mod repair;
 mod replay;
@@ -57,6 +59,7 @@ enum Command {
     Status(status::Status),
     Log(log::Log),
     Show(show::Show),
+    Models(models::Models),
     Restore(restore::Restore),
     Retire(retire::Retire),
     Verify(verify::Verify),
@@ -67,6 +70,7 @@ enum Command {
     #[command(subcommand)]
     Key(key::Key),
     Repair(repair::Repair),
+    Doctor(doctor::Doctor),
     Schema(schema::Schema),
     #[command(subcommand, hide = true)]
     Internal(internal::Internal),
@@ -90,6 +94,8 @@ pub fn main() -> ExitCode {
         Command::Status(status) => code(status.execute(&setting)),
         Command::Log(log) => code(log.execute(&setting)),
         Command::Show(show) => code(show.execute(&setting)),
+        Command::Models(models) => code(models.execute(&setting)),
+        Command::Doctor(doctor) => code(doctor.execute(&setting)),
         Command::Restore(restore) => code(restore.execute(&setting)),
         Command::Retire(retire) => code(retire.execute(&setting)),
         Command::Verify(verify) => code(verify.execute(&setting)),

@@ -2,15 +2,15 @@ use std::{io::IsTerminal as _, os::unix::process::ExitStatusExt as _, time::Dura
 
 use ledger_schema::{
     StageName,
-    body::{Cause, Contract},
+    body::{Cause, Contract, Gpus, Resources},
 };
 
 use super::Setting;
 use crate::{
     error::{Error, Result},
-    executor::{Failure, Job, Recorder, Workspace},
+    executor::{Failure, Job, Recorded, Recorder, Wishes, Workspace},
     os::signals,
-    pipeline::{self, Declaration},
+    pipeline::{self, Declaration, quantity},
     project::{Project, working_folder},
     runners::Echo,
     stages::{
@@ -52,11 +52,31 @@ pub struct Record {
     #[arg(long = "secret", value_name = "NAME")]
     secrets: Vec<String>,
     /// End the command after this long, such as 90s or 2h
-    #[arg(long, value_name = "DURATION", value_parser = pipeline::parse_timeout)]
+    #[arg(long, value_name = "DURATION", value_parser = quantity::parse_timeout)]
     timeout: Option<Duration>,
     /// Hash inputs and outputs, but keep no copies
     #[arg(long)]
     no_store: bool,
+    /// Run it in this image: that of a stage, or a reference that the Docker engine has
+    #[arg(long, value_name = "STAGE|REF")]
+    image: Option<String>,
+
+    /// The container's memory, such as 2GiB
+    #[arg(long, value_name = "SIZE", requires = "image", value_parser = quantity::parse_memory)]
+    memory: Option<u64>,
+
+    /// The container's processor time, in cores
+    #[arg(long, value_name = "N", requires = "image", value_parser = quantity::parse_cpus)]
+    cpus: Option<f64>,
+
+    /// How many GPUs it gets
+    #[arg(long, value_name = "N|all", value_parser = quantity::parse_gpus)]
+    gpus: Option<Gpus>,
+
+    /// Give the container a network
+    #[arg(long, requires = "image")]
+    network: bool,
+
     /// The program and its arguments
     #[arg(last = true, required = true)]
     command: Vec<String>,
@@ -88,19 +108,24 @@ impl Record {
         let project = Project::around(&working_folder()?, &folder)?;
         let job = self.into_job(&project)?;
         let ledger = setting.open_or_create(&folder)?;
-        let recorder =
-            Recorder { writer: &setting.writer(&ledger)?, workspace: &Workspace::live(&project, &ledger) };
+        let recorder = Recorder {
+            writer: &setting.writer(&ledger)?,
+            workspace: &Workspace::live(&project, &ledger),
+            wishes: &Wishes::default(),
+        };
 
         signals::watch()?;
-        let recorded = recorder.record(&job, &recorder.claim(&job)?, None, Echo::Streams)?;
-        if recorded.is_ok() && std::io::stderr().is_terminal() {
+        if let Recorded::Failed(failure) = recorder.record(&job, &recorder.claim(&job)?, Echo::Streams)? {
+            return Ok(Some(failure));
+        }
+        if std::io::stderr().is_terminal() {
             let (inputs, outputs) = (
                 terminal::count(job.spec.inputs.len(), "input"),
                 terminal::count(job.spec.outputs.len(), "output"),
             );
             terminal::note(format_args!("recorded {} with {inputs} and {outputs}", job.name));
         }
-        Ok(recorded.err())
+        Ok(None)
     }
 
     fn into_job(self, project: &Project) -> Result<Job> {
@@ -123,8 +148,18 @@ impl Record {
         }
         let command = Command { run: Run::Argv(self.command) };
         command.validate().map_err(|invalid| Error::bad_input(invalid.message))?;
-        let Self { name, inputs, exclude, variables, secrets, timeout, no_store, .. } = self;
-        let declaration = Declaration { inputs, outputs, exclude, variables, secrets, timeout, no_store };
+        let resources = Resources::builder()
+            .maybe_memory_bytes(self.memory)
+            .maybe_cpus(self.cpus)
+            .maybe_gpus(self.gpus)
+            .network(self.network)
+            .build();
+        let Self { name, inputs, exclude, variables, secrets, image, timeout, no_store, .. } = self;
+        let declaration =
+            Declaration { inputs, outputs, exclude, variables, secrets, image, resources, timeout, no_store };
+        declaration
+            .check(command::KIND, &command.traits())
+            .map_err(|invalid| Error::bad_input(invalid.message))?;
         let mut spec = declaration.into_spec(command::KIND, &command, project, folder)?;
 
         let named = command.undeclared_paths(&spec, project)?;
@@ -135,6 +170,6 @@ impl Record {
             spec.exclude.push("__pycache__".to_owned());
         }
         spec.inputs.extend(named);
-        Ok(Job { name, spec, stage: Box::new(command), pipeline: None, guessed_folders })
+        Ok(Job { guessed_folders, ..Job::new(name, spec, Box::new(command)) })
     }
 }

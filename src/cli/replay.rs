@@ -6,7 +6,7 @@ use std::{
     },
 };
 
-use ledger_schema::{Draft, body::Verdict};
+use ledger_schema::{Body, Draft, body::Verdict};
 use serde_json::json;
 use stagelog_replay::{
     history::{self, Success},
@@ -16,12 +16,12 @@ use stagelog_replay::{
 use super::{Setting, setting};
 use crate::{
     error::{Error, Exit, Result},
-    executor::Workspace,
+    executor::{Wishes, Workspace},
     keys,
     ledger::Writer,
     objects::Objects,
     os::{files, signals},
-    replay::{self, Replayed, Replayer},
+    replay::{self, Replayed, Replayer, Venue},
     runners::namespace,
     terminal::{self, Activity, Tone},
 };
@@ -48,6 +48,10 @@ pub struct Replay {
     /// How many threads built-in stages use, and commands are told to use
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroUsize>,
+    /// Where commands run [default: in their recorded image, if they have one]
+    #[arg(long, value_name = "WHERE")]
+    on: Option<Venue>,
+
     /// The key that must have founded the ledger, or a file that holds it
     #[arg(long, value_name = "KEY")]
     trust: Option<String>,
@@ -71,7 +75,7 @@ impl Replay {
         let (rules, store) = setting::audited_history(&ledger, run, trust)?;
         let stages = history::stages(&store)?;
         let runs = setting::successes(stages.clone(), &self.stages)?;
-        self.device.check()?;
+        let wishes = Wishes { device: self.device.checked()?, ..Wishes::default() };
 
         let key = keys::load(&setting.key_path()?)?;
         let own_key = key.as_ref().map(|key| key.private.public().id());
@@ -92,11 +96,12 @@ impl Replay {
             ),
             own_key,
             allow_commands: self.allow_commands,
+            on: self.on,
+            wishes: &wishes,
+            gpus: Mutex::default(),
             threads,
         };
-        if runs.iter().any(|run| run.spec().kind == crate::stages::command::KIND)
-            && !namespace::is_available()
-        {
+        if runs.iter().any(|run| replayer.runs_command_on_host(run)) && !namespace::is_available() {
             terminal::note(
                 "this host allows no mount namespace, so absolute paths are mapped only in the commands' own text",
             );
@@ -112,10 +117,12 @@ impl Replay {
         let caveats = replay::caveats(&runs, unnamed, replayer.live, ledger.objects());
         let exit = report(&runs, &results, &caveats, setting.json);
         if let Some(writer) = writer.filter(|_| !runs.is_empty()) {
-            let draft = |(run, result): (&Success, &Replayed)| {
-                Draft::witnessed(&result.event.clone().into()).about(run.name.clone())
+            let drafts = |(run, result): (&Success, Replayed)| {
+                let name = run.name.clone();
+                let bodies = result.preflight.map(Body::from).into_iter().chain([result.event.into()]);
+                bodies.map(move |body| Draft::witnessed(&body).about(name.clone()))
             };
-            writer.append(runs.iter().zip(&results).map(draft).collect())?;
+            writer.append(runs.iter().zip(results).flat_map(drafts).collect())?;
         }
         Ok(exit)
     }

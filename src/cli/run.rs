@@ -6,9 +6,9 @@ use serde_json::json;
 use super::{Setting, setting, status};
 use crate::{
     error::{Error, Exit, Result},
-    executor::{Job, Recorder, Workspace},
+    executor::{Job, Recorder, Wishes, Workspace},
     os::signals,
-    pipeline::{self, Observer, Options, Outcome, Pipeline, Standing},
+    pipeline::{self, Ended, Observer, Options, Outcome, Pipeline, Standing},
     project::Project,
     runners::Echo,
     terminal::{self, Activity, Tone},
@@ -29,6 +29,14 @@ pub struct Run {
     /// Run the named stages, or all, even if they are up to date
     #[arg(long)]
     force: bool,
+    /// Move a partial candidate, or an installed version that is not stagelog's, out of the way
+    #[arg(long)]
+    set_aside: bool,
+
+    /// Pin the image that a tag has moved to
+    #[arg(long)]
+    follow_tags: bool,
+
     /// Say what would run, and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -49,23 +57,30 @@ impl Run {
         let project = setting::project(Some(&file), &folder)?;
         let pipeline = Pipeline::load(&file, &project)?;
         let selected = pipeline.select(&self.stages)?;
-        self.device.check()?;
         let is_named = |name: &&StageName| {
             self.stages.is_empty() || self.stages.iter().any(|named| named == name.as_str())
         };
-        let forced: Vec<_> = pipeline.names().filter(|name| self.force && is_named(name)).collect();
-        let options = Options { selected: &selected, forced: &forced, jobs: self.jobs };
+        let wishes = Wishes {
+            device: self.device.checked()?,
+            forced: pipeline.names().filter(|name| self.force && is_named(name)).cloned().collect(),
+            set_aside: self.set_aside,
+            follow_tags: self.follow_tags,
+        };
+        let options = Options { selected: &selected, jobs: self.jobs };
+
         if self.dry_run {
-            let standings = status::standings(&folder, &project, |_| Ok(std::slice::from_ref(&pipeline)))?;
-            print_plan(&standings, &options, setting.json);
+            let standings =
+                status::standings(&folder, &project, &wishes, |_| Ok(std::slice::from_ref(&pipeline)))?;
+            print_plan(&standings, &selected, &wishes, setting.json);
             return Ok(Exit::Success);
         }
 
         let ledger = setting.open_or_create(&folder)?;
         let writer = setting.writer(&ledger)?;
-        let recorder = Recorder { writer: &writer, workspace: &Workspace::live(&project, &ledger) };
+        let recorder =
+            Recorder { writer: &writer, workspace: &Workspace::live(&project, &ledger), wishes: &wishes };
         signals::watch()?;
-        let outcomes =
+        let Ended { outcomes, unmet } =
             pipeline.run(&recorder, &options, &Progress { project: &project, json: setting.json })?;
         if setting.json {
             let stage = |(&step, outcome): (&usize, &Outcome)| json!({ "name": pipeline.steps[step].job.name, "outcome": outcome.word(), "reasons": Vec::from_iter(reason(outcome)) });
@@ -78,7 +93,8 @@ impl Run {
             _ if signals::stopped_by().is_some() => Exit::Failed,
             _ => Exit::Success,
         };
-        Ok(outcomes.iter().map(exit).max().unwrap_or(Exit::Success))
+        unmet.iter().for_each(terminal::error);
+        Ok(outcomes.iter().map(exit).chain(unmet.map(|error| error.exit)).max().unwrap_or(Exit::Success))
     }
 }
 
@@ -86,13 +102,13 @@ fn reason(outcome: &Outcome) -> Option<&str> {
     match outcome {
         Outcome::Failed(error) => Some(&error.message),
         Outcome::Blocked(why) => Some(why),
-        Outcome::Ran(_) | Outcome::UpToDate => None,
+        Outcome::Ran(_) | Outcome::Reused(_) | Outcome::UpToDate => None,
     }
 }
 
-fn print_plan(standings: &[(StageName, Standing)], options: &Options<'_>, json: bool) {
-    let plan = options.selected.iter().map(|&step| match &standings[step] {
-        (name, _) if options.forced.contains(&name) => (name, "would-run", vec!["it is forced".to_owned()]),
+fn print_plan(standings: &[(StageName, Standing)], selected: &[usize], wishes: &Wishes, json: bool) {
+    let plan = selected.iter().map(|&step| match &standings[step] {
+        (name, _) if wishes.forced.contains(name) => (name, "would-run", vec!["it is forced".to_owned()]),
         (name, Standing::UpToDate) => (name, "up-to-date", Vec::new()),
         (name, standing @ Standing::Stale(_)) => (name, "would-run", standing.reasons()),
         (name, standing) => (name, "may-run", standing.reasons()),
@@ -129,7 +145,9 @@ impl Observer for Progress<'_> {
 
     fn ended(&self, name: &StageName, outcome: &Outcome) {
         let (tone, detail) = match outcome {
-            Outcome::Ran(evidence) => (Tone::Good, format!(" ({})", terminal::duration(evidence.wall_ms))),
+            Outcome::Ran(evidence) | Outcome::Reused(evidence) => {
+                (Tone::Good, format!(" ({})", terminal::duration(evidence.wall_ms)))
+            }
             Outcome::UpToDate => (Tone::Neutral, String::new()),
             Outcome::Failed(_) => (Tone::Bad, String::new()),
             Outcome::Blocked(why) => (Tone::Doubtful, format!(": {why}")),

@@ -6,6 +6,7 @@ use ledger_schema::{PublicKey, RunId, StageName, body::PipelineDeclared};
 use stagelog_replay::{MemoryStore, history, rules::Rules};
 
 use crate::{
+    environment::gpu,
     error::{Error, Result},
     keys,
     ledger::{Checks, Ledger, Writer},
@@ -137,21 +138,17 @@ pub fn unknown_stage(name: &str, stages: &[history::Stage]) -> Error {
 
 #[derive(clap::Args)]
 pub struct Device {
-    /// Where built-in stages compute
-    #[arg(long, value_name = "cpu|cuda:N", default_value = "cpu")]
-    device: String,
+    /// Where built-in stages compute [default: the CPU, unless a stage says otherwise]
+    #[arg(long, value_name = "cpu|cuda:N")]
+    device: Option<gpu::Device>,
 }
 
 impl Device {
     /// A GPU that is asked for is never replaced by the CPU.
-    pub fn check(&self) -> Result<()> {
-        match self.device.as_str() {
-            "cpu" => Ok(()),
-            gpu if gpu.strip_prefix("cuda:").is_some_and(|number| number.parse::<u32>().is_ok()) => {
-                Err(Error::unavailable(format!("this build has no GPU backend for {gpu}"))
-                    .hint("use --device cpu"))
-            }
-            other => Err(Error::bad_input(format!("{other:?} is not a device")).hint("use cpu or cuda:N")),
+    pub fn checked(&self) -> Result<Option<gpu::Device>> {
+        if let Some(gpu::Device::Cuda(number)) = self.device {
+            gpu::find(number)?;
         }
+        Ok(self.device)
     }
 }

@@ -2,12 +2,16 @@ use std::io::IsTerminal as _;
 
 use ledger_schema::{
     Artifact, Body, StageName,
-    body::{Environment, Evidence},
+    body::{Environment, Evidence, Resources},
 };
 use serde_json::json;
 use stagelog_replay::Logged;
 
-use super::{Setting, log::Listed, setting};
+use super::{
+    Setting,
+    log::{self, Listed},
+    setting,
+};
 use crate::{
     error::{Error, Exit, Result},
     ledger::{Filter, Ledger},
@@ -127,6 +131,13 @@ fn describe(logged: &Logged) {
                 );
             }
             started.spec.secrets.iter().for_each(|name| field("secret", name));
+            started
+                .image
+                .iter()
+                .for_each(|image| field("image", format_args!("{}  {}", image.id, image.reference)));
+            if started.spec.resources != Resources::default() {
+                field("resources", json!(started.spec.resources));
+            }
             describe_environment(&started.environment);
             artifacts("input", &started.inputs);
         }
@@ -135,7 +146,10 @@ fn describe(logged: &Logged) {
             field("finished", when);
         }
         Some(Body::StageFailed(failed)) => field("failed", format_args!("{when}: {}", failed.message)),
-        _ => field("reported", format_args!("{} (event {})", event.kind, logged.index())),
+        _ => field(
+            "reported",
+            format_args!("{} (event {}): {}", event.kind, logged.index(), log::summary(logged)),
+        ),
     }
     logged.witnessed().and_then(Body::evidence).into_iter().for_each(describe_evidence);
 }
@@ -144,6 +158,9 @@ fn describe_environment(environment: &Environment) {
     let Environment { host, os, cpu, threads, .. } = environment;
     field("host", format_args!("{host}: {}, {}", os.name, os.kernel));
     field("cpu", format_args!("{}, {}: {}", cpu.model, count(*threads, "thread"), cpu.features.join(" ")));
+    if !environment.gpus.is_empty() {
+        field("gpus", crate::environment::gpu::summary(&environment.gpus));
+    }
     environment.git_commit.iter().for_each(|commit| field("git", commit));
     environment.slurm.iter().for_each(|job| field("slurm", format_args!("job {}", job.job_id)));
     for program in &environment.executables {

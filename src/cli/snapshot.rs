@@ -14,10 +14,10 @@ use stagelog_replay::{
 use super::{Setting, setting, status};
 use crate::{
     error::{Error, Exit, Result},
-    executor::Workspace,
+    executor::{Wishes, Workspace},
     ledger::Ledger,
     os::files::{self, Durability},
-    pipeline::{self, Standing},
+    pipeline::{Inspector, Standing},
     terminal::{self, Tone},
 };
 
@@ -66,7 +66,12 @@ impl Snapshot {
         // A recorded command that never succeeded is no part of the result, and cannot be stale.
         let mut stages = history::stages(&store)?;
         stages.retain(|stage| stage.success.is_some() || stage.pipeline.is_some());
-        let mut stale = pipeline::survey(&pipelines, &stages, &Workspace::live(&project, &ledger), &ledger)?;
+        let inspector = Inspector {
+            workspace: &Workspace::live(&project, &ledger),
+            ledger: &ledger,
+            wishes: &Wishes::default(),
+        };
+        let mut stale = inspector.survey(&pipelines, &stages)?;
         // Nor is a stage that has left its pipeline file since the last run.
         let is_current = |name: &StageName| stale.iter().any(|(current, _)| current == name);
         let runs = stages

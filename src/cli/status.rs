@@ -7,9 +7,9 @@ use stagelog_replay::freshness::Reason;
 use super::{Setting, setting};
 use crate::{
     error::{Exit, Result},
-    executor::Workspace,
+    executor::{Wishes, Workspace},
     ledger::Ledger,
-    pipeline::{self, Pipeline, Standing},
+    pipeline::{Inspector, Pipeline, Standing},
     project::Project,
     terminal::{self, Tone},
 };
@@ -38,8 +38,9 @@ impl Status {
             Ledger::open(&folder)?;
         }
         let project = setting::project(file.as_deref(), &folder)?;
-        let mut standings =
-            standings(&folder, &project, |declared| setting::pipelines(file.as_deref(), declared, &project))?;
+        let mut standings = standings(&folder, &project, &Wishes::default(), |declared| {
+            setting::pipelines(file.as_deref(), declared, &project)
+        })?;
         if let Some(unknown) =
             self.stages.iter().find(|&named| standings.iter().all(|(name, _)| name.as_str() != named))
         {
@@ -67,6 +68,7 @@ impl Status {
 pub fn standings<P: AsRef<[Pipeline]>>(
     folder: &Path,
     project: &Project,
+    wishes: &Wishes,
     load: impl FnOnce(&[PipelineDeclared]) -> Result<P>,
 ) -> Result<Vec<(StageName, Standing)>> {
     if !Ledger::exists(folder) {
@@ -76,7 +78,8 @@ pub fn standings<P: AsRef<[Pipeline]>>(
     }
     let ledger = Ledger::open(folder)?;
     let (declared, history) = ledger.locked(|locked| Ok((locked.pipelines()?, locked.stages()?)))?;
-    pipeline::survey(load(&declared)?.as_ref(), &history, &Workspace::live(project, &ledger), &ledger)
+    Inspector { workspace: &Workspace::live(project, &ledger), ledger: &ledger, wishes }
+        .survey(load(&declared)?.as_ref(), &history)
 }
 
 pub fn print(name: &StageName, word: &str, reasons: &[String]) {

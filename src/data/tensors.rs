@@ -6,13 +6,14 @@
 use std::{
     collections::BTreeMap,
     fs::File,
-    io::{self, Read as _, Write as _},
+    io::{self, Read as _, Write},
     os::unix::fs::FileExt as _,
     path::Path,
 };
 
+use half::{bf16, f16};
 use ledger_schema::{Digest, body::TensorDigest, canonical};
-use safetensors::{Dtype, tensor::Metadata};
+use safetensors::{Dtype, SafeTensors, tensor::Metadata};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::json;
 
@@ -21,6 +22,7 @@ use crate::error::{Doing as _, Error, Result};
 /// The format's own limit.
 const LONGEST_HEADER_BYTES: u64 = 100_000_000;
 
+#[derive(Clone)]
 pub struct Tensor {
     dtype: Dtype,
     shape: Vec<usize>,
@@ -43,6 +45,61 @@ impl Tensor {
             shape: shape.to_vec(),
             bytes: values.into_iter().flat_map(i64::to_le_bytes).collect(),
         }
+    }
+
+    pub fn from_bytes(dtype: Dtype, shape: &[usize], bytes: Vec<u8>) -> Result<Self> {
+        let bits = shape.iter().try_fold(dtype.bitsize(), |bits, &length| bits.checked_mul(length));
+        if bits != Some(bytes.len() * 8) {
+            return Err(Error::failed(format!("{} bytes are no tensor of {dtype}{shape:?}", bytes.len())));
+        }
+        Ok(Self { dtype, shape: shape.to_vec(), bytes })
+    }
+
+    /// Rounds each value to one of the types that a model may take.
+    pub fn cast(dtype: Dtype, shape: &[usize], values: impl IntoIterator<Item = f64>) -> Self {
+        let mut bytes = Vec::new();
+        for value in values {
+            match dtype {
+                Dtype::F64 => bytes.extend(value.to_le_bytes()),
+                Dtype::F32 => bytes.extend((value as f32).to_le_bytes()),
+                Dtype::F16 => bytes.extend(f16::from_f32(value as f32).to_le_bytes()),
+                Dtype::BF16 => bytes.extend(bf16::from_f32(value as f32).to_le_bytes()),
+                Dtype::BOOL => bytes.push((value != 0.0).into()),
+                _ => bytes.extend(&(value as i64).to_le_bytes()[..dtype.bitsize() / 8]),
+            }
+        }
+        Self { dtype, shape: shape.to_vec(), bytes }
+    }
+
+    pub fn dtype(&self) -> Dtype {
+        self.dtype
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    pub fn is_float(&self) -> bool {
+        matches!(self.dtype, Dtype::F64 | Dtype::F32 | Dtype::F16 | Dtype::BF16)
+    }
+
+    /// Each element as the nearest `f64`, and exactly.
+    pub fn values(&self) -> impl Iterator<Item = (f64, &[u8])> {
+        let number = |bytes: &[u8]| {
+            let bits = bytes.iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte));
+            let unused = 64 - 8 * bytes.len();
+            match self.dtype {
+                Dtype::F64 => f64::from_bits(bits),
+                Dtype::F32 => f32::from_bits(bits as u32).into(),
+                Dtype::F16 => f16::from_bits(bits as u16).into(),
+                Dtype::BF16 => bf16::from_bits(bits as u16).into(),
+                Dtype::I8 | Dtype::I16 | Dtype::I32 | Dtype::I64 => {
+                    ((bits << unused).cast_signed() >> unused) as f64
+                }
+                _ => bits as f64,
+            }
+        };
+        self.bytes.chunks(self.dtype.bitsize().div_ceil(8)).map(move |bytes| (number(bytes), bytes))
     }
 
     pub fn shape(&self) -> &[usize] {
@@ -81,6 +138,10 @@ impl TensorFile {
         self.tensors.get(name).ok_or_else(|| Error::bad_input(format!("it has no tensor {name}")))
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &Tensor)> {
+        self.tensors.iter().map(|(name, tensor)| (name.as_str(), tensor))
+    }
+
     pub fn describe(&mut self, key: &str, value: &impl Serialize) {
         self.metadata.insert(key.to_owned(), canonical::to_string(value));
     }
@@ -101,8 +162,18 @@ impl TensorFile {
         self.tensors.iter().map(|(name, tensor)| (name.clone(), digest(tensor))).collect()
     }
 
-    /// Writes the tensors in the order of their names.
     pub fn write(&self, path: &Path) -> Result<()> {
+        File::create(path).and_then(|file| self.write_to(file)).doing("write", path)
+    }
+
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        self.write_to(&mut bytes).expect("memory does not fail");
+        bytes
+    }
+
+    /// Writes the tensors in the order of their names.
+    fn write_to(&self, mut to: impl Write) -> io::Result<()> {
         let (mut header, mut start) = (json!({ "__metadata__": self.metadata }), 0);
         for (name, Tensor { dtype, shape, bytes }) in &self.tensors {
             header[name] =
@@ -116,9 +187,22 @@ impl TensorFile {
         let mut parts = [&length[..], &header]
             .into_iter()
             .chain(self.tensors.values().map(|tensor| tensor.bytes.as_slice()));
-        File::create(path)
-            .and_then(|mut file| parts.try_for_each(|part| file.write_all(part)))
-            .doing("write", path)
+        parts.try_for_each(|part| to.write_all(part))
+    }
+
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        let mut file = Self::default();
+        for (name, view) in SafeTensors::deserialize(bytes).map_err(unreadable)?.iter() {
+            file.insert(
+                name,
+                Tensor { dtype: view.dtype(), shape: view.shape().to_vec(), bytes: view.data().to_vec() },
+            );
+        }
+        Ok(file)
+    }
+
+    pub fn read_all(path: &Path) -> Result<Self> {
+        Self::from_bytes(&std::fs::read(path).map_err(unreadable)?)
     }
 
     /// Reads the description, and those of the named tensors that are there. Others may be huge.
@@ -144,8 +228,10 @@ impl TensorFile {
             }
             Ok(found)
         };
-        read().map_err(|error: io::Error| {
-            Error::bad_input(format!("it is not a readable safetensors file: {error}"))
-        })
+        read().map_err(unreadable)
     }
+}
+
+fn unreadable(cause: impl std::fmt::Display) -> Error {
+    Error::bad_input(format!("it is not a readable safetensors file: {cause}"))
 }

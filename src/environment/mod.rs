@@ -1,5 +1,6 @@
 //! Describes the machine and the software that a stage runs on.
 
+pub mod gpu;
 pub mod programs;
 pub mod python;
 
@@ -54,15 +55,15 @@ pub fn allowed(variables: Vec<(OsString, OsString)>) -> Variables {
 /// Describes this host, for a stage in the project at `root`.
 pub fn capture(root: &Path, variables: Variables) -> Environment {
     let system = rustix::system::uname();
-    let [host, kernel, release] =
-        [system.nodename(), system.sysname(), system.release()].map(|name| name.to_string_lossy());
+    let [kernel, release] = [system.sysname(), system.release()].map(|name| name.to_string_lossy());
     let distribution = fs::read_to_string("/etc/os-release").unwrap_or_default();
     let name = os::field(&distribution, "PRETTY_NAME").unwrap_or(std::env::consts::OS);
     Environment::builder()
         .stagelog(env!("CARGO_PKG_VERSION"))
-        .host(host)
+        .host(host())
         .os(Os::builder().name(name).kernel(format!("{kernel} {release}")).build())
         .cpu(cpu())
+        .gpus(gpu::cards().unwrap_or_default().to_vec())
         .threads(rayon::current_num_threads() as u32)
         .umask(umask())
         .project(root.to_string_lossy())
@@ -72,7 +73,11 @@ pub fn capture(root: &Path, variables: Variables) -> Environment {
         .build()
 }
 
-fn cpu() -> Cpu {
+pub fn host() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into()
+}
+
+pub fn cpu() -> Cpu {
     // The first core stands for all. Reading on would wake each of them.
     let lines = File::open("/proc/cpuinfo")
         .into_iter()
@@ -124,6 +129,7 @@ pub fn differences(recorded: &Environment, present: &Environment) -> Vec<String>
             ("OS".into(), environment.os.name.clone()),
             ("CPU".into(), environment.cpu.model.clone()),
             ("CPU features".into(), environment.cpu.features.join(" ")),
+            ("GPUs".into(), gpu::summary(&environment.gpus)),
             ("threads".into(), environment.threads.to_string()),
         ]);
         for program in &environment.executables {

@@ -1,43 +1,49 @@
 //! All that a stage may touch while it runs. It never sees the ledger.
+//!
+//! This file has its inputs, outputs and events. `programs.rs` and `contained.rs` start programs for it.
 
 use std::{
     fs,
-    os::unix::process::ExitStatusExt as _,
     path::{Path, PathBuf},
     process::ExitStatus,
-    time::Duration,
+    time::Instant,
 };
 
-use ledger_schema::{Body, StagePath, body::Cause};
+use ledger_schema::{
+    Artifact, Body, Digest, ObjectRef, ObjectType, StagePath,
+    body::{Cause, ImageResolved, Spec},
+};
+use stagelog_replay::history::Success;
 use tempfile::TempDir;
 
-use super::{Execution, Failure};
+use super::{Execution, Failure, Purpose, Recording, Wishes};
 use crate::{
     error::{Doing as _, Error, Result},
-    objects::{Scan, Scanner, Selection},
-    os::{files, process::Reaped, signals},
-    runners::{
-        Echo, Launch, Logs,
-        local::{self, Ending, Invocation},
-    },
+    objects::{self, Scan, Scanner, Selection},
+    os::files::{self, OWN_PREFIX},
+    runners::{Echo, Launch, Logs, Usage},
     terminal,
 };
 
 pub struct Context<'a> {
-    execution: &'a Execution<'a>,
-    launch: &'a Launch,
-    echo: Echo<'a>,
-    /// Outputs that are written, and wait for the stage to succeed.
+    pub(super) execution: &'a Execution<'a>,
+    pub(super) launch: &'a Launch,
+    pub(super) echo: Echo<'a>,
+    pub(super) began: Instant,
+    /// Outputs that are written, and wait to be moved to their places.
     staged: Vec<(TempDir, &'a StagePath)>,
-    timed_out: bool,
+    pub(super) timed_out: bool,
     /// What a shell would report for the command, if it failed.
-    status: Option<ExitStatus>,
-    pub(super) ended: Option<Reaped>,
+    pub(super) status: Option<ExitStatus>,
+    /// Absent until it starts a program.
+    pub(super) usage: Option<Usage>,
     pub(super) logs: Logs,
+    /// Those that are not in the ledger yet.
     pub(super) reports: Vec<Body>,
+    pub(super) reused: bool,
 }
 
-/// A declared input.
+/// An input, as it was hashed.
 pub struct Input<'a> {
     pub place: PathBuf,
     pub scan: &'a Scan,
@@ -45,113 +51,203 @@ pub struct Input<'a> {
 
 impl<'a> Context<'a> {
     pub(super) fn new(execution: &'a Execution<'a>, launch: &'a Launch, echo: Echo<'a>) -> Self {
-        let (staged, reports, logs) = Default::default();
-        Self { execution, launch, echo, staged, timed_out: false, status: None, ended: None, logs, reports }
+        let (staged, reports, logs, status, usage, timed_out, reused) = Default::default();
+        Self {
+            execution,
+            launch,
+            echo,
+            began: Instant::now(),
+            staged,
+            timed_out,
+            status,
+            usage,
+            logs,
+            reports,
+            reused,
+        }
+    }
+
+    pub fn spec(&self) -> &'a Spec {
+        &self.execution.job.spec
+    }
+
+    pub fn wishes(&self) -> &'a Wishes {
+        self.execution.occasion.wishes
+    }
+
+    pub fn is_forced(&self) -> bool {
+        self.wishes().forced.contains(&self.execution.job.name)
+    }
+
+    /// What the stage may ask of the history. A replay has none, and so reuses nothing.
+    pub fn recording(&self) -> Option<&'a Recording<'a>> {
+        match self.execution.occasion.purpose {
+            Purpose::Record(recording) => Some(recording),
+            Purpose::Replay(_) => None,
+        }
+    }
+
+    /// The stage's last successful run, or the run that is being replayed.
+    pub fn last_run(&self) -> Result<Option<Success>> {
+        match self.execution.occasion.purpose {
+            Purpose::Record(recording) => recording.last_run(),
+            Purpose::Replay(run) => Ok(Some(run.clone())),
+        }
+    }
+
+    /// The user's own project, whose libraries may be loaded. A stranger's is not.
+    pub fn trusted_project(&self) -> Option<&'a Path> {
+        self.execution.occasion.trusted_project
+    }
+
+    pub fn image(&self) -> Result<&'a ImageResolved> {
+        self.execution
+            .occasion
+            .image
+            .ok_or_else(|| Error::unavailable("it needs its image").hint("leave out `--on local`"))
+    }
+
+    /// How a path in the settings is recorded.
+    pub fn name(&self, path: &str) -> Result<StagePath> {
+        Ok(self.execution.workspace.name(&self.spec().folder.join(path)?))
+    }
+
+    pub fn locate(&self, path: &StagePath) -> PathBuf {
+        self.execution.workspace.locate(path)
     }
 
     /// The input that stands at `position` in [`crate::stages::Stage::inputs`].
     pub fn input(&self, position: usize) -> Result<Input<'a>> {
-        let scan =
-            self.execution.inputs.get(position).ok_or_else(|| Error::bad_input("the spec lacks an input"))?;
-        Ok(Input { place: self.execution.workspace.locate(&scan.artifact.path), scan })
+        self.execution.input(position)
+    }
+
+    /// The input at a path in the settings.
+    pub fn input_at(&self, path: &str) -> Result<Input<'a>> {
+        let place = self.locate(&self.name(path)?).canonicalize().ok();
+        let is_meant = |input: &Scan| self.locate(&input.artifact.path).canonicalize().ok() == place;
+        self.input(self.execution.inputs.iter().position(is_meant).unwrap_or(usize::MAX))
     }
 
     /// Copies an input, as it was hashed, to a new place.
     pub fn copy(&self, input: &Input<'_>, to: &Path) -> Result<()> {
-        crate::objects::copy_scanned(input.scan, &input.place, to)
+        objects::copy_scanned(input.scan, &input.place, to)
+    }
+
+    /// Hashes what is at `place`, as it would be hashed as the output `path`.
+    pub fn look(&self, path: &StagePath, place: &Path) -> Result<Option<Scan>> {
+        Scanner::new(&self.execution.workspace.output_selection(self.spec())?).scan(path, place)
+    }
+
+    pub fn changes(&self, recorded: &Artifact, now: &Scan) -> Vec<String> {
+        Scan::changes(recorded, Some(now), self.execution.objects).iter().map(ToString::to_string).collect()
+    }
+
+    /// A folder for large temporary files.
+    pub fn scratch(&self) -> Result<TempDir> {
+        files::temporary_in(self.execution.objects.scratch())
+    }
+
+    /// Moves a file or folder out of a scratch folder, which may be on another file system.
+    pub fn move_out(&self, from: &Path, to: &Path) -> Result<()> {
+        if fs::rename(from, to).is_ok() {
+            return Ok(());
+        }
+        let scan = Scanner::new(&Selection::default()).scan(&StagePath::project(), from)?;
+        scan.map_or(Ok(()), |scan| objects::copy_scanned(&scan, from, to))
     }
 
     /// The name of the stage's one output, and a place to write it. It moves to its own place only
-    /// if the stage succeeds, so that a failure leaves nothing partial.
+    /// if the stage succeeds or publishes it, so that a failure leaves nothing partial.
     pub fn output(&mut self) -> Result<(&'a StagePath, PathBuf)> {
-        let [output] = self.execution.job.spec.outputs.as_slice() else {
-            return Err(Error::bad_input("this kind of stage has exactly one output"));
-        };
-        let staging = files::temporary_in(files::parent(&self.execution.workspace.locate(&output.path)))?;
-        let place = staging.path().join("output");
-        self.staged.push((staging, &output.path));
-        Ok((&output.path, place))
-    }
-
-    /// Adds an event to the stage's record.
-    pub fn emit(&mut self, body: impl Into<Body>) {
-        self.reports.push(body.into());
-    }
-
-    /// Runs a command in the stage's folder. Anything but a clean exit is an error.
-    pub fn run(&mut self, argv: &[String]) -> Result<()> {
-        let Execution { job, workspace, objects, secrets, .. } = self.execution;
-        let masked;
-        let echo = match self.echo {
-            Echo::Lines(show) => {
-                masked = move |line: &str| show(&secrets.masked(line));
-                Echo::Lines(&masked)
-            }
-            streams => streams,
-        };
-        let timeout = job.spec.timeout_ms.map(Duration::from_millis);
-        let folder = &workspace.locate(&job.spec.folder);
-        let invocation = Invocation {
-            argv,
-            folder,
-            variables: &job.spec.variables,
-            timeout,
-            launch: self.launch,
-            echo,
-            scratch: objects.scratch(),
-        };
-        let status = match local::run(&invocation, &mut self.logs)? {
-            Ending::Ended(reaped) => self.ended.insert(reaped).status,
-            Ending::TimedOut(reaped) => {
-                (self.ended, self.timed_out) = (Some(reaped), true);
-                let limit = terminal::duration(job.spec.timeout_ms.unwrap_or_default());
-                return Err(Error::failed(format!("the command ran past its timeout of {limit}")));
-            }
-            Ending::Unstarted(error) => {
-                let code = if error.kind() == std::io::ErrorKind::NotFound { 127 } else { 126 };
-                self.status = Some(ExitStatus::from_raw(code << 8));
-                return Err(Error::unavailable(format!("cannot run {}: {error}", argv[0])).hint(
-                    match argv[0].contains(' ') {
-                        true => "to use a shell's syntax, wrap the command in sh -c '…'",
-                        false => "check its name, its mode and PATH",
-                    },
-                ));
-            }
-        };
-        self.status = Some(status).filter(|status| !status.success());
-        match (status.code(), status.signal()) {
-            (Some(0), _) => Ok(()),
-            (Some(code), _) => Err(Error::failed(format!("the command exited with code {code}"))),
-            (None, signal) => Err(Error::failed(format!(
-                "the command was ended by {}",
-                signals::name(signal.unwrap_or_default())
-            ))),
+        match self.spec().outputs.as_slice() {
+            [output] => Ok((&output.path, self.stage_output(&output.path)?)),
+            _ => Err(Error::bad_input("this kind of stage has exactly one output")),
         }
     }
 
+    pub(super) fn stage_output(&mut self, path: &'a StagePath) -> Result<PathBuf> {
+        // Only one process has an output at a time, so a folder of this name is that of a killed run.
+        let name = format!("{OWN_PREFIX}-{:.12}", Digest::of(path.as_str()));
+        let folder = files::parent(&self.locate(path)).to_owned();
+        files::create_folder(&folder)?;
+        files::remove(&folder.join(&name));
+        let staging = tempfile::Builder::new()
+            .prefix(&name)
+            .rand_bytes(0)
+            .tempdir_in(&folder)
+            .doing("write in", &folder)?;
+        let place = staging.path().join("output");
+        self.staged.push((staging, path));
+        Ok(place)
+    }
+
     /// Moves the staged outputs to their places.
-    pub(super) fn publish(&mut self) -> Result<()> {
-        let workspace = self.execution.workspace;
-        for (staging, path) in self.staged.drain(..) {
-            let (new, place) = (staging.path().join("output"), workspace.locate(path));
+    pub fn publish(&mut self) -> Result<()> {
+        for (staging, path) in std::mem::take(&mut self.staged) {
+            let (new, place) = (staging.path().join("output"), self.locate(path));
+            self.execution.job.umask.map_or(Ok(()), |umask| files::set_modes(&new, umask))?;
             // A file replaces a file, as a command's would. A folder may hold anything of the user's.
             if place.is_dir() || (new.is_dir() && files::occupied(&place)) {
-                let selection = Selection::default();
-                let content = |place| {
-                    Ok::<_, Error>(
-                        Scanner::new(&selection).scan(path, place)?.map(|scan| scan.artifact.object()),
-                    )
-                };
-                if content(&place)? == content(&new)? {
+                if self.is_expendable(path, &place, &new)? {
                     fs::rename(&place, staging.path().join("old")).doing("move", &place)?;
                 } else {
-                    let shelved = files::set_aside(&place, workspace.shelf())?;
-                    terminal::warn(format_args!("what stood at {path} is now at {}", shelved.display()));
+                    self.set_aside(&place)?;
                 }
             }
             fs::rename(&new, &place).doing("write", &place)?;
         }
         Ok(())
+    }
+
+    /// Whether all that is at `place` is also at `new`, or in the store.
+    fn is_expendable(&self, path: &StagePath, place: &Path, new: &Path) -> Result<bool> {
+        let content = |place| {
+            Ok::<_, Error>(
+                Scanner::new(&Selection::default()).scan(path, place)?.map(|scan| scan.artifact.object()),
+            )
+        };
+        let old = content(place)?;
+        let last = self.last_run()?.filter(|last| !last.spec().no_store);
+        Ok(fs::read_dir(place).is_ok_and(|mut entries| entries.next().is_none())
+            || last
+                .is_some_and(|last| last.finished.outputs.iter().any(|output| Some(output.object()) == old))
+            || old == content(new)?)
+    }
+
+    /// Moves something of the user's out of the way, and says where it went.
+    pub fn set_aside(&self, place: &Path) -> Result<()> {
+        let shelved = files::set_aside(place, self.execution.workspace.shelf())?;
+        terminal::warn(format_args!("what stood at {} is now at {}", place.display(), shelved.display()));
+        Ok(())
+    }
+
+    /// Keeps a copy of a file that is about to be replaced, and says where.
+    pub fn keep_copy(&self, file: &Path) -> Result<()> {
+        let scratch = self.scratch()?;
+        let copy = scratch.path().join(file.file_name().unwrap_or_default());
+        fs::copy(file, &copy).doing("copy", file)?;
+        let shelved = files::set_aside(&copy, self.execution.workspace.shelf())?;
+        terminal::warn(format_args!("what stood at {} is now at {}", file.display(), shelved.display()));
+        Ok(())
+    }
+
+    /// Stores evidence that an event will refer to.
+    pub fn store(&self, bytes: &[u8]) -> Result<ObjectRef> {
+        let batch = self.execution.objects.batch();
+        let object = batch.put_bytes(ObjectType::File, bytes)?;
+        batch.commit().map(|()| object)
+    }
+
+    /// Adds an event to the stage's record.
+    pub fn emit(&mut self, body: impl Into<Body>) {
+        let body = body.into();
+        self.reused |= matches!(body, Body::HardlinkReused(_));
+        self.reports.push(body);
+    }
+
+    /// Makes the events so far durable, so that they outlast a kill.
+    pub fn commit(&mut self) -> Result<()> {
+        self.recording().map_or(Ok(()), |recording| recording.append(std::mem::take(&mut self.reports)))
     }
 
     pub(super) fn failure(&self, error: Error) -> Failure {

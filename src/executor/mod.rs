@@ -1,45 +1,42 @@
 //! Runs one stage. `run`, `record` and `replay` all come through here, so a replay does exactly
 //! what the recording did.
 
+mod contained;
 mod context;
 mod displaced;
+mod job;
 mod outputs;
+pub mod preflight;
+mod programs;
 mod recorder;
+mod recording;
 mod workspace;
 
-use std::{path::PathBuf, time::Instant};
+use std::path::{Path, PathBuf};
 
 use ledger_schema::{
-    Body, StageName, StagePath,
-    body::{Cause, Environment, Evidence, Spec},
+    Body, StagePath,
+    body::{Cause, Environment, Evidence, ImageResolved, Spec},
 };
 use rayon::prelude::*;
-use stagelog_replay::{compare, freshness};
+use stagelog_replay::{compare, freshness, history::Success};
 
+pub use contained::InImage;
 pub use context::{Context, Input};
-pub use recorder::{Recorder, Rerun};
+pub use job::{Job, Wishes};
+pub use recorder::{Recorded, Recorder, pinned_image};
+pub use recording::Recording;
 pub use workspace::Workspace;
 
 use self::outputs::OldOutputs;
 use crate::{
-    environment::{self, programs},
+    environment,
     error::{Error, Exit, Result},
     objects::{Batch, Objects, Scan, Scanner, Secrets, Selection, os_path},
     os::{process, signals},
-    runners::{Echo, Launch},
-    stages::Stage,
+    runners::{Echo, Launch, Usage},
     terminal,
 };
-
-/// A stage that is ready to run.
-pub struct Job {
-    pub name: StageName,
-    pub spec: Spec,
-    pub stage: Box<dyn Stage>,
-    pub pipeline: Option<StagePath>,
-    /// Inputs that the user did not declare, and that may well be places to write to.
-    pub guessed_folders: Vec<StagePath>,
-}
 
 /// Why a stage did not succeed.
 #[derive(Clone, Debug)]
@@ -67,6 +64,8 @@ pub struct Outcome {
     /// What the stage emitted. A failed check may have a result worth keeping too.
     pub reports: Vec<Body>,
     pub evidence: Evidence,
+    /// It took an earlier result instead of doing its work.
+    pub reused: bool,
 }
 
 pub struct Products {
@@ -75,11 +74,19 @@ pub struct Products {
 }
 
 /// Whether a run is the original or a replay of it.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Purpose {
-    Record,
-    /// Nothing is stored but logs, and the inputs are copies that the stage may spoil.
-    Replay,
+#[derive(Clone, Copy)]
+pub enum Purpose<'a> {
+    Record(&'a Recording<'a>),
+    /// Nothing is stored but evidence, and the inputs are copies that the stage may spoil.
+    Replay(&'a Success),
+}
+
+/// What one run of a job has, besides its files.
+pub struct Occasion<'a> {
+    pub purpose: Purpose<'a>,
+    pub wishes: &'a Wishes,
+    pub image: Option<&'a ImageResolved>,
+    pub trusted_project: Option<&'a Path>,
 }
 
 /// A stage whose inputs are hashed and stored, and that has not run yet.
@@ -88,7 +95,7 @@ pub struct Execution<'a> {
     workspace: &'a Workspace,
     objects: &'a Objects,
     secrets: Secrets,
-    purpose: Purpose,
+    occasion: Occasion<'a>,
     inputs: Vec<Scan>,
 }
 
@@ -98,21 +105,65 @@ impl<'a> Execution<'a> {
         workspace: &'a Workspace,
         objects: &'a Objects,
         secrets: Secrets,
-        purpose: Purpose,
+        occasion: Occasion<'a>,
     ) -> Result<Self> {
         check_no_secret(&job.spec, &secrets)?;
-        let mut execution = Self { job, workspace, objects, secrets, purpose, inputs: Vec::new() };
+        let mut execution = Self { job, workspace, objects, secrets, occasion, inputs: Vec::new() };
         let (batch, selection) = (objects.batch(), workspace.input_selection(&job.spec)?);
         let scanner = execution.scanner(&selection, &batch);
-        let scan =
-            |path| scanner.scan(path, &workspace.locate(path))?.ok_or_else(|| missing_input(path, workspace));
-        execution.inputs = job.spec.inputs.par_iter().map(scan).collect::<Result<_>>()?;
+        let scan = |path: &StagePath| {
+            scanner.scan(path, &workspace.locate(path))?.ok_or_else(|| missing_input(path, workspace))
+        };
+        let mut inputs: Vec<_> = job.spec.inputs.par_iter().map(scan).collect::<Result<_>>()?;
+        if let Some(first) = inputs.first() {
+            let referrer = first.artifact.path.clone();
+            for path in
+                job.stage.referred_inputs(&Input { place: workspace.locate(&referrer), scan: first })?
+            {
+                let path = workspace.name(&job.spec.folder.join(&path)?);
+                inputs.push(
+                    scan(&path)
+                        .map_err(|error| error.hint(format!("{referrer} refers to it; put it there")))?,
+                );
+            }
+        }
+        execution.inputs = inputs;
         batch.commit()?;
         Ok(execution)
     }
 
     pub fn inputs(&self) -> &[Scan] {
         &self.inputs
+    }
+
+    fn input(&self, position: usize) -> Result<Input<'_>> {
+        let scan = self
+            .inputs
+            .get(position)
+            .ok_or_else(|| Error::bad_input("the spec lacks an input that its settings name"))?;
+        Ok(Input { place: self.workspace.locate(&scan.artifact.path), scan })
+    }
+
+    /// For each output, the deepest folder on its path that exists.
+    pub fn folders(&self) -> Vec<StagePath> {
+        let deepest = |output: &ledger_schema::body::Output| {
+            let above = std::iter::successors(Some(output.path.clone()), |path| path.join("..").ok());
+            above
+                .take_while(|path| *path != StagePath::project())
+                .find(|path| self.workspace.locate(path).is_dir())
+        };
+        self.job
+            .spec
+            .outputs
+            .iter()
+            .filter_map(deepest)
+            .collect::<std::collections::BTreeSet<_>>()
+            .into_iter()
+            .collect()
+    }
+
+    fn is_recorded(&self) -> bool {
+        matches!(self.occasion.purpose, Purpose::Record(_))
     }
 
     /// The links in input folders that lead to something which no input holds, with their targets.
@@ -142,16 +193,19 @@ impl<'a> Execution<'a> {
             .retain(|name, value| !spec.variables.contains_key(name) && self.secrets.masked(value) == *value);
 
         let mut environment = environment::capture(root, variables);
-        if let Some(command) = self.job.stage.command() {
+        environment.umask = launch.umask.unwrap_or(environment.umask);
+        // In a container, the image stands for all programs.
+        if let Some(command) = self.job.stage.command().filter(|_| self.occasion.image.is_none()) {
             let resolve = |program: &String| {
-                programs::resolve(&launch.rewritten(program), &folder, search_path.as_deref())
+                environment::programs::resolve(&launch.rewritten(program), &folder, search_path.as_deref())
             };
             let found: Vec<_> = command.programs().iter().filter_map(resolve).collect();
             let named =
                 command.words().into_iter().filter(|word| word.contains('/')).map(|word| folder.join(word));
             let paths: Vec<PathBuf> = named.chain(found.iter().cloned()).collect();
-            environment.executables = programs::executables(&found);
-            environment.toolchains = programs::toolchains(root, &folder, &paths, search_path.as_deref());
+            environment.executables = environment::programs::executables(&found);
+            environment.toolchains =
+                environment::programs::toolchains(root, &folder, &paths, search_path.as_deref());
         }
         environment
     }
@@ -160,16 +214,13 @@ impl<'a> Execution<'a> {
     pub fn run(self, launch: &Launch, echo: Echo<'_>) -> Outcome {
         let old_outputs = OldOutputs::note(&self.job.spec, self.workspace);
         let mut context = Context::new(&self, launch, echo);
-        let start = Instant::now();
+
         let worked = old_outputs
             .and_then(|old| self.job.stage.run(&mut context).and_then(|()| signals::check()).map(|()| old));
-        let mut evidence = Evidence::builder().wall_ms(start.elapsed().as_millis() as u64).build();
-        evidence.cpu_ms = context.ended.as_ref().map(|ended| ended.cpu_ms);
-        evidence.peak_memory_bytes = context
-            .ended
-            .as_ref()
-            .map(|ended| ended.peak_memory_bytes)
-            .or_else(process::own_peak_memory_bytes);
+        let mut evidence = Evidence::builder().wall_ms(context.began.elapsed().as_millis() as u64).build();
+        let own_usage = || Usage { cpu_ms: None, peak_memory_bytes: process::own_peak_memory_bytes() };
+        Usage { cpu_ms: evidence.cpu_ms, peak_memory_bytes: evidence.peak_memory_bytes } =
+            context.usage.unwrap_or_else(own_usage);
 
         let batch = self.objects.batch();
         let products = worked.and_then(|old| {
@@ -187,11 +238,11 @@ impl<'a> Execution<'a> {
 
         let result =
             products.and_then(|products| stored.map(|_| products)).map_err(|error| context.failure(error));
-        Outcome { result, reports: context.reports, evidence }
+        Outcome { result, reports: context.reports, evidence, reused: context.reused }
     }
 
     fn scanner<'s>(&'s self, selection: &'s Selection, batch: &'s Batch<'s>) -> Scanner<'s> {
-        let manifests = (self.purpose == Purpose::Record).then_some(batch);
+        let manifests = self.is_recorded().then_some(batch);
         Scanner {
             selection,
             secrets: Some(&self.secrets),
@@ -204,9 +255,7 @@ impl<'a> Execution<'a> {
     fn check_inputs(&self) -> Result<()> {
         let spec = &self.job.spec;
         let selection = self.workspace.input_selection(spec)?;
-        let guarded = |before: &&Scan| {
-            self.purpose == Purpose::Record && !freshness::is_rewritten(spec, &before.artifact)
-        };
+        let guarded = |before: &&Scan| self.is_recorded() && !freshness::is_rewritten(spec, &before.artifact);
         for Scan { artifact, .. } in self.inputs.iter().filter(guarded) {
             let after =
                 Scanner::new(&selection).scan(&artifact.path, &self.workspace.locate(&artifact.path))?;
@@ -246,6 +295,7 @@ fn check_no_secret(spec: &Spec, secrets: &Secrets) -> Result<()> {
     fn strings(value: &serde_json::Value) -> Vec<&str> {
         match value {
             serde_json::Value::String(text) => vec![text],
+            serde_json::Value::Object(fields) => fields.values().flat_map(strings).collect(),
             serde_json::Value::Array(items) => items.iter().flat_map(strings).collect(),
             _ => Vec::new(),
         }

@@ -1,142 +1,164 @@
 //! Runs a stage in the user's project, and writes down what happened.
 
 use std::{
-    collections::BTreeSet,
     fs,
     os::unix::{fs::FileTypeExt as _, process::ExitStatusExt as _},
 };
 
 use ledger_schema::{
-    Body, Draft, StagePath,
-    body::{Evidence, StageFailed, StageFinished, StageStarted},
+    Body,
+    body::{Evidence, ImageResolved, StageFailed, StageFinished, StageStarted},
 };
-use stagelog_replay::history::Success;
 
-use super::{Execution, Failure, Job, Outcome, Purpose, Workspace, displaced::Displaced};
+use super::{
+    Execution, Failure, Job, Occasion, Outcome, Purpose, Recording, Wishes, Workspace, displaced::Displaced,
+    preflight,
+};
 use crate::{
-    error::Result,
-    ledger::{Claims, Writer},
+    docker,
+    error::{Error, Result},
+    ledger::{Claims, Ledger, Writer},
     objects::Secrets,
     os::files,
     runners::{Echo, Launch},
+    stages::Outputs,
     terminal,
 };
 
 pub struct Recorder<'a> {
     pub writer: &'a Writer<'a>,
     pub workspace: &'a Workspace,
+    pub wishes: &'a Wishes,
 }
 
-/// How a pipeline's stage starts: with folders for its outputs, and without its last outputs.
-pub struct Rerun<'a> {
-    pub last: Option<&'a Success>,
+/// A run whose record is durable.
+pub enum Recorded {
+    Ran(Evidence),
+    Reused(Evidence),
+    Failed(Box<Failure>),
 }
 
 impl Recorder<'_> {
-    /// Waits until the job's outputs are this process's alone.
+    /// Waits until what the job writes is this process's alone.
     pub fn claim(&self, job: &Job) -> Result<Claims> {
-        self.writer.ledger().claim(self.writer.run(), job.spec.outputs.iter().map(|output| &output.path))
+        self.writer.ledger().claim(self.writer.run(), job.places())
     }
 
-    /// Runs the job. The outer error means that the ledger could not take its record.
-    pub fn record(
-        &self,
-        job: &Job,
-        _: &Claims,
-        rerun: Option<Rerun<'_>>,
-        echo: Echo<'_>,
-    ) -> Result<Result<Evidence, Box<Failure>>> {
+    /// Runs the job. An error means that the ledger could not take its record.
+    pub fn record(&self, job: &Job, _: &Claims, echo: Echo<'_>) -> Result<Recorded> {
+        let recording = Recording { writer: self.writer, stage: &job.name };
         let mut displaced = Displaced::default();
-        let prepare = || {
-            rerun.map_or(Ok(()), |rerun| self.clear_the_way(job, rerun.last, &mut displaced))?;
+        let image = match self.check_host(job, &recording).and_then(|()| self.image(job)) {
+            Ok(image) => image,
+            Err(error) => return fail(&recording, error.into(), Vec::new(), None),
+        };
+        let mut prepare = || {
+            if job.pipeline.is_some() {
+                self.clear_the_way(job, &recording, &mut displaced)?;
+            }
             let secrets = Secrets::from_environment(&job.spec.secrets, Some(&self.writer.key().path))?;
-            Execution::prepare(job, self.workspace, self.writer.ledger().objects(), secrets, Purpose::Record)
+            let occasion = Occasion {
+                purpose: Purpose::Record(&recording),
+                wishes: self.wishes,
+                image: image.as_ref(),
+                trusted_project: Some(self.workspace.root()),
+            };
+            Execution::prepare(job, self.workspace, self.writer.ledger().objects(), secrets, occasion)
         };
         let execution = match prepare() {
             Ok(execution) => execution,
-            Err(error) => return self.fail(job, error.into(), Vec::new(), None),
+            Err(error) => return fail(&recording, error.into(), Vec::new(), None),
         };
-
         if let loose @ [_, ..] = execution.loose_links().as_slice() {
             let (name, loose) = (&job.name, terminal::some_of(loose, 3));
             terminal::warn(format_args!(
                 "{name} has links to what is not its input, and so is not recorded: {loose}"
             ));
         }
-        let launch = Launch::default();
+
+        let launch = Launch { umask: job.umask, ..Launch::default() };
         let mut environment = execution.environment(&launch);
-        environment.piped_stdin = matches!(echo, Echo::Streams) && stdin_has_data();
+        environment.piped_stdin = matches!(echo, Echo::Streams) && image.is_none() && stdin_has_data();
         let started = StageStarted::builder()
             .spec(job.spec.clone())
             .inputs(execution.inputs().iter().map(|input| input.artifact.clone()).collect())
-            .folders(self.standing_folders(job))
+            .maybe_image(image.clone())
+            .requirements(job.requirements.clone())
+            .folders(execution.folders())
             .environment(environment)
             .maybe_pipeline(job.pipeline.clone());
-        self.append(job, vec![started.build().into()])?;
+        recording.append(vec![started.build().into()])?;
 
-        let Outcome { result, mut reports, evidence } = execution.run(&launch, echo);
+        let Outcome { result, mut reports, evidence, reused } = execution.run(&launch, echo);
         let products = match result {
             Ok(products) => products,
-            Err(failure) => return self.fail(job, failure, reports, Some(evidence)),
+            Err(failure) => return fail(&recording, failure, reports, Some(evidence)),
         };
-
         let outputs = products.outputs.into_iter().map(|output| output.artifact).collect();
-        reports.push(
-            StageFinished::builder()
-                .outputs(outputs)
-                .leftovers(products.leftovers)
-                .evidence(evidence.clone())
-                .build()
-                .into(),
-        );
-        self.append(job, reports)?;
+        let finished = StageFinished::builder().outputs(outputs).leftovers(products.leftovers);
+        reports.push(finished.evidence(evidence.clone()).build().into());
+        recording.append(reports)?;
         displaced.discard();
-        Ok(Ok(evidence))
+        Ok(if reused { Recorded::Reused(evidence) } else { Recorded::Ran(evidence) })
     }
 
-    fn fail(
-        &self,
-        job: &Job,
-        failure: Failure,
-        mut reports: Vec<Body>,
-        evidence: Option<Evidence>,
-    ) -> Result<Result<Evidence, Box<Failure>>> {
-        let failed = StageFailed::builder()
-            .cause(failure.cause)
-            .message(&failure.error.message)
-            .maybe_exit_code(failure.status.and_then(|status| status.code()))
-            .maybe_signal(failure.status.and_then(|status| status.signal()))
-            .maybe_evidence(evidence);
-        reports.push(failed.build().into());
-        self.append(job, reports)?;
-        Ok(Err(failure.into()))
+    fn check_host(&self, job: &Job, recording: &Recording<'_>) -> Result<()> {
+        let Some(checked) = preflight::read(&job.requirements, &job.gpus(self.wishes.device), self.workspace)
+        else {
+            return Ok(());
+        };
+        recording.append(vec![checked.clone().into()])?;
+        preflight::judge(&checked)
     }
 
-    fn append(&self, job: &Job, bodies: Vec<Body>) -> Result<()> {
-        self.writer
-            .append(bodies.iter().map(|body| Draft::witnessed(body).about(job.name.clone())).collect())
-            .map(drop)
-    }
-
-    fn clear_the_way(&self, job: &Job, last: Option<&Success>, displaced: &mut Displaced) -> Result<()> {
-        for output in &job.spec.outputs {
-            files::create_folder(files::parent(&self.workspace.locate(&output.path)))?;
+    /// A command that is recorded by itself may also name a reference, which is resolved now.
+    fn image(&self, job: &Job) -> Result<Option<ImageResolved>> {
+        let Some(name) = &job.spec.image else { return Ok(None) };
+        match pinned_image(name, self.writer.ledger())? {
+            None if job.pipeline.is_none() => docker::Engine::connect()?.require(name).map(Some),
+            None => Err(Error::unavailable(format!("the stage {name} has given no image"))),
+            image => Ok(image),
         }
+    }
+
+    /// A pipeline's stage starts with folders for its outputs, and without its last outputs.
+    fn clear_the_way(&self, job: &Job, recording: &Recording<'_>, displaced: &mut Displaced) -> Result<()> {
+        for output in &job.spec.outputs {
+            let place = self.workspace.locate(&output.path);
+            let folder = files::parent(&place);
+            job.umask.map_or_else(
+                || files::create_folder(folder),
+                |umask| files::create_folder_under(folder, umask),
+            )?;
+        }
+        let last = recording.last_run()?.filter(|_| job.stage.traits().outputs != Outputs::Candidate);
         last.map_or(Ok(()), |last| {
-            displaced.take(&job.spec, last, self.workspace, self.writer.ledger().objects())
+            displaced.take(&job.spec, &last, self.workspace, self.writer.ledger().objects())
         })
     }
+}
 
-    /// For each output, the deepest folder on its path that exists.
-    fn standing_folders(&self, job: &Job) -> Vec<StagePath> {
-        let deepest = |output: &ledger_schema::body::Output| {
-            let above = std::iter::successors(Some(output.path.clone()), |path| path.join("..").ok());
-            above
-                .take_while(|path| *path != StagePath::project())
-                .find(|path| self.workspace.locate(path).is_dir())
-        };
-        job.spec.outputs.iter().filter_map(deepest).collect::<BTreeSet<_>>().into_iter().collect()
-    }
+/// The image that the stage of this name last resolved or built.
+pub fn pinned_image(stage: &str, ledger: &Ledger) -> Result<Option<ImageResolved>> {
+    let Ok(name) = stage.parse() else { return Ok(None) };
+    Ok(ledger.locked(|locked| locked.stage(&name))?.and_then(|stage| stage.success?.image()))
+}
+
+fn fail(
+    recording: &Recording<'_>,
+    failure: Failure,
+    mut reports: Vec<Body>,
+    evidence: Option<Evidence>,
+) -> Result<Recorded> {
+    let failed = StageFailed::builder()
+        .cause(failure.cause)
+        .message(&failure.error.message)
+        .maybe_exit_code(failure.status.and_then(|status| status.code()))
+        .maybe_signal(failure.status.and_then(|status| status.signal()))
+        .maybe_evidence(evidence);
+    reports.push(failed.build().into());
+    recording.append(reports)?;
+    Ok(Recorded::Failed(failure.into()))
 }
 
 fn stdin_has_data() -> bool {

@@ -59,6 +59,14 @@ impl Workspace {
         self.project.join(path.as_str()).expect("a path joins")
     }
 
+    /// How `path` is recorded: from the project, if it lies in it.
+    pub fn name(&self, path: &StagePath) -> StagePath {
+        self.project
+            .path_to(&self.absolute(path))
+            .and_then(|inside| inside.parse().ok())
+            .unwrap_or_else(|| path.clone())
+    }
+
     /// Where `path` is. No `..` can lead above the base.
     pub fn locate(&self, path: &StagePath) -> PathBuf {
         self.base.join(self.absolute(path).as_str().trim_start_matches('/'))

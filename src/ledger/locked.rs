@@ -125,6 +125,11 @@ impl<'a> Locked<'a> {
         self.ledger.read(index, &self.index.line(index)?)
     }
 
+    /// What the folds have kept.
+    pub fn state(&self) -> &impl stagelog_replay::Store {
+        &self.index
+    }
+
     pub fn stage(&self, name: &StageName) -> Result<Option<Stage>> {
         Ok(history::stage(&self.index, name)?)
     }

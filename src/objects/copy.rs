@@ -37,18 +37,22 @@ pub(super) fn pump(mut from: impl Read, mut to: impl Write) -> io::Result<Object
     })
 }
 
-/// A file whose reads fail once we are asked to stop: hashing a terabyte must not outlast Ctrl-C.
-struct Interruptible(File);
+/// A reader whose reads fail once we are asked to stop: hashing a terabyte must not outlast Ctrl-C.
+struct Interruptible<R>(R);
 
-impl Read for Interruptible {
+impl<R: Read> Read for Interruptible<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         signals::check().map_err(|stop| io::Error::other(stop.message))?;
         self.0.read(buffer)
     }
 }
 
+pub fn hash_stream(reader: impl Read) -> io::Result<ObjectRef> {
+    pump(Interruptible(reader), io::sink())
+}
+
 pub fn hash_file(path: &Path) -> Result<ObjectRef> {
-    File::open(path).and_then(|file| pump(Interruptible(file), io::sink())).doing("read", path)
+    File::open(path).and_then(hash_stream).doing("read", path)
 }
 
 /// Makes `to` a reflink or a copy of `from`, and says whether the result is `expected`.

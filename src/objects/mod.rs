@@ -22,7 +22,7 @@ use ledger_schema::{
 use rayon::prelude::*;
 
 pub use batch::Batch;
-pub use copy::hash_file;
+pub use copy::{hash_file, hash_stream};
 pub use scan::{Scan, Scanner, Selection, Stamps};
 pub use secrets::Secrets;
 pub use unpack::copy_scanned;

@@ -13,7 +13,7 @@ use std::{
 
 use globset::{GlobBuilder, GlobSet};
 use ledger_schema::{
-    Artifact, ObjectRef, ObjectType, StagePath,
+    Artifact, Digest, ObjectRef, ObjectType, StagePath,
     manifest::{self, Manifest, Node, RawName},
 };
 use rayon::prelude::*;
@@ -122,6 +122,11 @@ pub struct Scan {
 }
 
 impl Scan {
+    /// The digest of a file in a folder.
+    pub fn file(&self, name: &str) -> Option<Digest> {
+        super::file(self.manifest.as_ref()?.get(&name.as_bytes().into())?).map(|(object, _)| object.digest)
+    }
+
     /// The name and text of each link in a folder.
     pub fn links(&self) -> impl Iterator<Item = (&RawName, &RawName)> {
         let entries = self.manifest.iter().flatten();

@@ -28,6 +28,40 @@ pub fn create_folder(path: &Path) -> Result<()> {
     fs::create_dir_all(path).doing("create the folder", path)
 }
 
+/// Like [`create_folder`], as if under another umask.
+pub fn create_folder_under(path: &Path, umask: u32) -> Result<()> {
+    let outermost = path.ancestors().take_while(|folder| !occupied(folder)).last();
+    create_folder(path)?;
+    outermost.map_or(Ok(()), |folder| set_modes(folder, umask))
+}
+
+/// Gives a new file or folder, and all in it, the modes that it would have had under `umask`. A file
+/// that has another name too is not new, and keeps its mode.
+pub fn set_modes(path: &Path, umask: u32) -> Result<()> {
+    for entry in walkdir::WalkDir::new(path).follow_root_links(false) {
+        let entry = entry.doing("read", path)?;
+        let metadata = entry.metadata().doing("read", entry.path())?;
+        if metadata.is_dir() || (metadata.is_file() && metadata.nlink() == 1) {
+            let widest = if metadata.mode() & 0o100 != 0 { 0o777 } else { 0o666 };
+            // A shared folder hands its group down by this bit.
+            let mode = (widest & !umask) | if metadata.is_dir() { metadata.mode() & 0o2000 } else { 0 };
+            fs::set_permissions(entry.path(), Permissions::from_mode(mode))
+                .doing("set the mode of", entry.path())?;
+        }
+    }
+    Ok(())
+}
+
+/// Lets everyone list and enter a folder.
+pub fn make_searchable(folder: &Path) -> Result<()> {
+    match fs::metadata(folder).doing("read", folder)?.mode() & 0o7777 {
+        mode if mode & 0o555 == 0o555 => Ok(()),
+        mode => {
+            fs::set_permissions(folder, Permissions::from_mode(mode | 0o555)).doing("set the mode of", folder)
+        }
+    }
+}
+
 /// A new folder in `folder`, which goes with all in it when the value is dropped.
 pub fn temporary_in(folder: &Path) -> Result<TempDir> {
     create_folder(folder)?;

@@ -4,14 +4,14 @@ use std::{collections::BTreeMap, time::Duration};
 
 use ledger_schema::{
     StagePath,
-    body::{Contract, Output, Spec},
+    body::{Contract, Output, Resources, Spec},
 };
 
 use crate::{
     error::{Error, Result},
     objects::Selection,
     project::Project,
-    stages::Stage,
+    stages::{Invalid, Need, Outputs, Stage, Traits},
 };
 
 /// Paths are as typed, in the stage's folder.
@@ -23,11 +23,69 @@ pub struct Declaration {
     /// `NAME` takes the value that it has now, and `NAME=VALUE` sets one.
     pub variables: Vec<String>,
     pub secrets: Vec<String>,
+    pub image: Option<String>,
+    pub resources: Resources,
     pub timeout: Option<Duration>,
     pub no_store: bool,
 }
 
 impl Declaration {
+    /// Refuses what a kind of stage has no use for, since a setting that does nothing misleads.
+    pub fn check(&self, kind: &str, traits: &Traits) -> Result<(), Invalid> {
+        let refuse_if = |is_wrong: bool, key, words: &str| {
+            Invalid::unless(!is_wrong, key, format_args!("a stage of the kind {kind} {words}"))
+        };
+        match traits.outputs {
+            Outputs::Any => {}
+            Outputs::None => refuse_if(!self.outputs.is_empty(), "out", "has no `out`")?,
+            Outputs::One | Outputs::Candidate => {
+                refuse_if(self.outputs.len() != 1, "out", "needs one path as `out`")?
+            }
+        }
+        let has_behaviour = self.outputs.iter().any(|(_, contract)| *contract == Contract::Behaviour);
+        refuse_if(
+            has_behaviour && traits.contract != Contract::Behaviour,
+            "compare",
+            "cannot be compared by behaviour; an engine can",
+        )?;
+        match traits.image {
+            Need::None => refuse_if(self.image.is_some(), "image", "runs in no `image`")?,
+            Need::Optional => {}
+            Need::Required => refuse_if(
+                self.image.is_none(),
+                "image",
+                "needs an `image` for trtexec and for checks that are commands",
+            )?,
+            Need::Base => {
+                refuse_if(self.image.is_none(), "image", "needs an `image`: the stage that pins its base")?
+            }
+        }
+
+        let Resources { memory_bytes, cpus, gpus, network, .. } = &self.resources;
+        let builds = traits.image == Need::Base;
+        refuse_if(
+            self.timeout.is_some() && !traits.starts_programs,
+            "timeout",
+            "runs no command, so it has no `timeout`",
+        )?;
+        refuse_if(gpus.is_some() && (builds || !traits.starts_programs), "gpus", "has no `gpus`")?;
+        refuse_if(
+            *network && builds,
+            "network",
+            "never has a `network`; put what it needs into its context",
+        )?;
+        for (key, is_set) in
+            [("memory", memory_bytes.is_some()), ("cpus", cpus.is_some()), ("network", *network)]
+        {
+            Invalid::unless(
+                !is_set || self.image.is_some(),
+                key,
+                format_args!("`{key}` applies to a container, so it needs an `image`"),
+            )?;
+        }
+        Ok(())
+    }
+
     pub fn into_spec(
         self,
         kind: &str,
@@ -70,6 +128,8 @@ impl Declaration {
             .variables(self.resolve_variables()?)
             .exclude(self.exclude)
             .secrets(self.secrets)
+            .maybe_image(self.image)
+            .resources(self.resources)
             .maybe_timeout_ms(self.timeout.map(|timeout| timeout.as_millis() as u64))
             .no_store(self.no_store);
         Ok(spec.build())
@@ -102,16 +162,7 @@ fn is_variable_name(name: &str) -> bool {
 }
 
 pub fn parse_contract(text: &str) -> Result<Contract, String> {
-    serde_json::from_value(text.into())
-        .map_err(|_| format!("{text:?} is not a contract: use `bytes` or `observed`"))
-}
-
-/// A number of seconds, or a duration such as `90s` or `2h 30m`.
-pub fn parse_timeout(text: &str) -> Result<Duration, String> {
-    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    let timeout = seconds.or_else(|| humantime::parse_duration(text).ok());
-    let sensible = Duration::from_millis(1)..Duration::from_secs(1 << 32);
-    timeout
-        .filter(|timeout| sensible.contains(timeout))
-        .ok_or_else(|| format!("{text:?} is not a timeout such as 90s or 2h"))
+    serde_json::from_value(text.replace("behavior", "behaviour").into()).map_err(|_| {
+        format!("{text:?} is not a contract: use `bytes`, `observed` or, for an engine, `behaviour`")
+    })
 }

@@ -1,11 +1,6 @@
 //! Orders stages by the paths that they read and write.
 
-use ledger_schema::body::Spec;
-
-use super::{
-    Step,
-    parse::{Parsed, Source},
-};
+use super::{Step, parse::Parsed, source::Source};
 use crate::error::{Error, Result};
 
 /// Sorts the stages so that each follows all that it needs, and otherwise keeps the file's order.
@@ -31,21 +26,19 @@ pub fn order(stages: Vec<Parsed>, source: &Source<'_>) -> Result<Vec<Step>> {
 }
 
 fn check_outputs(stages: &[Parsed], source: &Source<'_>) -> Result<()> {
-    let outputs: Vec<_> = stages
-        .iter()
-        .flat_map(|stage| stage.job.spec.outputs.iter().map(move |output| (stage, &output.path)))
-        .collect();
+    let outputs: Vec<_> =
+        stages.iter().flat_map(|stage| stage.job.places().map(move |path| (stage, path))).collect();
     for (at, &(stage, path)) in outputs.iter().enumerate() {
         if let Some((other, other_path)) =
             outputs[..at].iter().find(|(_, other)| other.contains(path) || path.contains(other))
         {
             let shared = if path.contains(other_path) { other_path } else { path };
-            let (first, line) = (&other.job.name, source.line(&other.out_span));
+            let (first, line) = (&other.job.name, source.line(other.span_of("out")));
             let error = Error::bad_input(format!(
                 "the stages {first} (line {line}) and {} both write {shared}",
                 stage.job.name
             ));
-            return Err(source.place(&stage.out_span, error.hint("give each stage outputs of its own")));
+            return Err(source.place(stage.span_of("out"), error.hint("give each stage outputs of its own")));
         }
     }
     Ok(())
@@ -53,18 +46,15 @@ fn check_outputs(stages: &[Parsed], source: &Source<'_>) -> Result<()> {
 
 fn needs(stages: &[Parsed], stage: usize, source: &Source<'_>) -> Result<Vec<usize>> {
     let Parsed { job, after, .. } = &stages[stage];
-    let feeds = |(other, writer): (usize, &Spec)| {
-        let mut pairs = writer
-            .outputs
-            .iter()
-            .flat_map(|output| job.spec.inputs.iter().map(move |input| (&output.path, input)));
+    let feeds = |(other, writer): (usize, &Parsed)| {
+        let mut pairs =
+            writer.job.places().flat_map(|output| job.spec.inputs.iter().map(move |input| (output, input)));
         // A stage may write into a folder that it reads, but not read what it writes.
         pairs
             .any(|(output, input)| output.contains(input) || (other != stage && input.contains(output)))
             .then_some(other)
     };
-    let mut needs: Vec<_> =
-        stages.iter().map(|other| &other.job.spec).enumerate().filter_map(feeds).collect();
+    let mut needs: Vec<_> = stages.iter().enumerate().filter_map(feeds).collect();
     let names = || stages.iter().map(|other| other.job.name.as_str());
     for name in after {
         let unknown = || {
@@ -77,7 +67,29 @@ fn needs(stages: &[Parsed], stage: usize, source: &Source<'_>) -> Result<Vec<usi
                 .ok_or_else(|| source.place(&name.span(), unknown()))?,
         );
     }
+    if let Some(image) = &job.spec.image {
+        needs.push(
+            image_stage(image, stages)
+                .map_err(|error| source.place(stages[stage].span_of("image"), error))?,
+        );
+    }
     Ok(needs)
+}
+
+fn image_stage(name: &str, stages: &[Parsed]) -> Result<usize> {
+    let givers = || stages.iter().enumerate().filter(|(_, stage)| stage.job.stage.traits().gives_image);
+    let found = givers().find(|(_, stage)| stage.job.name.as_str() == name);
+    found.map(|(position, _)| position).ok_or_else(|| {
+        let error = Error::bad_input(format!(
+            "`image` must name a stage that pins or builds an image, and {name} is none"
+        ))
+        .hint(format!("add a stage with kind = \"image\" and ref = {name:?}, and name that stage"));
+        if name.contains([':', '/']) {
+            error
+        } else {
+            error.suggest(name, givers().map(|(_, stage)| stage.job.name.as_str()))
+        }
+    })
 }
 
 /// Every stage that waits needs another that does, so following them must come round.
@@ -99,7 +111,7 @@ fn cycle(
     let names: Vec<_> = trail[start..].iter().map(|&stage| stages[stage].job.name.as_str()).collect();
     let error = Error::bad_input(format!("the stages form a cycle: {}", names.join(" needs ")));
     source.place(
-        &stages[trail[start]].span,
+        stages[trail[start]].span(),
         error.hint("a stage cannot read what it, or a stage after it, writes"),
     )
 }

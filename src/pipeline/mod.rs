@@ -3,16 +3,18 @@
 mod declaration;
 mod graph;
 mod parse;
+pub mod quantity;
 mod schedule;
+mod source;
 mod status;
 
 use std::path::{Path, PathBuf};
 
-use ledger_schema::{StageName, StagePath};
+use ledger_schema::{StageName, StagePath, body::Requirements};
 
-pub use declaration::{Declaration, parse_contract, parse_timeout};
-pub use schedule::{Observer, Options, Outcome};
-pub use status::{Standing, survey};
+pub use declaration::{Declaration, parse_contract};
+pub use schedule::{Ended, Observer, Options, Outcome};
+pub use status::{Inspector, Standing};
 
 use crate::{
     error::{Error, Result},
@@ -25,6 +27,8 @@ pub const FILE_NAME: &str = "stagelog.toml";
 
 pub struct Pipeline {
     pub path: StagePath,
+    /// Checked once, before the first stage that has to run.
+    pub requirements: Requirements,
     /// In file order, except that each comes after all that it needs.
     pub steps: Vec<Step>,
 }
@@ -50,8 +54,9 @@ impl Pipeline {
     pub fn load(file: &Path, project: &Project) -> Result<Self> {
         let text = files::read_text(file)?;
         let path = project.name_of(file)?;
-        let source = parse::Source { path: &path, text: &text };
-        Ok(Self { steps: graph::order(source.stages(project)?, &source)?, path })
+        let source = source::Source { path: &path, text: &text };
+        let parse::Document { stages, requirements } = source.document(project)?;
+        Ok(Self { steps: graph::order(stages, &source)?, requirements, path })
     }
 
     pub fn names(&self) -> impl Iterator<Item = &StageName> {

@@ -1,37 +1,58 @@
-//! Reads the TOML of a pipeline file. Every error names its line.
+//! Reads the stages and requirements of a pipeline file.
 
 use std::{collections::BTreeMap, ops::Range};
 
-use ledger_schema::{StageName, StagePath, body::Contract};
+use ledger_schema::{
+    StageName,
+    body::{Contract, Gpus, Requirements, Resources},
+};
 use serde::Deserialize;
 use toml::{
     Spanned,
-    de::{DeTable, DeValue, Deserializer, ValueDeserializer},
+    de::{DeTable, Deserializer},
 };
 
-use super::{Declaration, parse_contract, parse_timeout};
+use super::{
+    Declaration, parse_contract, quantity,
+    source::{Source, Value, items},
+};
 use crate::{
     error::{Error, Result},
     executor::Job,
     project::Project,
-    stages::{self, command},
+    stages::{self, Invalid, command},
 };
 
 /// The keys that every kind of stage has. The rest of a table is the kind's own.
-const COMMON_KEYS: [&str; 10] =
-    ["kind", "in", "out", "after", "compare", "exclude", "env", "secrets", "timeout", "store"];
+#[rustfmt::skip]
+const COMMON_KEYS: [&str; 17] = [
+    "kind", "in", "out", "after", "compare", "exclude", "env", "secrets", "timeout", "store",
+    "image", "memory", "cpus", "gpus", "network", "require", "umask",
+];
+const STAGE_SHAPE: &str = "each stage is a table named [stage.NAME]";
 
-pub struct Source<'a> {
-    pub path: &'a StagePath,
-    pub text: &'a str,
+pub struct Document {
+    pub stages: Vec<Parsed>,
+    pub requirements: Requirements,
 }
 
 /// A stage as the file has it, before it is ordered.
 pub struct Parsed {
     pub job: Job,
     pub after: Vec<Spanned<String>>,
-    pub span: Range<usize>,
-    pub out_span: Range<usize>,
+    span: Range<usize>,
+    key_spans: BTreeMap<String, Range<usize>>,
+}
+
+impl Parsed {
+    /// Where a key is, or else the stage.
+    pub fn span_of(&self, key: &str) -> &Range<usize> {
+        self.key_spans.get(key).unwrap_or(&self.span)
+    }
+
+    pub fn span(&self) -> &Range<usize> {
+        &self.span
+    }
 }
 
 #[derive(Deserialize)]
@@ -41,41 +62,28 @@ struct OutputTable {
     compare: Option<String>,
 }
 
-type Value<'a> = Spanned<DeValue<'a>>;
-
 impl Source<'_> {
-    pub fn line(&self, span: &Range<usize>) -> usize {
-        self.text.bytes().take(span.start).filter(|&byte| byte == b'\n').count() + 1
-    }
+    pub fn document(&self, project: &Project) -> Result<Document> {
+        let document = DeTable::parse(self.text).map_err(|error| self.syntax_error(&error))?.into_inner();
+        let [tables, require, umask] = self.only(document, ["stage", "require", "umask"])?;
+        let umask = self.checked(umask, quantity::parse_umask)?;
 
-    /// Puts the file and line before an error.
-    pub fn place(&self, span: &Range<usize>, error: Error) -> Error {
-        error.at(format_args!("{}:{}", self.path, self.line(span)))
-    }
-
-    pub fn stages(&self, project: &Project) -> Result<Vec<Parsed>> {
-        let mut document = DeTable::parse(self.text).map_err(|error| self.syntax_error(&error))?.into_inner();
-        let stages = document.remove("stage");
-        if let Some(key) = document.keys().next() {
-            let error = Error::bad_input(format!("unknown key `{}`", key.get_ref()))
-                .hint("each stage is a table named [stage.NAME]");
-            return Err(self.place(&key.span(), error));
-        }
-        let empty = || {
-            Error::bad_input("it has no stages")
-                .at(self.path)
-                .hint("each stage is a table named [stage.NAME]")
-        };
-        let stages = self.table(stages.ok_or_else(empty)?)?;
-        let mut parsed = Vec::new();
-        for (name, table) in stages {
+        let mut stages = Vec::new();
+        for (name, table) in
+            tables.map(|tables| self.table(tables, STAGE_SHAPE)).transpose()?.unwrap_or_default()
+        {
             let span = name.span();
             let name =
                 name.get_ref().parse::<StageName>().map_err(|error| self.place(&span, error.into()))?;
-            parsed.push(self.stage(name, span, self.table(table)?, project)?);
+            let mut stage = self.stage(name, span, self.table(table, STAGE_SHAPE)?, project)?;
+            stage.job.umask = stage.job.umask.or(umask);
+            stages.push(stage);
         }
-        parsed.sort_by_key(|stage| stage.span.start);
-        if parsed.is_empty() { Err(empty()) } else { Ok(parsed) }
+        if stages.is_empty() {
+            return Err(Error::bad_input("it has no stages").at(self.path).hint(STAGE_SHAPE));
+        }
+        stages.sort_by_key(|stage| stage.span.start);
+        Ok(Document { stages, requirements: self.requirements(require, project)? })
     }
 
     fn stage(
@@ -85,55 +93,94 @@ impl Source<'_> {
         mut table: DeTable<'_>,
         project: &Project,
     ) -> Result<Parsed> {
-        let [kind, inputs, outputs, after, compare, exclude, env, secrets, timeout, store] =
-            COMMON_KEYS.map(|key| table.remove(key));
         let key_spans: BTreeMap<_, _> =
             table.keys().map(|key| (key.get_ref().to_string(), key.span())).collect();
-        let [kind_span, out_span] =
-            [&kind, &outputs].map(|value| value.as_ref().map_or(span.clone(), Spanned::span));
+        let at_key = |key: &str, error| self.place(key_spans.get(key).unwrap_or(&span), error);
+        let refuse = |invalid: Invalid| at_key(invalid.key, Error::bad_input(invalid.message));
+        #[rustfmt::skip]
+        let [
+            kind, inputs, outputs, after, compare, exclude, env, secrets, timeout, store,
+            image, memory, cpus, gpus, network, require, umask,
+        ] = COMMON_KEYS.map(|key| table.remove(key));
 
-        let kind = kind.map(|kind| self.value(kind)).transpose()?.unwrap_or_else(|| command::KIND.to_owned());
+        let kind = self.optional(kind)?.unwrap_or_else(|| command::KIND.to_owned());
         let Some(stage) = stages::build(&kind, Deserializer::from(Spanned::new(span.clone(), table))) else {
-            return Err(self.place(
-                &kind_span,
+            return Err(at_key(
+                "kind",
                 Error::bad_input(format!("unknown kind `{kind}`")).suggest(&kind, stages::KINDS),
             ));
         };
-        let stage = stage.map_err(|error| self.setting_error(&error, &span))?;
-        stage.validate().map_err(|invalid| {
-            self.place(key_spans.get(invalid.key).unwrap_or(&span), Error::bad_input(invalid.message))
-        })?;
+        let stage = stage.map_err(|error| self.setting_error(&error, &span, &COMMON_KEYS))?;
+        stage.validate().map_err(refuse)?;
 
-        let contract =
-            compare.map(|value| self.checked(value, parse_contract)).transpose()?.unwrap_or_default();
+        let contract = self.checked(compare, parse_contract)?.unwrap_or(stage.traits().contract);
+        let resources = Resources::builder()
+            .maybe_memory_bytes(self.checked(memory, quantity::parse_memory)?)
+            .maybe_cpus(self.checked(cpus, quantity::parse_cpus)?)
+            .maybe_gpus(self.gpus(gpus)?)
+            .maybe_network(self.optional(network)?);
         let declaration = Declaration {
             inputs: self.list(inputs)?,
             outputs: items(outputs).map(|output| self.output(output, contract)).collect::<Result<_>>()?,
             exclude: self.list(exclude)?,
             variables: self.variables(env)?,
             secrets: self.list(secrets)?,
-            timeout: timeout.map(|value| self.checked(value, parse_timeout)).transpose()?,
-            no_store: store.map(|value| self.value::<bool>(value)).transpose()? == Some(false),
+            image: self.optional(image)?,
+            resources: resources.build(),
+            timeout: self.checked(timeout, quantity::parse_timeout)?,
+            no_store: self.optional(store)? == Some(false),
         };
-        if stage.command().is_none() {
-            if declaration.outputs.len() != 1 {
-                return Err(self.place(
-                    &out_span,
-                    Error::bad_input(format!("a stage of the kind {kind} needs one path as `out`")),
-                ));
-            }
-            if declaration.timeout.is_some() {
-                return Err(self.place(
-                    &span,
-                    Error::bad_input("only a stage that runs a command can have a `timeout`"),
-                ));
-            }
-        }
+        declaration.check(&kind, &stage.traits()).map_err(refuse)?;
+
+        let folder = self.path.join("..")?;
+        let writes = stage.writes().iter().map(|path| project.name(&folder, path)).collect::<Result<_>>()?;
         let spec = declaration
-            .into_spec(&kind, &*stage, project, self.path.join("..")?)
+            .into_spec(&kind, &*stage, project, folder)
             .map_err(|error| self.place(&span, error))?;
-        let job = Job { name, spec, stage, pipeline: Some(self.path.clone()), guessed_folders: Vec::new() };
-        Ok(Parsed { job, after: self.list(after)?, span, out_span })
+        let job = Job {
+            pipeline: Some(self.path.clone()),
+            writes,
+            requirements: self.requirements(require, project)?,
+            umask: self.checked(umask, quantity::parse_umask)?,
+            ..Job::new(name, spec, stage)
+        };
+        Ok(Parsed { job, after: self.list(after)?, span, key_spans })
+    }
+
+    fn requirements(&self, require: Option<Value<'_>>, project: &Project) -> Result<Requirements> {
+        let Some(require) = require else { return Ok(Requirements::default()) };
+        let table = self.table(require, r#"write it as require = { host = "gpu-07" }"#)?;
+        let [host, free_disk, gpu_model, gpu_idle] =
+            self.only(table, ["host", "free_disk", "gpu_model", "gpu_idle"])?;
+
+        let free_disk =
+            free_disk.map(|sizes| self.table(sizes, r#"write it as free_disk = { "." = "50 GiB" }"#));
+        let mut free_bytes = BTreeMap::new();
+        for (path, size) in free_disk.transpose()?.unwrap_or_default() {
+            let name = project
+                .name(&self.path.join("..")?, path.get_ref())
+                .map_err(|error| self.place(&path.span(), error))?;
+            free_bytes.extend(self.checked(Some(size), quantity::parse_size)?.map(|bytes| (name, bytes)));
+        }
+        // Any host would pass for one with no name.
+        let words = |text: &str| match text.contains(char::is_alphanumeric) {
+            true => Ok(text.trim().to_owned()),
+            false => Err(format!("{text:?} is not a name")),
+        };
+        let requirements = Requirements::builder()
+            .maybe_host(self.checked(host, words)?)
+            .free_bytes(free_bytes)
+            .maybe_gpu_model(self.checked(gpu_model, words)?)
+            .maybe_gpu_idle(self.optional(gpu_idle)?);
+        Ok(requirements.build())
+    }
+
+    /// A count, `all`, or a list of device numbers.
+    fn gpus(&self, gpus: Option<Value<'_>>) -> Result<Option<Gpus>> {
+        match gpus {
+            Some(numbers) if numbers.get_ref().is_array() => Ok(Some(Gpus::Numbers(self.value(numbers)?))),
+            other => self.checked(other, quantity::parse_gpus),
+        }
     }
 
     fn output(&self, output: Value<'_>, default: Contract) -> Result<(String, Contract)> {
@@ -153,85 +200,9 @@ impl Source<'_> {
                 let set = |(name, value): (Spanned<_>, _)| {
                     Ok(format!("{}={}", name.into_inner(), self.scalar(value)?))
                 };
-                self.table(env)?.into_iter().map(set).collect()
+                self.table(env, "")?.into_iter().map(set).collect()
             }
             names => self.list(names),
         }
     }
-
-    fn table<'v>(&self, value: Value<'v>) -> Result<DeTable<'v>> {
-        let span = value.span();
-        match value.into_inner() {
-            DeValue::Table(table) => Ok(table),
-            other => {
-                let error = Error::bad_input(format!(
-                    "expected a table, found a value of the type {}",
-                    other.type_str()
-                ));
-                Err(self.place(&span, error.hint("each stage is a table named [stage.NAME]")))
-            }
-        }
-    }
-
-    fn value<'v, T: Deserialize<'v>>(&self, value: Value<'v>) -> Result<T> {
-        let span = value.span();
-        T::deserialize(ValueDeserializer::from(value)).map_err(|error| self.setting_error(&error, &span))
-    }
-
-    /// A list, or one item that stands for a list of itself.
-    fn list<'v, T: Deserialize<'v>>(&self, value: Option<Value<'v>>) -> Result<Vec<T>> {
-        items(value).map(|item| self.value(item)).collect()
-    }
-
-    /// A string, or a number as it was written.
-    fn scalar(&self, value: Value<'_>) -> Result<String> {
-        if value.get_ref().is_integer() || value.get_ref().is_float() {
-            Ok(self.text[value.span()].to_owned())
-        } else {
-            self.value(value)
-        }
-    }
-
-    fn checked<T>(&self, value: Value<'_>, parse: impl Fn(&str) -> Result<T, String>) -> Result<T> {
-        let span = value.span();
-        parse(&self.scalar(value)?).map_err(|cause| self.place(&span, Error::bad_input(cause)))
-    }
-
-    fn syntax_error(&self, error: &toml::de::Error) -> Error {
-        let span = error.span().unwrap_or_default();
-        let line = self.text.lines().nth(self.line(&span) - 1).unwrap_or_default();
-        let hint = match line {
-            _ if line.contains(['“', '”', '‘', '’', '\u{a0}']) => {
-                "an editor put curly quotes or a no-break space there; retype them".to_owned()
-            }
-            _ => format!("that line is not valid TOML: {}", line.trim()),
-        };
-        self.place(&span, Error::bad_input(error.message()).hint(hint))
-    }
-
-    /// Rewords what serde says: "unknown field `a`, expected one of `b`, `c`".
-    fn setting_error(&self, error: &toml::de::Error, whole: &Range<usize>) -> Error {
-        let message = error.message();
-        let mut quoted = message.split('`').skip(1).step_by(2);
-        let reworded = match quoted.next() {
-            Some(key) if message.starts_with("unknown field") => {
-                Error::bad_input(format!("unknown key `{key}`")).suggest(key, quoted.chain(COMMON_KEYS))
-            }
-            Some("run") if message.starts_with("missing field") => {
-                Error::bad_input("the stage needs a `run` or a `kind`")
-            }
-            Some(key) if message.starts_with("missing field") => {
-                Error::bad_input(format!("the key `{key}` is missing"))
-            }
-            _ => Error::bad_input(message),
-        };
-        self.place(&error.span().unwrap_or(whole.clone()), reworded)
-    }
-}
-
-fn items(value: Option<Value<'_>>) -> impl Iterator<Item = Value<'_>> {
-    value.into_iter().flat_map(|value| match value.get_ref() {
-        DeValue::Array(items) => items.iter().cloned().collect(),
-        _ => vec![value],
-    })
 }

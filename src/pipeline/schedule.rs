@@ -1,17 +1,21 @@
 //! Runs the stages of a pipeline, each as soon as all that it needs has succeeded.
 
-use std::{num::NonZeroUsize, sync::mpsc};
+use std::{
+    num::NonZeroUsize,
+    sync::{OnceLock, mpsc},
+};
 
 use ledger_schema::{
     Draft, StageName,
-    body::{Evidence, PipelineDeclared},
+    body::{Evidence, Gpus, PipelineDeclared},
 };
 use stagelog_replay::history::Stage;
 
-use super::{Pipeline, status};
+use super::{Inspector, Pipeline};
 use crate::{
+    environment::gpu,
     error::{Error, Result},
-    executor::{Job, Recorder, Rerun},
+    executor::{Job, Recorded, Recorder, preflight},
     os::signals,
     runners::Echo,
     terminal,
@@ -19,6 +23,7 @@ use crate::{
 
 pub enum Outcome {
     Ran(Evidence),
+    Reused(Evidence),
     UpToDate,
     Failed(Error),
     /// It was not tried, for this reason.
@@ -29,6 +34,7 @@ impl Outcome {
     pub fn word(&self) -> &'static str {
         match self {
             Self::Ran(_) => "ran",
+            Self::Reused(_) => "reused",
             Self::UpToDate => "up-to-date",
             Self::Failed(_) => "failed",
             Self::Blocked(_) => "blocked",
@@ -36,15 +42,21 @@ impl Outcome {
     }
 
     fn succeeded(&self) -> bool {
-        matches!(self, Self::Ran(_) | Self::UpToDate)
+        matches!(self, Self::Ran(_) | Self::Reused(_) | Self::UpToDate)
     }
+}
+
+pub struct Ended {
+    /// Of each selected step, in their order.
+    pub outcomes: Vec<Outcome>,
+    /// Why the host does not meet the pipeline's requirements.
+    pub unmet: Option<Error>,
 }
 
 pub struct Options<'a> {
     /// The positions of the steps to consider. They include all that they need.
     pub selected: &'a [usize],
-    /// The stages to run even if they are up to date.
-    pub forced: &'a [&'a StageName],
+
     pub jobs: NonZeroUsize,
 }
 
@@ -56,22 +68,31 @@ pub trait Observer: Sync {
 }
 
 impl Pipeline {
-    /// Returns the outcome of each selected step, in their order. A failure stops only what needs it.
+    /// A failure stops only what needs it.
     pub fn run(
         &self,
         recorder: &Recorder<'_>,
         options: &Options<'_>,
         observer: &impl Observer,
-    ) -> Result<Vec<Outcome>> {
+    ) -> Result<Ended> {
         let history = self.declare(recorder)?;
         let mut outcomes: Vec<Option<Outcome>> = self.steps.iter().map(|_| None).collect();
         let (mut waiting, mut running) = (options.selected.to_vec(), 0);
+        let gpus: Vec<_> = self.steps.iter().map(|step| step.job.gpus(recorder.wishes.device)).collect();
+        let host = OnceLock::new();
+        let host_is_fit = || host.get_or_init(|| self.check_host(&gpus.concat(), recorder)).is_ok();
         let (done, results) = mpsc::channel();
 
         std::thread::scope(|scope| {
             while running > 0 || !waiting.is_empty() {
-                let is_ready =
-                    |&step: &usize| self.steps[step].needs.iter().all(|&need| outcomes[need].is_some());
+                let is_ready = |&step: &usize| {
+                    let shares_gpu = |&&other: &&usize| {
+                        other < step && gpus[other].iter().any(|gpu| gpus[step].contains(gpu))
+                    };
+                    let mut ahead =
+                        self.steps[step].needs.iter().chain(options.selected.iter().filter(shares_gpu));
+                    ahead.all(|&other| outcomes[other].is_some())
+                };
                 let Some(next) = waiting.iter().position(is_ready).filter(|_| running < options.jobs.get())
                 else {
                     let (step, outcome): (usize, std::thread::Result<Outcome>) =
@@ -92,10 +113,10 @@ impl Pipeline {
                 let (job, done, history) = (&self.steps[step].job, done.clone(), &history);
                 let attempt = move || {
                     let known = history.iter().find(|stage| stage.name == job.name);
-                    let forced = options.forced.contains(&&job.name);
+
                     obstacle.map_or_else(
                         || {
-                            bring_up_to_date(job, known, forced, recorder, observer)
+                            bring_up_to_date(job, known, host_is_fit, recorder, observer)
                                 .unwrap_or_else(Outcome::Failed)
                         },
                         Outcome::Blocked,
@@ -107,7 +128,25 @@ impl Pipeline {
                 running += 1;
             }
         });
-        Ok(outcomes.into_iter().flatten().collect())
+        Ok(Ended {
+            outcomes: outcomes.into_iter().flatten().collect(),
+            unmet: host.into_inner().and_then(Result::err),
+        })
+    }
+
+    fn check_host(&self, used: &[u32], recorder: &Recorder<'_>) -> Result<()> {
+        let mut gpus = if used.is_empty() {
+            gpu::numbers(&Gpus::Count(1), recorder.wishes.device)
+        } else {
+            used.to_vec()
+        };
+        gpus.sort_unstable();
+        gpus.dedup();
+        let Some(checked) = preflight::read(&self.requirements, &gpus, recorder.workspace) else {
+            return Ok(());
+        };
+        recorder.writer.append(vec![Draft::witnessed(&checked.clone().into())])?;
+        preflight::judge(&checked).map_err(|error| error.at(&self.path))
     }
 
     /// Tells the ledger which stages this file has, if that is news. Returns the stages' history.
@@ -145,17 +184,17 @@ impl Pipeline {
 fn bring_up_to_date(
     job: &Job,
     known: Option<&Stage>,
-    forced: bool,
+    host_is_fit: impl Fn() -> bool,
     recorder: &Recorder<'_>,
     observer: &impl Observer,
 ) -> Result<Outcome> {
     let ledger = recorder.writer.ledger();
     let claims = recorder.claim(job)?;
+    let inspector = Inspector { workspace: recorder.workspace, ledger, wishes: recorder.wishes };
     // What cannot even be checked is left for the run to fail on, so that the failure is recorded.
     let is_fresh = |stage| {
-        !forced
-            && status::reasons(&job.spec, stage, recorder.workspace, ledger)
-                .is_ok_and(|reasons| reasons.is_empty())
+        !recorder.wishes.forced.contains(&job.name)
+            && inspector.reasons(job, stage).is_ok_and(|reasons| reasons.is_empty())
     };
     if is_fresh(known) {
         return Ok(Outcome::UpToDate);
@@ -167,10 +206,13 @@ fn bring_up_to_date(
     {
         return Ok(Outcome::UpToDate);
     }
-    let last = latest.as_ref().and_then(|stage| stage.success.as_ref());
-    Ok(observer.watch(job, &mut |echo| match recorder.record(job, &claims, Some(Rerun { last }), echo) {
-        Ok(Ok(evidence)) => Outcome::Ran(evidence),
-        Ok(Err(failure)) => Outcome::Failed(failure.error),
+    if !host_is_fit() {
+        return Ok(Outcome::Blocked("the host does not meet the pipeline's requirements".to_owned()));
+    }
+    Ok(observer.watch(job, &mut |echo| match recorder.record(job, &claims, echo) {
+        Ok(Recorded::Ran(evidence)) => Outcome::Ran(evidence),
+        Ok(Recorded::Reused(evidence)) => Outcome::Reused(evidence),
+        Ok(Recorded::Failed(failure)) => Outcome::Failed(failure.error),
         Err(error) => Outcome::Failed(error),
     }))
 }

@@ -3,11 +3,16 @@
 use ledger_schema::{StageName, body::Spec};
 use stagelog_replay::{
     freshness::{self, Reason},
-    history::{Stage, State},
+    history::{Stage, State, Success},
 };
 
 use super::Pipeline;
-use crate::{error::Result, executor::Workspace, ledger::Ledger, terminal};
+use crate::{
+    error::Result,
+    executor::{self, Job, Wishes, Workspace},
+    ledger::Ledger,
+    terminal,
+};
 
 pub enum Standing {
     UpToDate,
@@ -42,63 +47,82 @@ impl Standing {
     }
 }
 
-/// Checks a stage's spec, inputs and outputs against its last run, rehashing every file.
-pub(super) fn reasons(
-    spec: &Spec,
-    stage: Option<&Stage>,
-    workspace: &Workspace,
-    ledger: &Ledger,
-) -> Result<Vec<Reason>> {
-    freshness::reasons(spec, stage, |recorded| workspace.changes(spec, recorded, ledger.objects()))
+/// Holds stages against their last runs.
+pub struct Inspector<'a> {
+    pub workspace: &'a Workspace,
+    pub ledger: &'a Ledger,
+    pub wishes: &'a Wishes,
 }
 
-/// The standing of each stage of `pipelines`, and then of the others in `history`.
-pub fn survey(
-    pipelines: &[Pipeline],
-    history: &[Stage],
-    workspace: &Workspace,
-    ledger: &Ledger,
-) -> Result<Vec<(StageName, Standing)>> {
-    let standing = |spec: Option<&Spec>, stage: Option<&Stage>| -> Result<Standing> {
-        if stage
-            .is_some_and(|stage| stage.attempt.state == State::Started && ledger.is_alive(stage.attempt.run))
-        {
+impl Inspector<'_> {
+    /// All reasons to run a job. Every file is rehashed.
+    pub(super) fn reasons(&self, job: &Job, stage: Option<&Stage>) -> Result<Vec<Reason>> {
+        let reasons = self.changes(&job.spec, stage)?;
+        let Some(last) = stage.and_then(|stage| stage.success.as_ref()).filter(|_| reasons.is_empty()) else {
+            return Ok(reasons);
+        };
+        let own = job.stage.recheck(last, self.workspace, self.wishes);
+        let own = own.unwrap_or_else(|error| vec![format!("it cannot be checked: {error}")]);
+        Ok(self.new_image(last)?.into_iter().chain(own).map(Reason::Other).collect())
+    }
+
+    fn changes(&self, spec: &Spec, stage: Option<&Stage>) -> Result<Vec<Reason>> {
+        freshness::reasons(spec, stage, |recorded| {
+            self.workspace.changes(spec, recorded, self.ledger.objects())
+        })
+    }
+
+    fn new_image(&self, last: &Success) -> Result<Option<String>> {
+        let Some((name, then)) = last.spec().image.as_ref().zip(last.started.image.as_ref()) else {
+            return Ok(None);
+        };
+        let now = executor::pinned_image(name, self.ledger)?.filter(|now| now.id != then.id);
+        Ok(now.map(|now| format!("its image changed from {:.12} to {:.12}", then.id.0, now.id.0)))
+    }
+
+    /// With no job, the stage is one that `record` ran, or one whose pipeline file is gone.
+    fn standing(&self, job: Option<&Job>, stage: Option<&Stage>) -> Result<Standing> {
+        if stage.is_some_and(|stage| {
+            stage.attempt.state == State::Started && self.ledger.is_alive(stage.attempt.run)
+        }) {
             return Ok(Standing::Running);
         }
-        let reasons = match spec {
-            Some(spec) => reasons(spec, stage, workspace, ledger)?,
-            None => Vec::from_iter(freshness::unfinished(stage)),
+        let reasons = match (job, stage.and_then(|stage| stage.success.as_ref())) {
+            (Some(job), _) => self.reasons(job, stage)?,
+            (None, Some(last)) => self.changes(last.spec(), stage)?,
+            (None, None) => Vec::from_iter(freshness::unfinished(stage)),
         };
         Ok(if reasons.is_empty() { Standing::UpToDate } else { Standing::Stale(reasons) })
-    };
-    let mut standings: Vec<(StageName, Standing)> = Vec::new();
-    for pipeline in pipelines {
-        let first = standings.len();
-        for step in &pipeline.steps {
-            let own =
-                standing(Some(&step.job.spec), history.iter().find(|stage| stage.name == step.job.name))?;
-            let needs = step.needs.iter().map(|&need| &standings[first + need]);
-            let pending: Vec<_> =
-                needs.filter(|(_, need)| !need.is_up_to_date()).map(|(name, _)| name.clone()).collect();
-            let standing =
-                if own.is_up_to_date() && !pending.is_empty() { Standing::Waiting(pending) } else { own };
-            standings.push((step.job.name.clone(), standing));
-        }
     }
-    // Of two files with one stage, the first counts.
-    let mut listed = std::collections::BTreeSet::new();
-    standings.retain(|(name, _)| listed.insert(name.clone()));
-    for stage in history.iter().filter(|stage| !stage.retired) {
-        let is_covered = |pipeline: &Pipeline| {
-            stage.pipeline.as_ref() == Some(&pipeline.path)
-                || pipeline.names().any(|name| *name == stage.name)
-        };
-        if !pipelines.iter().any(is_covered) {
-            standings.push((
-                stage.name.clone(),
-                standing(stage.success.as_ref().map(|success| success.spec()), Some(stage))?,
-            ));
+
+    /// The standing of each stage of `pipelines`, and then of the others in `history`.
+    pub fn survey(&self, pipelines: &[Pipeline], history: &[Stage]) -> Result<Vec<(StageName, Standing)>> {
+        let mut standings: Vec<(StageName, Standing)> = Vec::new();
+        for pipeline in pipelines {
+            let first = standings.len();
+            for step in &pipeline.steps {
+                let own =
+                    self.standing(Some(&step.job), history.iter().find(|stage| stage.name == step.job.name))?;
+                let needs = step.needs.iter().map(|&need| &standings[first + need]);
+                let pending: Vec<_> =
+                    needs.filter(|(_, need)| !need.is_up_to_date()).map(|(name, _)| name.clone()).collect();
+                let standing =
+                    if own.is_up_to_date() && !pending.is_empty() { Standing::Waiting(pending) } else { own };
+                standings.push((step.job.name.clone(), standing));
+            }
         }
+        // Of two files with one stage, the first counts.
+        let mut listed = std::collections::BTreeSet::new();
+        standings.retain(|(name, _)| listed.insert(name.clone()));
+        for stage in history.iter().filter(|stage| !stage.retired) {
+            let is_covered = |pipeline: &Pipeline| {
+                stage.pipeline.as_ref() == Some(&pipeline.path)
+                    || pipeline.names().any(|name| *name == stage.name)
+            };
+            if !pipelines.iter().any(is_covered) {
+                standings.push((stage.name.clone(), self.standing(None, Some(stage))?));
+            }
+        }
+        Ok(standings)
     }
-    Ok(standings)
 }

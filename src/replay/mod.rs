@@ -12,7 +12,10 @@ use std::{collections::VecDeque, sync::Mutex};
 
 use ledger_schema::{
     KeyId, LedgerId,
-    body::{Cause, Contract, Environment, Evidence, OutputVerdict, Recorded, StageReplayed, Verdict},
+    body::{
+        Cause, Contract, Environment, Evidence, OutputVerdict, PreflightChecked, Recorded, StageReplayed,
+        Verdict,
+    },
 };
 use stagelog_replay::{
     history::Success,
@@ -23,12 +26,13 @@ pub use scope::caveats;
 
 use self::mirror::Mirror;
 use crate::{
-    environment,
+    environment::{self, gpu::Device},
     error::{Error, Exit, Result},
-    executor::{Execution, Job, Outcome, Purpose, Workspace},
+    executor::{Execution, Job, Occasion, Outcome, Purpose, Wishes, Workspace, preflight},
     objects::{Objects, Scan, Secrets},
     runners::Echo,
-    stages, terminal,
+    stages::{self, Judgement, Rerun, command},
+    terminal,
 };
 
 /// How much of a failed rerun's output is searched for clues, and shown.
@@ -44,10 +48,24 @@ pub struct Replayer<'a> {
     pub own_key: Option<KeyId>,
     pub allow_commands: bool,
     pub threads: Option<usize>,
+    pub on: Option<Venue>,
+    pub wishes: &'a Wishes,
+    /// Held by the one stage that may use GPUs.
+    pub gpus: Mutex<()>,
+}
+
+/// Where recorded commands run.
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Venue {
+    /// On this host, whatever image they had
+    Local,
+    /// Only in their recorded image
+    Docker,
 }
 
 pub struct Replayed {
     pub event: StageReplayed,
+    pub preflight: Option<PreflightChecked>,
     /// What may explain the verdict, or cure it.
     pub clues: Vec<String>,
     /// The last lines that a failed rerun printed.
@@ -73,14 +91,18 @@ impl Replayer<'_> {
     pub fn replay(&self, run: &Success, show: &(dyn Fn(&str) + Sync)) -> Replayed {
         let all =
             |verdict| run.finished.outputs.iter().map(|output| plan::unjudged(output, verdict)).collect();
+        let mut preflight = None;
         let findings = match plan::step(run.spec()) {
-            Step::NoOutputs => {
+            // A built-in stage with none has its events to compare.
+            Step::NoOutputs if run.spec().kind == command::KIND => {
                 Err(Error::unavailable("it has no outputs to compare").hint("declare what it writes"))
             }
             Step::Rehash => self
                 .rehash_observed(run)
                 .map(|()| Findings { outputs: all(Verdict::Observed), ..Findings::default() }),
-            Step::Rerun => self.rehash_observed(run).and_then(|()| self.rerun(run, show)),
+            Step::NoOutputs | Step::Rerun => {
+                self.rehash_observed(run).and_then(|()| self.rerun(run, &mut preflight, show))
+            }
         };
         let found_damage = findings.as_ref().is_err_and(|error| error.exit == Exit::Damaged);
         let findings = findings.unwrap_or_else(|error| Findings {
@@ -98,6 +120,7 @@ impl Replayer<'_> {
             .maybe_evidence(findings.evidence);
         Replayed {
             event: event.build(),
+            preflight,
             clues: findings.clues,
             last_lines: findings.last_lines,
             found_damage,
@@ -116,28 +139,72 @@ impl Replayer<'_> {
         Ok(())
     }
 
-    fn rerun(&self, run: &Success, show: &(dyn Fn(&str) + Sync)) -> Result<Findings> {
-        let spec = run.spec();
-        let job = Job {
-            name: run.name.clone(),
-            spec: spec.clone(),
-            stage: stages::recorded(spec)?,
-            pipeline: None,
-            guessed_folders: Vec::new(),
-        };
-        let is_command = job.stage.command().is_some();
-        if is_command && self.own_key != Some(run.signer) && !self.allow_commands {
-            return Err(Error::unavailable("its command was signed by someone else's key")
-                .hint("read it with `stagelog show`, and pass --allow-commands to run it with your rights"));
+    pub fn runs_command_on_host(&self, run: &Success) -> bool {
+        run.spec().kind == command::KIND && (run.started.image.is_none() || self.on == Some(Venue::Local))
+    }
+
+    fn trusts(&self, run: &Success) -> bool {
+        self.allow_commands || self.own_key == Some(run.signer)
+    }
+
+    /// What someone else signed runs only where it can reach nothing of the user's.
+    fn check_allowed(&self, run: &Success, job: &Job) -> Result<()> {
+        if self.on == Some(Venue::Docker) && self.runs_command_on_host(run) {
+            return Err(
+                Error::unavailable("it was recorded without an image").hint("leave out `--on docker`")
+            );
         }
+        let spec = run.spec();
+        let risk = match job.stage.traits().starts_programs && !self.trusts(run) {
+            true if self.runs_command_on_host(run) => "its command",
+            true if spec.resources.network => "it asks for a network, and",
+            true if !spec.secrets.is_empty() => "it asks for secrets, and",
+            // A built-in stage's worker runs on the host, where a variable can make it load any library.
+            true if job.stage.command().is_none() && !spec.variables.is_empty() => "it sets variables, and",
+            _ => return Ok(()),
+        };
+        Err(Error::unavailable(format!("{risk} was signed by someone else's key"))
+            .hint("read it with `stagelog show`, and pass --allow-commands to run it with your rights"))
+    }
+
+    fn rerun(
+        &self,
+        run: &Success,
+        readings: &mut Option<PreflightChecked>,
+        show: &(dyn Fn(&str) + Sync),
+    ) -> Result<Findings> {
+        let spec = run.spec();
+        let mut job = Job::new(run.name.clone(), spec.clone(), stages::recorded(spec)?);
+        job.requirements = run.started.requirements.clone();
+        job.requirements.host = None;
+        self.check_allowed(run, &job)?;
         let secrets = Secrets::from_environment(&spec.secrets, None)?;
         let mirror = Mirror::new(run, self.live)?;
-        let exposure = is_command.then(|| isolation::Exposure::of(run, &mirror, self.objects)).transpose()?;
+
+        let gpus = job.gpus(self.wishes.device);
+        // A stage that followed `--device` has it only in its events, so the recorded host must tell.
+        let may_use_gpu =
+            job.stage.gpus(Some(Device::Cuda(0))).is_some() && !run.started.environment.gpus.is_empty();
+        let _turn = (may_use_gpu || !gpus.is_empty()).then(|| self.gpus.lock().unwrap());
+        *readings = preflight::read(&job.requirements, &gpus, mirror.workspace());
+        readings.as_ref().map_or(Ok(()), preflight::judge)?;
+
+        let exposure = self
+            .runs_command_on_host(run)
+            .then(|| isolation::Exposure::of(run, &mirror, self.objects))
+            .transpose()?;
         mirror.fill(self.objects, exposure.as_ref().map_or(&[], isolation::Exposure::covered))?;
-        let execution =
-            Execution::prepare(&job, mirror.workspace(), self.evidence, secrets, Purpose::Replay)?;
-        for (recorded, copy) in run.started.inputs.iter().zip(execution.inputs()) {
-            if let Some(change) = Scan::changes(recorded, Some(copy), self.objects).first() {
+        let occasion = Occasion {
+            purpose: Purpose::Replay(run),
+            wishes: self.wishes,
+            image: run.started.image.as_ref().filter(|_| self.on != Some(Venue::Local)),
+            trusted_project: self.trusts(run).then(|| self.live.root()),
+        };
+        let execution = Execution::prepare(&job, mirror.workspace(), self.evidence, secrets, occasion)?;
+        for (position, recorded) in run.started.inputs.iter().enumerate() {
+            if let Some(change) =
+                Scan::changes(recorded, execution.inputs().get(position), self.objects).first()
+            {
                 return Err(Error::unavailable(format!("the recorded inputs cannot be had: {change}")));
             }
         }
@@ -157,14 +224,21 @@ impl Replayer<'_> {
                 lines.pop_front();
             }
         };
-        let Outcome { result, evidence, reports } = execution.run(&launch, Echo::Lines(&hear));
+        let Outcome { result, evidence, reports, .. } = execution.run(&launch, Echo::Lines(&hear));
         let mut findings = Findings { evidence: Some(evidence), ..Findings::default() };
         match result {
             Ok(products) => {
-                findings.outputs = self.judge(run, &products.outputs);
-                findings.failure = plan::misreport(&run.reports, &reports)
-                    .filter(|_| plan::weakest(&findings.outputs).passes());
-                findings.verdict = findings.failure.is_some().then_some(Verdict::Diverged);
+                let (scans, outputs) = (&products.outputs, self.by_bytes(run, &products.outputs));
+                let rerun = Rerun {
+                    recorded: run,
+                    objects: self.objects,
+                    evidence: self.evidence,
+                    reports: &reports,
+                    scans,
+                    outputs,
+                };
+                let Judgement { verdict, outputs, reason, clues } = job.stage.judge(rerun)?;
+                findings = Findings { verdict: Some(verdict), outputs, failure: reason, clues, ..findings };
             }
             // These say something about this machine, and nothing about the stage.
             Err(failure) if matches!(failure.cause, Cause::Unavailable | Cause::Interrupted) => {
@@ -185,11 +259,12 @@ impl Replayer<'_> {
                     .iter()
                     .map(|output| plan::unjudged(output, Verdict::Diverged))
                     .collect();
+                findings.verdict = Some(Verdict::Diverged);
                 findings.failure = Some(format!("the rerun failed: {}", failure.error));
                 findings.last_lines = last_lines.lock().unwrap().drain(..).collect();
             }
         }
-        if plan::weakest(&findings.outputs) == Verdict::Diverged {
+        if findings.verdict == Some(Verdict::Diverged) {
             let undeclared = clues::undeclared(
                 run,
                 self.live,
@@ -203,8 +278,10 @@ impl Replayer<'_> {
                 findings.failure =
                     Some(findings.failure.map_or(missed.clone(), |failure| format!("{failure}; {missed}")));
             }
-            findings.clues =
-                clues::circumstances(run, &environment::differences(&run.started.environment, &environment));
+            findings.clues.extend(clues::circumstances(
+                run,
+                &environment::differences(&run.started.environment, &environment),
+            ));
             let hidden = exposure.iter().flat_map(|exposure| exposure.covered());
             let hidden = hidden.filter(|door| {
                 !run.started.inputs.iter().any(|input| self.live.absolute(&input.path).contains(door))
@@ -216,7 +293,7 @@ impl Replayer<'_> {
         Ok(Findings { environment: Some(environment), ..findings })
     }
 
-    fn judge(&self, run: &Success, replayed: &[Scan]) -> Vec<OutputVerdict> {
+    fn by_bytes(&self, run: &Success, replayed: &[Scan]) -> Vec<OutputVerdict> {
         let outputs = run.spec().outputs.iter().zip(&run.finished.outputs).zip(replayed);
         let judge = |((declared, recorded), replayed): ((&ledger_schema::body::Output, _), &Scan)| {
             plan::judge(

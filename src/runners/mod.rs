@@ -3,14 +3,24 @@
 pub mod local;
 pub mod namespace;
 mod streams;
+pub mod worker;
 
 use std::ffi::OsString;
+
+use serde::{Deserialize, Serialize};
 
 pub use streams::{Echo, Logs};
 
 use crate::environment::{self, Variables};
 
-/// How a rerun's command is started. The default is as the user would start it.
+/// What a program used, where that is known.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Usage {
+    pub cpu_ms: Option<u64>,
+    pub peak_memory_bytes: Option<u64>,
+}
+
+/// How a command is started. The default is as the user would start it.
 #[derive(Default)]
 pub struct Launch {
     /// The whole environment, in place of our own.

@@ -39,6 +39,25 @@ pub struct Logs {
 }
 
 impl Logs {
+    /// How long each log is now.
+    pub fn mark(&self) -> [u64; 2] {
+        [&self.stdout, &self.stderr]
+            .map(|log| log.as_ref().and_then(|log| log.metadata().ok()).map_or(0, |log| log.len()))
+    }
+
+    /// What came after `mark`: stdout and then stderr, with secrets masked.
+    pub fn since(&self, mark: [u64; 2], secrets: &Secrets) -> Result<Vec<u8>> {
+        let mut text = Vec::new();
+        for (log, start) in [&self.stdout, &self.stderr].into_iter().zip(mark) {
+            let Some(mut log) = log.as_ref() else { continue };
+            // Reading to the end leaves the file where the next write belongs.
+            log.seek(io::SeekFrom::Start(start))
+                .and_then(|_| secrets.mask(log, &mut text))
+                .doing("read", "a log")?;
+        }
+        Ok(text)
+    }
+
     /// Adds both logs to `batch`, with secrets masked.
     pub fn store(
         self,

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use ledger_schema::{StagePath, body::Spec};
 use serde::{Deserialize, Serialize};
 
-use super::{Invalid, Stage};
+use super::{Invalid, Need, Outputs, Stage, Traits};
 use crate::{
     environment::programs, error::Result, executor::Context, objects::Selection, os::files::OWN_PREFIX,
     project::Project,
@@ -28,15 +28,15 @@ pub enum Run {
 
 impl Stage for Command {
     fn run(&self, context: &mut Context<'_>) -> Result<()> {
-        context.run(&self.argv())
+        context.run(&self.run.argv())
+    }
+
+    fn traits(&self) -> Traits {
+        Traits { outputs: Outputs::Any, image: Need::Optional, starts_programs: true, ..Traits::default() }
     }
 
     fn validate(&self) -> Result<(), Invalid> {
-        let first = match &self.run {
-            Run::Script(script) => Some(script),
-            Run::Argv(argv) => argv.first(),
-        };
-        Invalid::unless(first.is_some_and(|first| !first.trim().is_empty()), "run", "the command is empty")
+        Invalid::unless(!self.run.is_empty(), "run", "the command is empty")
     }
 
     fn command(&self) -> Option<&Command> {
@@ -49,18 +49,28 @@ fn separates(c: char) -> bool {
     c.is_whitespace() || "\"'`=,;:|&<>()[]{}".contains(c)
 }
 
-impl Command {
-    fn argv(&self) -> Vec<String> {
-        match &self.run {
+impl Run {
+    pub fn is_empty(&self) -> bool {
+        let first = match self {
+            Self::Script(script) => Some(script),
+            Self::Argv(argv) => argv.first(),
+        };
+        first.is_none_or(|first| first.trim().is_empty())
+    }
+
+    pub fn argv(&self) -> Vec<String> {
+        match self {
             // With -e, a script of several lines fails at its first failing line, not its last.
             Run::Script(script) => vec!["/bin/sh".to_owned(), "-ec".to_owned(), script.clone()],
             Run::Argv(argv) => argv.clone(),
         }
     }
+}
 
+impl Command {
     /// The program, and for a shell, the first word of each command in its script.
     pub fn programs(&self) -> Vec<String> {
-        let argv = self.argv();
+        let argv = self.run.argv();
         let script = match argv.as_slice() {
             [shell, flags, script, ..]
                 if shell.ends_with("sh") && flags.starts_with('-') && flags.ends_with('c') =>
@@ -121,7 +131,7 @@ impl Command {
     /// and the quoted strings and words inside it. The target of a `>` is not read.
     pub fn words(&self) -> Vec<String> {
         let mut words = Vec::new();
-        for (position, argument) in self.argv().iter().enumerate() {
+        for (position, argument) in self.run.argv().iter().enumerate() {
             // A bare program name is looked up in PATH, not in the project.
             if position == 0 && !argument.contains('/') {
                 continue;

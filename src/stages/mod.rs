@@ -5,17 +5,32 @@
 
 mod acquire;
 pub mod command;
+mod engine;
+mod image;
+mod image_build;
+mod install;
+mod judgement;
 mod split;
+mod traits;
 mod window_features;
 
-use ledger_schema::{body::Spec, canonical};
+use ledger_schema::{
+    Artifact, Digest,
+    body::{Gpus, Spec},
+    canonical,
+};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
+use stagelog_replay::history::Success;
+
+pub use judgement::{Judgement, Rerun};
+pub use traits::{Need, Outputs, Traits};
 
 use self::command::Command;
 use crate::{
+    environment::gpu::Device,
     error::{Error, Result},
-    executor::Context,
+    executor::{Context, Input, Wishes, Workspace},
 };
 
 /// A kind of stage, with its settings.
@@ -23,9 +38,39 @@ pub trait Stage: Params + Send + Sync {
     /// Does the work. Inputs, outputs and events all go through `context`.
     fn run(&self, context: &mut Context<'_>) -> Result<()>;
 
+    fn traits(&self) -> Traits {
+        Traits::default()
+    }
+
     /// The paths in the settings that are read. They come first among the spec's inputs.
     fn inputs(&self) -> Vec<&str> {
         Vec::new()
+    }
+
+    /// More files that are read, because the first input names them.
+    fn referred_inputs(&self, _first: &Input<'_>) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    /// Places that it changes, and that are not outputs: its events describe them, and they may lie outside
+    /// the project.
+    fn writes(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// The GPUs that it needs, unless its spec asks for others.
+    fn gpus(&self, _device: Option<Device>) -> Option<Gpus> {
+        None
+    }
+
+    /// Reasons to run it again that its spec, inputs and outputs do not show.
+    fn recheck(&self, _last: &Success, _live: &Workspace, _wishes: &Wishes) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    /// Says whether a replay gave what was recorded.
+    fn judge(&self, rerun: Rerun<'_>) -> Result<Judgement> {
+        Ok(rerun.exactly())
     }
 
     /// Checks what the types of the settings cannot.
@@ -47,7 +92,7 @@ pub struct Invalid {
 }
 
 impl Invalid {
-    fn unless(holds: bool, key: &'static str, message: impl ToString) -> Result<(), Self> {
+    pub fn unless(holds: bool, key: &'static str, message: impl ToString) -> Result<(), Self> {
         if holds { Ok(()) } else { Err(Self { key, message: message.to_string() }) }
     }
 }
@@ -84,6 +129,10 @@ kinds! {
     "acquire" => acquire::Acquire,
     "window-features" => window_features::WindowFeatures,
     "split" => split::Split,
+    "image" => image::Image,
+    "image-build" => image_build::ImageBuild,
+    "engine" => engine::Engine,
+    "install" => install::Install,
 }
 
 /// The stage that a recorded spec describes.
@@ -99,6 +148,21 @@ pub fn recorded(spec: &Spec) -> Result<Box<dyn Stage>> {
     let stage = stage.map_err(|error| unknown(error.to_string()))?;
     stage.validate().map_err(|invalid| unknown(invalid.message))?;
     Ok(stage)
+}
+
+/// Publishers write digests in either case, and some with a prefix.
+fn parse_pin(pin: Option<&str>) -> Result<Option<Digest>> {
+    Ok(pin.map(|pin| pin.trim().to_lowercase().trim_start_matches("sha256:").parse()).transpose()?)
+}
+
+fn check_pin(pin: Option<&str>, input: &Artifact) -> Result<()> {
+    parse_pin(pin)?.filter(|&pin| pin != input.digest).map_or(Ok(()), |pin| {
+        Err(Error::bad_input(format!(
+            "{} has the SHA-256 {}, but is pinned to {pin}",
+            input.path, input.digest
+        ))
+        .hint("fetch it again; change `sha256` only if you mean to use other data"))
+    })
 }
 
 /// The first item that an earlier one equals.

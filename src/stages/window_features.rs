@@ -15,6 +15,7 @@ use crate::{
         table::Row,
         tensors::{Tensor, TensorFile},
     },
+    environment::gpu::Device,
     error::{Error, Result},
     executor::Context,
     terminal::count,
@@ -126,6 +127,10 @@ impl Stage for WindowFeatures {
     }
 
     fn run(&self, context: &mut Context<'_>) -> Result<()> {
+        if let Some(Device::Cuda(number)) = context.wishes().device {
+            return Err(Error::unavailable(format!("this build cannot compute features on cuda:{number}"))
+                .hint("run this stage without --device"));
+        }
         let source = Source::open(&context.input(0)?)?;
         let Labels { rows, levels, kept } = self.read_labels(&source)?;
         // All are read before any is judged, so that the error does not depend on the threads.

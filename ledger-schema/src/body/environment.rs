@@ -15,6 +15,10 @@ record! {
         pub os: Os,
         /// The processor.
         pub cpu: Cpu,
+        /// The host's NVIDIA cards.
+        #[serde(default, skip_serializing_if = "is_default")]
+        #[builder(default)]
+        pub gpus: Vec<Gpu>,
         /// How many threads the stage could run at once.
         pub threads: u32,
         /// The permission bits that new files lacked.
@@ -65,6 +69,31 @@ record! {
         pub model: String,
         /// Its vector extensions, which decide the kernels that numeric libraries pick.
         pub features: Vec<String>,
+    }
+}
+
+record! {
+    /// A graphics card. What its driver does not report is absent.
+    Gpu {
+        /// Its number, as `nvidia-smi` counts.
+        pub index: u32,
+        /// Its model.
+        pub name: String,
+        /// Its unique id.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub uuid: Option<String>,
+        /// Such as `9.0`.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub compute_capability: Option<String>,
+        /// Whether it is divided into instances.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub mig: Option<bool>,
+        /// The size of its memory.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub memory_bytes: Option<u64>,
+        /// The driver's version.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub driver: Option<String>,
     }
 }
 

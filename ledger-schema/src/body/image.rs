@@ -1,9 +1,9 @@
 //! Events about container images.
 
-use std::{fmt, str::FromStr};
+use std::{collections::BTreeMap, fmt, str::FromStr};
 
 use crate::{
-    Digest,
+    Digest, ObjectRef,
     text::{InvalidText, string_value},
 };
 
@@ -45,5 +45,22 @@ record! {
         /// Such as `linux/amd64`.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub platform: Option<String>,
+    }
+}
+
+record! {
+    /// An image was built on a pinned base, with no network.
+    ImageBuilt {
+        /// The id of the base.
+        pub base: OciDigest,
+        /// The name that the new image was given.
+        pub tag: String,
+        /// Its id. That covers times, so a rebuild has another.
+        pub id: OciDigest,
+        /// The SHA-256 of each file that the build was given, by name.
+        pub context: BTreeMap<String, Digest>,
+        /// A JSON object that describes each of its files, and its configuration, without times.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub files: Option<ObjectRef>,
     }
 }

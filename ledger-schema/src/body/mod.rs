@@ -27,6 +27,7 @@ mod engine;
 mod environment;
 mod image;
 mod ledger;
+mod preflight;
 mod replay;
 mod spec;
 mod stage;
@@ -37,6 +38,7 @@ pub use engine::*;
 pub use environment::*;
 pub use image::*;
 pub use ledger::*;
+pub use preflight::*;
 pub use replay::*;
 pub use spec::*;
 pub use stage::*;
@@ -95,6 +97,7 @@ macro_rules! kinds {
 kinds! {
     "ledger.created" => LedgerCreated,
     "pipeline.declared" => PipelineDeclared,
+    "preflight.checked" => PreflightChecked,
     "stage.started" => StageStarted,
     "stage.finished" => StageFinished,
     "stage.failed" => StageFailed,
@@ -104,7 +107,11 @@ kinds! {
     "features.computed" => FeaturesComputed,
     "split.computed" => SplitComputed,
     "image.resolved" => ImageResolved,
+    "image.built" => ImageBuilt,
     "engine.built" => EngineBuilt,
+    "engine.adopted" => EngineAdopted,
+    "engine.checked" => EngineChecked,
+    "engine.installed" => EngineInstalled,
     "hardlink.reused" => HardlinkReused,
     "benchmark.compared" => BenchmarkCompared,
 }
@@ -150,6 +157,19 @@ impl Body {
             Self::StageReplayed(replayed) => replayed.evidence.as_ref(),
             _ => None,
         }
+    }
+
+    /// The logs and other stored evidence that this event refers to.
+    pub fn attachments(&self) -> Vec<ObjectRef> {
+        let own = match self {
+            Self::ImageBuilt(built) => vec![built.files],
+            Self::EngineChecked(checked) => {
+                vec![checked.log, checked.probes, checked.results, checked.expected]
+            }
+            _ => Vec::new(),
+        };
+        let logs = self.evidence().into_iter().flat_map(|evidence| [evidence.stdout, evidence.stderr]);
+        own.into_iter().chain(logs).flatten().collect()
     }
 
     pub(crate) fn is_critical(&self) -> bool {

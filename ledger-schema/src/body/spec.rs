@@ -36,6 +36,13 @@ record! {
         #[serde(default, skip_serializing_if = "is_default")]
         #[builder(default)]
         pub secrets: Vec<String>,
+        /// The stage whose image it runs in or builds on, or for a recorded command, a reference.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub image: Option<String>,
+        /// What it may use.
+        #[serde(default, skip_serializing_if = "is_default")]
+        #[builder(default)]
+        pub resources: Resources,
         /// How long it may run. There is no limit by default.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub timeout_ms: Option<u64>,
@@ -49,6 +56,41 @@ record! {
         #[builder(skip)]
         pub unknown: serde_json::Map<String, serde_json::Value>,
     }
+}
+
+record! {
+    /// What a stage may use. All but GPUs apply to its containers.
+    #[derive(Default)]
+    Resources {
+        /// The limit on memory.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub memory_bytes: Option<u64>,
+        /// The limit on processor time, in cores.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub cpus: Option<f64>,
+        /// The GPUs that it asks for.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub gpus: Option<Gpus>,
+        /// Whether it has a network.
+        #[serde(default, skip_serializing_if = "is_default")]
+        #[builder(default)]
+        pub network: bool,
+    }
+}
+
+/// A request for GPUs.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Gpus {
+    /// Every one that is visible.
+    All,
+    /// This many, from the chosen device on.
+    #[serde(untagged)]
+    Count(u32),
+    /// Those with these CUDA device numbers.
+    #[serde(untagged)]
+    Numbers(Vec<u32>),
 }
 
 record! {
@@ -70,6 +112,8 @@ pub enum Contract {
     /// The same SHA-256.
     #[default]
     Bytes,
+    /// An engine with the same signature and probe outputs.
+    Behaviour,
     /// Nothing: it is a measurement. The stored evidence is rehashed instead.
     Observed,
 }
@@ -78,6 +122,7 @@ impl fmt::Display for Contract {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Bytes => "bytes",
+            Self::Behaviour => "behaviour",
             Self::Observed => "observed",
         })
     }

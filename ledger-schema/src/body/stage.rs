@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Environment, Spec};
+use super::{Environment, ImageResolved, Requirements, Spec};
 use crate::{Artifact, ObjectRef, StageName, StagePath, text::is_default};
 
 record! {
@@ -21,8 +21,16 @@ record! {
     StageStarted {
         /// What it is asked to do.
         pub spec: Spec,
-        /// What stood at each of the spec's inputs, in the same order.
+        /// What stood at each of the spec's inputs, in the same order, and then at the files that those
+        /// refer to, such as a model's external weights.
         pub inputs: Vec<Artifact>,
+        /// The image that the spec's `image` stood for.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub image: Option<ImageResolved>,
+        /// What it required of its host.
+        #[serde(default, skip_serializing_if = "is_default")]
+        #[builder(default)]
+        pub requirements: Requirements,
         /// The folders that stood ready for its outputs. A replay makes them too.
         #[serde(default, skip_serializing_if = "is_default")]
         #[builder(default)]

@@ -17,7 +17,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ledger_schema::{
     ObjectType, StageName,
-    body::{Contract, FeaturesComputed, SourceAcquired, SplitComputed},
+    body::{
+        Check, Contract, EngineChecked, EngineInstalled, FeaturesComputed, Output, SourceAcquired,
+        SplitComputed,
+    },
 };
 use serde_json::{Map, Value, json};
 
@@ -27,13 +30,15 @@ pub use render::render;
 use crate::history::Success;
 
 /// The projections that a new snapshot has, each with its version.
-pub const PROJECTIONS: &[(&str, u32)] = &[("stages", 1), ("sources", 1), ("features", 1), ("splits", 1)];
+pub const PROJECTIONS: &[(&str, u32)] =
+    &[("stages", 1), ("sources", 1), ("features", 1), ("splits", 1), ("models", 1)];
 
 /// Computes one projection from each stage's latest success. `None` if this build does not have it.
 pub fn project(name: &str, version: u32, runs: &[Success]) -> Option<Value> {
     let varying = varying(runs);
     let reports = |kind: &str, fields: &[&str]| {
-        let steady = runs.iter().filter(|run| !varying.contains(&run.name) && !has_loose_output(run));
+        let steady =
+            runs.iter().filter(|run| !varying.contains(&run.name) && loose_outputs(run).next().is_none());
         by_stage(steady.filter_map(|run| {
             let body = &run.reports.iter().rfind(|report| report.kind == kind)?.body;
             let picked =
@@ -59,6 +64,9 @@ pub fn project(name: &str, version: u32, runs: &[Success]) -> Option<Value> {
                 "secondary_eligible",
             ],
         ),
+        ("models", 1) => {
+            by_stage(runs.iter().filter_map(|run| Some((run, model(run, varying.contains(&run.name))?))))
+        }
         _ => return None,
     })
 }
@@ -71,7 +79,7 @@ fn stage(run: &Success, varies: bool) -> Value {
     let spec = run.spec();
     let outputs = spec.outputs.iter().zip(&run.finished.outputs).map(|(declared, written)| {
         let mut output = json!({ "compare": declared.compare });
-        if is_fixed(declared.compare) && !varies {
+        if is_fixed(run, declared) && !varies {
             let field = if written.r#type == ObjectType::Tree { "tree_sha256" } else { "sha256" };
             output[field] = json!(written.digest);
         }
@@ -82,6 +90,7 @@ fn stage(run: &Success, varies: bool) -> Value {
         "params": spec.params,
         "folder": Some(spec.folder.as_str()).filter(|&folder| folder != "."),
         "inputs": spec.inputs,
+        "image": spec.image,
         "exclude": spec.exclude,
         "variables": spec.variables.keys().collect::<Vec<_>>(),
     });
@@ -97,19 +106,41 @@ fn stage(run: &Success, varies: bool) -> Value {
     stage.into()
 }
 
-/// Whether the contract promises one digest.
-fn is_fixed(contract: Contract) -> bool {
-    contract == Contract::Bytes
+/// The checks of an engine, or the place of an install. Built and reused engines look alike.
+fn model(run: &Success, varies: bool) -> Option<Value> {
+    if let Some(EngineInstalled { candidate, name, version, .. }) = run.reported(EngineInstalled::KIND).next()
+    {
+        let mut installed = json!({ "candidate": candidate, "name": name, "version": version });
+        portable::strip_paths(&mut installed, run);
+        return Some(installed);
+    }
+    let mut model = None;
+    for EngineChecked { engine, check, passed, .. } in run.reported(EngineChecked::KIND) {
+        let model = model.get_or_insert(json!({}));
+        model[if check == Check::Contract { "contract" } else { "smoke" }] =
+            json!(if passed { "passed" } else { "failed" });
+        if !varies {
+            model["model_sha256"] = json!(run.started.inputs.first()?.digest);
+        }
+        if !varies && run.spec().outputs.first()?.compare == Contract::Bytes {
+            model["engine_sha256"] = json!(engine);
+        }
+    }
+    model
 }
 
-fn has_loose_output(run: &Success) -> bool {
-    run.spec().outputs.iter().any(|output| !is_fixed(output.compare))
+/// Whether an output has one digest. A candidate's has not: it says whether its engine was reused.
+fn is_fixed(run: &Success, output: &Output) -> bool {
+    output.compare == Contract::Bytes && run.reports.iter().all(|report| report.kind != EngineChecked::KIND)
+}
+
+fn loose_outputs(run: &Success) -> impl Iterator<Item = &Output> {
+    run.spec().outputs.iter().filter(|output| !is_fixed(run, output))
 }
 
 /// The stages that read, directly or through others, an output that promises no one digest.
 fn varying(runs: &[Success]) -> BTreeSet<&StageName> {
-    let outputs = runs.iter().flat_map(|run| &run.spec().outputs);
-    let mut loose: Vec<_> = outputs.filter(|output| !is_fixed(output.compare)).collect();
+    let mut loose: Vec<_> = runs.iter().flat_map(loose_outputs).collect();
     let mut varying = BTreeSet::new();
     while let Some(output) = loose.pop() {
         for run in runs {

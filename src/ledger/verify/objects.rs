@@ -47,8 +47,7 @@ impl References {
             .iter()
             .map(Artifact::object)
             .filter(|object| whole || object.r#type == ObjectType::Tree);
-        let logs =
-            body.evidence().into_iter().flat_map(|evidence| [evidence.stdout, evidence.stderr]).flatten();
+        let logs = body.attachments().into_iter();
         for reference in stored
             .map(|object| Reference { object, whole })
             .chain(logs.map(|object| Reference { object, whole: true }))

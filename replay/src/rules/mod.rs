@@ -6,12 +6,16 @@
 //! Invariant: a new rule applies only to a new kind or a new field. It must never condemn an event
 //! that was valid when it was written.
 
+mod engines;
+
 use ledger_schema::{
     Body, Digest, Event, KeyId, LedgerId, PublicKey, StagePath, VerifierKey,
-    body::{BodyError, StageFinished, StageStarted},
+    body::{BodyError, Check, StageFinished, StageStarted},
     merkle::TreeHead,
 };
 use serde::{Deserialize, Serialize};
+
+pub use engines::missing_check;
 
 use crate::{
     Logged, Store, StoreError,
@@ -61,6 +65,10 @@ pub enum Violation {
     Undeclared,
     #[error("declares {0}, which is not inside the project, as an output or a working folder")]
     Outside(StagePath),
+    #[error("reuses engine {0:.16}, which was neither adopted, nor built with a passed contract check")]
+    UnfoundedReuse(Digest),
+    #[error("installs engine {0:.16}, which has not passed a {1}")]
+    UncheckedInstall(Digest, Check),
     #[error("could not be checked: {0}")]
     Store(#[from] StoreError),
 }
@@ -127,7 +135,8 @@ impl Rules {
             // A stage may fail before it starts, as when an input is missing.
             Some(Body::StageFailed(_)) => drop(PROMISES.take(store, &stage_key(event)?)?),
             None if event.critical => return Err(Violation::UnknownCritical(event.kind.clone())),
-            _ => {}
+            Some(body) => engines::check(store, body)?,
+            None => {}
         }
         Ok(key)
     }
@@ -174,7 +183,7 @@ fn stage_key(event: &Event) -> Result<[&[u8]; 2], Violation> {
 
 fn start(store: &mut impl Store, event: &Event, started: &StageStarted) -> Result<(), Violation> {
     let spec = &started.spec;
-    if !started.inputs.iter().map(|input| &input.path).eq(&spec.inputs) {
+    if !started.inputs.iter().take(spec.inputs.len()).map(|input| &input.path).eq(&spec.inputs) {
         return Err(Violation::Undeclared);
     }
     let outputs: Vec<_> = spec.outputs.iter().map(|output| output.path.clone()).collect();

@@ -1,0 +1,175 @@
+//! The keys of an `engine` stage.
+
+use std::{collections::BTreeMap, num::NonZeroU32};
+
+use serde::{Deserialize, Serialize};
+
+use super::{checks::Tolerance, triton};
+use crate::{
+    environment::gpu::Device,
+    onnx::{Optimization, Precision, Provider},
+    stages::{Invalid, command::Run, parse_pin},
+};
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Engine {
+    pub(super) model: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) sha256: Option<String>,
+    #[serde(default)]
+    pub(super) backend: Backend,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    provider: Option<Provider>,
+    #[serde(alias = "optimisation", skip_serializing_if = "Option::is_none")]
+    pub(super) optimization: Option<Optimization>,
+    #[serde(default)]
+    pub(super) precision: Precision,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) timing_cache: Option<String>,
+    /// The program's name in the image.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) trtexec: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) args: Vec<String>,
+
+    #[serde(default = "one")]
+    pub(super) batch: NonZeroU32,
+    /// False keeps Triton from batching a model whose first axes are not all the batch.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) batching: Option<bool>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) shapes: BTreeMap<String, Vec<usize>>,
+    #[serde(default = "one")]
+    pub(super) instances: NonZeroU32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) name: Option<String>,
+
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) probes: Option<String>,
+    #[serde(default)]
+    pub(super) seed: u32,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) ranges: BTreeMap<String, [f64; 2]>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    rtol: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    atol: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) contract_check: Option<Run>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) smoke_check: Option<Run>,
+
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) reuse_from: Option<Adoption>,
+}
+
+fn one() -> NonZeroU32 {
+    NonZeroU32::MIN
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Backend {
+    #[default]
+    OnnxRuntime,
+    Trtexec,
+}
+
+impl Backend {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::OnnxRuntime => "onnxruntime",
+            Self::Trtexec => "trtexec",
+        }
+    }
+
+    /// The name that Triton looks for.
+    pub fn file(self) -> &'static str {
+        match self {
+            Self::OnnxRuntime => "model.onnx",
+            Self::Trtexec => "model.plan",
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields, expecting = r#"{ path = "…", sha256 = "…" }"#)]
+pub struct Adoption {
+    pub path: String,
+    pub sha256: String,
+}
+
+impl Engine {
+    pub(super) fn provider_on(&self, device: Option<Device>) -> Provider {
+        match (self.backend, self.provider, device) {
+            (Backend::Trtexec, ..) => Provider::TensorRt,
+            (_, Some(provider), _) => provider,
+            (_, None, Some(Device::Cuda(_))) => Provider::Cuda,
+            (_, None, _) => Provider::Cpu,
+        }
+    }
+
+    pub(super) fn tolerance(&self) -> Tolerance {
+        let (rtol, atol) = match self.precision {
+            Precision::Fp32 => (1e-3, 1e-4),
+            Precision::Tf32 | Precision::Fp16 => (1e-2, 1e-2),
+            Precision::Bf16 | Precision::Int8 => (5e-2, 5e-2),
+        };
+        Tolerance { rtol: self.rtol.unwrap_or(rtol), atol: self.atol.unwrap_or(atol) }
+    }
+
+    pub(super) fn check_settings(&self) -> Result<(), Invalid> {
+        parse_pin(self.sha256.as_deref())
+            .map_err(|error| Invalid { key: "sha256", message: error.message })?;
+        let pin = self.reuse_from.as_ref().map(|adoption| adoption.sha256.as_str());
+        parse_pin(pin).map_err(|error| Invalid { key: "reuse_from", message: error.message })?;
+        self.name.as_deref().map_or(Ok(()), triton::check_name)?;
+
+        let provider = self.provider_on(None);
+        let others = match self.backend {
+            Backend::Trtexec => {
+                vec![("provider", self.provider.is_some()), ("optimization", self.optimization.is_some())]
+            }
+            Backend::OnnxRuntime => vec![
+                ("timing_cache", self.timing_cache.is_some()),
+                ("trtexec", self.trtexec.is_some()),
+                ("args", !self.args.is_empty()),
+            ],
+        };
+        for (key, is_set) in others {
+            Invalid::unless(
+                !is_set,
+                key,
+                format_args!("the backend {} has no `{key}`", self.backend.name()),
+            )?;
+        }
+        let has_precision = match self.precision {
+            Precision::Fp32 => true,
+            Precision::Tf32 => provider != Provider::Cpu,
+            _ => provider == Provider::TensorRt,
+        };
+        Invalid::unless(
+            has_precision,
+            "precision",
+            format_args!("{provider} cannot build with this precision; TensorRT can"),
+        )?;
+        for (key, limit) in [("rtol", self.rtol), ("atol", self.atol)] {
+            Invalid::unless(
+                limit.is_none_or(|limit| limit.is_finite() && limit >= 0.0),
+                key,
+                format_args!("`{key}` must be 0 or more"),
+            )?;
+        }
+        let is_range = |[low, high]: &[f64; 2]| low.is_finite() && high.is_finite() && low <= high;
+        Invalid::unless(
+            self.ranges.values().all(is_range),
+            "ranges",
+            "each of `ranges` must be [lowest, highest]",
+        )?;
+        for (key, check) in [("contract_check", &self.contract_check), ("smoke_check", &self.smoke_check)] {
+            Invalid::unless(!check.as_ref().is_some_and(Run::is_empty), key, "the command is empty")?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,182 @@
+//! `image-build`: builds an image on a pinned base, with no pull, no network and no cache.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs::File,
+    io::{self, BufWriter},
+    path::Path,
+};
+
+use ledger_schema::{
+    Body, Digest,
+    body::{ImageBuilt, Verdict},
+    canonical,
+    manifest::{Manifest, Node},
+};
+use serde::{Deserialize, Serialize};
+use stagelog_replay::history::Success;
+use tar::{EntryType, Header};
+
+use super::{Invalid, Judgement, Need, Outputs, Rerun, Stage, Traits};
+use crate::{
+    docker::{Build, Engine, Listing, dockerfile},
+    error::{Doing as _, Error, Result},
+    executor::{Context, Wishes, Workspace},
+    objects::{Objects, os_path},
+    os::files,
+    terminal,
+};
+
+/// The Dockerfile as it is sent. The engine drops it from the context, because `.dockerignore` names it.
+const PINNED: &str = ".stagelog.Dockerfile";
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ImageBuild {
+    context: String,
+    /// By default, `Dockerfile` in the context.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    dockerfile: Option<String>,
+    tag: String,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    args: BTreeMap<String, String>,
+}
+
+impl Stage for ImageBuild {
+    fn traits(&self) -> Traits {
+        Traits {
+            outputs: Outputs::None,
+            image: Need::Base,
+            gives_image: true,
+            starts_programs: true,
+            ..Traits::default()
+        }
+    }
+
+    fn inputs(&self) -> Vec<&str> {
+        [Some(&self.context), self.dockerfile.as_ref()].into_iter().flatten().map(String::as_str).collect()
+    }
+
+    fn validate(&self) -> Result<(), Invalid> {
+        let repository =
+            self.tag.rsplit('/').next().and_then(|name| name.split(':').next()).unwrap_or_default();
+        let is_plain = self.tag.chars().all(|c| c.is_ascii_alphanumeric() || "._-:/".contains(c));
+        let sound = is_plain && !repository.is_empty() && !repository.contains(char::is_uppercase);
+        Invalid::unless(sound, "tag", "`tag` must be a lowercase name, such as tooling:latest")
+    }
+
+    fn run(&self, context: &mut Context<'_>) -> Result<()> {
+        let folder = context.input(0)?;
+        let mut entries = folder
+            .scan
+            .manifest
+            .clone()
+            .ok_or_else(|| Error::bad_input(format!("the context {} is not a folder", self.context)))?;
+        if folder.place.join(".dockerignore").exists() {
+            let is_ignored = dockerfile::ignored(&files::read_text(&folder.place.join(".dockerignore"))?)?;
+            entries.retain(|name, _| !is_ignored(os_path(name)));
+        }
+        let (name, place) = match &self.dockerfile {
+            Some(name) => (name.clone(), context.input(1)?.place),
+            None => (format!("{}/Dockerfile", self.context), folder.place.join("Dockerfile")),
+        };
+        let text = files::read_text(&place)?;
+        let (engine, base) = (Engine::connect()?, context.image()?);
+        let pinned =
+            dockerfile::pin(&text, &name, (&base.reference, &engine.id_of(base)?.to_string()), &self.args)?;
+
+        let scratch = context.scratch()?;
+        let tar = scratch.path().join("context.tar");
+        pack(&folder.place, &entries, &pinned, &tar).doing("write", &tar)?;
+        let resources = context.spec().resources.clone();
+        let (id, listing) = context.delegate(&Build {
+            context: tar,
+            dockerfile: PINNED.to_owned(),
+            arguments: self.args.clone(),
+            resources,
+        })?;
+        match context.recording() {
+            Some(_) => engine.tag(id, &self.tag)?,
+            None => engine.discard(id),
+        }
+        let digest = |(name, node): (_, &Node)| {
+            if let Node::File { digest, .. } = node { Some((format!("{name}"), *digest)) } else { None }
+        };
+        let digests: BTreeMap<String, Digest> = entries.iter().filter_map(digest).collect();
+        let files = context.store(canonical::to_string(&listing).as_bytes())?;
+        context.emit(
+            ImageBuilt::builder().base(base.id).tag(&self.tag).id(id).context(digests).files(files).build(),
+        );
+        Ok(())
+    }
+
+    fn recheck(&self, last: &Success, _: &Workspace, _: &Wishes) -> Result<Vec<String>> {
+        let Some(built) = last.image() else { return Ok(Vec::new()) };
+        let is_gone = Engine::connect()?.locate(&built)?.is_none();
+        Ok(Vec::from_iter(
+            is_gone
+                .then(|| format!("its image {:.19} is no longer on the Docker engine", built.id.to_string())),
+        ))
+    }
+
+    fn judge(&self, rerun: Rerun<'_>) -> Result<Judgement> {
+        let then: Option<ImageBuilt> = rerun.recorded.reported(ImageBuilt::KIND).next();
+        let (Some(then), [Body::ImageBuilt(now)]) = (then, rerun.reports) else {
+            return Ok(Judgement::diverged("the recorded run reported no image"));
+        };
+        if (then.base, &then.context) != (now.base, &now.context) {
+            return Ok(Judgement::diverged(
+                "the recorded image.built names another base or context than its run had",
+            ));
+        }
+        let listing = |built: &ImageBuilt, objects: &Objects| {
+            let object =
+                built.files.ok_or_else(|| Error::unavailable("the image's files were not recorded"))?;
+            serde_json::from_slice::<Listing>(&objects.read(&object)?).map_err(Error::damaged)
+        };
+        let (old, new) = (listing(&then, rerun.objects)?, listing(now, rerun.evidence)?);
+        let differing: BTreeSet<_> =
+            old.keys().chain(new.keys()).filter(|&path| old.get(path) != new.get(path)).collect();
+        Ok(match Vec::from_iter(differing).as_slice() {
+            [] => Judgement::of(if then.id == now.id { Verdict::Identical } else { Verdict::SameContent }),
+            paths => {
+                Judgement::diverged(format!("the rebuilt image differs in {}", terminal::some_of(paths, 10)))
+            }
+        })
+    }
+}
+
+/// Times, owners and the user's umask stay out, as they do of the recorded input.
+fn pack(folder: &Path, entries: &Manifest, dockerfile: &str, to: &Path) -> io::Result<()> {
+    let mut tar = tar::Builder::new(BufWriter::new(File::create(to)?));
+    let header = |kind, executable: bool, size: u64| {
+        let mut header = Header::new_gnu();
+        header.set_entry_type(kind);
+        header.set_mode(if executable { 0o755 } else { 0o644 });
+        header.set_size(size);
+        header.set_uid(0);
+        header.set_gid(0);
+        header.set_mtime(0);
+        header
+    };
+    for (name, node) in
+        entries.iter().map(|(name, node)| (os_path(name), node)).filter(|(name, _)| *name != ".dockerignore")
+    {
+        match node {
+            Node::File { size, executable, .. } => tar.append_data(
+                &mut header(EntryType::Regular, *executable, *size),
+                name,
+                File::open(folder.join(name))?,
+            ),
+            Node::Folder => tar.append_data(&mut header(EntryType::Directory, true, 0), name, io::empty()),
+            Node::Link { target } => {
+                tar.append_link(&mut header(EntryType::Symlink, true, 0), name, os_path(target))
+            }
+        }?;
+    }
+    for (name, text) in [(PINNED, dockerfile), (".dockerignore", &format!("{PINNED}\n.dockerignore\n"))] {
+        tar.append_data(&mut header(EntryType::Regular, false, text.len() as u64), name, text.as_bytes())?;
+    }
+    tar.into_inner()?.into_inner()?;
+    Ok(())
+}

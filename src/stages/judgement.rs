@@ -1,0 +1,54 @@
+//! What a kind of stage is given to judge its own rerun by, and what it answers.
+
+use ledger_schema::{
+    Body,
+    body::{OutputVerdict, Verdict},
+};
+use stagelog_replay::{history::Success, plan};
+
+use crate::objects::{Objects, Scan};
+
+/// A rerun that succeeded, beside the run that it repeats.
+pub struct Rerun<'a> {
+    pub recorded: &'a Success,
+    /// Holds what the recorded run stored.
+    pub objects: &'a Objects,
+    /// Holds what the rerun stored.
+    pub evidence: &'a Objects,
+    pub reports: &'a [Body],
+    pub scans: &'a [Scan],
+    /// By their bytes.
+    pub outputs: Vec<OutputVerdict>,
+}
+
+pub struct Judgement {
+    pub verdict: Verdict,
+    pub outputs: Vec<OutputVerdict>,
+    pub reason: Option<String>,
+    /// What may explain the verdict, or cure it.
+    pub clues: Vec<String>,
+}
+
+impl Judgement {
+    pub fn of(verdict: Verdict) -> Self {
+        Self { verdict, outputs: Vec::new(), reason: None, clues: Vec::new() }
+    }
+
+    pub fn diverged(reason: impl ToString) -> Self {
+        Self { reason: Some(reason.to_string()), ..Self::of(Verdict::Diverged) }
+    }
+}
+
+impl Rerun<'_> {
+    /// Projections are made of what a stage reports, so that must repeat too.
+    pub fn misreport(&self) -> Option<Judgement> {
+        plan::misreport(&self.recorded.reports, self.reports).map(Judgement::diverged)
+    }
+
+    /// For a stage whose outputs and reports all repeat exactly.
+    pub fn exactly(self) -> Judgement {
+        let weakest = plan::weakest(&self.outputs);
+        let judgement = self.misreport().filter(|_| weakest.passes()).unwrap_or(Judgement::of(weakest));
+        Judgement { outputs: self.outputs, ..judgement }
+    }
+}
