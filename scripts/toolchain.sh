@@ -33,3 +33,9 @@ python_tools() {
     "$tools/venv/bin/pip" install --quiet --disable-pip-version-check -r tests/requirements.txt
     cp tests/requirements.txt "$tools/venv/"
 }
+
+# The real models of examples/inference. Without them, the tests that use them say so.
+test_models() {
+    HF_HOME="$tools/huggingface" "$tools/venv/bin/python" examples/inference/fetch_models.py "$tools/models" ||
+        echo "warning: the example's models could not be fetched" >&2
+}

@@ -2,7 +2,13 @@
 
 use std::{fs, os::unix::fs::PermissionsExt as _};
 
-use crate::sandbox::{JOURNAL, Sandbox, has_python};
+use ledger_schema::{Body, Chain, Checkpoint, Draft, Entry, PrivateKey, merkle::Tree};
+
+use crate::{
+    engine::engine,
+    install::install,
+    sandbox::{JOURNAL, Sandbox, has_python},
+};
 
 type Edit<'a> = &'a dyn Fn(&mut Vec<String>);
 
@@ -134,4 +140,43 @@ fn a_changed_or_lost_object_is_named_with_its_stage() {
     sandbox.expect("stagelog verify --objects", 4, "does not match its digest; it is needed by b");
     sandbox.expect("rm b; stagelog restore b", 4, "does not match its digest");
     assert!(!sandbox.has("b"));
+}
+
+/// Writes `../retold`: the ledger as its founder could sign it anew, without the lines that have `omitted`.
+fn retell(sandbox: &Sandbox, omitted: &str) {
+    let key = PrivateKey::from_pem(&sandbox.read("../home/.config/stagelog/key.pem")).unwrap();
+    let (mut chain, mut tree, mut journal) = (None, Tree::default(), String::new());
+    for line in lines(sandbox).iter().filter(|line| !line.contains(omitted)) {
+        let entry = Entry::parse(line.trim_end().as_bytes()).unwrap();
+        let event = entry.event();
+        let draft = Draft::witnessed(&Body::parse(&event.kind, event.body.get()).unwrap().unwrap());
+        let draft = event.stage.iter().cloned().fold(draft, Draft::about);
+        let chain =
+            chain.get_or_insert_with(|| Chain::new(event.ledger, event.run, event.chain, event.keyid));
+        let entry = chain.link(draft, event.time, || tree.head()).unwrap().sign(&key);
+        tree.push(entry.leaf());
+        journal += &format!("{}\n", entry.line());
+    }
+    let origin = sandbox.last("ledger.created")["origin"].as_str().unwrap().to_owned();
+    sandbox.write(&format!("../retold/{JOURNAL}"), journal);
+    sandbox.write(
+        "../retold/.stagelog/checkpoint",
+        Checkpoint { origin, head: tree.head() }.sign(&key).unwrap().to_string(),
+    );
+}
+
+#[test]
+fn not_even_the_founder_can_sign_an_unchecked_install_or_a_reuse_from_nowhere() {
+    let stages = engine("a", "dense", "") + &engine("b", "dense", "") + &install("b", 1, "");
+    let Some(sandbox) = Sandbox::with_models(&stages) else { return };
+    sandbox.ok("stagelog run");
+    for (omitted, code, text) in [
+        ("no line has this", 0, "ok"),
+        (r#""check":"smoke""#, 4, "which has not passed a smoke run"),
+        (r#""check":"contract""#, 4, "neither adopted, nor built with a passed contract check"),
+        (r#""kind":"engine.built""#, 4, "neither adopted, nor built"),
+    ] {
+        retell(&sandbox, omitted);
+        sandbox.expect("stagelog verify ../retold", code, text);
+    }
 }

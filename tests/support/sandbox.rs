@@ -49,6 +49,53 @@ impl Sandbox {
         sandbox
     }
 
+    /// With small models in `models/`, which `tests/oracles/toy_models.py` describes.
+    pub fn with_models(toml: &str) -> Option<Self> {
+        let sandbox = has_python().then(|| Self::with_pipeline(toml))?;
+        sandbox.ok("python $ORACLES/toy_models.py models");
+        Some(sandbox)
+    }
+
+    pub fn append(&self, path: &str, text: &str) {
+        self.write(path, self.read(path) + text);
+    }
+
+    /// Runs the pipeline, which must end with `code`. Returns each stage's outcome.
+    #[track_caller]
+    pub fn outcomes(&self, flags: &str, code: i32) -> String {
+        self.run(&format!("stagelog run --json {flags}")).exits(code).stages("outcome")
+    }
+
+    /// Replays, which must end with `code`. Returns each stage's verdict.
+    #[track_caller]
+    pub fn verdicts(&self, flags: &str, code: i32) -> String {
+        self.run(&format!("stagelog replay --json {flags}")).exits(code).stages("verdict")
+    }
+
+    /// The kinds of the events that `stagelog log` lists with these flags.
+    #[track_caller]
+    pub fn kinds(&self, flags: &str) -> String {
+        self.events(flags).iter().map(|event| event["kind"].as_str().unwrap()).collect::<Vec<_>>().join(" ")
+    }
+
+    /// The text of a stored object.
+    #[track_caller]
+    pub fn object(&self, reference: &Value) -> String {
+        let (folder, name) = reference["digest"].as_str().expect("it is a reference").split_at(2);
+        self.read(&format!(".stagelog/objects/{folder}/{name}"))
+    }
+
+    pub fn inode(&self, path: &str) -> u64 {
+        std::os::unix::fs::MetadataExt::ino(&self.path(path).metadata().unwrap())
+    }
+
+    /// Changes the last byte of a file in place, so for all of its names.
+    pub fn damage(&self, path: &str) {
+        let mut bytes = fs::read(self.path(path)).unwrap();
+        *bytes.last_mut().unwrap() ^= 1;
+        self.write(path, bytes);
+    }
+
     pub fn path(&self, path: impl AsRef<Path>) -> PathBuf {
         self.root.path().join("project").join(path)
     }
@@ -78,7 +125,7 @@ impl Sandbox {
     }
 
     /// A shell in the project, with `stagelog` and the checkers' Python on its PATH, `$ORACLES` for
-    /// the checkers, and `$SANDBOX` for the folder above the project.
+    /// the checkers, `$STANDINS` for programs that need a GPU, and `$SANDBOX` for the folder above the project.
     fn command(&self, script: &str) -> Command {
         let programs = Path::new(env!("CARGO_BIN_EXE_stagelog")).parent().unwrap();
         let python = parts::checkout().join(".tools/venv/bin");
@@ -92,6 +139,7 @@ impl Sandbox {
             .env("HOME", self.root.path().join("home"))
             .env("TMPDIR", self.root.path().join("tmp"))
             .env("SANDBOX", self.root.path())
+            .env("STANDINS", parts::checkout().join("tests/standins"))
             .env("ORACLES", parts::checkout().join("tests/oracles"))
             .stdin(Stdio::null());
         command
@@ -143,11 +191,7 @@ impl Sandbox {
     /// Waits for a process in the background to make a file.
     #[track_caller]
     pub fn await_file(&self, path: &str) {
-        let start = Instant::now();
-        while !self.has(path) {
-            assert!(start.elapsed() < Duration::from_secs(120), "{path} never came");
-            std::thread::sleep(Duration::from_millis(5));
-        }
+        until(path, || self.has(path));
     }
 
     /// Runs a script for the transcript.
@@ -241,4 +285,14 @@ impl std::fmt::Display for Ended {
 /// Whether the Python that `scripts/test` sets up for the checkers is there.
 pub fn has_python() -> bool {
     parts::require("the checkers that scripts/test installs", parts::checkout().join(".tools/venv").exists())
+}
+
+/// Waits for what a process in the background will bring about.
+#[track_caller]
+pub fn until(what: &str, mut has_come: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !has_come() {
+        assert!(start.elapsed() < Duration::from_secs(120), "{what} never came");
+        std::thread::sleep(Duration::from_millis(5));
+    }
 }

@@ -1,0 +1,158 @@
+//! Building and checking engines with the real ONNX Runtime.
+
+use serde_json::json;
+
+use crate::{docker::Base, preflight::on_two_cards, sandbox::Sandbox};
+
+/// An engine stage for one of the toy models, whose candidate is `candidates/NAME`.
+pub fn engine(name: &str, model: &str, keys: &str) -> String {
+    format!(
+        "[stage.{name}]\nkind = 'engine'\nmodel = 'models/{model}.onnx'\nbatch = 8\nout = 'candidates/{name}'\n{keys}\n"
+    )
+}
+
+#[test]
+fn a_build_is_followed_by_both_checks_with_their_evidence_stored() {
+    let Some(sandbox) = Sandbox::with_models(&engine("a", "dense", "compare = 'bytes'")) else { return };
+    sandbox.ok("stagelog run");
+    assert_eq!(
+        sandbox.kinds("--stage a"),
+        "stage.started engine.built engine.checked engine.checked stage.finished"
+    );
+    assert_eq!(sandbox.ok("ls candidates/a"), "config.pbtxt\nmanifest.json\nmodel.onnx\nprofile.json\n");
+    let manifest = sandbox.read_json("candidates/a/manifest.json");
+    assert_eq!(manifest["engine"]["format"], "optimised ONNX");
+    assert_eq!(manifest["engine"]["sha256"], sandbox.ok("sha256sum candidates/a/model.onnx")[..64]);
+
+    let smoke = sandbox.last("engine.checked");
+    assert!(smoke["providers"]["CPUExecutionProvider"].as_u64() > Some(0));
+    let object = |field: &str| {
+        let (folder, name) = smoke[field]["digest"].as_str().unwrap().split_at(2);
+        format!(".stagelog/objects/{folder}/{name}")
+    };
+    let check = "import sys, numpy, onnx; from safetensors.numpy import load_file as load
+x, y = load(sys.argv[1])['x'], load(sys.argv[2])['y']
+w = onnx.numpy_helper.to_array(onnx.load('models/dense.onnx').graph.initializer[0])
+assert x.shape == (8, 4) and len(numpy.unique(x)) == 32 and numpy.allclose(y, (x @ w).clip(0), atol=1e-5)";
+    sandbox.ok(&format!("python -c \"{check}\" {} {}", object("probes"), object("results")));
+    assert_eq!(sandbox.verdicts("", 0), "a:identical");
+    sandbox.expect(&format!("rm -f {}; stagelog verify --objects", object("probes")), 3, "needed by a");
+}
+
+#[test]
+fn external_weights_are_inputs() {
+    let Some(sandbox) = Sandbox::with_models(&engine("a", "external", "")) else { return };
+    sandbox.ok("stagelog run");
+    assert_eq!(sandbox.last("stage.started")["inputs"][1]["path"], "models/external.data");
+    sandbox.expect(
+        "python $ORACLES/toy_models.py models 1; stagelog status",
+        0,
+        "input models/external.data changed",
+    );
+    assert_eq!(sandbox.outcomes("", 0), "a:ran");
+    sandbox.expect("rm models/external.data; stagelog run", 2, "models/external.onnx refers to it");
+    assert_eq!(sandbox.verdicts("", 0), "a:identical");
+}
+
+#[test]
+fn given_probes_are_used_and_a_nan_never_passes() {
+    let Some(sandbox) = Sandbox::with_models(&engine("a", "root", "")) else { return };
+    sandbox.expect("stagelog run", 1, "failed its smoke run").says("NaN");
+    sandbox.ok("python -c \"import numpy, safetensors.numpy as s; s.save_file({'x': numpy.ones((8, 4), 'f4')}, 'ones')\"");
+    sandbox.append("stagelog.toml", "probes = 'ones'");
+    assert_eq!(sandbox.outcomes("", 0), "a:reused");
+    sandbox.edit("stagelog.toml", "batch = 8", "batch = 4");
+    sandbox.expect("stagelog run", 2, "is given as F32[8, 4]");
+}
+
+#[test]
+fn bad_models_and_settings_are_exit_2() {
+    let Some(sandbox) = Sandbox::with_models("") else { return };
+    sandbox.ok("stagelog init; head -c 2000 models/dense.onnx > models/cut.onnx; : > models/empty.onnx");
+    sandbox.ok("echo 'version https://git-lfs.github.com/spec/v1' > models/pointer.onnx");
+    let stages = [
+        ("cut", ""),
+        ("empty", ""),
+        ("pointer", ""),
+        ("fixed", ""),
+        ("same", &format!("sha256 = '{}'", "0".repeat(64))),
+        ("dense", "shapes = { X = [4] }"),
+        ("dense", "shapes = { x = [5] }"),
+        ("dense", "backend = 'tensorrt'"),
+        ("dense", "backend = 'trtexec'"),
+        ("dense", "precision = 'fp16'"),
+        ("dense", "timing_cache = 'cache'"),
+        ("dense", "image = 'nvcr.io/tensorrt:25'"),
+        ("dense", "memory = '2 GiB'"),
+        ("dense", "instances = 0"),
+        ("dense", "reuse_from = 'old'"),
+        ("dense", "require = { free_disk = '5 GB' }"),
+        ("dense", "require = { hots = 'a' }"),
+    ];
+    for (model, key) in stages {
+        sandbox.write("stagelog.toml", engine("a", model, key));
+        sandbox.show(&format!("stagelog run > /dev/null # {model}.onnx {key}"));
+    }
+    sandbox.assert_transcript("engine_refusals");
+    assert!(!sandbox.has("candidates/a"));
+}
+
+#[test]
+fn a_missing_gpu_provider_or_runtime_is_exit_3_and_never_a_cpu_result() {
+    let Some(sandbox) = Sandbox::with_models(&engine("a", "dense", "")) else { return };
+    sandbox.expect("CUDA_VISIBLE_DEVICES= stagelog run --device cuda:0", 3, "hint: run this on a GPU host");
+    // The host seems to have a card, but this runtime is built for the CPU alone.
+    let cards = on_two_cards(&sandbox);
+    sandbox.expect(&format!("{cards} stagelog run --device cuda:0"), 3, "hint: install onnxruntime-gpu");
+
+    let bare = "ln -sf $(command -v stagelog) ..; PATH=$SANDBOX stagelog";
+    sandbox
+        .expect(&format!("{bare} run"), 3, "ONNX Runtime is not installed")
+        .says("pip install onnxruntime");
+    sandbox.expect(&format!("{bare} doctor"), 0, "pip install onnxruntime");
+    sandbox.expect("ORT_DYLIB_PATH=stagelog.toml stagelog run", 3, "ONNX Runtime is not usable");
+
+    sandbox.append("stagelog.toml", "provider = 'tensorrt'");
+    sandbox.expect("CUDA_VISIBLE_DEVICES= stagelog run", 3, "there is no GPU cuda:0");
+    sandbox.expect(&format!("{cards} stagelog run"), 3, "cannot use TensorrtExecutionProvider");
+    assert_eq!(sandbox.kinds("--kind engine.built"), "");
+}
+
+#[test]
+fn the_runtime_in_the_projects_virtualenv_is_found_unaided_but_not_a_strangers() {
+    let Some(sandbox) = Sandbox::with_models(&engine("a", "dense", "")) else { return };
+    sandbox.ok("ln -s $(dirname $(command -v python))/.. .venv; ln -s $(command -v stagelog) ..");
+    assert_eq!(sandbox.json("PATH=$SANDBOX stagelog doctor --json")["parts"][1]["present"], true);
+    sandbox.ok("export PATH=$SANDBOX; stagelog run; stagelog replay");
+    sandbox.expect("rm -r ~/.config; PATH=$SANDBOX stagelog replay", 3, "ONNX Runtime is not installed");
+}
+
+#[test]
+fn a_strangers_engine_stage_cannot_set_variables_on_the_host() {
+    let stages = engine("plain", "dense", "") + &engine("loaded", "same", "env = { LD_PRELOAD = '' }");
+    let Some(sandbox) = Sandbox::with_models(&stages) else { return };
+    sandbox.ok("stagelog run; rm -r ~/.config");
+    assert_eq!(sandbox.verdicts("", 3), "plain:identical loaded:not-replayable");
+}
+
+#[test]
+fn either_check_can_be_a_command_in_the_image_with_its_log_kept() {
+    let checks = "image = 'base'\n\
+                  contract_check = 'grep max_batch_size $STAGELOG_CANDIDATE/config.pbtxt'\n\
+                  smoke_check = 'ls $STAGELOG_ENGINE $STAGELOG_MODEL $STAGELOG_PROBES > /dev/null; echo batch $STAGELOG_BATCH; exit 4'";
+    let (Some(base), Some(sandbox)) = (Base::import(), Sandbox::with_models(&engine("a", "dense", checks)))
+    else {
+        return;
+    };
+    base.pin_in(&sandbox);
+    sandbox.expect("stagelog run", 1, "failed its smoke run: the command exited with code 4");
+    let result =
+        |event: &serde_json::Value| json!([event["body"]["passed"], sandbox.object(&event["body"]["log"])]);
+    let results: Vec<_> = sandbox.events("--kind engine.checked").iter().map(result).collect();
+    assert_eq!(json!(results), json!([[true, "max_batch_size: 8\n"], [false, "batch 8\n"]]));
+
+    sandbox.edit("stagelog.toml", "exit 4", "exit 0");
+    assert_eq!(sandbox.outcomes("", 0), "base:up-to-date a:reused");
+    assert_eq!(sandbox.verdicts("", 0), "base:observed a:identical");
+    assert_eq!(sandbox.json("stagelog models --json")["models"][0]["image"]["id"], base.id());
+}

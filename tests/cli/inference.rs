@@ -1,0 +1,56 @@
+//! `examples/inference`, with its four real models.
+
+use rustix::process::Signal;
+
+use crate::{
+    docker::Base,
+    parts,
+    sandbox::{JOURNAL, Sandbox, has_python, until},
+};
+
+const MODELS: [&str; 4] = ["magika", "orientation", "minilm", "voice"];
+
+#[test]
+fn the_example_survives_a_kill_serves_its_sources_outputs_and_replays() {
+    let models = parts::checkout().join(".tools/models");
+    let has_models = MODELS.iter().all(|name| models.join(format!("{name}.onnx")).exists());
+    let Some(base) = Base::import()
+        .filter(|_| has_python() && parts::require("the models that scripts/test fetches", has_models))
+    else {
+        return;
+    };
+    let (sandbox, example) = (Sandbox::new(), parts::checkout().join("examples/inference"));
+    sandbox.ok(&format!(
+        "ln -s '{}' models; cd '{}'; cp -R stagelog.toml tooling snapshots $OLDPWD",
+        models.display(),
+        example.display()
+    ));
+    let rename = |file| format!("sed -i s/stagelog-example/{}/ {file}", base.tag);
+    sandbox.ok(&format!("{}; docker tag {1} {1}-base", rename("stagelog.toml snapshots/*"), base.tag));
+
+    let run = sandbox.start("stagelog run");
+    until("the third engine", || {
+        sandbox.has(JOURNAL) && sandbox.read(JOURNAL).contains(r#""stage":"minilm""#)
+    });
+    run.signal(Signal::KILL);
+    run.wait();
+    let resumed = sandbox.outcomes("", 0);
+    assert!(resumed.contains("magika:up-to-date install-magika:up-to-date orientation:up-to-date install-orientation:up-to-date minilm:r"), "{resumed}");
+    let built: Vec<_> =
+        sandbox.events("--kind engine.built").iter().map(|event| event["stage"].clone()).collect();
+    assert_eq!(built, MODELS);
+
+    for name in MODELS {
+        let batch = if name == "voice" { 0 } else { 8 };
+        let served = sandbox.ok(&format!("python $ORACLES/served.py models/{name}.onnx triton/{name}"));
+        assert_eq!(served, format!("version 1, batch {batch}, 2 instances\n"));
+    }
+    sandbox.ok("stagelog verify --objects; stagelog snapshot check");
+    sandbox.ok("stagelog schema --json > ../schemas; python $ORACLES/ledger.py .stagelog ../schemas \"$(stagelog key show)\"");
+    assert_eq!(
+        sandbox.verdicts("", 0),
+        "base:observed tooling:same-content magika:identical install-magika:identical \
+         orientation:same-behaviour install-orientation:identical minilm:identical install-minilm:identical \
+         voice:identical install-voice:identical inventory:identical"
+    );
+}

@@ -1,0 +1,95 @@
+//! Installing into a Triton model repository.
+
+use crate::{engine::engine, sandbox::Sandbox};
+
+/// A stage `install-VERSION` that puts a candidate at `triton/toy/VERSION`.
+pub fn install(candidate: &str, version: u32, keys: &str) -> String {
+    format!(
+        "[stage.install-{version}]\nkind = 'install'\ncandidate = 'candidates/{candidate}'\n\
+         repository = 'triton'\nname = 'toy'\nversion = {version}\n{keys}\n"
+    )
+}
+
+#[test]
+fn an_install_is_a_whole_readable_copy_that_gives_the_sources_outputs() {
+    let Some(sandbox) =
+        Sandbox::with_models(&(engine("a", "external", "") + &install("a", 8, "instances = 3")))
+    else {
+        return;
+    };
+    let listing = sandbox.ok("umask 077; stagelog run >&2; find triton -printf '%m %p\n' | sort -k2");
+    let expected = "755 triton\n755 triton/toy\n755 triton/toy/8\n644 triton/toy/8/model.onnx\n\
+                    644 triton/toy/8/model.onnx.data\n644 triton/toy/config.pbtxt\n";
+    assert_eq!(listing, expected);
+    assert_ne!(sandbox.inode("triton/toy/8/model.onnx"), sandbox.inode("candidates/a/model.onnx"));
+    assert_eq!(
+        sandbox.ok("python $ORACLES/served.py models/external.onnx triton/toy"),
+        "version 8, batch 8, 3 instances\n"
+    );
+    sandbox.expect(
+        "python $ORACLES/toy_models.py other 1; python $ORACLES/served.py other/external.onnx triton/toy",
+        1,
+        "Not equal",
+    );
+
+    sandbox.ok("rm -r triton");
+    assert_eq!(sandbox.verdicts("", 0), "a:identical install-8:identical");
+    assert!(!sandbox.has("triton"));
+    sandbox.expect("stagelog status", 0, "triton/toy/8/model.onnx is missing");
+    assert_eq!(sandbox.outcomes("", 0), "a:up-to-date install-8:ran");
+}
+
+#[test]
+fn a_higher_version_gets_a_warning_and_keeps_its_configuration() {
+    let Some(sandbox) = Sandbox::with_models(&(engine("a", "dense", "") + &install("a", 8, ""))) else {
+        return;
+    };
+    sandbox.ok("mkdir -p triton/toy/10 triton/toy/011 triton/toy/old; echo theirs > triton/toy/config.pbtxt");
+    for outcome in ["ran", "up-to-date"] {
+        sandbox
+            .expect("stagelog run", 0, "Triton will serve version 10 of triton/toy instead of 8")
+            .says(outcome);
+    }
+    assert_eq!(sandbox.read("triton/toy/config.pbtxt"), "theirs\n");
+    assert_eq!(sandbox.last("engine.installed")["shadowed_by"], 10);
+
+    sandbox.ok("rmdir triton/toy/10; stagelog run");
+    assert!(sandbox.read("triton/toy/config.pbtxt").starts_with("name: \"toy\""));
+    assert_eq!(sandbox.ok("cat .stagelog/aside/config.pbtxt.*"), "theirs\n");
+}
+
+#[test]
+fn its_own_version_is_replaced_and_anothers_only_on_request() {
+    let Some(sandbox) = Sandbox::with_models(&(engine("a", "same", "") + &install("a", 1, ""))) else {
+        return;
+    };
+    sandbox.write("triton/toy/1/model.onnx", "theirs");
+    sandbox.expect("stagelog run", 2, "holds what stagelog did not install");
+    assert_eq!(sandbox.ok("stagelog run --set-aside >&2; cat .stagelog/aside/1.*/model.onnx"), "theirs");
+
+    sandbox.edit("stagelog.toml", "same", "dense");
+    assert_eq!(sandbox.outcomes("", 0), "a:ran install-1:ran");
+    sandbox.ok("python $ORACLES/served.py models/dense.onnx triton/toy");
+    assert_eq!(sandbox.ok("ls -A triton triton/toy"), "triton:\ntoy\n\ntriton/toy:\n1\nconfig.pbtxt\n");
+}
+
+#[test]
+fn an_engine_that_was_changed_after_its_checks_is_refused() {
+    let Some(sandbox) = Sandbox::with_models(&engine("a", "dense", "")) else { return };
+    sandbox.ok("stagelog run");
+    sandbox.damage("candidates/a/model.onnx");
+    sandbox.write("stagelog.toml", install("a", 1, ""));
+    sandbox.expect("stagelog run", 1, "has not passed a contract check");
+    assert!(!sandbox.has("triton"));
+}
+
+#[test]
+fn the_repository_may_lie_outside_the_project() {
+    let stages = engine("a", "dense", "") + &install("a", 1, "").replace("'triton'", "'../served'");
+    let Some(sandbox) = Sandbox::with_models(&stages) else { return };
+    sandbox.ok("stagelog run; stagelog replay; python $ORACLES/served.py models/dense.onnx ../served/toy");
+    assert_eq!(
+        sandbox.json("stagelog models --json")["models"][0]["installed"][0]["repository"],
+        "../served"
+    );
+}
