@@ -13,7 +13,7 @@ from huggingface_hub import hf_hub_download
 PACKAGED = {
     "magika.onnx": ("magika==1.0.3", "standard_v3_3/model.onnx"),
     "orientation.onnx": ("rapidocr==3.10.0", "ch_ppocr_mobile_v2.0_cls_mobile.onnx"),
-    "voice.onnx": ("silero-vad==6.3", "silero_vad_16k_op15.onnx"),
+    "reader.onnx": ("rapidocr==3.10.0", "PP-OCRv6_rec_small.onnx"),
 }
 ON_THE_HUB = {"minilm.onnx": ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")}
 

@@ -28,6 +28,8 @@ pub struct Model {
     pub origin: u64,
     /// The file that the engine was linked or copied from, unless it was built here.
     pub reused_from: Option<String>,
+    /// The digest of the folder when it was checked.
+    pub folder: Option<Digest>,
     /// Whether it passed its contract check, if it had one.
     pub contract: Option<bool>,
     /// Whether it passed its smoke run, if it had one.
@@ -35,21 +37,39 @@ pub struct Model {
 }
 
 const MODELS: Table<Model> = Table::new(Space::Models);
-const ORIGINS: Table<u64> = Table::new(Space::Origins);
+const ADOPTIONS: Table<u64> = Table::new(Space::Adoptions);
 const INSTALLS: Table<EngineInstalled> = Table::new(Space::Installs);
 
 pub(crate) fn fold(store: &mut impl Store, logged: &Logged) -> Result<(), StoreError> {
-    let (engine, candidate, reused_from) = match logged.witnessed() {
-        Some(Body::EngineBuilt(built)) => (built.engine, built.candidate.as_ref(), None),
-        Some(Body::EngineAdopted(adopted)) => (adopted.engine, None, None),
-        Some(Body::HardlinkReused(reused)) => (reused.engine, reused.candidate.as_ref(), Some(&reused.from)),
+    let (engine, candidate, origin, reused_from) = match logged.witnessed() {
+        Some(Body::EngineBuilt(built)) => {
+            (built.engine, built.candidate.as_ref(), Some(logged.index()), None)
+        }
+        Some(Body::EngineResumed(resumed)) => {
+            (resumed.engine, Some(&resumed.candidate), Some(resumed.origin), None)
+        }
+        Some(Body::HardlinkReused(reused)) => {
+            let origin = reused.origin.or(ADOPTIONS.get(store, &[reused.engine.as_bytes()])?);
+            (
+                reused.engine,
+                reused.candidate.as_ref(),
+                origin,
+                Some(&reused.from).filter(|&from| *from != reused.to),
+            )
+        }
+        Some(Body::EngineAdopted(adopted)) => {
+            ADOPTIONS.put(store, &[adopted.engine.as_bytes()], &logged.index());
+            return Ok(());
+        }
         Some(Body::EngineChecked(checked)) => {
             let key = [checked.candidate.as_str().as_bytes()];
             if let Some(mut model) = MODELS.get(store, &key)?.filter(|model| model.engine == checked.engine) {
                 match checked.check {
                     Check::Contract => model.contract = Some(checked.passed),
-                    _ => model.smoke = Some(checked.passed),
+                    Check::Smoke => model.smoke = Some(checked.passed),
+                    _ => {}
                 }
+                model.folder = Some(checked.folder);
                 MODELS.put(store, &key, &model);
             }
             return Ok(());
@@ -61,9 +81,7 @@ pub(crate) fn fold(store: &mut impl Store, logged: &Logged) -> Result<(), StoreE
         }
         _ => return Ok(()),
     };
-    let origin = ORIGINS.get(store, &[engine.as_bytes()])?.unwrap_or(logged.index());
-    ORIGINS.put(store, &[engine.as_bytes()], &origin);
-    if let Some(candidate) = candidate {
+    if let Some((candidate, origin)) = candidate.zip(origin) {
         let model = Model {
             stage: logged.event().stage.clone(),
             image: crate::history::image_in_use(store, logged.event())?,
@@ -71,6 +89,7 @@ pub(crate) fn fold(store: &mut impl Store, logged: &Logged) -> Result<(), StoreE
             engine,
             origin,
             reused_from: reused_from.cloned(),
+            folder: None,
             contract: None,
             smoke: None,
         };

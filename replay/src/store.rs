@@ -62,6 +62,7 @@ pub(crate) enum Space {
     Merits,
     Models,
     Origins,
+    Adoptions,
     Installs,
 }
 

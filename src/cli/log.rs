@@ -125,8 +125,7 @@ pub fn summary(logged: &Logged) -> String {
             split.source_records, split.unseen_records, split.seen_records, split.embargoed_records
         ),
         Some(Body::PreflightChecked(checked)) => {
-            let readings =
-                checked.readings.iter().map(|reading| format!("{}: {}", reading.subject, reading.found));
+            let readings = checked.readings.iter().map(crate::executor::preflight::describe);
             format!("{}; {}", passed(checked.passed), readings.collect::<Vec<_>>().join("; "))
         }
         Some(Body::ImageResolved(image)) => format!("{} is {:.12}", image.reference, image.id.0),
@@ -137,6 +136,9 @@ pub fn summary(logged: &Logged) -> String {
             format!("{:.12}, from {:.12} with {}", built.engine, built.model, built.backend)
         }
         Some(Body::EngineAdopted(adopted)) => format!("{:.12}, from {}", adopted.engine, adopted.from),
+        Some(Body::EngineResumed(resumed)) => {
+            format!("{:.12}, from event {}", resumed.engine, resumed.origin)
+        }
         Some(Body::EngineChecked(checked)) => {
             format!("{:.12} {} its {}", checked.engine, passed(checked.passed), checked.check)
         }

@@ -34,7 +34,7 @@ impl Models {
 }
 
 fn word(check: Option<bool>) -> &'static str {
-    check.map_or("not run", super::log::passed)
+    check.map_or("not-run", super::log::passed)
 }
 
 fn to_json(model: &Model, installs: &[&EngineInstalled]) -> Value {
@@ -64,12 +64,11 @@ fn print(model: &Model, installs: &[&EngineInstalled]) {
         .image
         .iter()
         .for_each(|image| field("image", format_args!("{:.12}  {}", image.id.0, image.reference)));
-    let toolchain = recipe.toolchain.split(' ').next().unwrap_or_default();
     match &model.reused_from {
         Some(from) => field("engine", format_args!("{:.12}  reused from {from}", model.engine)),
         None => field(
             "engine",
-            format_args!("{:.12}  built with {toolchain} for {}", model.engine, recipe.device),
+            format_args!("{:.12}  for {} on {}", model.engine, recipe.backend, recipe.device.name),
         ),
     }
     field("checks", format_args!("contract {}, smoke {}", word(model.contract), word(model.smoke)));

@@ -93,8 +93,8 @@ impl Record {
         let own = failure
             .status
             .and_then(|status| status.code().map(|code| code as u8).or(status.signal().map(signalled)));
-        // A command that fails has said why, on a stream that is its own.
-        if own.is_none() || failure.cause == Cause::Unavailable {
+        // A command that fails has said why, on a stream that is its own. We may know a cure.
+        if own.is_none() || failure.error.hint.is_some() {
             terminal::error(&failure.error);
         }
         match failure.cause {

@@ -64,6 +64,10 @@ impl Restore {
         if let Some(subject) =
             self.subjects.iter().find(|subject| !all.iter().any(|output| is_meant(subject, output)))
         {
+            if runs.iter().any(|run| run.name.as_str() == subject) {
+                return Err(Error::bad_input(format!("the stage {subject} has no outputs"))
+                    .hint("`stagelog run` does its work again"));
+            }
             let known = all.iter().flat_map(|(run, output)| [run.name.as_str(), output.path.as_str()]);
             return Err(Error::bad_input(format!("no recorded output belongs to {subject:?}"))
                 .suggest(subject, known));

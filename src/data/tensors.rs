@@ -71,6 +71,23 @@ impl Tensor {
         Self { dtype, shape: shape.to_vec(), bytes }
     }
 
+    /// The elements whose indices lie within a shape that is nowhere larger.
+    pub fn corner(&self, shape: &[usize]) -> Self {
+        let is_within = |&(mut position, _): &(usize, &[u8])| {
+            self.shape.iter().zip(shape).rev().all(|(&length, &kept)| {
+                let index = position % length;
+                position /= length;
+                index < kept
+            })
+        };
+        let elements = self.bytes.chunks(self.dtype.bitsize().div_ceil(8)).enumerate().filter(is_within);
+        Self {
+            dtype: self.dtype,
+            shape: shape.to_vec(),
+            bytes: elements.flat_map(|(_, bytes)| bytes).copied().collect(),
+        }
+    }
+
     pub fn dtype(&self) -> Dtype {
         self.dtype
     }
@@ -234,4 +251,15 @@ impl TensorFile {
 
 fn unreadable(cause: impl std::fmt::Display) -> Error {
     Error::bad_input(format!("it is not a readable safetensors file: {cause}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_corner_keeps_the_start_of_each_axis() {
+        let tensor = Tensor::integers(&[2, 2, 3], 0..12);
+        assert_eq!(tensor.corner(&[2, 1, 2]).to_integers().unwrap(), [0, 1, 6, 7]);
+    }
 }

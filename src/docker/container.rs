@@ -1,6 +1,7 @@
 //! Runs a command in a container, from a worker.
 //!
 //! Invariant: the container does not outlive the worker, be the stage timed out, interrupted or killed.
+//! If the worker itself is killed, the next one removes it.
 
 use std::{
     cell::Cell,
@@ -18,7 +19,7 @@ use futures_util::StreamExt as _;
 use ledger_schema::body::{ImageResolved, Resources};
 use serde::{Deserialize, Serialize};
 
-use super::{Container, Engine, LABEL, refused, stopped};
+use super::{Container, Engine, LABEL, orphans, refused, stopped};
 use crate::{
     error::{Error, Result},
     runners::{Usage, namespace::Mount, worker::Task},
@@ -89,6 +90,8 @@ impl Run {
             read_only: Some(read_only),
             ..Default::default()
         };
+        // An image may ask for every GPU, and an engine be set up to grant that.
+        let no_gpus = self.gpus.is_empty().then(|| "NVIDIA_VISIBLE_DEVICES=void".to_owned());
         let gpus = (!self.gpus.is_empty()).then(|| DeviceRequest {
             device_ids: Some(self.gpus),
             capabilities: Some(vec![vec!["gpu".to_owned()]]),
@@ -100,6 +103,8 @@ impl Run {
             network_mode: (!network).then(|| "none".to_owned()),
             memory,
             memory_swap: memory,
+            // As on a host. The default of 64 MiB is too little for data loaders.
+            shm_size: info.mem_total.map(|bytes| bytes / 2),
             nano_cpus: cpus.map(|cpus| (cpus.min(info.ncpu.map_or(cpus, |cores| cores as f64)) * 1e9) as i64),
             device_requests: gpus.map(|request| vec![request]),
             group_add: Some(groups.map(|group| group.as_raw().to_string()).collect()),
@@ -116,10 +121,17 @@ impl Run {
             image: Some(engine.id_of(&self.image)?.to_string()),
             entrypoint: Some(self.argv),
             working_dir: Some(self.folder),
-            env: Some(["HOME=/tmp".to_owned()].into_iter().chain(self.variables).chain(secrets).collect()),
+            env: Some(
+                ["HOME=/tmp".to_owned()]
+                    .into_iter()
+                    .chain(self.variables)
+                    .chain(secrets)
+                    .chain(no_gpus)
+                    .collect(),
+            ),
             user: Some(format!("{user}:{group}")),
             hostname: Some(LABEL.to_owned()),
-            labels: Some([(LABEL.to_owned(), String::new())].into()),
+            labels: Some(orphans::labels()),
             host_config: Some(host),
             ..Default::default()
         })

@@ -5,8 +5,6 @@
 
 use std::collections::BTreeMap;
 
-use globset::GlobBuilder;
-
 use super::is_same_reference;
 use crate::error::{Error, Result};
 
@@ -30,7 +28,7 @@ pub fn pin(
         let words: Vec<_> = instruction.split_whitespace().collect();
         let mut pin_image = |word: &str, stages: &[String]| {
             let image = substitute(word, &values);
-            if image == "scratch" || stages.contains(&image.to_lowercase()) || image.parse::<u8>().is_ok() {
+            if image == "scratch" || stages.contains(&image.to_lowercase()) {
                 return Ok(image);
             }
             uses_base = true;
@@ -41,6 +39,7 @@ pub fn pin(
                 )
             })
         };
+        let flags = || words.iter().skip(1).take_while(|word| word.starts_with("--"));
         let operands = || words.iter().skip(1).filter(|word| !word.starts_with("--"));
         let line = match words[0].to_uppercase().as_str() {
             "FROM" => {
@@ -50,7 +49,13 @@ pub fn pin(
                     .concat()
                     .join(" ")
             }
-            "COPY" => match words.iter().find_map(|word| word.strip_prefix("--from=")) {
+            "COPY" if flags().any(|flag| flag.contains(['"', '\'', '\\'])) => {
+                return Err(refuse("a flag of `COPY` has quotes or escapes".to_owned(), "write it plainly"));
+            }
+            "COPY" => match flags()
+                .find_map(|flag| flag.strip_prefix("--from="))
+                .filter(|from| from.parse::<u8>().is_err())
+            {
                 Some(from) => instruction.replacen(
                     &format!("--from={from}"),
                     &format!("--from={}", pin_image(from, &stages)?),
@@ -58,10 +63,21 @@ pub fn pin(
                 ),
                 None => instruction.clone(),
             },
-            "ADD" if operands().any(|word| substitute(word, &values).contains("://")) => {
+            // Only the engine knows what a variable or an escape will turn out to be.
+            "ADD"
+                if operands()
+                    .take(operands().count().max(2) - 1)
+                    .any(|source| source.contains([':', '$', '\\'])) =>
+            {
                 return Err(refuse(
-                    "`ADD` would download a file".to_owned(),
+                    "`ADD` could download a file".to_owned(),
                     "put it into the context, and `COPY` it",
+                ));
+            }
+            "ONBUILD" => {
+                return Err(refuse(
+                    "`ONBUILD` could fetch something".to_owned(),
+                    "put the instruction into the Dockerfile that needs it",
                 ));
             }
             "ARG" | "ENV" => {
@@ -110,23 +126,6 @@ fn substitute(word: &str, values: &BTreeMap<String, String>) -> String {
     })
 }
 
-/// Reads a `.dockerignore`, and says of a path in the context whether it is left out.
-pub fn ignored(text: &str) -> Result<impl Fn(&std::path::Path) -> bool + use<>> {
-    let rule = |line: &str| {
-        let (pattern, ignores) = line.strip_prefix('!').map_or((line, true), |pattern| (pattern, false));
-        let glob = GlobBuilder::new(pattern.trim_start_matches("./").trim_matches('/'))
-            .literal_separator(true)
-            .build();
-        Ok((glob.map_err(|error| Error::bad_input(error).at(".dockerignore"))?.compile_matcher(), ignores))
-    };
-    let lines = text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
-    let rules = lines.map(rule).collect::<Result<Vec<_>>>()?;
-    Ok(move |path: &std::path::Path| {
-        let last = rules.iter().rfind(|(glob, _)| path.ancestors().any(|above| glob.is_match(above)));
-        last.is_some_and(|(_, ignores)| *ignores)
-    })
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -157,17 +156,14 @@ mod tests {
         for (text, expected) in [
             ("FROM tool:2", "D:1: tool:2 is not the pinned base, tool:latest"),
             ("FROM tool\n\nCOPY --from=other a b", "D:3: other is not the pinned base, tool:latest"),
-            ("FROM tool\nARG U=https://example.org\nADD $U/a b", "D:3: `ADD` would download a file"),
+            ("FROM tool\nARG U=https://example.org\nADD $U/a b", "D:3: `ADD` could download a file"),
+            ("FROM tool\nADD [\"https\\u003a//a\",\"b\"]", "D:2: `ADD` could download a file"),
+            ("FROM tool\nONBUILD ADD a b", "D:2: `ONBUILD` could fetch something"),
+            ("FROM tool\nCOPY --fr''om=other a b", "D:2: a flag of `COPY` has quotes or escapes"),
+            ("FROM 5", "D:1: 5 is not the pinned base, tool:latest"),
             ("FROM scratch", "D: it does not build on tool:latest"),
         ] {
             assert_eq!(pinned(text).unwrap_err(), expected);
         }
-    }
-
-    #[test]
-    fn the_last_matching_pattern_decides() {
-        let is_ignored = ignored("# notes\n*.key\n/data/\n!data/small").unwrap();
-        let found = ["a.key", "sub/a.key", "data/big/1", "data/small"].map(|path| is_ignored(path.as_ref()));
-        assert_eq!(found, [true, false, true, false]);
     }
 }

@@ -8,25 +8,24 @@ use std::{
 
 use bollard::models::ContainerCreateBody;
 use futures_util::StreamExt as _;
-use ledger_schema::{body::OciDigest, canonical, manifest::RawName};
-use serde_json::json;
+use ledger_schema::{Digest, body::OciDigest, manifest::RawName};
 
-use super::{Container, Engine, LABEL, refused};
+use super::{Container, Engine, orphans, refused};
 use crate::{
     error::{Doing as _, Result},
     objects,
 };
 
-/// For each path: its mode, owner and content. The key `configuration` has the image's settings.
+/// For each path: its mode, owner and content. For each of the image's settings: a digest.
 pub type Listing = BTreeMap<String, String>;
 
 impl Engine {
-    pub(super) fn list_files(&self, image: OciDigest) -> Result<Listing> {
+    pub fn list_files(&self, image: OciDigest) -> Result<Listing> {
         // Only a container can be exported with its layers merged. It is never started.
         let configuration = ContainerCreateBody {
             image: Some(image.to_string()),
             entrypoint: Some(vec!["none".to_owned()]),
-            labels: Some([(LABEL.to_owned(), String::new())].into()),
+            labels: Some(orphans::labels()),
             ..Default::default()
         };
         let created =
@@ -39,8 +38,14 @@ impl Engine {
             list(Joined { chunks, current: io::Cursor::default() }).doing("export", image.to_string())?;
 
         let set = self.inspect(&image.to_string())?.and_then(|image| image.config).unwrap_or_default();
-        let settings = json!([set.env, set.entrypoint, set.cmd, set.working_dir, set.user, set.labels]);
-        listing.insert("configuration".to_owned(), canonical::to_string(&settings));
+        let set = serde_json::to_value(set).expect("it came as JSON");
+        // A variable may hold a token. The engine lists ports and volumes in no fixed order.
+        for (name, mut value) in
+            set.as_object().into_iter().flatten().map(|(name, value)| (name, value.clone()))
+        {
+            value.sort_all_objects();
+            listing.insert(format!("the setting {name}"), Digest::of(value.to_string()).to_string());
+        }
         Ok(listing)
     }
 }

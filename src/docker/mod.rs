@@ -8,6 +8,7 @@ mod build;
 mod container;
 pub mod dockerfile;
 mod listing;
+mod orphans;
 
 use std::time::Duration;
 
@@ -32,6 +33,9 @@ use crate::{
 
 /// Marks our containers, for `docker ps --filter label=stagelog`.
 const LABEL: &str = "stagelog";
+
+/// That of every container. The engine has no setting for it.
+pub const UMASK: u32 = 0o022;
 
 /// A connection, whose calls block.
 pub struct Engine {
@@ -59,7 +63,7 @@ impl Engine {
     fn connect_to_work() -> Result<Self> {
         signals::watch()?;
         rustix::process::set_parent_process_death_signal(Some(Signal::TERM)).map_err(Error::unavailable)?;
-        Self::connect()
+        Self::connect().inspect(Self::remove_orphans)
     }
 
     fn inspect(&self, name: &str) -> Result<Option<ImageInspect>> {
@@ -115,6 +119,14 @@ impl Engine {
             ))
             .hint("bring that image here with `docker save` and `docker load`, or pull it by its digest")
         })
+    }
+
+    /// Whether building on an image would run instructions of its own.
+    pub fn has_triggers(&self, id: OciDigest) -> Result<bool> {
+        Ok(self
+            .inspect(&id.to_string())?
+            .and_then(|image| image.config?.on_build)
+            .is_some_and(|triggers| !triggers.is_empty()))
     }
 
     pub fn tag(&self, id: OciDigest, name: &str) -> Result<()> {

@@ -48,6 +48,17 @@ pub struct Visible {
     pub card: &'static Gpu,
 }
 
+impl Visible {
+    /// The Docker engine may count cards otherwise than a job that sees only some of them.
+    pub fn lasting_id(&self) -> String {
+        self.mig_instance().or(self.card.uuid.as_deref()).unwrap_or(&self.id).to_owned()
+    }
+
+    pub fn mig_instance(&self) -> Option<&str> {
+        self.id.starts_with("MIG-").then_some(&self.id)
+    }
+}
+
 impl fmt::Display for Visible {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "cuda:{} ({})", self.number, self.card.name)
@@ -67,7 +78,7 @@ pub fn cards() -> Result<&'static [Gpu], &'static str> {
 }
 
 /// The cards in the order of `CUDA_VISIBLE_DEVICES`, or else all in that of `nvidia-smi`.
-fn visible() -> Vec<Visible> {
+pub fn visible() -> Vec<Visible> {
     let cards = cards().unwrap_or_default();
     let all = || cards.iter().map(|card| card.index.to_string()).collect::<Vec<_>>().join(",");
     let listed = std::env::var("CUDA_VISIBLE_DEVICES").unwrap_or_else(|_| all());

@@ -18,8 +18,9 @@ use tempfile::TempDir;
 
 use super::{Execution, Failure, Purpose, Recording, Wishes};
 use crate::{
+    docker, environment,
     error::{Doing as _, Error, Result},
-    objects::{self, Scan, Scanner, Selection},
+    objects::{self, Objects, Scan, Scanner, Selection},
     os::files::{self, OWN_PREFIX},
     runners::{Echo, Launch, Logs, Usage},
     terminal,
@@ -83,16 +84,21 @@ impl<'a> Context<'a> {
     pub fn recording(&self) -> Option<&'a Recording<'a>> {
         match self.execution.occasion.purpose {
             Purpose::Record(recording) => Some(recording),
-            Purpose::Replay(_) => None,
+            Purpose::Replay(..) => None,
+        }
+    }
+
+    /// The run that is being replayed, and the store that holds its files.
+    pub fn replayed(&self) -> Option<(&'a Success, &'a Objects)> {
+        match self.execution.occasion.purpose {
+            Purpose::Record(_) => None,
+            Purpose::Replay(run, objects) => Some((run, objects)),
         }
     }
 
     /// The stage's last successful run, or the run that is being replayed.
     pub fn last_run(&self) -> Result<Option<Success>> {
-        match self.execution.occasion.purpose {
-            Purpose::Record(recording) => recording.last_run(),
-            Purpose::Replay(run) => Ok(Some(run.clone())),
-        }
+        self.recording().map_or_else(|| Ok(self.replayed().map(|(run, _)| run.clone())), Recording::last_run)
     }
 
     /// The user's own project, whose libraries may be loaded. A stranger's is not.
@@ -168,7 +174,7 @@ impl<'a> Context<'a> {
     pub(super) fn stage_output(&mut self, path: &'a StagePath) -> Result<PathBuf> {
         // Only one process has an output at a time, so a folder of this name is that of a killed run.
         let name = format!("{OWN_PREFIX}-{:.12}", Digest::of(path.as_str()));
-        let folder = files::parent(&self.locate(path)).to_owned();
+        let folder = files::parent(&self.destination(path)).to_owned();
         files::create_folder(&folder)?;
         files::remove(&folder.join(&name));
         let staging = tempfile::Builder::new()
@@ -181,11 +187,26 @@ impl<'a> Context<'a> {
         Ok(place)
     }
 
+    /// Where an output is written. One that is a link of the user's stands for its target.
+    pub(super) fn destination(&self, path: &StagePath) -> PathBuf {
+        let place = self.locate(path);
+        let target = place.read_link().ok().filter(|_| self.recording().is_some());
+        target
+            .map(|target| place.canonicalize().unwrap_or(files::parent(&place).join(target)))
+            .unwrap_or(place)
+    }
+
     /// Moves the staged outputs to their places.
     pub fn publish(&mut self) -> Result<()> {
         for (staging, path) in std::mem::take(&mut self.staged) {
-            let (new, place) = (staging.path().join("output"), self.locate(path));
-            self.execution.job.umask.map_or(Ok(()), |umask| files::set_modes(&new, umask))?;
+            let (new, place) = (staging.path().join("output"), self.destination(path));
+            match (self.execution.job.stage.command(), self.execution.job.umask) {
+                (Some(_), umask) => {
+                    files::rebase_modes(&new, docker::UMASK, umask.unwrap_or_else(environment::umask))?
+                }
+                (None, Some(umask)) => files::set_modes(&new, umask)?,
+                (None, None) => {}
+            }
             // A file replaces a file, as a command's would. A folder may hold anything of the user's.
             if place.is_dir() || (new.is_dir() && files::occupied(&place)) {
                 if self.is_expendable(path, &place, &new)? {
@@ -241,7 +262,7 @@ impl<'a> Context<'a> {
     /// Adds an event to the stage's record.
     pub fn emit(&mut self, body: impl Into<Body>) {
         let body = body.into();
-        self.reused |= matches!(body, Body::HardlinkReused(_));
+        self.reused |= matches!(body, Body::HardlinkReused(_) | Body::EngineResumed(_));
         self.reports.push(body);
     }
 

@@ -78,7 +78,7 @@ pub struct Products {
 pub enum Purpose<'a> {
     Record(&'a Recording<'a>),
     /// Nothing is stored but evidence, and the inputs are copies that the stage may spoil.
-    Replay(&'a Success),
+    Replay(&'a Success, &'a Objects),
 }
 
 /// What one run of a job has, besides its files.

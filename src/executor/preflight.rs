@@ -1,45 +1,51 @@
 //! Holds the host against what a pipeline or stage requires.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use indicatif::HumanBytes;
-use ledger_schema::body::{PreflightChecked, Reading, Requirements};
+use ledger_schema::{
+    StagePath,
+    body::{PreflightChecked, Reading, Requirements},
+};
+use serde_json::{Value, json};
 
-use super::Workspace;
 use crate::{
     environment::{self, gpu},
     error::{Error, Result},
 };
 
 /// Takes every reading, or none if nothing is required. `gpus` are those that the work will use.
-pub fn read(required: &Requirements, gpus: &[u32], workspace: &Workspace) -> Option<PreflightChecked> {
+pub fn read(
+    required: &Requirements,
+    gpus: &[u32],
+    locate: impl Fn(&StagePath) -> PathBuf,
+) -> Option<PreflightChecked> {
     let mut readings = Vec::new();
-    let mut note = |subject: String, required: &str, found: Result<(String, bool), String>| {
-        let (found, passed) = found.unwrap_or_else(|why| (why, false));
-        readings
-            .push(Reading::builder().subject(subject).required(required).found(found).passed(passed).build());
-    };
+    let mut note =
+        |requirement: &str, of: Option<String>, required: Value, found: Result<(Value, bool), String>| {
+            let reading = Reading::builder().requirement(requirement).maybe_of(of).required(required);
+            readings.push(match found {
+                Ok((found, passed)) => reading.found(found).passed(passed).build(),
+                Err(problem) => reading.problem(problem).passed(false).build(),
+            });
+        };
     if let Some(name) = &required.host {
         let host = environment::host();
-        note("the host's name".into(), name, Ok((host.clone(), is_same_host(name, &host))));
+        note("host", None, json!(name), Ok((json!(host), is_same_host(name, &host))));
     }
     for (path, &bytes) in &required.free_bytes {
-        let found =
-            free_bytes(&workspace.locate(path)).map(|free| (HumanBytes(free).to_string(), free >= bytes));
-        note(format!("free disk on {path}"), &format!("{} or more", HumanBytes(bytes)), found);
+        let found = free_bytes(&locate(path)).map(|free| (json!(free), free >= bytes));
+        note("free_bytes", Some(path.to_string()), json!(bytes), found);
     }
     for &number in gpus {
         let card = || gpu::find(number).map(|visible| visible.card).map_err(|error| error.message);
         if let Some(model) = &required.gpu_model {
-            let found = card().map(|card| (card.name.clone(), has_words(&card.name, model)));
-            note(format!("the model of cuda:{number}"), model, found);
+            let found = card().map(|card| (json!(card.name), has_words(&card.name, model)));
+            note("gpu_model", Some(format!("cuda:{number}")), json!(model), found);
         }
         if required.gpu_idle {
-            let found = card().and_then(gpu::processes).map(|busy| match busy.is_empty() {
-                true => ("none".to_owned(), true),
-                false => (crate::terminal::some_of(&busy, 5), false),
-            });
-            note(format!("compute processes on cuda:{number}"), "none", found);
+            let found = card().and_then(gpu::processes).map(|busy| (json!(busy), busy.is_empty()));
+            note("gpu_idle", Some(format!("cuda:{number}")), json!(true), found);
         }
     }
     let passed = readings.iter().all(|reading| reading.passed);
@@ -48,15 +54,37 @@ pub fn read(required: &Requirements, gpus: &[u32], workspace: &Workspace) -> Opt
 
 pub fn judge(checked: &PreflightChecked) -> Result<()> {
     let unmet = checked.readings.iter().filter(|reading| !reading.passed);
-    let unmet: Vec<_> = unmet
-        .map(|Reading { subject, required, found, .. }| {
-            format!("{subject} must be {required}, and is: {found}")
-        })
-        .collect();
+    let unmet: Vec<_> = unmet.map(describe).collect();
     if unmet.is_empty() {
         return Ok(());
     }
     Err(Error::unavailable(unmet.join("; ")).hint("put that right, use another host, or change `require`"))
+}
+
+/// For people.
+pub fn describe(reading: &Reading) -> String {
+    fn spell(value: &Value) -> String {
+        match value {
+            Value::String(name) => name.clone(),
+            Value::Number(bytes) => HumanBytes(bytes.as_u64().unwrap_or_default()).to_string(),
+            Value::Array(items) if !items.is_empty() => {
+                crate::terminal::some_of(&Vec::from_iter(items.iter().map(spell)), 5)
+            }
+            _ => "none".to_owned(),
+        }
+    }
+    let (of, required) = (reading.of.as_deref().unwrap_or_default(), spell(&reading.required));
+    let demand = match reading.requirement.as_str() {
+        "host" => format!("the host's name must be {required}"),
+        "free_bytes" => format!("free disk on {of} must be {required} or more"),
+        "gpu_model" => format!("the model of {of} must be {required}"),
+        "gpu_idle" => format!("compute processes on {of} must be none"),
+        other => format!("{other} {of} must be {required}"),
+    };
+    match &reading.found {
+        Some(found) => format!("{demand}, and is: {}", spell(found)),
+        None => format!("{demand}, but {}", reading.problem.as_deref().unwrap_or("it could not be read")),
+    }
 }
 
 /// A name with no domain stands for that host in any domain.
@@ -77,7 +105,7 @@ fn has_words(name: &str, wanted: &str) -> bool {
 /// A folder that is yet to be made will be on the file system of the one above it.
 fn free_bytes(path: &Path) -> Result<u64, String> {
     let existing = path.ancestors().find(|above| above.exists()).unwrap_or(path);
-    let space = rustix::fs::statvfs(existing).map_err(|error| format!("unreadable: {error}"))?;
+    let space = rustix::fs::statvfs(existing).map_err(|error| format!("it cannot be read: {error}"))?;
     Ok(space.f_bavail.saturating_mul(space.f_frsize))
 }
 

@@ -1,7 +1,8 @@
 //! Starts programs for a stage. They share its logs, and its one timeout.
 
 use std::{
-    collections::BTreeMap, io, os::unix::process::ExitStatusExt as _, process::ExitStatus, time::Duration,
+    collections::BTreeMap, io, os::unix::process::ExitStatusExt as _, path::Path, process::ExitStatus,
+    time::Duration,
 };
 
 use ledger_schema::body::Gpus;
@@ -33,7 +34,7 @@ impl Context<'_> {
             variables.entry("CUDA_VISIBLE_DEVICES".to_owned()).or_insert(Some(ids.join(",")));
             variables.entry("CUDA_DEVICE_ORDER".to_owned()).or_insert(Some("PCI_BUS_ID".to_owned()));
         }
-        let (status, usage) = self.spawn(argv, &variables)?;
+        let (status, usage) = self.spawn(argv, &self.locate(&self.spec().folder), &variables)?;
         self.account(usage);
         self.check_running()?;
         self.judge_exit(status)
@@ -85,7 +86,8 @@ impl Context<'_> {
         variables: &BTreeMap<String, Option<String>>,
     ) -> Result<(Result<T::Answer>, Usage)> {
         let errand = Errand::new(task)?;
-        let (status, usage) = self.spawn(&errand.argv::<T>(), variables)?;
+        // An empty entry in LD_LIBRARY_PATH means the working folder, which in a replay has another's files.
+        let (status, usage) = self.spawn(&errand.argv::<T>(), Path::new("/"), variables)?;
         self.status = None;
         let crashed =
             || Err(Error::failed(format!("the worker for the task `{}` {}", T::NAME, ending(status))));
@@ -95,6 +97,7 @@ impl Context<'_> {
     fn spawn(
         &mut self,
         argv: &[String],
+        folder: &Path,
         variables: &BTreeMap<String, Option<String>>,
     ) -> Result<(ExitStatus, Usage)> {
         let execution = self.execution;
@@ -108,7 +111,7 @@ impl Context<'_> {
         };
         let timeout =
             self.spec().timeout_ms.map(|ms| Duration::from_millis(ms).saturating_sub(self.began.elapsed()));
-        let folder = &self.locate(&self.spec().folder);
+
         let invocation = Invocation {
             argv,
             folder,

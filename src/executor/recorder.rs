@@ -103,8 +103,9 @@ impl Recorder<'_> {
     }
 
     fn check_host(&self, job: &Job, recording: &Recording<'_>) -> Result<()> {
-        let Some(checked) = preflight::read(&job.requirements, &job.gpus(self.wishes.device), self.workspace)
-        else {
+        let Some(checked) = preflight::read(&job.requirements, &job.gpus(self.wishes.device), |path| {
+            self.workspace.locate(path)
+        }) else {
             return Ok(());
         };
         recording.append(vec![checked.clone().into()])?;

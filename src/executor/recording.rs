@@ -1,13 +1,9 @@
 //! What a stage may ask of the history while it is being recorded, and its way into the ledger.
 
-use ledger_schema::{
-    Body, Digest, Draft, StageName,
-    body::{Check, EngineInstalled},
-};
+use ledger_schema::{Body, Draft, StageName, body::EngineInstalled};
 use stagelog_replay::{
     history::Success,
     models::{self, Model},
-    rules,
 };
 
 use crate::{error::Result, ledger::Writer};
@@ -33,9 +29,5 @@ impl Recording<'_> {
 
     pub fn installs(&self) -> Result<Vec<EngineInstalled>> {
         self.writer.ledger().locked(|locked| Ok(models::installs(locked.state())?))
-    }
-
-    pub fn missing_check(&self, engine: Digest) -> Result<Option<Check>> {
-        self.writer.ledger().locked(|locked| Ok(rules::missing_check(locked.state(), engine)?))
     }
 }

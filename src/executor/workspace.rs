@@ -100,7 +100,11 @@ impl Workspace {
     /// A stage may write into a folder that it reads. Its outputs are then no part of that input.
     pub fn input_selection(&self, spec: &Spec) -> Result<Selection> {
         let outputs = spec.outputs.iter().map(|output| self.locate(&output.path));
-        Ok(self.output_selection(spec)?.skipping(outputs).skipping_virtualenvs())
+        Ok(self
+            .output_selection(spec)?
+            .skipping(outputs)
+            .skipping_virtualenvs()
+            .obeying_dockerignore(spec.dockerignore))
     }
 
     /// How a recorded input or output of a stage differs from what is at its path now.

@@ -5,6 +5,7 @@
 
 mod batch;
 mod copy;
+mod dockerignore;
 mod scan;
 mod secrets;
 mod unpack;
@@ -23,6 +24,7 @@ use rayon::prelude::*;
 
 pub use batch::Batch;
 pub use copy::{hash_file, hash_stream};
+pub use dockerignore::DockerIgnore;
 pub use scan::{Scan, Scanner, Selection, Stamps};
 pub use secrets::Secrets;
 pub use unpack::copy_scanned;

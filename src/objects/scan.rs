@@ -4,7 +4,7 @@
 //! read once by each command.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     fs::{self, Metadata},
     os::unix::{ffi::OsStrExt as _, fs::PermissionsExt as _},
     path::{Path, PathBuf},
@@ -20,7 +20,7 @@ use rayon::prelude::*;
 use stagelog_replay::compare::{self, Change};
 use walkdir::WalkDir;
 
-use super::{Batch, Objects, Secrets, hash_file};
+use super::{Batch, DockerIgnore, Objects, Secrets, hash_file};
 use crate::{
     error::{Doing as _, Error, Result},
     os::files::{self, OWN_PREFIX, Stamp},
@@ -39,6 +39,7 @@ pub struct Selection {
     exclude: GlobSet,
     skipped: Vec<PathBuf>,
     skips_virtualenvs: bool,
+    obeys_dockerignore: bool,
 }
 
 impl Selection {
@@ -71,6 +72,10 @@ impl Selection {
         Self { skips_virtualenvs: true, ..self }
     }
 
+    pub fn obeying_dockerignore(self, obeys: bool) -> Self {
+        Self { obeys_dockerignore: obeys, ..self }
+    }
+
     pub fn excludes(&self, path: &Path) -> bool {
         path.ancestors().any(|above| self.exclude.is_match(above))
     }
@@ -79,6 +84,8 @@ impl Selection {
     fn walk(&self, path: &StagePath, place: &Path) -> Result<Vec<(RawName, PathBuf, Metadata)>> {
         let below =
             |entry: &walkdir::DirEntry| entry.path().strip_prefix(place).expect("it lies below").to_owned();
+        let ignore = if self.obeys_dockerignore { DockerIgnore::of(place)? } else { DockerIgnore::default() };
+        let is_hidden = |entry: &walkdir::DirEntry| self.obeys_dockerignore && ignore.hides(&below(entry));
         let counts = |entry: &walkdir::DirEntry| {
             let name = entry.file_name().as_bytes().strip_prefix(OWN_PREFIX.as_bytes());
             let excluded = |below: PathBuf| {
@@ -86,13 +93,21 @@ impl Selection {
             };
             !(matches!(name, Some([] | [b'-', ..]))
                 || (!self.exclude.is_empty() && excluded(below(entry)))
+                || (is_hidden(entry) && !(entry.file_type().is_dir() && ignore.has_exceptions()))
                 || self.skipped.iter().any(|skipped| skipped == entry.path())
                 || (self.skips_virtualenvs
                     && entry.file_type().is_dir()
                     && entry.path().join("pyvenv.cfg").exists()))
         };
         let entries = WalkDir::new(place).min_depth(1).into_iter().filter_entry(counts);
-        let entries = entries.collect::<Result<Vec<_>, _>>().doing("read", place)?;
+        let mut entries = entries.collect::<Result<Vec<_>, _>>().doing("read", place)?;
+        if ignore.has_exceptions() {
+            // A hidden folder stays only for the sake of an exception in it.
+            let shown = entries.iter().filter(|entry| !is_hidden(entry));
+            let needed: HashSet<_> =
+                shown.flat_map(|entry| entry.path().ancestors().map(Path::to_owned)).collect();
+            entries.retain(|entry| needed.contains(entry.path()));
+        }
         let describe = |entry: walkdir::DirEntry| {
             let metadata = entry.metadata().doing("read", entry.path())?;
             Ok((below(&entry).as_os_str().as_bytes().into(), entry.into_path(), metadata))

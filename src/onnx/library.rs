@@ -1,11 +1,15 @@
 //! Finds ONNX Runtime's shared library.
 
 use std::{
+    collections::BTreeMap,
     fs,
     path::{Path, PathBuf},
     process::{Command, Stdio},
 };
 
+use ledger_schema::Digest;
+
+use super::Provider;
 use crate::{
     error::{Error, Result},
     objects, os,
@@ -34,12 +38,8 @@ impl Library {
             .into_iter()
             .flat_map(|root| [".venv", "venv"].map(|name| root.join(name).join("bin/python")));
         let packages = own.chain(["python3".into(), "python".into()]).filter_map(|python| package(&python));
-        let searched = os::variable("LD_LIBRARY_PATH").unwrap_or_default();
-        let multiarch = format!("/usr/lib/{}-linux-gnu", std::env::consts::ARCH);
-        let system = std::env::split_paths(&searched)
-            .filter(|folder| folder.is_absolute())
-            .chain(os::variable("CONDA_PREFIX").map(|prefix| Path::new(&prefix).join("lib")))
-            .chain(["/usr/local/lib", &multiarch, "/usr/lib64", "/usr/lib"].map(PathBuf::from));
+        let conda = os::variable("CONDA_PREFIX").map(|prefix| Path::new(&prefix).join("lib"));
+        let system = searched_folders().into_iter().chain(conda).chain(system_folders());
         let path = packages.chain(system).find_map(|folder| in_folder(&folder));
         Ok(Self {
             path: path
@@ -47,22 +47,34 @@ impl Library {
         })
     }
 
-    /// Its file's name, which holds its version, and its digest.
-    pub fn identity(&self) -> Result<String> {
-        let name = self.path.file_name().unwrap_or_default().to_string_lossy();
-        Ok(format!("{name} sha256:{}", objects::hash_file(&self.path)?.digest))
+    /// The digest of each library that builds an engine, by its file's name, which holds its version.
+    pub fn toolchain(&self, provider: Provider) -> Result<BTreeMap<String, Digest>> {
+        let mut folders = self.search_path().into_iter().chain(system_folders());
+        let tensorrt = (provider == Provider::TensorRt)
+            .then(|| folders.find_map(|folder| named(&folder, "libnvinfer.so")))
+            .flatten();
+        let identify = |path: &PathBuf| {
+            Ok((
+                path.file_name().unwrap_or_default().to_string_lossy().into(),
+                objects::hash_file(path)?.digest,
+            ))
+        };
+        [&self.path].into_iter().chain(&tensorrt).map(identify).collect()
     }
 
-    /// The variables of a process that loads it.
-    pub fn variables(&self) -> Vec<(String, String)> {
+    fn search_path(&self) -> Vec<PathBuf> {
         // pip puts CUDA, cuDNN and TensorRT beside it, where the loader does not look.
         let packages = self.path.ancestors().nth(3).unwrap_or(Path::new("/"));
         let beside = list(&packages.join("nvidia"))
             .map(|package| package.join("lib"))
             .chain([packages.join("tensorrt_libs")]);
-        let beside =
-            beside.filter(|folder| folder.is_dir()).map(|folder| folder.to_string_lossy().into_owned());
-        let search_path: Vec<_> = os::variable("LD_LIBRARY_PATH").into_iter().chain(beside).collect();
+        searched_folders().into_iter().chain(beside.filter(|folder| folder.is_dir())).collect()
+    }
+
+    /// The variables of a process that loads it.
+    pub fn variables(&self) -> Vec<(String, String)> {
+        let search_path: Vec<_> =
+            self.search_path().iter().map(|folder| folder.to_string_lossy().into_owned()).collect();
         let variables = [
             ("ORT_DISABLE_TELEMETRY", "1"),
             ("CUDA_DEVICE_ORDER", "PCI_BUS_ID"),
@@ -82,11 +94,25 @@ fn package(python: &Path) -> Option<PathBuf> {
     output.status.success().then(|| Path::new(String::from_utf8_lossy(&output.stdout).trim()).join("capi"))
 }
 
+fn searched_folders() -> Vec<PathBuf> {
+    std::env::split_paths(&os::variable("LD_LIBRARY_PATH").unwrap_or_default())
+        .filter(|folder| folder.is_absolute())
+        .collect()
+}
+
+fn system_folders() -> [PathBuf; 4] {
+    ["/usr/local/lib", &format!("/usr/lib/{}-linux-gnu", std::env::consts::ARCH), "/usr/lib64", "/usr/lib"]
+        .map(PathBuf::from)
+}
+
 fn in_folder(folder: &Path) -> Option<PathBuf> {
-    let is_runtime = |path: &PathBuf| {
-        path.file_name().is_some_and(|name| name.to_string_lossy().starts_with("libonnxruntime.so"))
-    };
-    list(folder).filter(is_runtime).max()?.canonicalize().ok()
+    named(folder, "libonnxruntime.so")
+}
+
+fn named(folder: &Path, start: &str) -> Option<PathBuf> {
+    let is_meant =
+        |path: &PathBuf| path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(start));
+    list(folder).filter(is_meant).max()?.canonicalize().ok()
 }
 
 fn list(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {

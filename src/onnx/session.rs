@@ -35,6 +35,17 @@ pub enum Provider {
     TensorRt,
 }
 
+impl Provider {
+    /// As settings and recipes spell it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Cpu => "cpu",
+            Self::Cuda => "cuda",
+            Self::TensorRt => "tensorrt",
+        }
+    }
+}
+
 impl fmt::Display for Provider {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
@@ -148,8 +159,12 @@ impl Task for Optimize {
                     .with_profile_max_shapes(most),
             }
         })?;
-        // The runtime cannot save a graph with compiled nodes in the usual way.
-        if settings.provider != Provider::TensorRt {
+        // The runtime saves a compiled graph in its own way, and only if TensorRT takes all of it.
+        if settings.provider == Provider::TensorRt {
+            builder = builder
+                .with_config_entry("session.disable_cpu_ep_fallback", "1")
+                .map_err(Error::unavailable)?;
+        } else {
             builder = builder.with_optimized_model_path(engine).map_err(Error::unavailable)?;
             if let Some(name) = &self.weights {
                 let key = "session.optimized_model_external_initializers_file_name";
@@ -227,9 +242,7 @@ impl Settings {
         let providers = match self.provider {
             Provider::Cpu => Vec::new(),
             Provider::Cuda => vec![cuda.build().error_on_failure()],
-            Provider::TensorRt => {
-                vec![tune(tensorrt).build().error_on_failure(), cuda.build().error_on_failure()]
-            }
+            Provider::TensorRt => vec![tune(tensorrt).build().error_on_failure()],
         };
         let builder = Session::builder(&environment).map_err(|error| unusable(&error))?;
         let builder = builder.with_optimization_level(level).map_err(|error| unusable(&error))?;

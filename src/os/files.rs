@@ -35,21 +35,35 @@ pub fn create_folder_under(path: &Path, umask: u32) -> Result<()> {
     outermost.map_or(Ok(()), |folder| set_modes(folder, umask))
 }
 
-/// Gives a new file or folder, and all in it, the modes that it would have had under `umask`. A file
-/// that has another name too is not new, and keeps its mode.
+/// Gives a new file or folder, and all in it, the modes that are usual under `umask`.
 pub fn set_modes(path: &Path, umask: u32) -> Result<()> {
+    change_modes(path, |_, widest| widest & !umask)
+}
+
+/// Like [`set_modes`], for what was made under the umask `from`. A mode that its maker chose only narrows.
+pub fn rebase_modes(path: &Path, from: u32, umask: u32) -> Result<()> {
+    change_modes(path, |mode, widest| if mode == widest & !from { widest } else { mode } & !umask)
+}
+
+/// A file that has another name too is not new, and keeps its mode.
+fn change_modes(path: &Path, change: impl Fn(u32, u32) -> u32) -> Result<()> {
     for entry in walkdir::WalkDir::new(path).follow_root_links(false) {
         let entry = entry.doing("read", path)?;
         let metadata = entry.metadata().doing("read", entry.path())?;
         if metadata.is_dir() || (metadata.is_file() && metadata.nlink() == 1) {
             let widest = if metadata.mode() & 0o100 != 0 { 0o777 } else { 0o666 };
             // A shared folder hands its group down by this bit.
-            let mode = (widest & !umask) | if metadata.is_dir() { metadata.mode() & 0o2000 } else { 0 };
-            fs::set_permissions(entry.path(), Permissions::from_mode(mode))
-                .doing("set the mode of", entry.path())?;
+            let inherited = if metadata.is_dir() { metadata.mode() & 0o2000 } else { 0 };
+            let mode = Permissions::from_mode(change(metadata.mode() & 0o777, widest) | inherited);
+            fs::set_permissions(entry.path(), mode).doing("set the mode of", entry.path())?;
         }
     }
     Ok(())
+}
+
+/// Syncs a file or folder, and all in it.
+pub fn sync_tree(path: &Path) -> Result<()> {
+    walkdir::WalkDir::new(path).into_iter().try_for_each(|entry| sync(entry.doing("read", path)?.path()))
 }
 
 /// Lets everyone list and enter a folder.

@@ -90,3 +90,11 @@ pub fn signal_all(processes: &[Pid], signal: Signal) {
         let _ = rustix::process::kill_process(pid, signal);
     }
 }
+
+/// The id and the starting time of a living process. Unlike the id alone, no later one has the same.
+pub fn identity(pid: &str) -> Option<String> {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+    let mut fields = stat.rsplit_once(')')?.1.split_whitespace();
+    fields.next().filter(|&state| state != "Z")?;
+    Some(format!("{pid} {}", fields.nth(18)?))
+}

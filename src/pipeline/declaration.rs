@@ -74,6 +74,8 @@ impl Declaration {
             "network",
             "never has a `network`; put what it needs into its context",
         )?;
+        refuse_if(builds && !self.variables.is_empty(), "env", "has no `env`; use `args`")?;
+        refuse_if(builds && !self.secrets.is_empty(), "secrets", "has no `secrets`")?;
         for (key, is_set) in
             [("memory", memory_bytes.is_some()), ("cpus", cpus.is_some()), ("network", *network)]
         {
@@ -127,6 +129,7 @@ impl Declaration {
             .outputs(outputs)
             .variables(self.resolve_variables()?)
             .exclude(self.exclude)
+            .dockerignore(stage.traits().image == Need::Base)
             .secrets(self.secrets)
             .maybe_image(self.image)
             .resources(self.resources)

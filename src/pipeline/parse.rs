@@ -160,7 +160,8 @@ impl Source<'_> {
             let name = project
                 .name(&self.path.join("..")?, path.get_ref())
                 .map_err(|error| self.place(&path.span(), error))?;
-            free_bytes.extend(self.checked(Some(size), quantity::parse_size)?.map(|bytes| (name, bytes)));
+            free_bytes
+                .extend(self.checked(Some(size), quantity::parse_free_disk)?.map(|bytes| (name, bytes)));
         }
         // Any host would pass for one with no name.
         let words = |text: &str| match text.contains(char::is_alphanumeric) {

@@ -15,7 +15,7 @@ pub fn parse_timeout(text: &str) -> Result<Duration, String> {
 }
 
 /// Bytes. `GB` is 10^9 and `GiB` is 2^30, and so is a bare `g`, as in Docker and Slurm.
-pub fn parse_size(text: &str) -> Result<u64, String> {
+fn parse_size(text: &str) -> Result<u64, String> {
     let parse = || {
         let (number, unit) =
             text.trim().split_at(text.trim().find(char::is_alphabetic).unwrap_or(text.trim().len()));
@@ -33,6 +33,14 @@ pub fn parse_size(text: &str) -> Result<u64, String> {
     parse()
         .map(|bytes| bytes.round() as u64)
         .ok_or_else(|| format!("{text:?} is not a size such as 2 GiB or 500 MB"))
+}
+
+/// A small number with no unit was surely not meant as bytes.
+pub fn parse_free_disk(text: &str) -> Result<u64, String> {
+    let is_meant = |&bytes: &u64| bytes >= 1 << 20 || text.contains(char::is_alphabetic);
+    Some(parse_size(text)?)
+        .filter(is_meant)
+        .ok_or_else(|| format!("{text} needs a unit, as in \"{text} GiB\""))
 }
 
 /// A limit on memory. Docker takes none below 6 MiB.

@@ -142,7 +142,9 @@ impl Pipeline {
         };
         gpus.sort_unstable();
         gpus.dedup();
-        let Some(checked) = preflight::read(&self.requirements, &gpus, recorder.workspace) else {
+        let Some(checked) =
+            preflight::read(&self.requirements, &gpus, |path| recorder.workspace.locate(path))
+        else {
             return Ok(());
         };
         recorder.writer.append(vec![Draft::witnessed(&checked.clone().into())])?;

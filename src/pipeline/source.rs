@@ -16,6 +16,15 @@ pub struct Source<'a> {
     pub text: &'a str,
 }
 
+/// How serde names them, and how a user would.
+const NUMBER_TYPES: [(&str, &str); 5] = [
+    ("a nonzero u32", "a whole number from 1"),
+    ("a nonzero u64", "a whole number from 1"),
+    ("expected u32", "expected a whole number from 0"),
+    ("expected usize", "expected a whole number from 0"),
+    ("expected f64", "expected a number"),
+];
+
 pub type Value<'a> = Spanned<DeValue<'a>>;
 
 impl Source<'_> {
@@ -119,7 +128,9 @@ impl Source<'_> {
             Some(key) if message.starts_with("missing field") => {
                 Error::bad_input(format!("the key `{key}` is missing"))
             }
-            _ => Error::bad_input(message),
+            _ => Error::bad_input(
+                NUMBER_TYPES.iter().fold(message.to_owned(), |text, (rust, plain)| text.replace(rust, plain)),
+            ),
         };
         self.place(&error.span().unwrap_or(whole.clone()), reworded)
     }

@@ -11,7 +11,7 @@ mod scope;
 use std::{collections::VecDeque, sync::Mutex};
 
 use ledger_schema::{
-    KeyId, LedgerId,
+    KeyId, LedgerId, StagePath,
     body::{
         Cause, Contract, Environment, Evidence, OutputVerdict, PreflightChecked, Recorded, StageReplayed,
         Verdict,
@@ -186,7 +186,9 @@ impl Replayer<'_> {
         let may_use_gpu =
             job.stage.gpus(Some(Device::Cuda(0))).is_some() && !run.started.environment.gpus.is_empty();
         let _turn = (may_use_gpu || !gpus.is_empty()).then(|| self.gpus.lock().unwrap());
-        *readings = preflight::read(&job.requirements, &gpus, mirror.workspace());
+        let locate =
+            |path: &StagePath| if path.is_inside() { mirror.workspace() } else { self.live }.locate(path);
+        *readings = preflight::read(&job.requirements, &gpus, locate);
         readings.as_ref().map_or(Ok(()), preflight::judge)?;
 
         let exposure = self
@@ -195,7 +197,7 @@ impl Replayer<'_> {
             .transpose()?;
         mirror.fill(self.objects, exposure.as_ref().map_or(&[], isolation::Exposure::covered))?;
         let occasion = Occasion {
-            purpose: Purpose::Replay(run),
+            purpose: Purpose::Replay(run, self.objects),
             wishes: self.wishes,
             image: run.started.image.as_ref().filter(|_| self.on != Some(Venue::Local)),
             trusted_project: self.trusts(run).then(|| self.live.root()),

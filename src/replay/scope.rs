@@ -1,15 +1,29 @@
 //! What a passed replay does not show, and a reader might think that it does.
 
-use stagelog_replay::history::{Stage, Success};
+use stagelog_replay::history::{Stage, State, Success};
 
-use crate::{executor::Workspace, objects::Objects, terminal};
+use crate::{
+    executor::{Wishes, Workspace},
+    objects::Objects,
+    stages, terminal,
+};
 
 /// `stages` are those that the user expects `runs` to cover.
 pub fn caveats(runs: &[Success], stages: &[Stage], live: &Workspace, objects: &Objects) -> Vec<String> {
     let never = stages.iter().filter(|stage| !stage.retired && stage.success.is_none());
     let mut caveats: Vec<_> =
         never.map(|stage| format!("{} has never succeeded, so it was not replayed", stage.name)).collect();
+    let failed = stages
+        .iter()
+        .filter(|stage| !stage.retired && stage.success.is_some() && stage.attempt.state != State::Finished);
+    caveats.extend(failed.map(|stage| {
+        format!("the latest run of {} did not succeed, so an earlier one was replayed", stage.name)
+    }));
     for run in runs {
+        caveats.extend(
+            changed_places(run, live)
+                .map(|change| format!("the project's copy is not the recorded one: {change}")),
+        );
         for output in &run.finished.outputs {
             let mut later =
                 runs.iter().filter(|other| other.index > run.index).flat_map(|other| &other.finished.outputs);
@@ -38,4 +52,11 @@ pub fn caveats(runs: &[Success], stages: &[Stage], live: &Workspace, objects: &O
         }
     }
     caveats
+}
+
+/// What has become of the places that a stage wrote besides its outputs, if they are here.
+fn changed_places(run: &Success, live: &Workspace) -> impl Iterator<Item = String> {
+    let is_here = |path: &String| run.spec().folder.join(path).is_ok_and(|path| live.locate(&path).exists());
+    let stage = stages::recorded(run.spec()).ok().filter(|stage| stage.writes().iter().any(is_here));
+    stage.and_then(|stage| stage.recheck(run, live, &Wishes::default()).ok()).into_iter().flatten()
 }

@@ -13,7 +13,8 @@ use ledger_schema::{
     canonical,
     manifest::{Manifest, Node},
 };
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
 use stagelog_replay::history::Success;
 use tar::{EntryType, Header};
 
@@ -22,7 +23,7 @@ use crate::{
     docker::{Build, Engine, Listing, dockerfile},
     error::{Doing as _, Error, Result},
     executor::{Context, Wishes, Workspace},
-    objects::{Objects, os_path},
+    objects::{DockerIgnore, Objects, os_path},
     os::files,
     terminal,
 };
@@ -38,8 +39,18 @@ pub struct ImageBuild {
     #[serde(skip_serializing_if = "Option::is_none")]
     dockerfile: Option<String>,
     tag: String,
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty", deserialize_with = "texts")]
     args: BTreeMap<String, String>,
+}
+
+/// An integer stands for its digits. A float does not: 3.10 would become 3.1.
+fn texts<'de, D: Deserializer<'de>>(table: D) -> Result<BTreeMap<String, String>, D::Error> {
+    let text = |(name, value)| match value {
+        Value::String(text) => Ok((name, text)),
+        Value::Number(number) if number.is_i64() => Ok((name, number.to_string())),
+        _ => Err(serde::de::Error::custom(format_args!("put the value of {name} in quotes"))),
+    };
+    BTreeMap::<String, Value>::deserialize(table)?.into_iter().map(text).collect()
 }
 
 impl Stage for ImageBuild {
@@ -72,19 +83,36 @@ impl Stage for ImageBuild {
             .manifest
             .clone()
             .ok_or_else(|| Error::bad_input(format!("the context {} is not a folder", self.context)))?;
-        if folder.place.join(".dockerignore").exists() {
-            let is_ignored = dockerfile::ignored(&files::read_text(&folder.place.join(".dockerignore"))?)?;
-            entries.retain(|name, _| !is_ignored(os_path(name)));
-        }
         let (name, place) = match &self.dockerfile {
             Some(name) => (name.clone(), context.input(1)?.place),
+            // The target of a link is no input.
+            None if folder.scan.file("Dockerfile").is_none() => {
+                return Err(Error::bad_input(format!(
+                    "{} has no regular file named Dockerfile",
+                    self.context
+                ))
+                .hint("name it with `dockerfile`"));
+            }
             None => (format!("{}/Dockerfile", self.context), folder.place.join("Dockerfile")),
         };
-        let text = files::read_text(&place)?;
-        let (engine, base) = (Engine::connect()?, context.image()?);
-        let pinned =
-            dockerfile::pin(&text, &name, (&base.reference, &engine.id_of(base)?.to_string()), &self.args)?;
+        let ignore = DockerIgnore::of(&folder.place)?;
+        entries.retain(|name, node| *node == Node::Folder || !ignore.ignores(os_path(name)));
 
+        let (engine, base) = (Engine::connect()?, context.image()?);
+        let base_id = engine.id_of(base)?;
+        if engine.has_triggers(base_id)? {
+            return Err(Error::bad_input(format!(
+                "{} has `ONBUILD` instructions, which could fetch something",
+                base.reference
+            ))
+            .hint("build on another base"));
+        }
+        let pinned = dockerfile::pin(
+            &files::read_text(&place)?,
+            &name,
+            (&base.reference, &base_id.to_string()),
+            &self.args,
+        )?;
         let scratch = context.scratch()?;
         let tar = scratch.path().join("context.tar");
         pack(&folder.place, &entries, &pinned, &tar).doing("write", &tar)?;
@@ -112,11 +140,20 @@ impl Stage for ImageBuild {
 
     fn recheck(&self, last: &Success, _: &Workspace, _: &Wishes) -> Result<Vec<String>> {
         let Some(built) = last.image() else { return Ok(Vec::new()) };
-        let is_gone = Engine::connect()?.locate(&built)?.is_none();
-        Ok(Vec::from_iter(
-            is_gone
-                .then(|| format!("its image {:.19} is no longer on the Docker engine", built.id.to_string())),
-        ))
+        let engine = Engine::connect()?;
+        let Some(id) = engine.locate(&built)? else {
+            return Ok(vec![format!(
+                "its image {:.19} is no longer on the Docker engine",
+                built.id.to_string()
+            )]);
+        };
+        if engine.resolve(&self.tag)?.is_none_or(|tagged| tagged.id != id) {
+            terminal::warn(format_args!(
+                "{} no longer names {:.12}; stages run by that id, and `docker tag` mends it",
+                self.tag, id.0
+            ));
+        }
+        Ok(Vec::new())
     }
 
     fn judge(&self, rerun: Rerun<'_>) -> Result<Judgement> {
@@ -134,15 +171,23 @@ impl Stage for ImageBuild {
                 built.files.ok_or_else(|| Error::unavailable("the image's files were not recorded"))?;
             serde_json::from_slice::<Listing>(&objects.read(&object)?).map_err(Error::damaged)
         };
-        let (old, new) = (listing(&then, rerun.objects)?, listing(now, rerun.evidence)?);
+        // The image itself is better evidence than what its builder said of it.
+        let engine = Engine::connect()?;
+        let original = rerun.recorded.image().map(|image| engine.locate(&image)).transpose()?.flatten();
+        let old = original.map_or_else(|| listing(&then, rerun.objects), |id| engine.list_files(id))?;
+        let new = listing(now, rerun.evidence)?;
+        let clues = original
+            .is_none()
+            .then(|| "the recorded image is not here, so its recorded list of files stood for it".to_owned());
         let differing: BTreeSet<_> =
             old.keys().chain(new.keys()).filter(|&path| old.get(path) != new.get(path)).collect();
-        Ok(match Vec::from_iter(differing).as_slice() {
+        let judgement = match Vec::from_iter(differing).as_slice() {
             [] => Judgement::of(if then.id == now.id { Verdict::Identical } else { Verdict::SameContent }),
             paths => {
                 Judgement::diverged(format!("the rebuilt image differs in {}", terminal::some_of(paths, 10)))
             }
-        })
+        };
+        Ok(Judgement { clues: Vec::from_iter(clues), ..judgement })
     }
 }
 

@@ -140,7 +140,7 @@ pub fn recorded(spec: &Spec) -> Result<Box<dyn Stage>> {
     let unknown = |cause: String| {
         Error::unavailable(format!("this build cannot run its spec: {cause}")).hint("upgrade stagelog")
     };
-    if let Some(setting) = spec.unknown.keys().next() {
+    if let Some(setting) = spec.unknown.keys().chain(spec.resources.unknown.keys()).next() {
         return Err(unknown(format!("the setting {setting:?} is unknown")));
     }
     let stage = build(&spec.kind, &spec.params)

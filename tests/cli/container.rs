@@ -146,3 +146,41 @@ fn a_strangers_command_runs_only_in_a_container_that_reaches_nothing() {
     assert_eq!(sandbox.verdicts("--on local shut", 3), "shut:not-replayable");
     assert_eq!(sandbox.verdicts("--allow-commands online nosy", 0), "online:identical nosy:identical");
 }
+
+#[test]
+fn what_is_excluded_from_an_input_is_out_of_sight() {
+    let Some((_base, sandbox)) = Base::with_pipeline("") else { return };
+    sandbox.ok("mkdir ../data; touch ../data/a ../data/b.tmp");
+    // With no stored copy, a replay has only the live folder, and must show no more of it.
+    sandbox.ok(&format!("{CONTAINED} contained --no-store --in ../data --exclude '*.tmp' --out seen -- sh -c 'ls ../data > seen'"));
+    assert_eq!(sandbox.read("seen"), "a\n");
+    assert_eq!(sandbox.verdicts("job", 0), "job:identical");
+}
+
+#[test]
+fn what_stands_at_an_output_fares_as_it_would_on_the_host() {
+    let Some((_base, sandbox)) = Base::with_pipeline("") else { return };
+    sandbox.ok("echo old > log; mkdir state ../big; echo 1 > state/epoch; ln -s ../big far");
+    let script = "echo new >> log; cat state/epoch > far/seen; echo 2 > state/epoch; echo > far/key; chmod 600 far/key";
+    sandbox
+        .ok(&format!("umask 002; {CONTAINED} contained --out log --out state --out far -- sh -c '{script}'"));
+    assert_eq!(
+        sandbox.ok("cat log state/epoch ../big/seen; stat -c %a far/seen far/key"),
+        "old\nnew\n2\n1\n664\n600\n"
+    );
+    assert!(sandbox.path("far").is_symlink());
+    sandbox.expect(&format!("{CONTAINED} contained --out log -- cat log"), 125, "did not write log");
+}
+
+#[test]
+fn the_container_of_a_killed_worker_goes_when_the_next_one_starts() {
+    let Some((base, sandbox)) = Base::with_pipeline("[stage.job]\nimage = 'base'\nrun = 'sleep 600'") else {
+        return;
+    };
+    let run = sandbox.start("setsid stagelog run");
+    until("a container", || !base.running().is_empty());
+    run.kill_group();
+    sandbox.edit("stagelog.toml", "600", "0");
+    sandbox.ok("stagelog run");
+    until("the orphan's end", || base.containers().is_empty());
+}

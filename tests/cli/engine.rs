@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::{docker::Base, preflight::on_two_cards, sandbox::Sandbox};
+use crate::{docker::Base, preflight::on_two_cards, sandbox::Sandbox, verify::retell};
 
 /// An engine stage for one of the toy models, whose candidate is `candidates/NAME`.
 pub fn engine(name: &str, model: &str, keys: &str) -> String {
@@ -55,12 +55,12 @@ fn external_weights_are_inputs() {
 }
 
 #[test]
-fn given_probes_are_used_and_a_nan_never_passes() {
+fn given_probes_serve_a_model_that_seeded_ones_do_not_suit() {
     let Some(sandbox) = Sandbox::with_models(&engine("a", "root", "")) else { return };
-    sandbox.expect("stagelog run", 1, "failed its smoke run").says("NaN");
+    sandbox.expect("stagelog run", 2, "models/root.onnx itself gives NaN in y").says("`ranges`");
     sandbox.ok("python -c \"import numpy, safetensors.numpy as s; s.save_file({'x': numpy.ones((8, 4), 'f4')}, 'ones')\"");
     sandbox.append("stagelog.toml", "probes = 'ones'");
-    assert_eq!(sandbox.outcomes("", 0), "a:reused");
+    assert_eq!(sandbox.outcomes("", 0), "a:ran");
     sandbox.edit("stagelog.toml", "batch = 8", "batch = 4");
     sandbox.expect("stagelog run", 2, "is given as F32[8, 4]");
 }
@@ -78,6 +78,7 @@ fn bad_models_and_settings_are_exit_2() {
         ("same", &format!("sha256 = '{}'", "0".repeat(64))),
         ("dense", "shapes = { X = [4] }"),
         ("dense", "shapes = { x = [5] }"),
+        ("dense", "min_shapes = { x = [2] }"),
         ("dense", "backend = 'tensorrt'"),
         ("dense", "backend = 'trtexec'"),
         ("dense", "precision = 'fp16'"),
@@ -87,6 +88,7 @@ fn bad_models_and_settings_are_exit_2() {
         ("dense", "instances = 0"),
         ("dense", "reuse_from = 'old'"),
         ("dense", "require = { free_disk = '5 GB' }"),
+        ("dense", "require = { free_disk = { '.' = 200 } }"),
         ("dense", "require = { hots = 'a' }"),
     ];
     for (model, key) in stages {
@@ -112,6 +114,9 @@ fn a_missing_gpu_provider_or_runtime_is_exit_3_and_never_a_cpu_result() {
     sandbox.expect(&format!("{bare} doctor"), 0, "pip install onnxruntime");
     sandbox.expect("ORT_DYLIB_PATH=stagelog.toml stagelog run", 3, "ONNX Runtime is not usable");
 
+    // A request for GPUs is one for CUDA.
+    sandbox.append("stagelog.toml", "gpus = 1\n");
+    sandbox.expect(&format!("{cards} stagelog run"), 3, "cannot use CUDAExecutionProvider");
     sandbox.append("stagelog.toml", "provider = 'tensorrt'");
     sandbox.expect("CUDA_VISIBLE_DEVICES= stagelog run", 3, "there is no GPU cuda:0");
     sandbox.expect(&format!("{cards} stagelog run"), 3, "cannot use TensorrtExecutionProvider");
@@ -155,4 +160,34 @@ fn either_check_can_be_a_command_in_the_image_with_its_log_kept() {
     assert_eq!(sandbox.outcomes("", 0), "base:up-to-date a:reused");
     assert_eq!(sandbox.verdicts("", 0), "base:observed a:identical");
     assert_eq!(sandbox.json("stagelog models --json")["models"][0]["image"]["id"], base.id());
+}
+
+#[test]
+fn a_first_axis_that_only_looks_like_the_batch_fails_the_contract() {
+    let Some(sandbox) = Sandbox::with_models(&engine("a", "turned", "shapes = { x = [8] }\n")) else {
+        return;
+    };
+    sandbox.expect("stagelog run", 1, "at batch 1, it gives F32[8, 1] as y").says("`batching = false`");
+    sandbox.append("stagelog.toml", "batching = false");
+    sandbox.expect("stagelog run; cat candidates/a/config.pbtxt", 0, "max_batch_size: 0");
+}
+
+#[test]
+fn a_candidate_is_written_through_a_link_of_the_users() {
+    let Some(sandbox) = Sandbox::with_models(&engine("a", "dense", "")) else { return };
+    sandbox.ok("mkdir candidates ../big; ln -s ../../big candidates/a; stagelog run; stagelog run --force; stagelog replay");
+    assert!(sandbox.path("candidates/a").is_symlink() && sandbox.has("../big/model.onnx"));
+}
+
+#[test]
+fn a_resume_that_forgets_its_device_does_not_go_on_with_the_cpu() {
+    let Some(sandbox) = Sandbox::with_models(&(engine("a", "dense", "") + &engine("b", "same", ""))) else {
+        return;
+    };
+    sandbox.ok("stagelog run a");
+    retell(&sandbox, |line| Some(line.replace(r#""provider":"cpu""#, r#""provider":"cuda""#)));
+    sandbox.ok("mv .stagelog/objects ../retold/.stagelog; rm -r .stagelog; mv ../retold/.stagelog .");
+    sandbox.expect("stagelog run", 2, "candidates/a is for CUDA").says("up-to-date a");
+    sandbox.expect(&format!("{} stagelog status", on_two_cards(&sandbox)), 0, "built for another device");
+    assert_eq!(sandbox.outcomes("--device cpu", 0), "a:ran b:ran");
 }

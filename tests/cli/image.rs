@@ -100,7 +100,7 @@ fn a_build_has_its_limits_and_no_network_and_is_recorded_file_by_file() {
     let limits = "cd /sys/fs/cgroup; cat memory.max cpu.max 2>&- || cat memory/memory.limit_in_bytes cpu/cpu.cfs_quota_us";
     sandbox.write("context/Dockerfile", format!("FROM $BASE\nCOPY . /given\nRUN {limits}; echo $(ls -A /given)\nRUN echo routes $(tail -n +2 /proc/net/route).\n"));
     sandbox
-        .ok("cd context; echo a > kept; echo b > ignored; echo ignored > .dockerignore; cd ..; stagelog run");
+        .ok("cd context; echo a > kept; echo hunter2 > ignored; echo ignored > .dockerignore; cd ..; stagelog run");
     let log = sandbox.ok("stagelog show tools --stdout");
     for fact in ["2147483648\n", "\n200000", "\nDockerfile kept\n", "routes .\n"] {
         assert!(log.contains(fact), "no {fact:?} in {log}");
@@ -114,6 +114,13 @@ fn a_build_has_its_limits_and_no_network_and_is_recorded_file_by_file() {
     );
     assert_eq!(built["context"]["kept"], sandbox.ok("sha256sum context/kept")[..64]);
     assert_eq!(built["context"]["ignored"], json!(null));
+    sandbox.ok("! grep -r hunter2 .stagelog; echo >> context/ignored");
+    assert_eq!(sandbox.outcomes("", 0), "base:up-to-date tools:up-to-date");
+    sandbox.expect(
+        &format!("docker tag {0}-tools {0}-kept; docker tag {0} {0}-tools; stagelog run", base.tag),
+        0,
+        "no longer names",
+    );
 }
 
 #[test]
@@ -147,7 +154,7 @@ fn a_build_fetches_nothing_and_a_failure_keeps_its_log() {
     let Some((base, sandbox)) = Base::with_pipeline(BUILD) else { return };
     let dockerfiles = [
         ("FROM localhost:1/other", 2, "context/Dockerfile:1: localhost:1/other is not the pinned base"),
-        ("FROM $BASE\nADD http://127.0.0.1:1/x /x", 2, "context/Dockerfile:2: `ADD` would download"),
+        ("FROM $BASE\nADD http://127.0.0.1:1/x /x", 2, "context/Dockerfile:2: `ADD` could download"),
         ("FROM $BASE\nFROB x", 2, "FROB"),
         ("FROM $BASE\nRUN echo almost; exit 7", 1, "returned a non-zero code: 7"),
     ];
@@ -172,4 +179,17 @@ fn no_container_of_a_build_outlives_its_timeout_or_ctrl_c() {
     sandbox.append("stagelog.toml", "timeout = 3");
     sandbox.expect("stagelog run", 1, "ran past its timeout");
     assert_eq!(base.containers(), "");
+}
+
+#[test]
+fn a_dockerignore_can_take_files_back_in_and_leave_out_the_dockerfile() {
+    let Some((_base, sandbox)) = Base::with_pipeline(BUILD) else { return };
+    sandbox.write("context/Dockerfile", "FROM $BASE\nCOPY . /given\nRUN echo $(ls -R /given)");
+    sandbox.write("context/.dockerignore", "*\n!a/kept");
+    sandbox.ok("cd context; mkdir a b; touch a/kept; echo hunter2 | tee a/key > b/key");
+    sandbox.expect(
+        "stagelog run; stagelog replay; ! grep -r hunter2 .stagelog",
+        0,
+        "| /given: a /given/a: kept\n",
+    );
 }

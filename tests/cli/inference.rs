@@ -8,7 +8,7 @@ use crate::{
     sandbox::{JOURNAL, Sandbox, has_python, until},
 };
 
-const MODELS: [&str; 4] = ["magika", "orientation", "minilm", "voice"];
+const MODELS: [&str; 4] = ["magika", "orientation", "minilm", "reader"];
 
 #[test]
 fn the_example_survives_a_kill_serves_its_sources_outputs_and_replays() {
@@ -41,9 +41,8 @@ fn the_example_survives_a_kill_serves_its_sources_outputs_and_replays() {
     assert_eq!(built, MODELS);
 
     for name in MODELS {
-        let batch = if name == "voice" { 0 } else { 8 };
         let served = sandbox.ok(&format!("python $ORACLES/served.py models/{name}.onnx triton/{name}"));
-        assert_eq!(served, format!("version 1, batch {batch}, 2 instances\n"));
+        assert_eq!(served, "version 1, batch 8, 2 instances\n");
     }
     sandbox.ok("stagelog verify --objects; stagelog snapshot check");
     sandbox.ok("stagelog schema --json > ../schemas; python $ORACLES/ledger.py .stagelog ../schemas \"$(stagelog key show)\"");
@@ -51,6 +50,6 @@ fn the_example_survives_a_kill_serves_its_sources_outputs_and_replays() {
         sandbox.verdicts("", 0),
         "base:observed tooling:same-content magika:identical install-magika:identical \
          orientation:same-behaviour install-orientation:identical minilm:identical install-minilm:identical \
-         voice:identical install-voice:identical inventory:identical"
+         reader:identical install-reader:identical inventory:identical"
     );
 }

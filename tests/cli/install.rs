@@ -44,7 +44,10 @@ fn a_higher_version_gets_a_warning_and_keeps_its_configuration() {
     let Some(sandbox) = Sandbox::with_models(&(engine("a", "dense", "") + &install("a", 8, ""))) else {
         return;
     };
-    sandbox.ok("mkdir -p triton/toy/10 triton/toy/011 triton/toy/old; echo theirs > triton/toy/config.pbtxt");
+    // With no configuration, the server derives one from the version that it serves.
+    sandbox.ok("mkdir -p triton/toy/10 triton/toy/011 triton/toy/old; stagelog run");
+    assert!(!sandbox.has("triton/toy/config.pbtxt"));
+    sandbox.ok("echo theirs > triton/toy/config.pbtxt; rm -r triton/toy/8");
     for outcome in ["ran", "up-to-date"] {
         sandbox
             .expect("stagelog run", 0, "Triton will serve version 10 of triton/toy instead of 8")
@@ -74,13 +77,49 @@ fn its_own_version_is_replaced_and_anothers_only_on_request() {
 }
 
 #[test]
-fn an_engine_that_was_changed_after_its_checks_is_refused() {
+fn a_candidate_that_was_changed_after_its_checks_is_refused() {
     let Some(sandbox) = Sandbox::with_models(&engine("a", "dense", "")) else { return };
     sandbox.ok("stagelog run");
-    sandbox.damage("candidates/a/model.onnx");
-    sandbox.write("stagelog.toml", install("a", 1, ""));
-    sandbox.expect("stagelog run", 1, "has not passed a contract check");
+    sandbox.write("stagelog.toml", install("copy", 1, ""));
+    for change in ["echo >> model.onnx", "sed -i s/8/64/ profile.json"] {
+        sandbox.ok(&format!("cd candidates; rm -rf copy; cp -R a copy; cd copy; {change}"));
+        sandbox.expect("stagelog run", 1, "is no candidate that was checked as it is now");
+    }
     assert!(!sandbox.has("triton"));
+    sandbox.ok("cp candidates/a/* candidates/copy; stagelog run");
+}
+
+#[test]
+fn a_users_lines_join_the_configuration_and_a_scalar_input_fits_it() {
+    let lines = "config = 'parameters { key: \"name\" value { string_value: \"}\" } } # name: {'";
+    let Some(sandbox) = Sandbox::with_models(&(engine("a", "scaled", "") + &install("a", 1, lines))) else {
+        return;
+    };
+    let served = sandbox.ok("stagelog run >&2; python $ORACLES/served.py models/scaled.onnx triton/toy; tail -n 1 triton/toy/config.pbtxt");
+    assert!(served.starts_with("version 1, batch 0, 1 instances\nparameters {"), "{served}");
+    for (lines, text) in [
+        ("max_batch_size: 4", "cannot set `max_batch_size`"),
+        ("dynamic_batching {", "leaves a bracket open"),
+    ] {
+        sandbox.write("stagelog.toml", install("a", 1, &format!("config = '{lines}'")));
+        sandbox.expect("stagelog run", 2, text);
+    }
+}
+
+#[test]
+fn what_is_served_is_held_against_the_record() {
+    let Some(sandbox) = Sandbox::with_models(&(engine("a", "dense", "") + &install("a", 1, ""))) else {
+        return;
+    };
+    sandbox.expect(
+        "stagelog run; chmod 600 triton/toy/1/*; stagelog status",
+        0,
+        "cannot be read by everyone",
+    );
+    sandbox.ok("stagelog run");
+    sandbox.damage("triton/toy/1/model.onnx");
+    sandbox.expect("stagelog replay", 0, "not the recorded one: triton/toy/1/model.onnx changed");
+    sandbox.expect("! stagelog run; stagelog replay", 0, "the latest run of install-1 did not succeed");
 }
 
 #[test]

@@ -65,8 +65,7 @@ fn a_replay_checks_a_stages_requirements_but_not_the_hosts_name() {
     let host = sandbox.ok("uname -n");
     sandbox.append("stagelog.toml", &format!("require = {{ host = '{}', gpu_model = 't4' }}", host.trim()));
     sandbox.ok(&format!("{cards} stagelog run; stagelog replay"));
-    let readings =
-        json!([{ "subject": "the model of cuda:0", "required": "t4", "found": "Tesla T4", "passed": true }]);
+    let readings = json!([{ "requirement": "gpu_model", "of": "cuda:0", "required": "t4", "found": "Tesla T4", "passed": true }]);
     assert_eq!(sandbox.last("preflight.checked")["readings"], readings);
     sandbox.expect(
         &format!("{cards} CUDA_VISIBLE_DEVICES=1 stagelog replay"),

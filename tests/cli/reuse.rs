@@ -87,7 +87,7 @@ fn a_candidate_that_was_killed_before_its_smoke_run_is_reused_and_gets_one() {
     until("the smoke run", || !base.running().is_empty());
     run.signal(Signal::KILL);
     run.wait();
-    sandbox.expect("stagelog models", 0, "contract passed, smoke not run");
+    sandbox.expect("stagelog models", 0, "contract passed, smoke not-run");
 
     assert_eq!(sandbox.outcomes("b", 0), "b:reused");
     assert_eq!(

@@ -1,6 +1,13 @@
 //! The `trtexec` backend, in a real container, with the stand-in from `tests/standins`.
 
-use crate::{docker::Base, engine::engine, install::install, sandbox::Sandbox};
+use rustix::process::Signal;
+
+use crate::{
+    docker::Base,
+    engine::engine,
+    install::install,
+    sandbox::{Sandbox, until},
+};
 
 /// A project whose stage `plan` has these keys too, and whose image is built already.
 fn project(keys: &str) -> Option<(Base, Sandbox)> {
@@ -59,7 +66,9 @@ fn a_plan_that_fails_a_check_is_never_installed() {
     assert!(!sandbox.has("candidates/plan"));
     sandbox.edit("stagelog.toml", "crash", "rename");
     sandbox.expect("stagelog run", 1, "failed its contract check").says("it lacks the output y");
-    sandbox.edit("stagelog.toml", "rename", "garble");
+    sandbox.edit("stagelog.toml", "rename", "static");
+    sandbox.expect("stagelog run", 1, "failed its contract check: at its smallest shapes");
+    sandbox.edit("stagelog.toml", "static", "garble");
     sandbox.expect("stagelog run", 1, "failed its smoke run: y is off");
 
     sandbox.write("stagelog.toml", install("plan", 1, ""));
@@ -72,8 +81,57 @@ fn a_rebuild_that_behaves_otherwise_diverges() {
     // The user's own smoke run passes whatever the plan gives, so only the recorded outputs can tell.
     let Some((_base, sandbox)) = project("smoke_check = 'true'") else { return };
     let noisy =
-        "cp \"$input\" in.raw; { date +%N%N%N%N; cat out.raw; } | head -c 128 > noise; cp noise out.raw";
+        "cp \"$input\" in.raw; { date +%N%N | head -c 16; tail -c +17 out.raw; } > noise; cp noise out.raw";
     sandbox.edit("tools/trtexec", "cp \"$input\" in.raw", noisy);
     sandbox.edit("stagelog.toml", "smoke_check", "rtol = 0\natol = 0\nsmoke_check");
-    sandbox.expect("stagelog run; stagelog replay plan", 1, "y is off in");
+    sandbox.expect(
+        "stagelog run; stagelog replay plan",
+        1,
+        "does not behave as the recorded one: y is off in",
+    );
+}
+
+#[test]
+fn a_kill_between_the_build_and_its_first_check_costs_no_build() {
+    let Some((base, sandbox)) = project("args = ['--fault=hang']\n") else { return };
+    let run = sandbox.start("stagelog run");
+    until("the first load", || sandbox.has("candidates/plan") && !base.running().is_empty());
+    run.signal(Signal::KILL);
+    run.wait();
+
+    sandbox.append("stagelog.toml", "network = true");
+    assert!(sandbox.outcomes("", 0).ends_with("plan:reused"));
+    assert_eq!(
+        sandbox.kinds("--stage plan"),
+        "stage.started engine.built stage.started engine.resumed engine.checked engine.checked stage.finished"
+    );
+    assert_eq!(sandbox.verdicts("plan", 0), "plan:same-behaviour");
+}
+
+#[test]
+fn only_the_axes_that_range_stay_open_for_triton() {
+    let Some((_base, sandbox)) = project("shapes = { x = [64] }\n") else { return };
+    sandbox.edit("stagelog.toml", "same.onnx", "open.onnx");
+    let dims = "stagelog run >&2; grep dims candidates/plan/config.pbtxt | tr -d ' \n'";
+    assert_eq!(sandbox.ok(dims), "dims:[64]dims:[64]");
+    sandbox.append("stagelog.toml", "min_shapes = { x = [2] }");
+    assert_eq!(sandbox.ok(dims), "dims:[-1]dims:[-1]");
+    sandbox.expect("stagelog show plan --stdout", 0, "--minShapes='x':1x2 --optShapes='x':8x64");
+}
+
+#[test]
+fn a_file_that_a_flag_may_name_is_part_of_the_recipe() {
+    let Some((_base, sandbox)) = project("args = ['--staticPlugins=plugin']\nin = 'plugin'") else { return };
+    sandbox.ok("echo 1 > plugin; stagelog run; echo 2 > plugin");
+    assert!(sandbox.outcomes("", 0).ends_with("plan:ran"));
+}
+
+#[test]
+fn with_no_outputs_to_compare_other_bytes_are_not_the_same_behaviour() {
+    let Some((_base, sandbox)) =
+        project("args = ['--fault=static']\ncontract_check = 'true'\nsmoke_check = 'true'")
+    else {
+        return;
+    };
+    sandbox.expect("stagelog run; stagelog replay plan", 3, "gave no outputs to compare");
 }

@@ -142,11 +142,11 @@ fn a_changed_or_lost_object_is_named_with_its_stage() {
     assert!(!sandbox.has("b"));
 }
 
-/// Writes `../retold`: the ledger as its founder could sign it anew, without the lines that have `omitted`.
-fn retell(sandbox: &Sandbox, omitted: &str) {
+/// Writes `../retold`: the ledger as its founder could sign it anew, with its lines edited or dropped.
+pub fn retell(sandbox: &Sandbox, edit: impl Fn(String) -> Option<String>) {
     let key = PrivateKey::from_pem(&sandbox.read("../home/.config/stagelog/key.pem")).unwrap();
     let (mut chain, mut tree, mut journal) = (None, Tree::default(), String::new());
-    for line in lines(sandbox).iter().filter(|line| !line.contains(omitted)) {
+    for line in lines(sandbox).into_iter().filter_map(edit) {
         let entry = Entry::parse(line.trim_end().as_bytes()).unwrap();
         let event = entry.event();
         let draft = Draft::witnessed(&Body::parse(&event.kind, event.body.get()).unwrap().unwrap());
@@ -174,9 +174,9 @@ fn not_even_the_founder_can_sign_an_unchecked_install_or_a_reuse_from_nowhere() 
         ("no line has this", 0, "ok"),
         (r#""check":"smoke""#, 4, "which has not passed a smoke run"),
         (r#""check":"contract""#, 4, "neither adopted, nor built with a passed contract check"),
-        (r#""kind":"engine.built""#, 4, "neither adopted, nor built"),
+        (r#""kind":"engine.built""#, 4, "which neither adopted it nor built it"),
     ] {
-        retell(&sandbox, omitted);
+        retell(&sandbox, |line| (!line.contains(omitted)).then_some(line));
         sandbox.expect("stagelog verify ../retold", code, text);
     }
 }

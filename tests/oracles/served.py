@@ -17,8 +17,6 @@ from tritonclient.grpc import model_config_pb2  # type: ignore[import-untyped]
 
 BATCH = 8
 TYPES = {"tensor(float)": "FP32", "tensor(int32)": "INT32", "tensor(int64)": "INT64"}
-# What the voice model needs, and its signature does not say.
-SHAPES = {"input": [BATCH, 576], "state": [2, BATCH, 128]}
 
 source, folder = Path(sys.argv[1]), Path(sys.argv[2])
 config = text_format.Parse((folder / "config.pbtxt").read_text(), model_config_pb2.ModelConfig())
@@ -39,10 +37,9 @@ inputs = {}
 for port in original.get_inputs():
     open_lengths = [BATCH] + [48] * len(port.shape)
     shape = [n if isinstance(n, int) and n > 0 else open_lengths[at] for at, n in enumerate(port.shape)]
-    shape = SHAPES.get(port.name, shape)
     values = random.normal(size=shape) if port.type == "tensor(float)" else random.integers(2, size=shape)
     dtype = TYPES[port.type].lower().replace("fp", "float")
-    inputs[port.name] = np.asarray(16000 if port.name == "sr" else values, dtype=dtype)
+    inputs[port.name] = np.asarray(values, dtype=dtype)
 for expected, found in zip(original.run(None, inputs), served.run(None, inputs), strict=True):
     np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-4, equal_nan=False)
 print(f"version {version}, batch {config.max_batch_size}, {config.instance_group[0].count} instances")

@@ -7,17 +7,27 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+FLOAT = onnx.TensorProto.FLOAT
+
 folder = Path(sys.argv[1])
 folder.mkdir(exist_ok=True)
 random = np.random.default_rng(int(sys.argv[2]) if len(sys.argv) > 2 else 0)
 weights = numpy_helper.from_array(random.normal(size=(4, 300)).astype(np.float32), "w")
 
 
-def save(name: str, nodes: list[onnx.NodeProto], batch: int | str = "n", external: bool = False) -> None:
-    is_dense = nodes[0].op_type == "MatMul"
-    x = helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, [batch, 4])
-    y = helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, [batch, 300 if is_dense else 4])
-    graph = helper.make_graph(nodes, name, [x], [y], [weights] if is_dense else [])
+def save(
+    name: str,
+    nodes: list[onnx.NodeProto],
+    batch: int | str = "n",
+    width: int | str = 4,
+    external: bool = False,
+) -> None:
+    operands = nodes[0].input
+    shapes: dict[str, list[int | str]] = {"x": [batch, width], "scale": []}
+    inputs = [helper.make_tensor_value_info(it, FLOAT, shapes[it]) for it in operands if it in shapes]
+    result = {"MatMul": [batch, 300], "Transpose": [width, batch]}.get(nodes[0].op_type, [batch, width])
+    y = helper.make_tensor_value_info("y", FLOAT, result)
+    graph = helper.make_graph(nodes, name, inputs, [y], [weights] if "w" in operands else [])
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9)
     (folder / f"{name}.data").unlink(missing_ok=True)
     onnx.save(model, folder / f"{name}.onnx", save_as_external_data=external, location=f"{name}.data")
@@ -30,3 +40,6 @@ save("fixed", dense, batch=1)
 save("same", [helper.make_node("Identity", ["x"], ["y"])])
 save("root", [helper.make_node("Sqrt", ["x"], ["y"])])
 save("negated", [helper.make_node("Neg", ["x"], ["y"])])
+save("turned", [helper.make_node("Transpose", ["x"], ["y"])], width="m")
+save("scaled", [helper.make_node("Mul", ["x", "scale"], ["y"])])
+save("open", [helper.make_node("Identity", ["x"], ["y"])], width="m")

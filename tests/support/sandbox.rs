@@ -232,6 +232,13 @@ impl Running {
         self
     }
 
+    /// For a process that leads a group of its own.
+    pub fn kill_group(self) {
+        let pid = rustix::process::Pid::from_child(self.child.as_ref().unwrap());
+        rustix::process::kill_process_group(pid, rustix::process::Signal::KILL).unwrap();
+        self.wait();
+    }
+
     /// A process that a signal ended has the code -1.
     pub fn wait(mut self) -> Ended {
         let output = self.child.take().unwrap().wait_with_output().unwrap();

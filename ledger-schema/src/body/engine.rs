@@ -16,8 +16,7 @@ record! {
     Candidate {
         /// The folder.
         pub path: StagePath,
-        /// The SHA-256 of its manifest.
-        pub digest: Digest,
+
         /// The SHA-256 of each of the engine's own files, by name.
         pub files: BTreeMap<String, Digest>,
         /// The source model's file.
@@ -36,15 +35,39 @@ record! {
         #[serde(default, skip_serializing_if = "is_default")]
         #[builder(default)]
         pub weights: BTreeMap<String, Digest>,
-        /// The backend, the shapes, the precision and the other settings of the build.
+        /// `onnxruntime` or `trtexec`.
+        pub backend: String,
+        /// `cpu`, `cuda` or `tensorrt`.
+        pub provider: String,
+        /// The shapes, the precision, and whatever else the build is told or given.
         pub options: serde_json::Value,
-        /// The library, with its digest, or the program in the image.
-        pub toolchain: String,
+        /// The SHA-256 of each of the host's libraries that builds it, by file name.
+        #[serde(default, skip_serializing_if = "is_default")]
+        #[builder(default)]
+        pub toolchain: BTreeMap<String, Digest>,
         /// The image that the build runs in.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub image: Option<OciDigest>,
         /// The class of processor that the engine is for.
-        pub device: String,
+        pub device: DeviceClass,
+    }
+}
+
+record! {
+    /// What processors must have in common to share an engine.
+    DeviceClass {
+        /// A GPU's model, or a CPU's architecture.
+        pub name: String,
+        /// A GPU's compute capability.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub compute_capability: Option<String>,
+        /// The id of a part of a GPU. Parts differ in size, so each is a class of its own.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub mig_instance: Option<String>,
+        /// A CPU's vector extensions, if the engine depends on them.
+        #[serde(default, skip_serializing_if = "is_default")]
+        #[builder(default)]
+        pub features: Vec<String>,
     }
 }
 
@@ -64,7 +87,7 @@ record! {
 }
 
 record! {
-    /// An engine with no checked build in this ledger was taken on by its hash, to be checked afresh.
+    /// An engine from outside the ledger was taken on by its pinned hash, to be checked afresh.
     EngineAdopted {
         /// The engine's hash.
         pub engine: Digest,
@@ -95,6 +118,18 @@ record! {
     }
 }
 
+record! {
+    /// A stage took up its own candidate, which had not passed its contract check, to check it again.
+    EngineResumed {
+        /// The engine's hash.
+        pub engine: Digest,
+        /// The index of the event that built or adopted it.
+        pub origin: u64,
+        /// Its folder.
+        pub candidate: Candidate,
+    }
+}
+
 /// The checks that an engine must pass before it is installed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
@@ -122,6 +157,8 @@ record! {
         pub engine: Digest,
         /// Its folder.
         pub candidate: StagePath,
+        /// The digest of that folder, with the profile that the engine was held to.
+        pub folder: Digest,
         /// Which check.
         pub check: Check,
         /// The result.
@@ -145,6 +182,12 @@ record! {
         /// The largest absolute difference between the two.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub largest_difference: Option<f64>,
+        /// The relative tolerance of that comparison.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub rtol: Option<f64>,
+        /// Its absolute tolerance.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub atol: Option<f64>,
         /// How many nodes each of ONNX Runtime's providers really ran.
         #[serde(default, skip_serializing_if = "is_default")]
         #[builder(default)]

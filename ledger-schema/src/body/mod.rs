@@ -110,6 +110,7 @@ kinds! {
     "image.built" => ImageBuilt,
     "engine.built" => EngineBuilt,
     "engine.adopted" => EngineAdopted,
+    "engine.resumed" => EngineResumed,
     "engine.checked" => EngineChecked,
     "engine.installed" => EngineInstalled,
     "hardlink.reused" => HardlinkReused,

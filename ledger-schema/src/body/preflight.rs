@@ -38,12 +38,19 @@ record! {
 record! {
     /// What was found for one requirement.
     Reading {
-        /// What was read, such as `free disk on /scratch`.
-        pub subject: String,
-        /// What was required.
-        pub required: String,
-        /// What was found.
-        pub found: String,
+        /// The name of the requirement's field, such as `free_bytes`.
+        pub requirement: String,
+        /// The path or the `cuda:N` that it is about.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub of: Option<String>,
+        /// That field's value.
+        pub required: serde_json::Value,
+        /// A name, a number of bytes, or a list of processes. Absent if nothing could be read.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub found: Option<serde_json::Value>,
+        /// Why nothing could be read, for people.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub problem: Option<String>,
         /// Whether that meets it.
         pub passed: bool,
     }

@@ -28,6 +28,10 @@ record! {
         #[serde(default, skip_serializing_if = "is_default")]
         #[builder(default)]
         pub exclude: Vec<String>,
+        /// Nor does what an input folder's own `.dockerignore` lists, except that file and `Dockerfile`.
+        #[serde(default, skip_serializing_if = "is_default")]
+        #[builder(default)]
+        pub dockerignore: bool,
         /// The environment variables that it depends on. `null` is one that was not set.
         #[serde(default, skip_serializing_if = "is_default")]
         #[builder(default)]
@@ -75,6 +79,11 @@ record! {
         #[serde(default, skip_serializing_if = "is_default")]
         #[builder(default)]
         pub network: bool,
+        /// Limits from a later release. Whoever does not know them must not run the stage.
+        #[serde(flatten)]
+        #[schemars(skip)]
+        #[builder(skip)]
+        pub unknown: serde_json::Map<String, serde_json::Value>,
     }
 }
 

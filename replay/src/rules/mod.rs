@@ -15,8 +15,6 @@ use ledger_schema::{
 };
 use serde::{Deserialize, Serialize};
 
-pub use engines::missing_check;
-
 use crate::{
     Logged, Store, StoreError,
     store::{Space, Table},
@@ -67,6 +65,8 @@ pub enum Violation {
     Outside(StagePath),
     #[error("reuses engine {0:.16}, which was neither adopted, nor built with a passed contract check")]
     UnfoundedReuse(Digest),
+    #[error("takes engine {0:.16} from event {1}, which neither adopted it nor built it by the same recipe")]
+    WrongOrigin(Digest, u64),
     #[error("installs engine {0:.16}, which has not passed a {1}")]
     UncheckedInstall(Digest, Check),
     #[error("could not be checked: {0}")]
@@ -135,7 +135,7 @@ impl Rules {
             // A stage may fail before it starts, as when an input is missing.
             Some(Body::StageFailed(_)) => drop(PROMISES.take(store, &stage_key(event)?)?),
             None if event.critical => return Err(Violation::UnknownCritical(event.kind.clone())),
-            Some(body) => engines::check(store, body)?,
+            Some(body) => engines::check(store, logged.index(), body)?,
             None => {}
         }
         Ok(key)

@@ -16,7 +16,7 @@ mod render;
 use std::collections::{BTreeMap, BTreeSet};
 
 use ledger_schema::{
-    ObjectType, StageName,
+    ObjectType, StageName, StagePath,
     body::{
         Check, Contract, EngineChecked, EngineInstalled, FeaturesComputed, Output, SourceAcquired,
         SplitComputed,
@@ -117,8 +117,12 @@ fn model(run: &Success, varies: bool) -> Option<Value> {
     let mut model = None;
     for EngineChecked { engine, check, passed, .. } in run.reported(EngineChecked::KIND) {
         let model = model.get_or_insert(json!({}));
-        model[if check == Check::Contract { "contract" } else { "smoke" }] =
-            json!(if passed { "passed" } else { "failed" });
+        let name = match check {
+            Check::Contract => "contract",
+            Check::Smoke => "smoke",
+            _ => continue,
+        };
+        model[name] = json!(if passed { "passed" } else { "failed" });
         if !varies {
             model["model_sha256"] = json!(run.started.inputs.first()?.digest);
         }
@@ -140,19 +144,23 @@ fn loose_outputs(run: &Success) -> impl Iterator<Item = &Output> {
 
 /// The stages that read, directly or through others, an output that promises no one digest.
 fn varying(runs: &[Success]) -> BTreeSet<&StageName> {
-    let mut loose: Vec<_> = runs.iter().flat_map(loose_outputs).collect();
+    let mut loose: Vec<(&Success, StagePath)> = runs
+        .iter()
+        .flat_map(|run| loose_outputs(run).map(move |output| (run, output.path.clone())))
+        .collect();
     let mut varying = BTreeSet::new();
-    while let Some(output) = loose.pop() {
+    while let Some((writer, path)) = loose.pop() {
         for run in runs {
-            let spec = run.spec();
             // A stage's own outputs are no part of an input folder that holds them.
-            let own = spec.outputs.iter().any(|own| std::ptr::eq(own, output));
-            let reads = spec
-                .inputs
-                .iter()
-                .any(|input| output.path.contains(input) || (!own && input.contains(&output.path)));
-            if reads && varying.insert(&run.name) {
-                loose.extend(&spec.outputs);
+            let reads = |input: &StagePath| {
+                path.contains(input) || (run.name != writer.name && input.contains(&path))
+            };
+            if run.spec().inputs.iter().any(reads) && varying.insert(&run.name) {
+                let installs = run.reported(EngineInstalled::KIND);
+                let installs = installs
+                    .filter_map(|install: EngineInstalled| install.repository.join(&install.name).ok());
+                let outputs = run.spec().outputs.iter().map(|output| output.path.clone());
+                loose.extend(outputs.chain(installs).map(|path| (run, path)));
             }
         }
     }

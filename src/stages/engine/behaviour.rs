@@ -2,19 +2,57 @@
 
 use ledger_schema::{
     Body,
-    body::{Check, Contract, EngineChecked, HardlinkReused, Verdict},
+    body::{Check, Contract, EngineChecked, HardlinkReused, Recipe, Verdict},
 };
+use stagelog_replay::history::Success;
 
 use super::{
     Engine,
-    candidate::{CONFIG, PROFILE},
-    checks, recorded_candidate,
+    candidate::{self, CONFIG, PROFILE},
+    checks::{self, Checks},
+    recorded_candidate,
 };
 use crate::{
     data::tensors::TensorFile,
-    error::Result,
+    error::{Error, Result},
+    executor::Context,
     stages::{Judgement, Rerun},
 };
+
+/// In a replay, runs the recorded engine beside the rebuilt one. Its recorded outputs are only a claim.
+pub fn try_recorded_engine(checks: &Checks<'_>, recipe: &Recipe, context: &mut Context<'_>) -> Result<()> {
+    let (Some((run, objects)), Ok(rebuilt)) = (context.replayed(), &checks.observed) else { return Ok(()) };
+    let differs = recorded_candidate(run).is_some_and(|(engine, _)| engine != checks.engine);
+    if !differs || run.spec().outputs[0].compare != Contract::Behaviour || !can_try(run, recipe) {
+        return Ok(());
+    }
+    let (builder, scratch) = (checks.builder, context.scratch()?);
+    let folder = scratch.path().join("recorded");
+    objects.check_out(&run.finished.outputs[0], &folder)?;
+    // A link would have the host load, or a container mount, a live file.
+    if objects.describe(&run.finished.outputs[0])?.links().next().is_some() {
+        return Err(Error::failed("the recorded candidate holds a link"));
+    }
+    let recorded = builder
+        .infer(&folder, &builder.probes.tensors, context)
+        .map_err(|error| error.at("the recorded engine"))?;
+    match checks::compare(&recorded.results, &rebuilt.largest.results, builder.engine.tolerance())
+        .0
+        .as_slice()
+    {
+        [] => Ok(()),
+        misses => Err(Error::failed(format!(
+            "the rebuilt engine does not behave as the recorded one: {}",
+            misses.join("; ")
+        ))),
+    }
+}
+
+/// Whether the recorded engine was kept, and is for the class of device that rebuilt it.
+fn can_try(run: &Success, rebuilt: &Recipe) -> bool {
+    !run.spec().no_store
+        && recorded_candidate(run).is_some_and(|(_, candidate)| candidate.recipe.device == rebuilt.device)
+}
 
 pub fn judge(engine: &Engine, mut rerun: Rerun<'_>) -> Result<Judgement> {
     let smoke = |checked: &EngineChecked| checked.check == Check::Smoke;
@@ -28,9 +66,11 @@ pub fn judge(engine: &Engine, mut rerun: Rerun<'_>) -> Result<Judgement> {
         return Ok(Judgement::diverged("the recorded run reported no checked engine"));
     };
     let recorded = &rerun.recorded.finished.outputs[0];
-    if (then.engine, candidate.digest, candidate.recipe.model)
-        != (hash, recorded.digest, rerun.recorded.started.inputs[0].digest)
-    {
+    let old = rerun.objects.describe(recorded)?;
+    let holds_engine = candidate.files.iter().all(|(name, &digest)| old.file(name) == Some(digest));
+    let claimed =
+        (then.engine, candidate::engine_hash(&candidate.files), then.folder, candidate.recipe.model);
+    if !holds_engine || claimed != (hash, hash, recorded.digest, rerun.recorded.started.inputs[0].digest) {
         return Ok(Judgement::diverged(
             "the recorded events name another engine or model than their run had",
         ));
@@ -51,7 +91,13 @@ pub fn judge(engine: &Engine, mut rerun: Rerun<'_>) -> Result<Judgement> {
     } else if rerun.outputs[0].verdict == Verdict::Diverged
         && rerun.recorded.spec().outputs[0].compare == Contract::Behaviour
     {
-        let (old, new) = (rerun.objects.describe(recorded)?, &rerun.scans[0]);
+        let new = &rerun.scans[0];
+        let was_tried = |report: &Body| matches!(report, Body::EngineBuilt(built) if built.candidate.as_ref().is_some_and(|new| can_try(rerun.recorded, &new.recipe)));
+        if !rerun.reports.iter().any(was_tried) {
+            clues.push(
+                "the recorded engine cannot be run here, so its recorded outputs stood for it".to_owned(),
+            );
+        }
         let changed = [PROFILE, CONFIG].into_iter().filter(|name| old.file(name) != new.file(name));
         problems.extend(changed.map(|name| format!("its signature differs, in {name}")));
         match (then.results, now.results) {
@@ -63,14 +109,17 @@ pub fn judge(engine: &Engine, mut rerun: Rerun<'_>) -> Result<Judgement> {
                     .map(|bytes| TensorFile::from_bytes(&bytes));
                 let (misses, largest) = checks::compare(&old?, &new?, engine.tolerance());
                 problems.extend(misses);
-                clues.push(format!(
-                    "its outputs for the probes differ from the recorded ones by {largest} at most"
-                ));
+                clues.extend((largest > 0.0).then(|| {
+                    format!("its outputs for the probes differ from the recorded ones by up to {largest}")
+                }));
             }
             (Some(_), None) => problems.push("the rebuilt engine gave no outputs for the probes".to_owned()),
-            (None, _) => clues.push(
-                "no outputs were recorded for the probes, so only its own checks vouch for it".to_owned(),
-            ),
+            (None, _) => {
+                return Err(Error::unavailable(
+                    "the bytes differ, and the recorded engine gave no outputs to compare",
+                )
+                .hint("only the stage's own commands have vouched for it"));
+            }
         }
         rerun.outputs[0].verdict =
             if problems.is_empty() { Verdict::SameBehaviour } else { Verdict::Diverged };

@@ -24,9 +24,16 @@ pub const TIMING_CACHE: &str = "timing.cache";
 /// The SHA-256 of each of an engine's own files, by name.
 pub type Files = BTreeMap<String, Digest>;
 
+#[derive(Serialize, Deserialize)]
+enum Format {
+    #[serde(rename = "stagelog-profile-v1")]
+    V1,
+}
+
 /// How an engine is to be served, and so what its contract check holds it to.
 #[derive(Serialize, Deserialize)]
 pub struct Profile {
+    format: Format,
     pub name: String,
     pub backend: Backend,
     pub provider: Provider,
@@ -42,6 +49,7 @@ impl Profile {
     pub(super) fn new(engine: &Engine, builder: &Builder<'_>, path: &StagePath) -> Self {
         let folder = path.as_str().rsplit('/').next().unwrap_or_default();
         Self {
+            format: Format::V1,
             name: engine.name.as_deref().unwrap_or(folder).to_owned(),
             backend: engine.backend,
             provider: builder.provider,
@@ -66,6 +74,11 @@ impl Profile {
                 axes.filter(|(length, _)| **length == ANY).for_each(|(length, &fixed)| *length = fixed);
             }
         }
+    }
+
+    pub(super) fn write(&self, folder: &Path) -> Result<()> {
+        write_json(&folder.join(PROFILE), &json!(self))?;
+        fs::write(folder.join(CONFIG), triton::config(self)).doing("write in", folder)
     }
 
     pub fn read(folder: &Path) -> Result<Self> {
@@ -96,11 +109,12 @@ pub(super) fn write(folder: &Path, profile: &Profile, recipe: &Recipe) -> Result
         "format": "stagelog-candidate-v1",
         "engine": { "format": format, "sha256": engine_hash(&files), "files": files },
         "model": { "sha256": recipe.model, "weights": recipe.weights },
+        "backend": recipe.backend,
+        "provider": recipe.provider,
         "options": recipe.options,
     });
     write_json(&folder.join(MANIFEST), &manifest)?;
-    write_json(&folder.join(PROFILE), &json!(profile))?;
-    fs::write(folder.join(CONFIG), triton::config(profile)).doing("write in", folder)?;
+    profile.write(folder)?;
     Ok(files)
 }
 

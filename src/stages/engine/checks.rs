@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     data::{
-        signature::{ANY, Port},
+        signature::{ANY, Port, Signature},
         tensors::TensorFile,
     },
     error::{Error, Exit, Result},
@@ -36,6 +36,7 @@ pub struct Checks<'a> {
     pub profile: &'a Profile,
     pub path: &'a StagePath,
     pub engine: Digest,
+    pub folder: Digest,
     pub observed: Result<Observed>,
     /// Absent if the smoke run is the user's.
     pub expected: Option<TensorFile>,
@@ -50,6 +51,7 @@ impl Checks<'_> {
             let mut event = EngineChecked::builder()
                 .engine(self.engine)
                 .candidate(self.path.clone())
+                .folder(self.folder)
                 .check(check)
                 .passed(false)
                 .build();
@@ -60,8 +62,11 @@ impl Checks<'_> {
                 (None, Ok(observed)) => {
                     let expected =
                         self.expected.as_ref().expect("there is a reference unless there is a command");
-                    let (problems, largest) = compare(expected, &observed.results, settings.tolerance());
-                    event.largest_difference = Some(largest);
+                    let (problems, largest) =
+                        compare(expected, &observed.largest.results, settings.tolerance());
+                    let Tolerance { rtol, atol } = settings.tolerance();
+                    (event.largest_difference, event.rtol, event.atol) =
+                        (Some(largest), Some(rtol), Some(atol));
                     problems
                 }
             };
@@ -69,17 +74,31 @@ impl Checks<'_> {
                 let store = |tensors: &TensorFile| context.store(&tensors.to_bytes());
                 event.probes = Some(store(&self.builder.probes.tensors)?);
                 event.expected = self.expected.as_ref().map(store).transpose()?;
-                event.results =
-                    self.observed.as_ref().ok().map(|observed| store(&observed.results)).transpose()?;
+                event.results = self
+                    .observed
+                    .as_ref()
+                    .ok()
+                    .map(|observed| store(&observed.largest.results))
+                    .transpose()?;
                 event.providers =
-                    self.observed.iter().flat_map(|observed| observed.providers.clone()).collect();
+                    self.observed.iter().flat_map(|observed| observed.largest.providers.clone()).collect();
             }
             event.passed = event.problems.is_empty();
             let problems = event.problems.join("; ");
             context.emit(event);
             if !problems.is_empty() {
-                return Err(Error::failed(format!("{} failed its {check}: {problems}", self.path))
-                    .hint("it stays there, and is checked again without a build unless you pass --force"));
+                let cure = match command {
+                    Some(_) => "the command has only the files that `in` declares; ",
+                    None if check == Check::Contract && self.profile.batched => {
+                        "if not every first axis is the batch, set `batching = false`; "
+                    }
+                    None => "",
+                };
+                return Err(Error::failed(format!("{} failed its {check}: {problems}", self.path)).hint(
+                    format!(
+                        "{cure}it stays there, and is checked again without a build unless you pass --force"
+                    ),
+                ));
             }
             context.commit()?;
         }
@@ -117,7 +136,8 @@ impl Checks<'_> {
     }
 }
 
-fn contract(profile: &Profile, Observed { signature, results, .. }: &Observed) -> Vec<String> {
+fn contract(profile: &Profile, Observed { largest, smallest }: &Observed) -> Vec<String> {
+    let signature = &largest.signature;
     let mut problems = Vec::new();
     for (side, promised, built) in [
         ("input", &profile.signature.inputs, &signature.inputs),
@@ -135,20 +155,24 @@ fn contract(profile: &Profile, Observed { signature, results, .. }: &Observed) -
             }
         }));
     }
-    for port in profile.signature.outputs.iter().filter(|_| problems.is_empty()).collect::<Vec<_>>() {
-        let mut at_batch = port.clone();
-        at_batch
-            .dims
-            .iter_mut()
-            .take(profile.batched.into())
-            .for_each(|batch| *batch = profile.batch.get().into());
-        let found = results.get(&port.name).map(|tensor| Port::of(&port.name, tensor)).ok();
-        if !found.as_ref().is_some_and(|found| found.fits(&at_batch)) {
-            let found = found.map_or("nothing".to_owned(), |found| found.to_string());
-            problems.push(format!(
-                "at batch {}, it gives {found} as {}, where its profile has {at_batch}",
-                profile.batch, port.name
-            ));
+    let largest = Signature::of(&TensorFile::default(), &largest.results);
+    for (batch, run) in [(profile.batch.get(), &largest), (1, smallest)] {
+        if !problems.is_empty() {
+            break;
+        }
+        for port in &profile.signature.outputs {
+            let mut at_batch = port.clone();
+            if profile.batched {
+                at_batch.dims[0] = batch.into();
+            }
+            let found = Port::find(&run.outputs, &port.name);
+            if !found.is_some_and(|found| found.fits(&at_batch)) {
+                let found = found.map_or("nothing".to_owned(), Port::to_string);
+                problems.push(format!(
+                    "at batch {batch}, it gives {found} as {}, where its profile has {at_batch}",
+                    port.name
+                ));
+            }
         }
     }
     problems

@@ -20,6 +20,8 @@ const MOST_VALUES: usize = 1 << 29;
 
 pub struct Probes {
     pub tensors: TensorFile,
+    /// The same, cut down to the smallest shapes that the engine must take.
+    pub smallest: TensorFile,
     /// Whether the first axis of every input and output is the batch, as Triton needs to batch.
     pub is_batched: bool,
 }
@@ -34,6 +36,7 @@ pub fn make(engine: &Engine, model: &Model, context: &Context<'_>) -> Result<Pro
     let mut named = engine
         .shapes
         .keys()
+        .chain(engine.min_shapes.keys())
         .chain(engine.ranges.keys())
         .map(String::as_str)
         .chain(given.iter().map(|(name, _)| name));
@@ -54,20 +57,20 @@ pub fn make(engine: &Engine, model: &Model, context: &Context<'_>) -> Result<Pro
     let is_batched =
         engine.batching != Some(false) && inputs.iter().chain(&model.signature.outputs).all(is_open);
 
-    let mut tensors = TensorFile::default();
+    let (mut tensors, mut smallest) = (TensorFile::default(), TensorFile::default());
     for (port, batch_axes) in inputs.iter().zip(&model.batch_axes) {
         let length = |(axis, &length): (usize, &i64)| match length {
             ANY if axis == 0 || batch_axes.contains(&axis) => batch,
             ANY => DEFAULT_LENGTH,
             fixed => fixed as usize,
         };
-        let shape = match engine.shapes.get(&port.name) {
-            Some(shape) if is_open(port) && shape.len() + 1 == port.dims.len() => {
-                [&[batch], shape.as_slice()].concat()
-            }
-            Some(shape) => shape.clone(),
-            None => port.dims.iter().enumerate().map(length).collect(),
+        let with_batch = |shape: &Vec<usize>, batch| match is_open(port) && shape.len() + 1 == port.dims.len()
+        {
+            true => [&[batch], shape.as_slice()].concat(),
+            false => shape.clone(),
         };
+        let shape = engine.shapes.get(&port.name).map(|shape| with_batch(shape, batch));
+        let shape = shape.unwrap_or_else(|| port.dims.iter().enumerate().map(length).collect());
         let tensor = given.get(&port.name).cloned().or_else(|_| seeded(engine, port, &shape))?;
         let found = Port::of(&port.name, &tensor);
         if !found.fits(port) || (is_batched && tensor.shape()[0] != batch) {
@@ -77,9 +80,31 @@ pub fn make(engine: &Engine, model: &Model, context: &Context<'_>) -> Result<Pro
             ))
             .hint("correct `shapes` or `probes`; -1 is an axis of any length"));
         }
+        let mut least = engine
+            .min_shapes
+            .get(&port.name)
+            .map_or(tensor.shape().to_vec(), |shape| with_batch(shape, batch));
+        if is_batched && let Some(batch) = least.first_mut() {
+            *batch = 1;
+        }
+        let is_within = least.len() == tensor.shape().len()
+            && least.iter().zip(tensor.shape()).all(|(least, most)| (1..=*most).contains(least));
+        let corner =
+            is_within.then(|| tensor.corner(&least)).filter(|corner| Port::of(&port.name, corner).fits(port));
+        smallest.insert(
+            &port.name,
+            corner.ok_or_else(|| {
+                Error::bad_input(format!(
+                    "the input {} cannot range from {least:?} to {:?}, as {port}",
+                    port.name,
+                    tensor.shape()
+                ))
+                .hint("correct `min_shapes`")
+            })?,
+        );
         tensors.insert(&port.name, tensor);
     }
-    Ok(Probes { tensors, is_batched })
+    Ok(Probes { tensors, smallest, is_batched })
 }
 
 /// The same on every machine and in every release. Integers are 0 or 1 by default, which any table of
@@ -95,6 +120,12 @@ fn seeded(engine: &Engine, port: &Port, shape: &[usize]) -> Result<Tensor> {
     let is_float = matches!(port.dtype, Dtype::F16 | Dtype::BF16 | Dtype::F32 | Dtype::F64);
     let [low, high] =
         engine.ranges.get(&port.name).copied().unwrap_or([if is_float { -1.0 } else { 0.0 }, 1.0]);
+    let [low, high] = if is_float { [low, high] } else { [low.ceil(), high.floor()] };
+    if low > high {
+        return Err(
+            Error::bad_input(format!("the range of {} holds no integer", port.name)).hint("correct `ranges`")
+        );
+    }
     let block = |number| *Digest::of(format!("{}:{}:{number}", engine.seed, port.name)).as_bytes();
     let words =
         (0_u64..).map(block).flat_map(|block| std::array::from_fn::<_, 8, _>(|at| block.as_chunks().0[at]));
@@ -105,23 +136,19 @@ fn seeded(engine: &Engine, port: &Port, shape: &[usize]) -> Result<Tensor> {
     Ok(Tensor::cast(port.dtype, shape, words.take(count).map(value)))
 }
 
+/// The shapes of a model's inputs, as TensorRT spells them. Those with no open axis must be left out.
+pub fn spell_shapes(tensors: &TensorFile, model: &Model, quote: &str) -> String {
+    let spell = |port: &Port| {
+        let lengths: Vec<_> = tensors.get(&port.name).ok()?.shape().iter().map(usize::to_string).collect();
+        Some(format!("{quote}{}{quote}:{}", port.name, lengths.join("x")))
+    };
+    let open = model.signature.inputs.iter().filter(|port| port.dims.contains(&ANY));
+    open.filter_map(spell).collect::<Vec<_>>().join(",")
+}
+
 impl Probes {
-    /// The input shapes of a TensorRT profile, at the smallest batch and at the declared one. Inputs
-    /// with no open axis must be left out.
-    pub fn profile(&self, model: &Model, quote: &str) -> [String; 2] {
-        [self.is_batched, false].map(|is_smallest| {
-            let spell = |port: &Port| {
-                let mut shape =
-                    self.tensors.get(&port.name).map(|tensor| tensor.shape().to_vec()).unwrap_or_default();
-                shape.iter_mut().take(is_smallest.into()).for_each(|batch| *batch = 1);
-                format!(
-                    "{quote}{}{quote}:{}",
-                    port.name,
-                    shape.iter().map(usize::to_string).collect::<Vec<_>>().join("x")
-                )
-            };
-            let open = model.signature.inputs.iter().filter(|port| port.dims.contains(&ANY));
-            open.map(spell).collect::<Vec<_>>().join(",")
-        })
+    /// The smallest and the largest.
+    pub fn extremes(&self) -> [&TensorFile; 2] {
+        [&self.smallest, &self.tensors]
     }
 }

@@ -5,29 +5,29 @@
 
 use std::{
     fs,
-    os::unix::fs::MetadataExt as _,
     path::{Path, PathBuf},
 };
 
 use ledger_schema::{
     Digest, StagePath,
-    body::{Candidate, EngineAdopted, HardlinkReused, Recipe},
+    body::{Candidate, EngineAdopted, EngineResumed, HardlinkReused, Recipe},
 };
 use serde_json::json;
 use stagelog_replay::models::Model;
 
 use super::{
     Engine,
-    candidate::{self, CONFIG, Files, MANIFEST, PROFILE, TIMING_CACHE},
-    settings::Adoption,
+    candidate::{self, Files, TIMING_CACHE, WEIGHTS},
+    guard::{clear_place, shared_damage},
+    settings::{Adoption, Backend},
 };
 use crate::{
     error::{Doing as _, Error, Result},
     executor::Context,
-    objects,
+    objects, onnx,
     os::files,
     stages::parse_pin,
-    terminal::{self, some_of},
+    terminal,
 };
 
 const NOTE: &str = "engine-reuse.json";
@@ -41,6 +41,8 @@ pub struct Source {
     engine: Digest,
     /// The event that vouches for it. With none, it is adopted.
     origin: Option<u64>,
+    /// It is the stage's own, and has yet to pass its contract check.
+    is_unchecked: bool,
 }
 
 /// Makes sure that the stage's own folder may be replaced, and looks for an engine of this recipe.
@@ -66,10 +68,13 @@ pub fn find(engine: &Engine, recipe: &Recipe, context: &Context<'_>) -> Result<O
             Some(source) if source.engine == model.engine => {
                 damage.into_iter().for_each(terminal::warn);
                 return Ok(Some(Source {
-                    origin: (model.contract == Some(true)).then_some(model.origin),
+                    origin: Some(model.origin),
+                    is_unchecked: model.contract != Some(true),
                     ..source
                 }));
             }
+            // A run was killed as it was about to replace the folder, which has been found whole.
+            Some(_) if model.candidate.path == *own && model.folder.is_none() => {}
             Some(source) => {
                 damage = damage.or(Some(format!(
                     "{} cannot be reused: {}",
@@ -102,115 +107,24 @@ fn adopt(adoption: &Adoption, from: StagePath, engine: &Engine, context: &Contex
         Error::bad_input(format!("there is no engine at {from}"))
             .hint("correct `reuse_from`, or remove it to build one")
     })?;
-    match parse_pin(Some(&adoption.sha256))?.filter(|&pin| pin != source.engine) {
-        Some(pin) => {
-            Err(Error::bad_input(format!("{from} has the SHA-256 {}, but is pinned to {pin}", source.engine))
-                .hint("it is not the engine that you meant; remove `reuse_from` to build one"))
+    if engine.backend == Backend::OnnxRuntime {
+        let weights = onnx::Model::read(&source.files[0].1).map_err(|error| error.at(&from))?.weights;
+        if let Some(name) = weights.iter().find(|&name| name != WEIGHTS) {
+            return Err(Error::bad_input(format!(
+                "{from} keeps weights in {name}, where an engine has only {WEIGHTS}"
+            ))
+            .hint("remove `reuse_from` to build one"));
         }
-        None => Ok(source),
     }
-}
-
-/// Stops at a folder that is not exactly as the ledger has it, unless the user wants it set aside.
-fn clear_place(engine: &Engine, models: &[Model], context: &Context<'_>) -> Result<()> {
-    let path = &context.spec().outputs[0].path;
-    let place = context.locate(path);
-    let Some(found) = context.look(path, &place)? else { return Ok(()) };
-    let model = models.iter().find(|model| model.candidate.path == *path);
-    let finished = context
-        .last_run()?
-        .and_then(|last| last.finished.outputs.into_iter().find(|output| output.path == *path));
-    let is_known = model.is_some_and(|model| model.candidate.digest == found.artifact.digest)
-        || finished.as_ref().is_some_and(|finished| finished.is_same_as(&found.artifact));
-    if is_known || found.manifest.as_ref().is_some_and(|entries| entries.is_empty()) {
-        return Ok(());
-    }
-    if context.wishes().set_aside {
-        return context.set_aside(&place);
-    }
-
-    let names: Vec<_> = found.manifest.iter().flatten().map(|(name, _)| name.to_string()).collect();
-    let size = |name: &String| {
-        format!(
-            "{name} ({})",
-            indicatif::HumanBytes(fs::metadata(place.join(name)).map_or(0, |file| file.len()))
-        )
+    let Some(pin) = parse_pin(Some(&adoption.sha256))?.filter(|&pin| pin != source.engine) else {
+        return Ok(source);
     };
-    let mut facts = vec![format!(
-        "it has {}",
-        if names.is_empty() {
-            "no entries".into()
-        } else {
-            some_of(&names.iter().map(size).collect::<Vec<_>>(), 10)
-        }
-    )];
-    let lacking: Vec<_> = [engine.backend.file(), MANIFEST, PROFILE, CONFIG]
-        .into_iter()
-        .filter(|name| found.file(name).is_none())
-        .collect();
-    facts.extend((!lacking.is_empty()).then(|| format!("it lacks {}", lacking.join(", "))));
-    match model {
-        Some(model)
-            if model
-                .candidate
-                .files
-                .iter()
-                .any(|(name, &digest)| found.file(name).is_some_and(|found| found != digest)) =>
-        {
-            facts.push(shared_damage(model, models, context));
-        }
-        Some(_) => facts.extend(
-            finished
-                .iter()
-                .flat_map(|finished| context.changes(finished, &found))
-                .filter(|_| lacking.is_empty()),
-        ),
-        None => facts.push("the ledger has no build of it".to_owned()),
-    }
-    Err(Error::bad_input(format!(
-        "{path} is partial or has changed, and is neither trusted nor overwritten: {}",
-        facts.join("; ")
-    ))
-    .hint("`stagelog run --set-aside` moves it out of the way; `reuse_from` adopts an engine that you trust"))
-}
-
-/// Names every path that an edit to `damaged`'s engine has reached.
-fn shared_damage(damaged: &Model, models: &[Model], context: &Context<'_>) -> String {
-    let files = |model: &Model| {
-        let paths = model
-            .candidate
-            .files
-            .iter()
-            .filter_map(|(name, &digest)| Some((model.candidate.path.join(name).ok()?, digest)));
-        paths
-            .filter_map(|(path, digest)| Some((fs::metadata(context.locate(&path)).ok()?, path, digest)))
-            .collect::<Vec<_>>()
-    };
-    let mut changed = files(damaged);
-    changed.retain(|(_, path, digest)| {
-        objects::hash_file(&context.locate(path)).is_ok_and(|found| found.digest != *digest)
-    });
-    let is_changed = |file: &fs::Metadata| {
-        changed.iter().any(|(other, ..)| (other.dev(), other.ino()) == (file.dev(), file.ino()))
-    };
-    let sharing: Vec<_> = models
-        .iter()
-        .flat_map(files)
-        .filter(|(file, ..)| is_changed(file))
-        .map(|(_, path, _)| path.to_string())
-        .collect();
-    let unknown =
-        changed.iter().map(|(file, ..)| file.nlink()).sum::<u64>().saturating_sub(sharing.len() as u64);
-    let others = if unknown > 0 {
-        format!(", and in {} elsewhere", terminal::count(unknown, "link"))
-    } else {
-        String::new()
-    };
-    format!(
-        "the engine is no longer {:.12}, and the change is in {}{others}",
-        damaged.engine,
-        sharing.join(", ")
-    )
+    let error =
+        Error::bad_input(format!("{from} has the engine hash {}, but is pinned to {pin}", source.engine));
+    Err(error.hint(match source.files.len() {
+        1 => "it is not the engine that you meant; remove `reuse_from` to build one",
+        _ => "with a file of weights, the hash covers both files; if you trust them, pin that hash",
+    }))
 }
 
 impl Source {
@@ -229,7 +143,7 @@ impl Source {
         let digests =
             files.iter().map(|(name, place)| Ok((name.to_string(), objects::hash_file(place)?.digest)));
         let engine = candidate::engine_hash(&digests.collect::<Result<Files>>()?);
-        Ok(Some(Self { from, files, engine, origin: None }))
+        Ok(Some(Self { from, files, engine, origin: None, is_unchecked: false }))
     }
 
     /// Puts the engine into `folder`, which will be at `path`.
@@ -257,6 +171,11 @@ impl Source {
     }
 
     pub fn report(&self, mut reused: HardlinkReused, candidate: Candidate, context: &mut Context<'_>) {
+        if let Some(origin) = self.origin.filter(|_| self.is_unchecked) {
+            return context.emit(
+                EngineResumed::builder().engine(self.engine).origin(origin).candidate(candidate).build(),
+            );
+        }
         if self.origin.is_none() {
             context.emit(EngineAdopted::builder().engine(self.engine).from(self.from.as_str()).build());
         }
@@ -276,8 +195,8 @@ pub fn note(
     if let Some(reused) = reused.filter(|reused| reused.engine != engine) {
         return Err(Error::failed(format!("{} changed while it was being reused", reused.from)));
     }
-    let replayed = context.recording().is_none().then(|| context.last_run()).transpose()?.flatten();
-    let recorded = replayed.and_then(|run| run.reported::<HardlinkReused>(HardlinkReused::KIND).next());
+    let recorded =
+        context.replayed().and_then(|(run, _)| run.reported::<HardlinkReused>(HardlinkReused::KIND).next());
     match reused.or(recorded.as_ref()).filter(|reused| reused.engine == engine && reused.from != reused.to) {
         Some(HardlinkReused { from, copied, .. }) => candidate::write_json(
             &folder.join(NOTE),

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, num::NonZeroU32};
 
+use ledger_schema::body::Gpus;
 use serde::{Deserialize, Serialize};
 
 use super::{checks::Tolerance, triton};
@@ -40,6 +41,8 @@ pub struct Engine {
     pub(super) batching: Option<bool>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) shapes: BTreeMap<String, Vec<usize>>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) min_shapes: BTreeMap<String, Vec<usize>>,
     #[serde(default = "one")]
     pub(super) instances: NonZeroU32,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -101,13 +104,13 @@ pub struct Adoption {
 }
 
 impl Engine {
-    pub(super) fn provider_on(&self, device: Option<Device>) -> Provider {
-        match (self.backend, self.provider, device) {
-            (Backend::Trtexec, ..) => Provider::TensorRt,
-            (_, Some(provider), _) => provider,
-            (_, None, Some(Device::Cuda(_))) => Provider::Cuda,
-            (_, None, _) => Provider::Cpu,
-        }
+    /// The provider that the settings, a request for GPUs or `--device` ask for.
+    pub(super) fn asked_provider(&self, gpus: Option<&Gpus>, device: Option<Device>) -> Option<Provider> {
+        let by_backend = (self.backend == Backend::Trtexec).then_some(Provider::TensorRt);
+        let by_gpus = gpus.map(|gpus| if *gpus == Gpus::Count(0) { Provider::Cpu } else { Provider::Cuda });
+        let by_device =
+            device.map(|device| if device == Device::Cpu { Provider::Cpu } else { Provider::Cuda });
+        by_backend.or(self.provider).or(by_gpus).or(by_device)
     }
 
     pub(super) fn tolerance(&self) -> Tolerance {
@@ -126,7 +129,7 @@ impl Engine {
         parse_pin(pin).map_err(|error| Invalid { key: "reuse_from", message: error.message })?;
         self.name.as_deref().map_or(Ok(()), triton::check_name)?;
 
-        let provider = self.provider_on(None);
+        let provider = self.asked_provider(None, None).unwrap_or(Provider::Cpu);
         let others = match self.backend {
             Backend::Trtexec => {
                 vec![("provider", self.provider.is_some()), ("optimization", self.optimization.is_some())]
@@ -152,7 +155,9 @@ impl Engine {
         Invalid::unless(
             has_precision,
             "precision",
-            format_args!("{provider} cannot build with this precision; TensorRT can"),
+            format_args!(
+                "{provider} cannot convert a model to this precision, as TensorRT can; a model that has it already needs no `precision`"
+            ),
         )?;
         for (key, limit) in [("rtol", self.rtol), ("atol", self.atol)] {
             Invalid::unless(

@@ -14,6 +14,31 @@ pub fn check_name(name: &str) -> Result<(), Invalid> {
     Invalid::unless(sound, "name", "`name` may have only letters, digits, `_`, `-` and, after its start, `.`")
 }
 
+/// Lines that a user adds. Triton's schema is not at hand, so this catches only what is sure to fail.
+pub fn check_addition(text: &str) -> Result<(), Invalid> {
+    let code = text.lines().flat_map(|line| {
+        line.split('"').step_by(2).scan(false, |commented, part| {
+            (!std::mem::replace(commented, part.contains('#')))
+                .then(|| part.split('#').next().unwrap_or_default())
+        })
+    });
+    let (mut depth, mut top) = (0_i32, String::new());
+    for c in code.flat_map(|part| part.chars().chain([' '])) {
+        depth += i32::from("{[".contains(c)) - i32::from("}]".contains(c));
+        Invalid::unless(depth >= 0, "config", "`config` closes a bracket that it did not open")?;
+        top.push(if depth == 0 && (c.is_alphanumeric() || c == '_') { c } else { ' ' });
+    }
+    Invalid::unless(depth == 0, "config", "`config` leaves a bracket open")?;
+    let ours = top
+        .split(' ')
+        .find(|field| ["name", "platform", "max_batch_size", "input", "output"].contains(field));
+    Invalid::unless(
+        ours.is_none(),
+        "config",
+        format_args!("`config` cannot set `{}`, which comes from the candidate", ours.unwrap_or_default()),
+    )
+}
+
 pub fn config(profile: &Profile) -> String {
     let Profile { name, batch, batched, instances, signature, .. } = profile;
     let platform = if profile.backend == Backend::Trtexec { "tensorrt_plan" } else { "onnxruntime_onnx" };

@@ -6,8 +6,9 @@ use safetensors::Dtype;
 
 use super::{
     Engine,
-    backend::{Builder, Observed},
+    backend::{Builder, Inferred},
     candidate::TIMING_CACHE,
+    probes::spell_shapes,
 };
 use crate::{
     data::{
@@ -41,7 +42,7 @@ pub fn build(builder: &Builder<'_>, folder: &Path, context: &mut Context<'_>) ->
         format!("--timingCacheFile={WORK}/{TIMING_CACHE}"),
         "--skipInference".to_owned(),
     ];
-    let [least, most] = builder.probes.profile(builder.model, "'");
+    let [least, most] = builder.probes.extremes().map(|tensors| spell_shapes(tensors, builder.model, "'"));
     if !most.is_empty() {
         flags.extend([
             format!("--minShapes={least}"),
@@ -77,9 +78,14 @@ pub fn build(builder: &Builder<'_>, folder: &Path, context: &mut Context<'_>) ->
 }
 
 /// Loads the plan, runs it once on the probes, and reads back what it was bound to.
-pub fn observe(builder: &Builder<'_>, folder: &Path, context: &mut Context<'_>) -> Result<Observed> {
+pub fn infer(
+    builder: &Builder<'_>,
+    folder: &Path,
+    probes: &TensorFile,
+    context: &mut Context<'_>,
+) -> Result<Inferred> {
     let (work, mut loaded) = (context.scratch()?, Vec::new());
-    for (number, (name, tensor)) in builder.probes.tensors.iter().enumerate() {
+    for (number, (name, tensor)) in probes.iter().enumerate() {
         let file = work.path().join(format!("{number}.bin"));
         fs::write(&file, tensor.bytes()).doing("write", &file)?;
         loaded.push(format!("'{name}':{WORK}/{number}.bin"));
@@ -88,7 +94,7 @@ pub fn observe(builder: &Builder<'_>, folder: &Path, context: &mut Context<'_>) 
     flags.extend(
         ["--iterations=1", "--warmUp=0", "--duration=0", "--dumpRawBindingsToFile"].map(str::to_owned),
     );
-    let [_, shapes] = builder.probes.profile(builder.model, "'");
+    let shapes = spell_shapes(probes, builder.model, "'");
     flags.extend((!shapes.is_empty()).then(|| format!("--shapes={shapes}")));
     flags.extend(builder.engine.args.iter().filter(|flag| flag.to_lowercase().contains("plugins=")).cloned());
     let plan =
@@ -110,7 +116,7 @@ pub fn observe(builder: &Builder<'_>, folder: &Path, context: &mut Context<'_>) 
             results.insert(name, tensor);
         }
     }
-    Ok(Observed { signature, results, providers: Default::default() })
+    Ok(Inferred { signature, results, providers: Default::default() })
 }
 
 fn run(
