@@ -147,6 +147,9 @@ pub fn recorded(spec: &Spec) -> Result<Box<dyn Stage>> {
         .ok_or_else(|| unknown(format!("the kind {:?} is unknown", spec.kind)))?;
     let stage = stage.map_err(|error| unknown(error.to_string()))?;
     stage.validate().map_err(|invalid| unknown(invalid.message))?;
+    if matches!(stage.traits().outputs, Outputs::One | Outputs::Candidate) && spec.outputs.len() != 1 {
+        return Err(unknown(format!("the kind {} has one output", spec.kind)));
+    }
     Ok(stage)
 }
 

@@ -191,3 +191,20 @@ fn a_resume_that_forgets_its_device_does_not_go_on_with_the_cpu() {
     sandbox.expect(&format!("{} stagelog status", on_two_cards(&sandbox)), 0, "built for another device");
     assert_eq!(sandbox.outcomes("--device cpu", 0), "a:ran b:ran");
 }
+
+#[test]
+fn a_signed_engine_stage_with_no_output_is_not_replayable() {
+    let Some(sandbox) = Sandbox::with_models(&engine("a", "dense", "")) else { return };
+    sandbox.ok("stagelog run");
+    retell(&sandbox, |mut line| {
+        if let Some(start) = line.find(r#""outputs":[{"#) {
+            line.replace_range(start..start + line[start..].find(']')?, r#""outputs":["#);
+        }
+        Some(line)
+    });
+    sandbox.expect(
+        "cp -R .stagelog/objects ../retold/.stagelog; cd ../retold; stagelog replay",
+        3,
+        "has one output",
+    );
+}

@@ -36,16 +36,15 @@ pub fn try_recorded_engine(checks: &Checks<'_>, recipe: &Recipe, context: &mut C
     let recorded = builder
         .infer(&folder, &builder.probes.tensors, context)
         .map_err(|error| error.at("the recorded engine"))?;
-    match checks::compare(&recorded.results, &rebuilt.largest.results, builder.engine.tolerance())
-        .0
-        .as_slice()
-    {
-        [] => Ok(()),
-        misses => Err(Error::failed(format!(
-            "the rebuilt engine does not behave as the recorded one: {}",
-            misses.join("; ")
-        ))),
+    let (misses, _) =
+        checks::compare(&recorded.results, &rebuilt.largest.results, builder.engine.tolerance());
+    if misses.is_empty() {
+        return Ok(());
     }
+    Err(Error::failed(format!(
+        "the rebuilt engine does not behave as the recorded one: {}",
+        misses.join("; ")
+    )))
 }
 
 /// Whether the recorded engine was kept, and is for the class of device that rebuilt it.
@@ -92,8 +91,11 @@ pub fn judge(engine: &Engine, mut rerun: Rerun<'_>) -> Result<Judgement> {
         && rerun.recorded.spec().outputs[0].compare == Contract::Behaviour
     {
         let new = &rerun.scans[0];
-        let was_tried = |report: &Body| matches!(report, Body::EngineBuilt(built) if built.candidate.as_ref().is_some_and(|new| can_try(rerun.recorded, &new.recipe)));
-        if !rerun.reports.iter().any(was_tried) {
+        let rebuilt = rerun.reports.iter().find_map(|report| match report {
+            Body::EngineBuilt(built) => built.candidate.as_ref(),
+            _ => None,
+        });
+        if !rebuilt.is_some_and(|rebuilt| can_try(rerun.recorded, &rebuilt.recipe)) {
             clues.push(
                 "the recorded engine cannot be run here, so its recorded outputs stood for it".to_owned(),
             );

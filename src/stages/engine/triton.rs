@@ -16,14 +16,8 @@ pub fn check_name(name: &str) -> Result<(), Invalid> {
 
 /// Lines that a user adds. Triton's schema is not at hand, so this catches only what is sure to fail.
 pub fn check_addition(text: &str) -> Result<(), Invalid> {
-    let code = text.lines().flat_map(|line| {
-        line.split('"').step_by(2).scan(false, |commented, part| {
-            (!std::mem::replace(commented, part.contains('#')))
-                .then(|| part.split('#').next().unwrap_or_default())
-        })
-    });
     let (mut depth, mut top) = (0_i32, String::new());
-    for c in code.flat_map(|part| part.chars().chain([' '])) {
+    for c in without_strings_and_comments(text) {
         depth += i32::from("{[".contains(c)) - i32::from("}]".contains(c));
         Invalid::unless(depth >= 0, "config", "`config` closes a bracket that it did not open")?;
         top.push(if depth == 0 && (c.is_alphanumeric() || c == '_') { c } else { ' ' });
@@ -37,6 +31,21 @@ pub fn check_addition(text: &str) -> Result<(), Invalid> {
         "config",
         format_args!("`config` cannot set `{}`, which comes from the candidate", ours.unwrap_or_default()),
     )
+}
+
+fn without_strings_and_comments(text: &str) -> impl Iterator<Item = char> {
+    let (mut closer, mut is_escaped) = (None, false);
+    text.chars().map(move |c| {
+        match (closer, c) {
+            (None, '#') => closer = Some('\n'),
+            (None, '"' | '\'') => closer = Some(c),
+            (None, _) => return c,
+            (Some(end), _) if c == end && !is_escaped => closer = None,
+            _ => {}
+        }
+        is_escaped = c == '\\' && !is_escaped && closer != Some('\n');
+        ' '
+    })
 }
 
 pub fn config(profile: &Profile) -> String {
