@@ -96,10 +96,6 @@ impl Tensor {
         &self.bytes
     }
 
-    pub fn is_float(&self) -> bool {
-        matches!(self.dtype, Dtype::F64 | Dtype::F32 | Dtype::F16 | Dtype::BF16)
-    }
-
     /// Each element as the nearest `f64`, and exactly.
     pub fn values(&self) -> impl Iterator<Item = (f64, &[u8])> {
         let number = |bytes: &[u8]| {
@@ -137,6 +133,10 @@ impl Tensor {
             }
         })
     }
+}
+
+pub fn is_float(dtype: Dtype) -> bool {
+    matches!(dtype, Dtype::F64 | Dtype::F32 | Dtype::F16 | Dtype::BF16)
 }
 
 #[derive(Default)]

@@ -12,7 +12,7 @@ use std::{
 
 use ledger_schema::StagePath;
 
-use super::{Context, Input};
+use super::{Context, Input, outputs};
 use crate::{
     docker,
     environment::gpu::Visible,
@@ -56,7 +56,7 @@ impl Context<'_> {
         for path in self.spec().outputs.iter().map(|output| &output.path) {
             let (live, inner) = (self.destination(path), project.join(path.as_str()));
             // It may hold anything of the user's, such as checkpoints, so it is written in place.
-            if fs::read_dir(&live).is_ok_and(|mut entries| entries.next().is_some()) {
+            if files::has_entries(&live) {
                 mounts.push(Mount { source: live, target: self.inside(path).into(), read_only: false });
                 continue;
             }
@@ -78,9 +78,7 @@ impl Context<'_> {
                     .hint("write the file itself"));
             }
             if inner.metadata().ok().is_none_or(|new| Some(Stamp::of(&new)) == *old) {
-                return Err(
-                    Error::failed(format!("the stage did not write {path}")).hint("check the output's name")
-                );
+                return Err(outputs::unwritten(path));
             }
         }
         for (path, inner, _) in awaited {

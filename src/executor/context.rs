@@ -229,7 +229,7 @@ impl<'a> Context<'a> {
         };
         let old = content(place)?;
         let last = self.last_run()?.filter(|last| !last.spec().no_store);
-        Ok(fs::read_dir(place).is_ok_and(|mut entries| entries.next().is_none())
+        Ok(files::is_empty_folder(place)
             || last
                 .is_some_and(|last| last.finished.outputs.iter().any(|output| Some(output.object()) == old))
             || old == content(new)?)
@@ -237,9 +237,7 @@ impl<'a> Context<'a> {
 
     /// Moves something of the user's out of the way, and says where it went.
     pub fn set_aside(&self, place: &Path) -> Result<()> {
-        let shelved = files::set_aside(place, self.execution.workspace.shelf())?;
-        terminal::warn(format_args!("what stood at {} is now at {}", place.display(), shelved.display()));
-        Ok(())
+        self.shelve(place, place)
     }
 
     /// Keeps a copy of a file that is about to be replaced, and says where.
@@ -247,8 +245,12 @@ impl<'a> Context<'a> {
         let scratch = self.scratch()?;
         let copy = scratch.path().join(file.file_name().unwrap_or_default());
         fs::copy(file, &copy).doing("copy", file)?;
-        let shelved = files::set_aside(&copy, self.execution.workspace.shelf())?;
-        terminal::warn(format_args!("what stood at {} is now at {}", file.display(), shelved.display()));
+        self.shelve(&copy, file)
+    }
+
+    fn shelve(&self, moved: &Path, stood_at: &Path) -> Result<()> {
+        let shelved = files::set_aside(moved, self.execution.workspace.shelf())?;
+        terminal::warn(format_args!("what stood at {} is now at {}", stood_at.display(), shelved.display()));
         Ok(())
     }
 

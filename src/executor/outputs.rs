@@ -1,12 +1,13 @@
 //! Tells what a stage wrote from what was lying there already.
 
-use ledger_schema::body::Spec;
+use ledger_schema::{StagePath, body::Spec};
 use rayon::prelude::*;
 
 use super::{Products, Workspace};
 use crate::{
     error::{Error, Result},
     objects::{Scanner, Stamps},
+    os::files,
     terminal,
 };
 
@@ -31,7 +32,8 @@ impl OldOutputs {
         for (output, before) in spec.outputs.iter().zip(self.0).filter(|(_, before)| !before.is_empty()) {
             let (path, place) = (&output.path, workspace.locate(&output.path));
             let after = scanner.selection.stamps(path, &place)?;
-            if after == before && !is_empty_folder(&place) {
+            // An empty folder holds nothing old, and a stage may well have nothing to put there.
+            if after == before && !files::is_empty_folder(&place) {
                 return Err(Error::failed(format!("the stage did not write {path}: what is there is from before"))
                     .hint("check the output's name; if the command skips finished work, delete the old output first"));
             }
@@ -47,16 +49,14 @@ impl OldOutputs {
             ));
         }
         let scan = |output: &ledger_schema::body::Output| {
-            scanner.scan(&output.path, &workspace.locate(&output.path))?.ok_or_else(|| {
-                Error::failed(format!("the stage did not write {}", output.path))
-                    .hint("check the output's name")
-            })
+            scanner
+                .scan(&output.path, &workspace.locate(&output.path))?
+                .ok_or_else(|| unwritten(&output.path))
         };
         Ok(Products { outputs: spec.outputs.par_iter().map(scan).collect::<Result<_>>()?, leftovers })
     }
 }
 
-/// It holds nothing old, and a stage may well have nothing to put there.
-fn is_empty_folder(place: &std::path::Path) -> bool {
-    std::fs::read_dir(place).is_ok_and(|mut entries| entries.next().is_none())
+pub fn unwritten(path: &StagePath) -> Error {
+    Error::failed(format!("the stage did not write {path}")).hint("check the output's name")
 }

@@ -61,8 +61,7 @@ fn check_place(folder: &Path, key: &Path) -> Result<()> {
             .hint("give --key a path outside it"));
     }
     // The lock is the first thing that a founder makes, so with it there, the rest is ours.
-    let is_used = fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_some());
-    if is_used && !folder.join("lock").exists() {
+    if files::has_entries(folder) && !folder.join("lock").exists() {
         return Err(Error::bad_input(format!("{} holds other files than a ledger", folder.display())).hint(
             format!("name a new or empty folder, such as {}", folder.join(files::OWN_PREFIX).display()),
         ));

@@ -70,10 +70,7 @@ pub fn own_peak_memory_bytes() -> Option<u64> {
 pub fn tree(root: Pid) -> Vec<Pid> {
     let with_parent = |entry: fs::DirEntry| {
         let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
-        let stat = fs::read_to_string(entry.path().join("stat")).ok()?;
-        // The name, in parentheses, may hold anything. The state and the parent follow it.
-        let parent = stat.rsplit_once(')')?.1.split_whitespace().nth(1)?;
-        Some((pid, Pid::from_raw(parent.parse().ok()?)?))
+        Some((pid, Pid::from_raw(stat(pid.as_raw_pid())?.get(1)?.parse().ok()?)?))
     };
     let all: Vec<_> = fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(with_parent).collect();
     let (mut tree, mut next) = (vec![root], 0);
@@ -93,8 +90,13 @@ pub fn signal_all(processes: &[Pid], signal: Signal) {
 
 /// The id and the starting time of a living process. Unlike the id alone, no later one has the same.
 pub fn identity(pid: &str) -> Option<String> {
+    let fields = stat(pid).filter(|fields| fields.first().is_some_and(|state| state != "Z"))?;
+    Some(format!("{pid} {}", fields.get(19)?))
+}
+
+/// The fields of `/proc/PID/stat` that follow the name: the state, the parent and so on.
+fn stat(pid: impl std::fmt::Display) -> Option<Vec<String>> {
     let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
-    let mut fields = stat.rsplit_once(')')?.1.split_whitespace();
-    fields.next().filter(|&state| state != "Z")?;
-    Some(format!("{pid} {}", fields.nth(18)?))
+    // The name, in parentheses, may hold anything.
+    Some(stat.rsplit_once(')')?.1.split_whitespace().map(str::to_owned).collect())
 }

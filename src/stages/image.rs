@@ -60,10 +60,7 @@ impl Stage for Image {
         };
         let engine = Engine::connect()?;
         let Some(id) = engine.locate(&pinned)? else {
-            return Ok(vec![format!(
-                "its image {:.19} is no longer on the Docker engine",
-                pinned.id.to_string()
-            )]);
+            return Ok(vec![gone(&pinned)]);
         };
         let moved = engine.resolve(reference)?.filter(|now| now.id != id).map(|now| moved(&pinned, &now));
         moved
@@ -81,6 +78,10 @@ impl Stage for Image {
 }
 
 const FOLLOW: &str = "the pin stays until `stagelog run --follow-tags`";
+
+pub(super) fn gone(image: &ImageResolved) -> String {
+    format!("its image {:.19} is no longer on the Docker engine", image.id.to_string())
+}
 
 fn moved(pinned: &ImageResolved, now: &ImageResolved) -> String {
     format!("{} has moved from {:.19} to {:.19}", now.reference, pinned.id.to_string(), now.id.to_string())

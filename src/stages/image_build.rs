@@ -142,10 +142,7 @@ impl Stage for ImageBuild {
         let Some(built) = last.image() else { return Ok(Vec::new()) };
         let engine = Engine::connect()?;
         let Some(id) = engine.locate(&built)? else {
-            return Ok(vec![format!(
-                "its image {:.19} is no longer on the Docker engine",
-                built.id.to_string()
-            )]);
+            return Ok(vec![super::image::gone(&built)]);
         };
         if engine.resolve(&self.tag)?.is_none_or(|tagged| tagged.id != id) {
             terminal::warn(format_args!(

@@ -100,7 +100,7 @@ impl<'a> Builder<'a> {
     pub fn observe(&self, folder: &Path, context: &mut Context<'_>) -> Result<Observed> {
         let mut largest = self.infer(folder, &self.probes.tensors, context)?;
         let at_largest = Signature::of(&self.probes.tensors, &largest.results);
-        let smallest = if self.probes.smallest.to_bytes() == self.probes.tensors.to_bytes() {
+        let smallest = if !self.probes.have_a_range() {
             at_largest.clone()
         } else {
             let inferred = self

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     data::{
         signature::{ANY, Port, Signature},
-        tensors::TensorFile,
+        tensors::{self, TensorFile},
     },
     error::{Error, Exit, Result},
     executor::{Context, InImage},
@@ -143,16 +143,12 @@ fn contract(profile: &Profile, Observed { largest, smallest }: &Observed) -> Vec
         ("input", &profile.signature.inputs, &signature.inputs),
         ("output", &profile.signature.outputs, &signature.outputs),
     ] {
-        let extra = built.iter().filter(|built| promised.iter().all(|port| port.name != built.name));
+        let extra = built.iter().filter(|built| Port::find(promised, &built.name).is_none());
         problems.extend(extra.map(|extra| format!("it has an {side} {} that its profile lacks", extra.name)));
-        problems.extend(promised.iter().filter_map(|port| {
-            match built.iter().find(|built| built.name == port.name) {
-                None => Some(format!("it lacks the {side} {}", port.name)),
-                Some(built) if built.fits(port) && (!profile.batched || built.dims[0] == ANY) => None,
-                Some(built) => {
-                    Some(format!("its {side} {} is {built}, where its profile has {port}", port.name))
-                }
-            }
+        problems.extend(promised.iter().filter_map(|port| match Port::find(built, &port.name) {
+            None => Some(format!("it lacks the {side} {}", port.name)),
+            Some(built) if built.fits(port) && (!profile.batched || built.dims[0] == ANY) => None,
+            Some(built) => Some(format!("its {side} {} is {built}, where its profile has {port}", port.name)),
         }));
     }
     let largest = Signature::of(&TensorFile::default(), &largest.results);
@@ -198,8 +194,9 @@ pub fn compare(
         {
             let difference = (want - got).abs();
             largest = if difference.is_finite() { largest.max(difference) } else { largest };
-            let is_close =
-                expected.is_float() && difference.is_finite() && difference <= atol + rtol * want.abs();
+            let is_close = tensors::is_float(expected.dtype())
+                && difference.is_finite()
+                && difference <= atol + rtol * want.abs();
             if !is_close && (want_bytes != got_bytes || got.is_nan()) {
                 misses.push((at, want, got));
             }

@@ -1,13 +1,12 @@
 //! The inputs that an engine is tried on: the user's, or seeded ones at the declared batch.
 
 use ledger_schema::Digest;
-use safetensors::Dtype;
 
 use super::Engine;
 use crate::{
     data::{
         signature::{ANY, Port},
-        tensors::{Tensor, TensorFile},
+        tensors::{self, Tensor, TensorFile},
     },
     error::{Error, Result},
     executor::Context,
@@ -117,7 +116,7 @@ fn seeded(engine: &Engine, port: &Port, shape: &[usize]) -> Result<Tensor> {
             port.name
         ))
     })?;
-    let is_float = matches!(port.dtype, Dtype::F16 | Dtype::BF16 | Dtype::F32 | Dtype::F64);
+    let is_float = tensors::is_float(port.dtype);
     let [low, high] =
         engine.ranges.get(&port.name).copied().unwrap_or([if is_float { -1.0 } else { 0.0 }, 1.0]);
     let [low, high] = if is_float { [low, high] } else { [low.ceil(), high.floor()] };
@@ -147,6 +146,14 @@ pub fn spell_shapes(tensors: &TensorFile, model: &Model, quote: &str) -> String 
 }
 
 impl Probes {
+    /// Whether the smallest shapes are other than the largest.
+    pub fn have_a_range(&self) -> bool {
+        self.smallest
+            .iter()
+            .zip(self.tensors.iter())
+            .any(|((_, least), (_, most))| least.shape() != most.shape())
+    }
+
     /// The smallest and the largest.
     pub fn extremes(&self) -> [&TensorFile; 2] {
         [&self.smallest, &self.tensors]
