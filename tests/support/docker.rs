@@ -57,12 +57,13 @@ impl Base {
         self.list(&["images"])
     }
 
+    /// Sorted, because the engine lists those of one second in any order.
     fn list(&self, command: &[&str]) -> String {
-        output(Command::new("docker").args(command).args([
-            "--quiet",
-            "--filter",
-            &format!("label=test={}", self.tag),
-        ]))
+        let filter = format!("label=test={}", self.tag);
+        let listed = output(Command::new("docker").args(command).args(["--quiet", "--filter", &filter]));
+        let mut ids: Vec<_> = listed.lines().collect();
+        ids.sort_unstable();
+        ids.join("\n")
     }
 }
 
