@@ -39,3 +39,30 @@ test_models() {
     HF_HOME="$tools/huggingface" "$tools/venv/bin/python" examples/inference/fetch_models.py "$tools/models" ||
         echo "warning: the example's models could not be fetched" >&2
 }
+
+# PyPI's torch, in a virtualenv. It has CUDA, and takes several gigabytes.
+pypi_torch() {
+    python3 -m venv "$1"
+    "$1/bin/pip" install --quiet --disable-pip-version-check torch==2.11.0 numpy
+    "$1/bin/python" -c 'import importlib.util as u; print(u.find_spec("torch").submodule_search_locations[0])'
+}
+
+# PyTorch and its libtorch, in .tools/torch. conda-forge's build for CPUs is far smaller than PyPI's.
+torch_tools() {
+    need c++ build-essential
+    local prefix="$tools/torch" conda
+    if [[ ! -s $prefix/libtorch ]]; then
+        rm -rf "$prefix"
+        if conda=$(command -v micromamba || command -v mamba || command -v conda); then
+            CONDA_PKGS_DIRS="$tools/conda/pkgs" MAMBA_ROOT_PREFIX="$tools/conda" CONDA_REGISTER_ENVS=false \
+                HOME="$tools/conda" "$conda" create --yes --quiet --prefix "$prefix" \
+                --override-channels --channel conda-forge 'pytorch=2.10.0=cpu_generic*' python=3.11 numpy
+            LIBTORCH=$prefix
+        else
+            LIBTORCH=$(pypi_torch "$prefix")
+        fi
+        echo "$LIBTORCH" >"$prefix/libtorch"
+    fi
+    LIBTORCH=$(<"$prefix/libtorch")
+    export LIBTORCH
+}

@@ -3,12 +3,15 @@
 //! Everything that touches the world is here. What a ledger's bytes are is in `ledger_schema`, and
 //! what they mean is in `stagelog_replay`. `docs/architecture.md` has the map.
 
+mod arithmetic;
 mod cli;
 mod data;
 mod docker;
+mod download;
 mod environment;
 mod error;
 mod executor;
+mod handoff;
 mod keys;
 mod ledger;
 mod objects;

@@ -8,11 +8,11 @@ use std::{
     fmt::{Display, Write as _},
     io::{self, Write as _},
     sync::LazyLock,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use console::{Style, style};
-use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+use indicatif::{HumanBytes, MultiProgress, ProgressBar, ProgressStyle};
 
 use crate::error::Error;
 
@@ -132,6 +132,46 @@ impl Drop for Activity {
     fn drop(&mut self) {
         self.0.finish_and_clear();
         PROGRESS.remove(&self.0);
+    }
+}
+
+/// Counts the bytes of a transfer: with a bar on a terminal, and elsewhere with a note now and then.
+pub struct Meter {
+    shown: Activity,
+    noted: Instant,
+}
+
+impl Meter {
+    const NOTE_EVERY: Duration = Duration::from_secs(10);
+
+    pub fn start(label: impl Display, done: u64, total: Option<u64>) -> Self {
+        let template = match total {
+            Some(_) => "{prefix} {wide_bar:.cyan} {bytes} of {total_bytes}, {bytes_per_sec}, {eta} left",
+            None => "{prefix} {bytes}, {bytes_per_sec}",
+        };
+        let bar =
+            ProgressBar::no_length().with_style(ProgressStyle::with_template(template).expect("it is valid"));
+        let bar = PROGRESS.add(bar.with_prefix(one_line(label)).with_position(done));
+        total.inspect(|&total| bar.set_length(total));
+        let mut meter = Self { shown: Activity(bar), noted: Instant::now() };
+        meter.note();
+        meter
+    }
+
+    pub fn advance(&mut self, bytes: u64) {
+        self.shown.0.inc(bytes);
+        if self.noted.elapsed() >= Self::NOTE_EVERY {
+            self.note();
+        }
+    }
+
+    fn note(&mut self) {
+        let bar = &self.shown.0;
+        if bar.is_hidden() {
+            let total = bar.length().map(|total| format!(" of {}", HumanBytes(total))).unwrap_or_default();
+            note(format_args!("downloading {}: {}{total}", bar.prefix(), HumanBytes(bar.position())));
+        }
+        self.noted = Instant::now();
     }
 }
 

@@ -12,6 +12,7 @@ pub mod history;
 mod logged;
 pub mod models;
 pub mod plan;
+pub mod protocol;
 pub mod rules;
 pub mod snapshot;
 mod store;

@@ -64,6 +64,9 @@ pub(crate) enum Space {
     Origins,
     Adoptions,
     Installs,
+    Locks,
+    Met,
+    Beginnings,
 }
 
 impl Space {

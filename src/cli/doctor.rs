@@ -2,6 +2,7 @@ use serde_json::json;
 
 use super::{Setting, setting};
 use crate::{
+    arithmetic::{Backend, Calculator},
     docker,
     environment::gpu,
     error::{Error, Exit, Result},
@@ -30,6 +31,7 @@ impl Doctor {
         let parts = [
             ("Docker", docker::Engine::connect().map(|engine| format!("engine {}", engine.version))),
             ("ONNX Runtime", runtime),
+            ("libtorch", libtorch()),
             ("GPU", gpus()),
         ];
         if setting.json {
@@ -53,6 +55,11 @@ impl Doctor {
         }
         Ok(Exit::Success)
     }
+}
+
+fn libtorch() -> Result<String> {
+    let calculator = Calculator::start(Some(Backend::Torch), None)?;
+    Ok(calculator.description().library.clone().unwrap_or_default())
 }
 
 fn gpus() -> Result<String> {

@@ -115,8 +115,29 @@ pub fn summary(logged: &Logged) -> String {
         Some(Body::StageFailed(failed)) => failed.message.clone(),
         Some(Body::StageReplayed(replayed)) => replayed.verdict.to_string(),
         Some(Body::SourceAcquired(source)) => {
-            format!("{}, with {}", count(source.size, "byte"), count(source.members.len(), "member"))
+            let phase = source.phase.map(|phase| format!(", {phase}")).unwrap_or_default();
+            format!("{}, with {}{phase}", count(source.size, "byte"), count(source.members.len(), "member"))
         }
+        Some(Body::ProtocolLocked(locked)) => some_of(&Vec::from_iter(locked.files.keys()), 3),
+        Some(Body::SplitSummarized(summary)) => format!(
+            "{} of {} series are eligible",
+            summary.series.saturating_sub(summary.ineligible.len() as u64),
+            summary.series
+        ),
+        Some(Body::HandoffFrozen(frozen)) => format!(
+            "manifest {:.12}, with {} and {}",
+            frozen.manifest,
+            count(frozen.code_files, "code file"),
+            count(frozen.payload_files, "payload file")
+        ),
+        Some(Body::HandoffReceived(received)) => format!(
+            "manifest {:.12} {}: {} missing, {} extra, {} changed",
+            received.manifest,
+            passed(received.passed),
+            received.missing.len(),
+            received.extra.len(),
+            received.changed.len()
+        ),
         Some(Body::FeaturesComputed(computed)) => {
             format!("{} of {}", count(computed.records, "row"), count(computed.features.len(), "feature"))
         }

@@ -3,6 +3,7 @@
 mod append;
 mod checkpoint;
 mod doctor;
+mod handoff;
 mod init;
 mod internal;
 mod key;
@@ -53,7 +54,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Init(init::Init),
-    Record(record::Record),
+    Record(Box<record::Record>),
     Run(run::Run),
     Append(append::Append),
     Status(status::Status),
@@ -66,6 +67,8 @@ enum Command {
     Replay(replay::Replay),
     #[command(subcommand)]
     Snapshot(snapshot::Snapshot),
+    #[command(subcommand)]
+    Handoff(handoff::Handoff),
     Checkpoint(checkpoint::Checkpoint),
     #[command(subcommand)]
     Key(key::Key),
@@ -102,6 +105,7 @@ pub fn main() -> ExitCode {
         Command::Replay(replay) => code(replay.execute(&setting)),
         Command::Snapshot(snapshot) => code(snapshot.execute(&setting)),
         Command::Checkpoint(checkpoint) => code(checkpoint.execute(&setting)),
+        Command::Handoff(handoff) => code(handoff.execute(&setting)),
         Command::Key(key) => code(key.execute(&setting)),
         Command::Repair(repair) => code(repair.execute(&setting)),
         Command::Schema(schema) => code(schema.execute(&setting)),

@@ -77,6 +77,9 @@ pub struct Record {
     #[arg(long, requires = "image")]
     network: bool,
 
+    /// Run it only if this stage has locked a protocol, and that has not changed
+    #[arg(long, value_name = "STAGE")]
+    lock: Option<StageName>,
     /// The program and its arguments
     #[arg(last = true, required = true)]
     command: Vec<String>,
@@ -154,9 +157,19 @@ impl Record {
             .maybe_gpus(self.gpus)
             .network(self.network)
             .build();
-        let Self { name, inputs, exclude, variables, secrets, image, timeout, no_store, .. } = self;
-        let declaration =
-            Declaration { inputs, outputs, exclude, variables, secrets, image, resources, timeout, no_store };
+        let Self { name, inputs, exclude, variables, secrets, image, lock, timeout, no_store, .. } = self;
+        let declaration = Declaration {
+            inputs,
+            outputs,
+            exclude,
+            variables,
+            secrets,
+            image,
+            lock,
+            resources,
+            timeout,
+            no_store,
+        };
         declaration
             .check(command::KIND, &command.traits())
             .map_err(|invalid| Error::bad_input(invalid.message))?;

@@ -58,6 +58,9 @@ pub struct Replay {
     /// Run commands that someone else's key signed, with your rights
     #[arg(long)]
     allow_commands: bool,
+    /// Download sources again from their recorded URLs, instead of taking them from the store
+    #[arg(long)]
+    refetch: bool,
     #[command(flatten)]
     device: setting::Device,
 }
@@ -75,7 +78,7 @@ impl Replay {
         let (rules, store) = setting::audited_history(&ledger, run, trust)?;
         let stages = history::stages(&store)?;
         let runs = setting::successes(stages.clone(), &self.stages)?;
-        let wishes = Wishes { device: self.device.checked()?, ..Wishes::default() };
+        let wishes = Wishes { refetch: self.refetch, ..self.device.wishes()? };
 
         let key = keys::load(&setting.key_path()?)?;
         let own_key = key.as_ref().map(|key| key.private.public().id());

@@ -37,6 +37,9 @@ pub struct Run {
     #[arg(long)]
     follow_tags: bool,
 
+    /// Lock a protocol anew that has changed since its lock; `verify` flags that for ever
+    #[arg(long)]
+    relock: bool,
     /// Say what would run, and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -61,10 +64,11 @@ impl Run {
             self.stages.is_empty() || self.stages.iter().any(|named| named == name.as_str())
         };
         let wishes = Wishes {
-            device: self.device.checked()?,
             forced: pipeline.names().filter(|name| self.force && is_named(name)).cloned().collect(),
             set_aside: self.set_aside,
             follow_tags: self.follow_tags,
+            relock: self.relock,
+            ..self.device.wishes()?
         };
         let options = Options { selected: &selected, jobs: self.jobs };
 

@@ -6,8 +6,10 @@ use ledger_schema::{PublicKey, RunId, StageName, body::PipelineDeclared};
 use stagelog_replay::{MemoryStore, history, rules::Rules};
 
 use crate::{
+    arithmetic::{self, Backend},
     environment::gpu,
     error::{Error, Result},
+    executor::Wishes,
     keys,
     ledger::{Checks, Ledger, Writer},
     os::files::{self, OWN_PREFIX},
@@ -141,14 +143,20 @@ pub struct Device {
     /// Where built-in stages compute [default: the CPU, unless a stage says otherwise]
     #[arg(long, value_name = "cpu|cuda:N")]
     device: Option<gpu::Device>,
+    /// What computes features; both give the same bits [default: torch on a GPU, and otherwise native]
+    #[arg(long)]
+    backend: Option<Backend>,
 }
 
 impl Device {
-    /// A GPU that is asked for is never replaced by the CPU.
-    pub fn checked(&self) -> Result<Option<gpu::Device>> {
+    /// A GPU or a backend that is asked for is never replaced by another.
+    pub fn wishes(&self) -> Result<Wishes> {
+        if self.backend == Some(Backend::Torch) {
+            arithmetic::find_worker()?;
+        }
         if let Some(gpu::Device::Cuda(number)) = self.device {
             gpu::find(number)?;
         }
-        Ok(self.device)
+        Ok(Wishes { device: self.device, backend: self.backend, ..Wishes::default() })
     }
 }

@@ -130,6 +130,7 @@ fn describe(logged: &Logged) {
                         .map_or_else(|| format!("{name} is not set"), |value| format!("{name}={value}")),
                 );
             }
+            started.spec.lock.iter().for_each(|name| field("lock", name));
             started.spec.secrets.iter().for_each(|name| field("secret", name));
             started
                 .image
@@ -161,6 +162,7 @@ fn describe_environment(environment: &Environment) {
     if !environment.gpus.is_empty() {
         field("gpus", crate::environment::gpu::summary(&environment.gpus));
     }
+    environment.arithmetic.iter().for_each(|arithmetic| field("computed", arithmetic));
     environment.git_commit.iter().for_each(|commit| field("git", commit));
     environment.slurm.iter().for_each(|job| field("slurm", format_args!("job {}", job.job_id)));
     for program in &environment.executables {

@@ -2,6 +2,7 @@ use std::path::{Path, PathBuf};
 
 use ledger_schema::Note;
 use serde_json::json;
+use stagelog_replay::protocol::{Review, Source};
 
 use super::Setting;
 use crate::{
@@ -36,6 +37,9 @@ pub struct Verify {
     /// Rehash the stored objects too
     #[arg(long)]
     objects: bool,
+    /// Exit 1 if a protocol changed after its lock
+    #[arg(long)]
+    strict: bool,
 }
 
 impl Verify {
@@ -52,15 +56,24 @@ impl Verify {
             |source| Ledger::open(&Ledger::named(&source)).map_err(|error| error.hint(NO_SOURCE)),
         )?;
         let activity = Activity::start("verifying");
-        let mut audit = ledger.verify(&checks, |_| Ok(()))?;
+        let mut review = Review::default();
+        let mut audit = ledger.verify(&checks, |logged| {
+            review.note(logged);
+            Ok(())
+        })?;
+        if !audit.problems.is_empty() {
+            review = Review::default();
+        }
         audit
             .unchecked
             .push("the project's own files; `stagelog status` holds them against the record".into());
         drop(activity);
+        let is_flagged = self.strict && !review.flags.is_empty();
+        let exit = audit.exit().max(if is_flagged { Exit::Failed } else { Exit::Success });
         if setting.json {
-            print_json(&audit)
+            print_json(&audit, &review, exit)
         } else {
-            print(&audit)
+            print(&audit, &review)
         }
         for (at, problem) in audit.problems.iter().enumerate() {
             // One cure often serves several problems.
@@ -71,7 +84,7 @@ impl Verify {
                 ..problem.error.clone()
             });
         }
-        Ok(audit.exit())
+        Ok(exit)
     }
 }
 
@@ -84,10 +97,16 @@ fn read_checkpoint(path: &Path) -> Result<Note> {
     })
 }
 
-fn print(audit: &Audit) {
+fn print(audit: &Audit, review: &Review) {
     let events = terminal::count(audit.events, "event");
     match audit.problems.len() {
-        0 => terminal::verdict(Tone::Good, "ok", WIDTH, events),
+        0 if review.flags.is_empty() => terminal::verdict(Tone::Good, "ok", WIDTH, events),
+        0 => terminal::verdict(
+            Tone::Doubtful,
+            "flagged",
+            WIDTH,
+            format_args!("{events} are whole, but a protocol changed after its lock"),
+        ),
         problems => terminal::verdict(
             Tone::Bad,
             "failed",
@@ -95,23 +114,35 @@ fn print(audit: &Audit) {
             format_args!("{events}, {}", terminal::count(problems, "problem")),
         ),
     }
+    review.flags.iter().for_each(|flag| terminal::verdict(Tone::Doubtful, "flagged", WIDTH, &flag.message));
+    for Source { index, path, phase, lock, .. } in &review.sources {
+        let lock = lock.map(|lock| format!(", after the lock of event {lock}")).unwrap_or_default();
+        terminal::verdict(
+            Tone::Neutral,
+            "source",
+            WIDTH,
+            format_args!("{path} is {phase} (event {index}{lock})"),
+        );
+    }
     if audit.problems.is_empty() {
         audit.checked.iter().for_each(|what| terminal::verdict(Tone::Neutral, "checked", WIDTH, what));
         audit.unchecked.iter().for_each(|what| terminal::verdict(Tone::Doubtful, "not checked", WIDTH, what));
     }
 }
 
-fn print_json(audit: &Audit) {
+fn print_json(audit: &Audit, review: &Review, exit: Exit) {
     let problems = audit
         .problems
         .iter()
         .map(|problem| json!({ "index": problem.index, "message": problem.error.message }));
     terminal::json(&json!({
-        "ok": audit.problems.is_empty(),
+        "ok": exit == Exit::Success,
         "events": audit.events,
         "root": audit.head.map(|head| head.root),
         "founder": audit.rules.as_ref().map(|rules| rules.founder().to_string()),
         "problems": problems.collect::<Vec<_>>(),
+        "flags": review.flags,
+        "sources": review.sources,
         "checked": audit.checked,
         "not_checked": audit.unchecked,
     }));

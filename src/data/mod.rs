@@ -1,6 +1,6 @@
-//! What the built-in stages read, compute with and write.
+//! What the built-in stages read and write.
 
-pub mod exact;
+pub mod pt;
 pub mod signature;
 pub mod source;
 pub mod table;

@@ -3,7 +3,7 @@
 use std::{
     fs::File,
     io::{BufReader, Read as _},
-    path::PathBuf,
+    path::{Path, PathBuf},
 };
 
 use ledger_schema::{StagePath, body::Member, manifest::Node};
@@ -13,6 +13,7 @@ use super::table::{self, Row};
 use crate::{
     error::{Doing as _, Error, Result},
     executor::Input,
+    terminal,
 };
 
 pub struct Source {
@@ -31,7 +32,9 @@ impl Source {
     pub fn fits(input: &Input<'_>) -> bool {
         let mut magic = [0; 4];
         input.scan.manifest.is_some()
-            || input.place.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("zip"))
+            || Path::new(input.scan.artifact.path.as_str())
+                .extension()
+                .is_some_and(|extension| extension.eq_ignore_ascii_case("zip"))
             || (File::open(&input.place).and_then(|mut file| file.read_exact(&mut magic)).is_ok()
                 && magic == *b"PK\x03\x04")
     }
@@ -80,6 +83,18 @@ impl Source {
 
     pub fn members(&self) -> Vec<Member> {
         self.files.iter().map(|(member, _)| member.clone()).collect()
+    }
+
+    /// The name of the only file, besides those that operating systems add.
+    pub fn only_file(&self) -> Result<&str> {
+        let is_litter = |name: &str| name.split('/').any(|part| part.starts_with('.') || part == "__MACOSX");
+        let names = self.files.iter().map(|(member, _)| member.name.as_str()).filter(|name| !is_litter(name));
+        match *Vec::from_iter(names) {
+            [name] => Ok(name),
+            ref names => Err(Error::bad_input(format!("it has {}", terminal::count(names.len(), "file")))
+                .at(&self.path)
+                .hint(format!("name one as `table`: {}", terminal::some_of(names, 10)))),
+        }
     }
 
     /// How messages name a member.

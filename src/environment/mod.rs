@@ -132,6 +132,9 @@ pub fn differences(recorded: &Environment, present: &Environment) -> Vec<String>
             ("GPUs".into(), gpu::summary(&environment.gpus)),
             ("threads".into(), environment.threads.to_string()),
         ]);
+        facts.extend(
+            environment.arithmetic.as_ref().map(|arithmetic| ("arithmetic".into(), arithmetic.to_string())),
+        );
         for program in &environment.executables {
             let name = program.path.rsplit('/').next().unwrap_or_default();
             facts.extend(program.digest.map(|digest| (name.to_owned(), format!("{digest:.12}"))));

@@ -3,6 +3,7 @@
 //! This file has its inputs, outputs and events. `programs.rs` and `contained.rs` start programs for it.
 
 use std::{
+    collections::BTreeMap,
     fs,
     path::{Path, PathBuf},
     process::ExitStatus,
@@ -18,6 +19,7 @@ use tempfile::TempDir;
 
 use super::{Execution, Failure, Purpose, Recording, Wishes};
 use crate::{
+    arithmetic::Calculator,
     docker, environment,
     error::{Doing as _, Error, Result},
     objects::{self, Objects, Scan, Scanner, Selection},
@@ -134,6 +136,24 @@ impl<'a> Context<'a> {
         self.input(self.execution.inputs.iter().position(is_meant).unwrap_or(usize::MAX))
     }
 
+    /// The inputs that some of the stage's patterns match.
+    pub fn matches(&self, patterns: &[String]) -> Result<Vec<Input<'a>>> {
+        let Execution { job, workspace, inputs, .. } = self.execution;
+        let positions: BTreeMap<_, _> = inputs.iter().map(|input| &input.artifact.path).zip(0..).collect();
+        let input = |path: &StagePath| {
+            let position = positions
+                .get(path)
+                .ok_or_else(|| Error::failed(format!("{path} appeared while the stage ran")));
+            self.input(*position?)
+        };
+        job.matches(patterns, workspace)?.iter().map(input).collect()
+    }
+
+    /// For a stage that [computes](crate::stages::Traits::computes).
+    pub fn calculator(&self) -> &'a Calculator {
+        self.execution.calculator.as_ref().expect("the stage says that it computes")
+    }
+
     /// Copies an input, as it was hashed, to a new place.
     pub fn copy(&self, input: &Input<'_>, to: &Path) -> Result<()> {
         objects::copy_scanned(input.scan, &input.place, to)
@@ -151,6 +171,11 @@ impl<'a> Context<'a> {
     /// A folder for large temporary files.
     pub fn scratch(&self) -> Result<TempDir> {
         files::temporary_in(self.execution.objects.scratch())
+    }
+
+    /// A folder for work that a later run may take up. The stage removes it when it is done.
+    pub fn lasting_scratch(&self, subject: &str) -> PathBuf {
+        self.execution.objects.scratch().join(format!("resume-{:.32}", Digest::of(subject)))
     }
 
     /// Moves a file or folder out of a scratch folder, which may be on another file system.
@@ -171,7 +196,8 @@ impl<'a> Context<'a> {
         }
     }
 
-    pub(super) fn stage_output(&mut self, path: &'a StagePath) -> Result<PathBuf> {
+    /// Like [`Self::output`], for one of several.
+    pub fn stage_output(&mut self, path: &'a StagePath) -> Result<PathBuf> {
         // Only one process has an output at a time, so a folder of this name is that of a killed run.
         let name = format!("{OWN_PREFIX}-{:.12}", Digest::of(path.as_str()));
         let folder = files::parent(&self.destination(path)).to_owned();
@@ -190,7 +216,10 @@ impl<'a> Context<'a> {
     /// Where an output is written. One that is a link of the user's stands for its target.
     pub(super) fn destination(&self, path: &StagePath) -> PathBuf {
         let place = self.locate(path);
-        let target = place.read_link().ok().filter(|_| self.recording().is_some());
+        let target = place
+            .read_link()
+            .ok()
+            .filter(|_| self.recording().is_some() && !self.execution.job.stage.traits().makes_links);
         target
             .map(|target| place.canonicalize().unwrap_or(files::parent(&place).join(target)))
             .unwrap_or(place)

@@ -1,12 +1,18 @@
 //! A stage that is ready to run, and what the user asks of this run of it.
 
+use std::collections::BTreeSet;
+
 use ledger_schema::{
     StageName, StagePath,
     body::{Gpus, Requirements, Spec},
 };
 
+use super::Workspace;
 use crate::{
+    arithmetic::Backend,
     environment::gpu::{self, Device},
+    error::Result,
+    objects::Pattern,
     stages::Stage,
 };
 
@@ -27,12 +33,17 @@ pub struct Job {
 #[derive(Clone, Default)]
 pub struct Wishes {
     pub device: Option<Device>,
+    pub backend: Option<Backend>,
     /// The stages to run even if they are up to date, and without reusing anything.
     pub forced: Vec<StageName>,
     /// Move a partial candidate, or another's installed version, out of the way.
     pub set_aside: bool,
     /// Pin what a tag that has moved is now.
     pub follow_tags: bool,
+    /// Lock a protocol anew that has changed since its lock.
+    pub relock: bool,
+    /// In a replay, download a source again.
+    pub refetch: bool,
 }
 
 impl Job {
@@ -46,12 +57,31 @@ impl Job {
         self.spec.outputs.iter().map(|output| &output.path).chain(&self.writes)
     }
 
+    /// The files that some of its patterns match. Each must match one, and none matches what it writes itself.
+    pub fn matches(
+        &self,
+        patterns: &[impl AsRef<str>],
+        workspace: &Workspace,
+    ) -> Result<BTreeSet<StagePath>> {
+        let own = self.stage.writes(&self.spec)?.into_iter().map(|path| workspace.locate(&path));
+        let (selection, folder) = (workspace.input_selection(&self.spec)?.skipping(own), &self.spec.folder);
+        let mut paths = BTreeSet::new();
+        for pattern in patterns {
+            for path in Pattern::new(pattern.as_ref())?.require(&workspace.locate(folder), &selection)? {
+                paths.insert(folder.join(&path)?);
+            }
+        }
+        Ok(paths)
+    }
+
     /// The device numbers of the GPUs that it uses, or requires something of.
     pub fn gpus(&self, device: Option<Device>) -> Vec<u32> {
         let is_required = self.requirements.gpu_idle || self.requirements.gpu_model.is_some();
+        let computes = self.stage.traits().computes && matches!(device, Some(Device::Cuda(_)));
         let request = self.spec.resources.gpus.clone().or_else(|| self.stage.gpus(device));
-        let request =
-            request.filter(|request| *request != Gpus::Count(0)).or(is_required.then_some(Gpus::Count(1)));
+        let request = request
+            .filter(|request| *request != Gpus::Count(0))
+            .or((is_required || computes).then_some(Gpus::Count(1)));
         request.map(|request| gpu::numbers(&request, device)).unwrap_or_default()
     }
 }

@@ -30,6 +30,7 @@ pub use workspace::Workspace;
 
 use self::outputs::OldOutputs;
 use crate::{
+    arithmetic::Calculator,
     environment,
     error::{Error, Exit, Result},
     objects::{Batch, Objects, Scan, Scanner, Secrets, Selection, os_path},
@@ -97,6 +98,8 @@ pub struct Execution<'a> {
     secrets: Secrets,
     occasion: Occasion<'a>,
     inputs: Vec<Scan>,
+    /// Started first, so that the record has the device that was really used.
+    calculator: Option<Calculator>,
 }
 
 impl<'a> Execution<'a> {
@@ -108,7 +111,11 @@ impl<'a> Execution<'a> {
         occasion: Occasion<'a>,
     ) -> Result<Self> {
         check_no_secret(&job.spec, &secrets)?;
-        let mut execution = Self { job, workspace, objects, secrets, occasion, inputs: Vec::new() };
+        let Wishes { backend, device, .. } = *occasion.wishes;
+        let calculator =
+            job.stage.traits().computes.then(|| Calculator::start(backend, device)).transpose()?;
+        let mut execution =
+            Self { job, workspace, objects, secrets, occasion, inputs: Vec::new(), calculator };
         let (batch, selection) = (objects.batch(), workspace.input_selection(&job.spec)?);
         let scanner = execution.scanner(&selection, &batch);
         let scan = |path: &StagePath| {
@@ -127,6 +134,11 @@ impl<'a> Execution<'a> {
                 );
             }
         }
+        let mut matches = job.matches(&job.stage.patterns(), workspace)?;
+        for input in &inputs {
+            matches.remove(&input.artifact.path);
+        }
+        inputs.extend(matches.par_iter().map(scan).collect::<Result<Vec<_>>>()?);
         execution.inputs = inputs;
         batch.commit()?;
         Ok(execution)
@@ -194,6 +206,7 @@ impl<'a> Execution<'a> {
 
         let mut environment = environment::capture(root, variables);
         environment.umask = launch.umask.unwrap_or(environment.umask);
+        environment.arithmetic = self.calculator.as_ref().map(|calculator| calculator.description().clone());
         // In a container, the image stands for all programs.
         if let Some(command) = self.job.stage.command().filter(|_| self.occasion.image.is_none()) {
             let resolve = |program: &String| {
@@ -212,13 +225,19 @@ impl<'a> Execution<'a> {
 
     /// Runs the stage, then checks and stores what it wrote.
     pub fn run(self, launch: &Launch, echo: Echo<'_>) -> Outcome {
-        let old_outputs = OldOutputs::note(&self.job.spec, self.workspace);
+        let old_outputs = OldOutputs::note(self.job, self.workspace);
         let mut context = Context::new(&self, launch, echo);
 
         let worked = old_outputs
             .and_then(|old| self.job.stage.run(&mut context).and_then(|()| signals::check()).map(|()| old));
         let mut evidence = Evidence::builder().wall_ms(context.began.elapsed().as_millis() as u64).build();
-        let own_usage = || Usage { cpu_ms: None, peak_memory_bytes: process::own_peak_memory_bytes() };
+        let own_usage = || {
+            let workers = self.calculator.as_ref().and_then(Calculator::peak_memory_bytes);
+            Usage {
+                cpu_ms: None,
+                peak_memory_bytes: process::peak_memory_bytes(std::process::id()).max(workers),
+            }
+        };
         Usage { cpu_ms: evidence.cpu_ms, peak_memory_bytes: evidence.peak_memory_bytes } =
             context.usage.unwrap_or_else(own_usage);
 

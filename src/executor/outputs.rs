@@ -3,7 +3,7 @@
 use ledger_schema::{StagePath, body::Spec};
 use rayon::prelude::*;
 
-use super::{Products, Workspace};
+use super::{Job, Products, Workspace};
 use crate::{
     error::{Error, Result},
     objects::{Scanner, Stamps},
@@ -15,7 +15,11 @@ use crate::{
 pub struct OldOutputs(Vec<Stamps>);
 
 impl OldOutputs {
-    pub fn note(spec: &Spec, workspace: &Workspace) -> Result<Self> {
+    pub fn note(Job { spec, stage, .. }: &Job, workspace: &Workspace) -> Result<Self> {
+        if stage.traits().makes_links {
+            // A new link rightly leads to old files.
+            return Ok(Self(Vec::new()));
+        }
         let selection = workspace.output_selection(spec)?;
         let stamps =
             spec.outputs.iter().map(|output| selection.stamps(&output.path, &workspace.locate(&output.path)));

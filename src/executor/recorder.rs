@@ -6,9 +6,11 @@ use std::{
 };
 
 use ledger_schema::{
-    Body,
+    Body, StagePath,
     body::{Evidence, ImageResolved, StageFailed, StageFinished, StageStarted},
 };
+
+use stagelog_replay::protocol;
 
 use super::{
     Execution, Failure, Job, Occasion, Outcome, Purpose, Recording, Wishes, Workspace, displaced::Displaced,
@@ -18,10 +20,10 @@ use crate::{
     docker,
     error::{Error, Result},
     ledger::{Claims, Ledger, Writer},
-    objects::Secrets,
+    objects::{self, Secrets},
     os::files,
     runners::{Echo, Launch},
-    stages::Outputs,
+    stages::{self, Outputs},
     terminal,
 };
 
@@ -48,7 +50,8 @@ impl Recorder<'_> {
     pub fn record(&self, job: &Job, _: &Claims, echo: Echo<'_>) -> Result<Recorded> {
         let recording = Recording { writer: self.writer, stage: &job.name };
         let mut displaced = Displaced::default();
-        let image = match self.check_host(job, &recording).and_then(|()| self.image(job)) {
+        let checked = self.check_lock(job, &recording).and_then(|()| self.check_host(job, &recording));
+        let image = match checked.and_then(|()| self.image(job)) {
             Ok(image) => image,
             Err(error) => return fail(&recording, error.into(), Vec::new(), None),
         };
@@ -87,6 +90,10 @@ impl Recorder<'_> {
             .folders(execution.folders())
             .environment(environment)
             .maybe_pipeline(job.pipeline.clone());
+        if job.spec.lock.is_some() || protocol::downloads(&job.spec) {
+            // The lock may be younger than this process's chain.
+            self.writer.end_chain();
+        }
         recording.append(vec![started.build().into()])?;
 
         let Outcome { result, mut reports, evidence, reused } = execution.run(&launch, echo);
@@ -100,6 +107,21 @@ impl Recorder<'_> {
         recording.append(reports)?;
         displaced.discard();
         Ok(if reused { Recorded::Reused(evidence) } else { Recorded::Ran(evidence) })
+    }
+
+    /// A stage that requires a lock runs only while the protocol is as it was locked.
+    fn check_lock(&self, job: &Job, recording: &Recording<'_>) -> Result<()> {
+        let Some(name) = &job.spec.lock else { return Ok(()) };
+        let locks = recording.locks()?;
+        let lock = locks.iter().find(|lock| lock.name == *name).ok_or_else(|| {
+            Error::unavailable(format!("it requires the lock {name}, which the ledger does not have"))
+                .hint(format!("first run a stage {name} of the kind lock"))
+                .suggest(name.as_str(), locks.iter().map(|lock| lock.name.as_str()))
+        })?;
+        let hash = |path: &StagePath| {
+            Some((path.clone(), objects::hash_file(&self.workspace.locate(path)).ok()?.digest))
+        };
+        stages::check_unchanged(lock, &lock.files.keys().filter_map(hash).collect())
     }
 
     fn check_host(&self, job: &Job, recording: &Recording<'_>) -> Result<()> {

@@ -1,12 +1,16 @@
 //! What a stage may ask of the history while it is being recorded, and its way into the ledger.
 
-use ledger_schema::{Body, Draft, StageName, body::EngineInstalled};
+use ledger_schema::{Body, Digest, Draft, Entry, ObjectRef, StageName, body::EngineInstalled};
 use stagelog_replay::{
     history::Success,
     models::{self, Model},
+    protocol::{self, Lock, Standing},
 };
 
-use crate::{error::Result, ledger::Writer};
+use crate::{
+    error::Result,
+    ledger::{Locked, Writer},
+};
 
 pub struct Recording<'a> {
     pub(super) writer: &'a Writer<'a>,
@@ -15,8 +19,46 @@ pub struct Recording<'a> {
 
 impl Recording<'_> {
     pub(super) fn append(&self, bodies: Vec<Body>) -> Result<()> {
-        let drafts = bodies.iter().map(|body| Draft::witnessed(body).about(self.stage.clone()));
-        self.writer.append(drafts.collect()).map(drop)
+        self.writer.append(bodies.iter().map(|body| self.draft(body)).collect()).map(drop)
+    }
+
+    fn draft(&self, body: &Body) -> Draft {
+        Draft::witnessed(body).about(self.stage.clone())
+    }
+
+    /// Appends an event at once, and gives it as it was signed.
+    pub fn sign(&self, body: impl Into<Body>) -> Result<Entry> {
+        let index = self.writer.append(vec![self.draft(&body.into())])?.start;
+        self.writer.ledger().locked(|locked| Ok(locked.event(index)?.entry().clone()))
+    }
+
+    /// Appends what `report` makes of a source's standing. No other event can come between the two.
+    pub fn report_source(&self, source: Digest, report: impl FnOnce(Standing) -> Body) -> Result<()> {
+        let derive = |locked: &Locked<'_>| {
+            let standing = protocol::standing(locked.state(), self.writer.run(), self.stage, source)?;
+            Ok(vec![self.draft(&report(standing))])
+        };
+        self.writer.append_derived(derive).map(drop)
+    }
+
+    /// The event that locked the protocol under which this stage's download began.
+    pub fn download_lock(&self) -> Result<Option<u64>> {
+        self.writer
+            .ledger()
+            .locked(|locked| Ok(protocol::download_lock(locked.state(), self.writer.run(), self.stage)?))
+    }
+
+    /// What this stage last locked.
+    pub fn own_lock(&self) -> Result<Option<Lock>> {
+        Ok(self.locks()?.into_iter().find(|lock| lock.name == *self.stage))
+    }
+
+    pub(super) fn locks(&self) -> Result<Vec<Lock>> {
+        self.writer.ledger().locked(|locked| Ok(protocol::locks(locked.state())?))
+    }
+
+    pub fn has_stored(&self, object: &ObjectRef) -> bool {
+        self.writer.ledger().objects().has(object)
     }
 
     pub(super) fn last_run(&self) -> Result<Option<Success>> {

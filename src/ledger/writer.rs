@@ -56,20 +56,43 @@ impl<'a> Writer<'a> {
     ///
     /// When it returns, they survive a power cut. If it fails, the first of them may be in the log.
     pub fn append(&self, mut drafts: Vec<Draft>) -> Result<Range<u64>> {
+        self.detach(&mut drafts)?;
+        self.append_locked(|_| Ok(drafts))
+    }
+
+    /// Like [`Self::append`], for drafts that hold only of the log as `derive` is shown it.
+    pub fn append_derived(
+        &self,
+        derive: impl FnOnce(&Locked<'_>) -> Result<Vec<Draft>>,
+    ) -> Result<Range<u64>> {
+        self.append_locked(|locked| {
+            let mut drafts = derive(locked)?;
+            self.detach(&mut drafts).map(|()| drafts)
+        })
+    }
+
+    /// The next event starts a chain, and so names the latest checkpoint as seen.
+    pub fn end_chain(&self) {
+        self.chain.lock().unwrap().take();
+    }
+
+    fn detach(&self, drafts: &mut [Draft]) -> Result<()> {
         let batch = self.ledger.objects.batch();
         for body in drafts.iter_mut().filter_map(Draft::detach) {
             batch.put_bytes(ObjectType::File, &body)?;
         }
-        batch.commit()?;
+        batch.commit()
+    }
 
+    fn append_locked(&self, drafts: impl FnOnce(&Locked<'_>) -> Result<Vec<Draft>>) -> Result<Range<u64>> {
         let mut slot = self.chain.lock().unwrap();
         self.ledger.locked(|locked| {
             locked.recover(&self.key.private)?;
+            let mut drafts = drafts(locked)?.into_iter();
             let signer = self.key.private.public().id();
             let new_chain = || Chain::new(locked.rules.ledger(), self.run, os::random().into(), signer);
             let mut chain = slot.take().unwrap_or_else(new_chain);
             let first = locked.size();
-            let mut drafts = drafts.into_iter();
             while drafts.len() > 0 {
                 self.append_group(locked, &mut chain, drafts.by_ref().take(GROUP))?;
             }

@@ -6,6 +6,7 @@
 mod batch;
 mod copy;
 mod dockerignore;
+mod patterns;
 mod scan;
 mod secrets;
 mod unpack;
@@ -25,6 +26,7 @@ use rayon::prelude::*;
 pub use batch::Batch;
 pub use copy::{hash_file, hash_stream};
 pub use dockerignore::DockerIgnore;
+pub use patterns::Pattern;
 pub use scan::{Scan, Scanner, Selection, Stamps};
 pub use secrets::Secrets;
 pub use unpack::copy_scanned;
@@ -57,7 +59,7 @@ impl Objects {
         self.folder.join(&name[..2]).join(&name[2..])
     }
 
-    fn has(&self, object: &ObjectRef) -> bool {
+    pub fn has(&self, object: &ObjectRef) -> bool {
         fs::metadata(self.path(&object.digest)).is_ok_and(|found| found.len() == object.size)
     }
 

@@ -80,6 +80,18 @@ impl Selection {
         path.ancestors().any(|above| self.exclude.is_match(above))
     }
 
+    /// Whether something is left out wherever it is declared: for being ours, or environment.
+    pub(super) fn skips(&self, place: &Path) -> bool {
+        self.skips_entry(place, place.is_dir())
+    }
+
+    fn skips_entry(&self, place: &Path, is_folder: bool) -> bool {
+        let name = place.file_name().unwrap_or_default().as_bytes().strip_prefix(OWN_PREFIX.as_bytes());
+        matches!(name, Some([] | [b'-', ..]))
+            || self.skipped.iter().any(|skipped| skipped == place)
+            || (self.skips_virtualenvs && is_folder && place.join("pyvenv.cfg").exists())
+    }
+
     /// Lists what counts below the folder `path`, which is at `place`.
     fn walk(&self, path: &StagePath, place: &Path) -> Result<Vec<(RawName, PathBuf, Metadata)>> {
         let below =
@@ -87,17 +99,12 @@ impl Selection {
         let ignore = if self.obeys_dockerignore { DockerIgnore::of(place)? } else { DockerIgnore::default() };
         let is_hidden = |entry: &walkdir::DirEntry| self.obeys_dockerignore && ignore.hides(&below(entry));
         let counts = |entry: &walkdir::DirEntry| {
-            let name = entry.file_name().as_bytes().strip_prefix(OWN_PREFIX.as_bytes());
             let excluded = |below: PathBuf| {
                 self.exclude.is_match(&below) || self.exclude.is_match(Path::new(path.as_str()).join(&below))
             };
-            !(matches!(name, Some([] | [b'-', ..]))
+            !(self.skips_entry(entry.path(), entry.file_type().is_dir())
                 || (!self.exclude.is_empty() && excluded(below(entry)))
-                || (is_hidden(entry) && !(entry.file_type().is_dir() && ignore.has_exceptions()))
-                || self.skipped.iter().any(|skipped| skipped == entry.path())
-                || (self.skips_virtualenvs
-                    && entry.file_type().is_dir()
-                    && entry.path().join("pyvenv.cfg").exists()))
+                || (is_hidden(entry) && !(entry.file_type().is_dir() && ignore.has_exceptions())))
         };
         let entries = WalkDir::new(place).min_depth(1).into_iter().filter_entry(counts);
         let mut entries = entries.collect::<Result<Vec<_>, _>>().doing("read", place)?;

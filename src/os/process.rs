@@ -58,9 +58,10 @@ pub fn reap(child: Child) -> io::Result<Reaped> {
     })
 }
 
-/// The largest resident size that this process has had.
-pub fn own_peak_memory_bytes() -> Option<u64> {
-    Some(super::own_status("VmHWM")?.strip_suffix(" kB")?.parse::<u64>().ok()? * 1024)
+/// The largest resident size that a living process has had.
+pub fn peak_memory_bytes(pid: u32) -> Option<u64> {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    Some(super::field(&status, "VmHWM")?.strip_suffix(" kB")?.parse::<u64>().ok()? * 1024)
 }
 
 /// `root` and all its descendants.

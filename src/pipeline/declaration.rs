@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use ledger_schema::{
-    StagePath,
+    StageName, StagePath,
     body::{Contract, Output, Resources, Spec},
 };
 
@@ -24,6 +24,7 @@ pub struct Declaration {
     pub variables: Vec<String>,
     pub secrets: Vec<String>,
     pub image: Option<String>,
+    pub lock: Option<StageName>,
     pub resources: Resources,
     pub timeout: Option<Duration>,
     pub no_store: bool,
@@ -37,6 +38,7 @@ impl Declaration {
         };
         match traits.outputs {
             Outputs::Any => {}
+            Outputs::OneOrMore => refuse_if(self.outputs.is_empty(), "out", "needs an `out`")?,
             Outputs::None => refuse_if(!self.outputs.is_empty(), "out", "has no `out`")?,
             Outputs::One | Outputs::Candidate => {
                 refuse_if(self.outputs.len() != 1, "out", "needs one path as `out`")?
@@ -132,6 +134,7 @@ impl Declaration {
             .dockerignore(stage.traits().image == Need::Base)
             .secrets(self.secrets)
             .maybe_image(self.image)
+            .maybe_lock(self.lock)
             .resources(self.resources)
             .maybe_timeout_ms(self.timeout.map(|timeout| timeout.as_millis() as u64))
             .no_store(self.no_store);

@@ -1,7 +1,10 @@
 //! Orders stages by the paths that they read and write.
 
 use super::{Step, parse::Parsed, source::Source};
-use crate::error::{Error, Result};
+use crate::{
+    error::{Error, Result},
+    objects::Pattern,
+};
 
 /// Sorts the stages so that each follows all that it needs, and otherwise keeps the file's order.
 pub fn order(stages: Vec<Parsed>, source: &Source<'_>) -> Result<Vec<Step>> {
@@ -46,13 +49,17 @@ fn check_outputs(stages: &[Parsed], source: &Source<'_>) -> Result<()> {
 
 fn needs(stages: &[Parsed], stage: usize, source: &Source<'_>) -> Result<Vec<usize>> {
     let Parsed { job, after, .. } = &stages[stage];
+    let patterns = job.stage.patterns().into_iter().map(Pattern::new).collect::<Result<Vec<_>>>()?;
     let feeds = |(other, writer): (usize, &Parsed)| {
         let mut pairs =
             writer.job.places().flat_map(|output| job.spec.inputs.iter().map(move |input| (output, input)));
         // A stage may write into a folder that it reads, but not read what it writes.
-        pairs
-            .any(|(output, input)| output.contains(input) || (other != stage && input.contains(output)))
-            .then_some(other)
+        let is_read =
+            pairs.any(|(output, input)| output.contains(input) || (other != stage && input.contains(output)));
+        let mut below = writer.job.places().filter_map(|output| job.spec.folder.path_to(output));
+        let is_matched =
+            other != stage && below.any(|output| patterns.iter().any(|pattern| pattern.may_need(output)));
+        (is_read || is_matched).then_some(other)
     };
     let mut needs: Vec<_> = stages.iter().enumerate().filter_map(feeds).collect();
     let names = || stages.iter().map(|other| other.job.name.as_str());
@@ -66,6 +73,18 @@ fn needs(stages: &[Parsed], stage: usize, source: &Source<'_>) -> Result<Vec<usi
                 .position(|known| known == name.get_ref())
                 .ok_or_else(|| source.place(&name.span(), unknown()))?,
         );
+    }
+    // A lock that this file does not have may be in the ledger.
+    if let Some(lock) = job.spec.lock.as_ref().and_then(|lock| names().position(|name| name == lock.as_str()))
+    {
+        if stages[lock].job.spec.kind != "lock" {
+            let error = Error::bad_input(format!(
+                "`lock` must name a stage of the kind lock, and {} is none",
+                stages[lock].job.name
+            ));
+            return Err(source.place(stages[stage].span_of("lock"), error));
+        }
+        needs.push(lock);
     }
     if let Some(image) = &job.spec.image {
         needs.push(

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, ops::Range};
 
 use ledger_schema::{
-    StageName,
+    StageName, StagePath,
     body::{Contract, Gpus, Requirements, Resources},
 };
 use serde::Deserialize;
@@ -25,9 +25,9 @@ use crate::{
 
 /// The keys that every kind of stage has. The rest of a table is the kind's own.
 #[rustfmt::skip]
-const COMMON_KEYS: [&str; 17] = [
+const COMMON_KEYS: [&str; 18] = [
     "kind", "in", "out", "after", "compare", "exclude", "env", "secrets", "timeout", "store",
-    "image", "memory", "cpus", "gpus", "network", "require", "umask",
+    "image", "memory", "cpus", "gpus", "network", "require", "umask", "lock",
 ];
 const STAGE_SHAPE: &str = "each stage is a table named [stage.NAME]";
 
@@ -100,7 +100,7 @@ impl Source<'_> {
         #[rustfmt::skip]
         let [
             kind, inputs, outputs, after, compare, exclude, env, secrets, timeout, store,
-            image, memory, cpus, gpus, network, require, umask,
+            image, memory, cpus, gpus, network, require, umask, lock,
         ] = COMMON_KEYS.map(|key| table.remove(key));
 
         let kind = self.optional(kind)?.unwrap_or_else(|| command::KIND.to_owned());
@@ -126,6 +126,7 @@ impl Source<'_> {
             variables: self.variables(env)?,
             secrets: self.list(secrets)?,
             image: self.optional(image)?,
+            lock: self.optional(lock)?,
             resources: resources.build(),
             timeout: self.checked(timeout, quantity::parse_timeout)?,
             no_store: self.optional(store)? == Some(false),
@@ -133,10 +134,12 @@ impl Source<'_> {
         declaration.check(&kind, &stage.traits()).map_err(refuse)?;
 
         let folder = self.path.join("..")?;
-        let writes = stage.writes().iter().map(|path| project.name(&folder, path)).collect::<Result<_>>()?;
+
         let spec = declaration
             .into_spec(&kind, &*stage, project, folder)
             .map_err(|error| self.place(&span, error))?;
+        let from_project = |path: &StagePath| project.name(&StagePath::project(), path.as_str());
+        let writes = stage.writes(&spec)?.iter().map(from_project).collect::<Result<_>>()?;
         let job = Job {
             pipeline: Some(self.path.clone()),
             writes,

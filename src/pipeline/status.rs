@@ -1,7 +1,10 @@
 //! Says which stages would run, and why, without running any.
 
+use std::collections::BTreeSet;
+
 use ledger_schema::{StageName, body::Spec};
 use stagelog_replay::{
+    compare::ADDED,
     freshness::{self, Reason},
     history::{Stage, State, Success},
 };
@@ -63,13 +66,31 @@ impl Inspector<'_> {
         };
         let own = job.stage.recheck(last, self.workspace, self.wishes);
         let own = own.unwrap_or_else(|error| vec![format!("it cannot be checked: {error}")]);
-        Ok(self.new_image(last)?.into_iter().chain(own).map(Reason::Other).collect())
+        Ok(self
+            .new_image(last)?
+            .into_iter()
+            .chain(self.new_matches(job, last))
+            .chain(own)
+            .map(Reason::Other)
+            .collect())
     }
 
     fn changes(&self, spec: &Spec, stage: Option<&Stage>) -> Result<Vec<Reason>> {
         freshness::reasons(spec, stage, |recorded| {
             self.workspace.changes(spec, recorded, self.ledger.objects())
         })
+    }
+
+    fn new_matches(&self, job: &Job, last: &Success) -> Vec<String> {
+        let known: BTreeSet<_> = last.started.inputs.iter().map(|input| &input.path).collect();
+        match job.matches(&job.stage.patterns(), self.workspace) {
+            Ok(paths) => paths
+                .iter()
+                .filter(|path| !known.contains(path))
+                .map(|path| format!("input {path} {ADDED}"))
+                .collect(),
+            Err(error) => vec![error.message],
+        }
     }
 
     fn new_image(&self, last: &Success) -> Result<Option<String>> {
@@ -112,7 +133,7 @@ impl Inspector<'_> {
             }
         }
         // Of two files with one stage, the first counts.
-        let mut listed = std::collections::BTreeSet::new();
+        let mut listed = BTreeSet::new();
         standings.retain(|(name, _)| listed.insert(name.clone()));
         for stage in history.iter().filter(|stage| !stage.retired) {
             let is_covered = |pipeline: &Pipeline| {

@@ -237,6 +237,7 @@ impl Replayer<'_> {
                     evidence: self.evidence,
                     reports: &reports,
                     scans,
+                    wishes: self.wishes,
                     outputs,
                 };
                 let Judgement { verdict, outputs, reason, clues } = job.stage.judge(rerun)?;

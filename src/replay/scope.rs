@@ -1,5 +1,6 @@
 //! What a passed replay does not show, and a reader might think that it does.
 
+use ledger_schema::StagePath;
 use stagelog_replay::history::{Stage, State, Success};
 
 use crate::{
@@ -56,7 +57,8 @@ pub fn caveats(runs: &[Success], stages: &[Stage], live: &Workspace, objects: &O
 
 /// What has become of the places that a stage wrote besides its outputs, if they are here.
 fn changed_places(run: &Success, live: &Workspace) -> impl Iterator<Item = String> {
-    let is_here = |path: &String| run.spec().folder.join(path).is_ok_and(|path| live.locate(&path).exists());
-    let stage = stages::recorded(run.spec()).ok().filter(|stage| stage.writes().iter().any(is_here));
+    let are_here = |places: Vec<StagePath>| places.iter().any(|path| live.locate(path).exists());
+    let stage =
+        stages::recorded(run.spec()).ok().filter(|stage| stage.writes(run.spec()).is_ok_and(are_here));
     stage.and_then(|stage| stage.recheck(run, live, &Wishes::default()).ok()).into_iter().flatten()
 }

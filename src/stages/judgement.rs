@@ -6,7 +6,10 @@ use ledger_schema::{
 };
 use stagelog_replay::{history::Success, plan};
 
-use crate::objects::{Objects, Scan};
+use crate::{
+    executor::Wishes,
+    objects::{Objects, Scan},
+};
 
 /// A rerun that succeeded, beside the run that it repeats.
 pub struct Rerun<'a> {
@@ -17,6 +20,7 @@ pub struct Rerun<'a> {
     pub evidence: &'a Objects,
     pub reports: &'a [Body],
     pub scans: &'a [Scan],
+    pub wishes: &'a Wishes,
     /// By their bytes.
     pub outputs: Vec<OutputVerdict>,
 }

@@ -6,16 +6,21 @@
 mod acquire;
 pub mod command;
 mod engine;
+mod episode_features;
+mod features;
+mod handoff;
 mod image;
 mod image_build;
 mod install;
 mod judgement;
+mod lock;
 mod split;
+mod split_summary;
 mod traits;
 mod window_features;
 
 use ledger_schema::{
-    Artifact, Digest,
+    Artifact, Digest, StagePath,
     body::{Gpus, Spec},
     canonical,
 };
@@ -24,6 +29,7 @@ use serde_json::{Map, Value};
 use stagelog_replay::history::Success;
 
 pub use judgement::{Judgement, Rerun};
+pub use lock::check_unchanged;
 pub use traits::{Need, Outputs, Traits};
 
 use self::command::Command;
@@ -31,6 +37,7 @@ use crate::{
     environment::gpu::Device,
     error::{Error, Result},
     executor::{Context, Input, Wishes, Workspace},
+    objects::Pattern,
 };
 
 /// A kind of stage, with its settings.
@@ -52,10 +59,15 @@ pub trait Stage: Params + Send + Sync {
         Ok(Vec::new())
     }
 
+    /// Patterns for more files that are read. See [`Pattern`].
+    fn patterns(&self) -> Vec<&str> {
+        Vec::new()
+    }
+
     /// Places that it changes, and that are not outputs: its events describe them, and they may lie outside
     /// the project.
-    fn writes(&self) -> Vec<String> {
-        Vec::new()
+    fn writes(&self, _spec: &Spec) -> Result<Vec<StagePath>> {
+        Ok(Vec::new())
     }
 
     /// The GPUs that it needs, unless its spec asks for others.
@@ -126,9 +138,13 @@ macro_rules! kinds {
 
 kinds! {
     command::KIND => Command,
+    "lock" => lock::Lock,
     "acquire" => acquire::Acquire,
     "window-features" => window_features::WindowFeatures,
+    "episode-features" => episode_features::EpisodeFeatures,
     "split" => split::Split,
+    "split-summary" => split_summary::SplitSummary,
+    "handoff" => handoff::Handoff,
     "image" => image::Image,
     "image-build" => image_build::ImageBuild,
     "engine" => engine::Engine,
@@ -165,6 +181,33 @@ fn check_pin(pin: Option<&str>, input: &Artifact) -> Result<()> {
             input.path, input.digest
         ))
         .hint("fetch it again; change `sha256` only if you mean to use other data"))
+    })
+}
+
+fn check_patterns(key: &'static str, patterns: &[String]) -> Result<(), Invalid> {
+    let check =
+        |text: &String| Pattern::new(text).map(drop).map_err(|error| Invalid { key, message: error.message });
+    patterns.iter().try_for_each(check)
+}
+
+/// Refuses a list of names that is empty, or has one twice.
+fn check_names(key: &'static str, names: &[&String]) -> Result<(), Invalid> {
+    Invalid::unless(!names.is_empty(), key, format_args!("`{key}` is empty"))?;
+    repeated(names)
+        .map_or(Ok(()), |name| Invalid::unless(false, key, format_args!("`{key}` has {name} twice")))
+}
+
+/// Reads a list of texts, or one that stands for a list of itself.
+fn one_or_more<'de, D: Deserializer<'de>>(setting: D) -> Result<Vec<String>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged, expecting = "expected a text, or a list of texts")]
+    enum Texts {
+        One(String),
+        More(Vec<String>),
+    }
+    Ok(match Texts::deserialize(setting)? {
+        Texts::One(text) => vec![text],
+        Texts::More(texts) => texts,
     })
 }
 

@@ -12,6 +12,10 @@ pub struct Traits {
     pub gives_image: bool,
     /// Only a program can be ended at a timeout.
     pub starts_programs: bool,
+    /// It uses the built-in arithmetic, on the backend and device of the run.
+    pub computes: bool,
+    /// It may make its output a link. One that stands there is so replaced, and not followed.
+    pub makes_links: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -19,6 +23,7 @@ pub enum Outputs {
     Any,
     #[default]
     One,
+    OneOrMore,
     /// Its events are its result.
     None,
     /// One folder, which the stage itself keeps or replaces.

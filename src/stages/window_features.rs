@@ -2,20 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use ledger_schema::body::FeaturesComputed;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{Invalid, Stage, repeated};
+use super::{Invalid, Stage, Traits, check_names, features, repeated};
 use crate::{
+    arithmetic::Means,
     data::{
-        exact,
         source::Source,
         table::Row,
         tensors::{Tensor, TensorFile},
     },
-    environment::gpu::Device,
     error::{Error, Result},
     executor::Context,
     terminal::count,
@@ -75,6 +73,10 @@ struct Labels {
 }
 
 impl Stage for WindowFeatures {
+    fn traits(&self) -> Traits {
+        features::traits()
+    }
+
     fn inputs(&self) -> Vec<&str> {
         vec![&self.source]
     }
@@ -87,15 +89,8 @@ impl Stage for WindowFeatures {
         )?;
         Invalid::unless(self.windows > 0, "windows", "`windows` must be at least 1")?;
         Invalid::unless(self.group_size > 0, "group_size", "`group_size` must be at least 1")?;
-        for (key, names) in [
-            ("factors", self.factors.iter().map(|factor| &factor.name).collect::<Vec<_>>()),
-            ("sensors", self.sensors.iter().map(|sensor| &sensor.name).collect()),
-        ] {
-            Invalid::unless(!names.is_empty(), key, format_args!("`{key}` is empty"))?;
-            repeated(&names).map_or(Ok(()), |name| {
-                Invalid::unless(false, key, format_args!("`{key}` has {name} twice"))
-            })?;
-        }
+        check_names("factors", &Vec::from_iter(self.factors.iter().map(|factor| &factor.name)))?;
+        check_names("sensors", &Vec::from_iter(self.sensors.iter().map(|sensor| &sensor.name)))?;
         for Factor { name, levels } in &self.factors {
             let sound = !levels.is_empty()
                 && repeated(levels).is_none()
@@ -127,15 +122,15 @@ impl Stage for WindowFeatures {
     }
 
     fn run(&self, context: &mut Context<'_>) -> Result<()> {
-        if let Some(Device::Cuda(number)) = context.wishes().device {
-            return Err(Error::unavailable(format!("this build cannot compute features on cuda:{number}"))
-                .hint("run this stage without --device"));
-        }
+        let calculator = context.calculator();
         let source = Source::open(&context.input(0)?)?;
         let Labels { rows, levels, kept } = self.read_labels(&source)?;
         // All are read before any is judged, so that the error does not depend on the threads.
-        let means: Vec<_> =
-            self.sensors.par_iter().map(|sensor| self.read_means(&source, sensor, rows)).collect();
+        let means: Vec<_> = self
+            .sensors
+            .par_iter()
+            .map(|sensor| self.read_means(&source, sensor, rows, calculator.means()))
+            .collect();
         let means = means.into_iter().collect::<Result<Vec<_>>>()?;
         let x = (0..rows)
             .flat_map(|row| means.iter().flat_map(move |means| &means[row * self.windows..][..self.windows]));
@@ -148,17 +143,7 @@ impl Stage for WindowFeatures {
         for (name, column) in self.keep.keys().zip(kept) {
             file.insert(name, Tensor::integers(&[rows], column));
         }
-        let (path, place) = context.output()?;
-        file.write(&place)?;
-        context.emit(
-            FeaturesComputed::builder()
-                .path(path.as_str())
-                .records(rows as u64)
-                .features(names)
-                .tensors(file.digests())
-                .build(),
-        );
-        Ok(())
+        features::finish(context, file, names, Vec::new())
     }
 }
 
@@ -197,8 +182,14 @@ impl WindowFeatures {
     }
 
     /// The means of one sensor, row by row.
-    fn read_means(&self, source: &Source, sensor: &Sensor, rows: usize) -> Result<Vec<f64>> {
-        let (columns, mut means, mut sum) = (self.columns(sensor), Vec::new(), exact::Sum::default());
+    fn read_means(
+        &self,
+        source: &Source,
+        sensor: &Sensor,
+        rows: usize,
+        mut means: Means<'_>,
+    ) -> Result<Vec<f64>> {
+        let columns = self.columns(sensor);
         let found = source.table(&sensor.file(), |row| {
             if row.len() != columns {
                 let (seconds, rate) = (self.seconds, sensor.rate);
@@ -208,13 +199,7 @@ impl WindowFeatures {
                 ))
                 .hint("check the row, and this sensor's `rate`"));
             }
-            for window in row.chunks(columns / self.windows) {
-                means.push(
-                    sum.mean(window)
-                        .ok_or_else(|| Error::bad_input("the sum of a window is too large for a double"))?,
-                );
-            }
-            Ok(())
+            row.chunks(columns / self.windows).try_for_each(|window| means.push(window.iter().copied()))
         })?;
         if found != rows {
             return Err(Error::bad_input(format!(
@@ -225,7 +210,16 @@ impl WindowFeatures {
             .at(source.place(&sensor.file()))
             .hint("every file needs one row for each cycle"));
         }
-        Ok(means)
+        let means = means.finish()?;
+        match means.iter().position(|mean| mean.is_nan()) {
+            Some(at) => Err(Error::bad_input(format!(
+                "the sum of a window of row {} is too large for a double",
+                at / self.windows
+            ))
+            .at(source.place(&sensor.file()))
+            .hint("rows of numbers are counted from 0")),
+            None => Ok(means),
+        }
     }
 
     /// Writes down what each column means and where each value came from. Returns the features' names.
@@ -240,15 +234,14 @@ impl WindowFeatures {
             let width = self.columns(sensor) / self.windows;
             json!({ "file": sensor.file(), "start": window * width, "end": (window + 1) * width })
         };
-        let names: Vec<_> = features().map(name).collect();
-        file.describe("features", &names);
+
         file.describe("units", &features().map(|(sensor, _)| &sensor.unit).collect::<Vec<_>>());
         file.describe("rates", &features().map(|(sensor, _)| sensor.rate).collect::<Vec<_>>());
         file.describe("factors", &self.factors);
         file.describe("keep", &self.keep);
         file.describe("source_rows", &json!({ "file": self.labels, "start": 0, "end": rows }));
         file.describe("source_columns", &features().map(origin).collect::<Vec<_>>());
-        names
+        features().map(name).collect()
     }
 }
 

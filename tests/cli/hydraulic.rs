@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::{
     parts::shared,
-    sandbox::{Sandbox, has_python},
+    sandbox::{Sandbox, has_python, has_torch},
 };
 
 const RUN: &str = "stagelog run -f hydraulic.toml --json";
@@ -55,6 +55,31 @@ fn it_gives_the_expected_bits_and_replays() {
         assert_eq!(sandbox.run(replay).exits(0).stages("verdict"), all("identical"));
     }
     assert_eq!(sandbox.last("stage.replayed")["environment"]["threads"], 1);
+}
+
+#[test]
+fn both_backends_give_the_expected_bits_and_replay_each_others_ledger() {
+    for (recorder, replayer) in [("torch", "native"), ("native", "torch")] {
+        let Some(sandbox) = project().filter(|_| has_torch()) else { return };
+        sandbox.edit(
+            "hydraulic.toml",
+            r#"out = "prepared/split.json""#,
+            r#"out = ["prepared/split.json", "split.pt"]"#,
+        );
+        sandbox.ok(&format!("{RUN} --backend {recorder}"));
+        let mut expected = sandbox.read_json("expected.json");
+        expected["tensors"]["x"].as_object_mut().unwrap().remove("first_row");
+        let loaded = sandbox.json("$TORCH/python $TESTS/torch/loaded.py split.pt");
+        assert_eq!(loaded, json!({ "tensors": expected["tensors"], "rows": expected["split"]["rows"] }));
+
+        assert_eq!(sandbox.verdicts(&format!("--backend {replayer}"), 0), all("identical"));
+        let used = |kind| {
+            sandbox.events(&format!("--stage features --kind {kind}"))[0]["body"]["environment"]["arithmetic"]
+                ["backend"]
+                .take()
+        };
+        assert_eq!([used("stage.started"), used("stage.replayed")], [recorder, replayer]);
+    }
 }
 
 #[test]

@@ -2,6 +2,8 @@
 
 #[path = "../support/docker.rs"]
 mod docker;
+#[path = "../support/http.rs"]
+mod http;
 #[path = "../support/parts.rs"]
 mod parts;
 #[path = "../support/sandbox.rs"]
@@ -10,17 +12,23 @@ mod sandbox;
 mod append;
 mod container;
 mod data;
+mod devices;
+mod download;
 mod engine;
+mod episodes;
+mod handoff;
 mod hydraulic;
 mod image;
 mod inference;
 mod install;
 mod ledger;
+mod lock;
 mod pipeline;
 mod preflight;
 mod record;
 mod replay;
 mod reuse;
 mod snapshot;
+mod training;
 mod trtexec;
 mod verify;

@@ -145,14 +145,16 @@ fn a_changed_or_lost_object_is_named_with_its_stage() {
 /// Writes `../retold`: the ledger as its founder could sign it anew, with its lines edited or dropped.
 pub fn retell(sandbox: &Sandbox, edit: impl Fn(String) -> Option<String>) {
     let key = PrivateKey::from_pem(&sandbox.read("../home/.config/stagelog/key.pem")).unwrap();
-    let (mut chain, mut tree, mut journal) = (None, Tree::default(), String::new());
+    let (mut chains, mut tree, mut journal) =
+        (std::collections::BTreeMap::new(), Tree::default(), String::new());
     for line in lines(sandbox).into_iter().filter_map(edit) {
         let entry = Entry::parse(line.trim_end().as_bytes()).unwrap();
         let event = entry.event();
         let draft = Draft::witnessed(&Body::parse(&event.kind, event.body.get()).unwrap().unwrap());
         let draft = event.stage.iter().cloned().fold(draft, Draft::about);
-        let chain =
-            chain.get_or_insert_with(|| Chain::new(event.ledger, event.run, event.chain, event.keyid));
+        let chain = chains
+            .entry(event.chain)
+            .or_insert_with(|| Chain::new(event.ledger, event.run, event.chain, event.keyid));
         let entry = chain.link(draft, event.time, || tree.head()).unwrap().sign(&key);
         tree.push(entry.leaf());
         journal += &format!("{}\n", entry.line());

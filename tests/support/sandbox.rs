@@ -125,7 +125,8 @@ impl Sandbox {
     }
 
     /// A shell in the project, with `stagelog` and the checkers' Python on its PATH, `$ORACLES` for
-    /// the checkers, `$STANDINS` for programs that need a GPU, and `$SANDBOX` for the folder above the project.
+    /// the checkers, `$STANDINS` for programs that need a GPU, `$TORCH` for the programs beside
+    /// PyTorch's Python, `$TESTS` for `tests`, and `$SANDBOX` for the folder above the project.
     fn command(&self, script: &str) -> Command {
         let programs = Path::new(env!("CARGO_BIN_EXE_stagelog")).parent().unwrap();
         let python = parts::checkout().join(".tools/venv/bin");
@@ -139,6 +140,8 @@ impl Sandbox {
             .env("HOME", self.root.path().join("home"))
             .env("TMPDIR", self.root.path().join("tmp"))
             .env("SANDBOX", self.root.path())
+            .env("TORCH", parts::checkout().join(".tools/torch/bin"))
+            .env("TESTS", parts::checkout().join("tests"))
             .env("STANDINS", parts::checkout().join("tests/standins"))
             .env("ORACLES", parts::checkout().join("tests/oracles"))
             .stdin(Stdio::null());
@@ -292,6 +295,12 @@ impl std::fmt::Display for Ended {
 /// Whether the Python that `scripts/test` sets up for the checkers is there.
 pub fn has_python() -> bool {
     parts::require("the checkers that scripts/test installs", parts::checkout().join(".tools/venv").exists())
+}
+
+/// Whether the torch worker was built, and the PyTorch that `scripts/test` sets up is there.
+pub fn has_torch() -> bool {
+    let present = cfg!(feature = "torch") && parts::checkout().join(".tools/torch").exists();
+    parts::require("the feature torch, and the PyTorch that scripts/test installs", present) && has_python()
 }
 
 /// Waits for what a process in the background will bring about.

@@ -1,8 +1,11 @@
 //! Events of the stages that prepare data.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt};
 
-use crate::{Digest, text::is_default};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Digest, StagePath, text::is_default};
 
 record! {
     /// A data set was taken into the project.
@@ -25,6 +28,47 @@ record! {
         #[serde(default, skip_serializing_if = "is_default")]
         #[builder(default)]
         pub members: Vec<Member>,
+        /// Where it was downloaded from, if it was.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub url: Option<String>,
+        /// `path` is a link to a data set that was on the host already.
+        #[serde(default, skip_serializing_if = "is_default")]
+        #[builder(default)]
+        pub linked: bool,
+        /// Whether it could have shaped the protocol. This is derived from the log, and `verify` derives it again.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub phase: Option<Phase>,
+        /// For `locked_confirmation`, the index of the `protocol.locked` that came first.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub lock: Option<u64>,
+    }
+}
+
+/// When a source was first seen.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Phase {
+    /// It may have been looked at before any lock.
+    OpenedDevelopment,
+    /// A host that had seen the lock downloaded it, and the ledger had not met its bytes before.
+    LockedConfirmation,
+}
+
+impl fmt::Display for Phase {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::OpenedDevelopment => "opened_development",
+            Self::LockedConfirmation => "locked_confirmation",
+        })
+    }
+}
+
+record! {
+    /// The files that say how a study will go were committed to. The event's stage names the lock.
+    ProtocolLocked {
+        /// The SHA-256 of each.
+        pub files: BTreeMap<StagePath, Digest>,
     }
 }
 
@@ -69,6 +113,26 @@ record! {
         pub features: Vec<String>,
         /// The tensors, by name.
         pub tensors: BTreeMap<String, TensorDigest>,
+        /// The episodes of a recording that gave no record.
+        #[serde(default, skip_serializing_if = "is_default")]
+        #[builder(default)]
+        pub excluded: Vec<ExcludedEpisode>,
+    }
+}
+
+record! {
+    /// An episode that gave no record.
+    ExcludedEpisode {
+        /// Its number, from 0.
+        pub episode: u64,
+        /// Its first row, counted from 0 after the header.
+        pub start_row: u64,
+        /// The row after its last.
+        pub end_row: u64,
+        /// Its last time minus its first.
+        pub duration_seconds: f64,
+        /// Such as `duration_less_than_75`.
+        pub reason: String,
     }
 }
 
@@ -116,5 +180,19 @@ record! {
         #[serde(default, skip_serializing_if = "is_default")]
         #[builder(default)]
         pub masks_checked: bool,
+    }
+}
+
+record! {
+    /// The splits of several series were judged together.
+    SplitSummarized {
+        /// How many there are.
+        pub series: u64,
+        /// The files of those that are not `primary_eligible`.
+        pub ineligible: Vec<String>,
+        /// Each is `primary_eligible`.
+        pub all_primary_eligible: bool,
+        /// Each is `secondary_eligible`.
+        pub all_secondary_eligible: bool,
     }
 }

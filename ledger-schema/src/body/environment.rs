@@ -1,6 +1,6 @@
 //! Where a stage ran. It explains a divergence, and is no part of a stage's identity.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt};
 
 use crate::{Digest, StagePath, text::is_default};
 
@@ -19,6 +19,9 @@ record! {
         #[serde(default, skip_serializing_if = "is_default")]
         #[builder(default)]
         pub gpus: Vec<Gpu>,
+        /// What did the arithmetic of a built-in stage.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub arithmetic: Option<Arithmetic>,
         /// How many threads the stage could run at once.
         pub threads: u32,
         /// The permission bits that new files lacked.
@@ -47,6 +50,29 @@ record! {
         /// The Slurm job that the stage ran in.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub slurm: Option<SlurmJob>,
+    }
+}
+
+record! {
+    /// An implementation of the built-in arithmetic, on a device. All give the same bits.
+    Arithmetic {
+        /// `native` or `torch`.
+        pub backend: String,
+        /// `cpu` or `cuda:N`.
+        pub device: String,
+        /// The model of that GPU.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub card: Option<String>,
+        /// The path of the libtorch that was loaded.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub library: Option<String>,
+    }
+}
+
+impl fmt::Display for Arithmetic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} on {}", self.backend, self.device)?;
+        self.card.iter().try_for_each(|card| write!(f, " ({card})"))
     }
 }
 

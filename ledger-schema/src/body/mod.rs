@@ -25,6 +25,7 @@ mod benchmark;
 mod data;
 mod engine;
 mod environment;
+mod handoff;
 mod image;
 mod ledger;
 mod preflight;
@@ -36,6 +37,7 @@ pub use benchmark::*;
 pub use data::*;
 pub use engine::*;
 pub use environment::*;
+pub use handoff::*;
 pub use image::*;
 pub use ledger::*;
 pub use preflight::*;
@@ -103,9 +105,13 @@ kinds! {
     "stage.failed" => StageFailed,
     "stage.replayed" => StageReplayed,
     "stage.retired" => StageRetired,
+    "protocol.locked" => ProtocolLocked,
     "source.acquired" => SourceAcquired,
     "features.computed" => FeaturesComputed,
     "split.computed" => SplitComputed,
+    "split.summarized" => SplitSummarized,
+    "handoff.frozen" => HandoffFrozen,
+    "handoff.received" => HandoffReceived,
     "image.resolved" => ImageResolved,
     "image.built" => ImageBuilt,
     "engine.built" => EngineBuilt,
@@ -156,6 +162,7 @@ impl Body {
             Self::StageFinished(finished) => Some(&finished.evidence),
             Self::StageFailed(failed) => failed.evidence.as_ref(),
             Self::StageReplayed(replayed) => replayed.evidence.as_ref(),
+            Self::HandoffReceived(received) => received.evidence.as_ref(),
             _ => None,
         }
     }

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{StagePath, text::is_default};
+use crate::{StageName, StagePath, text::is_default};
 
 record! {
     /// A stage's identity. Together with the content of its inputs, it should decide the outputs.
@@ -43,6 +43,9 @@ record! {
         /// The stage whose image it runs in or builds on, or for a recorded command, a reference.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub image: Option<String>,
+        /// The stage that must have locked a protocol before it starts.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub lock: Option<StageName>,
         /// What it may use.
         #[serde(default, skip_serializing_if = "is_default")]
         #[builder(default)]

@@ -22,7 +22,7 @@ record! {
         /// What it is asked to do.
         pub spec: Spec,
         /// What stood at each of the spec's inputs, in the same order, and then at the files that those
-        /// refer to, such as a model's external weights.
+        /// refer to, such as a model's external weights, or that its patterns match.
         pub inputs: Vec<Artifact>,
         /// The image that the spec's `image` stood for.
         #[serde(skip_serializing_if = "Option::is_none")]

@@ -9,14 +9,15 @@
 mod engines;
 
 use ledger_schema::{
-    Body, Digest, Event, KeyId, LedgerId, PublicKey, StagePath, VerifierKey,
-    body::{BodyError, Check, StageFinished, StageStarted},
+    Body, Digest, Event, KeyId, LedgerId, PublicKey, StageName, StagePath, VerifierKey,
+    body::{BodyError, Check, Phase, SourceAcquired, StageFinished, StageStarted},
     merkle::TreeHead,
 };
 use serde::{Deserialize, Serialize};
 
 use crate::{
     Logged, Store, StoreError,
+    protocol::{self, Standing},
     store::{Space, Table},
 };
 
@@ -69,6 +70,12 @@ pub enum Violation {
     WrongOrigin(Digest, u64),
     #[error("installs engine {0:.16}, which has not passed a {1}")]
     UncheckedInstall(Digest, Check),
+    #[error("starts a stage that requires the lock {0}, which its host had not seen")]
+    Unlocked(StageName),
+    #[error("gives a source a phase or a lock that the log does not bear out: {0}")]
+    UnearnedPhase(Standing),
+    #[error("finishes its stage with another source than it reported")]
+    SwappedSource,
     #[error("could not be checked: {0}")]
     Store(#[from] StoreError),
 }
@@ -121,7 +128,7 @@ impl Rules {
             return Err(Violation::OtherLedger(event.ledger));
         }
         let key = self.admitted(event.keyid).ok_or(Violation::NotAdmitted(event.keyid))?;
-        extend_chain(store, logged)?;
+        let seen = extend_chain(store, logged)?;
         if let Some(seen) = event.seen.filter(|seen| !had_head(seen)) {
             return Err(Violation::UnknownCheckpoint(seen.size));
         }
@@ -130,7 +137,8 @@ impl Rules {
         }
         match logged.witnessed() {
             Some(Body::LedgerCreated(_)) if logged.index() > 0 => return Err(Violation::SecondFounding),
-            Some(Body::StageStarted(started)) => start(store, event, started)?,
+            Some(Body::StageStarted(started)) => start(store, event, started, seen)?,
+            Some(Body::SourceAcquired(source)) => acquire(store, event, source)?,
             Some(Body::StageFinished(finished)) => finish(store, event, finished)?,
             // A stage may fail before it starts, as when an input is missing.
             Some(Body::StageFailed(_)) => drop(PROMISES.take(store, &stage_key(event)?)?),
@@ -138,33 +146,44 @@ impl Rules {
             Some(body) => engines::check(store, logged.index(), body)?,
             None => {}
         }
+        protocol::fold(store, logged, seen)?;
         Ok(key)
     }
 }
 
-/// A chain's state is its length, then what its next event must repeat. There is one for every
+/// Returns the size of the checkpoint that the chain's first event names.
+///
+/// A chain's state is its length, that size, and what its next event must repeat. There is one for every
 /// process that ever appended, so it is packed by hand.
-fn extend_chain(store: &mut impl Store, logged: &Logged) -> Result<(), Violation> {
+fn extend_chain(store: &mut impl Store, logged: &Logged) -> Result<u64, Violation> {
+    fn unpack(state: &[u8]) -> Option<(u64, u64, &[u8])> {
+        let (length, rest) = state.split_first_chunk()?;
+        let (seen, link) = rest.split_first_chunk()?;
+        Some((u64::from_be_bytes(*length), u64::from_be_bytes(*seen), link))
+    }
+
     let event = logged.event();
     let link =
         |prev: Digest| [prev.as_bytes().as_slice(), event.keyid.as_bytes(), event.run.as_bytes()].concat();
     let key = Space::Chains.key(&[event.chain.as_bytes()]);
     let state = store.get(&key)?;
-    let state = state.as_deref().and_then(<[u8]>::split_first_chunk);
+    let state = state.as_deref().and_then(unpack);
 
-    let expected = state.map_or(0, |(length, _)| u64::from_be_bytes(*length));
+    let expected = state.map_or(0, |(length, ..)| length);
     if event.seq != expected {
         return Err(Violation::OutOfSequence { expected, found: event.seq });
     }
-    if event.prev.map(link).as_deref() != state.map(|(_, link)| link) {
+    if event.prev.map(link).as_deref() != state.map(|(.., link)| link) {
         return Err(Violation::BrokenChain);
     }
-    if event.seen.is_some() != (event.seq == 0) {
-        return Err(Violation::MisplacedCheckpoint);
-    }
-    let length = (expected + 1).to_be_bytes();
-    store.set(key, Some([&length, link(logged.entry().event_digest()).as_slice()].concat()));
-    Ok(())
+    let seen = match (state, event.seen) {
+        (None, Some(head)) => head.size,
+        (Some((_, seen, _)), None) => seen,
+        _ => return Err(Violation::MisplacedCheckpoint),
+    };
+    let numbers = [expected + 1, seen].map(u64::to_be_bytes);
+    store.set(key, Some([numbers.as_flattened(), &link(logged.entry().event_digest())].concat()));
+    Ok(seen)
 }
 
 /// What a running stage has committed itself to.
@@ -172,6 +191,8 @@ fn extend_chain(store: &mut impl Store, logged: &Logged) -> Result<(), Violation
 struct Promise {
     signer: KeyId,
     outputs: Vec<StagePath>,
+    /// The source that it has called a confirmation.
+    confirmation: Option<Digest>,
 }
 
 const PROMISES: Table<Promise> = Table::new(Space::Promises);
@@ -181,7 +202,7 @@ fn stage_key(event: &Event) -> Result<[&[u8]; 2], Violation> {
     Ok([event.run.as_bytes(), stage.as_str().as_bytes()])
 }
 
-fn start(store: &mut impl Store, event: &Event, started: &StageStarted) -> Result<(), Violation> {
+fn start(store: &mut impl Store, event: &Event, started: &StageStarted, seen: u64) -> Result<(), Violation> {
     let spec = &started.spec;
     if !started.inputs.iter().take(spec.inputs.len()).map(|input| &input.path).eq(&spec.inputs) {
         return Err(Violation::Undeclared);
@@ -193,13 +214,47 @@ fn start(store: &mut impl Store, event: &Event, started: &StageStarted) -> Resul
     if let Some(path) = stray.or(Some(&spec.folder).filter(|folder| !folder.is_inside())) {
         return Err(Violation::Outside(path.clone()));
     }
-    PROMISES.put(store, &stage_key(event)?, &Promise { signer: event.keyid, outputs });
+    if let Some(name) = &spec.lock
+        && protocol::seen_lock(store, spec, seen)?.is_none()
+    {
+        return Err(Violation::Unlocked(name.clone()));
+    }
+    PROMISES.put(store, &stage_key(event)?, &Promise { signer: event.keyid, outputs, confirmation: None });
     Ok(())
 }
 
-fn finish(store: &mut impl Store, event: &Event, finished: &StageFinished) -> Result<(), Violation> {
+/// A host may know more than the log, such as that it had the bytes already. So the weaker phase needs no proof.
+fn acquire(store: &mut impl Store, event: &Event, source: &SourceAcquired) -> Result<(), Violation> {
+    let confirms = source.phase == Some(Phase::LockedConfirmation);
+    if !confirms && source.lock.is_none() {
+        return Ok(());
+    }
+    let stage = event.stage.as_ref().ok_or(Violation::NoStage)?;
+    let standing = protocol::standing(store, event.run, stage, source.sha256)?;
+    if !confirms || source.lock.map(Standing::Confirms) != Some(standing) {
+        return Err(Violation::UnearnedPhase(standing));
+    }
+    let promise = open_promise(store, event)?;
+    if promise.confirmation.is_some() {
+        return Err(Violation::SwappedSource);
+    }
+    PROMISES.put(store, &stage_key(event)?, &Promise { confirmation: Some(source.sha256), ..promise });
+    Ok(())
+}
+
+fn open_promise(store: &mut impl Store, event: &Event) -> Result<Promise, Violation> {
     let promise = PROMISES.take(store, &stage_key(event)?)?;
-    let promise = promise.filter(|promise| promise.signer == event.keyid).ok_or(Violation::NotStarted)?;
+    promise.filter(|promise| promise.signer == event.keyid).ok_or(Violation::NotStarted)
+}
+
+fn finish(store: &mut impl Store, event: &Event, finished: &StageFinished) -> Result<(), Violation> {
+    let promise = open_promise(store, event)?;
+    if promise
+        .confirmation
+        .is_some_and(|source| finished.outputs.iter().any(|output| output.digest != source))
+    {
+        return Err(Violation::SwappedSource);
+    }
     let kept = finished.outputs.iter().map(|output| &output.path).eq(&promise.outputs);
     if kept { Ok(()) } else { Err(Violation::Undeclared) }
 }

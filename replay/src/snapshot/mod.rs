@@ -18,8 +18,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use ledger_schema::{
     ObjectType, StageName, StagePath,
     body::{
-        Check, Contract, EngineChecked, EngineInstalled, FeaturesComputed, Output, SourceAcquired,
-        SplitComputed,
+        Check, Contract, EngineChecked, EngineInstalled, FeaturesComputed, HandoffFrozen, Output,
+        ProtocolLocked, SourceAcquired, SplitComputed,
     },
 };
 use serde_json::{Map, Value, json};
@@ -30,8 +30,15 @@ pub use render::render;
 use crate::history::Success;
 
 /// The projections that a new snapshot has, each with its version.
-pub const PROJECTIONS: &[(&str, u32)] =
-    &[("stages", 1), ("sources", 1), ("features", 1), ("splits", 1), ("models", 1)];
+pub const PROJECTIONS: &[(&str, u32)] = &[
+    ("stages", 1),
+    ("sources", 1),
+    ("features", 1),
+    ("splits", 1),
+    ("models", 1),
+    ("locks", 1),
+    ("handoffs", 1),
+];
 
 /// Computes one projection from each stage's latest success. `None` if this build does not have it.
 pub fn project(name: &str, version: u32, runs: &[Success]) -> Option<Value> {
@@ -49,7 +56,12 @@ pub fn project(name: &str, version: u32, runs: &[Success]) -> Option<Value> {
     Some(match (name, version) {
         ("stages", 1) => by_stage(runs.iter().map(|run| (run, stage(run, varying.contains(&run.name))))),
         ("sources", 1) => reports(SourceAcquired::KIND, &["sha256", "size", "credit", "members"]),
-        ("features", 1) => reports(FeaturesComputed::KIND, &["records", "features", "tensors"]),
+        ("features", 1) => reports(FeaturesComputed::KIND, &["records", "features", "tensors", "excluded"]),
+        ("locks", 1) => reports(ProtocolLocked::KIND, &["files"]),
+        ("handoffs", 1) => reports(
+            HandoffFrozen::KIND,
+            &["manifest", "code_archive", "code_files", "payload_files", "payload_bytes", "rebuild_maps"],
+        ),
         ("splits", 1) => reports(
             SplitComputed::KIND,
             &[
@@ -91,6 +103,7 @@ fn stage(run: &Success, varies: bool) -> Value {
         "folder": Some(spec.folder.as_str()).filter(|&folder| folder != "."),
         "inputs": spec.inputs,
         "image": spec.image,
+        "lock": spec.lock,
         "exclude": spec.exclude,
         "variables": spec.variables.keys().collect::<Vec<_>>(),
     });
@@ -155,7 +168,7 @@ fn varying(runs: &[Success]) -> BTreeSet<&StageName> {
             let reads = |input: &StagePath| {
                 path.contains(input) || (run.name != writer.name && input.contains(&path))
             };
-            if run.spec().inputs.iter().any(reads) && varying.insert(&run.name) {
+            if run.started.inputs.iter().map(|input| &input.path).any(reads) && varying.insert(&run.name) {
                 let installs = run.reported(EngineInstalled::KIND);
                 let installs = installs
                     .filter_map(|install: EngineInstalled| install.repository.join(&install.name).ok());

@@ -42,7 +42,7 @@ impl Stage for Engine {
             contract: Contract::Behaviour,
             image: if in_image { Need::Required } else { Need::Optional },
             starts_programs: true,
-            gives_image: false,
+            ..Traits::default()
         }
     }
 

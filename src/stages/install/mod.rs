@@ -11,6 +11,7 @@ use ledger_schema::{
     Artifact, Body, Digest,
     body::{EngineInstalled, OutputVerdict, Verdict},
 };
+use ledger_schema::{StagePath, body::Spec};
 use serde::{Deserialize, Serialize};
 use stagelog_replay::{history::Success, plan};
 
@@ -52,8 +53,8 @@ impl Stage for Install {
         vec![&self.candidate]
     }
 
-    fn writes(&self) -> Vec<String> {
-        vec![format!("{}/{}/{}", self.repository, self.name, self.version)]
+    fn writes(&self, spec: &Spec) -> Result<Vec<StagePath>> {
+        Ok(vec![spec.folder.join(&format!("{}/{}/{}", self.repository, self.name, self.version))?])
     }
 
     fn validate(&self) -> Result<(), Invalid> {

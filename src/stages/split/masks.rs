@@ -12,7 +12,7 @@ use crate::{
     terminal::{count, some_of},
 };
 
-const PARTS: [Part; 3] = [Part::Source, Part::Unseen, Part::Seen];
+pub const PARTS: [Part; 3] = [Part::Source, Part::Unseen, Part::Seen];
 
 /// The rows in each of [`PARTS`].
 pub type Masks = [BTreeSet<usize>; 3];

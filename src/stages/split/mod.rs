@@ -3,17 +3,21 @@
 mod masks;
 mod rule;
 
-use std::{fs, num::NonZeroU64};
+use std::{fs, num::NonZeroU64, path::Path};
 
 use ledger_schema::body::SplitComputed;
+use safetensors::Dtype;
 use serde::{Deserialize, Serialize};
 
 use self::rule::{Part, Records};
-use super::{Invalid, Stage};
+use super::{Invalid, Outputs, Stage, Traits};
 use crate::{
-    data::tensors::TensorFile,
+    data::{
+        pt::{self, Item},
+        tensors::{Tensor, TensorFile},
+    },
     error::{Doing as _, Error, Result},
-    executor::Context,
+    executor::{Context, Input},
 };
 
 #[derive(Serialize, Deserialize)]
@@ -88,6 +92,10 @@ struct Rows {
 }
 
 impl Stage for Split {
+    fn traits(&self) -> Traits {
+        Traits { outputs: Outputs::OneOrMore, ..Traits::default() }
+    }
+
     fn inputs(&self) -> Vec<&str> {
         [Some(&self.data), self.masks.as_ref()].into_iter().flatten().map(String::as_str).collect()
     }
@@ -120,9 +128,16 @@ impl Stage for Split {
         }
 
         let report = self.report(&records, withheld, &parts);
-        let (_, place) = context.output()?;
-        let text = serde_json::to_string(&report).map_err(Error::failed)?;
-        fs::write(&place, text + "\n").doing("write", &place)?;
+        for path in context.spec().outputs.iter().map(|output| &output.path) {
+            let place = context.stage_output(path)?;
+            if path.as_str().ends_with(".pt") {
+                write_pt(&data, &parts, &place).map_err(|error| error.at(&data.scan.artifact.path))?;
+            } else {
+                let text = serde_json::to_string(&report).map_err(Error::failed)?;
+                fs::write(&place, text + "\n").doing("write", &place)?;
+            }
+        }
+
         let computed = SplitComputed::builder()
             .dataset(&self.dataset)
             .source_records(report.source_records)
@@ -137,6 +152,23 @@ impl Stage for Split {
         context.emit(computed.build());
         Ok(())
     }
+}
+
+/// All the data's tensors, and a mask for each part.
+fn write_pt(data: &Input<'_>, parts: &[Part], place: &Path) -> Result<()> {
+    let file = TensorFile::read_all(&data.place)?;
+    let masks = masks::PARTS.map(|part| {
+        let flags = parts.iter().map(|&own| f64::from(own == part));
+        (part.to_string(), Tensor::cast(Dtype::BOOL, &[parts.len()], flags))
+    });
+    let mut dict: pt::Dict<'_> = file.iter().map(|(name, tensor)| (name, Item::Tensor(tensor))).collect();
+    let masks = masks.iter().map(|(name, mask)| (name.as_str(), Item::Tensor(mask)));
+    if dict.insert("masks", Item::Dict(masks.collect())).is_some() {
+        return Err(
+            Error::bad_input("it has a tensor `masks`, and a .pt file needs that name").hint("rename it")
+        );
+    }
+    pt::write(&dict, place)
 }
 
 impl Split {

@@ -4,7 +4,7 @@
 //! bits. [`Sum`] keeps that integer, and rounds it once at the end.
 
 /// Each limb carries 32 bits of the integer. Its other bits absorb carries, which are settled late.
-const LIMB_BITS: usize = 32;
+const LIMB_BITS: usize = super::wire::DIGIT_BITS;
 const LIMBS: usize = 70;
 /// No limb can overflow in fewer additions than this.
 const SETTLE_EVERY: u32 = 1 << 30;
@@ -24,13 +24,6 @@ impl Default for Sum {
 }
 
 impl Sum {
-    /// The correctly rounded sum of finite `values`, divided once by their count. `None` if the sum
-    /// is too large for a double.
-    pub fn mean(&mut self, values: &[f64]) -> Option<f64> {
-        values.iter().for_each(|&value| self.add(value));
-        Some(self.take()? / values.len() as f64)
-    }
-
     pub fn add(&mut self, value: f64) {
         debug_assert!(value.is_finite());
         let bits = value.to_bits();
@@ -54,6 +47,17 @@ impl Sum {
         }
     }
 
+    /// Adds the torch worker's digits of a sum. `None` if no sum of doubles has such digits.
+    pub fn add_digits(&mut self, lowest: usize, digits: &[i64]) -> Option<()> {
+        let end = lowest.checked_add(digits.len()).filter(|&end| end < LIMBS)?;
+        for (limb, digit) in self.limbs[lowest..end].iter_mut().zip(digits) {
+            *limb = limb.checked_add(*digit)?;
+        }
+        (self.low, self.high) = (self.low.min(lowest), self.high.max(end));
+        self.settle();
+        Some(())
+    }
+
     /// Moves carries up, until all limbs but the highest are from 0 to 2^32 − 1.
     fn settle(&mut self) {
         for at in self.low..self.high {
@@ -64,7 +68,7 @@ impl Sum {
         self.additions = 0;
     }
 
-    /// Rounds the sum to the nearest double, ties to even, and starts again from zero.
+    /// Rounds the sum to the nearest double, ties to even, and starts again from zero. `None` if it is too large.
     pub fn take(&mut self) -> Option<f64> {
         if self.low > self.high {
             return Some(0.0);

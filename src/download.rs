@@ -1,0 +1,254 @@
+//! Downloads one file over HTTP, through dropped connections and across kills.
+//!
+//! Invariant: two versions of a file are never joined unnoticed. A download resumes only where the server can
+//! say that the file is the same, or a pin will.
+
+use std::{
+    error::Error as _,
+    fs::{self, File},
+    io::Write as _,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use ledger_schema::Digest;
+use reqwest::{Client, Response, StatusCode, Url, header, redirect};
+
+use crate::{
+    error::{Doing as _, Error, Result},
+    objects,
+    os::{files, signals},
+    terminal::{self, Meter},
+};
+
+/// In a row, with no new byte between them.
+const MOST_FAILURES: u32 = 5;
+/// It doubles with each failure.
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_PAUSE: Duration = Duration::from_secs(120);
+/// How long a server may be silent.
+const PATIENCE: Duration = Duration::from_secs(60);
+const MOST_REDIRECTS: usize = 10;
+
+pub struct Download<'a> {
+    pub url: Url,
+    pub pin: Option<Digest>,
+    /// The folder for what has arrived. What an earlier download of the URL left there is taken up.
+    pub partial: &'a Path,
+}
+
+enum Setback {
+    /// Worth another try, after at least this long.
+    Passing(String, Duration),
+    Final(Error),
+}
+
+impl From<Error> for Setback {
+    fn from(error: Error) -> Self {
+        Self::Final(error)
+    }
+}
+
+impl From<reqwest::Error> for Setback {
+    fn from(error: reqwest::Error) -> Self {
+        // A redirect's URL may hold a token, so only the innermost cause is told.
+        let error = error.without_url();
+        let cause = std::iter::successors(error.source(), |&cause| cause.source()).last();
+        let cause = cause.map_or_else(|| error.to_string(), ToString::to_string);
+        if error.is_redirect() {
+            Error::unavailable(cause).into()
+        } else {
+            Self::Passing(cause, Duration::ZERO)
+        }
+    }
+}
+
+/// The text is not repeated in errors, in case it holds a password.
+pub fn parse_url(text: &str) -> Result<Url> {
+    let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    let url =
+        url.ok_or_else(|| Error::bad_input("that is not a URL that starts with https:// or http://"))?;
+    if url.username().is_empty() && url.password().is_none() {
+        return Ok(url);
+    }
+    Err(Error::bad_input(
+        "a URL is recorded, so it must hold no user or password; use a command with `secrets`",
+    ))
+}
+
+impl Download<'_> {
+    /// Gives the whole file's path. The caller holds it against the pin.
+    pub fn run(&self) -> Result<PathBuf> {
+        files::create_folder(self.partial)?;
+        let runtime =
+            tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Error::unavailable)?;
+        let result = runtime.block_on(async {
+            tokio::select! {
+                done = self.complete() => done,
+                stop = interruption() => Err(stop),
+            }
+        });
+        // A look-up of the host's name may still hang.
+        runtime.shutdown_background();
+        if result.is_err() && self.arrived() == 0 {
+            files::remove(self.partial);
+        }
+        result.map(|()| self.file()).map_err(|error| error.at(format_args!("cannot download {}", self.url)))
+    }
+
+    fn file(&self) -> PathBuf {
+        self.partial.join("data")
+    }
+
+    /// Holds the ETag or date of the version of which a part has arrived.
+    fn version_file(&self) -> PathBuf {
+        self.partial.join("version")
+    }
+
+    fn arrived(&self) -> u64 {
+        self.file().metadata().map_or(0, |file| file.len())
+    }
+
+    async fn complete(&self) -> Result<()> {
+        let client = self.client()?;
+        let (mut failures, mut furthest, mut may_resume) = (0, self.arrived(), true);
+        loop {
+            let (cause, asked) = match self.attempt(&client, may_resume).await {
+                // The part may have been of another version, or have been torn by a power cut.
+                Ok(resumed) if resumed && self.misses_pin()? => {
+                    may_resume = false;
+                    continue;
+                }
+                Ok(_) => return Ok(()),
+                Err(Setback::Final(error)) => return Err(error),
+                Err(Setback::Passing(cause, asked)) => (cause, asked),
+            };
+            failures = if self.arrived() > furthest { 1 } else { failures + 1 };
+            furthest = furthest.max(self.arrived());
+            if failures == MOST_FAILURES {
+                return Err(Error::unavailable(format!("{cause}, {MOST_FAILURES} times"))
+                    .hint("check the network, and run the stage again: it takes up what has arrived"));
+            }
+            let pause = asked.clamp(FIRST_PAUSE * (1 << (failures - 1)), LONGEST_PAUSE);
+            let later = terminal::duration(pause.as_millis() as u64);
+            terminal::note(format_args!("{}: {cause}; trying again in {later}", self.url));
+            tokio::time::sleep(pause).await;
+        }
+    }
+
+    fn misses_pin(&self) -> Result<bool> {
+        self.pin.map_or(Ok(false), |pin| Ok(objects::hash_file(&self.file())?.digest != pin))
+    }
+
+    fn client(&self) -> Result<Client> {
+        let builder = || {
+            let redirects = redirect::Policy::custom(|step| match step.previous() {
+                trail if trail.len() > MOST_REDIRECTS => step.error("it redirects in a circle"),
+                [.., last] if last.scheme() == "https" && step.url().scheme() != "https" => {
+                    step.error("it redirects from https to http")
+                }
+                _ => step.follow(),
+            });
+            Client::builder()
+                .user_agent(concat!("stagelog/", env!("CARGO_PKG_VERSION")))
+                .redirect(redirects)
+                .referer(false)
+                .connect_timeout(PATIENCE)
+                .read_timeout(PATIENCE)
+        };
+        builder().build().or_else(|_| match self.url.scheme() {
+            "http" => builder().tls_certs_only([]).build().map_err(Error::unavailable),
+            _ => Err(Error::unavailable("this host has no certificates to trust")
+                .hint("install ca-certificates, or set SSL_CERT_FILE")),
+        })
+    }
+
+    /// Makes one request. Says whether it added to an earlier part.
+    async fn attempt(&self, client: &Client, may_resume: bool) -> Result<bool, Setback> {
+        let version = fs::read_to_string(self.version_file()).ok().filter(|version| !version.is_empty());
+        let start = if may_resume && (version.is_some() || self.pin.is_some()) { self.arrived() } else { 0 };
+        let mut request = client.get(self.url.clone()).header(header::ACCEPT_ENCODING, "identity");
+        if start > 0 {
+            request = request.header(header::RANGE, format!("bytes={start}-"));
+            request =
+                version.iter().fold(request, |request, version| request.header(header::IF_RANGE, version));
+        }
+        let response = request.send().await?;
+
+        let (start, length) = match (response.status(), content_range(&response)) {
+            (StatusCode::OK, _) => (0, response.content_length()),
+            // Not every server heeds If-Range.
+            (StatusCode::PARTIAL_CONTENT, Some((first, length)))
+                if first == start
+                    && version.as_deref().zip(version_of(&response)).is_none_or(|(was, is)| was == is) =>
+            {
+                (start, Some(length))
+            }
+            (StatusCode::PARTIAL_CONTENT | StatusCode::RANGE_NOT_SATISFIABLE, _) => {
+                files::remove(&self.file());
+                return Err(Setback::Passing(
+                    "the server cannot continue the part that arrived".into(),
+                    Duration::ZERO,
+                ));
+            }
+            _ => return Err(refusal(&response)),
+        };
+        self.save(response, start, length).await.map(|()| start > 0)
+    }
+
+    async fn save(&self, mut response: Response, start: u64, length: Option<u64>) -> Result<(), Setback> {
+        let path = self.file();
+        let mut file = File::options().create(true).append(true).open(&path).doing("write", &path)?;
+        if start == 0 {
+            file.set_len(0).and_then(|()| file.sync_data()).doing("write", &path)?;
+            fs::write(self.version_file(), version_of(&response).unwrap_or_default())
+                .doing("write", &path)?;
+        }
+        let mut meter = Meter::start(&self.url, start, length);
+        while let Some(chunk) = response.chunk().await? {
+            file.write_all(&chunk).doing("write", &path)?;
+            meter.advance(chunk.len() as u64);
+        }
+        match length.filter(|&length| length != self.arrived()) {
+            Some(_) => Err(Setback::Passing("the server sent only a part".into(), Duration::ZERO)),
+            None => Ok(()),
+        }
+    }
+}
+
+async fn interruption() -> Error {
+    loop {
+        if let Err(stop) = signals::check() {
+            return stop;
+        }
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+}
+
+fn field(response: &Response, name: header::HeaderName) -> Option<&str> {
+    response.headers().get(name)?.to_str().ok()
+}
+
+/// A weak ETag does not promise equal bytes.
+fn version_of(response: &Response) -> Option<&str> {
+    field(response, header::ETAG)
+        .filter(|tag| !tag.starts_with("W/"))
+        .or(field(response, header::LAST_MODIFIED))
+}
+
+/// The first byte and the file's length, from `bytes FIRST-LAST/LENGTH`.
+fn content_range(response: &Response) -> Option<(u64, u64)> {
+    let (range, length) = field(response, header::CONTENT_RANGE)?.strip_prefix("bytes ")?.split_once('/')?;
+    Some((range.split_once('-')?.0.parse().ok()?, length.parse().ok()?))
+}
+
+fn refusal(response: &Response) -> Setback {
+    let (status, cause) = (response.status(), format!("the server answered {}", response.status()));
+    if status.is_server_error()
+        || matches!(status, StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS)
+    {
+        let seconds = field(response, header::RETRY_AFTER).and_then(|seconds| seconds.parse().ok());
+        return Setback::Passing(cause, Duration::from_secs(seconds.unwrap_or(0)));
+    }
+    Error::unavailable(cause).hint("check the URL; it must lead to the file itself, and need no login").into()
+}
