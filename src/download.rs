@@ -13,6 +13,7 @@ use std::{
 
 use ledger_schema::Digest;
 use reqwest::{Client, Response, StatusCode, Url, header, redirect};
+use serde::{Deserialize, Serialize};
 
 use crate::{
     error::{Doing as _, Error, Result},
@@ -24,11 +25,13 @@ use crate::{
 /// In a row, with no new byte between them.
 const MOST_FAILURES: u32 = 5;
 /// It doubles with each failure.
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
+const FIRST_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(120);
 /// How long a server may be silent.
 const PATIENCE: Duration = Duration::from_secs(60);
 const MOST_REDIRECTS: usize = 10;
+
+const DATA: &str = "data";
 
 pub struct Download<'a> {
     pub url: Url,
@@ -55,7 +58,7 @@ impl From<reqwest::Error> for Setback {
         let error = error.without_url();
         let cause = std::iter::successors(error.source(), |&cause| cause.source()).last();
         let cause = cause.map_or_else(|| error.to_string(), ToString::to_string);
-        if error.is_redirect() {
+        if error.is_redirect() || cause.contains("certificate") {
             Error::unavailable(cause).into()
         } else {
             Self::Passing(cause, Duration::ZERO)
@@ -68,18 +71,39 @@ pub fn parse_url(text: &str) -> Result<Url> {
     let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     let url =
         url.ok_or_else(|| Error::bad_input("that is not a URL that starts with https:// or http://"))?;
-    if url.username().is_empty() && url.password().is_none() {
+    let is_secret = |name: &str| {
+        name == "sig"
+            || ["token", "signature", "secret", "password", "apikey", "api_key"]
+                .iter()
+                .any(|word| name.ends_with(word))
+    };
+    if url.username().is_empty()
+        && url.password().is_none()
+        && !url.query_pairs().any(|(name, _)| is_secret(&name.to_lowercase()))
+    {
         return Ok(url);
     }
     Err(Error::bad_input(
-        "a URL is recorded, so it must hold no user or password; use a command with `secrets`",
+        "a URL is recorded, so it must hold no user, password or token; use a command with `secrets`",
     ))
+}
+
+/// How many bytes the folder of a download holds.
+pub fn arrived(partial: &Path) -> u64 {
+    partial.join(DATA).metadata().map_or(0, |file| file.len())
+}
+
+/// What a server says of the whole file.
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+struct Version {
+    /// Its ETag, or its date.
+    tag: Option<String>,
+    length: Option<u64>,
 }
 
 impl Download<'_> {
     /// Gives the whole file's path. The caller holds it against the pin.
     pub fn run(&self) -> Result<PathBuf> {
-        files::create_folder(self.partial)?;
         let runtime =
             tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Error::unavailable)?;
         let result = runtime.block_on(async {
@@ -97,26 +121,27 @@ impl Download<'_> {
     }
 
     fn file(&self) -> PathBuf {
-        self.partial.join("data")
+        self.partial.join(DATA)
     }
 
-    /// Holds the ETag or date of the version of which a part has arrived.
+    /// Holds the [`Version`] of which a part has arrived.
     fn version_file(&self) -> PathBuf {
         self.partial.join("version")
     }
 
     fn arrived(&self) -> u64 {
-        self.file().metadata().map_or(0, |file| file.len())
+        arrived(self.partial)
     }
 
     async fn complete(&self) -> Result<()> {
         let client = self.client()?;
-        let (mut failures, mut furthest, mut may_resume) = (0, self.arrived(), true);
+        let (mut failures, mut furthest, mut may_restart) = (0, self.arrived(), true);
         loop {
-            let (cause, asked) = match self.attempt(&client, may_resume).await {
+            let (cause, asked) = match self.attempt(&client).await {
                 // The part may have been of another version, or have been torn by a power cut.
-                Ok(resumed) if resumed && self.misses_pin()? => {
-                    may_resume = false;
+                Ok(resumed) if resumed && may_restart && self.misses_pin()? => {
+                    files::remove(&self.file());
+                    (furthest, may_restart) = (0, false);
                     continue;
                 }
                 Ok(_) => return Ok(()),
@@ -164,25 +189,30 @@ impl Download<'_> {
     }
 
     /// Makes one request. Says whether it added to an earlier part.
-    async fn attempt(&self, client: &Client, may_resume: bool) -> Result<bool, Setback> {
-        let version = fs::read_to_string(self.version_file()).ok().filter(|version| !version.is_empty());
-        let start = if may_resume && (version.is_some() || self.pin.is_some()) { self.arrived() } else { 0 };
+    async fn attempt(&self, client: &Client) -> Result<bool, Setback> {
+        let known = fs::read(self.version_file()).ok().and_then(|text| serde_json::from_slice(&text).ok());
+        let known: Version = known.unwrap_or_default();
+        let can_tell = known.tag.is_some() || self.pin.is_some();
+        // The last byte is asked for again, so that a file which is whole has a range too.
+        let start = known
+            .length
+            .filter(|_| can_tell)
+            .map_or(0, |length| self.arrived().min(length.saturating_sub(1)));
         let mut request = client.get(self.url.clone()).header(header::ACCEPT_ENCODING, "identity");
         if start > 0 {
             request = request.header(header::RANGE, format!("bytes={start}-"));
-            request =
-                version.iter().fold(request, |request, version| request.header(header::IF_RANGE, version));
+            request = known.tag.iter().fold(request, |request, tag| request.header(header::IF_RANGE, tag));
         }
         let response = request.send().await?;
 
-        let (start, length) = match (response.status(), content_range(&response)) {
-            (StatusCode::OK, _) => (0, response.content_length()),
+        let version = |length| Version { tag: tag_of(&response).map(str::to_owned), length };
+        let (start, version) = match (response.status(), content_range(&response)) {
+            (StatusCode::OK, _) => (0, version(response.content_length())),
             // Not every server heeds If-Range.
             (StatusCode::PARTIAL_CONTENT, Some((first, length)))
-                if first == start
-                    && version.as_deref().zip(version_of(&response)).is_none_or(|(was, is)| was == is) =>
+                if first == start && version(Some(length)) == known =>
             {
-                (start, Some(length))
+                (start, known)
             }
             (StatusCode::PARTIAL_CONTENT | StatusCode::RANGE_NOT_SATISFIABLE, _) => {
                 files::remove(&self.file());
@@ -193,17 +223,23 @@ impl Download<'_> {
             }
             _ => return Err(refusal(&response)),
         };
-        self.save(response, start, length).await.map(|()| start > 0)
+        if version.length.is_none()
+            && self.pin.is_none()
+            && field(&response, header::TRANSFER_ENCODING).is_none()
+        {
+            terminal::warn(format_args!(
+                "{} gives no length, so only a `sha256` could show that it is cut short",
+                self.url
+            ));
+        }
+        self.save(response, start, &version).await.map(|()| start > 0)
     }
 
-    async fn save(&self, mut response: Response, start: u64, length: Option<u64>) -> Result<(), Setback> {
-        let path = self.file();
+    async fn save(&self, mut response: Response, start: u64, version: &Version) -> Result<(), Setback> {
+        let (path, length) = (self.file(), version.length);
         let mut file = File::options().create(true).append(true).open(&path).doing("write", &path)?;
-        if start == 0 {
-            file.set_len(0).and_then(|()| file.sync_data()).doing("write", &path)?;
-            fs::write(self.version_file(), version_of(&response).unwrap_or_default())
-                .doing("write", &path)?;
-        }
+        file.set_len(start).and_then(|()| file.sync_data()).doing("write", &path)?;
+        fs::write(self.version_file(), serde_json::json!(version).to_string()).doing("write", &path)?;
         let mut meter = Meter::start(&self.url, start, length);
         while let Some(chunk) = response.chunk().await? {
             file.write_all(&chunk).doing("write", &path)?;
@@ -230,7 +266,7 @@ fn field(response: &Response, name: header::HeaderName) -> Option<&str> {
 }
 
 /// A weak ETag does not promise equal bytes.
-fn version_of(response: &Response) -> Option<&str> {
+fn tag_of(response: &Response) -> Option<&str> {
     field(response, header::ETAG)
         .filter(|tag| !tag.starts_with("W/"))
         .or(field(response, header::LAST_MODIFIED))

@@ -71,6 +71,7 @@ pub fn reasons<E>(
     for output in &success.finished.outputs {
         reasons.extend(changes(output)?.into_iter().map(Reason::Output));
     }
+    reasons.dedup();
     Ok(reasons)
 }
 

@@ -66,6 +66,7 @@ pub(crate) enum Space {
     Installs,
     Locks,
     Met,
+    Rejected,
     Beginnings,
 }
 

@@ -82,6 +82,7 @@ impl Receive {
             into: &self.into,
             ledger: &ledger,
             allow_commands: self.allow_commands || trusted == own_key,
+            allow_extra: self.allow_extra,
             set_aside: self.set_aside,
         };
         let receipt = receiver.receive()?;
@@ -110,33 +111,39 @@ impl Receive {
 
     fn judge(&self, receipt: &Receipt, manifest: &Manifest) -> Option<Error> {
         let has_extra = !receipt.extra.is_empty() && !self.allow_extra;
+        let faults = || receipt.missing.iter().chain(&receipt.changed);
         let is_map = |path: &String| manifest.rebuild_maps.iter().any(|file| file.path == *path);
         let differs = Error::failed("the files here are not those that were handed off");
         Some(match receipt.rebuild {
             Some(Rebuild::Failed) => Error::failed("the rebuild command failed")
                 .hint("give this host what it needs, and receive again"),
-            _ if receipt.is_whole() => {
-                has_extra.then(|| differs.hint("remove the extra files, or pass --allow-extra"))?
-            }
+            _ if receipt.is_whole() && !has_extra => return None,
             Some(Rebuild::NotAllowed) => {
                 let argv = json!(manifest.rebuild_command);
-                let why = format!("files must be rebuilt by {argv}, which someone else's key signed");
-                let error = if has_extra { differs } else { Error::unavailable(why) };
-                error.hint(
+                Error::unavailable(format!(
+                    "files must be rebuilt by {argv}, which someone else's key signed"
+                ))
+                .hint(
                     "read the code that was unpacked, and pass --allow-commands to rebuild with your rights",
                 )
+            }
+            _ if faults()
+                .any(|path| manifest.parts().any(|part| self.folder.join(&part.name) == Path::new(path))) =>
+            {
+                differs.hint(format!("copy {} from the sender again", self.folder.display()))
+            }
+            _ if has_extra && faults().all(is_map) => {
+                differs.hint("remove the extra files, or pass --allow-extra")
             }
             _ if receipt.changed.iter().any(|path| manifest.code_files.contains_key(path)) => {
                 differs.hint("--set-aside unpacks the code over files that differ, and keeps those")
             }
-            rebuild if receipt.missing.iter().chain(&receipt.changed).all(is_map) => {
-                differs.hint(match rebuild {
-                    Some(_) => {
-                        "the rebuild command does not give the sender's bytes here; copy those files instead"
-                    }
-                    None => "the hand-off has no rebuild command; make or copy those files",
-                })
-            }
+            rebuild if faults().all(is_map) => differs.hint(match rebuild {
+                Some(_) => {
+                    "the rebuild command does not give the sender's bytes here; copy those files instead"
+                }
+                None => "the hand-off has no rebuild command; make or copy those files",
+            }),
             _ => differs.hint("copy those files from the sender, to the same paths below --into"),
         })
     }

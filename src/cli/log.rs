@@ -119,6 +119,7 @@ pub fn summary(logged: &Logged) -> String {
             format!("{}, with {}{phase}", count(source.size, "byte"), count(source.members.len(), "member"))
         }
         Some(Body::ProtocolLocked(locked)) => some_of(&Vec::from_iter(locked.files.keys()), 3),
+        Some(Body::ProtocolChanged(changed)) => some_of(&changed.changes, 3),
         Some(Body::SplitSummarized(summary)) => format!(
             "{} of {} series are eligible",
             summary.series.saturating_sub(summary.ineligible.len() as u64),

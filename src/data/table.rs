@@ -135,7 +135,9 @@ fn bad_cell(column: usize, cell: &[u8]) -> Error {
     }
     let error = Error::bad_input(format!("column {column} holds {text:?}, which is not a finite number"));
     match text {
-        _ if text.contains(',') || text.starts_with('"') => {
+        _ if cell.starts_with(b"\x1f\x8b") => error.hint("the file is gzipped; unpack it, or make it a zip"),
+        _ if text.contains(' ') => error.hint("separate all cells in one way, and write no thousands marks"),
+_ if text.contains(',') || text.starts_with('"') => {
             error.hint("a comma may mark decimals or thousands; save the file with decimal points, and no thousands marks")
         }
         _ if text.contains('\0') => error.hint("if this is UTF-16 with no byte-order mark, save it as UTF-8"),

@@ -236,8 +236,12 @@ impl<'a> Context<'a> {
                 (None, Some(umask)) => files::set_modes(&new, umask)?,
                 (None, None) => {}
             }
-            // A file replaces a file, as a command's would. A folder may hold anything of the user's.
-            if place.is_dir() || (new.is_dir() && files::occupied(&place)) {
+            // A command's file replaces a file, as it would on the host. Anything else there may be the user's.
+            let is_replaced =
+                self.execution.job.stage.command().is_some() && place.is_file() && !new.is_dir();
+            if place.is_symlink() {
+                fs::remove_file(&place).doing("remove", &place)?;
+            } else if files::occupied(&place) && !is_replaced {
                 if self.is_expendable(path, &place, &new)? {
                     fs::rename(&place, staging.path().join("old")).doing("move", &place)?;
                 } else {
@@ -259,6 +263,7 @@ impl<'a> Context<'a> {
         let old = content(place)?;
         let last = self.last_run()?.filter(|last| !last.spec().no_store);
         Ok(files::is_empty_folder(place)
+            || old.is_some_and(|old| old.r#type == ObjectType::File && self.execution.objects.has(&old))
             || last
                 .is_some_and(|last| last.finished.outputs.iter().any(|output| Some(output.object()) == old))
             || old == content(new)?)

@@ -5,6 +5,7 @@ mod contained;
 mod context;
 mod displaced;
 mod job;
+mod locks;
 mod outputs;
 pub mod preflight;
 mod programs;
@@ -212,7 +213,7 @@ impl<'a> Execution<'a> {
             let resolve = |program: &String| {
                 environment::programs::resolve(&launch.rewritten(program), &folder, search_path.as_deref())
             };
-            let found: Vec<_> = command.programs().iter().filter_map(resolve).collect();
+            let found: Vec<_> = command.run.programs().iter().filter_map(resolve).collect();
             let named =
                 command.words().into_iter().filter(|word| word.contains('/')).map(|word| folder.join(word));
             let paths: Vec<PathBuf> = named.chain(found.iter().cloned()).collect();

@@ -7,23 +7,23 @@ use std::{
 
 use ledger_schema::{
     Body, StagePath,
-    body::{Evidence, ImageResolved, StageFailed, StageFinished, StageStarted},
+    body::{Evidence, ImageResolved, SourceAcquired, StageFailed, StageFinished, StageStarted},
 };
 
 use stagelog_replay::protocol;
 
 use super::{
     Execution, Failure, Job, Occasion, Outcome, Purpose, Recording, Wishes, Workspace, displaced::Displaced,
-    preflight,
+    locks::Guard, preflight,
 };
 use crate::{
     docker,
-    error::{Error, Result},
+    error::{Doing as _, Error, Result},
     ledger::{Claims, Ledger, Writer},
-    objects::{self, Secrets},
+    objects::Secrets,
     os::files,
     runners::{Echo, Launch},
-    stages::{self, Outputs},
+    stages::Outputs,
     terminal,
 };
 
@@ -50,7 +50,9 @@ impl Recorder<'_> {
     pub fn record(&self, job: &Job, _: &Claims, echo: Echo<'_>) -> Result<Recorded> {
         let recording = Recording { writer: self.writer, stage: &job.name };
         let mut displaced = Displaced::default();
-        let checked = self.check_lock(job, &recording).and_then(|()| self.check_host(job, &recording));
+        let guard =
+            Guard { job, recording: &recording, workspace: self.workspace, locks: recording.locks()? };
+        let checked = guard.admit(self.wishes.relock).and_then(|()| self.check_host(job, &recording));
         let image = match checked.and_then(|()| self.image(job)) {
             Ok(image) => image,
             Err(error) => return fail(&recording, error.into(), Vec::new(), None),
@@ -90,6 +92,7 @@ impl Recorder<'_> {
             .folders(execution.folders())
             .environment(environment)
             .maybe_pipeline(job.pipeline.clone());
+        guard.watch(execution.inputs())?;
         if job.spec.lock.is_some() || protocol::downloads(&job.spec) {
             // The lock may be younger than this process's chain.
             self.writer.end_chain();
@@ -107,21 +110,6 @@ impl Recorder<'_> {
         recording.append(reports)?;
         displaced.discard();
         Ok(if reused { Recorded::Reused(evidence) } else { Recorded::Ran(evidence) })
-    }
-
-    /// A stage that requires a lock runs only while the protocol is as it was locked.
-    fn check_lock(&self, job: &Job, recording: &Recording<'_>) -> Result<()> {
-        let Some(name) = &job.spec.lock else { return Ok(()) };
-        let locks = recording.locks()?;
-        let lock = locks.iter().find(|lock| lock.name == *name).ok_or_else(|| {
-            Error::unavailable(format!("it requires the lock {name}, which the ledger does not have"))
-                .hint(format!("first run a stage {name} of the kind lock"))
-                .suggest(name.as_str(), locks.iter().map(|lock| lock.name.as_str()))
-        })?;
-        let hash = |path: &StagePath| {
-            Some((path.clone(), objects::hash_file(&self.workspace.locate(path)).ok()?.digest))
-        };
-        stages::check_unchanged(lock, &lock.files.keys().filter_map(hash).collect())
     }
 
     fn check_host(&self, job: &Job, recording: &Recording<'_>) -> Result<()> {
@@ -144,10 +132,25 @@ impl Recorder<'_> {
         }
     }
 
+    fn is_linked_source(&self, path: &StagePath) -> Result<bool> {
+        let runs = self
+            .writer
+            .ledger()
+            .locked(|locked| locked.stages())?
+            .into_iter()
+            .filter_map(|stage| stage.success);
+        let mut sources = runs.filter_map(|run| run.reported::<SourceAcquired>(SourceAcquired::KIND).next());
+        Ok(sources.any(|source| source.linked && source.path == path.as_str()))
+    }
+
     /// A pipeline's stage starts with folders for its outputs, and without its last outputs.
     fn clear_the_way(&self, job: &Job, recording: &Recording<'_>, displaced: &mut Displaced) -> Result<()> {
         for output in &job.spec.outputs {
             let place = self.workspace.locate(&output.path);
+            // Writing through it would change the data set that it was made to spare.
+            if place.is_symlink() && !job.stage.traits().makes_links && self.is_linked_source(&output.path)? {
+                fs::remove_file(&place).doing("remove", &place)?;
+            }
             let folder = files::parent(&place);
             job.umask.map_or_else(
                 || files::create_folder(folder),

@@ -1,6 +1,10 @@
 //! What a stage may ask of the history while it is being recorded, and its way into the ledger.
 
-use ledger_schema::{Body, Digest, Draft, Entry, ObjectRef, StageName, body::EngineInstalled};
+use ledger_schema::{
+    Body, Digest, Draft, Entry, ObjectRef, StageName,
+    body::EngineInstalled,
+    manifest::{Manifest, Node},
+};
 use stagelog_replay::{
     history::Success,
     models::{self, Model},
@@ -48,21 +52,30 @@ impl Recording<'_> {
             .locked(|locked| Ok(protocol::download_lock(locked.state(), self.writer.run(), self.stage)?))
     }
 
-    /// What this stage last locked.
-    pub fn own_lock(&self) -> Result<Option<Lock>> {
-        Ok(self.locks()?.into_iter().find(|lock| lock.name == *self.stage))
-    }
-
     pub(super) fn locks(&self) -> Result<Vec<Lock>> {
         self.writer.ledger().locked(|locked| Ok(protocol::locks(locked.state())?))
     }
 
-    pub fn has_stored(&self, object: &ObjectRef) -> bool {
-        self.writer.ledger().objects().has(object)
+    /// Whether a file is in the store, or in a folder that a stage last read or wrote without storing it.
+    pub fn has_had(&self, file: &ObjectRef) -> Result<bool> {
+        let (ledger, objects) = (self.writer.ledger(), self.writer.ledger().objects());
+        let runs = ledger.locked(|locked| locked.stages())?.into_iter().filter_map(|stage| stage.success);
+        let unstored = runs
+            .filter(|run| run.spec().no_store)
+            .flat_map(|run| [run.started.inputs, run.finished.outputs].concat());
+        let mut nodes = unstored
+            .filter_map(|folder| objects.describe(&folder).ok()?.manifest)
+            .flat_map(Manifest::into_values);
+        Ok(objects.has(file)
+            || nodes.any(|node| matches!(node, Node::File { digest, .. } if digest == file.digest)))
     }
 
     pub(super) fn last_run(&self) -> Result<Option<Success>> {
-        Ok(self.writer.ledger().locked(|locked| locked.stage(self.stage))?.and_then(|stage| stage.success))
+        self.last_run_of(self.stage)
+    }
+
+    pub(super) fn last_run_of(&self, name: &StageName) -> Result<Option<Success>> {
+        Ok(self.writer.ledger().locked(|locked| locked.stage(name))?.and_then(|stage| stage.success))
     }
 
     pub fn models(&self) -> Result<Vec<Model>> {

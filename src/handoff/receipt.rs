@@ -38,6 +38,7 @@ pub struct Receiver<'a> {
     pub into: &'a Path,
     pub ledger: &'a Ledger,
     pub allow_commands: bool,
+    pub allow_extra: bool,
     pub set_aside: bool,
 }
 
@@ -95,15 +96,17 @@ impl Receiver<'_> {
         let code = manifest.code_files.iter().map(|(path, digest)| (path, *digest));
         let sent: Vec<_> = code.chain(digests(&manifest.payload_files)).collect();
         receipt.check(self.into, &sent, str::to_owned)?;
+        // Before the rebuild, which might import one.
+        receipt.extra.extend(self.strays()?);
         if let Some(argv) = &manifest.rebuild_command {
             self.rebuild(argv, &mut receipt)?;
         }
         if receipt.evidence.is_some() {
             // The command may have changed them.
             receipt.check(self.into, &sent, str::to_owned)?;
+            receipt.extra.extend(self.strays()?);
         }
         receipt.check(self.into, &Vec::from_iter(digests(&manifest.rebuild_maps)), str::to_owned)?;
-        receipt.extra.extend(self.strays()?);
         Ok(receipt)
     }
 
@@ -138,28 +141,37 @@ impl Receiver<'_> {
             return Ok(());
         }
         if let Some(link) = files::link_above(self.into, place) {
-            return Err(Error::bad_input(format!(
+            terminal::warn(format_args!(
                 "{} is a link, and code is not unpacked through one",
                 link.display()
-            ))
-            .hint("remove it, or choose another folder with --into"));
+            ));
+            return Ok(());
         }
+        self.clear(place)?;
+        files::replace(place, content, Durability::Cached)
+    }
+
+    /// Makes room for a file.
+    fn clear(&self, place: &Path) -> Result<()> {
         if files::occupied(place) {
             let shelved = files::set_aside(place, &self.ledger.shelf())?;
             terminal::warn(format_args!("what stood at {} is now at {}", place.display(), shelved.display()));
         }
-        files::create_folder(files::parent(place))?;
-        files::replace(place, content, Durability::Cached)
+        files::create_folder(files::parent(place))
     }
 
     fn rebuild(&self, argv: &[String], receipt: &mut Receipt) -> Result<()> {
-        if !receipt.is_whole() || !self.allow_commands {
-            receipt.rebuild = Some(if receipt.is_whole() { Rebuild::NotAllowed } else { Rebuild::Blocked });
+        let is_sound = receipt.is_whole() && (receipt.extra.is_empty() || self.allow_extra);
+        if !is_sound || !self.allow_commands {
+            receipt.rebuild = Some(if is_sound { Rebuild::NotAllowed } else { Rebuild::Blocked });
             return Ok(());
         }
-        let maps = self.signed.manifest.rebuild_maps.iter().map(|file| self.into.join(&file.path));
-        maps.filter(|place| files::link_above(self.into, place).is_none())
-            .try_for_each(|place| files::create_folder(files::parent(&place)))?;
+        for (path, digest) in digests(&self.signed.manifest.rebuild_maps) {
+            let place = self.into.join(path);
+            if digest_at(&place)? != Some(digest) {
+                self.clear(&place)?;
+            }
+        }
 
         let (objects, mut logs, began) = (self.ledger.objects(), Logs::default(), Instant::now());
         let invocation = Invocation {

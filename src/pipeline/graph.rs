@@ -77,7 +77,7 @@ fn needs(stages: &[Parsed], stage: usize, source: &Source<'_>) -> Result<Vec<usi
     // A lock that this file does not have may be in the ledger.
     if let Some(lock) = job.spec.lock.as_ref().and_then(|lock| names().position(|name| name == lock.as_str()))
     {
-        if stages[lock].job.spec.kind != "lock" {
+        if stages[lock].job.spec.kind != crate::stages::LOCK {
             let error = Error::bad_input(format!(
                 "`lock` must name a stage of the kind lock, and {} is none",
                 stages[lock].job.name

@@ -9,7 +9,7 @@ use ledger_schema::{
     Draft, StageName,
     body::{Evidence, Gpus, PipelineDeclared},
 };
-use stagelog_replay::history::Stage;
+use stagelog_replay::{history::Stage, protocol};
 
 use super::{Inspector, Pipeline};
 use crate::{
@@ -18,7 +18,7 @@ use crate::{
     executor::{Job, Recorded, Recorder, preflight},
     os::signals,
     runners::Echo,
-    terminal,
+    stages, terminal,
 };
 
 pub enum Outcome {
@@ -89,8 +89,15 @@ impl Pipeline {
                     let shares_gpu = |&&other: &&usize| {
                         other < step && gpus[other].iter().any(|gpu| gpus[step].contains(gpu))
                     };
-                    let mut ahead =
-                        self.steps[step].needs.iter().chain(options.selected.iter().filter(shares_gpu));
+                    // A download that overtook a lock would lose its phase for good.
+                    let locks_first = |&&other: &&usize| {
+                        other < step
+                            && self.steps[other].job.spec.kind == stages::LOCK
+                            && protocol::downloads(&self.steps[step].job.spec)
+                    };
+                    let mut ahead = self.steps[step].needs.iter().chain(
+                        options.selected.iter().filter(|other| shares_gpu(other) || locks_first(other)),
+                    );
                     ahead.all(|&other| outcomes[other].is_some())
                 };
                 let Some(next) = waiting.iter().position(is_ready).filter(|_| running < options.jobs.get())

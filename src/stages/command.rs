@@ -65,12 +65,10 @@ impl Run {
             Run::Argv(argv) => argv.clone(),
         }
     }
-}
 
-impl Command {
     /// The program, and for a shell, the first word of each command in its script.
     pub fn programs(&self) -> Vec<String> {
-        let argv = self.run.argv();
+        let argv = self.argv();
         let script = match argv.as_slice() {
             [shell, flags, script, ..]
                 if shell.ends_with("sh") && flags.starts_with('-') && flags.ends_with('c') =>
@@ -88,7 +86,9 @@ impl Command {
             .chain(firsts.map(|word| word.trim_matches(['"', '\'']).to_owned()))
             .collect()
     }
+}
 
+impl Command {
     /// The project's files and folders that the command names, and that `spec` does not declare.
     pub fn undeclared_paths(&self, spec: &Spec, project: &Project) -> Result<Vec<StagePath>> {
         let selection = Selection::excluding(&spec.exclude)?;
@@ -96,6 +96,7 @@ impl Command {
         let search_path = std::env::var("PATH").ok();
         // A program in the project is one of its files, even if PATH leads there.
         let programs = self
+            .run
             .programs()
             .into_iter()
             .filter_map(|program| programs::resolve(&program, &folder, search_path.as_deref()));
@@ -172,7 +173,7 @@ mod tests {
         let command = Command {
             run: Run::Script(r#"A=1 sort <in 'my data' --key=k >> log | py -c "open('d.csv')""#.into()),
         };
-        assert_eq!(command.programs(), ["/bin/sh", "sort", "py", "d.csv')"]);
+        assert_eq!(command.run.programs(), ["/bin/sh", "sort", "py", "d.csv')"]);
         let words = command.words();
         for word in ["in", "my data", "k", "d.csv"] {
             assert!(words.iter().any(|found| found == word), "{word} is not in {words:?}");

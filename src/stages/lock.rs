@@ -1,20 +1,12 @@
 //! `lock`: commits to the files that say how a study will go, before its data is seen.
+//!
+//! The executor keeps this stage from locking a changed protocol unasked.
 
-use std::collections::BTreeMap;
-
-use ledger_schema::{
-    Digest, StagePath,
-    body::{ProtocolLocked, Verdict},
-};
+use ledger_schema::body::{ProtocolLocked, Verdict};
 use serde::{Deserialize, Serialize};
-use stagelog_replay::protocol;
 
 use super::{Invalid, Judgement, Outputs, Rerun, Stage, Traits, check_patterns, one_or_more};
-use crate::{
-    error::{Error, Result},
-    executor::{Context, Recording},
-    terminal,
-};
+use crate::{error::Result, executor::Context};
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -40,13 +32,6 @@ impl Stage for Lock {
     fn run(&self, context: &mut Context<'_>) -> Result<()> {
         let artifacts = context.matches(&self.files)?.into_iter().map(|input| &input.scan.artifact);
         let files = artifacts.map(|file| (file.path.clone(), file.digest)).collect();
-        let earlier = context.recording().map(Recording::own_lock).transpose()?.flatten();
-        match earlier.map_or(Ok(()), |lock| check_unchanged(&lock, &files)) {
-            Err(changed) if context.wishes().relock => {
-                terminal::warn(format_args!("{changed}; `verify` will say so"))
-            }
-            checked => checked?,
-        }
         context.emit(ProtocolLocked::builder().files(files).build());
         Ok(())
     }
@@ -54,15 +39,4 @@ impl Stage for Lock {
     fn judge(&self, rerun: Rerun<'_>) -> Result<Judgement> {
         Ok(rerun.misreport().unwrap_or(Judgement::of(Verdict::Identical)))
     }
-}
-
-/// Refuses a protocol that is not as it was locked.
-pub fn check_unchanged(lock: &protocol::Lock, files: &BTreeMap<StagePath, Digest>) -> Result<()> {
-    let changes = lock.changes(files);
-    if changes.is_empty() {
-        return Ok(());
-    }
-    let changes = terminal::some_of(&changes, 5);
-    Err(Error::failed(format!("the protocol is not as event {} locked it: {changes}", lock.index))
-        .hint(format!("put it back, or amend it on the record with `stagelog run --relock {}`", lock.name)))
 }

@@ -29,7 +29,7 @@ use serde_json::{Map, Value};
 use stagelog_replay::history::Success;
 
 pub use judgement::{Judgement, Rerun};
-pub use lock::check_unchanged;
+
 pub use traits::{Need, Outputs, Traits};
 
 use self::command::Command;
@@ -39,6 +39,8 @@ use crate::{
     executor::{Context, Input, Wishes, Workspace},
     objects::Pattern,
 };
+
+pub const LOCK: &str = "lock";
 
 /// A kind of stage, with its settings.
 pub trait Stage: Params + Send + Sync {
@@ -138,7 +140,7 @@ macro_rules! kinds {
 
 kinds! {
     command::KIND => Command,
-    "lock" => lock::Lock,
+    LOCK => lock::Lock,
     "acquire" => acquire::Acquire,
     "window-features" => window_features::WindowFeatures,
     "episode-features" => episode_features::EpisodeFeatures,

@@ -23,7 +23,7 @@ fn pin(salt: char) -> String {
     format!("sha256 = '{}'", Digest::of(content(salt)))
 }
 
-fn assert_nothing_partial(sandbox: &Sandbox) {
+pub fn assert_nothing_partial(sandbox: &Sandbox) {
     assert_eq!(
         sandbox.ok("find sources .stagelog/tmp -mindepth 1 ! -path sources/data 2>/dev/null || true"),
         ""
@@ -73,6 +73,7 @@ fn two_versions_of_a_file_are_never_joined() {
     for (etags, ignores_if_range, ignores_range, keys, starts) in [
         ([first, second], false, false, String::new(), vec![1000]),
         ([first, second], true, false, String::new(), vec![1000, 0]),
+        ([first, None], true, false, String::new(), vec![1000, 0]),
         ([first, first], false, true, String::new(), vec![1000]),
         ([None, None], false, false, String::new(), vec![0]),
         ([Some("W/\"1\""); 2], false, false, String::new(), vec![0]),
@@ -104,7 +105,7 @@ fn a_refusal_or_a_missed_pin_leaves_nothing() {
     assert_nothing_partial(&sandbox);
 
     sandbox.edit("stagelog.toml", "http://", "http://me:hunter2@");
-    sandbox.expect("stagelog run", 2, "must hold no user or password");
+    sandbox.expect("stagelog run", 2, "must hold no user, password or token");
     sandbox.ok("! stagelog run 2>&1 | grep hunter2 && ! grep -r hunter2 .stagelog");
 }
 
@@ -158,6 +159,11 @@ fn a_link_copies_nothing_and_is_never_written_through() {
             ("source:up-to-date".into(), "source:identical".into())
         );
     }
+    let link = sandbox.read("stagelog.toml");
+    sandbox.write("stagelog.toml", "[stage.other]\nrun = 'echo mine > sources/data'\nout = 'sources/data'");
+    sandbox.ok("stagelog run; echo precious > sources/data");
+    sandbox.write("stagelog.toml", link);
+    sandbox.ok("stagelog run; grep -r precious .stagelog/aside");
     sandbox.write("stagelog.toml", download);
     sandbox.ok("stagelog run; test ! -L sources/data");
     assert_eq!(sandbox.read("old/data") + &sandbox.read("../data"), "opened before\n".repeat(2));

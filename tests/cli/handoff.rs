@@ -91,6 +91,7 @@ fn patterns_order_the_stage_and_keep_it_fresh() {
     for (old, new, text) in [
         ("*.py", "*.pyy", "no file matches src/**/*.pyy"),
         ("src/a.py", "../a.py", "must lead down"),
+        ("cat data/a.bin", "./src/a.py", "as in `sh ./src/a.py`"),
         ("seed", "format", "no setting can have it"),
         ("1e-5", "nan", "JSON cannot hold the setting optimizer"),
         ("steps = 100", "steps = 0.5", "not a whole number"),
@@ -185,6 +186,20 @@ fn a_rebuild_that_fails_differs_or_spoils_the_payload_is_caught() {
 }
 
 #[test]
+fn a_rebuild_waits_for_extra_code_to_go_and_keeps_what_it_replaces() {
+    let (_sender, far) = sent();
+    far.expect(
+        &format!("mkdir src; touch src/json.py; {RECEIVE} --allow-commands"),
+        1,
+        "remove the extra files",
+    );
+    assert!(!far.has("data/map.bin"));
+    far.ok(&format!(
+        "rm src/json.py; echo mine > data/map.bin; {RECEIVE} --allow-commands; grep -r mine .stagelog/aside"
+    ));
+}
+
+#[test]
 fn nothing_is_unpacked_or_run_without_a_trusted_signature_and_its_archive() {
     let (_sender, far) = sent();
     far.ok("stagelog key show > own.key; cp -R handoff handoff.sig ..");
@@ -204,7 +219,7 @@ fn nothing_is_unpacked_or_run_without_a_trusted_signature_and_its_archive() {
             "another event",
         ),
         (format!("echo >> handoff/code.tar.gz; {RECEIVE}"), 1, "changed  handoff/code.tar.gz"),
-        (format!("mkdir ../out; ln -s ../out src; {RECEIVE}"), 2, "is a link"),
+        (format!("mkdir ../out; ln -s ../out src; {RECEIVE}"), 1, "is a link"),
     ] {
         far.expect(&format!("{script} --allow-commands"), code, text);
         far.ok("test ! -e src/a.py; test ! -e data/map.bin; cp -R ../handoff ../handoff.sig .");

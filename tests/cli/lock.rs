@@ -3,7 +3,12 @@
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::{download::stop_midway, http::Server, sandbox::Sandbox, verify::retell};
+use crate::{
+    download::{assert_nothing_partial, stop_midway},
+    http::Server,
+    sandbox::Sandbox,
+    verify::retell,
+};
 
 type Edit<'a> = &'a dyn Fn(String) -> Option<String>;
 
@@ -22,9 +27,14 @@ fn study(keys: &str) -> (Server, Sandbox) {
 #[test]
 fn only_new_bytes_that_are_downloaded_after_the_lock_confirm_it() {
     let have = "yes 'held out' | head -200";
+    let missed_pin =
+        format!("(cat stagelog.toml; echo \"sha256 = '{:064}'\") > pin.toml; stagelog run -f pin.toml", 0);
     for (history, why) in [
         ("true".to_owned(), "locked_confirmation: it was first downloaded after the lock of event 3"),
-        ("stagelog run protocol".to_owned(), "locked_confirmation"),
+        ("stagelog run protocol".to_owned(), "locked_confirmation: it was first downloaded after the lock of event 3"),
+        (format!("{missed_pin} source || true"), "opened_development: the ledger met its bytes in event 3"),
+        (format!("{missed_pin} || true"), "locked_confirmation: it was first downloaded after the lock of event 3"),
+        (format!("mkdir old; {have} > old/x; stagelog record look --no-store -- ls old"), "opened_development: this project had its bytes"),
         ("stagelog run source; rm sources/data".to_owned(), "opened_development: the ledger met its bytes in event 3"),
         (format!("{have} > other; stagelog record look --no-store -- wc other"), "opened_development: the ledger met"),
         (format!("mkdir old; {have} > old/x; stagelog record look -- ls old"), "opened_development: this project had its bytes"),
@@ -37,7 +47,7 @@ fn only_new_bytes_that_are_downloaded_after_the_lock_confirm_it() {
     ] {
         let (_server, sandbox) = study("");
         sandbox.ok(&history);
-        sandbox.expect("stagelog run", 0, why);
+        sandbox.expect("stagelog run --jobs 2", 0, why);
         let phase = why.split(':').next().unwrap();
         assert_eq!(sandbox.last("source.acquired")["phase"], phase);
         assert_eq!(sandbox.json("stagelog verify --strict --json")["sources"][0]["phase"], phase);
@@ -45,11 +55,27 @@ fn only_new_bytes_that_are_downloaded_after_the_lock_confirm_it() {
 }
 
 #[test]
-fn a_part_from_before_the_lock_is_not_resumed_after_it() {
+fn a_part_from_before_the_lock_opens_the_source() {
     let (server, sandbox) = study("");
     stop_midway(&server, &sandbox, Signal::KILL);
-    sandbox.expect("stagelog run", 0, "is locked_confirmation");
-    assert_eq!(server.starts(), [0]);
+    sandbox.expect("stagelog run", 0, "opened_development: a part of it arrived before the lock");
+    assert_nothing_partial(&sandbox);
+}
+
+#[test]
+fn every_change_that_a_stage_meets_is_flagged() {
+    for (script, change) in [
+        ("touch analysis/new.py; stagelog record x --lock protocol -- true", "analysis/new.py was added"),
+        ("rm plan.md; stagelog run", "plan.md was removed"),
+        ("echo >> analysis/test.py; stagelog record x --in analysis -- true", "analysis/test.py changed"),
+        ("echo >> plan.md; stagelog record x -- cat plan.md", "plan.md changed"),
+        ("stagelog record x --out plan.md -- sh -c 'date > plan.md'", "plan.md changed"),
+    ] {
+        let (_server, sandbox) = study("");
+        sandbox.ok("stagelog run; stagelog record x --in analysis -- true; stagelog verify --strict");
+        sandbox.run(script);
+        sandbox.expect("stagelog verify --strict", 1, &format!("showed that {change}"));
+    }
 }
 
 #[test]

@@ -90,6 +90,26 @@ record! {
 }
 
 record! {
+    /// The stage found that a protocol is no longer as it was locked.
+    ProtocolChanged {
+        /// The index of its `protocol.locked`.
+        pub lock: u64,
+        /// How, for people.
+        pub changes: Vec<String>,
+    }
+}
+
+record! {
+    /// A whole download missed its pin or was unreadable, and was thrown away.
+    SourceRejected {
+        /// Where it came from.
+        pub url: String,
+        /// Its SHA-256.
+        pub sha256: Digest,
+    }
+}
+
+record! {
     /// A file in an archive or folder.
     Member {
         /// Its path there.

@@ -73,6 +73,6 @@ pub enum Rebuild {
     Failed,
     /// Someone else signed it, and the user did not allow it.
     NotAllowed,
-    /// The code or the payload was not as the manifest has it.
+    /// Something was missing, extra or changed before it.
     Blocked,
 }

@@ -77,6 +77,9 @@ const LOCKS: Table<Lock> = Table::new(Space::Locks);
 /// The first event that has a digest.
 const MET: Table<u64> = Table::new(Space::Met);
 
+/// The first download of a digest that was thrown away. After a lock, that is only a mistyped pin.
+const REJECTED: Table<u64> = Table::new(Space::Rejected);
+
 /// Whether a spec is that of a download.
 pub fn downloads(spec: &Spec) -> bool {
     spec.kind == "acquire" && spec.params.contains_key("url")
@@ -110,7 +113,10 @@ pub fn standing(
         (None, _) => Standing::NotDownloaded,
         (Some(None), _) => Standing::NoLock,
         (_, Some(index)) => Standing::Met(index),
-        (Some(Some(lock)), None) => Standing::Confirms(lock),
+        (Some(Some(lock)), None) => {
+            let rejected = REJECTED.get(store, &[source.as_bytes()])?;
+            rejected.filter(|&index| index < lock).map_or(Standing::Confirms(lock), Standing::Met)
+        }
     })
 }
 
@@ -137,6 +143,7 @@ pub(crate) fn fold(store: &mut impl Store, logged: &Logged, seen: u64) -> Result
             replayed.outputs.iter().filter_map(|output| output.replayed).collect()
         }
         Body::SourceAcquired(source) => vec![source.sha256],
+        Body::SourceRejected(source) => return note_first(&REJECTED, store, source.sha256, logged.index()),
         Body::ProtocolLocked(locked) => {
             let name = [stage.as_str().as_bytes()];
             if LOCKS.get(store, &name)?.is_none_or(|lock| lock.files != locked.files) {
@@ -150,10 +157,86 @@ pub(crate) fn fold(store: &mut impl Store, logged: &Logged, seen: u64) -> Result
         }
         _ => Vec::new(),
     };
-    for digest in met {
-        if MET.get(store, &[digest.as_bytes()])?.is_none() {
-            MET.put(store, &[digest.as_bytes()], &logged.index());
-        }
+    met.into_iter().try_for_each(|digest| note_first(&MET, store, digest, logged.index()))
+}
+
+fn note_first(
+    table: &Table<u64>,
+    store: &mut impl Store,
+    digest: Digest,
+    index: u64,
+) -> Result<(), StoreError> {
+    if table.get(store, &[digest.as_bytes()])?.is_none() {
+        table.put(store, &[digest.as_bytes()], &index);
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use ledger_schema::body::{Phase, ProtocolLocked, SourceAcquired, StageStarted};
+
+    use super::*;
+    use crate::{
+        rules::Violation,
+        testing::{Log, started},
+    };
+
+    fn lock(text: &str) -> ProtocolLocked {
+        ProtocolLocked::builder().files([("plan".parse().unwrap(), Digest::of(text))].into()).build()
+    }
+
+    fn download(lock: Option<&str>) -> StageStarted {
+        let mut started = started(&[], &["data"]);
+        (started.spec.kind, started.spec.lock) =
+            ("acquire".to_owned(), lock.map(|name| name.parse().unwrap()));
+        started.spec.params.insert("url".to_owned(), "https://example.org".into());
+        started
+    }
+
+    fn confirming(lock: u64) -> SourceAcquired {
+        let source = SourceAcquired::builder().path("data").sha256(Digest::of("data")).size(4);
+        source.phase(Phase::LockedConfirmation).lock(lock).build()
+    }
+
+    fn refusal(log: &Log) -> Option<Standing> {
+        match log.check().err()? {
+            (_, Violation::UnearnedPhase(standing)) => Some(standing),
+            other => panic!("{other:?}"),
+        }
+    }
+
+    #[test]
+    fn a_lock_that_comes_while_a_download_runs_is_too_late() {
+        let mut log = Log::new();
+        log.witness("a", download(None)).witness("p", lock("1")).new_chain().witness("b", download(None));
+        assert_eq!(
+            standing(
+                &log.check().unwrap(),
+                log.entries[1].event().run,
+                &"a".parse().unwrap(),
+                Digest::of("data")
+            )
+            .unwrap(),
+            Standing::NoLock
+        );
+    }
+
+    #[test]
+    fn of_two_downloads_side_by_side_only_the_first_to_end_confirms() {
+        let mut log = Log::new();
+        log.witness("p", lock("1")).new_chain().witness("a", download(None)).witness("b", download(None));
+        assert_eq!(refusal(log.witness("b", confirming(1))), None);
+        assert_eq!(refusal(log.witness("a", confirming(1))), Some(Standing::Met(4)));
+    }
+
+    #[test]
+    fn the_lock_is_the_required_one_or_the_latest_and_only_other_files_move_it() {
+        for (required, again, index) in [(Some("p"), "1", 1), (None, "1", 2), (Some("p"), "2", 3)] {
+            let mut log = Log::new();
+            log.witness("p", lock("1")).witness("q", lock("1")).witness("p", lock(again));
+            log.new_chain().witness("a", download(required)).witness("a", confirming(0));
+            assert_eq!(refusal(&log), Some(Standing::Confirms(index)));
+        }
+    }
 }

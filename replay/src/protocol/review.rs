@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ledger_schema::{
-    Artifact, Body, Digest, StageName, StagePath,
+    Artifact, Body, Digest, StageName,
     body::{Phase, ProtocolLocked},
 };
 use serde::Serialize;
@@ -17,13 +17,15 @@ use crate::Logged;
 #[derive(Debug, Default)]
 #[non_exhaustive]
 pub struct Review {
-    /// Each source, as it was first acquired.
+    /// Each source, as it was first acquired at its path.
     pub sources: Vec<Source>,
     /// Each change to a locked protocol, where the log first shows it.
     pub flags: Vec<Flag>,
     locks: BTreeMap<StageName, Lock>,
-    acquired: BTreeSet<Digest>,
-    flagged: BTreeSet<(u64, StagePath, Digest)>,
+    /// The stage of each event that locked something.
+    lockers: BTreeMap<u64, StageName>,
+    acquired: BTreeSet<(String, Digest)>,
+    flagged: BTreeSet<(u64, String)>,
 }
 
 /// A data set, and its phase.
@@ -60,9 +62,12 @@ impl Review {
         let (index, Some(stage)) = (logged.index(), &logged.event().stage) else { return };
         match logged.witnessed() {
             Some(Body::ProtocolLocked(locked)) => self.lock(index, stage, locked),
-            Some(Body::StageStarted(started)) => self.meet(index, stage, "found", &started.inputs),
-            Some(Body::StageFinished(finished)) => self.meet(index, stage, "left", &finished.outputs),
-            Some(Body::SourceAcquired(source)) if self.acquired.insert(source.sha256) => {
+            Some(Body::ProtocolChanged(changed)) => self.find(index, stage, changed.lock, &changed.changes),
+            Some(Body::StageStarted(started)) => self.meet(index, stage, &started.inputs),
+            Some(Body::StageFinished(finished)) => self.meet(index, stage, &finished.outputs),
+            Some(Body::SourceAcquired(source))
+                if self.acquired.insert((source.path.clone(), source.sha256)) =>
+            {
                 let (path, phase) = (source.path.clone(), source.phase.unwrap_or(Phase::OpenedDevelopment));
                 self.sources.push(Source { index, path, sha256: source.sha256, phase, lock: source.lock });
             }
@@ -79,26 +84,36 @@ impl Review {
             let what = format!("the stage {name} locked it anew: {}", changes.join(", "));
             self.flag(index, old.index, &what);
         }
+        self.lockers.insert(index, name.clone());
         self.locks.insert(name.clone(), Lock { name: name.clone(), index, files: locked.files.clone() });
     }
 
-    fn meet(&mut self, index: u64, stage: &StageName, verb: &str, files: &[Artifact]) {
-        let mut changed = Vec::new();
-        for lock in self.locks.values() {
+    fn meet(&mut self, index: u64, stage: &StageName, files: &[Artifact]) {
+        let changes = |lock: &Lock| {
             let differs =
                 |file: &&Artifact| lock.files.get(&file.path).is_some_and(|&locked| locked != file.digest);
-            changed.extend(files.iter().filter(differs).map(|file| (lock.index, file)));
-        }
-        for (lock, Artifact { path, digest, .. }) in changed {
-            if self.flagged.insert((lock, path.clone(), *digest)) {
-                self.flag(index, lock, &format!("the stage {stage} {verb} {path} with other bytes"));
-            }
+            (lock.index, files.iter().filter(differs).map(|file| format!("{} changed", file.path)).collect())
+        };
+        // What a lock's own stage reads, it goes on to lock.
+        let found: Vec<(_, Vec<_>)> =
+            self.locks.values().filter(|lock| lock.name != *stage).map(changes).collect();
+        found.iter().for_each(|(lock, changes)| self.find(index, stage, *lock, changes));
+    }
+
+    fn find(&mut self, index: u64, stage: &StageName, lock: u64, changes: &[String]) {
+        let news: Vec<_> =
+            changes.iter().filter(|&change| self.flagged.insert((lock, change.clone()))).cloned().collect();
+        if !news.is_empty() {
+            self.flag(index, lock, &format!("the stage {stage} showed that {}", news.join(", ")));
         }
     }
 
     fn flag(&mut self, index: u64, lock: u64, what: &str) {
         let mut message = format!("the protocol that event {lock} locked changed: in event {index}, {what}");
-        if let Some(source) = self.sources.iter().find(|source| source.lock == Some(lock)) {
+        let confirms = |source: &&Source| {
+            source.lock.is_some_and(|own| self.lockers.get(&own) == self.lockers.get(&lock))
+        };
+        if let Some(source) = self.sources.iter().find(confirms) {
             message += &format!("; {} had been downloaded by then", source.path);
         }
         self.flags.push(Flag { index, lock, message });

@@ -2,20 +2,21 @@
 
 mod link;
 
-use std::path::Path;
+use std::{fs, path::Path};
 
 use ledger_schema::{
     StagePath,
-    body::{Credit, Phase, SourceAcquired, Verdict},
+    body::{Credit, Phase, SourceAcquired, SourceRejected, Verdict},
 };
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 use stagelog_replay::{plan, protocol::Standing};
 
 use super::{Invalid, Judgement, Rerun, Stage, Traits, check_pin, parse_pin};
 use crate::{
     data::source::Source,
     download::{self, Download},
-    error::{Error, Result},
+    error::{Doing as _, Error, Result},
     executor::{Context, Input, Recording},
     objects::Scan,
     os::files,
@@ -146,21 +147,30 @@ impl Acquire {
         context: &mut Context<'_>,
         recording: &Recording<'_>,
     ) -> Result<()> {
-        // What arrived before a lock must not become part of a download after it.
-        let partial = context.lasting_scratch(&format!("{path} {url} {:?}", recording.download_lock()?));
+        let partial = context.lasting_scratch(path.as_str());
+        let began_earlier = adopt_partial(&partial, url, recording.download_lock()?)?;
         self.fetch(url, &partial, place, context)?;
         let scan = look(path, place, context)?;
-        let mut acquired = self.describe(path, &Input { place: place.to_owned(), scan: &scan })?;
+        let object = scan.artifact.object();
+        let mut acquired =
+            self.describe(path, &Input { place: place.to_owned(), scan: &scan }).inspect_err(|_| {
+                context.emit(SourceRejected::builder().url(url).sha256(object.digest).build());
+            })?;
 
         // The log does not list what stood here, or what folders held.
-        let object = scan.artifact.object();
-        let was_here = recording.has_stored(&object)
-            || context.look(path, &context.locate(path))?.is_some_and(|old| old.artifact.object() == object);
+        let stood_here =
+            context.look(path, &context.locate(path))?.is_some_and(|old| old.artifact.object() == object);
+        let doubt = match began_earlier {
+            true => Some("a part of it arrived before the lock"),
+            false => {
+                (stood_here || recording.has_had(&object)?).then_some("this project had its bytes already")
+            }
+        };
         context.publish()?;
         recording.report_source(object.digest, |standing| {
-            let why = match standing {
-                Standing::Confirms(_) if was_here => "this project had its bytes already".to_owned(),
-                Standing::Confirms(lock) => {
+            let why = match (standing, doubt) {
+                (Standing::Confirms(_), Some(doubt)) => doubt.to_owned(),
+                (Standing::Confirms(lock), None) => {
                     (acquired.phase, acquired.lock) = (Some(Phase::LockedConfirmation), Some(lock));
                     standing.to_string()
                 }
@@ -195,6 +205,20 @@ impl Acquire {
         context.emit(acquired);
         Ok(())
     }
+}
+
+/// Keeps what has arrived in `partial` only if it is from `url`. Says whether it began under another lock, or none.
+fn adopt_partial(partial: &Path, url: &str, lock: Option<u64>) -> Result<bool> {
+    let file = partial.join("origin.json");
+    let origin =
+        fs::read(&file).ok().and_then(|text| serde_json::from_slice::<(String, Option<u64>)>(&text).ok());
+    if let Some((_, earlier)) = origin.filter(|(earlier, _)| earlier == url && download::arrived(partial) > 0)
+    {
+        return Ok(earlier != lock);
+    }
+    files::remove(partial);
+    files::create_folder(partial)?;
+    fs::write(&file, json!([url, lock]).to_string()).doing("write", &file).map(|()| false)
 }
 
 fn look(path: &StagePath, place: &Path, context: &Context<'_>) -> Result<Scan> {

@@ -15,6 +15,9 @@ use crate::{
 /// Each is listed in the output and in an event. So many mean that a sensor is taken for a set point.
 const MOST_EXCLUDED: usize = 100_000;
 
+/// 64 MB. It bounds the memory that a time in the wrong unit can take.
+const MOST_WINDOW_VALUES: usize = 8_000_000;
+
 /// An episode, with the rows of its windows.
 pub struct Episode {
     pub number: u64,
@@ -69,6 +72,10 @@ impl<'a> Cutter<'a> {
                 }
             }
         };
+        if self.early.len().max(self.late.len()) > MOST_WINDOW_VALUES {
+            return Err(Error::bad_input(format!("a window has more than {MOST_WINDOW_VALUES} values"))
+                .hint("check that the time is in seconds, or shorten `early_seconds` and `late_seconds`"));
+        }
         episode.times[1] = time;
         episode.rows.end += 1;
         if time < episode.times[0] + self.settings.early_seconds {

@@ -119,6 +119,7 @@ impl Stage for Handoff {
             sent.retain(|path, _| !maps.contains_key(path));
         }
 
+        self.check_rebuild(&code)?;
         let archive = archive::pack(&read_code(&code)?)?;
         let plan_bytes =
             plan_file.map(|file| fs::read(&file.place).doing("read", &file.place)).transpose()?;
@@ -172,6 +173,18 @@ impl Handoff {
     fn own_settings(&self) -> Map<String, Value> {
         // As the spec has them, so that a replay starts from the very same values.
         serde_json::from_str(&canonical::to_string(&self.settings)).expect("a table is an object")
+    }
+
+    fn check_rebuild(&self, code: &Files<'_>) -> Result<()> {
+        let mut programs = self.rebuild.iter().flat_map(Run::programs);
+        let is_code = |program: &String| {
+            program.contains('/')
+                && code.keys().any(|path| path.join("/") == program.trim_start_matches("./"))
+        };
+        programs.find(is_code).map_or(Ok(()), |program| {
+            Err(Error::bad_input(format!("`rebuild` runs {program}, but code is unpacked with mode 644"))
+                .hint(format!("name its interpreter, as in `sh {program}`")))
+        })
     }
 
     fn own_signatures(&self, context: &Context<'_>) -> Result<BTreeMap<String, Digest>> {

@@ -20,7 +20,7 @@ pub struct Plan {
     /// The plan's own, which is no setting.
     #[serde(rename = "format")]
     _format: Option<Value>,
-    #[serde(default)]
+    #[serde(default, alias = "payload")]
     pub payload_files: Vec<Planned>,
     #[serde(default)]
     pub rebuild_maps: Vec<Planned>,

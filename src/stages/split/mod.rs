@@ -130,7 +130,7 @@ impl Stage for Split {
         let report = self.report(&records, withheld, &parts);
         for path in context.spec().outputs.iter().map(|output| &output.path) {
             let place = context.stage_output(path)?;
-            if path.as_str().ends_with(".pt") {
+            if [".pt", ".pth"].iter().any(|extension| path.as_str().ends_with(extension)) {
                 write_pt(&data, &parts, &place).map_err(|error| error.at(&data.scan.artifact.path))?;
             } else {
                 let text = serde_json::to_string(&report).map_err(Error::failed)?;
