@@ -25,7 +25,7 @@ rust_tools() {
     curl --proto =https --tlsv1.2 -sSf https://sh.rustup.rs | sh -s -- -y --no-modify-path
 }
 
-# The independent checkers that the tests hold stagelog against.
+# ONNX Runtime, and the independent checkers that the tests hold stagelog against.
 python_tools() {
     need python3 python3-venv
     cmp -s tests/requirements.txt "$tools/venv/requirements.txt" && return

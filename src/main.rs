@@ -4,6 +4,7 @@
 //! what they mean is in `stagelog_replay`. `docs/architecture.md` has the map.
 
 mod arithmetic;
+mod bench;
 mod cli;
 mod data;
 mod docker;
@@ -18,6 +19,7 @@ mod objects;
 mod onnx;
 mod os;
 mod pipeline;
+mod profile;
 mod project;
 mod replay;
 mod runners;

@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// Rises whenever a fold changes what it keeps, so that stores filled by an older one are rebuilt.
-pub const STATE_VERSION: u32 = 3;
+pub const STATE_VERSION: u32 = 4;
 
 /// All that the log says about a stage now.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -117,6 +117,7 @@ const PIPELINES: Table<(u64, PipelineDeclared)> = Table::new(Space::Pipelines);
 /// Folds the next event into every projection. It must have passed the rules.
 pub fn fold(store: &mut impl Store, logged: &Logged) -> Result<(), StoreError> {
     crate::models::fold(store, logged)?;
+    crate::benchmarks::fold(store, logged);
     let event = logged.event();
     let (name, body) = match (&event.stage, logged.witnessed()) {
         (_, Some(Body::PipelineDeclared(pipeline))) => return declare(store, logged.index(), pipeline),

@@ -6,6 +6,7 @@
 //!
 //! Need an outside value? Record it in an event first, or take it as an argument.
 
+pub mod benchmarks;
 pub mod compare;
 pub mod freshness;
 pub mod history;

@@ -68,6 +68,7 @@ pub(crate) enum Space {
     Met,
     Rejected,
     Beginnings,
+    Benchmarks,
 }
 
 impl Space {
@@ -89,7 +90,11 @@ impl<V: Serialize + DeserializeOwned> Table<V> {
     }
 
     pub(crate) fn all(&self, store: &impl Store) -> Result<Vec<V>, StoreError> {
-        store.scan(&self.0.key(&[]))?.into_iter().map(Self::decode).collect()
+        self.starting(store, &[])
+    }
+
+    pub(crate) fn starting(&self, store: &impl Store, prefix: &[&[u8]]) -> Result<Vec<V>, StoreError> {
+        store.scan(&self.0.key(prefix))?.into_iter().map(Self::decode).collect()
     }
 
     pub(crate) fn put(&self, store: &mut impl Store, key: &[&[u8]], value: &V) {

@@ -68,6 +68,14 @@ impl Calculator {
     }
 }
 
+/// The mean, by the native backend. It is NaN where there is none.
+pub fn mean(values: &[f64]) -> f64 {
+    let mut sum = Sum::default();
+    values.iter().filter(|value| value.is_finite()).for_each(|&value| sum.add(value));
+    sum.take().filter(|_| values.iter().all(|value| value.is_finite())).unwrap_or(f64::NAN)
+        / values.len() as f64
+}
+
 /// Takes windows of finite values, and gives their means.
 pub struct Means<'a> {
     worker: Option<&'a Mutex<Worker>>,

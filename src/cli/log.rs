@@ -7,6 +7,7 @@ use stagelog_replay::Logged;
 
 use super::Setting;
 use crate::{
+    bench,
     error::{Exit, Result},
     ledger::Filter,
     terminal::{self, count, some_of},
@@ -120,6 +121,28 @@ pub fn summary(logged: &Logged) -> String {
         }
         Some(Body::ProtocolLocked(locked)) => some_of(&Vec::from_iter(locked.files.keys()), 3),
         Some(Body::ProtocolChanged(changed)) => some_of(&changed.changes, 3),
+        Some(Body::BenchmarkCompared(compared)) => {
+            format!(
+                "{}, with at most {} where {} passes",
+                compared.status,
+                bench::percent(compared.maximum_relative_difference),
+                bench::percent(compared.threshold)
+            )
+        }
+        Some(Body::ProfileMerged(merged)) => format!(
+            "job {}, with {} on {}",
+            merged.job,
+            count(merged.steps, "step"),
+            count(merged.nodes, "node")
+        ),
+        Some(Body::ProfileExtracted(extracted)) => format!("{} of {}", extracted.extract, extracted.series),
+        Some(Body::ProfileAudited(audited)) => format!(
+            "{}: {} of {} wrong",
+            passed(audited.passed),
+            audited.faults,
+            count(audited.checked, "value")
+        ),
+        Some(Body::ProfileAttached(attached)) => format!("job {}, to {}", attached.job, attached.stage),
         Some(Body::SplitSummarized(summary)) => format!(
             "{} of {} series are eligible",
             summary.series.saturating_sub(summary.ineligible.len() as u64),

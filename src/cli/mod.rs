@@ -1,6 +1,7 @@
 //! The command line. Each command has a file, which parses, calls and prints.
 
 mod append;
+mod bench;
 mod checkpoint;
 mod doctor;
 mod handoff;
@@ -9,6 +10,7 @@ mod internal;
 mod key;
 mod log;
 mod models;
+mod profile;
 mod record;
 mod repair;
 mod replay;
@@ -21,6 +23,7 @@ mod show;
 mod snapshot;
 mod status;
 mod verify;
+mod witness;
 
 use std::process::ExitCode;
 
@@ -36,7 +39,7 @@ use crate::{
 const EXIT_CODES: &str = "\
 Exit codes:
   0  all that was asked holds
-  1  a stage failed, an output diverged, or a snapshot differs
+  1  a stage failed, an output diverged, or a benchmark or snapshot differs
   2  bad usage or bad input
   3  it could not be done here
   4  the ledger is damaged, untrusted or breaks its rules";
@@ -69,6 +72,9 @@ enum Command {
     Snapshot(snapshot::Snapshot),
     #[command(subcommand)]
     Handoff(handoff::Handoff),
+    #[command(subcommand)]
+    Bench(bench::Bench),
+    Profile(Box<profile::Profile>),
     Checkpoint(checkpoint::Checkpoint),
     #[command(subcommand)]
     Key(key::Key),
@@ -83,11 +89,16 @@ pub fn main() -> ExitCode {
     let Cli { command, setting } = match Cli::try_parse() {
         Ok(cli) => cli,
         // Every other code of `record` may be its command's own.
-        Err(error) if error.use_stderr() && is_record() => {
+        Err(error) if error.use_stderr() && is_meant("record") => {
             let _ = error.print();
             return record::OWN_FAILURE.into();
         }
-        Err(error) => error.exit(),
+        Err(error) => {
+            if error.use_stderr() && is_meant("bench") {
+                bench::clear_report_of_misuse();
+            }
+            error.exit()
+        }
     };
     let exit = match command {
         Command::Record(record) => Ok(record.execute(&setting)),
@@ -106,6 +117,8 @@ pub fn main() -> ExitCode {
         Command::Snapshot(snapshot) => code(snapshot.execute(&setting)),
         Command::Checkpoint(checkpoint) => code(checkpoint.execute(&setting)),
         Command::Handoff(handoff) => code(handoff.execute(&setting)),
+        Command::Bench(bench) => code(bench.execute(&setting)),
+        Command::Profile(profile) => code(profile.execute(&setting)),
         Command::Key(key) => code(key.execute(&setting)),
         Command::Repair(repair) => code(repair.execute(&setting)),
         Command::Schema(schema) => code(schema.execute(&setting)),
@@ -123,8 +136,8 @@ fn code(exit: Result<Exit>) -> Result<u8> {
     exit.map(Exit::code)
 }
 
-/// Whether arguments that do not parse were meant for `record`.
-fn is_record() -> bool {
+/// Whether arguments that do not parse were meant for this command.
+fn is_meant(command: &str) -> bool {
     let lenient = <Cli as clap::CommandFactory>::command().ignore_errors(true).try_get_matches();
-    lenient.is_ok_and(|matches| matches.subcommand_name() == Some("record"))
+    lenient.is_ok_and(|matches| matches.subcommand_name() == Some(command))
 }

@@ -2,7 +2,7 @@ use std::io::IsTerminal as _;
 
 use ledger_schema::{
     Artifact, Body, StageName,
-    body::{Environment, Evidence, Resources},
+    body::{Environment, Evidence, ProfileAttached, Resources, StepTotals},
 };
 use serde_json::json;
 use stagelog_replay::Logged;
@@ -70,11 +70,17 @@ impl Show {
         let filter =
             Filter { run: Some(self.run.as_ref().unwrap_or(&latest)), stage: Some(name), kind: None };
         ledger.find(&filter, |page| events.extend(page))?;
-        if events.is_empty() {
-            Err(Error::bad_input(format!("that run has no stage {name:?}")))
-        } else {
-            Ok(events)
-        }
+        let run = events
+            .first()
+            .ok_or_else(|| Error::bad_input(format!("that run has no stage {name:?}")))?
+            .event()
+            .run;
+        let is_its = |logged: &Logged| matches!(logged.witnessed(), Some(Body::ProfileAttached(profile)) if profile.run == run && profile.stage.as_str() == name);
+        let mut profiles = Vec::new();
+        let filter = Filter { kind: Some(ProfileAttached::KIND), ..Filter::default() };
+        ledger.find(&filter, |page| profiles.extend(page.into_iter().filter(is_its)))?;
+        events.extend(profiles.pop());
+        Ok(events)
     }
 
     fn print_log(&self, ledger: &Ledger, events: &[Logged]) -> Result<()> {
@@ -146,6 +152,7 @@ fn describe(logged: &Logged) {
             artifacts("output", &finished.outputs);
             field("finished", when);
         }
+        Some(Body::ProfileAttached(profile)) => describe_profile(profile),
         Some(Body::StageFailed(failed)) => field("failed", format_args!("{when}: {}", failed.message)),
         _ => field(
             "reported",
@@ -172,6 +179,32 @@ fn describe_environment(environment: &Environment) {
                 "{}  {}",
                 program.digest.map_or("unreadable".to_owned(), |digest| digest.to_string()),
                 program.path
+            ),
+        );
+    }
+}
+
+pub fn describe_profile(profile: &ProfileAttached) {
+    field("profile", format_args!("{}  job {} of {}", profile.merged.digest, profile.job, profile.stage));
+    for StepTotals {
+        step,
+        nodes,
+        tasks,
+        elapsed_seconds,
+        cpu_seconds,
+        peak_rss_kib,
+        read_mib,
+        written_mib,
+        ..
+    } in &profile.steps
+    {
+        let [memory, read, written] = [peak_rss_kib / 1024.0, *read_mib, *written_mib]
+            .map(|mib| indicatif::HumanBytes((mib * 1048576.0) as u64));
+        let (tasks, nodes) = (count(*tasks, "task"), count(*nodes, "node"));
+        field(
+            &format!("step {step}"),
+            format_args!(
+                "{tasks} on {nodes} for {elapsed_seconds} s: {cpu_seconds:.2} s of CPU, {memory} in the largest task, {read} read, {written} written"
             ),
         );
     }

@@ -11,7 +11,7 @@ use std::{
 };
 
 use ledger_schema::{
-    Artifact, Body, Digest, ObjectRef, ObjectType, StagePath,
+    Artifact, Body, Digest, ObjectRef, ObjectType, StageName, StagePath,
     body::{Cause, ImageResolved, Spec},
 };
 use stagelog_replay::history::Success;
@@ -74,6 +74,10 @@ impl<'a> Context<'a> {
         &self.execution.job.spec
     }
 
+    pub fn stage(&self) -> &'a StageName {
+        &self.execution.job.name
+    }
+
     pub fn wishes(&self) -> &'a Wishes {
         self.execution.occasion.wishes
     }
@@ -134,6 +138,11 @@ impl<'a> Context<'a> {
         let place = self.locate(&self.name(path)?).canonicalize().ok();
         let is_meant = |input: &Scan| self.locate(&input.artifact.path).canonicalize().ok() == place;
         self.input(self.execution.inputs.iter().position(is_meant).unwrap_or(usize::MAX))
+    }
+
+    /// The inputs that follow those of the spec.
+    pub fn found_inputs(&self) -> Vec<Input<'a>> {
+        (self.spec().inputs.len()..).map_while(|position| self.input(position).ok()).collect()
     }
 
     /// The inputs that some of the stage's patterns match.

@@ -57,6 +57,21 @@ impl Job {
         self.spec.outputs.iter().map(|output| &output.path).chain(&self.writes)
     }
 
+    /// The inputs that its spec does not list: what its patterns match, and what its search finds.
+    pub fn find_inputs(&self, workspace: &Workspace, may_wait: bool) -> Result<BTreeSet<StagePath>> {
+        let mut paths = self.matches(&self.stage.patterns(), workspace)?;
+        if let Some(folder) = self.stage.searches() {
+            let folder = workspace.name(&self.spec.folder.join(folder)?);
+            let place = workspace.locate(&folder);
+            for found in self.stage.search(&place, &self.spec, may_wait)? {
+                paths.insert(
+                    folder.join(&found.strip_prefix(&place).expect("it lies below").to_string_lossy())?,
+                );
+            }
+        }
+        Ok(paths)
+    }
+
     /// The files that some of its patterns match. Each must match one, and none matches what it writes itself.
     pub fn matches(
         &self,

@@ -135,7 +135,7 @@ impl<'a> Execution<'a> {
                 );
             }
         }
-        let mut matches = job.matches(&job.stage.patterns(), workspace)?;
+        let mut matches = job.find_inputs(workspace, execution.is_recorded())?;
         for input in &inputs {
             matches.remove(&input.artifact.path);
         }

@@ -160,7 +160,11 @@ impl Recorder<'_> {
         let last = recording.last_run()?.filter(|_| job.stage.traits().outputs != Outputs::Candidate);
         last.map_or(Ok(()), |last| {
             displaced.take(&job.spec, &last, self.workspace, self.writer.ledger().objects())
-        })
+        })?;
+        if job.stage.traits().gives_verdict {
+            std::mem::take(displaced).discard();
+        }
+        Ok(())
     }
 }
 

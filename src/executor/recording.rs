@@ -13,7 +13,7 @@ use stagelog_replay::{
 
 use crate::{
     error::Result,
-    ledger::{Locked, Writer},
+    ledger::{Ledger, Locked, Writer},
 };
 
 pub struct Recording<'a> {
@@ -76,6 +76,11 @@ impl Recording<'_> {
 
     pub(super) fn last_run_of(&self, name: &StageName) -> Result<Option<Success>> {
         Ok(self.writer.ledger().locked(|locked| locked.stage(name))?.and_then(|stage| stage.success))
+    }
+
+    /// For queries that the command of the same name makes too.
+    pub fn ledger(&self) -> &Ledger {
+        self.writer.ledger()
     }
 
     pub fn models(&self) -> Result<Vec<Model>> {

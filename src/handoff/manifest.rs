@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::{
+    data::layout,
     error::{Error, Result},
     os::files::OWN_PREFIX,
 };
@@ -90,7 +91,7 @@ impl Manifest {
 
     /// Sorted keys, two spaces a level, and strings and numbers as RFC 8785 spells them.
     pub fn to_text(&self) -> String {
-        indented(&serde_json::to_value(self).expect("a manifest is JSON"), "\n") + "\n"
+        layout::indented(&serde_json::to_value(self).expect("a manifest is JSON"), &canonical::to_string)
     }
 
     pub fn parts(&self) -> impl Iterator<Item = &Part> {
@@ -112,21 +113,4 @@ pub fn check_path(path: &str) -> Result<()> {
     }
     Err(Error::bad_input(format!("{path:?} cannot be handed off"))
         .hint(format!("a path must lead down from the pipeline's folder, and not into .git or {OWN_PREFIX}")))
-}
-
-fn indented(value: &Value, newline: &str) -> String {
-    let inner = format!("{newline}  ");
-    let block = |open, items: Vec<String>, close| {
-        format!("{open}{inner}{}{newline}{close}", items.join(&format!(",{inner}")))
-    };
-    match value {
-        Value::Array(items) if !items.is_empty() => {
-            block('[', items.iter().map(|item| indented(item, &inner)).collect(), ']')
-        }
-        Value::Object(fields) if !fields.is_empty() => {
-            let field = |(key, value)| format!("{}: {}", canonical::to_string(key), indented(value, &inner));
-            block('{', BTreeMap::from_iter(fields).into_iter().map(field).collect(), '}')
-        }
-        _ => canonical::to_string(value),
-    }
 }

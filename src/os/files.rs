@@ -107,6 +107,26 @@ pub fn replace(path: &Path, bytes: &[u8], durability: Durability) -> Result<()> 
     if durability == Durability::Synced { sync(parent(path)) } else { Ok(()) }
 }
 
+/// Whether a path leads to a regular file by its name, and not as `/dev/stdout` may.
+pub fn is_replaceable(path: &Path) -> bool {
+    path.is_file()
+        && !["/dev/std", "/dev/fd/", "/proc/"].iter().any(|start| path.to_string_lossy().starts_with(start))
+}
+
+/// Writes an output that the user named, whole or not at all, and makes its folders.
+pub fn save(path: &Path, bytes: &[u8]) -> Result<()> {
+    if occupied(path) && !is_replaceable(path) {
+        return File::options()
+            .create(true)
+            .append(true)
+            .open(path)
+            .and_then(|mut file| file.write_all(bytes))
+            .doing("write", path);
+    }
+    create_folder(parent(path))?;
+    replace(&path.canonicalize().unwrap_or_else(|_| path.to_owned()), bytes, Durability::Synced)
+}
+
 /// `None` for a file that is not there.
 pub fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {

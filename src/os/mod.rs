@@ -25,6 +25,15 @@ pub fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
+/// The name of the user that this process runs as. `id` knows users that are in no local file.
+pub fn user_name() -> Option<String> {
+    let output =
+        std::process::Command::new("id").arg("-un").output().ok().filter(|output| output.status.success());
+    output
+        .map(|output| String::from_utf8_lossy(&output.stdout).trim().to_owned())
+        .or_else(|| variable("USER"))
+}
+
 /// The value of `name` in text with lines such as `name: value` or `name="value"`.
 pub fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
     let mut fields = text.lines().filter_map(|line| line.split_once([':', '=']));

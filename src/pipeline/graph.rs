@@ -1,5 +1,7 @@
 //! Orders stages by the paths that they read and write.
 
+use ledger_schema::StagePath;
+
 use super::{Step, parse::Parsed, source::Source};
 use crate::{
     error::{Error, Result},
@@ -50,6 +52,7 @@ fn check_outputs(stages: &[Parsed], source: &Source<'_>) -> Result<()> {
 fn needs(stages: &[Parsed], stage: usize, source: &Source<'_>) -> Result<Vec<usize>> {
     let Parsed { job, after, .. } = &stages[stage];
     let patterns = job.stage.patterns().into_iter().map(Pattern::new).collect::<Result<Vec<_>>>()?;
+    let searched = job.stage.searches().map(|folder| job.spec.folder.join(folder)).transpose()?;
     let feeds = |(other, writer): (usize, &Parsed)| {
         let mut pairs =
             writer.job.places().flat_map(|output| job.spec.inputs.iter().map(move |input| (output, input)));
@@ -59,7 +62,12 @@ fn needs(stages: &[Parsed], stage: usize, source: &Source<'_>) -> Result<Vec<usi
         let mut below = writer.job.places().filter_map(|output| job.spec.folder.path_to(output));
         let is_matched =
             other != stage && below.any(|output| patterns.iter().any(|pattern| pattern.may_need(output)));
-        (is_read || is_matched).then_some(other)
+        let overlaps = |folder: &StagePath| {
+            writer.job.places().any(|output| output.contains(folder) || folder.contains(output))
+        };
+        let is_awaited = other != stage
+            && (searched.as_ref().is_some_and(overlaps) || job.stage.follows() == Some(&writer.job.name));
+        (is_read || is_matched || is_awaited).then_some(other)
     };
     let mut needs: Vec<_> = stages.iter().enumerate().filter_map(feeds).collect();
     let names = || stages.iter().map(|other| other.job.name.as_str());

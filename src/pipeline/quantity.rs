@@ -14,6 +14,11 @@ pub fn parse_timeout(text: &str) -> Result<Duration, String> {
         .ok_or_else(|| format!("{text:?} is not a timeout such as 90s or 2h"))
 }
 
+/// Like [`parse_timeout`], or 0.
+pub fn parse_wait(text: &str) -> Result<Duration, String> {
+    if matches!(text, "0" | "0s") { Ok(Duration::ZERO) } else { parse_timeout(text) }
+}
+
 /// Bytes. `GB` is 10^9 and `GiB` is 2^30, and so is a bare `g`, as in Docker and Slurm.
 fn parse_size(text: &str) -> Result<u64, String> {
     let parse = || {

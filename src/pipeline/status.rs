@@ -83,7 +83,7 @@ impl Inspector<'_> {
 
     fn new_matches(&self, job: &Job, last: &Success) -> Vec<String> {
         let known: BTreeSet<_> = last.started.inputs.iter().map(|input| &input.path).collect();
-        match job.matches(&job.stage.patterns(), self.workspace) {
+        match job.find_inputs(self.workspace, false) {
             Ok(paths) => paths
                 .iter()
                 .filter(|path| !known.contains(path))

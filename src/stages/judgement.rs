@@ -51,7 +51,9 @@ impl Rerun<'_> {
 
     /// For a stage whose outputs and reports all repeat exactly.
     pub fn exactly(self) -> Judgement {
-        let weakest = plan::weakest(&self.outputs);
+        // With no outputs, its reports are its result.
+        let has_only_reports = self.outputs.is_empty() && !self.reports.is_empty();
+        let weakest = if has_only_reports { Verdict::Identical } else { plan::weakest(&self.outputs) };
         let judgement = self.misreport().filter(|_| weakest.passes()).unwrap_or(Judgement::of(weakest));
         Judgement { outputs: self.outputs, ..judgement }
     }

@@ -2,10 +2,10 @@
 //!
 //! The executor keeps this stage from locking a changed protocol unasked.
 
-use ledger_schema::body::{ProtocolLocked, Verdict};
+use ledger_schema::body::ProtocolLocked;
 use serde::{Deserialize, Serialize};
 
-use super::{Invalid, Judgement, Outputs, Rerun, Stage, Traits, check_patterns, one_or_more};
+use super::{Invalid, Outputs, Stage, Traits, check_patterns, one_or_more};
 use crate::{error::Result, executor::Context};
 
 #[derive(Serialize, Deserialize)]
@@ -34,9 +34,5 @@ impl Stage for Lock {
         let files = artifacts.map(|file| (file.path.clone(), file.digest)).collect();
         context.emit(ProtocolLocked::builder().files(files).build());
         Ok(())
-    }
-
-    fn judge(&self, rerun: Rerun<'_>) -> Result<Judgement> {
-        Ok(rerun.misreport().unwrap_or(Judgement::of(Verdict::Identical)))
     }
 }

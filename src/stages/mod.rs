@@ -4,6 +4,7 @@
 //! settings that it once accepted, and a new setting is not serialised while it has its default.
 
 mod acquire;
+mod bench_compare;
 pub mod command;
 mod engine;
 mod episode_features;
@@ -14,13 +15,17 @@ mod image_build;
 mod install;
 mod judgement;
 mod lock;
+mod profile;
+mod profile_audit;
 mod split;
 mod split_summary;
 mod traits;
 mod window_features;
 
+use std::path::{Path, PathBuf};
+
 use ledger_schema::{
-    Artifact, Digest, StagePath,
+    Artifact, Digest, StageName, StagePath,
     body::{Gpus, Spec},
     canonical,
 };
@@ -64,6 +69,21 @@ pub trait Stage: Params + Send + Sync {
     /// Patterns for more files that are read. See [`Pattern`].
     fn patterns(&self) -> Vec<&str> {
         Vec::new()
+    }
+
+    /// A folder of which it reads only the files that [`Self::search`] finds. It may lie outside the project.
+    fn searches(&self) -> Option<&str> {
+        None
+    }
+
+    /// `folder` is where that is on this host.
+    fn search(&self, _folder: &Path, _spec: &Spec, _may_wait: bool) -> Result<Vec<PathBuf>> {
+        Ok(Vec::new())
+    }
+
+    /// A stage that it is about, and so runs after.
+    fn follows(&self) -> Option<&StageName> {
+        None
     }
 
     /// Places that it changes, and that are not outputs: its events describe them, and they may lie outside
@@ -151,6 +171,9 @@ kinds! {
     "image-build" => image_build::ImageBuild,
     "engine" => engine::Engine,
     "install" => install::Install,
+    "bench-compare" => crate::bench::Settings,
+    "profile" => profile::Profile,
+    "profile-audit" => crate::profile::audit::Files,
 }
 
 /// The stage that a recorded spec describes.
@@ -200,7 +223,7 @@ fn check_names(key: &'static str, names: &[&String]) -> Result<(), Invalid> {
 }
 
 /// Reads a list of texts, or one that stands for a list of itself.
-fn one_or_more<'de, D: Deserializer<'de>>(setting: D) -> Result<Vec<String>, D::Error> {
+pub fn one_or_more<'de, D: Deserializer<'de>>(setting: D) -> Result<Vec<String>, D::Error> {
     #[derive(Deserialize)]
     #[serde(untagged, expecting = "expected a text, or a list of texts")]
     enum Texts {

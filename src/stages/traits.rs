@@ -16,6 +16,8 @@ pub struct Traits {
     pub computes: bool,
     /// It may make its output a link. One that stands there is so replaced, and not followed.
     pub makes_links: bool,
+    /// Its output says whether a check passed, so the last one does not return when it fails.
+    pub gives_verdict: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]

@@ -84,7 +84,7 @@ fn a_source_must_match_its_pin() {
 
 #[test]
 fn every_constant_of_a_split_does_what_an_independent_rule_says() {
-    let Some(sandbox) = has_python().then(|| Sandbox::with_example("pump")) else { return };
+    let Some(sandbox) = has_python().then(Sandbox::with_pump_data) else { return };
     let toml = sandbox.read("stagelog.toml");
     let mut distinct = std::collections::BTreeSet::new();
     for constants in [
@@ -109,7 +109,7 @@ fn every_constant_of_a_split_does_what_an_independent_rule_says() {
 
 #[test]
 fn masks_from_elsewhere_are_checked_against_the_rule_and_for_leaks() {
-    let sandbox = Sandbox::with_example("pump");
+    let sandbox = Sandbox::with_pump_data();
     sandbox.ok("stagelog run; echo 'masks = \"masks.json\"' >> stagelog.toml");
     let mut rows = sandbox.read_json("prepared/split.json")["rows"].take();
     let has = |part: &str, row: usize| rows[part].as_array().unwrap().contains(&json!(row));

@@ -24,8 +24,8 @@ fn torch_means_equal_exact_integer_sums() {
 
 #[test]
 fn a_backend_is_environment_and_no_part_of_a_stages_identity() {
-    let Some(sandbox) = has_torch().then(|| Sandbox::with_example("pump")) else { return };
-    sandbox.ok("stagelog run --backend torch; stagelog snapshot check");
+    let Some(sandbox) = has_torch().then(Sandbox::with_pump_data) else { return };
+    sandbox.ok("stagelog run; stagelog snapshot write; stagelog run --force --backend torch; stagelog snapshot check");
     sandbox.expect("stagelog show features", 0, "computed   torch on cpu");
     assert!(!sandbox.outcomes("--backend native", 0).contains(":ran"));
     sandbox.expect("stagelog doctor", 0, "lib/libtorch.so");
@@ -33,7 +33,7 @@ fn a_backend_is_environment_and_no_part_of_a_stages_identity() {
 
 #[test]
 fn a_sum_that_overflows_is_refused_alike_by_both() {
-    let Some(sandbox) = has_torch().then(|| Sandbox::with_example("pump")) else { return };
+    let Some(sandbox) = has_torch().then(Sandbox::with_pump_data) else { return };
     sandbox.ok("stagelog run; cp -R rig edited; sed -i '3s/[0-9.]\\+/1e308/g' edited/flow.txt");
     sandbox.edit("stagelog.toml", "path = \"rig\"", "path = \"edited\"");
     for backend in ["native", "torch"] {
@@ -47,7 +47,7 @@ fn a_sum_that_overflows_is_refused_alike_by_both() {
 
 #[test]
 fn a_gpu_that_libtorch_cannot_use_is_never_replaced_by_the_cpu() {
-    let Some(sandbox) = has_torch().then(|| Sandbox::with_example("pump")) else { return };
+    let Some(sandbox) = has_torch().then(Sandbox::with_pump_data) else { return };
     // No real card has this id, so it holds on a GPU host too.
     let cards = format!("{} export CUDA_VISIBLE_DEVICES=GPU-b;", on_two_cards(&sandbox));
     sandbox.expect(
@@ -64,7 +64,7 @@ fn a_gpu_that_libtorch_cannot_use_is_never_replaced_by_the_cpu() {
 
 #[test]
 fn a_worker_that_is_absent_or_dies_is_exit_3_and_leaves_no_output() {
-    let sandbox = Sandbox::with_example("pump");
+    let sandbox = Sandbox::with_pump_data();
     let run = "PATH=/usr/bin:/bin ../stagelog run --backend torch";
     sandbox.expect(&format!("cp $(command -v stagelog) ..; {run}"), 3, "--features torch");
     sandbox.write("../stagelog-torch", "#!/bin/sh\necho /lib/libtorch.so; echo CUDA out of memory >&2\n");

@@ -10,6 +10,7 @@ mod parts;
 mod sandbox;
 
 mod append;
+mod bench;
 mod container;
 mod data;
 mod devices;
@@ -25,7 +26,10 @@ mod ledger;
 mod lock;
 mod pipeline;
 mod preflight;
+mod profile;
+mod profile_audit;
 mod record;
+mod repeat_check;
 mod replay;
 mod reuse;
 mod snapshot;

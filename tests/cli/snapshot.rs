@@ -1,13 +1,25 @@
 //! Snapshots, as CI uses them.
 
-use crate::sandbox::Sandbox;
+use crate::sandbox::{Sandbox, has_python};
 
 #[test]
-fn the_example_matches_its_committed_snapshot_and_a_change_reads_well() {
-    let sandbox = Sandbox::with_example("pump");
-    sandbox.ok("umask 077; stagelog run; stagelog replay");
+fn the_example_logs_all_five_actions_with_no_docker_and_matches_its_committed_snapshot() {
+    let Some(sandbox) = has_python().then(|| Sandbox::with_example("pump")) else { return };
+    sandbox.ok("umask 077; DOCKER_HOST=unix://$SANDBOX/none stagelog run");
+    for kind in ["image.resolved", "engine.built", "hardlink.reused", "split.computed", "benchmark.compared"]
+    {
+        assert_eq!(sandbox.kinds(&format!("--kind {kind}")), kind);
+    }
+    let verdicts = sandbox.verdicts("", 0);
+    assert!(verdicts.ends_with("image:identical time:observed repeat:identical"), "{verdicts}");
+    sandbox.ok("stagelog verify --objects; stagelog snapshot check; stagelog snapshot write again; diff -r snapshots again");
+}
+
+#[test]
+fn a_change_reads_well() {
+    let sandbox = Sandbox::with_pump_data();
+    sandbox.ok("stagelog run; stagelog snapshot write");
     sandbox.show("stagelog snapshot check");
-    sandbox.show("stagelog snapshot write again; diff -r snapshots again");
     sandbox.show("echo 'embargo = 0' >> stagelog.toml; stagelog snapshot check");
     sandbox.show("stagelog run > /dev/null; stagelog snapshot check");
     sandbox.assert_transcript("snapshot");
@@ -43,8 +55,9 @@ fn a_check_compares_what_the_snapshot_lists_and_never_nothing() {
 
 #[test]
 fn a_retired_stage_leaves_the_snapshot() {
-    let sandbox = Sandbox::with_example("pump");
-    sandbox.expect("stagelog run; stagelog record try --out x -- touch x; stagelog snapshot check", 1, "try");
+    let sandbox = Sandbox::with_pump_data();
+    sandbox.ok("stagelog run; stagelog snapshot write");
+    sandbox.expect("stagelog record try --out x -- touch x; stagelog snapshot check", 1, "try");
     sandbox.ok("stagelog retire try; stagelog snapshot check; stagelog verify");
     sandbox.expect("stagelog retire split", 2, "is a stage of stagelog.toml");
 }

@@ -70,7 +70,7 @@ fn what_an_auditor_sees() {
 
 #[test]
 fn a_checker_that_shares_no_code_agrees() {
-    let Some(sandbox) = has_python().then(|| Sandbox::with_example("pump")) else { return };
+    let Some(sandbox) = has_python().then(Sandbox::with_pump_data) else { return };
     sandbox.write(
         "events",
         format!(r#"{{"kind":"x.big","body":["{}", 1e21, {{"😂":1,"דּ":2}}]}}"#, "é".repeat(70_000)),

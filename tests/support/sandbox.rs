@@ -43,6 +43,13 @@ impl Sandbox {
         sandbox
     }
 
+    /// With just the data stages of `examples/pump`, which need no Python.
+    pub fn with_pump_data() -> Self {
+        let sandbox = Self::with_example("pump");
+        sandbox.ok("rm -r snapshots; sed -i '/^# The model/,$d' stagelog.toml");
+        sandbox
+    }
+
     pub fn with_pipeline(toml: &str) -> Self {
         let sandbox = Self::new();
         sandbox.write("stagelog.toml", toml);

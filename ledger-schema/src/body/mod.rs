@@ -29,6 +29,7 @@ mod handoff;
 mod image;
 mod ledger;
 mod preflight;
+mod profile;
 mod replay;
 mod spec;
 mod stage;
@@ -41,6 +42,7 @@ pub use handoff::*;
 pub use image::*;
 pub use ledger::*;
 pub use preflight::*;
+pub use profile::*;
 pub use replay::*;
 pub use spec::*;
 pub use stage::*;
@@ -123,6 +125,10 @@ kinds! {
     "engine.installed" => EngineInstalled,
     "hardlink.reused" => HardlinkReused,
     "benchmark.compared" => BenchmarkCompared,
+    "profile.merged" => ProfileMerged,
+    "profile.extracted" => ProfileExtracted,
+    "profile.audited" => ProfileAudited,
+    "profile.attached" => ProfileAttached,
 }
 
 /// A body that does not fit the schema of its kind.
@@ -176,6 +182,13 @@ impl Body {
             Self::EngineChecked(checked) => {
                 vec![checked.log, checked.probes, checked.results, checked.expected]
             }
+            Self::BenchmarkCompared(compared) => {
+                let files = compared.first_files.iter().chain(&compared.second_files);
+                files.map(|file| Some(file.object)).chain([compared.report]).collect()
+            }
+            Self::ProfileMerged(profile) => vec![Some(profile.merged)],
+            Self::ProfileAttached(profile) => vec![Some(profile.merged)],
+            Self::ProfileAudited(audited) => audited.files.iter().map(|file| Some(file.object)).collect(),
             _ => Vec::new(),
         };
         let logs = self.evidence().into_iter().flat_map(|evidence| [evidence.stdout, evidence.stderr]);

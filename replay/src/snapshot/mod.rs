@@ -18,8 +18,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use ledger_schema::{
     ObjectType, StageName, StagePath,
     body::{
-        Check, Contract, EngineChecked, EngineInstalled, FeaturesComputed, HandoffFrozen, Output,
-        ProtocolLocked, SourceAcquired, SplitComputed,
+        BenchmarkCompared, Check, Contract, EngineChecked, EngineInstalled, FeaturesComputed, HandoffFrozen,
+        Output, ProfileExtracted, ProfileMerged, ProtocolLocked, SourceAcquired, SplitComputed,
     },
 };
 use serde_json::{Map, Value, json};
@@ -38,6 +38,7 @@ pub const PROJECTIONS: &[(&str, u32)] = &[
     ("models", 1),
     ("locks", 1),
     ("handoffs", 1),
+    ("benchmarks", 1),
 ];
 
 /// Computes one projection from each stage's latest success. `None` if this build does not have it.
@@ -76,6 +77,7 @@ pub fn project(name: &str, version: u32, runs: &[Success]) -> Option<Value> {
                 "secondary_eligible",
             ],
         ),
+        ("benchmarks", 1) => by_stage(runs.iter().filter_map(|run| Some((run, benchmark(run)?)))),
         ("models", 1) => {
             by_stage(runs.iter().filter_map(|run| Some((run, model(run, varying.contains(&run.name))?))))
         }
@@ -119,6 +121,17 @@ fn stage(run: &Success, varies: bool) -> Value {
     stage.into()
 }
 
+/// What was compared, and how that went, but no measurement.
+fn benchmark(run: &Success) -> Option<Value> {
+    let BenchmarkCompared { status, threshold, regression, comparisons, .. } =
+        run.reported(BenchmarkCompared::KIND).next()?;
+    let compared: Vec<_> = comparisons.iter().map(|pair| format!("{}: {}", pair.key, pair.metric)).collect();
+    let mut benchmark =
+        json!({ "status": status, "threshold": threshold, "regression": regression, "compared": compared });
+    portable::strip_paths(&mut benchmark, run);
+    Some(benchmark)
+}
+
 /// The checks of an engine, or the place of an install. Built and reused engines look alike.
 fn model(run: &Success, varies: bool) -> Option<Value> {
     if let Some(EngineInstalled { candidate, name, version, .. }) = run.reported(EngineInstalled::KIND).next()
@@ -146,9 +159,12 @@ fn model(run: &Success, varies: bool) -> Option<Value> {
     model
 }
 
-/// Whether an output has one digest. A candidate's has not: it says whether its engine was reused.
+/// Whether an output has one digest. A candidate's has not: it says whether its engine was reused. Nor has
+/// what is made of measurements.
 fn is_fixed(run: &Success, output: &Output) -> bool {
-    output.compare == Contract::Bytes && run.reports.iter().all(|report| report.kind != EngineChecked::KIND)
+    let varies = [EngineChecked::KIND, BenchmarkCompared::KIND, ProfileMerged::KIND, ProfileExtracted::KIND];
+    output.compare == Contract::Bytes
+        && run.reports.iter().all(|report| !varies.contains(&report.kind.as_str()))
 }
 
 fn loose_outputs(run: &Success) -> impl Iterator<Item = &Output> {

@@ -16,7 +16,7 @@ use crate::{
 pub struct References {
     users: HashMap<Reference, Users>,
     /// The running stages that keep no copies.
-    unstored: BTreeSet<(RunId, StageName)>,
+    unstored: BTreeSet<(RunId, Option<StageName>)>,
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -28,12 +28,13 @@ struct Reference {
 
 struct Users {
     first_index: u64,
-    stages: BTreeSet<StageName>,
+    /// Stages, and events that belong to none.
+    stages: BTreeSet<String>,
 }
 
 impl References {
     pub fn note(&mut self, logged: &Logged) {
-        let (Some(stage), Some(body)) = (&logged.event().stage, logged.witnessed()) else { return };
+        let (stage, Some(body)) = (&logged.event().stage, logged.witnessed()) else { return };
         let key = (logged.event().run, stage.clone());
         let (artifacts, whole): (&[Artifact], bool) = match body {
             Body::StageStarted(started) => {
@@ -53,7 +54,9 @@ impl References {
             .chain(logs.map(|object| Reference { object, whole: true }))
         {
             let users = Users { first_index: logged.index(), stages: BTreeSet::new() };
-            self.users.entry(reference).or_insert(users).stages.insert(stage.clone());
+            self.users.entry(reference).or_insert(users).stages.insert(
+                stage.as_ref().map_or_else(|| format!("event {}", logged.index()), StageName::to_string),
+            );
         }
     }
 

@@ -1,0 +1,234 @@
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use ledger_schema::body::{BenchmarkStatus, Estimate};
+use serde_json::json;
+use stagelog_replay::benchmarks::{self, Compared};
+
+use super::Setting;
+use crate::{
+    bench::{self, CRITERION_FILES, Reading, Settings, Sides},
+    data::evidence::Exhibit,
+    error::{Doing as _, Error, Exit, Result},
+    os::files,
+    terminal::{self, Tone},
+};
+
+const WIDTH: usize = 5;
+
+/// Compare benchmark results, and keep their history
+#[derive(clap::Subcommand)]
+pub enum Bench {
+    Compare(Box<Compare>),
+    Show(Show),
+    History(History),
+}
+
+/// Check that two runs of a benchmark agree, or that the second is no worse
+///
+/// It reads the results of vLLM, Google Benchmark, hyperfine, pytest-benchmark, criterion, trtexec and
+/// perf_analyzer, and any JSON or CSV whose fields you name. It exits 1 for FAIL, and 3 for NOISY.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  stagelog bench compare --first a.json --second b.json --output report.json
+  stagelog bench compare --name decode --baseline last-pass --second today.json")]
+pub struct Compare {
+    /// Where the report goes
+    #[arg(long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    settings: Settings,
+}
+
+/// Print the measurements in result files, as a comparison reads them
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  stagelog bench show target/criterion")]
+pub struct Show {
+    /// Files, or folders of them
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<String>,
+    #[command(flatten)]
+    reading: Reading,
+}
+
+/// List the comparisons in the ledger, with what each measured
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  stagelog bench history decode")]
+pub struct History {
+    /// Only this benchmark
+    name: Option<String>,
+}
+
+impl Bench {
+    pub fn execute(self, setting: &Setting) -> Result<Exit> {
+        match self {
+            Self::Compare(compare) => compare.execute(setting),
+            Self::Show(show) => show.execute(setting),
+            Self::History(history) => history.execute(setting),
+        }
+        .map(|()| Exit::Success)
+    }
+}
+
+impl Compare {
+    fn execute(self, setting: &Setting) -> Result<()> {
+        let settings = &self.settings;
+        if let Some(output) = &self.output {
+            clear_report(output, settings.first.iter().chain(&settings.second))?;
+        }
+        settings.validate().map_err(|invalid| Error::bad_input(invalid.message))?;
+        let stem =
+            self.output.as_deref().and_then(Path::file_stem).map(|stem| stem.to_string_lossy().into_owned());
+        let name = settings.name.clone().or(stem).unwrap_or_else(|| "benchmark".to_owned());
+        let ledger =
+            if settings.baseline.is_some() { Some(setting.open()?) } else { setting.open_if_present()? };
+        let witness = setting.witness(ledger.as_ref())?;
+
+        let (baseline, first) =
+            match ledger.as_ref().map_or(Ok(None), |ledger| settings.earlier(&name, ledger))? {
+                Some((index, files)) => (Some(index), files),
+                None => (None, gather(&settings.first)?),
+            };
+        let sides = Sides { first, second: gather(&settings.second)?, baseline };
+        let outcome = bench::compare(&name, &sides, settings)?;
+        witness.append(outcome.event.clone(), outcome.evidence(&sides))?;
+        self.output.iter().try_for_each(|output| files::save(output, outcome.report.as_bytes()))?;
+
+        if self.output.is_none() {
+            outcome
+                .event
+                .comparisons
+                .iter()
+                .for_each(|pair| terminal::stage_line(pair.status, &bench::describe(pair)));
+        }
+        terminal::line(bench::status_line(&outcome.event));
+        outcome.verdict()
+    }
+}
+
+/// Whatever goes wrong later, an earlier PASS must not be taken for this run's.
+fn clear_report(output: &Path, mut inputs: impl Iterator<Item = impl AsRef<Path>>) -> Result<()> {
+    let Some(report) = output.canonicalize().ok().filter(|_| files::is_replaceable(output)) else {
+        return Ok(());
+    };
+    if inputs.any(|input| input.as_ref().canonicalize().is_ok_and(|input| input == report)) {
+        return Err(Error::bad_input(format!("{} is both an input and the output", output.display()))
+            .hint("choose another --output"));
+    }
+    fs::remove_file(&report).doing("remove", output)
+}
+
+/// Does the same for arguments that do not parse, such as a side that a shell's pattern left empty.
+pub fn clear_report_of_misuse() {
+    let words: Vec<_> = std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect();
+    let mut others: Vec<_> =
+        words.iter().flat_map(|word| word.splitn(if word.starts_with("--") { 2 } else { 1 }, '=')).collect();
+    if let Some(flag) =
+        others.iter().position(|&word| word == "--output").filter(|flag| flag + 1 < others.len())
+    {
+        let output = others.remove(flag + 1);
+        // Nobody knows what else was meant, so only a report goes.
+        if files::is_replaceable(output.as_ref())
+            && files::read_text(output.as_ref()).is_ok_and(|text| text.contains("PASS"))
+        {
+            let _ = clear_report(output.as_ref(), others.into_iter());
+        }
+    }
+}
+
+fn gather(paths: &[String]) -> Result<Vec<Exhibit>> {
+    let mut found = Vec::new();
+    for path in paths {
+        found.extend(bench::gather(path.as_ref(), path, |_| true)?);
+    }
+    // criterion keeps a benchmark's name and samples in files beside its estimates.
+    let named: Vec<_> = paths
+        .iter()
+        .map(Path::new)
+        .filter(|path| CRITERION_FILES.iter().any(|own| path.ends_with(own)))
+        .collect();
+    for path in named {
+        let set = CRITERION_FILES.map(|own| path.with_file_name(own));
+        for beside in set.iter().filter(|_| set.iter().all(|file| file.is_file())) {
+            if found.iter().all(|file| Path::new(&file.path) != beside) {
+                found.push(Exhibit::at(beside)?);
+            }
+        }
+    }
+    Ok(found)
+}
+
+fn measured(estimate: &Estimate, unit: &str) -> String {
+    let margin =
+        estimate.interval.map(|[_, high]| format!(" ± {}", bench::quantity(high - estimate.value, unit)));
+    bench::quantity(estimate.value, unit) + &margin.unwrap_or_default()
+}
+
+impl Show {
+    fn execute(self, setting: &Setting) -> Result<()> {
+        self.reading.validate().map_err(|invalid| Error::bad_input(invalid.message))?;
+        let side = bench::read(&gather(&self.files)?, &self.reading)?;
+        let mut listed = Vec::new();
+        for one in &side.measurements {
+            let mut value = json!(one.estimate());
+            (value["key"], value["metric"], value["unit"]) =
+                (json!(one.key.to_string()), json!(one.metric), json!(one.unit));
+            listed.push(value);
+            if !setting.json {
+                terminal::line(format_args!(
+                    "{} {}: {}",
+                    one.key,
+                    one.metric,
+                    measured(&one.estimate(), &one.unit)
+                ));
+            }
+        }
+        if setting.json {
+            terminal::json(&json!({ "format": side.format, "measurements": listed }));
+        }
+        Ok(())
+    }
+}
+
+impl History {
+    fn execute(self, setting: &Setting) -> Result<()> {
+        let mut history = setting.open()?.locked(|locked| Ok(benchmarks::all(locked.state())?))?;
+        if let Some(name) = &self.name {
+            let mut names: Vec<_> = history.iter().map(|compared| compared.name.clone()).collect();
+            names.dedup();
+            history.retain(|compared| compared.name == *name);
+            history.first().ok_or_else(|| {
+                Error::bad_input(format!("the ledger has no benchmark {name:?}")).suggest(name, names)
+            })?;
+        }
+        if setting.json {
+            terminal::json(&json!({ "history": history }));
+        } else if history.is_empty() {
+            terminal::note("the ledger has no benchmarks yet");
+        } else {
+            history.iter().for_each(print);
+        }
+        Ok(())
+    }
+}
+
+fn print(Compared { name, index, run, time, result, .. }: &Compared) {
+    let tone = match result.status {
+        BenchmarkStatus::Pass => Tone::Good,
+        BenchmarkStatus::Noisy => Tone::Doubtful,
+        _ => Tone::Bad,
+    };
+    let against = result.baseline.map(|baseline| format!(", against event {baseline}")).unwrap_or_default();
+    terminal::verdict(
+        tone,
+        result.status,
+        WIDTH,
+        format_args!("{name}: event {index} of run {run:.8}, at {time}{against}"),
+    );
+    result
+        .comparisons
+        .iter()
+        .for_each(|pair| terminal::line(format_args!("{:WIDTH$}   {}", "", bench::describe(pair))));
+}

@@ -1,0 +1,98 @@
+//! Ties a profile to the run of a stage that it is of.
+
+use ledger_schema::{
+    Body, ObjectRef, ObjectType, RunId, StageName,
+    body::{ProfileAttached, StepTotals},
+};
+
+use super::{ELAPSED, JobSteps, Profile, TASKS, number::Number};
+use crate::{
+    error::{Error, Result},
+    ledger::{Filter, Ledger},
+};
+
+/// A run of a stage, under Slurm.
+pub struct Subject {
+    pub stage: StageName,
+    pub run: RunId,
+    pub job: u64,
+    /// If it ran under `srun`.
+    pub step: Option<String>,
+}
+
+impl Subject {
+    /// The stage's latest run, in `job` if that is given. It may have failed.
+    pub fn find(stage: &StageName, job: Option<u64>, ledger: &Ledger) -> Result<Self> {
+        let mut runs = Vec::new();
+        let filter = Filter {
+            stage: Some(stage.as_str()),
+            kind: Some(ledger_schema::body::StageStarted::KIND),
+            run: None,
+        };
+        ledger.find(&filter, |page| {
+            runs.extend(page.iter().filter_map(|logged| match logged.witnessed()? {
+                Body::StageStarted(started) => Some((logged.event().run, started.environment.slurm.clone())),
+                _ => None,
+            }));
+        })?;
+        let mut subjects = runs
+            .into_iter()
+            .rev()
+            .take(if job.is_some() { usize::MAX } else { 1 })
+            .filter_map(|(run, slurm)| {
+                let slurm = slurm?;
+                Some(Self { stage: stage.clone(), run, job: slurm.job_id.parse().ok()?, step: slurm.step_id })
+            });
+        subjects.find(|subject| job.is_none_or(|job| job == subject.job)).ok_or_else(|| {
+            let message = match job {
+                Some(job) => format!("the stage {stage} has no run in Slurm job {job}"),
+                None => format!("the latest run of {stage} was not under Slurm"),
+            };
+            Error::bad_input(message).hint(format!("`stagelog show {stage}` gives its job"))
+        })
+    }
+
+    /// `merged` is the profile's file.
+    pub fn attach(&self, profile: &Profile, merged: &[u8], steps: &JobSteps) -> Result<ProfileAttached> {
+        profile.check_has(steps)?;
+        let attached = ProfileAttached::builder()
+            .stage(self.stage.clone())
+            .run(self.run)
+            .job(self.job)
+            .merged(ObjectRef::of(ObjectType::File, merged))
+            .steps(
+                profile
+                    .0
+                    .keys()
+                    .filter(|step| steps.covers(step))
+                    .map(|step| profile.step_totals(step))
+                    .collect(),
+            );
+        Ok(attached.build())
+    }
+}
+
+impl Profile {
+    fn step_totals(&self, step: &str) -> StepTotals {
+        let tasks: Vec<_> = self.tables(TASKS).filter(|located| located.step == step).collect();
+        let values = |column| {
+            tasks
+                .iter()
+                .flat_map(move |task| task.table.values(column))
+                .map(Number::to_f64)
+                .filter(|value| value.is_finite())
+        };
+        let sum =
+            |column| values(column).fold(0.0, |sum: f64, value| (sum + value).clamp(f64::MIN, f64::MAX));
+        StepTotals::builder()
+            .step(step)
+            .nodes(self.0[step].len() as u64)
+            .tasks(tasks.len() as u64)
+            .elapsed_seconds(values(ELAPSED).fold(0.0, f64::max))
+            .cpu_seconds(sum("CPUTime"))
+            .peak_rss_kib(values("RSS").fold(0.0, f64::max))
+            .read_mib(sum("ReadMB"))
+            .written_mib(sum("WriteMB"))
+            .build()
+    }
+}

@@ -1,0 +1,67 @@
+//! `bench-compare`: holds two runs of a benchmark against each other, or one against the ledger.
+
+use std::{fs, path::Path};
+
+use ledger_schema::body::BenchmarkCompared;
+
+use super::{Invalid, Stage, Traits};
+use crate::{
+    bench::{self, Settings, Sides},
+    data::evidence::Exhibit,
+    error::{Doing as _, Result},
+    executor::Context,
+};
+
+impl Stage for Settings {
+    fn traits(&self) -> Traits {
+        Traits { gives_verdict: true, ..Traits::default() }
+    }
+
+    fn inputs(&self) -> Vec<&str> {
+        self.first.iter().chain(&self.second).map(String::as_str).collect()
+    }
+
+    fn validate(&self) -> Result<(), Invalid> {
+        Settings::validate(self)
+    }
+
+    fn run(&self, context: &mut Context<'_>) -> Result<()> {
+        let name = self.name.clone().unwrap_or_else(|| context.stage().to_string());
+        let earlier = match (context.recording(), context.replayed()) {
+            (Some(recording), _) => self.earlier(&name, recording.ledger())?,
+            // The history has grown since, so a replay takes the baseline that was recorded.
+            (_, replayed) => replayed
+                .and_then(|(run, objects)| {
+                    let recorded: BenchmarkCompared = run.reported(BenchmarkCompared::KIND).next()?;
+                    Some(recorded.baseline?).map(|index| {
+                        bench::stored(&recorded.first_files, objects).map(|files| (index, files))
+                    })
+                })
+                .transpose()?,
+        };
+        let (baseline, first) = match earlier {
+            Some((index, files)) => (Some(index), files),
+            None => (None, side(0..self.first.len(), context)?),
+        };
+        let sides = Sides { first, second: side(self.first.len()..self.inputs().len(), context)?, baseline };
+        let outcome = bench::compare(&name, &sides, self)?;
+
+        outcome.evidence(&sides).try_for_each(|bytes| context.store(bytes).map(drop))?;
+        let (_, place) = context.output()?;
+        fs::write(&place, &outcome.report).doing("write", &place)?;
+        context.emit(outcome.event.clone());
+        // The report of a comparison that fails is the one that people read.
+        context.publish()?;
+        outcome.verdict()
+    }
+}
+
+fn side(positions: std::ops::Range<usize>, context: &Context<'_>) -> Result<Vec<Exhibit>> {
+    let mut files = Vec::new();
+    for position in positions {
+        let input = context.input(position)?;
+        let was_hashed = |name: &Path| name.to_str().and_then(|name| input.scan.file(name)).is_some();
+        files.extend(bench::gather(&input.place, input.scan.artifact.path.as_str(), was_hashed)?);
+    }
+    Ok(files)
+}
