@@ -23,6 +23,7 @@ mod profile;
 mod project;
 mod replay;
 mod runners;
+mod settings;
 mod stages;
 mod terminal;
 

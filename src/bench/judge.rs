@@ -54,8 +54,11 @@ impl Rule {
             }
         };
         let difference = (distance / scale).clamp(f64::MIN, f64::MAX);
-        let margin =
-            first.spread.zip(second.spread).map(|(first, second)| first.margin_between(second) / scale);
+        let margin = match (first.spread, second.spread) {
+            (Some(first), Some(second)) => Some(first.margin_between(second) / scale),
+            // The true interval is wider still.
+            (one, other) => one.or(other).map(|spread| spread.margin() / scale),
+        };
         let lowest = if self.regression { f64::MIN } else { 0.0 };
         let interval = margin.map(|margin| around(difference, margin).map(|end| end.max(lowest)));
 

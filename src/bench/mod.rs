@@ -19,9 +19,9 @@ use ledger_schema::{
 };
 
 pub use self::{
-    formats::{CRITERION_FILES, read},
-    gather::{gather, stored},
-    report::{describe, percent, quantity, status_line},
+    formats::read,
+    gather::{gather, gather_named, stored},
+    report::{describe, is_report, percent, quantity, status_line},
     settings::{Reading, Settings},
 };
 use crate::{

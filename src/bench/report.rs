@@ -1,12 +1,16 @@
 //! What a comparison writes, for programs and for people.
 
+use std::path::Path;
+
 use ledger_schema::body::{BenchmarkCompared, BenchmarkStatus, Comparison};
+use serde::Deserialize as _;
 use serde_json::{Value, json};
 
 use super::{
     measurement::{Measurement, Part},
     python,
 };
+use crate::os::files;
 
 /// The report of the script that this command replaces. CI jobs read it, so not a byte may change.
 pub(super) fn repeat_check(event: &BenchmarkCompared, rows: &[Measurement]) -> String {
@@ -44,6 +48,13 @@ fn common(schema: &str, event: &BenchmarkCompared, comparisons: Value) -> Value 
         "status": event.status,
         "comparisons": comparisons,
     })
+}
+
+/// Whether a file is a verdict, ours or another's, and no result.
+pub fn is_report(path: &Path) -> bool {
+    let text = files::is_replaceable(path).then(|| files::read_text(path).ok()).flatten().unwrap_or_default();
+    let json = serde_json::from_str::<Value>(&text).unwrap_or_default();
+    json.get("rows").is_none() && BenchmarkStatus::deserialize(&json["status"]).is_ok()
 }
 
 /// All that the command prints on stdout.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::stages::{Invalid, one_or_more};
+use crate::settings::{Invalid, one_or_more};
 
 const DEFAULT_THRESHOLD: f64 = 0.05;
 
@@ -112,7 +112,7 @@ impl Reading {
         Invalid::unless(
             value_field.is_some() || !describes,
             "read",
-            "keys, rows, samples, a unit and a direction all need a value field",
+            "--key-field, --rows-field, --samples, --unit and --better need a --value-field; a known format needs none",
         )?;
         Invalid::unless(
             value_field.is_none() || metrics.is_empty(),

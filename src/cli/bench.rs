@@ -9,8 +9,7 @@ use stagelog_replay::benchmarks::{self, Compared};
 
 use super::Setting;
 use crate::{
-    bench::{self, CRITERION_FILES, Reading, Settings, Sides},
-    data::evidence::Exhibit,
+    bench::{self, Reading, Settings, Sides},
     error::{Doing as _, Error, Exit, Result},
     os::files,
     terminal::{self, Tone},
@@ -75,9 +74,7 @@ impl Bench {
 impl Compare {
     fn execute(self, setting: &Setting) -> Result<()> {
         let settings = &self.settings;
-        if let Some(output) = &self.output {
-            clear_report(output, settings.first.iter().chain(&settings.second))?;
-        }
+        self.output.as_deref().map_or(Ok(()), clear_report)?;
         settings.validate().map_err(|invalid| Error::bad_input(invalid.message))?;
         let stem =
             self.output.as_deref().and_then(Path::file_stem).map(|stem| stem.to_string_lossy().into_owned());
@@ -86,12 +83,24 @@ impl Compare {
             if settings.baseline.is_some() { Some(setting.open()?) } else { setting.open_if_present()? };
         let witness = setting.witness(ledger.as_ref())?;
 
-        let (baseline, first) =
-            match ledger.as_ref().map_or(Ok(None), |ledger| settings.earlier(&name, ledger))? {
-                Some((index, files)) => (Some(index), files),
-                None => (None, gather(&settings.first)?),
-            };
-        let sides = Sides { first, second: gather(&settings.second)?, baseline };
+        let second = bench::gather_named(&settings.second)?;
+        let earlier = ledger.as_ref().filter(|_| settings.baseline.is_some()).map(|ledger| {
+            let history = ledger.locked(|locked| Ok(benchmarks::history(locked.state(), &name)?))?;
+            settings.earlier(&name, &history, &second, ledger.objects())
+        });
+        let (baseline, first) = match earlier.transpose()?.flatten() {
+            Some((index, files)) => (Some(index), files),
+            None => (None, bench::gather_named(&settings.first)?),
+        };
+        let sides = Sides { first, second, baseline };
+        let mut inputs =
+            sides.first.iter().chain(&sides.second).map(|file| &file.path).chain(&settings.first);
+        if let Some(output) =
+            self.output.as_ref().filter(|output| inputs.any(|input| files::is_same(input.as_ref(), output)))
+        {
+            return Err(Error::bad_input(format!("{} is both an input and the output", output.display()))
+                .hint("choose another --output"));
+        }
         let outcome = bench::compare(&name, &sides, settings)?;
         witness.append(outcome.event.clone(), outcome.evidence(&sides))?;
         self.output.iter().try_for_each(|output| files::save(output, outcome.report.as_bytes()))?;
@@ -109,55 +118,24 @@ impl Compare {
 }
 
 /// Whatever goes wrong later, an earlier PASS must not be taken for this run's.
-fn clear_report(output: &Path, mut inputs: impl Iterator<Item = impl AsRef<Path>>) -> Result<()> {
-    let Some(report) = output.canonicalize().ok().filter(|_| files::is_replaceable(output)) else {
-        return Ok(());
-    };
-    if inputs.any(|input| input.as_ref().canonicalize().is_ok_and(|input| input == report)) {
-        return Err(Error::bad_input(format!("{} is both an input and the output", output.display()))
-            .hint("choose another --output"));
-    }
-    fs::remove_file(&report).doing("remove", output)
+fn clear_report(output: &Path) -> Result<()> {
+    output
+        .canonicalize()
+        .ok()
+        .filter(|_| bench::is_report(output))
+        .map_or(Ok(()), fs::remove_file)
+        .doing("remove", output)
 }
 
 /// Does the same for arguments that do not parse, such as a side that a shell's pattern left empty.
 pub fn clear_report_of_misuse() {
     let words: Vec<_> = std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect();
-    let mut others: Vec<_> =
-        words.iter().flat_map(|word| word.splitn(if word.starts_with("--") { 2 } else { 1 }, '=')).collect();
-    if let Some(flag) =
-        others.iter().position(|&word| word == "--output").filter(|flag| flag + 1 < others.len())
+    let words = words.iter().flat_map(|word| word.splitn(if word.starts_with("--") { 2 } else { 1 }, '='));
+    if let Some(output) =
+        words.skip_while(|&word| word != "compare").skip_while(|&word| word != "--output").nth(1)
     {
-        let output = others.remove(flag + 1);
-        // Nobody knows what else was meant, so only a report goes.
-        if files::is_replaceable(output.as_ref())
-            && files::read_text(output.as_ref()).is_ok_and(|text| text.contains("PASS"))
-        {
-            let _ = clear_report(output.as_ref(), others.into_iter());
-        }
+        let _ = clear_report(output.as_ref());
     }
-}
-
-fn gather(paths: &[String]) -> Result<Vec<Exhibit>> {
-    let mut found = Vec::new();
-    for path in paths {
-        found.extend(bench::gather(path.as_ref(), path, |_| true)?);
-    }
-    // criterion keeps a benchmark's name and samples in files beside its estimates.
-    let named: Vec<_> = paths
-        .iter()
-        .map(Path::new)
-        .filter(|path| CRITERION_FILES.iter().any(|own| path.ends_with(own)))
-        .collect();
-    for path in named {
-        let set = CRITERION_FILES.map(|own| path.with_file_name(own));
-        for beside in set.iter().filter(|_| set.iter().all(|file| file.is_file())) {
-            if found.iter().all(|file| Path::new(&file.path) != beside) {
-                found.push(Exhibit::at(beside)?);
-            }
-        }
-    }
-    Ok(found)
 }
 
 fn measured(estimate: &Estimate, unit: &str) -> String {
@@ -169,7 +147,7 @@ fn measured(estimate: &Estimate, unit: &str) -> String {
 impl Show {
     fn execute(self, setting: &Setting) -> Result<()> {
         self.reading.validate().map_err(|invalid| Error::bad_input(invalid.message))?;
-        let side = bench::read(&gather(&self.files)?, &self.reading)?;
+        let side = bench::read(&bench::gather_named(&self.files)?, &self.reading)?;
         let mut listed = Vec::new();
         for one in &side.measurements {
             let mut value = json!(one.estimate());

@@ -156,7 +156,8 @@ impl Profile {
             .jobs
             .as_ref()
             .ok_or_else(|| Error::bad_input("a merge needs its job").hint("name it with -j"))?;
-        let (output, merge) = (self.file(self.output.as_ref(), "-o", ["job", "h5"])?, self.gather(steps)?);
+        let (output, mut merge) =
+            (self.file(self.output.as_ref(), "-o", ["job", "h5"])?, self.gather(steps)?);
         merge.profile.warn_of_flaws(steps);
         merge.save(&output)?;
         let event = merge.event();
@@ -204,9 +205,12 @@ impl Profile {
             (None, _) => selection.totals(),
         };
         let output = self.file(self.output.as_ref(), "-o", ["extract", "csv"])?;
-        if output.canonicalize().ok() == input.canonicalize().ok() {
-            return Err(Error::bad_input(format!("{} is both the input and the output", output.display()))
-                .hint("choose another with -o"));
+        if files::is_replaceable(&output) && hdf5_pure::is_hdf5(&output).unwrap_or(false) {
+            return Err(Error::bad_input(format!(
+                "{} is a profile, and an extract would overwrite it",
+                output.display()
+            ))
+            .hint("choose another with -o"));
         }
         files::save(&output, extract.csv.as_bytes())?;
         let event = selection.event(Digest::of(&file.bytes), &extract);
@@ -224,8 +228,10 @@ impl Profile {
 
     fn attach(&self, stage: &StageName, setting: &Setting) -> Result<()> {
         let (ledger, mut steps) = (setting.open()?, self.steps());
-        let (witness, subject) =
-            (Witness::from(setting.writer(&ledger)?), Subject::find(stage, steps.job, &ledger)?);
+        let (witness, subject) = (
+            Witness::from(setting.writer(&ledger)?),
+            Subject::find(stage, steps.job, ledger.slurm_jobs(stage)?)?,
+        );
         if self.jobs.is_none() {
             steps = JobSteps { job: Some(subject.job), steps: subject.step.iter().cloned().collect() };
         }

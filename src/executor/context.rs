@@ -280,7 +280,7 @@ impl<'a> Context<'a> {
 
     /// Moves something of the user's out of the way, and says where it went.
     pub fn set_aside(&self, place: &Path) -> Result<()> {
-        self.shelve(place, place)
+        files::shelve(place, self.execution.workspace.shelf())
     }
 
     /// Keeps a copy of a file that is about to be replaced, and says where.
@@ -288,12 +288,8 @@ impl<'a> Context<'a> {
         let scratch = self.scratch()?;
         let copy = scratch.path().join(file.file_name().unwrap_or_default());
         fs::copy(file, &copy).doing("copy", file)?;
-        self.shelve(&copy, file)
-    }
-
-    fn shelve(&self, moved: &Path, stood_at: &Path) -> Result<()> {
-        let shelved = files::set_aside(moved, self.execution.workspace.shelf())?;
-        terminal::warn(format_args!("what stood at {} is now at {}", stood_at.display(), shelved.display()));
+        let kept = files::set_aside(&copy, self.execution.workspace.shelf())?;
+        terminal::warn(format_args!("what stood at {} is now at {}", file.display(), kept.display()));
         Ok(())
     }
 

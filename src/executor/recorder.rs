@@ -20,7 +20,7 @@ use crate::{
     docker,
     error::{Doing as _, Error, Result},
     ledger::{Claims, Ledger, Writer},
-    objects::Secrets,
+    objects::{self, Secrets},
     os::files,
     runners::{Echo, Launch},
     stages::Outputs,
@@ -50,6 +50,7 @@ impl Recorder<'_> {
     pub fn record(&self, job: &Job, _: &Claims, echo: Echo<'_>) -> Result<Recorded> {
         let recording = Recording { writer: self.writer, stage: &job.name };
         let mut displaced = Displaced::default();
+        self.withdraw_verdict(job)?;
         let guard =
             Guard { job, recording: &recording, workspace: self.workspace, locks: recording.locks()? };
         let checked = guard.admit(self.wishes.relock).and_then(|()| self.check_host(job, &recording));
@@ -112,6 +113,23 @@ impl Recorder<'_> {
         Ok(if reused { Recorded::Reused(evidence) } else { Recorded::Ran(evidence) })
     }
 
+    /// An earlier PASS must not be taken for that of a run which fails, or is blocked.
+    pub fn withdraw_verdict(&self, job: &Job) -> Result<()> {
+        let places = job
+            .spec
+            .outputs
+            .iter()
+            .filter_map(|output| self.workspace.locate(&output.path).canonicalize().ok());
+        for place in places.filter(|place| job.stage.traits().gives_verdict && place.is_file()) {
+            if self.writer.ledger().objects().has(&objects::hash_file(&place)?) {
+                fs::remove_file(&place).doing("remove", &place)?;
+            } else {
+                files::shelve(&place, self.workspace.shelf())?;
+            }
+        }
+        Ok(())
+    }
+
     fn check_host(&self, job: &Job, recording: &Recording<'_>) -> Result<()> {
         let Some(checked) = preflight::read(&job.requirements, &job.gpus(self.wishes.device), |path| {
             self.workspace.locate(path)
@@ -160,11 +178,7 @@ impl Recorder<'_> {
         let last = recording.last_run()?.filter(|_| job.stage.traits().outputs != Outputs::Candidate);
         last.map_or(Ok(()), |last| {
             displaced.take(&job.spec, &last, self.workspace, self.writer.ledger().objects())
-        })?;
-        if job.stage.traits().gives_verdict {
-            std::mem::take(displaced).discard();
-        }
-        Ok(())
+        })
     }
 }
 

@@ -1,11 +1,12 @@
 //! What a stage may ask of the history while it is being recorded, and its way into the ledger.
 
 use ledger_schema::{
-    Body, Digest, Draft, Entry, ObjectRef, StageName,
-    body::EngineInstalled,
+    Body, Digest, Draft, Entry, ObjectRef, RunId, StageName,
+    body::{EngineInstalled, SlurmJob},
     manifest::{Manifest, Node},
 };
 use stagelog_replay::{
+    benchmarks::{self, Compared},
     history::Success,
     models::{self, Model},
     protocol::{self, Lock, Standing},
@@ -13,7 +14,8 @@ use stagelog_replay::{
 
 use crate::{
     error::Result,
-    ledger::{Ledger, Locked, Writer},
+    ledger::{Locked, Writer},
+    objects::Objects,
 };
 
 pub struct Recording<'a> {
@@ -58,7 +60,7 @@ impl Recording<'_> {
 
     /// Whether a file is in the store, or in a folder that a stage last read or wrote without storing it.
     pub fn has_had(&self, file: &ObjectRef) -> Result<bool> {
-        let (ledger, objects) = (self.writer.ledger(), self.writer.ledger().objects());
+        let (ledger, objects) = (self.writer.ledger(), self.objects());
         let runs = ledger.locked(|locked| locked.stages())?.into_iter().filter_map(|stage| stage.success);
         let unstored = runs
             .filter(|run| run.spec().no_store)
@@ -78,9 +80,16 @@ impl Recording<'_> {
         Ok(self.writer.ledger().locked(|locked| locked.stage(name))?.and_then(|stage| stage.success))
     }
 
-    /// For queries that the command of the same name makes too.
-    pub fn ledger(&self) -> &Ledger {
-        self.writer.ledger()
+    pub fn objects(&self) -> &Objects {
+        self.writer.ledger().objects()
+    }
+
+    pub fn benchmark(&self, name: &str) -> Result<Vec<Compared>> {
+        self.writer.ledger().locked(|locked| Ok(benchmarks::history(locked.state(), name)?))
+    }
+
+    pub fn slurm_jobs(&self, stage: &StageName) -> Result<Vec<(RunId, Option<SlurmJob>)>> {
+        self.writer.ledger().slurm_jobs(stage)
     }
 
     pub fn models(&self) -> Result<Vec<Model>> {

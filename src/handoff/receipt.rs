@@ -154,8 +154,7 @@ impl Receiver<'_> {
     /// Makes room for a file.
     fn clear(&self, place: &Path) -> Result<()> {
         if files::occupied(place) {
-            let shelved = files::set_aside(place, &self.ledger.shelf())?;
-            terminal::warn(format_args!("what stood at {} is now at {}", place.display(), shelved.display()));
+            files::shelve(place, &self.ledger.shelf())?;
         }
         files::create_folder(files::parent(place))
     }

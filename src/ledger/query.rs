@@ -2,7 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use ledger_schema::{Body, Event, RunId};
+use ledger_schema::{
+    Body, Event, RunId, StageName,
+    body::{SlurmJob, StageStarted},
+};
 use stagelog_replay::Logged;
 
 use super::{Ledger, Locked, index::BLOCK};
@@ -45,6 +48,17 @@ pub struct Filter<'a> {
 }
 
 impl Ledger {
+    /// Each run of a stage, the oldest first, with the Slurm job that it was part of.
+    pub fn slurm_jobs(&self, stage: &StageName) -> Result<Vec<(RunId, Option<SlurmJob>)>> {
+        let job = |logged: &Logged| match logged.witnessed()? {
+            Body::StageStarted(started) => Some((logged.event().run, started.environment.slurm.clone())),
+            _ => None,
+        };
+        let (mut runs, filter) =
+            (Vec::new(), Filter { stage: Some(stage.as_str()), kind: Some(StageStarted::KIND), run: None });
+        self.find(&filter, |page| runs.extend(page.iter().filter_map(job))).map(|()| runs)
+    }
+
     /// Gives `each` the matching events in order, a page at a time and never under the lock, so
     /// that a slow reader holds up no writer.
     pub fn find(&self, filter: &Filter<'_>, mut each: impl FnMut(Vec<Logged>)) -> Result<()> {

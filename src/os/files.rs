@@ -113,6 +113,11 @@ pub fn is_replaceable(path: &Path) -> bool {
         && !["/dev/std", "/dev/fd/", "/proc/"].iter().any(|start| path.to_string_lossy().starts_with(start))
 }
 
+/// Whether two paths lead to one file that exists.
+pub fn is_same(one: &Path, other: &Path) -> bool {
+    one.canonicalize().is_ok_and(|one| other.canonicalize().is_ok_and(|other| one == other))
+}
+
 /// Writes an output that the user named, whole or not at all, and makes its folders.
 pub fn save(path: &Path, bytes: &[u8]) -> Result<()> {
     if occupied(path) && !is_replaceable(path) {
@@ -172,6 +177,13 @@ pub fn set_aside(path: &Path, shelf: &Path) -> Result<PathBuf> {
     let beside = path.with_file_name(name);
     fs::rename(path, &beside).doing("move", path)?;
     Ok(beside)
+}
+
+/// Like [`set_aside`], for something of the user's, who is told.
+pub fn shelve(path: &Path, shelf: &Path) -> Result<()> {
+    let shelved = set_aside(path, shelf)?;
+    crate::terminal::warn(format_args!("what stood at {} is now at {}", path.display(), shelved.display()));
+    Ok(())
 }
 
 /// The first of the folders between `root` and `path` that is a link.

@@ -11,7 +11,8 @@ use crate::{
     error::{Error, Result},
     objects::Selection,
     project::Project,
-    stages::{Invalid, Need, Outputs, Stage, Traits},
+    settings::Invalid,
+    stages::{Need, Outputs, Stage, Traits},
 };
 
 /// Paths are as typed, in the stage's folder.

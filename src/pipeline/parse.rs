@@ -20,7 +20,8 @@ use crate::{
     error::{Error, Result},
     executor::Job,
     project::Project,
-    stages::{self, Invalid, command},
+    settings::Invalid,
+    stages::{self, command},
 };
 
 /// The keys that every kind of stage has. The rest of a table is the kind's own.

@@ -126,7 +126,11 @@ impl Pipeline {
                             bring_up_to_date(job, known, host_is_fit, recorder, observer)
                                 .unwrap_or_else(Outcome::Failed)
                         },
-                        Outcome::Blocked,
+                        |why| {
+                            recorder
+                                .withdraw_verdict(job)
+                                .map_or_else(Outcome::Failed, |()| Outcome::Blocked(why))
+                        },
                     )
                 };
                 scope.spawn(move || {

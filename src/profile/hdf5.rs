@@ -23,7 +23,9 @@ type Fallible<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 pub(super) fn read_node(file: &Exhibit, name: &str) -> Result<Node> {
     read(file, |root, reader| match root.groups()?.as_slice() {
-        [only] if only == name && root.datasets()?.is_empty() => reader.node(&root.group(name)?),
+        [only] if only == name && root.datasets()?.is_empty() && root.attrs()?.is_empty() => {
+            reader.node(&root.group(name)?)
+        }
         _ => Err(format!("it does not hold just the node {name}").into()),
     })
 }
@@ -83,8 +85,11 @@ impl Reader {
             node.series.insert(plain(series)?, [(None, self.table(&dataset)?)].into());
         }
         for (series, tasks) in group.iter_groups()? {
-            if !tasks.groups()?.is_empty() {
-                return Err(format!("its series {series} has groups in it").into());
+            // A merge would drop them.
+            if !tasks.groups()?.is_empty() || !tasks.attrs()?.is_empty() {
+                return Err(
+                    format!("its series {series} has groups or attributes, as Slurm's have not").into()
+                );
             }
             let tables =
                 tasks.iter_datasets()?.map(|(task, dataset)| Ok((Some(plain(task)?), self.table(&dataset)?)));
@@ -99,6 +104,9 @@ impl Reader {
         else {
             return Err("a table is not a list of rows".into());
         };
+        if !dataset.attrs()?.is_empty() {
+            return Err("a table has attributes, as Slurm's have not".into());
+        }
         let (mut columns, mut fields) = (Vec::<Column>::new(), Vec::new());
         for member in members {
             let (is_float, order) = match member.datatype {

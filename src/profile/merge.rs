@@ -26,6 +26,8 @@ pub struct Merge {
     pub bytes: Vec<u8>,
     pub job: u64,
     inputs: Vec<(PathBuf, Digest)>,
+    /// An earlier merge of the job, which this one adds to.
+    earlier: Option<(PathBuf, Digest)>,
 }
 
 impl Merge {
@@ -42,48 +44,63 @@ impl Merge {
             profile.0.entry(file.step.clone()).or_default().insert(file.node.clone(), node);
             inputs.push((file.place.clone(), digest));
         }
-        Ok(Self { bytes: hdf5::write(&profile)?, profile, job: files[0].job, inputs })
+        Ok(Self { bytes: hdf5::write(&profile)?, profile, job: files[0].job, inputs, earlier: None })
     }
 
     pub fn event(&self) -> ProfileMerged {
         let name = |place: &Path| place.file_name().unwrap_or_default().to_string_lossy().into_owned();
         ProfileMerged::builder()
             .job(self.job)
-            .files(self.inputs.iter().map(|(place, digest)| (name(place), *digest)).collect())
+            .files(
+                self.inputs
+                    .iter()
+                    .chain(&self.earlier)
+                    .map(|(place, digest)| (name(place), *digest))
+                    .collect(),
+            )
             .steps(self.profile.0.len() as u64)
             .nodes(BTreeSet::from_iter(self.profile.0.values().flat_map(|nodes| nodes.keys())).len() as u64)
             .merged(ObjectRef::of(ObjectType::File, &self.bytes))
             .build()
     }
 
-    /// An earlier file there may be all that is left of its steps, so it is kept unless this one holds it too.
-    pub fn save(&self, output: &Path) -> Result<()> {
-        let real = output.canonicalize().ok();
-        if self.inputs.iter().any(|(place, _)| place.canonicalize().ok() == real && real.is_some()) {
+    /// An earlier file there may be all that is left of its steps. It is added to if its name shows that it is of
+    /// this job, and otherwise kept beside the new one.
+    pub fn save(&mut self, output: &Path) -> Result<()> {
+        if self.inputs.iter().any(|(place, _)| files::is_same(place, output)) {
             return Err(Error::bad_input(format!("{} is one of the files to merge", output.display()))
                 .hint("choose another output"));
         }
-        if let Some(old) = real.filter(|_| files::is_replaceable(output) && !self.holds(output)) {
-            let kept = files::set_aside(&old, files::parent(&old))?;
-            terminal::warn(format_args!(
-                "{} held what this merge does not, and is now {}",
-                output.display(),
-                kept.display()
-            ));
+        let earlier = files::is_replaceable(output).then(|| Exhibit::at(output)).transpose()?;
+        if let Some(earlier) = earlier.filter(|file| !file.bytes.is_empty())
+            && !self.absorb(&earlier, output)?
+        {
+            let place = output.canonicalize().doing("find", output)?;
+            files::shelve(&place, files::parent(&place))?;
         }
         files::save(output, &self.bytes)
     }
 
-    fn holds(&self, earlier: &Path) -> bool {
-        let Ok(earlier) = Exhibit::at(earlier) else { return false };
-        earlier.bytes.is_empty()
-            || hdf5::read_merged(&earlier).is_ok_and(|earlier| {
-                let mut nodes =
-                    earlier.0.iter().flat_map(|(step, nodes)| nodes.iter().map(move |node| (step, node)));
-                nodes.all(|(step, (name, node))| {
-                    self.profile.0.get(step).and_then(|nodes| nodes.get(name)) == Some(node)
-                })
-            })
+    /// Says whether this merge now holds all that the earlier file does.
+    fn absorb(&mut self, earlier: &Exhibit, place: &Path) -> Result<bool> {
+        let Ok(Profile(steps)) = hdf5::read_merged(earlier) else { return Ok(false) };
+        let mut nodes: Vec<_> = steps
+            .into_iter()
+            .flat_map(|(step, nodes)| nodes.into_iter().map(move |node| (step.clone(), node)))
+            .collect();
+        let own = |step: &String, name: &String| self.profile.0.get(step).and_then(|nodes| nodes.get(name));
+        nodes.retain(|(step, (name, node))| own(step, name) != Some(node));
+        let adds = place.ends_with(format!("job_{}.h5", self.job))
+            && nodes.iter().all(|(step, (name, _))| own(step, name).is_none());
+        if nodes.is_empty() || !adds {
+            return Ok(nodes.is_empty());
+        }
+        for (step, (name, node)) in nodes {
+            self.profile.0.entry(step).or_default().insert(name, node);
+        }
+        (self.bytes, self.earlier) =
+            (hdf5::write(&self.profile)?, Some((place.to_owned(), Digest::of(&earlier.bytes))));
+        Ok(true)
     }
 
     pub fn remove_inputs(&self, output: &Path) -> Result<()> {
@@ -93,8 +110,13 @@ impl Merge {
                 output.display()
             )));
         }
-        // The folders above it may be new.
-        output.canonicalize().doing("find", output)?.ancestors().for_each(|place| drop(files::sync(place)));
+        // The folders above it may be new, and those that we made we may write in.
+        let real = output.canonicalize().doing("find", output)?;
+        let access = rustix::fs::Access::READ_OK | rustix::fs::Access::WRITE_OK;
+        real.ancestors()
+            .skip(1)
+            .take_while(|folder| rustix::fs::access(*folder, access).is_ok())
+            .try_for_each(files::sync)?;
         for (place, digest) in &self.inputs {
             if objects::hash_file(place)?.digest == *digest {
                 fs::remove_file(place).doing("remove", place)?;

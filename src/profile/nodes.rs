@@ -1,7 +1,7 @@
 //! Finds the files that Slurm writes for each step and node of a job: `JOB_STEP_NODE.h5`.
 
 use std::{
-    collections::BTreeSet,
+    collections::BTreeMap,
     fs::{self, File, TryLockError},
     path::{Path, PathBuf},
     time::{Duration, Instant},
@@ -52,7 +52,7 @@ pub struct Search<'a> {
     /// Whose folder in it has the files. With none, any may.
     pub user: Option<&'a str>,
     pub steps: &'a JobSteps,
-    /// How many different nodes must have a file.
+    /// How many nodes each step must have a file of.
     pub nodes: Option<usize>,
     pub wait: Duration,
 }
@@ -64,24 +64,17 @@ impl Search<'_> {
         let (files, open) = loop {
             let (open, files): (Vec<_>, Vec<_>) = self.list()?.into_iter().partition(NodeFile::is_open);
             let Some(wanted) = self.nodes else { break (files, open) };
-            let nodes = Vec::from_iter(BTreeSet::from_iter(files.iter().map(|file| &file.node)));
             let is_late = began.elapsed() >= self.wait;
-            // One that is still being copied may yet become whole.
-            if nodes.len() >= wanted && (is_late || files.iter().all(NodeFile::is_readable)) {
-                break (files, open);
-            }
-            let state = format!(
-                "{} has the files of {} of {}",
-                self.folder.display(),
-                nodes.len(),
-                count(wanted, "node")
-            );
-            if is_late {
-                let found =
-                    if nodes.is_empty() { String::new() } else { format!(" ({})", some_of(&nodes, 8)) };
-                return Err(Error::unavailable(state + &found)
-                    .hint("wait longer, or check that every node can write there"));
-            }
+            let state = match self.shortage(&files, wanted) {
+                // One that is still being copied may yet become whole.
+                None if is_late || files.iter().all(NodeFile::is_readable) => break (files, open),
+                None => "a file is not whole".to_owned(),
+                Some(state) if is_late => {
+                    return Err(Error::unavailable(state)
+                        .hint("wait longer, or if the steps differ in size, name those to merge"));
+                }
+                Some(state) => state,
+            };
             if !std::mem::replace(&mut has_waited, true) {
                 terminal::note(format_args!(
                     "{state}; waiting up to {}",
@@ -95,6 +88,25 @@ impl Search<'_> {
             terminal::warn(format_args!("{} is still being written, and is left out", file.place.display()));
         }
         self.check(&files).map(|()| files)
+    }
+
+    /// Each step needs the `wanted` nodes, but for the batch script, which has one.
+    fn shortage(&self, files: &[NodeFile], wanted: usize) -> Option<String> {
+        let mut steps: BTreeMap<_, Vec<_>> = self.steps.steps.iter().map(|step| (step, Vec::new())).collect();
+        files.iter().for_each(|file| steps.entry(&file.step).or_default().push(&file.node));
+        if steps.keys().any(|step| step.parse::<u32>().is_ok()) {
+            steps.retain(|step, _| step.parse::<u32>().is_ok());
+        }
+        let folder = self.folder.display();
+        match steps.iter().find(|(_, nodes)| nodes.len() < wanted) {
+            Some((step, nodes)) => Some(format!(
+                "for step {step}, {folder} has the files of {} of {} ({})",
+                nodes.len(),
+                count(wanted, "node"),
+                some_of(nodes, 8)
+            )),
+            None => steps.is_empty().then(|| format!("{folder} has no finished file of the job")),
+        }
     }
 
     fn list(&self) -> Result<Vec<NodeFile>> {

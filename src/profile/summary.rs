@@ -1,15 +1,12 @@
 //! Ties a profile to the run of a stage that it is of.
 
 use ledger_schema::{
-    Body, ObjectRef, ObjectType, RunId, StageName,
-    body::{ProfileAttached, StepTotals},
+    ObjectRef, ObjectType, RunId, StageName,
+    body::{ProfileAttached, SlurmJob, StepTotals},
 };
 
 use super::{ELAPSED, JobSteps, Profile, TASKS, number::Number};
-use crate::{
-    error::{Error, Result},
-    ledger::{Filter, Ledger},
-};
+use crate::error::{Error, Result};
 
 /// A run of a stage, under Slurm.
 pub struct Subject {
@@ -22,19 +19,7 @@ pub struct Subject {
 
 impl Subject {
     /// The stage's latest run, in `job` if that is given. It may have failed.
-    pub fn find(stage: &StageName, job: Option<u64>, ledger: &Ledger) -> Result<Self> {
-        let mut runs = Vec::new();
-        let filter = Filter {
-            stage: Some(stage.as_str()),
-            kind: Some(ledger_schema::body::StageStarted::KIND),
-            run: None,
-        };
-        ledger.find(&filter, |page| {
-            runs.extend(page.iter().filter_map(|logged| match logged.witnessed()? {
-                Body::StageStarted(started) => Some((logged.event().run, started.environment.slurm.clone())),
-                _ => None,
-            }));
-        })?;
+    pub fn find(stage: &StageName, job: Option<u64>, runs: Vec<(RunId, Option<SlurmJob>)>) -> Result<Self> {
         let mut subjects = runs
             .into_iter()
             .rev()
@@ -48,7 +33,9 @@ impl Subject {
                 Some(job) => format!("the stage {stage} has no run in Slurm job {job}"),
                 None => format!("the latest run of {stage} was not under Slurm"),
             };
-            Error::bad_input(message).hint(format!("`stagelog show {stage}` gives its job"))
+            Error::bad_input(message).hint(format!(
+                "`stagelog show {stage}` gives its job; in a new job, `stagelog run --force` runs it again"
+            ))
         })
     }
 

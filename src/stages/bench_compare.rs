@@ -27,8 +27,11 @@ impl Stage for Settings {
 
     fn run(&self, context: &mut Context<'_>) -> Result<()> {
         let name = self.name.clone().unwrap_or_else(|| context.stage().to_string());
+        let second = side(self.first.len()..self.inputs().len(), context)?;
         let earlier = match (context.recording(), context.replayed()) {
-            (Some(recording), _) => self.earlier(&name, recording.ledger())?,
+            (Some(recording), _) => {
+                self.earlier(&name, &recording.benchmark(&name)?, &second, recording.objects())?
+            }
             // The history has grown since, so a replay takes the baseline that was recorded.
             (_, replayed) => replayed
                 .and_then(|(run, objects)| {
@@ -43,7 +46,7 @@ impl Stage for Settings {
             Some((index, files)) => (Some(index), files),
             None => (None, side(0..self.first.len(), context)?),
         };
-        let sides = Sides { first, second: side(self.first.len()..self.inputs().len(), context)?, baseline };
+        let sides = Sides { first, second, baseline };
         let outcome = bench::compare(&name, &sides, self)?;
 
         outcome.evidence(&sides).try_for_each(|bytes| context.store(bytes).map(drop))?;

@@ -43,6 +43,7 @@ use crate::{
     error::{Error, Result},
     executor::{Context, Input, Wishes, Workspace},
     objects::Pattern,
+    settings::{Invalid, one_or_more},
 };
 
 pub const LOCK: &str = "lock";
@@ -115,19 +116,6 @@ pub trait Stage: Params + Send + Sync {
     /// The user's own command, for a stage that runs one.
     fn command(&self) -> Option<&Command> {
         None
-    }
-}
-
-/// A setting that makes no sense.
-#[derive(Debug)]
-pub struct Invalid {
-    pub key: &'static str,
-    pub message: String,
-}
-
-impl Invalid {
-    pub fn unless(holds: bool, key: &'static str, message: impl ToString) -> Result<(), Self> {
-        if holds { Ok(()) } else { Err(Self { key, message: message.to_string() }) }
     }
 }
 
@@ -220,20 +208,6 @@ fn check_names(key: &'static str, names: &[&String]) -> Result<(), Invalid> {
     Invalid::unless(!names.is_empty(), key, format_args!("`{key}` is empty"))?;
     repeated(names)
         .map_or(Ok(()), |name| Invalid::unless(false, key, format_args!("`{key}` has {name} twice")))
-}
-
-/// Reads a list of texts, or one that stands for a list of itself.
-pub fn one_or_more<'de, D: Deserializer<'de>>(setting: D) -> Result<Vec<String>, D::Error> {
-    #[derive(Deserialize)]
-    #[serde(untagged, expecting = "expected a text, or a list of texts")]
-    enum Texts {
-        One(String),
-        More(Vec<String>),
-    }
-    Ok(match Texts::deserialize(setting)? {
-        Texts::One(text) => vec![text],
-        Texts::More(texts) => texts,
-    })
 }
 
 /// The first item that an earlier one equals.

@@ -197,7 +197,7 @@ fn merge(context: &Context<'_>) -> Result<Merge> {
 
 fn subject(stage: &StageName, job: Option<u64>, context: &Context<'_>) -> Result<Subject> {
     if let Some(recording) = context.recording() {
-        return Subject::find(stage, job, recording.ledger());
+        return Subject::find(stage, job, recording.slurm_jobs(stage)?);
     }
     let recorded = context.last_run()?.and_then(|run| run.reported(ProfileAttached::KIND).next());
     let ProfileAttached { run, job: recorded_job, .. } =

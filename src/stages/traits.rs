@@ -16,7 +16,7 @@ pub struct Traits {
     pub computes: bool,
     /// It may make its output a link. One that stands there is so replaced, and not followed.
     pub makes_links: bool,
-    /// Its output says whether a check passed, so the last one does not return when it fails.
+    /// Its output says whether a check passed, so an earlier one is taken away when it is due to run.
     pub gives_verdict: bool,
 }
 

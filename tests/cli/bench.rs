@@ -84,10 +84,17 @@ fn a_run_that_failed_or_is_in_another_unit_is_not_misread() {
     sandbox.write("ns", google(2000.0, "ns").to_string());
     sandbox.write("us", google(2.0, "us").to_string());
     sandbox.expect("stagelog bench compare --first ns --second us", 0, "2 µs → 2 µs (0%, 0% to");
+    sandbox.write(
+        "some",
+        json!({ "results": [{ "command": "a", "mean": 1, "median": 1 }, { "command": "b", "mean": 1 }] })
+            .to_string(),
+    );
+    sandbox.expect("stagelog bench show some --metric median", 2, "some, row 1: it has no metric median");
     for failed in [
         json!({ "benchmarks": [{ "name": "a", "error_occurred": true, "real_time": 1, "time_unit": "ns" }] }),
         json!({ "results": [{ "command": "a", "mean": 1, "exit_codes": [0, 127] }] }),
         json!({ "model_id": "a", "output_throughput": 9, "failed": 3 }),
+        json!({ "model_id": "a", "output_throughput": 9, "completed": 6, "num_prompts": 9 }),
     ] {
         sandbox.write("failed", failed.to_string());
         sandbox.expect("stagelog bench show failed", 2, "the benchmark failed");
@@ -97,6 +104,9 @@ fn a_run_that_failed_or_is_in_another_unit_is_not_misread() {
 #[test]
 fn noise_is_never_a_pass_and_hides_no_clear_result() {
     let sandbox = Sandbox::new();
+    sandbox.write("a", r#"{"t": 100}"#);
+    sandbox.write("b", r#"{"t": [70, 100, 130]}"#);
+    sandbox.expect("stagelog bench compare --first a --second b --value-field t", 3, "NOISY");
     sandbox.write("a", r#"{"t": [100, 100.1, 99.9, 100]}"#);
     for (samples, flags, code) in [
         ("101, 101.1, 100.9", "", 0),
@@ -155,6 +165,7 @@ fn a_regression_is_sought_against_the_ledgers_history() {
         ("1", "--baseline last --first now.json"),
         ("1.04", "--baseline last"),
         ("1.2", "--baseline last"),
+        ("1.2", "--baseline last"),
         ("1.08", "--baseline last-pass"),
         ("1.08", "--baseline first"),
         ("0.5", "--baseline 3"),
@@ -168,7 +179,7 @@ fn a_regression_is_sought_against_the_ledgers_history() {
     let history = sandbox.json("stagelog bench history decode --json")["history"].take();
     let baselines: Vec<_> =
         history.as_array().unwrap().iter().map(|compared| &compared["result"]["baseline"]).collect();
-    assert_eq!(json!(baselines), json!([null, 1, 2, 2, 1, 3]));
+    assert_eq!(json!(baselines), json!([null, 1, 2, 2, 2, 1, 3]));
     sandbox.expect("stagelog bench history", 0, "FAIL  decode: event 3");
 }
 
@@ -191,6 +202,14 @@ fn a_stage_replays_from_stored_evidence_and_leaves_no_stale_pass() {
     assert_eq!(run("2", 1), Some(json!("FAIL")));
     assert_eq!(sandbox.last("benchmark.compared")["comparisons"][0]["first"]["value"], 1.08);
 
-    sandbox.ok("rm -r runs a.json out.json; stagelog verify --objects");
+    let pipeline = sandbox.read("stagelog.toml");
+    sandbox.append("stagelog.toml", "\nafter = 'time'\n[stage.time]\nrun = 'false'");
+    sandbox.write("out.json", r#"{"status": "PASS"}"#);
+    assert_eq!(
+        (sandbox.outcomes("", 1), sandbox.has("out.json")),
+        ("time:failed check:blocked".into(), false)
+    );
+    sandbox.write("stagelog.toml", pipeline);
+    sandbox.ok("rm -r runs a.json; stagelog verify --objects");
     assert_eq!(sandbox.verdicts("", 0), "check:identical");
 }

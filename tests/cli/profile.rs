@@ -231,15 +231,18 @@ fn a_merge_waits_for_its_nodes_and_loses_nothing() {
     crate::sandbox::until("the wait", || sandbox.has("said") && sandbox.read("said").contains("waiting"));
     sandbox.ok("mv late/* prof/*");
     merge.wait().exits(0);
-    assert_eq!(sandbox.ok("ls prof/*; cp job_7.h5 first"), "7_10_gpu_b.h5\n7_2_a.h5\n");
+    assert_eq!(sandbox.ok("ls prof/*"), "7_10_gpu_b.h5\n7_2_a.h5\n");
 
     // As libhdf5 holds the file of a step that is running.
     let running = File::open(sandbox.path(sandbox.ok("ls prof/*/7_2_a.h5").trim())).unwrap();
     running.lock().unwrap();
+    sandbox.expect("stagelog profile -j 7 -p prof", 0, "7_2_a.h5 is still being written");
+    assert_eq!(sandbox.ok("ls prof/*"), "7_2_a.h5\n");
+    drop(running);
     sandbox
-        .expect("stagelog profile -j 7 -p prof", 0, "7_2_a.h5 is still being written")
-        .says("held what this merge does not");
-    assert_eq!(sandbox.ok("cmp job_7.h5.* first; ls prof/*"), "7_2_a.h5\n");
+        .ok("stagelog profile -j 7 -p prof; stagelog profile -j 7 -p kept -S -o whole; cmp whole job_7.h5");
+    sandbox.expect("stagelog profile -j 7.2 -p kept -S -o whole; cmp whole.* job_7.h5", 0, "what stood at");
+    sandbox.expect("stagelog profile -j 7 -p kept --nodes 2 --wait 0", 3, "for step 10");
     sandbox.expect("stagelog profile -j 7 -p kept -o /dev/null", 1, "so the nodes' files stay");
     assert_eq!(sandbox.ok("ls kept | wc -l"), "4\n");
 }
@@ -250,7 +253,7 @@ fn a_stage_keeps_the_files_attaches_and_replays_from_the_store() {
     sandbox.ok("mv prof ..; cp kept/7_0_a.h5 $(echo ../prof/*)/8_0_a.h5");
     sandbox.write(
         "stagelog.toml",
-        "[stage.profile]\nkind = 'profile'\nprofiledir = '../prof'\nenv = 'SLURM_JOB_ID'\nnodes = 2\nitems = 'rss'\nattach = 'train'\nout = 'p'\n\
+        "[stage.profile]\nkind = 'profile'\nprofiledir = '../prof'\nenv = 'SLURM_JOB_ID'\nnodes = 1\nitems = 'rss'\nattach = 'train'\nout = 'p'\n\
          [stage.audit]\nkind = 'profile-audit'\ntimeseries = 'p/Tasks.timeseries.csv'\ntotals = 'p/Tasks.totals.csv'\n\
          item = 'p/Tasks.RSS.csv'\ndata = 'RSS'\n[stage.train]\nrun = 'touch model'\nout = 'model'",
     );

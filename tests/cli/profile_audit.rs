@@ -47,6 +47,7 @@ fn each_kind_of_fault_is_named() {
         )
     };
     let with_series = format!("{ITEM} --timeseries timeseries.csv");
+    let with_data = format!("{with_series} --data RSS");
     let float_item = "stagelog profile --audit --item item_CPUUtilization.csv --timeseries timeseries.csv -d CPUUtilization";
     for (damage, audit, code, text) in [
         // The tables have 12 samples, so 1.2e-5 is allowed.
@@ -76,6 +77,14 @@ fn each_kind_of_fault_is_named() {
         (set("item_RSS.csv", 7, "1"), ITEM, 1, "Sum is 1, but its cells give"),
         ("sed -i /node2/d timeseries.csv".to_owned(), &with_series, 1, "the step's 1 tables"),
         ("sed -i '$d' item_RSS.csv".to_owned(), &with_series, 1, "step 0 has 11 rows"),
+        (set("item_RSS.csv", 3, "\"9 node7\""), &with_data, 1, "MinNode is 9 node7"),
+        (
+            r"sed -i -E '3s/,([0-9]+),([0-9]+)$/,\2,\1/' item_RSS.csv".to_owned(),
+            &with_data,
+            1,
+            "item_RSS.csv:3: node1 is",
+        ),
+        ("cp totals.csv timeseries.csv".to_owned(), TOTALS, 2, "holds totals, not a time series"),
         ("true".to_owned(), float_item, 1, "ElaspedTime is 0"),
     ] {
         sandbox.expect(&format!("cp real/*.csv .; chmod u+w *.csv; {damage}; {audit}"), code, text);

@@ -71,6 +71,19 @@ fn bad_usage_leaves_no_stale_pass_either_and_removes_no_input() {
         assert!(!sandbox.has("out.json"), "{flags}");
     }
     sandbox.expect(&COMPARE.replace("out.json", "./b.json"), 2, "both an input and the output");
+    sandbox.ok("mkdir runs; cp b.json runs; echo PASSWORD > notes");
+    sandbox.expect(
+        "stagelog bench compare --first a.json --second runs --output runs/b.json",
+        2,
+        "both an input and the output",
+    );
+    sandbox.expect("stagelog bench compare --first a.json --output notes", 2, "--second");
+    assert_eq!(sandbox.read("runs/b.json") + &sandbox.read("notes"), sandbox.read("b.json") + "PASSWORD\n");
+    sandbox.expect(
+        "touch runs/more.out; stagelog bench compare --first a.json --second runs",
+        0,
+        "passed over: more.out",
+    );
     sandbox.expect(&COMPARE.replace("out.json", "/dev/stdout"), 0, "first_mean_s");
 
     sandbox.write("a.json", rows(&[(1, "1e308")]));

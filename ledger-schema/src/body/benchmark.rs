@@ -79,7 +79,7 @@ record! {
         pub second: Estimate,
         /// The distance over the midpoint. For a regression, how much worse the second is, over the first.
         pub relative_difference: f64,
-        /// The 95% confidence interval of that, if both sides have samples.
+        /// The 95% confidence interval of that, from the samples that there are.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub interval: Option<[f64; 2]>,
         /// The result.

@@ -69,8 +69,10 @@ impl Benchmarks {
             let row = Row { place, value: &estimates };
             let unit = if row.get("std_dev").is_some() { "ns" } else { CHANGE };
             for metric in ["mean", "median", "slope"].into_iter().filter(|metric| row.get(metric).is_some()) {
-                let error =
-                    row.number(&format!("{metric}.standard_error")).ok().filter(|error| error.is_finite());
+                let error = row
+                    .number(&format!("{metric}.standard_error"))
+                    .ok()
+                    .filter(|error| (0.0..f64::INFINITY).contains(error));
                 let sampled = samples.and_then(|(_, spread)| spread).filter(|_| metric == "mean");
                 let spread = sampled.or(error.map(|standard_error| Spread { standard_error, samples: None }));
                 let estimate = (row.number(&format!("{metric}.point_estimate"))?, spread);

@@ -30,6 +30,11 @@ pub fn read(
             .iter()
             .try_for_each(|&sample| check_sample(field, sample).map(drop))
             .map_err(|error| error.at(place))?;
+        if reading.samples && samples.len() > 1 {
+            return Err(Error::bad_input(format!("{field} is a list of samples, so its row is not one"))
+                .at(place)
+                .hint("leave out --samples"));
+        }
         let unit = reading.unit.as_deref().unwrap_or_default();
         let measurement =
             Measurement::new(place, &Key::of(key), field, unit, statistics::summarize(&samples));

@@ -12,8 +12,8 @@ use crate::{
 pub fn hyperfine(rows: &[Row<'_>]) -> Result<Vec<Measurement>> {
     let mut found = Vec::new();
     for row in rows {
-        let codes = row.get("exit_codes").and_then(|codes| codes.as_array());
-        if let Some(code) = codes.into_iter().flatten().find(|&code| *code != 0) {
+        let codes = row.get("exit_codes").map(|_| row.numbers("exit_codes")).transpose()?;
+        if let Some(code) = codes.into_iter().flatten().find(|&code| code != 0.0) {
             return Err(row
                 .refusal(format!("the benchmark failed: a run has the exit code {code}"))
                 .hint("put that right, and run it again"));

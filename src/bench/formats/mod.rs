@@ -12,7 +12,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-pub use self::criterion::{CHANGE, CRITERION_FILES};
+pub(super) use self::criterion::{CHANGE, CRITERION_FILES};
 use self::row::Row;
 use super::{measurement::Measurement, python, settings::Reading};
 use crate::{
@@ -50,7 +50,9 @@ pub fn read(files: &[Exhibit], reading: &Reading) -> Result<Side> {
         let json = parse(file)?;
         let (format, found) = match (&reading.value_field, &json) {
             (Some(field), _) => ("custom", custom::read(file, json.as_ref(), field, reading)?),
-            (None, Some(json)) if criterion.take(&file.path, json)? => (CRITERION, Vec::new()),
+            (None, Some(json)) if json.get(ROWS).is_none() && criterion.take(&file.path, json)? => {
+                (CRITERION, Vec::new())
+            }
             (None, Some(json)) => read_json(file, json)?,
             (None, None) => ("perf_analyzer", nvidia::perf_analyzer(file)?.ok_or_else(|| unknown(file))?),
         };
@@ -121,9 +123,14 @@ fn read_json(file: &Exhibit, json: &Value) -> Result<(&'static str, Vec<Measurem
 }
 
 fn choose(measurements: &mut Vec<Measurement>, metrics: &[String]) -> Result<()> {
-    let known: BTreeSet<_> = measurements.iter().map(|one| one.metric.as_str()).collect();
-    if let Some(unknown) = metrics.iter().find(|metric| !known.contains(metric.as_str())) {
-        return Err(Error::bad_input(format!("the results have no metric {unknown}")).suggest(unknown, known));
+    let had: BTreeSet<_> = measurements.iter().map(Measurement::identity).collect();
+    for (one, metric) in measurements.iter().flat_map(|one| metrics.iter().map(move |metric| (one, metric))) {
+        if !had.contains(&(&one.key, metric)) {
+            let known = had.iter().filter(|(key, _)| **key == one.key).map(|(_, metric)| metric);
+            return Err(Error::bad_input(format!("it has no metric {metric}"))
+                .at(&one.place)
+                .suggest(metric, known));
+        }
     }
     measurements.retain(|one| if metrics.is_empty() { one.is_usual } else { metrics.contains(&one.metric) });
     Ok(())

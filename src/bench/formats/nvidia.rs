@@ -44,9 +44,10 @@ pub fn perf_analyzer(file: &Exhibit) -> Result<Option<Vec<Measurement>>> {
         let key = Key::of([format!("{}={}", sheet.header[load].to_lowercase(), number(load)?)]);
         found.push(Measurement::new(&place, &key, THROUGHPUT, "inferences/s", (number(throughput)?, None)));
         for (column, metric) in sheet.header.iter().enumerate() {
-            let is_latency = metric.ends_with(" latency");
-            if is_latency || ["Client ", "Server ", "Network+"].iter().any(|part| metric.starts_with(part)) {
-                let is_usual = is_latency && metric.starts_with('p');
+            let name = metric.to_lowercase();
+            let is_latency = name.ends_with(" latency");
+            if is_latency || ["client ", "server ", "network+"].iter().any(|part| name.starts_with(part)) {
+                let is_usual = is_latency && name.starts_with('p');
                 found.push(
                     Measurement::new(&place, &key, metric, "us", (number(column)?, None)).usual(is_usual),
                 );

@@ -10,6 +10,7 @@ use crate::{
     },
     data::sheet,
     error::{Error, Result},
+    terminal::some_of,
 };
 
 pub struct Row<'a> {
@@ -44,7 +45,10 @@ impl<'a> Row<'a> {
     pub fn require(&self, field: &str) -> Result<&'a Value> {
         let known =
             self.value.as_object().into_iter().flat_map(|fields| fields.keys()).filter(|&name| name != field);
-        self.get(field).ok_or_else(|| self.refusal(format!("it has no {field}")).suggest(field, known))
+        self.get(field).ok_or_else(|| {
+            self.refusal(format!("it has no {field}"))
+                .hint(format!("it has {}", some_of(&Vec::from_iter(known), 12)))
+        })
     }
 
     /// It may come as text.

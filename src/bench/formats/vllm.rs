@@ -38,6 +38,13 @@ pub fn serving(rows: &[Row<'_>]) -> Result<Vec<Measurement>> {
     let mut found = Vec::new();
     for row in rows {
         row.check_no("failed")?;
+        if let (Ok(completed), Ok(sent)) = (row.number("completed"), row.number("num_prompts"))
+            && completed < sent
+        {
+            return Err(
+                row.refusal(format!("the benchmark failed: {completed} of {sent} requests completed"))
+            );
+        }
         let load = ["request_rate", "max_concurrency"]
             .into_iter()
             .filter_map(|name| Some(format!("{name}={}", row.number(name).ok()?)));

@@ -1,8 +1,11 @@
 //! Audits an item extract: each row against its own cells, and against a time series if there is one.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Findings, number, series::TimeSeries};
+use super::{
+    Findings, SOURCE, agree, number,
+    series::{TableName, TimeSeries},
+};
 use crate::{
     data::sheet::{Row, Sheet},
     error::{Error, Result},
@@ -46,13 +49,13 @@ pub fn audit(
         series.columns.iter().position(|name| name.eq_ignore_ascii_case(data)).ok_or_else(absent)
     };
     let column = data.map(find).transpose()?;
+    let all_slots = Vec::from_iter(BTreeSet::from_iter(series.tables.keys().map(slot)));
     for name in series.tables.keys() {
         steps.entry(&name.step).or_default();
     }
     for (step, rows) in steps {
-        let tables: Vec<_> =
-            series.tables.iter().filter(|(name, _)| name.step == step).map(|(_, samples)| samples).collect();
-        let longest = tables.iter().map(|samples| samples.len()).max().unwrap_or(0);
+        let tables: Vec<_> = series.tables.iter().filter(|(name, _)| name.step == step).collect();
+        let longest = tables.iter().map(|(_, samples)| samples.len()).max().unwrap_or(0);
         findings.require(rows.len() == longest, || {
             format!(
                 "{}: step {step} has {} rows, but {longest} in the longest table of {}",
@@ -63,17 +66,55 @@ pub fn audit(
         });
         for (at, row) in rows.into_iter().enumerate() {
             audit_row(sheet, row, Some(tables.len()), findings)?;
-            let live: Vec<_> = tables.iter().filter_map(|samples| samples.get(at)).collect();
-            let source = "the time series gives";
-            findings.compare(sheet, row, TABLES, (Number::Integer(live.len() as u128), 0), source)?;
-            let Some(totals) = column.and_then(|column| Totals::of(live.iter().map(|sample| sample[column])))
-            else {
-                continue;
-            };
-            findings.compare(sheet, row, TIME, (live[live.len() - 1][series.elapsed], 0), source)?;
-            for (place, expected) in STATISTICS.into_iter().zip(totals.statistics()) {
-                findings.compare(sheet, row, place, (expected, totals.count), source)?;
-            }
+            let live: Vec<_> =
+                tables.iter().filter_map(|(name, samples)| Some((*name, samples.get(at)?))).collect();
+            findings.compare(sheet, row, TABLES, (Number::Integer(live.len() as u128), 0), SOURCE)?;
+            let (Some(column), Some((_, last))) = (column, live.last()) else { continue };
+            findings.compare(sheet, row, TIME, (last[series.elapsed], 0), SOURCE)?;
+            // sh5util has a cell for each table of the step, and stagelog one for each of any step.
+            let own: Vec<_> = tables.iter().map(|(name, _)| slot(name)).collect();
+            let slots = if row.cells().len() == ITEM_COLUMNS.len() + own.len() { &own } else { &all_slots };
+            let values = live.iter().map(|(name, sample)| (slot(name), sample[column])).collect();
+            audit_values(sheet, row, slots, &values, findings)?;
+        }
+    }
+    Ok(())
+}
+
+/// A table's node and task.
+type Slot<'a> = (&'a str, Option<&'a str>);
+
+fn slot(name: &TableName) -> Slot<'_> {
+    (&name.node, name.task.as_deref())
+}
+
+/// Holds a row against the values of the tables that reach it. `slots` are those of its cells.
+fn audit_values(
+    sheet: &Sheet,
+    row: &Row,
+    slots: &[Slot<'_>],
+    values: &BTreeMap<Slot<'_>, Number>,
+    findings: &mut Findings,
+) -> Result<()> {
+    let totals = Totals::of(values.values().copied()).expect("a table is live");
+    for (place, expected) in STATISTICS.into_iter().zip(totals.statistics()) {
+        findings.compare(sheet, row, place, (expected, totals.count), SOURCE)?;
+    }
+    for (place, (_, extreme)) in [(STATISTICS[0] - 1, totals.min), (STATISTICS[1] - 1, totals.max)] {
+        let label = row.cell(place);
+        let named = label.split_once(' ').map_or((label, None), |(task, node)| (node, Some(task)));
+        let has_it = values.get(&named).is_some_and(|&value| agree(value, extreme, 1));
+        findings.require(has_it, || {
+            format!(
+                "{}: {} is {label}, which does not have that value",
+                sheet.place(row),
+                sheet.header[place]
+            )
+        });
+    }
+    for (slot, place) in slots.iter().zip(ITEM_COLUMNS.len()..) {
+        if let Some(&value) = values.get(slot) {
+            findings.compare(sheet, row, place, (value, 1), SOURCE)?;
         }
     }
     Ok(())

@@ -15,10 +15,11 @@ use crate::{
         sheet::{self, Row, Sheet},
     },
     error::{Error, Result},
-    stages::Invalid,
+    settings::Invalid,
     terminal::count,
 };
 
+const SOURCE: &str = "the time series gives";
 /// So many problems are put into the event.
 const MOST_RECORDED: usize = 100;
 
@@ -99,16 +100,21 @@ fn read(file: &Exhibit) -> Result<Sheet> {
     if sheet.rows.is_empty() { Err(refusal("no rows")) } else { Ok(sheet) }
 }
 
+/// A row of sh5util's may be longer than its header.
+fn name(sheet: &Sheet, column: usize) -> &str {
+    sheet.header.get(column).map_or("a cell", String::as_str)
+}
+
 /// What is written as an integer is one, however large.
 fn number(sheet: &Sheet, row: &Row, column: usize) -> Result<Number> {
-    let (text, name) = (row.cell(column), sheet.header.get(column).map_or("a cell", String::as_str));
+    let (text, name) = (row.cell(column), name(sheet, column));
     let float = || sheet::number(name, text).map(Number::Float).map_err(|error| error.at(sheet.place(row)));
     text.parse().map_or_else(|_| float(), |integer| Ok(Number::Integer(integer)))
 }
 
 /// Integers must be equal. Floats were rounded to six decimals, each of the `samples` that went into one.
 fn agree(found: Number, expected: Number, samples: usize) -> bool {
-    if let (Number::Integer(found), Number::Integer(expected)) = (found, expected) {
+    if let Number::Integer(_) = expected {
         return found == expected;
     }
     let (a, b) = (found.to_f64(), expected.to_f64());
@@ -136,7 +142,7 @@ impl Findings {
             let wrapped =
                 matches!((found, expected), (Number::Integer(a), Number::Integer(b)) if a == b % (1 << 64));
             let why = if wrapped { ": the sum wrapped at 2^64" } else { "" };
-            format!("{}: {} is {found}, but {source} {expected}{why}", sheet.place(row), sheet.header[column])
+            format!("{}: {} is {found}, but {source} {expected}{why}", sheet.place(row), name(sheet, column))
         });
         Ok(())
     }

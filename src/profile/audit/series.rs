@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt};
 use super::number;
 use crate::{
     data::sheet::{Row, Sheet},
-    error::Result,
+    error::{Error, Result},
     profile::{ELAPSED, number::Number},
 };
 
@@ -13,8 +13,8 @@ use crate::{
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct TableName {
     pub step: String,
-    node: String,
-    task: Option<String>,
+    pub node: String,
+    pub task: Option<String>,
 }
 
 /// The columns that name a table.
@@ -60,6 +60,10 @@ pub struct TimeSeries {
 
 impl TimeSeries {
     pub fn read(sheet: &Sheet) -> Result<Self> {
+        if sheet.find("Min_EpochTime").is_some() {
+            return Err(Error::bad_input(format!("{} holds totals, not a time series", sheet.path))
+                .hint("swap the files"));
+        }
         let (naming, mut tables) = (Naming::of(sheet)?, BTreeMap::<_, Vec<_>>::new());
         let (positions, elapsed) = (naming.others(sheet), sheet.column(ELAPSED)?);
         for row in &sheet.rows {

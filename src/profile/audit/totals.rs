@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{
-    Findings,
+    Findings, SOURCE,
     series::{Naming, TimeSeries},
 };
 use crate::{
@@ -14,8 +14,6 @@ use crate::{
         number::{STATISTICS, Totals},
     },
 };
-
-const SOURCE: &str = "the time series gives";
 
 pub fn audit(sheet: &Sheet, series: &TimeSeries, findings: &mut Findings) -> Result<()> {
     let (naming, elapsed) = (Naming::of(sheet)?, sheet.column(ELAPSED)?);

@@ -1,0 +1,30 @@
+//! What the settings of stages and commands have in common.
+
+use serde::{Deserialize, Deserializer};
+
+/// A setting that makes no sense.
+#[derive(Debug)]
+pub struct Invalid {
+    pub key: &'static str,
+    pub message: String,
+}
+
+impl Invalid {
+    pub fn unless(holds: bool, key: &'static str, message: impl ToString) -> Result<(), Self> {
+        if holds { Ok(()) } else { Err(Self { key, message: message.to_string() }) }
+    }
+}
+
+/// Reads a list of texts, or one that stands for a list of itself.
+pub fn one_or_more<'de, D: Deserializer<'de>>(setting: D) -> Result<Vec<String>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged, expecting = "expected a text, or a list of texts")]
+    enum Texts {
+        One(String),
+        More(Vec<String>),
+    }
+    Ok(match Texts::deserialize(setting)? {
+        Texts::One(text) => vec![text],
+        Texts::More(texts) => texts,
+    })
+}
