@@ -51,7 +51,7 @@ def oracle(name: str, *arguments: str) -> str:
 
 def main(stagelog: Path) -> None:
     Path("stagelog.toml").write_text(PIPELINE)
-    oracle("recording.py", "gas.zip", str(ROWS), "100")
+    oracle("gas_zip.py", "gas.zip", str(ROWS), "100")
     peer_seconds, peer_megabytes = measure(sys.executable, "-c", PEER)
     print(f"NumPy: {peer_seconds:.1f} s, {peer_megabytes:.0f} MB")
     for backend in ["native", "torch"] if stagelog.with_name("stagelog-torch").exists() else ["native"]:

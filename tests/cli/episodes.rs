@@ -28,7 +28,7 @@ fn small(table: &str) -> Sandbox {
 #[test]
 fn a_recording_with_the_real_quirks_gives_what_python_computes() {
     let Some(sandbox) = has_python().then(Sandbox::new) else { return };
-    sandbox.ok("python $ORACLES/recording.py gas.zip 40000 2");
+    sandbox.ok("python $ORACLES/gas_zip.py gas.zip 40000 2");
     let others = r#"factors = [{ name = "a", maximum = 150, fractions = [0.5, 1] }, { name = "b", thresholds = [8.33] }]
 min_seconds = 20.5
 early_seconds = 3

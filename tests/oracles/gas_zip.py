@@ -1,4 +1,4 @@
-"""Writes a zipped recording with the quirks of UCI's gas sensor files: `recording.py ZIP ROWS ROWS_A_SECOND`.
+"""Writes a zipped recording with the quirks of UCI's gas sensor files: `gas_zip.py ZIP ROWS ROWS_A_SECOND`.
 
 The header has commas, and fewer names than there are columns. Columns are padded with spaces, time
 repeats in one row of 40, and early readings are negative. A row takes 153 bytes.
