@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Deserializer};
 
+use crate::error::Error;
+
 /// A setting that makes no sense.
 #[derive(Debug)]
 pub struct Invalid {
@@ -12,6 +14,12 @@ pub struct Invalid {
 impl Invalid {
     pub fn unless(holds: bool, key: &'static str, message: impl ToString) -> Result<(), Self> {
         if holds { Ok(()) } else { Err(Self { key, message: message.to_string() }) }
+    }
+}
+
+impl From<Invalid> for Error {
+    fn from(invalid: Invalid) -> Self {
+        Self::bad_input(invalid.message)
     }
 }
 

@@ -75,7 +75,7 @@ impl Compare {
     fn execute(self, setting: &Setting) -> Result<()> {
         let settings = &self.settings;
         self.output.as_deref().map_or(Ok(()), clear_report)?;
-        settings.validate().map_err(|invalid| Error::bad_input(invalid.message))?;
+        settings.validate()?;
         let stem =
             self.output.as_deref().and_then(Path::file_stem).map(|stem| stem.to_string_lossy().into_owned());
         let name = settings.name.clone().or(stem).unwrap_or_else(|| "benchmark".to_owned());
@@ -146,7 +146,7 @@ fn measured(estimate: &Estimate, unit: &str) -> String {
 
 impl Show {
     fn execute(self, setting: &Setting) -> Result<()> {
-        self.reading.validate().map_err(|invalid| Error::bad_input(invalid.message))?;
+        self.reading.validate()?;
         let side = bench::read(&bench::gather_named(&self.files)?, &self.reading)?;
         let mut listed = Vec::new();
         for one in &side.measurements {

@@ -260,7 +260,7 @@ impl Profile {
 
 fn audit(files: &Files, witness: &Witness<'_>, json: bool) -> Result<()> {
     files.validate().map_err(|invalid| {
-        Error::bad_input(invalid.message).hint("name the files with --timeseries, --totals and --item")
+        Error::from(invalid).hint("name the files with --timeseries, --totals and --item")
     })?;
     let exhibits =
         files.paths().into_iter().map(|path| Exhibit::at(Path::new(path))).collect::<Result<Vec<_>>>()?;

@@ -150,7 +150,7 @@ impl Record {
             meant.for_each(|(_, compare)| *compare = contract);
         }
         let command = Command { run: Run::Argv(self.command) };
-        command.validate().map_err(|invalid| Error::bad_input(invalid.message))?;
+        command.validate()?;
         let resources = Resources::builder()
             .maybe_memory_bytes(self.memory)
             .maybe_cpus(self.cpus)
@@ -170,9 +170,7 @@ impl Record {
             timeout,
             no_store,
         };
-        declaration
-            .check(command::KIND, &command.traits())
-            .map_err(|invalid| Error::bad_input(invalid.message))?;
+        declaration.check(command::KIND, &command.traits())?;
         let mut spec = declaration.into_spec(command::KIND, &command, project, folder)?;
 
         let named = command.undeclared_paths(&spec, project)?;

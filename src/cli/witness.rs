@@ -1,6 +1,6 @@
 //! For commands that work with no ledger, and append their events where there is one.
 
-use ledger_schema::{Body, Draft, ObjectType};
+use ledger_schema::{Body, Draft};
 
 use super::Setting;
 use crate::{
@@ -44,9 +44,7 @@ impl Witness<'_> {
         evidence: impl IntoIterator<Item = &'e [u8]>,
     ) -> Result<()> {
         let Some(writer) = &self.0 else { return Ok(()) };
-        let batch = writer.ledger().objects().batch();
-        evidence.into_iter().try_for_each(|bytes| batch.put_bytes(ObjectType::File, bytes).map(drop))?;
-        batch.commit()?;
+        writer.ledger().objects().store_all(evidence)?;
         writer.append(vec![Draft::witnessed(&body.into())]).map(drop)
     }
 }

@@ -300,6 +300,11 @@ impl<'a> Context<'a> {
         batch.commit().map(|()| object)
     }
 
+    /// Stores several files of evidence, and waits for the disk only once.
+    pub fn store_all<'b>(&self, files: impl IntoIterator<Item = &'b [u8]>) -> Result<()> {
+        self.execution.objects.store_all(files)
+    }
+
     /// Adds an event to the stage's record.
     pub fn emit(&mut self, body: impl Into<Body>) {
         let body = body.into();

@@ -115,12 +115,15 @@ impl Recorder<'_> {
 
     /// An earlier PASS must not be taken for that of a run which fails, or is blocked.
     pub fn withdraw_verdict(&self, job: &Job) -> Result<()> {
+        if !job.stage.traits().gives_verdict {
+            return Ok(());
+        }
         let places = job
             .spec
             .outputs
             .iter()
             .filter_map(|output| self.workspace.locate(&output.path).canonicalize().ok());
-        for place in places.filter(|place| job.stage.traits().gives_verdict && place.is_file()) {
+        for place in places.filter(|place| place.is_file()) {
             if self.writer.ledger().objects().has(&objects::hash_file(&place)?) {
                 fs::remove_file(&place).doing("remove", &place)?;
             } else {
@@ -150,23 +153,15 @@ impl Recorder<'_> {
         }
     }
 
-    fn is_linked_source(&self, path: &StagePath) -> Result<bool> {
-        let runs = self
-            .writer
-            .ledger()
-            .locked(|locked| locked.stages())?
-            .into_iter()
-            .filter_map(|stage| stage.success);
-        let mut sources = runs.filter_map(|run| run.reported::<SourceAcquired>(SourceAcquired::KIND).next());
-        Ok(sources.any(|source| source.linked && source.path == path.as_str()))
-    }
-
     /// A pipeline's stage starts with folders for its outputs, and without its last outputs.
     fn clear_the_way(&self, job: &Job, recording: &Recording<'_>, displaced: &mut Displaced) -> Result<()> {
         for output in &job.spec.outputs {
             let place = self.workspace.locate(&output.path);
             // Writing through it would change the data set that it was made to spare.
-            if place.is_symlink() && !job.stage.traits().makes_links && self.is_linked_source(&output.path)? {
+            if place.is_symlink()
+                && !job.stage.traits().makes_links
+                && is_linked_source(&output.path, recording)?
+            {
                 fs::remove_file(&place).doing("remove", &place)?;
             }
             let folder = files::parent(&place);
@@ -180,6 +175,12 @@ impl Recorder<'_> {
             displaced.take(&job.spec, &last, self.workspace, self.writer.ledger().objects())
         })
     }
+}
+
+fn is_linked_source(path: &StagePath, recording: &Recording<'_>) -> Result<bool> {
+    let mut sources =
+        recording.last_runs()?.filter_map(|run| run.reported::<SourceAcquired>(SourceAcquired::KIND).next());
+    Ok(sources.any(|source| source.linked && source.path == path.as_str()))
 }
 
 /// The image that the stage of this name last resolved or built.

@@ -60,9 +60,9 @@ impl Recording<'_> {
 
     /// Whether a file is in the store, or in a folder that a stage last read or wrote without storing it.
     pub fn has_had(&self, file: &ObjectRef) -> Result<bool> {
-        let (ledger, objects) = (self.writer.ledger(), self.objects());
-        let runs = ledger.locked(|locked| locked.stages())?.into_iter().filter_map(|stage| stage.success);
-        let unstored = runs
+        let objects = self.objects();
+        let unstored = self
+            .last_runs()?
             .filter(|run| run.spec().no_store)
             .flat_map(|run| [run.started.inputs, run.finished.outputs].concat());
         let mut nodes = unstored
@@ -70,6 +70,16 @@ impl Recording<'_> {
             .flat_map(Manifest::into_values);
         Ok(objects.has(file)
             || nodes.any(|node| matches!(node, Node::File { digest, .. } if digest == file.digest)))
+    }
+
+    /// The last success of every stage.
+    pub(super) fn last_runs(&self) -> Result<impl Iterator<Item = Success>> {
+        Ok(self
+            .writer
+            .ledger()
+            .locked(|locked| locked.stages())?
+            .into_iter()
+            .filter_map(|stage| stage.success))
     }
 
     pub(super) fn last_run(&self) -> Result<Option<Success>> {

@@ -39,6 +39,13 @@ impl Objects {
     pub fn batch(&self) -> Batch<'_> {
         Batch { objects: self, state: Mutex::default() }
     }
+
+    /// Stores these files durably, in one batch.
+    pub fn store_all<'b>(&self, files: impl IntoIterator<Item = &'b [u8]>) -> Result<()> {
+        let batch = self.batch();
+        files.into_iter().try_for_each(|bytes| batch.put_bytes(ObjectType::File, bytes).map(drop))?;
+        batch.commit()
+    }
 }
 
 impl Batch<'_> {

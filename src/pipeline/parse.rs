@@ -97,7 +97,7 @@ impl Source<'_> {
         let key_spans: BTreeMap<_, _> =
             table.keys().map(|key| (key.get_ref().to_string(), key.span())).collect();
         let at_key = |key: &str, error| self.place(key_spans.get(key).unwrap_or(&span), error);
-        let refuse = |invalid: Invalid| at_key(invalid.key, Error::bad_input(invalid.message));
+        let refuse = |invalid: Invalid| at_key(invalid.key, invalid.into());
         #[rustfmt::skip]
         let [
             kind, inputs, outputs, after, compare, exclude, env, secrets, timeout, store,

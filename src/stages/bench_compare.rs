@@ -28,19 +28,12 @@ impl Stage for Settings {
     fn run(&self, context: &mut Context<'_>) -> Result<()> {
         let name = self.name.clone().unwrap_or_else(|| context.stage().to_string());
         let second = side(self.first.len()..self.inputs().len(), context)?;
-        let earlier = match (context.recording(), context.replayed()) {
-            (Some(recording), _) => {
+        let earlier = match context.recording() {
+            Some(_) if self.baseline.is_none() => None,
+            Some(recording) => {
                 self.earlier(&name, &recording.benchmark(&name)?, &second, recording.objects())?
             }
-            // The history has grown since, so a replay takes the baseline that was recorded.
-            (_, replayed) => replayed
-                .and_then(|(run, objects)| {
-                    let recorded: BenchmarkCompared = run.reported(BenchmarkCompared::KIND).next()?;
-                    Some(recorded.baseline?).map(|index| {
-                        bench::stored(&recorded.first_files, objects).map(|files| (index, files))
-                    })
-                })
-                .transpose()?,
+            None => recorded_baseline(context)?,
         };
         let (baseline, first) = match earlier {
             Some((index, files)) => (Some(index), files),
@@ -49,7 +42,7 @@ impl Stage for Settings {
         let sides = Sides { first, second, baseline };
         let outcome = bench::compare(&name, &sides, self)?;
 
-        outcome.evidence(&sides).try_for_each(|bytes| context.store(bytes).map(drop))?;
+        context.store_all(outcome.evidence(&sides))?;
         let (_, place) = context.output()?;
         fs::write(&place, &outcome.report).doing("write", &place)?;
         context.emit(outcome.event.clone());
@@ -57,6 +50,17 @@ impl Stage for Settings {
         context.publish()?;
         outcome.verdict()
     }
+}
+
+/// The history has grown since, so a replay takes the baseline that was recorded.
+fn recorded_baseline(context: &Context<'_>) -> Result<Option<(u64, Vec<Exhibit>)>> {
+    let Some((run, objects)) = context.replayed() else { return Ok(None) };
+    let Some(BenchmarkCompared { baseline: Some(index), first_files, .. }) =
+        run.reported(BenchmarkCompared::KIND).next()
+    else {
+        return Ok(None);
+    };
+    Ok(Some((index, bench::stored(&first_files, objects)?)))
 }
 
 fn side(positions: std::ops::Range<usize>, context: &Context<'_>) -> Result<Vec<Exhibit>> {

@@ -1,6 +1,7 @@
 //! `profile`: merges the files of a Slurm job's profile, and extracts every series. It never removes them.
 
 use std::{
+    collections::HashMap,
     fs,
     num::NonZeroUsize,
     path::{Path, PathBuf},
@@ -186,13 +187,9 @@ fn merge(context: &Context<'_>) -> Result<Merge> {
     let inputs = context.found_inputs();
     let mut files: Vec<_> = inputs.iter().filter_map(|input| NodeFile::at(&input.place)).collect();
     files.sort();
-    Merge::of(&files, |place| {
-        inputs
-            .iter()
-            .find(|input| input.place == place)
-            .map(|input| input.scan.artifact.path.to_string())
-            .unwrap_or_default()
-    })
+    let names: HashMap<_, _> =
+        inputs.iter().map(|input| (input.place.as_path(), &input.scan.artifact.path)).collect();
+    Merge::of(&files, |place| names[place].to_string())
 }
 
 fn subject(stage: &StageName, job: Option<u64>, context: &Context<'_>) -> Result<Subject> {

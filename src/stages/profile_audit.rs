@@ -22,7 +22,7 @@ impl Stage for Files {
         };
         let exhibits = (0..self.paths().len()).map(read).collect::<Result<Vec<_>>>()?;
         let findings = self.audit(&exhibits)?;
-        exhibits.iter().try_for_each(|file| context.store(&file.bytes).map(drop))?;
+        context.store_all(exhibits.iter().map(|file| file.bytes.as_slice()))?;
         context.emit(findings.event(&exhibits));
         findings.verdict()
     }

@@ -21,7 +21,6 @@ pub fn make(data: &Input<'_>, path: &StagePath, place: &Path, staged: &Path) -> 
     // Inside the project a link is relative, so that the project can move.
     let up: PathBuf = path.as_str().split('/').skip(1).map(|_| "..").collect();
     let relative = up.join(data.scan.artifact.path.as_str());
-    let holds = data.scan.artifact.path.is_inside()
-        && folder.join(&relative).canonicalize().is_ok_and(|to| to == real);
+    let holds = data.scan.artifact.path.is_inside() && files::is_same(&folder.join(&relative), &real);
     std::os::unix::fs::symlink(if holds { relative } else { real }, staged).doing("link", place)
 }
