@@ -51,13 +51,16 @@ pub struct Artifact {
     /// The link's text, if the path is a symbolic link. The other fields describe its target.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub link: Option<String>,
+    /// For an output that is compared by content or within a tolerance: the digest of what it holds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub content: Option<Digest>,
 }
 
 impl Artifact {
     /// Says that `object` was at `path`.
     pub fn new(path: StagePath, object: ObjectRef) -> Self {
         let ObjectRef { r#type, digest, size } = object;
-        Self { path, r#type, digest, size, executable: false, link: None }
+        Self { path, r#type, digest, size, executable: false, link: None, content: None }
     }
 
     /// The object that holds the content.

@@ -91,7 +91,7 @@ pub fn is_rewritten(spec: &Spec, input: &Artifact) -> bool {
 }
 
 /// Names the settings that differ. Those of the kind, and variables, are named one by one.
-fn changed_settings(old: &Spec, new: &Spec) -> impl Iterator<Item = String> {
+pub(crate) fn changed_settings(old: &Spec, new: &Spec) -> impl Iterator<Item = String> {
     let settings = |spec: &Spec| {
         let Ok(Value::Object(mut settings)) = serde_json::to_value(spec) else {
             unreachable!("a spec is an object")

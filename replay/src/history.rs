@@ -2,17 +2,20 @@
 
 use ledger_schema::{
     Body, Event, KeyId, RunId, StageName, StagePath,
-    body::{Cause, ImageBuilt, ImageResolved, PipelineDeclared, Spec, StageFinished, StageStarted},
+    body::{
+        Cause, ContractLoosened, ImageBuilt, ImageResolved, Output, PipelineDeclared, Spec, StageFinished,
+        StageStarted,
+    },
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{
-    Logged, Store, StoreError,
+    Logged, Store, StoreError, contracts,
     store::{Space, Table},
 };
 
 /// Rises whenever a fold changes what it keeps, so that stores filled by an older one are rebuilt.
-pub const STATE_VERSION: u32 = 4;
+pub const STATE_VERSION: u32 = 5;
 
 /// All that the log says about a stage now.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -28,6 +31,19 @@ pub struct Stage {
     pub attempt: Attempt,
     /// Its latest successful run. A later failure leaves this standing.
     pub success: Option<Success>,
+    /// The outputs of that run, under the terms that they had before any loosening.
+    #[serde(default)]
+    strictest: Vec<Output>,
+}
+
+impl Stage {
+    /// Where its latest success promised less than an earlier one. This does not rest on `contract.loosened`.
+    pub fn loosened(&self) -> Vec<ContractLoosened> {
+        self.success
+            .as_ref()
+            .map(|run| contracts::loosened(&self.strictest, &run.spec().outputs))
+            .unwrap_or_default()
+    }
 }
 
 /// How far one run of a stage got.
@@ -133,6 +149,7 @@ pub fn fold(store: &mut impl Store, logged: &Logged) -> Result<(), StoreError> {
         retired: false,
         attempt: attempt(State::Started),
         success: None,
+        strictest: Vec::new(),
     });
     match (body, pending) {
         (Body::StageStarted(started), _) => {
@@ -140,12 +157,15 @@ pub fn fold(store: &mut impl Store, logged: &Logged) -> Result<(), StoreError> {
             stage.attempt = attempt(State::Started);
             (stage.pipeline, stage.retired) = (started.pipeline.clone(), false);
         }
+        // It comes before a start, and is no report of the work.
+        (Body::ContractLoosened(_), _) => return Ok(()),
         (Body::StageRetired(_), _) => stage.retired = true,
         (Body::StageFailed(failed), _) => {
             stage.attempt = attempt(State::Failed(failed.cause, failed.message.clone()));
         }
         (Body::StageFinished(finished), Some(Pending { started, reports })) => {
             stage.attempt = attempt(State::Finished);
+            contracts::keep_strictest(&mut stage.strictest, &started.spec.outputs);
             stage.success = Some(Success {
                 name: name.clone(),
                 run: event.run,

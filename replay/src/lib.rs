@@ -8,8 +8,10 @@
 
 pub mod benchmarks;
 pub mod compare;
+pub mod contracts;
 pub mod freshness;
 pub mod history;
+pub mod lineage;
 mod logged;
 pub mod models;
 pub mod plan;

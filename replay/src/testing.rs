@@ -77,6 +77,15 @@ impl Log {
         Ok(store)
     }
 
+    pub(crate) fn lineage(&self) -> crate::lineage::Lineage {
+        let (mut store, mut successes) = (MemoryStore::default(), crate::lineage::Successes::default());
+        for (index, entry) in (0..).zip(&self.entries) {
+            let logged = Logged::read(index, entry.clone(), |_| None).unwrap();
+            history::fold(&mut store, &logged).and_then(|()| successes.note(&store, &logged)).unwrap();
+        }
+        successes.link(|_| None)
+    }
+
     pub(crate) fn stages(&self) -> Vec<history::Stage> {
         history::stages(&self.check().unwrap()).unwrap()
     }

@@ -6,7 +6,7 @@ use crate::{
     ledger::{self, Dump},
     onnx,
     runners::{
-        namespace,
+        namespace, trace,
         worker::{self, Task},
     },
 };
@@ -18,6 +18,8 @@ pub enum Internal {
     DumpLog { what: Dump, folder: PathBuf },
     /// Do the task that a file describes, and leave the answer in it
     Work { task: String, file: PathBuf },
+    /// Note the files that a process opens
+    Trace { pid: i32, folder: PathBuf, roots: Vec<PathBuf> },
     /// Set up a rerun's view of the file system, and become its command
     Enter {
         plan: PathBuf,
@@ -38,6 +40,7 @@ impl Internal {
                 onnx::Inference::NAME => worker::serve::<onnx::Inference>(&file),
                 _ => Err(Error::bad_input(format!("there is no task {task:?}"))),
             }?,
+            Self::Trace { pid, folder, roots } => trace::serve(pid, trace::Plan { roots, folder })?,
             Self::Enter { plan, argv } => namespace::enter(&plan, &argv)?,
         }
         Ok(Exit::Success)

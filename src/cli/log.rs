@@ -102,7 +102,9 @@ pub fn summary(logged: &Logged) -> String {
             format!("{}, with {}", pipeline.path, count(pipeline.stages.len(), "stage"))
         }
         Some(Body::StageStarted(started)) => {
-            format!("{}, with {}", started.spec.kind, count(started.inputs.len(), "input"))
+            let traced =
+                if started.trace.as_ref().is_some_and(|trace| trace.complete) { ", as traced" } else { "" };
+            format!("{}, with {}{traced}", started.spec.kind, count(started.inputs.len(), "input"))
         }
         Some(Body::StageFinished(finished)) if finished.outputs.is_empty() => "no outputs".to_owned(),
         Some(Body::StageFinished(finished)) => some_of(
@@ -114,6 +116,9 @@ pub fn summary(logged: &Logged) -> String {
             3,
         ),
         Some(Body::StageFailed(failed)) => failed.message.clone(),
+        Some(Body::ContractLoosened(change)) => {
+            format!("{}, from {} to {}", change.to.path, change.from.terms(), change.to.terms())
+        }
         Some(Body::StageReplayed(replayed)) => replayed.verdict.to_string(),
         Some(Body::SourceAcquired(source)) => {
             let phase = source.phase.map(|phase| format!(", {phase}")).unwrap_or_default();

@@ -3,6 +3,8 @@
 mod append;
 mod bench;
 mod checkpoint;
+mod diff;
+mod diff_runs;
 mod doctor;
 mod handoff;
 mod init;
@@ -22,7 +24,9 @@ mod setting;
 mod show;
 mod snapshot;
 mod status;
+mod verdicts;
 mod verify;
+mod why;
 mod witness;
 
 use std::process::ExitCode;
@@ -63,6 +67,8 @@ enum Command {
     Status(status::Status),
     Log(log::Log),
     Show(show::Show),
+    Why(why::Why),
+    Diff(diff::Diff),
     Models(models::Models),
     Restore(restore::Restore),
     Retire(retire::Retire),
@@ -108,6 +114,8 @@ pub fn main() -> ExitCode {
         Command::Status(status) => code(status.execute(&setting)),
         Command::Log(log) => code(log.execute(&setting)),
         Command::Show(show) => code(show.execute(&setting)),
+        Command::Why(why) => code(why.execute(&setting)),
+        Command::Diff(diff) => code(diff.execute(&setting)),
         Command::Models(models) => code(models.execute(&setting)),
         Command::Doctor(doctor) => code(doctor.execute(&setting)),
         Command::Restore(restore) => code(restore.execute(&setting)),

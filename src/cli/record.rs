@@ -1,18 +1,23 @@
 use std::{io::IsTerminal as _, os::unix::process::ExitStatusExt as _, time::Duration};
 
 use ledger_schema::{
-    StageName,
-    body::{Cause, Contract, Gpus, Resources},
+    StageName, StagePath,
+    body::{Cause, Contract, Gpus, Resources, Trace},
 };
 
 use super::Setting;
 use crate::{
+    environment::pins,
     error::{Error, Result},
     executor::{Failure, Job, Recorded, Recorder, Wishes, Workspace},
     os::signals,
-    pipeline::{self, Declaration, quantity},
+    pipeline::{
+        Declaration,
+        contract::{self, Wording},
+        quantity,
+    },
     project::{Project, working_folder},
-    runners::Echo,
+    runners::{Echo, trace},
     stages::{
         Stage as _,
         command::{self, Command, Run},
@@ -29,7 +34,9 @@ const TIMED_OUT: u8 = 124;
 /// Project files that the command names count as inputs, unless they are declared as outputs. The
 /// command keeps its streams, signals and exit code. If recording fails, the exit code is 125.
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  stagelog record train --in data --out model.pt -- python train.py")]
+#[command(
+    after_help = "Examples:\n  stagelog record train --in data --out model.pt -- python train.py\n  stagelog record train --trace --compare rtol=1e-5 -- python train.py"
+)]
 pub struct Record {
     /// The stage's name
     name: StageName,
@@ -39,9 +46,19 @@ pub struct Record {
     /// A file or folder that it writes
     #[arg(long = "out", value_name = "PATH")]
     outputs: Vec<String>,
-    /// What a replay must give, for all outputs or for one: bytes (the default) or observed
+    /// What a replay must give, for all outputs or for one: bytes (the default), content, limits such as
+    /// rtol=1e-5,atol=1e-8,ulp=4, or observed
     #[arg(long, value_name = "[PATH=]CONTRACT")]
     compare: Vec<String>,
+    /// A JSON value that is no part of the content, such as /run/started; * stands for any key or index
+    #[arg(long, value_name = "[PATH=]POINTER")]
+    volatile: Vec<String>,
+    /// Find the project files that it reads and writes, and say what the declarations miss
+    #[arg(long, conflicts_with = "image")]
+    trace: bool,
+    /// Pin threads, vector instructions, hash seed, time zone, locale and umask. Generators need their own seeds
+    #[arg(long)]
+    deterministic: bool,
     /// A pattern for what does not count as part of a folder
     #[arg(long, value_name = "GLOB")]
     exclude: Vec<String>,
@@ -121,7 +138,7 @@ impl Record {
         if let Recorded::Failed(failure) = recorder.record(&job, &recorder.claim(&job)?, Echo::Streams)? {
             return Ok(Some(failure));
         }
-        if std::io::stderr().is_terminal() {
+        if std::io::stderr().is_terminal() && job.trace.is_none() {
             let (inputs, outputs) = (
                 terminal::count(job.spec.inputs.len(), "input"),
                 terminal::count(job.spec.outputs.len(), "output"),
@@ -133,22 +150,16 @@ impl Record {
 
     fn into_job(self, project: &Project) -> Result<Job> {
         let folder = project.name_of(&working_folder()?)?;
-        let mut outputs: Vec<_> = self.outputs.into_iter().map(|path| (path, Contract::Bytes)).collect();
-        for given in &self.compare {
-            let (path, contract) = given
-                .rsplit_once('=')
-                .map_or((None, given.as_str()), |(path, contract)| (Some(path), contract));
-            let contract = pipeline::parse_contract(contract).map_err(Error::bad_input)?;
-            let mut meant = outputs
-                .iter_mut()
-                .filter(|(output, _)| path.is_none_or(|path| folder.join(path) == folder.join(output)))
-                .peekable();
-            meant.peek().ok_or_else(|| {
-                Error::bad_input(format!("--compare {given} applies to no output"))
-                    .hint("declare it with --out")
-            })?;
-            meant.for_each(|(_, compare)| *compare = contract);
-        }
+        let (general, outputs) = self.wordings(&folder)?;
+        let trace = self.trace.then(|| {
+            trace::check_allowed()?;
+            let compare = general.contract(Contract::Bytes).map_err(Error::bad_input)?;
+            if compare == Contract::Behaviour {
+                return Err(Error::bad_input("a command cannot be compared by behaviour; an engine can"));
+            }
+            Ok(Trace::builder().compare(compare).volatile(general.volatile).build())
+        });
+        let (trace, umask) = (trace.transpose()?, self.deterministic.then_some(pins::UMASK));
         let command = Command { run: Run::Argv(self.command) };
         command.validate()?;
         let resources = Resources::builder()
@@ -157,7 +168,19 @@ impl Record {
             .maybe_gpus(self.gpus)
             .network(self.network)
             .build();
-        let Self { name, inputs, exclude, variables, secrets, image, lock, timeout, no_store, .. } = self;
+        let Self {
+            name,
+            inputs,
+            exclude,
+            variables,
+            secrets,
+            image,
+            lock,
+            timeout,
+            no_store,
+            deterministic,
+            ..
+        } = self;
         let declaration = Declaration {
             inputs,
             outputs,
@@ -169,18 +192,62 @@ impl Record {
             resources,
             timeout,
             no_store,
+            deterministic,
         };
         declaration.check(command::KIND, &command.traits())?;
         let mut spec = declaration.into_spec(command::KIND, &command, project, folder)?;
 
-        let named = command.undeclared_paths(&spec, project)?;
+        let named = if trace.is_some() { Vec::new() } else { command.undeclared_paths(&spec, project)? };
         let guessed_folders: Vec<_> =
             named.iter().filter(|path| project.locate(path).is_dir()).cloned().collect();
-        if !guessed_folders.is_empty() {
+        if !guessed_folders.is_empty() || trace.is_some() {
             // Python writes these beside its sources, and the user has had no say here.
             spec.exclude.push("__pycache__".to_owned());
         }
         spec.inputs.extend(named);
-        Ok(Job { guessed_folders, ..Job::new(name, spec, Box::new(command)) })
+        Ok(Job { guessed_folders, trace, umask, ..Job::new(name, spec, Box::new(command)) })
+    }
+
+    /// What `--compare` and `--volatile` say of all outputs, and of each declared one.
+    fn wordings(&self, folder: &StagePath) -> Result<(Wording, Vec<(String, Wording)>)> {
+        let (mut general, mut own) = (Wording::default(), vec![Wording::default(); self.outputs.len()]);
+        let flags = self
+            .compare
+            .iter()
+            .map(|given| ("compare", given))
+            .chain(self.volatile.iter().map(|given| ("volatile", given)));
+        for (flag, given) in flags {
+            // Limits and paths may hold an equals sign too.
+            let mut splits = given.match_indices('=').map(|(at, _)| (&given[..at], &given[at + 1..]));
+            let output =
+                |path| self.outputs.iter().position(|output| folder.join(path) == folder.join(output));
+            let (meant, text) = match splits.find_map(|(path, text)| Some((output(path)?, text))) {
+                Some((position, text)) => (Some(position), text),
+                None => (None, given.as_str()),
+            };
+            let names_path = meant.is_none()
+                && given
+                    .split_once('=')
+                    .is_some_and(|(_, rest)| rest.starts_with('/') || contract::parse_contract(rest).is_ok());
+            if names_path || (self.outputs.is_empty() && !self.trace) {
+                return Err(Error::bad_input(format!("--{flag} {given} applies to no output"))
+                    .hint("declare it with --out"));
+            }
+            let wording = meant.map_or(&mut general, |position| &mut own[position]);
+            if flag == "volatile" {
+                wording.volatile.push(contract::parse_pointer(text).map_err(Error::bad_input)?);
+                continue;
+            }
+            wording.compare = Some(contract::parse_contract(text).map_err(Error::bad_input)?);
+            // The later flag wins.
+            own.iter_mut().filter(|_| meant.is_none()).for_each(|wording| wording.compare = None);
+        }
+        let outputs = self
+            .outputs
+            .iter()
+            .cloned()
+            .zip(own.into_iter().map(|wording| wording.under(&general)))
+            .collect();
+        Ok((general, outputs))
     }
 }

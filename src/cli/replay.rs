@@ -6,14 +6,10 @@ use std::{
     },
 };
 
-use ledger_schema::{Body, Draft, body::Verdict};
-use serde_json::json;
-use stagelog_replay::{
-    history::{self, Success},
-    plan::{self, Conclusion},
-};
+use ledger_schema::Draft;
+use stagelog_replay::history::{self, Success};
 
-use super::{Setting, setting};
+use super::{Setting, setting, verdicts};
 use crate::{
     error::{Error, Exit, Result},
     executor::{Wishes, Workspace},
@@ -21,20 +17,17 @@ use crate::{
     ledger::Writer,
     objects::Objects,
     os::{files, signals},
-    replay::{self, Replayed, Replayer, Venue},
+    replay::{self, Chain, Locales, Replayed, Replayer, Venue},
     runners::namespace,
-    terminal::{self, Activity, Tone},
+    terminal::{self, Activity},
 };
-
-const WIDTH: usize = 14;
-const SHOWN_LINES: usize = 10;
 
 /// Rerun recorded stages, and compare their outputs with the record
 ///
 /// The ledger is verified first. Each stage then runs in a fresh folder that holds only its recorded
 /// inputs, and its verdict is appended as a signed event.
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  stagelog replay features split")]
+#[command(after_help = "Examples:\n  stagelog replay features split\n  stagelog replay train --vary")]
 pub struct Replay {
     /// Replay only these stages
     #[arg(value_name = "STAGE")]
@@ -61,6 +54,12 @@ pub struct Replay {
     /// Download sources again from their recorded URLs, instead of taking them from the store
     #[arg(long)]
     refetch: bool,
+    /// Feed each rerun's outputs to the stages that read them, to see whether small differences grow
+    #[arg(long)]
+    chain: bool,
+    /// Find what changes the outputs: repeat each stage, then change one thing at a time. Some 15 reruns each
+    #[arg(long, conflicts_with = "chain")]
+    vary: bool,
     #[command(flatten)]
     device: setting::Device,
 }
@@ -77,7 +76,10 @@ impl Replay {
         let run = self.run.as_ref().map(|start| ledger.locked(|locked| locked.run(start))).transpose()?;
         let (rules, store) = setting::audited_history(&ledger, run, trust)?;
         let stages = history::stages(&store)?;
-        let runs = setting::successes(stages.clone(), &self.stages)?;
+        let mut runs = setting::successes(stages.clone(), &self.stages)?;
+        if self.chain {
+            runs.sort_by_key(|run| run.index);
+        }
         let wishes = Wishes { refetch: self.refetch, ..self.device.wishes()? };
 
         let key = keys::load(&setting.key_path()?)?;
@@ -102,6 +104,8 @@ impl Replay {
             on: self.on,
             wishes: &wishes,
             gpus: Mutex::default(),
+            chain: self.chain.then(|| Chain::new(&runs, ledger.objects())).transpose()?,
+            vary: self.vary.then(Locales::default),
             threads,
         };
         if runs.iter().any(|run| replayer.runs_command_on_host(run)) && !namespace::is_available() {
@@ -116,14 +120,15 @@ impl Replay {
             self.jobs.map_or_else(rayon::current_num_threads, NonZeroUsize::get),
         );
 
-        let unnamed = if self.stages.is_empty() { stages.as_slice() } else { &[] };
-        let caveats = replay::caveats(&runs, unnamed, replayer.live, ledger.objects());
-        let exit = report(&runs, &results, &caveats, setting.json);
+        let is_meant =
+            |stage: &history::Stage| self.stages.is_empty() || runs.iter().any(|run| run.name == stage.name);
+        let meant: Vec<_> = stages.into_iter().filter(is_meant).collect();
+        let caveats = replay::caveats(&runs, &meant, replayer.live, ledger.objects());
+        let exit = verdicts::report(&runs, &results, &caveats, setting.json);
         if let Some(writer) = writer.filter(|_| !runs.is_empty()) {
             let drafts = |(run, result): (&Success, Replayed)| {
                 let name = run.name.clone();
-                let bodies = result.preflight.map(Body::from).into_iter().chain([result.event.into()]);
-                bodies.map(move |body| Draft::witnessed(&body).about(name.clone()))
+                result.into_bodies(run).map(move |body| Draft::witnessed(&body).about(name.clone()))
             };
             writer.append(runs.iter().zip(results).flat_map(drafts).collect())?;
         }
@@ -147,60 +152,4 @@ fn replay_all(replayer: &Replayer<'_>, runs: &[Success], jobs: usize) -> Vec<Rep
     let mut results = results.into_inner().unwrap();
     results.sort_by_key(|(at, _)| *at);
     results.into_iter().map(|(_, replayed)| replayed).collect()
-}
-
-fn report(runs: &[Success], results: &[Replayed], caveats: &[String], json: bool) -> Exit {
-    let verdicts = results.iter().flat_map(|result| {
-        result.event.outputs.iter().map(|output| output.verdict).chain([result.event.verdict])
-    });
-    let conclusion = plan::conclude(&verdicts.collect::<Vec<_>>());
-    let exit = match conclusion {
-        _ if results.iter().any(|result| result.found_damage) => Exit::Damaged,
-        Conclusion::Reproduced => Exit::Success,
-        Conclusion::Diverged => Exit::Failed,
-        Conclusion::Incomplete | Conclusion::NothingRerun => Exit::Unavailable,
-    };
-    if json {
-        let stage = |(run, Replayed { event, clues, .. }): (&Success, &Replayed)| json!({ "name": run.name, "verdict": event.verdict, "run": run.run, "reason": event.reason, "outputs": event.outputs, "clues": clues });
-        terminal::json(
-            &json!({ "ok": exit == Exit::Success, "stages": runs.iter().zip(results).map(stage).collect::<Vec<_>>(), "caveats": caveats }),
-        );
-    } else {
-        runs.iter().zip(results).for_each(|(run, result)| print(run, result));
-    }
-    caveats.iter().for_each(terminal::warn);
-    if conclusion == Conclusion::NothingRerun {
-        let hint = if runs.is_empty() {
-            "record a stage first"
-        } else {
-            "replay a stage with an output that is not `observed`"
-        };
-        terminal::error(&Error::unavailable("nothing was rerun, so nothing was shown").hint(hint));
-    }
-    exit
-}
-
-fn print(run: &Success, Replayed { event, clues, last_lines, .. }: &Replayed) {
-    let tone = match event.verdict {
-        Verdict::Diverged => Tone::Bad,
-        Verdict::NotReplayable => Tone::Doubtful,
-        Verdict::Observed => Tone::Neutral,
-        _ => Tone::Good,
-    };
-    terminal::verdict(tone, event.verdict, WIDTH, &run.name);
-    let detail = |text: &dyn std::fmt::Display| terminal::line(format_args!("{:WIDTH$}   {text}", ""));
-    for output in event.outputs.iter().filter(|output| output.verdict != Verdict::NotReplayable) {
-        let digests = match output.replayed.filter(|&replayed| replayed != output.recorded) {
-            Some(replayed) => format!("recorded {:.12}, replayed {replayed:.12}", output.recorded),
-            None => format!("{:.12}", output.recorded),
-        };
-        detail(&format_args!("{}: {} ({digests})", output.path, output.verdict));
-        if output.differences.iter().any(|difference| *difference != format!("{} changed", output.path)) {
-            detail(&format_args!("  {}", terminal::some_of(&output.differences, 10)));
-        }
-    }
-    event.reason.iter().chain(clues).for_each(|text| detail(text));
-    last_lines[last_lines.len().saturating_sub(SHOWN_LINES)..]
-        .iter()
-        .for_each(|line| detail(&format_args!("| {line}")));
 }

@@ -3,7 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use ledger_schema::{PublicKey, RunId, StageName, body::PipelineDeclared};
-use stagelog_replay::{MemoryStore, history, rules::Rules};
+use stagelog_replay::{
+    MemoryStore, history,
+    lineage::{Lineage, Successes},
+    rules::Rules,
+};
 
 use crate::{
     arithmetic::{self, Backend},
@@ -15,6 +19,7 @@ use crate::{
     os::files::{self, OWN_PREFIX},
     pipeline::Pipeline,
     project::{Project, working_folder},
+    terminal,
 };
 
 #[derive(clap::Args)]
@@ -108,6 +113,22 @@ pub fn audited_history(
         _ => Ok(history::fold(&mut store, logged)?),
     })?;
     Ok((audit.passed()?, store))
+}
+
+/// Verifies the journal, and links its runs.
+pub fn audited_lineage(ledger: &Ledger, trust: Option<PublicKey>) -> Result<(Rules, Lineage)> {
+    let (mut store, mut successes) = (MemoryStore::default(), Successes::default());
+    let audit = ledger.verify(&Checks { trust, seal: true, ..Checks::default() }, |logged| {
+        Ok(history::fold(&mut store, logged).and_then(|()| successes.note(&store, logged))?)
+    })?;
+    let (rules, lineage) = (audit.passed()?, successes.link(|tree| ledger.objects().manifest(tree).ok()));
+    if let unread @ 1.. = lineage.unread_folders() {
+        terminal::warn(format_args!(
+            "the store lacks the manifests of {}, so the files in those are not followed",
+            terminal::count(unread, "folder")
+        ));
+    }
+    Ok((rules, lineage))
 }
 
 /// The latest successful run of each named stage, or with no names, of each current one.

@@ -2,7 +2,7 @@ use std::io::IsTerminal as _;
 
 use ledger_schema::{
     Artifact, Body, StageName,
-    body::{Environment, Evidence, ProfileAttached, Resources, StepTotals},
+    body::{Contract, Environment, Evidence, ProfileAttached, Resources, StepTotals},
 };
 use serde_json::json;
 use stagelog_replay::Logged;
@@ -51,7 +51,15 @@ impl Show {
             Some(name) if setting.json => terminal::json(
                 &json!({ "name": name, "events": events.iter().map(Listed::from).collect::<Vec<_>>() }),
             ),
-            Some(_) => events.iter().for_each(describe),
+            Some(_) => {
+                // A traced run's second start has all of the first.
+                let starts = |logged: &Logged| matches!(logged.witnessed(), Some(Body::StageStarted(_)));
+                let last = events.iter().rfind(|logged| starts(logged)).map(Logged::index);
+                events
+                    .iter()
+                    .filter(|logged| !starts(logged) || Some(logged.index()) == last)
+                    .for_each(describe);
+            }
             None if setting.json => terminal::json(&Listed::from(&events[0])),
             None => {
                 let whole = serde_json::to_value(Listed::from(&events[0])).expect("an event is JSON");
@@ -147,6 +155,9 @@ fn describe(logged: &Logged) {
             }
             describe_environment(&started.environment);
             artifacts("input", &started.inputs);
+            let promised = started.spec.outputs.iter().filter(|output| output.compare != Contract::Bytes);
+            promised
+                .for_each(|output| field("contract", format_args!("{}: {}", output.path, output.terms())));
         }
         Some(Body::StageFinished(finished)) => {
             artifacts("output", &finished.outputs);
@@ -170,6 +181,9 @@ fn describe_environment(environment: &Environment) {
         field("gpus", crate::environment::gpu::summary(&environment.gpus));
     }
     environment.arithmetic.iter().for_each(|arithmetic| field("computed", arithmetic));
+    if !environment.packages.is_empty() {
+        field("python", format_args!("{}; --json lists them", count(environment.packages.len(), "package")));
+    }
     environment.git_commit.iter().for_each(|commit| field("git", commit));
     environment.slurm.iter().for_each(|job| field("slurm", format_args!("job {}", job.job_id)));
     for program in &environment.executables {

@@ -1,6 +1,8 @@
 //! Describes the machine and the software that a stage runs on.
 
+mod contrast;
 pub mod gpu;
+pub mod pins;
 pub mod programs;
 pub mod python;
 
@@ -15,6 +17,8 @@ use std::{
 };
 
 use ledger_schema::body::{Cpu, Environment, Os, SlurmJob};
+
+pub use contrast::{Contrast, contrasts};
 
 use crate::os;
 
@@ -32,6 +36,10 @@ const ALLOWED: &[&str] = &[
     "RAYON_NUM_THREADS", "SOURCE_DATE_EPOCH", "TZ", "VIRTUAL_ENV",
 ];
 
+/// What lies here is the operating system, and so environment.
+const SYSTEM: &[&str] =
+    &["/bin", "/dev", "/etc", "/lib", "/lib64", "/nix", "/opt", "/proc", "/sbin", "/sys", "/usr"];
+
 /// The starts of the names under which Linux lists vector extensions, on x86 and on Arm.
 const VECTOR_FEATURES: &[&str] =
     &["sse", "ssse", "avx", "fma", "f16c", "amx", "asimd", "sve", "sme", "bf16", "i8mm"];
@@ -42,6 +50,10 @@ static UMASK: LazyLock<u32> = LazyLock::new(|| {
 
 pub fn umask() -> u32 {
     *UMASK
+}
+
+pub fn is_system(path: &Path) -> bool {
+    SYSTEM.iter().any(|system| path.starts_with(system))
 }
 
 /// Those of `variables` that may be recorded.
@@ -118,32 +130,4 @@ fn slurm_job() -> Option<SlurmJob> {
         .maybe_partition(os::variable("SLURM_JOB_PARTITION"))
         .maybe_nodes(os::variable("SLURM_JOB_NODELIST"));
     Some(job.build())
-}
-
-/// What differs between two environments, as `name: recorded → present`. Paths and hosts differ as
-/// a matter of course, and are left out.
-pub fn differences(recorded: &Environment, present: &Environment) -> Vec<String> {
-    let facts = |environment: &Environment| {
-        let mut facts = Variables::from([
-            ("stagelog".into(), environment.stagelog.clone()),
-            ("OS".into(), environment.os.name.clone()),
-            ("CPU".into(), environment.cpu.model.clone()),
-            ("CPU features".into(), environment.cpu.features.join(" ")),
-            ("GPUs".into(), gpu::summary(&environment.gpus)),
-            ("threads".into(), environment.threads.to_string()),
-        ]);
-        facts.extend(
-            environment.arithmetic.as_ref().map(|arithmetic| ("arithmetic".into(), arithmetic.to_string())),
-        );
-        for program in &environment.executables {
-            let name = program.path.rsplit('/').next().unwrap_or_default();
-            facts.extend(program.digest.map(|digest| (name.to_owned(), format!("{digest:.12}"))));
-        }
-        facts
-    };
-    let (recorded, present) = (facts(recorded), facts(present));
-    let differing = |(name, was): (&String, &String)| {
-        Some(format!("{name}: {was} → {}", present.get(name).filter(|&now| now != was)?))
-    };
-    recorded.iter().filter_map(differing).collect()
 }

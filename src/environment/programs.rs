@@ -41,6 +41,14 @@ fn is_interpreter_home(folder: &Path) -> bool {
     folder.join("pyvenv.cfg").is_file() || folder.join("conda-meta").is_dir()
 }
 
+/// Whether a file belongs to an interpreter or its libraries.
+pub fn is_environment(file: &Path) -> bool {
+    let is_library =
+        |folder: &Path| folder.file_name().is_some_and(|name| name.to_string_lossy().starts_with("python3"));
+    file.ancestors().any(|folder| is_library(folder) || is_interpreter_home(folder))
+        || file.to_string_lossy().contains(".so")
+}
+
 /// The folders of the project at `root` that are environment, not data.
 ///
 /// Those are the virtualenvs and conda environments at its top, in `folder`, or around any of

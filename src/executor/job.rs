@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use ledger_schema::{
     StageName, StagePath,
-    body::{Gpus, Requirements, Spec},
+    body::{Gpus, Requirements, Spec, Trace},
 };
 
 use super::Workspace;
@@ -27,6 +27,8 @@ pub struct Job {
     pub writes: Vec<StagePath>,
     pub requirements: Requirements,
     pub umask: Option<u32>,
+    /// Find what the command reads and writes.
+    pub trace: Option<Trace>,
 }
 
 /// Flags that steer a run, and are no part of a stage's identity.
@@ -48,8 +50,8 @@ pub struct Wishes {
 
 impl Job {
     pub fn new(name: StageName, spec: Spec, stage: Box<dyn Stage>) -> Self {
-        let (pipeline, guessed_folders, writes, requirements, umask) = Default::default();
-        Self { name, spec, stage, pipeline, guessed_folders, writes, requirements, umask }
+        let (pipeline, guessed_folders, writes, requirements, umask, trace) = Default::default();
+        Self { name, spec, stage, pipeline, guessed_folders, writes, requirements, umask, trace }
     }
 
     /// All that it writes.

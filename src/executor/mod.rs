@@ -11,6 +11,7 @@ pub mod preflight;
 mod programs;
 mod recorder;
 mod recording;
+mod traced;
 mod workspace;
 
 use std::path::{Path, PathBuf};
@@ -27,6 +28,7 @@ pub use context::{Context, Input};
 pub use job::{Job, Wishes};
 pub use recorder::{Recorded, Recorder, pinned_image};
 pub use recording::Recording;
+pub use traced::is_private;
 pub use workspace::Workspace;
 
 use self::outputs::OldOutputs;
@@ -211,13 +213,20 @@ impl<'a> Execution<'a> {
         // In a container, the image stands for all programs.
         if let Some(command) = self.job.stage.command().filter(|_| self.occasion.image.is_none()) {
             let resolve = |program: &String| {
-                environment::programs::resolve(&launch.rewritten(program), &folder, search_path.as_deref())
+                let program = launch.rewritten(program);
+                let program =
+                    if program.contains('/') { launch.behind(&folder.join(program)) } else { program.into() };
+                environment::programs::resolve(&program.to_string_lossy(), &folder, search_path.as_deref())
             };
             let found: Vec<_> = command.run.programs().iter().filter_map(resolve).collect();
             let named =
                 command.words().into_iter().filter(|word| word.contains('/')).map(|word| folder.join(word));
             let paths: Vec<PathBuf> = named.chain(found.iter().cloned()).collect();
             environment.executables = environment::programs::executables(&found);
+            let declared =
+                spec.variables.iter().filter_map(|(name, value)| Some((name.clone(), value.clone()?)));
+            let variables = environment.variables.clone().into_iter().chain(declared).collect();
+            environment.packages = environment::python::packages(&found, &folder, &variables);
             environment.toolchains =
                 environment::programs::toolchains(root, &folder, &paths, search_path.as_deref());
         }
@@ -225,9 +234,9 @@ impl<'a> Execution<'a> {
     }
 
     /// Runs the stage, then checks and stores what it wrote.
-    pub fn run(self, launch: &Launch, echo: Echo<'_>) -> Outcome {
+    pub fn run(&self, launch: &Launch, echo: Echo<'_>) -> Outcome {
         let old_outputs = OldOutputs::note(self.job, self.workspace);
-        let mut context = Context::new(&self, launch, echo);
+        let mut context = Context::new(self, launch, echo);
 
         let worked = old_outputs
             .and_then(|old| self.job.stage.run(&mut context).and_then(|()| signals::check()).map(|()| old));

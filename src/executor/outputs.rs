@@ -1,13 +1,17 @@
 //! Tells what a stage wrote from what was lying there already.
 
-use ledger_schema::{StagePath, body::Spec};
+use ledger_schema::{
+    StagePath,
+    body::{Output, Spec},
+};
 use rayon::prelude::*;
 
 use super::{Job, Products, Workspace};
 use crate::{
+    diff::{self, Side},
     error::{Error, Result},
-    objects::{Scanner, Stamps},
-    os::files,
+    objects::{Scan, Scanner, Stamps},
+    os::{files, signals},
     terminal,
 };
 
@@ -52,13 +56,23 @@ impl OldOutputs {
                 terminal::some_of(&leftovers, 5)
             ));
         }
-        let scan = |output: &ledger_schema::body::Output| {
-            scanner
-                .scan(&output.path, &workspace.locate(&output.path))?
-                .ok_or_else(|| unwritten(&output.path))
-        };
-        Ok(Products { outputs: spec.outputs.par_iter().map(scan).collect::<Result<_>>()?, leftovers })
+        let outputs = spec.outputs.par_iter().map(|output| scan(output, workspace, scanner));
+        Ok(Products { outputs: outputs.collect::<Result<_>>()?, leftovers })
     }
+}
+
+/// Hashes an output, and also its content where its contract goes by that.
+pub fn scan(output: &Output, workspace: &Workspace, scanner: Scanner<'_>) -> Result<Scan> {
+    let (path, place) = (&output.path, workspace.locate(&output.path));
+    let mut scan = scanner.scan(path, &place)?.ok_or_else(|| unwritten(path))?;
+    if output.compare.looks_inside() {
+        let content = diff::content_digest(&Side::scanned(&scan, &place), path.as_str(), &output.volatile);
+        signals::check()?;
+        // The run's work is done, and must not be lost over this.
+        let warn = |error: &Error| terminal::warn(format_args!("{path} has no content digest: {error}"));
+        scan.artifact.content = content.inspect_err(warn).ok();
+    }
+    Ok(scan)
 }
 
 pub fn unwritten(path: &StagePath) -> Error {

@@ -10,11 +10,11 @@ use ledger_schema::{
     body::{Evidence, ImageResolved, SourceAcquired, StageFailed, StageFinished, StageStarted},
 };
 
-use stagelog_replay::protocol;
+use stagelog_replay::{history::Success, protocol};
 
 use super::{
-    Execution, Failure, Job, Occasion, Outcome, Purpose, Recording, Wishes, Workspace, displaced::Displaced,
-    locks::Guard, preflight,
+    Execution, Failure, Job, Occasion, Outcome, Products, Purpose, Recording, Wishes, Workspace,
+    displaced::Displaced, locks::Guard, preflight,
 };
 use crate::{
     docker,
@@ -22,7 +22,7 @@ use crate::{
     ledger::{Claims, Ledger, Writer},
     objects::{self, Secrets},
     os::files,
-    runners::{Echo, Launch},
+    runners::{Echo, Launch, trace},
     stages::Outputs,
     terminal,
 };
@@ -51,8 +51,8 @@ impl Recorder<'_> {
         let recording = Recording { writer: self.writer, stage: &job.name };
         let mut displaced = Displaced::default();
         self.withdraw_verdict(job)?;
-        let guard =
-            Guard { job, recording: &recording, workspace: self.workspace, locks: recording.locks()? };
+        let (locks, last) = recording.circumstances()?;
+        let guard = Guard { job, recording: &recording, workspace: self.workspace, locks };
         let checked = guard.admit(self.wishes.relock).and_then(|()| self.check_host(job, &recording));
         let image = match checked.and_then(|()| self.image(job)) {
             Ok(image) => image,
@@ -60,7 +60,7 @@ impl Recorder<'_> {
         };
         let mut prepare = || {
             if job.pipeline.is_some() {
-                self.clear_the_way(job, &recording, &mut displaced)?;
+                self.clear_the_way(job, &recording, last.as_ref(), &mut displaced)?;
             }
             let secrets = Secrets::from_environment(&job.spec.secrets, Some(&self.writer.key().path))?;
             let occasion = Occasion {
@@ -82,7 +82,16 @@ impl Recorder<'_> {
             ));
         }
 
-        let launch = Launch { umask: job.umask, ..Launch::default() };
+        let scratch = job
+            .trace
+            .as_ref()
+            .map(|_| files::temporary_in(self.writer.ledger().objects().scratch()))
+            .transpose()?;
+        let trace = scratch.as_ref().map(|scratch| trace::Plan {
+            roots: vec![self.workspace.root().into()],
+            folder: scratch.path().into(),
+        });
+        let launch = Launch { umask: job.umask, trace, ..Launch::default() };
         let mut environment = execution.environment(&launch);
         environment.piped_stdin = matches!(echo, Echo::Streams) && image.is_none() && stdin_has_data();
         let started = StageStarted::builder()
@@ -92,16 +101,28 @@ impl Recorder<'_> {
             .requirements(job.requirements.clone())
             .folders(execution.folders())
             .environment(environment)
-            .maybe_pipeline(job.pipeline.clone());
+            .maybe_pipeline(job.pipeline.clone())
+            .pinned_umask(job.umask.is_some())
+            .maybe_trace(job.trace.clone())
+            .build();
         guard.watch(execution.inputs())?;
         if job.spec.lock.is_some() || protocol::downloads(&job.spec) {
             // The lock may be younger than this process's chain.
             self.writer.end_chain();
         }
-        recording.append(vec![started.build().into()])?;
+        recording.announce(&started, last.as_ref())?;
 
         let Outcome { result, mut reports, evidence, reused } = execution.run(&launch, echo);
-        let products = match result {
+        let complete = |mut products: Products| {
+            if let Some((terms, plan)) = job.trace.as_ref().zip(launch.trace.as_ref()) {
+                let found = execution.complete(started, terms, &plan.read()?)?;
+                guard.watch(&found.inputs)?;
+                recording.announce(&found.started, last.as_ref().filter(|_| job.spec.outputs.is_empty()))?;
+                products.outputs.extend(found.outputs);
+            }
+            Ok::<_, Error>(products)
+        };
+        let products = match result.and_then(|products| Ok(complete(products)?)) {
             Ok(products) => products,
             Err(failure) => return fail(&recording, failure, reports, Some(evidence)),
         };
@@ -154,7 +175,13 @@ impl Recorder<'_> {
     }
 
     /// A pipeline's stage starts with folders for its outputs, and without its last outputs.
-    fn clear_the_way(&self, job: &Job, recording: &Recording<'_>, displaced: &mut Displaced) -> Result<()> {
+    fn clear_the_way(
+        &self,
+        job: &Job,
+        recording: &Recording<'_>,
+        last: Option<&Success>,
+        displaced: &mut Displaced,
+    ) -> Result<()> {
         for output in &job.spec.outputs {
             let place = self.workspace.locate(&output.path);
             // Writing through it would change the data set that it was made to spare.
@@ -170,9 +197,9 @@ impl Recorder<'_> {
                 |umask| files::create_folder_under(folder, umask),
             )?;
         }
-        let last = recording.last_run()?.filter(|_| job.stage.traits().outputs != Outputs::Candidate);
+        let last = last.filter(|_| job.stage.traits().outputs != Outputs::Candidate);
         last.map_or(Ok(()), |last| {
-            displaced.take(&job.spec, &last, self.workspace, self.writer.ledger().objects())
+            displaced.take(&job.spec, last, self.workspace, self.writer.ledger().objects())
         })
     }
 }

@@ -2,11 +2,12 @@
 
 use ledger_schema::{
     Body, Digest, Draft, Entry, ObjectRef, RunId, StageName,
-    body::{EngineInstalled, SlurmJob},
+    body::{EngineInstalled, SlurmJob, StageStarted},
     manifest::{Manifest, Node},
 };
 use stagelog_replay::{
     benchmarks::{self, Compared},
+    contracts,
     history::Success,
     models::{self, Model},
     protocol::{self, Lock, Standing},
@@ -54,8 +55,21 @@ impl Recording<'_> {
             .locked(|locked| Ok(protocol::download_lock(locked.state(), self.writer.run(), self.stage)?))
     }
 
-    pub(super) fn locks(&self) -> Result<Vec<Lock>> {
-        self.writer.ledger().locked(|locked| Ok(protocol::locks(locked.state())?))
+    /// The locks that stand, and the stage's last success.
+    pub(super) fn circumstances(&self) -> Result<(Vec<Lock>, Option<Success>)> {
+        self.writer.ledger().locked(|locked| {
+            Ok((protocol::locks(locked.state())?, locked.stage(self.stage)?.and_then(|stage| stage.success)))
+        })
+    }
+
+    /// Appends the start of a run, after an event for each contract that is weaker than in `last`.
+    pub(super) fn announce(&self, started: &StageStarted, last: Option<&Success>) -> Result<()> {
+        let loosened = last
+            .map(|last| contracts::loosened(&last.spec().outputs, &started.spec.outputs))
+            .unwrap_or_default();
+
+        loosened.iter().for_each(crate::terminal::warn);
+        self.append(loosened.into_iter().map(Body::from).chain([started.clone().into()]).collect())
     }
 
     /// Whether a file is in the store, or in a folder that a stage last read or wrote without storing it.

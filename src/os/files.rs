@@ -205,7 +205,7 @@ pub fn read_text(path: &Path) -> Result<String> {
 }
 
 /// What the file system says of a file. Any write changes it, because no program can set `ctime`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct Stamp {
     file: (u64, u64),
     size: u64,
@@ -225,6 +225,11 @@ impl Stamp {
 
     pub fn is_same_file(&self, other: &Self) -> bool {
         self.file == other.file
+    }
+
+    /// A new link or mode changes a stamp too, but not this.
+    pub fn was_written_since(&self, earlier: &Self) -> bool {
+        (self.file, self.size, self.modified) != (earlier.file, earlier.size, earlier.modified)
     }
 
     /// How long until the file system's clock has moved on. A write before then may keep the stamp.

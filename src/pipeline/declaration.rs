@@ -7,7 +7,9 @@ use ledger_schema::{
     body::{Contract, Output, Resources, Spec},
 };
 
+use super::contract::Wording;
 use crate::{
+    environment::pins,
     error::{Error, Result},
     objects::Selection,
     project::Project,
@@ -19,7 +21,7 @@ use crate::{
 #[derive(Default)]
 pub struct Declaration {
     pub inputs: Vec<String>,
-    pub outputs: Vec<(String, Contract)>,
+    pub outputs: Vec<(String, Wording)>,
     pub exclude: Vec<String>,
     /// `NAME` takes the value that it has now, and `NAME=VALUE` sets one.
     pub variables: Vec<String>,
@@ -29,6 +31,8 @@ pub struct Declaration {
     pub resources: Resources,
     pub timeout: Option<Duration>,
     pub no_store: bool,
+    /// Sets the [pins](pins::preset) that `variables` does not.
+    pub deterministic: bool,
 }
 
 impl Declaration {
@@ -45,11 +49,17 @@ impl Declaration {
                 refuse_if(self.outputs.len() != 1, "out", "needs one path as `out`")?
             }
         }
-        let has_behaviour = self.outputs.iter().any(|(_, contract)| *contract == Contract::Behaviour);
+        let has_behaviour =
+            self.outputs.iter().any(|(_, wording)| wording.compare == Some(Contract::Behaviour));
         refuse_if(
             has_behaviour && traits.contract != Contract::Behaviour,
             "compare",
             "cannot be compared by behaviour; an engine can",
+        )?;
+        refuse_if(
+            self.deterministic && traits.outputs != Outputs::Any,
+            "deterministic",
+            "runs no command of yours, so it has no `deterministic`",
         )?;
         match traits.image {
             Need::None => refuse_if(self.image.is_some(), "image", "runs in no `image`")?,
@@ -109,7 +119,7 @@ impl Declaration {
             }
         }
         let mut outputs: Vec<Output> = Vec::new();
-        for (path, contract) in &self.outputs {
+        for (path, wording) in &self.outputs {
             let path = project.name_output(&folder, path)?;
             if let Some(other) =
                 outputs.iter().find(|other| other.path.contains(&path) || path.contains(&other.path))
@@ -117,7 +127,12 @@ impl Declaration {
                 return Err(Error::bad_input(format!("the outputs {} and {path} overlap", other.path))
                     .hint("declare each file once"));
             }
-            outputs.push(Output::builder().path(path).compare(*contract).build());
+            let contract = wording
+                .contract(stage.traits().contract)
+                .map_err(|cause| Error::bad_input(cause).at(&path))?;
+            outputs.push(
+                Output::builder().path(path).compare(contract).volatile(wording.volatile.clone()).build(),
+            );
         }
         if let Some(secret) = self.secrets.iter().find(|secret| !is_variable_name(secret)) {
             let name = secret.split('=').next().unwrap_or_default();
@@ -160,16 +175,15 @@ impl Declaration {
             }
             Ok((name.to_owned(), value))
         };
-        self.variables.iter().map(resolve).collect()
+        let mut variables = if self.deterministic { pins::preset() } else { BTreeMap::new() };
+        for declared in &self.variables {
+            let (name, value) = resolve(declared)?;
+            variables.insert(name, value);
+        }
+        Ok(variables)
     }
 }
 
 fn is_variable_name(name: &str) -> bool {
     !name.is_empty() && !name.contains(|c: char| c == '=' || c == ',' || c.is_whitespace() || c.is_control())
-}
-
-pub fn parse_contract(text: &str) -> Result<Contract, String> {
-    serde_json::from_value(text.replace("behavior", "behaviour").into()).map_err(|_| {
-        format!("{text:?} is not a contract: use `bytes`, `observed` or, for an engine, `behaviour`")
-    })
 }

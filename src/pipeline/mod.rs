@@ -1,5 +1,6 @@
 //! Pipeline files: reading them, ordering their stages, and running what is not up to date.
 
+pub mod contract;
 mod declaration;
 mod graph;
 mod parse;
@@ -12,7 +13,7 @@ use std::path::{Path, PathBuf};
 
 use ledger_schema::{StageName, StagePath, body::Requirements};
 
-pub use declaration::{Declaration, parse_contract};
+pub use declaration::Declaration;
 pub use schedule::{Ended, Observer, Options, Outcome};
 pub use status::{Inspector, Standing};
 

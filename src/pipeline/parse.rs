@@ -4,19 +4,22 @@ use std::{collections::BTreeMap, ops::Range};
 
 use ledger_schema::{
     StageName, StagePath,
-    body::{Contract, Gpus, Requirements, Resources},
+    body::{Gpus, Requirements, Resources},
 };
-use serde::Deserialize;
+
 use toml::{
     Spanned,
     de::{DeTable, Deserializer},
 };
 
 use super::{
-    Declaration, parse_contract, quantity,
+    Declaration,
+    contract::{self, Wording},
+    quantity,
     source::{Source, Value, items},
 };
 use crate::{
+    environment::pins,
     error::{Error, Result},
     executor::Job,
     project::Project,
@@ -26,15 +29,22 @@ use crate::{
 
 /// The keys that every kind of stage has. The rest of a table is the kind's own.
 #[rustfmt::skip]
-const COMMON_KEYS: [&str; 18] = [
+const COMMON_KEYS: [&str; 20] = [
     "kind", "in", "out", "after", "compare", "exclude", "env", "secrets", "timeout", "store",
-    "image", "memory", "cpus", "gpus", "network", "require", "umask", "lock",
+    "image", "memory", "cpus", "gpus", "network", "require", "umask", "lock", "volatile", "deterministic",
 ];
 const STAGE_SHAPE: &str = "each stage is a table named [stage.NAME]";
 
 pub struct Document {
     pub stages: Vec<Parsed>,
     pub requirements: Requirements,
+}
+
+/// What the top of a file says for all its stages.
+#[derive(Clone, Copy)]
+struct Defaults {
+    umask: Option<u32>,
+    deterministic: bool,
 }
 
 /// A stage as the file has it, before it is ordered.
@@ -56,17 +66,12 @@ impl Parsed {
     }
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct OutputTable {
-    path: String,
-    compare: Option<String>,
-}
-
 impl Source<'_> {
     pub fn document(&self, project: &Project) -> Result<Document> {
         let document = DeTable::parse(self.text).map_err(|error| self.syntax_error(&error))?.into_inner();
-        let [tables, require, umask] = self.only(document, ["stage", "require", "umask"])?;
+        let [tables, require, umask, deterministic] =
+            self.only(document, ["stage", "require", "umask", "deterministic"])?;
+        let deterministic = self.optional(deterministic)?.unwrap_or(false);
         let umask = self.checked(umask, quantity::parse_umask)?;
 
         let mut stages = Vec::new();
@@ -76,9 +81,13 @@ impl Source<'_> {
             let span = name.span();
             let name =
                 name.get_ref().parse::<StageName>().map_err(|error| self.place(&span, error.into()))?;
-            let mut stage = self.stage(name, span, self.table(table, STAGE_SHAPE)?, project)?;
-            stage.job.umask = stage.job.umask.or(umask);
-            stages.push(stage);
+            stages.push(self.stage(
+                name,
+                span,
+                self.table(table, STAGE_SHAPE)?,
+                project,
+                Defaults { umask, deterministic },
+            )?);
         }
         if stages.is_empty() {
             return Err(Error::bad_input("it has no stages").at(self.path).hint(STAGE_SHAPE));
@@ -93,6 +102,7 @@ impl Source<'_> {
         span: Range<usize>,
         mut table: DeTable<'_>,
         project: &Project,
+        defaults: Defaults,
     ) -> Result<Parsed> {
         let key_spans: BTreeMap<_, _> =
             table.keys().map(|key| (key.get_ref().to_string(), key.span())).collect();
@@ -101,7 +111,7 @@ impl Source<'_> {
         #[rustfmt::skip]
         let [
             kind, inputs, outputs, after, compare, exclude, env, secrets, timeout, store,
-            image, memory, cpus, gpus, network, require, umask, lock,
+            image, memory, cpus, gpus, network, require, umask, lock, volatile, deterministic,
         ] = COMMON_KEYS.map(|key| table.remove(key));
 
         let kind = self.optional(kind)?.unwrap_or_else(|| command::KIND.to_owned());
@@ -114,7 +124,9 @@ impl Source<'_> {
         let stage = stage.map_err(|error| self.setting_error(&error, &span, &COMMON_KEYS))?;
         stage.validate().map_err(refuse)?;
 
-        let contract = self.checked(compare, parse_contract)?.unwrap_or(stage.traits().contract);
+        let general = self.wording(compare, volatile)?;
+        let deterministic =
+            self.optional(deterministic)?.unwrap_or(defaults.deterministic && stage.command().is_some());
         let resources = Resources::builder()
             .maybe_memory_bytes(self.checked(memory, quantity::parse_memory)?)
             .maybe_cpus(self.checked(cpus, quantity::parse_cpus)?)
@@ -122,7 +134,7 @@ impl Source<'_> {
             .maybe_network(self.optional(network)?);
         let declaration = Declaration {
             inputs: self.list(inputs)?,
-            outputs: items(outputs).map(|output| self.output(output, contract)).collect::<Result<_>>()?,
+            outputs: items(outputs).map(|output| self.output(output, &general)).collect::<Result<_>>()?,
             exclude: self.list(exclude)?,
             variables: self.variables(env)?,
             secrets: self.list(secrets)?,
@@ -131,6 +143,7 @@ impl Source<'_> {
             resources: resources.build(),
             timeout: self.checked(timeout, quantity::parse_timeout)?,
             no_store: self.optional(store)? == Some(false),
+            deterministic,
         };
         declaration.check(&kind, &stage.traits()).map_err(refuse)?;
 
@@ -145,7 +158,10 @@ impl Source<'_> {
             pipeline: Some(self.path.clone()),
             writes,
             requirements: self.requirements(require, project)?,
-            umask: self.checked(umask, quantity::parse_umask)?,
+            umask: self
+                .checked(umask, quantity::parse_umask)?
+                .or(defaults.umask)
+                .or(deterministic.then_some(pins::UMASK)),
             ..Job::new(name, spec, stage)
         };
         Ok(Parsed { job, after: self.list(after)?, span, key_spans })
@@ -188,14 +204,34 @@ impl Source<'_> {
         }
     }
 
-    fn output(&self, output: Value<'_>, default: Contract) -> Result<(String, Contract)> {
+    fn output(&self, output: Value<'_>, general: &Wording) -> Result<(String, Wording)> {
         if !output.get_ref().is_table() {
-            return Ok((self.value(output)?, default));
+            return Ok((self.value(output)?, general.clone()));
         }
         let span = output.span();
-        let OutputTable { path, compare } = self.value(output)?;
-        let contract = compare.as_deref().map(parse_contract).transpose();
-        Ok((path, contract.map_err(|cause| self.place(&span, Error::bad_input(cause)))?.unwrap_or(default)))
+        let [path, compare, volatile] =
+            self.only(self.table(output, "")?, ["path", "compare", "volatile"])?;
+        let path = path.ok_or_else(|| self.place(&span, Error::bad_input("the key `path` is missing")))?;
+        Ok((self.value(path)?, self.wording(compare, volatile)?.under(general)))
+    }
+
+    fn wording(&self, compare: Option<Value<'_>>, volatile: Option<Value<'_>>) -> Result<Wording> {
+        let compare = match compare {
+            Some(limits) if limits.get_ref().is_table() => {
+                let span = limits.span();
+                let limits = self
+                    .table(limits, "")?
+                    .into_iter()
+                    .map(|(name, limit)| Ok((name.into_inner(), self.scalar(limit)?)));
+                let limits = limits.collect::<Result<Vec<_>>>()?;
+                let contract = contract::parse_limits(limits.iter().map(|(name, limit)| (&**name, &**limit)));
+                Some(contract.map_err(|cause| self.place(&span, Error::bad_input(cause)))?)
+            }
+            named => self.checked(named, contract::parse_contract)?,
+        };
+        let volatile = items(volatile)
+            .filter_map(|pointer| self.checked(Some(pointer), contract::parse_pointer).transpose());
+        Ok(Wording { compare, volatile: volatile.collect::<Result<_>>()? })
     }
 
     /// A list of names, or a table of values.

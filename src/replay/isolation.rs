@@ -15,7 +15,7 @@ use stagelog_replay::history::Success;
 
 use super::mirror::Mirror;
 use crate::{
-    environment::{programs, python},
+    environment::{self, pins::THREAD_COUNTS, programs, python},
     error::{Doing as _, Error, Result},
     objects::{Objects, Scan, os_path},
     os::{self, files},
@@ -25,13 +25,8 @@ use crate::{
     },
 };
 
-/// What lies here is the operating system, and so environment.
-const SYSTEM: &[&str] =
-    &["/bin", "/dev", "/etc", "/lib", "/lib64", "/nix", "/opt", "/proc", "/sbin", "/sys", "/usr"];
 /// Programs need these to find their own files. They are the replaying user's.
 const PERSONAL: &[&str] = &["HOME", "USER", "LOGNAME"];
-const THREAD_COUNTS: &[&str] =
-    &["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS"];
 /// Larger files are data, and are not searched for paths.
 const LONGEST_SCRIPT_BYTES: u64 = 1 << 20;
 const NO_NAMESPACE: &str =
@@ -90,11 +85,16 @@ impl<'a> Exposure<'a> {
                 doors.extend((os_path(target).is_absolute() || !stays).then(|| door.as_str().into()));
             }
         }
-        doors.retain(|door| {
-            door.is_absolute() && door.exists() && !SYSTEM.iter().any(|system| door.starts_with(system))
-        });
+        doors.retain(|door| door.is_absolute() && door.exists() && !environment::is_system(door));
         exposure.side_doors = doors.iter().filter_map(|door| root.join(door.to_str()?).ok()).collect();
         Ok(exposure)
+    }
+
+    /// The paths by which the command may reach its project.
+    pub fn roots(&self) -> Vec<PathBuf> {
+        let covered =
+            self.projects.iter().filter(|_| namespace::is_available()).map(|project| project.as_str().into());
+        [self.mirror.workspace().root().to_owned()].into_iter().chain(covered).collect()
     }
 
     pub fn covered(&self) -> &[StagePath] {
@@ -105,8 +105,7 @@ impl<'a> Exposure<'a> {
     pub fn launch(&self, inputs: &[Scan], threads: Option<usize>) -> Result<Launch> {
         let covers = namespace::is_available();
         let mut launch = Launch {
-            umask: Some(self.run.started.environment.umask)
-                .filter(|&umask| umask != crate::environment::umask()),
+            umask: Some(self.run.started.environment.umask).filter(|&umask| umask != environment::umask()),
             ..Launch::default()
         };
         self.add_toolchains(&mut launch, covers)?;

@@ -6,6 +6,7 @@ use ledger_schema::{Artifact, StagePath};
 use stagelog_replay::history::Success;
 use tempfile::TempDir;
 
+use super::trial::Kept;
 use crate::{
     error::{Doing as _, Error, Result},
     executor::Workspace,
@@ -22,8 +23,9 @@ pub struct Mirror<'a> {
 }
 
 impl<'a> Mirror<'a> {
-    pub fn new(run: &'a Success, live: &'a Workspace) -> Result<Self> {
-        let project = StagePath::project().join("/")?.join(&run.started.environment.project)?;
+    /// A folder for all the reruns of one stage.
+    pub fn yard(run: &Success, live: &Workspace) -> Result<TempDir> {
+        let project = recorded_project(run)?;
         // Inside the project, it would be hidden when the project is covered.
         let is_apart =
             |folder: &PathBuf| !folder.starts_with(live.root()) && !folder.starts_with(project.as_str());
@@ -31,10 +33,27 @@ impl<'a> Mirror<'a> {
         let places = [temporary.as_path(), Path::new("/tmp"), Path::new("/var/tmp")]
             .into_iter()
             .filter_map(|place| place.canonicalize().ok());
-        let scratch = files::temporary_in(&places.into_iter().find(is_apart).unwrap_or(temporary.clone()))?;
-        let workspace =
-            Workspace::mirror(&scratch.path().join("root"), project, scratch.path().join("aside"));
+        files::temporary_in(&places.into_iter().find(is_apart).unwrap_or(temporary.clone()))
+    }
+
+    /// Mirrors of one `name` in one yard have the same path, and so come one after the other.
+    pub fn new(run: &'a Success, live: &'a Workspace, yard: &Path, name: &str) -> Result<Self> {
+        let scratch =
+            tempfile::Builder::new().prefix(name).rand_bytes(0).tempdir_in(yard).doing("write in", yard)?;
+        let workspace = Workspace::mirror(
+            &scratch.path().join("root"),
+            recorded_project(run)?,
+            scratch.path().join("aside"),
+        );
         Ok(Self { run, live, scratch, workspace })
+    }
+
+    /// Puts a file or folder in place, over any recorded one.
+    pub fn supply(&self, Kept { scan, place: from }: &Kept) -> Result<()> {
+        let place = self.place(&scan.artifact.path)?;
+        files::remove(&place);
+        files::create_folder(files::parent(&place))?;
+        objects::copy_scanned(scan, from, &place)
     }
 
     pub fn workspace(&self) -> &Workspace {
@@ -95,6 +114,10 @@ impl<'a> Mirror<'a> {
         }
         spec.outputs.iter().try_for_each(|output| self.place(&output.path.join("any")?).map(drop))
     }
+}
+
+fn recorded_project(run: &Success) -> Result<StagePath> {
+    Ok(StagePath::project().join("/")?.join(&run.started.environment.project)?)
 }
 
 impl Drop for Mirror<'_> {

@@ -3,18 +3,21 @@
 //! Invariant: a replay does not write to the project or to a declared input, and does not pass on
 //! the strength of a live file. What cannot be kept from those is `not-replayable`.
 
+mod chain;
 mod clues;
 mod isolation;
 mod mirror;
+mod outputs;
 mod scope;
+mod trial;
+mod vary;
 
-use std::{collections::VecDeque, sync::Mutex};
+use std::sync::Mutex;
 
 use ledger_schema::{
-    KeyId, LedgerId, StagePath,
+    Body, KeyId, LedgerId, StagePath,
     body::{
-        Cause, Contract, Environment, Evidence, OutputVerdict, PreflightChecked, Recorded, StageReplayed,
-        Verdict,
+        Contract, Environment, Evidence, OutputVerdict, PreflightChecked, Recorded, StageReplayed, Verdict,
     },
 };
 use stagelog_replay::{
@@ -22,21 +25,23 @@ use stagelog_replay::{
     plan::{self, Step},
 };
 
+pub use chain::Chain;
 pub use scope::caveats;
+pub use vary::{Locales, Variation};
 
-use self::mirror::Mirror;
+use self::{
+    chain::Fed,
+    mirror::Mirror,
+    trial::{Conditions, Trial, Trials},
+};
 use crate::{
-    environment::{self, gpu::Device},
+    environment::{self, Contrast, gpu::Device},
     error::{Error, Exit, Result},
-    executor::{Execution, Job, Occasion, Outcome, Purpose, Wishes, Workspace, preflight},
-    objects::{Objects, Scan, Secrets},
-    runners::Echo,
-    stages::{self, Judgement, Rerun, command},
+    executor::{Job, Wishes, Workspace, preflight},
+    objects::{Objects, Secrets},
+    stages::{Judgement, Rerun, command},
     terminal,
 };
-
-/// How much of a failed rerun's output is searched for clues, and shown.
-const LAST_LINES: usize = 40;
 
 pub struct Replayer<'a> {
     pub ledger: LedgerId,
@@ -52,6 +57,9 @@ pub struct Replayer<'a> {
     pub wishes: &'a Wishes,
     /// Held by the one stage that may use GPUs.
     pub gpus: Mutex<()>,
+    pub chain: Option<Chain<'a>>,
+    /// Present if causes are to be sought by experiment.
+    pub vary: Option<Locales>,
 }
 
 /// Where recorded commands run.
@@ -66,12 +74,20 @@ pub enum Venue {
 pub struct Replayed {
     pub event: StageReplayed,
     pub preflight: Option<PreflightChecked>,
+    pub explanation: Explanation,
+    /// The ledger's own objects were damaged.
+    pub found_damage: bool,
+}
+
+/// What a report says beyond the event.
+#[derive(Default)]
+pub struct Explanation {
     /// What may explain the verdict, or cure it.
     pub clues: Vec<String>,
     /// The last lines that a failed rerun printed.
     pub last_lines: Vec<String>,
-    /// The ledger's own objects were damaged.
-    pub found_damage: bool,
+    pub contrasts: Vec<Contrast>,
+    pub variation: Option<Variation>,
 }
 
 #[derive(Default)]
@@ -82,15 +98,25 @@ struct Findings {
     failure: Option<String>,
     environment: Option<Environment>,
     evidence: Option<Evidence>,
-    clues: Vec<String>,
-    last_lines: Vec<String>,
+    fed: Vec<StagePath>,
+    /// For the stages that read them, in a chain.
+    results: Vec<Fed>,
+    explanation: Explanation,
+}
+
+impl Replayed {
+    /// What goes into the ledger. Details quote the outputs, which for some stages must stay out of it.
+    pub fn into_bodies(mut self, run: &Success) -> impl Iterator<Item = Body> + use<> {
+        if run.spec().no_store || !run.spec().secrets.is_empty() {
+            self.event.outputs.iter_mut().for_each(|output| output.details.clear());
+        }
+        self.preflight.map(Body::from).into_iter().chain([self.event.into()])
+    }
 }
 
 impl Replayer<'_> {
     /// `show` hears each line that the rerun prints.
     pub fn replay(&self, run: &Success, show: &(dyn Fn(&str) + Sync)) -> Replayed {
-        let all =
-            |verdict| run.finished.outputs.iter().map(|output| plan::unjudged(output, verdict)).collect();
         let mut preflight = None;
         let findings = match plan::step(run.spec()) {
             // A built-in stage with none has its events to compare.
@@ -99,32 +125,30 @@ impl Replayer<'_> {
             }
             Step::Rehash => self
                 .rehash_observed(run)
-                .map(|()| Findings { outputs: all(Verdict::Observed), ..Findings::default() }),
+                .map(|()| Findings { outputs: unjudged(run, Verdict::Observed), ..Findings::default() }),
             Step::NoOutputs | Step::Rerun => {
                 self.rehash_observed(run).and_then(|()| self.rerun(run, &mut preflight, show))
             }
         };
         let found_damage = findings.as_ref().is_err_and(|error| error.exit == Exit::Damaged);
         let findings = findings.unwrap_or_else(|error| Findings {
-            outputs: all(Verdict::NotReplayable),
+            outputs: unjudged(run, Verdict::NotReplayable),
             failure: Some(error.message),
-            clues: Vec::from_iter(error.hint),
+            explanation: Explanation { clues: Vec::from_iter(error.hint), ..Explanation::default() },
             ..Findings::default()
         });
+        self.chain.iter().for_each(|chain| chain.publish(run, findings.results.clone()));
+        let causes = findings.explanation.variation.iter().flat_map(|variation| &variation.causes);
         let event = StageReplayed::builder()
             .of(Recorded::builder().ledger(self.ledger).run(run.run).index(run.index).build())
             .verdict(findings.verdict.unwrap_or_else(|| plan::weakest(&findings.outputs)))
             .maybe_reason(findings.failure)
             .outputs(findings.outputs)
             .maybe_environment(findings.environment)
-            .maybe_evidence(findings.evidence);
-        Replayed {
-            event: event.build(),
-            preflight,
-            clues: findings.clues,
-            last_lines: findings.last_lines,
-            found_damage,
-        }
+            .maybe_evidence(findings.evidence)
+            .fed(findings.fed)
+            .causes(causes.map(|cause| cause.sensitivity.clone()).collect());
+        Replayed { event: event.build(), preflight, explanation: findings.explanation, found_damage }
     }
 
     fn rehash_observed(&self, run: &Success) -> Result<()> {
@@ -173,139 +197,128 @@ impl Replayer<'_> {
         readings: &mut Option<PreflightChecked>,
         show: &(dyn Fn(&str) + Sync),
     ) -> Result<Findings> {
-        let spec = run.spec();
-        let mut job = Job::new(run.name.clone(), spec.clone(), stages::recorded(spec)?);
-        job.requirements = run.started.requirements.clone();
-        job.requirements.host = None;
+        let yard = Mirror::yard(run, self.live)?;
+        let trials = Trials { replayer: self, run, yard: yard.path(), show };
+        let job = trials.job()?;
         self.check_allowed(run, &job)?;
-        let secrets = Secrets::from_environment(&spec.secrets, None)?;
-        let mirror = Mirror::new(run, self.live)?;
+        let secrets = Secrets::from_environment(&run.spec().secrets, None)?;
+        let fed = self.chain.as_ref().map(|chain| chain.await_inputs(run)).transpose()?.unwrap_or_default();
 
+        let mut requirements = run.started.requirements.clone();
+        requirements.host = None;
+        let job = Job { requirements, ..job };
         let gpus = job.gpus(self.wishes.device);
         // A stage that followed `--device` has it only in its events, so the recorded host must tell.
         let may_use_gpu =
             job.stage.gpus(Some(Device::Cuda(0))).is_some() && !run.started.environment.gpus.is_empty();
         let _turn = (may_use_gpu || !gpus.is_empty()).then(|| self.gpus.lock().unwrap());
         let locate =
-            |path: &StagePath| if path.is_inside() { mirror.workspace() } else { self.live }.locate(path);
+            |path: &StagePath| if path.is_inside() { yard.path().to_owned() } else { self.live.locate(path) };
         *readings = preflight::read(&job.requirements, &gpus, locate);
         readings.as_ref().map_or(Ok(()), preflight::judge)?;
 
-        let exposure = self
-            .runs_command_on_host(run)
-            .then(|| isolation::Exposure::of(run, &mirror, self.objects))
-            .transpose()?;
-        mirror.fill(self.objects, exposure.as_ref().map_or(&[], isolation::Exposure::covered))?;
-        let occasion = Occasion {
-            purpose: Purpose::Replay(run, self.objects),
-            wishes: self.wishes,
-            image: run.started.image.as_ref().filter(|_| self.on != Some(Venue::Local)),
-            trusted_project: self.trusts(run).then(|| self.live.root()),
+        let conditions = Conditions {
+            supplies: fed.iter().map(|fed| fed.kept.clone()).collect(),
+            ..Conditions::default()
         };
-        let execution = Execution::prepare(&job, mirror.workspace(), self.evidence, secrets, occasion)?;
-        for (position, recorded) in run.started.inputs.iter().enumerate() {
-            if let Some(change) =
-                Scan::changes(recorded, execution.inputs().get(position), self.objects).first()
-            {
-                return Err(Error::unavailable(format!("the recorded inputs cannot be had: {change}")));
-            }
+        let trial = trials.run(&conditions)?;
+        let (mut findings, looks_like_clock) = self.judge(run, &job, &trial, !fed.is_empty())?;
+        findings.fed = conditions.supplies.iter().map(|supply| supply.path().clone()).collect();
+        findings.explanation.clues.extend(chain::growth(&fed, &findings.outputs));
+        if let Some(chain) = &self.chain {
+            findings.results = chain.keep(run, &trial.outputs(), &findings.outputs)?;
         }
-        let launch = exposure
-            .as_ref()
-            .map(|exposure| exposure.launch(execution.inputs(), self.threads))
-            .transpose()?
-            .unwrap_or_default();
-        let environment = execution.environment(&launch);
+        let mut undeclared = clues::undeclared(run, self.live, &trial);
+        let (has_failed, has_diverged) =
+            (trial.outcome.result.is_err(), findings.verdict == Some(Verdict::Diverged));
+        if has_diverged {
+            findings.explanation.clues.extend(clues::circumstances(run, self.live, &trial));
+        }
+        if let Some(locales) = &self.vary {
+            let first = vary::First { trial, has_diverged, looks_like_clock };
+            findings.explanation.variation = Some(vary::experiment(&trials, locales, first)?);
+        } else if has_failed
+            && undeclared.is_empty()
+            && self.runs_command_on_host(run)
+            && crate::runners::trace::check_allowed().is_ok()
+        {
+            // It failed without a word of what it missed, so it is watched while it fails again.
+            drop(trial);
+            undeclared =
+                clues::undeclared(run, self.live, &trials.run(&Conditions { traced: true, ..conditions })?);
+        }
+        if has_diverged && !undeclared.is_empty() {
+            let missed = format!(
+                "it seems to need {}, which it did not declare as input",
+                terminal::some_of(&undeclared, 5)
+            );
+            findings.failure =
+                Some(findings.failure.map_or(missed.clone(), |failure| format!("{failure}; {missed}")));
+        }
+        for detail in findings.outputs.iter_mut().flat_map(|output| &mut output.details) {
+            detail
+                .values
+                .iter_mut()
+                .flatten()
+                .chain([&mut detail.summary])
+                .for_each(|text| *text = secrets.masked(text));
+        }
+        Ok(findings)
+    }
 
-        let last_lines = Mutex::new(VecDeque::new());
-        let hear = |line: &str| {
-            show(line);
-            let mut lines = last_lines.lock().unwrap();
-            lines.push_back(line.to_owned());
-            if lines.len() > LAST_LINES {
-                lines.pop_front();
-            }
-        };
-        let Outcome { result, evidence, reports, .. } = execution.run(&launch, Echo::Lines(&hear));
-        let mut findings = Findings { evidence: Some(evidence), ..Findings::default() };
-        match result {
+    /// Also says whether all that broke a contract looks like times.
+    fn judge(&self, run: &Success, job: &Job, trial: &Trial<'_>, is_fed: bool) -> Result<(Findings, bool)> {
+        let (mut explanation, mut looks_like_clock) = (Explanation::default(), false);
+        let Judgement { verdict, mut outputs, reason, clues } = match &trial.outcome.result {
             Ok(products) => {
-                let (scans, outputs) = (&products.outputs, self.by_bytes(run, &products.outputs));
-                let rerun = Rerun {
+                let judged = self.judge_outputs(run, &trial.outputs())?;
+                let mut broken = judged.iter().filter(|judged| !judged.verdict.verdict.passes());
+                looks_like_clock = broken
+                    .all(|judged| judged.comparison.as_ref().is_some_and(crate::diff::advice::is_clockwork));
+                explanation.clues = judged.iter().flat_map(|judged| judged.clues.clone()).collect();
+                job.stage.judge(Rerun {
                     recorded: run,
                     objects: self.objects,
                     evidence: self.evidence,
-                    reports: &reports,
-                    scans,
+                    reports: &trial.outcome.reports,
+                    scans: &products.outputs,
                     wishes: self.wishes,
-                    outputs,
-                };
-                let Judgement { verdict, outputs, reason, clues } = job.stage.judge(rerun)?;
-                findings = Findings { verdict: Some(verdict), outputs, failure: reason, clues, ..findings };
-            }
-            // These say something about this machine, and nothing about the stage.
-            Err(failure) if matches!(failure.cause, Cause::Unavailable | Cause::Interrupted) => {
-                return Err(failure.error);
+                    outputs: judged.into_iter().map(|judged| judged.verdict).collect(),
+                    is_fed,
+                })?
             }
             Err(failure) => {
-                if let Some(folder) = exposure.iter().flat_map(isolation::Exposure::missing_toolchains).next()
-                {
-                    return Err(Error::unavailable(format!(
-                        "{}, and the project's {folder} is not here",
-                        failure.error
-                    ))
-                    .hint("make that environment again"));
+                explanation.last_lines = trial.last_lines.clone();
+                Judgement {
+                    outputs: unjudged(run, Verdict::Diverged),
+                    ..Judgement::diverged(format_args!("the rerun failed: {}", failure.error))
                 }
-                findings.outputs = run
-                    .finished
-                    .outputs
-                    .iter()
-                    .map(|output| plan::unjudged(output, Verdict::Diverged))
-                    .collect();
-                findings.verdict = Some(Verdict::Diverged);
-                findings.failure = Some(format!("the rerun failed: {}", failure.error));
-                findings.last_lines = last_lines.lock().unwrap().drain(..).collect();
             }
-        }
-        if findings.verdict == Some(Verdict::Diverged) {
-            let undeclared = clues::undeclared(
-                run,
-                self.live,
-                last_lines.into_inner().unwrap().iter().chain(&findings.last_lines),
-            );
-            if !undeclared.is_empty() {
-                let missed = format!(
-                    "it seems to need {}, which it did not declare as input",
-                    terminal::some_of(&undeclared, 5)
-                );
-                findings.failure =
-                    Some(findings.failure.map_or(missed.clone(), |failure| format!("{failure}; {missed}")));
-            }
-            findings.clues.extend(clues::circumstances(
-                run,
-                &environment::differences(&run.started.environment, &environment),
-            ));
-            let hidden = exposure.iter().flat_map(|exposure| exposure.covered());
-            let hidden = hidden.filter(|door| {
-                !run.started.inputs.iter().any(|input| self.live.absolute(&input.path).contains(door))
-            });
-            findings.clues.extend(hidden.map(|door| {
-                format!("{door} was hidden: a link or an editable install leads there, but it is no input")
-            }));
-        }
-        Ok(Findings { environment: Some(environment), ..findings })
-    }
-
-    fn by_bytes(&self, run: &Success, replayed: &[Scan]) -> Vec<OutputVerdict> {
-        let outputs = run.spec().outputs.iter().zip(&run.finished.outputs).zip(replayed);
-        let judge = |((declared, recorded), replayed): ((&ledger_schema::body::Output, _), &Scan)| {
-            plan::judge(
-                declared.compare,
-                recorded,
-                Some(&replayed.artifact),
-                &Scan::changes(recorded, Some(replayed), self.objects),
-            )
         };
-        outputs.map(judge).collect()
+        if verdict == Verdict::SameBehaviour {
+            // How the bytes of two engines differ says nothing.
+            outputs.iter_mut().for_each(|output| (output.details, output.distance) = Default::default());
+            explanation.clues.clear();
+        }
+        explanation.clues.extend(clues);
+        if matches!(verdict, Verdict::Diverged | Verdict::WithinTolerance) {
+            let image = run.started.image.as_ref();
+            let present = (&trial.environment, image.filter(|_| self.on != Some(Venue::Local)));
+            explanation.contrasts = environment::contrasts((&run.started.environment, image), present);
+        }
+        let findings = Findings {
+            outputs,
+            verdict: Some(verdict),
+            failure: reason,
+            environment: Some(trial.environment.clone()),
+            evidence: Some(trial.outcome.evidence.clone()),
+            explanation,
+            ..Findings::default()
+        };
+        Ok((findings, looks_like_clock))
     }
+}
+
+fn unjudged(run: &Success, verdict: Verdict) -> Vec<OutputVerdict> {
+    run.finished.outputs.iter().map(|output| plan::unjudged(output, verdict)).collect()
 }

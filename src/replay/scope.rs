@@ -20,6 +20,13 @@ pub fn caveats(runs: &[Success], stages: &[Stage], live: &Workspace, objects: &O
     caveats.extend(failed.map(|stage| {
         format!("the latest run of {} did not succeed, so an earlier one was replayed", stage.name)
     }));
+    caveats.extend(
+        stages
+            .iter()
+            .filter(|stage| !stage.retired)
+            .flat_map(Stage::loosened)
+            .map(|change| change.to_string()),
+    );
     for run in runs {
         caveats.extend(
             changed_places(run, live)

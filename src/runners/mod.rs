@@ -3,9 +3,13 @@
 pub mod local;
 pub mod namespace;
 mod streams;
+pub mod trace;
 pub mod worker;
 
-use std::ffi::OsString;
+use std::{
+    ffi::OsString,
+    path::{Path, PathBuf},
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -30,12 +34,23 @@ pub struct Launch {
     pub mounts: Vec<namespace::Mount>,
     /// Absolute paths to replace in the command's text, where no mount could be put.
     pub rewrites: Vec<(String, String)>,
+    /// Keeps it to one processor core.
+    pub one_core: bool,
+    pub trace: Option<trace::Plan>,
 }
 
 impl Launch {
     /// The allow-listed variables that the command will have.
     pub fn allowed_variables(&self) -> Variables {
         environment::allowed(self.variables.clone().unwrap_or_else(|| std::env::vars_os().collect()))
+    }
+
+    /// Where we find what the command will find at `path`, in a folder that is mounted for it read-only.
+    pub fn behind(&self, path: &Path) -> PathBuf {
+        let mounted = self.mounts.iter().filter(|mount| mount.read_only);
+        let mut sources =
+            mounted.filter_map(|mount| Some(mount.source.join(path.strip_prefix(&mount.target).ok()?)));
+        sources.next().unwrap_or_else(|| path.to_owned())
     }
 
     /// Applies the rewrites to whole paths in `text`, the longest first.

@@ -22,7 +22,7 @@ use rustix::{
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
-use super::Launch;
+use super::{Launch, trace};
 use crate::{
     error::{Doing as _, Result},
     os::process,
@@ -40,6 +40,8 @@ pub struct Mount {
 struct Plan {
     mounts: Vec<Mount>,
     umask: Option<u32>,
+    one_core: bool,
+    trace: Option<trace::Plan>,
 }
 
 /// Whether this host lets us make a mount namespace. Containers and hardened systems may not.
@@ -47,12 +49,26 @@ pub fn is_available() -> bool {
     static AVAILABLE: LazyLock<bool> = LazyLock::new(|| {
         let temporary = std::env::temp_dir();
         let mounts = vec![Mount { source: temporary.clone(), target: temporary, read_only: true }];
-        let Ok(Some(entry)) = Entry::if_needed(&Launch { mounts, ..Launch::default() }) else { return false };
-        let status =
-            entry.command().args(["/bin/sh", "-c", ""]).stdout(Stdio::null()).stderr(Stdio::null()).status();
-        status.is_ok_and(|status| status.success())
+        refusal(&Launch { mounts, ..Launch::default() }).is_none()
     });
     *AVAILABLE
+}
+
+/// Why this host does not let a command start so, if it does not.
+pub fn refusal(launch: &Launch) -> Option<String> {
+    let entry = match Entry::if_needed(launch) {
+        Ok(entry) => entry?,
+        Err(error) => return Some(error.message),
+    };
+    match entry.command().args(["/bin/sh", "-c", ""]).stdout(Stdio::null()).stderr(Stdio::null()).status() {
+        Ok(status) if status.success() => None,
+        Ok(status) => Some(
+            entry
+                .failure()
+                .map_or_else(|| format!("a trial ended with {status}"), |reason| reason.to_string()),
+        ),
+        Err(error) => Some(error.to_string()),
+    }
 }
 
 /// The parent's side. A file carries the plan there, and the reason back if the command never began.
@@ -60,11 +76,16 @@ pub struct Entry(NamedTempFile);
 
 impl Entry {
     pub fn if_needed(launch: &Launch) -> Result<Option<Self>> {
-        if launch.mounts.is_empty() && launch.umask.is_none() {
+        if launch.mounts.is_empty() && launch.umask.is_none() && !launch.one_core && launch.trace.is_none() {
             return Ok(None);
         }
         let file = NamedTempFile::new().doing("write in", std::env::temp_dir())?;
-        let plan = Plan { mounts: launch.mounts.clone(), umask: launch.umask };
+        let plan = Plan {
+            mounts: launch.mounts.clone(),
+            umask: launch.umask,
+            one_core: launch.one_core,
+            trace: launch.trace.clone(),
+        };
         serde_json::to_writer(&file, &plan).doing("write", file.path())?;
         Ok(Some(Self(file)))
     }
@@ -84,10 +105,11 @@ impl Entry {
 /// The child's side. It returns only if the command could not be started.
 pub fn enter(plan: &Path, argv: &[OsString]) -> Result<()> {
     let mut file = fs::File::options().read(true).write(true).open(plan).doing("open", plan)?;
-    let Plan { mounts, umask } = serde_json::from_reader(&file).doing("read", plan)?;
+    let Plan { mounts, umask, one_core, trace } = serde_json::from_reader(&file).doing("read", plan)?;
     file.set_len(0).and_then(|()| file.rewind()).doing("write", plan)?;
 
-    let reason = if let Err(error) = apply(&mounts) {
+    let confined = apply(&mounts).and_then(|()| if one_core { keep_to_one_core() } else { Ok(()) });
+    let reason = if let Err(error) = confined.and_then(|()| trace.as_ref().map_or(Ok(()), trace::submit)) {
         error.message
     } else {
         umask.map(|umask| rustix::process::umask(Mode::from_bits_truncate(umask)));
@@ -95,6 +117,12 @@ pub fn enter(plan: &Path, argv: &[OsString]) -> Result<()> {
     };
     io::Write::write_all(&mut file, reason.as_bytes()).doing("write", plan)?;
     std::process::exit(1)
+}
+
+fn keep_to_one_core() -> Result<()> {
+    let mut cores = rustix::thread::CpuSet::new();
+    cores.set(rustix::thread::sched_getcpu());
+    rustix::thread::sched_setaffinity(None, &cores).doing("choose", "a core")
 }
 
 fn apply(mounts: &[Mount]) -> Result<()> {

@@ -21,8 +21,10 @@ pub struct Rerun<'a> {
     pub reports: &'a [Body],
     pub scans: &'a [Scan],
     pub wishes: &'a Wishes,
-    /// By their bytes.
+    /// By their bytes or their content.
     pub outputs: Vec<OutputVerdict>,
+    /// It read what other reruns wrote, so its reports may rightly differ.
+    pub is_fed: bool,
 }
 
 pub struct Judgement {
@@ -46,7 +48,9 @@ impl Judgement {
 impl Rerun<'_> {
     /// Projections are made of what a stage reports, so that must repeat too.
     pub fn misreport(&self) -> Option<Judgement> {
-        plan::misreport(&self.recorded.reports, self.reports).map(Judgement::diverged)
+        plan::misreport(&self.recorded.reports, self.reports)
+            .filter(|_| !self.is_fed)
+            .map(Judgement::diverged)
     }
 
     /// For a stage whose outputs and reports all repeat exactly.

@@ -36,6 +36,10 @@ record! {
         #[serde(default, skip_serializing_if = "is_default")]
         #[builder(default)]
         pub toolchains: Vec<StagePath>,
+        /// The version of each Python package that the command could import.
+        #[serde(default, skip_serializing_if = "is_default")]
+        #[builder(default)]
+        pub packages: BTreeMap<String, String>,
         /// Those variables of a fixed allow-list that were set.
         #[serde(default, skip_serializing_if = "is_default")]
         #[builder(default)]

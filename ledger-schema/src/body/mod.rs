@@ -23,6 +23,7 @@ macro_rules! record {
 
 mod benchmark;
 mod data;
+mod difference;
 mod engine;
 mod environment;
 mod handoff;
@@ -36,6 +37,7 @@ mod stage;
 
 pub use benchmark::*;
 pub use data::*;
+pub use difference::*;
 pub use engine::*;
 pub use environment::*;
 pub use handoff::*;
@@ -107,6 +109,7 @@ kinds! {
     "stage.failed" => StageFailed,
     "stage.replayed" => StageReplayed,
     "stage.retired" => StageRetired,
+    "contract.loosened" => ContractLoosened,
     "protocol.locked" => ProtocolLocked,
     "protocol.changed" => ProtocolChanged,
     "source.acquired" => SourceAcquired,

@@ -5,7 +5,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Environment, Evidence};
+use super::{Difference, Distance, Environment, Evidence};
 use crate::{Digest, LedgerId, RunId, StagePath, text::is_default};
 
 record! {
@@ -26,6 +26,33 @@ record! {
         /// What the rerun printed and used.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub evidence: Option<Evidence>,
+        /// Outputs of earlier reruns that it was given in place of the recorded ones, and that differ from
+        /// those. The verdict is then about the chain, and not about this stage alone.
+        #[serde(default, skip_serializing_if = "is_default")]
+        #[builder(default)]
+        pub fed: Vec<StagePath>,
+        /// What experiments showed to change its outputs.
+        #[serde(default, skip_serializing_if = "is_default")]
+        #[builder(default)]
+        pub causes: Vec<Sensitivity>,
+    }
+}
+
+record! {
+    /// Something that changes a stage's outputs, though it is not among the stage's inputs.
+    Sensitivity {
+        /// Such as `randomness`, `clock`, `threads` or `locale`.
+        pub cause: String,
+        /// What was done, and what came of it, for people.
+        pub evidence: String,
+        /// The weakest verdict that the change left, under the contracts.
+        pub verdict: Verdict,
+        /// What would take the cause away.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub pin: Option<String>,
+        /// The least change of contract that would cover what was seen.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub contract: Option<String>,
     }
 }
 
@@ -57,6 +84,13 @@ record! {
         #[serde(default, skip_serializing_if = "is_default")]
         #[builder(default)]
         pub differences: Vec<String>,
+        /// The gravest differences inside it.
+        #[serde(default, skip_serializing_if = "is_default")]
+        #[builder(default)]
+        pub details: Vec<Difference>,
+        /// How far apart all its numbers are, if any differ.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub distance: Option<Distance>,
     }
 }
 

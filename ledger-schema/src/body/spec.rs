@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, fmt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::Verdict;
 use crate::{StageName, StagePath, text::is_default};
 
 record! {
@@ -113,6 +114,39 @@ record! {
         /// What a replay must give.
         #[builder(default)]
         pub compare: Contract,
+        /// JSON pointers to values that are no part of its content. `*` stands for any one key or index.
+        #[serde(default, skip_serializing_if = "is_default")]
+        #[builder(default)]
+        pub volatile: Vec<String>,
+    }
+}
+
+impl Output {
+    /// Its contract and its volatile values, for people.
+    pub fn terms(&self) -> String {
+        match self.volatile.as_slice() {
+            [] => self.compare.to_string(),
+            pointers => format!("{} without {}", self.compare, pointers.join(", ")),
+        }
+    }
+
+    /// Whether something could pass under its terms that could not under those of `other`.
+    pub fn is_looser_than(&self, other: &Self) -> bool {
+        let rank = |contract| match contract {
+            Contract::Bytes => 0,
+            Contract::Content => 1,
+            Contract::Tolerance(_) => 2,
+            Contract::Behaviour => 3,
+            Contract::Observed => 4,
+        };
+        let widens = match (self.compare, other.compare) {
+            (_, Contract::Observed) => return false,
+            (Contract::Tolerance(own), Contract::Tolerance(other)) => {
+                own.rtol > other.rtol || own.atol > other.atol || own.ulp > other.ulp
+            }
+            (own, other) => rank(own) > rank(other),
+        };
+        widens || self.volatile.iter().any(|pointer| !other.volatile.contains(pointer))
     }
 }
 
@@ -128,6 +162,29 @@ pub enum Contract {
     Behaviour,
     /// Nothing: it is a measurement. The stored evidence is rehashed instead.
     Observed,
+    /// The same tensors, archive members, JSON values or cells.
+    Content,
+    /// The same content, but for numbers within these limits.
+    Tolerance(Tolerance),
+}
+
+impl Contract {
+    /// Whether a comparison with this result fulfils it.
+    pub fn accepts(self, verdict: Verdict) -> bool {
+        verdict
+            <= match self {
+                Self::Bytes => Verdict::Identical,
+                Self::Content => Verdict::SameContent,
+                Self::Tolerance(_) => Verdict::WithinTolerance,
+                Self::Behaviour => Verdict::SameBehaviour,
+                Self::Observed => Verdict::Observed,
+            }
+    }
+
+    /// Whether outputs are opened, and compared by what they hold.
+    pub fn looks_inside(self) -> bool {
+        matches!(self, Self::Content | Self::Tolerance(_))
+    }
 }
 
 impl fmt::Display for Contract {
@@ -136,6 +193,57 @@ impl fmt::Display for Contract {
             Self::Bytes => "bytes",
             Self::Behaviour => "behaviour",
             Self::Observed => "observed",
+            Self::Content => "content",
+            Self::Tolerance(tolerance) => return tolerance.fmt(f),
         })
+    }
+}
+
+record! {
+    /// Two numbers pass if `|a - b| <= atol + rtol * max(|a|, |b|)`, or if they are floats at most `ulp` steps apart.
+    #[derive(Copy, Default)]
+    Tolerance {
+        /// The relative limit.
+        #[serde(default, skip_serializing_if = "is_default")]
+        #[builder(default)]
+        pub rtol: f64,
+        /// The absolute limit.
+        #[serde(default, skip_serializing_if = "is_default")]
+        #[builder(default)]
+        pub atol: f64,
+        /// The limit in units in the last place.
+        #[serde(default, skip_serializing_if = "is_default")]
+        #[builder(default)]
+        pub ulp: u32,
+    }
+}
+
+/// As a pipeline file has it.
+impl fmt::Display for Tolerance {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let limits =
+            [("rtol", self.rtol), ("atol", self.atol)].into_iter().filter(|(_, limit)| *limit != 0.0);
+        let mut limits: Vec<_> = limits.map(|(name, limit)| format!("{name} = {limit:e}")).collect();
+        if self.ulp > 0 || limits.is_empty() {
+            limits.push(format!("ulp = {}", self.ulp));
+        }
+        write!(f, "{{ {} }}", limits.join(", "))
+    }
+}
+
+record! {
+    /// A stage is about to run under weaker terms for an output than its last success had.
+    ContractLoosened {
+        /// The output as it was promised then.
+        pub from: Output,
+        /// As it is promised now.
+        pub to: Output,
+    }
+}
+
+impl fmt::Display for ContractLoosened {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { from, to } = self;
+        write!(f, "the contract of {} was loosened from {} to {}", to.path, from.terms(), to.terms())
     }
 }

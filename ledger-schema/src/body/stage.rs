@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Environment, ImageResolved, Requirements, Spec};
+use super::{Contract, Environment, ImageResolved, Requirements, Spec};
 use crate::{Artifact, ObjectRef, StageName, StagePath, text::is_default};
 
 record! {
@@ -40,6 +40,29 @@ record! {
         /// The pipeline file that it comes from, if any.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub pipeline: Option<StagePath>,
+        /// The stage chose its umask, and did not just inherit it.
+        #[serde(default, skip_serializing_if = "is_default")]
+        #[builder(default)]
+        pub pinned_umask: bool,
+        /// Present if the files that it opens are traced.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub trace: Option<Trace>,
+    }
+}
+
+record! {
+    /// A traced stage has two `stage.started`: one before its work, and one after it, which adds what was found.
+    Trace {
+        /// The contract of the outputs that are found.
+        pub compare: Contract,
+        /// Their volatile values.
+        #[serde(default, skip_serializing_if = "is_default")]
+        #[builder(default)]
+        pub volatile: Vec<String>,
+        /// This is the second.
+        #[serde(default, skip_serializing_if = "is_default")]
+        #[builder(default)]
+        pub complete: bool,
     }
 }
 

@@ -97,6 +97,14 @@ fn stage(run: &Success, varies: bool) -> Value {
             let field = if written.r#type == ObjectType::Tree { "tree_sha256" } else { "sha256" };
             output[field] = json!(written.digest);
         }
+        if let Some(content) =
+            written.content.filter(|_| declared.compare == Contract::Content && !measures(run) && !varies)
+        {
+            output["content_sha256"] = json!(content);
+        }
+        if !declared.volatile.is_empty() {
+            output["volatile"] = json!(declared.volatile);
+        }
         (declared.path.to_string(), output)
     });
     let mut given = json!({
@@ -159,12 +167,16 @@ fn model(run: &Success, varies: bool) -> Option<Value> {
     model
 }
 
-/// Whether an output has one digest. A candidate's has not: it says whether its engine was reused. Nor has
-/// what is made of measurements.
+/// Whether an output's bytes have one digest.
 fn is_fixed(run: &Success, output: &Output) -> bool {
+    output.compare == Contract::Bytes && !measures(run)
+}
+
+/// Whether its outputs vary under any contract. A candidate says whether its engine was reused, and the rest
+/// are made of measurements.
+fn measures(run: &Success) -> bool {
     let varies = [EngineChecked::KIND, BenchmarkCompared::KIND, ProfileMerged::KIND, ProfileExtracted::KIND];
-    output.compare == Contract::Bytes
-        && run.reports.iter().all(|report| !varies.contains(&report.kind.as_str()))
+    run.reports.iter().any(|report| varies.contains(&report.kind.as_str()))
 }
 
 fn loose_outputs(run: &Success) -> impl Iterator<Item = &Output> {

@@ -1,0 +1,165 @@
+//! Reports what a replay found.
+
+use std::fmt::Display;
+
+use ledger_schema::body::{Difference, DifferenceKind, OutputVerdict, Sensitivity, Verdict};
+use serde_json::{Value, json};
+use stagelog_replay::{
+    history::Success,
+    plan::{self, Conclusion},
+};
+
+use crate::{
+    environment::Contrast,
+    error::{Error, Exit},
+    replay::{Replayed, Variation},
+    terminal::{self, Tone},
+};
+
+const WIDTH: usize = 14;
+const SHOWN_LINES: usize = 10;
+const SHOWN_DETAILS: usize = 8;
+const SHOWN_CONTRASTS: usize = 25;
+
+pub fn report(runs: &[Success], results: &[Replayed], caveats: &[String], json: bool) -> Exit {
+    let verdicts = results.iter().flat_map(|Replayed { event, .. }| {
+        let broken = event.causes.iter().map(|cause| cause.verdict).filter(|verdict| !verdict.passes());
+        event.outputs.iter().map(|output| output.verdict).chain([event.verdict]).chain(broken)
+    });
+    let conclusion = plan::conclude(&verdicts.collect::<Vec<_>>());
+    let exit = match conclusion {
+        _ if results.iter().any(|result| result.found_damage) => Exit::Damaged,
+        Conclusion::Reproduced => Exit::Success,
+        Conclusion::Diverged => Exit::Failed,
+        Conclusion::Incomplete | Conclusion::NothingRerun => Exit::Unavailable,
+    };
+    if json {
+        let stages: Vec<_> = runs.iter().zip(results).map(|(run, result)| to_json(run, result)).collect();
+        terminal::json(&json!({ "ok": exit == Exit::Success, "stages": stages, "caveats": caveats }));
+    } else {
+        runs.iter().zip(results).for_each(|(run, result)| print(run, result));
+    }
+    caveats.iter().for_each(terminal::warn);
+    if conclusion == Conclusion::NothingRerun {
+        let hint = if runs.is_empty() {
+            "record a stage first"
+        } else {
+            "replay a stage with an output that is not `observed`"
+        };
+        terminal::error(&Error::unavailable("nothing was rerun, so nothing was shown").hint(hint));
+    }
+    let is_open = |result: &Replayed| {
+        result.event.verdict == Verdict::Diverged
+            && result.explanation.variation.is_none()
+            && result.event.fed.is_empty()
+    };
+    if let Some((run, _)) = runs.iter().zip(results).find(|(_, result)| is_open(result) && !json) {
+        terminal::note(format_args!("`stagelog replay {} --vary` seeks the cause by experiment", run.name));
+    }
+    exit
+}
+
+fn to_json(run: &Success, Replayed { event, explanation, .. }: &Replayed) -> Value {
+    let contrasts =
+        explanation.contrasts.iter().map(|contrast| format!("the environment differs in {contrast}"));
+    json!({
+        "name": run.name,
+        "verdict": event.verdict,
+        "run": run.run,
+        "reason": event.reason,
+        "outputs": event.outputs,
+        "clues": explanation.clues.iter().cloned().chain(contrasts).collect::<Vec<_>>(),
+        "environment": explanation.contrasts,
+        "fed": event.fed,
+        "vary": explanation.variation,
+    })
+}
+
+pub fn tone(verdict: Verdict) -> Tone {
+    match verdict {
+        Verdict::Diverged => Tone::Bad,
+        Verdict::NotReplayable => Tone::Doubtful,
+        Verdict::Observed => Tone::Neutral,
+        _ => Tone::Good,
+    }
+}
+
+fn detail(text: impl Display) {
+    terminal::line(format_args!("{:WIDTH$}   {text}", ""));
+}
+
+fn print(run: &Success, Replayed { event, explanation, .. }: &Replayed) {
+    terminal::verdict(tone(event.verdict), event.verdict, WIDTH, &run.name);
+    event.outputs.iter().filter(|output| output.verdict != Verdict::NotReplayable).for_each(print_output);
+    event.reason.iter().chain(&explanation.clues).for_each(detail);
+    let lines = &explanation.last_lines;
+    lines[lines.len().saturating_sub(SHOWN_LINES)..].iter().for_each(|line| detail(format_args!("| {line}")));
+    print_contrasts(&explanation.contrasts, ["recorded", "present"], detail);
+    explanation.variation.iter().for_each(print_variation);
+}
+
+fn print_output(output: &OutputVerdict) {
+    let digests = match output.replayed.filter(|&replayed| replayed != output.recorded) {
+        Some(replayed) => format!("recorded {:.12}, replayed {replayed:.12}", output.recorded),
+        None => format!("{:.12}", output.recorded),
+    };
+    detail(format_args!("{}: {} ({digests})", output.path, output.verdict));
+    if output.differences.iter().any(|difference| *difference != format!("{} changed", output.path)) {
+        detail(format_args!("  {}", terminal::some_of(&output.differences, 10)));
+    }
+    let is_said = |found: &&Difference| {
+        let entry = format!(
+            "{}/{} was {}",
+            output.path,
+            found.member,
+            if found.kind == DifferenceKind::Added { "added" } else { "removed" }
+        );
+        output.differences.contains(&entry)
+    };
+    let mut details = output.details.iter().filter(|found| !is_said(found));
+    details.by_ref().take(SHOWN_DETAILS).for_each(|difference| detail(format_args!("  {difference}")));
+    details.next().inspect(|_| detail("  and more; --json lists them"));
+}
+
+pub fn print_contrasts(contrasts: &[Contrast], [left, right]: [&str; 2], print: impl Fn(String)) {
+    let heading = (!contrasts.is_empty()).then_some(["environment", left, right]);
+    let rows = contrasts
+        .iter()
+        .take(SHOWN_CONTRASTS)
+        .map(|Contrast { name, recorded, present }| [name, recorded, present].map(String::as_str));
+    let rows: Vec<_> = heading.into_iter().chain(rows).collect();
+    let [first, second] =
+        [0, 1].map(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0).min(48));
+    rows.iter().for_each(|[name, left, right]| print(format!("{name:first$}   {left:second$}   {right}")));
+    if contrasts.len() > SHOWN_CONTRASTS {
+        print(format!("and {} more; --json lists them", contrasts.len() - SHOWN_CONTRASTS));
+    }
+}
+
+fn print_variation(variation: &Variation) {
+    let line = |tone, word: &str, text: &dyn Display| {
+        terminal::verdict(tone, format_args!("  {word}"), WIDTH + 2, text)
+    };
+    for cause in &variation.causes {
+        let Sensitivity { cause: name, evidence, verdict, pin, contract, .. } = &cause.sensitivity;
+        line(
+            if verdict.passes() { Tone::Neutral } else { Tone::Bad },
+            if verdict.passes() { "tolerated" } else { "cause" },
+            &format_args!("{name}: {evidence}"),
+        );
+        cause.difference.iter().for_each(|difference| detail(format_args!("  {difference}")));
+        pin.iter().filter(|_| !verdict.passes()).for_each(|pin| detail(format_args!("  pin it: {pin}")));
+        contract.iter().for_each(|contract| detail(format_args!("  or allow it: {contract}")));
+    }
+    if variation.unexplained {
+        let leads = "no experiment explains it: look at other programs, packages or hardware, files outside the project, and variables that were not recorded";
+        line(Tone::Doubtful, "no cause", &leads);
+    }
+    for (word, factors) in [("no effect", &variation.no_effect), ("pinned", &variation.pinned)] {
+        (!factors.is_empty()).then(|| line(Tone::Neutral, word, &factors.join(", ")));
+    }
+    for alike in variation.not_varied.chunk_by(|a, b| a.reason == b.reason) {
+        let factors: Vec<_> = alike.iter().map(|unvaried| unvaried.factor).collect();
+        line(Tone::Doubtful, "not varied", &format_args!("{}: {}", factors.join(", "), alike[0].reason));
+    }
+}

@@ -1,0 +1,68 @@
+use serde_json::json;
+
+use super::{Setting, setting};
+use crate::{
+    error::{Exit, Result},
+    keys,
+    lineage::{self, Subject},
+    project::working_folder,
+    terminal,
+};
+
+/// Show where a file came from, or all that it reached
+///
+/// The ledger is verified first. The walk goes by digests, back to sources, images and signers.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  stagelog why model.pt\n  stagelog why --reverse data/raw.csv --mermaid")]
+pub struct Why {
+    /// A file, a folder, an installed model, an image's name, or the start of a digest
+    #[arg(value_name = "PATH|DIGEST")]
+    subject: String,
+    /// List what was made from it instead, installed models included
+    #[arg(long)]
+    reverse: bool,
+    /// Print a Mermaid flowchart
+    #[arg(long, conflicts_with = "json")]
+    mermaid: bool,
+    /// The key that must have founded the ledger, or a file that holds it
+    #[arg(long, value_name = "KEY")]
+    trust: Option<String>,
+}
+
+impl Why {
+    pub fn execute(self, setting: &Setting) -> Result<Exit> {
+        let ledger = setting.open()?;
+        let project = setting::project(setting::pipeline_file(None)?.as_deref(), ledger.folder())?;
+        let name = project.name(&project.name_of(&working_folder()?)?, &self.subject)?;
+        let (_, runs) =
+            setting::audited_lineage(&ledger, self.trust.as_deref().map(keys::trusted).transpose()?)?;
+        let subject = Subject::find(&runs, &self.subject, &name, &project.locate(&name))?;
+        let graph =
+            if self.reverse { lineage::reach(&runs, &subject) } else { lineage::ancestry(&runs, &subject) };
+
+        if setting.json {
+            let edges: Vec<_> =
+                graph.edges.iter().map(|(from, to)| json!({ "from": from, "to": to })).collect();
+            terminal::json(
+                &json!({ "path": subject.path, "digest": subject.digest, "nodes": graph.nodes, "edges": edges }),
+            );
+        } else {
+            if self.mermaid { lineage::mermaid(&graph) } else { lineage::tree(&graph) }
+                .iter()
+                .for_each(terminal::line);
+        }
+        if self.reverse {
+            graph.edges.is_empty().then(|| terminal::note("no successful run has read this version"));
+            let others: Vec<_> =
+                subject.other_versions(&runs).iter().map(|digest| format!("{digest:.12}")).collect();
+            if !others.is_empty() {
+                terminal::note(format_args!(
+                    "{} has had other versions, which you can name by digest: {}",
+                    subject.path,
+                    terminal::some_of(&others, 10)
+                ));
+            }
+        }
+        Ok(Exit::Success)
+    }
+}

@@ -1,0 +1,3 @@
+"""Imported in turn by helper.py."""
+
+SCALE = 2
