@@ -3,6 +3,8 @@
 //! Everything that touches the world is here. What a ledger's bytes are is in `ledger_schema`, and
 //! what they mean is in `stagelog_replay`. `docs/architecture.md` has the map.
 
+#![cfg_attr(feature = "fuzz", no_main, allow(dead_code))]
+
 mod arithmetic;
 mod bench;
 mod cli;
@@ -13,6 +15,8 @@ mod download;
 mod environment;
 mod error;
 mod executor;
+#[cfg(any(test, feature = "fuzz"))]
+mod fuzz;
 mod handoff;
 mod keys;
 mod ledger;
@@ -29,6 +33,7 @@ mod settings;
 mod stages;
 mod terminal;
 
+#[cfg(not(feature = "fuzz"))]
 fn main() -> std::process::ExitCode {
     cli::main()
 }

@@ -77,7 +77,7 @@ fn read(reader: impl Read, name: &str) -> Result<Vec<Draft>> {
         let window: Vec<_> = lines.by_ref().take(WINDOW).collect();
         let check = |(number, line): (u64, io::Result<String>)| {
             let line = line.map_err(|error| Error::bad_input(error).hint("save the file as UTF-8"));
-            line.and_then(|line| draft(line.trim()))
+            line.and_then(|line| parse_statement(line.trim()))
                 .map_err(|error| error.at(format_args!("{name}:{number}")))
         };
         for checked in window.into_par_iter().map(check).collect::<Vec<_>>() {
@@ -93,7 +93,7 @@ fn read(reader: impl Read, name: &str) -> Result<Vec<Draft>> {
 const SHAPE: &str = r#"write each event on one line, as {"kind": "x.…", "body": {…}}"#;
 
 /// `None` for a blank line.
-fn draft(line: &str) -> Result<Option<Draft>> {
+pub fn parse_statement(line: &str) -> Result<Option<Draft>> {
     // Files that are joined with `cat` keep their byte-order marks.
     let line = line.trim_start_matches('\u{feff}');
     if line.is_empty() {

@@ -33,6 +33,8 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
+#[cfg(any(test, feature = "fuzz"))]
+pub use self::append::parse_statement;
 use self::setting::Setting;
 use crate::{
     error::{Exit, Result},

@@ -59,7 +59,7 @@ impl Blob {
         Self::whole(Backing::File(file), length)
     }
 
-    #[cfg(test)]
+    #[cfg(any(test, feature = "fuzz"))]
     pub fn of(bytes: impl Into<Vec<u8>>) -> Self {
         let bytes = bytes.into();
         let length = bytes.len() as u64;

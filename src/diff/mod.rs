@@ -81,6 +81,11 @@ impl Side {
         Self(Kind::Named(file.to_owned()))
     }
 
+    #[cfg(any(test, feature = "fuzz"))]
+    pub fn of(bytes: Vec<u8>) -> Self {
+        Self(Kind::File(Source::Slice(Blob::of(bytes))))
+    }
+
     /// All that comes through a pipe.
     pub fn piped(pipe: &Path) -> Result<Self> {
         let mut copy = tempfile::tempfile().doing("write in", std::env::temp_dir())?;

@@ -186,6 +186,11 @@ fn rows(csv: &str) -> Vec<Row> {
     lines.map(row).collect()
 }
 
+#[cfg(any(test, feature = "fuzz"))]
+pub fn parse_cards(csv: &str) -> Vec<Gpu> {
+    rows(csv).into_iter().filter_map(card).collect()
+}
+
 fn card(mut row: Row) -> Option<Gpu> {
     let mebibytes = row.get("memory.total").and_then(|size| size.strip_suffix(" MiB")?.parse::<u64>().ok());
     let card = Gpu::builder()
@@ -194,7 +199,7 @@ fn card(mut row: Row) -> Option<Gpu> {
         .maybe_uuid(row.remove("uuid"))
         .maybe_compute_capability(row.remove("compute_cap"))
         .maybe_mig(row.get("mig.mode.current").map(|mode| mode == "Enabled"))
-        .maybe_memory_bytes(mebibytes.map(|size| size << 20))
+        .maybe_memory_bytes(mebibytes.map(|size| size.saturating_mul(1 << 20)))
         .maybe_driver(row.remove("driver_version"));
     Some(card.build())
 }

@@ -29,7 +29,7 @@ impl DockerIgnore {
         }
     }
 
-    fn parse(text: &str) -> Result<Self> {
+    pub fn parse(text: &str) -> Result<Self> {
         let rule = |line: &str| {
             let (pattern, ignores) = line.strip_prefix('!').map_or((line, true), |pattern| (pattern, false));
             let glob = GlobBuilder::new(pattern.trim_start_matches("./").trim_matches('/'))

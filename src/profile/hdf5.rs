@@ -21,7 +21,7 @@ const MOST_EXPANSION: u64 = 1032;
 
 type Fallible<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
-pub(super) fn read_node(file: &Exhibit, name: &str) -> Result<Node> {
+pub fn read_node(file: &Exhibit, name: &str) -> Result<Node> {
     read(file, |root, reader| match root.groups()?.as_slice() {
         [only] if only == name && root.datasets()?.is_empty() && root.attrs()?.is_empty() => {
             reader.node(&root.group(name)?)

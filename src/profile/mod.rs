@@ -14,6 +14,8 @@ pub mod summary;
 
 use std::collections::BTreeMap;
 
+#[cfg(any(test, feature = "fuzz"))]
+pub use self::hdf5::read_node;
 use self::number::Number;
 pub use self::{
     hdf5::read_merged,
@@ -29,7 +31,7 @@ const ELAPSED: &str = "ElapsedTime";
 pub struct Profile(BTreeMap<String, BTreeMap<String, Node>>);
 
 #[derive(PartialEq)]
-struct Node {
+pub struct Node {
     attributes: BTreeMap<String, hdf5_pure::AttrValue>,
     /// By series, and then by task. A series of the whole node has one table, with no task.
     series: BTreeMap<String, BTreeMap<Option<String>, Table>>,

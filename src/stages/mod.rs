@@ -33,6 +33,8 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 use stagelog_replay::history::Success;
 
+#[cfg(any(test, feature = "fuzz"))]
+pub use engine::{triton::check_addition, trtexec::Binding};
 pub use judgement::{Judgement, Rerun};
 
 pub use traits::{Need, Outputs, Traits};

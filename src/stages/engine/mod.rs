@@ -13,7 +13,7 @@ mod recipe;
 mod reuse;
 mod settings;
 pub mod triton;
-mod trtexec;
+pub mod trtexec;
 
 use ledger_schema::{
     Digest,

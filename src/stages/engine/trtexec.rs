@@ -137,7 +137,7 @@ fn run(
     ran.map_err(|error| error.at("trtexec"))
 }
 
-struct Binding<'a> {
+pub struct Binding<'a> {
     is_input: bool,
     name: &'a str,
     dtype: Dtype,
@@ -147,7 +147,7 @@ struct Binding<'a> {
 
 impl<'a> Binding<'a> {
     /// From the line `Writing file for SIDE binding NAME (with datatype T and dimensions 8.3) to FILE`.
-    fn parse(line: &'a str) -> Option<Result<Self>> {
+    pub fn parse(line: &'a str) -> Option<Result<Self>> {
         let (side, rest) = line.split_once("Writing file for ")?.1.split_once(" binding ")?;
         let (name, rest) = rest.rsplit_once(" (with datatype ")?;
         let (dtype, rest) = rest.split_once(" and dimensions ")?;

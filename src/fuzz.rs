@@ -1,0 +1,229 @@
+//! Feeds arbitrary bytes to every parser that is ours. None may panic, hang or take much memory.
+//!
+//! `scripts/fuzz` runs each target under libFuzzer. `cargo test` runs it on `tests/fuzz/TARGET`, which holds seeds
+//! and past findings, and on seeded mutations of those.
+
+use std::{collections::BTreeMap, path::PathBuf};
+
+use ledger_schema::{
+    Body, Checkpoint, Entry, Note, PrivateKey, StagePath, VerifierKey,
+    body::{Contract, Tolerance, Verdict},
+    canonical, manifest,
+};
+
+use crate::{
+    bench, cli,
+    data::{evidence::Exhibit, table, tensors::TensorFile},
+    diff::{self, Side, Terms},
+    docker,
+    environment::gpu,
+    handoff,
+    objects::{DockerIgnore, Pattern},
+    onnx,
+    pipeline::{Pipeline, contract, quantity},
+    profile::{self, JobSteps, Query},
+    project::Project,
+    stages,
+};
+
+type Target = fn(&[u8]);
+
+/// Each gives all its bytes to a family of parsers.
+const TARGETS: [(&str, Target); 9] = [
+    ("ledger", ledger),
+    ("pipeline", pipeline),
+    ("tables", tables),
+    ("benchmarks", benchmarks),
+    ("profiles", profiles),
+    ("containers", containers),
+    ("checkpoints", checkpoints),
+    ("onnx", models),
+    ("archives", archives),
+];
+
+#[cfg(feature = "fuzz")]
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    static TARGET: std::sync::LazyLock<Target> = std::sync::LazyLock::new(|| {
+        let name = std::env::var("STAGELOG_FUZZ").expect("STAGELOG_FUZZ names a target");
+        // On this thread alone, a run takes the same paths each time.
+        rayon::ThreadPoolBuilder::new()
+            .num_threads(1)
+            .use_current_thread()
+            .build_global()
+            .expect("it is the first pool");
+        TARGETS.iter().find(|(own, _)| *own == name).expect("there is such a target").1
+    });
+    TARGET(bytes);
+});
+
+fn saved(name: &str, bytes: &[u8]) -> PathBuf {
+    thread_local!(static FOLDER: tempfile::TempDir = tempfile::tempdir().unwrap());
+    FOLDER
+        .with(|folder| std::fs::write(folder.path().join(name), bytes).map(|()| folder.path().join(name)))
+        .unwrap()
+}
+
+fn exhibit(bytes: &[u8]) -> Exhibit {
+    Exhibit { path: "file".to_owned(), bytes: bytes.to_vec() }
+}
+
+fn ledger(bytes: &[u8]) {
+    if let Ok(entry) = Entry::parse(bytes) {
+        assert_eq!(entry.line().as_bytes(), bytes);
+        let _ = Body::parse(&entry.event().kind, entry.event().body.get());
+    }
+    for name in manifest::decode(bytes).iter().flat_map(BTreeMap::keys) {
+        assert!(name.as_bytes().split(|&byte| byte == b'/').all(|part| !matches!(part, b"" | b"." | b"..")));
+    }
+    for path in handoff::manifest::Manifest::parse(bytes).iter().flat_map(handoff::manifest::Manifest::paths)
+    {
+        assert!(path.parse::<StagePath>().unwrap().is_inside());
+    }
+    let Ok(text) = str::from_utf8(bytes) else { return };
+    if let Ok(respelled) = canonical::respell(text) {
+        let is_shallow = text.matches(['[', '{']).count() < canonical::MAX_DEPTH;
+        assert!(
+            !is_shallow
+                || (canonical::is_canonical(&respelled)
+                    && canonical::is_canonical(text) == (respelled == text))
+        );
+    }
+    let _ = (cli::parse_statement(text), text.parse::<VerifierKey>());
+    if let Ok(note) = text.parse::<Note>() {
+        let key = PrivateKey::from_seed([1; 32]);
+        let own = VerifierKey::new("test", key.public()).unwrap();
+        assert!(Checkpoint::open(&note, &own).is_err());
+        // With a signature that holds, the text itself is read.
+        let _ = note.sign("test", &key).map(|note| Checkpoint::open(&note, &own));
+    }
+}
+
+fn pipeline(bytes: &[u8]) {
+    let file = saved("stagelog.toml", bytes);
+    let folder = crate::os::files::parent(&file);
+    let _ = Pipeline::load(&file, &Project::around(folder, folder).unwrap());
+    let line = String::from_utf8_lossy(bytes.split(|&byte| byte == b'\n').next().unwrap_or_default());
+    let _ = (
+        contract::parse_contract(&line),
+        quantity::parse_timeout(&line),
+        quantity::parse_memory(&line),
+        Pattern::new(&line),
+    );
+}
+
+fn tables(bytes: &[u8]) {
+    let _ = table::read(bytes, "table", |row| {
+        assert!(row.iter().all(|value| value.is_finite()));
+        Ok(())
+    });
+    // A time series, its totals and an item, with a form feed between them.
+    let parts: Vec<_> = bytes.splitn(3, |&byte| byte == 0x0c).map(exhibit).collect();
+    let [timeseries, totals, item] = [0, 1, 2].map(|at| parts.get(at).map(|part| part.path.clone()));
+    let _ = profile::audit::Files { timeseries, totals, item, data: Some("RSS".to_owned()) }.audit(&parts);
+    compared(bytes, "table.csv");
+    compared(bytes, "text");
+}
+
+fn benchmarks(bytes: &[u8]) {
+    let sides =
+        bench::Sides { first: vec![exhibit(bytes)], second: vec![exhibit(&nudged(bytes))], baseline: None };
+    for read in [serde_json::json!({}), serde_json::json!({"key_fields": ["name"], "value_field": "time"})] {
+        let settings = serde_json::from_value(serde_json::json!({"second": "file", "read": read})).unwrap();
+        let _ = bench::compare("fuzz", &sides, &settings);
+    }
+    compared(bytes, "values.json");
+}
+
+fn profiles(bytes: &[u8]) {
+    let (file, steps) = (exhibit(bytes), JobSteps::default());
+    let _ = profile::read_node(&file, "a");
+    let Ok(profile) = profile::read_merged(&file) else { return };
+    for series in profile.series(&steps) {
+        let Ok(selection) = profile.select(&Query { steps: &steps, node: None, series }) else { continue };
+        for extract in [selection.time_series(), selection.totals()].into_iter().chain(selection.item("RSS"))
+        {
+            assert!(
+                !extract.csv.split([',', '\n']).any(|cell| cell.starts_with(['=', '@', '+', '\t', '\r']))
+            );
+        }
+    }
+}
+
+fn containers(bytes: &[u8]) {
+    let _ = docker::archive::resolve(&saved("image.tar", bytes), None, None);
+    let Ok(text) = str::from_utf8(bytes) else { return };
+    let _ = docker::dockerfile::pin(text, "Dockerfile", ("base", "sha256:0"), &BTreeMap::new());
+    let _ = DockerIgnore::parse(text).map(|ignore| ignore.ignores("a/b.py".as_ref()));
+    let _ = (gpu::parse_cards(text), stages::check_addition(text));
+    text.lines().for_each(|line| drop(stages::Binding::parse(line)));
+}
+
+fn checkpoints(bytes: &[u8]) {
+    let _ = TensorFile::read(&saved("tensors", bytes), &["w"]);
+    compared(bytes, "checkpoint");
+}
+
+fn models(bytes: &[u8]) {
+    let _ = onnx::Model::read(&saved("model.onnx", bytes));
+    compared(bytes, "model.onnx");
+}
+
+fn archives(bytes: &[u8]) {
+    let _ = handoff::archive::unpack(bytes);
+    compared(bytes, "archive");
+}
+
+/// With one bit changed, at a place that the bytes themselves choose.
+fn nudged(bytes: &[u8]) -> Vec<u8> {
+    let mut nudged = bytes.to_vec();
+    let place = bytes.iter().fold(0_usize, |hash, &byte| hash.wrapping_mul(31).wrapping_add(byte.into()));
+    nudged.get_mut(place % bytes.len().max(1)).into_iter().for_each(|byte| *byte ^= 1);
+    nudged
+}
+
+/// A comparison and the content digests must agree.
+fn compared(bytes: &[u8], name: &str) {
+    let ([a, b], volatile) = ([bytes.to_vec(), nudged(bytes)].map(Side::of), ["/*/at".to_owned()]);
+    let terms =
+        Terms { contract: Contract::Tolerance(Tolerance::builder().rtol(1e-6).build()), volatile: &volatile };
+    let [left, right] = [&a, &b].map(|side| diff::content_digest(side, name, &volatile));
+    if let (Ok(found), Ok(left), Ok(right)) = (diff::compare(&a, &b, name, terms), left, right) {
+        assert_eq!(found.verdict <= Verdict::SameContent, left == right);
+        // These go into events.
+        canonical::to_string(&found.differences);
+        diff::advice::loosening(&found, terms);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{fs, panic::catch_unwind, path::Path};
+
+    const MUTATIONS: usize = 40;
+
+    #[test]
+    fn seeds_findings_and_their_mutations_break_no_parser() {
+        let mut random = fastrand::Rng::with_seed(7);
+        for (name, target) in super::TARGETS {
+            let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fuzz").join(name);
+            let mut files: Vec<_> =
+                fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
+            files.sort();
+            assert!(!files.is_empty(), "{name} has no seed");
+            for (file, round) in files.iter().flat_map(|file| (0..=MUTATIONS).map(move |round| (file, round)))
+            {
+                let mut bytes = fs::read(file).unwrap();
+                for _ in 0..round.min(3).min(bytes.len().saturating_sub(1)) {
+                    let at = random.usize(..bytes.len());
+                    match random.u8(..4) {
+                        0 => bytes[at] = random.u8(..),
+                        1 => bytes[at] ^= 1 << random.u8(..8),
+                        2 => bytes.insert(at, bytes[random.usize(..bytes.len())]),
+                        _ => bytes = [&bytes[..at], &bytes[at + 1..]].concat(),
+                    }
+                }
+                assert!(catch_unwind(|| target(&bytes)).is_ok(), "mutation {round} of {}", file.display());
+            }
+        }
+    }
+}
