@@ -30,7 +30,7 @@ def write(folder: Path, gib: int) -> None:
 
 def peer(first: str, second: str) -> None:
     differing = 0
-    with safe_open(first, "numpy") as left, safe_open(second, "numpy") as right:  # type: ignore[no-untyped-call]
+    with safe_open(first, "numpy") as left, safe_open(second, "numpy") as right:
         for name in left.keys():  # noqa: SIM118
             a, b = left.get_tensor(name), right.get_tensor(name)
             if (where := a != b).any():

@@ -5,7 +5,7 @@ use ledger_schema::body::{ContractLoosened, Output};
 /// The outputs that have weaker terms in `now` than in `then`.
 pub fn loosened(then: &[Output], now: &[Output]) -> Vec<ContractLoosened> {
     let change = |to: &Output| {
-        let from = then.iter().find(|from| from.path == to.path && to.is_looser_than(from))?;
+        let from = then.iter().find(|from| loosens(to, from))?;
         Some(ContractLoosened::builder().from(from.clone()).to(to.clone()).build())
     };
     now.iter().filter_map(change).collect()
@@ -13,15 +13,15 @@ pub fn loosened(then: &[Output], now: &[Output]) -> Vec<ContractLoosened> {
 
 /// Keeps, of each output, the terms from before it was first loosened.
 pub(crate) fn keep_strictest(strictest: &mut Vec<Output>, now: &[Output]) {
-    let before = std::mem::take(strictest);
-    let kept = |output: &Output| {
-        before
-            .iter()
-            .find(|old| old.path == output.path && output.is_looser_than(old))
-            .unwrap_or(output)
-            .clone()
-    };
-    *strictest = now.iter().map(kept).collect();
+    strictest.retain(|old| now.iter().any(|output| loosens(output, old)));
+    let unchanged = now.iter().filter(|output| !strictest.iter().any(|old| loosens(output, old)));
+    let unchanged: Vec<_> = unchanged.cloned().collect();
+    strictest.extend(unchanged);
+}
+
+/// An output may be declared anew as its folder, or as some of its files.
+fn loosens(now: &Output, then: &Output) -> bool {
+    (now.path.contains(&then.path) || then.path.contains(&now.path)) && now.is_looser_than(then)
 }
 
 #[cfg(test)]
@@ -46,5 +46,14 @@ mod tests {
         assert_eq!(run_under(within(1e-6, 0)), "content");
         assert_eq!(run_under(Contract::Observed), "content");
         assert_eq!(run_under(Contract::Bytes), "");
+    }
+
+    #[test]
+    fn a_loosening_shows_when_the_output_is_declared_anew_inside_its_folder() {
+        let mut start = started(&[], &["out/a"]);
+        start.spec.outputs[0].compare = Contract::Observed;
+        let mut log = Log::new();
+        log.succeed("a", &[], &[("out", "1")]).witness("a", start).witness("a", finished(&[("out/a", "1")]));
+        assert_eq!(log.stages()[0].loosened().len(), 1);
     }
 }

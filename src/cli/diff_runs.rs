@@ -51,18 +51,17 @@ pub fn execute(starts: [&str; 2], setting: &Setting) -> Result<Exit> {
     let changes = lineage::compare_runs(&lineage, runs);
     let stages: Vec<_> = changes.iter().map(|change| describe(change, &lineage, ledger.objects())).collect();
     let are_same = changes.iter().all(|change| change.role == Role::Absorbed);
+    let verdict = match are_same {
+        true if stages.iter().all(|stage| stage.outputs.is_empty()) => Verdict::Identical,
+        true => Verdict::SameContent,
+        false => Verdict::Diverged,
+    };
     if setting.json {
-        let verdict = if are_same { Verdict::Identical } else { Verdict::Diverged };
         terminal::json(&json!({ "ok": are_same, "verdict": verdict, "runs": runs, "stages": stages }));
     } else {
         stages.iter().for_each(print);
         are_same.then(|| {
-            terminal::verdict(
-                Tone::Good,
-                Verdict::Identical,
-                WIDTH,
-                "every stage has the same result in both",
-            )
+            terminal::verdict(Tone::Good, verdict, WIDTH, "every stage has the same result in both")
         });
     }
     Ok(if are_same { Exit::Success } else { Exit::Failed })

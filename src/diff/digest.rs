@@ -27,6 +27,12 @@ pub fn of(document: &Document, volatile: &[String]) -> Reading<Digest> {
     encoder.body(&document.body).map(|()| encoder.hasher.finish())
 }
 
+/// For a value that must be known by a name, and has none.
+pub fn of_value(node: &Node) -> Reading<Digest> {
+    let mut encoder = Encoder { hasher: Hasher::default(), volatile: &[] };
+    encoder.node(node, "").map(|()| encoder.hasher.finish())
+}
+
 impl Encoder<'_> {
     fn tag(&mut self, tag: u8, count: usize) -> &mut Self {
         self.hasher.update(&[tag]);
@@ -79,7 +85,7 @@ impl Encoder<'_> {
             Node::Atom(text) => self.bytes(b'a', text.as_bytes()),
             Node::Number(number) => self.bytes(b'n', number.canonical().as_bytes()),
             Node::Tensor(tensor) => {
-                self.bytes(b't', tensor.to_string().as_bytes());
+                self.bytes(b't', tensor.signature().as_bytes());
                 let mut elements = Hasher::default();
                 tensor.read(|block| elements.update(block))?;
                 self.hasher.update(elements.finish().as_bytes());

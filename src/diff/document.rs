@@ -78,11 +78,17 @@ impl Node {
     }
 }
 
-/// Adds a field, and keeps an earlier one of that name beside it.
-pub fn insert(fields: &mut BTreeMap<String, Node>, mut name: String, node: Node) {
-    while fields.contains_key(&name) {
-        name += &format!(" ({})", fields.len());
-    }
+/// Adds a field. A name that comes twice gets a list of its values, behind a mark that no file can spell.
+pub fn insert(fields: &mut BTreeMap<String, Node>, name: String, node: Node) {
+    const MARK: &str = "given more than once";
+    let node = match fields.remove(&name) {
+        None => node,
+        Some(Node::List(mut all)) if matches!(all.first(), Some(Node::Atom(first)) if first == MARK) => {
+            all.push(node);
+            Node::List(all)
+        }
+        Some(earlier) => Node::List(vec![Node::Atom(MARK.to_owned()), earlier, node]),
+    };
     fields.insert(name, node);
 }
 

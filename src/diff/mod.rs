@@ -43,6 +43,7 @@ use self::{
 use crate::{
     error::{Doing as _, Result},
     objects::{Objects, Scan, os_path},
+    terminal,
 };
 
 /// What may differ.
@@ -118,7 +119,8 @@ impl Side {
         }
     }
 
-    fn open(&self) -> Reading<Opened> {
+    /// A model's external weights count only if `beside` has a place to find its own.
+    fn open(&self, beside: &Self) -> Reading<Opened> {
         let whole = |document| Opened { files: Vec::new(), document: Some(document) };
         let single = |file| Opened { files: vec![file], document: None };
         Ok(match &self.0 {
@@ -128,13 +130,20 @@ impl Side {
             Kind::Stored(manifest, objects) => {
                 whole(folder::open(manifest, |_, object| Source::Object(objects.clone(), object))?)
             }
-            Kind::File(source) => single(source.open()?),
+            Kind::File(source) => single(Source::Slice(source.open()?)),
             Kind::Named(path) => match onnx::with_weights(path)? {
-                Some((model, weights)) => {
-                    let files = [path].into_iter().chain(&weights).map(|file| Blob::open(file));
-                    Opened { files: files.collect::<Result<_>>()?, document: Some(model) }
+                Some((model, weights)) if matches!(beside.0, Kind::Named(_)) => {
+                    let files = [path.clone()].into_iter().chain(weights).map(Source::Path);
+                    Opened { files: files.collect(), document: Some(model) }
                 }
-                None => single(Blob::open(path)?),
+                Some(_) => {
+                    terminal::note(format_args!(
+                        "the external weights of {} are not compared",
+                        path.display()
+                    ));
+                    single(Source::Path(path.clone()))
+                }
+                None => single(Source::Path(path.clone())),
             },
         })
     }
@@ -142,36 +151,45 @@ impl Side {
 
 struct Opened {
     /// None for a folder.
-    files: Vec<Blob>,
+    files: Vec<Source>,
     /// Unless the first file is yet to be read.
     document: Option<Document>,
 }
 
 impl Opened {
     fn has_files_of(&self, other: &Self) -> Reading<bool> {
+        let is_same = |a: &Source, b: &Source| {
+            Ok(a.len()? == b.len()? && blob::first_difference(&a.open()?, &b.open()?)?.is_none())
+        };
         let mut pairs = self.files.iter().zip(&other.files);
-        let alike = self.files.len() == other.files.len() && pairs.clone().all(|(a, b)| a.len() == b.len());
-        pairs.try_fold(alike, |same, (a, b)| Ok(same && blob::first_difference(a, b)?.is_none()))
+        pairs.try_fold(
+            self.files.len() == other.files.len(),
+            |same, (a, b)| if same { is_same(a, b) } else { Ok(false) },
+        )
+    }
+
+    fn bytes(&self) -> Reading<Option<Blob>> {
+        self.files.first().map(Source::open).transpose()
     }
 
     fn read(&mut self, name: &str, volatile: &[String]) -> Reading<Document> {
-        self.document.take().map_or_else(|| formats::open(&self.files[0], name, volatile), Ok)
+        self.document.take().map_or_else(|| formats::open(&self.files[0].open()?, name, volatile), Ok)
     }
 }
 
 /// `name` tells a table from other text. The verdict is the strongest that holds, whatever the contract asks.
 pub fn compare(a: &Side, b: &Side, name: &str, terms: Terms<'_>) -> Result<Comparison> {
-    let (mut left, mut right) = (a.open()?, b.open()?);
+    let (mut left, mut right) = (a.open(b)?, b.open(a)?);
     if a.manifest() == b.manifest() && left.has_files_of(&right)? {
         return Ok(Comparison::new(Verdict::Identical));
     }
     let (a, b) = rayon::join(|| left.read(name, terms.volatile), || right.read(name, terms.volatile));
     let mut walk = Walk { terms, found: Comparison::new(Verdict::SameContent) };
-    walk.documents(&Place::default(), &a?, &b?, left.files.first().zip(right.files.first()))?;
+    walk.documents(&Place::default(), &a?, &b?, left.bytes()?.as_ref().zip(right.bytes()?.as_ref()))?;
     Ok(walk.found.finish())
 }
 
 /// The digest of what a file or folder holds, without its packaging and its volatile values.
 pub fn content_digest(side: &Side, name: &str, volatile: &[String]) -> Result<Digest> {
-    Ok(digest::of(&side.open()?.read(name, volatile)?, volatile)?)
+    Ok(digest::of(&side.open(side)?.read(name, volatile)?, volatile)?)
 }

@@ -100,6 +100,8 @@ impl Tally {
     pub fn numbers(&mut self, a: Number, b: Number, tolerance: Option<Tolerance>) {
         match (a, b) {
             (Number::Integer(a), Number::Integer(b)) => self.integers(a, b, tolerance),
+            // Two spellings of one value, such as `nan` and `-nan`.
+            _ if a.is_same_as(b) => self.measure(0.0, 0.0, false, tolerance),
             _ => {
                 let (a, b) = (a.float(), b.float());
                 self.floats(a, b, steps(a.to_bits(), b.to_bits(), 64), tolerance);

@@ -42,16 +42,20 @@ impl<R: Read> Read for Metered<R> {
     }
 }
 
+/// The one that the header uses most. `None` for a single column, where a blank line is an empty cell.
+pub fn separator(blob: &Blob) -> Reading<Option<u8>> {
+    let mut start = Vec::new();
+    files::decoded(blob.reader()).take(1 << 16).read_to_end(&mut start)?;
+    let header =
+        start.trim_ascii_start().split(|byte| matches!(byte, b'\n' | b'\r')).next().unwrap_or_default();
+    let unquoted = header.split(|&byte| byte == b'"').step_by(2).flatten();
+    let uses = |separator: &u8| unquoted.clone().filter(|&byte| byte == separator).count();
+    Ok(b";\t,".iter().copied().max_by_key(uses).filter(|separator| uses(separator) > 0))
+}
+
 impl Rows {
     pub fn of(blob: &Blob) -> Reading<Self> {
-        let mut start = Vec::new();
-        files::decoded(blob.reader()).take(1 << 16).read_to_end(&mut start)?;
-        let header =
-            start.trim_ascii_start().split(|byte| matches!(byte, b'\n' | b'\r')).next().unwrap_or_default();
-        let unquoted = header.split(|&byte| byte == b'"').step_by(2).flatten();
-        let uses = |separator: &u8| unquoted.clone().filter(|&byte| byte == separator).count();
-        let separator = b";\t,".iter().copied().max_by_key(uses).expect("there are three");
-
+        let separator = separator(blob)?.unwrap_or(b',');
         let read_bytes = Rc::default();
         let text: Box<dyn Read> = Box::new(Metered(files::decoded(blob.reader()), Rc::clone(&read_bytes)));
         let reader =

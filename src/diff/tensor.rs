@@ -89,6 +89,12 @@ impl Tensor {
         span.checked_mul(self.dtype.size as u64)?.checked_add(self.offset_bytes)
     }
 
+    /// The type and shape, as the content digest spells them.
+    pub fn signature(&self) -> String {
+        let lengths: Vec<_> = self.shape.iter().map(u64::to_string).collect();
+        format!("{}[{}]", self.dtype.name, lengths.join(", "))
+    }
+
     pub fn elements(&self) -> u64 {
         self.shape.iter().product()
     }
@@ -216,7 +222,7 @@ impl Tensor {
 
 impl fmt::Display for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{:?}", self.dtype.name, self.shape)
+        f.write_str(&self.signature())
     }
 }
 

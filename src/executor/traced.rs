@@ -55,8 +55,15 @@ impl Execution<'_> {
         let (private, uses): (Uses<'_>, Uses<'_>) = uses.into_iter().partition(|(path, _)| is_private(path));
 
         let written = self.written(&uses);
-        let read = self.read(&uses)?;
+        let (read, glanced): (Vec<_>, Vec<_>) =
+            self.read(&uses)?.into_iter().partition(|path| self.was_needed(path, uses[path]));
         self.tell(&read, &written, &private, &outside, traced);
+        if !glanced.is_empty() {
+            let glanced = terminal::some_of(&glanced, 10);
+            terminal::note(format_args!(
+                "it looked at {glanced} but did not read there; if that matters, use --in"
+            ));
+        }
         let output = |path: &StagePath| {
             Output::builder()
                 .path(path.clone())
@@ -98,6 +105,13 @@ impl Execution<'_> {
         started.inputs.extend(inputs.iter().map(|input| input.artifact.clone()));
         started.trace.iter_mut().for_each(|trace| trace.complete = true);
         Ok(Found { started, inputs, outputs })
+    }
+
+    /// `ls -l` must not put a folder's files into the store. An empty one is a flag, and Python looks at a
+    /// source file to read its compiled form.
+    fn was_needed(&self, path: &StagePath, used: &Use) -> bool {
+        let is_empty = || fs::metadata(self.workspace.locate(path)).is_ok_and(|found| found.len() == 0);
+        used.read || path.as_str().ends_with(".py") || is_empty()
     }
 
     fn has_changed(&self, path: &StagePath, used: &Use) -> bool {
@@ -158,7 +172,10 @@ impl Execution<'_> {
         let is_used = |entry: walkdir::Result<walkdir::DirEntry>| {
             let path = folder.join(entry.ok()?.path().strip_prefix(&place).ok()?.to_str()?).ok()?;
             uses.get(&path).filter(|used| {
-                !used.touched && !self.has_changed(&path, used) && !path.as_str().ends_with(".py")
+                used.read
+                    && !used.touched
+                    && !self.has_changed(&path, used)
+                    && !path.as_str().ends_with(".py")
             })
         };
         let mut entries = walkdir::WalkDir::new(&place).min_depth(1).into_iter();

@@ -1,9 +1,9 @@
 //! Hands what each rerun wrote to the reruns of the stages that read it.
 
-use std::sync::OnceLock;
+use std::{collections::BTreeSet, sync::OnceLock};
 
 use ledger_schema::{
-    StagePath,
+    StageName, StagePath,
     body::{Distance, OutputVerdict, Verdict},
 };
 use stagelog_replay::{
@@ -26,11 +26,27 @@ pub struct Fed {
     pub distance: Option<Distance>,
 }
 
+/// What the earlier reruns hand to one stage.
+#[derive(Default)]
+pub struct Feed {
+    pub fed: Vec<Fed>,
+    /// The stages that it reads from, and that have no replayed outputs.
+    broken: BTreeSet<StageName>,
+}
+
+impl Feed {
+    pub fn clues(&self, outputs: &[OutputVerdict]) -> impl Iterator<Item = String> {
+        let broken = |stage| format!("the chain broke at {stage}, so it read what that stage recorded");
+        growth(&self.fed, outputs).into_iter().chain(self.broken.iter().map(broken))
+    }
+}
+
 pub struct Chain<'a> {
     /// In the order in which they were recorded.
     runs: &'a [Success],
     objects: &'a Objects,
-    results: Vec<OnceLock<Vec<Fed>>>,
+    /// `None` for a stage that was not rerun, or failed.
+    results: Vec<OnceLock<Option<Vec<Fed>>>>,
     folder: tempfile::TempDir,
 }
 
@@ -41,8 +57,8 @@ impl<'a> Chain<'a> {
     }
 
     /// Waits for the reruns that `run` reads from, which must all have begun.
-    pub(super) fn await_inputs(&self, run: &Success) -> Result<Vec<Fed>> {
-        let mut fed = Vec::new();
+    pub(super) fn await_inputs(&self, run: &Success) -> Result<Feed> {
+        let mut feed = Feed::default();
         // A stage with no outputs is judged by the digests that it reports, so it keeps its recorded inputs.
         let inputs = run.started.inputs.iter().filter(|_| plan::step(run.spec()) == Step::Rerun);
         for input in inputs {
@@ -53,16 +69,21 @@ impl<'a> Chain<'a> {
                     lineage::overlap(output, input, |tree| self.objects.manifest(tree).ok())
                 });
                 for output in read {
-                    let Some(whole) = result.wait().iter().find(|fed| *fed.kept.path() == output.path) else {
+                    let Some(results) = result.wait() else {
+                        let was_to_rerun = plan::step(writer.spec()) == Step::Rerun;
+                        feed.broken.extend(was_to_rerun.then(|| writer.name.clone()));
                         continue;
                     };
-                    fed.extend(
+                    let Some(whole) = results.iter().find(|fed| *fed.kept.path() == output.path) else {
+                        continue;
+                    };
+                    feed.fed.extend(
                         part(whole, &input.path)?.filter(|part| !part.kept.scan.artifact.is_same_as(input)),
                     );
                 }
             }
         }
-        Ok(fed)
+        Ok(feed)
     }
 
     /// Keeps those of a rerun's outputs that are not as recorded.
@@ -87,7 +108,7 @@ impl<'a> Chain<'a> {
     }
 
     /// Every replay ends with this, however it went. Those that read from it wait until then.
-    pub(super) fn publish(&self, run: &Success, outputs: Vec<Fed>) {
+    pub(super) fn publish(&self, run: &Success, outputs: Option<Vec<Fed>>) {
         for (_, result) in self.runs.iter().zip(&self.results).filter(|(other, _)| other.index == run.index) {
             result.get_or_init(|| outputs.clone());
         }
@@ -106,7 +127,7 @@ fn part(whole: &Fed, input: &StagePath) -> Result<Option<Fed>> {
 }
 
 /// What became of the differences that a stage was fed.
-pub fn growth(fed: &[Fed], outputs: &[OutputVerdict]) -> Option<String> {
+fn growth(fed: &[Fed], outputs: &[OutputVerdict]) -> Option<String> {
     let largest = |distances: &mut dyn Iterator<Item = Option<Distance>>| {
         distances
             .flatten()

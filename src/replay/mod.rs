@@ -12,7 +12,10 @@ mod scope;
 mod trial;
 mod vary;
 
-use std::sync::Mutex;
+use std::{
+    path::Path,
+    sync::{Mutex, MutexGuard},
+};
 
 use ledger_schema::{
     Body, KeyId, LedgerId, StagePath,
@@ -99,8 +102,8 @@ struct Findings {
     environment: Option<Environment>,
     evidence: Option<Evidence>,
     fed: Vec<StagePath>,
-    /// For the stages that read them, in a chain.
-    results: Vec<Fed>,
+    /// For the stages that read them, in a chain. Absent if the rerun wrote none.
+    results: Option<Vec<Fed>>,
     explanation: Explanation,
 }
 
@@ -109,6 +112,7 @@ impl Replayed {
     pub fn into_bodies(mut self, run: &Success) -> impl Iterator<Item = Body> + use<> {
         if run.spec().no_store || !run.spec().secrets.is_empty() {
             self.event.outputs.iter_mut().for_each(|output| output.details.clear());
+            self.event.causes.iter_mut().for_each(|cause| cause.contract = None);
         }
         self.preflight.map(Body::from).into_iter().chain([self.event.into()])
     }
@@ -120,7 +124,7 @@ impl Replayer<'_> {
         let mut preflight = None;
         let findings = match plan::step(run.spec()) {
             // A built-in stage with none has its events to compare.
-            Step::NoOutputs if run.spec().kind == command::KIND => {
+            Step::NoOutputs if command::is(run.spec()) => {
                 Err(Error::unavailable("it has no outputs to compare").hint("declare what it writes"))
             }
             Step::Rehash => self
@@ -164,7 +168,7 @@ impl Replayer<'_> {
     }
 
     pub fn runs_command_on_host(&self, run: &Success) -> bool {
-        run.spec().kind == command::KIND && (run.started.image.is_none() || self.on == Some(Venue::Local))
+        command::is(run.spec()) && (run.started.image.is_none() || self.on == Some(Venue::Local))
     }
 
     fn trusts(&self, run: &Success) -> bool {
@@ -202,68 +206,87 @@ impl Replayer<'_> {
         let job = trials.job()?;
         self.check_allowed(run, &job)?;
         let secrets = Secrets::from_environment(&run.spec().secrets, None)?;
-        let fed = self.chain.as_ref().map(|chain| chain.await_inputs(run)).transpose()?.unwrap_or_default();
+        let feed = self.chain.as_ref().map(|chain| chain.await_inputs(run)).transpose()?.unwrap_or_default();
+        let _turn = self.await_host(run, &job, yard.path(), readings)?;
 
+        let supplies = feed.fed.iter().map(|fed| fed.kept.clone()).collect();
+        let conditions = Conditions { supplies, ..Conditions::default() };
+        let trial = trials.run(&conditions)?;
+        let (mut findings, looks_like_clock) = self.judge(run, &job, &trial, !feed.fed.is_empty())?;
+        findings.fed = conditions.supplies.iter().map(|supply| supply.path().clone()).collect();
+        findings.explanation.clues.extend(feed.clues(&findings.outputs));
+        if let Some(chain) = self.chain.as_ref().filter(|_| trial.outcome.result.is_ok()) {
+            findings.results = Some(chain.keep(run, &trial.outputs(), &findings.outputs)?);
+        }
+        let has_diverged = findings.verdict == Some(Verdict::Diverged);
+        self.explain(
+            &trials,
+            conditions,
+            vary::First { trial, has_diverged, looks_like_clock },
+            &mut findings,
+        )?;
+
+        for detail in findings.outputs.iter_mut().flat_map(|output| &mut output.details) {
+            let texts = detail.values.iter_mut().flatten().chain([&mut detail.summary]);
+            texts.for_each(|text| *text = secrets.masked(text));
+        }
+        Ok(findings)
+    }
+
+    /// Waits for the GPUs if the stage may use them, and checks what it required of its host.
+    fn await_host(
+        &self,
+        run: &Success,
+        job: &Job,
+        yard: &Path,
+        readings: &mut Option<PreflightChecked>,
+    ) -> Result<Option<MutexGuard<'_, ()>>> {
         let mut requirements = run.started.requirements.clone();
         requirements.host = None;
-        let job = Job { requirements, ..job };
         let gpus = job.gpus(self.wishes.device);
         // A stage that followed `--device` has it only in its events, so the recorded host must tell.
         let may_use_gpu =
             job.stage.gpus(Some(Device::Cuda(0))).is_some() && !run.started.environment.gpus.is_empty();
-        let _turn = (may_use_gpu || !gpus.is_empty()).then(|| self.gpus.lock().unwrap());
+        let turn = (may_use_gpu || !gpus.is_empty()).then(|| self.gpus.lock().unwrap());
         let locate =
-            |path: &StagePath| if path.is_inside() { yard.path().to_owned() } else { self.live.locate(path) };
-        *readings = preflight::read(&job.requirements, &gpus, locate);
-        readings.as_ref().map_or(Ok(()), preflight::judge)?;
+            |path: &StagePath| if path.is_inside() { yard.to_owned() } else { self.live.locate(path) };
+        *readings = preflight::read(&requirements, &gpus, locate);
+        readings.as_ref().map_or(Ok(()), preflight::judge).map(|()| turn)
+    }
 
-        let conditions = Conditions {
-            supplies: fed.iter().map(|fed| fed.kept.clone()).collect(),
-            ..Conditions::default()
-        };
-        let trial = trials.run(&conditions)?;
-        let (mut findings, looks_like_clock) = self.judge(run, &job, &trial, !fed.is_empty())?;
-        findings.fed = conditions.supplies.iter().map(|supply| supply.path().clone()).collect();
-        findings.explanation.clues.extend(chain::growth(&fed, &findings.outputs));
-        if let Some(chain) = &self.chain {
-            findings.results = chain.keep(run, &trial.outputs(), &findings.outputs)?;
-        }
-        let mut undeclared = clues::undeclared(run, self.live, &trial);
-        let (has_failed, has_diverged) =
-            (trial.outcome.result.is_err(), findings.verdict == Some(Verdict::Diverged));
+    /// Adds leads, and causes if they are asked for. This may rerun the stage, and changes no verdict.
+    fn explain(
+        &self,
+        trials: &Trials<'_>,
+        conditions: Conditions,
+        first: vary::First<'_>,
+        findings: &mut Findings,
+    ) -> Result<()> {
+        let (run, has_diverged) = (trials.run, first.has_diverged);
+        let mut undeclared = clues::undeclared(run, self.live, &first.trial);
         if has_diverged {
-            findings.explanation.clues.extend(clues::circumstances(run, self.live, &trial));
+            findings.explanation.clues.extend(clues::circumstances(run, self.live, &first.trial));
         }
         if let Some(locales) = &self.vary {
-            let first = vary::First { trial, has_diverged, looks_like_clock };
-            findings.explanation.variation = Some(vary::experiment(&trials, locales, first)?);
-        } else if has_failed
+            findings.explanation.variation = Some(vary::experiment(trials, locales, first)?);
+        } else if first.trial.outcome.result.is_err()
             && undeclared.is_empty()
             && self.runs_command_on_host(run)
             && crate::runners::trace::check_allowed().is_ok()
         {
             // It failed without a word of what it missed, so it is watched while it fails again.
-            drop(trial);
+            drop(first);
             undeclared =
                 clues::undeclared(run, self.live, &trials.run(&Conditions { traced: true, ..conditions })?);
         }
         if has_diverged && !undeclared.is_empty() {
-            let missed = format!(
-                "it seems to need {}, which it did not declare as input",
-                terminal::some_of(&undeclared, 5)
+            let missed = terminal::some_of(&undeclared, 5);
+            let missed = format!("it seems to need {missed}, which it did not declare as input");
+            findings.failure = Some(
+                findings.failure.take().map_or(missed.clone(), |failure| format!("{failure}; {missed}")),
             );
-            findings.failure =
-                Some(findings.failure.map_or(missed.clone(), |failure| format!("{failure}; {missed}")));
         }
-        for detail in findings.outputs.iter_mut().flat_map(|output| &mut output.details) {
-            detail
-                .values
-                .iter_mut()
-                .flatten()
-                .chain([&mut detail.summary])
-                .for_each(|text| *text = secrets.masked(text));
-        }
-        Ok(findings)
+        Ok(())
     }
 
     /// Also says whether all that broke a contract looks like times.

@@ -62,9 +62,8 @@ impl Replayer<'_> {
                 judged.verdict.verdict = found;
             }
         }
-        // Snapshots show that digest, and it is only the signer's word.
+        // Snapshots show that digest, and it is only the signer's word. The bytes have the last one.
         if same_content == Some(false) && judged.verdict.verdict <= Verdict::SameContent {
-            judged.verdict.verdict = Verdict::Diverged;
             judged.clues.push(format!("the recorded content digest is not that of the recorded {path}"));
         }
         Ok(judged)

@@ -13,6 +13,11 @@ use crate::{
 
 pub const KIND: &str = "command";
 
+/// Whether a spec is that of a command, and not of a built-in stage.
+pub fn is(spec: &ledger_schema::body::Spec) -> bool {
+    spec.kind == KIND
+}
+
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Command {

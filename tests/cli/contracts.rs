@@ -62,6 +62,8 @@ fn a_chain_shows_a_small_difference_growing_and_vanishing() {
         )
         .says("d/grown.txt, and the difference vanished");
     assert_eq!(sandbox.read("d/grown.txt"), "1.000000000000");
+    sandbox.ok(r#"stagelog record first --out o -- sh -c "cp $SANDBOX/noise o"; stagelog record second --in o --out p -- cp o p"#);
+    sandbox.expect("rm ../noise; stagelog replay --chain first second", 1, "the chain broke at first");
 }
 
 #[test]

@@ -177,6 +177,31 @@ fn the_content_digest_agrees_with_every_verdict() {
 }
 
 #[test]
+fn nothing_that_a_program_could_read_passes_for_packaging() {
+    let Some(sandbox) = has_torch().then(with_tensors).flatten() else { return };
+    sandbox.ok("$TORCH/python $TESTS/torch/checkpoints.py; (cat a.npz; echo more) > trailing.npz; cat b.npz a.npz > joined.npz");
+    sandbox.ok(r#"printf 'x\n1\n\n2\n' > gap.csv; printf 'x\n1\n2\n' > whole.csv; echo '{"a":1,"a":2}' > twice; echo '{"a":[1,2]}' > list"#);
+    for pair in [
+        "a.npz trailing.npz",
+        "a.npz joined.npz",
+        "a.onnx labelled.onnx",
+        "layers.pt swapped.pt",
+        "number-key.pt text-key.pt",
+        "gap.csv whole.csv",
+        "twice list",
+    ] {
+        assert_eq!(diff(&sandbox, pair)["verdict"], "diverged", "{pair}");
+    }
+    assert_eq!(diff(&sandbox, "tuples.pt turned-tuples.pt")["verdict"], "same-content");
+    sandbox.ok(r"printf 'x,y\nnan,1\n' > a.csv; printf 'x,y\n-nan,1\n' > b.csv; stagelog diff a.csv b.csv --compare ulp=0");
+    sandbox.expect(
+        "ulimit -n 64; stagelog diff scattered/m.onnx a.onnx; stagelog diff scattered a",
+        1,
+        "diverged",
+    );
+}
+
+#[test]
 fn what_a_user_sees() {
     let sandbox = Sandbox::new();
     let pairs = [

@@ -62,6 +62,17 @@ fn what_is_changed_after_it_was_read_is_recorded_as_it_was() {
 }
 
 #[test]
+fn a_renamed_folder_is_followed_and_a_file_that_was_only_listed_is_not_stored() {
+    let sandbox = Sandbox::new();
+    sandbox.ok("mkdir out; echo 1 > out/x; echo hunter2 > passwords; touch flag");
+    let script = "ls -l > /dev/null; test -e flag; cat out/x; mv out old; mkdir out; echo 2 > out/x";
+    sandbox.expect(&format!("stagelog record a --trace -- sh -ec '{script}'"), 0, "it looked at passwords");
+    assert_eq!(found(&sandbox), json!([["flag", "out/x"], ["old", "out"]]));
+    sandbox.ok("! grep -r hunter2 .stagelog");
+    assert_eq!(sandbox.verdicts("", 0), "a:identical");
+}
+
+#[test]
 fn with_declarations_it_reports_what_they_miss() {
     let sandbox = Sandbox::new();
     sandbox.ok("echo 1 | tee a b ../far; echo KEY=hunter2-hunter2 > .env");

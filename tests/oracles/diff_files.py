@@ -98,6 +98,12 @@ def main() -> None:
     same.producer_name = "another exporter"
     onnx.save(same, "same.onnx")
     onnx.save(model(first, "Sigmoid"), "sigmoid.onnx")
+    labelled = model(first)
+    helper.set_model_props(labelled, {"labels": "cat,dog"})
+    onnx.save(labelled, "labelled.onnx")
+    Path("scattered").mkdir()
+    many = model({f"w{number}": first["f32"][0] for number in range(100)})
+    onnx.save(many, "scattered/m.onnx", save_as_external_data=True, all_tensors_to_one_file=False)
 
     other_nan = np.array([0xFFC00001], np.uint32).view(np.float32)[0]
     for name, value in [

@@ -1,6 +1,7 @@
 """Writes PyTorch checkpoints for `diff`."""
 
 import os
+from collections import OrderedDict
 from typing import Any
 
 import numpy as np
@@ -46,3 +47,10 @@ torch.save(changed, "nudged.pt")
 torch.save(checkpoint(False) | {"epoch": 4, "best": np.float64(0.75)}, "later.pt")
 for name, layer in [("script", torch.nn.ReLU()), ("other-script", torch.nn.Tanh())]:
     torch.jit.save(torch.jit.script(torch.nn.Sequential(layer)), f"{name}.pt")
+layers: list[tuple[str, torch.nn.Module]] = [("relu", torch.nn.ReLU()), ("tanh", torch.nn.Tanh())]
+torch.save(torch.nn.Sequential(OrderedDict(layers)), "layers.pt")
+torch.save(torch.nn.Sequential(OrderedDict(reversed(layers))), "swapped.pt")
+torch.save({1: 0}, "number-key.pt")
+torch.save({"[1]": 0}, "text-key.pt")
+torch.save({(1, 2): 0, (3, 4): 1}, "tuples.pt")
+torch.save({(3, 4): 1, (1, 2): 0}, "turned-tuples.pt")

@@ -68,6 +68,8 @@ impl Successes {
             ends: self.ends,
             files: HashMap::new(),
             writers: HashMap::new(),
+            first_reads: HashMap::new(),
+            latest: HashMap::new(),
             unread: 0,
         };
         for (step, Step { run, .. }) in lineage.steps.iter().enumerate() {
@@ -92,8 +94,16 @@ impl Successes {
                     }
                 }
             }
+            lineage.latest.insert(run.name.clone(), step);
         }
-        lineage
+        let mut first_reads = HashMap::new();
+        for Step { run, began, .. } in &lineage.steps {
+            let parts = run.started.inputs.iter().flat_map(|input| lineage.parts(input));
+            for part in parts.filter(|(_, digest)| lineage.writers.contains_key(digest)) {
+                first_reads.entry(part).and_modify(|first| *first = *began.min(first)).or_insert(*began);
+            }
+        }
+        Lineage { first_reads, ..lineage }
     }
 }
 
@@ -133,6 +143,9 @@ pub struct Lineage {
     files: HashMap<Digest, BTreeMap<String, Digest>>,
     /// The steps and outputs that hold each digest, the oldest first.
     writers: HashMap<Digest, Vec<(usize, usize)>>,
+    /// When a step first read each path with a digest that some step wrote.
+    first_reads: HashMap<(String, Digest), u64>,
+    latest: HashMap<StageName, usize>,
     unread: usize,
 }
 
@@ -198,8 +211,9 @@ impl Lineage {
         };
         let same =
             earlier.iter().rfind(has_path).map(|&(step, output)| Origin { step, output, is_copy: false });
-        // Empty files are all alike, and none is a copy.
-        let copy = earlier.last().filter(|_| {
+        // What was there before a step wrote its like is no copy of that. Nor is an empty file: all are alike.
+        let first_read = self.first_reads.get(&(path.to_owned(), digest)).copied().unwrap_or(u64::MAX);
+        let copy = earlier.iter().rfind(|&&(step, _)| self.steps[step].run.index < first_read).filter(|_| {
             digest != Digest::of("") && self.files.get(&digest).is_none_or(|files| !files.is_empty())
         });
         same.or(copy.map(|&(step, output)| Origin { step, output, is_copy: true }))
@@ -238,7 +252,7 @@ impl Lineage {
 
     /// Whether it is the latest success of its stage.
     pub fn is_latest(&self, step: usize) -> bool {
-        self.steps[step + 1..].iter().all(|later| later.run.name != self.steps[step].run.name)
+        self.latest[&self.steps[step].run.name] == step
     }
 }
 
@@ -277,5 +291,14 @@ mod tests {
         let parents: Vec<_> =
             lineage.steps().iter().map(|step| Vec::from_iter(lineage.parents(step))).collect();
         assert_eq!(parents[2..5], [vec![0], vec![1], vec![]]);
+    }
+
+    #[test]
+    fn a_source_does_not_descend_from_the_stage_that_copied_it() {
+        let mut log = Log::new();
+        run(&mut log, "bundle", &[("raw", "1")], &[("bundled", "1")]);
+        run(&mut log, "train", &[("raw", "1")], &[]);
+        let lineage = log.lineage();
+        assert_eq!(lineage.parents(&lineage.steps()[1]).len(), 0);
     }
 }

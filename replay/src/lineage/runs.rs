@@ -16,7 +16,7 @@ pub enum Role {
     Cause,
     /// It differs only in what it read from stages that differ.
     Effect,
-    /// Its outputs are the same, though it was asked or given something else.
+    /// Its outputs are the same, though it was asked or given something else, or packed them otherwise.
     Absorbed,
 }
 
@@ -120,12 +120,15 @@ fn change(lineage: &Lineage, steps: [Option<usize>; 2], name: StageName) -> Opti
         }
     }
 
-    let results = |step: &Step| {
-        let outputs = step.run.finished.outputs.iter().map(|output| (output.digest, output.executable));
-        let installs = step.installs().map(|(_, install)| (install.engine, false));
-        outputs.chain(installs).chain(step.run.image().map(|image| (image.id.0, false))).collect::<Vec<_>>()
+    let is_same = have_same_results(a, b, Artifact::is_same_as);
+    let has_same_content = |a: &Artifact, b: &Artifact| {
+        a.is_same_as(b) || (a.content.is_some() && (a.content, a.executable) == (b.content, b.executable))
     };
-    change.role = match (results(a) == results(b), change.reasons.is_empty(), change.after.is_empty()) {
+    if !is_same && have_same_results(a, b, has_same_content) {
+        change.reasons.push("it wrote the same content in other bytes".to_owned());
+        return Some(Change { role: Role::Absorbed, ..change });
+    }
+    change.role = match (is_same, change.reasons.is_empty(), change.after.is_empty()) {
         (true, true, true) => return None,
         (true, ..) => Role::Absorbed,
         (false, true, false) => Role::Effect,
@@ -136,6 +139,15 @@ fn change(lineage: &Lineage, steps: [Option<usize>; 2], name: StageName) -> Opti
         (false, false, _) => Role::Cause,
     };
     Some(change)
+}
+
+fn have_same_results(a: &Step, b: &Step, is_same: impl Fn(&Artifact, &Artifact) -> bool) -> bool {
+    let others = |step: &Step| {
+        let installs = step.installs().map(|(_, install)| install.engine);
+        installs.chain(step.run.image().map(|image| image.id.0)).collect::<Vec<_>>()
+    };
+    let [left, right] = [a, b].map(|step| &step.run.finished.outputs);
+    left.len() == right.len() && left.iter().zip(right).all(|(a, b)| is_same(a, b)) && others(a) == others(b)
 }
 
 /// Each file that differs was either written by a stage, or changed by someone.

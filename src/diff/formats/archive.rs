@@ -70,10 +70,14 @@ pub fn tar(blob: &Blob) -> Reading<Document> {
                 Some(file(data))
             }
             EntryType::XGlobalHeader => None,
-            other => Some(Node::Atom(format!(
-                "a special file, {other:?} {:?}",
-                (header.device_major().ok(), header.device_minor().ok())
-            ))),
+            other => {
+                let [major, minor] = [header.device_major(), header.device_minor()]
+                    .map(|number| number.ok().flatten().unwrap_or(0));
+                Some(Node::Atom(format!(
+                    "a special file of type {}, {major}:{minor}",
+                    other.as_byte().escape_ascii()
+                )))
+            }
         };
         let packaging = &mut members.packaging;
         let [user, group] =
@@ -156,10 +160,12 @@ pub fn zip(blob: &Blob) -> Reading<Document> {
         "",
         format_args!("{:?}", String::from_utf8_lossy(archive.comment())),
     );
+    let mut ranges = vec![(archive.central_directory_start(), blob.len())];
     for position in 0..archive.len() {
         let entry = archive.by_index_raw(position)?;
-        let packed =
-            blob.slice(entry.data_start().or_malformed("a member has no data")?, entry.compressed_size())?;
+        let start = entry.data_start().or_malformed("a member has no data")?;
+        let packed = blob.slice(start, entry.compressed_size())?;
+        ranges.push((entry.header_start(), start + packed.len()));
         let source = match entry.compression() {
             _ if entry.encrypted() => return Err(Fault::malformed("it is encrypted")),
             CompressionMethod::Stored => Source::Slice(packed),
@@ -182,10 +188,26 @@ pub fn zip(blob: &Blob) -> Reading<Document> {
         };
         members.add(name, node)?;
     }
+    check_filled(&blob, ranges, archive.comment())?;
     if let Some(top) = torch::top_folder(&members) {
         return torch::open(&top, members);
     }
     if npy::is_npz(&members) { npy::npz(members) } else { members.finish("zip") }
+}
+
+/// A zip's directory need not list all that the file holds, as when two were written into one.
+fn check_filled(blob: &Blob, mut ranges: Vec<(u64, u64)>, comment: &[u8]) -> Reading<()> {
+    const END_RECORD_BYTES: u64 = 22;
+    const DESCRIPTOR_BYTES: u64 = 24;
+
+    ranges.sort_unstable();
+    let mut gaps = ranges.windows(2).map(|pair| pair[1].0.saturating_sub(pair[0].1));
+    ensure(
+        ranges[0].0 == 0 && gaps.all(|gap| gap <= DESCRIPTOR_BYTES),
+        "it has bytes that it does not list",
+    )?;
+    let end_record = blob.len().saturating_sub(END_RECORD_BYTES + comment.len() as u64);
+    ensure(blob.slice(end_record, 4)?.head(4)? == b"PK\x05\x06", "other bytes follow its end")
 }
 
 impl From<ZipError> for Fault {

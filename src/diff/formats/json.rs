@@ -11,7 +11,7 @@ use crate::{
     diff::{
         blob::Blob,
         document::{self, Body, DEEPEST_VALUE, Document, Node, Packaging},
-        fault::{Fault, Reading, ensure},
+        fault::{Fault, OrMalformed as _, Reading, ensure},
         numbers::Number,
     },
     os::files,
@@ -19,6 +19,10 @@ use crate::{
 
 /// One value is held in memory whole.
 const LONGEST_BYTES: u64 = 32 << 20;
+/// What its tree may take there, at about these costs.
+const LARGEST_TREE_BYTES: usize = 256 << 20;
+const VALUE_BYTES: usize = 64;
+const OBJECT_BYTES: usize = 640;
 
 pub fn may_start(head: &[u8]) -> bool {
     let is_blank =
@@ -66,7 +70,7 @@ pub fn lines<'a>(
 fn parse(text: &[u8], volatile: &[String], packaging: &mut Packaging) -> Reading<Node> {
     let mut parser = Jiter::new(text).with_allow_inf_nan();
     let first = parser.peek()?;
-    let mut root = value(&mut parser, first, 0)?;
+    let mut root = value(&mut parser, first, 0, &mut { LARGEST_TREE_BYTES })?;
     parser.finish()?;
     for pointer in volatile {
         let steps: Vec<_> = pointer.split('/').skip(1).collect();
@@ -75,8 +79,10 @@ fn parse(text: &[u8], volatile: &[String], packaging: &mut Packaging) -> Reading
     Ok(root)
 }
 
-fn value(parser: &mut Jiter<'_>, peek: Peek, depth: usize) -> Reading<Node> {
+fn value(parser: &mut Jiter<'_>, peek: Peek, depth: usize, room_bytes: &mut usize) -> Reading<Node> {
     ensure(depth <= DEEPEST_VALUE, "it is nested too deep")?;
+    let cost = if peek == Peek::Object { OBJECT_BYTES } else { VALUE_BYTES };
+    *room_bytes = room_bytes.checked_sub(cost).or_malformed("it has too many values")?;
     Ok(match peek {
         Peek::Null => parser.known_null().map(|()| Node::Atom("null".to_owned()))?,
         Peek::True | Peek::False => Node::Atom(parser.known_bool(peek)?.to_string()),
@@ -84,7 +90,7 @@ fn value(parser: &mut Jiter<'_>, peek: Peek, depth: usize) -> Reading<Node> {
         Peek::Array => {
             let (mut items, mut next) = (Vec::new(), parser.known_array()?);
             while let Some(peek) = next {
-                items.push(value(parser, peek, depth + 1)?);
+                items.push(value(parser, peek, depth + 1, room_bytes)?);
                 next = parser.array_step()?;
             }
             Node::List(items)
@@ -93,7 +99,7 @@ fn value(parser: &mut Jiter<'_>, peek: Peek, depth: usize) -> Reading<Node> {
             let (mut fields, mut next) = (BTreeMap::new(), parser.known_object()?.map(str::to_owned));
             while let Some(key) = next {
                 let peek = parser.peek()?;
-                document::insert(&mut fields, key, value(parser, peek, depth + 1)?);
+                document::insert(&mut fields, key, value(parser, peek, depth + 1, room_bytes)?);
                 next = parser.next_key()?.map(str::to_owned);
             }
             Node::Map(fields)

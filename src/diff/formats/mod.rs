@@ -14,6 +14,7 @@ use super::{
     blob::Blob,
     document::{Body, Document, Member, Node, Packaging},
     fault::{Fault, Reading},
+    table,
 };
 
 const SNIFFED_BYTES: u64 = 8192;
@@ -39,8 +40,8 @@ pub fn open(blob: &Blob, name: &str, volatile: &[String]) -> Reading<Document> {
     let Err(Fault::Malformed(cause)) = opened else { return opened };
     let (format, body): (_, fn(_) -> _) = match (is_text(&head), names_table(name)) {
         (false, _) => ("bytes", Body::Bytes),
-        (true, true) => ("CSV", Body::Table),
-        (true, false) => ("text", Body::Text),
+        (true, true) if table::separator(blob)?.is_some() => ("CSV", Body::Table),
+        (true, _) => ("text", Body::Text),
     };
     let doubt = seeming.map(|seeming| format!("it is not read as {seeming}, because {cause}"));
     Ok(Document { doubt, ..Document::new(format, body(blob.clone()), Packaging::default()) })

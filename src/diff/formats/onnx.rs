@@ -1,5 +1,5 @@
-//! ONNX models. The graph and the weights are content. Producers, comments, metadata, inferred shapes and the
-//! names and order of nodes are packaging.
+//! ONNX models. The graph, the weights and the model's metadata, which holds class labels, are content. Producers,
+//! comments, inferred shapes and the names, metadata and order of nodes are packaging.
 
 use std::{
     collections::BTreeMap,
@@ -33,6 +33,7 @@ enum Message {
     Shape,
     Axis,
     Opset,
+    Pair,
     Sparse,
     Tensor,
 }
@@ -53,7 +54,7 @@ impl Message {
     fn field(self, number: u64) -> Option<(&'static str, Field)> {
         use Field::{Float, Inner, Integer, Keyed, Packaging, Text};
         use Message::{
-            Attribute, Axis, Function, Graph, Model, Operation, Opset, Port, Shape, Sparse, Tensor,
+            Attribute, Axis, Function, Graph, Model, Operation, Opset, Pair, Port, Shape, Sparse, Tensor,
             TensorType, Type,
         };
         Some(match (self, number) {
@@ -64,7 +65,10 @@ impl Message {
             (Model | Operation, 6) | (Graph, 10) | (Function, 8) | (Attribute, 13) | (Port, 3) => {
                 ("comment", Packaging)
             }
-            (Model | Function, 14) | (Graph, 16) | (Operation, 9) | (Port, 4) => ("metadata", Packaging),
+            (Model, 14) => ("metadata", Keyed(Pair, 1)),
+            (Pair, 1) => ("key", Text),
+            (Pair, 2) => ("value", Text),
+            (Function, 14) | (Graph, 16) | (Operation, 9) | (Port, 4) => ("metadata", Packaging),
             (Model, 7) | (Attribute, 6) => ("graph", Inner(Graph)),
             (Model, 8) | (Function, 9) => ("opset", Keyed(Opset, 1)),
             (Model, 25) => ("function", Keyed(Function, 1)),
@@ -178,8 +182,10 @@ pub fn describe_weights(members: &mut BTreeMap<String, Node>) -> Reading<()> {
 fn weights(source: &Source, externals: Vec<External>) -> Reading<Option<BTreeMap<String, Node>>> {
     let blob = source.open()?;
     let (mut tensors, mut ranges) = (BTreeMap::new(), vec![(blob.len(), blob.len())]);
+    // A model may have a file for each tensor, which are too many to keep open.
+    let storage = if externals.len() == 1 { source.clone() } else { Source::Slice(blob.clone()) };
     for External { name, dtype, shape, offset, .. } in externals {
-        let Ok(tensor) = Tensor::new(dtype, shape, None, Source::Slice(blob.clone()), offset) else {
+        let Ok(tensor) = Tensor::new(dtype, shape, None, storage.clone(), offset) else {
             return Ok(None);
         };
         ranges.extend(tensor.end_bytes().map(|end| (tensor.start_bytes(), end)));

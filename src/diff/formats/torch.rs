@@ -1,7 +1,7 @@
 //! PyTorch's files: the zip, and the older form that is a row of pickles.
 //!
 //! Tensors and all other pickled values are content. Devices, strides, shared storage and the order of
-//! keys are packaging.
+//! keys are packaging, but for the order of a module's layers.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,6 +12,7 @@ use super::{
 };
 use crate::diff::{
     blob::{Blob, Source},
+    digest,
     document::{self, Body, DEEPEST_VALUE, Document, Node, Packaging},
     dtype::Dtype,
     fault::{Fault, OrMalformed as _, Reading, ensure},
@@ -239,27 +240,41 @@ impl<'a> Unpickler<'a> {
 
     /// A set's order comes from the hash seed.
     fn set(&mut self, items: &[Id], place: &str) -> Reading<Node> {
-        let mut items = self.list(items, place)?;
-        items.sort_by_cached_key(Node::brief);
+        let named = self.list(items, place)?.into_iter().map(|item| Ok((spelled(&item)?, item)));
+        let items = named.collect::<Reading<BTreeMap<_, _>>>()?.into_values().collect();
         Ok(Node::Map(BTreeMap::from([("<set>".to_owned(), Node::List(items))])))
+    }
+
+    /// Text stands for itself, unless it could be taken for another key or for one of our own names.
+    fn key(&mut self, id: Id, place: &str) -> Reading<String> {
+        Ok(match (self.node(id, place)?, &self.pickle.items[id]) {
+            (_, Item::Text(text)) if !text.starts_with(['[', '<']) => text.clone(),
+            (node, _) => format!("[{}]", spelled(&node)?),
+        })
     }
 
     fn dict(&mut self, entries: &[Id], place: &str) -> Reading<BTreeMap<String, Node>> {
         let mut fields = BTreeMap::new();
         for &[key, value] in entries.as_chunks().0 {
-            let name = match (self.node(key, place)?, &self.pickle.items[key]) {
-                (_, Item::Text(text)) => text.clone(),
-                (node @ (Node::Atom(_) | Node::Number(_)), _) => format!("[{}]", node.brief()),
-                // Such a key has no name, so the entry goes by its position.
-                (node, _) => {
-                    document::insert(&mut fields, format!("<key {}>", entries.len()), node);
-                    format!("<value {}>", entries.len())
-                }
-            };
-            let value = self.node(value, &below(place, &name))?;
-            document::insert(&mut fields, name, value);
+            let name = self.key(key, place)?;
+            let mut node = self.node(value, &below(place, &name))?;
+            if let ("_modules", Node::Map(layers)) = (name.as_str(), &mut node) {
+                layers.insert("<order>".to_owned(), self.keys(value, place)?);
+            }
+            document::insert(&mut fields, name, node);
         }
         Ok(fields)
+    }
+
+    /// Of a dict, in their order. `Sequential` runs its layers in that.
+    fn keys(&mut self, dict: Id, place: &str) -> Reading<Node> {
+        let entries = match &self.pickle.items[dict] {
+            Item::Dict(entries) => entries.as_slice(),
+            Item::Call(call) => &call.entries,
+            _ => &[],
+        };
+        let keys: Vec<_> = entries.iter().step_by(2).copied().collect();
+        self.list(&keys, place).map(Node::List)
     }
 
     fn object(&mut self, call: &Call, place: &str) -> Reading<Node> {
@@ -396,6 +411,18 @@ impl<'a> Unpickler<'a> {
             .tensor(Source::Slice(self.blob.unpack(bytes.as_slice())?), 0)?;
         Ok((tensor.end_bytes() == Some(bytes.len() as u64)).then(|| Node::Tensor(tensor.into())))
     }
+}
+
+/// A key or an item of a set, so that unlike ones differ.
+fn spelled(node: &Node) -> Reading<String> {
+    Ok(match node {
+        Node::Atom(text) => text.clone(),
+        Node::Number(number) => number.canonical(),
+        Node::List(items) => {
+            format!("({})", items.iter().map(spelled).collect::<Reading<Vec<_>>>()?.join(", "))
+        }
+        other => format!("#{}", digest::of_value(other)?),
+    })
 }
 
 fn below(place: &str, name: &str) -> String {

@@ -54,7 +54,7 @@ pub fn all(
     seed_is_suspect: bool,
 ) -> Result<Vec<Factor>> {
     let of = Catalogue { trials, base };
-    if trials.run.spec().kind != command::KIND {
+    if !command::is(trials.run.spec()) {
         return Ok(vec![of.threads(), of.folder(), of.arithmetic(trials.job()?.stage.traits().computes)]);
     }
     let seeds = if seed_is_suspect { 12 } else { 2 };
@@ -73,7 +73,7 @@ pub fn all(
 pub fn has_loose_seed(trials: &Trials<'_>) -> bool {
     let (spec, ambient) = (trials.run.spec(), &trials.run.started.environment.variables);
     let seed = spec.variables.get(HASH_SEED).map_or(ambient.get(HASH_SEED), Option::as_ref);
-    spec.kind == command::KIND && seed.is_none_or(|seed| seed.parse::<u32>().is_err())
+    command::is(spec) && seed.is_none_or(|seed| seed.parse::<u32>().is_err())
 }
 
 /// `None` if it has one thread already, or its spec chooses.
@@ -92,8 +92,7 @@ impl Catalogue<'_> {
     }
 
     fn is_contained(&self) -> bool {
-        self.trials.run.spec().kind == command::KIND
-            && !self.trials.replayer.runs_command_on_host(self.trials.run)
+        command::is(self.trials.run.spec()) && !self.trials.replayer.runs_command_on_host(self.trials.run)
     }
 
     fn variant(&self, words: impl ToString, change: impl FnOnce(&mut Conditions)) -> Variant {

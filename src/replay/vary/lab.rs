@@ -96,7 +96,7 @@ impl<'a> Lab<'a> {
     /// A sample for which every clock has moved on since the last.
     pub fn sample_later(&self, conditions: &Conditions) -> Result<Sample> {
         let (ended, took) = self.latest.get();
-        if self.trials.run.spec().kind == crate::stages::command::KIND {
+        if crate::stages::command::is(self.trials.run.spec()) {
             std::thread::sleep(TICK.saturating_sub(ended.elapsed() + took / 2));
         }
         self.sample(conditions)

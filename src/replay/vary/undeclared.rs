@@ -30,7 +30,7 @@ const LARGEST_NEIGHBOUR_BYTES: u64 = 16 << 20;
 pub fn seek(lab: &Lab<'_>, pair: &[Sample; 2]) -> Result<Option<(Conditions, Cause)>> {
     let (replayer, run) = (lab.trials.replayer, lab.trials.run);
     // A stranger's command could name any file of the user's.
-    if !replayer.trusts(run) || run.spec().kind != crate::stages::command::KIND {
+    if !replayer.trusts(run) || !crate::stages::command::is(run.spec()) {
         return Ok(None);
     }
     let selection = Selection::excluding(&["__pycache__".to_owned()])?.skipping_virtualenvs();
@@ -38,12 +38,8 @@ pub fn seek(lab: &Lab<'_>, pair: &[Sample; 2]) -> Result<Option<(Conditions, Cau
     for _ in 0..MOST_ROUNDS {
         let sample = latest.as_ref().unwrap_or(&pair[1]);
         let is_new = |path: &StagePath| !lent.supplies.iter().any(|supply| supply.path().contains(path));
-        let mut wanted: Vec<_> = sample
-            .missed
-            .iter()
-            .filter(|path| is_new(path) && !path.as_str().starts_with(".git"))
-            .cloned()
-            .collect();
+        let mut wanted: Vec<_> =
+            sample.missed.iter().filter(|path| is_new(path) && !is_private(path)).cloned().collect();
         if wanted.is_empty() {
             wanted = neighbours(lab, sample).filter(is_new).take(MOST_NEIGHBOURS).collect();
         }

@@ -74,8 +74,8 @@ impl Tracer {
         let Some(text) = name.to_str() else {
             return self.miss(format!("{}, whose name is not UTF-8", name.display()));
         };
-        let known = self.uses.get(&name);
-        let mut used = known.cloned().unwrap_or_else(|| {
+        let known = self.uses.get(&name).cloned();
+        let mut used = known.clone().unwrap_or_else(|| {
             let metadata = fs::metadata(path).ok().filter(|metadata| metadata.is_file() || metadata.is_dir());
             Use {
                 before: metadata.as_ref().map(Stamp::of),
@@ -90,18 +90,37 @@ impl Tracer {
         used.read |= is_original && matches!(act, Act::Read | Act::Edit | Act::Move);
         if !matches!(act, Act::Look | Act::Read) {
             if used.read && !used.touched && !used.was_folder && name.is_relative() {
-                let copy = used.copy.insert(self.plan.folder.join(self.log.metadata()?.len().to_string()));
-                reflink_copy::reflink_or_copy(path, &*copy)?;
-                fs::set_permissions(copy, fs::metadata(path)?.permissions())?;
+                match self.keep_copy(path) {
+                    Ok(copy) => used.copy = Some(copy),
+                    // An error would end the tracer, and the command with it.
+                    Err(error) => self.miss(format!("what {text} held before it was changed: {error}"))?,
+                }
+            }
+            if act == Act::Move && used.was_folder && is_original && name.is_relative() {
+                self.move_entries(path)?;
             }
             used.touched = true;
             used.replaced |= act != Act::Edit || !is_original;
         }
-        if known != Some(&used) {
+        if known.as_ref() != Some(&used) {
             self.note(&Note::Used(text.strip_prefix("./").unwrap_or(text).to_owned(), used.clone()))?;
             self.uses.insert(name, used);
         }
         Ok(())
+    }
+
+    fn keep_copy(&self, path: &Path) -> io::Result<PathBuf> {
+        let copy = self.plan.folder.join(self.log.metadata()?.len().to_string());
+        reflink_copy::reflink_or_copy(path, &copy)?;
+        fs::set_permissions(&copy, fs::metadata(path)?.permissions()).map(|()| copy)
+    }
+
+    /// A folder that is renamed takes along all that it holds.
+    fn move_entries(&mut self, folder: &Path) -> io::Result<()> {
+        let mut entries = fs::read_dir(folder).into_iter().flatten().flatten();
+        entries.try_for_each(|entry| {
+            if entry.path().is_symlink() { Ok(()) } else { self.act(&entry.path(), Act::Move) }
+        })
     }
 
     /// From the project's folder, or else absolute. `None` for the system's own files.
