@@ -68,6 +68,7 @@ impl Node {
     pub fn brief(&self) -> String {
         match self {
             Self::Map(fields) => crate::terminal::count(fields.len(), "field"),
+            Self::List(items) if is_repeat(items) => format!("{} values under one name", items.len() - 1),
             Self::List(items) => format!("a list of {}", items.len()),
             Self::Atom(text) => text.clone(),
             Self::Number(number) => number.to_string(),
@@ -78,16 +79,21 @@ impl Node {
     }
 }
 
+const REPEAT: &str = "given more than once";
+
+fn is_repeat(items: &[Node]) -> bool {
+    matches!(items.first(), Some(Node::Atom(first)) if first == REPEAT)
+}
+
 /// Adds a field. A name that comes twice gets a list of its values, behind a mark that no file can spell.
 pub fn insert(fields: &mut BTreeMap<String, Node>, name: String, node: Node) {
-    const MARK: &str = "given more than once";
     let node = match fields.remove(&name) {
         None => node,
-        Some(Node::List(mut all)) if matches!(all.first(), Some(Node::Atom(first)) if first == MARK) => {
+        Some(Node::List(mut all)) if is_repeat(&all) => {
             all.push(node);
             Node::List(all)
         }
-        Some(earlier) => Node::List(vec![Node::Atom(MARK.to_owned()), earlier, node]),
+        Some(earlier) => Node::List(vec![Node::Atom(REPEAT.to_owned()), earlier, node]),
     };
     fields.insert(name, node);
 }
