@@ -123,6 +123,9 @@ impl<T, E: Into<io::Error>> Doing<T> for Result<T, E> {
                 io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
                     error.hint("free some space there, and try again")
                 }
+                io::ErrorKind::FileTooLarge if cause.raw_os_error().is_none() => {
+                    error.hint("check that it is the right file; docs/reliability.md lists the limits")
+                }
                 io::ErrorKind::PermissionDenied => error.hint("check its owner and mode"),
                 _ => error,
             }

@@ -77,7 +77,7 @@ pub fn load_or_create(path: &Path) -> Result<Key> {
         Err(lost) if lost.error.kind() == io::ErrorKind::AlreadyExists => {}
         Err(lost) => return Err(lost).doing("write", path),
     }
-    files::sync(folder)?;
+    files::sync_upward(folder)?;
     require(path)
 }
 

@@ -18,16 +18,21 @@ use crate::error::Error;
 
 static PROGRESS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
-/// Spells out control and direction characters. Newlines and tabs stay.
-pub fn clean(text: &str) -> Cow<'_, str> {
-    let unsafe_char = |c: char| {
-        (c.is_control() && c != '\n' && c != '\t')
-            || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-    };
-    if !text.contains(unsafe_char) {
+fn is_unsafe(c: char) -> bool {
+    (c.is_control() && c != '\n' && c != '\t')
+        || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+fn spell_out(text: &str, spell: impl Fn(char) -> String) -> Cow<'_, str> {
+    if !text.contains(is_unsafe) {
         return text.into();
     }
-    text.chars().map(|c| if unsafe_char(c) { c.escape_default().to_string() } else { c.into() }).collect()
+    text.chars().map(|c| if is_unsafe(c) { spell(c) } else { c.into() }).collect()
+}
+
+/// Spells out control and direction characters. Newlines and tabs stay.
+pub fn clean(text: &str) -> Cow<'_, str> {
+    spell_out(text, |c| c.escape_default().to_string())
 }
 
 /// Like [`clean`], for text that must not start a line of its own.
@@ -52,9 +57,15 @@ pub fn line(text: impl Display) {
     raw(format!("{}\n", one_line(text)).as_bytes());
 }
 
+/// A value as one line of JSON. JSON itself would leave some control characters as they are.
+pub fn json_line(value: &impl serde::Serialize) -> String {
+    let text = serde_json::to_string(value).expect("reports are plain JSON");
+    format!("{}\n", spell_out(&text, |c| format!("\\u{:04x}", u32::from(c))))
+}
+
 /// Prints a value as one line of JSON.
 pub fn json(value: &impl serde::Serialize) {
-    raw(format!("{}\n", serde_json::to_string(value).expect("reports are plain JSON")).as_bytes());
+    raw(json_line(value).as_bytes());
 }
 
 /// How a word in a report should strike the reader.
@@ -211,5 +222,6 @@ mod tests {
     fn escapes_are_spelled_out() {
         assert_eq!(clean("a\x1b]0;x\x07\r\u{9b}\u{202e}é\t\n"), "a\\u{1b}]0;x\\u{7}\\r\\u{9b}\\u{202e}é\t\n");
         assert_eq!(one_line("a\nerror: b"), "a\\nerror: b");
+        assert_eq!(json_line(&"\x1b\u{9b}\u{202e}é"), "\"\\u001b\\u009b\\u202eé\"\n");
     }
 }

@@ -52,7 +52,8 @@ fn common(schema: &str, event: &BenchmarkCompared, comparisons: Value) -> Value 
 
 /// Whether a file is a verdict, ours or another's, and no result.
 pub fn is_report(path: &Path) -> bool {
-    let text = files::is_replaceable(path).then(|| files::read_text(path).ok()).flatten().unwrap_or_default();
+    let text =
+        files::is_replaceable(path).then(|| files::read_long_text(path).ok()).flatten().unwrap_or_default();
     let json = serde_json::from_str::<Value>(&text).unwrap_or_default();
     json.get("rows").is_none() && BenchmarkStatus::deserialize(&json["status"]).is_ok()
 }

@@ -1,6 +1,6 @@
 use std::{
     fs::File,
-    io::{self, BufRead as _, BufReader, Read},
+    io::{self, BufRead, BufReader, Read},
     path::PathBuf,
 };
 
@@ -18,6 +18,7 @@ use crate::{
 
 /// Lines that are checked side by side.
 const WINDOW: usize = 16_384;
+const LONGEST_LINE_BYTES: u64 = 32 << 20;
 
 /// Sign and append events that you state yourself
 ///
@@ -71,12 +72,11 @@ impl Append {
 }
 
 fn read(reader: impl Read, name: &str) -> Result<Vec<Draft>> {
-    let mut lines = (1_u64..).zip(BufReader::new(files::decoded(reader)).lines()).peekable();
+    let mut lines = (1_u64..).zip(lines(BufReader::new(files::decoded(reader)))).peekable();
     let mut drafts = Vec::new();
     while lines.peek().is_some() {
         let window: Vec<_> = lines.by_ref().take(WINDOW).collect();
-        let check = |(number, line): (u64, io::Result<String>)| {
-            let line = line.map_err(|error| Error::bad_input(error).hint("save the file as UTF-8"));
+        let check = |(number, line): (u64, Result<String>)| {
             line.and_then(|line| parse_statement(line.trim()))
                 .map_err(|error| error.at(format_args!("{name}:{number}")))
         };
@@ -88,6 +88,26 @@ fn read(reader: impl Read, name: &str) -> Result<Vec<Draft>> {
         return Err(Error::bad_input(format!("{name} holds no events")).hint(SHAPE));
     }
     Ok(drafts)
+}
+
+/// They end with the first that cannot be read.
+fn lines(reader: impl BufRead) -> impl Iterator<Item = Result<String>> {
+    let mut open = Some(reader);
+    std::iter::from_fn(move || {
+        let (mut reader, mut line) = (open.take()?, String::new());
+        match reader.by_ref().take(LONGEST_LINE_BYTES + 1).read_line(&mut line) {
+            Ok(0) => None,
+            Ok(length) if length as u64 > LONGEST_LINE_BYTES => {
+                Some(Err(Error::bad_input("the line is longer than 32 MiB")
+                    .hint("record large data as a stage's output, and refer to it by its digest")))
+            }
+            Ok(_) => {
+                open = Some(reader);
+                Some(Ok(line))
+            }
+            Err(error) => Some(Err(Error::bad_input(error).hint("save the file as UTF-8"))),
+        }
+    })
 }
 
 const SHAPE: &str = r#"write each event on one line, as {"kind": "x.…", "body": {…}}"#;

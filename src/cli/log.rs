@@ -65,7 +65,7 @@ impl Log {
         setting.open()?.find(&filter, |page| {
             listed += page.len();
             let line = |logged: &Logged| match setting.json {
-                true => serde_json::to_string(&Listed::from(logged)).expect("an event is JSON") + "\n",
+                true => terminal::json_line(&Listed::from(logged)),
                 false => terminal::one_line(line(logged)) + "\n",
             };
             terminal::raw(page.iter().map(line).collect::<String>().as_bytes());
@@ -98,6 +98,9 @@ fn line(logged: &Logged) -> String {
 pub fn summary(logged: &Logged) -> String {
     match logged.body() {
         Some(Body::LedgerCreated(created)) => created.origin.clone(),
+        Some(Body::ObjectsCollected(collected)) => {
+            format!("{}, of {}", count(collected.objects.len(), "object"), count(collected.bytes, "byte"))
+        }
         Some(Body::PipelineDeclared(pipeline)) => {
             format!("{}, with {}", pipeline.path, count(pipeline.stages.len(), "stage"))
         }

@@ -6,6 +6,7 @@ mod checkpoint;
 mod diff;
 mod diff_runs;
 mod doctor;
+mod gc;
 mod handoff;
 mod init;
 mod internal;
@@ -87,6 +88,7 @@ enum Command {
     #[command(subcommand)]
     Key(key::Key),
     Repair(repair::Repair),
+    Gc(gc::Gc),
     Doctor(doctor::Doctor),
     Schema(schema::Schema),
     #[command(subcommand, hide = true)]
@@ -131,6 +133,7 @@ pub fn main() -> ExitCode {
         Command::Profile(profile) => code(profile.execute(&setting)),
         Command::Key(key) => code(key.execute(&setting)),
         Command::Repair(repair) => code(repair.execute(&setting)),
+        Command::Gc(gc) => code(gc.execute(&setting)),
         Command::Schema(schema) => code(schema.execute(&setting)),
         Command::Internal(internal) => code(internal.execute()),
     };

@@ -1,4 +1,6 @@
-use super::Setting;
+use serde_json::json;
+
+use super::{Setting, setting};
 use crate::{
     error::{Exit, Result},
     keys, terminal,
@@ -8,20 +10,32 @@ use crate::{
 ///
 /// It keeps only what can be proved whole, and puts what it replaces into the ledger's `aside` folder.
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  stagelog verify || stagelog repair")]
-pub struct Repair;
+#[command(after_help = "Example:\n  stagelog verify --objects || stagelog repair --objects")]
+pub struct Repair {
+    /// Also put lost and damaged objects back, from files of the project that still have their digests
+    #[arg(long)]
+    objects: bool,
+}
 
 impl Repair {
     pub fn execute(self, setting: &Setting) -> Result<Exit> {
         let ledger = setting.open()?;
-        let done = ledger.repair(|| keys::require(&setting.key_path()?))?;
+        ledger.check_writable()?;
+        let mut done = ledger.repair(|| keys::require(&setting.key_path()?))?;
         // Any append first deals with what lies past the checkpoint.
         setting.writer(&ledger).map_or(Ok(0..0), |writer| writer.append(Vec::new()))?;
+        let mut left = Vec::new();
+        if self.objects {
+            let project = setting::project(setting::pipeline_file(None)?.as_deref(), ledger.folder())?;
+            left = ledger.repair_objects(&project, &mut done)?;
+        }
         if setting.json {
-            terminal::json(&serde_json::json!({ "done": done }));
+            let left: Vec<_> = left.iter().map(|error| &error.message).collect();
+            terminal::json(&json!({ "done": done, "left": left }));
         } else {
             done.iter().for_each(terminal::line);
         }
-        Ok(Exit::Success)
+        left.iter().for_each(terminal::error);
+        Ok(left.iter().map(|error| error.exit).max().unwrap_or(Exit::Success))
     }
 }

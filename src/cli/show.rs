@@ -1,4 +1,4 @@
-use std::io::IsTerminal as _;
+use std::io::{self, BufRead as _, BufReader, IsTerminal as _, Read as _};
 
 use ledger_schema::{
     Artifact, Body, StageName,
@@ -13,10 +13,12 @@ use super::{
     setting,
 };
 use crate::{
-    error::{Error, Exit, Result},
+    error::{Doing as _, Error, Exit, Result},
     ledger::{Filter, Ledger},
     terminal::{self, count},
 };
+
+const PIECE_BYTES: u64 = 1 << 20;
 
 /// Show one event, or a stage's latest run
 #[derive(clap::Args)]
@@ -96,10 +98,21 @@ impl Show {
         let evidence = evidence
             .ok_or_else(|| Error::bad_input("there are no logs there").hint("name a stage that has ended"))?;
         if let Some(log) = if self.stdout { evidence.stdout } else { evidence.stderr } {
-            let bytes = ledger.objects().read(&log)?;
-            match std::io::stdout().is_terminal() {
-                true => terminal::raw(terminal::clean(&String::from_utf8_lossy(&bytes)).as_bytes()),
-                false => terminal::raw(&bytes),
+            let (mut log, is_terminal) =
+                (BufReader::new(ledger.objects().open(&log)?), io::stdout().is_terminal());
+            loop {
+                // Cut after a line, so that no character is.
+                let mut piece = Vec::new();
+                let read = log.by_ref().take(PIECE_BYTES).read_to_end(&mut piece);
+                read.and_then(|_| log.by_ref().take(PIECE_BYTES).read_until(b'\n', &mut piece))
+                    .doing("read", "the log")?;
+                match piece.as_slice() {
+                    [] => break,
+                    _ if is_terminal => {
+                        terminal::raw(terminal::clean(&String::from_utf8_lossy(&piece)).as_bytes())
+                    }
+                    _ => terminal::raw(&piece),
+                }
             }
         }
         Ok(())

@@ -192,8 +192,8 @@ fn check(folder: &Path, present: &Present, json: bool) -> Result<Exit> {
 }
 
 fn read<T: serde::de::DeserializeOwned>(path: &Path) -> Result<T> {
-    let text =
-        files::read_text(path).map_err(|error| error.hint("`stagelog snapshot write` makes a snapshot"))?;
+    let text = files::read_long_text(path)
+        .map_err(|error| error.hint("`stagelog snapshot write` makes a snapshot"))?;
     serde_json::from_str(&text).map_err(|error| {
         Error::bad_input(error)
             .at(path.display())

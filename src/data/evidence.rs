@@ -1,6 +1,6 @@
 //! Small files that are read whole, reasoned about, and kept.
 
-use std::{fs, io, path::Path};
+use std::{fs::File, io, path::Path};
 
 use ledger_schema::{ObjectRef, ObjectType, body::StoredFile};
 
@@ -19,7 +19,8 @@ pub struct Exhibit {
 impl Exhibit {
     pub fn read(place: &Path, path: impl ToString) -> Result<Self> {
         let path = path.to_string();
-        Ok(Self { bytes: fs::read(place).doing("read", &path).map_err(Error::into_bad_input)?, path })
+        let bytes = File::open(place).and_then(|file| files::read_up_to(file, files::LONGEST_DATA_BYTES));
+        Ok(Self { bytes: bytes.doing("read", &path).map_err(Error::into_bad_input)?, path })
     }
 
     /// A file that the user named.

@@ -8,7 +8,7 @@ use std::io::{self, BufRead, BufReader, Read};
 use crate::{
     error::{Error, Result},
     os::{files, signals},
-    terminal::count,
+    terminal::{self, count},
 };
 
 /// Far above real rows, and it bounds the memory that a file with no line endings can take.
@@ -48,6 +48,15 @@ pub fn read(reader: impl Read, place: &str, mut each: impl FnMut(&Row) -> Result
         }
         signals::check()?;
         parse(&line, separator, &mut row).map_err(at_line)?;
+        if first.is_none()
+            && row.len() > 2
+            && !line.contains(&b'.')
+            && row.iter().zip(0_u32..).all(|(&value, n)| value == f64::from(n))
+        {
+            terminal::warn(format_args!(
+                "{place}:{number}: the row counts from 0, and is read as data; if it is pandas' header, save with header=False"
+            ));
+        }
         let (_, columns, first_number) = *first.get_or_insert((separator, row.len(), number));
         if row.len() != columns {
             let ragged =
@@ -137,7 +146,7 @@ fn bad_cell(column: usize, cell: &[u8]) -> Error {
     match text {
         _ if cell.starts_with(b"\x1f\x8b") => error.hint("the file is gzipped; unpack it, or make it a zip"),
         _ if text.contains(' ') => error.hint("separate all cells in one way, and write no thousands marks"),
-_ if text.contains(',') || text.starts_with('"') => {
+        _ if text.contains(',') || text.starts_with('"') => {
             error.hint("a comma may mark decimals or thousands; save the file with decimal points, and no thousands marks")
         }
         _ if text.contains('\0') => error.hint("if this is UTF-16 with no byte-order mark, save it as UTF-8"),

@@ -179,7 +179,7 @@ impl<'a> Context<'a> {
 
     /// A folder for large temporary files.
     pub fn scratch(&self) -> Result<TempDir> {
-        files::temporary_in(self.execution.objects.scratch())
+        self.execution.objects.temporary()
     }
 
     /// A folder for work that a later run may take up. The stage removes it when it is done.
@@ -270,11 +270,8 @@ impl<'a> Context<'a> {
             )
         };
         let old = content(place)?;
-        let last = self.last_run()?.filter(|last| !last.spec().no_store);
         Ok(files::is_empty_folder(place)
-            || old.is_some_and(|old| old.r#type == ObjectType::File && self.execution.objects.has(&old))
-            || last
-                .is_some_and(|last| last.finished.outputs.iter().any(|output| Some(output.object()) == old))
+            || old.is_some_and(|old| self.execution.objects.has_whole(&old))
             || old == content(new)?)
     }
 

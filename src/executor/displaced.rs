@@ -49,7 +49,11 @@ impl Displaced {
             if !from.is_symlink() && workspace.changes(&whole, recorded, objects)?.is_empty() {
                 // If this process is killed, they are found there.
                 let to = files::set_aside(&from, workspace.shelf())?;
-                self.0.push(Moved { from: from.clone(), to, is_stored: !last.spec().no_store });
+                self.0.push(Moved {
+                    from: from.clone(),
+                    to,
+                    is_stored: objects.has_whole(&recorded.object()),
+                });
             }
             if last.started.folders.contains(&recorded.path) && !files::occupied(&from) {
                 files::create_folder(&from)?;

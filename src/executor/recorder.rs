@@ -82,11 +82,7 @@ impl Recorder<'_> {
             ));
         }
 
-        let scratch = job
-            .trace
-            .as_ref()
-            .map(|_| files::temporary_in(self.writer.ledger().objects().scratch()))
-            .transpose()?;
+        let scratch = job.trace.as_ref().map(|_| self.writer.ledger().objects().temporary()).transpose()?;
         let trace = scratch.as_ref().map(|scratch| trace::Plan {
             roots: vec![self.workspace.root().into()],
             folder: scratch.path().into(),

@@ -72,7 +72,7 @@ impl Recording<'_> {
         self.append(loosened.into_iter().map(Body::from).chain([started.clone().into()]).collect())
     }
 
-    /// Whether a file is in the store, or in a folder that a stage last read or wrote without storing it.
+    /// Whether a file is or was in the store, or is in a folder that a stage last read or wrote without storing it.
     pub fn has_had(&self, file: &ObjectRef) -> Result<bool> {
         let objects = self.objects();
         let unstored = self
@@ -82,7 +82,7 @@ impl Recording<'_> {
         let mut nodes = unstored
             .filter_map(|folder| objects.describe(&folder).ok()?.manifest)
             .flat_map(Manifest::into_values);
-        Ok(objects.has(file)
+        Ok(objects.has_had(file)
             || nodes.any(|node| matches!(node, Node::File { digest, .. } if digest == file.digest)))
     }
 

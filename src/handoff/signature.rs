@@ -1,12 +1,12 @@
 //! Checks a manifest's signature: the entry of its `handoff.frozen` event, exactly as the sender's log has it.
 
-use std::{fs, path::Path};
+use std::path::Path;
 
 use ledger_schema::{Body, Digest, Entry, Event, PublicKey, body::HandoffFrozen};
 
 use super::{MANIFEST, manifest::Manifest};
 use crate::{
-    error::{Doing as _, Error, Result},
+    error::{Error, Result},
     os::files,
 };
 
@@ -21,7 +21,7 @@ impl Signed {
     /// Nothing of the manifest is read before its signature holds.
     pub fn open(folder: &Path, signature: &Path, trusted: Option<PublicKey>) -> Result<Self> {
         let path = folder.join(MANIFEST);
-        let bytes = fs::read(&path).doing("read", &path);
+        let bytes = files::read_data(&path);
         let bytes =
             bytes.map_err(|error| error.into_bad_input().hint("name the `out` of a handoff stage"))?;
         if !signature.exists() {

@@ -47,8 +47,7 @@ impl Ledger {
         Journal::at(unfinished.clone()).write_new([Ok(first.line().into())])?;
         super::write_checkpoint(folder, &origin, tree.head(), &key)?;
         fs::rename(&unfinished, folder.join("journal")).doing("write in", folder)?;
-        files::sync(folder)?;
-        files::sync(files::parent(folder))?;
+        files::sync_upward(folder)?;
         terminal::note(format_args!("made a ledger at {}", folder.display()));
         Ok(true)
     }

@@ -3,22 +3,26 @@
 //! | Key | Value |
 //! |---|---|
 //! | `e` index | the entry's line |
+//! | `b` index | its body, if that is detached |
 //! | `n` level, index | a Merkle node, from [`LOWEST_STORED_LEVEL`] up |
 //! | `t` term, NUL, block | nothing: an event in that block has the term |
 //! | `s` key | the state of the rules and projections |
 
 use std::{
+    cell::Cell,
     collections::BTreeMap,
     io,
     ops::Range,
+    panic::{self, AssertUnwindSafe},
     path::{Path, PathBuf},
+    sync::Once,
     time::Duration,
 };
 
 use ledger_schema::merkle::{Frontier, LeafHash, NodeHash, Nodes, Position, TreeHead};
 use stagelog_replay::{Logged, Store, StoreError, history, rules::Rules};
 
-use super::{REPAIR, query::Term, verify};
+use super::{query::Term, verify};
 use crate::error::{Doing as _, Error, Result};
 
 /// Entries in a sled leaf, which is read and written whole.
@@ -28,12 +32,15 @@ const LOWEST_STORED_LEVEL: u32 = 4;
 /// A term names blocks of events, not events, so that a bulk append writes few keys.
 pub const BLOCK: u64 = 256;
 
+const AGAIN: &str = "try again: the next command rebuilds the sled log from the journal";
+
 /// sled, and the writes that wait for the journal to hold their events.
 pub struct Index {
     path: PathBuf,
     db: sled::Db<FANOUT>,
     pending: BTreeMap<Vec<u8>, Option<Vec<u8>>>,
     frontier: Frontier,
+    failed: Cell<bool>,
 }
 
 impl Index {
@@ -45,18 +52,23 @@ impl Index {
             .flush_every_ms(None)
             .cache_capacity_bytes(32 << 20)
             .zstd_compression_level(1);
-        let mut opened = config.open();
+        let mut opened = without_panic(|| config.open());
         // A child that is being started holds a copy of sled's lock until it execs.
         for _ in 0..400 {
             if !opened.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock) {
                 break;
             }
             std::thread::sleep(Duration::from_millis(5));
-            opened = config.open();
+            opened = without_panic(|| config.open());
         }
         let db = opened.doing("open", path)?;
-        let mut index =
-            Self { path: path.to_owned(), db, pending: BTreeMap::new(), frontier: Frontier::default() };
+        let mut index = Self {
+            path: path.to_owned(),
+            db,
+            pending: BTreeMap::new(),
+            frontier: Frontier::default(),
+            failed: Cell::new(false),
+        };
         index.rewind(size)?;
         Ok(index)
     }
@@ -83,6 +95,10 @@ impl Index {
         history::fold(self, logged)?;
 
         self.pending.insert(entry_key(index), Some(logged.entry().line().into()));
+        if logged.event().detached {
+            self.pending
+                .insert([b"b".as_slice(), &index.to_be_bytes()].concat(), Some(logged.body_json().into()));
+        }
         for term in Term::all_of(logged.event()) {
             self.pending.insert(
                 [term_key(&term), vec![0], (index / BLOCK).to_be_bytes().into()].concat(),
@@ -113,18 +129,18 @@ impl Index {
                 None => batch.remove(key),
             }
         }
-        self.db.apply_batch(batch).doing("write", &self.path)
+        self.guarded("write", |db| db.apply_batch(batch))
     }
 
     /// Applies the pending writes, and has sled put them on disk.
     pub fn flush(&mut self) -> Result<()> {
         self.apply()?;
-        self.db.flush().map(drop).doing("write", &self.path)
+        self.guarded("write", |db| db.flush().map(drop))
     }
 
     /// The line of the entry at `index`, which must be in the log.
     pub fn line(&self, index: u64) -> Result<Vec<u8>> {
-        self.value(&entry_key(index)).doing("read", &self.path)?.ok_or_else(|| lost(format!("event {index}")))
+        self.value(&entry_key(index))?.ok_or_else(|| self.lost(format!("event {index}")))
     }
 
     /// The lines that sled has for a range of indices.
@@ -133,23 +149,75 @@ impl Index {
         found.map(|found| Ok(found.doing("read", &self.path)?.1.to_vec()))
     }
 
-    /// Each term that starts as `start` does, with each block that has it.
-    pub fn terms(&self, start: &Term) -> impl Iterator<Item = Result<(String, u64)>> + use<'_> {
-        self.db.scan_prefix(term_key(start)).map(|found| {
-            let key = found.doing("read", &self.path)?.0;
-            let Some(([b't', _, text @ .., 0], block)) = key.split_last_chunk() else {
-                return Err(lost("a search term"));
-            };
-            Ok((String::from_utf8_lossy(text).into_owned(), u64::from_be_bytes(*block)))
-        })
+    /// The second copy of each detached body.
+    pub fn bodies(&self) -> impl Iterator<Item = Result<Vec<u8>>> {
+        self.db.scan_prefix(b"b").map(|found| Ok(found.doing("read", &self.path)?.1.to_vec()))
     }
 
-    fn value(&self, key: &[u8]) -> io::Result<Option<Vec<u8>>> {
+    /// Each term that starts as `start` does, with each block that has it.
+    pub fn terms(&self, start: &Term) -> Result<Vec<(String, u64)>> {
+        let term = |(key, _): (Vec<u8>, _)| match key.split_last_chunk() {
+            Some(([b't', _, text @ .., 0], block)) => {
+                Ok((String::from_utf8_lossy(text).into_owned(), u64::from_be_bytes(*block)))
+            }
+            _ => Err(self.lost("a search term")),
+        };
+        self.stored(&term_key(start))?.into_iter().map(term).collect()
+    }
+
+    fn value(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
         match self.pending.get(key) {
             Some(value) => Ok(value.clone()),
-            None => Ok(self.db.get(key)?.map(|value| value.to_vec())),
+            None => self.guarded("read", |db| Ok(db.get(key)?.map(|value| value.to_vec()))),
         }
     }
+
+    fn stored(&self, prefix: &[u8]) -> Result<BTreeMap<Vec<u8>, Option<Vec<u8>>>> {
+        let copy =
+            |(key, value): (sled::InlineArray, sled::InlineArray)| (key.to_vec(), Some(value.to_vec()));
+        self.guarded("read", |db| db.scan_prefix(prefix).map(|found| found.map(copy)).collect())
+    }
+
+    /// Whether sled has failed, and so must be rebuilt before it is believed again.
+    pub fn has_failed(&self) -> bool {
+        self.failed.get()
+    }
+
+    fn guarded<T>(&self, verb: &str, call: impl FnOnce(&sled::Db<FANOUT>) -> io::Result<T>) -> Result<T> {
+        let result = without_panic(|| call(&self.db));
+        self.failed.update(|failed| failed || result.is_err());
+        result
+            .doing(verb, &self.path)
+            .map_err(|error| Error { hint: error.hint.or(Some(AGAIN.into())), ..error })
+    }
+
+    fn lost(&self, what: impl std::fmt::Display) -> Error {
+        self.failed.set(true);
+        Error::damaged(format!("the sled log has lost {what}")).hint(AGAIN)
+    }
+}
+
+/// sled flushes when it is dropped, and may panic there too. One that has failed is left as it is.
+impl Drop for Index {
+    fn drop(&mut self) {
+        if self.failed.get() {
+            std::mem::forget(self.db.clone());
+        }
+    }
+}
+
+/// Turns a panic of sled's into an error, and keeps its message off the terminal.
+fn without_panic<T>(call: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+    static HUSH: Once = Once::new();
+    HUSH.call_once(|| {
+        let usual = panic::take_hook();
+        panic::set_hook(Box::new(move |panic| {
+            if !panic.location().is_some_and(|place| place.file().contains("/sled-")) {
+                usual(panic);
+            }
+        }));
+    });
+    panic::catch_unwind(AssertUnwindSafe(call)).unwrap_or_else(|_| Err(io::Error::other("sled has failed")))
 }
 
 fn entry_key(index: u64) -> Vec<u8> {
@@ -168,10 +236,6 @@ fn state_key(key: &[u8]) -> Vec<u8> {
     [b"s", key].concat()
 }
 
-fn lost(what: impl std::fmt::Display) -> Error {
-    Error::damaged(format!("the sled log has lost {what}")).hint(REPAIR)
-}
-
 impl Nodes for Index {
     type Error = Error;
 
@@ -181,9 +245,9 @@ impl Nodes for Index {
             0 => Ok(LeafHash::of(&self.line(index)?).into()),
             1..LOWEST_STORED_LEVEL => Ok(NodeHash::parent(child(2 * index)?, child(2 * index + 1)?)),
             _ => {
-                let stored = self.value(&node_key(position)).doing("read", &self.path)?;
+                let stored = self.value(&node_key(position))?;
                 let stored = stored.and_then(|bytes| <[u8; 32]>::try_from(bytes).ok());
-                stored.map(NodeHash::from).ok_or_else(|| lost("a Merkle node"))
+                stored.map(NodeHash::from).ok_or_else(|| self.lost("a Merkle node"))
             }
         }
     }
@@ -196,11 +260,7 @@ impl Store for Index {
 
     fn scan(&self, prefix: &[u8]) -> Result<Vec<Vec<u8>>, StoreError> {
         let prefix = state_key(prefix);
-        let stored = self
-            .db
-            .scan_prefix(&prefix)
-            .map(|found| found.map(|(key, value)| (key.to_vec(), Some(value.to_vec()))));
-        let mut found = stored.collect::<io::Result<BTreeMap<_, _>>>().map_err(StoreError::new)?;
+        let mut found = self.stored(&prefix).map_err(StoreError::new)?;
         let pending = self.pending.range(prefix.clone()..).take_while(|(key, _)| key.starts_with(&prefix));
         found.extend(pending.map(|(key, value)| (key.clone(), value.clone())));
         Ok(found.into_values().flatten().collect())

@@ -168,7 +168,7 @@ impl Journal {
                 .doing("write", &kept)?;
         }
         files::sync(&kept)?;
-        files::sync(shelf)?;
+        files::sync_upward(shelf)?;
         for other in beyond.iter().rev() {
             let path = self.folder.join(&other.segment);
             let truncate = |length| File::options().write(true).open(&path)?.set_len(length);
@@ -206,7 +206,7 @@ impl Lines {
             }
             let Some(end) = self.segments.next() else { return Ok(None) };
             let bytes = if end.segment == self.start.segment { self.start.bytes } else { 0 };
-            let mut file = File::open(self.folder.join(&end.segment))?;
+            let mut file = files::open_regular(&self.folder.join(&end.segment))?;
             file.seek(SeekFrom::Start(bytes))?;
             let file = BufReader::with_capacity(1 << 16, file.take(end.bytes.saturating_sub(bytes)));
             self.open = Some(Reader { file, place: Place { segment: end.segment.into(), line: 0 }, bytes });

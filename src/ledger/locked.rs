@@ -9,9 +9,9 @@ use stagelog_replay::{
     rules::Rules,
 };
 
-use super::{Ledger, REPAIR, index::Index, journal::Offset, seal::Seal};
+use super::{Ledger, index::Index, journal::Offset, seal::Seal};
 use crate::{
-    error::{Doing as _, Error, Result},
+    error::{Doing as _, Exit, Result},
     os::files,
     terminal,
 };
@@ -37,8 +37,11 @@ impl Ledger {
         let mut locked = Locked::open(self, &lock)?;
         let result = work(&mut locked);
         let Locked { index, head, end, in_step, .. } = locked;
+        let has_failed = index.has_failed();
         drop(index);
-        if in_step && let Err(error) = Seal::write(self.cache(), self.journal().folder(), head, end) {
+        if has_failed {
+            Seal::spoil(self.cache());
+        } else if in_step && let Err(error) = Seal::write(self.cache(), self.journal().folder(), head, end) {
             terminal::warn(format_args!("{error}; the next command will rebuild the sled log"));
         }
         result
@@ -89,25 +92,25 @@ impl<'a> Locked<'a> {
     fn open(ledger: &'a Ledger, lock: &File) -> Result<Self> {
         let rules = ledger.rules()?;
         let head = ledger.checkpoint_under(&rules)?.1;
-        let end = match Seal::read(ledger.cache()) {
-            Some(seal) if seal.head == head && seal.is_intact(ledger.cache(), ledger.journal().folder()) => {
-                seal.end
-            }
-            broken => {
+        let (seal, path) = (Seal::read(ledger.cache()), ledger.cache().join("log"));
+        let sealed = seal
+            .as_ref()
+            .filter(|seal| seal.head == head && seal.is_intact(ledger.cache(), ledger.journal().folder()));
+        let opened = sealed.and_then(|seal| Some((Index::open(&path, head.size).ok()?, seal.end.clone())));
+        let (index, end) = match opened.filter(|(index, _)| index.head() == head) {
+            Some(opened) => opened,
+            None => {
                 // A checkpoint and journal that were rolled back together agree with each other.
-                if let Some(seal) = broken.filter(|seal| seal.head != head) {
+                if let Some(seal) = seal.filter(|seal| seal.head != head) {
                     ledger.check_holds(seal.head)?;
                 }
                 if head.size > REBUILD_BATCH {
                     terminal::note(format_args!("indexing {} events from the journal", head.size));
                 }
-                ledger.rebuild(&rules, head, lock)?
+                let end = ledger.rebuild(&rules, head, lock)?;
+                (Index::open(&path, head.size)?, end)
             }
         };
-        let index = Index::open(&ledger.cache().join("log"), head.size)?;
-        if index.head() != head {
-            return Err(Error::damaged("the sled log does not match the checkpoint").hint(REPAIR));
-        }
         Ok(Self { ledger, rules, index, head, end, in_step: true })
     }
 
@@ -164,14 +167,25 @@ impl<'a> Locked<'a> {
         }
         for line in beyond {
             let line = line?;
-            let logged = self.ledger.read(self.index.size(), &line.bytes).ok().filter(|logged| {
+            let logged = self.ledger.read(self.index.size(), &line.bytes);
+            // What a later release wrote, or a failing disk hides, is no torn write.
+            logged
+                .as_ref()
+                .err()
+                .filter(|error| error.exit == Exit::Unavailable)
+                .cloned()
+                .map_or(Ok(()), Err)?;
+            let logged = logged.ok().filter(|logged| {
                 let key = self.rules.admitted(logged.event().keyid);
                 !line.is_torn() && key.is_some_and(|key| logged.entry().is_strictly_signed_by(&key))
             });
             let Some(logged) = logged else { break };
             // Each is applied alone, so that a refusal drops the writes of that one only.
             let size = self.index.size();
-            if self.index.accept(&self.rules, &logged).is_err() {
+            if let Err(error) = self.index.accept(&self.rules, &logged) {
+                if self.index.has_failed() || error.exit == Exit::Unavailable {
+                    return Err(error);
+                }
                 self.index.rewind(size)?;
                 break;
             }

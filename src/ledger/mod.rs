@@ -7,10 +7,13 @@
 //! never held while a stage runs or output is printed.
 
 mod claims;
+mod collect;
 mod create;
 mod index;
+mod inventory;
 mod journal;
 mod locked;
+mod mend;
 mod probe;
 mod query;
 mod repair;
@@ -19,7 +22,7 @@ mod verify;
 mod writer;
 
 use std::{
-    fs::{self, File, TryLockError},
+    fs::{File, TryLockError},
     path::{Path, PathBuf},
     sync::mpsc,
     time::Duration,
@@ -30,6 +33,8 @@ use stagelog_replay::{Logged, rules::Rules};
 use tempfile::TempDir;
 
 pub use claims::Claims;
+pub use collect::Collection;
+pub use inventory::Retention;
 pub use locked::Locked;
 pub use probe::{Dump, dump};
 pub use query::Filter;
@@ -45,6 +50,10 @@ use crate::{
 };
 
 const REPAIR: &str = "`stagelog repair` restores each copy from the other, and keeps the damaged bytes";
+
+const LONGEST_NOTE_BYTES: u64 = 1 << 20;
+/// No command of ours writes a longer one.
+const LONGEST_BODY_BYTES: u64 = 256 << 20;
 
 pub struct Ledger {
     folder: PathBuf,
@@ -80,7 +89,9 @@ impl Ledger {
         let folder = std::path::absolute(folder).doing("find", folder)?;
         let writable = rustix::fs::access(&folder, rustix::fs::Access::WRITE_OK).is_ok();
         let stand_in = (!writable).then(|| files::temporary_in(&std::env::temp_dir())).transpose()?;
-        Ok(Self { objects: Objects::of(&folder), folder, stand_in })
+        let objects =
+            Objects::of(&folder).with_obituaries(collect::obituaries(Journal::at(folder.join("journal"))));
+        Ok(Self { objects, folder, stand_in })
     }
 
     pub fn folder(&self) -> &Path {
@@ -93,6 +104,14 @@ impl Ledger {
 
     pub fn is_writable(&self) -> bool {
         self.stand_in.is_none()
+    }
+
+    pub fn check_writable(&self) -> Result<()> {
+        if self.is_writable() {
+            return Ok(());
+        }
+        Err(Error::unavailable(format!("the ledger at {} cannot be written", self.folder.display()))
+            .hint("check its owner and mode, or name another with --ledger"))
     }
 
     /// Where bytes go that are in the way, but must not be lost.
@@ -118,8 +137,13 @@ impl Ledger {
 
     fn checkpoint_under(&self, rules: &Rules) -> Result<(Note, TreeHead)> {
         let path = self.folder.join("checkpoint");
-        let bytes = files::if_present(fs::read(&path)).doing("read", &path)?;
-        let bytes = bytes.ok_or_else(|| Error::damaged("the checkpoint is missing").hint(REPAIR))?;
+        let bytes =
+            match files::open_regular(&path).and_then(|file| files::read_up_to(file, LONGEST_NOTE_BYTES)) {
+                Err(error) if error.raw_os_error().is_none() => Vec::new(),
+                read => files::if_present(read)
+                    .doing("read", &path)?
+                    .ok_or_else(|| Error::damaged("the checkpoint is missing").hint(REPAIR))?,
+            };
         let open = || {
             let note = String::from_utf8_lossy(&bytes).parse()?;
             Checkpoint::open(&note, rules.founder()).map(|checkpoint| (note, checkpoint.head))
@@ -133,8 +157,10 @@ impl Ledger {
     }
 
     fn resolve(&self, index: u64, entry: Entry) -> Result<Logged> {
-        Logged::read(index, entry, |object| self.objects.read(object).ok())
-            .map_err(|violation| verify::broken_rule(index, violation))
+        Logged::read(index, entry, |body| {
+            self.objects.read(Some(body).filter(|body| body.size <= LONGEST_BODY_BYTES)?).ok()
+        })
+        .map_err(|violation| verify::broken_rule(index, violation))
     }
 
     fn journal(&self) -> Journal {

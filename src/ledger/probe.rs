@@ -8,6 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use clap::ValueEnum as _;
 use ledger_schema::merkle::LeafHash;
 use tempfile::TempDir;
 use walkdir::WalkDir;
@@ -26,16 +27,23 @@ const PATIENCE: Duration = Duration::from_secs(10);
 pub enum Dump {
     Entries,
     Leaves,
+    /// Only for those that have a detached one.
+    Bodies,
 }
 
 /// The child's side: writes what the sled folder holds to stdout.
 pub fn dump(folder: &Path, what: Dump) -> Result<()> {
     let index = Index::open(folder, 0)?;
     let mut out = BufWriter::new(io::stdout().lock());
-    for line in index.lines(0..u64::MAX) {
+    let lines: Box<dyn Iterator<Item = _>> = if matches!(what, Dump::Bodies) {
+        Box::new(index.bodies())
+    } else {
+        Box::new(index.lines(0..u64::MAX))
+    };
+    for line in lines {
         let line = line?;
         match what {
-            Dump::Entries => out.write_all(&line).and_then(|()| writeln!(out)),
+            Dump::Entries | Dump::Bodies => out.write_all(&line).and_then(|()| writeln!(out)),
             Dump::Leaves => writeln!(out, "{}", LeafHash::of(&line)),
         }
         .doing("write", "stdout")?;
@@ -65,7 +73,7 @@ impl Probe {
         }
         let mut command = Command::new(process::OWN_EXECUTABLE);
         command
-            .args(["internal", "dump-log", if matches!(what, Dump::Entries) { "entries" } else { "leaves" }])
+            .args(["internal", "dump-log", what.to_possible_value().expect("none is skipped").get_name()])
             .arg(&copy);
         command
             .stdin(Stdio::null())

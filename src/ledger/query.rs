@@ -97,8 +97,8 @@ impl Locked<'_> {
 
         let mut blocks: BTreeSet<_> = (0..self.size().div_ceil(BLOCK)).collect();
         for term in &terms {
-            let found = self.index.terms(&Term::new(term.field, format!("{}\0", term.text)));
-            let found = found.map(|found| Ok(found?.1)).collect::<Result<BTreeSet<_>>>()?;
+            let found = self.index.terms(&Term::new(term.field, format!("{}\0", term.text)))?;
+            let found: BTreeSet<_> = found.into_iter().map(|(_, block)| block).collect();
             if found.is_empty() && !(term.field == Field::Kind && Body::KINDS.contains(&term.text.as_str())) {
                 return Err(self.unknown(term)?);
             }
@@ -120,7 +120,7 @@ impl Locked<'_> {
     }
 
     fn values(&self, start: &Term) -> Result<BTreeSet<String>> {
-        self.index.terms(start).map(|found| Ok(found?.0)).collect()
+        Ok(self.index.terms(start)?.into_iter().map(|(text, _)| text).collect())
     }
 
     /// A mistyped filter matches nothing, which must not look like an answer.

@@ -3,13 +3,16 @@
 //! Invariant: a repair never signs away a loss. It keeps only what the checkpoint proves, or what
 //! holds every event that this folder is known to have had, and it shelves what it replaces.
 
-use std::fs;
+use std::{fs, path::Path};
 
-use ledger_schema::merkle::{Frontier, LeafHash, TreeHead};
+use ledger_schema::{
+    ObjectRef, ObjectType,
+    merkle::{Frontier, LeafHash, TreeHead},
+};
 
 use super::{Checks, Dump, Journal, Ledger, probe::Probe, seal::Seal};
 use crate::{
-    error::{Doing as _, Error, Result},
+    error::{Doing as _, Error, Exit, Result},
     keys::Key,
     os::files,
     terminal::count,
@@ -21,7 +24,9 @@ impl Ledger {
     /// Mends what can be proved, and returns a line for each thing done. `key` is asked for only if
     /// a checkpoint must be signed.
     pub fn repair(&self, key: impl FnOnce() -> Result<Key>) -> Result<Vec<String>> {
-        let lock = super::lock(&self.folder)?;
+        let (_store, lock) = (self.objects.share()?, super::lock(&self.folder)?);
+        // What a later release wrote is not damaged.
+        self.rules().err().filter(|error| error.exit == Exit::Unavailable).map_or(Ok(()), Err)?;
         let sled = self.folder.join("log");
         let mut probe = sled.is_dir().then(|| Probe::start(&sled, Dump::Entries)).transpose()?;
         let sled_is_readable = probe.as_mut().is_some_and(Probe::wait);
@@ -54,7 +59,7 @@ impl Ledger {
         let signed = signed.map(|(_, head)| head);
         let mut known: Vec<_> =
             signed.into_iter().chain(Seal::read(&self.folder).map(|seal| seal.head)).collect();
-        if known.is_empty() && sled_size > 0 {
+        if signed.is_none() && sled_size > 0 {
             known.push(head_of(from_sled()?, u64::MAX)?);
         }
         if known.is_empty() {
@@ -87,6 +92,9 @@ impl Ledger {
             done.push("restored the journal from the sled log".to_owned());
         }
 
+        if sled_is_readable {
+            self.restore_bodies(&sled, &mut done)?;
+        }
         let rules = self.rules()?;
         let head = match signed {
             Some(head) => head,
@@ -102,6 +110,22 @@ impl Ledger {
         self.rebuild(&rules, head, &lock)?;
         done.push(format!("rebuilt the sled log from the journal's {}", count(head.size, "event")));
         Ok(done)
+    }
+
+    /// A body is stored under its own digest, so a wrong one can do no harm.
+    fn restore_bodies(&self, sled: &Path, done: &mut Vec<String>) -> Result<()> {
+        let mut probe = Probe::start(sled, Dump::Bodies)?;
+        probe.wait();
+        for body in probe.lines()? {
+            let body = body?;
+            let object = ObjectRef::of(ObjectType::File, &body);
+            if self.objects.check(&object).is_err() {
+                self.shelve_object(&object, done)?;
+                self.objects.store_all([body.as_slice()])?;
+                done.push(format!("restored the event body {:.12} from the sled log", object.digest));
+            }
+        }
+        Ok(())
     }
 
     /// Replaces a lost checkpoint with one of `head`, if every event's own signature holds.

@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// Rises whenever the keys in sled, or the version of sled, change.
-const LAYOUT: u32 = 1;
+const LAYOUT: u32 = 2;
 
 #[derive(Serialize, Deserialize)]
 pub struct Seal {
@@ -25,20 +25,33 @@ pub struct Seal {
     pub head: TreeHead,
     /// Where those events end in the journal.
     pub end: Offset,
-    files: Digest,
+    #[serde(rename = "files")]
+    stamps: Digest,
+    /// A disk can change bytes and leave the stamps. sled checks its other files, but can hang on these.
+    #[serde(default)]
+    metadata: Option<Digest>,
 }
 
 impl Seal {
     /// The seal in `cache`, unless it is missing or garbled.
     pub fn read(cache: &Path) -> Option<Self> {
-        let text = fs::read_to_string(cache.join("seal")).ok()?;
+        let text = files::read_up_to(files::open_regular(&cache.join("seal")).ok()?, 1 << 16).ok()?;
+        let text = str::from_utf8(&text).ok()?;
         let (json, checksum) = text.trim_end().split_once('\n')?;
         (checksum.parse() == Ok(Digest::of(json))).then(|| serde_json::from_str(json).ok())?
     }
 
     pub fn write(cache: &Path, journal: &Path, head: TreeHead, end: Offset) -> Result<()> {
-        let json = serde_json::to_string(&Self { head, end, files: fingerprint(cache, journal) })
-            .expect("a seal is JSON");
+        Self { head, end, stamps: fingerprint(cache, journal), metadata: metadata(cache) }.save(cache)
+    }
+
+    /// Has the next command rebuild sled. What the folder is known to have held stays known.
+    pub fn spoil(cache: &Path) {
+        Self::read(cache).map(|seal| Self { metadata: None, ..seal }.save(cache));
+    }
+
+    fn save(&self, cache: &Path) -> Result<()> {
+        let json = serde_json::to_string(self).expect("a seal is JSON");
         files::replace(
             &cache.join("seal"),
             format!("{json}\n{}\n", Digest::of(&json)).as_bytes(),
@@ -47,8 +60,20 @@ impl Seal {
     }
 
     pub fn is_intact(&self, cache: &Path, journal: &Path) -> bool {
-        self.files == fingerprint(cache, journal)
+        self.stamps == fingerprint(cache, journal)
+            && self.metadata.is_some()
+            && self.metadata == metadata(cache)
     }
+}
+
+fn metadata(cache: &Path) -> Option<Digest> {
+    let mut hasher = Hasher::default();
+    for entry in WalkDir::new(cache.join("log/metadata")).sort_by_file_name() {
+        if let Some(file) = entry.ok().map(|entry| entry.into_path()).filter(|path| !path.is_dir()) {
+            hasher.update(&fs::read(file).ok()?);
+        }
+    }
+    Some(hasher.finish())
 }
 
 fn fingerprint(cache: &Path, journal: &Path) -> Digest {
@@ -61,4 +86,53 @@ fn fingerprint(cache: &Path, journal: &Path) -> Digest {
         }
     }
     hasher.finish()
+}
+
+#[cfg(test)]
+mod tests {
+    use ledger_schema::Draft;
+
+    use super::*;
+    use crate::{
+        keys,
+        ledger::{Filter, Ledger, Writer},
+    };
+
+    /// No test of the command can do this: each write changes a file's stamp.
+    #[test]
+    fn bytes_that_rot_in_silence_give_an_error_or_the_right_answer_and_then_the_right_one() {
+        let folder = tempfile::tempdir().unwrap();
+        let (cache, key) = (folder.path().join("ledger"), folder.path().join("key"));
+        Ledger::create(&cache, &key, None).unwrap();
+        let ledger = Ledger::open(&cache).unwrap();
+        let drafts = (0..600).map(|number| Draft::asserted("x.counted", &number.to_string()).unwrap());
+        Writer::new(&ledger, keys::require(&key).unwrap()).unwrap().append(drafts.collect()).unwrap();
+        let listed = || {
+            let mut lines = Vec::new();
+            let keep = |page: Vec<stagelog_replay::Logged>| {
+                lines.extend(page.iter().map(|logged| logged.entry().leaf()))
+            };
+            ledger.find(&Filter { kind: Some("x.counted"), ..Filter::default() }, keep).map(|()| lines)
+        };
+
+        let (expected, mut random, mut refusals) = (listed().unwrap(), fastrand::Rng::with_seed(1), 0);
+        for _ in 0..30 {
+            let files = WalkDir::new(cache.join("log")).sort_by_file_name().into_iter().flatten();
+            let files: Vec<_> = files
+                .filter(|file| file.metadata().is_ok_and(|file| file.is_file() && file.len() > 0))
+                .collect();
+            let path = random.choice(&files).unwrap().path();
+            let mut bytes = fs::read(path).unwrap();
+            let at = random.usize(..bytes.len());
+            bytes[at] ^= 1 << random.u8(..8);
+            fs::write(path, bytes).unwrap();
+            Seal { stamps: fingerprint(&cache, &cache.join("journal")), ..Seal::read(&cache).unwrap() }
+                .save(&cache)
+                .unwrap();
+
+            let answer = listed().inspect_err(|_| refusals += 1).or_else(|_| listed());
+            assert!(answer.unwrap() == expected, "byte {at} of {}", path.display());
+        }
+        assert!(refusals > 0, "no damage was met");
+    }
 }

@@ -29,13 +29,7 @@ pub struct Writer<'a> {
 impl<'a> Writer<'a> {
     /// Refuses a ledger that cannot be written, and a key that it has not admitted.
     pub fn new(ledger: &'a Ledger, key: Key) -> Result<Self> {
-        if !ledger.is_writable() {
-            return Err(Error::unavailable(format!(
-                "the ledger at {} cannot be written",
-                ledger.folder.display()
-            ))
-            .hint("check its owner and mode, or name another with --ledger"));
-        }
+        ledger.check_writable()?;
         check_admitted(&ledger.rules()?, &key)?;
         Ok(Self { ledger, key, run: os::random().into(), chain: Mutex::default() })
     }
@@ -65,6 +59,7 @@ impl<'a> Writer<'a> {
         &self,
         derive: impl FnOnce(&Locked<'_>) -> Result<Vec<Draft>>,
     ) -> Result<Range<u64>> {
+        let _before_the_ledgers_lock = self.ledger.objects.share()?;
         self.append_locked(|locked| {
             let mut drafts = derive(locked)?;
             self.detach(&mut drafts).map(|()| drafts)

@@ -12,7 +12,7 @@ use std::{
 use ledger_schema::{Digest, ObjectRef, ObjectType};
 use tempfile::TempDir;
 
-use super::{Objects, copy};
+use super::{Objects, copy, holds::StoreLock};
 use crate::{
     error::{Doing as _, Error, Result},
     os::files,
@@ -29,6 +29,8 @@ pub struct Batch<'a> {
 
 #[derive(Default)]
 struct State {
+    /// From the first object on, so that `gc` takes none that the store was found to have.
+    lock: Option<StoreLock>,
     staging: Option<TempDir>,
     names_given: u64,
     /// `None` for an object that the store has already.
@@ -75,7 +77,7 @@ impl Batch<'_> {
 
     fn put(&self, object: &ObjectRef, write: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
         let mut staged = None;
-        if !self.state.lock().unwrap().staged.contains_key(&object.digest) && !self.objects.has(object) {
+        if self.is_new(object)? && !self.objects.has(object) {
             let path = staged.insert(self.new_name()?);
             write(path)?;
             let read_only = Permissions::from_mode(0o444 & !crate::environment::umask());
@@ -85,19 +87,32 @@ impl Batch<'_> {
         Ok(())
     }
 
+    fn is_new(&self, object: &ObjectRef) -> Result<bool> {
+        let state = &mut *self.state.lock().unwrap();
+        if state.lock.is_none() {
+            state.lock = Some(self.objects.share()?);
+        }
+        Ok(!state.staged.contains_key(&object.digest))
+    }
+
     fn new_name(&self) -> Result<PathBuf> {
         let state = &mut *self.state.lock().unwrap();
         let staging = match &mut state.staging {
             Some(staging) => staging,
-            none => none.insert(files::temporary_in(&self.objects.scratch)?),
+            none => none.insert(self.objects.temporary()?),
         };
         state.names_given += 1;
         Ok(staging.path().join(state.names_given.to_string()))
     }
 
-    /// Puts the objects into the store. When this returns, they survive a power cut.
+    /// Puts the objects into the store. When this returns, they survive a power cut, and `gc` while we live.
     pub fn commit(self) -> Result<()> {
-        let State { staged, staging: _kept_until_renamed, .. } = self.state.into_inner().unwrap();
+        let State { staged, staging: _kept_until_renamed, lock: Some(_lock), .. } =
+            self.state.into_inner().unwrap()
+        else {
+            return Ok(());
+        };
+        self.objects.hold(staged.keys())?;
         // Content before names: a name must never come to stand for bytes that were lost.
         sync_all(staged.values().flatten().collect())?;
         let mut folders = BTreeSet::new();
@@ -109,7 +124,7 @@ impl Batch<'_> {
             }
             staged.as_ref().map_or(Ok(()), |staged| fs::rename(staged, &path).doing("write", &path))?;
         }
-        sync_all(folders.iter().chain((!folders.is_empty()).then_some(&self.objects.folder)).collect())
+        sync_all(folders.iter().chain([&self.objects.folder]).collect())
     }
 }
 

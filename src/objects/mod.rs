@@ -6,6 +6,7 @@
 mod batch;
 mod copy;
 mod dockerignore;
+mod holds;
 mod patterns;
 mod prefix;
 mod scan;
@@ -13,9 +14,10 @@ mod secrets;
 mod unpack;
 
 use std::{
-    fs,
+    fs::{self, File},
     os::unix::ffi::OsStrExt as _,
     path::{Path, PathBuf},
+    sync::{Arc, Mutex},
 };
 
 use ledger_schema::{
@@ -27,6 +29,7 @@ use rayon::prelude::*;
 pub use batch::Batch;
 pub use copy::{hash_file, hash_stream};
 pub use dockerignore::DockerIgnore;
+pub use holds::is_abandoned;
 pub use patterns::Pattern;
 pub use prefix::DigestPrefix;
 pub use scan::{Scan, Scanner, Selection, Stamps};
@@ -38,20 +41,33 @@ use crate::{
     os::files,
 };
 
-#[derive(Clone, Debug)]
+const MEND: &str =
+    "`stagelog repair --objects` takes it from the project if it is still there; or use a backup";
+
+/// Says when and why an object was dropped, if it was.
+pub type Obituaries = Arc<dyn Fn(&Digest) -> Option<String> + Send + Sync>;
+
+#[derive(Clone)]
 pub struct Objects {
     folder: PathBuf,
     /// On the same file system, so that a finished object can be renamed into place.
     scratch: PathBuf,
+    den: Arc<Mutex<Option<holds::Den>>>,
+    obituaries: Obituaries,
 }
 
 impl Objects {
     /// The store in a ledger's folder.
     pub fn of(ledger: &Path) -> Self {
-        Self { folder: ledger.join("objects"), scratch: ledger.join("tmp") }
+        let (folder, scratch) = (ledger.join("objects"), ledger.join("tmp"));
+        Self { folder, scratch, den: Arc::default(), obituaries: Arc::new(|_| None) }
     }
 
-    /// A place for large temporary files.
+    pub fn with_obituaries(self, obituaries: Obituaries) -> Self {
+        Self { obituaries, ..self }
+    }
+
+    /// A place for temporary files with no name, and for work that a later run may take up.
     pub fn scratch(&self) -> &Path {
         &self.scratch
     }
@@ -65,21 +81,64 @@ impl Objects {
         fs::metadata(self.path(&object.digest)).is_ok_and(|found| found.len() == object.size)
     }
 
+    /// Like [`Self::has`], and for a folder, also all its files.
+    pub fn has_whole(&self, object: &ObjectRef) -> bool {
+        self.parts(object).is_ok_and(|parts| parts.iter().all(|part| self.has(part)))
+    }
+
+    /// Whether the store has an object, or had it until `gc` ran.
+    pub fn has_had(&self, object: &ObjectRef) -> bool {
+        self.has(object) || (self.obituaries)(&object.digest).is_some()
+    }
+
+    /// The object, and for a folder, each of its files.
+    pub fn parts(&self, object: &ObjectRef) -> Result<Vec<ObjectRef>> {
+        let manifest = (object.r#type == ObjectType::Tree).then(|| self.manifest(object)).transpose()?;
+        let files = manifest.iter().flat_map(Manifest::values).filter_map(file).map(|(file, _)| file);
+        Ok(files.chain([*object]).collect())
+    }
+
+    /// The digest and length of all that is stored.
+    pub fn list(&self) -> Result<Vec<(Digest, u64)>> {
+        let mut objects = Vec::new();
+        for entry in walkdir::WalkDir::new(&self.folder).min_depth(2).max_depth(2).sort_by_file_name() {
+            let entry = entry.doing("read", &self.folder)?;
+            let name = entry.path().strip_prefix(&self.folder).expect("it lies below").to_string_lossy();
+            if let Ok(digest) = name.replace('/', "").parse() {
+                objects.push((digest, entry.metadata().doing("read", entry.path())?.len()));
+            }
+        }
+        Ok(objects)
+    }
+
     /// The file of an object that is there, and has the right length.
     fn find(&self, object: &ObjectRef) -> Result<PathBuf> {
-        let path = self.path(&object.digest);
+        let (path, digest) = (self.path(&object.digest), object.digest);
         match files::if_present(fs::metadata(&path)).doing("read", &path)? {
             Some(found) if found.is_file() && found.len() == object.size => Ok(path),
             Some(_) => Err(damaged(object)),
-            None => Err(Error::unavailable(format!("object {} is not in the store", object.digest))
-                .hint("copy it from a backup of the ledger, or run the stage again")),
+            None => Err(match (self.obituaries)(&digest) {
+                Some(why) => Error::unavailable(format!("object {digest} {why}")).hint("run the stage again"),
+                None => Error::unavailable(format!("object {digest} is not in the store")).hint(MEND),
+            }),
+        }
+    }
+
+    /// Opens a file's object, once it is rehashed.
+    pub fn open(&self, object: &ObjectRef) -> Result<File> {
+        let path = self.find(object)?;
+        if hash_file(&path)?.digest == object.digest {
+            File::open(&path).doing("read", &path)
+        } else {
+            Err(damaged(object))
         }
     }
 
     /// Reads a whole object into memory.
     pub fn read(&self, object: &ObjectRef) -> Result<Vec<u8>> {
         let path = self.find(object)?;
-        let bytes = fs::read(&path).doing("read", &path)?;
+        let bytes = File::open(&path).and_then(|file| files::read_up_to(file, files::LONGEST_DATA_BYTES));
+        let bytes = bytes.doing("read", &path)?;
         if Digest::of(&bytes) == object.digest { Ok(bytes) } else { Err(damaged(object)) }
     }
 
@@ -92,14 +151,7 @@ impl Objects {
 
     /// Rehashes an object, and every file of a folder.
     pub fn check(&self, object: &ObjectRef) -> Result<()> {
-        if object.r#type == ObjectType::Tree {
-            return self
-                .manifest(object)?
-                .par_iter()
-                .filter_map(|(_, node)| file(node))
-                .try_for_each(|(file, _)| self.check(&file));
-        }
-        if hash_file(&self.find(object)?)? == *object { Ok(()) } else { Err(damaged(object)) }
+        self.parts(object)?.par_iter().try_for_each(|part| self.open(part).map(drop))
     }
 
     /// What a recorded artifact holds.
@@ -128,6 +180,5 @@ fn file(node: &Node) -> Option<(ObjectRef, bool)> {
 }
 
 fn damaged(object: &ObjectRef) -> Error {
-    Error::damaged(format!("object {} does not match its digest", object.digest))
-        .hint("copy it from a backup of the ledger, or delete it and run the stage again with --force")
+    Error::damaged(format!("object {} does not match its digest", object.digest)).hint(MEND)
 }

@@ -149,6 +149,14 @@ impl Scan {
         super::file(self.manifest.as_ref()?.get(&name.as_bytes().into())?).map(|(object, _)| object.digest)
     }
 
+    /// The file, or each one in the folder, with its path if the whole is at `place`.
+    pub fn files(&self, place: &Path) -> impl Iterator<Item = (ObjectRef, PathBuf)> {
+        let entries = self.manifest.iter().flatten();
+        let inner =
+            entries.filter_map(|(name, node)| Some((super::file(node)?.0, place.join(super::os_path(name)))));
+        inner.chain(self.manifest.is_none().then(|| (self.artifact.object(), place.to_owned())))
+    }
+
     /// The name and text of each link in a folder.
     pub fn links(&self) -> impl Iterator<Item = (&RawName, &RawName)> {
         let entries = self.manifest.iter().flatten();

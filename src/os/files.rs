@@ -3,11 +3,12 @@
 use std::{
     fs::{self, File, Metadata, Permissions},
     io::{self, Read, Write as _},
-    os::unix::fs::{MetadataExt as _, PermissionsExt as _},
+    os::unix::fs::{MetadataExt as _, OpenOptionsExt as _, PermissionsExt as _},
     path::{Path, PathBuf},
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
+use rustix::{fs::Access, io::Errno};
 use tempfile::TempDir;
 
 use crate::error::{Doing as _, Error, Result};
@@ -15,9 +16,28 @@ use crate::error::{Doing as _, Error, Result};
 /// Starts the name of a ledger, and of everything temporary that stagelog puts into a project.
 pub const OWN_PREFIX: &str = ".stagelog";
 
+/// Of the files that are read whole.
+const LONGEST_TEXT_BYTES: u64 = 16 << 20;
+pub const LONGEST_DATA_BYTES: u64 = 1 << 30;
+
 /// Makes a file's content, or a folder's list of names, durable.
 pub fn sync(path: &Path) -> Result<()> {
     File::open(path).and_then(|file| file.sync_all()).doing("sync", path)
+}
+
+/// Makes a folder's list of names durable, and the way to it, of which any part may be new.
+pub fn sync_upward(folder: &Path) -> Result<()> {
+    let folder = folder.canonicalize().doing("find", folder)?;
+    // In one that we cannot write, we have made nothing.
+    let is_ours =
+        |above: &&Path| rustix::fs::access(*above, Access::READ_OK | Access::WRITE_OK) != Err(Errno::ACCESS);
+    let device = |path: &Path| fs::metadata(path).map(|found| found.dev()).ok();
+    let own = device(&folder);
+    folder
+        .ancestors()
+        .filter(|above| device(above).zip(own).is_none_or(|(a, b)| a == b))
+        .filter(is_ours)
+        .try_for_each(sync)
 }
 
 pub fn parent(path: &Path) -> &Path {
@@ -196,12 +216,52 @@ pub fn decoded(reader: impl Read) -> impl Read {
     encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(reader)
 }
 
-/// Reads a whole text file that the user named.
+/// Reads a whole file or pipe. One of more than `most_bytes` is refused, unread if its length is known.
+pub fn read_up_to(file: File, most_bytes: u64) -> io::Result<Vec<u8>> {
+    let (mut bytes, length) = (Vec::new(), file.metadata()?.len());
+    if length > most_bytes || file.take(most_bytes + 1).read_to_end(&mut bytes)? as u64 > most_bytes {
+        let limit = format!("it is longer than {}", indicatif::HumanBytes(most_bytes)).replace(".00", "");
+        return Err(io::Error::new(io::ErrorKind::FileTooLarge, limit));
+    }
+    Ok(bytes)
+}
+
+/// Opens a file of a ledger. A stranger's may be a pipe or a device, which could keep us waiting for ever.
+pub fn open_regular(path: &Path) -> io::Result<File> {
+    let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
+    let is_regular = file.metadata()?.is_file();
+    if is_regular {
+        Ok(file)
+    } else {
+        Err(io::Error::new(io::ErrorKind::InvalidData, "it is not a regular file"))
+    }
+}
+
+/// Reads a whole file that the user named, which holds data.
+pub fn read_data(path: &Path) -> Result<Vec<u8>> {
+    read_named(path, LONGEST_DATA_BYTES)
+}
+
+/// Reads a whole text file that the user named, which holds settings.
 pub fn read_text(path: &Path) -> Result<String> {
-    let text = File::open(path).and_then(|file| io::read_to_string(decoded(file)));
-    let is_other_encoding = text.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::InvalidData);
-    let text = text.doing("read", path).map_err(Error::into_bad_input);
-    text.map_err(|error| if is_other_encoding { error.hint("save it as UTF-8") } else { error })
+    text_of(&read_named(path, LONGEST_TEXT_BYTES)?, path)
+}
+
+/// Like [`read_text`], for what a program wrote.
+pub fn read_long_text(path: &Path) -> Result<String> {
+    text_of(&read_data(path)?, path)
+}
+
+fn read_named(path: &Path, most_bytes: u64) -> Result<Vec<u8>> {
+    File::open(path)
+        .and_then(|file| read_up_to(file, most_bytes))
+        .doing("read", path)
+        .map_err(Error::into_bad_input)
+}
+
+fn text_of(bytes: &[u8], path: &Path) -> Result<String> {
+    let text = io::read_to_string(decoded(bytes)).doing("read", path);
+    text.map_err(|error| error.into_bad_input().hint("save it as UTF-8"))
 }
 
 /// What the file system says of a file. Any write changes it, because no program can set `ctime`.

@@ -1,7 +1,7 @@
 //! Holds what a rerun wrote against the record, under each output's contract.
 
 use ledger_schema::{
-    Artifact, ObjectType,
+    Artifact,
     body::{Contract, Output, OutputVerdict, Verdict},
 };
 use stagelog_replay::{history::Success, plan};
@@ -71,12 +71,15 @@ impl Replayer<'_> {
 
     /// The recorded output: from the store, or else from the project if it still has its digest.
     fn original(&self, run: &Success, recorded: &Artifact) -> Result<Side> {
-        let is_stored = self.objects.has(&recorded.object())
-            && !(run.spec().no_store && recorded.r#type == ObjectType::Tree);
-        if is_stored {
+        if self.objects.has_whole(&recorded.object()) {
             return Side::stored(recorded, self.objects);
         }
-        mirror::check_live(run, recorded, self.live, self.objects)?;
+        mirror::check_live(run, recorded, self.live, self.objects).or_else(|changed| {
+            match run.spec().no_store {
+                true => Err(changed),
+                false => self.objects.check(&recorded.object()),
+            }
+        })?;
         Ok(Side::scanned(&self.objects.describe(recorded)?, &self.live.locate(&recorded.path)))
     }
 }

@@ -44,7 +44,7 @@ struct Series {
 impl Series {
     fn read(input: &Input<'_>) -> Result<Self> {
         let path = input.scan.artifact.path.to_string();
-        let series = files::read_text(&input.place)
+        let series = files::read_long_text(&input.place)
             .and_then(|text| serde_json::from_str(&text).map_err(Error::bad_input));
         let series = series
             .map_err(|error| error.at(&path).hint("`splits` lists the JSON outputs of split stages"))?;

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::{docker::Base, preflight::on_two_cards, sandbox::Sandbox, verify::retell};
+use crate::{docker::Base, forge::retell, preflight::on_two_cards, sandbox::Sandbox};
 
 /// An engine stage for one of the toy models, whose candidate is `candidates/NAME`.
 pub fn engine(name: &str, model: &str, keys: &str) -> String {

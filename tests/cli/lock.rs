@@ -5,9 +5,9 @@ use serde_json::json;
 
 use crate::{
     download::{assert_nothing_partial, stop_midway},
+    forge::retell,
     http::Server,
     sandbox::Sandbox,
-    verify::retell,
 };
 
 type Edit<'a> = &'a dyn Fn(String) -> Option<String>;

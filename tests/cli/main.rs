@@ -2,11 +2,14 @@
 
 #[path = "../support/docker.rs"]
 mod docker;
+#[path = "../support/forge.rs"]
+mod forge;
 #[path = "../support/http.rs"]
 mod http;
 #[path = "../support/parts.rs"]
 mod parts;
 #[path = "../support/sandbox.rs"]
+#[expect(dead_code, reason = "the reliability tests use other parts of it")]
 mod sandbox;
 
 mod append;
@@ -20,6 +23,7 @@ mod diff;
 mod download;
 mod engine;
 mod episodes;
+mod gc;
 mod handoff;
 mod hydraulic;
 mod image;

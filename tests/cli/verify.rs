@@ -2,10 +2,9 @@
 
 use std::{fs, os::unix::fs::PermissionsExt as _};
 
-use ledger_schema::{Body, Chain, Checkpoint, Draft, Entry, PrivateKey, merkle::Tree};
-
 use crate::{
     engine::engine,
+    forge::retell,
     install::install,
     sandbox::{JOURNAL, Sandbox, has_python},
 };
@@ -21,14 +20,10 @@ fn ledger() -> Sandbox {
     sandbox
 }
 
-fn lines(sandbox: &Sandbox) -> Vec<String> {
-    sandbox.read(JOURNAL).split_inclusive('\n').map(str::to_owned).collect()
-}
-
 #[test]
 fn each_edit_drop_swap_and_cut_is_named_at_its_place() {
     let sandbox = ledger();
-    let whole = lines(&sandbox);
+    let whole = sandbox.lines();
     for at in 0..whole.len() {
         let edits: [Edit<'_>; 5] = [
             &|lines| lines[at] = lines[at].replace(r#""time":"20"#, r#""time":"19"#),
@@ -102,7 +97,7 @@ fn a_strangers_ledger_or_checkpoint_does_not_pass_for_ours() {
     ours.expect("stagelog verify --trust their.key", 4, "not the key you trust");
     ours.expect("stagelog verify --trust nonsense", 2, "needs a verifier key");
 
-    ours.write(JOURNAL, ours.read(JOURNAL) + &lines(&theirs)[1]);
+    ours.write(JOURNAL, ours.read(JOURNAL) + &theirs.lines()[1]);
     ours.expect("stagelog verify", 4, "event 7 belongs to another ledger");
     ours.ok("stagelog repair; stagelog verify");
     ours.write(".stagelog/checkpoint", theirs.read(".stagelog/checkpoint"));
@@ -140,31 +135,6 @@ fn a_changed_or_lost_object_is_named_with_its_stage() {
     sandbox.expect("stagelog verify --objects", 4, "does not match its digest; it is needed by b");
     sandbox.expect("rm b; stagelog restore b", 4, "does not match its digest");
     assert!(!sandbox.has("b"));
-}
-
-/// Writes `../retold`: the ledger as its founder could sign it anew, with its lines edited or dropped.
-pub fn retell(sandbox: &Sandbox, edit: impl Fn(String) -> Option<String>) {
-    let key = PrivateKey::from_pem(&sandbox.read("../home/.config/stagelog/key.pem")).unwrap();
-    let (mut chains, mut tree, mut journal) =
-        (std::collections::BTreeMap::new(), Tree::default(), String::new());
-    for line in lines(sandbox).into_iter().filter_map(edit) {
-        let entry = Entry::parse(line.trim_end().as_bytes()).unwrap();
-        let event = entry.event();
-        let draft = Draft::witnessed(&Body::parse(&event.kind, event.body.get()).unwrap().unwrap());
-        let draft = event.stage.iter().cloned().fold(draft, Draft::about);
-        let chain = chains
-            .entry(event.chain)
-            .or_insert_with(|| Chain::new(event.ledger, event.run, event.chain, event.keyid));
-        let entry = chain.link(draft, event.time, || tree.head()).unwrap().sign(&key);
-        tree.push(entry.leaf());
-        journal += &format!("{}\n", entry.line());
-    }
-    let origin = sandbox.last("ledger.created")["origin"].as_str().unwrap().to_owned();
-    sandbox.write(&format!("../retold/{JOURNAL}"), journal);
-    sandbox.write(
-        "../retold/.stagelog/checkpoint",
-        Checkpoint { origin, head: tree.head() }.sign(&key).unwrap().to_string(),
-    );
 }
 
 #[test]

@@ -63,6 +63,27 @@ impl Sandbox {
         Some(sandbox)
     }
 
+    /// With a copy of all that is in this one.
+    pub fn copy(&self) -> Self {
+        let copy = Self::new();
+        assert!(Command::new("cp").arg("-aT").args([self.root(), copy.root()]).status().unwrap().success());
+        copy
+    }
+
+    /// The folder above the project.
+    pub fn root(&self) -> &Path {
+        self.root.path()
+    }
+
+    pub fn key(&self) -> ledger_schema::PrivateKey {
+        ledger_schema::PrivateKey::from_pem(&self.read("../home/.config/stagelog/key.pem")).unwrap()
+    }
+
+    /// The journal's lines, with their newlines.
+    pub fn lines(&self) -> Vec<String> {
+        self.read(JOURNAL).split_inclusive('\n').map(str::to_owned).collect()
+    }
+
     pub fn append(&self, path: &str, text: &str) {
         self.write(path, self.read(path) + text);
     }
@@ -134,7 +155,7 @@ impl Sandbox {
     /// A shell in the project, with `stagelog` and the checkers' Python on its PATH, `$ORACLES` for
     /// the checkers, `$STANDINS` for programs that need a GPU, `$TORCH` for the programs beside
     /// PyTorch's Python, `$TESTS` for `tests`, and `$SANDBOX` for the folder above the project.
-    fn command(&self, script: &str) -> Command {
+    pub fn command(&self, script: &str) -> Command {
         let programs = Path::new(env!("CARGO_BIN_EXE_stagelog")).parent().unwrap();
         let python = parts::checkout().join(".tools/venv/bin");
         let mut command = Command::new("/bin/sh");

@@ -102,6 +102,7 @@ macro_rules! kinds {
 
 kinds! {
     "ledger.created" => LedgerCreated,
+    "objects.collected" => ObjectsCollected,
     "pipeline.declared" => PipelineDeclared,
     "preflight.checked" => PreflightChecked,
     "stage.started" => StageStarted,

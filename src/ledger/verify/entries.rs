@@ -43,7 +43,7 @@ pub fn check(
     let mut store = MemoryStore::default();
     while !read.torn {
         let first = read.tree.size();
-        let mut window = lines.by_ref().take(WINDOW).collect::<Result<Vec<_>>>()?;
+        let mut window = next_window(&mut lines)?;
         // Below the checkpoint, a torn line is damage, and is judged like any other.
         if let Some(torn) =
             (first..).zip(&window).position(|(index, line)| index >= signed_size && line.is_torn())
@@ -85,6 +85,20 @@ pub fn check(
         }
     }
     Ok(read)
+}
+
+/// A detached body is held in memory with its event, so a window has few.
+fn next_window(lines: &mut Lines) -> Result<Vec<Line>> {
+    let (mut window, mut detached) = (Vec::new(), 0);
+    let finder = memchr::memmem::Finder::new(r#""detached":true"#);
+    while window.len() < WINDOW
+        && detached < 4
+        && let Some(line) = lines.next().transpose()?
+    {
+        detached += usize::from(finder.find(&line.bytes).is_some());
+        window.push(line);
+    }
+    Ok(window)
 }
 
 fn parse(ledger: &Ledger, index: u64, line: &Line) -> Result<Logged> {

@@ -1,7 +1,7 @@
 //! The audit of a ledger. It runs nothing, trusts no cache, and says what it left unchecked.
 
 mod entries;
-mod objects;
+pub(super) mod objects;
 
 use ledger_schema::{
     Checkpoint, EntryError, Note, PublicKey,
@@ -12,8 +12,7 @@ use stagelog_replay::{
     rules::{Rules, Violation},
 };
 
-use self::objects::References;
-use super::{Dump, Ledger, REPAIR, journal::Place, probe::Probe, seal::Seal};
+use super::{Dump, Ledger, REPAIR, inventory::Inventory, journal::Place, probe::Probe, seal::Seal};
 use crate::{
     error::{Error, Exit, Result},
     terminal::count,
@@ -85,6 +84,8 @@ impl Ledger {
         let mut audit = Audit::default();
         let sled = self.folder.join("log");
         let compares = checks.second_copy && self.is_writable();
+        // What `gc` drops meanwhile would look lost. Someone else's folder is not written to, even for a lock.
+        let _store = (compares && checks.objects).then(|| self.objects.share()).transpose()?;
         // Even with no lock, the journal holds all that the checkpoint covers if that is read first.
         let lock = compares.then(|| super::lock(&self.folder)).transpose()?;
         let sealed = checks.seal.then(|| Seal::read(&self.folder)).flatten();
@@ -102,10 +103,10 @@ impl Ledger {
             }
         };
         audit.head = checkpoint.as_ref().ok().map(|(_, head)| *head);
-        let mut references = References::default();
+        let mut inventory = Inventory::default();
         let read = entries::check(self, &rules, lines, audit.head, |logged| {
             if checks.objects {
-                references.note(logged);
+                inventory.note(logged);
             }
             visit(logged)
         })?;
@@ -155,7 +156,7 @@ impl Ledger {
         check_trust(&mut audit, &rules, checks.trust);
         check_since(&mut audit, &rules, checks.since.as_ref(), &tree);
         if checks.objects {
-            references.check(&self.objects, &mut audit);
+            objects::survey(&inventory, &self.objects).report(&mut audit);
         } else {
             audit.unchecked.push("the stored objects; pass --objects to rehash them".into());
         }
@@ -253,9 +254,6 @@ pub(super) fn broken_rule(index: u64, violation: Violation) -> Error {
     match violation {
         Violation::UnknownCritical(_) => Error::unavailable(message).hint(UPGRADE),
         Violation::BadBody(error) if error.may_be_newer() => Error::unavailable(message).hint(UPGRADE),
-        Violation::LostBody(_) => {
-            Error::damaged(message).hint("copy that object from a backup of the ledger")
-        }
         _ => Error::damaged(message).hint(REPAIR),
     }
 }

@@ -2,81 +2,72 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use ledger_schema::{Artifact, Body, ObjectRef, ObjectType, RunId, StageName};
+use ledger_schema::ObjectRef;
 use rayon::prelude::*;
-use stagelog_replay::Logged;
 
 use super::Audit;
 use crate::{
+    error::{Error, Exit},
+    ledger::inventory::{Inventory, Mention},
     objects::Objects,
     terminal::{count, some_of},
 };
 
-#[derive(Default)]
-pub struct References {
-    users: HashMap<Reference, Users>,
-    /// The running stages that keep no copies.
-    unstored: BTreeSet<(RunId, Option<StageName>)>,
+/// An object that is missing or damaged.
+pub struct Fault<'a> {
+    pub object: ObjectRef,
+    pub error: Error,
+    /// Of it, or of a folder that holds it. The oldest comes first.
+    pub mentions: Vec<&'a Mention>,
 }
 
-#[derive(PartialEq, Eq, Hash)]
-struct Reference {
-    object: ObjectRef,
-    /// False for a folder of which only the manifest is stored.
-    whole: bool,
+pub struct Survey<'a> {
+    pub faults: Vec<Fault<'a>>,
+    sound: usize,
+    dropped: usize,
 }
 
-struct Users {
-    first_index: u64,
-    /// Stages, and events that belong to none.
-    stages: BTreeSet<String>,
-}
-
-impl References {
-    pub fn note(&mut self, logged: &Logged) {
-        let (stage, Some(body)) = (&logged.event().stage, logged.witnessed()) else { return };
-        let key = (logged.event().run, stage.clone());
-        let (artifacts, whole): (&[Artifact], bool) = match body {
-            Body::StageStarted(started) => {
-                self.unstored.extend(started.spec.no_store.then_some(key));
-                (&started.inputs, !started.spec.no_store)
-            }
-            Body::StageFinished(finished) => (&finished.outputs, !self.unstored.remove(&key)),
-            _ => (&[], true),
-        };
-        let stored = artifacts
-            .iter()
-            .map(Artifact::object)
-            .filter(|object| whole || object.r#type == ObjectType::Tree);
-        let logs = body.attachments().into_iter();
-        for reference in stored
-            .map(|object| Reference { object, whole })
-            .chain(logs.map(|object| Reference { object, whole: true }))
-        {
-            let users = Users { first_index: logged.index(), stages: BTreeSet::new() };
-            self.users.entry(reference).or_insert(users).stages.insert(
-                stage.as_ref().map_or_else(|| format!("event {}", logged.index()), StageName::to_string),
-            );
-        }
+/// Each object is read once, however many folders hold it.
+pub fn survey<'a>(inventory: &'a Inventory, objects: &Objects) -> Survey<'a> {
+    let mut references = HashMap::<_, Vec<_>>::new();
+    for mention in &inventory.mentions {
+        references.entry((mention.object, mention.whole)).or_default().push(mention);
     }
+    let mut holders = HashMap::<_, Vec<_>>::new();
+    for (&(object, whole), mentions) in &references {
+        let parts = whole.then(|| objects.parts(&object).ok()).flatten().unwrap_or(vec![object]);
+        parts.into_iter().for_each(|part| holders.entry(part).or_default().push(mentions));
+    }
+    let check = |(&object, holders): (&ObjectRef, &Vec<&Vec<&'a Mention>>)| {
+        let error = objects.parts(&object).and_then(|_| objects.open(&object)).err()?;
+        let mut mentions: Vec<_> = holders.iter().copied().flatten().copied().collect();
+        mentions.sort_by_key(|mention| mention.index);
+        Some(Fault { object, error, mentions })
+    };
+    let is_dropped = |Fault { object, error, mentions }: &Fault<'_>| {
+        error.exit == Exit::Unavailable
+            && mentions.iter().all(|mention| inventory.was_dropped_since(&object.digest, mention.index))
+    };
+    let (dropped, mut faults): (Vec<_>, Vec<_>) = holders.par_iter().filter_map(check).partition(is_dropped);
+    faults.sort_by_key(|fault| fault.object.digest);
+    Survey { sound: holders.len() - dropped.len() - faults.len(), dropped: dropped.len(), faults }
+}
 
-    pub fn check(self, objects: &Objects, audit: &mut Audit) {
-        let check = |(reference, users): (&Reference, &Users)| {
-            let checked = if reference.whole {
-                objects.check(&reference.object)
-            } else {
-                objects.manifest(&reference.object).map(drop)
-            };
-            let mut error = checked.err()?;
-            error.message += &format!("; it is needed by {}", some_of(&Vec::from_iter(&users.stages), 10));
-            Some((users.first_index, error))
-        };
-        let mut faults: Vec<_> = self.users.par_iter().filter_map(check).collect();
-        faults.sort_by(|a, b| a.1.message.cmp(&b.1.message));
-        faults.into_iter().for_each(|(index, error)| audit.problem(Some(index), error));
-        audit.checked.push(format!(
-            "the digests of {}, and of the files in those that are folders",
-            count(self.users.len(), "stored object")
-        ));
+impl Fault<'_> {
+    /// The error, with the stages that it affects.
+    pub fn explained(&self) -> Error {
+        let users: BTreeSet<_> = self.mentions.iter().map(|mention| mention.user()).collect();
+        let message = format!("{}; it is needed by {}", self.error, some_of(&Vec::from_iter(users), 10));
+        Error { message, ..self.error.clone() }
+    }
+}
+
+impl Survey<'_> {
+    pub(super) fn report(&self, audit: &mut Audit) {
+        self.faults.iter().for_each(|fault| audit.problem(Some(fault.mentions[0].index), fault.explained()));
+        audit.checked.push(format!("the digests of {}", count(self.sound, "stored object")));
+        if self.dropped > 0 {
+            audit.unchecked.push(format!("{} that `gc` dropped", count(self.dropped, "object")));
+        }
     }
 }

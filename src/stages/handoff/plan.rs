@@ -52,7 +52,7 @@ impl Plan {
     pub fn read(input: &Input<'_>) -> Result<Self> {
         let read = || {
             // This refuses a key that is given twice, and an integer that a reader might round.
-            let text = files::read_text(&input.place)?;
+            let text = files::read_long_text(&input.place)?;
             canonical::respell(&text).map_err(Error::bad_input)?;
             let plan: Self = serde_json::from_str(&text).map_err(Error::bad_input)?;
             plan.files().try_for_each(|file| file.path().map(drop))?;

@@ -59,7 +59,7 @@ impl Installer<'_> {
 
         if !files::occupied(&model) {
             fs::rename(&new, &model).doing("write", &model)?;
-            return files::sync(repository).map(|()| None);
+            return files::sync_upward(repository).map(|()| None);
         }
 
         self.replace_version(&new_version, &place)?;

@@ -28,7 +28,7 @@ pub fn read(path: &Path, rows: usize) -> Result<Masks> {
         };
         names.iter().map(flags).collect::<Result<_>>()?
     } else {
-        let json: Value = serde_json::from_str(&files::read_text(path)?).map_err(Error::bad_input)?;
+        let json: Value = serde_json::from_str(&files::read_long_text(path)?).map_err(Error::bad_input)?;
         let holders =
             ["", "/masks", "/rows", "/split/rows"].into_iter().filter_map(|pointer| json.pointer(pointer));
         let holder = holders.into_iter().find(|holder| holder["source"].is_array()).unwrap_or(&json);

@@ -1,0 +1,261 @@
+//! At each file system call of a command: a kill, a failure, and a power cut.
+
+use std::{collections::HashSet, fs};
+
+use rustix::process::Signal;
+
+use crate::{
+    disk::{self, Disk},
+    effort,
+    intercept::{self, Call, Fate},
+    sandbox::{Ended, JOURNAL, Sandbox},
+};
+
+struct Scenario {
+    name: &'static str,
+    /// Each trial has a copy.
+    before: Sandbox,
+    /// Runs in that copy, which is not sealed.
+    prepare: &'static str,
+    command: &'static str,
+    /// Is in the journal once the command has succeeded.
+    promise: &'static str,
+    /// The next command, and what else must hold before and after it.
+    next: &'static str,
+}
+
+const SEAL: &str = "stagelog checkpoint";
+const APPEND: &str = "stagelog append ../next";
+
+fn with_ledger(script: &str) -> Sandbox {
+    let sandbox = Sandbox::new();
+    let long = "x".repeat(61_000);
+    sandbox.write(
+        "events",
+        format!("{{\"kind\":\"x.long\",\"body\":\"{long}\"}}\n{{\"kind\":\"x.last\",\"body\":1}}"),
+    );
+    sandbox.ok(&format!("stagelog record first --out in -- sh -c 'echo 1 > in'; {script}"));
+    sandbox
+}
+
+impl Scenario {
+    fn new(name: &'static str, before: Sandbox, command: &'static str, promise: &'static str) -> Self {
+        before.write("../next", r#"{"kind":"x.next","body":1}"#);
+        Self { name, before, prepare: SEAL, command, promise, next: APPEND }
+    }
+
+    fn sandbox(&self) -> Sandbox {
+        let sandbox = self.before.copy();
+        sandbox.ok(self.prepare);
+        sandbox
+    }
+
+    fn survives(&self) {
+        let mut calls = 0;
+        let count = |_: &Call| {
+            calls += 1;
+            Fate::Proceed
+        };
+        intercept::run(&self.sandbox(), self.command, count).exits(0);
+        for (word, fate) in
+            [("kills", Fate::Kill), ("EIO", Fate::Fail(libc::EIO)), ("ENOSPC", Fate::Fail(libc::ENOSPC))]
+        {
+            effort::try_cases(&format!("{}, {word}", self.name), (0..calls).collect(), 8, |&at| {
+                self.strike(at, fate)
+            });
+        }
+        self.cut_power();
+    }
+
+    fn strike(&self, at: usize, fate: Fate) {
+        let (sandbox, mut calls, mut struck) = (self.sandbox(), 0.., None);
+        let mut witness = Witness::default();
+        let decide = |call: &Call| {
+            witness.look(&sandbox);
+            if calls.next() == Some(at) { struck.insert((call.clone(), fate)).1 } else { Fate::Proceed }
+        };
+        let ended = intercept::run(&sandbox, self.command, decide);
+        let story = format!("{}: call {at}, {struck:?}{ended}", self.name);
+        let is_orderly = |Ended { code, stderr, .. }: &Ended| {
+            *code == 0 || ([1, 2, 3, 4, 125].contains(code) && !stderr.is_empty())
+        };
+        assert!((fate == Fate::Kill || is_orderly(&ended)) && !ended.stderr.contains("panicked"), "{story}");
+        self.check(&sandbox, witness.look(&sandbox), ended.code == 0, &story);
+    }
+
+    fn cut_power(&self) {
+        let (sandbox, mut random, mut witness) = (self.sandbox(), effort::random(), Witness::default());
+        let (mut disk, mut cuts) = (Disk::new(sandbox.root()), HashSet::new());
+        let mut cut = |disk: &mut Disk, is_acknowledged: bool| {
+            disk.observe();
+            let images = [disk.image(None), disk.image(Some(&mut random))];
+            cuts.extend(images.map(|image| (image, witness.look(&sandbox).clone(), is_acknowledged)));
+        };
+        let mut last_changed = true;
+        let decide = |call: &Call| {
+            let may_change = !["stat", "read", "access", "seek", "getdents", "lock"]
+                .iter()
+                .any(|verb| call.name.contains(verb));
+            // Between two calls that only look, the disk stands still.
+            if std::mem::replace(&mut last_changed, may_change) || may_change {
+                cut(&mut disk, false);
+                disk.hear(call);
+            }
+            Fate::Proceed
+        };
+        intercept::run(&sandbox, self.command, decide).exits(0);
+        (0..20).for_each(|_| cut(&mut disk, true));
+
+        let (after, during): (Vec<_>, Vec<_>) = cuts.into_iter().partition(|cut| cut.2);
+        for (when, mut cuts) in [("during", during), ("after", after)] {
+            cuts.sort();
+            effort::try_cases(
+                &format!("{}, power cuts {when} it", self.name),
+                cuts,
+                8,
+                |(image, witness, is_acknowledged)| {
+                    let restored = Sandbox::new();
+                    disk::restore(image, restored.root());
+                    self.check(
+                        &restored,
+                        witness,
+                        *is_acknowledged,
+                        &format!("{}: a power cut {when} it", self.name),
+                    );
+                },
+            );
+        }
+    }
+
+    #[track_caller]
+    fn check(&self, sandbox: &Sandbox, witness: &Witness, is_acknowledged: bool, story: &str) {
+        let holds = |script: &str| {
+            let ended = sandbox.run(script);
+            assert_eq!(ended.code, 0, "{story}\nthen:{ended}");
+            ended.stdout
+        };
+        holds(self.next);
+        // Founding a ledger is not acknowledged by its checkpoint, but by its journal.
+        let seen = witness.0.as_ref().filter(|_| is_acknowledged || self.before.has(JOURNAL));
+        seen.inspect(|checkpoint| sandbox.write("../seen", checkpoint));
+        holds(&format!("stagelog verify --objects {}", seen.map_or("", |_| "--since ../seen")));
+
+        let journal = sandbox.read(JOURNAL);
+        assert!(!is_acknowledged || journal.contains(self.promise), "{story}\nan acknowledged event is lost");
+        let last = journal.lines().rfind(|line| line.contains(r#""kind":"stage."#));
+        if last.is_some_and(|line| line.contains(r#""kind":"stage.started""#)) {
+            assert!(holds("stagelog status").contains("interrupted"), "{story}");
+        }
+    }
+}
+
+/// The last checkpoint that anyone could have copied. All that it covers must be there for ever.
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct Witness(Option<Vec<u8>>);
+
+impl Witness {
+    fn look(&mut self, sandbox: &Sandbox) -> &Self {
+        self.0 = fs::read(sandbox.path(".stagelog/checkpoint")).ok().or(self.0.take());
+        self
+    }
+}
+
+#[test]
+fn an_append() {
+    Scenario::new("append", with_ledger(""), "stagelog append events", "x.last").survives();
+}
+
+#[test]
+fn a_stage_that_stores_objects() {
+    let command =
+        "stagelog record second --in in --out out -- sh -c 'mkdir out; cp in out/a; echo 2 | tee out/b'";
+    Scenario::new("record", with_ledger(""), command, r#""path":"out","size""#).survives();
+}
+
+#[test]
+fn a_recovery() {
+    let script = format!(
+        "cp .stagelog/checkpoint old; stagelog append events; mv old .stagelog/checkpoint; rm .stagelog/seal
+        printf '{{\"event\":{{\"bo' >> {JOURNAL}"
+    );
+    Scenario { prepare: "", ..Scenario::new("recovery", with_ledger(&script), APPEND, "x.last") }.survives();
+}
+
+#[test]
+fn an_install() {
+    let stages = r#"
+        stage.engine = { kind = "engine", model = "models/dense.onnx", backend = "onnxruntime", out = "candidate" }
+        stage.install = { kind = "install", candidate = "candidate", repository = "served", name = "m", version = 1 }
+    "#;
+    let Some(before) = Sandbox::with_models(stages) else { return };
+    before.ok("stagelog run; cp -a served/m/1 whole; sed -i 's/version = 1/version = 2/' stagelog.toml");
+    before.ok("find models -type f ! -name dense.onnx -delete");
+    let next = "for version in served/m/[0-9]; do diff -r whole $version; done; test -s served/m/config.pbtxt
+        stagelog run install; diff -r whole served/m/2";
+    Scenario { next, ..Scenario::new("install", before, "stagelog run install", r#""version":2}"#) }
+        .survives();
+}
+
+#[test]
+fn founding_a_ledger() {
+    let next = "stagelog init; stagelog append ../next";
+    Scenario {
+        prepare: "",
+        next,
+        ..Scenario::new("init", Sandbox::new(), "stagelog init", "ledger.created")
+    }
+    .survives();
+}
+
+#[test]
+fn a_repair() {
+    let prepare = "stagelog checkpoint; truncate -s 900 .stagelog/journal/*";
+    let scenario = Scenario::new("repair", with_ledger(""), "stagelog repair", "stage.finished");
+    Scenario { prepare, next: "stagelog repair", ..scenario }.survives();
+}
+
+#[test]
+fn a_collection() {
+    let before = with_ledger("stagelog record first --out in -- sh -c 'echo 2 > in'");
+    Scenario::new("gc", before, "stagelog gc --keep-runs 1 --keep-within 0", "objects.collected").survives();
+}
+
+#[test]
+fn on_a_file_system_with_no_locks_nothing_is_appended() {
+    let sandbox = with_ledger("");
+    let before = sandbox.read(JOURNAL);
+    for (command, code) in
+        [(APPEND, 3), ("stagelog record a -- touch ran", 125), ("stagelog repair", 3), ("stagelog gc", 3)]
+    {
+        sandbox.write("../next", r#"{"kind":"x.next","body":1}"#);
+        let refuse = |call: &Call| {
+            if matches!(call.name, "flock" | "fcntl") { Fate::Fail(libc::ENOLCK) } else { Fate::Proceed }
+        };
+        intercept::run(&sandbox, command, refuse).exits(code).says("No locks available");
+    }
+    assert!(sandbox.read(JOURNAL) == before && !sandbox.has("ran"));
+}
+
+#[test]
+fn ctrl_c_and_slurms_sigterm_end_the_child_and_are_recorded() {
+    let sandbox = Sandbox::with_pipeline(
+        r#"stage.a = { run = "echo $$ > new; mv new pid; exec sleep 600", out = "o" }"#,
+    );
+    let is_recorded = |signal: &str| {
+        let failed = sandbox.last("stage.failed");
+        assert!(
+            failed["cause"] == "interrupted" && failed["message"].as_str().unwrap().contains(signal),
+            "{failed}"
+        );
+        sandbox.expect("! kill -0 $(cat pid); rm pid; stagelog status", 0, "interrupted");
+    };
+    let running = sandbox.start("stagelog run");
+    sandbox.await_file("pid");
+    running.signal(Signal::TERM);
+    assert_ne!(running.wait().code, 0);
+    is_recorded("SIGTERM");
+
+    // `script` gives it a terminal, in which the key is typed.
+    sandbox.run(r"(until test -e pid; do sleep 0.01; done; printf '\003') | script -qec 'exec stagelog run' /dev/null").exits(130);
+    is_recorded("SIGINT");
+}

@@ -1,0 +1,51 @@
+//! What someone who holds a key can make of a ledger.
+
+use std::collections::BTreeMap;
+
+use ledger_schema::{
+    Body, Chain, Checkpoint, Draft, Entry, PrivateKey,
+    merkle::{LeafHash, Tree},
+};
+
+use super::sandbox::{JOURNAL, Sandbox};
+
+/// Links and signs the events of these lines anew, so that all chains hold.
+pub fn resigned(lines: impl IntoIterator<Item = String>, key: &PrivateKey) -> Vec<String> {
+    let (mut chains, mut tree) = (BTreeMap::new(), Tree::default());
+    let resign = |line: String| {
+        let entry = Entry::parse(line.trim_end().as_bytes()).unwrap();
+        let (event, body) = (entry.event(), entry.event().body.get());
+        let draft = match event.asserted {
+            true => Draft::asserted(&event.kind, body).unwrap(),
+            false => Draft::witnessed(&Body::parse(&event.kind, body).unwrap().unwrap()),
+        };
+        let draft = event.stage.iter().cloned().fold(draft, Draft::about);
+        let new_chain = || Chain::new(event.ledger, event.run, event.chain, key.public().id());
+        let chain = chains.entry(event.chain).or_insert_with(new_chain);
+        let entry = chain.link(draft, event.time, || tree.head()).unwrap().sign(key);
+        tree.push(entry.leaf());
+        format!("{}\n", entry.line())
+    };
+    lines.into_iter().map(resign).collect()
+}
+
+pub fn tree(lines: &[impl AsRef<[u8]>]) -> Tree {
+    let mut tree = Tree::default();
+    lines.iter().for_each(|line| tree.push(LeafHash::of(line.as_ref().trim_ascii_end())));
+    tree
+}
+
+pub fn checkpoint(origin: &str, lines: &[impl AsRef<[u8]>], key: &PrivateKey) -> String {
+    Checkpoint { origin: origin.to_owned(), head: tree(lines).head() }.sign(key).unwrap().to_string()
+}
+
+/// Writes `../retold`: the ledger as its founder could sign it anew, with its lines edited or dropped.
+pub fn retell(sandbox: &Sandbox, edit: impl Fn(String) -> Option<String>) {
+    let lines = resigned(sandbox.lines().into_iter().filter_map(edit), &sandbox.key());
+    let origin = sandbox.last("ledger.created")["origin"].take();
+    sandbox.write(&format!("../retold/{JOURNAL}"), lines.concat());
+    sandbox.write(
+        "../retold/.stagelog/checkpoint",
+        checkpoint(origin.as_str().unwrap(), &lines, &sandbox.key()),
+    );
+}
