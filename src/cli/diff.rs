@@ -64,9 +64,16 @@ impl Diff {
             ))
             .hint("use bytes, content, or limits"));
         }
+        if !self.exclude.is_empty()
+            && ![&self.first, &self.second].iter().all(|side| Path::new(side).is_dir())
+        {
+            return Err(
+                Error::bad_input("--exclude needs two folders").hint("unpack or restore the other one")
+            );
+        }
         let ((a, a_name), (b, b_name)) =
             (self.side(&self.first, setting)?, self.side(&self.second, setting)?);
-        let name = [&a_name, &b_name].into_iter().find(|name| diff::names_table(name)).unwrap_or(&a_name);
+        let name = [&a_name, &b_name].into_iter().find(|name| diff::names_format(name)).unwrap_or(&a_name);
         let found = diff::compare(&a, &b, name, terms).map_err(|error| match error.exit {
             Exit::BadInput => error.at(format_args!("{} or {}", self.first, self.second)),
             _ => error,
@@ -114,7 +121,12 @@ impl Diff {
         };
         let prefix = DigestPrefix::parse(typed).ok_or_else(absent)?;
         let ledger = setting.open().map_err(|_| absent())?;
-        let object = ledger.objects().by_prefix(&prefix)?;
+        let object = ledger.objects().by_prefix(&prefix).map_err(|error| {
+            match ledger.locked(|locked| locked.run(typed)) {
+                Ok(_) => error.hint("that is the id of a run; pass --runs"),
+                Err(_) => error,
+            }
+        })?;
         Ok((
             Side::stored(&Artifact::new(StagePath::project(), object), ledger.objects())?,
             recorded_name(&ledger, object.digest)?,

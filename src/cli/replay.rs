@@ -79,6 +79,11 @@ impl Replay {
         let mut runs = setting::successes(stages.clone(), &self.stages)?;
         if self.chain {
             runs.sort_by_key(|run| run.index);
+            if !self.stages.is_empty() {
+                terminal::note(
+                    "only the named stages feed each other; what others wrote is read as recorded",
+                );
+            }
         }
         let wishes = Wishes { refetch: self.refetch, ..self.device.wishes()? };
 

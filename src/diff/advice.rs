@@ -20,11 +20,34 @@ pub fn loosening(found: &Comparison, terms: Terms<'_>) -> Option<String> {
         return Some(format!("compare = {tolerance}"));
     }
     // To set a result aside would be no cure.
-    let pointers = found.pointers.as_ref().filter(|_| is_clockwork(found) || found.distance().is_none())?;
+    let pointers = found
+        .pointers
+        .as_ref()
+        .filter(|pointers| gravest(found).all(|found| is_time(found) || is_circumstance(found)))?;
     let pointers: Vec<_> =
         terms.volatile.iter().chain(pointers).map(|pointer| format!("{pointer:?}")).collect();
     let contract = if terms.contract == Contract::Bytes { r#"compare = "content", "# } else { "" };
     Some(format!("{contract}volatile = [{}]", pointers.join(", ")))
+}
+
+/// The word of a name that says what its value is: `loss` in `time_steps_loss`, and `created` in `created_at`.
+fn last_word(name: &str) -> String {
+    let words = name.split(|c: char| !c.is_alphabetic()).map(str::to_lowercase);
+    words
+        .rev()
+        .find(|word| !["", "at", "s", "sec", "us", "ns", "utc", "name"].contains(&word.as_str()))
+        .unwrap_or_default()
+}
+
+/// A value that says where or by whom a run was made.
+fn is_circumstance(difference: &Difference) -> bool {
+    let words = ["id", "uuid", "pid", "host", "hostname", "user", "path", "dir", "cwd"];
+    let is_path = |text: &String| text.starts_with(['"', '…']) && text.matches('/').count() > 1;
+    words.contains(&last_word(&difference.place).as_str()) || difference.values.iter().flatten().any(is_path)
+}
+
+fn gravest(found: &Comparison) -> impl Iterator<Item = &Difference> {
+    found.differences.iter().filter(|difference| difference.verdict == found.verdict)
 }
 
 fn tolerance(found: &Comparison) -> Option<Tolerance> {
@@ -48,9 +71,7 @@ fn tolerance(found: &Comparison) -> Option<Tolerance> {
 
 /// Whether the gravest differences all look like times or durations.
 pub fn is_clockwork(found: &Comparison) -> bool {
-    let mut gravest =
-        found.differences.iter().filter(|difference| difference.verdict == found.verdict).peekable();
-    gravest.peek().is_some() && gravest.all(is_time)
+    gravest(found).next().is_some() && gravest(found).all(is_time)
 }
 
 fn is_time(difference: &Difference) -> bool {
@@ -88,5 +109,7 @@ fn is_time(difference: &Difference) -> bool {
         digits[..10].parse().ok().filter(|seconds| EPOCH.contains(seconds))
     });
     let are_instants = a.zip(b).is_some_and(|(a, b): (u64, u64)| a.abs_diff(b) < 10_000_000);
-    has_word(&difference.place) || are_instants || values.iter().all(|text| has_form(text) || has_word(text))
+    has_word(&last_word(&difference.place))
+        || are_instants
+        || values.iter().all(|text| has_form(text) || has_word(text))
 }

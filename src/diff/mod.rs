@@ -30,7 +30,7 @@ use ledger_schema::{
 };
 
 pub use comparison::Comparison;
-pub use formats::names_table;
+pub use formats::names_format;
 
 use self::{
     blob::{Blob, Source},
@@ -177,7 +177,7 @@ impl Opened {
     }
 }
 
-/// `name` tells a table from other text. The verdict is the strongest that holds, whatever the contract asks.
+/// `name` tells a table from other text, and one line of JSON Lines from JSON. The verdict is the strongest that holds, whatever the contract asks.
 pub fn compare(a: &Side, b: &Side, name: &str, terms: Terms<'_>) -> Result<Comparison> {
     let (mut left, mut right) = (a.open(b)?, b.open(a)?);
     if a.manifest() == b.manifest() && left.has_files_of(&right)? {

@@ -31,9 +31,14 @@ impl Walk<'_> {
         files: Option<(&Blob, &Blob)>,
     ) -> Reading<()> {
         let (before, json) = (self.found.count(), Place { is_json: true, ..place.clone() });
-        for doubt in BTreeSet::from([&a.doubt, &b.doubt]).into_iter().flatten() {
-            self.found.doubts.push(place.difference(Kind::Type, doubt).to_string());
-        }
+        let doubts = match (&a.doubt, &b.doubt) {
+            (a, b) if a == b => [a.clone(), None],
+            (a, b) => [("the first", a), ("the second", b)]
+                .map(|(side, doubt)| Some(doubt.as_ref()?.replacen("it", side, 1))),
+        };
+        self.found
+            .doubts
+            .extend(doubts.iter().flatten().map(|doubt| place.difference(Kind::Type, doubt).to_string()));
         match (&a.body, &b.body) {
             (Body::Members(a), Body::Members(b)) => self.fields(a, b, |name| place.member(name))?,
             (Body::Tensors(a), Body::Tensors(b)) | (Body::Graph(a), Body::Graph(b)) => {
@@ -67,6 +72,9 @@ impl Walk<'_> {
         }
         if self.found.count() == before {
             let layout = match &a.body {
+                Body::Json(_) | Body::JsonLines(_) if !self.terms.volatile.is_empty() => {
+                    "volatile values, spacing or spelling only"
+                }
                 Body::Json(_) | Body::JsonLines(_) if !left.ends_with("gzip") => {
                     "spacing, key order or the spelling of values only"
                 }

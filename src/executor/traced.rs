@@ -1,6 +1,10 @@
 //! Turns the trace of a command into inputs and outputs.
 
-use std::{collections::BTreeMap, fs, path::Path};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs,
+    path::Path,
+};
 
 use ledger_schema::{
     StagePath,
@@ -55,8 +59,13 @@ impl Execution<'_> {
         let (private, uses): (Uses<'_>, Uses<'_>) = uses.into_iter().partition(|(path, _)| is_private(path));
 
         let written = self.written(&uses);
-        let (read, glanced): (Vec<_>, Vec<_>) =
+        let (mut read, glanced): (Vec<_>, Vec<_>) =
             self.read(&uses)?.into_iter().partition(|path| self.was_needed(path, uses[path]));
+        let targets = written.iter().filter_map(|path| self.link_target(path));
+        let is_known = |path: &StagePath| {
+            read.iter().chain(&written).chain(&spec.inputs).any(|known| known.contains(path))
+        };
+        read.extend(targets.filter(|target| !is_known(target)).collect::<BTreeSet<_>>());
         self.tell(&read, &written, &private, &outside, traced);
         if !glanced.is_empty() {
             let glanced = terminal::some_of(&glanced, 10);
@@ -79,7 +88,10 @@ impl Execution<'_> {
         let (for_inputs, for_outputs) =
             (self.workspace.input_selection(&started.spec)?, self.workspace.output_selection(spec)?);
         let input = |path: &StagePath| {
-            let place = uses[path].copy.clone().unwrap_or_else(|| self.workspace.locate(path));
+            let place = uses
+                .get(path)
+                .and_then(|used| used.copy.clone())
+                .unwrap_or_else(|| self.workspace.locate(path));
             self.scanner(&for_inputs, &batch).scan(path, &place)?.ok_or_else(|| changed(path))
         };
         let inputs = read.par_iter().map(input).collect::<Result<Vec<_>>>()?;
@@ -105,6 +117,19 @@ impl Execution<'_> {
         started.inputs.extend(inputs.iter().map(|input| input.artifact.clone()));
         started.trace.iter_mut().for_each(|trace| trace.complete = true);
         Ok(Found { started, inputs, outputs })
+    }
+
+    /// An output that is a link stands for its target, which a replay so needs.
+    fn link_target(&self, output: &StagePath) -> Option<StagePath> {
+        let target =
+            Some(self.workspace.locate(output)).filter(|place| place.is_symlink())?.canonicalize().ok()?;
+        target
+            .strip_prefix(self.workspace.root())
+            .ok()?
+            .to_str()?
+            .parse()
+            .ok()
+            .filter(|path| !is_private(path))
     }
 
     /// `ls -l` must not put a folder's files into the store. An empty one is a flag, and Python looks at a

@@ -110,9 +110,14 @@ pub fn reach(lineage: &Lineage, subject: &Subject) -> Graph {
         for input in &step.run.started.inputs {
             let mut origins = lineage.descent(step, input).origins;
             origins.retain(|origin| reached.contains(&origin.step));
-            if origins.is_empty() && lineage.parts(input).any(|(path, digest)| subject.matches(&path, digest))
-            {
-                ways.push(root);
+            let part = lineage.parts(input).find(|(path, digest)| subject.matches(path, *digest));
+            if let Some((path, digest)) = part.filter(|_| origins.is_empty()) {
+                // The same bytes under another name get a line of their own.
+                let is_twin = path != subject.path && digest == subject.digest;
+                let read =
+                    if is_twin { builder.node(Node::File { path, digest, source: false }) } else { root };
+                builder.edge(root, read);
+                ways.push(read);
             }
             ways.extend(origins.into_iter().map(|origin| builder.file(builder.output(origin), false)));
         }

@@ -1,5 +1,11 @@
 //! Orders stages by the paths that they read and write.
 
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Bound::{Included, Unbounded},
+    path::Path,
+};
+
 use ledger_schema::StagePath;
 
 use super::{Step, parse::Parsed, source::Source};
@@ -10,15 +16,26 @@ use crate::{
 
 /// Sorts the stages so that each follows all that it needs, and otherwise keeps the file's order.
 pub fn order(stages: Vec<Parsed>, source: &Source<'_>) -> Result<Vec<Step>> {
-    check_outputs(&stages, source)?;
-    let needs = (0..stages.len()).map(|stage| needs(&stages, stage, source)).collect::<Result<Vec<_>>>()?;
+    let writers = Writers::of(&stages, source)?;
+    let names = stages.iter().map(|stage| stage.job.name.as_str()).zip(0..).collect();
+    let needs = (0..stages.len()).map(|stage| needs(&stages, stage, &writers, &names, source));
+    let needs = needs.collect::<Result<Vec<_>>>()?;
 
+    let mut followers = vec![Vec::new(); stages.len()];
+    for (stage, needs) in needs.iter().enumerate() {
+        needs.iter().for_each(|&need| followers[need].push(stage));
+    }
+    let mut unmet: Vec<_> = needs.iter().map(Vec::len).collect();
+    let mut ready: BTreeSet<_> = (0..stages.len()).filter(|&stage| unmet[stage] == 0).collect();
     let mut position = vec![None; stages.len()];
     for next in 0..stages.len() {
-        let waits = |stage: &usize| position[*stage].is_none();
-        match (0..stages.len()).filter(waits).find(|&stage| !needs[stage].iter().any(waits)) {
-            Some(ready) => position[ready] = Some(next),
-            None => return Err(cycle(&stages, &needs, waits, source)),
+        let Some(stage) = ready.pop_first() else {
+            return Err(cycle(&stages, &needs, |stage| position[*stage].is_none(), source));
+        };
+        position[stage] = Some(next);
+        for &follower in &followers[stage] {
+            unmet[follower] -= 1;
+            ready.extend((unmet[follower] == 0).then_some(follower));
         }
     }
     let step = |(stage, needs): (Parsed, Vec<usize>)| Step {
@@ -30,61 +47,94 @@ pub fn order(stages: Vec<Parsed>, source: &Source<'_>) -> Result<Vec<Step>> {
     Ok(steps.into_iter().map(|(_, step)| step).collect())
 }
 
-fn check_outputs(stages: &[Parsed], source: &Source<'_>) -> Result<()> {
-    let outputs: Vec<_> =
-        stages.iter().flat_map(|stage| stage.job.places().map(move |path| (stage, path))).collect();
-    for (at, &(stage, path)) in outputs.iter().enumerate() {
-        if let Some((other, other_path)) =
-            outputs[..at].iter().find(|(_, other)| other.contains(path) || path.contains(other))
-        {
-            let shared = if path.contains(other_path) { other_path } else { path };
-            let (first, line) = (&other.job.name, source.line(other.span_of("out")));
-            let error = Error::bad_input(format!(
-                "the stages {first} (line {line}) and {} both write {shared}",
-                stage.job.name
-            ));
-            return Err(source.place(stage.span_of("out"), error.hint("give each stage outputs of its own")));
+/// The stage that writes each path. What lies in a folder sorts right after it.
+#[derive(Default)]
+struct Writers<'a>(BTreeMap<&'a Path, (usize, &'a StagePath)>);
+
+impl<'a> Writers<'a> {
+    /// Refuses two stages that write one file.
+    fn of(stages: &'a [Parsed], source: &Source<'_>) -> Result<Self> {
+        let mut writers = Self::default();
+        for (at, stage) in stages.iter().enumerate() {
+            for path in stage.job.places() {
+                if let Some((other, other_path)) = writers.overlapping(path).min() {
+                    let shared = if path.contains(other_path) { other_path } else { path };
+                    let (first, line) = (&stages[other].job.name, source.line(stages[other].span_of("out")));
+                    let error = Error::bad_input(format!(
+                        "the stages {first} (line {line}) and {} both write {shared}",
+                        stage.job.name
+                    ));
+                    return Err(
+                        source.place(stage.span_of("out"), error.hint("give each stage outputs of its own"))
+                    );
+                }
+                writers.0.insert(Path::new(path.as_str()), (at, path));
+            }
         }
+        Ok(writers)
     }
-    Ok(())
+
+    /// The outputs that hold `path`, or lie in it.
+    fn overlapping(&self, path: &StagePath) -> impl Iterator<Item = (usize, &'a StagePath)> {
+        let place = Path::new(path.as_str());
+        // `.` and `..` hold paths that do not start with them.
+        let start = if place.file_name().is_some() { place } else { Path::new("") };
+        let above = place.ancestors().skip(1).filter_map(|folder| self.0.get(folder));
+        let below = self
+            .0
+            .range::<Path, _>((Included(start), Unbounded))
+            .take_while(move |(other, _)| other.starts_with(start));
+        above
+            .chain(below.map(|(_, writer)| writer))
+            .copied()
+            .filter(|(_, other)| other.contains(path) || path.contains(other))
+    }
 }
 
-fn needs(stages: &[Parsed], stage: usize, source: &Source<'_>) -> Result<Vec<usize>> {
+fn needs(
+    stages: &[Parsed],
+    stage: usize,
+    writers: &Writers<'_>,
+    names: &BTreeMap<&str, usize>,
+    source: &Source<'_>,
+) -> Result<Vec<usize>> {
     let Parsed { job, after, .. } = &stages[stage];
     let patterns = job.stage.patterns().into_iter().map(Pattern::new).collect::<Result<Vec<_>>>()?;
     let searched = job.stage.searches().map(|folder| job.spec.folder.join(folder)).transpose()?;
-    let feeds = |(other, writer): (usize, &Parsed)| {
-        let mut pairs =
-            writer.job.places().flat_map(|output| job.spec.inputs.iter().map(move |input| (output, input)));
+    let mut feeding = BTreeSet::new();
+    for input in &job.spec.inputs {
         // A stage may write into a folder that it reads, but not read what it writes.
-        let is_read =
-            pairs.any(|(output, input)| output.contains(input) || (other != stage && input.contains(output)));
-        let mut below = writer.job.places().filter_map(|output| job.spec.folder.path_to(output));
-        let is_matched =
-            other != stage && below.any(|output| patterns.iter().any(|pattern| pattern.may_need(output)));
-        let overlaps = |folder: &StagePath| {
-            writer.job.places().any(|output| output.contains(folder) || folder.contains(output))
-        };
-        let is_awaited = other != stage
-            && (searched.as_ref().is_some_and(overlaps) || job.stage.follows() == Some(&writer.job.name));
-        (is_read || is_matched || is_awaited).then_some(other)
+        let read =
+            writers.overlapping(input).filter(|&(other, output)| other != stage || output.contains(input));
+        feeding.extend(read.map(|(other, _)| other));
+    }
+    let is_matched = |output| {
+        job.spec
+            .folder
+            .path_to(output)
+            .is_some_and(|below| patterns.iter().any(|pattern| pattern.may_need(below)))
     };
-    let mut needs: Vec<_> = stages.iter().enumerate().filter_map(feeds).collect();
-    let names = || stages.iter().map(|other| other.job.name.as_str());
+    let matched = writers
+        .0
+        .values()
+        .copied()
+        .take_while(|_| !patterns.is_empty())
+        .filter(|(_, output)| is_matched(output));
+    let awaited =
+        matched.chain(searched.iter().flat_map(|folder| writers.overlapping(folder))).map(|(other, _)| other);
+    let followed = job.stage.follows().and_then(|name| names.get(name.as_str()).copied());
+    feeding.extend(awaited.chain(followed).filter(|&other| other != stage));
+
+    let mut needs = Vec::from_iter(feeding);
     for name in after {
         let unknown = || {
             Error::bad_input(format!("`after` names no stage: {}", name.get_ref()))
-                .suggest(name.get_ref(), names())
+                .suggest(name.get_ref(), names.keys())
         };
-        needs.push(
-            names()
-                .position(|known| known == name.get_ref())
-                .ok_or_else(|| source.place(&name.span(), unknown()))?,
-        );
+        needs.push(*names.get(name.get_ref().as_str()).ok_or_else(|| source.place(&name.span(), unknown()))?);
     }
     // A lock that this file does not have may be in the ledger.
-    if let Some(lock) = job.spec.lock.as_ref().and_then(|lock| names().position(|name| name == lock.as_str()))
-    {
+    if let Some(&lock) = job.spec.lock.as_ref().and_then(|lock| names.get(lock.as_str())) {
         if stages[lock].job.spec.kind != crate::stages::LOCK {
             let error = Error::bad_input(format!(
                 "`lock` must name a stage of the kind lock, and {} is none",

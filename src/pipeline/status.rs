@@ -1,6 +1,6 @@
 //! Says which stages would run, and why, without running any.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ledger_schema::{StageName, body::Spec};
 use stagelog_replay::{
@@ -119,11 +119,11 @@ impl Inspector<'_> {
     /// The standing of each stage of `pipelines`, and then of the others in `history`.
     pub fn survey(&self, pipelines: &[Pipeline], history: &[Stage]) -> Result<Vec<(StageName, Standing)>> {
         let mut standings: Vec<(StageName, Standing)> = Vec::new();
+        let by_name: BTreeMap<_, _> = history.iter().map(|stage| (&stage.name, stage)).collect();
         for pipeline in pipelines {
             let first = standings.len();
             for step in &pipeline.steps {
-                let own =
-                    self.standing(Some(&step.job), history.iter().find(|stage| stage.name == step.job.name))?;
+                let own = self.standing(Some(&step.job), by_name.get(&step.job.name).copied())?;
                 let needs = step.needs.iter().map(|&need| &standings[first + need]);
                 let pending: Vec<_> =
                     needs.filter(|(_, need)| !need.is_up_to_date()).map(|(name, _)| name.clone()).collect();
@@ -136,11 +136,8 @@ impl Inspector<'_> {
         let mut listed = BTreeSet::new();
         standings.retain(|(name, _)| listed.insert(name.clone()));
         for stage in history.iter().filter(|stage| !stage.retired) {
-            let is_covered = |pipeline: &Pipeline| {
-                stage.pipeline.as_ref() == Some(&pipeline.path)
-                    || pipeline.names().any(|name| *name == stage.name)
-            };
-            if !pipelines.iter().any(is_covered) {
+            let is_its = |pipeline: &Pipeline| stage.pipeline.as_ref() == Some(&pipeline.path);
+            if !listed.contains(&stage.name) && !pipelines.iter().any(is_its) {
                 standings.push((stage.name.clone(), self.standing(None, Some(stage))?));
             }
         }

@@ -215,6 +215,12 @@ impl Replayer<'_> {
         let (mut findings, looks_like_clock) = self.judge(run, &job, &trial, !feed.fed.is_empty())?;
         findings.fed = conditions.supplies.iter().map(|supply| supply.path().clone()).collect();
         findings.explanation.clues.extend(feed.clues(&findings.outputs));
+        if self.threads.is_some() && run.spec().variables.contains_key("OMP_NUM_THREADS") {
+            findings
+                .explanation
+                .clues
+                .push("its spec pins the thread count, which --threads does not change".to_owned());
+        }
         if let Some(chain) = self.chain.as_ref().filter(|_| trial.outcome.result.is_ok()) {
             findings.results = Some(chain.keep(run, &trial.outputs(), &findings.outputs)?);
         }

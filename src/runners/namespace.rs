@@ -98,7 +98,8 @@ impl Entry {
     }
 
     pub fn failure(self) -> Option<io::Error> {
-        fs::read_to_string(self.0.path()).ok().filter(|reason| !reason.is_empty()).map(io::Error::other)
+        let reason = fs::read_to_string(self.0.path()).ok().filter(|reason| !reason.is_empty())?;
+        Some(reason.parse().map_or_else(|_| io::Error::other(reason), io::Error::from_raw_os_error))
     }
 }
 
@@ -113,7 +114,8 @@ pub fn enter(plan: &Path, argv: &[OsString]) -> Result<()> {
         error.message
     } else {
         umask.map(|umask| rustix::process::umask(Mode::from_bits_truncate(umask)));
-        Command::new(&argv[0]).args(&argv[1..]).exec().to_string()
+        let error = Command::new(&argv[0]).args(&argv[1..]).exec();
+        error.raw_os_error().map_or_else(|| error.to_string(), |number| number.to_string())
     };
     io::Write::write_all(&mut file, reason.as_bytes()).doing("write", plan)?;
     std::process::exit(1)

@@ -162,3 +162,29 @@ fn restore_keeps_what_stood_in_the_way() {
     sandbox.ok("stagelog record big --no-store --out big -- sh -c 'echo 3 > big'; rm big");
     sandbox.expect("stagelog restore big", 3, "recorded without a copy");
 }
+
+#[test]
+fn a_swapped_removed_or_added_shard_is_named_by_its_path() {
+    let sandbox = Sandbox::new();
+    sandbox.ok("mkdir d; for n in 1 2 3; do echo $n > d/$n; done; stagelog record a --in d -- true");
+    sandbox.ok("mv d/1 x; mv d/2 d/1; mv x d/2; rm d/3; echo 4 > d/4");
+    let reasons = sandbox.json("stagelog status --json")["stages"][0]["reasons"].take();
+    assert_eq!(
+        reasons,
+        json!(["input d/1 changed", "input d/2 changed", "input d/3 was removed", "input d/4 was added"])
+    );
+}
+
+#[test]
+fn pycache_is_named_unless_the_signed_spec_excludes_it() {
+    let sandbox = Sandbox::new();
+    let command = "--in pkg -- sh -c 'mkdir -p pkg/__pycache__; date +%N > pkg/__pycache__/m.pyc'";
+    sandbox
+        .expect(&format!("mkdir pkg; stagelog record a {command}"), 125, "pkg/__pycache__")
+        .says("--exclude __pycache__");
+    sandbox.ok(&format!("stagelog record a --exclude __pycache__ {command}"));
+    let spec = sandbox.last("stage.started")["spec"].take();
+    assert_eq!(spec["exclude"], json!(["__pycache__"]));
+    // Nor is there any time limit that was not asked for.
+    assert_eq!(spec["timeout_ms"], json!(null));
+}

@@ -73,6 +73,16 @@ fn a_renamed_folder_is_followed_and_a_file_that_was_only_listed_is_not_stored() 
 }
 
 #[test]
+fn a_link_brings_its_target_and_vary_finds_what_a_trace_leaves_out() {
+    let sandbox = Sandbox::new();
+    sandbox.ok("mkdir data; echo 1 | tee data/a data/b .cfg; stagelog record link --trace -- ln -s data/a l; stagelog replay link");
+    sandbox.ok("stagelog record hidden --trace -- sh -c 'cat .cfg > h'; stagelog record names --trace -- sh -c 'ls data > n'");
+    sandbox.expect("stagelog replay hidden --vary", 1, "undeclared-input: the rerun fails without .cfg");
+    sandbox.expect("stagelog replay names --vary", 1, "undeclared-input: with the project's data/");
+    sandbox.run("stagelog record typo --trace -- pyhton").exits(127);
+}
+
+#[test]
 fn with_declarations_it_reports_what_they_miss() {
     let sandbox = Sandbox::new();
     sandbox.ok("echo 1 | tee a b ../far; echo KEY=hunter2-hunter2 > .env");

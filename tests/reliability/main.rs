@@ -18,4 +18,5 @@ mod disk;
 mod effort;
 mod forgery;
 mod intercept;
+mod old_data;
 mod storm;

@@ -39,13 +39,17 @@ pub fn open(blob: &Blob, volatile: &[String]) -> Reading<Document> {
         parse(&text, volatile, &mut packaging)
     };
     match whole() {
-        Err(Fault::Malformed(cause)) => match lines(blob, &[]).try_for_each(|line| line.map(drop)) {
-            Ok(()) => Ok(Document::new("JSON Lines", Body::JsonLines(blob.clone()), Packaging::default())),
+        Err(Fault::Malformed(cause)) => match open_lines(blob) {
             Err(Fault::Malformed(_)) => Err(Fault::Malformed(cause)),
-            Err(stop) => Err(stop),
+            opened => opened,
         },
         root => Ok(Document::new("JSON", Body::Json(root?), packaging)),
     }
+}
+
+pub fn open_lines(blob: &Blob) -> Reading<Document> {
+    lines(blob, &[]).try_for_each(|line| line.map(drop))?;
+    Ok(Document::new("JSON Lines", Body::JsonLines(blob.clone()), Packaging::default()))
 }
 
 /// The value of each line that is not blank.

@@ -1,4 +1,4 @@
-//! Tells a file's format by its bytes, and opens it. Only a table is known by its name.
+//! Tells a file's format by its bytes, and opens it. Only a table, and a single line of JSON Lines, go by the name.
 
 mod archive;
 pub mod folder;
@@ -32,6 +32,7 @@ pub fn open(blob: &Blob, name: &str, volatile: &[String]) -> Reading<Document> {
         _ if head.starts_with(npy::MAGIC) => (Some("NumPy"), npy::open(blob)),
         _ if torch::is_legacy(&head) => (Some("PyTorch"), torch::legacy(blob)),
         [0x08, 1..0x40, ..] => (name.ends_with(".onnx").then_some("ONNX"), onnx::open(blob)),
+        _ if json::may_start(&head) && names_lines(name) => (Some("JSON Lines"), json::open_lines(blob)),
         _ if json::may_start(&head) => {
             (name.ends_with(".json").then_some("JSON"), json::open(blob, volatile))
         }
@@ -57,8 +58,22 @@ pub fn open_member(member: &Member, blob: &Blob, name: &str, volatile: &[String]
     }
 }
 
-pub fn names_table(name: &str) -> bool {
-    matches!(name.trim_end_matches(".gz").to_ascii_lowercase().rsplit_once('.'), Some((_, "csv" | "tsv")))
+/// Whether a file of this name is read in another way than its bytes alone suggest.
+pub fn names_format(name: &str) -> bool {
+    names_table(name) || names_lines(name)
+}
+
+fn names_table(name: &str) -> bool {
+    has_ending(name, ["csv", "tsv"])
+}
+
+fn names_lines(name: &str) -> bool {
+    has_ending(name, ["jsonl", "ndjson"])
+}
+
+fn has_ending(name: &str, endings: [&str; 2]) -> bool {
+    let ending = name.trim_end_matches(".gz").rsplit_once('.').map(|(_, ending)| ending.to_ascii_lowercase());
+    ending.is_some_and(|ending| endings.contains(&ending.as_str()))
 }
 
 pub fn is_textual(blob: &Blob) -> Reading<bool> {

@@ -55,7 +55,7 @@ pub fn seek(lab: &Lab<'_>, pair: &[Sample; 2]) -> Result<Option<(Conditions, Cau
         latest = Some(lab.sample(&lent)?);
     }
 
-    let Some(cured) = latest.filter(|sample| !sample.has_failed()) else { return Ok(None) };
+    let Some(cured) = latest.filter(|sample| !sample.has_failed()) else { return Ok(withheld(&pair[1])) };
     let uses = &cured.traced.uses;
     let is_used = |supply: &Kept| {
         let below = uses
@@ -65,7 +65,10 @@ pub fn seek(lab: &Lab<'_>, pair: &[Sample; 2]) -> Result<Option<(Conditions, Cau
             below.filter(|(path, _)| path.parse().is_ok_and(|path| supply.path().contains(&path)));
         uses.is_empty() || inside.any(|(_, used)| used.before.is_some() && !used.replaced)
     };
-    lent.supplies.retain(is_used);
+    // With none of them opened, it was their names that counted.
+    if lent.supplies.iter().any(is_used) || !lab.is_as_recorded(&cured) {
+        lent.supplies.retain(is_used);
+    }
     let outcome = match () {
         () if lent.supplies.is_empty() => return Ok(None),
         () if lab.is_as_recorded(&cured) => "gives the recorded output",
@@ -83,6 +86,18 @@ pub fn seek(lab: &Lab<'_>, pair: &[Sample; 2]) -> Result<Option<(Conditions, Cau
     let quoted: Vec<_> = paths.iter().map(|path| format!("{:?}", path.as_str())).collect();
     let pin = format!("add {} to `in`, or use `record --trace`", terminal::some_of(&quoted, 10));
     Ok(Some((Conditions { traced: false, ..lent }, Cause::bare(CAUSE, &evidence, &pin))))
+}
+
+/// A file that may hold secrets is named, and never lent.
+fn withheld(sample: &Sample) -> Option<(Conditions, Cause)> {
+    let private: Vec<_> = sample.missed.iter().filter(|path| is_private(path)).collect();
+    let evidence = format!(
+        "the rerun fails without {}, which may hold secrets and so was not lent",
+        terminal::some_of(&private, 10)
+    );
+    let cause =
+        Cause::bare(CAUSE, &evidence, "add it to `in` if it is data, or else pass its values as `secrets`");
+    (sample.has_failed() && !private.is_empty()).then(|| (Conditions::default(), cause))
 }
 
 /// The project's small files in the folders that a rerun listed. A glob or an optional import misses one in silence.

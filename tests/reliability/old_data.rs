@@ -1,0 +1,54 @@
+//! `tests/frozen/format-1.tar.xz` is a project with its ledger, key, pipeline files and snapshots. Its first
+//! events were written by the first release. It is never made again: a later kind of event gets a fixture of its own.
+
+use std::collections::BTreeSet;
+
+use ledger_schema::Body;
+
+use crate::{
+    parts,
+    sandbox::{JOURNAL, Sandbox, has_python},
+};
+
+fn unpacked(name: &str) -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox.ok(&format!("tar -xJf $TESTS/frozen/{name} --no-same-owner; mkdir -p ~/.config/stagelog; install -m 600 key.pem ~/.config/stagelog"));
+    sandbox
+}
+
+#[test]
+fn every_kind_of_event_is_frozen() {
+    let fixtures = std::fs::read_dir(parts::checkout().join("tests/frozen")).unwrap();
+    let names = fixtures.map(|entry| entry.unwrap().file_name().into_string().unwrap());
+    let kinds: Vec<_> =
+        names.filter(|name| name.ends_with(".tar.xz")).map(|name| unpacked(&name).kinds("")).collect();
+    let kinds: BTreeSet<_> = kinds.iter().flat_map(|kinds| kinds.split(' ')).collect();
+    Body::KINDS.iter().for_each(|kind| assert!(kinds.contains(kind), "no fixture has {kind}"));
+}
+
+#[test]
+fn format_1_verifies_projects_replays_and_grows() {
+    let sandbox = unpacked("format-1.tar.xz");
+    let signed = sandbox.read(JOURNAL);
+    let report =
+        sandbox.json("stagelog verify --json --objects --trust founder.key --since first.checkpoint");
+    assert_eq!((report["events"].as_u64(), report["flags"].as_array().map(Vec::len)), (Some(147), Some(2)));
+    sandbox.expect("stagelog why prepared/summary.json", 0, "stage source: event 4");
+    sandbox.expect("stagelog models", 0, "triton/toy/1");
+    if !has_python() {
+        return;
+    }
+
+    // An engine's bytes may depend on the processor, and its contract allows that.
+    let verdicts = sandbox.verdicts("", 0).replace("same-behaviour", "identical");
+    assert_eq!(
+        verdicts.replace(":identical", ""),
+        "source features split summary handoff engine engine-twice adopted install repeat profile audit protocol \
+         held-out:observed train note metrics:same-content traced:same-content"
+    );
+    sandbox.ok(
+        "stagelog run; stagelog snapshot check; rm -r prepared; stagelog restore; stagelog snapshot check",
+    );
+    sandbox.ok("stagelog verify --objects --since first.checkpoint");
+    assert!(sandbox.read(JOURNAL).starts_with(&signed));
+}
