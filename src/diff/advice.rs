@@ -23,7 +23,7 @@ pub fn loosening(found: &Comparison, terms: Terms<'_>) -> Option<String> {
     let pointers = found
         .pointers
         .as_ref()
-        .filter(|pointers| gravest(found).all(|found| is_time(found) || is_circumstance(found)))?;
+        .filter(|_| gravest(found).all(|found| is_time(found) || is_circumstance(found)))?;
     let pointers: Vec<_> =
         terms.volatile.iter().chain(pointers).map(|pointer| format!("{pointer:?}")).collect();
     let contract = if terms.contract == Contract::Bytes { r#"compare = "content", "# } else { "" };

@@ -34,7 +34,7 @@ fn format_1_verifies_projects_replays_and_grows() {
         sandbox.json("stagelog verify --json --objects --trust founder.key --since first.checkpoint");
     assert_eq!((report["events"].as_u64(), report["flags"].as_array().map(Vec::len)), (Some(147), Some(2)));
     sandbox.expect("stagelog why prepared/summary.json", 0, "stage source: event 4");
-    sandbox.expect("stagelog models", 0, "triton/toy/1");
+    sandbox.expect("stagelog models", 0, "version 1 of triton/toy");
     if !has_python() {
         return;
     }
