@@ -12,7 +12,7 @@ use std::{
 };
 
 use ledger_schema::Digest;
-use reqwest::{Client, Response, StatusCode, Url, header, redirect};
+use reqwest::{Client, ClientBuilder, Response, StatusCode, Url, blocking, header, redirect};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -54,16 +54,64 @@ impl From<Error> for Setback {
 
 impl From<reqwest::Error> for Setback {
     fn from(error: reqwest::Error) -> Self {
-        // A redirect's URL may hold a token, so only the innermost cause is told.
-        let error = error.without_url();
-        let cause = std::iter::successors(error.source(), |&cause| cause.source()).last();
-        let cause = cause.map_or_else(|| error.to_string(), ToString::to_string);
-        if error.is_redirect() || cause.contains("certificate") {
+        let (is_redirect, cause) = (error.is_redirect(), cause(error));
+        if is_redirect || cause.contains("certificate") {
             Error::unavailable(cause).into()
         } else {
             Self::Passing(cause, Duration::ZERO)
         }
     }
+}
+
+/// A redirect's URL may hold a token, so only the innermost cause is told.
+pub fn cause(error: reqwest::Error) -> String {
+    let error = error.without_url();
+    let cause = std::iter::successors(error.source(), |&cause| cause.source()).last();
+    cause.map_or_else(|| error.to_string(), ToString::to_string)
+}
+
+/// Whether a request with this answer is worth another try.
+pub fn is_passing(status: StatusCode) -> bool {
+    status.is_server_error() || matches!(status, StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS)
+}
+
+pub fn is_url(text: &str) -> bool {
+    ["http://", "https://"].iter().any(|scheme| text.starts_with(scheme))
+}
+
+/// A URL to which paths are joined.
+pub fn parse_prefix(text: &str) -> Result<Url> {
+    let url = Url::parse(&format!("{}/", text.trim_end_matches('/'))).ok().filter(|_| is_url(text));
+    let url = url.filter(|url| url.query().is_none() && url.fragment().is_none() && url.password().is_none());
+    url.ok_or_else(|| {
+        Error::bad_input("that is not a URL that starts with https:// or http://, with no query or password")
+    })
+}
+
+pub fn blocking_client(url: &Url) -> Result<blocking::Client> {
+    client(url, |builder| blocking::ClientBuilder::from(builder).timeout(PATIENCE).build())
+}
+
+fn client<C>(url: &Url, build: impl Fn(ClientBuilder) -> reqwest::Result<C>) -> Result<C> {
+    let builder = || {
+        let redirects = redirect::Policy::custom(|step| match step.previous() {
+            trail if trail.len() > MOST_REDIRECTS => step.error("it redirects in a circle"),
+            [.., last] if last.scheme() == "https" && step.url().scheme() != "https" => {
+                step.error("it redirects from https to http")
+            }
+            _ => step.follow(),
+        });
+        Client::builder()
+            .user_agent(concat!("stagelog/", env!("CARGO_PKG_VERSION")))
+            .redirect(redirects)
+            .referer(false)
+            .connect_timeout(PATIENCE)
+    };
+    build(builder()).or_else(|_| match url.scheme() {
+        "http" => build(builder().tls_certs_only([])).map_err(Error::unavailable),
+        _ => Err(Error::unavailable("this host has no certificates to trust")
+            .hint("install ca-certificates, or set SSL_CERT_FILE")),
+    })
 }
 
 /// The text is not repeated in errors, in case it holds a password.
@@ -134,7 +182,7 @@ impl Download<'_> {
     }
 
     async fn complete(&self) -> Result<()> {
-        let client = self.client()?;
+        let client = client(&self.url, |builder| builder.read_timeout(PATIENCE).build())?;
         let (mut failures, mut furthest, mut may_restart) = (0, self.arrived(), true);
         loop {
             let (cause, asked) = match self.attempt(&client).await {
@@ -163,29 +211,6 @@ impl Download<'_> {
 
     fn misses_pin(&self) -> Result<bool> {
         self.pin.map_or(Ok(false), |pin| Ok(objects::hash_file(&self.file())?.digest != pin))
-    }
-
-    fn client(&self) -> Result<Client> {
-        let builder = || {
-            let redirects = redirect::Policy::custom(|step| match step.previous() {
-                trail if trail.len() > MOST_REDIRECTS => step.error("it redirects in a circle"),
-                [.., last] if last.scheme() == "https" && step.url().scheme() != "https" => {
-                    step.error("it redirects from https to http")
-                }
-                _ => step.follow(),
-            });
-            Client::builder()
-                .user_agent(concat!("stagelog/", env!("CARGO_PKG_VERSION")))
-                .redirect(redirects)
-                .referer(false)
-                .connect_timeout(PATIENCE)
-                .read_timeout(PATIENCE)
-        };
-        builder().build().or_else(|_| match self.url.scheme() {
-            "http" => builder().tls_certs_only([]).build().map_err(Error::unavailable),
-            _ => Err(Error::unavailable("this host has no certificates to trust")
-                .hint("install ca-certificates, or set SSL_CERT_FILE")),
-        })
     }
 
     /// Makes one request. Says whether it added to an earlier part.
@@ -280,9 +305,7 @@ fn content_range(response: &Response) -> Option<(u64, u64)> {
 
 fn refusal(response: &Response) -> Setback {
     let (status, cause) = (response.status(), format!("the server answered {}", response.status()));
-    if status.is_server_error()
-        || matches!(status, StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS)
-    {
+    if is_passing(status) {
         let seconds = field(response, header::RETRY_AFTER).and_then(|seconds| seconds.parse().ok());
         return Setback::Passing(cause, Duration::from_secs(seconds.unwrap_or(0)));
     }

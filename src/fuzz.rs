@@ -6,9 +6,10 @@
 use std::{collections::BTreeMap, path::PathBuf};
 
 use ledger_schema::{
-    Body, Checkpoint, Entry, Note, PrivateKey, StagePath, VerifierKey,
+    Body, Checkpoint, Digest, Entry, Note, PrivateKey, StagePath, VerifierKey, WitnessKey,
     body::{Contract, Tolerance, Verdict},
     canonical, manifest,
+    tiles::Tile,
 };
 
 use crate::{
@@ -23,7 +24,8 @@ use crate::{
     pipeline::{Pipeline, contract, quantity},
     profile::{self, JobSteps, Query},
     project::Project,
-    stages,
+    proof::Proof,
+    stages, witness,
 };
 
 type Target = fn(&[u8]);
@@ -79,7 +81,15 @@ fn ledger(bytes: &[u8]) {
     {
         assert!(path.parse::<StagePath>().unwrap().is_inside());
     }
+    let tile = Tile::bundles(0, 2).next().unwrap();
+    let _ = (tile.read_entries(bytes), tile.read_hashes(bytes));
+    if let Some(request) = witness::Request::parse(bytes) {
+        assert!(witness::Request::parse(request.to_string().as_bytes()).is_some());
+    }
     let Ok(text) = str::from_utf8(bytes) else { return };
+    let _ =
+        Proof::parse(text).map(|proof| proof.check(Digest::of(""), PrivateKey::from_seed([1; 32]).public()));
+    let _ = text.parse::<WitnessKey>();
     if let Ok(respelled) = canonical::respell(text) {
         let is_shallow = text.matches(['[', '{']).count() < canonical::MAX_DEPTH;
         assert!(

@@ -5,9 +5,10 @@ use std::{
     io::{self, Write as _},
     os::unix::fs::PermissionsExt as _,
     path::{Path, PathBuf},
+    str::FromStr,
 };
 
-use ledger_schema::{PrivateKey, PublicKey, VerifierKey};
+use ledger_schema::{PrivateKey, PublicKey, VerifierKey, WitnessKey};
 
 use crate::{
     error::{Doing as _, Error, Result},
@@ -83,15 +84,24 @@ pub fn load_or_create(path: &Path) -> Result<Key> {
 
 /// Reads a public key as users give it: a verifier key, or a file that holds one.
 pub fn trusted(given: &str) -> Result<PublicKey> {
+    verifier(given, "--trust").map(|key| key.key())
+}
+
+/// Like [`trusted`], with its name. `needer` is the flag or command that takes it.
+pub fn verifier(given: &str, needer: &str) -> Result<VerifierKey> {
+    public(given, &format!("{needer} needs a verifier key"), "its holder gets it from `stagelog key show`")
+}
+
+pub fn witness(given: &str) -> Result<WitnessKey> {
+    public(given, "--witness needs a witness's key", "its keeper gets it from `stagelog witness key`")
+}
+
+fn public<K: FromStr>(given: &str, need: &str, hint: &str) -> Result<K> {
     let text =
         if Path::new(given).is_file() { files::read_text(Path::new(given))? } else { given.to_owned() };
     // The text is not repeated, in case it is a private key.
-    let key = text.trim().parse::<VerifierKey>().map_err(|_| {
+    text.trim().parse().map_err(|_| {
         let absent = if text == given && !given.contains('+') { "; there is no such file" } else { "" };
-        Error::bad_input(format!(
-            "--trust needs a verifier key (name+hash+key), or a file that holds one{absent}"
-        ))
-        .hint("the ledger's founder gets it from `stagelog key show`")
-    })?;
-    Ok(key.key())
+        Error::bad_input(format!("{need} (name+hash+key), or a file that holds one{absent}")).hint(hint)
+    })
 }

@@ -6,7 +6,9 @@
 #![cfg_attr(feature = "fuzz", no_main, allow(dead_code))]
 
 mod arithmetic;
+mod attestation;
 mod bench;
+mod ci;
 mod cli;
 mod data;
 mod diff;
@@ -15,6 +17,7 @@ mod download;
 mod environment;
 mod error;
 mod executor;
+mod export;
 #[cfg(any(test, feature = "fuzz"))]
 mod fuzz;
 mod handoff;
@@ -27,11 +30,15 @@ mod os;
 mod pipeline;
 mod profile;
 mod project;
+mod proof;
 mod replay;
+mod report;
 mod runners;
 mod settings;
+mod source;
 mod stages;
 mod terminal;
+mod witness;
 
 #[cfg(not(feature = "fuzz"))]
 fn main() -> std::process::ExitCode {

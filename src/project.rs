@@ -29,7 +29,7 @@ impl Project {
         Self::at(home_of(ledger).map_or_else(working_folder, Ok)?)
     }
 
-    fn at(root: PathBuf) -> Result<Self> {
+    pub fn at(root: PathBuf) -> Result<Self> {
         Ok(Self { name: text(&root)?.parse()?, root })
     }
 

@@ -13,6 +13,7 @@ use std::{
 
 use console::{Style, style};
 use indicatif::{HumanBytes, MultiProgress, ProgressBar, ProgressStyle};
+use ledger_schema::body::Verdict;
 
 use crate::error::Error;
 
@@ -78,6 +79,15 @@ pub enum Tone {
 }
 
 impl Tone {
+    pub fn of(verdict: Verdict) -> Self {
+        match verdict {
+            Verdict::Diverged => Self::Bad,
+            Verdict::NotReplayable => Self::Doubtful,
+            Verdict::Observed => Self::Neutral,
+            _ => Self::Good,
+        }
+    }
+
     fn style(self) -> Style {
         match self {
             Self::Good => Style::new().green(),

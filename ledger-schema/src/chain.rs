@@ -5,7 +5,7 @@ use serde_json::value::RawValue;
 use crate::{
     Body, ChainId, Digest, Entry, Event, FORMAT_VERSION, KeyId, LedgerId, ObjectRef, ObjectType, PrivateKey,
     RunId, StageName, Time,
-    body::{BodyError, LedgerCreated},
+    body::{BodyError, KeyAdded, KeyRevoked, KeyRotated, LedgerCreated},
     canonical::{self, CanonicalError},
     dsse,
     entry::MAX_EVENT_BYTES,
@@ -64,7 +64,7 @@ impl Draft {
         if !canonical::is_canonical(&format!("[{body}]")) {
             return Err(DraftError::TooDeep);
         }
-        if kind == LedgerCreated::KIND {
+        if [LedgerCreated::KIND, KeyAdded::KIND, KeyRotated::KIND, KeyRevoked::KIND].contains(&kind) {
             return Err(DraftError::Reserved(kind.to_owned()));
         }
         if !is_user_kind(kind) && Body::parse_exactly(kind, &body)?.is_none() {

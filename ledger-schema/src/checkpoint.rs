@@ -4,6 +4,8 @@ use base64::{Engine as _, prelude::BASE64_STANDARD};
 
 use crate::{Note, NoteError, PrivateKey, VerifierKey, merkle::TreeHead};
 
+const KEYS_LINE: &str = "keys ";
+
 /// A log's claim that its first events have a certain Merkle root.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Checkpoint {
@@ -16,19 +18,37 @@ pub struct Checkpoint {
 impl Checkpoint {
     /// Signs the checkpoint, with the origin as the key's name.
     pub fn sign(&self, key: &PrivateKey) -> Result<Note, NoteError> {
+        self.note(0)?.sign(&self.origin, key)
+    }
+
+    /// The unsigned note. `last_key_event` is the index of the last event that changed the keys, or 0.
+    pub fn note(&self, last_key_event: u64) -> Result<Note, NoteError> {
         let root = BASE64_STANDARD.encode(self.head.root.as_bytes());
-        Note::new(&format!("{}\n{}\n{root}\n", self.origin, self.head.size))?.sign(&self.origin, key)
+        let keys = if last_key_event > 0 { format!("{KEYS_LINE}{last_key_event}\n") } else { String::new() };
+        Note::new(&format!("{}\n{}\n{root}\n{keys}", self.origin, self.head.size))
     }
 
     /// Reads the checkpoint in `note`, if `key` signed it for the log that the key is named after.
     pub fn open(note: &Note, key: &VerifierKey) -> Result<Self, NoteError> {
-        let lines: Vec<_> = note.verify(key)?.split_terminator('\n').collect();
+        let checkpoint = note.verify(key).and_then(|_| Self::claimed(note))?;
+        if checkpoint.origin != key.name() {
+            return Err(NoteError::Malformed("its origin is not its key's name"));
+        }
+        Ok(checkpoint)
+    }
+
+    /// What `note` says is the last event that changed the keys. No signature is checked.
+    pub fn claimed_key_event(note: &Note) -> u64 {
+        let mut extensions = note.text().lines().skip(3);
+        extensions.find_map(|line| line.strip_prefix(KEYS_LINE)?.parse().ok()).unwrap_or(0)
+    }
+
+    /// Reads the checkpoint in `note`, and checks no signature. Its size decides which keys may sign it.
+    pub fn claimed(note: &Note) -> Result<Self, NoteError> {
+        let lines: Vec<_> = note.text().split_terminator('\n').collect();
         let (&[origin, size, root, ..], false) = (lines.as_slice(), lines.contains(&"")) else {
             return Err(NoteError::Malformed("it needs an origin, a size and a root, and no empty line"));
         };
-        if origin != key.name() {
-            return Err(NoteError::Malformed("its origin is not its key's name"));
-        }
         let size = (size.parse().ok())
             .filter(|parsed: &u64| parsed.to_string() == size)
             .ok_or(NoteError::Malformed("its size is not a plain decimal number"))?;

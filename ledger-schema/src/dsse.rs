@@ -1,4 +1,8 @@
-//! The part of DSSE that decides which bytes a signature covers.
+//! DSSE: which bytes a signature covers, and the envelope of an attestation.
+
+use base64::{Engine as _, prelude::BASE64_STANDARD};
+
+use crate::PrivateKey;
 
 /// The payload type under which events are signed.
 pub const EVENT_PAYLOAD_TYPE: &str = "application/vnd.stagelog.event+json";
@@ -7,4 +11,17 @@ pub const EVENT_PAYLOAD_TYPE: &str = "application/vnd.stagelog.event+json";
 pub fn pae(payload_type: &str, payload: &[u8]) -> Vec<u8> {
     let header = format!("DSSEv1 {} {payload_type} {} ", payload_type.len(), payload.len());
     [header.as_bytes(), payload].concat()
+}
+
+/// The payload type of an in-toto Statement.
+pub const STATEMENT_PAYLOAD_TYPE: &str = "application/vnd.in-toto+json";
+
+/// Signs an in-toto Statement, and gives its envelope.
+pub fn envelope(statement: &[u8], key: &PrivateKey) -> serde_json::Value {
+    let signature = key.sign(&pae(STATEMENT_PAYLOAD_TYPE, statement));
+    serde_json::json!({
+        "payloadType": STATEMENT_PAYLOAD_TYPE,
+        "payload": BASE64_STANDARD.encode(statement),
+        "signatures": [{ "keyid": key.public().id(), "sig": BASE64_STANDARD.encode(signature) }],
+    })
 }

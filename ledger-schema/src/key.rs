@@ -5,7 +5,10 @@ use std::{fmt, str::FromStr};
 use base64::{Engine as _, prelude::BASE64_STANDARD};
 use ed25519_dalek::{
     Signer as _, SigningKey, VerifyingKey,
-    pkcs8::{DecodePrivateKey as _, EncodePrivateKey as _, KeypairBytes, spki::der::pem::LineEnding},
+    pkcs8::{
+        DecodePrivateKey as _, EncodePrivateKey as _, EncodePublicKey as _, KeypairBytes,
+        spki::der::pem::LineEnding,
+    },
 };
 
 use crate::{
@@ -14,8 +17,9 @@ use crate::{
     text::{InvalidText, string_value},
 };
 
-/// The signature type that signed notes assign to Ed25519.
+/// The signature types that signed notes assign to Ed25519, and to its timestamped cosignatures.
 const ED25519: u8 = 0x01;
+const COSIGNATURE: u8 = 0x04;
 
 /// A key that signs. Its `Debug` form does not show the secret.
 #[derive(Clone, Debug)]
@@ -61,6 +65,12 @@ impl PublicKey {
     /// The encoding of RFC 8032.
     pub fn as_bytes(&self) -> &[u8; 32] {
         &self.0
+    }
+
+    /// Writes a SubjectPublicKeyInfo in PEM, as OpenSSL and cosign read it.
+    pub fn to_pem(&self) -> String {
+        let key = VerifyingKey::from_bytes(&self.0).expect("it was checked when it was made");
+        key.to_public_key_pem(LineEnding::LF).expect("an Ed25519 key has that form")
     }
 
     /// The id by which events name this key.
@@ -127,8 +137,26 @@ impl VerifierKey {
 
     /// The four bytes that stand before this key's signatures in a note.
     pub(crate) fn hash(&self) -> [u8; 4] {
-        let [a, b, c, d, ..] = sha256(&[self.name.as_bytes(), &[b'\n', ED25519], &self.key.0]);
+        self.hash_as(ED25519)
+    }
+
+    fn hash_as(&self, r#type: u8) -> [u8; 4] {
+        let [a, b, c, d, ..] = sha256(&[self.name.as_bytes(), &[b'\n', r#type], &self.key.0]);
         [a, b, c, d]
+    }
+
+    fn write_as(&self, r#type: u8, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let typed = BASE64_STANDARD.encode([&[r#type], self.key.0.as_slice()].concat());
+        write!(f, "{}+{}+{typed}", self.name, hex::encode(self.hash_as(r#type)))
+    }
+
+    fn parse_as(r#type: u8, text: &str) -> Option<Self> {
+        // Base64 may hold `+`, so only the first two separate.
+        let (name, rest) = text.split_once('+')?;
+        let (hash, typed) = rest.split_once('+')?;
+        let typed = BASE64_STANDARD.decode(typed).ok()?;
+        let key = PublicKey::from_bytes(typed.strip_prefix(&[r#type])?.try_into().ok()?)?;
+        Self::new(name, key).ok().filter(|parsed| hex::encode(parsed.hash_as(r#type)) == hash)
     }
 }
 
@@ -138,8 +166,7 @@ pub(crate) fn is_key_name(name: &str) -> bool {
 
 impl fmt::Display for VerifierKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let typed = BASE64_STANDARD.encode([&[ED25519], self.key.0.as_slice()].concat());
-        write!(f, "{}+{}+{typed}", self.name, hex::encode(self.hash()))
+        self.write_as(ED25519, f)
     }
 }
 
@@ -147,15 +174,48 @@ impl FromStr for VerifierKey {
     type Err = InvalidText;
 
     fn from_str(text: &str) -> Result<Self, InvalidText> {
-        let parse = || {
-            // Base64 may hold `+`, so only the first two separate.
-            let (name, rest) = text.split_once('+')?;
-            let (hash, typed) = rest.split_once('+')?;
-            let typed = BASE64_STANDARD.decode(typed).ok()?;
-            let key = PublicKey::from_bytes(typed.strip_prefix(&[ED25519])?.try_into().ok()?)?;
-            Self::new(name, key).ok().filter(|parsed| hex::encode(parsed.hash()) == hash)
-        };
-        parse().ok_or_else(|| InvalidText::new(text, "an Ed25519 verifier key (name+hash+key)"))
+        Self::parse_as(ED25519, text)
+            .ok_or_else(|| InvalidText::new(text, "an Ed25519 verifier key (name+hash+key)"))
+    }
+}
+
+/// The named key of a witness. It is written like a [`VerifierKey`], with another type.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct WitnessKey(VerifierKey);
+
+impl WitnessKey {
+    /// Names a key.
+    pub fn new(name: &str, key: PublicKey) -> Result<Self, InvalidText> {
+        VerifierKey::new(name, key).map(Self)
+    }
+
+    /// The name under which the witness cosigns.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// The key itself.
+    pub fn key(&self) -> PublicKey {
+        self.0.key
+    }
+
+    pub(crate) fn hash(&self) -> [u8; 4] {
+        self.0.hash_as(COSIGNATURE)
+    }
+}
+
+impl fmt::Display for WitnessKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.write_as(COSIGNATURE, f)
+    }
+}
+
+impl FromStr for WitnessKey {
+    type Err = InvalidText;
+
+    fn from_str(text: &str) -> Result<Self, InvalidText> {
+        let key = VerifierKey::parse_as(COSIGNATURE, text).map(Self);
+        key.ok_or_else(|| InvalidText::new(text, "a witness's Ed25519 key (name+hash+key)"))
     }
 }
 

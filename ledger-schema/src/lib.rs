@@ -37,6 +37,7 @@ mod name;
 mod note;
 mod object;
 mod text;
+pub mod tiles;
 
 pub use body::Body;
 pub use chain::{Chain, Draft, DraftError, Unsigned};
@@ -44,7 +45,7 @@ pub use checkpoint::Checkpoint;
 pub use digest::{ChainId, Digest, Hasher, KeyId, LedgerId, RunId};
 pub use entry::{Entry, EntryError, MAX_ENTRY_BYTES, first_forgery};
 pub use event::{Event, FORMAT_VERSION, Time};
-pub use key::{PrivateKey, PublicKey, VerifierKey};
+pub use key::{PrivateKey, PublicKey, VerifierKey, WitnessKey};
 pub use name::{StageName, StagePath};
 pub use note::{Note, NoteError};
 pub use object::{Artifact, ObjectRef, ObjectType};

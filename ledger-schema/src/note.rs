@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr};
 
 use base64::{Engine as _, prelude::BASE64_STANDARD};
 
-use crate::{PrivateKey, VerifierKey, key::is_key_name};
+use crate::{PrivateKey, VerifierKey, WitnessKey, key::is_key_name};
 
 /// The specification asks for a limit, and for it to be at least 16.
 const MAX_SIGNATURES: usize = 100;
@@ -56,11 +56,68 @@ impl Note {
         Ok(self)
     }
 
+    /// Adds a witness's cosignature (c2sp.org/tlog-cosignature), made at `time` in seconds since 1970.
+    pub fn cosign(mut self, name: &str, key: &PrivateKey, time: u64) -> Result<Self, NoteError> {
+        let witness = WitnessKey::new(name, key.public())
+            .map_err(|_| NoteError::Malformed("a key's name must have no spaces or `+`"))?;
+        let signature = key.sign(self.cosigned_text(time).as_bytes());
+        let hash_and_signature = [&witness.hash()[..], &time.to_be_bytes(), &signature].concat();
+        self.signatures.push(Signature { name: name.to_owned(), hash_and_signature });
+        Ok(self)
+    }
+
+    /// Returns when `witness` cosigned it.
+    pub fn cosigned_at(&self, witness: &WitnessKey) -> Result<u64, NoteError> {
+        let mut time = Err(NoteError::Unsigned);
+        for signed in self.lines_of(witness.name(), witness.hash()) {
+            let (at, signature) = signed.split_first_chunk().ok_or(NoteError::BadSignature)?;
+            let (at, signature) =
+                (u64::from_be_bytes(*at), signature.try_into().map_err(|_| NoteError::BadSignature)?);
+            if !witness.key().verifies(self.cosigned_text(at).as_bytes(), signature) {
+                return Err(NoteError::BadSignature);
+            }
+            time = Ok(at);
+        }
+        time
+    }
+
+    /// Takes the cosignature of `witness` from the lines that it answered with, in place of an earlier one.
+    pub fn with_cosignature(mut self, lines: &str, witness: &WitnessKey) -> Result<Self, NoteError> {
+        let is_its = |line: &Signature| {
+            line.name == witness.name() && line.hash_and_signature.starts_with(&witness.hash())
+        };
+        self.signatures.retain(|line| !is_its(line));
+        self.signatures.extend(lines.lines().filter_map(parse_signature).find(is_its));
+        self.cosigned_at(witness).map(|_| self)
+    }
+
+    /// Without the signatures of any other keys.
+    pub fn only_by(mut self, keys: &[VerifierKey]) -> Self {
+        let is_by = |line: &Signature, key: &VerifierKey| {
+            line.name == key.name() && line.hash_and_signature.starts_with(&key.hash())
+        };
+        self.signatures.retain(|line| keys.iter().any(|key| is_by(line, key)));
+        self.signatures.truncate(MAX_SIGNATURES - 1);
+        self
+    }
+
+    pub(crate) fn text(&self) -> &str {
+        &self.text
+    }
+
+    fn cosigned_text(&self, time: u64) -> String {
+        format!("cosignature/v1\ntime {time}\n{}", self.text)
+    }
+
+    fn lines_of<'a>(&'a self, name: &'a str, hash: [u8; 4]) -> impl Iterator<Item = &'a [u8]> {
+        let named = self.signatures.iter().filter(move |line| line.name == name);
+        named.filter_map(move |line| line.hash_and_signature.strip_prefix(&hash))
+    }
+
     /// Returns the text if `key` signed it. Signatures by other keys are ignored.
     pub fn verify(&self, key: &VerifierKey) -> Result<&str, NoteError> {
         let mut verified = Err(NoteError::Unsigned);
-        for line in self.signatures.iter().filter(|line| line.name == key.name()) {
-            let Some(signature) = line.hash_and_signature.strip_prefix(&key.hash()) else { continue };
+        for signature in self.lines_of(key.name(), key.hash()) {
             let signature = signature.try_into().map_err(|_| NoteError::BadSignature)?;
             if !key.key().verifies(self.text.as_bytes(), signature) {
                 return Err(NoteError::BadSignature);

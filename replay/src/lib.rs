@@ -16,6 +16,7 @@ mod logged;
 pub mod models;
 pub mod plan;
 pub mod protocol;
+pub mod reproductions;
 pub mod rules;
 pub mod snapshot;
 mod store;

@@ -69,6 +69,8 @@ pub(crate) enum Space {
     Rejected,
     Beginnings,
     Benchmarks,
+    Members,
+    KeyEvents,
 }
 
 impl Space {

@@ -4,7 +4,7 @@ use std::{
     path::PathBuf,
 };
 
-use ledger_schema::{Body, Draft, DraftError, StageName};
+use ledger_schema::{Body, Draft, DraftError, Entry, StageName, body::Role};
 use rayon::prelude::*;
 use serde::Deserialize;
 use serde_json::{json, value::RawValue};
@@ -32,6 +32,9 @@ const LONGEST_LINE_BYTES: u64 = 32 << 20;
 pub struct Append {
     /// A file of JSON Lines [default: stdin]
     file: Option<PathBuf>,
+    /// The lines are entries that an admitted key has signed, such as the verdicts of `replay --verdicts`
+    #[arg(long)]
+    signed: bool,
 }
 
 #[derive(Deserialize)]
@@ -46,15 +49,19 @@ struct Statement<'a> {
 impl Append {
     pub fn execute(self, setting: &Setting) -> Result<Exit> {
         let ledger = setting.open()?;
-        let writer = setting.writer(&ledger)?;
-        let drafts = match self.file.filter(|file| file.as_os_str() != "-") {
-            Some(file) => read(
-                File::open(&file).doing("read", &file).map_err(Error::into_bad_input)?,
-                &file.to_string_lossy(),
-            )?,
-            None => read(io::stdin(), "stdin")?,
+        let writer = setting
+            .writer_as(&ledger, if self.signed { Role::ALL } else { &[Role::Operator, Role::Auditor] })?;
+        let (reader, name): (Box<dyn Read>, _) = match self.file.filter(|file| file.as_os_str() != "-") {
+            Some(file) => (
+                Box::new(File::open(&file).doing("read", &file).map_err(Error::into_bad_input)?),
+                file.to_string_lossy().into_owned(),
+            ),
+            None => (Box::new(io::stdin()), "stdin".to_owned()),
         };
-        let appended = writer.append(drafts)?;
+        let appended = match self.signed {
+            true => writer.deliver(read(reader, &name, parse_entry)?)?,
+            false => writer.append(read(reader, &name, parse_statement)?)?,
+        };
         let count = appended.end - appended.start;
         if setting.json {
             terminal::json(
@@ -71,13 +78,13 @@ impl Append {
     }
 }
 
-fn read(reader: impl Read, name: &str) -> Result<Vec<Draft>> {
+fn read<T: Send>(reader: impl Read, name: &str, parse: fn(&str) -> Result<Option<T>>) -> Result<Vec<T>> {
     let mut lines = (1_u64..).zip(lines(BufReader::new(files::decoded(reader)))).peekable();
     let mut drafts = Vec::new();
     while lines.peek().is_some() {
         let window: Vec<_> = lines.by_ref().take(WINDOW).collect();
         let check = |(number, line): (u64, Result<String>)| {
-            line.and_then(|line| parse_statement(line.trim()))
+            line.and_then(|line| parse(line.trim()))
                 .map_err(|error| error.at(format_args!("{name}:{number}")))
         };
         for checked in window.into_par_iter().map(check).collect::<Vec<_>>() {
@@ -112,6 +119,13 @@ fn lines(reader: impl BufRead) -> impl Iterator<Item = Result<String>> {
 
 const SHAPE: &str = r#"write each event on one line, as {"kind": "x.…", "body": {…}}"#;
 
+fn parse_entry(line: &str) -> Result<Option<Entry>> {
+    let refusal = |error| {
+        Error::bad_input(format!("it is not a signed entry: {error}")).hint("take the file as it was written")
+    };
+    (!line.is_empty()).then(|| Entry::parse(line.as_bytes()).map_err(refusal)).transpose()
+}
+
 /// `None` for a blank line.
 pub fn parse_statement(line: &str) -> Result<Option<Draft>> {
     // Files that are joined with `cat` keep their byte-order marks.
@@ -119,8 +133,13 @@ pub fn parse_statement(line: &str) -> Result<Option<Draft>> {
     if line.is_empty() {
         return Ok(None);
     }
-    let Statement { kind, body, stage } =
-        serde_json::from_str(line).map_err(|error| refusal(error).hint(SHAPE))?;
+    let Statement { kind, body, stage } = serde_json::from_str(line).map_err(|error| {
+        refusal(error).hint(if line.starts_with(r#"{"event":"#) {
+            "it is signed already; pass --signed"
+        } else {
+            SHAPE
+        })
+    })?;
     let draft = Draft::asserted(&kind, body.get()).map_err(|error| match error {
         DraftError::UnknownKind(_) => Error::bad_input(error).suggest(&kind, Body::KINDS),
         DraftError::Body(_) => Error::bad_input(error).hint(format!("`stagelog schema {kind}` prints it")),

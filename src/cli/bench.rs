@@ -10,6 +10,7 @@ use stagelog_replay::benchmarks::{self, Compared};
 use super::Setting;
 use crate::{
     bench::{self, Reading, Settings, Sides},
+    ci::{Case, Reports, Status},
     error::{Doing as _, Error, Exit, Result},
     os::files,
     terminal::{self, Tone},
@@ -39,6 +40,8 @@ pub struct Compare {
     output: Option<PathBuf>,
     #[command(flatten)]
     settings: Settings,
+    #[command(flatten)]
+    reports: Reports,
 }
 
 /// Print the measurements in result files, as a comparison reads them
@@ -63,7 +66,11 @@ pub struct History {
 impl Bench {
     pub fn execute(self, setting: &Setting) -> Result<Exit> {
         match self {
-            Self::Compare(compare) => compare.execute(setting),
+            Self::Compare(compare) => {
+                return compare.reports.around("bench compare", |cases| {
+                    compare.execute(setting, cases).map(|()| Exit::Success)
+                });
+            }
             Self::Show(show) => show.execute(setting),
             Self::History(history) => history.execute(setting),
         }
@@ -72,7 +79,7 @@ impl Bench {
 }
 
 impl Compare {
-    fn execute(self, setting: &Setting) -> Result<()> {
+    fn execute(&self, setting: &Setting, cases: &mut Vec<Case>) -> Result<()> {
         let settings = &self.settings;
         self.output.as_deref().map_or(Ok(()), clear_report)?;
         settings.validate()?;
@@ -81,7 +88,7 @@ impl Compare {
         let name = settings.name.clone().or(stem).unwrap_or_else(|| "benchmark".to_owned());
         let ledger =
             if settings.baseline.is_some() { Some(setting.open()?) } else { setting.open_if_present()? };
-        let witness = setting.witness(ledger.as_ref())?;
+        let scribe = setting.scribe(ledger.as_ref())?;
 
         let second = bench::gather_named(&settings.second)?;
         let earlier = ledger.as_ref().filter(|_| settings.baseline.is_some()).map(|ledger| {
@@ -102,7 +109,7 @@ impl Compare {
                 .hint("choose another --output"));
         }
         let outcome = bench::compare(&name, &sides, settings)?;
-        witness.append(outcome.event.clone(), outcome.evidence(&sides))?;
+        scribe.append(outcome.event.clone(), outcome.evidence(&sides))?;
         self.output.iter().try_for_each(|output| files::save(output, outcome.report.as_bytes()))?;
 
         if self.output.is_none() {
@@ -112,6 +119,11 @@ impl Compare {
                 .iter()
                 .for_each(|pair| terminal::stage_line(pair.status, &bench::describe(pair)));
         }
+        cases.extend(outcome.event.comparisons.iter().map(|pair| {
+            let status = if pair.status == BenchmarkStatus::Pass { Status::Passed } else { Status::Failed };
+            Case::new(format_args!("{name}: {} {}", pair.key, pair.metric), status, pair.status)
+                .with([bench::describe(pair)])
+        }));
         terminal::line(bench::status_line(&outcome.event));
         outcome.verdict()
     }

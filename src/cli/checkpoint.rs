@@ -3,6 +3,7 @@ use serde_json::json;
 use super::Setting;
 use crate::{
     error::{Exit, Result},
+    ledger::Claim,
     terminal,
 };
 
@@ -17,8 +18,8 @@ impl Checkpoint {
     pub fn execute(self, setting: &Setting) -> Result<Exit> {
         let ledger = setting.open()?;
         // Under the lock, the journal is known to agree with it.
-        let (origin, (note, head)) =
-            ledger.locked(|locked| Ok((locked.rules().founder().name().to_owned(), ledger.checkpoint()?)))?;
+        let (origin, Claim { note, head }) =
+            ledger.locked(|locked| Ok((locked.rules().founder().name().to_owned(), locked.checkpoint()?)))?;
         if setting.json {
             terminal::json(
                 &json!({ "origin": origin, "size": head.size, "root": head.root, "note": note.to_string() }),

@@ -6,14 +6,14 @@ use ledger_schema::{
 };
 use serde_json::json;
 
-use super::{Setting, diff_runs, verdicts};
+use super::{Setting, diff_runs};
 use crate::{
     diff::{self, Comparison, Side, Terms, advice},
     error::{Error, Exit, Result},
     ledger::Ledger,
     objects::{DigestPrefix, Scanner, Selection},
     pipeline::contract,
-    terminal,
+    terminal::{self, Tone},
 };
 
 const SHOWN: usize = 40;
@@ -149,7 +149,7 @@ fn recorded_name(ledger: &Ledger, digest: Digest) -> Result<String> {
 }
 
 fn print(found: &Comparison, first: &str, second: &str) {
-    terminal::verdict(verdicts::tone(found.verdict), found.verdict, 0, format_args!("{first} and {second}"));
+    terminal::verdict(Tone::of(found.verdict), found.verdict, 0, format_args!("{first} and {second}"));
     for difference in found.differences.iter().take(SHOWN) {
         let weight = match difference.verdict {
             verdict if verdict == found.verdict => "",

@@ -1,39 +1,258 @@
-use ledger_schema::VerifierKey;
+use std::path::Path;
+
+use ledger_schema::{
+    Body, Draft, PublicKey, VerifierKey,
+    body::{KeyAdded, KeyRevoked, KeyRotated, Role},
+};
 use serde_json::json;
+use stagelog_replay::rules::Member;
 
 use super::Setting;
 use crate::{
-    error::{Exit, Result},
+    error::{Error, Exit, Result},
     keys,
-    ledger::Ledger,
-    terminal,
+    ledger::{Ledger, Locked, Writer},
+    terminal::{self, Tone},
 };
 
-/// Work with your signing key
+/// Make, show, admit, rotate and revoke signing keys
 #[derive(clap::Subcommand)]
-#[command(after_help = "Example:\n  stagelog key show > founder.key")]
+#[command(after_help = "Examples:
+  stagelog key show > founder.key
+  stagelog key add noor.key --name noor --role operator,log")]
 pub enum Key {
-    /// Print your public key, as a signed-note verifier key for `verify --trust`
-    Show,
+    /// Print your public key, as a signed-note verifier key for `verify --trust` and `key add`
+    Show {
+        /// Print it in PEM instead, for cosign and OpenSSL
+        #[arg(long)]
+        pem: bool,
+    },
+    /// Make your key if you have none, and print its public key for an admin to add
+    New,
+    /// List the keys that the ledger has admitted
+    List,
+    /// Admit someone's key
+    Add {
+        /// What their `key show` prints, or a file that holds it
+        #[arg(value_name = "KEY")]
+        public: String,
+        /// Whose it is [default: the start of its id]
+        #[arg(long)]
+        name: Option<String>,
+        /// admin changes keys, log signs checkpoints, operator records stages, and auditor signs verdicts
+        #[arg(long, value_name = "ROLE", value_delimiter = ',', default_value = "operator", value_parser = parse_role)]
+        role: Vec<Role>,
+    },
+    /// Replace your key by a new one with the same name and roles
+    Rotate {
+        /// The new private key's file, which is made if it is not there; with --of, the new public key
+        #[arg(value_name = "NEW")]
+        new: String,
+        /// As an admin, replace someone else's: by its name, the start of its id, or the public key
+        #[arg(long, value_name = "KEY")]
+        of: Option<String>,
+    },
+    /// End a key; what it has signed so far stays valid
+    Revoke {
+        /// Its name, the start of its id, or the public key
+        #[arg(value_name = "KEY")]
+        member: String,
+        /// Why, for the record
+        #[arg(long)]
+        reason: Option<String>,
+    },
+}
+
+fn parse_role(text: &str) -> Result<Role, String> {
+    serde_json::from_value(text.trim().into())
+        .map_err(|_| format!("choose from {}", terminal::some_of(Role::ALL, 10)))
 }
 
 impl Key {
     pub fn execute(self, setting: &Setting) -> Result<Exit> {
-        let key = keys::require(&setting.key_path()?)?;
-        let public = key.private.public();
-        let folder = setting.ledger_folder(None)?;
-        let rules = Ledger::exists(&folder).then(|| Ledger::open(&folder)?.rules()).transpose()?;
-        // Named after the ledger's origin, it verifies checkpoints in any signed-note library.
-        let named =
-            VerifierKey::new(rules.as_ref().map_or("stagelog", |rules| rules.founder().name()), public)?;
-        if setting.json {
-            let admitted = rules.map(|rules| rules.admitted(public.id()).is_some());
-            terminal::json(
-                &json!({ "key": named.to_string(), "keyid": public.id(), "path": key.path.to_string_lossy(), "admitted": admitted }),
-            );
-        } else {
-            terminal::line(named);
+        match self {
+            Self::Show { pem } => show(&keys::require(&setting.key_path()?)?, pem, setting),
+            Self::New => show(&keys::load_or_create(&setting.key_path()?)?, false, setting),
+            Self::List => list(setting),
+            Self::Add { public, name, role } => {
+                let (key, ledger) = (keys::verifier(&public, "`key add`")?.key(), setting.open()?);
+                let name = name.unwrap_or_else(|| format!("{:.8}", key.id()));
+                if !role.contains(&Role::Log) && role.contains(&Role::Operator) {
+                    terminal::note("without the role log, it can append only beside a --log-key");
+                }
+                change(&setting.writer_as(&ledger, &[Role::Admin])?, setting, |locked, previous| {
+                    check_is_new(locked, key)?;
+                    if name.is_empty()
+                        || name.len() > 200
+                        || locked
+                            .members()?
+                            .iter()
+                            .any(|member| member.ended.is_none() && member.name == name)
+                    {
+                        return Err(Error::bad_input(format!(
+                            "the name {name:?} is taken, empty or too long"
+                        ))
+                        .hint("choose another with --name"));
+                    }
+                    Ok(KeyAdded::builder()
+                        .key(key)
+                        .name(name)
+                        .roles(role.into_iter().collect())
+                        .previous(previous)
+                        .build()
+                        .into())
+                })
+            }
+            Self::Rotate { new, of } => rotate(&new, of.as_deref(), setting),
+            Self::Revoke { member, reason } => {
+                let ledger = setting.open()?;
+                change(&setting.writer_as(&ledger, &[Role::Admin])?, setting, |locked, previous| {
+                    let (members, gone) = (locked.members()?, find(locked, &member)?);
+                    let is_last = |role: &&Role| {
+                        gone.is(**role) && members.iter().filter(|member| member.is(**role)).count() == 1
+                    };
+                    if let Some(role) = [Role::Admin, Role::Log].iter().find(is_last) {
+                        return Err(Error::bad_input(format!("it is the last key with the role {role}"))
+                            .hint("add another first, or rotate it"));
+                    }
+                    Ok(KeyRevoked::builder()
+                        .keyid(gone.key.id())
+                        .maybe_reason(reason)
+                        .previous(previous)
+                        .build()
+                        .into())
+                })
+            }
         }
-        Ok(Exit::Success)
+        .map(|()| Exit::Success)
+    }
+}
+
+fn show(key: &keys::Key, pem: bool, setting: &Setting) -> Result<()> {
+    let (public, ledger) = (key.private.public(), setting.open_if_present()?);
+    let rules = ledger.as_ref().map(Ledger::rules).transpose()?;
+    // Named after the ledger's origin, it verifies checkpoints in any signed-note library.
+    let named = VerifierKey::new(rules.as_ref().map_or("stagelog", |rules| rules.founder().name()), public)?;
+    if setting.json {
+        let member = ledger.map(|ledger| ledger.locked(|locked| locked.member(public.id()))).transpose()?;
+        let admitted = member.map(|member| member.is_some_and(|member| member.ended.is_none()));
+        let path = key.path.to_string_lossy();
+        terminal::json(
+            &json!({ "key": named.to_string(), "keyid": public.id(), "path": path, "admitted": admitted, "pem": public.to_pem() }),
+        );
+    } else if pem {
+        terminal::raw(public.to_pem().as_bytes());
+    } else {
+        terminal::line(named);
+    }
+    Ok(())
+}
+
+fn list(setting: &Setting) -> Result<()> {
+    let (members, origin) = setting
+        .open()?
+        .locked(|locked| Ok((locked.members()?, locked.rules().founder().name().to_owned())))?;
+    let mut listed = Vec::new();
+    for Member { key, name, roles, admitted, ended, successor, .. } in members {
+        let (tone, state) = match (ended, successor) {
+            (None, _) => (Tone::Good, "active"),
+            (_, Some(_)) => (Tone::Neutral, "rotated"),
+            (_, None) => (Tone::Bad, "revoked"),
+        };
+        listed.push(json!({
+            "keyid": key.id(), "key": VerifierKey::new(&origin, key)?.to_string(), "name": name, "roles": roles,
+            "state": state, "admitted": admitted, "ended": ended, "successor": successor,
+        }));
+        let (roles, until) =
+            (terminal::some_of(&Vec::from_iter(roles), 10), ended.map(|ended| format!(" to {ended}")));
+        let text =
+            format!("{:.16}  {name}: {roles}; from event {admitted}{}", key.id(), until.unwrap_or_default());
+        (!setting.json).then(|| terminal::verdict(tone, state, 7, text));
+    }
+    setting.json.then(|| terminal::json(&json!({ "keys": listed })));
+    Ok(())
+}
+
+fn rotate(new: &str, of: Option<&str>, setting: &Setting) -> Result<()> {
+    let (ledger, mut log_keys) = (setting.open()?, setting.log_keys()?);
+    let own = keys::require(&setting.key_path()?)?;
+    let to = match of {
+        Some(_) => keys::verifier(new, "`key rotate --of`")?.key(),
+        None => {
+            // Before a key is made for nothing.
+            setting.writer_as(&ledger, Role::ALL)?;
+            if std::path::absolute(new).is_ok_and(|path| path.starts_with(ledger.folder())) {
+                return Err(Error::bad_input(
+                    "the key would lie inside the ledger, which is meant to be shared",
+                ));
+            }
+            let key = keys::load_or_create(Path::new(new))?;
+            log_keys.push(key.clone());
+            key.private.public()
+        }
+    };
+    let own_id = own.private.public().id();
+    let writer = Writer::new(&ledger, own, log_keys, if of.is_some() { &[Role::Admin] } else { Role::ALL })?;
+    change(&writer, setting, |locked, previous| {
+        check_is_new(locked, to)?;
+        let from = of.map_or(Ok(own_id), |of| find(locked, of).map(|member| member.key.id()))?;
+        Ok(KeyRotated::builder().from(from).to(to).previous(previous).build().into())
+    })?;
+    if of.is_none() {
+        terminal::note(format_args!(
+            "from now on, sign with --key {new}; auditors go on trusting the founder's public key"
+        ));
+    }
+    Ok(())
+}
+
+/// `body` is told the index of the last key event.
+fn change(
+    writer: &Writer<'_>,
+    setting: &Setting,
+    body: impl FnOnce(&Locked<'_>, u64) -> Result<Body>,
+) -> Result<()> {
+    let derive = |locked: &Locked<'_>| {
+        Ok(vec![Draft::witnessed(&body(locked, locked.key_events()?.pop().unwrap_or(0))?)])
+    };
+    let index = writer.append_derived(derive)?.start;
+    let logged = writer.ledger().locked(|locked| locked.event(index))?;
+    if setting.json {
+        terminal::json(&super::log::Listed::from(&logged));
+    } else {
+        terminal::line(format_args!(
+            "{} (event {index}): {}",
+            logged.event().kind,
+            super::log::summary(&logged)
+        ));
+    }
+    Ok(())
+}
+
+fn check_is_new(locked: &Locked<'_>, key: PublicKey) -> Result<()> {
+    locked.member(key.id())?.map_or(Ok(()), |member| {
+        Err(Error::bad_input(format!(
+            "event {} admitted that key already, as {}",
+            member.admitted, member.name
+        ))
+        .hint("a key is admitted once; to change its roles, revoke it and add a new one"))
+    })
+}
+
+/// The one key that counts, and that the user means.
+fn find(locked: &Locked<'_>, typed: &str) -> Result<Member> {
+    let (mut members, given) = (locked.members()?, keys::verifier(typed, "").ok().map(|key| key.key()));
+    members.retain(|member| member.ended.is_none());
+    let is_meant = |member: &&Member| {
+        member.name == typed
+            || Some(member.key) == given
+            || (typed.len() >= 6 && member.key.id().to_string().starts_with(typed))
+    };
+    match members.iter().filter(is_meant).collect::<Vec<_>>()[..] {
+        [member] => Ok(member.clone()),
+        [] => Err(Error::bad_input("no key that still counts is known by that")
+            .suggest(typed, members.iter().map(|member| &member.name))),
+        _ => Err(Error::bad_input("several keys are known by that")
+            .hint("give more of its id, from `stagelog key list`")),
     }
 }

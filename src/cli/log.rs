@@ -98,6 +98,22 @@ fn line(logged: &Logged) -> String {
 pub fn summary(logged: &Logged) -> String {
     match logged.body() {
         Some(Body::LedgerCreated(created)) => created.origin.clone(),
+        Some(Body::KeyAdded(added)) => {
+            format!(
+                "{:.16} of {}, as {}",
+                added.key.id(),
+                added.name,
+                some_of(&Vec::from_iter(&added.roles), 10)
+            )
+        }
+        Some(Body::KeyRotated(rotated)) => format!("{:.16} to {:.16}", rotated.from, rotated.to.id()),
+        Some(Body::KeyRevoked(revoked)) => {
+            format!(
+                "{:.16}{}",
+                revoked.keyid,
+                revoked.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default()
+            )
+        }
         Some(Body::ObjectsCollected(collected)) => {
             format!("{}, of {}", count(collected.objects.len(), "object"), count(collected.bytes, "byte"))
         }

@@ -1,26 +1,34 @@
 //! The command line. Each command has a file, which parses, calls and prints.
 
+mod anchors;
 mod append;
+mod attest;
 mod bench;
 mod checkpoint;
 mod diff;
 mod diff_runs;
 mod doctor;
+mod export;
 mod gc;
 mod handoff;
+mod import;
 mod init;
 mod internal;
 mod key;
 mod log;
 mod models;
 mod profile;
+mod prove;
 mod record;
 mod repair;
 mod replay;
+mod report;
+mod reproductions;
 mod restore;
 mod retire;
 mod run;
 mod schema;
+mod scribe;
 mod setting;
 mod show;
 mod snapshot;
@@ -76,7 +84,15 @@ enum Command {
     Restore(restore::Restore),
     Retire(retire::Retire),
     Verify(verify::Verify),
-    Replay(replay::Replay),
+    Replay(Box<replay::Replay>),
+    Reproductions(reproductions::Reproductions),
+    Report(report::Report),
+    Export(export::Export),
+    Import(import::Import),
+    Prove(prove::Prove),
+    Attest(attest::Attest),
+    #[command(subcommand)]
+    Witness(witness::Witness),
     #[command(subcommand)]
     Snapshot(snapshot::Snapshot),
     #[command(subcommand)]
@@ -126,6 +142,13 @@ pub fn main() -> ExitCode {
         Command::Retire(retire) => code(retire.execute(&setting)),
         Command::Verify(verify) => code(verify.execute(&setting)),
         Command::Replay(replay) => code(replay.execute(&setting)),
+        Command::Reproductions(reproductions) => code(reproductions.execute(&setting)),
+        Command::Report(report) => code(report.execute(&setting)),
+        Command::Export(export) => code(export.execute(&setting)),
+        Command::Import(import) => code(import.execute(&setting)),
+        Command::Prove(prove) => code(prove.execute(&setting)),
+        Command::Attest(attest) => code(attest.execute(&setting)),
+        Command::Witness(witness) => code(witness.execute(&setting)),
         Command::Snapshot(snapshot) => code(snapshot.execute(&setting)),
         Command::Checkpoint(checkpoint) => code(checkpoint.execute(&setting)),
         Command::Handoff(handoff) => code(handoff.execute(&setting)),

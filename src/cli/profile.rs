@@ -7,7 +7,7 @@ use std::{
 use ledger_schema::{Digest, StageName};
 use serde_json::json;
 
-use super::{Setting, witness::Witness};
+use super::{Setting, scribe::Scribe};
 use crate::{
     data::evidence::Exhibit,
     error::{Error, Exit, Result},
@@ -111,18 +111,18 @@ impl Profile {
             return self.attach(stage, setting).map(|()| Exit::Success);
         }
         let ledger = setting.open_if_present()?.filter(|_| !self.list);
-        let witness = setting.witness(ledger.as_ref())?;
+        let scribe = setting.scribe(ledger.as_ref())?;
         // A merge removes files, so any flag of another mode counts as that mode.
         let reads = [&self.series, &self.data, &self.node].iter().any(|flag| flag.is_some())
             || self.level.is_some()
             || self.input.is_some();
         if self.audit || !self.audited.paths().is_empty() {
             self.audited.data = self.data.take();
-            audit(&self.audited, &witness, setting.json)?;
+            audit(&self.audited, &scribe, setting.json)?;
         } else if self.list || self.extract || reads {
-            self.read(&witness, setting.json)?;
+            self.read(&scribe, setting.json)?;
         } else {
-            self.merge(&witness, setting.json)?;
+            self.merge(&scribe, setting.json)?;
         }
         Ok(Exit::Success)
     }
@@ -151,7 +151,7 @@ impl Profile {
         Merge::of(&files, |place| place.display().to_string())
     }
 
-    fn merge(&self, witness: &Witness<'_>, json: bool) -> Result<()> {
+    fn merge(&self, scribe: &Scribe<'_>, json: bool) -> Result<()> {
         let steps = self
             .jobs
             .as_ref()
@@ -161,7 +161,7 @@ impl Profile {
         merge.profile.warn_of_flaws(steps);
         merge.save(&output)?;
         let event = merge.event();
-        witness.append(event.clone(), [merge.bytes.as_slice()])?;
+        scribe.append(event.clone(), [merge.bytes.as_slice()])?;
         if !self.savefiles {
             merge.remove_inputs(&output)?;
         }
@@ -180,7 +180,7 @@ impl Profile {
         Ok(())
     }
 
-    fn read(&self, witness: &Witness<'_>, json: bool) -> Result<()> {
+    fn read(&self, scribe: &Scribe<'_>, json: bool) -> Result<()> {
         let (steps, input) = (self.steps(), self.file(self.input.as_ref(), "-i", ["job", "h5"])?);
         let file = Exhibit::at(&input)
             .map_err(|error| error.hint("merge the job first, or name its file with -i"))?;
@@ -214,7 +214,7 @@ impl Profile {
         }
         files::save(&output, extract.csv.as_bytes())?;
         let event = selection.event(Digest::of(&file.bytes), &extract);
-        witness.append(event.clone(), [])?;
+        scribe.append(event.clone(), [])?;
         if json {
             terminal::json(
                 &json!({ "output": output.to_string_lossy(), "sha256": event.sha256, "steps": event.steps, "peaks": extract.peaks }),
@@ -228,8 +228,8 @@ impl Profile {
 
     fn attach(&self, stage: &StageName, setting: &Setting) -> Result<()> {
         let (ledger, mut steps) = (setting.open()?, self.steps());
-        let (witness, subject) = (
-            Witness::from(setting.writer(&ledger)?),
+        let (scribe, subject) = (
+            Scribe::from(setting.writer(&ledger)?),
             Subject::find(stage, steps.job, ledger.slurm_jobs(stage)?)?,
         );
         if self.jobs.is_none() {
@@ -248,7 +248,7 @@ impl Profile {
         };
         let attached = subject.attach(&profile, &bytes, &steps)?;
         profile.warn_of_flaws(&steps);
-        witness.append(attached.clone(), [bytes.as_slice()])?;
+        scribe.append(attached.clone(), [bytes.as_slice()])?;
         if setting.json {
             terminal::json(&attached)
         } else {
@@ -258,14 +258,14 @@ impl Profile {
     }
 }
 
-fn audit(files: &Files, witness: &Witness<'_>, json: bool) -> Result<()> {
+fn audit(files: &Files, scribe: &Scribe<'_>, json: bool) -> Result<()> {
     files.validate().map_err(|invalid| {
         Error::from(invalid).hint("name the files with --timeseries, --totals and --item")
     })?;
     let exhibits =
         files.paths().into_iter().map(|path| Exhibit::at(Path::new(path))).collect::<Result<Vec<_>>>()?;
     let findings = files.audit(&exhibits)?;
-    witness.append(findings.event(&exhibits), exhibits.iter().map(|file| file.bytes.as_slice()))?;
+    scribe.append(findings.event(&exhibits), exhibits.iter().map(|file| file.bytes.as_slice()))?;
     if json {
         terminal::json(
             &json!({ "ok": findings.problems.is_empty(), "checked": findings.checked, "problems": findings.problems }),

@@ -1,3 +1,4 @@
+use ledger_schema::body::Role;
 use serde_json::json;
 
 use super::{Setting, setting};
@@ -21,9 +22,11 @@ impl Repair {
     pub fn execute(self, setting: &Setting) -> Result<Exit> {
         let ledger = setting.open()?;
         ledger.check_writable()?;
-        let mut done = ledger.repair(|| keys::require(&setting.key_path()?))?;
+        let mut done = ledger.repair(|| {
+            Ok(keys::load(&setting.key_path()?)?.into_iter().chain(setting.log_keys()?).collect())
+        })?;
         // Any append first deals with what lies past the checkpoint.
-        setting.writer(&ledger).map_or(Ok(0..0), |writer| writer.append(Vec::new()))?;
+        setting.writer_as(&ledger, Role::ALL).map_or(Ok(0..0), |writer| writer.append(Vec::new()))?;
         let mut left = Vec::new();
         if self.objects {
             let project = setting::project(setting::pipeline_file(None)?.as_deref(), ledger.folder())?;

@@ -1,25 +1,33 @@
 use std::{
     num::NonZeroUsize,
+    path::PathBuf,
     sync::{
         Mutex,
         atomic::{AtomicUsize, Ordering},
     },
 };
 
-use ledger_schema::Draft;
-use stagelog_replay::history::{self, Success};
+use ledger_schema::{Draft, body::Role};
+use serde_json::json;
+use stagelog_replay::{
+    MemoryStore,
+    history::{self, Success},
+};
 
-use super::{Setting, setting, verdicts};
+use super::{Setting, anchors::Anchors, setting, verdicts};
 use crate::{
+    ci::{Case, Reports},
     error::{Error, Exit, Result},
     executor::{Wishes, Workspace},
     keys,
-    ledger::Writer,
+    ledger::{Claim, Keyring, Ledger},
     objects::Objects,
     os::{files, signals},
+    project::{Project, working_folder},
     replay::{self, Chain, Locales, Replayed, Replayer, Venue},
     runners::namespace,
-    terminal::{self, Activity},
+    source::Source,
+    terminal::{self, Activity, Tone},
 };
 
 /// Rerun recorded stages, and compare their outputs with the record
@@ -27,7 +35,9 @@ use crate::{
 /// The ledger is verified first. Each stage then runs in a fresh folder that holds only its recorded
 /// inputs, and its verdict is appended as a signed event.
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  stagelog replay features split\n  stagelog replay train --vary")]
+#[command(
+    after_help = "Examples:\n  stagelog replay features split\n  stagelog replay train --vary\n  stagelog replay --from https://lab.example/ledger --trust founder.key --dry-run"
+)]
 pub struct Replay {
     /// Replay only these stages
     #[arg(value_name = "STAGE")]
@@ -44,10 +54,15 @@ pub struct Replay {
     /// Where commands run [default: in their recorded image, if they have one]
     #[arg(long, value_name = "WHERE")]
     on: Option<Venue>,
-
-    /// The key that must have founded the ledger, or a file that holds it
-    #[arg(long, value_name = "KEY")]
-    trust: Option<String>,
+    /// Replay someone else's ledger folder, an export or its URL
+    #[arg(long, value_name = "SOURCE", requires = "trust")]
+    from: Option<String>,
+    /// List what would run, and where, and run nothing
+    #[arg(long, conflicts_with_all = ["verdicts", "junit", "summary"])]
+    dry_run: bool,
+    /// Sign the verdicts into a file, which the ledger's operator can add with `append --signed`
+    #[arg(long, value_name = "FILE")]
+    verdicts: Option<PathBuf>,
     /// Run commands that someone else's key signed, with your rights
     #[arg(long)]
     allow_commands: bool,
@@ -62,58 +77,92 @@ pub struct Replay {
     vary: bool,
     #[command(flatten)]
     device: setting::Device,
+    #[command(flatten)]
+    anchors: Anchors,
+    #[command(flatten)]
+    reports: Reports,
+    /// Replay only the stages that a snapshot does not vouch for, and those that read from them
+    #[arg(long, value_name = "SNAPSHOT_DIR", conflicts_with_all = ["stages", "run"])]
+    changed_since: Option<PathBuf>,
+    /// On a host with no GPU, count the stages that need one as not replayed, and do not fail for them
+    #[arg(long)]
+    accept_no_gpu: bool,
+    /// Exit 0 if those two flags leave nothing to replay
+    #[arg(long)]
+    allow_empty: bool,
+}
+
+/// A ledger that has passed its audit, and what is to be replayed of it.
+struct Work {
+    keyring: Keyring,
+    checkpoint: Claim,
+    runs: Vec<Success>,
+    /// The stages that the user expects the runs to cover.
+    meant: Vec<history::Stage>,
+    /// How many `--changed-since` left out.
+    unchanged: usize,
 }
 
 impl Replay {
     pub fn execute(self, setting: &Setting) -> Result<Exit> {
+        self.reports.around("replay", |cases| self.replay(setting, cases))
+    }
+
+    fn replay(&self, setting: &Setting, cases: &mut Vec<Case>) -> Result<Exit> {
         let threads = self.threads.map(NonZeroUsize::get);
-        threads
-            .map(|threads| rayon::ThreadPoolBuilder::new().num_threads(threads).build_global())
-            .transpose()
-            .map_err(Error::unavailable)?;
-        let trust = self.trust.as_deref().map(keys::trusted).transpose()?;
-        let ledger = setting.open()?;
-        let run = self.run.as_ref().map(|start| ledger.locked(|locked| locked.run(start))).transpose()?;
-        let (rules, store) = setting::audited_history(&ledger, run, trust)?;
-        let stages = history::stages(&store)?;
-        let mut runs = setting::successes(stages.clone(), &self.stages)?;
-        if self.chain {
-            runs.sort_by_key(|run| run.index);
-            if !self.stages.is_empty() {
-                terminal::note(
-                    "only the named stages feed each other; what others wrote is read as recorded",
-                );
-            }
-        }
+        let pool = threads.map(|threads| rayon::ThreadPoolBuilder::new().num_threads(threads).build_global());
+        pool.transpose().map_err(Error::unavailable)?;
+        let key = match &self.verdicts {
+            Some(_) => Some(
+                keys::require(&setting.key_path()?)
+                    .map_err(|error| error.hint("`stagelog key new` makes one"))?,
+            ),
+            None => keys::load(&setting.key_path()?)?,
+        };
+        let source = setting.source(self.from.as_deref())?;
+        let work = self.choose(&source)?;
         let wishes = Wishes { refetch: self.refetch, ..self.device.wishes()? };
 
-        let key = keys::load(&setting.key_path()?)?;
-        let own_key = key.as_ref().map(|key| key.private.public().id());
-        let writer = key
-            .ok_or_else(|| Error::unavailable("you have no key"))
-            .and_then(|key| Writer::new(&ledger, key));
-        let writer = writer
-            .inspect_err(|why| terminal::note(format_args!("the verdicts will not be appended: {why}")))
-            .ok();
+        let elsewhere = self.from.as_ref().map(|_| setting.open_if_present()).transpose()?.flatten();
+        let (own, live) = match &source {
+            Source::Own(ledger) => {
+                let project = setting::project(setting::pipeline_file(None)?.as_deref(), ledger.folder())?;
+                (Some(ledger), Workspace::live(&project, ledger))
+            }
+            _ => (elsewhere.as_ref(), Workspace::beside(&Project::at(working_folder()?)?)),
+        };
+        let writer = own.filter(|_| self.verdicts.is_none() && !self.dry_run).map(|ledger| {
+            key.as_ref().ok_or_else(|| Error::unavailable("you have no key"))?;
+            setting.writer_as(ledger, &[Role::Operator, Role::Auditor])
+        });
+        let writer = writer.and_then(|writer| {
+            writer
+                .inspect_err(|why| terminal::note(format_args!("the verdicts will not be appended: {why}")))
+                .ok()
+        });
         let spare = files::temporary_in(&std::env::temp_dir())?;
         let replayer = Replayer {
-            ledger: rules.ledger(),
-            objects: ledger.objects(),
-            evidence: &if writer.is_some() { ledger.objects().clone() } else { Objects::of(spare.path()) },
-            live: &Workspace::live(
-                &setting::project(setting::pipeline_file(None)?.as_deref(), ledger.folder())?,
-                &ledger,
-            ),
-            own_key,
+            ledger: work.keyring.rules.ledger(),
+            objects: source.objects(),
+            evidence: &writer
+                .as_ref()
+                .map_or_else(|| Objects::of(spare.path()), |writer| writer.ledger().objects().clone()),
+            live: &live,
+            own_key: key.as_ref().map(|key| key.private.public().id()),
             allow_commands: self.allow_commands,
+            accept_no_gpu: self.accept_no_gpu,
             on: self.on,
             wishes: &wishes,
             gpus: Mutex::default(),
-            chain: self.chain.then(|| Chain::new(&runs, ledger.objects())).transpose()?,
+            chain: self.chain.then(|| Chain::new(&work.runs, source.objects())).transpose()?,
             vary: self.vary.then(Locales::default),
             threads,
         };
-        if runs.iter().any(|run| replayer.runs_command_on_host(run)) && !namespace::is_available() {
+        if self.dry_run {
+            preview(&replayer, &work.runs, setting.json);
+            return Ok(Exit::Success);
+        }
+        if work.runs.iter().any(|run| replayer.runs_command_on_host(run)) && !namespace::is_available() {
             terminal::note(
                 "this host allows no mount namespace, so absolute paths are mapped only in the commands' own text",
             );
@@ -121,24 +170,91 @@ impl Replay {
         signals::watch()?;
         let results = replay_all(
             &replayer,
-            &runs,
+            &work.runs,
             self.jobs.map_or_else(rayon::current_num_threads, NonZeroUsize::get),
         );
 
-        let is_meant =
-            |stage: &history::Stage| self.stages.is_empty() || runs.iter().any(|run| run.name == stage.name);
-        let meant: Vec<_> = stages.into_iter().filter(is_meant).collect();
-        let caveats = replay::caveats(&runs, &meant, replayer.live, ledger.objects());
-        let exit = verdicts::report(&runs, &results, &caveats, setting.json);
-        if let Some(writer) = writer.filter(|_| !runs.is_empty()) {
-            let drafts = |(run, result): (&Success, Replayed)| {
-                let name = run.name.clone();
-                result.into_bodies(run).map(move |body| Draft::witnessed(&body).about(name.clone()))
-            };
-            writer.append(runs.iter().zip(results).flat_map(drafts).collect())?;
+        let caveats = replay::caveats(&work.runs, &work.meant, &live, source.objects());
+        let is_narrowed = work.unchanged > 0 || results.iter().any(|result| result.lacks_gpu);
+        let scope = verdicts::Scope {
+            caveats,
+            unchanged: work.unchanged,
+            may_be_empty: self.allow_empty && is_narrowed,
+        };
+        let exit = verdicts::report(&work.runs, &results, &scope, setting.json);
+        cases.extend(verdicts::cases(&work.runs, &results, &scope));
+        let bodies = work
+            .runs
+            .iter()
+            .zip(results)
+            .flat_map(|(run, result)| result.into_bodies(run).map(|body| (run.name.clone(), body)));
+        match (writer, self.verdicts.as_ref().zip(key)) {
+            (_, Some((file, key))) => {
+                replay::sign_verdicts(bodies, &work.keyring, &work.checkpoint, &key, file)?
+            }
+            (Some(writer), _) => {
+                writer.append(bodies.map(|(stage, body)| Draft::witnessed(&body).about(stage)).collect())?;
+            }
+            (None, None) if own.is_none() => terminal::note(
+                "the verdicts were not signed; pass --verdicts FILE, or work in a ledger of your own",
+            ),
+            (None, None) => {}
         }
         Ok(exit)
     }
+
+    fn choose(&self, source: &Source) -> Result<Work> {
+        let (mut store, mut matching) = (MemoryStore::default(), std::collections::BTreeSet::new());
+        let audit = source.verify(&self.anchors.checks()?, |logged| {
+            let run = logged.event().run;
+            if self.run.as_ref().is_some_and(|start| !run.to_string().starts_with(start)) {
+                return Ok(());
+            }
+            matching.extend(self.run.as_ref().map(|_| run));
+            Ok(history::fold(&mut store, logged)?)
+        })?;
+        self.anchors.keep_evidence(&audit);
+        let (keyring, checkpoint) = audit.into_parts()?;
+        self.run.as_ref().map(|start| Ledger::one_run(start, matching.into_iter().collect())).transpose()?;
+
+        let mut meant = history::stages(&store)?;
+        let mut runs = setting::successes(meant.clone(), &self.stages)?;
+        let all = runs.len();
+        if let Some(snapshot) = &self.changed_since {
+            runs = replay::changed(runs, &super::snapshot::read_all(snapshot)?)?;
+        }
+        if self.chain {
+            runs.sort_by_key(|run| run.index);
+            (!self.stages.is_empty()).then(|| {
+                terminal::note("only the named stages feed each other; what others wrote is read as recorded")
+            });
+        }
+        meant.retain(|stage| self.stages.is_empty() || runs.iter().any(|run| run.name == stage.name));
+        Ok(Work { keyring, checkpoint, unchanged: all - runs.len(), runs, meant })
+    }
+}
+
+fn preview(replayer: &Replayer<'_>, runs: &[Success], json: bool) {
+    let mut listed = Vec::new();
+    for run in runs {
+        let (way, refusal) = replayer.preview(run);
+        let (spec, image) = (run.spec(), run.started.image.as_ref());
+        listed.push(json!({ "name": run.name, "way": way, "refusal": refusal, "spec": spec, "image": image, "keyid": run.signer }));
+        if json {
+            continue;
+        }
+        terminal::verdict(if refusal.is_some() { Tone::Doubtful } else { Tone::Neutral }, way, 9, &run.name);
+        let detail = |text: String| terminal::line(format_args!("{:9}   {text}", ""));
+        detail(
+            spec.params
+                .get("run")
+                .map_or_else(|| format!("{} {}", spec.kind, json!(spec.params)), ToString::to_string),
+        );
+        image.iter().for_each(|image| detail(format!("in {} ({:.19})", image.reference, image.id)));
+        (!spec.variables.is_empty()).then(|| detail(format!("with {}", json!(spec.variables))));
+        refusal.iter().for_each(|why| detail(format!("it would not run: {why}")));
+    }
+    json.then(|| terminal::json(&json!({ "dry_run": true, "stages": listed })));
 }
 
 /// Stages wait on children, so they get threads of their own and leave the pool to the arithmetic.

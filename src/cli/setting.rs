@@ -2,7 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use ledger_schema::{PublicKey, RunId, StageName, body::PipelineDeclared};
+use ledger_schema::{
+    PublicKey, RunId, StageName,
+    body::{PipelineDeclared, Role},
+};
 use stagelog_replay::{
     MemoryStore, history,
     lineage::{Lineage, Successes},
@@ -14,11 +17,12 @@ use crate::{
     environment::gpu,
     error::{Error, Result},
     executor::Wishes,
-    keys,
+    keys::{self, Key},
     ledger::{Checks, Ledger, Writer},
     os::files::{self, OWN_PREFIX},
     pipeline::Pipeline,
     project::{Project, working_folder},
+    source::Source,
     terminal,
 };
 
@@ -31,6 +35,9 @@ pub struct Setting {
     /// The private key's file [default: ~/.config/stagelog/key.pem]
     #[arg(long, global = true, env = "STAGELOG_KEY", value_name = "FILE", hide_env_values = true)]
     key: Option<PathBuf>,
+    /// A further key to sign checkpoints with, if yours lacks the role log
+    #[arg(long, global = true, env = "STAGELOG_LOG_KEY", value_name = "FILE", hide_env_values = true)]
+    log_key: Vec<PathBuf>,
     /// Report in JSON
     #[arg(long, global = true)]
     pub json: bool,
@@ -65,8 +72,22 @@ impl Setting {
         Ledger::open(folder)
     }
 
+    /// What the user named, or else their own ledger.
+    pub fn source(&self, named: Option<&str>) -> Result<Source> {
+        named.map_or_else(|| self.open().map(Source::Own), Source::open)
+    }
+
+    pub fn log_keys(&self) -> Result<Vec<Key>> {
+        self.log_key.iter().map(|path| keys::require(path)).collect()
+    }
+
     pub fn writer<'a>(&self, ledger: &'a Ledger) -> Result<Writer<'a>> {
-        Writer::new(ledger, keys::require(&self.key_path()?)?)
+        self.writer_as(ledger, &[Role::Operator])
+    }
+
+    /// The key must have one of `roles`.
+    pub fn writer_as<'a>(&self, ledger: &'a Ledger, roles: &[Role]) -> Result<Writer<'a>> {
+        Writer::new(ledger, keys::require(&self.key_path()?)?, self.log_keys()?, roles)
     }
 }
 

@@ -13,11 +13,13 @@ use stagelog_replay::{
 
 use super::{Setting, setting, status};
 use crate::{
+    ci::{Case, Reports, Status},
     error::{Error, Exit, Result},
     executor::{Wishes, Workspace},
     ledger::Ledger,
     os::files::{self, Durability},
     pipeline::{Inspector, Standing},
+    replay::Stored,
     terminal::{self, Tone},
 };
 
@@ -31,7 +33,12 @@ pub enum Snapshot {
     /// Write the projections, which are the same on every machine
     Write(Place),
     /// Fail if the projections differ from the files, or if a stage is stale
-    Check(Place),
+    Check {
+        #[command(flatten)]
+        place: Place,
+        #[command(flatten)]
+        reports: Reports,
+    },
 }
 
 #[derive(clap::Args)]
@@ -56,8 +63,22 @@ struct Present {
 
 impl Snapshot {
     pub fn execute(self, setting: &Setting) -> Result<Exit> {
-        let (Self::Write(place) | Self::Check(place)) = &self;
-        let file = setting::pipeline_file(place.file.as_deref())?;
+        match self {
+            Self::Write(place) => {
+                place.survey(setting).and_then(|(folder, present)| write(&folder, &present, setting.json))
+            }
+            Self::Check { place, reports } => reports.around("snapshot check", |cases| {
+                place
+                    .survey(setting)
+                    .and_then(|(folder, present)| check(&folder, &present, setting.json, cases))
+            }),
+        }
+    }
+}
+
+impl Place {
+    fn survey(&self, setting: &Setting) -> Result<(PathBuf, Present)> {
+        let file = setting::pipeline_file(self.file.as_deref())?;
         let ledger = Ledger::open(&setting.ledger_folder(file.as_deref())?)?;
         let project = setting::project(file.as_deref(), ledger.folder())?;
         let (_, store) = setting::audited_history(&ledger, None, None)?;
@@ -81,11 +102,7 @@ impl Snapshot {
             .collect();
         stale.retain(|(_, standing)| !standing.is_up_to_date());
 
-        let folder = place.dir.clone().unwrap_or_else(|| project.root().join("snapshots"));
-        match self {
-            Self::Write(_) => write(&folder, &Present { runs, stale }, setting.json),
-            Self::Check(_) => check(&folder, &Present { runs, stale }, setting.json),
-        }
+        Ok((self.dir.clone().unwrap_or_else(|| project.root().join("snapshots")), Present { runs, stale }))
     }
 }
 
@@ -137,24 +154,42 @@ fn write(folder: &Path, present: &Present, json: bool) -> Result<Exit> {
     Ok(Exit::Success)
 }
 
-fn check(folder: &Path, present: &Present, json: bool) -> Result<Exit> {
+/// The projections that a snapshot lists.
+pub fn read_all(folder: &Path) -> Result<Vec<Stored>> {
     let Index { projections } = read(&folder.join(INDEX))?;
     if projections.is_empty() {
         return Err(
             Error::bad_input(format!("{} lists no projections", folder.join(INDEX).display())).hint(WRITE)
         );
     }
+    let stored = |(name, version): (String, u32)| {
+        // One from a later release is refused by its name, and need not be readable.
+        let is_known = snapshot::project(&name, version, &[]).is_some();
+        let value =
+            is_known.then(|| read(&folder.join(format!("{name}.json")))).transpose()?.unwrap_or_default();
+        Ok(Stored { name, version, value })
+    };
+    projections.into_iter().map(stored).collect()
+}
+
+fn check(folder: &Path, present: &Present, json: bool, cases: &mut Vec<Case>) -> Result<Exit> {
     let mut differences: Vec<(String, Difference)> = Vec::new();
-    for (name, &version) in &projections {
-        let unknown = || {
-            Error::unavailable(format!("this build has no projection {name:?} of version {version}"))
-                .hint("upgrade stagelog")
-        };
-        let projected = snapshot::project(name, version, &present.runs).ok_or_else(unknown)?;
-        let file = format!("{name}.json");
-        let found = snapshot::diff(&read(&folder.join(&file))?, &projected);
+    for stored in read_all(folder)? {
+        let (file, found) = (format!("{}.json", stored.name), stored.differences(&present.runs)?);
+        let (status, outcome) =
+            if found.is_empty() { (Status::Passed, "equal") } else { (Status::Failed, "differs") };
+        let shown = |value: &Option<Value>| value.as_ref().map_or("nothing".to_owned(), Value::to_string);
+        let details = found
+            .iter()
+            .map(|at| format!("{}: {} → {}", at.path.join(" > "), shown(&at.snapshot), shown(&at.ledger)));
+        cases.push(Case::new(&file, status, outcome).with(details));
         differences.extend(found.into_iter().map(|difference| (file.clone(), difference)));
     }
+    cases.extend(
+        present.stale.iter().map(|(name, standing)| {
+            Case::new(name, Status::Failed, standing.word()).with(standing.reasons())
+        }),
+    );
     let ok = differences.is_empty() && present.stale.is_empty();
     if json {
         let stale = present

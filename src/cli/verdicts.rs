@@ -10,6 +10,7 @@ use stagelog_replay::{
 };
 
 use crate::{
+    ci::{Case, Status},
     environment::Contrast,
     error::{Error, Exit},
     replay::{Replayed, Variation},
@@ -21,27 +22,48 @@ const SHOWN_LINES: usize = 10;
 const SHOWN_DETAILS: usize = 8;
 const SHOWN_CONTRASTS: usize = 25;
 
-pub fn report(runs: &[Success], results: &[Replayed], caveats: &[String], json: bool) -> Exit {
-    let verdicts = results.iter().flat_map(|Replayed { event, .. }| {
-        let broken = event.causes.iter().map(|cause| cause.verdict).filter(|verdict| !verdict.passes());
-        event.outputs.iter().map(|output| output.verdict).chain([event.verdict]).chain(broken)
-    });
+/// What a replay does not cover.
+pub struct Scope {
+    pub caveats: Vec<String>,
+    /// How many stages a snapshot vouched for.
+    pub unchanged: usize,
+    pub may_be_empty: bool,
+}
+
+pub fn report(runs: &[Success], results: &[Replayed], scope: &Scope, json: bool) -> Exit {
+    let (caveats, accepted) = (&scope.caveats, results.iter().filter(|result| result.lacks_gpu).count());
+    let verdicts =
+        results.iter().filter(|result| !result.lacks_gpu).flat_map(|Replayed { event, .. }| {
+            let broken = event.causes.iter().map(|cause| cause.verdict).filter(|verdict| !verdict.passes());
+            event.outputs.iter().map(|output| output.verdict).chain([event.verdict]).chain(broken)
+        });
     let conclusion = plan::conclude(&verdicts.collect::<Vec<_>>());
     let exit = match conclusion {
         _ if results.iter().any(|result| result.found_damage) => Exit::Damaged,
         Conclusion::Reproduced => Exit::Success,
+        Conclusion::NothingRerun if scope.may_be_empty => Exit::Success,
         Conclusion::Diverged => Exit::Failed,
         Conclusion::Incomplete | Conclusion::NothingRerun => Exit::Unavailable,
     };
     if json {
         let stages: Vec<_> = runs.iter().zip(results).map(|(run, result)| to_json(run, result)).collect();
-        terminal::json(&json!({ "ok": exit == Exit::Success, "stages": stages, "caveats": caveats }));
+        terminal::json(
+            &json!({ "ok": exit == Exit::Success, "stages": stages, "caveats": caveats, "unchanged": scope.unchanged, "accepted": accepted }),
+        );
     } else {
         runs.iter().zip(results).for_each(|(run, result)| print(run, result));
     }
     caveats.iter().for_each(terminal::warn);
-    if conclusion == Conclusion::NothingRerun {
-        let hint = if runs.is_empty() {
+    for (number, why) in [(scope.unchanged, "unchanged since the snapshot"), (accepted, "for want of a GPU")]
+    {
+        (number > 0).then(|| {
+            terminal::note(format_args!("not replayed, {why}: {}", terminal::count(number, "stage")))
+        });
+    }
+    if conclusion == Conclusion::NothingRerun && !scope.may_be_empty {
+        let hint = if scope.unchanged + accepted > 0 {
+            "pass --allow-empty if that is to pass"
+        } else if runs.is_empty() {
             "record a stage first"
         } else {
             "replay a stage with an output that is not `observed`"
@@ -59,12 +81,42 @@ pub fn report(runs: &[Success], results: &[Replayed], caveats: &[String], json: 
     exit
 }
 
-fn to_json(run: &Success, Replayed { event, explanation, .. }: &Replayed) -> Value {
+pub fn cases(runs: &[Success], results: &[Replayed], scope: &Scope) -> Vec<Case> {
+    let case = |(run, Replayed { event, explanation, lacks_gpu, .. }): (&Success, &Replayed)| {
+        let causes: Vec<_> = event.causes.iter().filter(|cause| !cause.verdict.passes()).collect();
+        let status = match event.verdict {
+            _ if *lacks_gpu => Status::Skipped,
+            verdict if verdict.passes() && causes.is_empty() => Status::Passed,
+            _ => Status::Failed,
+        };
+        let details = event
+            .outputs
+            .iter()
+            .filter(|output| output.replayed.is_some_and(|digest| digest != output.recorded))
+            .flat_map(|output| {
+                let inside = output.details.iter().map(|detail| format!("{}: {detail}", output.path));
+                inside.chain(output.differences.iter().filter(|_| output.details.is_empty()).cloned())
+            });
+        Case::new(&run.name, status, event.verdict)
+            .with(&event.reason)
+            .with(details)
+            .with(causes.iter().map(|cause| format!("{}: {}", cause.cause, cause.evidence)))
+            .with(&explanation.clues)
+    };
+    let unchanged = (scope.unchanged > 0).then(|| {
+        Case::new(terminal::count(scope.unchanged, "stage"), Status::Skipped, "unchanged since the snapshot")
+    });
+    let caveats = scope.caveats.iter().map(|caveat| Case::new(caveat, Status::Skipped, "caveat"));
+    runs.iter().zip(results).map(case).chain(unchanged).chain(caveats).collect()
+}
+
+fn to_json(run: &Success, Replayed { event, explanation, lacks_gpu, .. }: &Replayed) -> Value {
     let contrasts =
         explanation.contrasts.iter().map(|contrast| format!("the environment differs in {contrast}"));
     json!({
         "name": run.name,
         "verdict": event.verdict,
+        "accepted": lacks_gpu,
         "run": run.run,
         "reason": event.reason,
         "outputs": event.outputs,
@@ -75,21 +127,12 @@ fn to_json(run: &Success, Replayed { event, explanation, .. }: &Replayed) -> Val
     })
 }
 
-pub fn tone(verdict: Verdict) -> Tone {
-    match verdict {
-        Verdict::Diverged => Tone::Bad,
-        Verdict::NotReplayable => Tone::Doubtful,
-        Verdict::Observed => Tone::Neutral,
-        _ => Tone::Good,
-    }
-}
-
 fn detail(text: impl Display) {
     terminal::line(format_args!("{:WIDTH$}   {text}", ""));
 }
 
 fn print(run: &Success, Replayed { event, explanation, .. }: &Replayed) {
-    terminal::verdict(tone(event.verdict), event.verdict, WIDTH, &run.name);
+    terminal::verdict(Tone::of(event.verdict), event.verdict, WIDTH, &run.name);
     event.outputs.iter().filter(|output| output.verdict != Verdict::NotReplayable).for_each(print_output);
     event.reason.iter().chain(&explanation.clues).for_each(detail);
     let lines = &explanation.last_lines;

@@ -1,73 +1,90 @@
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use ledger_schema::Note;
 use serde_json::json;
-use stagelog_replay::protocol::{Review, Source};
+use stagelog_replay::protocol::{self, Review};
 
-use super::Setting;
+use super::{Setting, anchors::Anchors};
 use crate::{
+    ci::{Case, Reports, Status},
     error::{Error, Exit, Result},
     keys,
-    ledger::{Audit, Checks, Ledger},
+    ledger::{Audit, Checks},
     os::files,
+    source::Source,
     terminal::{self, Activity, Tone},
 };
 
 const WIDTH: usize = 11;
-const NO_SOURCE: &str =
-    "name a project or its .stagelog folder, unpacked; git leaves that folder out of a clone";
 
 /// Check that the history is whole, signed and within its rules
 ///
 /// Rehashes every event, checks every signature and chain, and holds both copies of the log against
 /// the checkpoint. It runs no stage, and says what it did not check.
 #[derive(clap::Args)]
-#[command(
-    after_help = "Example:\n  stagelog verify --trust \"$(cat founder.key)\" --since last-week.checkpoint"
-)]
+#[command(after_help = "Examples:
+  stagelog verify --objects
+  stagelog verify https://lab.example/ledger --trust founder.key --since seen --keep seen")]
 pub struct Verify {
-    /// Someone else's ledger folder, of which only the journal is read [default: your ledger]
-    source: Option<PathBuf>,
-    /// The key that must have founded the ledger, or a file that holds it
-    #[arg(long, value_name = "KEY")]
-    trust: Option<String>,
-    /// An earlier checkpoint that the log must extend
-    #[arg(long, value_name = "CHECKPOINT_FILE")]
-    since: Option<PathBuf>,
+    /// Someone else's ledger folder, an export or its URL [default: your ledger]
+    source: Option<String>,
     /// Rehash the stored objects too
     #[arg(long)]
     objects: bool,
     /// Exit 1 if a protocol changed after its lock
     #[arg(long)]
     strict: bool,
+    /// Check all of an export, and not just the events since your checkpoint
+    #[arg(long, requires = "since")]
+    full: bool,
+    /// If all holds, save the checkpoint for the next --since
+    #[arg(long, value_name = "FILE")]
+    keep: Option<PathBuf>,
+    /// Check any C2SP tiled log against the key of --trust, and not what its entries say
+    #[arg(long, requires_all = ["source", "trust"], conflicts_with_all = ["objects", "strict"])]
+    tiles_only: bool,
+    #[command(flatten)]
+    anchors: Anchors,
+    #[command(flatten)]
+    reports: Reports,
 }
 
 impl Verify {
     pub fn execute(self, setting: &Setting) -> Result<Exit> {
-        let checks = Checks {
-            trust: self.trust.as_deref().map(keys::trusted).transpose()?,
-            since: self.since.as_deref().map(read_checkpoint).transpose()?,
-            objects: self.objects,
-            second_copy: self.source.is_none(),
-            seal: self.source.is_none(),
-        };
-        let ledger = self.source.map_or_else(
-            || setting.open(),
-            |source| Ledger::open(&Ledger::named(&source)).map_err(|error| error.hint(NO_SOURCE)),
-        )?;
-        let activity = Activity::start("verifying");
+        self.reports.around("verify", |cases| self.report(setting, cases))
+    }
+
+    fn audit(&self, setting: &Setting, review: &mut Review) -> Result<Audit> {
+        let checks = Checks { objects: self.objects, second_copy: true, ..self.anchors.checks()? };
+        let (source, _activity) = (setting.source(self.source.as_deref())?, Activity::start("verifying"));
+        let log_key = self.anchors.trust.as_deref().filter(|_| self.tiles_only);
+        match (
+            &source,
+            log_key,
+            checks.since.as_ref().filter(|_| !(self.full || self.objects || self.strict)),
+        ) {
+            (Source::Export(export), Some(key), _) => {
+                export.verify_tiles(&keys::verifier(key, "--trust")?, &checks)
+            }
+            (_, Some(_), _) => {
+                Err(Error::bad_input("a ledger's folder has no tiles").hint("leave out --tiles-only"))
+            }
+            (Source::Export(export), None, Some(kept)) => export.verify_since(kept, &checks),
+            _ => source.verify(&checks, |logged| {
+                review.note(logged);
+                Ok(())
+            }),
+        }
+    }
+
+    fn report(&self, setting: &Setting, cases: &mut Vec<Case>) -> Result<Exit> {
         let mut review = Review::default();
-        let mut audit = ledger.verify(&checks, |logged| {
-            review.note(logged);
-            Ok(())
-        })?;
+        let mut audit = self.audit(setting, &mut review)?;
         if !audit.problems.is_empty() {
             review = Review::default();
         }
         audit
             .unchecked
             .push("the project's own files; `stagelog status` holds them against the record".into());
-        drop(activity);
         let is_flagged = self.strict && !review.flags.is_empty();
         let exit = audit.exit().max(if is_flagged { Exit::Failed } else { Exit::Success });
         if setting.json {
@@ -84,17 +101,31 @@ impl Verify {
                 ..problem.error.clone()
             });
         }
+        self.anchors.keep_evidence(&audit);
+        if let Some((path, claim)) =
+            self.keep.as_ref().zip(audit.checkpoint.as_ref()).filter(|_| exit == Exit::Success)
+        {
+            files::save(path, claim.note.to_string().as_bytes())?;
+        }
+        cases.extend(to_cases(&audit, &review, self.strict));
         Ok(exit)
     }
 }
 
-fn read_checkpoint(path: &Path) -> Result<Note> {
-    // Mail and editors change line endings, and add or drop the last newline.
-    let text = files::read_text(path)?.replace("\r\n", "\n");
-    format!("{}\n", text.trim()).parse().map_err(|error| {
-        Error::bad_input(format!("{} is not a checkpoint: {error}", path.display()))
-            .hint("`stagelog checkpoint > FILE` writes one")
-    })
+fn to_cases(audit: &Audit, review: &Review, strict: bool) -> Vec<Case> {
+    let name = |index: Option<u64>| index.map_or("the log".to_owned(), |index| format!("event {index}"));
+    let problems = audit
+        .problems
+        .iter()
+        .map(|problem| Case::new(name(problem.index), Status::Failed, "failed").with([&problem.error]));
+    let status = if strict { Status::Failed } else { Status::Skipped };
+    let flags = review
+        .flags
+        .iter()
+        .map(|flag| Case::new(name(Some(flag.index)), status, "flagged").with([&flag.message]));
+    let checked = audit.checked.iter().map(|what| Case::new(what, Status::Passed, "checked"));
+    let unchecked = audit.unchecked.iter().map(|what| Case::new(what, Status::Skipped, "not checked"));
+    problems.chain(flags).chain(checked.chain(unchecked).filter(|_| audit.problems.is_empty())).collect()
 }
 
 fn print(audit: &Audit, review: &Review) {
@@ -115,7 +146,7 @@ fn print(audit: &Audit, review: &Review) {
         ),
     }
     review.flags.iter().for_each(|flag| terminal::verdict(Tone::Doubtful, "flagged", WIDTH, &flag.message));
-    for Source { index, path, phase, lock, .. } in &review.sources {
+    for protocol::Source { index, path, phase, lock, .. } in &review.sources {
         let lock = lock.map(|lock| format!(", after the lock of event {lock}")).unwrap_or_default();
         terminal::verdict(
             Tone::Neutral,
@@ -138,8 +169,8 @@ fn print_json(audit: &Audit, review: &Review, exit: Exit) {
     terminal::json(&json!({
         "ok": exit == Exit::Success,
         "events": audit.events,
-        "root": audit.head.map(|head| head.root),
-        "founder": audit.rules.as_ref().map(|rules| rules.founder().to_string()),
+        "root": audit.checkpoint.as_ref().map(|claim| claim.head.root),
+        "founder": audit.keyring.as_ref().map(|keyring| keyring.rules.founder().to_string()),
         "problems": problems.collect::<Vec<_>>(),
         "flags": review.flags,
         "sources": review.sources,

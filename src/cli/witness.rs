@@ -1,50 +1,108 @@
-//! For commands that work with no ledger, and append their events where there is one.
+use std::{net::TcpListener, num::NonZeroUsize, path::PathBuf};
 
-use ledger_schema::{Body, Draft};
+use ledger_schema::WitnessKey;
+use serde_json::json;
 
-use super::Setting;
+use super::{Setting, anchors};
 use crate::{
-    error::Result,
-    ledger::{Ledger, Writer},
+    error::{Doing as _, Error, Exit, Result},
+    keys,
+    ledger::{Claim, Ledger},
     terminal,
+    witness::{self, Remote},
 };
 
-impl Setting {
-    pub fn open_if_present(&self) -> Result<Option<Ledger>> {
-        let folder = self.ledger_folder(None)?;
-        Ledger::exists(&folder).then(|| Ledger::open(&folder)).transpose()
-    }
+/// Have checkpoints cosigned, or run a witness that cosigns them
+///
+/// A witness cosigns only what extends the last checkpoint that it saw, so it exposes forks and rollbacks.
+#[derive(clap::Subcommand)]
+#[command(after_help = "Examples:
+  stagelog witness serve --name auditor.example --log founder.key --state witness/
+  stagelog witness ask --witness auditor.key@http://127.0.0.1:7380")]
+pub enum Witness {
+    /// Ask witnesses to cosign the ledger's checkpoint, which keeps their signatures until it grows
+    #[command(mut_arg("witness", |witness| witness.required(true)))]
+    Ask(Asked),
+    /// Print your key as a witness's, making it if you have none
+    Key {
+        /// The name that you cosign under, such as auditor.example/pumps
+        #[arg(long)]
+        name: String,
+    },
+    /// Cosign the checkpoints of some logs, with your key, until stopped
+    Serve {
+        /// The name that you cosign under
+        #[arg(long)]
+        name: String,
+        /// A key that signs a log's checkpoints, as `key show` prints it in that project, or a file that holds it
+        #[arg(long, value_name = "KEY", required = true)]
+        log: Vec<String>,
+        /// The folder for each log's latest checkpoint, and for the evidence of forks
+        #[arg(long, value_name = "DIR")]
+        state: PathBuf,
+        /// Where to listen
+        #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:7380")]
+        listen: String,
+    },
+}
 
-    /// A checker may have no key, or no right to write. That is said, and stops nothing.
-    pub fn witness<'a>(&self, ledger: Option<&'a Ledger>) -> Result<Witness<'a>> {
-        ledger.map(Ledger::rules).transpose()?;
-        let writer = ledger.map(|ledger| self.writer(ledger)).transpose();
-        Ok(Witness(
-            writer
-                .inspect_err(|why| terminal::note(format_args!("nothing will be appended: {why}")))
-                .ok()
-                .flatten(),
-        ))
+#[derive(clap::Args)]
+pub struct Asked {
+    /// A witness to ask for a cosignature: its key or a file that holds it, an @, and its URL
+    #[arg(long, value_name = "KEY@URL", value_parser = Remote::parse)]
+    witness: Vec<Remote>,
+    /// How many of the witnesses must cosign [default: all]
+    #[arg(long, value_name = "K", requires = "witness")]
+    quorum: Option<NonZeroUsize>,
+}
+
+impl Asked {
+    pub fn gather(&self, ledger: &Ledger, checkpoint: Claim) -> Result<(Claim, Vec<String>)> {
+        witness::gather(ledger, checkpoint, &self.witness, anchors::quorum(self.quorum, self.witness.len())?)
     }
 }
 
-pub struct Witness<'a>(Option<Writer<'a>>);
-
-impl<'a> From<Writer<'a>> for Witness<'a> {
-    fn from(writer: Writer<'a>) -> Self {
-        Self(Some(writer))
-    }
-}
-
-impl Witness<'_> {
-    /// Stores the files that an event refers to, and appends it.
-    pub fn append<'e>(
-        &self,
-        body: impl Into<Body>,
-        evidence: impl IntoIterator<Item = &'e [u8]>,
-    ) -> Result<()> {
-        let Some(writer) = &self.0 else { return Ok(()) };
-        writer.ledger().objects().store_all(evidence)?;
-        writer.append(vec![Draft::witnessed(&body.into())]).map(drop)
+impl Witness {
+    pub fn execute(self, setting: &Setting) -> Result<Exit> {
+        match self {
+            Self::Ask(asked) => {
+                let ledger = setting.open()?;
+                let (claim, names) = asked.gather(&ledger, ledger.locked(|locked| locked.checkpoint())?)?;
+                let events = terminal::count(claim.head.size, "event");
+                match setting.json {
+                    true => terminal::json(
+                        &json!({ "size": claim.head.size, "cosigned": names, "note": claim.note.to_string() }),
+                    ),
+                    false => names.iter().for_each(|name| {
+                        terminal::line(format_args!("{name} cosigned the checkpoint of {events}"))
+                    }),
+                }
+            }
+            Self::Key { name } => {
+                let key =
+                    WitnessKey::new(&name, keys::load_or_create(&setting.key_path()?)?.private.public())?;
+                if setting.json {
+                    terminal::json(&json!({ "key": key.to_string() }))
+                } else {
+                    terminal::line(key)
+                }
+            }
+            Self::Serve { name, log, state, listen } => {
+                let logs = log.iter().map(|key| keys::verifier(key, "--log")).collect::<Result<_>>()?;
+                let private = keys::load_or_create(&setting.key_path()?)?.private;
+                let key = WitnessKey::new(&name, private.public())?;
+                let witness = witness::Witness::open(&name, private, logs, &state)?;
+                let listener = TcpListener::bind(&listen)
+                    .doing("listen on", &listen)
+                    .map_err(|error| error.hint("choose another --listen"))?;
+                let url = format!("http://{}", listener.local_addr().doing("listen on", &listen)?);
+                match setting.json {
+                    true => terminal::json(&json!({ "key": key.to_string(), "url": url })),
+                    false => terminal::line(format_args!("{key}@{url}")),
+                }
+                witness.serve(listener).map_err(Error::unavailable)?;
+            }
+        }
+        Ok(Exit::Success)
     }
 }

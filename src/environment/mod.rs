@@ -131,3 +131,9 @@ fn slurm_job() -> Option<SlurmJob> {
         .maybe_nodes(os::variable("SLURM_JOB_NODELIST"));
     Some(job.build())
 }
+
+/// The host, its processor and its cards, in a few words.
+pub fn hardware(Environment { host, cpu, gpus, .. }: &Environment) -> String {
+    let cards = (!gpus.is_empty()).then(|| format!("; {}", gpu::summary(gpus)));
+    format!("{host} ({}, {}{})", cpu.model, cpu.architecture, cards.unwrap_or_default())
+}

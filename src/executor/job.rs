@@ -93,12 +93,15 @@ impl Job {
 
     /// The device numbers of the GPUs that it uses, or requires something of.
     pub fn gpus(&self, device: Option<Device>) -> Vec<u32> {
+        self.gpu_request(device).map(|request| gpu::numbers(&request, device)).unwrap_or_default()
+    }
+
+    pub fn gpu_request(&self, device: Option<Device>) -> Option<Gpus> {
         let is_required = self.requirements.gpu_idle || self.requirements.gpu_model.is_some();
         let computes = self.stage.traits().computes && matches!(device, Some(Device::Cuda(_)));
         let request = self.spec.resources.gpus.clone().or_else(|| self.stage.gpus(device));
-        let request = request
+        request
             .filter(|request| *request != Gpus::Count(0))
-            .or((is_required || computes).then_some(Gpus::Count(1)));
-        request.map(|request| gpu::numbers(&request, device)).unwrap_or_default()
+            .or((is_required || computes).then_some(Gpus::Count(1)))
     }
 }

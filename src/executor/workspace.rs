@@ -36,6 +36,11 @@ impl Workspace {
         workspace
     }
 
+    /// The user's files, while someone else's ledger is replayed. Nothing is written there.
+    pub fn beside(project: &Project) -> Self {
+        Self::mirror(Path::new("/"), project.path().clone(), PathBuf::new())
+    }
+
     /// A copy of part of a file system under `base`, in which the project had the path `project`.
     /// Inputs outside the project keep their places relative to it.
     pub fn mirror(base: &Path, project: StagePath, shelf: PathBuf) -> Self {

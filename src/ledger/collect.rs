@@ -14,7 +14,6 @@ use std::{
 };
 
 use ledger_schema::{Body, Digest, Draft, Entry, ObjectType, StageName, body::ObjectsCollected};
-use stagelog_replay::{MemoryStore, history};
 
 use super::{
     Checks, Journal, Ledger, Writer,
@@ -50,19 +49,17 @@ impl Ledger {
         let (_lock, holds) = self.objects.monopolise()?;
         // A dead writer's last events may refer to objects, and count once they are recovered.
         writer.map(|writer| writer.append(Vec::new())).transpose()?;
-        let (mut inventory, mut store) = (Inventory::default(), MemoryStore::default());
+        let mut inventory = Inventory::default();
         let audit = self.verify(&Checks { seal: true, ..Checks::default() }, |logged| {
             inventory.note(logged);
-            Ok(history::fold(&mut store, logged)?)
+            Ok(())
         })?;
         audit.passed()?;
 
-        let stages = history::stages(&store)?.into_iter();
-        let current: HashSet<_> = stages.filter(|stage| !stage.retired).map(|stage| stage.name).collect();
         let since = SystemTime::now().checked_sub(rule.within).unwrap_or(UNIX_EPOCH).max(UNIX_EPOCH);
         let since = since.try_into().ok().filter(|_| !rule.within.is_zero());
         let roots: HashSet<_> = inventory
-            .kept(rule.runs, since, |stage| current.contains(stage))
+            .kept(rule.runs, since)?
             .filter(|mention| mention.whole)
             .map(|mention| mention.object)
             .collect();

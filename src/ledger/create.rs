@@ -2,12 +2,13 @@
 
 use std::{fs, path::Path};
 
-use ledger_schema::{Chain, Draft, LedgerId, VerifierKey, body::LedgerCreated, merkle::Tree};
+use ledger_schema::{Chain, Draft, LedgerId, Note, VerifierKey, body::LedgerCreated, merkle::Tree};
 
-use super::{Journal, Ledger};
+use super::{Journal, Ledger, checkpoint};
 use crate::{
     error::{Doing as _, Error, Result},
     keys,
+    objects::Objects,
     os::{self, files},
     terminal,
 };
@@ -28,11 +29,6 @@ impl Ledger {
         let origin = origin.map_or_else(|| format!("stagelog/{id}"), str::to_owned);
         VerifierKey::new(&origin, key.public())?;
 
-        files::create_folder(folder)?;
-        let _lock = super::lock(folder)?;
-        if Self::exists(folder) {
-            return Ok(false);
-        }
         let mut tree = Tree::default();
         let created = LedgerCreated::builder().id(id).origin(&origin).founder(key.public()).build();
         let mut chain = Chain::new(id, os::random().into(), os::random().into(), key.public().id());
@@ -40,16 +36,41 @@ impl Ledger {
         let first = first.map_err(Error::bad_input)?.sign(&key);
         tree.push(first.leaf());
 
+        let note = checkpoint::sign(&origin, tree.head(), 0, [&key])?;
+        let made = Self::assemble(folder, [Ok(first.line().into())], &note, |_| Ok(()))?;
+        made.then(|| terminal::note(format_args!("made a ledger at {}", folder.display())));
+        Ok(made)
+    }
+
+    /// Makes a ledger of these lines, whole or not at all. `fill` adds its objects. Returns false if one is there.
+    pub fn assemble(
+        folder: &Path,
+        lines: impl IntoIterator<Item = Result<Vec<u8>>>,
+        note: &Note,
+        fill: impl FnOnce(&Objects) -> Result<()>,
+    ) -> Result<bool> {
+        // The lock is the first thing that a founder makes, so with it there, the rest is ours.
+        if files::has_entries(folder) && !folder.join("lock").exists() && !Self::exists(folder) {
+            return Err(Error::bad_input(format!("{} holds other files than a ledger", folder.display()))
+                .hint(format!(
+                    "name a new or empty folder, such as {}",
+                    folder.join(files::OWN_PREFIX).display()
+                )));
+        }
+        files::create_folder(folder)?;
+        let _lock = super::lock(folder)?;
+        if Self::exists(folder) {
+            return Ok(false);
+        }
         let unfinished = folder.join(UNFINISHED);
         files::create_folder(&unfinished)?;
         files::create_folder(&folder.join("objects"))?;
         fs::write(folder.join(".gitignore"), "*\n").doing("write in", folder)?;
-        Journal::at(unfinished.clone()).write_new([Ok(first.line().into())])?;
-        super::write_checkpoint(folder, &origin, tree.head(), &key)?;
+        fill(&Objects::of(folder))?;
+        Journal::at(unfinished.clone()).write_new(lines)?;
+        checkpoint::write(folder, note)?;
         fs::rename(&unfinished, folder.join("journal")).doing("write in", folder)?;
-        files::sync_upward(folder)?;
-        terminal::note(format_args!("made a ledger at {}", folder.display()));
-        Ok(true)
+        files::sync_upward(folder).map(|()| true)
     }
 }
 
@@ -58,12 +79,6 @@ fn check_place(folder: &Path, key: &Path) -> Result<()> {
     if absolute(key)?.starts_with(absolute(folder)?) {
         return Err(Error::bad_input("the key would lie inside the ledger, which is meant to be shared")
             .hint("give --key a path outside it"));
-    }
-    // The lock is the first thing that a founder makes, so with it there, the rest is ours.
-    if files::has_entries(folder) && !folder.join("lock").exists() {
-        return Err(Error::bad_input(format!("{} holds other files than a ledger", folder.display())).hint(
-            format!("name a new or empty folder, such as {}", folder.join(files::OWN_PREFIX).display()),
-        ));
     }
     Ok(())
 }

@@ -6,7 +6,9 @@ use std::{
 };
 
 use ledger_schema::{Artifact, Body, Digest, ObjectRef, ObjectType, RunId, StageName, StagePath, Time};
-use stagelog_replay::Logged;
+use stagelog_replay::{Logged, MemoryStore, history};
+
+use crate::error::Result;
 
 /// An event's reference to an object.
 pub struct Mention {
@@ -21,6 +23,8 @@ pub struct Mention {
     time: Time,
     /// It belongs to the log, or later runs are held against it.
     lasting: bool,
+    /// It is the event's own body.
+    pub is_body: bool,
 }
 
 impl Mention {
@@ -42,6 +46,7 @@ pub struct Retention {
 #[derive(Default)]
 pub struct Inventory {
     pub mentions: Vec<Mention>,
+    history: MemoryStore,
     /// The running stages that keep no copies.
     unstored: BTreeSet<(RunId, Option<StageName>)>,
     successes: BTreeMap<StageName, Vec<RunId>>,
@@ -51,6 +56,7 @@ pub struct Inventory {
 
 impl Inventory {
     pub fn note(&mut self, logged: &Logged) {
+        history::fold(&mut self.history, logged).expect("memory does not fail");
         let event = logged.event();
         let mention = |object| Mention {
             object,
@@ -61,9 +67,10 @@ impl Inventory {
             run: event.run,
             time: event.time,
             lasting: false,
+            is_body: false,
         };
         let detached = event.detached_body().and_then(Result::ok);
-        self.mentions.extend(detached.map(|body| Mention { lasting: true, ..mention(body) }));
+        self.mentions.extend(detached.map(|body| Mention { lasting: true, is_body: true, ..mention(body) }));
         let Some(body) = logged.witnessed() else { return };
 
         let key = (event.run, event.stage.clone());
@@ -98,22 +105,18 @@ impl Inventory {
         self.dropped.get(digest).is_some_and(|&dropped| dropped > index)
     }
 
-    /// The mentions that keep their objects: those of the last `runs` successes of each stage that
-    /// `is_current`, and all from `since` on.
-    pub fn kept(
-        &self,
-        runs: u32,
-        since: Option<Time>,
-        is_current: impl Fn(&StageName) -> bool,
-    ) -> impl Iterator<Item = &Mention> {
-        let stages = self.successes.iter().filter(|(stage, _)| is_current(stage));
+    /// The mentions that keep their objects: those of the last `runs` successes of each stage that is not
+    /// retired, and all from `since` on.
+    pub fn kept(&self, runs: u32, since: Option<Time>) -> Result<impl Iterator<Item = &Mention>> {
+        let current = history::stages(&self.history)?.into_iter().filter(|stage| !stage.retired);
+        let stages = current.filter_map(|stage| self.successes.get_key_value(&stage.name));
         let latest: BTreeSet<_> = stages
             .flat_map(|(stage, all)| all.iter().rev().take(runs as usize).map(move |&run| (Some(stage), run)))
             .collect();
-        self.mentions.iter().filter(move |mention| {
+        Ok(self.mentions.iter().filter(move |mention| {
             mention.lasting
                 || since.is_some_and(|since| mention.time >= since)
                 || latest.contains(&(mention.stage.as_ref(), mention.run))
-        })
+        }))
     }
 }

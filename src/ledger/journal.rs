@@ -30,16 +30,19 @@ pub struct Offset {
     bytes: u64,
 }
 
-/// A line of a journal file, for people to look up.
+/// A line of a journal file, or an entry of a bundle, for people to look up.
 #[derive(Clone, Debug)]
 pub struct Place {
-    segment: Arc<str>,
+    file: Arc<str>,
     line: u64,
 }
 
+/// What a place in the journal starts with.
+const FOLDER: &str = "journal/";
+
 impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "journal/{}:{}", self.segment, self.line)
+        write!(f, "{}:{}", self.file, self.line)
     }
 }
 
@@ -52,6 +55,11 @@ pub struct Line {
 }
 
 impl Line {
+    /// An entry that is not from a journal. `line` counts from 1.
+    pub fn whole(bytes: Vec<u8>, file: Arc<str>, line: u64) -> Self {
+        Self { bytes, place: Place { file, line }, has_newline: true, end_bytes: 0 }
+    }
+
     /// Whether this is what an unfinished write leaves: part of a line, or blocks of zeros.
     pub fn is_torn(&self) -> bool {
         !self.has_newline || self.bytes.contains(&0)
@@ -59,7 +67,7 @@ impl Line {
 
     /// Where the next line starts.
     pub fn end(&self) -> Offset {
-        Offset { segment: self.place.segment.to_string(), bytes: self.end_bytes }
+        Offset { segment: self.place.file[FOLDER.len()..].to_owned(), bytes: self.end_bytes }
     }
 }
 
@@ -209,7 +217,11 @@ impl Lines {
             let mut file = files::open_regular(&self.folder.join(&end.segment))?;
             file.seek(SeekFrom::Start(bytes))?;
             let file = BufReader::with_capacity(1 << 16, file.take(end.bytes.saturating_sub(bytes)));
-            self.open = Some(Reader { file, place: Place { segment: end.segment.into(), line: 0 }, bytes });
+            self.open = Some(Reader {
+                file,
+                place: Place { file: format!("{FOLDER}{}", end.segment).into(), line: 0 },
+                bytes,
+            });
         }
     }
 }

@@ -2,16 +2,20 @@
 
 use std::fs::{self, File};
 
-use ledger_schema::{Entry, PrivateKey, StageName, body::PipelineDeclared, merkle::TreeHead};
+use ledger_schema::{
+    Entry, KeyId, Note, PrivateKey, PublicKey, StageName,
+    body::PipelineDeclared,
+    merkle::{Nodes, TreeHead},
+};
 use stagelog_replay::{
     Logged,
     history::{self, Stage},
-    rules::Rules,
+    rules::{Member, Rules},
 };
 
-use super::{Ledger, index::Index, journal::Offset, seal::Seal};
+use super::{Claim, Ledger, checkpoint, index::Index, journal::Offset, keyring, seal::Seal, verify};
 use crate::{
-    error::{Doing as _, Exit, Result},
+    error::{Doing as _, Error, Exit, Result},
     os::files,
     terminal,
 };
@@ -49,7 +53,8 @@ impl Ledger {
 
     /// Makes a new sled log from the journal, and seals it. The old one goes only once the journal
     /// has proved whole, because until then it may be the only good copy.
-    pub(super) fn rebuild(&self, rules: &Rules, head: TreeHead, _lock: &File) -> Result<Offset> {
+    pub(super) fn rebuild(&self, rules: &Rules, claim: &Claim, _lock: &File) -> Result<Offset> {
+        let head = claim.head;
         let (fresh, path) = (self.cache().join("log.new"), self.cache().join("log"));
         files::if_present(fs::remove_dir_all(&fresh)).doing("remove", &fresh)?;
         let (mut index, mut end) = (Index::open(&fresh, 0)?, Offset::default());
@@ -58,8 +63,12 @@ impl Ledger {
             if line.is_torn() {
                 break;
             }
-            let accepted =
-                self.read(index.size(), &line.bytes).and_then(|logged| index.accept(rules, &logged));
+            let accepted = super::read(index.size(), &line.bytes, &self.objects).and_then(|logged| {
+                // The checkpoint vouches for all other events, but these decide who may sign it.
+                let is_forged =
+                    logged.event().critical && !is_signed(rules, &index, &logged, Entry::is_signed_by)?;
+                if is_forged { Err(verify::forged(logged.index())) } else { index.accept(rules, &logged) }
+            });
             accepted.map_err(|error| error.at(&line.place))?;
             end = line.end();
             if index.size() % REBUILD_BATCH == 0 {
@@ -67,8 +76,9 @@ impl Ledger {
             }
         }
         if index.head() != head {
-            return Err(super::verify::mismatch(index.size(), head));
+            return Err(verify::mismatch(index.size(), head));
         }
+        claim.check(rules, &index)?;
         index.flush()?;
         drop(index);
         files::if_present(fs::remove_dir_all(&path))
@@ -84,14 +94,15 @@ impl Ledger {
         if super::repair::head_of(lines, known.size)? == known {
             return Ok(());
         }
-        Err(super::verify::lost(known))
+        Err(verify::lost(known))
     }
 }
 
 impl<'a> Locked<'a> {
     fn open(ledger: &'a Ledger, lock: &File) -> Result<Self> {
         let rules = ledger.rules()?;
-        let head = ledger.checkpoint_under(&rules)?.1;
+        let claim = Claim::read(&ledger.folder)?;
+        let head = claim.head;
         let (seal, path) = (Seal::read(ledger.cache()), ledger.cache().join("log"));
         let sealed = seal
             .as_ref()
@@ -107,10 +118,11 @@ impl<'a> Locked<'a> {
                 if head.size > REBUILD_BATCH {
                     terminal::note(format_args!("indexing {} events from the journal", head.size));
                 }
-                let end = ledger.rebuild(&rules, head, lock)?;
+                let end = ledger.rebuild(&rules, &claim, lock)?;
                 (Index::open(&path, head.size)?, end)
             }
         };
+        claim.check(&rules, &index)?;
         Ok(Self { ledger, rules, index, head, end, in_step: true })
     }
 
@@ -125,7 +137,37 @@ impl<'a> Locked<'a> {
 
     /// The event at `index`, which must be below [`Self::size`].
     pub fn event(&self, index: u64) -> Result<Logged> {
-        self.ledger.read(index, &self.index.line(index)?)
+        super::read(index, &self.index.line(index)?, &self.ledger.objects)
+    }
+
+    pub fn checkpoint(&self) -> Result<Claim> {
+        Claim::read(&self.ledger.folder)
+    }
+
+    /// Replaces the checkpoint by one with the same text and more signatures. False if the log has grown since.
+    pub fn keep_cosigned(&self, claim: &Claim) -> Result<bool> {
+        let is_current = claim.head == self.head;
+        is_current
+            .then(|| checkpoint::write(&self.ledger.folder, &claim.note))
+            .transpose()
+            .map(|_| is_current)
+    }
+
+    /// For proofs.
+    pub fn tree(&self) -> &impl Nodes<Error = Error> {
+        &self.index
+    }
+
+    pub fn member(&self, key: KeyId) -> Result<Option<Member>> {
+        Ok(self.rules.member(&self.index, key)?)
+    }
+
+    pub fn members(&self) -> Result<Vec<Member>> {
+        Ok(self.rules.members(&self.index)?)
+    }
+
+    pub fn key_events(&self) -> Result<Vec<u64>> {
+        Ok(self.rules.key_events(&self.index)?)
     }
 
     /// What the folds have kept.
@@ -146,20 +188,33 @@ impl<'a> Locked<'a> {
     }
 
     /// Appends entries that this process has just signed. When it returns, they are durable.
-    pub(super) fn append(&mut self, entries: Vec<Entry>, log_key: &PrivateKey) -> Result<()> {
-        let events = (self.size()..).zip(entries).map(|(index, entry)| self.ledger.resolve(index, entry));
+    pub(super) fn append(&mut self, entries: Vec<Entry>, keys: &[&PrivateKey]) -> Result<()> {
+        let events = (self.size()..)
+            .zip(entries)
+            .map(|(index, entry)| super::resolve(index, entry, &self.ledger.objects));
         let events = events.collect::<Result<Vec<_>>>()?;
-        events.iter().try_for_each(|logged| self.index.accept(&self.rules, logged))?;
+        for logged in &events {
+            self.index.accept(&self.rules, logged).map_err(|error| match self.index.has_failed() {
+                true => error,
+                false => Error { hint: None, ..error.at("nothing was appended") },
+            })?;
+        }
+        let note = self.sign_head(keys)?;
 
         self.in_step = false;
         let entries: Vec<_> = events.iter().map(Logged::entry).collect();
         self.end = self.ledger.journal().append(&self.end, self.size(), &entries)?;
-        self.sign_head(log_key)
+        self.publish(&note)
+    }
+
+    /// Whether an entry that was signed elsewhere may get in.
+    pub(super) fn is_strictly_signed(&self, logged: &Logged) -> Result<bool> {
+        is_signed(&self.rules, &self.index, logged, Entry::is_strictly_signed_by)
     }
 
     /// Finishes the work of a writer that died: signs the whole, valid entries that it left past the
     /// checkpoint, and sets the rest aside.
-    pub(super) fn recover(&mut self, log_key: &PrivateKey) -> Result<()> {
+    pub(super) fn recover(&mut self, keys: &[&PrivateKey]) -> Result<()> {
         let journal = self.ledger.journal();
         let mut beyond = journal.lines_from(&self.end)?.peekable();
         if beyond.peek().is_some() {
@@ -167,19 +222,12 @@ impl<'a> Locked<'a> {
         }
         for line in beyond {
             let line = line?;
-            let logged = self.ledger.read(self.index.size(), &line.bytes);
-            // What a later release wrote, or a failing disk hides, is no torn write.
-            logged
-                .as_ref()
-                .err()
-                .filter(|error| error.exit == Exit::Unavailable)
-                .cloned()
-                .map_or(Ok(()), Err)?;
-            let logged = logged.ok().filter(|logged| {
-                let key = self.rules.admitted(logged.event().keyid);
-                !line.is_torn() && key.is_some_and(|key| logged.entry().is_strictly_signed_by(&key))
-            });
-            let Some(logged) = logged else { break };
+            let logged = match super::read(self.index.size(), &line.bytes, &self.ledger.objects) {
+                Ok(logged) if !line.is_torn() && self.is_strictly_signed(&logged)? => logged,
+                // What a later release wrote, or a failing disk hides, is no torn write.
+                Err(error) if error.exit == Exit::Unavailable => return Err(error),
+                _ => break,
+            };
             // Each is applied alone, so that a refusal drops the writes of that one only.
             let size = self.index.size();
             if let Err(error) = self.index.accept(&self.rules, &logged) {
@@ -200,7 +248,8 @@ impl<'a> Locked<'a> {
             ));
         }
         if let recovered @ 1.. = self.index.size() - self.size() {
-            self.sign_head(log_key)?;
+            let unsigned = |error: Error| error.at("an interrupted append may have changed the keys");
+            self.publish(&self.sign_head(keys).map_err(unsigned)?)?;
             terminal::note(format_args!(
                 "recovered {} from an interrupted append",
                 terminal::count(recovered, "event")
@@ -209,12 +258,27 @@ impl<'a> Locked<'a> {
         Ok(())
     }
 
-    fn sign_head(&mut self, log_key: &PrivateKey) -> Result<()> {
+    /// A checkpoint of all that has been accepted.
+    fn sign_head(&self, keys: &[&PrivateKey]) -> Result<Note> {
         let head = self.index.head();
-        super::write_checkpoint(&self.ledger.folder, self.rules.founder().name(), head, log_key)?;
-        self.head = head;
+        let signers = keyring::log_keys(&self.rules, &self.index, keys, [self.head.size, head.size])?;
+        checkpoint::sign(self.rules.founder().name(), head, self.key_events()?.pop().unwrap_or(0), signers)
+    }
+
+    fn publish(&mut self, note: &Note) -> Result<()> {
+        checkpoint::write(&self.ledger.folder, note)?;
+        self.head = self.index.head();
         self.index.flush()?;
         self.in_step = true;
         Ok(())
     }
+}
+
+fn is_signed(
+    rules: &Rules,
+    index: &Index,
+    logged: &Logged,
+    rule: fn(&Entry, &PublicKey) -> bool,
+) -> Result<bool> {
+    Ok(rules.member(index, logged.event().keyid)?.is_some_and(|signer| rule(logged.entry(), &signer.key)))
 }

@@ -6,19 +6,21 @@
 //! Invariant: nothing touches the journal, the checkpoint or sled without the lock, and the lock is
 //! never held while a stage runs or output is printed.
 
+mod checkpoint;
 mod claims;
 mod collect;
 mod create;
 mod index;
 mod inventory;
 mod journal;
+mod keyring;
 mod locked;
 mod mend;
 mod probe;
 mod query;
 mod repair;
 mod seal;
-mod verify;
+pub mod verify;
 mod writer;
 
 use std::{
@@ -28,13 +30,16 @@ use std::{
     time::Duration,
 };
 
-use ledger_schema::{Checkpoint, Entry, Note, merkle::TreeHead};
+use ledger_schema::Entry;
 use stagelog_replay::{Logged, rules::Rules};
 use tempfile::TempDir;
 
+pub use checkpoint::{Claim, LONGEST_NOTE_BYTES, invalid as invalid_checkpoint};
 pub use claims::Claims;
 pub use collect::Collection;
-pub use inventory::Retention;
+pub use inventory::{Inventory, Retention};
+pub use journal::Line;
+pub use keyring::Keyring;
 pub use locked::Locked;
 pub use probe::{Dump, dump};
 pub use query::Filter;
@@ -43,15 +48,14 @@ pub use writer::Writer;
 
 use self::journal::Journal;
 use crate::{
-    error::{Doing as _, Error, Result},
+    error::{Doing as _, Error, Exit, Result},
     objects::Objects,
-    os::files::{self, Durability, OWN_PREFIX},
+    os::files::{self, OWN_PREFIX},
     terminal,
 };
 
 const REPAIR: &str = "`stagelog repair` restores each copy from the other, and keeps the damaged bytes";
 
-const LONGEST_NOTE_BYTES: u64 = 1 << 20;
 /// No command of ours writes a longer one.
 const LONGEST_BODY_BYTES: u64 = 256 << 20;
 
@@ -119,48 +123,16 @@ impl Ledger {
         self.folder.join("aside")
     }
 
-    /// The latest checkpoint, as signed.
-    pub fn checkpoint(&self) -> Result<(Note, TreeHead)> {
-        self.checkpoint_under(&self.rules()?)
-    }
-
     /// The rules that event 0 sets up.
     pub fn rules(&self) -> Result<Rules> {
         let first = self.journal().lines()?.next().transpose()?;
         let first = first.ok_or_else(|| Error::damaged("the journal is missing or empty").hint(REPAIR))?;
-        self.rules_from(&first.bytes).map_err(|error| error.at(first.place))
+        founded_by(&first, &self.objects)
     }
 
-    fn rules_from(&self, first_line: &[u8]) -> Result<Rules> {
-        Rules::founded_by(&self.read(0, first_line)?).map_err(|violation| verify::broken_rule(0, violation))
-    }
-
-    fn checkpoint_under(&self, rules: &Rules) -> Result<(Note, TreeHead)> {
-        let path = self.folder.join("checkpoint");
-        let bytes =
-            match files::open_regular(&path).and_then(|file| files::read_up_to(file, LONGEST_NOTE_BYTES)) {
-                Err(error) if error.raw_os_error().is_none() => Vec::new(),
-                read => files::if_present(read)
-                    .doing("read", &path)?
-                    .ok_or_else(|| Error::damaged("the checkpoint is missing").hint(REPAIR))?,
-            };
-        let open = || {
-            let note = String::from_utf8_lossy(&bytes).parse()?;
-            Checkpoint::open(&note, rules.founder()).map(|checkpoint| (note, checkpoint.head))
-        };
-        open().map_err(|error| Error::damaged(format!("the checkpoint is not valid: {error}")).hint(REPAIR))
-    }
-
-    /// Reads the line that stands at `index`. Its signature is not checked.
-    fn read(&self, index: u64, line: &[u8]) -> Result<Logged> {
-        self.resolve(index, Entry::parse(line).map_err(|error| verify::unreadable(index, &error))?)
-    }
-
-    fn resolve(&self, index: u64, entry: Entry) -> Result<Logged> {
-        Logged::read(index, entry, |body| {
-            self.objects.read(Some(body).filter(|body| body.size <= LONGEST_BODY_BYTES)?).ok()
-        })
-        .map_err(|violation| verify::broken_rule(index, violation))
+    /// The lines that the journal has now.
+    pub fn lines(&self) -> Result<impl Iterator<Item = Result<Line>> + use<>> {
+        self.journal().lines()
     }
 
     fn journal(&self) -> Journal {
@@ -173,14 +145,28 @@ impl Ledger {
     }
 }
 
-fn write_checkpoint(
-    folder: &Path,
-    origin: &str,
-    head: TreeHead,
-    key: &ledger_schema::PrivateKey,
-) -> Result<()> {
-    let note = Checkpoint { origin: origin.to_owned(), head }.sign(key).map_err(Error::bad_input)?;
-    files::replace(&folder.join("checkpoint"), note.to_string().as_bytes(), Durability::Synced)
+/// The rules that a log's first line sets up.
+pub fn founded_by(first: &Line, objects: &Objects) -> Result<Rules> {
+    let rules = read(0, &first.bytes, objects)
+        .and_then(|first| Rules::founded_by(&first).map_err(|violation| verify::broken_rule(0, violation)));
+    rules.map_err(|error| error.at(&first.place))
+}
+
+/// Reads the line that stands at `index`. Its signature is not checked.
+pub fn read(index: u64, line: &[u8], objects: &Objects) -> Result<Logged> {
+    resolve(index, Entry::parse(line).map_err(|error| verify::unreadable(index, &error))?, objects)
+}
+
+fn resolve(index: u64, entry: Entry, objects: &Objects) -> Result<Logged> {
+    let mut failure = None;
+    let fetch = |body: &ledger_schema::ObjectRef| {
+        let read = objects.is_present(Some(body).filter(|body| body.size <= LONGEST_BODY_BYTES)?);
+        let read = read.and_then(|is_present| is_present.then(|| objects.read(body)).transpose());
+        read.map_err(|error| failure = Some(error)).ok()?
+    };
+    let logged = Logged::read(index, entry, fetch).map_err(|violation| verify::broken_rule(index, violation));
+    // A disk or a network that fails is no damage.
+    failure.filter(|error| error.exit == Exit::Unavailable).map_or(logged, Err)
 }
 
 /// Waits for the lock of the ledger in `folder`. The kernel frees it when its holder ends, however

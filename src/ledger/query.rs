@@ -1,10 +1,11 @@
 //! Finding events by run, stage and kind.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
 use ledger_schema::{
     Body, Event, RunId, StageName,
     body::{SlurmJob, StageStarted},
+    merkle::LeafHash,
 };
 use stagelog_replay::Logged;
 
@@ -48,6 +49,17 @@ pub struct Filter<'a> {
 }
 
 impl Ledger {
+    /// `runs` are all whose ids begin with `start`.
+    pub fn one_run(start: &str, runs: Vec<RunId>) -> Result<RunId> {
+        match runs[..] {
+            [run] => Ok(run),
+            [] => Err(Error::bad_input(format!("the ledger has no run {start:?}"))
+                .hint("`stagelog log` shows each event's run")),
+            _ => Err(Error::bad_input(format!("{} runs start with {start:?}", runs.len()))
+                .hint("give more of the id")),
+        }
+    }
+
     /// Each run of a stage, the oldest first, with the Slurm job that it was part of.
     pub fn slurm_jobs(&self, stage: &StageName) -> Result<Vec<(RunId, Option<SlurmJob>)>> {
         let job = |logged: &Logged| match logged.witnessed()? {
@@ -107,16 +119,20 @@ impl Locked<'_> {
         Ok((terms, blocks.into_iter().collect()))
     }
 
+    /// The leaves of these runs' events, among others.
+    pub(super) fn leaves_of(&self, runs: BTreeSet<RunId>) -> Result<HashSet<LeafHash>> {
+        let terms = runs.iter().map(|run| self.index.terms(&Term::new(Field::Run, run)));
+        let blocks: BTreeSet<_> =
+            terms.collect::<Result<Vec<_>>>()?.into_iter().flatten().map(|(_, block)| block).collect();
+        let indices =
+            blocks.into_iter().flat_map(|block| block * BLOCK..self.size().min((block + 1) * BLOCK));
+        indices.map(|index| Ok(LeafHash::of(&self.index.line(index)?))).collect()
+    }
+
     /// The one run whose id starts with `start`.
     pub fn run(&self, start: &str) -> Result<RunId> {
         let runs = self.values(&Term::new(Field::Run, start))?;
-        match runs.first() {
-            Some(run) if runs.len() == 1 => Ok(run.parse()?),
-            Some(_) => Err(Error::bad_input(format!("{} runs start with {start:?}", runs.len()))
-                .hint("give more of the id")),
-            None => Err(Error::bad_input(format!("the ledger has no run {start:?}"))
-                .hint("`stagelog log` shows each event's run")),
-        }
+        Ledger::one_run(start, runs.iter().map(|run| run.parse()).collect::<Result<_, _>>()?)
     }
 
     fn values(&self, start: &Term) -> Result<BTreeSet<String>> {

@@ -3,14 +3,14 @@
 //! Invariant: a repair never signs away a loss. It keeps only what the checkpoint proves, or what
 //! holds every event that this folder is known to have had, and it shelves what it replaces.
 
-use std::{fs, path::Path};
+use std::{collections::HashMap, fs, path::Path};
 
 use ledger_schema::{
-    ObjectRef, ObjectType,
+    Entry, ObjectRef, ObjectType,
     merkle::{Frontier, LeafHash, TreeHead},
 };
 
-use super::{Checks, Dump, Journal, Ledger, probe::Probe, seal::Seal};
+use super::{Checks, Claim, Dump, Journal, Keyring, Ledger, checkpoint, keyring, probe::Probe, seal::Seal};
 use crate::{
     error::{Doing as _, Error, Exit, Result},
     keys::Key,
@@ -21,9 +21,9 @@ use crate::{
 const BACKUP: &str = "nothing was changed; restore the journal and the checkpoint from a backup";
 
 impl Ledger {
-    /// Mends what can be proved, and returns a line for each thing done. `key` is asked for only if
+    /// Mends what can be proved, and returns a line for each thing done. `keys` are asked for only if
     /// a checkpoint must be signed.
-    pub fn repair(&self, key: impl FnOnce() -> Result<Key>) -> Result<Vec<String>> {
+    pub fn repair(&self, keys: impl FnOnce() -> Result<Vec<Key>>) -> Result<Vec<String>> {
         let (_store, lock) = (self.objects.share()?, super::lock(&self.folder)?);
         // What a later release wrote is not damaged.
         self.rules().err().filter(|error| error.exit == Exit::Unavailable).map_or(Ok(()), Err)?;
@@ -52,13 +52,18 @@ impl Ledger {
         let sled_size = from_sled()?.count();
         let merged = || Ok::<_, Error>(from_sled()?.chain(from_journal()?.skip(sled_size)));
 
-        // Event 0 gives the key that the checkpoint must have, so each copy's is tried.
-        let firsts = [from_journal()?.next(), from_sled()?.next()].into_iter().flatten().flatten();
-        let signed =
-            firsts.filter_map(|first| self.checkpoint_under(&self.rules_from(&first).ok()?).ok()).next();
-        let signed = signed.map(|(_, head)| head);
-        let mut known: Vec<_> =
-            signed.into_iter().chain(Seal::read(&self.folder).map(|seal| seal.head)).collect();
+        // The key events decide who may sign the checkpoint, so each copy's are tried.
+        let claim = Claim::read(&self.folder);
+        claim.as_ref().err().filter(|error| error.exit == Exit::Unavailable).cloned().map_or(Ok(()), Err)?;
+        let signed = match claim {
+            Ok(claim) if is_valid(&claim, from_journal()?)? || is_valid(&claim, from_sled()?)? => Some(claim),
+            _ => None,
+        };
+        let mut known: Vec<_> = signed
+            .iter()
+            .map(|claim| claim.head)
+            .chain(Seal::read(&self.folder).map(|seal| seal.head))
+            .collect();
         if signed.is_none() && sled_size > 0 {
             known.push(head_of(from_sled()?, u64::MAX)?);
         }
@@ -96,10 +101,8 @@ impl Ledger {
             self.restore_bodies(&sled, &mut done)?;
         }
         let rules = self.rules()?;
-        let head = match signed {
-            Some(head) => head,
-            None => self.sign_again(known[0], key()?, &mut done)?,
-        };
+        let newest = *known.iter().max_by_key(|head| head.size).expect("there is one");
+        let claim = signed.map_or_else(|| self.sign_again(newest, &keys()?, &mut done), Ok)?;
         if sled.is_dir() && (!sled_is_readable || !holds(from_journal, &[head_of(from_sled()?, u64::MAX)?])?)
         {
             done.push(format!(
@@ -107,8 +110,8 @@ impl Ledger {
                 files::set_aside(&sled, &self.shelf())?.display()
             ));
         }
-        self.rebuild(&rules, head, &lock)?;
-        done.push(format!("rebuilt the sled log from the journal's {}", count(head.size, "event")));
+        self.rebuild(&rules, &claim, &lock)?;
+        done.push(format!("rebuilt the sled log from the journal's {}", count(claim.head.size, "event")));
         Ok(done)
     }
 
@@ -129,12 +132,17 @@ impl Ledger {
     }
 
     /// Replaces a lost checkpoint with one of `head`, if every event's own signature holds.
-    fn sign_again(&self, head: TreeHead, key: Key, done: &mut Vec<String>) -> Result<TreeHead> {
-        let rules = super::Writer::new(self, key.clone()).and_then(|_| self.rules())?;
+    fn sign_again(&self, head: TreeHead, keys: &[Key], done: &mut Vec<String>) -> Result<Claim> {
         let audit = self.verify(&Checks::default(), |_| Ok(()))?;
         if let Some(problem) = audit.problems.into_iter().find(|problem| problem.index.is_some()) {
             return Err(problem.error.hint(BACKUP));
         }
+        let Keyring { rules, store } = audit.keyring.expect("a log with no bad event has a founder");
+        let keys: Vec<_> = keys.iter().map(|key| &key.private).collect();
+        let signers = keyring::log_keys(&rules, &store, &keys, [head.size; 2])?;
+        let last_key_event =
+            rules.key_events(&store)?.into_iter().rfind(|&index| index < head.size).unwrap_or(0);
+        let note = checkpoint::sign(rules.founder().name(), head, last_key_event, signers)?;
         let path = self.folder.join("checkpoint");
         if path.exists() {
             done.push(format!(
@@ -142,10 +150,21 @@ impl Ledger {
                 files::set_aside(&path, &self.shelf())?.display()
             ));
         }
-        super::write_checkpoint(&self.folder, rules.founder().name(), head, &key.private)?;
+        checkpoint::write(&self.folder, &note)?;
         done.push(format!("signed a new checkpoint of {}", count(head.size, "event")));
-        Ok(head)
+        Ok(Claim { note, head })
     }
+}
+
+/// Whether the key events among `lines` make the checkpoint valid.
+fn is_valid(claim: &Claim, lines: impl Iterator<Item = Result<Vec<u8>>>) -> Result<bool> {
+    let mut critical = HashMap::new();
+    for (index, line) in (0..claim.head.size).zip(lines) {
+        let line = Some(line?).filter(|line| memchr::memmem::find(line, br#""critical":true"#).is_some());
+        critical.extend(line.and_then(|line| Some((index, Entry::parse(&line).ok()?))));
+    }
+    Ok(Keyring::of(claim, |index| critical.remove(&index).ok_or_else(|| Error::damaged("it is lost")))
+        .is_ok())
 }
 
 /// The head of the tree over the first `most` lines.

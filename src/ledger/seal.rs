@@ -90,7 +90,7 @@ fn fingerprint(cache: &Path, journal: &Path) -> Digest {
 
 #[cfg(test)]
 mod tests {
-    use ledger_schema::Draft;
+    use ledger_schema::{Draft, body::Role};
 
     use super::*;
     use crate::{
@@ -106,7 +106,10 @@ mod tests {
         Ledger::create(&cache, &key, None).unwrap();
         let ledger = Ledger::open(&cache).unwrap();
         let drafts = (0..600).map(|number| Draft::asserted("x.counted", &number.to_string()).unwrap());
-        Writer::new(&ledger, keys::require(&key).unwrap()).unwrap().append(drafts.collect()).unwrap();
+        Writer::new(&ledger, keys::require(&key).unwrap(), Vec::new(), Role::ALL)
+            .unwrap()
+            .append(drafts.collect())
+            .unwrap();
         let listed = || {
             let mut lines = Vec::new();
             let keep = |page: Vec<stagelog_replay::Logged>| {

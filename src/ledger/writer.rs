@@ -2,13 +2,13 @@
 
 use std::{ops::Range, sync::Mutex};
 
-use ledger_schema::{Chain, Draft, ObjectType, RunId};
+use ledger_schema::{Chain, Draft, Entry, ObjectType, PrivateKey, RunId, body::Role};
 use rayon::prelude::*;
-use stagelog_replay::rules::Rules;
+use stagelog_replay::rules::Member;
 
-use super::{Ledger, Locked};
+use super::{Ledger, Locked, keyring};
 use crate::{
-    error::{Error, Result},
+    error::{Error, Exit, Result},
     keys::Key,
     os,
 };
@@ -20,6 +20,7 @@ const GROUP: usize = 16_384;
 pub struct Writer<'a> {
     ledger: &'a Ledger,
     key: Key,
+    log_keys: Vec<Key>,
     run: RunId,
     /// Started at the first append, and again after one fails: its events may or may not be in the
     /// log, so nothing can safely follow them.
@@ -27,11 +28,28 @@ pub struct Writer<'a> {
 }
 
 impl<'a> Writer<'a> {
-    /// Refuses a ledger that cannot be written, and a key that it has not admitted.
-    pub fn new(ledger: &'a Ledger, key: Key) -> Result<Self> {
+    /// Refuses a ledger that cannot be written, and a key that has none of `roles` in it. Of `key` and
+    /// `log_keys`, all that have the role `log` sign the checkpoints, and one must.
+    pub fn new(ledger: &'a Ledger, key: Key, log_keys: Vec<Key>, roles: &[Role]) -> Result<Self> {
         ledger.check_writable()?;
-        check_admitted(&ledger.rules()?, &key)?;
-        Ok(Self { ledger, key, run: os::random().into(), chain: Mutex::default() })
+        let writer = Self { ledger, key, log_keys, run: os::random().into(), chain: Mutex::default() };
+        ledger.locked(|locked| {
+            let id = writer.key.private.public().id();
+            if locked.member(id)?.is_none() {
+                // The event that admits it may lie in an interrupted append.
+                locked
+                    .recover(&writer.keys())
+                    .or_else(|error| if error.exit == Exit::Damaged { Ok(()) } else { Err(error) })?;
+            }
+            check_member(locked.member(id)?, &writer.key, roles)?;
+            keyring::log_keys(&locked.rules, &locked.index, &writer.keys(), [locked.index.size(); 2])
+                .map(drop)
+        })?;
+        Ok(writer)
+    }
+
+    fn keys(&self) -> Vec<&PrivateKey> {
+        [&self.key].into_iter().chain(&self.log_keys).map(|key| &key.private).collect()
     }
 
     pub fn ledger(&self) -> &'a Ledger {
@@ -66,6 +84,29 @@ impl<'a> Writer<'a> {
         })
     }
 
+    /// Appends entries that were signed elsewhere, all or none. Those that the log has are passed over.
+    pub fn deliver(&self, entries: Vec<Entry>) -> Result<Range<u64>> {
+        self.ledger.locked(|locked| {
+            locked.recover(&self.keys())?;
+            let (first, known) =
+                (locked.size(), locked.leaves_of(entries.iter().map(|entry| entry.event().run).collect())?);
+            let entries: Vec<_> =
+                entries.into_iter().filter(|entry| !known.contains(&entry.leaf())).collect();
+            for (index, entry) in (first..).zip(&entries) {
+                let logged = super::resolve(index, entry.clone(), &self.ledger.objects)?;
+                if !locked.is_strictly_signed(&logged)? {
+                    let key = entry.event().keyid;
+                    return Err(Error::damaged(format!(
+                        "an entry is not signed by a key that this ledger has admitted; it names {key:.16}"
+                    ))
+                    .hint("an admin admits its signer with `stagelog key add KEY --role auditor`"));
+                }
+            }
+            (!entries.is_empty()).then(|| locked.append(entries, &self.keys())).transpose()?;
+            Ok(first..locked.size())
+        })
+    }
+
     /// The next event starts a chain, and so names the latest checkpoint as seen.
     pub fn end_chain(&self) {
         self.chain.lock().unwrap().take();
@@ -82,7 +123,7 @@ impl<'a> Writer<'a> {
     fn append_locked(&self, drafts: impl FnOnce(&Locked<'_>) -> Result<Vec<Draft>>) -> Result<Range<u64>> {
         let mut slot = self.chain.lock().unwrap();
         self.ledger.locked(|locked| {
-            locked.recover(&self.key.private)?;
+            locked.recover(&self.keys())?;
             let mut drafts = drafts(locked)?.into_iter();
             let signer = self.key.private.public().id();
             let new_chain = || Chain::new(locked.rules.ledger(), self.run, os::random().into(), signer);
@@ -105,14 +146,26 @@ impl<'a> Writer<'a> {
         let (time, key) = (os::now(), &self.key.private);
         let events = drafts.map(|draft| chain.link(draft, time, || locked.head).map_err(Error::bad_input));
         let events = events.collect::<Result<Vec<_>>>()?;
-        locked.append(events.into_par_iter().with_min_len(64).map(|event| event.sign(key)).collect(), key)
+        locked.append(
+            events.into_par_iter().with_min_len(64).map(|event| event.sign(key)).collect(),
+            &self.keys(),
+        )
     }
 }
 
-fn check_admitted(rules: &Rules, key: &Key) -> Result<()> {
-    rules.admitted(key.private.public().id()).map(drop).ok_or_else(|| {
-        Error::damaged(format!("this ledger has not admitted the key at {}", key.path.display())).hint(
-            "name its founder's key with --key or STAGELOG_KEY, or start a ledger of your own with --ledger",
-        )
+fn check_member(member: Option<Member>, key: &Key, roles: &[Role]) -> Result<()> {
+    let path = key.path.display();
+    Err(match member {
+        Some(member) if roles.iter().any(|&role| member.is(role)) => return Ok(()),
+        Some(Member { ended: Some(ended), successor, .. }) => {
+            let verb = if successor.is_some() { "rotated" } else { "revoked" };
+            Error::damaged(format!("the key at {path} was {verb} by event {ended}"))
+                .hint("name a key that counts with --key or STAGELOG_KEY; `stagelog key list` shows them")
+        }
+        Some(_) => Error::damaged(format!("the key at {path} lacks the role {}", roles[0]))
+            .hint("name a key that has it with --key or STAGELOG_KEY; `stagelog key list` shows the roles"),
+        None => Error::damaged(format!("this ledger has not admitted the key at {path}")).hint(
+            "name another with --key or STAGELOG_KEY, have an admin run `stagelog key add`, or start a ledger of your own with --ledger",
+        ),
     })
 }

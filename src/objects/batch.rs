@@ -60,6 +60,11 @@ impl Batch<'_> {
         })
     }
 
+    /// Adds an object of another store.
+    pub fn put_from(&self, other: &Objects, object: &ObjectRef) -> Result<()> {
+        self.put(object, |staged| other.copy_out(object, staged))
+    }
+
     pub fn put_bytes(&self, r#type: ObjectType, bytes: &[u8]) -> Result<ObjectRef> {
         let object = ObjectRef::of(r#type, bytes);
         self.put(&object, |staged| fs::write(staged, bytes).doing("write", staged))?;

@@ -47,6 +47,9 @@ const MEND: &str =
 /// Says when and why an object was dropped, if it was.
 pub type Obituaries = Arc<dyn Fn(&Digest) -> Option<String> + Send + Sync>;
 
+/// Writes what another store has under an object's name to a new file, unchecked. False if it has nothing.
+pub type Supplier = Arc<dyn Fn(&ObjectRef, &mut File) -> Result<bool> + Send + Sync>;
+
 #[derive(Clone)]
 pub struct Objects {
     folder: PathBuf,
@@ -54,17 +57,23 @@ pub struct Objects {
     scratch: PathBuf,
     den: Arc<Mutex<Option<holds::Den>>>,
     obituaries: Obituaries,
+    /// Asked for each object that is not here yet.
+    supplier: Option<Supplier>,
 }
 
 impl Objects {
     /// The store in a ledger's folder.
     pub fn of(ledger: &Path) -> Self {
         let (folder, scratch) = (ledger.join("objects"), ledger.join("tmp"));
-        Self { folder, scratch, den: Arc::default(), obituaries: Arc::new(|_| None) }
+        Self { folder, scratch, den: Arc::default(), obituaries: Arc::new(|_| None), supplier: None }
     }
 
     pub fn with_obituaries(self, obituaries: Obituaries) -> Self {
         Self { obituaries, ..self }
+    }
+
+    pub fn supplied_by(self, supplier: Supplier) -> Self {
+        Self { supplier: Some(supplier), ..self }
     }
 
     /// A place for temporary files with no name, and for work that a later run may take up.
@@ -73,12 +82,11 @@ impl Objects {
     }
 
     pub fn path(&self, digest: &Digest) -> PathBuf {
-        let name = digest.to_string();
-        self.folder.join(&name[..2]).join(&name[2..])
+        self.folder.join(name(digest))
     }
 
     pub fn has(&self, object: &ObjectRef) -> bool {
-        fs::metadata(self.path(&object.digest)).is_ok_and(|found| found.len() == object.size)
+        self.look_up(object).is_ok_and(|found| found.is_some_and(|found| found.len() == object.size))
     }
 
     /// Like [`Self::has`], and for a folder, also all its files.
@@ -111,10 +119,20 @@ impl Objects {
         Ok(objects)
     }
 
+    fn look_up(&self, object: &ObjectRef) -> Result<Option<fs::Metadata>> {
+        let path = self.path(&object.digest);
+        let look = || files::if_present(fs::metadata(&path)).doing("read", &path);
+        let Some(supply) = self.supplier.as_ref().filter(|_| !path.exists()) else { return look() };
+        files::create_folder(files::parent(&path))?;
+        let mut copy = tempfile::NamedTempFile::new_in(&self.folder).doing("write in", &self.folder)?;
+        supply(object, copy.as_file_mut())?.then(|| copy.persist(&path).doing("write", &path)).transpose()?;
+        look()
+    }
+
     /// The file of an object that is there, and has the right length.
     fn find(&self, object: &ObjectRef) -> Result<PathBuf> {
         let (path, digest) = (self.path(&object.digest), object.digest);
-        match files::if_present(fs::metadata(&path)).doing("read", &path)? {
+        match self.look_up(object)? {
             Some(found) if found.is_file() && found.len() == object.size => Ok(path),
             Some(_) => Err(damaged(object)),
             None => Err(match (self.obituaries)(&digest) {
@@ -132,6 +150,17 @@ impl Objects {
         } else {
             Err(damaged(object))
         }
+    }
+
+    /// Whether anything stands under the object's name, sound or not.
+    pub fn is_present(&self, object: &ObjectRef) -> Result<bool> {
+        Ok(self.look_up(object)?.is_some())
+    }
+
+    /// Copies one object, and not the files of a folder, to a new file.
+    pub fn copy_out(&self, object: &ObjectRef, to: &Path) -> Result<()> {
+        let object = ObjectRef { r#type: ObjectType::File, ..*object };
+        if copy::copy_checked(&self.find(&object)?, to, &object)? { Ok(()) } else { Err(damaged(&object)) }
     }
 
     /// Reads a whole object into memory.
@@ -163,10 +192,14 @@ impl Objects {
 
     /// Makes a recorded file or folder at `to`, where nothing is yet.
     pub fn check_out(&self, artifact: &Artifact, to: &Path) -> Result<()> {
-        unpack::unpack(&self.describe(artifact)?, to, |object, _, to| {
-            if copy::copy_checked(&self.find(object)?, to, object)? { Ok(()) } else { Err(damaged(object)) }
-        })
+        unpack::unpack(&self.describe(artifact)?, to, |object, _, to| self.copy_out(object, to))
     }
+}
+
+/// Where an object lies below the folder `objects`.
+pub fn name(digest: &Digest) -> String {
+    let hex = digest.to_string();
+    format!("{}/{}", &hex[..2], &hex[2..])
 }
 
 /// A manifest's name as a path of this system.

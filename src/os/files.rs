@@ -9,7 +9,7 @@ use std::{
 };
 
 use rustix::{fs::Access, io::Errno};
-use tempfile::TempDir;
+use tempfile::{NamedTempFile, TempDir};
 
 use crate::error::{Doing as _, Error, Result};
 
@@ -109,14 +109,20 @@ pub enum Durability {
     Cached,
 }
 
+/// A new file beside `path`, with the usual mode, that can be renamed to it.
+pub fn draft_of(path: &Path) -> Result<NamedTempFile> {
+    let usual = Permissions::from_mode(0o666);
+    tempfile::Builder::new()
+        .prefix(OWN_PREFIX)
+        .permissions(usual)
+        .tempfile_in(parent(path))
+        .doing("write", path)
+}
+
 /// Replaces a file in one step.
 pub fn replace(path: &Path, bytes: &[u8], durability: Durability) -> Result<()> {
+    let mut file = draft_of(path)?;
     let write = || {
-        let mut builder = tempfile::Builder::new();
-        let mut file = builder
-            .prefix(OWN_PREFIX)
-            .permissions(Permissions::from_mode(0o666))
-            .tempfile_in(parent(path))?;
         file.write_all(bytes)?;
         if durability == Durability::Synced {
             file.as_file().sync_data()?;

@@ -1,5 +1,7 @@
 //! Ties a profile to the run of a stage that it is of.
 
+use std::collections::BTreeMap;
+
 use ledger_schema::{
     ObjectRef, ObjectType, RunId, StageName,
     body::{ProfileAttached, SlurmJob, StepTotals},
@@ -60,6 +62,24 @@ impl Subject {
 }
 
 impl Profile {
+    /// For each node of each wanted step: seconds, and the sum of an item over the node's tasks. One that is
+    /// always zero gives none.
+    pub fn curves(&self, item: &str, is_wanted: impl Fn(&str) -> bool) -> Vec<(String, Vec<(f64, f64)>)> {
+        let mut nodes = BTreeMap::<_, BTreeMap<u64, f64>>::new();
+        for task in self.tables(TASKS).filter(|task| is_wanted(task.step)) {
+            let sums = nodes.entry(format!("{}, step {}", task.node, task.step)).or_default();
+            // Of two samples in one second, the later counts.
+            let seconds = task.table.values(ELAPSED).map(|elapsed| elapsed.to_f64() as u64);
+            let samples: BTreeMap<_, _> = seconds.zip(task.table.values(item).map(Number::to_f64)).collect();
+            samples.into_iter().for_each(|(second, value)| *sums.entry(second).or_default() += value);
+        }
+        let is_flat = nodes.values().flat_map(BTreeMap::values).all(|&value| value == 0.0);
+        let curve = |(name, sums): (_, BTreeMap<_, _>)| {
+            (name, sums.into_iter().map(|(second, sum)| (second as f64, sum)).collect())
+        };
+        nodes.into_iter().filter(|_| !is_flat).map(curve).collect()
+    }
+
     fn step_totals(&self, step: &str) -> StepTotals {
         let tasks: Vec<_> = self.tables(TASKS).filter(|located| located.step == step).collect();
         let values = |column| {

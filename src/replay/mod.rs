@@ -4,11 +4,13 @@
 //! the strength of a live file. What cannot be kept from those is `not-replayable`.
 
 mod chain;
+mod changed;
 mod clues;
 mod isolation;
 mod mirror;
 mod outputs;
 mod scope;
+mod signed;
 mod trial;
 mod vary;
 
@@ -29,7 +31,9 @@ use stagelog_replay::{
 };
 
 pub use chain::Chain;
+pub use changed::{Stored, changed};
 pub use scope::caveats;
+pub use signed::sign_verdicts;
 pub use vary::{Locales, Variation};
 
 use self::{
@@ -55,6 +59,8 @@ pub struct Replayer<'a> {
     /// Commands signed by any other key are someone else's, and run only if allowed.
     pub own_key: Option<KeyId>,
     pub allow_commands: bool,
+    /// A stage that needs a GPU is excused if this host has none.
+    pub accept_no_gpu: bool,
     pub threads: Option<usize>,
     pub on: Option<Venue>,
     pub wishes: &'a Wishes,
@@ -80,6 +86,8 @@ pub struct Replayed {
     pub explanation: Explanation,
     /// The ledger's own objects were damaged.
     pub found_damage: bool,
+    /// It was not replayed for want of a GPU, and that is accepted.
+    pub lacks_gpu: bool,
 }
 
 /// What a report says beyond the event.
@@ -122,7 +130,11 @@ impl Replayer<'_> {
     /// `show` hears each line that the rerun prints.
     pub fn replay(&self, run: &Success, show: &(dyn Fn(&str) + Sync)) -> Replayed {
         let mut preflight = None;
+        let (needs_gpu, may_need_gpu) = self.absent_gpu(run);
         let findings = match plan::step(run.spec()) {
+            Step::NoOutputs | Step::Rerun if needs_gpu => {
+                Err(Error::unavailable("it needs a GPU, and this host has none"))
+            }
             // A built-in stage with none has its events to compare.
             Step::NoOutputs if command::is(run.spec()) => {
                 Err(Error::unavailable("it has no outputs to compare").hint("declare what it writes"))
@@ -135,6 +147,11 @@ impl Replayer<'_> {
             }
         };
         let found_damage = findings.as_ref().is_err_and(|error| error.exit == Exit::Damaged);
+        let is_about_gpu = |error: &Error| {
+            error.exit == Exit::Unavailable
+                && ["GPU", "CUDA", "TensorRT"].iter().any(|word| error.message.contains(word))
+        };
+        let lacks_gpu = (needs_gpu || may_need_gpu) && findings.as_ref().is_err_and(is_about_gpu);
         let findings = findings.unwrap_or_else(|error| Findings {
             outputs: unjudged(run, Verdict::NotReplayable),
             failure: Some(error.message),
@@ -152,7 +169,36 @@ impl Replayer<'_> {
             .maybe_evidence(findings.evidence)
             .fed(findings.fed)
             .causes(causes.map(|cause| cause.sensitivity.clone()).collect());
-        Replayed { event: event.build(), preflight, explanation: findings.explanation, found_damage }
+        Replayed {
+            event: event.build(),
+            preflight,
+            explanation: findings.explanation,
+            found_damage,
+            lacks_gpu,
+        }
+    }
+
+    /// Under `accept_no_gpu` on a host with none: whether the stage asks for one, and whether it may have followed
+    /// `--device` to one.
+    fn absent_gpu(&self, run: &Success) -> (bool, bool) {
+        let job =
+            trial::job(run).ok().filter(|_| self.accept_no_gpu && environment::gpu::visible().is_empty());
+        job.map_or((false, false), |job| {
+            let job = Job { requirements: run.started.requirements.clone(), ..job };
+            (job.gpu_request(None).is_some(), may_use_gpu(&job, run))
+        })
+    }
+
+    /// How a stage would be replayed, and why it would not be.
+    pub fn preview(&self, run: &Success) -> (&'static str, Option<String>) {
+        let way = match plan::step(run.spec()) {
+            Step::Rehash => return ("rehash", None),
+            _ if self.runs_command_on_host(run) => "host",
+            _ if command::is(run.spec()) => "container",
+            _ => "built-in",
+        };
+        let refusal = trial::job(run).and_then(|job| self.check_allowed(run, &job)).err();
+        (way, refusal.map(|error| format!("{error}; {}", error.hint.as_deref().unwrap_or_default())))
     }
 
     fn rehash_observed(&self, run: &Success) -> Result<()> {
@@ -191,8 +237,9 @@ impl Replayer<'_> {
             true if job.stage.command().is_none() && !spec.variables.is_empty() => "it sets variables, and",
             _ => return Ok(()),
         };
-        Err(Error::unavailable(format!("{risk} was signed by someone else's key"))
-            .hint("read it with `stagelog show`, and pass --allow-commands to run it with your rights"))
+        Err(Error::unavailable(format!("{risk} was signed by someone else's key")).hint(
+            "read it with `stagelog replay --dry-run`, and pass --allow-commands to run it with your rights",
+        ))
     }
 
     fn rerun(
@@ -250,10 +297,7 @@ impl Replayer<'_> {
         let mut requirements = run.started.requirements.clone();
         requirements.host = None;
         let gpus = job.gpus(self.wishes.device);
-        // A stage that followed `--device` has it only in its events, so the recorded host must tell.
-        let may_use_gpu =
-            job.stage.gpus(Some(Device::Cuda(0))).is_some() && !run.started.environment.gpus.is_empty();
-        let turn = (may_use_gpu || !gpus.is_empty()).then(|| self.gpus.lock().unwrap());
+        let turn = (may_use_gpu(job, run) || !gpus.is_empty()).then(|| self.gpus.lock().unwrap());
         let locate =
             |path: &StagePath| if path.is_inside() { yard.to_owned() } else { self.live.locate(path) };
         *readings = preflight::read(&requirements, &gpus, locate);
@@ -346,6 +390,11 @@ impl Replayer<'_> {
         };
         Ok((findings, looks_like_clock))
     }
+}
+
+/// A stage that followed `--device` has it only in its events, so the recorded host must tell.
+fn may_use_gpu(job: &Job, run: &Success) -> bool {
+    job.stage.gpus(Some(Device::Cuda(0))).is_some() && !run.started.environment.gpus.is_empty()
 }
 
 fn unjudged(run: &Success, verdict: Verdict) -> Vec<OutputVerdict> {

@@ -104,10 +104,13 @@ impl Trial<'_> {
     }
 }
 
+pub fn job(run: &Success) -> Result<Job> {
+    Ok(Job::new(run.name.clone(), run.spec().clone(), stages::recorded(run.spec())?))
+}
+
 impl<'a> Trials<'a> {
     pub fn job(&self) -> Result<Job> {
-        let spec = self.run.spec();
-        Ok(Job::new(self.run.name.clone(), spec.clone(), stages::recorded(spec)?))
+        job(self.run)
     }
 
     /// An error says something about this machine, and nothing about the stage.

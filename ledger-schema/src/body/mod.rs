@@ -28,6 +28,7 @@ mod engine;
 mod environment;
 mod handoff;
 mod image;
+mod keys;
 mod ledger;
 mod preflight;
 mod profile;
@@ -42,6 +43,7 @@ pub use engine::*;
 pub use environment::*;
 pub use handoff::*;
 pub use image::*;
+pub use keys::*;
 pub use ledger::*;
 pub use preflight::*;
 pub use profile::*;
@@ -102,6 +104,9 @@ macro_rules! kinds {
 
 kinds! {
     "ledger.created" => LedgerCreated,
+    "key.added" => KeyAdded,
+    "key.rotated" => KeyRotated,
+    "key.revoked" => KeyRevoked,
     "objects.collected" => ObjectsCollected,
     "pipeline.declared" => PipelineDeclared,
     "preflight.checked" => PreflightChecked,
@@ -199,8 +204,18 @@ impl Body {
         own.into_iter().chain(logs).flatten().collect()
     }
 
+    /// For an event that changes the keys: the index of the last one that did.
+    pub fn previous_key_event(&self) -> Option<u64> {
+        match self {
+            Self::KeyAdded(added) => Some(added.previous),
+            Self::KeyRotated(rotated) => Some(rotated.previous),
+            Self::KeyRevoked(revoked) => Some(revoked.previous),
+            _ => None,
+        }
+    }
+
     pub(crate) fn is_critical(&self) -> bool {
-        matches!(self, Self::LedgerCreated(_))
+        matches!(self, Self::LedgerCreated(_)) || self.previous_key_event().is_some()
     }
 }
 

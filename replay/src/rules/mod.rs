@@ -7,13 +7,16 @@
 //! that was valid when it was written.
 
 mod engines;
+mod keys;
 
 use ledger_schema::{
     Body, Digest, Event, KeyId, LedgerId, PublicKey, StageName, StagePath, VerifierKey,
-    body::{BodyError, Check, Phase, SourceAcquired, StageFinished, StageStarted},
+    body::{BodyError, Check, Phase, Role, SourceAcquired, StageFinished, StageStarted},
     merkle::TreeHead,
 };
 use serde::{Deserialize, Serialize};
+
+pub use keys::Member;
 
 use crate::{
     Logged, Store, StoreError,
@@ -34,6 +37,12 @@ pub enum Violation {
     OtherLedger(LedgerId),
     #[error("is signed by key {0:.16}, which this ledger has not admitted")]
     NotAdmitted(KeyId),
+    #[error("is signed by key {0:.16}, which event {1} rotated or revoked")]
+    Ended(KeyId, u64),
+    #[error("is signed by key {0:.16}, which lacks the role {1}")]
+    LacksRole(KeyId, Role),
+    #[error("{0}")]
+    BadKeyChange(&'static str),
     #[error(
         "is number {found} of its chain where number {expected} belongs: events were dropped, repeated or swapped"
     )]
@@ -102,12 +111,12 @@ impl Rules {
         self.ledger
     }
 
-    /// The founder's key, named after the ledger's origin. It signs the checkpoints.
+    /// The founder's key, named after the ledger's origin. All trust follows from it.
     pub fn founder(&self) -> &VerifierKey {
         &self.founder
     }
 
-    /// The key with this id, if it may sign the next event.
+    /// The key with this id, if event 0 admits it. [`Rules::member`] knows what later events made of the keys.
     pub fn admitted(&self, key: KeyId) -> Option<PublicKey> {
         (key == self.founder_id).then(|| self.founder.key())
     }
@@ -124,10 +133,7 @@ impl Rules {
         had_head: impl FnOnce(&TreeHead) -> bool,
     ) -> Result<PublicKey, Violation> {
         let event = logged.event();
-        if event.ledger != self.ledger {
-            return Err(Violation::OtherLedger(event.ledger));
-        }
-        let key = self.admitted(event.keyid).ok_or(Violation::NotAdmitted(event.keyid))?;
+        let key = self.check_signer(store, logged)?;
         let seen = extend_chain(store, logged)?;
         if let Some(seen) = event.seen.filter(|seen| !had_head(seen)) {
             return Err(Violation::UnknownCheckpoint(seen.size));

@@ -1,19 +1,17 @@
-//! Checks every line of a journal: its form, its place under the rules, and its signature.
+//! Checks every line of a log: its form, its place under the rules, and its signature.
 
 use ledger_schema::{
     Entry, PublicKey, first_forgery,
     merkle::{LeafHash, Tree, TreeHead},
 };
 use rayon::prelude::*;
-use stagelog_replay::{Logged, MemoryStore, rules::Rules};
+use stagelog_replay::Logged;
 
-use super::{Problem, broken_rule};
+use super::{Problem, broken_rule, forged};
 use crate::{
     error::{Error, Result},
-    ledger::{
-        Ledger, REPAIR,
-        journal::{Line, Lines},
-    },
+    ledger::{self, Keyring, Line, REPAIR},
+    objects::Objects,
     os,
 };
 
@@ -32,15 +30,14 @@ pub struct Read {
 }
 
 pub fn check(
-    ledger: &Ledger,
-    rules: &Rules,
-    mut lines: Lines,
+    objects: &Objects,
+    keyring: &mut Keyring,
+    mut lines: impl Iterator<Item = Result<Line>>,
     signed: Option<TreeHead>,
     mut visit: impl FnMut(&Logged) -> Result<()>,
 ) -> Result<Read> {
     let signed_size = signed.map_or(0, |head| head.size);
     let mut read = Read { tree: Tree::default(), problem: None, torn: false };
-    let mut store = MemoryStore::default();
     while !read.torn {
         let first = read.tree.size();
         let mut window = next_window(&mut lines)?;
@@ -56,7 +53,7 @@ pub fn check(
         }
         let judging = read.problem.is_none();
         let parse = |(at, line): (usize, &Line)| {
-            (LeafHash::of(&line.bytes), judging.then(|| parse(ledger, first + at as u64, line)))
+            (LeafHash::of(&line.bytes), judging.then(|| parse(objects, first + at as u64, line)))
         };
         let parsed: Vec<_> = window.par_iter().enumerate().map(parse).collect();
 
@@ -66,8 +63,13 @@ pub fn check(
             if let (None, Some(logged)) = (&read.problem, logged) {
                 let checked = logged.as_ref().map_err(Error::clone).and_then(|logged| {
                     // An edited event may well break a rule, but its signature is the better clue.
-                    unverified.extend(rules.admitted(logged.event().keyid).map(|key| (logged.entry(), key)));
-                    let key = rules.check(&mut store, logged, |head| read.tree.extends(head));
+                    let key = keyring.rules.check(&mut keyring.store, logged, |head| read.tree.extends(head));
+                    let signer = key
+                        .as_ref()
+                        .ok()
+                        .copied()
+                        .or_else(|| Some(keyring.member(logged.event().keyid)?.key));
+                    unverified.extend(signer.map(|key| (logged.entry(), key)));
                     key.map(|_| logged).map_err(|violation| broken_rule(index, violation))
                 });
                 match checked {
@@ -80,15 +82,14 @@ pub fn check(
         }
         if let Some(at) = find_forgery(&unverified) {
             let index = first + at as u64;
-            let error = Error::damaged(format!("event {index} does not match its signature")).hint(REPAIR);
-            read.problem = Some(Problem::at(index, &window[at].place, error));
+            read.problem = Some(Problem::at(index, &window[at].place, forged(index)));
         }
     }
     Ok(read)
 }
 
 /// A detached body is held in memory with its event, so a window has few.
-fn next_window(lines: &mut Lines) -> Result<Vec<Line>> {
+pub fn next_window(lines: &mut impl Iterator<Item = Result<Line>>) -> Result<Vec<Line>> {
     let (mut window, mut detached) = (Vec::new(), 0);
     let finder = memchr::memmem::Finder::new(r#""detached":true"#);
     while window.len() < WINDOW
@@ -101,14 +102,14 @@ fn next_window(lines: &mut Lines) -> Result<Vec<Line>> {
     Ok(window)
 }
 
-fn parse(ledger: &Ledger, index: u64, line: &Line) -> Result<Logged> {
+fn parse(objects: &Objects, index: u64, line: &Line) -> Result<Logged> {
     if line.is_torn() {
         return Err(Error::damaged(format!("event {index} is cut short or overwritten")).hint(REPAIR));
     }
-    ledger.read(index, &line.bytes)
+    ledger::read(index, &line.bytes, objects)
 }
 
-fn find_forgery(entries: &[(&Entry, PublicKey)]) -> Option<usize> {
+pub fn find_forgery(entries: &[(&Entry, PublicKey)]) -> Option<usize> {
     let batches = entries.par_chunks(BATCH).enumerate();
     batches.filter_map(|(number, batch)| Some(number * BATCH + first_forgery(batch, os::random())?)).min()
 }

@@ -1,33 +1,38 @@
-//! The audit of a ledger. It runs nothing, trusts no cache, and says what it left unchecked.
+//! The audit of a log. It runs nothing, trusts no cache, and says what it left unchecked.
 
-mod entries;
-pub(super) mod objects;
+pub mod anchors;
+pub mod entries;
+mod folder;
+pub mod objects;
 
 use ledger_schema::{
-    Checkpoint, EntryError, Note, PublicKey,
-    merkle::{LeafHash, Tree, TreeHead},
+    EntryError, PublicKey,
+    merkle::{Tree, TreeHead},
 };
 use stagelog_replay::{
     Logged,
     rules::{Rules, Violation},
 };
 
-use super::{Dump, Ledger, REPAIR, inventory::Inventory, journal::Place, probe::Probe, seal::Seal};
+pub use self::anchors::Witnesses;
+use super::{Claim, Keyring, Line, REPAIR, journal::Place};
 use crate::{
     error::{Error, Exit, Result},
+    objects::Objects,
     terminal::count,
 };
 
-/// What to check beyond the journal and the checkpoint.
-#[derive(Default)]
+/// What to check beyond the events and the checkpoint.
+#[derive(Clone, Default)]
 pub struct Checks {
     /// The key that must have founded the ledger.
     pub trust: Option<PublicKey>,
     /// An earlier checkpoint that the log must extend.
-    pub since: Option<Note>,
+    pub since: Option<Claim>,
+    pub witnesses: Witnesses,
     /// Rehash every object that an event refers to.
     pub objects: bool,
-    /// Hold the sled log against the journal.
+    /// Hold the sled log against the journal, or an export's tiles against its entries.
     pub second_copy: bool,
     /// Hold the journal against the size and root that this folder last noted, which is far quicker.
     pub seal: bool,
@@ -35,14 +40,16 @@ pub struct Checks {
 
 #[derive(Default)]
 pub struct Audit {
-    /// Absent if event 0 is too damaged to give any.
-    pub rules: Option<Rules>,
-    /// What the checkpoint signs, if it is valid.
-    pub head: Option<TreeHead>,
+    /// Absent if event 0 is too damaged to give any keys.
+    pub keyring: Option<Keyring>,
+    /// The checkpoint, if it is valid.
+    pub checkpoint: Option<Claim>,
     /// The events that the checkpoint covers, or without one, those in the journal.
     pub events: u64,
     /// The first bad event comes first.
     pub problems: Vec<Problem>,
+    /// The log has validly signed what contradicts the auditor's checkpoint.
+    pub conflicts: bool,
     pub checked: Vec<String>,
     pub unchecked: Vec<String>,
 }
@@ -53,7 +60,7 @@ pub struct Problem {
 }
 
 impl Problem {
-    fn at(index: u64, place: &Place, error: Error) -> Self {
+    pub fn at(index: u64, place: &Place, error: Error) -> Self {
         Self { index: Some(index), error: error.at(place) }
     }
 }
@@ -65,183 +72,98 @@ impl Audit {
 
     /// The rules of a ledger that passed, or else its gravest problem.
     pub fn passed(self) -> Result<Rules> {
+        self.into_parts().map(|(keyring, _)| keyring.rules)
+    }
+
+    /// Like [`Self::passed`], with the keys and the checkpoint.
+    pub fn into_parts(self) -> Result<(Keyring, Claim)> {
         let exit = self.exit();
         match self.problems.into_iter().find(|problem| problem.error.exit == exit) {
             Some(problem) => Err(problem.error),
-            None => Ok(self.rules.expect("a ledger without rules has a problem")),
+            None => Ok(self.keyring.zip(self.checkpoint).expect("a log without them has a problem")),
         }
     }
 
-    fn problem(&mut self, index: Option<u64>, error: Error) {
+    pub fn problem(&mut self, index: Option<u64>, error: Error) {
         self.problems.push(Problem { index, error });
     }
-}
 
-impl Ledger {
-    /// Audits the ledger, and shows `visit` each event that the checkpoint covers. What it gathers
-    /// may be believed only if the audit passes.
-    pub fn verify(&self, checks: &Checks, mut visit: impl FnMut(&Logged) -> Result<()>) -> Result<Audit> {
-        let mut audit = Audit::default();
-        let sled = self.folder.join("log");
-        let compares = checks.second_copy && self.is_writable();
-        // What `gc` drops meanwhile would look lost. Someone else's folder is not written to, even for a lock.
-        let _store = (compares && checks.objects).then(|| self.objects.share()).transpose()?;
-        // Even with no lock, the journal holds all that the checkpoint covers if that is read first.
-        let lock = compares.then(|| super::lock(&self.folder)).transpose()?;
-        let sealed = checks.seal.then(|| Seal::read(&self.folder)).flatten();
-        let rules = self.rules();
-        let checkpoint = rules.as_ref().ok().map(|rules| self.checkpoint_under(rules));
-        let lines = self.journal().lines()?;
-        let probe = (compares && sled.is_dir()).then(|| Probe::start(&sled, Dump::Leaves));
-        drop(lock);
-
-        let (rules, checkpoint) = match rules {
-            Ok(rules) => (rules, checkpoint.expect("it is read when there are rules")),
-            Err(error) => {
-                audit.problem(Some(0), error);
-                return Ok(audit);
+    /// Someone else's log is not ours to repair.
+    pub fn disown(&mut self) {
+        for Problem { error, .. } in &mut self.problems {
+            if error.hint.as_ref().is_some_and(|hint| hint.contains("stagelog repair")) {
+                error.hint = Some("keep this copy as evidence, and ask its owner for a sound one".to_owned());
             }
+        }
+    }
+
+    /// Checks each line, and all against the checkpoint and the auditor's anchors. Gives the tree of the lines.
+    pub fn read(
+        &mut self,
+        lines: impl Iterator<Item = Result<Line>>,
+        claim: Result<Claim>,
+        objects: &Objects,
+        checks: &Checks,
+        visit: impl FnMut(&Logged) -> Result<()>,
+    ) -> Result<Option<Tree>> {
+        let mut lines = lines.peekable();
+        let rules = match lines.peek() {
+            Some(first) => super::founded_by(first.as_ref().map_err(Error::clone)?, objects),
+            None => Err(Error::damaged("the journal is missing or empty").hint(REPAIR)),
         };
-        audit.head = checkpoint.as_ref().ok().map(|(_, head)| *head);
-        let mut inventory = Inventory::default();
-        let read = entries::check(self, &rules, lines, audit.head, |logged| {
-            if checks.objects {
-                inventory.note(logged);
-            }
-            visit(logged)
-        })?;
-        let tree = read.tree;
-        audit.events = audit.head.map_or(tree.size(), |head| head.size.min(tree.size()));
-        audit.problems.extend(read.problem);
-        audit.checked.push(format!("the hash, signature and chain of {}", count(audit.events, "event")));
+        let Ok(rules) = rules.map_err(|error| self.problem(Some(0), error)) else { return Ok(None) };
+        let mut keyring = Keyring { rules, store: Default::default() };
+        let entries::Read { tree, problem, torn } =
+            entries::check(objects, &mut keyring, lines, claim.as_ref().ok().map(|claim| claim.head), visit)?;
+        // Past a bad event, nothing says which keys count.
+        let is_unread = |claim: &Claim| {
+            problem
+                .as_ref()
+                .and_then(|problem| problem.index)
+                .is_some_and(|index| index <= ledger_schema::Checkpoint::claimed_key_event(&claim.note))
+        };
+        let claim = claim.and_then(|claim| match claim.check(&keyring.rules, &keyring.store) {
+            Err(error) if !is_unread(&claim) => Err(error),
+            _ => Ok(claim),
+        });
+        self.problems.extend(problem);
+        self.events = claim.as_ref().map_or(tree.size(), |claim| claim.head.size.min(tree.size()));
+        self.checked.push(format!("the hash, signature and chain of {}", count(self.events, "event")));
 
-        let second_copy = probe.map(|probe| compare_copies(probe?, &tree));
-        match second_copy {
-            Some(Ok(Copy::Differs(problem))) => audit.problems.push(problem),
-            Some(Ok(Copy::Agrees(size))) if size >= audit.events => {
-                audit.checked.push("the sled log, against the journal".into())
+        match &claim {
+            Ok(Claim { head, .. }) if tree.extends(head) => {
+                self.checked.push("the journal, against the signed checkpoint".into())
             }
-            Some(Ok(Copy::Agrees(size))) => audit
-                .unchecked
-                .push(format!("the sled log past its {}: it has yet to catch up", count(size, "event"))),
-            Some(Ok(Copy::Unreadable)) => audit
-                .unchecked
-                .push("the sled log, which is unreadable; `stagelog repair` rebuilds it".into()),
-            Some(Err(error)) => audit.unchecked.push(format!("the sled log: {error}")),
-            None if compares => {
-                audit.unchecked.push("the sled log: there is none yet, so only the journal was read".into())
+            Ok(Claim { head, .. }) => {
+                self.problem((tree.size() < head.size).then(|| tree.size()), mismatch(tree.size(), *head))
             }
-            None => audit.unchecked.push(
-                "the sled log: this ledger is foreign or read-only, so only the journal was read".into(),
-            ),
+            Err(error) => self.problem(None, error.clone()),
         }
-        match checkpoint {
-            Ok((_, head)) if tree.extends(&head) => {
-                audit.checked.push("the journal, against the signed checkpoint".into())
-            }
-            Ok((_, head)) => {
-                audit.problem((tree.size() < head.size).then(|| tree.size()), mismatch(tree.size(), head))
-            }
-            Err(error) => audit.problem(None, error),
-        }
-        if let Some(seal) = sealed.filter(|seal| audit.problems.is_empty() && !tree.extends(&seal.head)) {
-            audit.problem(None, lost(seal.head));
-        }
-        if tree.size() > audit.events || read.torn {
-            audit.unchecked.push(
+        if tree.size() > self.events || torn {
+            self.unchecked.push(
                 "the end of the journal, past the checkpoint: an append is under way, or was interrupted"
                     .into(),
             );
         }
-        check_trust(&mut audit, &rules, checks.trust);
-        check_since(&mut audit, &rules, checks.since.as_ref(), &tree);
-        if checks.objects {
-            objects::survey(&inventory, &self.objects).report(&mut audit);
-        } else {
-            audit.unchecked.push("the stored objects; pass --objects to rehash them".into());
-        }
-        audit.problems.sort_by_key(|problem| problem.index.unwrap_or(u64::MAX));
-        audit.rules = Some(rules);
-        Ok(audit)
+        self.checkpoint = claim.ok();
+        anchors::check(self, &keyring, checks, |head| Ok(tree.extends(head)))?;
+        self.keyring = Some(keyring);
+        Ok(Some(tree))
     }
-}
 
-enum Copy {
-    /// It holds this many events, and the journal starts with them.
-    Agrees(u64),
-    Differs(Problem),
-    Unreadable,
-}
-
-fn compare_copies(mut probe: Probe, journal: &Tree) -> Result<Copy> {
-    if !probe.wait() {
-        return Ok(Copy::Unreadable);
-    }
-    let mut size = 0;
-    for line in probe.lines()? {
-        let leaf: LeafHash = String::from_utf8_lossy(&line?).parse()?;
-        if !journal.has_leaf(size, leaf) {
-            let how = if size < journal.size() {
-                "differs between the journal and the sled log"
-            } else {
-                "is in the sled log, but not in the journal"
-            };
-            let error = Error::damaged(format!("event {size} {how}")).hint(REPAIR);
-            return Ok(Copy::Differs(Problem { index: Some(size), error }));
-        }
-        size += 1;
-    }
-    Ok(Copy::Agrees(size))
-}
-
-fn check_trust(audit: &mut Audit, rules: &Rules, trust: Option<PublicKey>) {
-    match trust {
-        Some(key) if key == rules.founder().key() => {
-            audit.checked.push("the founder's key, against the one you trust".into())
-        }
-        Some(_) => {
-            let error = Error::damaged(format!(
-                "event 0 is signed by {}, which is not the key you trust",
-                rules.founder()
-            ));
-            audit.problem(
-                Some(0),
-                error.hint("confirm the key with its owner; if yours is right, this is not their ledger"),
-            );
-        }
-        None => audit
-            .unchecked
-            .push("who signed: the ledger was only checked against itself; pass --trust KEY".into()),
-    }
-}
-
-fn check_since(audit: &mut Audit, rules: &Rules, since: Option<&Note>, tree: &Tree) {
-    const EVIDENCE: &str = "keep both checkpoints as evidence";
-    match since.map(|note| Checkpoint::open(note, rules.founder())) {
-        Some(Ok(Checkpoint { head, .. })) if head.size > audit.events => {
-            let message = format!("the ledger was rolled back: it had {}, and has {}", count(head.size, "event"), audit.events);
-            audit.problem(Some(audit.events), Error::damaged(message).hint(EVIDENCE));
-        }
-        Some(Ok(Checkpoint { head, .. })) if tree.extends(&head) => {
-            audit.checked.push(format!("that the log extends your checkpoint of {}", count(head.size, "event")));
-        }
-        Some(Ok(Checkpoint { head, .. })) => {
-            let message = format!("the ledger has forked: its first {} are not those of your checkpoint", count(head.size, "event"));
-            audit.problem(None, Error::damaged(message).hint(EVIDENCE));
-        }
-        Some(Err(error)) => {
-            let error = Error::damaged(format!("your checkpoint is not one of this ledger: {error}"));
-            audit.problem(None, error.hint("check that it is the right file; if so, the ledger was replaced"));
-        }
-        None => audit.unchecked.push(
-            "a rollback of the whole ledger to an earlier state; keep what `stagelog checkpoint` prints, and pass it as --since".into(),
-        ),
+    pub fn finish(mut self) -> Self {
+        self.problems.sort_by_key(|problem| problem.index.unwrap_or(u64::MAX));
+        self
     }
 }
 
 const UPGRADE: &str = "upgrade stagelog";
 
-pub(super) fn unreadable(index: u64, error: &EntryError) -> Error {
+pub fn forged(index: u64) -> Error {
+    Error::damaged(format!("event {index} does not match its signature")).hint(REPAIR)
+}
+
+pub fn unreadable(index: u64, error: &EntryError) -> Error {
     let message = format!("event {index} cannot be read: {error}");
     match error {
         EntryError::Version(2..) => Error::unavailable(message).hint(UPGRADE),
@@ -249,7 +171,7 @@ pub(super) fn unreadable(index: u64, error: &EntryError) -> Error {
     }
 }
 
-pub(super) fn broken_rule(index: u64, violation: Violation) -> Error {
+pub fn broken_rule(index: u64, violation: Violation) -> Error {
     let message = format!("event {index} {violation}");
     match violation {
         Violation::UnknownCritical(_) => Error::unavailable(message).hint(UPGRADE),
@@ -265,7 +187,7 @@ pub(super) fn lost(known: TreeHead) -> Error {
 }
 
 /// The error for a journal of `size` whole lines that does not give the checkpoint's `head`.
-pub(super) fn mismatch(size: u64, head: TreeHead) -> Error {
+pub fn mismatch(size: u64, head: TreeHead) -> Error {
     Error::damaged(if size < head.size {
         format!(
             "the journal ends before event {size}, but the checkpoint signs {}",

@@ -25,6 +25,7 @@ pub struct Survey<'a> {
     pub faults: Vec<Fault<'a>>,
     sound: usize,
     dropped: usize,
+    left_out: usize,
 }
 
 /// Each object is read once, however many folders hold it.
@@ -50,7 +51,12 @@ pub fn survey<'a>(inventory: &'a Inventory, objects: &Objects) -> Survey<'a> {
     };
     let (dropped, mut faults): (Vec<_>, Vec<_>) = holders.par_iter().filter_map(check).partition(is_dropped);
     faults.sort_by_key(|fault| fault.object.digest);
-    Survey { sound: holders.len() - dropped.len() - faults.len(), dropped: dropped.len(), faults }
+    Survey {
+        sound: holders.len() - dropped.len() - faults.len(),
+        dropped: dropped.len(),
+        left_out: 0,
+        faults,
+    }
 }
 
 impl Fault<'_> {
@@ -63,11 +69,26 @@ impl Fault<'_> {
 }
 
 impl Survey<'_> {
-    pub(super) fn report(&self, audit: &mut Audit) {
-        self.faults.iter().for_each(|fault| audit.problem(Some(fault.mentions[0].index), fault.explained()));
-        audit.checked.push(format!("the digests of {}", count(self.sound, "stored object")));
-        if self.dropped > 0 {
-            audit.unchecked.push(format!("{} that `gc` dropped", count(self.dropped, "object")));
-        }
+    /// An export need hold only the objects that a replay needs.
+    pub fn excuse_absence(&mut self, is_needed: impl Fn(&Mention) -> bool) {
+        let is_excused = |fault: &mut Fault<'_>| {
+            fault.error.exit == Exit::Unavailable && !fault.mentions.iter().any(|mention| is_needed(mention))
+        };
+        self.left_out += self.faults.extract_if(.., is_excused).count();
+    }
+}
+
+/// With no survey, the objects were not asked for.
+pub fn report(survey: Option<Survey<'_>>, audit: &mut Audit) {
+    let Some(survey) = survey else {
+        return audit.unchecked.push("the stored objects; pass --objects to rehash them".into());
+    };
+    survey.faults.iter().for_each(|fault| audit.problem(Some(fault.mentions[0].index), fault.explained()));
+    audit.checked.push(format!("the digests of {}", count(survey.sound, "stored object")));
+    for (number, fate) in [
+        (survey.dropped, "that `gc` dropped"),
+        (survey.left_out, "of older runs, which the export leaves out"),
+    ] {
+        audit.unchecked.extend((number > 0).then(|| format!("{} {fate}", count(number, "object"))));
     }
 }

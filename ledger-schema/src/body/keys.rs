@@ -1,0 +1,79 @@
+//! Events that change which keys count. Each is critical, and names the one before it, so that whoever knows the
+//! last can find them all without reading the log.
+
+use std::{collections::BTreeSet, fmt};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{KeyId, PublicKey};
+
+/// What a key may do. The founder's starts with every role.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Role {
+    /// Add, rotate and revoke keys.
+    Admin,
+    /// Sign checkpoints.
+    Log,
+    /// Sign all other events.
+    Operator,
+    /// Sign the verdicts of replays, and assertions.
+    Auditor,
+}
+
+impl Role {
+    /// Every role.
+    pub const ALL: &[Self] = &[Self::Admin, Self::Log, Self::Operator, Self::Auditor];
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Admin => "admin",
+            Self::Log => "log",
+            Self::Operator => "operator",
+            Self::Auditor => "auditor",
+        })
+    }
+}
+
+record! {
+    /// An admin admitted a key. It counts from the next event on.
+    KeyAdded {
+        /// The key.
+        pub key: PublicKey,
+        /// Whose it is, for people.
+        pub name: String,
+        /// What it may do.
+        pub roles: BTreeSet<Role>,
+        /// The index of the last event that changed the keys, or 0.
+        pub previous: u64,
+    }
+}
+
+record! {
+    /// A key's holder, or an admin, replaced it by another with the same name and roles.
+    KeyRotated {
+        /// The key that counts for no later event.
+        pub from: KeyId,
+        /// The key that counts from the next event on.
+        pub to: PublicKey,
+        /// The index of the last event that changed the keys, or 0.
+        pub previous: u64,
+    }
+}
+
+record! {
+    /// An admin ended a key. What it signed before stays valid.
+    KeyRevoked {
+        /// The key that counts for no later event.
+        pub keyid: KeyId,
+        /// Why, for people.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub reason: Option<String>,
+        /// The index of the last event that changed the keys, or 0.
+        pub previous: u64,
+    }
+}

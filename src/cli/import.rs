@@ -1,0 +1,56 @@
+use serde_json::json;
+
+use super::{Setting, anchors::Anchors};
+use crate::{
+    error::{Error, Exit, Result},
+    os::files::OWN_PREFIX,
+    project::working_folder,
+    source::Source,
+    terminal::{self, Activity, count},
+};
+
+/// Make a working ledger in this folder from an export
+///
+/// The export is verified first. `stagelog restore` then brings back the outputs.
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  stagelog import https://lab.example/ledger --trust founder.key")]
+pub struct Import {
+    /// An export's folder, .zip file or URL
+    source: String,
+    #[command(flatten)]
+    anchors: Anchors,
+}
+
+impl Import {
+    pub fn execute(self, setting: &Setting) -> Result<Exit> {
+        let (checks, folder) =
+            (self.anchors.checks()?, setting.named_ledger().unwrap_or(working_folder()?.join(OWN_PREFIX)));
+        let Source::Export(export) = Source::open(&self.source)? else {
+            return Err(Error::bad_input(format!("{} is a ledger, and no export", self.source))
+                .hint("`stagelog export` makes one of it"));
+        };
+        let activity = Activity::start("importing");
+        let imported = export.import(&folder, &checks)?;
+        drop(activity);
+        checks
+            .trust
+            .is_none()
+            .then(|| terminal::warn("it was only checked against itself; pass --trust KEY"));
+        if imported.absent > 0 {
+            terminal::note(format_args!(
+                "the export lacks {}, which `verify --objects` will miss",
+                count(imported.absent, "object")
+            ));
+        }
+        if setting.json {
+            let path = folder.to_string_lossy();
+            terminal::json(
+                &json!({ "path": path, "events": imported.events, "objects": imported.objects, "absent": imported.absent }),
+            );
+        } else {
+            let (events, objects) = (count(imported.events, "event"), count(imported.objects, "object"));
+            terminal::line(format_args!("imported {events} and {objects} to {}", folder.display()));
+        }
+        Ok(Exit::Success)
+    }
+}

@@ -1,0 +1,52 @@
+//! What an auditor is given: a ledger's folder, or an export on disk or on the web.
+
+use std::path::Path;
+
+use stagelog_replay::Logged;
+
+use crate::{
+    download,
+    error::Result,
+    export::Export,
+    ledger::{Audit, Checks, Ledger},
+    objects::Objects,
+};
+
+pub enum Source {
+    /// The user's.
+    Own(Ledger),
+    /// Someone else's, of which sled is not opened and nothing is written.
+    Foreign(Ledger),
+    Export(Export),
+}
+
+impl Source {
+    pub fn open(place: &str) -> Result<Self> {
+        if download::is_url(place) || Export::is_at(Path::new(place)) {
+            return Export::open(place).map(Self::Export);
+        }
+        let hint =
+            "name a project, its .stagelog folder, an export or a URL; git leaves .stagelog out of a clone";
+        Ledger::open(&Ledger::named(Path::new(place))).map(Self::Foreign).map_err(|error| error.hint(hint))
+    }
+
+    pub fn objects(&self) -> &Objects {
+        match self {
+            Self::Own(ledger) | Self::Foreign(ledger) => ledger.objects(),
+            Self::Export(export) => export.objects(),
+        }
+    }
+
+    /// Audits every event. What `visit` gathers may be believed only if the audit passes.
+    pub fn verify(&self, checks: &Checks, visit: impl FnMut(&Logged) -> Result<()>) -> Result<Audit> {
+        match self {
+            Self::Own(ledger) => ledger.verify(&Checks { seal: true, ..checks.clone() }, visit),
+            Self::Foreign(ledger) => {
+                let mut audit = ledger.verify(&Checks { second_copy: false, ..checks.clone() }, visit)?;
+                audit.disown();
+                Ok(audit)
+            }
+            Self::Export(export) => export.verify(checks, visit),
+        }
+    }
+}
