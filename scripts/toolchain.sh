@@ -40,6 +40,18 @@ test_models() {
         echo "warning: the example's models could not be fetched" >&2
 }
 
+conda_program() {
+    command -v micromamba || command -v mamba || command -v conda
+}
+
+# Installs packages of conda-forge: `conda_forge PREFIX PACKAGE…`.
+conda_forge() {
+    local conda
+    conda=$(conda_program) || { echo "error: $2 comes from conda-forge; install micromamba" >&2 && exit 3; }
+    CONDA_PKGS_DIRS="$tools/conda/pkgs" MAMBA_ROOT_PREFIX="$tools/conda" CONDA_REGISTER_ENVS=false HOME="$tools/conda" \
+        "$conda" create --yes --quiet --prefix "$1" --override-channels --channel conda-forge "${@:2}"
+}
+
 # PyPI's torch, in a virtualenv. It has CUDA, and takes several gigabytes.
 pypi_torch() {
     python3 -m venv "$1"
@@ -50,13 +62,11 @@ pypi_torch() {
 # PyTorch and its libtorch, in .tools/torch. conda-forge's build for CPUs is far smaller than PyPI's.
 torch_tools() {
     need c++ build-essential
-    local prefix="$tools/torch" conda
+    local prefix="$tools/torch"
     if [[ ! -s $prefix/libtorch ]]; then
         rm -rf "$prefix"
-        if conda=$(command -v micromamba || command -v mamba || command -v conda); then
-            CONDA_PKGS_DIRS="$tools/conda/pkgs" MAMBA_ROOT_PREFIX="$tools/conda" CONDA_REGISTER_ENVS=false \
-                HOME="$tools/conda" "$conda" create --yes --quiet --prefix "$prefix" \
-                --override-channels --channel conda-forge 'pytorch=2.10.0=cpu_generic*' python=3.11 numpy
+        if conda_program >/dev/null; then
+            conda_forge "$prefix" 'pytorch=2.10.0=cpu_generic*' python=3.11 numpy
             LIBTORCH=$prefix
         else
             LIBTORCH=$(pypi_torch "$prefix")

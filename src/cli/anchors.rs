@@ -69,6 +69,17 @@ impl Anchors {
         })
     }
 
+    /// A checkpoint that is to be replaced must be extended, and the first time there is none. Says whether
+    /// that added a check.
+    pub fn guard(&mut self, kept: &Path) -> bool {
+        let was_unset = self.since.is_none();
+        if self.since.as_ref().is_none_or(|since| since == kept) {
+            self.since =
+                kept.metadata().is_ok_and(|file| file.is_file() && file.len() > 0).then(|| kept.to_owned());
+        }
+        was_unset && self.since.is_some()
+    }
+
     /// A server can withdraw a checkpoint that betrays it, so one that conflicts is saved beside the auditor's.
     pub fn keep_evidence(&self, audit: &Audit) {
         let Some((kept, claim)) =

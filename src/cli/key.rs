@@ -1,11 +1,11 @@
 use std::path::Path;
 
 use ledger_schema::{
-    Body, Draft, PublicKey, VerifierKey,
+    Body, Draft, KeyId, PublicKey, VerifierKey,
     body::{KeyAdded, KeyRevoked, KeyRotated, Role},
 };
 use serde_json::json;
-use stagelog_replay::rules::Member;
+use stagelog_replay::{history::State, rules::Member};
 
 use super::Setting;
 use crate::{
@@ -176,8 +176,9 @@ fn list(setting: &Setting) -> Result<()> {
 fn rotate(new: &str, of: Option<&str>, setting: &Setting) -> Result<()> {
     let (ledger, mut log_keys) = (setting.open()?, setting.log_keys()?);
     let own = keys::require(&setting.key_path()?)?;
-    let to = match of {
-        Some(_) => keys::verifier(new, "`key rotate --of`")?.key(),
+    let own_id = own.private.public().id();
+    let (to, consent) = match of {
+        Some(_) => (keys::verifier(new, "`key rotate --of`")?.key(), None),
         None => {
             // Before a key is made for nothing.
             setting.writer_as(&ledger, Role::ALL)?;
@@ -188,20 +189,42 @@ fn rotate(new: &str, of: Option<&str>, setting: &Setting) -> Result<()> {
             }
             let key = keys::load_or_create(Path::new(new))?;
             log_keys.push(key.clone());
-            key.private.public()
+            (key.private.public(), Some(KeyRotated::consent(own_id, &key.private)))
         }
     };
-    let own_id = own.private.public().id();
     let writer = Writer::new(&ledger, own, log_keys, if of.is_some() { &[Role::Admin] } else { Role::ALL })?;
-    change(&writer, setting, |locked, previous| {
-        check_is_new(locked, to)?;
-        let from = of.map_or(Ok(own_id), |of| find(locked, of).map(|member| member.key.id()))?;
-        Ok(KeyRotated::builder().from(from).to(to).previous(previous).build().into())
-    })?;
+    // An earlier try may lie in an interrupted append.
+    writer.append(Vec::new())?;
+    if ledger.locked(|locked| locked.member(own_id))?.is_none_or(|own| own.successor != Some(to.id())) {
+        change(&writer, setting, |locked, previous| {
+            check_is_new(locked, to)?;
+            let from = of.map_or(Ok(own_id), |of| find(locked, of).map(|member| member.key.id()))?;
+            check_is_idle(&ledger, locked, from)?;
+            Ok(KeyRotated::builder()
+                .from(from)
+                .to(to)
+                .maybe_consent(consent)
+                .previous(previous)
+                .build()
+                .into())
+        })?;
+    }
     if of.is_none() {
         terminal::note(format_args!(
             "from now on, sign with --key {new}; auditors go on trusting the founder's public key"
         ));
+    }
+    Ok(())
+}
+
+/// A key that has ended cannot finish what it started.
+fn check_is_idle(ledger: &Ledger, locked: &Locked<'_>, key: KeyId) -> Result<()> {
+    for stage in locked.stages()? {
+        let is_running = stage.attempt.state == State::Started && ledger.is_alive(stage.attempt.run);
+        if is_running && locked.event(stage.attempt.index)?.event().keyid == key {
+            return Err(Error::unavailable(format!("the stage {} is running under that key", stage.name))
+                .hint("wait for it; `key revoke` does not"));
+        }
     }
     Ok(())
 }
@@ -216,7 +239,11 @@ fn change(
         Ok(vec![Draft::witnessed(&body(locked, locked.key_events()?.pop().unwrap_or(0))?)])
     };
     let index = writer.append_derived(derive)?.start;
-    let logged = writer.ledger().locked(|locked| locked.event(index))?;
+    let (logged, members) = writer.ledger().locked(|locked| Ok((locked.event(index)?, locked.members()?)))?;
+    let is_changed = |member: &Member| member.admitted == index || member.ended == Some(index);
+    if members.iter().any(|member| is_changed(member) && member.roles.contains(&Role::Log)) {
+        terminal::note("if witnesses cosign this ledger, they need its present log keys, and no others");
+    }
     if setting.json {
         terminal::json(&super::log::Listed::from(&logged));
     } else {

@@ -1,4 +1,5 @@
 use std::{
+    collections::HashMap,
     num::NonZeroUsize,
     path::PathBuf,
     sync::{
@@ -7,7 +8,7 @@ use std::{
     },
 };
 
-use ledger_schema::{Draft, body::Role};
+use ledger_schema::{Body, Draft, KeyId, body::Role};
 use serde_json::json;
 use stagelog_replay::{
     MemoryStore,
@@ -96,6 +97,8 @@ pub struct Replay {
 struct Work {
     keyring: Keyring,
     checkpoint: Claim,
+    /// For each key that its holder has rotated to, the one before.
+    predecessors: HashMap<KeyId, KeyId>,
     runs: Vec<Success>,
     /// The stages that the user expects the runs to cover.
     meant: Vec<history::Stage>,
@@ -148,7 +151,10 @@ impl Replay {
                 .as_ref()
                 .map_or_else(|| Objects::of(spare.path()), |writer| writer.ledger().objects().clone()),
             live: &live,
-            own_key: key.as_ref().map(|key| key.private.public().id()),
+            own_keys: std::iter::successors(key.as_ref().map(|key| key.private.public().id()), |key| {
+                work.predecessors.get(key).copied()
+            })
+            .collect(),
             allow_commands: self.allow_commands,
             accept_no_gpu: self.accept_no_gpu,
             on: self.on,
@@ -205,7 +211,13 @@ impl Replay {
 
     fn choose(&self, source: &Source) -> Result<Work> {
         let (mut store, mut matching) = (MemoryStore::default(), std::collections::BTreeSet::new());
+        let mut predecessors = HashMap::new();
         let audit = source.verify(&self.anchors.checks()?, |logged| {
+            if let Some(Body::KeyRotated(rotated)) = logged.witnessed()
+                && rotated.has_consent()
+            {
+                predecessors.insert(rotated.to.id(), rotated.from);
+            }
             let run = logged.event().run;
             if self.run.as_ref().is_some_and(|start| !run.to_string().starts_with(start)) {
                 return Ok(());
@@ -221,7 +233,7 @@ impl Replay {
         let mut runs = setting::successes(meant.clone(), &self.stages)?;
         let all = runs.len();
         if let Some(snapshot) = &self.changed_since {
-            runs = replay::changed(runs, &super::snapshot::read_all(snapshot)?)?;
+            runs = super::snapshot::changed_since(snapshot, runs)?;
         }
         if self.chain {
             runs.sort_by_key(|run| run.index);
@@ -230,7 +242,7 @@ impl Replay {
             });
         }
         meant.retain(|stage| self.stages.is_empty() || runs.iter().any(|run| run.name == stage.name));
-        Ok(Work { keyring, checkpoint, unchanged: all - runs.len(), runs, meant })
+        Ok(Work { keyring, checkpoint, predecessors, unchanged: all - runs.len(), runs, meant })
     }
 }
 

@@ -19,11 +19,12 @@ use crate::{
     ledger::Ledger,
     os::files::{self, Durability},
     pipeline::{Inspector, Standing},
-    replay::Stored,
+    replay::{self, Stored},
     terminal::{self, Tone},
 };
 
 const INDEX: &str = "projections.json";
+const INPUTS: &str = "input-digests.json";
 const WRITE: &str = "if the change is intended, run `stagelog snapshot write` and commit the result";
 
 /// Write the projections to files for git, or compare them with those files
@@ -131,7 +132,10 @@ fn write(folder: &Path, present: &Present, json: bool) -> Result<Exit> {
     }
     files::create_folder(folder)?;
     let mut written = Vec::new();
-    for (name, value) in projected.chain([(INDEX.to_owned(), json!(index))]) {
+    for (name, value) in projected.chain(
+        [(INPUTS, snapshot::input_digests(&present.runs)), (INDEX, json!(index))]
+            .map(|(name, value)| (name.to_owned(), value)),
+    ) {
         files::replace(&folder.join(&name), snapshot::render(&value).as_bytes(), Durability::Cached)?;
         written.push(name);
     }
@@ -154,8 +158,20 @@ fn write(folder: &Path, present: &Present, json: bool) -> Result<Exit> {
     Ok(Exit::Success)
 }
 
+/// The runs that a snapshot does not vouch for.
+pub fn changed_since(folder: &Path, runs: Vec<Success>) -> Result<Vec<Success>> {
+    let (stored, file) = (read_all(folder)?, folder.join(INPUTS));
+    let inputs = file.exists().then(|| read(&file)).transpose()?.unwrap_or_else(|| {
+        terminal::note(format_args!(
+            "the snapshot has no {INPUTS}, so it vouches for no stage; write it again"
+        ));
+        Value::Null
+    });
+    replay::changed(runs, &stored, &inputs)
+}
+
 /// The projections that a snapshot lists.
-pub fn read_all(folder: &Path) -> Result<Vec<Stored>> {
+fn read_all(folder: &Path) -> Result<Vec<Stored>> {
     let Index { projections } = read(&folder.join(INDEX))?;
     if projections.is_empty() {
         return Err(

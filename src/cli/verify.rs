@@ -49,7 +49,8 @@ pub struct Verify {
 }
 
 impl Verify {
-    pub fn execute(self, setting: &Setting) -> Result<Exit> {
+    pub fn execute(mut self, setting: &Setting) -> Result<Exit> {
+        self.full |= self.keep.as_ref().is_some_and(|kept| self.anchors.guard(kept));
         self.reports.around("verify", |cases| self.report(setting, cases))
     }
 

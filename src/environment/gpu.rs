@@ -13,6 +13,9 @@ use ledger_schema::body::{Gpu, Gpus};
 
 use crate::error::{Error, Result};
 
+/// How the error for a missing GPU starts.
+pub const ABSENT: &str = "there is no GPU";
+
 /// With a card in a bad state, `nvidia-smi` may never answer.
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -127,7 +130,7 @@ pub fn find(number: u32) -> Result<Visible> {
             crate::terminal::count(cards.len(), "card")
         ),
     };
-    Err(Error::unavailable(format!("there is no GPU cuda:{number}: {why}"))
+    Err(Error::unavailable(format!("{ABSENT} cuda:{number}: {why}"))
         .hint("run this on a GPU host, or ask for the CPU; `stagelog doctor` lists the cards"))
 }
 

@@ -22,6 +22,13 @@ impl Export {
         audited(|audit| {
             let (claim, mut inventory) = (self.claim()?, Inventory::default());
             let tiles = Tiles::of(&self.site, claim.head);
+            // Until it is known who signed the checkpoint, its size could lead on without end.
+            let keyring = tiles.keyring(&claim)?;
+            if let Some(Err(error)) = checks.trust.map(|key| verify::anchors::check_trust(&keyring, key)) {
+                audit.keyring = Some(keyring);
+                audit.problem(Some(0), error);
+                return Ok(());
+            }
             let tree = audit.read(tiles.lines(0), Ok(claim), &self.objects, checks, |logged| {
                 checks.objects.then(|| inventory.note(logged));
                 visit(logged)

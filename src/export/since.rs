@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 
 use ledger_schema::{
-    Body, ChainId, Digest, Entry, KeyId, PublicKey, RunId,
+    Body, ChainId, Digest, KeyId, PublicKey, RunId,
     merkle::{Frontier, LeafHash, TreeHead},
 };
 use rayon::prelude::*;
@@ -28,21 +28,29 @@ impl Export {
         audited(|audit| {
             let claim = self.claim()?;
             let (head, tiles) = (claim.head, Tiles::of(&self.site, claim.head));
-            let mut keyring = Keyring::of(&claim, |index| {
-                Entry::parse(&tiles.proved_line(index)?.bytes)
-                    .map_err(|error| verify::unreadable(index, &error))
-            })?;
+            let mut keyring = tiles.keyring(&claim)?;
             (audit.events, audit.checkpoint) = (head.size, Some(claim));
             anchors::check(audit, &keyring, checks, |old| tiles.extends(old))?;
             if audit.problems.is_empty() {
-                let problem = self.check_new(&tiles, kept, &mut keyring, head)?;
-                audit.problems.extend(problem);
+                let mut back = 0;
+                loop {
+                    match self.check_from(
+                        kept.head.size.saturating_sub(back),
+                        kept,
+                        &tiles,
+                        &mut keyring,
+                        head,
+                    )? {
+                        Reading::TooShort => back = (4 * back).max(64),
+                        Reading::Done(problem) => break audit.problems.extend(problem),
+                    }
+                }
             }
             let [old, new] = [kept.head.size, head.size.saturating_sub(kept.head.size)]
                 .map(|events| count(events, "event"));
             audit
                 .checked
-                .insert(0, format!("the hash, signer and signature of the {new} since your checkpoint"));
+                .insert(0, format!("the hash, signature and chain of the {new} since your checkpoint"));
             audit.unchecked.push(format!(
                 "the {old} before it, and the rules on stages, engines and locks; pass --full"
             ));
@@ -52,18 +60,20 @@ impl Export {
         })
     }
 
-    fn check_new(
+    fn check_from(
         &self,
-        tiles: &Tiles<'_>,
+        start: u64,
         kept: &Claim,
+        tiles: &Tiles<'_>,
         keyring: &mut Keyring,
         head: TreeHead,
-    ) -> Result<Option<Problem>> {
-        let (mut frontier, mut lines) = (Frontier::load(tiles, kept.head.size)?, tiles.lines(kept.head.size));
+    ) -> Result<Reading> {
+        let (mut frontier, mut lines) = (Frontier::load(tiles, start)?, tiles.lines(start));
         let mut rules = NewEvents {
             tiles,
             key_events: keyring.rules.key_events(&keyring.store)?,
             keyring,
+            is_whole: start == 0,
             chains: HashMap::new(),
         };
         while let window @ [_, ..] = entries::next_window(&mut lines)?.as_slice() {
@@ -74,30 +84,41 @@ impl Export {
             let (events, mut signed) =
                 (window.par_iter().enumerate().map(read).collect::<Vec<_>>(), Vec::new());
             for (line, logged) in window.iter().zip(&events) {
+                if start > 0
+                    && frontier.size() >= kept.head.size
+                    && logged.as_ref().is_ok_and(|new| rules.may_predate(new, start))
+                {
+                    return Ok(Reading::TooShort);
+                }
                 match logged
                     .as_ref()
                     .map_err(Error::clone)
                     .and_then(|logged| Ok((logged.entry(), rules.check(logged)?)))
                 {
                     Ok(entry) => signed.push(entry),
-                    Err(error) => return Ok(Some(Problem::at(frontier.size(), &line.place, error))),
+                    Err(error) => {
+                        return Ok(Reading::Done(Some(Problem::at(frontier.size(), &line.place, error))));
+                    }
                 }
                 frontier.push(LeafHash::of(&line.bytes), |_, _| {});
             }
             if let Some(at) = entries::find_forgery(&signed) {
-                return Ok(Some(Problem::at(
-                    first + at as u64,
-                    &window[at].place,
-                    verify::forged(first + at as u64),
-                )));
+                let index = first + at as u64;
+                return Ok(Reading::Done(Some(Problem::at(index, &window[at].place, verify::forged(index)))));
             }
         }
         if frontier.head() == head {
-            Ok(None)
+            Ok(Reading::Done(None))
         } else {
             Err(Error::damaged("the new events are not those that the checkpoint signs"))
         }
     }
+}
+
+enum Reading {
+    Done(Option<Problem>),
+    /// A new event's chain may have begun before what was read, so the event could be a copy of an old one.
+    TooShort,
 }
 
 /// The rules that need no more of the past than its keys and its tree.
@@ -105,16 +126,24 @@ struct NewEvents<'a> {
     tiles: &'a Tiles<'a>,
     keyring: &'a mut Keyring,
     key_events: Vec<u64>,
+    /// The log is read from event 0 on.
+    is_whole: bool,
     /// What the next event of each chain must have. A chain that began earlier is taken up where it is met.
     chains: HashMap<ChainId, (u64, Option<Digest>, KeyId, RunId)>,
 }
 
 impl NewEvents<'_> {
+    fn may_predate(&self, logged: &Logged, start: u64) -> bool {
+        let event = logged.event();
+        !self.chains.contains_key(&event.chain) && event.seen.is_none_or(|seen| seen.size < start)
+    }
+
     fn check(&mut self, logged: &Logged) -> Result<PublicKey> {
         let (event, index) = (logged.event(), logged.index());
         let next = (event.seq.saturating_add(1), Some(logged.entry().event_digest()), event.keyid, event.run);
-        let expected = self.chains.insert(event.chain, next);
-        let is_key_event = self.key_events.binary_search(&index).is_ok();
+        let first = self.is_whole.then_some((0, None, event.keyid, event.run));
+        let expected = self.chains.insert(event.chain, next).or(first);
+        let is_key_event = index == 0 || self.key_events.binary_search(&index).is_ok();
         let violation = match (logged.witnessed(), event.seen) {
             _ if expected
                 .is_some_and(|expected| expected != (event.seq, event.prev, event.keyid, event.run)) =>
@@ -126,7 +155,10 @@ impl NewEvents<'_> {
                 Violation::UnknownCheckpoint(seen.size)
             }
             // The keyring was made of these.
-            _ if is_key_event => return Ok(self.keyring.member(event.keyid).expect("it was checked").key),
+            _ if is_key_event => match self.keyring.member(event.keyid) {
+                Some(signer) => return Ok(signer.key),
+                None => Violation::NotAdmitted(event.keyid),
+            },
             (Some(body), _) if body.previous_key_event().is_some() => {
                 Violation::BadKeyChange("changes the keys, which the checkpoint hides")
             }

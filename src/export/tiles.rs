@@ -16,11 +16,11 @@ use rayon::prelude::*;
 use super::site::Site;
 use crate::{
     error::{Error, Result},
-    ledger::Line,
+    ledger::{Claim, Keyring, Line, verify},
 };
 
 /// How many files are asked for at once.
-const AHEAD: usize = 8;
+const AHEAD: usize = 4;
 
 /// The log that a checkpoint claims. What it gives is unproved, unless a method says otherwise.
 pub struct Tiles<'a> {
@@ -53,8 +53,16 @@ impl<'a> Tiles<'a> {
             .map(|(_, line)| line)
     }
 
+    /// The log's keys, of which one must have signed `claim`.
+    pub fn keyring(&self, claim: &Claim) -> Result<Keyring> {
+        Keyring::of(claim, |index| {
+            ledger_schema::Entry::parse(&self.proved_line(index)?.bytes)
+                .map_err(|error| verify::unreadable(index, &error))
+        })
+    }
+
     /// The entry at `index`, proved to be under the checkpoint.
-    pub fn proved_line(&self, index: u64) -> Result<Line> {
+    fn proved_line(&self, index: u64) -> Result<Line> {
         let bundle = Tile::bundles(index, self.head.size).next().expect("the index lies in the log");
         let line = entries(self.site, bundle)?.swap_remove((index % WIDTH) as usize);
         let proof = merkle::prove_inclusion(self, index, self.head.size)?;

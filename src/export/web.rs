@@ -47,6 +47,10 @@ impl Web {
             };
             let cause = match request.send() {
                 Ok(response) if response.status() == StatusCode::NOT_FOUND => return Ok(None),
+                // S3 answers so for what is absent, to those who may not list a bucket.
+                Ok(response) if response.status() == StatusCode::FORBIDDEN && path != super::CHECKPOINT => {
+                    return Ok(None);
+                }
                 Ok(mut response) if response.status() == StatusCode::OK => {
                     let is_packed = response
                         .headers()

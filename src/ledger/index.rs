@@ -15,7 +15,7 @@ use std::{
     ops::Range,
     panic::{self, AssertUnwindSafe},
     path::{Path, PathBuf},
-    sync::Once,
+    sync::{Once, mpsc},
     time::Duration,
 };
 
@@ -32,12 +32,16 @@ const LOWEST_STORED_LEVEL: u32 = 4;
 /// A term names blocks of events, not events, so that a bulk append writes few keys.
 pub const BLOCK: u64 = 256;
 
+/// Closing writes little, so sled is taken to hang after this long.
+const CLOSING_TIME: Duration = Duration::from_secs(10);
+
 const AGAIN: &str = "try again: the next command rebuilds the sled log from the journal";
 
 /// sled, and the writes that wait for the journal to hold their events.
 pub struct Index {
     path: PathBuf,
-    db: sled::Db<FANOUT>,
+    /// Absent once it is closed.
+    db: Option<sled::Db<FANOUT>>,
     pending: BTreeMap<Vec<u8>, Option<Vec<u8>>>,
     frontier: Frontier,
     failed: Cell<bool>,
@@ -61,7 +65,7 @@ impl Index {
             std::thread::sleep(Duration::from_millis(5));
             opened = without_panic(|| config.open());
         }
-        let db = opened.doing("open", path)?;
+        let db = Some(opened.doing("open", path)?);
         let mut index = Self {
             path: path.to_owned(),
             db,
@@ -145,13 +149,13 @@ impl Index {
 
     /// The lines that sled has for a range of indices.
     pub fn lines(&self, indices: Range<u64>) -> impl Iterator<Item = Result<Vec<u8>>> {
-        let found = self.db.range(entry_key(indices.start)..entry_key(indices.end));
+        let found = self.db().range(entry_key(indices.start)..entry_key(indices.end));
         found.map(|found| Ok(found.doing("read", &self.path)?.1.to_vec()))
     }
 
     /// The second copy of each detached body.
     pub fn bodies(&self) -> impl Iterator<Item = Result<Vec<u8>>> {
-        self.db.scan_prefix(b"b").map(|found| Ok(found.doing("read", &self.path)?.1.to_vec()))
+        self.db().scan_prefix(b"b").map(|found| Ok(found.doing("read", &self.path)?.1.to_vec()))
     }
 
     /// Each term that starts as `start` does, with each block that has it.
@@ -183,8 +187,33 @@ impl Index {
         self.failed.get()
     }
 
+    /// Fails if sled has failed at any time, and so must be rebuilt.
+    pub fn close(mut self) -> Result<()> {
+        self.let_go();
+        let failure = || Error::unavailable(format!("cannot write {}", self.path.display())).hint(AGAIN);
+        if self.has_failed() { Err(failure()) } else { Ok(()) }
+    }
+
+    /// sled flushes several times as it is dropped, and each flush waits for ever on an earlier one that failed.
+    fn let_go(&mut self) {
+        let Some(db) = self.db.take() else { return };
+        if self.has_failed() {
+            return std::mem::forget(db);
+        }
+        let (closed, wait) = mpsc::channel();
+        let _ = std::thread::Builder::new().spawn(move || {
+            drop(db);
+            closed.send(())
+        });
+        self.failed.set(wait.recv_timeout(CLOSING_TIME).is_err());
+    }
+
+    fn db(&self) -> &sled::Db<FANOUT> {
+        self.db.as_ref().expect("it is open")
+    }
+
     fn guarded<T>(&self, verb: &str, call: impl FnOnce(&sled::Db<FANOUT>) -> io::Result<T>) -> Result<T> {
-        let result = without_panic(|| call(&self.db));
+        let result = without_panic(|| call(self.db()));
         self.failed.update(|failed| failed || result.is_err());
         result
             .doing(verb, &self.path)
@@ -197,12 +226,9 @@ impl Index {
     }
 }
 
-/// sled flushes when it is dropped, and may panic there too. One that has failed is left as it is.
 impl Drop for Index {
     fn drop(&mut self) {
-        if self.failed.get() {
-            std::mem::forget(self.db.clone());
-        }
+        self.let_go();
     }
 }
 

@@ -41,9 +41,7 @@ impl Ledger {
         let mut locked = Locked::open(self, &lock)?;
         let result = work(&mut locked);
         let Locked { index, head, end, in_step, .. } = locked;
-        let has_failed = index.has_failed();
-        drop(index);
-        if has_failed {
+        if index.close().is_err() {
             Seal::spoil(self.cache());
         } else if in_step && let Err(error) = Seal::write(self.cache(), self.journal().folder(), head, end) {
             terminal::warn(format_args!("{error}; the next command will rebuild the sled log"));
@@ -79,8 +77,7 @@ impl Ledger {
             return Err(verify::mismatch(index.size(), head));
         }
         claim.check(rules, &index)?;
-        index.flush()?;
-        drop(index);
+        index.flush().and_then(|()| index.close())?;
         files::if_present(fs::remove_dir_all(&path))
             .and_then(|_| fs::rename(&fresh, &path))
             .doing("replace", &path)?;
@@ -248,7 +245,11 @@ impl<'a> Locked<'a> {
             ));
         }
         if let recovered @ 1.. = self.index.size() - self.size() {
-            let unsigned = |error: Error| error.at("an interrupted append may have changed the keys");
+            let unsigned = |error: Error| {
+                error
+                    .at("an interrupted append may have changed the keys")
+                    .hint("repeat that `stagelog key` command, or pass its new key as --key or --log-key")
+            };
             self.publish(&self.sign_head(keys).map_err(unsigned)?)?;
             terminal::note(format_args!(
                 "recovered {} from an interrupted append",

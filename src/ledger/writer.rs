@@ -42,8 +42,11 @@ impl<'a> Writer<'a> {
                     .or_else(|error| if error.exit == Exit::Damaged { Ok(()) } else { Err(error) })?;
             }
             check_member(locked.member(id)?, &writer.key, roles)?;
-            keyring::log_keys(&locked.rules, &locked.index, &writer.keys(), [locked.index.size(); 2])
-                .map(drop)
+            // A change of keys may itself admit the one that signs its checkpoint.
+            let size = locked.index.size();
+            let signers = (roles != [Role::Admin])
+                .then(|| keyring::log_keys(&locked.rules, &locked.index, &writer.keys(), [size; 2]));
+            signers.transpose().map(drop)
         })?;
         Ok(writer)
     }

@@ -29,8 +29,10 @@ impl Stored {
 
 /// Keeps the runs that differ from the snapshot, those of which it pins no digest and so cannot tell, and all that
 /// read from one that differs.
-pub fn changed(runs: Vec<Success>, stored: &[Stored]) -> Result<Vec<Success>> {
-    let mut differing = BTreeSet::new();
+pub fn changed(runs: Vec<Success>, stored: &[Stored], inputs: &Value) -> Result<Vec<Success>> {
+    let (present, mut differing) = (snapshot::input_digests(&runs), BTreeSet::new());
+    let names = runs.iter().map(|run| run.name.as_str());
+    differing.extend(names.filter(|&name| present[name] != inputs[name]).map(|name| Some(name.to_owned())));
     for projection in stored {
         differing.extend(
             projection.differences(&runs)?.into_iter().map(|difference| difference.path.into_iter().next()),
@@ -62,7 +64,9 @@ pub fn changed(runs: Vec<Success>, stored: &[Stored]) -> Result<Vec<Success>> {
         .map_or(&Value::Null, |stages| &stages.value);
     let is_pinned = |run: &Success| {
         let mut compared = run.spec().outputs.iter().filter(|output| output.compare != Contract::Observed);
-        !run.spec().outputs.is_empty()
+        // A snapshot has neither a variable's value nor an image's id.
+        (run.spec().variables.is_empty() && run.started.image.is_none())
+            && !run.spec().outputs.is_empty()
             && compared.all(|output| {
                 let shown = &stages[run.name.as_str()]["outputs"][output.path.as_str()];
                 ["sha256", "tree_sha256", "content_sha256"].iter().any(|field| shown.get(field).is_some())

@@ -57,7 +57,7 @@ pub struct Replayer<'a> {
     pub evidence: &'a Objects,
     pub live: &'a Workspace,
     /// Commands signed by any other key are someone else's, and run only if allowed.
-    pub own_key: Option<KeyId>,
+    pub own_keys: Vec<KeyId>,
     pub allow_commands: bool,
     /// A stage that needs a GPU is excused if this host has none.
     pub accept_no_gpu: bool,
@@ -133,7 +133,7 @@ impl Replayer<'_> {
         let (needs_gpu, may_need_gpu) = self.absent_gpu(run);
         let findings = match plan::step(run.spec()) {
             Step::NoOutputs | Step::Rerun if needs_gpu => {
-                Err(Error::unavailable("it needs a GPU, and this host has none"))
+                Err(Error::unavailable(format!("{} here, and it needs one", environment::gpu::ABSENT)))
             }
             // A built-in stage with none has its events to compare.
             Step::NoOutputs if command::is(run.spec()) => {
@@ -148,8 +148,7 @@ impl Replayer<'_> {
         };
         let found_damage = findings.as_ref().is_err_and(|error| error.exit == Exit::Damaged);
         let is_about_gpu = |error: &Error| {
-            error.exit == Exit::Unavailable
-                && ["GPU", "CUDA", "TensorRT"].iter().any(|word| error.message.contains(word))
+            error.exit == Exit::Unavailable && error.message.starts_with(environment::gpu::ABSENT)
         };
         let lacks_gpu = (needs_gpu || may_need_gpu) && findings.as_ref().is_err_and(is_about_gpu);
         let findings = findings.unwrap_or_else(|error| Findings {
@@ -218,7 +217,7 @@ impl Replayer<'_> {
     }
 
     fn trusts(&self, run: &Success) -> bool {
-        self.allow_commands || self.own_key == Some(run.signer)
+        self.allow_commands || self.own_keys.contains(&run.signer)
     }
 
     /// What someone else signed runs only where it can reach nothing of the user's.

@@ -84,8 +84,12 @@ impl Remote {
             return Ok(Error::unavailable("it has just cosigned a later checkpoint of this ledger")
                 .hint("try again"));
         }
-        let folder =
-            super::keep_evidence(&ledger.shelf(), theirs.as_ref().map(|theirs| &theirs.note), &ours.note)?;
+        let folder = super::keep_evidence(
+            &ledger.shelf(),
+            "fork",
+            theirs.as_ref().map(|theirs| &theirs.note),
+            &ours.note,
+        )?;
         Ok(Error::damaged("it refuses: this ledger is a fork or a rollback of the log that it has cosigned")
             .hint(format!("the checkpoints are kept in {}", folder.display())))
     }

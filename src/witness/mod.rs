@@ -22,9 +22,9 @@ use crate::{
 const ADD_CHECKPOINT: &str = "add-checkpoint";
 
 /// Keeps two checkpoints that conflict in a folder below `shelf`, and returns that.
-fn keep_evidence(shelf: &Path, cosigned: Option<&Note>, refused: &Note) -> Result<PathBuf> {
+fn keep_evidence(shelf: &Path, label: &str, cosigned: Option<&Note>, refused: &Note) -> Result<PathBuf> {
     let folder = shelf.join(format!(
-        "fork-{:.12}",
+        "{label}-{:.12}",
         Digest::of(refused.to_string().split("\n\n").next().unwrap_or_default())
     ));
     files::create_folder(&folder)?;

@@ -117,10 +117,16 @@ impl Witness {
         };
         // Two roots for one size prove a fork, whatever the request says of the old one.
         if !is_consistent && (old.size == head.size || old.size == old_size) {
+            // Anyone can send a sound checkpoint with a bad proof.
+            let (label, what) = if old.size == head.size {
+                ("fork", "conflicts with")
+            } else {
+                ("unproved", "is not shown to extend")
+            };
             let folder =
-                super::keep_evidence(&self.folder, latest.as_ref().map(|latest| &latest.note), &note)?;
+                super::keep_evidence(&self.folder, label, latest.as_ref().map(|latest| &latest.note), &note)?;
             terminal::warn(format_args!(
-                "{origin} sent what does not extend its last checkpoint; both are in {}",
+                "a checkpoint of {origin} {what} its last; both are in {}",
                 folder.display()
             ));
         }

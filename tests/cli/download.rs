@@ -25,7 +25,9 @@ fn pin(salt: char) -> String {
 
 pub fn assert_nothing_partial(sandbox: &Sandbox) {
     assert_eq!(
-        sandbox.ok("find sources .stagelog/tmp -mindepth 1 ! -path sources/data 2>/dev/null || true"),
+        sandbox.ok(
+            "find sources .stagelog/tmp -mindepth 1 ! -path sources/data ! -name lock 2>/dev/null || true"
+        ),
         ""
     );
 }

@@ -58,6 +58,15 @@ fn it_gives_the_expected_bits_and_replays() {
 }
 
 #[test]
+fn a_stranger_with_only_a_url_and_a_key_replays_it() {
+    let Some(operator) = project() else { return };
+    operator.ok(&format!("{RUN}; stagelog export site"));
+    let (auditor, (_server, url)) = (crate::export::stranger_to(&operator), operator.host("site"));
+    auditor.ok(&format!("stagelog verify {url} --trust key --objects"));
+    assert_eq!(auditor.verdicts(&format!("--from {url} --trust key --allow-commands"), 0), all("identical"));
+}
+
+#[test]
 fn both_backends_give_the_expected_bits_and_replay_each_others_ledger() {
     for (recorder, replayer) in [("torch", "native"), ("native", "torch")] {
         let Some(sandbox) = project().filter(|_| has_torch()) else { return };

@@ -9,12 +9,12 @@ mod http;
 #[path = "../support/parts.rs"]
 mod parts;
 #[path = "../support/sandbox.rs"]
-#[expect(dead_code, reason = "the reliability tests use other parts of it")]
 mod sandbox;
 
 mod append;
 mod bench;
 mod causes;
+mod ci;
 mod container;
 mod contracts;
 mod data;
@@ -23,12 +23,14 @@ mod diff;
 mod download;
 mod engine;
 mod episodes;
+mod export;
 mod gc;
 mod handoff;
 mod hydraulic;
 mod image;
 mod inference;
 mod install;
+mod keys;
 mod ledger;
 mod lineage;
 mod lock;
@@ -36,12 +38,15 @@ mod pipeline;
 mod preflight;
 mod profile;
 mod profile_audit;
+mod proofs;
 mod record;
 mod repeat_check;
 mod replay;
+mod report;
 mod reuse;
 mod snapshot;
 mod trace;
 mod training;
 mod trtexec;
 mod verify;
+mod witness;

@@ -215,6 +215,17 @@ fn a_repair() {
 }
 
 #[test]
+fn a_rotation_of_the_only_key() {
+    // Whichever key counts by then.
+    let next = "stagelog append ../next || stagelog append ../next --key ../new.pem";
+    Scenario {
+        next,
+        ..Scenario::new("rotation", with_ledger(""), "stagelog key rotate ../new.pem", "key.rotated")
+    }
+    .survives();
+}
+
+#[test]
 fn a_collection() {
     let before = with_ledger("stagelog record first --out in -- sh -c 'echo 2 > in'");
     Scenario::new("gc", before, "stagelog gc --keep-runs 1 --keep-within 0", "objects.collected").survives();

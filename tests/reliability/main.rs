@@ -3,6 +3,7 @@
 //! These are the quick forms. `scripts/reliability` runs the long ones, and `docs/reliability.md` has their counts.
 
 #[path = "../support/forge.rs"]
+#[expect(dead_code, reason = "the command's tests use other parts of it")]
 mod forge;
 #[path = "../support/parts.rs"]
 #[expect(dead_code, reason = "the command's tests use other parts of it")]

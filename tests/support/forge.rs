@@ -49,3 +49,15 @@ pub fn retell(sandbox: &Sandbox, edit: impl Fn(String) -> Option<String>) {
         checkpoint(origin.as_str().unwrap(), &lines, &sandbox.key()),
     );
 }
+
+/// Writes a ledger of under 256 events as an export, which `stagelog export` would refuse if it breaks a rule.
+pub fn export(sandbox: &Sandbox, folder: &str) {
+    let (lines, mut bundle, mut hashes) = (sandbox.lines(), Vec::new(), Vec::new());
+    for entry in lines.iter().map(|line| line.trim_end().as_bytes()) {
+        ledger_schema::tiles::add_entry(&mut bundle, entry);
+        hashes.extend(LeafHash::of(entry).as_bytes());
+    }
+    sandbox.write(&format!("{folder}/tile/entries/000.p/{}", lines.len()), bundle);
+    sandbox.write(&format!("{folder}/tile/0/000.p/{}", lines.len()), hashes);
+    sandbox.write(&format!("{folder}/checkpoint"), sandbox.read(".stagelog/checkpoint"));
+}

@@ -225,6 +225,21 @@ impl Sandbox {
         until(path, || self.has(path));
     }
 
+    /// Serves a folder on loopback with Python's web server. Gives its URL.
+    pub fn host(&self, folder: &str) -> (Running, String) {
+        self.write("../hosted", "");
+        let server = self.start(&format!(
+            "python3 -u -m http.server 0 -b 127.0.0.1 -d {folder} > ../hosted 2>> ../requests"
+        ));
+        until("the web server", || self.read("../hosted").ends_with('\n'));
+        (server, self.read("../hosted").split(['(', ')']).nth(1).unwrap().to_owned())
+    }
+
+    /// The paths that it was asked for since the last call, sorted.
+    pub fn requests(&self) -> String {
+        self.ok(r"sed -n 's/.*GET \([^ ]*\).*/\1/p' ../requests | sort -u; : > ../requests")
+    }
+
     /// Runs a script for the transcript.
     pub fn show(&self, script: &str) {
         let Ended { code, stdout, stderr, .. } = self.run(script);

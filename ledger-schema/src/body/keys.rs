@@ -6,7 +6,7 @@ use std::{collections::BTreeSet, fmt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{KeyId, PublicKey};
+use crate::{KeyId, Note, PrivateKey, PublicKey, VerifierKey};
 
 /// What a key may do. The founder's starts with every role.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
@@ -60,8 +60,32 @@ record! {
         pub from: KeyId,
         /// The key that counts from the next event on.
         pub to: PublicKey,
+        /// A signed note, by `to`, which shows that one holder had both keys. It changes no rule.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub consent: Option<String>,
         /// The index of the last event that changed the keys, or 0.
         pub previous: u64,
+    }
+}
+
+impl KeyRotated {
+    const CONSENTER: &str = "stagelog";
+
+    /// The [`consent`](Self::consent) of `to`.
+    pub fn consent(from: KeyId, to: &PrivateKey) -> String {
+        let note = Note::new(&Self::consent_text(from)).and_then(|note| note.sign(Self::CONSENTER, to));
+        note.expect("its text and name are plain").to_string()
+    }
+
+    /// Whether the holder of `to` has said that `from` was theirs. Anyone can rotate to another's public key.
+    pub fn has_consent(&self) -> bool {
+        let key = VerifierKey::new(Self::CONSENTER, self.to).expect("the name is plain");
+        let note = self.consent.as_ref().and_then(|text| text.parse::<Note>().ok());
+        note.is_some_and(|note| note.verify(&key) == Ok(&Self::consent_text(self.from)))
+    }
+
+    fn consent_text(from: KeyId) -> String {
+        format!("this key succeeds {from}\n")
     }
 }
 

@@ -85,6 +85,14 @@ pub fn project(name: &str, version: u32, runs: &[Success]) -> Option<Value> {
     })
 }
 
+/// The digests of each stage's inputs, in its spec's order, unless they may vary. They say whether a stage has
+/// changed, and are no part of its result.
+pub fn input_digests(runs: &[Success]) -> Value {
+    let varying = varying(runs);
+    let digests = |run: &Success| run.started.inputs.iter().map(|input| json!(input.digest)).collect();
+    by_stage(runs.iter().filter(|run| !varying.contains(&run.name)).map(|run| (run, digests(run))))
+}
+
 fn by_stage<'a>(values: impl Iterator<Item = (&'a Success, Value)>) -> Value {
     values.map(|(run, value)| (run.name.to_string(), value)).collect()
 }

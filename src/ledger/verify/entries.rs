@@ -17,6 +17,7 @@ use crate::{
 
 /// Lines in memory at once.
 const WINDOW: usize = 8192;
+const WINDOW_BYTES: usize = 16 << 20;
 /// Signatures in one batch. Larger ones gain little, and spread worse over the cores.
 const BATCH: usize = 1024;
 
@@ -90,13 +91,15 @@ pub fn check(
 
 /// A detached body is held in memory with its event, so a window has few.
 pub fn next_window(lines: &mut impl Iterator<Item = Result<Line>>) -> Result<Vec<Line>> {
-    let (mut window, mut detached) = (Vec::new(), 0);
+    let (mut window, mut detached, mut bytes) = (Vec::new(), 0, 0);
     let finder = memchr::memmem::Finder::new(r#""detached":true"#);
     while window.len() < WINDOW
+        && bytes < WINDOW_BYTES
         && detached < 4
         && let Some(line) = lines.next().transpose()?
     {
         detached += usize::from(finder.find(&line.bytes).is_some());
+        bytes += line.bytes.len();
         window.push(line);
     }
     Ok(window)

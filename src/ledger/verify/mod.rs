@@ -117,10 +117,9 @@ impl Audit {
             entries::check(objects, &mut keyring, lines, claim.as_ref().ok().map(|claim| claim.head), visit)?;
         // Past a bad event, nothing says which keys count.
         let is_unread = |claim: &Claim| {
-            problem
-                .as_ref()
-                .and_then(|problem| problem.index)
-                .is_some_and(|index| index <= ledger_schema::Checkpoint::claimed_key_event(&claim.note))
+            let last = ledger_schema::Checkpoint::claimed_key_event(&claim.note);
+            last < claim.head.size
+                && problem.as_ref().and_then(|problem| problem.index).is_some_and(|index| index <= last)
         };
         let claim = claim.and_then(|claim| match claim.check(&keyring.rules, &keyring.store) {
             Err(error) if !is_unread(&claim) => Err(error),

@@ -1,0 +1,18 @@
+# Add to .gitlab-ci.yml. It needs no secret.
+# Set the variables STAGELOG_GIT (where stagelog's source is) and LEDGER_URL, and commit founder.key and snapshots/.
+stagelog:
+  image: rust:1
+  before_script:
+    - cargo install --locked --git "$STAGELOG_GIT" stagelog
+  script:
+    - stagelog verify "$LEDGER_URL" --trust founder.key --junit junit/verify.xml
+    - >-
+      stagelog replay --from "$LEDGER_URL" --trust founder.key --allow-commands
+      --changed-since snapshots --accept-no-gpu --allow-empty --junit junit/replay.xml
+    - stagelog run && stagelog snapshot check --junit junit/snapshot.xml
+    - stagelog report "$LEDGER_URL" --trust founder.key --output report.html
+  artifacts:
+    when: always
+    paths: [report.html]
+    reports:
+      junit: junit/*.xml
