@@ -22,9 +22,7 @@ pub enum Source {
 
 impl Source {
     pub fn open(place: &str) -> Result<Self> {
-        if download::is_url(place)
-            || (Export::is_at(Path::new(place)) && !Ledger::exists(&Ledger::named(Path::new(place))))
-        {
+        if download::is_url(place) || Export::is_at(Path::new(place)) {
             return Export::open(place).map(Self::Export);
         }
         let hint =

@@ -47,6 +47,7 @@ impl Export {
         }
         let is_there = wanted.par_iter().map(|object| Ok(self.objects.is_present(object)?.then_some(object)));
         let present: Vec<_> = is_there.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect();
+        present.par_iter().try_for_each(|object| self.objects.check(object))?;
         let fill = |store: &Objects| {
             let batch = store.batch();
             present

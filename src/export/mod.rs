@@ -39,7 +39,10 @@ pub struct Export {
 impl Export {
     /// Whether a path is meant as an export, whole or not.
     pub fn is_at(path: &Path) -> bool {
-        path.is_file() || path.join("tile").is_dir()
+        // A project may have a folder of that name.
+        path.is_file()
+            || (path.join("tile").is_dir()
+                && (path.join(CHECKPOINT).is_file() || !path.join(files::OWN_PREFIX).is_dir()))
     }
 
     /// `place` is a folder, a zip file or a URL.

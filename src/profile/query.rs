@@ -12,6 +12,14 @@ use crate::{
 const MOST_GPU_MIB: f64 = (1 << 24) as f64;
 const MOST_GPU_PERCENT: f64 = 6400.0;
 
+const GPU_COLUMNS: [(&str, f64); 2] = [("GPUMemMB", MOST_GPU_MIB), ("GPUUtilization", MOST_GPU_PERCENT)];
+
+/// Whether no GPU could give this value.
+pub(super) fn is_junk(column: &str, value: Number) -> bool {
+    let value = value.to_f64();
+    GPU_COLUMNS.iter().any(|&(own, most)| own == column && value != 0.0 && !(1e-6..=most).contains(&value))
+}
+
 /// A job, and some of its steps or else all.
 #[derive(Clone, Default)]
 pub struct JobSteps {
@@ -136,13 +144,11 @@ impl Profile {
             ));
         }
 
-        let is_junk =
-            |value: Number, most: f64| value.to_f64() != 0.0 && !(1e-6..=most).contains(&value.to_f64());
-        for (column, most) in [("GPUMemMB", MOST_GPU_MIB), ("GPUUtilization", MOST_GPU_PERCENT)] {
+        for (column, _) in GPU_COLUMNS {
             let tables = self.tables(TASKS).filter(|located| steps.covers(located.step));
             if let junk @ 1.. = tables
                 .flat_map(|located| located.table.values(column))
-                .filter(|&value| is_junk(value, most))
+                .filter(|&value| is_junk(column, value))
                 .count()
             {
                 terminal::warn(format_args!(

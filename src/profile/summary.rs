@@ -63,10 +63,13 @@ impl Subject {
 
 impl Profile {
     /// For each node of each wanted step: seconds, and the sum of an item over the node's tasks. One that is
-    /// always zero gives none.
+    /// always zero, or has junk, gives none.
     pub fn curves(&self, item: &str, is_wanted: impl Fn(&str) -> bool) -> Vec<(String, Vec<(f64, f64)>)> {
         let mut nodes = BTreeMap::<_, BTreeMap<u64, f64>>::new();
         for task in self.tables(TASKS).filter(|task| is_wanted(task.step)) {
+            if task.table.values(item).any(|value| super::query::is_junk(item, value)) {
+                return Vec::new();
+            }
             let sums = nodes.entry(format!("{}, step {}", task.node, task.step)).or_default();
             // Of two samples in one second, the later counts.
             let seconds = task.table.values(ELAPSED).map(|elapsed| elapsed.to_f64() as u64);

@@ -182,10 +182,7 @@ impl Replayer<'_> {
     fn absent_gpu(&self, run: &Success) -> (bool, bool) {
         let job =
             trial::job(run).ok().filter(|_| self.accept_no_gpu && environment::gpu::visible().is_empty());
-        job.map_or((false, false), |job| {
-            let job = Job { requirements: run.started.requirements.clone(), ..job };
-            (job.gpu_request(None).is_some(), may_use_gpu(&job, run))
-        })
+        job.map_or((false, false), |job| (job.gpu_request(None).is_some(), may_use_gpu(&job, run)))
     }
 
     /// How a stage would be replayed, and why it would not be.
@@ -293,13 +290,11 @@ impl Replayer<'_> {
         yard: &Path,
         readings: &mut Option<PreflightChecked>,
     ) -> Result<Option<MutexGuard<'_, ()>>> {
-        let mut requirements = run.started.requirements.clone();
-        requirements.host = None;
         let gpus = job.gpus(self.wishes.device);
         let turn = (may_use_gpu(job, run) || !gpus.is_empty()).then(|| self.gpus.lock().unwrap());
         let locate =
             |path: &StagePath| if path.is_inside() { yard.to_owned() } else { self.live.locate(path) };
-        *readings = preflight::read(&requirements, &gpus, locate);
+        *readings = preflight::read(&job.requirements, &gpus, locate);
         readings.as_ref().map_or(Ok(()), preflight::judge).map(|()| turn)
     }
 

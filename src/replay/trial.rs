@@ -105,7 +105,10 @@ impl Trial<'_> {
 }
 
 pub fn job(run: &Success) -> Result<Job> {
-    Ok(Job::new(run.name.clone(), run.spec().clone(), stages::recorded(run.spec())?))
+    let mut job = Job::new(run.name.clone(), run.spec().clone(), stages::recorded(run.spec())?);
+    job.requirements = run.started.requirements.clone();
+    job.requirements.host = None;
+    Ok(job)
 }
 
 impl<'a> Trials<'a> {

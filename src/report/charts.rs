@@ -124,14 +124,14 @@ fn job(attached: &ProfileAttached, objects: &Objects) -> Markup {
         .and_then(|merged| objects.read(merged).ok());
     let merged = bytes.and_then(|bytes| profile::read_merged(&Exhibit { path: String::new(), bytes }).ok());
     let plots = merged.iter().flat_map(|merged| {
-        type Label = fn(f64) -> String;
-        let plotted: [(_, _, Label); 4] = [
-            ("CPUUtilization", "Processor use", |y| format!("{y}%")),
-            ("RSS", "Resident memory", |y| HumanBytes((y * 1024.0) as u64).to_string()),
-            ("GPUUtilization", "GPU use", |y| format!("{y}%")),
-            ("ReadMB", "Read in each interval", |y| HumanBytes((y * 1048576.0) as u64).to_string()),
+        // Each with the factor that gives its unit.
+        let plotted = [
+            ("CPUUtilization", "Processor use", 1.0, "%"),
+            ("RSS", "Resident memory", 1.0 / 1024.0, " MiB"),
+            ("GPUUtilization", "GPU use", 1.0, "%"),
+            ("ReadMB", "Read in each interval", 1.0, " MiB"),
         ];
-        plotted.into_iter().filter_map(|(item, title, label)| {
+        plotted.into_iter().filter_map(|(item, title, factor, unit)| {
             let mut curves =
                 merged.curves(item, |step| attached.steps.iter().any(|totals| totals.step == step));
             let title = match curves.len() {
@@ -146,13 +146,16 @@ fn job(attached: &ProfileAttached, objects: &Objects) -> Markup {
             curves.sort_by(|a, b| a.0.cmp(&b.0));
             let line = |(name, points): (_, Vec<_>)| Line {
                 name,
-                points: points.into_iter().map(|(x, y)| Point { x, y, mark: None }).collect(),
+                points: points
+                    .into_iter()
+                    .map(|(x, y): (f64, f64)| Point { x, y: y * factor, mark: None })
+                    .collect(),
             };
             Some(plot::draw(
                 &title,
                 &Vec::from_iter(curves.into_iter().map(line)),
                 |x| terminal::duration((x * 1000.0) as u64),
-                label,
+                |y| format!("{}{unit}", y as f32),
             ))
         })
     });

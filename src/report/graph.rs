@@ -4,10 +4,12 @@ use maud::{Markup, html};
 
 use super::{findings::Stage, verdict_class, verdict_word};
 
-const BOX: (usize, usize) = (136, 46);
-const STEP: (usize, usize) = (176, 62);
+const BOX: (usize, usize) = (128, 46);
+const STEP: (usize, usize) = (160, 62);
 const MARGIN: usize = 6;
-const LONGEST_NAME_COLUMNS: usize = 16;
+const LONGEST_NAME_COLUMNS: usize = 14;
+/// A wider graph scrolls, and does not shrink.
+const MOST_FITTED_COLUMNS: usize = 9;
 
 pub fn draw(stages: &[Stage]) -> Markup {
     let (mut cells, mut taken) = (Vec::<(usize, usize)>::new(), std::collections::HashSet::new());
@@ -43,7 +45,7 @@ pub fn draw(stages: &[Stage]) -> Markup {
     let (width, height) = (2 * MARGIN + columns * STEP.0 + BOX.0, 2 * MARGIN + rows * STEP.1 + STEP.1);
     html! {
         div.card.scroll {
-            svg.graph width=(width) height=(height) role="group" aria-label="The stages, each after those that it reads from" {
+            svg.graph.fitted[(6..MOST_FITTED_COLUMNS).contains(&columns)] width=(width) height=(height) viewBox={ "0 0 " (width) " " (height) } role="group" aria-label="The stages, each after those that it reads from" {
                 @for (to, stage) in stages.iter().enumerate() { @for &from in &stage.parents { path.edge d=(edge(from, to)) {} } }
                 @for (at, stage) in stages.iter().enumerate() {
                     @let ((x, y), name, verdict) = (corner(at), stage.step.run.name.as_str(), stage.verdict());

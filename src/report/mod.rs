@@ -109,8 +109,8 @@ fn tally(findings: &Findings) -> Markup {
 }
 
 fn scope(Findings { audit, review, caveats, .. }: &Findings) -> Markup {
-    let list =
-        |items: &mut dyn Iterator<Item = &String>| html! { ul { @for item in items { li { (item) } } } };
+    let item = |text: &str| html! { @for (at, part) in text.split('`').enumerate() { @if at % 2 == 1 { code { (part) } } @else { (part) } } };
+    let list = |items: &mut dyn Iterator<Item = &String>| html! { ul { @for text in items { li { (item(text)) } } } };
     html! {
         @if audit.problems.is_empty() {
             div.columns {

@@ -81,7 +81,14 @@ pub fn card(position: usize, stage: &Stage, keyring: &Keyring, objects: &Objects
 }
 
 fn setting(value: &Value) -> String {
-    let text = value.as_str().map_or_else(|| value.to_string(), |text| text.trim().to_owned());
+    let is_plain = |word: &&str| !word.is_empty() && !word.contains(char::is_whitespace);
+    let words: Option<Vec<_>> =
+        value.as_array().and_then(|words| words.iter().map(|word| word.as_str().filter(is_plain)).collect());
+    let text = value
+        .as_str()
+        .map(|text| text.trim().to_owned())
+        .or(words.map(|words| words.join(" ")))
+        .unwrap_or_else(|| value.to_string());
     text.char_indices().nth(2000).map_or(text.clone(), |(end, _)| format!("{}…", &text[..end]))
 }
 

@@ -19,11 +19,11 @@ fn ran() -> Option<Sandbox> {
 fn cases(sandbox: &Sandbox, command: &str, code: i32) -> String {
     sandbox
         .run(&format!(
-            "rm -f out/summary.md; stagelog {command} --junit out/junit.xml --summary out/summary.md"
+            "rm -f ci/summary.md; CUDA_VISIBLE_DEVICES= stagelog {command} --junit ci/junit.xml --summary ci/summary.md"
         ))
         .exits(code);
-    let cases = sandbox.ok("python $ORACLES/junit.py out/junit.xml");
-    let heading = sandbox.read("out/summary.md").lines().next().unwrap().to_owned();
+    let cases = sandbox.ok("python $ORACLES/junit.py ci/junit.xml");
+    let heading = sandbox.read("ci/summary.md").lines().next().unwrap().to_owned();
     assert_eq!(
         [cases.lines().any(|case| case.starts_with("failed")), heading.ends_with("failed")],
         [code != 0; 2],
@@ -43,10 +43,10 @@ fn each_check_reports_a_failure_exactly_when_it_fails_and_needs_no_key() {
     assert_eq!(cases(&sandbox, "replay c", 3), "failed c\n");
     assert_eq!(cases(&sandbox, "replay mistyped", 2), "failed replay\n");
     assert!(cases(&sandbox, "snapshot check", 0).contains("passed stages.json"));
-    let bench = "bench compare --key-fields name --value-field ms --first first.csv --second";
+    let bench = "bench compare --key-field name --value-field ms --first first.csv --second";
     cases(&sandbox, &format!("{bench} first.csv"), 0);
     cases(&sandbox, &format!("{bench} second.csv"), 1);
-    assert!(sandbox.read("out/summary.md").contains("20"));
+    assert!(sandbox.read("ci/summary.md").contains("20"));
 
     sandbox.edit("snapshots/stages.json", "echo c", "echo d");
     assert!(cases(&sandbox, "snapshot check", 1).contains("failed stages.json"));
@@ -61,7 +61,7 @@ fn markup_in_a_difference_stays_text() {
     sandbox.write("say", r#"printf '<img src=x> ]]> | [a](b) \033[31m &%s\n' $$ > out"#);
     sandbox.ok("stagelog record a --out out -- sh say");
     assert_eq!(cases(&sandbox, "replay", 1), "failed a\n");
-    let summary = sandbox.read("out/summary.md");
+    let summary = sandbox.read("ci/summary.md");
     assert!(summary.contains(r"\<img src=x\> \]\]\> \| \[a\](b)") && !summary.contains('\x1b'), "{summary}");
 }
 
@@ -91,14 +91,9 @@ fn a_runner_with_no_gpu_can_accept_gpu_stages_as_not_replayed() {
         stage.gpu = { run = "touch b", out = "b", gpus = 1 }
     "#;
     let Some(sandbox) = has_python().then(|| Sandbox::with_pipeline(stages)) else { return };
-    sandbox.ok(
-        "mkdir ../bin; cp $STANDINS/nvidia-smi ../bin; PATH=$SANDBOX/bin:$PATH stagelog run; rm -r ../bin",
-    );
-    if sandbox.run("command -v nvidia-smi").code == 0 {
-        return eprintln!("SKIPPED: this host has a GPU");
-    }
+    sandbox.ok(&format!("{} stagelog run", crate::preflight::on_two_cards(&sandbox)));
     assert_eq!(cases(&sandbox, "replay", 3), "passed cpu\nfailed gpu\n");
     assert_eq!(cases(&sandbox, "replay --accept-no-gpu", 0), "passed cpu\nskipped gpu\n");
-    assert_eq!(sandbox.verdicts("--accept-no-gpu", 0), "cpu:identical gpu:not-replayable");
-    sandbox.run("stagelog replay gpu --accept-no-gpu").exits(3);
+    assert_eq!(sandbox.last("stage.replayed")["verdict"], "not-replayable");
+    cases(&sandbox, "replay gpu --accept-no-gpu", 3);
 }

@@ -30,8 +30,8 @@ fn a_folder_a_zip_file_and_a_url_verify_replay_and_import_alike() {
     {
         auditor.ok(&format!("stagelog verify {source} --trust key --objects"));
         auditor.expect(&format!("stagelog replay --from {source}"), 2, "--trust");
-        let verdicts = auditor.verdicts(&format!("--from {source} --trust key"), 0);
-        assert_eq!(verdicts, "source:identical features:identical split:identical");
+        let verdicts = auditor.verdicts(&format!("--from {source} --trust key"), 3);
+        assert_eq!(verdicts, "simulate:not-replayable source:identical features:identical split:identical");
         assert_eq!(auditor.ok("find . ~ $TMPDIR -mindepth 1"), "./key\n");
 
         auditor
@@ -139,7 +139,8 @@ fn no_file_of_an_export_can_be_changed_cut_or_dropped() {
         files.lines().flat_map(|file| ["rm", "truncate -s -1", "printf 0000 1<>"].map(|harm| (file, harm)))
     {
         sandbox.ok(&format!("rm -rf site; cp -R whole site; chmod -R u+w site; {harm} site/{file}"));
-        sandbox.run("stagelog verify site --objects").exits(4);
+        let is_absent_object = harm == "rm" && file.contains("objects");
+        sandbox.run("stagelog verify site --objects").exits(if is_absent_object { 3 } else { 4 });
     }
 }
 
@@ -169,11 +170,11 @@ fn a_strangers_command_runs_only_when_allowed_and_the_verdict_travels_back() {
 
     auditor.ok(&format!("stagelog key new > mine; {replay} --allow-commands --verdicts verdicts"));
     let [key, verdicts] = ["mine", "verdicts"].map(|name| auditor.path(name).display().to_string());
-    operator.expect(&format!("stagelog append --signed {verdicts}"), 4, "has not admitted");
+    operator.expect(&format!("stagelog append --signed {verdicts}"), 4, "--role auditor");
     operator.ok(&format!("stagelog key add {key} --name noor --role auditor"));
     operator.run(&format!("sed s/identical/diverged/ {verdicts} | stagelog append --signed")).exits(4);
     operator.ok(&format!("stagelog append --signed {verdicts}; stagelog verify --objects"));
-    operator.run(&format!("stagelog append --signed {verdicts}")).exits(4);
+    operator.expect(&format!("stagelog append --signed {verdicts}"), 0, "appended 0 events");
     let listed = operator.json("stagelog reproductions --json")["reproductions"].take();
     let [one] = &listed.as_array().unwrap()[..] else { panic!("{listed}") };
     assert!(one["signer"] == "noor" && one["verdict"] == "identical" && one["latest"] == true, "{one}");
@@ -185,9 +186,9 @@ fn a_strangers_command_runs_only_when_allowed_and_the_verdict_travels_back() {
 
 #[test]
 fn a_strangers_command_in_an_image_runs_with_no_network() {
-    let stage = r#"stage.a = { image = "base", run = "ls /sys/class/net > a", out = "a" }"#;
+    let stage = "[stage.a]\nimage = 'base'\nrun = 'echo /sys/class/net/* > a'\nout = 'a'";
     let Some((_image, operator)) = Base::with_pipeline(stage) else { return };
-    operator.ok("stagelog run; stagelog export site; ! grep -q eth a");
+    assert!(operator.ok("stagelog run; stagelog export site; cat a").ends_with("\n/sys/class/net/lo\n"));
     let flags = format!("--from {} --trust key", operator.path("site").display());
     assert!(stranger_to(&operator).verdicts(&flags, 0).ends_with("a:identical"));
 }

@@ -42,17 +42,17 @@ fn it_shows_verdicts_a_tensor_splits_benchmarks_and_profiles() {
     );
     sandbox.ok(&format!(
         "stagelog run; stagelog run --force time repeat; stagelog run --force time repeat; stagelog key show > key
-        stagelog record tune --in model --out tuned.safetensors -- python tune.py
-        mkdir -p prof/me; cp '{}'/* prof/me; job=$(ls prof/me | head -c 4)
-        stagelog profile -j $job -p prof --user me -o job.h5; stagelog profile -j $job -i job.h5 --attach tune
-        ! stagelog replay",
+        mkdir -p prof/me; cp '{}'/* prof/me
+        SLURM_JOB_ID=$(ls prof/me | head -c 4) stagelog record tune --in model --out tuned.safetensors -- python tune.py
+        stagelog profile --attach tune -p prof --user me
+        stagelog replay || test $? = 1",
         nodes.display()
     ));
     let seen = browse(&sandbox, "pump", 0, "replayed tune");
     shows(
         &seen,
         &[
-            "1 of 11 stages diverged",
+            "1 of 12 stages diverged",
             "Not checked",
             "head.weight",
             "1 of 4096 differ, first at [17]",
@@ -80,7 +80,7 @@ fn markup_stays_text_and_100000_events_stay_out_of_the_document() {
     sandbox.write("say", format!("echo 'log {MARKUP}'; echo '{MARKUP}' $$ > '<b>out'"));
     sandbox.write("note", json!({ "kind": "x.note", "body": format!("needle {MARKUP}") }).to_string());
     sandbox.ok(&format!(
-        r#"stagelog record a --out '<b>out' -- sh say; stagelog key show > key; ! stagelog replay
+        r#"stagelog record a --out '<b>out' -- sh say; stagelog key show > key; stagelog replay || test $? = 1
         stagelog key add "$(stagelog key new --key ../other.pem)" --name 'name {MARKUP}'
         seq 99994 | sed 's/.*/{{"kind":"x.n","body":&}}/' | cat - note | stagelog append"#
     ));

@@ -52,3 +52,28 @@ fn format_1_verifies_projects_replays_and_grows() {
     sandbox.ok("stagelog verify --objects --since first.checkpoint");
     assert!(sandbox.read(JOURNAL).starts_with(&signed));
 }
+
+#[test]
+fn its_keys_exports_cosignatures_and_proofs_open_too() {
+    let sandbox = unpacked("format-1-keys.tar.xz");
+    let anchors = "--trust founder.key --witness witness.key";
+    for source in ["", "site", "site.zip"] {
+        sandbox.expect(
+            &format!("stagelog verify {source} {anchors} --objects --since first.checkpoint"),
+            0,
+            "8 events",
+        );
+    }
+    sandbox.expect(
+        &format!("stagelog prove sorted.txt --check sorted.tlog-proof {anchors}"),
+        0,
+        "by operator",
+    );
+    sandbox.expect("stagelog reproductions", 0, "by auditor");
+    assert_eq!(sandbox.verdicts("--allow-commands", 0), "sort:identical");
+    sandbox.expect(
+        "stagelog snapshot check; stagelog export site; stagelog verify site --since first.checkpoint",
+        0,
+        "9 events",
+    );
+}
