@@ -60,6 +60,7 @@ impl Case {
 impl Reports {
     /// Runs a command that adds its cases to a list.
     pub fn around(&self, command: &str, work: impl FnOnce(&mut Vec<Case>) -> Result<Exit>) -> Result<Exit> {
+        self.junit.iter().try_for_each(|path| files::check_spares(path, "<"))?;
         // If we are killed, an earlier pass must not stand.
         let old = self.junit.as_ref().filter(|path| files::is_replaceable(path));
         old.map(|path| fs::write(path, "").doing("write", path)).transpose()?;

@@ -56,9 +56,8 @@ pub fn load(path: &Path) -> Result<Option<Key>> {
 /// Reads the key at `path`, which must be there.
 pub fn require(path: &Path) -> Result<Key> {
     load(path)?.ok_or_else(|| {
-        Error::bad_input(format!("there is no key at {}", path.display())).hint(
-            "name the ledger's key with --key or STAGELOG_KEY; `stagelog init` makes a key for a new ledger",
-        )
+        Error::bad_input(format!("there is no key at {}", path.display()))
+            .hint("name the ledger's key with --key or STAGELOG_KEY; `stagelog key new` makes one")
     })
 }
 
@@ -101,7 +100,13 @@ fn public<K: FromStr>(given: &str, need: &str, hint: &str) -> Result<K> {
         if Path::new(given).is_file() { files::read_text(Path::new(given))? } else { given.to_owned() };
     // The text is not repeated, in case it is a private key.
     text.trim().parse().map_err(|_| {
-        let absent = if text == given && !given.contains('+') { "; there is no such file" } else { "" };
+        let absent = match text.trim() {
+            "" => "; it is empty",
+            text if text.contains("PRIVATE KEY") => "; that is a private key, which must not be shared",
+            text if crate::download::is_url(text) => "; that is a URL",
+            _ if text == given && !given.contains('+') => "; there is no such file",
+            _ => "",
+        };
         Error::bad_input(format!("{need} (name+hash+key), or a file that holds one{absent}")).hint(hint)
     })
 }

@@ -6,7 +6,7 @@ use stagelog_replay::Logged;
 
 use crate::{
     download,
-    error::Result,
+    error::{Error, Result},
     export::Export,
     ledger::{Audit, Checks, Ledger},
     objects::Objects,
@@ -22,6 +22,11 @@ pub enum Source {
 
 impl Source {
     pub fn open(place: &str) -> Result<Self> {
+        if place.is_empty() {
+            return Err(
+                Error::bad_input("the ledger's place is empty").hint("if it comes from a variable, set that")
+            );
+        }
         if download::is_url(place) || Export::is_at(Path::new(place)) {
             return Export::open(place).map(Self::Export);
         }

@@ -55,7 +55,8 @@ impl Attest {
         let line =
             terminal::json_line(&dsse::envelope(canonical::to_string(&statement).as_bytes(), &key.private));
         match &self.output {
-            Some(output) => files::save(output, line.as_bytes())?,
+            Some(output) => files::check_spares(output, r#"{"payload"#)
+                .and_then(|()| files::save(output, line.as_bytes()))?,
             None => terminal::raw(line.as_bytes()),
         }
         Ok(Exit::Success)

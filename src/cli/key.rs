@@ -12,6 +12,7 @@ use crate::{
     error::{Error, Exit, Result},
     keys,
     ledger::{Ledger, Locked, Writer},
+    os::files,
     terminal::{self, Tone},
 };
 
@@ -82,17 +83,12 @@ impl Key {
                 }
                 change(&setting.writer_as(&ledger, &[Role::Admin])?, setting, |locked, previous| {
                     check_is_new(locked, key)?;
-                    if name.is_empty()
-                        || name.len() > 200
-                        || locked
-                            .members()?
-                            .iter()
-                            .any(|member| member.ended.is_none() && member.name == name)
-                    {
-                        return Err(Error::bad_input(format!(
-                            "the name {name:?} is taken, empty or too long"
-                        ))
-                        .hint("choose another with --name"));
+                    let is_taken =
+                        locked.members()?.iter().any(|member| member.ended.is_none() && member.name == name);
+                    if is_taken || !(1..=200).contains(&name.len()) {
+                        let fault = if is_taken { "is taken" } else { "must have 1 to 200 bytes" };
+                        return Err(Error::bad_input(format!("the name {name:?} {fault}"))
+                            .hint("choose another with --name"));
                     }
                     Ok(KeyAdded::builder()
                         .key(key)
@@ -187,6 +183,17 @@ fn rotate(new: &str, of: Option<&str>, setting: &Setting) -> Result<()> {
                     "the key would lie inside the ledger, which is meant to be shared",
                 ));
             }
+            if Path::new(new).is_file() && keys::verifier(new, "").is_ok() {
+                return Err(Error::bad_input(format!("{new} is a public key"))
+                    .hint("say whose key it replaces with --of, or name a file for your new private key"));
+            }
+            let project = files::parent(ledger.folder());
+            if std::path::absolute(new).is_ok_and(|path| !new.starts_with("..") && path.starts_with(project))
+            {
+                terminal::warn(format_args!(
+                    "{new} lies in the project, where a stage or git could pick it up; move it elsewhere"
+                ));
+            }
             let key = keys::load_or_create(Path::new(new))?;
             log_keys.push(key.clone());
             (key.private.public(), Some(KeyRotated::consent(own_id, &key.private)))
@@ -269,14 +276,19 @@ fn check_is_new(locked: &Locked<'_>, key: PublicKey) -> Result<()> {
 /// The one key that counts, and that the user means.
 fn find(locked: &Locked<'_>, typed: &str) -> Result<Member> {
     let (mut members, given) = (locked.members()?, keys::verifier(typed, "").ok().map(|key| key.key()));
-    members.retain(|member| member.ended.is_none());
     let is_meant = |member: &&Member| {
         member.name == typed
             || Some(member.key) == given
             || (typed.len() >= 6 && member.key.id().to_string().starts_with(typed))
     };
+    let ended = members.iter().filter(is_meant).filter_map(|member| member.ended).max();
+    members.retain(|member| member.ended.is_none());
     match members.iter().filter(is_meant).collect::<Vec<_>>()[..] {
         [member] => Ok(member.clone()),
+        [] if ended.is_some() => {
+            Err(Error::bad_input("that key was rotated or revoked already")
+                .hint("`stagelog key list` says when"))
+        }
         [] => Err(Error::bad_input("no key that still counts is known by that")
             .suggest(typed, members.iter().map(|member| &member.name))),
         _ => Err(Error::bad_input("several keys are known by that")

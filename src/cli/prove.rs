@@ -72,7 +72,8 @@ impl Prove {
             Proof::make(&ledger, [step.began, step.run.index], &step.run.finished.outputs[origin.output])?
                 .to_string();
         match &self.output {
-            Some(output) => files::save(output, proof.as_bytes())?,
+            Some(output) => files::check_spares(output, "c2sp.org/tlog-proof")
+                .and_then(|()| files::save(output, proof.as_bytes()))?,
             None if !setting.json => terminal::raw(proof.as_bytes()),
             None => {}
         }

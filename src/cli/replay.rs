@@ -61,7 +61,7 @@ pub struct Replay {
     /// List what would run, and where, and run nothing
     #[arg(long, conflicts_with_all = ["verdicts", "junit", "summary"])]
     dry_run: bool,
-    /// Sign the verdicts into a file, which the ledger's operator can add with `append --signed`
+    /// Sign the verdicts onto the end of a file, which the ledger's operator can add with `append --signed`
     #[arg(long, value_name = "FILE")]
     verdicts: Option<PathBuf>,
     /// Run commands that someone else's key signed, with your rights
@@ -115,6 +115,7 @@ impl Replay {
         let threads = self.threads.map(NonZeroUsize::get);
         let pool = threads.map(|threads| rayon::ThreadPoolBuilder::new().num_threads(threads).build_global());
         pool.transpose().map_err(Error::unavailable)?;
+        self.verdicts.iter().try_for_each(|file| files::check_spares(file, r#"{"event":"#))?;
         let key = match &self.verdicts {
             Some(_) => Some(
                 keys::require(&setting.key_path()?)

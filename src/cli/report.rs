@@ -31,6 +31,7 @@ pub struct Report {
 
 impl Report {
     pub fn execute(self, setting: &Setting) -> Result<Exit> {
+        files::check_spares(&self.output, "<!DOCTYPE html>")?;
         let checks = Checks { objects: self.objects, second_copy: true, ..self.anchors.checks()? };
         let (source, activity) = (setting.source(self.source.as_deref())?, Activity::start("verifying"));
         let findings = Findings::gather(&source, &checks, super::log::summary)?;

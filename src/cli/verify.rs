@@ -107,6 +107,7 @@ impl Verify {
             self.keep.as_ref().zip(audit.checkpoint.as_ref()).filter(|_| exit == Exit::Success)
         {
             files::save(path, claim.note.to_string().as_bytes())?;
+            terminal::note(format_args!("kept the checkpoint in {}, for the next audit", path.display()));
         }
         cases.extend(to_cases(&audit, &review, self.strict));
         Ok(exit)

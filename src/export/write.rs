@@ -11,19 +11,22 @@ use std::{
 };
 
 use ledger_schema::{
-    ObjectRef, ObjectType,
+    ObjectRef, ObjectType, PrivateKey,
     merkle::{LeafHash, Nodes as _, Tree},
     tiles::{self, Tile},
 };
 use zip::{CompressionMethod, ZipWriter, write::SimpleFileOptions};
 
-use super::CHECKPOINT;
+use super::{CHECKPOINT, Export};
 use crate::{
     error::{Doing as _, Error, Result},
-    ledger::{Checks, Claim, Inventory, Ledger, verify},
+    ledger::{Checks, Claim, Inventory, Keyring, Ledger, verify},
     objects::{self, Objects},
     os::files::{self, Durability},
 };
+
+/// The lengths that the file of a private key may have.
+const PEM_BYTES: std::ops::Range<u64> = 110..200;
 
 /// Which objects go along. Those that hold the bodies of events always do.
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -57,8 +60,8 @@ pub fn write(
         inventory.note(logged);
         Ok(())
     })?;
-    let checkpoint = match audit.into_parts() {
-        Ok((_, checkpoint)) => endorse(checkpoint)?,
+    let (keyring, checkpoint) = match audit.into_parts() {
+        Ok(parts) => parts,
         Err(_) if old.is_some() && ledger.verify(&Checks::default(), |_| Ok(()))?.problems.is_empty() => {
             return Err(Error::damaged(format!(
                 "{} holds a log that this ledger does not extend",
@@ -70,10 +73,13 @@ pub fn write(
     };
 
     let objects = chosen(&inventory, ledger.objects(), cargo)?;
+    check_for_keys(&objects, ledger.objects(), &keyring)?;
+    let checkpoint = endorse(checkpoint)?;
     let new_bytes =
         objects.iter().map(|object| sink.put_object(ledger.objects(), object)).sum::<Result<_>>()?;
     let (old_size, size) = (old.as_ref().map_or(0, |old| old.head.size), checkpoint.head.size);
-    write_log(ledger, &mut sink, old_size, &checkpoint)?;
+    let first = if matches!(sink, Sink::Pack(..)) { 0 } else { old_size };
+    write_log(ledger, &mut sink, first, &checkpoint)?;
     // Its cosignatures still hold.
     let checkpoint = old
         .filter(|old| old_size == size && old.note.to_string().starts_with(&checkpoint.note.to_string()))
@@ -101,6 +107,20 @@ fn chosen(inventory: &Inventory, store: &Objects, cargo: Cargo) -> Result<Vec<Ob
     chosen.sort_by_key(|object| object.digest);
     chosen.dedup_by_key(|object| object.digest);
     Ok(chosen)
+}
+
+/// A stage refuses its signer's key as a file, but cannot know a colleague's.
+fn check_for_keys(objects: &[ObjectRef], store: &Objects, keyring: &Keyring) -> Result<()> {
+    for object in objects.iter().filter(|object| PEM_BYTES.contains(&object.size)) {
+        let key = PrivateKey::from_pem(String::from_utf8_lossy(&store.read(object)?).trim());
+        if let Some(member) = key.and_then(|key| keyring.member(key.public().id())) {
+            return Err(Error::bad_input(format!("a stage has stored the private key of {}", member.name)).hint(format!(
+                "`stagelog why {:.12}` names it; rotate the key, move the file, record that stage again, and leave out `--objects all`",
+                object.digest
+            )));
+        }
+    }
+    Ok(())
 }
 
 fn write_log(ledger: &Ledger, sink: &mut Sink, old_size: u64, checkpoint: &Claim) -> Result<()> {
@@ -140,6 +160,14 @@ impl Sink {
                 ZipWriter::new(BufWriter::new(files::draft_of(to)?)).into(),
             ));
         }
+        let is_archive = to.extension().is_some_and(|ending| {
+            ["tar", "gz", "tgz", "xz", "zst", "7z"].iter().any(|packed| ending == *packed)
+        });
+        if is_archive || to.join(files::OWN_PREFIX).is_dir() {
+            let what = if is_archive { "names an archive, and only .zip is packed" } else { "is a project" };
+            return Err(Error::bad_input(format!("{} {what}", to.display()))
+                .hint("name a folder of its own, or a file that ends in .zip"));
+        }
         // A site may have other files, but they must not be taken for ours.
         let is_taken =
             ["checkpoint", "objects"].iter().any(|part| to.join(part).exists()) && !to.join("tile").is_dir();
@@ -153,7 +181,16 @@ impl Sink {
     }
 
     fn checkpoint(&self) -> Result<Option<Claim>> {
-        let Self::Folder(folder, _) = self else { return Ok(None) };
+        let folder = match self {
+            Self::Folder(folder, _) => folder,
+            Self::Pack(path, _) if !path.metadata().is_ok_and(|file| file.len() > 0) => return Ok(None),
+            Self::Pack(path, _) => {
+                let packed = Export::open(&path.to_string_lossy()).and_then(|export| export.claim());
+                return packed
+                    .map(Some)
+                    .map_err(|error| error.into_bad_input().hint("name another file, or remove that one"));
+            }
+        };
         let path = folder.join(CHECKPOINT);
         let garbled = |error| {
             Error::bad_input(format!("{} is not a checkpoint: {error}", path.display()))

@@ -18,7 +18,7 @@ use crate::{
     terminal::count,
 };
 
-const BACKUP: &str = "nothing was changed; restore the journal and the checkpoint from a backup";
+const BACKUP: &str = "nothing was changed; restore the journal and the checkpoint from a backup, or move the ledger aside and `stagelog import` an export";
 
 impl Ledger {
     /// Mends what can be proved, and returns a line for each thing done. `keys` are asked for only if

@@ -99,6 +99,12 @@ impl<'a> Writer<'a> {
                 let logged = super::resolve(index, entry.clone(), &self.ledger.objects)?;
                 if !locked.is_strictly_signed(&logged)? {
                     let key = entry.event().keyid;
+                    if let Some(Member { name, .. }) = locked.member(key)? {
+                        return Err(Error::damaged(format!(
+                            "an entry does not match the signature of {name}"
+                        ))
+                        .hint("it was changed; ask for the file again"));
+                    }
                     return Err(Error::damaged(format!(
                         "an entry is not signed by a key that this ledger has admitted; it names {key:.16}"
                     ))

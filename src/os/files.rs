@@ -158,6 +158,21 @@ pub fn save(path: &Path, bytes: &[u8]) -> Result<()> {
     replace(&path.canonicalize().unwrap_or_else(|_| path.to_owned()), bytes, Durability::Synced)
 }
 
+/// Refuses to have an output replace a file that does not start as such outputs do: it is more likely a slip.
+pub fn check_spares(path: &Path, start: &str) -> Result<()> {
+    let mut head = Vec::new();
+    if is_replaceable(path) {
+        File::open(path)
+            .and_then(|file| file.take(start.len() as u64).read_to_end(&mut head))
+            .doing("read", path)?;
+    }
+    if start.as_bytes().starts_with(&head) {
+        return Ok(());
+    }
+    Err(Error::bad_input(format!("{} is there, and is not what this command writes", path.display()))
+        .hint("name another file, or remove that one"))
+}
+
 /// `None` for a file that is not there.
 pub fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {

@@ -233,9 +233,8 @@ impl Replayer<'_> {
             true if job.stage.command().is_none() && !spec.variables.is_empty() => "it sets variables, and",
             _ => return Ok(()),
         };
-        Err(Error::unavailable(format!("{risk} was signed by someone else's key")).hint(
-            "read it with `stagelog replay --dry-run`, and pass --allow-commands to run it with your rights",
-        ))
+        Err(Error::unavailable(format!("{risk} was signed by someone else's key"))
+            .hint("read it with --dry-run, and pass --allow-commands to run it with your rights"))
     }
 
     fn rerun(

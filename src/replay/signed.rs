@@ -46,7 +46,12 @@ pub fn sign_verdicts(
             .map_err(Error::failed)?;
         text.extend([event.sign(&key.private).line(), "\n"]);
     }
-    files::save(file, text.as_bytes())?;
+    let earlier =
+        files::is_replaceable(file).then(|| files::read_long_text(file)).transpose()?.unwrap_or_default();
+    files::save(
+        file,
+        (earlier.lines().map(|line| format!("{line}\n")).collect::<String>() + &text).as_bytes(),
+    )?;
     let admit = if keyring.member(id).is_none() {
         ", once an admin has added what your `stagelog key show` prints"
     } else {

@@ -62,11 +62,13 @@ impl Remote {
                         theirs.ok().and_then(|(_, body)| Claim::parse(body.as_bytes()).ok()),
                     )?);
                 }
-                (StatusCode::NOT_FOUND | StatusCode::FORBIDDEN, _) => {
-                    return Err(Error::unavailable(
-                        "it does not know this log, or the key that signs it now",
-                    )
-                    .hint("give its keeper what `stagelog key show` prints for each key with the role log"));
+                (StatusCode::NOT_FOUND, _) => {
+                    return Err(Error::unavailable(format!("{} does not know this log", url(ADD_CHECKPOINT)))
+                        .hint("check the URL; its keeper must pass as --log what `stagelog key show` prints in this project"));
+                }
+                (StatusCode::FORBIDDEN, _) => {
+                    return Err(Error::unavailable("it does not know the key that signed the checkpoint, which is that of whoever appended last")
+                        .hint("have it restarted with a --log for each key with the role log; `stagelog key list --json` has them"));
                 }
                 _ => return Err(Error::unavailable(format!("it answered {status}"))),
             }

@@ -250,3 +250,33 @@ fn the_audit_of_new_events_follows_a_chain_back_and_so_refuses_a_copy_of_an_old_
         forger.expect("stagelog verify site --since seen", 4, "event 105");
     }
 }
+
+#[test]
+fn a_slip_overwrites_nothing_and_publishes_no_key() {
+    let sandbox = keys::with_member("noor", "operator,log");
+    sandbox.ok(&format!("{SORT}; stagelog export old.zip; stagelog export old.zip; stagelog verify old.zip; python3 -m zipfile -c own.zip names"));
+    for command in [
+        "attest sort -o",
+        "prove sorted -o",
+        "report -o",
+        "verify --junit",
+        "verify --keep",
+        "replay --verdicts",
+    ] {
+        sandbox.run(&format!("stagelog {command} ../noor.pem")).exits(2);
+    }
+    for place in ["export own.zip", "export .", "export a.tar.gz", "verify ''"] {
+        sandbox.run(&format!("stagelog {place}")).exits(2);
+    }
+    sandbox.expect(
+        "stagelog --ledger ../other init; stagelog --ledger ../other export old.zip",
+        4,
+        "does not extend",
+    );
+    sandbox.ok("stagelog replay --verdicts both; stagelog replay --verdicts both");
+    sandbox.expect("stagelog append --signed both", 0, "appended 2 events");
+
+    sandbox.ok("cp ../noor.pem .; stagelog record count --out count -- sh -c 'wc noor.pem > count'");
+    sandbox.expect("stagelog export site", 2, "the private key of noor");
+    assert!(!sandbox.has("site/objects"));
+}

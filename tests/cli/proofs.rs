@@ -66,7 +66,10 @@ fn no_part_of_a_proof_can_be_changed() {
 fn securesystemslib_and_in_toto_accept_an_attestation() {
     let Some(sandbox) = has_python().then(recorded) else { return };
     sandbox.expect("stagelog attest make", 4, "does not count");
-    sandbox.ok("export STAGELOG_KEY=../noor.pem; stagelog attest make -o envelope; stagelog key show --pem > noor.pub");
+    sandbox.ok(
+        "export STAGELOG_KEY=../noor.pem; stagelog attest make -o envelope; stagelog attest make -o envelope
+        stagelog key show --pem > noor.pub",
+    );
     let statement = sandbox.json("python $ORACLES/attestation.py envelope noor.pub");
     let file = |name: &str| json!({ "name": name, "digest": { "sha256": sandbox.ok(&format!("sha256sum {name}"))[..64] } });
     assert_eq!(statement["subject"], json!([file("out/a"), file("out/b")]));

@@ -92,7 +92,13 @@ impl Audit {
     pub fn disown(&mut self) {
         for Problem { error, .. } in &mut self.problems {
             if error.hint.as_ref().is_some_and(|hint| hint.contains("stagelog repair")) {
-                error.hint = Some("keep this copy as evidence, and ask its owner for a sound one".to_owned());
+                let is_absent = error.exit == Exit::Unavailable;
+                let cure = if is_absent {
+                    "ask its owner for an export that has its objects"
+                } else {
+                    "keep this copy as evidence, and ask its owner for a sound one"
+                };
+                error.hint = Some(cure.to_owned());
             }
         }
     }
