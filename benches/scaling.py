@@ -117,4 +117,7 @@ for prepare, usual, label in [case for case in CASES if case[0].__name__ in sys.
             figures.append(stagelog(prepare(size)))
     (seconds, megabytes), (more_seconds, more_megabytes) = figures
     time = f"{seconds:.2f} s, {more_seconds / max(seconds, 0.01):.1f}×"
-    print(f"| {label} | {usual:,} | {time} | {megabytes:.0f} MB, {more_megabytes / megabytes:.1f}× |", flush=True)
+    print(
+        f"| {label} | {usual:,} | {time} | {megabytes:.0f} MB, {more_megabytes / megabytes:.1f}× |",
+        flush=True,
+    )

@@ -119,6 +119,7 @@ fn a_corrupt_index_stops_nothing() {
     let before = sandbox.events("");
     sandbox.ok("find .stagelog/log -type f -size +0 -exec sh -c 'yes | head -c 300 > $0' {} \\;");
     sandbox.expect("stagelog verify", 0, "not checked the sled log");
+    sandbox.ok("stagelog export site; stagelog verify site --objects");
     assert_eq!(sandbox.events(""), before);
     sandbox.expect("stagelog verify", 0, "checked     the sled log");
 }
