@@ -89,7 +89,7 @@ fn ledger(bytes: &[u8]) {
     let Ok(text) = str::from_utf8(bytes) else { return };
     let _ =
         Proof::parse(text).map(|proof| proof.check(Digest::of(""), PrivateKey::from_seed([1; 32]).public()));
-    let _ = text.parse::<WitnessKey>();
+    let _ = (text.parse::<WitnessKey>(), Tile::parse(text).map(|tile| tile.lies_in(9)));
     if let Ok(respelled) = canonical::respell(text) {
         let is_shallow = text.matches(['[', '{']).count() < canonical::MAX_DEPTH;
         assert!(

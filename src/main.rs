@@ -34,6 +34,7 @@ mod proof;
 mod replay;
 mod report;
 mod runners;
+mod server;
 mod settings;
 mod source;
 mod stages;

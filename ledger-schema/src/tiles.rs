@@ -29,6 +29,32 @@ impl Tile {
             .flat_map(move |level| Self::row(Some(level), old >> (HEIGHT * level), size >> (HEIGHT * level)))
     }
 
+    /// The tile that has this path.
+    pub fn parse(path: &str) -> Option<Self> {
+        let (place, width) = path
+            .split_once(".p/")
+            .map_or(Some((path, WIDTH)), |(place, width)| Some((place, width.parse().ok()?)))?;
+        let (level, index) = place.strip_prefix("tile/")?.split_once('/')?;
+        let level = if level == "entries" {
+            None
+        } else {
+            Some(level.parse().ok().filter(|&level| level < u64::BITS / HEIGHT)?)
+        };
+        let index = index.replace(['x', '/'], "").parse().ok().filter(|&index| index < u64::MAX / WIDTH)?;
+        Some(Self { level, index, width })
+            .filter(|tile| (1..=WIDTH).contains(&width) && tile.to_string() == path)
+    }
+
+    /// Whether it holds entries, and not hashes.
+    pub fn is_bundle(self) -> bool {
+        self.level.is_none()
+    }
+
+    /// Whether a log of `size` has all that it holds.
+    pub fn lies_in(self, size: u64) -> bool {
+        self.indices().end <= size >> (HEIGHT * self.level.unwrap_or(0))
+    }
+
     fn row(level: Option<u32>, first: u64, length: u64) -> impl Iterator<Item = Self> {
         let end = if first < length { length.div_ceil(WIDTH) } else { 0 };
         (first / WIDTH..end).map(move |index| Self { level, index, width: WIDTH.min(length - index * WIDTH) })
@@ -115,6 +141,18 @@ mod tests {
         );
         let far = Tile::bundles(1_234_067 * WIDTH, u64::MAX).next().unwrap();
         assert_eq!(far.to_string(), "tile/entries/x001/x234/067");
+    }
+
+    #[test]
+    fn a_tile_has_one_path() {
+        for tile in Tile::hashes(0, 300_000).chain(Tile::bundles(0, 300_000)) {
+            assert_eq!(Tile::parse(&tile.to_string()), Some(tile).filter(|tile| tile.lies_in(300_000)));
+        }
+        for path in
+            ["tile/0/0", "tile/0/x000/001", "tile/8/000", "tile/0/000.p/0", "tile/0/000.p/256", "tile/00/000"]
+        {
+            assert_eq!(Tile::parse(path), None);
+        }
     }
 
     #[test]

@@ -3,8 +3,6 @@ use serde_json::json;
 use super::{Setting, anchors::Anchors};
 use crate::{
     error::{Error, Exit, Result},
-    os::files::OWN_PREFIX,
-    project::working_folder,
     source::Source,
     terminal::{self, Activity, count},
 };
@@ -23,8 +21,7 @@ pub struct Import {
 
 impl Import {
     pub fn execute(self, setting: &Setting) -> Result<Exit> {
-        let (checks, folder) =
-            (self.anchors.checks()?, setting.named_ledger().unwrap_or(working_folder()?.join(OWN_PREFIX)));
+        let (checks, folder) = (self.anchors.checks()?, setting.new_ledger()?);
         let Source::Export(export) = Source::open(&self.source)? else {
             return Err(Error::bad_input(format!("{} is a ledger, and no export", self.source))
                 .hint("`stagelog export` makes one of it"));

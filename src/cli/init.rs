@@ -4,8 +4,6 @@ use super::Setting;
 use crate::{
     error::{Exit, Result},
     ledger::Ledger,
-    os::files::OWN_PREFIX,
-    project::working_folder,
     terminal,
 };
 
@@ -22,7 +20,7 @@ pub struct Init {
 
 impl Init {
     pub fn execute(self, setting: &Setting) -> Result<Exit> {
-        let folder = setting.named_ledger().unwrap_or(working_folder()?.join(OWN_PREFIX));
+        let folder = setting.new_ledger()?;
         let created = Ledger::create(&folder, &setting.key_path()?, self.origin.as_deref())?;
         let ledger = Ledger::open(&folder)?;
         let rules = ledger.locked(|locked| Ok(locked.rules().clone()))?;

@@ -79,7 +79,9 @@ impl Key {
                 let (key, ledger) = (keys::verifier(&public, "`key add`")?.key(), setting.open()?);
                 let name = name.unwrap_or_else(|| format!("{:.8}", key.id()));
                 if !role.contains(&Role::Log) && role.contains(&Role::Operator) {
-                    terminal::note("without the role log, it can append only beside a --log-key");
+                    terminal::note(
+                        "without the role log, it can append only through a server, or beside a --log-key",
+                    );
                 }
                 change(&setting.writer_as(&ledger, &[Role::Admin])?, setting, |locked, previous| {
                     check_is_new(locked, key)?;

@@ -29,6 +29,7 @@ mod retire;
 mod run;
 mod schema;
 mod scribe;
+mod serve;
 mod setting;
 mod show;
 mod snapshot;
@@ -93,6 +94,7 @@ enum Command {
     Attest(attest::Attest),
     #[command(subcommand)]
     Witness(witness::Witness),
+    Serve(serve::Serve),
     #[command(subcommand)]
     Snapshot(snapshot::Snapshot),
     #[command(subcommand)]
@@ -148,6 +150,7 @@ pub fn main() -> ExitCode {
         Command::Import(import) => code(import.execute(&setting)),
         Command::Prove(prove) => code(prove.execute(&setting)),
         Command::Attest(attest) => code(attest.execute(&setting)),
+        Command::Serve(serve) => code(serve.execute(&setting)),
         Command::Witness(witness) => code(witness.execute(&setting)),
         Command::Snapshot(snapshot) => code(snapshot.execute(&setting)),
         Command::Checkpoint(checkpoint) => code(checkpoint.execute(&setting)),

@@ -73,8 +73,9 @@ impl Run {
         let options = Options { selected: &selected, jobs: self.jobs };
 
         if self.dry_run {
-            let standings =
-                status::standings(&folder, &project, &wishes, |_| Ok(std::slice::from_ref(&pipeline)))?;
+            let standings = status::standings(setting.find_at(&folder)?.as_ref(), &project, &wishes, |_| {
+                Ok(std::slice::from_ref(&pipeline))
+            })?;
             print_plan(&standings, &selected, &wishes, setting.json);
             return Ok(Exit::Success);
         }

@@ -11,8 +11,7 @@ use crate::{
 
 impl Setting {
     pub fn open_if_present(&self) -> Result<Option<Ledger>> {
-        let folder = self.ledger_folder(None)?;
-        Ledger::exists(&folder).then(|| Ledger::open(&folder)).transpose()
+        self.find_at(&self.ledger_folder(None)?)
     }
 
     /// A checker may have no key, or no right to write. That is said, and stops nothing.

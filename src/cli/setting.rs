@@ -14,11 +14,12 @@ use stagelog_replay::{
 
 use crate::{
     arithmetic::{self, Backend},
+    download,
     environment::gpu,
     error::{Error, Result},
     executor::Wishes,
     keys::{self, Key},
-    ledger::{Checks, Ledger, Writer},
+    ledger::{Checks, Ledger, Remote, Writer},
     os::files::{self, OWN_PREFIX},
     pipeline::Pipeline,
     project::{Project, working_folder},
@@ -29,8 +30,8 @@ use crate::{
 #[derive(clap::Args)]
 #[command(next_help_heading = "Common options")]
 pub struct Setting {
-    /// The ledger's folder [default: the nearest .stagelog upward]
-    #[arg(long, global = true, env = "STAGELOG_LEDGER", value_name = "DIR", hide_env_values = true)]
+    /// The ledger's folder, or its server's URL [default: the nearest .stagelog upward]
+    #[arg(long, global = true, env = "STAGELOG_LEDGER", value_name = "DIR|URL", hide_env_values = true)]
     ledger: Option<PathBuf>,
     /// The private key's file [default: ~/.config/stagelog/key.pem]
     #[arg(long, global = true, env = "STAGELOG_KEY", value_name = "FILE", hide_env_values = true)]
@@ -48,28 +49,53 @@ impl Setting {
         keys::locate(self.key.as_deref())
     }
 
-    /// The ledger that was named, if one was.
-    pub fn named_ledger(&self) -> Option<PathBuf> {
-        self.ledger.as_deref().map(Ledger::named)
+    fn server(&self) -> Option<&str> {
+        self.ledger.as_deref()?.to_str().filter(|text| download::is_url(text))
+    }
+
+    /// Where `init` and `import` make a ledger.
+    pub fn new_ledger(&self) -> Result<PathBuf> {
+        if self.server().is_some() {
+            return Err(Error::bad_input("a ledger cannot be made at a URL")
+                .hint("make it on the server's host, and run `stagelog serve` there"));
+        }
+        Ok(self.ledger.as_deref().map_or(working_folder()?.join(OWN_PREFIX), Ledger::named))
     }
 
     /// Where the ledger is, or would be made, for work on `pipeline` or in the working folder.
     pub fn ledger_folder(&self, pipeline: Option<&Path>) -> Result<PathBuf> {
+        if let Some(url) = self.server() {
+            return Remote::mirror_of(url);
+        }
         let here = working_folder()?;
         let there =
             pipeline.and_then(|file| files::parent(file).canonicalize().ok()).unwrap_or_else(|| here.clone());
-        let found =
-            self.named_ledger().or_else(|| Ledger::nearest(&here)).or_else(|| Ledger::nearest(&there));
+        let found = self
+            .ledger
+            .as_deref()
+            .map(Ledger::named)
+            .or_else(|| Ledger::nearest(&here))
+            .or_else(|| Ledger::nearest(&there));
         Ok(found.unwrap_or_else(|| if there.starts_with(&here) { here } else { there }.join(OWN_PREFIX)))
     }
 
     pub fn open(&self) -> Result<Ledger> {
-        Ledger::open(&self.ledger_folder(None)?)
+        self.open_at(&self.ledger_folder(None)?)
+    }
+
+    /// `folder` is what [`Self::ledger_folder`] gave.
+    pub fn open_at(&self, folder: &Path) -> Result<Ledger> {
+        self.server().map_or_else(|| Ledger::open(folder), |url| Ledger::mirror(url, folder))
+    }
+
+    /// Likewise, where there need be none.
+    pub fn find_at(&self, folder: &Path) -> Result<Option<Ledger>> {
+        (self.server().is_some() || Ledger::exists(folder)).then(|| self.open_at(folder)).transpose()
     }
 
     pub fn open_or_create(&self, folder: &Path) -> Result<Ledger> {
-        Ledger::create(folder, &self.key_path()?, None)?;
-        Ledger::open(folder)
+        self.server().is_none().then(|| Ledger::create(folder, &self.key_path()?, None)).transpose()?;
+        self.open_at(folder)
     }
 
     /// What the user named, or else their own ledger.

@@ -16,7 +16,6 @@ use crate::{
     ci::{Case, Reports, Status},
     error::{Error, Exit, Result},
     executor::{Wishes, Workspace},
-    ledger::Ledger,
     os::files::{self, Durability},
     pipeline::{Inspector, Standing},
     replay::{self, Stored},
@@ -80,7 +79,7 @@ impl Snapshot {
 impl Place {
     fn survey(&self, setting: &Setting) -> Result<(PathBuf, Present)> {
         let file = setting::pipeline_file(self.file.as_deref())?;
-        let ledger = Ledger::open(&setting.ledger_folder(file.as_deref())?)?;
+        let ledger = setting.open_at(&setting.ledger_folder(file.as_deref())?)?;
         let project = setting::project(file.as_deref(), ledger.folder())?;
         let (_, store) = setting::audited_history(&ledger, None, None)?;
         let pipelines = setting::pipelines(file.as_deref(), &history::pipelines(&store)?, &project)?;

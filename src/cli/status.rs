@@ -1,4 +1,4 @@
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use ledger_schema::{StageName, body::PipelineDeclared};
 use serde_json::json;
@@ -34,11 +34,9 @@ impl Status {
     pub fn execute(self, setting: &Setting) -> Result<Exit> {
         let file = setting::pipeline_file(self.file.as_deref())?;
         let folder = setting.ledger_folder(file.as_deref())?;
-        if file.is_none() {
-            Ledger::open(&folder)?;
-        }
+        let ledger = if file.is_some() { setting.find_at(&folder)? } else { Some(setting.open_at(&folder)?) };
         let project = setting::project(file.as_deref(), &folder)?;
-        let mut standings = standings(&folder, &project, &Wishes::default(), |declared| {
+        let mut standings = standings(ledger.as_ref(), &project, &Wishes::default(), |declared| {
             setting::pipelines(file.as_deref(), declared, &project)
         })?;
         if let Some(unknown) =
@@ -66,19 +64,18 @@ impl Status {
 
 /// Surveys the pipelines that `load` picks, given those that were run. No ledger need exist.
 pub fn standings<P: AsRef<[Pipeline]>>(
-    folder: &Path,
+    ledger: Option<&Ledger>,
     project: &Project,
     wishes: &Wishes,
     load: impl FnOnce(&[PipelineDeclared]) -> Result<P>,
 ) -> Result<Vec<(StageName, Standing)>> {
-    if !Ledger::exists(folder) {
+    let Some(ledger) = ledger else {
         let pipelines = load(&[])?;
         let names = pipelines.as_ref().iter().flat_map(Pipeline::names);
         return Ok(names.map(|name| (name.clone(), Standing::Stale(vec![Reason::NeverRan]))).collect());
-    }
-    let ledger = Ledger::open(folder)?;
+    };
     let (declared, history) = ledger.locked(|locked| Ok((locked.pipelines()?, locked.stages()?)))?;
-    Inspector { workspace: &Workspace::live(project, &ledger), ledger: &ledger, wishes }
+    Inspector { workspace: &Workspace::live(project, ledger), ledger, wishes }
         .survey(load(&declared)?.as_ref(), &history)
 }
 

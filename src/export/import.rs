@@ -2,7 +2,6 @@
 
 use std::{collections::HashSet, path::Path};
 
-use ledger_schema::merkle::{Frontier, LeafHash};
 use rayon::prelude::*;
 
 use super::{Export, tiles::Tiles};
@@ -57,13 +56,10 @@ impl Export {
         };
 
         // The server could answer otherwise the second time.
-        let mut frontier = Frontier::default();
-        let lines = Tiles::of(&self.site, claim.head).lines(0).map(|line| {
-            let bytes = line?.bytes;
-            frontier.push(LeafHash::of(&bytes), |_, _| {});
-            let is_other = frontier.size() == claim.head.size && frontier.head() != claim.head;
-            if is_other { Err(verify::mismatch(frontier.size(), claim.head)) } else { Ok(bytes) }
-        });
+        let lines = verify::giving(
+            claim.head,
+            Tiles::of(&self.site, claim.head).lines(0).map(|line| Ok(line?.bytes)),
+        );
         if !Ledger::assemble(folder, lines, &claim.note, fill)? {
             return Err(taken());
         }

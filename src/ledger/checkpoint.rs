@@ -1,8 +1,8 @@
 //! The file `checkpoint`.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use ledger_schema::{Checkpoint, Note, NoteError, PrivateKey, merkle::TreeHead};
+use ledger_schema::{Checkpoint, Digest, Note, NoteError, PrivateKey, merkle::TreeHead};
 use stagelog_replay::{Store, rules::Rules};
 
 use super::REPAIR;
@@ -62,4 +62,24 @@ pub(super) fn sign<'a>(
 
 pub(super) fn write(folder: &Path, note: &Note) -> Result<()> {
     files::replace(&folder.join("checkpoint"), note.to_string().as_bytes(), Durability::Synced)
+}
+
+/// Keeps two checkpoints that conflict in a folder below `shelf`, and returns that.
+pub fn keep_evidence(shelf: &Path, label: &str, known: Option<&Note>, refused: &Note) -> Result<PathBuf> {
+    let folder = shelf.join(format!(
+        "{label}-{:.12}",
+        Digest::of(refused.to_string().split("\n\n").next().unwrap_or_default())
+    ));
+    files::create_folder(&folder)?;
+    for (name, note) in [("known", known), ("refused", Some(refused))] {
+        let save = |note: &Note| {
+            files::replace(
+                &folder.join(format!("{name}.checkpoint")),
+                note.to_string().as_bytes(),
+                Durability::Synced,
+            )
+        };
+        note.map_or(Ok(()), save)?;
+    }
+    files::sync_upward(&folder).map(|()| folder)
 }

@@ -10,7 +10,7 @@ use ledger_schema::{Digest, RunId, StagePath};
 
 use super::Ledger;
 use crate::{
-    error::{Doing as _, Result},
+    error::{Doing as _, Error, Result},
     os::signals,
     terminal,
 };
@@ -44,6 +44,20 @@ impl Ledger {
             }
         }
         Ok(Claims { _file: file })
+    }
+
+    /// For a server, which must be the only one, and for `gc`, which cannot know what a server's clients hold.
+    pub fn claim_whole(&self) -> Result<Claims> {
+        self.check_local()?;
+        let path = self.folder.join("claims");
+        let file = File::options().read(true).append(true).create(true).open(&path).doing("open", &path)?;
+        match request(&file, libc::F_OFD_SETLK, libc::F_WRLCK, b"/the whole ledger") {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                Err(Error::unavailable("a server or gc is at work on this ledger")
+                    .hint("stop it first; its clients will wait"))
+            }
+            claimed => claimed.doing("lock", &path).map(|_| Claims { _file: file }),
+        }
     }
 
     /// Whether a process of `run` is at work on a stage.

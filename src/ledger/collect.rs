@@ -46,7 +46,9 @@ pub struct Dropped {
 impl Ledger {
     /// With no writer, it only says what would go.
     pub fn collect(&self, rule: Retention, writer: Option<&Writer<'_>>) -> Result<Collection> {
+        self.check_local()?;
         let (_lock, holds) = self.objects.monopolise()?;
+        let _sole = writer.map(|_| self.claim_whole()).transpose()?;
         // A dead writer's last events may refer to objects, and count once they are recovered.
         writer.map(|writer| writer.append(Vec::new())).transpose()?;
         let mut inventory = Inventory::default();

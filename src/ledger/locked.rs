@@ -61,12 +61,8 @@ impl Ledger {
             if line.is_torn() {
                 break;
             }
-            let accepted = super::read(index.size(), &line.bytes, &self.objects).and_then(|logged| {
-                // The checkpoint vouches for all other events, but these decide who may sign it.
-                let is_forged =
-                    logged.event().critical && !is_signed(rules, &index, &logged, Entry::is_signed_by)?;
-                if is_forged { Err(verify::forged(logged.index())) } else { index.accept(rules, &logged) }
-            });
+            let accepted = super::read(index.size(), &line.bytes, &self.objects)
+                .and_then(|logged| accept_covered(rules, &mut index, &logged));
             accepted.map_err(|error| error.at(&line.place))?;
             end = line.end();
             if index.size() % REBUILD_BATCH == 0 {
@@ -137,6 +133,16 @@ impl<'a> Locked<'a> {
         super::read(index, &self.index.line(index)?, &self.ledger.objects)
     }
 
+    /// Its line.
+    pub fn line(&self, index: u64) -> Result<Vec<u8>> {
+        self.index.line(index)
+    }
+
+    /// Whether sled has failed, so that the lock must be let go.
+    pub fn has_failed(&self) -> bool {
+        self.index.has_failed()
+    }
+
     pub fn checkpoint(&self) -> Result<Claim> {
         Claim::read(&self.ledger.folder)
     }
@@ -204,14 +210,59 @@ impl<'a> Locked<'a> {
         self.publish(&note)
     }
 
+    /// Like [`Self::append`], but a refusal is the inner error, after which more can be appended.
+    pub(super) fn offer(&mut self, entries: Vec<Entry>, keys: &[&PrivateKey]) -> Result<Result<()>> {
+        if entries.is_empty() {
+            return Ok(Ok(()));
+        }
+        match self.append(entries, keys) {
+            Err(refusal) if self.in_step && !self.has_failed() => {
+                self.index.rewind(self.size()).map(|()| Err(refusal))
+            }
+            appended => appended.map(Ok),
+        }
+    }
+
+    /// Adds the lines that `page` gives from an index on, until they make up `claim`.
+    pub(super) fn extend_to(
+        &mut self,
+        claim: &Claim,
+        page: impl Fn(u64) -> Result<Vec<Vec<u8>>>,
+    ) -> Result<()> {
+        let journal = self.ledger.journal();
+        journal.cut(&self.end, &self.ledger.shelf())?;
+        loop {
+            let (first, mut events) = (self.index.size(), Vec::new());
+            for line in (first < claim.head.size).then(|| page(first)).transpose()?.unwrap_or_default() {
+                let logged = super::read(self.index.size(), &line, &self.ledger.objects)?;
+                accept_covered(&self.rules, &mut self.index, &logged)?;
+                events.push(logged);
+            }
+            let is_whole = self.index.size() >= claim.head.size;
+            if is_whole && self.index.head() != claim.head {
+                return Err(verify::mismatch(self.index.size(), claim.head));
+            }
+            is_whole.then(|| claim.check(&self.rules, &self.index)).transpose()?;
+            self.in_step = false;
+            self.end = journal.append(&self.end, first, &Vec::from_iter(events.iter().map(Logged::entry)))?;
+            if is_whole {
+                return self.publish(&claim.note);
+            }
+            self.index.flush()?;
+        }
+    }
+
     /// Whether an entry that was signed elsewhere may get in.
-    pub(super) fn is_strictly_signed(&self, logged: &Logged) -> Result<bool> {
+    fn is_strictly_signed(&self, logged: &Logged) -> Result<bool> {
         is_signed(&self.rules, &self.index, logged, Entry::is_strictly_signed_by)
     }
 
     /// Finishes the work of a writer that died: signs the whole, valid entries that it left past the
-    /// checkpoint, and sets the rest aside.
-    pub(super) fn recover(&mut self, keys: &[&PrivateKey]) -> Result<()> {
+    /// checkpoint, and sets the rest aside. A mirror follows its server instead.
+    pub fn recover(&mut self, keys: &[&PrivateKey]) -> Result<()> {
+        if let Some(remote) = &self.ledger.remote {
+            return self.follow(remote);
+        }
         let journal = self.ledger.journal();
         let mut beyond = journal.lines_from(&self.end)?.peekable();
         if beyond.peek().is_some() {
@@ -273,6 +324,12 @@ impl<'a> Locked<'a> {
         self.in_step = true;
         Ok(())
     }
+}
+
+/// For an event under a checkpoint, which vouches for all signatures but those that decide who may sign it.
+fn accept_covered(rules: &Rules, index: &mut Index, logged: &Logged) -> Result<()> {
+    let is_forged = logged.event().critical && !is_signed(rules, index, logged, Entry::is_signed_by)?;
+    if is_forged { Err(verify::forged(logged.index())) } else { index.accept(rules, logged) }
 }
 
 fn is_signed(

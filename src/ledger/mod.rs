@@ -6,6 +6,7 @@
 //! Invariant: nothing touches the journal, the checkpoint or sled without the lock, and the lock is
 //! never held while a stage runs or output is printed.
 
+mod admit;
 mod checkpoint;
 mod claims;
 mod collect;
@@ -16,8 +17,10 @@ mod journal;
 mod keyring;
 mod locked;
 mod mend;
+mod mirror;
 mod probe;
 mod query;
+mod remote;
 mod repair;
 mod seal;
 pub mod verify;
@@ -26,7 +29,7 @@ mod writer;
 use std::{
     fs::{File, TryLockError},
     path::{Path, PathBuf},
-    sync::mpsc,
+    sync::{Arc, mpsc},
     time::Duration,
 };
 
@@ -34,7 +37,8 @@ use ledger_schema::Entry;
 use stagelog_replay::{Logged, rules::Rules};
 use tempfile::TempDir;
 
-pub use checkpoint::{Claim, LONGEST_NOTE_BYTES, invalid as invalid_checkpoint};
+pub use admit::Receipt;
+pub use checkpoint::{Claim, LONGEST_NOTE_BYTES, invalid as invalid_checkpoint, keep_evidence};
 pub use claims::Claims;
 pub use collect::Collection;
 pub use inventory::{Inventory, Retention};
@@ -43,6 +47,7 @@ pub use keyring::Keyring;
 pub use locked::Locked;
 pub use probe::{Dump, dump};
 pub use query::Filter;
+pub use remote::{PAGE_ENTRIES, Refusal, Remote};
 pub use verify::{Audit, Checks};
 pub use writer::Writer;
 
@@ -64,6 +69,8 @@ pub struct Ledger {
     objects: Objects,
     /// For a ledger that we cannot write: where its journal is indexed instead.
     stand_in: Option<TempDir>,
+    /// The server, if this is a mirror.
+    remote: Option<Arc<Remote>>,
 }
 
 impl Ledger {
@@ -95,7 +102,7 @@ impl Ledger {
         let stand_in = (!writable).then(|| files::temporary_in(&std::env::temp_dir())).transpose()?;
         let objects =
             Objects::of(&folder).with_obituaries(collect::obituaries(Journal::at(folder.join("journal"))));
-        Ok(Self { objects, folder, stand_in })
+        Ok(Self { objects, folder, stand_in, remote: None })
     }
 
     pub fn folder(&self) -> &Path {

@@ -1,6 +1,6 @@
 //! Finding events by run, stage and kind.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap};
 
 use ledger_schema::{
     Body, Event, RunId, StageName,
@@ -119,14 +119,14 @@ impl Locked<'_> {
         Ok((terms, blocks.into_iter().collect()))
     }
 
-    /// The leaves of these runs' events, among others.
-    pub(super) fn leaves_of(&self, runs: BTreeSet<RunId>) -> Result<HashSet<LeafHash>> {
+    /// The leaves of these runs' events, among others, with their indices.
+    pub(super) fn leaves_of(&self, runs: BTreeSet<RunId>) -> Result<HashMap<LeafHash, u64>> {
         let terms = runs.iter().map(|run| self.index.terms(&Term::new(Field::Run, run)));
         let blocks: BTreeSet<_> =
             terms.collect::<Result<Vec<_>>>()?.into_iter().flatten().map(|(_, block)| block).collect();
         let indices =
             blocks.into_iter().flat_map(|block| block * BLOCK..self.size().min((block + 1) * BLOCK));
-        indices.map(|index| Ok(LeafHash::of(&self.index.line(index)?))).collect()
+        indices.map(|index| Ok((LeafHash::of(&self.index.line(index)?), index))).collect()
     }
 
     /// The one run whose id starts with `start`.

@@ -24,6 +24,7 @@ impl Ledger {
     /// Mends what can be proved, and returns a line for each thing done. `keys` are asked for only if
     /// a checkpoint must be signed.
     pub fn repair(&self, keys: impl FnOnce() -> Result<Vec<Key>>) -> Result<Vec<String>> {
+        self.check_local()?;
         let (_store, lock) = (self.objects.share()?, super::lock(&self.folder)?);
         // What a later release wrote is not damaged.
         self.rules().err().filter(|error| error.exit == Exit::Unavailable).map_or(Ok(()), Err)?;

@@ -44,7 +44,7 @@ impl<'a> Writer<'a> {
             check_member(locked.member(id)?, &writer.key, roles)?;
             // A change of keys may itself admit the one that signs its checkpoint.
             let size = locked.index.size();
-            let signers = (roles != [Role::Admin])
+            let signers = (roles != [Role::Admin] && !ledger.is_mirror())
                 .then(|| keyring::log_keys(&locked.rules, &locked.index, &writer.keys(), [size; 2]));
             signers.transpose().map(drop)
         })?;
@@ -89,30 +89,13 @@ impl<'a> Writer<'a> {
 
     /// Appends entries that were signed elsewhere, all or none. Those that the log has are passed over.
     pub fn deliver(&self, entries: Vec<Entry>) -> Result<Range<u64>> {
+        if let Some(remote) = &self.ledger.remote {
+            return self.ledger.send(remote, &entries);
+        }
         self.ledger.locked(|locked| {
             locked.recover(&self.keys())?;
-            let (first, known) =
-                (locked.size(), locked.leaves_of(entries.iter().map(|entry| entry.event().run).collect())?);
-            let entries: Vec<_> =
-                entries.into_iter().filter(|entry| !known.contains(&entry.leaf())).collect();
-            for (index, entry) in (first..).zip(&entries) {
-                let logged = super::resolve(index, entry.clone(), &self.ledger.objects)?;
-                if !locked.is_strictly_signed(&logged)? {
-                    let key = entry.event().keyid;
-                    if let Some(Member { name, .. }) = locked.member(key)? {
-                        return Err(Error::damaged(format!(
-                            "an entry does not match the signature of {name}"
-                        ))
-                        .hint("it was changed; ask for the file again"));
-                    }
-                    return Err(Error::damaged(format!(
-                        "an entry is not signed by a key that this ledger has admitted; it names {key:.16}"
-                    ))
-                    .hint("an admin admits its signer with `stagelog key add KEY --role auditor`"));
-                }
-            }
-            (!entries.is_empty()).then(|| locked.append(entries, &self.keys())).transpose()?;
-            Ok(first..locked.size())
+            let first = locked.size();
+            locked.admit(&[entries], &self.keys())?.remove(0).map(|_| first..locked.size())
         })
     }
 
@@ -131,34 +114,50 @@ impl<'a> Writer<'a> {
 
     fn append_locked(&self, drafts: impl FnOnce(&Locked<'_>) -> Result<Vec<Draft>>) -> Result<Range<u64>> {
         let mut slot = self.chain.lock().unwrap();
+        if let Some(remote) = &self.ledger.remote {
+            // An upload can take hours, so the mirror's lock is not held over it.
+            let (chain, entries) = self.ledger.locked(|locked| {
+                locked.follow(remote)?;
+                let (drafts, mut chain) = (drafts(locked)?, self.take_chain(&mut slot, locked));
+                self.sign(locked, &mut chain, drafts.into_iter()).map(|entries| (chain, entries))
+            })?;
+            let first = self.ledger.send(remote, &entries)?.start;
+            *slot = Some(chain);
+            return Ok(first..first + entries.len() as u64);
+        }
         self.ledger.locked(|locked| {
             locked.recover(&self.keys())?;
             let mut drafts = drafts(locked)?.into_iter();
-            let signer = self.key.private.public().id();
-            let new_chain = || Chain::new(locked.rules.ledger(), self.run, os::random().into(), signer);
-            let mut chain = slot.take().unwrap_or_else(new_chain);
+            let mut chain = self.take_chain(&mut slot, locked);
             let first = locked.size();
             while drafts.len() > 0 {
-                self.append_group(locked, &mut chain, drafts.by_ref().take(GROUP))?;
+                locked.append(self.sign(locked, &mut chain, drafts.by_ref().take(GROUP))?, &self.keys())?;
             }
             *slot = Some(chain);
             Ok(first..locked.size())
         })
     }
 
-    fn append_group(
+    fn take_chain(&self, slot: &mut Option<Chain>, locked: &Locked<'_>) -> Chain {
+        let signer = self.key.private.public().id();
+        slot.take()
+            .unwrap_or_else(|| Chain::new(locked.rules.ledger(), self.run, os::random().into(), signer))
+    }
+
+    fn sign(
         &self,
-        locked: &mut Locked<'_>,
+        locked: &Locked<'_>,
         chain: &mut Chain,
         drafts: impl Iterator<Item = Draft>,
-    ) -> Result<()> {
+    ) -> Result<Vec<Entry>> {
         let (time, key) = (os::now(), &self.key.private);
         let events = drafts.map(|draft| chain.link(draft, time, || locked.head).map_err(Error::bad_input));
-        let events = events.collect::<Result<Vec<_>>>()?;
-        locked.append(
-            events.into_par_iter().with_min_len(64).map(|event| event.sign(key)).collect(),
-            &self.keys(),
-        )
+        Ok(events
+            .collect::<Result<Vec<_>>>()?
+            .into_par_iter()
+            .with_min_len(64)
+            .map(|event| event.sign(key))
+            .collect())
     }
 }
 

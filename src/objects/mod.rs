@@ -50,6 +50,9 @@ pub type Obituaries = Arc<dyn Fn(&Digest) -> Option<String> + Send + Sync>;
 /// Writes what another store has under an object's name to a new file, unchecked. False if it has nothing.
 pub type Supplier = Arc<dyn Fn(&ObjectRef, &mut File) -> Result<bool> + Send + Sync>;
 
+/// Says whether another store has an object, without fetching it.
+pub type Backing = Arc<dyn Fn(&ObjectRef) -> bool + Send + Sync>;
+
 #[derive(Clone)]
 pub struct Objects {
     folder: PathBuf,
@@ -59,13 +62,21 @@ pub struct Objects {
     obituaries: Obituaries,
     /// Asked for each object that is not here yet.
     supplier: Option<Supplier>,
+    backing: Option<Backing>,
 }
 
 impl Objects {
     /// The store in a ledger's folder.
     pub fn of(ledger: &Path) -> Self {
         let (folder, scratch) = (ledger.join("objects"), ledger.join("tmp"));
-        Self { folder, scratch, den: Arc::default(), obituaries: Arc::new(|_| None), supplier: None }
+        Self {
+            folder,
+            scratch,
+            den: Arc::default(),
+            obituaries: Arc::new(|_| None),
+            supplier: None,
+            backing: None,
+        }
     }
 
     pub fn with_obituaries(self, obituaries: Obituaries) -> Self {
@@ -74,6 +85,10 @@ impl Objects {
 
     pub fn supplied_by(self, supplier: Supplier) -> Self {
         Self { supplier: Some(supplier), ..self }
+    }
+
+    pub fn backed_by(self, backing: Backing) -> Self {
+        Self { backing: Some(backing), ..self }
     }
 
     /// A place for temporary files with no name, and for work that a later run may take up.
@@ -86,6 +101,9 @@ impl Objects {
     }
 
     pub fn has(&self, object: &ObjectRef) -> bool {
+        if let Some(has) = self.backing.as_ref().filter(|_| !self.path(&object.digest).exists()) {
+            return has(object);
+        }
         self.look_up(object).is_ok_and(|found| found.is_some_and(|found| found.len() == object.size))
     }
 

@@ -76,9 +76,18 @@ impl Inspector<'_> {
     }
 
     fn changes(&self, spec: &Spec, stage: Option<&Stage>) -> Result<Vec<Reason>> {
-        freshness::reasons(spec, stage, |recorded| {
+        let reasons = freshness::reasons(spec, stage, |recorded| {
             self.workspace.changes(spec, recorded, self.ledger.objects())
-        })
+        })?;
+        let may_run =
+            self.ledger.is_mirror() && stage.is_some_and(|stage| stage.attempt.state == State::Started);
+        let word = |reason| match reason {
+            Reason::Interrupted if may_run => {
+                Reason::Other("it is running on another host, or was interrupted".to_owned())
+            }
+            reason => reason,
+        };
+        Ok(reasons.into_iter().map(word).collect())
     }
 
     fn new_matches(&self, job: &Job, last: &Success) -> Vec<String> {

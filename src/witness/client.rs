@@ -86,7 +86,7 @@ impl Remote {
             return Ok(Error::unavailable("it has just cosigned a later checkpoint of this ledger")
                 .hint("try again"));
         }
-        let folder = super::keep_evidence(
+        let folder = crate::ledger::keep_evidence(
             &ledger.shelf(),
             "fork",
             theirs.as_ref().map(|theirs| &theirs.note),

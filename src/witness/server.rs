@@ -123,8 +123,12 @@ impl Witness {
             } else {
                 ("unproved", "is not shown to extend")
             };
-            let folder =
-                super::keep_evidence(&self.folder, label, latest.as_ref().map(|latest| &latest.note), &note)?;
+            let folder = crate::ledger::keep_evidence(
+                &self.folder,
+                label,
+                latest.as_ref().map(|latest| &latest.note),
+                &note,
+            )?;
             terminal::warn(format_args!(
                 "a checkpoint of {origin} {what} its last; both are in {}",
                 folder.display()

@@ -44,6 +44,7 @@ mod repeat_check;
 mod replay;
 mod report;
 mod reuse;
+mod serve;
 mod snapshot;
 mod trace;
 mod training;

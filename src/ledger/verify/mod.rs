@@ -7,7 +7,7 @@ pub mod objects;
 
 use ledger_schema::{
     EntryError, PublicKey,
-    merkle::{Tree, TreeHead},
+    merkle::{Frontier, LeafHash, Tree, TreeHead},
 };
 use stagelog_replay::{
     Logged,
@@ -202,4 +202,20 @@ pub fn mismatch(size: u64, head: TreeHead) -> Error {
         format!("the journal's first {} are not those that the checkpoint signs", count(head.size, "event"))
     })
     .hint(REPAIR)
+}
+
+/// Passes on lines from an untrusted place. The last is an error unless all give `head`.
+pub fn giving(
+    head: TreeHead,
+    lines: impl Iterator<Item = Result<Vec<u8>>>,
+) -> impl Iterator<Item = Result<Vec<u8>>> {
+    let mut frontier = Frontier::default();
+    lines.map(move |line| {
+        frontier.push(LeafHash::of(line.as_ref().map_err(Error::clone)?), |_, _| {});
+        if frontier.size() == head.size && frontier.head() != head {
+            Err(mismatch(head.size, head))
+        } else {
+            line
+        }
+    })
 }

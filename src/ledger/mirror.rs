@@ -1,0 +1,126 @@
+//! A served ledger as its clients have it: a copy on their own host, which follows the server.
+//!
+//! Invariant: a mirror takes only checkpoints that extend the one it has, and signs none.
+
+use std::{collections::HashSet, ops::Range, path::Path, sync::Arc};
+
+use ledger_schema::{Entry, ObjectRef};
+use rayon::prelude::*;
+
+use super::{Claim, Inventory, Ledger, Locked, Remote, checkpoint, verify};
+use crate::error::{Error, Exit, Result};
+
+/// How much one request carries, in entries of up to 64 KiB.
+const PARCEL_BYTES: usize = 1 << 20;
+
+impl Ledger {
+    /// Opens the mirror of the ledger at `url`, and brings it up to date.
+    pub fn mirror(url: &str, folder: &Path) -> Result<Self> {
+        let remote = Arc::new(Remote::at(url)?);
+        if !Self::exists(folder) {
+            let Claim { note, head } = remote.checkpoint()?;
+            let mut next = 0;
+            let pages = std::iter::from_fn(|| {
+                let page = (next < head.size).then(|| remote.lines(next, head.size))?;
+                next = page.as_ref().map_or(head.size, |lines| next + lines.len() as u64);
+                Some(page.map_or_else(|error| vec![Err(error)], |lines| lines.into_iter().map(Ok).collect()))
+            });
+            Self::assemble(folder, verify::giving(head, pages.flatten()), &note, |_| Ok(()))?;
+        }
+        let mut ledger = Self::open(folder)?;
+        ledger.check_writable()?;
+        let (supplier, keeper) = (Arc::clone(&remote), Arc::clone(&remote));
+        ledger.objects =
+            ledger.objects.supplied_by(Arc::new(move |object, file| supplier.download(object, file)));
+        ledger.objects =
+            ledger.objects.backed_by(Arc::new(move |object| keeper.has(object).unwrap_or(false)));
+        ledger.remote = Some(Arc::clone(&remote));
+        ledger.locked(|locked| locked.follow(&remote)).map(|()| ledger)
+    }
+
+    pub fn is_mirror(&self) -> bool {
+        self.remote.is_some()
+    }
+
+    /// Refuses a mirror, for work that only the server's host can do.
+    pub fn check_local(&self) -> Result<()> {
+        let refusal = || {
+            Error::bad_input("that cannot be done through a server")
+                .hint("run it on the server's host, in the ledger's folder")
+        };
+        if self.is_mirror() { Err(refusal()) } else { Ok(()) }
+    }
+
+    /// Has the server append signed entries, after their objects. Gives as many indices as were new, from the first.
+    pub(super) fn send(&self, remote: &Remote, entries: &[Entry]) -> Result<Range<u64>> {
+        let upload = |object: &ObjectRef| match self.objects.path(&object.digest) {
+            path if path.exists() && !remote.has(object)? => remote.upload(object, &path),
+            _ => Ok(()),
+        };
+        self.objects_of(entries)?.par_iter().try_for_each(upload)?;
+
+        let (mut places, mut appended, mut bytes) = (Vec::new(), 0, 0);
+        let is_full = |entry: &Entry| {
+            bytes = bytes % PARCEL_BYTES + entry.line().len();
+            bytes >= PARCEL_BYTES
+        };
+        for parcel in entries.split_inclusive(is_full) {
+            let receipt = remote.deliver(parcel)?;
+            places.extend(receipt.indices);
+            appended += receipt.appended;
+        }
+        self.locked(|locked| {
+            locked.follow(remote)?;
+            for (&index, entry) in places.iter().zip(entries) {
+                if index >= locked.size() || locked.index.line(index)? != entry.line().as_bytes() {
+                    return Err(Error::damaged(format!(
+                        "the server acknowledged an event as {index}, and its log has another there"
+                    )));
+                }
+            }
+            let first = places.first().copied().unwrap_or(locked.size());
+            Ok(first..first + appended)
+        })
+    }
+
+    fn objects_of(&self, entries: &[Entry]) -> Result<HashSet<ObjectRef>> {
+        let mut inventory = Inventory::default();
+        for entry in entries {
+            inventory.note(&super::resolve(0, entry.clone(), &self.objects)?);
+        }
+        let parts = |mention: &super::inventory::Mention| {
+            self.objects.parts(&mention.object).ok().filter(|_| mention.whole).unwrap_or(vec![mention.object])
+        };
+        Ok(inventory.mentions.iter().flat_map(parts).collect())
+    }
+}
+
+impl Locked<'_> {
+    /// Takes all that the server has gained.
+    pub(super) fn follow(&mut self, remote: &Remote) -> Result<()> {
+        let claim = remote.checkpoint()?;
+        if claim.head == self.head {
+            return Ok(());
+        }
+        match self.extend_to(&claim, |first| remote.lines(first, claim.head.size)) {
+            Err(error) if error.exit == Exit::Damaged && !self.index.has_failed() => {
+                let kept = checkpoint::keep_evidence(
+                    &self.ledger.shelf(),
+                    "fork",
+                    Some(&self.checkpoint()?.note),
+                    &claim.note,
+                )?;
+                let sizes = format!("it had {} events, and has {}", self.head.size, claim.head.size);
+                Err(Error::damaged(format!(
+                    "the server's log does not extend the one that this host last saw ({sizes})"
+                ))
+                .hint(format!(
+                    "both checkpoints are in {}; if the ledger was replaced on purpose, move {} away",
+                    kept.display(),
+                    self.ledger.folder.display()
+                )))
+            }
+            extended => extended,
+        }
+    }
+}
