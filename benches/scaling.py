@@ -62,7 +62,7 @@ def table(size: int) -> str:
     Path("data").mkdir()
     write("data/t.txt", size, lambda n: f"{n / 10} {n // 600 % 4} {n // 900 % 3} {n % 97}.5 {n % 89}.25")
     factors = '[{ name = "a", maximum = 3 }, { name = "b", maximum = 2 }]'
-    keys = f'source = "data", table = "t.txt", factors = {factors}, out = "o.safetensors"'
+    keys = f'source = "data", table = "t.txt", factors = {factors}, sensors = 2, out = "o.safetensors"'
     Path("stagelog.toml").write_text(f'stage.a = {{ kind = "episode-features", {keys} }}')
     return "run"
 

@@ -64,8 +64,11 @@ impl Append {
         };
         let count = appended.end - appended.start;
         if setting.json {
+            // A server may have put others' events between ours.
+            let events =
+                if ledger.is_mirror() { ledger.locked(|locked| Ok(locked.size()))? } else { appended.end };
             terminal::json(
-                &json!({ "appended": count, "first": appended.start, "events": appended.end, "run": writer.run() }),
+                &json!({ "appended": count, "first": appended.start, "events": events, "run": writer.run() }),
             );
         } else {
             terminal::line(format_args!(

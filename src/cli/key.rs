@@ -127,7 +127,11 @@ impl Key {
 }
 
 fn show(key: &keys::Key, pem: bool, setting: &Setting) -> Result<()> {
-    let (public, ledger) = (key.private.public(), setting.open_if_present()?);
+    // Keys are handed out before a server runs.
+    let is_away = |error: &Error| setting.server().is_some() && error.exit == Exit::Unavailable;
+    let ledger =
+        setting.open_if_present().or_else(|error| if is_away(&error) { Ok(None) } else { Err(error) })?;
+    let public = key.private.public();
     let rules = ledger.as_ref().map(Ledger::rules).transpose()?;
     // Named after the ledger's origin, it verifies checkpoints in any signed-note library.
     let named = VerifierKey::new(rules.as_ref().map_or("stagelog", |rules| rules.founder().name()), public)?;

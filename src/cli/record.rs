@@ -125,7 +125,12 @@ impl Record {
 
     fn record(self, setting: &Setting) -> Result<Option<Box<Failure>>> {
         let folder = setting.ledger_folder(None)?;
-        let project = Project::around(&working_folder()?, &folder)?;
+        // With a server, there is no .stagelog to mark the project.
+        let file = setting.server().map(|_| super::setting::pipeline_file(None)).transpose()?.flatten();
+        let project = Project::around(
+            &file.map_or(working_folder()?, |file| crate::os::files::parent(&file).to_owned()),
+            &folder,
+        )?;
         let job = self.into_job(&project)?;
         let ledger = setting.open_or_create(&folder)?;
         let recorder = Recorder {

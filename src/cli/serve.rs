@@ -47,7 +47,7 @@ pub struct Serve {
     #[arg(long, value_name = "N", default_value = "50000")]
     rate: NonZeroU32,
     /// The largest file that it stores
-    #[arg(long, value_name = "SIZE", default_value = "1024GiB", value_parser = quantity::parse_memory)]
+    #[arg(long, value_name = "SIZE", default_value = "1024GiB", value_parser = quantity::parse_size)]
     largest_object: u64,
 }
 

@@ -49,7 +49,7 @@ impl Setting {
         keys::locate(self.key.as_deref())
     }
 
-    fn server(&self) -> Option<&str> {
+    pub fn server(&self) -> Option<&str> {
         self.ledger.as_deref()?.to_str().filter(|text| download::is_url(text))
     }
 

@@ -311,7 +311,7 @@ impl<'a> Locked<'a> {
     }
 
     /// A checkpoint of all that has been accepted.
-    fn sign_head(&self, keys: &[&PrivateKey]) -> Result<Note> {
+    pub fn sign_head(&self, keys: &[&PrivateKey]) -> Result<Note> {
         let head = self.index.head();
         let signers = keyring::log_keys(&self.rules, &self.index, keys, [self.head.size, head.size])?;
         checkpoint::sign(self.rules.founder().name(), head, self.key_events()?.pop().unwrap_or(0), signers)

@@ -4,7 +4,10 @@
 
 use std::{collections::HashSet, ops::Range, path::Path, sync::Arc};
 
-use ledger_schema::{Entry, ObjectRef};
+use ledger_schema::{
+    Entry, ObjectRef,
+    merkle::{Frontier, LeafHash},
+};
 use rayon::prelude::*;
 
 use super::{Claim, Inventory, Ledger, Locked, Remote, checkpoint, verify};
@@ -17,8 +20,9 @@ impl Ledger {
     /// Opens the mirror of the ledger at `url`, and brings it up to date.
     pub fn mirror(url: &str, folder: &Path) -> Result<Self> {
         let remote = Arc::new(Remote::at(url)?);
+        // Before the lock, which a command that is waiting for the server may hold.
+        let Claim { note, head } = remote.checkpoint()?;
         if !Self::exists(folder) {
-            let Claim { note, head } = remote.checkpoint()?;
             let mut next = 0;
             let pages = std::iter::from_fn(|| {
                 let page = (next < head.size).then(|| remote.lines(next, head.size))?;
@@ -61,7 +65,7 @@ impl Ledger {
 
         let (mut places, mut appended, mut bytes) = (Vec::new(), 0, 0);
         let is_full = |entry: &Entry| {
-            bytes = bytes % PARCEL_BYTES + entry.line().len();
+            bytes = bytes % PARCEL_BYTES + entry.line().len() + super::detached_bytes(entry) as usize;
             bytes >= PARCEL_BYTES
         };
         for parcel in entries.split_inclusive(is_full) {
@@ -103,7 +107,12 @@ impl Locked<'_> {
             return Ok(());
         }
         match self.extend_to(&claim, |first| remote.lines(first, claim.head.size)) {
-            Err(error) if error.exit == Exit::Damaged && !self.index.has_failed() => {
+            // Damage to an object says nothing against the log.
+            Err(error)
+                if error.exit == Exit::Damaged
+                    && !self.index.has_failed()
+                    && !self.is_continued(remote, &claim)? =>
+            {
                 let kept = checkpoint::keep_evidence(
                     &self.ledger.shelf(),
                     "fork",
@@ -120,7 +129,19 @@ impl Locked<'_> {
                     self.ledger.folder.display()
                 )))
             }
-            extended => extended,
+            extended => extended.map_err(|error| Error { hint: None, ..error.at("the server's log") }),
         }
+    }
+
+    /// Whether the server's lines after ours give its checkpoint, whatever they say.
+    fn is_continued(&self, remote: &Remote, claim: &Claim) -> Result<bool> {
+        let mut frontier = Frontier::load(self.tree(), self.head.size)?;
+        while frontier.size() < claim.head.size {
+            remote
+                .lines(frontier.size(), claim.head.size)?
+                .iter()
+                .for_each(|line| frontier.push(LeafHash::of(line), |_, _| {}));
+        }
+        Ok(frontier.head() == claim.head)
     }
 }

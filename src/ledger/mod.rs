@@ -164,6 +164,11 @@ pub fn read(index: u64, line: &[u8], objects: &Objects) -> Result<Logged> {
     resolve(index, Entry::parse(line).map_err(|error| verify::unreadable(index, &error))?, objects)
 }
 
+/// The length that an entry gives for its detached body, or 0.
+pub fn detached_bytes(entry: &Entry) -> u64 {
+    entry.event().detached_body().and_then(Result::ok).map_or(0, |body| body.size)
+}
+
 fn resolve(index: u64, entry: Entry, objects: &Objects) -> Result<Logged> {
     let mut failure = None;
     let fetch = |body: &ledger_schema::ObjectRef| {

@@ -6,7 +6,10 @@ use std::{
     fs::File,
     io::{self, Read as _, Seek as _},
     path::{Path, PathBuf},
-    sync::atomic::{AtomicBool, Ordering},
+    sync::{
+        OnceLock,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
@@ -47,16 +50,23 @@ pub struct Remote {
     prefix: Url,
     token: Option<String>,
     has_answered: AtomicBool,
+    largest_object: OnceLock<u64>,
 }
 
 impl Remote {
     pub fn at(url: &str) -> Result<Self> {
-        let (prefix, token) = (download::parse_prefix(url)?, os::variable("STAGELOG_TOKEN"));
+        let (prefix, token) = (download::parse_prefix(url)?, os::variable(objects::SERVER_TOKEN));
         let token = token.map(|token| token.trim().to_owned());
         if token.as_ref().is_some_and(|token| !token.bytes().all(|byte| byte.is_ascii_graphic())) {
             return Err(Error::bad_input("STAGELOG_TOKEN has a space or a character that is not ASCII"));
         }
-        Ok(Self { client: download::blocking_client(&prefix)?, prefix, token, has_answered: false.into() })
+        Ok(Self {
+            client: download::blocking_client(&prefix)?,
+            prefix,
+            token,
+            has_answered: false.into(),
+            largest_object: OnceLock::new(),
+        })
     }
 
     /// Where this host keeps its mirror of the ledger at `url`.
@@ -114,12 +124,32 @@ impl Remote {
     }
 
     pub fn upload(&self, object: &ObjectRef, path: &Path) -> Result<()> {
+        // The server would hang up in the middle, and its refusal would be lost.
+        if object.size > self.largest_object()? {
+            return Err(Error::bad_input(format!(
+                "a file of {} bytes is more than the server's --largest-object",
+                object.size
+            ))
+            .hint("have that raised, or record the stage with --no-store"));
+        }
         let patience = Duration::from_secs(60 + object.size / SLOWEST_BYTES_A_SECOND);
         let fill = |request: RequestBuilder| {
             Ok(request.timeout(patience).body(File::open(path).doing("read", path)?))
         };
         self.ask(Method::PUT, &place(object), fill, |_| Ok(()))?
             .ok_or_else(|| Error::unavailable("the server takes no objects"))
+    }
+
+    fn largest_object(&self) -> Result<u64> {
+        if let Some(&known) = self.largest_object.get() {
+            return Ok(known);
+        }
+        let health =
+            self.ask(Method::GET, "health", Ok, |response| body(response, 1 << 16))?.unwrap_or_default();
+        let stated = serde_json::from_slice::<serde_json::Value>(&health)
+            .ok()
+            .and_then(|health| health["largest_object"].as_u64());
+        Ok(*self.largest_object.get_or_init(|| stated.unwrap_or(u64::MAX)))
     }
 
     /// False if the server lacks it.

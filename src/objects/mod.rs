@@ -33,6 +33,7 @@ pub use holds::is_abandoned;
 pub use patterns::Pattern;
 pub use prefix::DigestPrefix;
 pub use scan::{Scan, Scanner, Selection, Stamps};
+pub use secrets::SERVER_TOKEN;
 pub use secrets::Secrets;
 pub use unpack::copy_scanned;
 

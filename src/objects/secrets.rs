@@ -17,6 +17,9 @@ use crate::{
 /// A shorter value turns up in files by chance. It is still masked in logs.
 const SHORTEST_SOUGHT: usize = 8;
 
+/// It is a secret of every stage, declared or not.
+pub const SERVER_TOKEN: &str = "STAGELOG_TOKEN";
+
 #[derive(Default)]
 pub struct Secrets {
     names: Vec<String>,
@@ -27,6 +30,8 @@ pub struct Secrets {
 impl Secrets {
     /// Takes the values of the variables `names`, which must all be set.
     pub fn from_environment(names: &[String], key_file: Option<&Path>) -> Result<Self> {
+        let token = crate::os::variable(SERVER_TOKEN).map(|_| SERVER_TOKEN.to_owned());
+        let names: Vec<_> = names.iter().cloned().chain(token).collect();
         let value = |name: &String| {
             let value = std::env::var_os(name).filter(|value| !value.is_empty());
             let unset =
@@ -37,7 +42,7 @@ impl Secrets {
         let values =
             (!values.is_empty()).then(|| AhoCorasick::new(values)).transpose().map_err(Error::bad_input)?;
         let key_file = key_file.and_then(|path| fs::metadata(path).ok()).as_ref().map(Stamp::of);
-        Ok(Self { names: names.to_vec(), values, key_file })
+        Ok(Self { names, values, key_file })
     }
 
     /// The name of a secret whose value is in `reader`.

@@ -20,7 +20,7 @@ pub fn parse_wait(text: &str) -> Result<Duration, String> {
 }
 
 /// Bytes. `GB` is 10^9 and `GiB` is 2^30, and so is a bare `g`, as in Docker and Slurm.
-fn parse_size(text: &str) -> Result<u64, String> {
+pub fn parse_size(text: &str) -> Result<u64, String> {
     let parse = || {
         let (number, unit) =
             text.trim().split_at(text.trim().find(char::is_alphabetic).unwrap_or(text.trim().len()));

@@ -76,6 +76,7 @@ fn take_turn(
     metrics: &Metrics,
 ) -> Result<()> {
     locked.recover(keys)?;
+    locked.sign_head(keys).map_err(|error| error.hint("restart the server with a key that has it"))?;
     let (began, mut next) = (Instant::now(), Some(first));
     while let Some(job) = next {
         let (mut parcels, mut replies) = (Vec::new(), Vec::new());

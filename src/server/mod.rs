@@ -47,7 +47,7 @@ use crate::{
 const PATIENCE: Duration = Duration::from_secs(20);
 const MOST_CONNECTIONS: usize = 4096;
 const MOST_UPLOADS: usize = 64;
-const PARCEL_ROOM_BYTES: usize = 128 << 20;
+const PARCEL_ROOM_BYTES: usize = 320 << 20;
 
 pub struct Server {
     ledger: Arc<Ledger>,

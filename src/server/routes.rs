@@ -23,13 +23,15 @@ use stagelog_replay::snapshot;
 use super::{Denial, PATIENCE, Server, gate, objects};
 use crate::{
     error::{Error, Result},
-    ledger::{Checks, Ledger, Locked, PAGE_ENTRIES},
+    ledger::{self, Checks, Ledger, Locked, PAGE_ENTRIES},
     report::{self, Findings},
     source::Source,
     terminal,
 };
 
 const LONGEST_PARCEL_BYTES: u64 = 4 << 20;
+/// The bodies of a parcel are all in memory at once.
+const MOST_BODY_BYTES: u64 = 260 << 20;
 
 type Shared = State<Arc<Server>>;
 type Answer = Result<Response, Denial>;
@@ -93,8 +95,16 @@ async fn append(State(server): Shared, fields: HeaderMap, body: Body) -> Answer 
             Denial::new(StatusCode::BAD_REQUEST, format!("line {number} is not a signed entry: {error}"))
         })
     };
-    let parcel =
+    let parcel: Vec<Entry> =
         bytes.trim_ascii_end().split(|&byte| byte == b'\n').zip(1..).map(parse).collect::<Result<_, _>>()?;
+    let bodies = parcel.iter().map(ledger::detached_bytes).fold(0, u64::saturating_add);
+    if bodies > MOST_BODY_BYTES {
+        return Err(Denial::new(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            format!("its detached bodies have more than {MOST_BODY_BYTES} bytes"),
+        ));
+    }
+    let _more_room = server.room.try_acquire_many(bodies as u32).map_err(|_| Denial::overloaded())?;
     let (receipt, checkpoint) = server.committer.append(parcel).await?.map_err(Denial::against_rules)?;
     Ok(json(&json!({ "indices": receipt.indices, "appended": receipt.appended, "checkpoint": checkpoint })))
 }
@@ -154,7 +164,9 @@ async fn projection(State(server): Shared, Path(name): Path<String>) -> Answer {
 }
 
 async fn health(State(server): Shared) -> Answer {
-    Ok(json(&json!({ "ok": true, "events": server.committer.read(|locked| Ok(locked.size())).await? })))
+    Ok(json(
+        &json!({ "ok": true, "largest_object": server.largest_object, "events": server.committer.read(|locked| Ok(locked.size())).await? }),
+    ))
 }
 
 /// A page takes a whole audit, so one is made at a time, and kept until the log grows.

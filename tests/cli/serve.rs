@@ -73,7 +73,8 @@ fn operators_run_through_it_and_share_its_objects_and_an_auditor_reads_it_as_an_
         second.ok(&format!("{at} stagelog show a --stdout; stagelog restore > /dev/null; cat out/a")),
         "made\n1\n"
     );
-    second.ok(&format!("{at} stagelog record b --out b -- cp out/a b; stagelog verify --objects"));
+    second.ok(&format!("{at} cd out; touch ../stagelog.toml; stagelog record b --out ../b -- cp a ../b; stagelog verify --objects"));
+    assert_eq!(host.last("stage.finished")["outputs"][0]["path"], "b");
     first.expect(&format!("{at} stagelog status"), 0, " b");
     assert_eq!(first.events(&format!("--ledger {url}")), host.events(""));
     Sandbox::new().expect(
@@ -190,7 +191,13 @@ fn a_client_refuses_a_server_that_was_rolled_back_or_has_forked() {
     }
     assert_eq!(client.ok("find ~ -name refused.checkpoint | wc -l"), "3\n");
     drop(server);
-    let _server = at_the_same_place(&host, &url);
+    let restored = Sandbox::new();
+    restored.ok(&format!(
+        "cp -R {}/home/.local/state/stagelog/* .stagelog; cp {} ..",
+        client.root().display(),
+        host.path("../log.pem").display()
+    ));
+    let _server = at_the_same_place(&restored, &url);
     client.ok(&format!("{NOTE} --ledger {url}; stagelog verify --ledger {url}"));
 }
 
@@ -212,6 +219,10 @@ fn beyond_loopback_it_needs_a_token_and_tls_and_with_them_it_serves() {
         |token: &str| format!("export SSL_CERT_FILE=chain.pem STAGELOG_TOKEN={token}; {NOTE} --ledger {url}");
     host.expect(&append("wrong"), 3, "set STAGELOG_TOKEN");
     host.expect(&append("$(cat token)"), 0, "appended 1 event");
+    host.ok(&format!(
+        "{}; stagelog record a --ledger {url} -- env; ! grep -rqf token .stagelog ~",
+        append("$(cat token)")
+    ));
     host.expect(&format!("STAGELOG_TOKEN=$(cat token) stagelog log --ledger {url}"), 3, "certificate");
 }
 
@@ -250,11 +261,17 @@ fn every_described_path_answers_and_each_limit_refuses_clearly() {
     let put = format!("PUT /objects/00/{}", "0".repeat(62));
     assert!(head(&put, "Host: localhost\r\nContent-Length: 2000000").contains("--largest-object"));
     assert!(head(&put, "Host: localhost\r\nContent-Length: 5").contains("came too slowly"));
+    host.expect(
+        &format!("stagelog record big --ledger {url} --out big -- truncate -s 20M big"),
+        125,
+        "--largest-object",
+    );
     drop(server);
 
     let (_server, url) = serve(&host, &format!("{ANY_PORT} --rate 2"));
     until("a refusal for the rate", || {
         raw(&url, "GET /metrics HTTP/1.0\r\n\r\n").contains("2 requests a second")
     });
-    host.ok(&format!("{NOTE} --ledger {url}"));
+    host.ok(&format!("{NOTE} --ledger {url}; stagelog key rotate --key ../log.pem ../new.pem"));
+    until("a server that cannot sign", || ask(Method::GET, &format!("{url}/health"), "").0 == 503);
 }
