@@ -13,16 +13,15 @@ use std::{
     collections::BTreeMap,
     io,
     ops::Range,
-    panic::{self, AssertUnwindSafe},
     path::{Path, PathBuf},
-    sync::{Once, mpsc},
+    sync::mpsc,
     time::Duration,
 };
 
 use ledger_schema::merkle::{Frontier, LeafHash, NodeHash, Nodes, Position, TreeHead};
 use stagelog_replay::{Logged, Store, StoreError, history, rules::Rules};
 
-use super::{query::Term, verify};
+use super::{guard, query::Term, verify};
 use crate::error::{Doing as _, Error, Result};
 
 /// Entries in a sled leaf, which is read and written whole.
@@ -56,14 +55,14 @@ impl Index {
             .flush_every_ms(None)
             .cache_capacity_bytes(32 << 20)
             .zstd_compression_level(1);
-        let mut opened = without_panic(|| config.open());
+        let mut opened = guard::call(|| config.open());
         // A child that is being started holds a copy of sled's lock until it execs.
         for _ in 0..400 {
             if !opened.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock) {
                 break;
             }
             std::thread::sleep(Duration::from_millis(5));
-            opened = without_panic(|| config.open());
+            opened = guard::call(|| config.open());
         }
         let db = Some(opened.doing("open", path)?);
         let mut index = Self {
@@ -213,7 +212,11 @@ impl Index {
     }
 
     fn guarded<T>(&self, verb: &str, call: impl FnOnce(&sled::Db<FANOUT>) -> io::Result<T>) -> Result<T> {
-        let result = without_panic(|| call(self.db()));
+        let result = if self.has_failed() {
+            Err(io::Error::other("sled has failed"))
+        } else {
+            guard::call(|| call(self.db()))
+        };
         self.failed.update(|failed| failed || result.is_err());
         result
             .doing(verb, &self.path)
@@ -230,20 +233,6 @@ impl Drop for Index {
     fn drop(&mut self) {
         self.let_go();
     }
-}
-
-/// Turns a panic of sled's into an error, and keeps its message off the terminal.
-fn without_panic<T>(call: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
-    static HUSH: Once = Once::new();
-    HUSH.call_once(|| {
-        let usual = panic::take_hook();
-        panic::set_hook(Box::new(move |panic| {
-            if !panic.location().is_some_and(|place| place.file().contains("/sled-")) {
-                usual(panic);
-            }
-        }));
-    });
-    panic::catch_unwind(AssertUnwindSafe(call)).unwrap_or_else(|_| Err(io::Error::other("sled has failed")))
 }
 
 fn entry_key(index: u64) -> Vec<u8> {

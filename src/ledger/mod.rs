@@ -11,6 +11,7 @@ mod checkpoint;
 mod claims;
 mod collect;
 mod create;
+mod guard;
 mod index;
 mod inventory;
 mod journal;
