@@ -7,10 +7,14 @@ use std::{
     cell::Cell,
     io,
     panic::{self, AssertUnwindSafe},
-    sync::Once,
+    sync::{Once, mpsc},
 };
 
-thread_local!(static HAS_LOGGED_FAILURE: Cell<bool> = const { Cell::new(false) });
+thread_local! {
+    static HAS_LOGGED_FAILURE: Cell<bool> = const { Cell::new(false) };
+    /// Of a thread of [`apart`]: tells its caller to wait no longer.
+    static GIVE_UP: Cell<Option<Box<dyn FnOnce()>>> = const { Cell::new(None) };
+}
 
 struct Listener;
 
@@ -22,6 +26,7 @@ impl log::Log for Listener {
     fn log(&self, record: &log::Record<'_>) {
         if self.enabled(record.metadata()) && record.args().to_string().contains("failed to flush") {
             HAS_LOGGED_FAILURE.set(true);
+            GIVE_UP.take().into_iter().for_each(|give_up| give_up());
         }
     }
 
@@ -45,7 +50,28 @@ pub fn call<T>(call: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
         (Ok(result), false) => result,
         (result, _) => {
             std::mem::forget(result);
-            Err(io::Error::other("sled has failed"))
+            Err(failure())
         }
     }
+}
+
+/// Like [`call`], for opening and closing. Those flush several times, and so may never return.
+pub fn apart<T: Send + 'static>(work: impl FnOnce() -> io::Result<T> + Send + 'static) -> io::Result<T> {
+    let (sender, receiver) = mpsc::channel();
+    std::thread::Builder::new().spawn(move || {
+        let alarm = sender.clone();
+        GIVE_UP.set(Some(Box::new(move || {
+            let _ = alarm.send(Err(failure()));
+            // sled must write nothing more, for its folder is about to be replaced.
+            loop {
+                std::thread::park();
+            }
+        })));
+        let _ = sender.send(call(work));
+    })?;
+    receiver.recv().unwrap_or_else(|_| Err(failure()))
+}
+
+pub fn failure() -> io::Error {
+    io::Error::other("sled has failed")
 }

@@ -14,7 +14,6 @@ use std::{
     io,
     ops::Range,
     path::{Path, PathBuf},
-    sync::mpsc,
     time::Duration,
 };
 
@@ -30,9 +29,6 @@ const FANOUT: usize = 128;
 const LOWEST_STORED_LEVEL: u32 = 4;
 /// A term names blocks of events, not events, so that a bulk append writes few keys.
 pub const BLOCK: u64 = 256;
-
-/// Closing writes little, so sled is taken to hang after this long.
-const CLOSING_TIME: Duration = Duration::from_secs(10);
 
 const AGAIN: &str = "try again: the next command rebuilds the sled log from the journal";
 
@@ -55,14 +51,15 @@ impl Index {
             .flush_every_ms(None)
             .cache_capacity_bytes(32 << 20)
             .zstd_compression_level(1);
-        let mut opened = guard::call(|| config.open());
+        let open = |config: sled::Config| guard::apart(move || config.open());
+        let mut opened = open(config.clone());
         // A child that is being started holds a copy of sled's lock until it execs.
         for _ in 0..400 {
             if !opened.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock) {
                 break;
             }
             std::thread::sleep(Duration::from_millis(5));
-            opened = guard::call(|| config.open());
+            opened = open(config.clone());
         }
         let db = Some(opened.doing("open", path)?);
         let mut index = Self {
@@ -193,18 +190,17 @@ impl Index {
         if self.has_failed() { Err(failure()) } else { Ok(()) }
     }
 
-    /// sled flushes several times as it is dropped, and each flush waits for ever on an earlier one that failed.
+    /// One that has failed would hang as it is dropped.
     fn let_go(&mut self) {
         let Some(db) = self.db.take() else { return };
         if self.has_failed() {
             return std::mem::forget(db);
         }
-        let (closed, wait) = mpsc::channel();
-        let _ = std::thread::Builder::new().spawn(move || {
+        let close = move || {
             drop(db);
-            closed.send(())
-        });
-        self.failed.set(wait.recv_timeout(CLOSING_TIME).is_err());
+            Ok(())
+        };
+        self.failed.set(guard::apart(close).is_err());
     }
 
     fn db(&self) -> &sled::Db<FANOUT> {
@@ -212,11 +208,7 @@ impl Index {
     }
 
     fn guarded<T>(&self, verb: &str, call: impl FnOnce(&sled::Db<FANOUT>) -> io::Result<T>) -> Result<T> {
-        let result = if self.has_failed() {
-            Err(io::Error::other("sled has failed"))
-        } else {
-            guard::call(|| call(self.db()))
-        };
+        let result = if self.has_failed() { Err(guard::failure()) } else { guard::call(|| call(self.db())) };
         self.failed.update(|failed| failed || result.is_err());
         result
             .doing(verb, &self.path)
