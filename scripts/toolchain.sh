@@ -52,6 +52,11 @@ conda_forge() {
         "$conda" create --yes --quiet --prefix "$1" --override-channels --channel conda-forge "${@:2}"
 }
 
+# The S3 server of the tests. With no conda, those that use it say so.
+s3_tools() {
+    [[ -x $tools/seaweedfs/bin/weed ]] || ! conda_program >/dev/null || conda_forge "$tools/seaweedfs" seaweedfs=4.18
+}
+
 # PyPI's torch, in a virtualenv. It has CUDA, and takes several gigabytes.
 pypi_torch() {
     python3 -m venv "$1"

@@ -8,6 +8,7 @@
 mod arithmetic;
 mod attestation;
 mod bench;
+mod bucket;
 mod ci;
 mod cli;
 mod data;
@@ -36,6 +37,7 @@ mod report;
 mod runners;
 mod server;
 mod settings;
+mod slurm;
 mod source;
 mod stages;
 mod terminal;

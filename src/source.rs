@@ -5,6 +5,7 @@ use std::path::Path;
 use stagelog_replay::Logged;
 
 use crate::{
+    bucket::Bucket,
     download,
     error::{Error, Result},
     export::Export,
@@ -27,7 +28,7 @@ impl Source {
                 Error::bad_input("the ledger's place is empty").hint("if it comes from a variable, set that")
             );
         }
-        if download::is_url(place) || Export::is_at(Path::new(place)) {
+        if download::is_url(place) || Bucket::is_named_by(place) || Export::is_at(Path::new(place)) {
             return Export::open(place).map(Self::Export);
         }
         let hint =

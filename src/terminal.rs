@@ -129,6 +129,11 @@ pub fn stage_line(stage: impl Display, text: &str) {
     aside(style(format!("{} |", one_line(stage))).for_stderr().dim(), text);
 }
 
+/// Shows a line that another stagelog printed.
+pub fn relay(text: &str) {
+    let _ = PROGRESS.suspend(|| writeln!(io::stderr(), "{}", one_line(text)));
+}
+
 /// A spinner for work under way. It shows only on a terminal, and goes when dropped.
 pub struct Activity(ProgressBar);
 

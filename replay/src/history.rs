@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// Rises whenever a fold changes what it keeps, so that stores filled by an older one are rebuilt.
-pub const STATE_VERSION: u32 = 5;
+pub const STATE_VERSION: u32 = 6;
 
 /// All that the log says about a stage now.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

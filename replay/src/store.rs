@@ -15,6 +15,14 @@ pub trait Store {
     fn scan(&self, prefix: &[u8]) -> Result<Vec<Vec<u8>>, StoreError>;
     /// Sets the value at `key`, or removes it.
     fn set(&mut self, key: Vec<u8>, value: Option<Vec<u8>>);
+
+    /// Sets the value at `key`, unless it has one. A store for which a look-up is costly may put that off.
+    fn set_first(&mut self, key: Vec<u8>, value: Vec<u8>) -> Result<(), StoreError> {
+        if self.get(&key)?.is_none() {
+            self.set(key, Some(value));
+        }
+        Ok(())
+    }
 }
 
 /// A store that cannot be read, or that holds what no fold put there.
@@ -100,13 +108,28 @@ impl<V: Serialize + DeserializeOwned> Table<V> {
     }
 
     pub(crate) fn put(&self, store: &mut impl Store, key: &[&[u8]], value: &V) {
-        store.set(self.0.key(key), Some(serde_json::to_vec(value).expect("state is plain JSON")));
+        store.set(self.0.key(key), Some(Self::encode(value)));
+    }
+
+    pub(crate) fn put_first(
+        &self,
+        store: &mut impl Store,
+        key: &[&[u8]],
+        value: &V,
+    ) -> Result<(), StoreError> {
+        store.set_first(self.0.key(key), Self::encode(value))
     }
 
     pub(crate) fn take(&self, store: &mut impl Store, key: &[&[u8]]) -> Result<Option<V>, StoreError> {
         let value = self.get(store, key)?;
-        store.set(self.0.key(key), None);
+        if value.is_some() {
+            store.set(self.0.key(key), None);
+        }
         Ok(value)
+    }
+
+    fn encode(value: &V) -> Vec<u8> {
+        serde_json::to_vec(value).expect("state is plain JSON")
     }
 
     fn decode(bytes: Vec<u8>) -> Result<V, StoreError> {

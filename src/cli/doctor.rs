@@ -33,6 +33,7 @@ impl Doctor {
             ("ONNX Runtime", runtime),
             ("libtorch", libtorch()),
             ("GPU", gpus()),
+            ("Slurm", crate::slurm::version()),
         ];
         if setting.json {
             let part = |(name, found): &(&str, Result<String>)| match found {

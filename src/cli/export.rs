@@ -19,7 +19,7 @@ use crate::{
     after_help = "Examples:\n  stagelog export /srv/www/ledger\n  stagelog export audit.zip --objects none"
 )]
 pub struct Export {
-    /// A folder, or a file that ends in .zip
+    /// A folder, a file that ends in .zip, or s3://BUCKET/PREFIX
     #[arg(value_name = "DIR")]
     to: PathBuf,
     /// Which stored files go along

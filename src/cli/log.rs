@@ -117,6 +117,13 @@ pub fn summary(logged: &Logged) -> String {
         Some(Body::ObjectsCollected(collected)) => {
             format!("{}, of {}", count(collected.objects.len(), "object"), count(collected.bytes, "byte"))
         }
+        Some(Body::SpoolAdopted(spool)) => {
+            format!(
+                "{}, as evidence in object {:.12}",
+                count(spool.events, "refused event"),
+                spool.entries.digest
+            )
+        }
         Some(Body::PipelineDeclared(pipeline)) => {
             format!("{}, with {}", pipeline.path, count(pipeline.stages.len(), "stage"))
         }

@@ -19,6 +19,7 @@ mod log;
 mod models;
 mod profile;
 mod prove;
+mod push;
 mod record;
 mod repair;
 mod replay;
@@ -34,6 +35,7 @@ mod setting;
 mod show;
 mod snapshot;
 mod status;
+mod store;
 mod verdicts;
 mod verify;
 mod why;
@@ -95,6 +97,8 @@ enum Command {
     #[command(subcommand)]
     Witness(witness::Witness),
     Serve(serve::Serve),
+    Push(push::Push),
+    Store(store::Store),
     #[command(subcommand)]
     Snapshot(snapshot::Snapshot),
     #[command(subcommand)]
@@ -113,8 +117,20 @@ enum Command {
     Internal(internal::Internal),
 }
 
+impl Command {
+    /// The others check or administer the ledger itself.
+    fn works_on_spool(&self) -> bool {
+        use Command::*;
+        let appends = matches!(
+            self,
+            Record(_) | Run(_) | Append(_) | Retire(_) | Replay(_) | Handoff(_) | Bench(_) | Profile(_)
+        );
+        appends || matches!(self, Status(_) | Log(_) | Show(_) | Models(_) | Restore(_))
+    }
+}
+
 pub fn main() -> ExitCode {
-    let Cli { command, setting } = match Cli::try_parse() {
+    let Cli { command, mut setting } = match Cli::try_parse() {
         Ok(cli) => cli,
         // Every other code of `record` may be its command's own.
         Err(error) if error.use_stderr() && is_meant("record") => {
@@ -128,6 +144,7 @@ pub fn main() -> ExitCode {
             error.exit()
         }
     };
+    let unused_spool = setting.spool.take_if(|_| !command.works_on_spool());
     let exit = match command {
         Command::Record(record) => Ok(record.execute(&setting)),
         Command::Init(init) => code(init.execute(&setting)),
@@ -151,6 +168,8 @@ pub fn main() -> ExitCode {
         Command::Prove(prove) => code(prove.execute(&setting)),
         Command::Attest(attest) => code(attest.execute(&setting)),
         Command::Serve(serve) => code(serve.execute(&setting)),
+        Command::Push(push) => code(push.execute(&setting, unused_spool)),
+        Command::Store(store) => code(store.execute(&setting)),
         Command::Witness(witness) => code(witness.execute(&setting)),
         Command::Snapshot(snapshot) => code(snapshot.execute(&setting)),
         Command::Checkpoint(checkpoint) => code(checkpoint.execute(&setting)),

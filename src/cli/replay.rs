@@ -1,15 +1,6 @@
-use std::{
-    collections::HashMap,
-    num::NonZeroUsize,
-    path::PathBuf,
-    sync::{
-        Mutex,
-        atomic::{AtomicUsize, Ordering},
-    },
-};
+use std::{collections::HashMap, num::NonZeroUsize, path::PathBuf, sync::Mutex};
 
-use ledger_schema::{Body, Draft, KeyId, body::Role};
-use serde_json::json;
+use ledger_schema::{Body, Draft, KeyId, LedgerId, body::Role};
 use stagelog_replay::{
     MemoryStore,
     history::{self, Success},
@@ -25,10 +16,10 @@ use crate::{
     objects::Objects,
     os::{files, signals},
     project::{Project, working_folder},
-    replay::{self, Chain, Locales, Replayed, Replayer, Venue},
+    replay::{self, Chain, Locales, Order, Replayer, Venue},
     runners::namespace,
     source::Source,
-    terminal::{self, Activity, Tone},
+    terminal,
 };
 
 /// Rerun recorded stages, and compare their outputs with the record
@@ -46,7 +37,7 @@ pub struct Replay {
     /// Replay the run whose id starts so, instead of each stage's latest success
     #[arg(long, value_name = "ID")]
     run: Option<String>,
-    /// How many stages may run at once [default: one for each core]
+    /// How many stages may run at once [default: one for each core, and on Slurm, any number]
     #[arg(short, long, value_name = "N")]
     jobs: Option<NonZeroUsize>,
     /// How many threads built-in stages use, and commands are told to use
@@ -76,6 +67,8 @@ pub struct Replay {
     /// Find what changes the outputs: repeat each stage, then change one thing at a time. Some 15 reruns each
     #[arg(long, conflicts_with = "chain")]
     vary: bool,
+    #[command(flatten)]
+    slurm: setting::Slurm,
     #[command(flatten)]
     device: setting::Device,
     #[command(flatten)]
@@ -108,13 +101,56 @@ struct Work {
 
 impl Replay {
     pub fn execute(self, setting: &Setting) -> Result<Exit> {
-        self.reports.around("replay", |cases| self.replay(setting, cases))
+        let pool = self
+            .threads
+            .map(|threads| rayon::ThreadPoolBuilder::new().num_threads(threads.get()).build_global());
+        pool.transpose().map_err(Error::unavailable)?;
+        let Some(ticket) = setting.ticket() else {
+            return self.reports.around("replay", |cases| self.replay(setting, cases));
+        };
+        let serve = |Order { ledger, own_keys, runs }| {
+            let source = setting.source(self.from.as_deref())?;
+            let (live, evidence) = (live_files(&source)?, Objects::lockless(ticket.folder));
+            let wishes = Wishes { refetch: self.refetch, ..self.device.wishes()? };
+            let replayer = Replayer { own_keys, ..self.replayer(ledger, &source, &evidence, &live, &wishes) };
+            Ok(replayer.replay(&runs[ticket.task], &terminal::relay))
+        };
+        ticket.serve(serve).map(|_| Exit::Success)
+    }
+
+    /// One that takes no key for its own, and feeds no stage from another.
+    fn replayer<'a>(
+        &self,
+        ledger: LedgerId,
+        source: &'a Source,
+        evidence: &'a Objects,
+        live: &'a Workspace,
+        wishes: &'a Wishes,
+    ) -> Replayer<'a> {
+        Replayer {
+            ledger,
+            objects: source.objects(),
+            evidence,
+            live,
+            own_keys: Vec::new(),
+            allow_commands: self.allow_commands,
+            accept_no_gpu: self.accept_no_gpu,
+            on: self.on,
+            wishes,
+            gpus: Mutex::default(),
+            chain: None,
+            vary: self.vary.then(Locales::default),
+            threads: self.threads.map(NonZeroUsize::get),
+        }
     }
 
     fn replay(&self, setting: &Setting, cases: &mut Vec<Case>) -> Result<Exit> {
-        let threads = self.threads.map(NonZeroUsize::get);
-        let pool = threads.map(|threads| rayon::ThreadPoolBuilder::new().num_threads(threads).build_global());
-        pool.transpose().map_err(Error::unavailable)?;
+        let on_slurm = self.slurm.check(self.on == Some(Venue::Slurm))?;
+        if on_slurm && self.chain {
+            return Err(Error::bad_input(
+                "--chain hands files on within one host, so it cannot go with --on slurm",
+            ));
+        }
         self.verdicts.iter().try_for_each(|file| files::check_spares(file, r#"{"event":"#))?;
         let key = match &self.verdicts {
             Some(_) => Some(
@@ -125,16 +161,12 @@ impl Replay {
         };
         let source = setting.source(self.from.as_deref())?;
         let work = self.choose(&source)?;
-        let wishes = Wishes { refetch: self.refetch, ..self.device.wishes()? };
+        let of_device = if on_slurm { self.device.unchecked() } else { self.device.wishes()? };
+        let wishes = Wishes { refetch: self.refetch, ..of_device };
 
         let elsewhere = self.from.as_ref().map(|_| setting.open_if_present()).transpose()?.flatten();
-        let (own, live) = match &source {
-            Source::Own(ledger) => {
-                let project = setting::project(setting::pipeline_file(None)?.as_deref(), ledger.folder())?;
-                (Some(ledger), Workspace::live(&project, ledger))
-            }
-            _ => (elsewhere.as_ref(), Workspace::beside(&Project::at(working_folder()?)?)),
-        };
+        let own = if let Source::Own(ledger) = &source { Some(ledger) } else { elsewhere.as_ref() };
+        let live = live_files(&source)?;
         let writer = own.filter(|_| self.verdicts.is_none() && !self.dry_run).map(|ledger| {
             key.as_ref().ok_or_else(|| Error::unavailable("you have no key"))?;
             setting.writer_as(ledger, &[Role::Operator, Role::Auditor])
@@ -145,41 +177,34 @@ impl Replay {
                 .ok()
         });
         let spare = files::temporary_in(&std::env::temp_dir())?;
+        let evidence = writer
+            .as_ref()
+            .map_or_else(|| Objects::of(spare.path()), |writer| writer.ledger().objects().clone());
+        let own_key = key.as_ref().map(|key| key.private.public().id());
         let replayer = Replayer {
-            ledger: work.keyring.rules.ledger(),
-            objects: source.objects(),
-            evidence: &writer
-                .as_ref()
-                .map_or_else(|| Objects::of(spare.path()), |writer| writer.ledger().objects().clone()),
-            live: &live,
-            own_keys: std::iter::successors(key.as_ref().map(|key| key.private.public().id()), |key| {
-                work.predecessors.get(key).copied()
-            })
-            .collect(),
-            allow_commands: self.allow_commands,
-            accept_no_gpu: self.accept_no_gpu,
-            on: self.on,
-            wishes: &wishes,
-            gpus: Mutex::default(),
+            own_keys: std::iter::successors(own_key, |key| work.predecessors.get(key).copied()).collect(),
             chain: self.chain.then(|| Chain::new(&work.runs, source.objects())).transpose()?,
-            vary: self.vary.then(Locales::default),
-            threads,
+            ..self.replayer(work.keyring.rules.ledger(), &source, &evidence, &live, &wishes)
         };
         if self.dry_run {
-            preview(&replayer, &work.runs, setting.json);
+            verdicts::preview(&replayer, &work.runs, setting.json);
             return Ok(Exit::Success);
         }
-        if work.runs.iter().any(|run| replayer.runs_command_on_host(run)) && !namespace::is_available() {
+        let cluster = on_slurm.then(|| self.slurm.connect(live.root())).transpose()?;
+        if !on_slurm
+            && work.runs.iter().any(|run| replayer.runs_command_on_host(run))
+            && !namespace::is_available()
+        {
             terminal::note(
                 "this host allows no mount namespace, so absolute paths are mapped only in the commands' own text",
             );
         }
         signals::watch()?;
-        let results = replay_all(
-            &replayer,
-            &work.runs,
-            self.jobs.map_or_else(rayon::current_num_threads, NonZeroUsize::get),
-        );
+        let jobs = self.jobs.map_or_else(rayon::current_num_threads, NonZeroUsize::get);
+        let (results, arrays) = match &cluster {
+            Some(cluster) => replayer.replay_on(cluster, &work.runs, self.jobs)?,
+            None => (replayer.replay_all(&work.runs, jobs), replay::Arrays::default()),
+        };
 
         let caveats = replay::caveats(&work.runs, &work.meant, &live, source.objects());
         let is_narrowed = work.unchanged > 0 || results.iter().any(|result| result.lacks_gpu);
@@ -207,6 +232,7 @@ impl Replay {
             ),
             (None, None) => {}
         }
+        arrays.discard();
         Ok(exit)
     }
 
@@ -247,43 +273,9 @@ impl Replay {
     }
 }
 
-fn preview(replayer: &Replayer<'_>, runs: &[Success], json: bool) {
-    let mut listed = Vec::new();
-    for run in runs {
-        let (way, refusal) = replayer.preview(run);
-        let (spec, image) = (run.spec(), run.started.image.as_ref());
-        listed.push(json!({ "name": run.name, "way": way, "refusal": refusal, "spec": spec, "image": image, "keyid": run.signer }));
-        if json {
-            continue;
-        }
-        terminal::verdict(if refusal.is_some() { Tone::Doubtful } else { Tone::Neutral }, way, 9, &run.name);
-        let detail = |text: String| terminal::line(format_args!("{:9}   {text}", ""));
-        detail(
-            spec.params
-                .get("run")
-                .map_or_else(|| format!("{} {}", spec.kind, json!(spec.params)), ToString::to_string),
-        );
-        image.iter().for_each(|image| detail(format!("in {} ({:.19})", image.reference, image.id)));
-        (!spec.variables.is_empty()).then(|| detail(format!("with {}", json!(spec.variables))));
-        refusal.iter().for_each(|why| detail(format!("it would not run: {why}")));
-    }
-    json.then(|| terminal::json(&json!({ "dry_run": true, "stages": listed })));
-}
-
-/// Stages wait on children, so they get threads of their own and leave the pool to the arithmetic.
-fn replay_all(replayer: &Replayer<'_>, runs: &[Success], jobs: usize) -> Vec<Replayed> {
-    let (next, results) = (AtomicUsize::new(0), Mutex::new(Vec::new()));
-    let work = || {
-        while let at = next.fetch_add(1, Ordering::Relaxed)
-            && let Some(run) = runs.get(at)
-        {
-            let activity = Activity::start(&run.name);
-            let replayed = replayer.replay(run, &|line| activity.say(line));
-            results.lock().unwrap().push((at, replayed));
-        }
-    };
-    std::thread::scope(|scope| (0..jobs.min(runs.len())).for_each(|_| drop(scope.spawn(work))));
-    let mut results = results.into_inner().unwrap();
-    results.sort_by_key(|(at, _)| *at);
-    results.into_iter().map(|(_, replayed)| replayed).collect()
+/// The files that a replay must keep its stages from.
+fn live_files(source: &Source) -> Result<Workspace> {
+    let Source::Own(ledger) = source else { return Ok(Workspace::beside(&Project::at(working_folder()?)?)) };
+    let project = setting::project(setting::pipeline_file(None)?.as_deref(), ledger.folder())?;
+    Ok(Workspace::live(&project, ledger))
 }

@@ -8,7 +8,7 @@ use crate::{
     error::{Error, Exit, Result},
     executor::{Job, Recorder, Wishes, Workspace},
     os::signals,
-    pipeline::{self, Ended, Observer, Options, Outcome, Pipeline, Standing},
+    pipeline::{self, Dispatch, Ended, Observer, Options, Order, Outcome, Pipeline, Standing},
     project::Project,
     runners::Echo,
     terminal::{self, Activity, Tone},
@@ -18,7 +18,9 @@ use crate::{
 ///
 /// A stage is skipped only after its spec, inputs and outputs are checked against its last run.
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  stagelog run --jobs 4 split")]
+#[command(
+    after_help = "Examples:\n  stagelog run --jobs 4 split\n  stagelog run --on slurm --sbatch=--account=lab"
+)]
 pub struct Run {
     /// Run only these stages, and those that they need
     #[arg(value_name = "STAGE")]
@@ -43,34 +45,71 @@ pub struct Run {
     /// Say what would run, and change nothing
     #[arg(long)]
     dry_run: bool,
-    /// How many stages may run at once
-    #[arg(short, long, value_name = "N", default_value = "1")]
-    jobs: NonZeroUsize,
+    /// How many stages may run at once [default: 1, and on Slurm, any number]
+    #[arg(short, long, value_name = "N")]
+    jobs: Option<NonZeroUsize>,
+    /// Where the stages run
+    #[arg(long, value_name = "WHERE", default_value = "local")]
+    on: Venue,
+    #[command(flatten)]
+    slurm: setting::Slurm,
     #[command(flatten)]
     device: setting::Device,
 }
 
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Venue {
+    /// On this host
+    Local,
+    /// Each as a job. Ctrl-C cancels them, and a command that is started again picks them up
+    Slurm,
+}
+
 impl Run {
     pub fn execute(self, setting: &Setting) -> Result<Exit> {
+        let Some(ticket) = setting.ticket() else { return self.run(setting) };
+        let outcome = ticket.serve(|Order { run, stage, .. }| {
+            let (folder, project, pipeline) = self.load(setting)?;
+            let (wishes, ledger) = (self.wishes(&pipeline, self.device.wishes()?), setting.open_at(&folder)?);
+            let writer = setting.writer(&ledger)?.in_run(run);
+            let recorder =
+                Recorder { writer: &writer, workspace: &Workspace::live(&project, &ledger), wishes: &wishes };
+            pipeline.run_one(&stage, &recorder, &Progress { project: &project, json: true })
+        });
+        // The submitter reports the answer. Slurm goes by the exit code.
+        Ok(if outcome.is_ok_and(|outcome| outcome.succeeded()) { Exit::Success } else { Exit::Failed })
+    }
+
+    /// With the ledger's folder.
+    fn load(&self, setting: &Setting) -> Result<(PathBuf, Project, Pipeline)> {
         let file = setting::pipeline_file(self.file.as_deref())?.ok_or_else(|| {
             Error::bad_input(format!("there is no {} here or above", pipeline::FILE_NAME))
                 .hint("write one, or name a pipeline file with -f")
         })?;
         let folder = setting.ledger_folder(Some(&file))?;
         let project = setting::project(Some(&file), &folder)?;
-        let pipeline = Pipeline::load(&file, &project)?;
-        let selected = pipeline.select(&self.stages)?;
+        Pipeline::load(&file, &project).map(|pipeline| (folder, project, pipeline))
+    }
+
+    fn wishes(&self, pipeline: &Pipeline, of_device: Wishes) -> Wishes {
         let is_named = |name: &&StageName| {
             self.stages.is_empty() || self.stages.iter().any(|named| named == name.as_str())
         };
-        let wishes = Wishes {
+        Wishes {
             forced: pipeline.names().filter(|name| self.force && is_named(name)).cloned().collect(),
             set_aside: self.set_aside,
             follow_tags: self.follow_tags,
             relock: self.relock,
-            ..self.device.wishes()?
-        };
-        let options = Options { selected: &selected, jobs: self.jobs };
+            ..of_device
+        }
+    }
+
+    fn run(&self, setting: &Setting) -> Result<Exit> {
+        let on_slurm = self.slurm.check(self.on == Venue::Slurm)?;
+        let (folder, project, pipeline) = self.load(setting)?;
+        let selected = pipeline.select(&self.stages)?;
+        let wishes =
+            self.wishes(&pipeline, if on_slurm { self.device.unchecked() } else { self.device.wishes()? });
 
         if self.dry_run {
             let standings = status::standings(setting.find_at(&folder)?.as_ref(), &project, &wishes, |_| {
@@ -80,15 +119,28 @@ impl Run {
             return Ok(Exit::Success);
         }
 
+        let cluster = on_slurm.then(|| self.slurm.connect(project.root())).transpose()?;
         let ledger = setting.open_or_create(&folder)?;
         let writer = setting.writer(&ledger)?;
         let recorder =
             Recorder { writer: &writer, workspace: &Workspace::live(&project, &ledger), wishes: &wishes };
         signals::watch()?;
-        let Ended { outcomes, unmet } =
-            pipeline.run(&recorder, &options, &Progress { project: &project, json: setting.json })?;
+        let observer = &Progress { project: &project, json: setting.json };
+        let Ended { outcomes, unmet, jobs } = match &cluster {
+            Some(cluster) => Dispatch { pipeline: &pipeline, cluster, recorder: &recorder, observer }
+                .run(&selected, self.jobs)?,
+            None => {
+                let options = Options { selected: &selected, jobs: self.jobs.unwrap_or(NonZeroUsize::MIN) };
+                pipeline.run(&recorder, &options, observer)?
+            }
+        };
         if setting.json {
-            let stage = |(&step, outcome): (&usize, &Outcome)| json!({ "name": pipeline.steps[step].job.name, "outcome": outcome.word(), "reasons": Vec::from_iter(reason(outcome)) });
+            let stage = |(&step, outcome): (&usize, &Outcome)| {
+                let (name, reasons) = (&pipeline.steps[step].job.name, Vec::from_iter(reason(outcome)));
+                let mut stage = json!({ "name": name, "outcome": outcome.word(), "reasons": reasons });
+                jobs.get(name).inspect(|job| stage["job"] = json!(job));
+                stage
+            };
             terminal::json(
                 &json!({ "run": writer.run(), "stages": selected.iter().zip(&outcomes).map(stage).collect::<Vec<_>>() }),
             );

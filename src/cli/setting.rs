@@ -23,6 +23,7 @@ use crate::{
     os::files::{self, OWN_PREFIX},
     pipeline::Pipeline,
     project::{Project, working_folder},
+    slurm::{Cluster, Ticket},
     source::Source,
     terminal,
 };
@@ -39,6 +40,12 @@ pub struct Setting {
     /// A further key to sign checkpoints with, if yours lacks the role log
     #[arg(long, global = true, env = "STAGELOG_LOG_KEY", value_name = "FILE", hide_env_values = true)]
     log_key: Vec<PathBuf>,
+    /// Sign into this folder, and leave the ledger as it is; `stagelog push` delivers it later
+    #[arg(long, global = true, env = "STAGELOG_SPOOL", value_name = "DIR", hide_env_values = true)]
+    pub spool: Option<PathBuf>,
+    /// Be a task of the Slurm batch in this folder
+    #[arg(long, global = true, hide = true)]
+    ticket: Option<PathBuf>,
     /// Report in JSON
     #[arg(long, global = true)]
     pub json: bool,
@@ -47,6 +54,10 @@ pub struct Setting {
 impl Setting {
     pub fn key_path(&self) -> Result<PathBuf> {
         keys::locate(self.key.as_deref())
+    }
+
+    pub fn ticket(&self) -> Option<Ticket<'_>> {
+        self.ticket.as_deref().map(Ticket::of)
     }
 
     pub fn server(&self) -> Option<&str> {
@@ -85,7 +96,18 @@ impl Setting {
 
     /// `folder` is what [`Self::ledger_folder`] gave.
     pub fn open_at(&self, folder: &Path) -> Result<Ledger> {
-        self.server().map_or_else(|| Ledger::open(folder), |url| Ledger::mirror(url, folder))
+        let Some(spool) = &self.spool else {
+            return self.server().map_or_else(|| Ledger::open(folder), |url| Ledger::mirror(url, folder));
+        };
+        let ledger = match self.server().filter(|_| !Ledger::exists(folder)) {
+            Some(url) => Ledger::mirror(url, folder),
+            None => Ledger::open(folder),
+        };
+        let cure = "a spool needs a copy of the log: run `stagelog status` once with a route to the server and this \
+                    home folder, or `stagelog import` an export and name that with --ledger";
+        ledger
+            .map_err(|error| if Ledger::exists(folder) { error } else { error.hint(cure) })?
+            .spooling_to(spool)
     }
 
     /// Likewise, where there need be none.
@@ -94,7 +116,9 @@ impl Setting {
     }
 
     pub fn open_or_create(&self, folder: &Path) -> Result<Ledger> {
-        self.server().is_none().then(|| Ledger::create(folder, &self.key_path()?, None)).transpose()?;
+        (self.server().is_none() && self.spool.is_none())
+            .then(|| Ledger::create(folder, &self.key_path()?, None))
+            .transpose()?;
         self.open_at(folder)
     }
 
@@ -225,6 +249,39 @@ impl Device {
         if let Some(gpu::Device::Cuda(number)) = self.device {
             gpu::find(number)?;
         }
-        Ok(Wishes { device: self.device, backend: self.backend, ..Wishes::default() })
+        Ok(self.unchecked())
+    }
+
+    /// For work on other hosts.
+    pub fn unchecked(&self) -> Wishes {
+        Wishes { device: self.device, backend: self.backend, ..Wishes::default() }
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Slurm {
+    /// With --on slurm, an option for every job, such as --sbatch=--account=lab. It overrides the stages' own
+    #[arg(long, value_name = "OPTION", allow_hyphen_values = true, value_parser = parse_sbatch)]
+    sbatch: Vec<String>,
+}
+
+/// sbatch would take any other word for the script.
+fn parse_sbatch(option: &str) -> Result<String, &'static str> {
+    option
+        .starts_with("--")
+        .then(|| option.to_owned())
+        .ok_or("write one long option, as in --sbatch=--qos=long")
+}
+
+impl Slurm {
+    /// Passes on `is_used`.
+    pub fn check(&self, is_used: bool) -> Result<bool> {
+        (is_used || self.sbatch.is_empty())
+            .then_some(is_used)
+            .ok_or_else(|| Error::bad_input("--sbatch needs --on slurm"))
+    }
+
+    pub fn connect(&self, project: &Path) -> Result<Cluster> {
+        Cluster::connect(project, &self.sbatch)
     }
 }

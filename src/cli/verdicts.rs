@@ -13,7 +13,7 @@ use crate::{
     ci::{Case, Status},
     environment::Contrast,
     error::{Error, Exit},
-    replay::{Replayed, Variation},
+    replay::{Replayed, Replayer, Variation},
     terminal::{self, Tone},
 };
 
@@ -124,6 +124,7 @@ fn to_json(run: &Success, Replayed { event, explanation, lacks_gpu, .. }: &Repla
         "environment": explanation.contrasts,
         "fed": event.fed,
         "vary": explanation.variation,
+        "job": explanation.job,
     })
 }
 
@@ -202,7 +203,31 @@ fn print_variation(variation: &Variation) {
         (!factors.is_empty()).then(|| line(Tone::Neutral, word, &factors.join(", ")));
     }
     for alike in variation.not_varied.chunk_by(|a, b| a.reason == b.reason) {
-        let factors: Vec<_> = alike.iter().map(|unvaried| unvaried.factor).collect();
+        let factors: Vec<_> = alike.iter().map(|unvaried| unvaried.factor.as_str()).collect();
         line(Tone::Doubtful, "not varied", &format_args!("{}: {}", factors.join(", "), alike[0].reason));
     }
+}
+
+/// Lists what a replay would run.
+pub fn preview(replayer: &Replayer<'_>, runs: &[Success], json: bool) {
+    let mut listed = Vec::new();
+    for run in runs {
+        let (way, refusal) = replayer.preview(run);
+        let (spec, image) = (run.spec(), run.started.image.as_ref());
+        listed.push(json!({ "name": run.name, "way": way, "refusal": refusal, "spec": spec, "image": image, "keyid": run.signer }));
+        if json {
+            continue;
+        }
+        terminal::verdict(if refusal.is_some() { Tone::Doubtful } else { Tone::Neutral }, way, 9, &run.name);
+        let detail = |text: String| terminal::line(format_args!("{:9}   {text}", ""));
+        detail(
+            spec.params
+                .get("run")
+                .map_or_else(|| format!("{} {}", spec.kind, json!(spec.params)), ToString::to_string),
+        );
+        image.iter().for_each(|image| detail(format!("in {} ({:.19})", image.reference, image.id)));
+        (!spec.variables.is_empty()).then(|| detail(format!("with {}", json!(spec.variables))));
+        refusal.iter().for_each(|why| detail(format!("it would not run: {why}")));
+    }
+    json.then(|| terminal::json(&json!({ "dry_run": true, "stages": listed })));
 }

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 const ABSENT: &str = "none";
 
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, serde::Deserialize)]
 pub struct Contrast {
     pub name: String,
     pub recorded: String,

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use ledger_schema::{
     StageName, StagePath,
-    body::{Gpus, Requirements, Spec, Trace},
+    body::{Allocation, Gpus, Requirements, Spec, Trace},
 };
 
 use super::Workspace;
@@ -29,6 +29,7 @@ pub struct Job {
     pub umask: Option<u32>,
     /// Find what the command reads and writes.
     pub trace: Option<Trace>,
+    pub slurm: Allocation,
 }
 
 /// Flags that steer a run, and are no part of a stage's identity.
@@ -50,8 +51,8 @@ pub struct Wishes {
 
 impl Job {
     pub fn new(name: StageName, spec: Spec, stage: Box<dyn Stage>) -> Self {
-        let (pipeline, guessed_folders, writes, requirements, umask, trace) = Default::default();
-        Self { name, spec, stage, pipeline, guessed_folders, writes, requirements, umask, trace }
+        let (pipeline, guessed_folders, writes, requirements, umask, trace, slurm) = Default::default();
+        Self { name, spec, stage, pipeline, guessed_folders, writes, requirements, umask, trace, slurm }
     }
 
     /// All that it writes.

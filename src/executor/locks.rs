@@ -35,6 +35,7 @@ impl Guard<'_> {
                 .hint(format!("first run a stage {name} of the kind lock"))
                 .suggest(name.as_str(), self.locks.iter().map(|lock| lock.name.as_str()))
         })?;
+        self.check_delivered(lock)?;
         let locker = self.recording.last_run_of(name)?.map(|run| {
             Ok::<_, Error>(Job::new(name.clone(), run.spec().clone(), stages::recorded(run.spec())?))
         });
@@ -77,9 +78,19 @@ impl Guard<'_> {
         .hint(format!("put it back, or amend it on the record with `stagelog run --relock {}`", lock.name)))
     }
 
+    /// In a spool, a lock has no index yet, and nobody else has seen it.
+    fn check_delivered(&self, lock: &Lock) -> Result<()> {
+        if lock.index < self.recording.writer.ledger().locked(|locked| Ok(locked.signed_size()))? {
+            return Ok(());
+        }
+        Err(Error::unavailable(format!("the lock {} is still in the spool", lock.name))
+            .hint("run `stagelog push` first"))
+    }
+
     fn report(&self, lock: &Lock, files: &BTreeMap<StagePath, Digest>) -> Result<Vec<String>> {
         let changes = lock.changes(files);
         if !changes.is_empty() {
+            self.check_delivered(lock)?;
             self.recording.append(vec![
                 ProtocolChanged::builder().lock(lock.index).changes(changes.clone()).build().into(),
             ])?;

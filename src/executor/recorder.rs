@@ -100,6 +100,7 @@ impl Recorder<'_> {
             .maybe_pipeline(job.pipeline.clone())
             .pinned_umask(job.umask.is_some())
             .maybe_trace(job.trace.clone())
+            .slurm(job.slurm.clone())
             .build();
         guard.watch(execution.inputs())?;
         if job.spec.lock.is_some() || protocol::downloads(&job.spec) {

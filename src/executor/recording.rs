@@ -117,7 +117,13 @@ impl Recording<'_> {
     }
 
     pub fn models(&self) -> Result<Vec<Model>> {
-        self.writer.ledger().locked(|locked| Ok(models::models(locked.state())?))
+        let (mut models, size) = self
+            .writer
+            .ledger()
+            .locked(|locked| Ok((models::models(locked.state())?, locked.signed_size())))?;
+        // A reuse names its origin by index, which an event in a spool does not have yet.
+        models.retain(|model| model.origin < size);
+        Ok(models)
     }
 
     pub fn installs(&self) -> Result<Vec<EngineInstalled>> {

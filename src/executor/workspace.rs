@@ -24,7 +24,7 @@ pub struct Workspace {
     project: StagePath,
     root: PathBuf,
     /// No part of any folder, whatever its name.
-    ledger: Option<PathBuf>,
+    ledger: Vec<PathBuf>,
     shelf: PathBuf,
 }
 
@@ -32,7 +32,8 @@ impl Workspace {
     /// The user's own files.
     pub fn live(project: &Project, ledger: &Ledger) -> Self {
         let mut workspace = Self::mirror(Path::new("/"), project.path().clone(), ledger.shelf());
-        workspace.ledger = ledger.folder().canonicalize().ok();
+        workspace.ledger =
+            [ledger.folder(), ledger.own_folder()].into_iter().flat_map(Path::canonicalize).collect();
         workspace
     }
 
@@ -45,7 +46,7 @@ impl Workspace {
     /// Inputs outside the project keep their places relative to it.
     pub fn mirror(base: &Path, project: StagePath, shelf: PathBuf) -> Self {
         let mut workspace =
-            Self { base: base.to_owned(), project, root: PathBuf::new(), ledger: None, shelf };
+            Self { base: base.to_owned(), project, root: PathBuf::new(), ledger: Vec::new(), shelf };
         workspace.root = workspace.locate(&StagePath::project());
         workspace
     }

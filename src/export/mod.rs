@@ -6,6 +6,7 @@
 mod audit;
 mod import;
 mod since;
+mod sink;
 mod site;
 mod tiles;
 mod web;
@@ -45,7 +46,7 @@ impl Export {
                 && (path.join(CHECKPOINT).is_file() || !path.join(files::OWN_PREFIX).is_dir()))
     }
 
-    /// `place` is a folder, a zip file or a URL.
+    /// `place` is a folder, a zip file, a URL or a place in S3.
     pub fn open(place: &str) -> Result<Self> {
         let (site, cache) = (Arc::new(Site::open(place)?), files::temporary_in(&std::env::temp_dir())?);
         let checkpoint = site.get(CHECKPOINT, LONGEST_NOTE_BYTES)?.ok_or_else(|| match *site {

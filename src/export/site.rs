@@ -1,4 +1,4 @@
-//! Where an export's files are: in a folder, in a zip file, or on a web server.
+//! Where an export's files are: in a folder, in a zip file, on a web server or in a bucket.
 
 use std::{
     fs::File,
@@ -11,6 +11,7 @@ use zip::{ZipArchive, result::ZipError};
 
 use super::{CHECKPOINT, web::Web};
 use crate::{
+    bucket::Bucket,
     download,
     error::{Doing as _, Error, Result},
     os::files,
@@ -21,12 +22,16 @@ pub enum Site {
     /// With the folder in it that holds the export.
     Pack(Mutex<ZipArchive<io::BufReader<File>>>, String),
     Web(Web),
+    Bucket(Box<Bucket>),
 }
 
 impl Site {
     pub fn open(place: &str) -> Result<Self> {
         if download::is_url(place) {
             return Web::at(place).map(Self::Web);
+        }
+        if Bucket::is_named_by(place) {
+            return Ok(Self::Bucket(Bucket::at(place)?.into()));
         }
         if Path::new(place).is_dir() {
             return Ok(Self::Folder(place.into()));
@@ -75,6 +80,7 @@ impl Site {
                 member => member.map_err(io::Error::from).and_then(|mut member| copy(&mut member)).map(Some),
             },
             Self::Web(web) => return web.get(path, copy),
+            Self::Bucket(bucket) => return bucket.read(path, most_bytes, to),
         };
         match copied {
             Err(error) if error.raw_os_error().is_none() => {

@@ -3,26 +3,19 @@
 //! Invariant: a reader never meets a checkpoint whose files are not there. They are synced first, and no file
 //! that an earlier checkpoint needs is changed.
 
-use std::{
-    collections::HashSet,
-    fs::{self, File},
-    io::{self, BufWriter, Write as _},
-    path::{Path, PathBuf},
-};
+use std::{collections::HashSet, path::Path};
 
 use ledger_schema::{
     ObjectRef, ObjectType, PrivateKey,
     merkle::{LeafHash, Nodes as _, Tree},
     tiles::{self, Tile},
 };
-use zip::{CompressionMethod, ZipWriter, write::SimpleFileOptions};
 
-use super::{CHECKPOINT, Export};
+use super::sink::{self, Sink};
 use crate::{
-    error::{Doing as _, Error, Result},
+    error::{Error, Result},
     ledger::{Checks, Claim, Inventory, Keyring, Ledger, verify},
-    objects::{self, Objects},
-    os::files::{self, Durability},
+    objects::Objects,
 };
 
 /// The lengths that the file of a private key may have.
@@ -46,7 +39,7 @@ pub struct Written {
     pub new_bytes: u64,
 }
 
-/// A path that ends in `.zip` gets one file. `endorse` may add signatures to the checkpoint.
+/// `to` is a folder, a `.zip` file or a place in S3. `endorse` may add signatures to the checkpoint.
 pub fn write(
     ledger: &Ledger,
     to: &Path,
@@ -54,7 +47,7 @@ pub fn write(
     endorse: impl FnOnce(Claim) -> Result<Claim>,
 ) -> Result<Written> {
     let _no_collection = ledger.is_writable().then(|| ledger.objects().share()).transpose()?;
-    let (mut sink, mut inventory) = (Sink::open(to)?, Inventory::default());
+    let (mut sink, mut inventory) = (sink::open(to)?, Inventory::default());
     let old = sink.checkpoint()?;
     let audit = ledger.verify(&Checks { seal: true, since: old.clone(), ..Checks::default() }, |logged| {
         inventory.note(logged);
@@ -75,16 +68,16 @@ pub fn write(
     let objects = chosen(&inventory, ledger.objects(), cargo)?;
     check_for_keys(&objects, ledger.objects(), &keyring)?;
     let checkpoint = endorse(checkpoint)?;
-    let new_bytes =
-        objects.iter().map(|object| sink.put_object(ledger.objects(), object)).sum::<Result<_>>()?;
+    let new_bytes = sink.put_objects(ledger.objects(), &objects)?;
     let (old_size, size) = (old.as_ref().map_or(0, |old| old.head.size), checkpoint.head.size);
-    let first = if matches!(sink, Sink::Pack(..)) { 0 } else { old_size };
-    write_log(ledger, &mut sink, first, &checkpoint)?;
+    let first = if sink.starts_empty() { 0 } else { old_size };
+    write_log(ledger, &mut *sink, first, &checkpoint)?;
     // Its cosignatures still hold.
     let checkpoint = old
         .filter(|old| old_size == size && old.note.to_string().starts_with(&checkpoint.note.to_string()))
         .unwrap_or(checkpoint);
-    sink.finish(&checkpoint, Tile::bundles(old_size, size).chain(Tile::hashes(old_size, size)))?;
+    let written = Tile::bundles(old_size, size).chain(Tile::hashes(old_size, size));
+    sink.finish(&checkpoint.note.to_string(), &Vec::from_iter(written.filter(|tile| *tile == tile.full())))?;
     Ok(Written { new_events: size - old_size, checkpoint, objects: objects.len(), new_bytes })
 }
 
@@ -123,7 +116,7 @@ fn check_for_keys(objects: &[ObjectRef], store: &Objects, keyring: &Keyring) -> 
     Ok(())
 }
 
-fn write_log(ledger: &Ledger, sink: &mut Sink, old_size: u64, checkpoint: &Claim) -> Result<()> {
+fn write_log(ledger: &Ledger, sink: &mut dyn Sink, old_size: u64, checkpoint: &Claim) -> Result<()> {
     let (mut lines, mut tree, size) = (ledger.lines()?, Tree::default(), checkpoint.head.size);
     for bundle in Tile::bundles(0, size) {
         let mut bytes = Vec::new();
@@ -143,122 +136,4 @@ fn write_log(ledger: &Ledger, sink: &mut Sink, old_size: u64, checkpoint: &Claim
         let hashes = tile.nodes().flat_map(|node| tree.node(node)).flat_map(|hash| *hash.as_bytes());
         sink.put(&tile.to_string(), &hashes.collect::<Vec<_>>())
     })
-}
-
-enum Sink {
-    /// With the folder itself, locked.
-    Folder(PathBuf, File),
-    Pack(PathBuf, Box<ZipWriter<BufWriter<tempfile::NamedTempFile>>>),
-}
-
-impl Sink {
-    fn open(to: &Path) -> Result<Self> {
-        if to.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("zip")) {
-            files::create_folder(files::parent(to))?;
-            return Ok(Self::Pack(
-                to.to_owned(),
-                ZipWriter::new(BufWriter::new(files::draft_of(to)?)).into(),
-            ));
-        }
-        let is_archive = to.extension().is_some_and(|ending| {
-            ["tar", "gz", "tgz", "xz", "zst", "7z"].iter().any(|packed| ending == *packed)
-        });
-        if is_archive || to.join(files::OWN_PREFIX).is_dir() {
-            let what = if is_archive { "names an archive, and only .zip is packed" } else { "is a project" };
-            return Err(Error::bad_input(format!("{} {what}", to.display()))
-                .hint("name a folder of its own, or a file that ends in .zip"));
-        }
-        // A site may have other files, but they must not be taken for ours.
-        let is_taken =
-            ["checkpoint", "objects"].iter().any(|part| to.join(part).exists()) && !to.join("tile").is_dir();
-        if to.is_file() || is_taken {
-            return Err(Error::bad_input(format!("{} is there, and is no export", to.display()))
-                .hint("name a folder of its own, or a file that ends in .zip"));
-        }
-        files::create_folder(&to.join("tile"))?;
-        let folder = File::open(to).and_then(|folder| folder.lock().map(|()| folder)).doing("lock", to)?;
-        Ok(Self::Folder(to.to_owned(), folder))
-    }
-
-    fn checkpoint(&self) -> Result<Option<Claim>> {
-        let folder = match self {
-            Self::Folder(folder, _) => folder,
-            Self::Pack(path, _) if !path.metadata().is_ok_and(|file| file.len() > 0) => return Ok(None),
-            Self::Pack(path, _) => {
-                let packed = Export::open(&path.to_string_lossy()).and_then(|export| export.claim());
-                return packed
-                    .map(Some)
-                    .map_err(|error| error.into_bad_input().hint("name another file, or remove that one"));
-            }
-        };
-        let path = folder.join(CHECKPOINT);
-        let garbled = |error| {
-            Error::bad_input(format!("{} is not a checkpoint: {error}", path.display()))
-                .hint("export to a new place")
-        };
-        path.exists().then(|| Claim::parse(files::read_text(&path)?.as_bytes()).map_err(garbled)).transpose()
-    }
-
-    fn put(&mut self, name: &str, bytes: &[u8]) -> Result<()> {
-        match self {
-            Self::Folder(folder, _) => {
-                files::create_folder(files::parent(&folder.join(name)))?;
-                files::replace(&folder.join(name), bytes, Durability::Cached)
-            }
-            Self::Pack(path, pack) => {
-                pack.start_file(name, SimpleFileOptions::default()).doing("write", &*path)?;
-                pack.write_all(bytes).doing("write", &*path)
-            }
-        }
-    }
-
-    /// Returns how many bytes it wrote.
-    fn put_object(&mut self, store: &Objects, object: &ObjectRef) -> Result<u64> {
-        let name = format!("objects/{}", objects::name(&object.digest));
-        match self {
-            Self::Folder(folder, _) if Objects::of(folder).has(object) => return Ok(0),
-            Self::Folder(folder, _) => {
-                let (place, draft) = (folder.join(&name), folder.join("objects").join(files::OWN_PREFIX));
-                files::create_folder(files::parent(&place))?;
-                files::remove(&draft);
-                store.copy_out(object, &draft)?;
-                fs::rename(&draft, &place).doing("write", &place)?;
-            }
-            Self::Pack(path, pack) => {
-                // Large ones are mostly weights, which do not shrink.
-                let method = if object.size > 16 << 20 {
-                    CompressionMethod::Stored
-                } else {
-                    CompressionMethod::Deflated
-                };
-                let options = SimpleFileOptions::default()
-                    .compression_method(method)
-                    .large_file(object.size >= 1 << 31);
-                pack.start_file(name, options).doing("write", &*path)?;
-                io::copy(&mut store.open(object)?, pack).doing("write", &*path)?;
-            }
-        }
-        Ok(object.size)
-    }
-
-    fn finish(mut self, checkpoint: &Claim, written: impl Iterator<Item = Tile>) -> Result<()> {
-        let note = checkpoint.note.to_string();
-        if let Self::Folder(folder, locked) = &self {
-            rustix::fs::syncfs(locked).doing("sync", folder)?;
-            files::replace(&folder.join(CHECKPOINT), note.as_bytes(), Durability::Synced)?;
-            written
-                .filter(|tile| *tile == tile.full())
-                .for_each(|tile| files::remove(&folder.join(format!("{tile}.p"))));
-            return Ok(());
-        }
-        self.put(CHECKPOINT, note.as_bytes())?;
-        let Self::Pack(path, pack) = self else { unreachable!("it is no folder") };
-        let draft = pack
-            .finish()
-            .doing("write", &path)?
-            .into_inner()
-            .map_err(io::Error::from)
-            .doing("write", &path)?;
-        draft.as_file().sync_all().and_then(|()| Ok(draft.persist(&path).map(drop)?)).doing("write", &path)
-    }
 }

@@ -4,7 +4,13 @@
 //! kernel frees it when its process ends, so claims leave nothing behind, and a run that holds none
 //! is dead.
 
-use std::{fs::File, io, os::fd::AsRawFd as _, time::Duration};
+use std::{
+    fs::File,
+    io,
+    os::fd::AsRawFd as _,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use ledger_schema::{Digest, RunId, StagePath};
 
@@ -23,8 +29,7 @@ pub struct Claims {
 impl Ledger {
     /// Marks `run` as alive, and waits until no other stage writes any of `outputs`.
     pub fn claim<'a>(&self, run: RunId, outputs: impl Iterator<Item = &'a StagePath>) -> Result<Claims> {
-        let path = self.folder.join("claims");
-        let file = File::options().read(true).append(true).create(true).open(&path).doing("open", &path)?;
+        let (file, path) = open(self.claims_folder())?;
         request(&file, libc::F_OFD_SETLK, libc::F_RDLCK, run.as_bytes()).doing("lock", &path)?;
 
         // All claim in one order, so no two can wait for each other.
@@ -49,8 +54,7 @@ impl Ledger {
     /// For a server, which must be the only one, and for `gc`, which cannot know what a server's clients hold.
     pub fn claim_whole(&self) -> Result<Claims> {
         self.check_local()?;
-        let path = self.folder.join("claims");
-        let file = File::options().read(true).append(true).create(true).open(&path).doing("open", &path)?;
+        let (file, path) = open(self.claims_folder())?;
         match request(&file, libc::F_OFD_SETLK, libc::F_WRLCK, b"/the whole ledger") {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                 Err(Error::unavailable("a server or gc is at work on this ledger")
@@ -62,10 +66,36 @@ impl Ledger {
 
     /// Whether a process of `run` is at work on a stage.
     pub fn is_alive(&self, run: RunId) -> bool {
-        let holder = File::open(self.folder.join("claims"))
+        let holder = File::open(self.claims_folder().join("claims"))
             .and_then(|file| request(&file, libc::F_OFD_GETLK, libc::F_WRLCK, run.as_bytes()));
         holder.is_ok_and(|kind| kind != libc::F_UNLCK)
     }
+
+    /// Whether another process waits for the ledger's lock.
+    pub fn is_wanted(&self) -> bool {
+        let waiter = open(&self.folder)
+            .ok()
+            .map(|(file, _)| request(&file, libc::F_OFD_GETLK, libc::F_WRLCK, WAITING));
+        !matches!(waiter, Some(Ok(libc::F_UNLCK)))
+    }
+
+    /// With a spool, the ledger's file system may have no locks.
+    fn claims_folder(&self) -> &Path {
+        if self.spooled.is_some() { self.cache() } else { &self.folder }
+    }
+}
+
+const WAITING: &[u8] = b"/a turn at the lock";
+
+/// Asks a server to let go of the lock of the ledger in `folder`.
+pub(super) fn announce_wait(folder: &Path) -> Option<Claims> {
+    let (file, _) = open(folder).ok()?;
+    request(&file, libc::F_OFD_SETLK, libc::F_RDLCK, WAITING).ok().map(|_| Claims { _file: file })
+}
+
+fn open(folder: &Path) -> Result<(File, PathBuf)> {
+    let path = folder.join("claims");
+    Ok((File::options().read(true).append(true).create(true).open(&path).doing("open", &path)?, path))
 }
 
 /// Makes a request about the lock on `subject`, and returns the kind of lock in the answer.

@@ -20,7 +20,7 @@ use super::{
     inventory::{Inventory, Retention},
 };
 use crate::{
-    error::{Doing as _, Exit, Result},
+    error::{Exit, Result},
     objects::{self, Obituaries},
     os::files::{self, OWN_PREFIX},
 };
@@ -121,9 +121,7 @@ impl Ledger {
             Draft::witnessed(&body.build().into())
         };
         writer.append(collection.dropped.chunks(OBJECTS_PER_EVENT).map(event).collect())?;
-        for path in collection.dropped.iter().map(|object| self.objects.path(&object.digest)) {
-            fs::remove_file(&path).doing("remove", &path)?;
-        }
+        self.objects.remove(&Vec::from_iter(collection.dropped.iter().map(|object| object.digest)))?;
         collection.litter.iter().for_each(|path| files::remove(path));
         Ok(())
     }

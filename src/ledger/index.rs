@@ -8,69 +8,62 @@
 //! | `t` term, NUL, block | nothing: an event in that block has the term |
 //! | `s` key | the state of the rules and projections |
 
-use std::{
-    cell::Cell,
-    collections::BTreeMap,
-    io,
-    ops::Range,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{collections::BTreeMap, path::Path};
 
-use ledger_schema::merkle::{Frontier, LeafHash, NodeHash, Nodes, Position, TreeHead};
+use ledger_schema::{
+    Digest,
+    merkle::{Frontier, LeafHash, NodeHash, Nodes, Position, TreeHead},
+};
 use stagelog_replay::{Logged, Store, StoreError, history, rules::Rules};
 
-use super::{guard, query::Term, verify};
-use crate::error::{Doing as _, Error, Result};
+use super::{
+    database::Database,
+    front::{Front, STATE, Slot},
+    query::Term,
+    verify,
+};
+use crate::error::{Error, Result};
 
-/// Entries in a sled leaf, which is read and written whole.
-const FANOUT: usize = 128;
 /// Lower nodes are rehashed from at most 15 entries, which saves seven keys in eight.
 const LOWEST_STORED_LEVEL: u32 = 4;
 /// A term names blocks of events, not events, so that a bulk append writes few keys.
 pub const BLOCK: u64 = 256;
+/// How much may wait for sled: in memory, and in the file that every command reads.
+const MOST_UNSAVED_BYTES: usize = 8 << 20;
+const MOST_FRONT_BYTES: usize = 256 << 10;
 
-const AGAIN: &str = "try again: the next command rebuilds the sled log from the journal";
-
-/// sled, and the writes that wait for the journal to hold their events.
+/// Three layers, of which the first that has a key counts.
 pub struct Index {
-    path: PathBuf,
-    /// Absent once it is closed.
-    db: Option<sled::Db<FANOUT>>,
-    pending: BTreeMap<Vec<u8>, Option<Vec<u8>>>,
+    /// The writes that wait for the journal to hold their events.
+    pending: BTreeMap<Vec<u8>, Slot>,
+    front: Front,
+    sled: Database,
+    /// Of the pending events too.
     frontier: Frontier,
-    failed: Cell<bool>,
+    has_changed: bool,
+    /// The last event's terms, which the next mostly repeats, and their block.
+    last_terms: (u64, Vec<Term>),
 }
 
 impl Index {
-    /// Opens a folder that holds `size` events. sled may panic or hang on one that it did not
-    /// itself close, so this is only for new, sealed or expendable ones.
-    pub fn open(path: &Path, size: u64) -> Result<Self> {
-        let config = sled::Config::new()
-            .path(path)
-            .flush_every_ms(None)
-            .cache_capacity_bytes(32 << 20)
-            .zstd_compression_level(1);
-        let open = |config: sled::Config| guard::apart(move || config.open());
-        let mut opened = open(config.clone());
-        // A child that is being started holds a copy of sled's lock until it execs.
-        for _ in 0..400 {
-            if !opened.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock) {
-                break;
-            }
-            std::thread::sleep(Duration::from_millis(5));
-            opened = open(config.clone());
-        }
-        let db = Some(opened.doing("open", path)?);
-        let mut index = Self {
-            path: path.to_owned(),
-            db,
-            pending: BTreeMap::new(),
-            frontier: Frontier::default(),
-            failed: Cell::new(false),
-        };
-        index.rewind(size)?;
-        Ok(index)
+    /// For a folder that does not exist yet.
+    pub fn new(path: &Path) -> Self {
+        Self::of(Front::default(), Database::at(path, None))
+    }
+
+    /// `metadata` is from the folder's seal.
+    pub fn open(path: &Path, metadata: Digest) -> Option<Self> {
+        Some(Self::of(Front::read(path)?, Database::at(path, Some(metadata))))
+    }
+
+    /// For a copy that may be damaged. Only its lines and bodies can be read.
+    pub fn salvage(path: &Path) -> Self {
+        Self::of(Front::read(path).unwrap_or_default(), Database::at(path, None))
+    }
+
+    fn of(front: Front, sled: Database) -> Self {
+        let (pending, has_changed, last_terms) = Default::default();
+        Self { frontier: front.frontier.clone(), front, sled, pending, has_changed, last_terms }
     }
 
     pub fn size(&self) -> u64 {
@@ -84,8 +77,8 @@ impl Index {
     /// Checks the next event against the rules, and adds it to the pending writes. Its signature is
     /// the caller's to check. After an error, the pending writes must be rewound.
     pub fn accept(&mut self, rules: &Rules, logged: &Logged) -> Result<()> {
-        let index = self.size();
-        let seen = logged.event().seen.filter(|seen| seen.size <= index);
+        let (index, event) = (self.size(), logged.event());
+        let seen = event.seen.filter(|seen| seen.size <= index);
         let had = seen
             .map(|seen| if seen.size == index { Ok(self.head()) } else { self.head_at(seen.size) })
             .transpose()?;
@@ -94,141 +87,142 @@ impl Index {
             .map_err(|violation| verify::broken_rule(index, violation))?;
         history::fold(self, logged)?;
 
-        self.pending.insert(entry_key(index), Some(logged.entry().line().into()));
-        if logged.event().detached {
-            self.pending
-                .insert([b"b".as_slice(), &index.to_be_bytes()].concat(), Some(logged.body_json().into()));
+        self.pending.insert(numbered(b'e', index), Slot::Set(logged.entry().line().into()));
+        if event.detached {
+            self.pending.insert(numbered(b'b', index), Slot::Set(logged.body_json().into()));
         }
-        for term in Term::all_of(logged.event()) {
-            self.pending.insert(
-                [term_key(&term), vec![0], (index / BLOCK).to_be_bytes().into()].concat(),
-                Some(Vec::new()),
-            );
+        let terms = (index / BLOCK, Vec::from_iter(Term::all_of(event)));
+        for term in
+            terms.1.iter().filter(|term| terms.0 != self.last_terms.0 || !self.last_terms.1.contains(term))
+        {
+            self.pending.insert([term_key(term), numbered(0, terms.0)].concat(), Slot::Set(Vec::new()));
         }
+        self.last_terms = terms;
         self.frontier.push(logged.entry().leaf(), |position, node| {
             if position.level >= LOWEST_STORED_LEVEL {
-                self.pending.insert(node_key(position), Some(node.as_bytes().into()));
+                self.pending.insert(node_key(position), Slot::Set(node.as_bytes().into()));
             }
         });
         Ok(())
     }
 
-    /// Drops the pending writes. `size` is the number of events before them.
-    pub fn rewind(&mut self, size: u64) -> Result<()> {
-        self.pending.clear();
-        self.frontier = Frontier::load(self, size)?;
-        Ok(())
+    /// Drops the pending writes.
+    pub fn rewind(&mut self) {
+        (self.pending, self.last_terms) = Default::default();
+        self.frontier = self.front.frontier.clone();
     }
 
-    /// Hands the pending writes to sled.
-    pub fn apply(&mut self) -> Result<()> {
-        let mut batch = sled::Batch::default();
-        for (key, value) in std::mem::take(&mut self.pending) {
-            match value {
-                Some(value) => batch.insert(key, value),
-                None => batch.remove(key),
-            }
-        }
-        self.guarded("write", |db| db.apply_batch(batch))
+    /// Keeps the pending writes.
+    pub fn commit(&mut self) -> Result<()> {
+        self.has_changed |= !self.pending.is_empty();
+        self.front.extend(std::mem::take(&mut self.pending), self.frontier.clone());
+        if self.front.unsaved_bytes > MOST_UNSAVED_BYTES { self.save() } else { Ok(()) }
     }
 
-    /// Applies the pending writes, and has sled put them on disk.
-    pub fn flush(&mut self) -> Result<()> {
-        self.apply()?;
-        self.guarded("write", |db| db.flush().map(drop))
+    /// Hands sled all that is committed.
+    pub fn save(&mut self) -> Result<()> {
+        self.has_changed = true;
+        self.sled.save(self.front.drain())
     }
 
-    /// The line of the entry at `index`, which must be in the log.
-    pub fn line(&self, index: u64) -> Result<Vec<u8>> {
-        self.value(&entry_key(index))?.ok_or_else(|| self.lost(format!("event {index}")))
-    }
-
-    /// The lines that sled has for a range of indices.
-    pub fn lines(&self, indices: Range<u64>) -> impl Iterator<Item = Result<Vec<u8>>> {
-        let found = self.db().range(entry_key(indices.start)..entry_key(indices.end));
-        found.map(|found| Ok(found.doing("read", &self.path)?.1.to_vec()))
-    }
-
-    /// The second copy of each detached body.
-    pub fn bodies(&self) -> impl Iterator<Item = Result<Vec<u8>>> {
-        self.db().scan_prefix(b"b").map(|found| Ok(found.doing("read", &self.path)?.1.to_vec()))
-    }
-
-    /// Each term that starts as `start` does, with each block that has it.
-    pub fn terms(&self, start: &Term) -> Result<Vec<(String, u64)>> {
-        let term = |(key, _): (Vec<u8>, _)| match key.split_last_chunk() {
-            Some(([b't', _, text @ .., 0], block)) => {
-                Ok((String::from_utf8_lossy(text).into_owned(), u64::from_be_bytes(*block)))
-            }
-            _ => Err(self.lost("a search term")),
-        };
-        self.stored(&term_key(start))?.into_iter().map(term).collect()
-    }
-
-    fn value(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
-        match self.pending.get(key) {
-            Some(value) => Ok(value.clone()),
-            None => self.guarded("read", |db| Ok(db.get(key)?.map(|value| value.to_vec()))),
-        }
-    }
-
-    fn stored(&self, prefix: &[u8]) -> Result<BTreeMap<Vec<u8>, Option<Vec<u8>>>> {
-        let copy =
-            |(key, value): (sled::InlineArray, sled::InlineArray)| (key.to_vec(), Some(value.to_vec()));
-        self.guarded("read", |db| db.scan_prefix(prefix).map(|found| found.map(copy)).collect())
+    /// Says whether any file has changed. Fails if sled has failed at any time, and so must be rebuilt.
+    pub fn close(mut self) -> Result<Changed> {
+        (self.front.unsaved_bytes > MOST_FRONT_BYTES).then(|| self.save()).transpose()?;
+        let (sled, front) = (self.sled.close()?, self.has_changed);
+        front.then(|| self.front.write(self.sled.path())).transpose().map(|_| Changed { sled, front })
     }
 
     /// Whether sled has failed, and so must be rebuilt before it is believed again.
     pub fn has_failed(&self) -> bool {
-        self.failed.get()
+        self.sled.has_failed()
     }
 
-    /// Fails if sled has failed at any time, and so must be rebuilt.
-    pub fn close(mut self) -> Result<()> {
-        self.let_go();
-        let failure = || Error::unavailable(format!("cannot write {}", self.path.display())).hint(AGAIN);
-        if self.has_failed() { Err(failure()) } else { Ok(()) }
+    /// The line of the entry at `index`, which must be in the log.
+    pub fn line(&self, index: u64) -> Result<Vec<u8>> {
+        self.value(&numbered(b'e', index))?.ok_or_else(|| self.sled.lost(format!("event {index}")))
     }
 
-    /// One that has failed would hang as it is dropped.
-    fn let_go(&mut self) {
-        let Some(db) = self.db.take() else { return };
-        if self.has_failed() {
-            return std::mem::forget(db);
-        }
-        let close = move || {
-            drop(db);
-            Ok(())
+    /// Shows `visit` the lines, up to the first that is missing.
+    pub fn lines(&self, mut visit: impl FnMut(&[u8])) -> Result<()> {
+        let mut next = 0;
+        let mut take = |key: &[u8], line: &[u8]| {
+            let is_next = key == numbered(b'e', next);
+            is_next.then(|| visit(line));
+            next += u64::from(is_next);
+            is_next
         };
-        self.failed.set(guard::apart(close).is_err());
+        self.sled.scan(b"e", &mut take)?;
+        self.unsaved(b"e").for_each(|(key, slot)| _ = take(key, slot.value().unwrap_or_default()));
+        Ok(())
     }
 
-    fn db(&self) -> &sled::Db<FANOUT> {
-        self.db.as_ref().expect("it is open")
+    /// The second copy of each detached body.
+    pub fn bodies(&self, mut visit: impl FnMut(&[u8])) -> Result<()> {
+        self.unsaved(b"b").filter_map(|(_, slot)| slot.value()).for_each(&mut visit);
+        self.sled.scan(b"b", |_, body| {
+            visit(body);
+            true
+        })
     }
 
-    fn guarded<T>(&self, verb: &str, call: impl FnOnce(&sled::Db<FANOUT>) -> io::Result<T>) -> Result<T> {
-        let result = if self.has_failed() { Err(guard::failure()) } else { guard::call(|| call(self.db())) };
-        self.failed.update(|failed| failed || result.is_err());
-        result
-            .doing(verb, &self.path)
-            .map_err(|error| Error { hint: error.hint.or(Some(AGAIN.into())), ..error })
+    /// Each term that starts as `start` does, with each block that has it.
+    pub fn terms(&self, start: &Term) -> Result<Vec<(String, u64)>> {
+        let term = |key: Vec<u8>| match key.split_last_chunk() {
+            Some(([b't', _, text @ .., 0], block)) => {
+                Ok((String::from_utf8_lossy(text).into_owned(), u64::from_be_bytes(*block)))
+            }
+            _ => Err(self.sled.lost("a search term")),
+        };
+        self.values(&term_key(start))?.into_keys().map(term).collect()
     }
 
-    fn lost(&self, what: impl std::fmt::Display) -> Error {
-        self.failed.set(true);
-        Error::damaged(format!("the sled log has lost {what}")).hint(AGAIN)
+    fn slot(&self, key: &[u8]) -> Option<&Slot> {
+        self.pending.get(key).or_else(|| self.front.slots.get(key))
+    }
+
+    fn value(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
+        match self.slot(key) {
+            Some(Slot::SetFirst(value)) => Ok(self.sled.get(key)?.or_else(|| Some(value.clone()))),
+            Some(slot) => Ok(slot.value().map(<[u8]>::to_vec)),
+            None if self.front.has_all(key) => Ok(None),
+            None => self.sled.get(key),
+        }
+    }
+
+    fn values(&self, prefix: &[u8]) -> Result<BTreeMap<Vec<u8>, Vec<u8>>> {
+        let mut found = BTreeMap::new();
+        if !self.front.has_all(prefix) {
+            self.sled.scan(prefix, |key, value| found.insert(key.to_vec(), value.to_vec()).is_none())?;
+        }
+        for (key, slot) in self.unsaved(prefix) {
+            match slot {
+                Slot::SetFirst(_) if found.contains_key(key) => None,
+                Slot::Saved(value) | Slot::Set(value) | Slot::SetFirst(value) => {
+                    found.insert(key.clone(), value.clone())
+                }
+                Slot::Removed => found.remove(key),
+            };
+        }
+        Ok(found)
+    }
+
+    /// The slots of the upper layers, the lower first.
+    fn unsaved<'a>(&'a self, prefix: &'a [u8]) -> impl Iterator<Item = (&'a Vec<u8>, &'a Slot)> {
+        let layers = [&self.front.slots, &self.pending].into_iter();
+        layers.flat_map(move |layer| {
+            layer.range(prefix.to_vec()..).take_while(move |(key, _)| key.starts_with(prefix))
+        })
     }
 }
 
-impl Drop for Index {
-    fn drop(&mut self) {
-        self.let_go();
-    }
+#[derive(Clone, Copy)]
+pub struct Changed {
+    pub sled: bool,
+    pub front: bool,
 }
 
-fn entry_key(index: u64) -> Vec<u8> {
-    [b"e".as_slice(), &index.to_be_bytes()].concat()
+fn numbered(first: u8, number: u64) -> Vec<u8> {
+    [[first].as_slice(), &number.to_be_bytes()].concat()
 }
 
 fn node_key(position: Position) -> Vec<u8> {
@@ -240,7 +234,7 @@ fn term_key(term: &Term) -> Vec<u8> {
 }
 
 fn state_key(key: &[u8]) -> Vec<u8> {
-    [b"s", key].concat()
+    [&[STATE], key].concat()
 }
 
 impl Nodes for Index {
@@ -254,7 +248,7 @@ impl Nodes for Index {
             _ => {
                 let stored = self.value(&node_key(position))?;
                 let stored = stored.and_then(|bytes| <[u8; 32]>::try_from(bytes).ok());
-                stored.map(NodeHash::from).ok_or_else(|| self.lost("a Merkle node"))
+                stored.map(NodeHash::from).ok_or_else(|| self.sled.lost("a Merkle node"))
             }
         }
     }
@@ -266,14 +260,67 @@ impl Store for Index {
     }
 
     fn scan(&self, prefix: &[u8]) -> Result<Vec<Vec<u8>>, StoreError> {
-        let prefix = state_key(prefix);
-        let mut found = self.stored(&prefix).map_err(StoreError::new)?;
-        let pending = self.pending.range(prefix.clone()..).take_while(|(key, _)| key.starts_with(&prefix));
-        found.extend(pending.map(|(key, value)| (key.clone(), value.clone())));
-        Ok(found.into_values().flatten().collect())
+        Ok(self.values(&state_key(prefix)).map_err(StoreError::new)?.into_values().collect())
     }
 
     fn set(&mut self, key: Vec<u8>, value: Option<Vec<u8>>) {
-        self.pending.insert(state_key(&key), value);
+        self.pending.insert(state_key(&key), value.map_or(Slot::Removed, Slot::Set));
+    }
+
+    fn set_first(&mut self, key: Vec<u8>, value: Vec<u8>) -> Result<(), StoreError> {
+        let key = state_key(&key);
+        let slot = match self.slot(&key) {
+            Some(Slot::Removed) => Slot::Set(value),
+            Some(_) => return Ok(()),
+            None if self.front.has_all(&key) => Slot::Set(value),
+            None => Slot::SetFirst(value),
+        };
+        self.pending.insert(key, slot);
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use stagelog_replay::MemoryStore;
+
+    use super::*;
+    use crate::ledger::database;
+
+    /// One table outgrows the front, and the other does not.
+    #[test]
+    fn the_three_layers_answer_as_one_map_does() {
+        let folder = tempfile::tempdir().unwrap();
+        let (mut index, mut map) = (Index::new(folder.path()), MemoryStore::default());
+        let mut random = fastrand::Rng::with_seed(1);
+        for step in 0..12_000_u32 {
+            let table = random.u8(..2);
+            let key = [[table].as_slice(), &random.u16(..[20, 2000][table as usize]).to_be_bytes()].concat();
+            let value = step.to_be_bytes().to_vec();
+            match random.u32(..1000) {
+                0..400 => {
+                    index.set(key.clone(), Some(value.clone()));
+                    map.set(key, Some(value));
+                }
+                400..700 => {
+                    index.set_first(key.clone(), value.clone()).and(map.set_first(key, value)).unwrap()
+                }
+                700..800 => {
+                    index.set(key.clone(), None);
+                    map.set(key, None);
+                }
+                800..980 => assert_eq!(index.get(&key).unwrap(), map.get(&key).unwrap(), "step {step}"),
+                980..990 => {
+                    assert_eq!(index.scan(&key[..2]).unwrap(), map.scan(&key[..2]).unwrap(), "step {step}")
+                }
+                990..997 => index.commit().unwrap(),
+                997..999 => index.commit().and_then(|()| index.save()).unwrap(),
+                _ => {
+                    index.commit().and_then(|()| index.close()).unwrap();
+                    index = Index::open(folder.path(), database::metadata(folder.path()).unwrap()).unwrap();
+                }
+            }
+        }
+        assert!(index.front.has_all(&[STATE, 0]) && !index.front.has_all(&[STATE, 1]));
     }
 }

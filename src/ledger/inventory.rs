@@ -95,7 +95,7 @@ impl Inventory {
             path: Some(artifact.path.clone()),
             ..mention(artifact.object())
         }));
-        let lasting = matches!(body, Body::BenchmarkCompared(_));
+        let lasting = matches!(body, Body::BenchmarkCompared(_) | Body::SpoolAdopted(_));
         self.mentions
             .extend(body.attachments().into_iter().map(|object| Mention { lasting, ..mention(object) }));
     }

@@ -1,84 +1,124 @@
-//! The ledger while this process has the lock: sled is open, and agrees with the checkpoint.
+//! The ledger while this process has the lock: its index agrees with the checkpoint.
 
-use std::fs::{self, File};
+use std::{
+    fs::{self, File},
+    path::Path,
+};
 
 use ledger_schema::{
-    Entry, KeyId, Note, PrivateKey, PublicKey, StageName,
+    Digest, Entry, KeyId, Note, PrivateKey, PublicKey, StageName,
     body::PipelineDeclared,
     merkle::{Nodes, TreeHead},
 };
+use rayon::prelude::*;
 use stagelog_replay::{
     Logged,
     history::{self, Stage},
     rules::{Member, Rules},
 };
 
-use super::{Claim, Ledger, checkpoint, index::Index, journal::Offset, keyring, seal::Seal, verify};
+use super::{
+    Claim, Ledger, Line, checkpoint,
+    index::{Changed, Index},
+    journal::Offset,
+    keyring,
+    seal::Seal,
+    verify,
+};
 use crate::{
     error::{Doing as _, Error, Exit, Result},
     os::files,
     terminal,
 };
 
-/// How many events a rebuild holds in memory.
-const REBUILD_BATCH: u64 = 16_384;
+/// A longer rebuild is announced.
+const QUICK_REBUILD_EVENTS: u64 = 16_384;
 
 pub struct Locked<'a> {
     pub(super) ledger: &'a Ledger,
     pub(super) rules: Rules,
     pub(super) index: Index,
-    /// What the checkpoint signs, and where in the journal that ends.
+    /// Of all events.
     pub(super) head: TreeHead,
+    /// What the checkpoint signs, which is the same unless there is a spool, and where in the journal that ends.
+    pub(super) signed: TreeHead,
     end: Offset,
     /// False once a write has failed half-way. The next command then starts from the journal.
     in_step: bool,
+    /// Bytes past the end were set aside.
+    was_cut: bool,
 }
 
 impl Ledger {
     /// Waits for the lock, and holds it while `work` runs.
     pub fn locked<T>(&self, work: impl FnOnce(&mut Locked<'_>) -> Result<T>) -> Result<T> {
-        let lock = super::lock(self.cache())?;
-        let mut locked = Locked::open(self, &lock)?;
-        let result = work(&mut locked);
-        let Locked { index, head, end, in_step, .. } = locked;
-        if index.close().is_err() {
-            Seal::spoil(self.cache());
-        } else if in_step && let Err(error) = Seal::write(self.cache(), self.journal().folder(), head, end) {
-            terminal::warn(format_args!("{error}; the next command will rebuild the sled log"));
+        if let Some(view) = &self.spooled {
+            return view.with(self, work);
         }
+        let lock = super::lock(self.cache())?;
+        let (mut locked, metadata) = Locked::open(self, &lock)?;
+        let result = work(&mut locked);
+        let Locked { index, head, end, in_step, was_cut, .. } = locked;
+        let journal = self.journal();
+        let sealed = match index.close() {
+            Ok(Changed { sled: false, front: false }) if in_step && !was_cut => Ok(()),
+            Ok(changed) if in_step => Seal::write(
+                self.cache(),
+                journal.folder(),
+                head,
+                end,
+                Some(metadata).filter(|_| !changed.sled),
+            ),
+            _ => {
+                Seal::spoil(self.cache());
+                Ok(())
+            }
+        };
+        sealed.unwrap_or_else(|error| {
+            terminal::warn(format_args!("{error}; the next command will rebuild the sled log"))
+        });
         result
     }
 
     /// Makes a new sled log from the journal, and seals it. The old one goes only once the journal
     /// has proved whole, because until then it may be the only good copy.
-    pub(super) fn rebuild(&self, rules: &Rules, claim: &Claim, _lock: &File) -> Result<Offset> {
-        let head = claim.head;
+    pub(super) fn rebuild(&self, rules: &Rules, claim: &Claim, _lock: &File) -> Result<()> {
         let (fresh, path) = (self.cache().join("log.new"), self.cache().join("log"));
-        files::if_present(fs::remove_dir_all(&fresh)).doing("remove", &fresh)?;
-        let (mut index, mut end) = (Index::open(&fresh, 0)?, Offset::default());
-        for line in self.journal().lines()?.take(head.size as usize) {
-            let line = line?;
-            if line.is_torn() {
-                break;
+        let (mut index, end) = self.index_into(&fresh, rules, claim)?;
+        index.save().and_then(|()| index.close())?;
+        files::if_present(fs::remove_dir_all(&path))
+            .and_then(|_| fs::rename(&fresh, &path))
+            .doing("replace", &path)?;
+        Seal::write(self.cache(), self.journal().folder(), claim.head, end, None)
+    }
+
+    /// Folds what a checkpoint covers into a new index. Also gives where in the journal that ends.
+    pub(super) fn index_into(&self, folder: &Path, rules: &Rules, claim: &Claim) -> Result<(Index, Offset)> {
+        let head = claim.head;
+        if head.size > QUICK_REBUILD_EVENTS {
+            terminal::note(format_args!("indexing {} events from the journal", head.size));
+        }
+        files::if_present(fs::remove_dir_all(folder)).doing("remove", folder)?;
+        let (mut index, mut end) = (Index::new(folder), Offset::default());
+        let lines = self.journal().lines()?.take(head.size as usize);
+        let mut lines = lines.take_while(|line| !line.as_ref().is_ok_and(Line::is_torn));
+        while let window @ [.., last] = verify::entries::next_window(&mut lines)?.as_slice() {
+            let (first, objects) = (index.size(), &self.objects);
+            let read = |(at, line): (usize, &Line)| super::read(first + at as u64, &line.bytes, objects);
+            for (line, logged) in
+                window.iter().zip(window.par_iter().enumerate().map(read).collect::<Vec<_>>())
+            {
+                logged
+                    .and_then(|logged| accept_covered(rules, &mut index, &logged))
+                    .map_err(|error| error.at(&line.place))?;
             }
-            let accepted = super::read(index.size(), &line.bytes, &self.objects)
-                .and_then(|logged| accept_covered(rules, &mut index, &logged));
-            accepted.map_err(|error| error.at(&line.place))?;
-            end = line.end();
-            if index.size() % REBUILD_BATCH == 0 {
-                index.flush()?;
-            }
+            end = last.end();
+            index.commit()?;
         }
         if index.head() != head {
             return Err(verify::mismatch(index.size(), head));
         }
-        claim.check(rules, &index)?;
-        index.flush().and_then(|()| index.close())?;
-        files::if_present(fs::remove_dir_all(&path))
-            .and_then(|_| fs::rename(&fresh, &path))
-            .doing("replace", &path)?;
-        Seal::write(self.cache(), self.journal().folder(), head, end.clone())?;
-        Ok(end)
+        claim.check(rules, &index).map(|_| (index, end))
     }
 
     /// Refuses a journal that lacks events which this folder is known to have held.
@@ -92,31 +132,50 @@ impl Ledger {
 }
 
 impl<'a> Locked<'a> {
-    fn open(ledger: &'a Ledger, lock: &File) -> Result<Self> {
-        let rules = ledger.rules()?;
-        let claim = Claim::read(&ledger.folder)?;
-        let head = claim.head;
-        let (seal, path) = (Seal::read(ledger.cache()), ledger.cache().join("log"));
-        let sealed = seal
-            .as_ref()
-            .filter(|seal| seal.head == head && seal.is_intact(ledger.cache(), ledger.journal().folder()));
-        let opened = sealed.and_then(|seal| Some((Index::open(&path, head.size).ok()?, seal.end.clone())));
-        let (index, end) = match opened.filter(|(index, _)| index.head() == head) {
+    /// With the digest of sled's metadata.
+    fn open(ledger: &'a Ledger, lock: &File) -> Result<(Self, Digest)> {
+        let (rules, claim, cache) = (ledger.rules()?, Claim::read(&ledger.folder)?, ledger.cache());
+        let open = |seal: &Seal| {
+            let metadata =
+                seal.intact(cache, ledger.journal().folder()).filter(|_| seal.head == claim.head)?;
+            let index =
+                Index::open(&cache.join("log"), metadata).filter(|index| index.head() == claim.head)?;
+            Some((index, seal.end.clone(), metadata))
+        };
+        let seal = Seal::read(cache);
+        let (index, end, metadata) = match seal.as_ref().and_then(open) {
             Some(opened) => opened,
             None => {
                 // A checkpoint and journal that were rolled back together agree with each other.
-                if let Some(seal) = seal.filter(|seal| seal.head != head) {
+                if let Some(seal) = seal.filter(|seal| seal.head != claim.head) {
                     ledger.check_holds(seal.head)?;
                 }
-                if head.size > REBUILD_BATCH {
-                    terminal::note(format_args!("indexing {} events from the journal", head.size));
-                }
-                let end = ledger.rebuild(&rules, &claim, lock)?;
-                (Index::open(&path, head.size)?, end)
+                ledger.rebuild(&rules, &claim, lock)?;
+                let unreadable =
+                    || Error::unavailable(format!("cannot read the new {}", cache.join("log").display()));
+                Seal::read(cache).as_ref().and_then(open).ok_or_else(unreadable)?
             }
         };
         claim.check(&rules, &index)?;
-        Ok(Self { ledger, rules, index, head, end, in_step: true })
+        Ok((Self { end, ..Self::over(ledger, rules, index, claim.head) }, metadata))
+    }
+
+    pub(super) fn over(ledger: &'a Ledger, rules: Rules, index: Index, signed: TreeHead) -> Self {
+        Self {
+            ledger,
+            rules,
+            head: index.head(),
+            index,
+            signed,
+            end: Offset::default(),
+            in_step: true,
+            was_cut: false,
+        }
+    }
+
+    /// The number of events whose indices are final. Those of a spool follow them.
+    pub fn signed_size(&self) -> u64 {
+        self.signed.size
     }
 
     pub fn rules(&self) -> &Rules {
@@ -202,10 +261,15 @@ impl<'a> Locked<'a> {
                 false => Error { hint: None, ..error.at("nothing was appended") },
             })?;
         }
+        let entries: Vec<_> = events.iter().map(Logged::entry).collect();
+        if let Some(view) = &self.ledger.spooled {
+            view.add(&events)?;
+            self.head = self.index.head();
+            return self.index.commit();
+        }
         let note = self.sign_head(keys)?;
 
         self.in_step = false;
-        let entries: Vec<_> = events.iter().map(Logged::entry).collect();
         self.end = self.ledger.journal().append(&self.end, self.size(), &entries)?;
         self.publish(&note)
     }
@@ -217,7 +281,8 @@ impl<'a> Locked<'a> {
         }
         match self.append(entries, keys) {
             Err(refusal) if self.in_step && !self.has_failed() => {
-                self.index.rewind(self.size()).map(|()| Err(refusal))
+                self.index.rewind();
+                Ok(Err(refusal))
             }
             appended => appended.map(Ok),
         }
@@ -230,7 +295,7 @@ impl<'a> Locked<'a> {
         page: impl Fn(u64) -> Result<Vec<Vec<u8>>>,
     ) -> Result<()> {
         let journal = self.ledger.journal();
-        journal.cut(&self.end, &self.ledger.shelf())?;
+        self.was_cut |= journal.cut(&self.end, &self.ledger.shelf())?.is_some();
         loop {
             let (first, mut events) = (self.index.size(), Vec::new());
             for line in (first < claim.head.size).then(|| page(first)).transpose()?.unwrap_or_default() {
@@ -248,12 +313,12 @@ impl<'a> Locked<'a> {
             if is_whole {
                 return self.publish(&claim.note);
             }
-            self.index.flush()?;
+            self.index.commit()?;
         }
     }
 
     /// Whether an entry that was signed elsewhere may get in.
-    fn is_strictly_signed(&self, logged: &Logged) -> Result<bool> {
+    pub(super) fn is_strictly_signed(&self, logged: &Logged) -> Result<bool> {
         is_signed(&self.rules, &self.index, logged, Entry::is_strictly_signed_by)
     }
 
@@ -262,6 +327,9 @@ impl<'a> Locked<'a> {
     pub fn recover(&mut self, keys: &[&PrivateKey]) -> Result<()> {
         if let Some(remote) = &self.ledger.remote {
             return self.follow(remote);
+        }
+        if self.ledger.spooled.is_some() {
+            return Ok(());
         }
         let journal = self.ledger.journal();
         let mut beyond = journal.lines_from(&self.end)?.peekable();
@@ -277,19 +345,19 @@ impl<'a> Locked<'a> {
                 _ => break,
             };
             // Each is applied alone, so that a refusal drops the writes of that one only.
-            let size = self.index.size();
             if let Err(error) = self.index.accept(&self.rules, &logged) {
                 if self.index.has_failed() || error.exit == Exit::Unavailable {
                     return Err(error);
                 }
-                self.index.rewind(size)?;
+                self.index.rewind();
                 break;
             }
             self.in_step = false;
-            self.index.apply()?;
+            self.index.commit()?;
             self.end = line.end();
         }
         if let Some(kept) = journal.cut(&self.end, &self.ledger.shelf())? {
+            self.was_cut = true;
             terminal::warn(format_args!(
                 "the journal ended in an unfinished write, now at {}",
                 kept.display()
@@ -319,8 +387,8 @@ impl<'a> Locked<'a> {
 
     fn publish(&mut self, note: &Note) -> Result<()> {
         checkpoint::write(&self.ledger.folder, note)?;
-        self.head = self.index.head();
-        self.index.flush()?;
+        (self.head, self.signed) = (self.index.head(), self.index.head());
+        self.index.commit()?;
         self.in_step = true;
         Ok(())
     }

@@ -28,6 +28,7 @@ impl Ledger {
                 self.shelve_object(&fault.object, done)?;
             }
             let mut wanted: HashSet<_> = faults.iter().map(|fault| fault.object).collect();
+            self.refill_from_cache(&mut wanted, done)?;
             let mentions = faults.iter().flat_map(|fault| &fault.mentions);
             for path in mentions.filter_map(|mention| mention.path.as_ref()).collect::<BTreeSet<_>>() {
                 self.refill(path, project, &mut wanted, done)?;
@@ -57,6 +58,16 @@ impl Ledger {
         Ok(())
     }
 
+    /// Of a bucket's objects, the folder may have sound copies.
+    fn refill_from_cache(&self, wanted: &mut HashSet<ObjectRef>, done: &mut Vec<String>) -> Result<()> {
+        let Some(home) = self.objects.home() else { return Ok(()) };
+        for object in wanted.extract_if(|object| self.objects.path(&object.digest).exists()) {
+            home.upload([(&object.digest, &*self.objects.path(&object.digest))].into_iter())?;
+            done.push(format!("restored object {:.12} from the cache", object.digest));
+        }
+        Ok(())
+    }
+
     fn refill(
         &self,
         path: &StagePath,
@@ -64,7 +75,7 @@ impl Ledger {
         wanted: &mut HashSet<ObjectRef>,
         done: &mut Vec<String>,
     ) -> Result<()> {
-        let (place, batch) = (project.locate(path), self.objects.batch());
+        let (place, batch) = (project.locate(path), self.objects.mending_batch());
         let Ok(Some(scan)) = Scanner::new(&Selection::default()).scan(path, &place) else { return Ok(()) };
         for (object, file) in scan.files(&place).filter(|(object, _)| wanted.remove(object)) {
             batch.put_file(&file, &object)?;

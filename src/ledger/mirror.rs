@@ -38,12 +38,22 @@ impl Ledger {
             ledger.objects.supplied_by(Arc::new(move |object, file| supplier.download(object, file)));
         ledger.objects =
             ledger.objects.backed_by(Arc::new(move |object| keeper.has(object).unwrap_or(false)));
-        ledger.remote = Some(Arc::clone(&remote));
-        ledger.locked(|locked| locked.follow(&remote)).map(|()| ledger)
+        ledger.remote = Some(remote);
+        ledger.catch_up().map(|()| ledger)
     }
 
     pub fn is_mirror(&self) -> bool {
         self.remote.is_some()
+    }
+
+    /// Whether its events go to a server or a spool, and so need no checkpoint from us.
+    pub fn is_indirect(&self) -> bool {
+        self.is_mirror() || self.spooled.is_some()
+    }
+
+    /// Takes what others have appended through the server, if there is one.
+    pub fn catch_up(&self) -> Result<()> {
+        self.remote.as_ref().map_or(Ok(()), |remote| self.locked(|locked| locked.follow(remote)))
     }
 
     /// Refuses a mirror, for work that only the server's host can do.
@@ -87,7 +97,7 @@ impl Ledger {
         })
     }
 
-    fn objects_of(&self, entries: &[Entry]) -> Result<HashSet<ObjectRef>> {
+    pub(super) fn objects_of(&self, entries: &[Entry]) -> Result<HashSet<ObjectRef>> {
         let mut inventory = Inventory::default();
         for entry in entries {
             inventory.note(&super::resolve(0, entry.clone(), &self.objects)?);

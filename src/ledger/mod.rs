@@ -11,7 +11,10 @@ mod checkpoint;
 mod claims;
 mod collect;
 mod create;
+mod database;
+mod front;
 mod guard;
+mod home;
 mod index;
 mod inventory;
 mod journal;
@@ -20,10 +23,12 @@ mod locked;
 mod mend;
 mod mirror;
 mod probe;
+mod push;
 mod query;
 mod remote;
 mod repair;
 mod seal;
+mod spool;
 pub mod verify;
 mod writer;
 
@@ -42,13 +47,16 @@ pub use admit::Receipt;
 pub use checkpoint::{Claim, LONGEST_NOTE_BYTES, invalid as invalid_checkpoint, keep_evidence};
 pub use claims::Claims;
 pub use collect::Collection;
+pub use home::BUCKET_OWNER;
 pub use inventory::{Inventory, Retention};
 pub use journal::Line;
 pub use keyring::Keyring;
 pub use locked::Locked;
 pub use probe::{Dump, dump};
+pub use push::Pushed;
 pub use query::Filter;
 pub use remote::{PAGE_ENTRIES, Refusal, Remote};
+pub use spool::Spool;
 pub use verify::{Audit, Checks};
 pub use writer::Writer;
 
@@ -68,7 +76,9 @@ const LONGEST_BODY_BYTES: u64 = 256 << 20;
 pub struct Ledger {
     folder: PathBuf,
     objects: Objects,
-    /// For a ledger that we cannot write: where its journal is indexed instead.
+    /// Where events go instead of the journal.
+    spooled: Option<spool::View>,
+    /// For a ledger that we cannot or must not write: where its journal is indexed instead.
     stand_in: Option<TempDir>,
     /// The server, if this is a mirror.
     remote: Option<Arc<Remote>>,
@@ -101,9 +111,9 @@ impl Ledger {
         let folder = std::path::absolute(folder).doing("find", folder)?;
         let writable = rustix::fs::access(&folder, rustix::fs::Access::WRITE_OK).is_ok();
         let stand_in = (!writable).then(|| files::temporary_in(&std::env::temp_dir())).transpose()?;
-        let objects =
-            Objects::of(&folder).with_obituaries(collect::obituaries(Journal::at(folder.join("journal"))));
-        Ok(Self { objects, folder, stand_in, remote: None })
+        let objects = home::objects_of(&folder)?
+            .with_obituaries(collect::obituaries(Journal::at(folder.join("journal"))));
+        Ok(Self { objects, folder, spooled: None, stand_in, remote: None })
     }
 
     pub fn folder(&self) -> &Path {
@@ -119,7 +129,7 @@ impl Ledger {
     }
 
     pub fn check_writable(&self) -> Result<()> {
-        if self.is_writable() {
+        if self.is_writable() || self.spooled.is_some() {
             return Ok(());
         }
         Err(Error::unavailable(format!("the ledger at {} cannot be written", self.folder.display()))
@@ -128,7 +138,12 @@ impl Ledger {
 
     /// Where bytes go that are in the way, but must not be lost.
     pub fn shelf(&self) -> PathBuf {
-        self.folder.join("aside")
+        self.own_folder().join("aside")
+    }
+
+    /// The folder that this process writes in: its spool, or else the ledger's.
+    pub fn own_folder(&self) -> &Path {
+        self.spooled.as_ref().map_or(&self.folder, |view| view.spool.folder())
     }
 
     /// The rules that event 0 sets up.
@@ -197,11 +212,11 @@ fn lock(folder: &Path) -> Result<File> {
                     terminal::note("waiting for another stagelog to finish with the ledger");
                 }
             });
+            let _until_we_have_it = claims::announce_wait(folder);
             file.lock()
         }
     };
-    let no_locks =
-        "nothing is appended without it; use --ledger to keep the ledger on a file system that has locks";
+    let no_locks = "nothing is appended without it; keep the ledger on a file system that has locks, or sign into a --spool";
     locked.doing("take the lock", &path).map_err(|error| error.hint(no_locks))?;
     Ok(file)
 }

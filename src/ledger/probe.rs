@@ -33,22 +33,21 @@ pub enum Dump {
 
 /// The child's side: writes what the sled folder holds to stdout.
 pub fn dump(folder: &Path, what: Dump) -> Result<()> {
-    let index = Index::open(folder, 0)?;
-    let mut out = BufWriter::new(io::stdout().lock());
-    let lines: Box<dyn Iterator<Item = _>> = if matches!(what, Dump::Bodies) {
-        Box::new(index.bodies())
-    } else {
-        Box::new(index.lines(0..u64::MAX))
-    };
-    for line in lines {
-        let line = line?;
-        match what {
-            Dump::Entries | Dump::Bodies => out.write_all(&line).and_then(|()| writeln!(out)),
-            Dump::Leaves => writeln!(out, "{}", LeafHash::of(&line)),
+    let (index, mut out, mut written) =
+        (Index::salvage(folder), BufWriter::with_capacity(1 << 16, io::stdout().lock()), Ok(()));
+    let mut write = |line: &[u8]| {
+        if written.is_ok() {
+            written = out.write_all(line).and_then(|()| out.write_all(b"\n"));
         }
-        .doing("write", "stdout")?;
-    }
-    out.flush().doing("write", "stdout")
+    };
+    match what {
+        Dump::Entries => index.lines(write),
+        Dump::Leaves => index.lines(|line| write(LeafHash::of(line).to_string().as_bytes())),
+        Dump::Bodies => index.bodies(write),
+    }?;
+    // The copy is thrown away, so sled need not tidy it.
+    std::mem::forget(index);
+    written.and_then(|()| out.flush()).doing("write", "stdout")
 }
 
 /// A child at work on a copy of a sled folder.
@@ -75,7 +74,9 @@ impl Probe {
         command
             .args(["internal", "dump-log", what.to_possible_value().expect("none is skipped").get_name()])
             .arg(&copy);
+        // sled would otherwise find `sync`, and wait for every disk of the host.
         command
+            .env("PATH", scratch.path())
             .stdin(Stdio::null())
             .stderr(Stdio::null())
             .stdout(File::create(&output).doing("write", &output)?);

@@ -4,20 +4,20 @@
 //! under an intact seal. After a crash, a copy or an edit, it is rebuilt from the journal instead.
 //! The seal is a cache, and guards against accidents. `verify` does not rely on it.
 
-use std::{fs, path::Path};
+use std::path::Path;
 
 use ledger_schema::{Digest, Hasher, merkle::TreeHead};
 use serde::{Deserialize, Serialize};
 use walkdir::WalkDir;
 
-use super::journal::Offset;
+use super::{database, journal::Offset};
 use crate::{
     error::Result,
     os::files::{self, Durability, Stamp},
 };
 
 /// Rises whenever the keys in sled, or the version of sled, change.
-const LAYOUT: u32 = 2;
+const LAYOUT: u32 = 3;
 
 #[derive(Serialize, Deserialize)]
 pub struct Seal {
@@ -27,7 +27,7 @@ pub struct Seal {
     pub end: Offset,
     #[serde(rename = "files")]
     stamps: Digest,
-    /// A disk can change bytes and leave the stamps. sled checks its other files, but can hang on these.
+    /// Of sled's own, which is checked before it is opened.
     #[serde(default)]
     metadata: Option<Digest>,
 }
@@ -41,8 +41,16 @@ impl Seal {
         (checksum.parse() == Ok(Digest::of(json))).then(|| serde_json::from_str(json).ok())?
     }
 
-    pub fn write(cache: &Path, journal: &Path, head: TreeHead, end: Offset) -> Result<()> {
-        Self { head, end, stamps: fingerprint(cache, journal), metadata: metadata(cache) }.save(cache)
+    /// `metadata` is that of the last seal, if sled has not been open since.
+    pub fn write(
+        cache: &Path,
+        journal: &Path,
+        head: TreeHead,
+        end: Offset,
+        metadata: Option<Digest>,
+    ) -> Result<()> {
+        let metadata = metadata.or_else(|| database::metadata(&cache.join("log")));
+        Self { head, end, stamps: fingerprint(cache, journal), metadata }.save(cache)
     }
 
     /// Has the next command rebuild sled. What the folder is known to have held stays known.
@@ -59,21 +67,10 @@ impl Seal {
         )
     }
 
-    pub fn is_intact(&self, cache: &Path, journal: &Path) -> bool {
-        self.stamps == fingerprint(cache, journal)
-            && self.metadata.is_some()
-            && self.metadata == metadata(cache)
+    /// What sled's metadata must be, if no file has been touched.
+    pub fn intact(&self, cache: &Path, journal: &Path) -> Option<Digest> {
+        self.metadata.filter(|_| self.stamps == fingerprint(cache, journal))
     }
-}
-
-fn metadata(cache: &Path) -> Option<Digest> {
-    let mut hasher = Hasher::default();
-    for entry in WalkDir::new(cache.join("log/metadata")).sort_by_file_name() {
-        if let Some(file) = entry.ok().map(|entry| entry.into_path()).filter(|path| !path.is_dir()) {
-            hasher.update(&fs::read(file).ok()?);
-        }
-    }
-    Some(hasher.finish())
 }
 
 fn fingerprint(cache: &Path, journal: &Path) -> Digest {
@@ -90,6 +87,8 @@ fn fingerprint(cache: &Path, journal: &Path) -> Digest {
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use ledger_schema::{Draft, body::Role};
 
     use super::*;

@@ -44,11 +44,16 @@ impl<'a> Writer<'a> {
             check_member(locked.member(id)?, &writer.key, roles)?;
             // A change of keys may itself admit the one that signs its checkpoint.
             let size = locked.index.size();
-            let signers = (roles != [Role::Admin] && !ledger.is_mirror())
+            let signers = (roles != [Role::Admin] && !ledger.is_indirect())
                 .then(|| keyring::log_keys(&locked.rules, &locked.index, &writer.keys(), [size; 2]));
             signers.transpose().map(drop)
         })?;
         Ok(writer)
+    }
+
+    /// For a process that does part of another's run.
+    pub fn in_run(self, run: RunId) -> Self {
+        Self { run, ..self }
     }
 
     fn keys(&self) -> Vec<&PrivateKey> {
@@ -138,10 +143,12 @@ impl<'a> Writer<'a> {
         })
     }
 
-    fn take_chain(&self, slot: &mut Option<Chain>, locked: &Locked<'_>) -> Chain {
-        let signer = self.key.private.public().id();
-        slot.take()
-            .unwrap_or_else(|| Chain::new(locked.rules.ledger(), self.run, os::random().into(), signer))
+    fn take_chain(&self, slot: &mut Option<Chain>, locked: &mut Locked<'_>) -> Chain {
+        slot.take().unwrap_or_else(|| {
+            let id = os::random().into();
+            locked.rules.expect_chain(&mut locked.index, id);
+            Chain::new(locked.rules.ledger(), self.run, id, self.key.private.public().id())
+        })
     }
 
     fn sign(
@@ -151,7 +158,7 @@ impl<'a> Writer<'a> {
         drafts: impl Iterator<Item = Draft>,
     ) -> Result<Vec<Entry>> {
         let (time, key) = (os::now(), &self.key.private);
-        let events = drafts.map(|draft| chain.link(draft, time, || locked.head).map_err(Error::bad_input));
+        let events = drafts.map(|draft| chain.link(draft, time, || locked.signed).map_err(Error::bad_input));
         Ok(events
             .collect::<Result<Vec<_>>>()?
             .into_par_iter()

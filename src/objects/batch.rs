@@ -24,6 +24,8 @@ const SYNC_EACH_UP_TO: usize = 32;
 /// Objects on their way into the store. Unless committed, they leave no trace.
 pub struct Batch<'a> {
     objects: &'a Objects,
+    /// It writes even what the store seems to have.
+    mends: bool,
     state: Mutex<State>,
 }
 
@@ -39,7 +41,12 @@ struct State {
 
 impl Objects {
     pub fn batch(&self) -> Batch<'_> {
-        Batch { objects: self, state: Mutex::default() }
+        Batch { objects: self, mends: false, state: Mutex::default() }
+    }
+
+    /// A batch for objects that are damaged.
+    pub fn mending_batch(&self) -> Batch<'_> {
+        Batch { mends: true, ..self.batch() }
     }
 
     /// Stores these files durably, in one batch.
@@ -82,7 +89,7 @@ impl Batch<'_> {
 
     fn put(&self, object: &ObjectRef, write: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
         let mut staged = None;
-        if self.is_new(object)? && !self.objects.has(object) {
+        if self.is_new(object)? && !self.is_stored(object) {
             let path = staged.insert(self.new_name()?);
             write(path)?;
             let read_only = Permissions::from_mode(0o444 & !crate::environment::umask());
@@ -90,6 +97,14 @@ impl Batch<'_> {
         }
         self.state.lock().unwrap().staged.entry(object.digest).or_insert(staged);
         Ok(())
+    }
+
+    fn is_stored(&self, object: &ObjectRef) -> bool {
+        // Small ones go to a bucket many at a time, which is quicker than to ask for each.
+        let is_worth_asking = self.objects.home().is_none() || object.size > 1 << 20;
+        !self.mends
+            && (is_worth_asking || self.objects.path(&object.digest).exists())
+            && self.objects.has(object)
     }
 
     fn is_new(&self, object: &ObjectRef) -> Result<bool> {
@@ -118,6 +133,8 @@ impl Batch<'_> {
             return Ok(());
         };
         self.objects.hold(staged.keys())?;
+        let new = staged.iter().filter_map(|(digest, path)| Some((digest, path.as_deref()?)));
+        self.objects.home().map_or(Ok(()), |home| home.upload(new))?;
         // Content before names: a name must never come to stand for bytes that were lost.
         sync_all(staged.values().flatten().collect())?;
         let mut folders = BTreeSet::new();
@@ -129,7 +146,8 @@ impl Batch<'_> {
             }
             staged.as_ref().map_or(Ok(()), |staged| fs::rename(staged, &path).doing("write", &path))?;
         }
-        sync_all(folders.iter().chain([&self.objects.folder]).collect())
+        sync_all(folders.iter().chain([&self.objects.folder]).collect())?;
+        self.objects.trim()
     }
 }
 

@@ -79,7 +79,8 @@ impl Objects {
         files::create_folder(&self.scratch)?;
         let path = self.scratch.join("lock");
         let file = File::options().read(true).append(true).create(true).open(&path).doing("open", &path)?;
-        take(&file).doing("take the lock", &path).map(|()| StoreLock { _file: file })
+        self.takes_locks.then(|| take(&file)).transpose().doing("take the lock", &path)?;
+        Ok(StoreLock { _file: file })
     }
 
     /// A folder for large temporary files. If this process is killed, `gc` removes it.
@@ -98,8 +99,8 @@ impl Objects {
             // Until its file is locked, the folder would look like a dead process's.
             let (_lock, folder) = (self.share()?, files::temporary_in(&self.scratch)?);
             let path = folder.path().join(HELD);
-            let held =
-                File::create_new(&path).and_then(|file| file.lock().map(|()| file)).doing("lock", &path)?;
+            let held = File::create_new(&path).doing("write", &path)?;
+            self.takes_locks.then(|| held.lock()).transpose().doing("lock", &path)?;
             *den = Some(Den { held, folder });
         }
         work(den.as_ref().expect("it was made"))

@@ -4,6 +4,7 @@
 //! their way in and out, and are copies or reflinks, never hardlinks that an edit could reach.
 
 mod batch;
+mod cache;
 mod copy;
 mod dockerignore;
 mod holds;
@@ -14,6 +15,7 @@ mod secrets;
 mod unpack;
 
 use std::{
+    collections::BTreeMap,
     fs::{self, File},
     os::unix::ffi::OsStrExt as _,
     path::{Path, PathBuf},
@@ -27,14 +29,14 @@ use ledger_schema::{
 use rayon::prelude::*;
 
 pub use batch::Batch;
+pub use cache::Home;
 pub use copy::{hash_file, hash_stream};
 pub use dockerignore::DockerIgnore;
 pub use holds::is_abandoned;
 pub use patterns::Pattern;
 pub use prefix::DigestPrefix;
 pub use scan::{Scan, Scanner, Selection, Stamps};
-pub use secrets::SERVER_TOKEN;
-pub use secrets::Secrets;
+pub use secrets::{SERVER_TOKEN, Secrets};
 pub use unpack::copy_scanned;
 
 use crate::{
@@ -64,6 +66,9 @@ pub struct Objects {
     /// Asked for each object that is not here yet.
     supplier: Option<Supplier>,
     backing: Option<Backing>,
+    home: Option<Arc<Home>>,
+    /// False where nothing is ever collected.
+    takes_locks: bool,
 }
 
 impl Objects {
@@ -77,7 +82,25 @@ impl Objects {
             obituaries: Arc::new(|_| None),
             supplier: None,
             backing: None,
+            home: None,
+            takes_locks: true,
         }
+    }
+
+    /// A store that `gc` never sees, and that so works on a file system with no locks.
+    pub fn lockless(folder: &Path) -> Self {
+        Self { takes_locks: false, ..Self::of(folder) }
+    }
+
+    /// Takes what it lacks from `other`, and stores nothing that is there.
+    pub fn on_top_of(self, other: Self) -> Self {
+        let keeper = other.clone();
+        let supply = move |object: &ObjectRef, file: &mut File| {
+            let copy =
+                || std::io::copy(&mut other.open(object)?, file).doing("copy", other.path(&object.digest));
+            other.is_present(object)?.then(copy).transpose().map(|copied| copied.is_some())
+        };
+        self.supplied_by(Arc::new(supply)).backed_by(Arc::new(move |object| keeper.has(object)))
     }
 
     pub fn with_obituaries(self, obituaries: Obituaries) -> Self {
@@ -127,6 +150,19 @@ impl Objects {
 
     /// The digest and length of all that is stored.
     pub fn list(&self) -> Result<Vec<(Digest, u64)>> {
+        let afar = self.home().map(Home::list).transpose()?.unwrap_or_default();
+        Ok(Vec::from_iter(afar.into_iter().chain(self.list_folder()?).collect::<BTreeMap<_, _>>()))
+    }
+
+    /// Drops objects for good.
+    pub fn remove(&self, digests: &[Digest]) -> Result<()> {
+        for path in digests.iter().map(|digest| self.path(digest)) {
+            files::if_present(fs::remove_file(&path)).doing("remove", &path)?;
+        }
+        self.home().map_or(Ok(()), |home| home.remove(digests))
+    }
+
+    fn list_folder(&self) -> Result<Vec<(Digest, u64)>> {
         let mut objects = Vec::new();
         for entry in walkdir::WalkDir::new(&self.folder).min_depth(2).max_depth(2).sort_by_file_name() {
             let entry = entry.doing("read", &self.folder)?;
@@ -141,33 +177,52 @@ impl Objects {
     fn look_up(&self, object: &ObjectRef) -> Result<Option<fs::Metadata>> {
         let path = self.path(&object.digest);
         let look = || files::if_present(fs::metadata(&path)).doing("read", &path);
+        self.note_use(&path);
         let Some(supply) = self.supplier.as_ref().filter(|_| !path.exists()) else { return look() };
         files::create_folder(files::parent(&path))?;
-        let mut copy = tempfile::NamedTempFile::new_in(&self.folder).doing("write in", &self.folder)?;
+        let mut copy = files::draft_of(&self.folder.join("any"))?;
         supply(object, copy.as_file_mut())?.then(|| copy.persist(&path).doing("write", &path)).transpose()?;
-        look()
+        self.trim().and_then(|()| look())
     }
 
-    /// The file of an object that is there, and has the right length.
-    fn find(&self, object: &ObjectRef) -> Result<PathBuf> {
-        let (path, digest) = (self.path(&object.digest), object.digest);
-        match self.look_up(object)? {
-            Some(found) if found.is_file() && found.len() == object.size => Ok(path),
-            Some(_) => Err(damaged(object)),
-            None => Err(match (self.obituaries)(&digest) {
-                Some(why) => Error::unavailable(format!("object {digest} {why}")).hint("run the stage again"),
-                None => Error::unavailable(format!("object {digest} is not in the store")).hint(MEND),
-            }),
+    /// Gives `read` the file of an object. It must check the digest, and gives `None` if that is wrong.
+    fn with_file<T>(&self, object: &ObjectRef, read: impl Fn(&Path) -> Result<Option<T>>) -> Result<T> {
+        let path = self.path(&object.digest);
+        let attempt = || match self.look_up(object)? {
+            Some(found) if found.is_file() && found.len() == object.size => read(&path),
+            Some(_) => Ok(None),
+            None => Err(self.absence(&object.digest)),
+        };
+        let is_only_a_copy = || self.backing.as_ref().is_some_and(|has| has(object));
+        match attempt()? {
+            None if is_only_a_copy() && fs::remove_file(&path).is_ok() => attempt()?,
+            read => read,
+        }
+        .ok_or_else(|| damaged(object))
+    }
+
+    fn absence(&self, digest: &Digest) -> Error {
+        match (self.obituaries)(digest) {
+            Some(why) => Error::unavailable(format!("object {digest} {why}")).hint("run the stage again"),
+            None => Error::unavailable(format!("object {digest} is not in the store")).hint(MEND),
         }
     }
 
     /// Opens a file's object, once it is rehashed.
     pub fn open(&self, object: &ObjectRef) -> Result<File> {
-        let path = self.find(object)?;
-        if hash_file(&path)?.digest == object.digest {
-            File::open(&path).doing("read", &path)
-        } else {
-            Err(damaged(object))
+        self.with_file(object, |path| {
+            (hash_file(path)?.digest == object.digest)
+                .then(|| File::open(path).doing("read", path))
+                .transpose()
+        })
+    }
+
+    /// Rehashes an object where it lives, and not in a cache.
+    pub fn audit(&self, object: &ObjectRef) -> Result<()> {
+        match self.home() {
+            Some(home) if home.fetch(object, std::io::sink())? => Ok(()),
+            Some(_) => Err(self.absence(&object.digest)),
+            None => self.open(object).map(drop),
         }
     }
 
@@ -179,15 +234,19 @@ impl Objects {
     /// Copies one object, and not the files of a folder, to a new file.
     pub fn copy_out(&self, object: &ObjectRef, to: &Path) -> Result<()> {
         let object = ObjectRef { r#type: ObjectType::File, ..*object };
-        if copy::copy_checked(&self.find(&object)?, to, &object)? { Ok(()) } else { Err(damaged(&object)) }
+        self.with_file(&object, |path| {
+            let is_sound = copy::copy_checked(path, to, &object)?;
+            (!is_sound).then(|| files::remove(to));
+            Ok(is_sound.then_some(()))
+        })
     }
 
     /// Reads a whole object into memory.
     pub fn read(&self, object: &ObjectRef) -> Result<Vec<u8>> {
-        let path = self.find(object)?;
-        let bytes = File::open(&path).and_then(|file| files::read_up_to(file, files::LONGEST_DATA_BYTES));
-        let bytes = bytes.doing("read", &path)?;
-        if Digest::of(&bytes) == object.digest { Ok(bytes) } else { Err(damaged(object)) }
+        self.with_file(object, |path| {
+            let bytes = File::open(path).and_then(|file| files::read_up_to(file, files::LONGEST_DATA_BYTES));
+            Ok(Some(bytes.doing("read", path)?).filter(|bytes| Digest::of(bytes) == object.digest))
+        })
     }
 
     pub fn manifest(&self, object: &ObjectRef) -> Result<Manifest> {

@@ -10,6 +10,7 @@ use std::{
 use aho_corasick::AhoCorasick;
 
 use crate::{
+    bucket,
     error::{Doing as _, Error, Result},
     os::files::Stamp,
 };
@@ -28,10 +29,11 @@ pub struct Secrets {
 }
 
 impl Secrets {
-    /// Takes the values of the variables `names`, which must all be set.
+    /// Takes the values of the variables `names`, which must all be set, and of those that give access to a ledger.
     pub fn from_environment(names: &[String], key_file: Option<&Path>) -> Result<Self> {
-        let token = crate::os::variable(SERVER_TOKEN).map(|_| SERVER_TOKEN.to_owned());
-        let names: Vec<_> = names.iter().cloned().chain(token).collect();
+        let own = [SERVER_TOKEN].into_iter().chain(bucket::credentials_in_use().iter().copied());
+        let own = own.filter(|name| crate::os::variable(name).is_some()).map(str::to_owned);
+        let names: Vec<_> = names.iter().cloned().chain(own).collect();
         let value = |name: &String| {
             let value = std::env::var_os(name).filter(|value| !value.is_empty());
             let unset =

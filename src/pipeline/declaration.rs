@@ -92,10 +92,11 @@ impl Declaration {
         for (key, is_set) in
             [("memory", memory_bytes.is_some()), ("cpus", cpus.is_some()), ("network", *network)]
         {
+            let elsewhere = if key == "network" { "" } else { "; for a job, put it into `slurm`" };
             Invalid::unless(
                 !is_set || self.image.is_some(),
                 key,
-                format_args!("`{key}` applies to a container, so it needs an `image`"),
+                format_args!("`{key}` applies to a container, so it needs an `image`{elsewhere}"),
             )?;
         }
         Ok(())

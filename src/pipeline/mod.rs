@@ -1,5 +1,6 @@
 //! Pipeline files: reading them, ordering their stages, and running what is not up to date.
 
+mod cluster;
 pub mod contract;
 mod declaration;
 mod graph;
@@ -12,7 +13,9 @@ mod status;
 use std::path::{Path, PathBuf};
 
 use ledger_schema::{StageName, StagePath, body::Requirements};
+use stagelog_replay::protocol;
 
+pub use cluster::{Dispatch, Order};
 pub use declaration::Declaration;
 pub use schedule::{Ended, Observer, Options, Outcome};
 pub use status::{Inspector, Standing};
@@ -22,6 +25,7 @@ use crate::{
     executor::Job,
     os::files,
     project::Project,
+    stages,
 };
 
 pub const FILE_NAME: &str = "stagelog.toml";
@@ -62,6 +66,13 @@ impl Pipeline {
 
     pub fn names(&self) -> impl Iterator<Item = &StageName> {
         self.steps.iter().map(|step| &step.job.name)
+    }
+
+    /// Whether a step must wait for `other`, a lock: a download that overtook one would lose its phase for good.
+    fn locks_before(&self, other: usize, step: usize) -> bool {
+        other < step
+            && self.steps[other].job.spec.kind == stages::LOCK
+            && protocol::downloads(&self.steps[step].job.spec)
     }
 
     /// The positions of the named stages and of all that they need, or with no names, of all.

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, ops::Range};
 
 use ledger_schema::{
     StageName, StagePath,
-    body::{Gpus, Requirements, Resources},
+    body::{Allocation, Gpus, Requirements, Resources},
 };
 
 use toml::{
@@ -29,9 +29,9 @@ use crate::{
 
 /// The keys that every kind of stage has. The rest of a table is the kind's own.
 #[rustfmt::skip]
-const COMMON_KEYS: [&str; 20] = [
+pub const COMMON_KEYS: [&str; 21] = [
     "kind", "in", "out", "after", "compare", "exclude", "env", "secrets", "timeout", "store",
-    "image", "memory", "cpus", "gpus", "network", "require", "umask", "lock", "volatile", "deterministic",
+    "image", "memory", "cpus", "gpus", "network", "require", "umask", "lock", "volatile", "deterministic", "slurm",
 ];
 const STAGE_SHAPE: &str = "each stage is a table named [stage.NAME]";
 
@@ -41,10 +41,10 @@ pub struct Document {
 }
 
 /// What the top of a file says for all its stages.
-#[derive(Clone, Copy)]
 struct Defaults {
     umask: Option<u32>,
     deterministic: bool,
+    slurm: Allocation,
 }
 
 /// A stage as the file has it, before it is ordered.
@@ -69,10 +69,13 @@ impl Parsed {
 impl Source<'_> {
     pub fn document(&self, project: &Project) -> Result<Document> {
         let document = DeTable::parse(self.text).map_err(|error| self.syntax_error(&error))?.into_inner();
-        let [tables, require, umask, deterministic] =
-            self.only(document, ["stage", "require", "umask", "deterministic"])?;
-        let deterministic = self.optional(deterministic)?.unwrap_or(false);
-        let umask = self.checked(umask, quantity::parse_umask)?;
+        let [tables, require, umask, deterministic, slurm] =
+            self.only(document, ["stage", "require", "umask", "deterministic", "slurm"])?;
+        let defaults = Defaults {
+            deterministic: self.optional(deterministic)?.unwrap_or(false),
+            umask: self.checked(umask, quantity::parse_umask)?,
+            slurm: self.allocation(slurm, &Allocation::default())?,
+        };
 
         let mut stages = Vec::new();
         for (name, table) in
@@ -81,13 +84,7 @@ impl Source<'_> {
             let span = name.span();
             let name =
                 name.get_ref().parse::<StageName>().map_err(|error| self.place(&span, error.into()))?;
-            stages.push(self.stage(
-                name,
-                span,
-                self.table(table, STAGE_SHAPE)?,
-                project,
-                Defaults { umask, deterministic },
-            )?);
+            stages.push(self.stage(name, span, self.table(table, STAGE_SHAPE)?, project, &defaults)?);
         }
         if stages.is_empty() {
             return Err(Error::bad_input("it has no stages").at(self.path).hint(STAGE_SHAPE));
@@ -102,7 +99,7 @@ impl Source<'_> {
         span: Range<usize>,
         mut table: DeTable<'_>,
         project: &Project,
-        defaults: Defaults,
+        defaults: &Defaults,
     ) -> Result<Parsed> {
         let key_spans: BTreeMap<_, _> =
             table.keys().map(|key| (key.get_ref().to_string(), key.span())).collect();
@@ -111,7 +108,7 @@ impl Source<'_> {
         #[rustfmt::skip]
         let [
             kind, inputs, outputs, after, compare, exclude, env, secrets, timeout, store,
-            image, memory, cpus, gpus, network, require, umask, lock, volatile, deterministic,
+            image, memory, cpus, gpus, network, require, umask, lock, volatile, deterministic, slurm,
         ] = COMMON_KEYS.map(|key| table.remove(key));
 
         let kind = self.optional(kind)?.unwrap_or_else(|| command::KIND.to_owned());
@@ -162,6 +159,7 @@ impl Source<'_> {
                 .checked(umask, quantity::parse_umask)?
                 .or(defaults.umask)
                 .or(deterministic.then_some(pins::UMASK)),
+            slurm: self.allocation(slurm, &defaults.slurm)?,
             ..Job::new(name, spec, stage)
         };
         Ok(Parsed { job, after: self.list(after)?, span, key_spans })
@@ -194,6 +192,19 @@ impl Source<'_> {
             .maybe_gpu_model(self.checked(gpu_model, words)?)
             .maybe_gpu_idle(self.optional(gpu_idle)?);
         Ok(requirements.build())
+    }
+
+    fn allocation(&self, slurm: Option<Value<'_>>, default: &Allocation) -> Result<Allocation> {
+        let Some(slurm) = slurm else { return Ok(default.clone()) };
+        let table =
+            self.table(slurm, r#"write it as slurm = { cpus = 8, memory = "32 GiB", time = "2h" }"#)?;
+        let [cpus, memory, time, partition] = self.only(table, ["cpus", "memory", "time", "partition"])?;
+        let allocation = Allocation::builder()
+            .maybe_cpus(self.optional(cpus)?.map(std::num::NonZeroU32::get).or(default.cpus))
+            .maybe_memory_bytes(self.checked(memory, quantity::parse_memory)?.or(default.memory_bytes))
+            .maybe_time_ms(self.checked(time, quantity::parse_job_time)?.or(default.time_ms))
+            .maybe_partition(self.optional::<String>(partition)?.or_else(|| default.partition.clone()));
+        Ok(allocation.build())
     }
 
     /// A count, `all`, or a list of device numbers.

@@ -19,6 +19,13 @@ pub fn parse_wait(text: &str) -> Result<Duration, String> {
     if matches!(text, "0" | "0s") { Ok(Duration::ZERO) } else { parse_timeout(text) }
 }
 
+/// Milliseconds. Slurm takes a bare number for minutes, and `timeout` for seconds, so it needs a unit.
+pub fn parse_job_time(text: &str) -> Result<u64, String> {
+    let time = parse_timeout(text).ok().filter(|_| text.contains(char::is_alphabetic));
+    time.map(|time| time.as_millis() as u64)
+        .ok_or_else(|| format!("{text:?} is not a time such as 90m or 2h"))
+}
+
 /// Bytes. `GB` is 10^9 and `GiB` is 2^30, and so is a bare `g`, as in Docker and Slurm.
 pub fn parse_size(text: &str) -> Result<u64, String> {
     let parse = || {

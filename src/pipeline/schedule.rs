@@ -1,6 +1,7 @@
 //! Runs the stages of a pipeline, each as soon as all that it needs has succeeded.
 
 use std::{
+    collections::BTreeMap,
     num::NonZeroUsize,
     sync::{OnceLock, mpsc},
 };
@@ -9,7 +10,7 @@ use ledger_schema::{
     Draft, StageName,
     body::{Evidence, Gpus, PipelineDeclared},
 };
-use stagelog_replay::{history::Stage, protocol};
+use stagelog_replay::history::Stage;
 
 use super::{Inspector, Pipeline};
 use crate::{
@@ -18,9 +19,10 @@ use crate::{
     executor::{Job, Recorded, Recorder, preflight},
     os::signals,
     runners::Echo,
-    stages, terminal,
+    slurm, terminal,
 };
 
+#[derive(serde::Serialize, serde::Deserialize)]
 pub enum Outcome {
     Ran(Evidence),
     Reused(Evidence),
@@ -41,7 +43,7 @@ impl Outcome {
         }
     }
 
-    fn succeeded(&self) -> bool {
+    pub fn succeeded(&self) -> bool {
         matches!(self, Self::Ran(_) | Self::Reused(_) | Self::UpToDate)
     }
 }
@@ -51,6 +53,8 @@ pub struct Ended {
     pub outcomes: Vec<Outcome>,
     /// Why the host does not meet the pipeline's requirements.
     pub unmet: Option<Error>,
+    /// Of the stages that went to Slurm.
+    pub jobs: BTreeMap<StageName, slurm::Report>,
 }
 
 pub struct Options<'a> {
@@ -89,14 +93,11 @@ impl Pipeline {
                     let shares_gpu = |&&other: &&usize| {
                         other < step && gpus[other].iter().any(|gpu| gpus[step].contains(gpu))
                     };
-                    // A download that overtook a lock would lose its phase for good.
-                    let locks_first = |&&other: &&usize| {
-                        other < step
-                            && self.steps[other].job.spec.kind == stages::LOCK
-                            && protocol::downloads(&self.steps[step].job.spec)
-                    };
                     let mut ahead = self.steps[step].needs.iter().chain(
-                        options.selected.iter().filter(|other| shares_gpu(other) || locks_first(other)),
+                        options
+                            .selected
+                            .iter()
+                            .filter(|other| shares_gpu(other) || self.locks_before(**other, step)),
                     );
                     ahead.all(|&other| outcomes[other].is_some())
                 };
@@ -142,7 +143,24 @@ impl Pipeline {
         Ok(Ended {
             outcomes: outcomes.into_iter().flatten().collect(),
             unmet: host.into_inner().and_then(Result::err),
+            jobs: BTreeMap::new(),
         })
+    }
+
+    /// Runs one stage unless it is up to date, as a job does. Those that it needs have succeeded.
+    pub fn run_one(
+        &self,
+        name: &StageName,
+        recorder: &Recorder<'_>,
+        observer: &impl Observer,
+    ) -> Result<Outcome> {
+        let job = self.steps.iter().map(|step| &step.job).find(|job| job.name == *name);
+        let job = job.ok_or_else(|| Error::bad_input(format!("{} no longer has it", self.path)))?;
+        let (known, host) = (recorder.writer.ledger().locked(|locked| locked.stage(name))?, OnceLock::new());
+        let host_is_fit =
+            || host.get_or_init(|| self.check_host(&job.gpus(recorder.wishes.device), recorder)).is_ok();
+        let outcome = bring_up_to_date(job, known.as_ref(), host_is_fit, recorder, observer)?;
+        host.into_inner().transpose().map(|_| outcome)
     }
 
     fn check_host(&self, used: &[u32], recorder: &Recorder<'_>) -> Result<()> {
@@ -163,7 +181,7 @@ impl Pipeline {
     }
 
     /// Tells the ledger which stages this file has, if that is news. Returns the stages' history.
-    fn declare(&self, recorder: &Recorder<'_>) -> Result<Vec<Stage>> {
+    pub(super) fn declare(&self, recorder: &Recorder<'_>) -> Result<Vec<Stage>> {
         let mut names: Vec<_> = self.names().cloned().collect();
         names.sort();
         let declared = PipelineDeclared::builder().path(self.path.clone()).stages(names).build();
@@ -204,18 +222,13 @@ fn bring_up_to_date(
     let ledger = recorder.writer.ledger();
     let claims = recorder.claim(job)?;
     let inspector = Inspector { workspace: recorder.workspace, ledger, wishes: recorder.wishes };
-    // What cannot even be checked is left for the run to fail on, so that the failure is recorded.
-    let is_fresh = |stage| {
-        !recorder.wishes.forced.contains(&job.name)
-            && inspector.reasons(job, stage).is_ok_and(|reasons| reasons.is_empty())
-    };
-    if is_fresh(known) {
+    if inspector.is_fresh(job, known) {
         return Ok(Outcome::UpToDate);
     }
     // Another process may have run it since this one started.
     let latest = ledger.locked(|locked| locked.stage(&job.name))?;
     if latest.as_ref().map(|stage| &stage.attempt) != known.map(|stage| &stage.attempt)
-        && is_fresh(latest.as_ref())
+        && inspector.is_fresh(job, latest.as_ref())
     {
         return Ok(Outcome::UpToDate);
     }

@@ -58,8 +58,14 @@ pub struct Inspector<'a> {
 }
 
 impl Inspector<'_> {
+    /// What cannot even be checked is left for the run to fail on, so that the failure is recorded.
+    pub(super) fn is_fresh(&self, job: &Job, stage: Option<&Stage>) -> bool {
+        !self.wishes.forced.contains(&job.name)
+            && self.reasons(job, stage).is_ok_and(|reasons| reasons.is_empty())
+    }
+
     /// All reasons to run a job. Every file is rehashed.
-    pub(super) fn reasons(&self, job: &Job, stage: Option<&Stage>) -> Result<Vec<Reason>> {
+    fn reasons(&self, job: &Job, stage: Option<&Stage>) -> Result<Vec<Reason>> {
         let reasons = self.changes(&job.spec, stage)?;
         let Some(last) = stage.and_then(|stage| stage.success.as_ref()).filter(|_| reasons.is_empty()) else {
             return Ok(reasons);
@@ -80,7 +86,7 @@ impl Inspector<'_> {
             self.workspace.changes(spec, recorded, self.ledger.objects())
         })?;
         let may_run =
-            self.ledger.is_mirror() && stage.is_some_and(|stage| stage.attempt.state == State::Started);
+            self.ledger.is_indirect() && stage.is_some_and(|stage| stage.attempt.state == State::Started);
         let word = |reason| match reason {
             Reason::Interrupted if may_run => {
                 Reason::Other("it is running on another host, or was interrupted".to_owned())

@@ -6,7 +6,9 @@
 mod chain;
 mod changed;
 mod clues;
+mod cluster;
 mod isolation;
+mod local;
 mod mirror;
 mod outputs;
 mod scope;
@@ -25,6 +27,7 @@ use ledger_schema::{
         Contract, Environment, Evidence, OutputVerdict, PreflightChecked, Recorded, StageReplayed, Verdict,
     },
 };
+use serde::{Deserialize, Serialize};
 use stagelog_replay::{
     history::Success,
     plan::{self, Step},
@@ -32,6 +35,7 @@ use stagelog_replay::{
 
 pub use chain::Chain;
 pub use changed::{Stored, changed};
+pub use cluster::{Arrays, Order};
 pub use scope::caveats;
 pub use signed::sign_verdicts;
 pub use vary::{Locales, Variation};
@@ -46,6 +50,7 @@ use crate::{
     error::{Error, Exit, Result},
     executor::{Job, Wishes, Workspace, preflight},
     objects::{Objects, Secrets},
+    slurm,
     stages::{Judgement, Rerun, command},
     terminal,
 };
@@ -78,8 +83,11 @@ pub enum Venue {
     Local,
     /// Only in their recorded image
     Docker,
+    /// As jobs. Ctrl-C cancels them, and a command that is started again picks them up
+    Slurm,
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct Replayed {
     pub event: StageReplayed,
     pub preflight: Option<PreflightChecked>,
@@ -91,7 +99,7 @@ pub struct Replayed {
 }
 
 /// What a report says beyond the event.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Explanation {
     /// What may explain the verdict, or cure it.
     pub clues: Vec<String>,
@@ -99,6 +107,7 @@ pub struct Explanation {
     pub last_lines: Vec<String>,
     pub contrasts: Vec<Contrast>,
     pub variation: Option<Variation>,
+    pub job: Option<slurm::Report>,
 }
 
 #[derive(Default)]
@@ -146,11 +155,19 @@ impl Replayer<'_> {
                 self.rehash_observed(run).and_then(|()| self.rerun(run, &mut preflight, show))
             }
         };
-        let found_damage = findings.as_ref().is_err_and(|error| error.exit == Exit::Damaged);
         let is_about_gpu = |error: &Error| {
             error.exit == Exit::Unavailable && error.message.starts_with(environment::gpu::ABSENT)
         };
         let lacks_gpu = (needs_gpu || may_need_gpu) && findings.as_ref().is_err_and(is_about_gpu);
+        Replayed { preflight, lacks_gpu, ..self.conclude(run, findings) }
+    }
+
+    fn not_replayed(&self, run: &Success, why: Error) -> Replayed {
+        self.conclude(run, Err(why))
+    }
+
+    fn conclude(&self, run: &Success, findings: Result<Findings>) -> Replayed {
+        let found_damage = findings.as_ref().is_err_and(|error| error.exit == Exit::Damaged);
         let findings = findings.unwrap_or_else(|error| Findings {
             outputs: unjudged(run, Verdict::NotReplayable),
             failure: Some(error.message),
@@ -170,10 +187,10 @@ impl Replayer<'_> {
             .causes(causes.map(|cause| cause.sensitivity.clone()).collect());
         Replayed {
             event: event.build(),
-            preflight,
+            preflight: None,
             explanation: findings.explanation,
             found_damage,
-            lacks_gpu,
+            lacks_gpu: false,
         }
     }
 

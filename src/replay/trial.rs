@@ -108,6 +108,7 @@ pub fn job(run: &Success) -> Result<Job> {
     let mut job = Job::new(run.name.clone(), run.spec().clone(), stages::recorded(run.spec())?);
     job.requirements = run.started.requirements.clone();
     job.requirements.host = None;
+    job.slurm = run.started.slurm.clone();
     Ok(job)
 }
 
@@ -186,7 +187,9 @@ impl<'a> Trials<'a> {
             None => work(),
         };
         if let Err(failure) = &outcome.result {
-            if matches!(failure.cause, Cause::Unavailable | Cause::Interrupted) {
+            // A cluster's node may be shared, and far slower than the host that the timeout was set for.
+            let is_slow = failure.cause == Cause::TimedOut && replayer.on == Some(Venue::Slurm);
+            if is_slow || matches!(failure.cause, Cause::Unavailable | Cause::Interrupted) {
                 return Err(failure.error.clone());
             }
             if let Some(folder) = exposure.iter().flat_map(Exposure::missing_toolchains).next() {

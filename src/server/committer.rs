@@ -17,10 +17,9 @@ use crate::{
 
 const MOST_WAITING: usize = 4096;
 const MOST_IN_GROUP: usize = 1024;
-/// Opening sled costs more than waiting this long for more work.
-const LINGER: Duration = Duration::from_millis(100);
-/// Then commands on this host get their turn at the lock.
-const LONGEST_TURN: Duration = Duration::from_secs(2);
+/// Opening sled is costly, so it stays open this long for more work, unless a command on this host wants the lock.
+const LINGER: Duration = Duration::from_secs(2);
+const GLANCE: Duration = Duration::from_millis(20);
 
 /// With the checkpoint that covers it.
 type Answer = Result<(Receipt, String)>;
@@ -39,7 +38,7 @@ impl Committer {
             let keys = Vec::from_iter(&keys);
             // A job that is dropped tells its client to try again.
             for first in &jobs {
-                let turn = ledger.locked(|locked| take_turn(locked, first, &jobs, &keys, &metrics));
+                let turn = ledger.locked(|locked| take_turn(&ledger, locked, first, &jobs, &keys, &metrics));
                 turn.unwrap_or_else(|error| terminal::error(&error));
                 // Whoever waits for the lock needs a moment to wake.
                 std::thread::sleep(Duration::from_millis(2));
@@ -69,6 +68,7 @@ impl Committer {
 }
 
 fn take_turn(
+    ledger: &Ledger,
     locked: &mut Locked<'_>,
     first: Job,
     jobs: &mpsc::Receiver<Job>,
@@ -77,7 +77,7 @@ fn take_turn(
 ) -> Result<()> {
     locked.recover(keys)?;
     locked.sign_head(keys).map_err(|error| error.hint("restart the server with a key that has it"))?;
-    let (began, mut next) = (Instant::now(), Some(first));
+    let (mut glanced, mut next) = (Instant::now(), Some(first));
     while let Some(job) = next {
         let (mut parcels, mut replies) = (Vec::new(), Vec::new());
         for job in [job].into_iter().chain(jobs.try_iter()).take(MOST_IN_GROUP) {
@@ -99,8 +99,16 @@ fn take_turn(
             }
         }
         metrics.size.store(locked.size(), Relaxed);
-        let goes_on = began.elapsed() < LONGEST_TURN && !locked.has_failed();
-        next = goes_on.then(|| jobs.recv_timeout(LINGER).ok()).flatten();
+        let idle = Instant::now();
+        next = None;
+        while next.is_none() && idle.elapsed() < LINGER && !locked.has_failed() {
+            if glanced.elapsed() >= GLANCE && ledger.is_wanted() {
+                break;
+            } else if glanced.elapsed() >= GLANCE {
+                glanced = Instant::now();
+            }
+            next = jobs.recv_timeout(GLANCE).ok();
+        }
     }
     Ok(())
 }

@@ -13,7 +13,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use futures_util::{StreamExt as _, stream};
-use ledger_schema::Digest;
+use ledger_schema::{Digest, ObjectRef, ObjectType};
 use tokio::{runtime::Handle, task, time};
 
 use super::{Denial, PATIENCE, Server, routes};
@@ -27,11 +27,28 @@ fn digest(Path((folder, rest)): Name) -> Result<Digest, Denial> {
     format!("{folder}{rest}").parse().ok().filter(|_| folder.len() == 2).ok_or_else(Denial::absent)
 }
 
+/// Fetches nothing from a bucket.
+pub async fn head(State(server): State<Arc<Server>>, name: Name) -> Result<Response, Denial> {
+    let digest = digest(name)?;
+    let size = routes::blocking(move || server.ledger.objects().length(&digest)).await?;
+    Ok((fields(size.ok_or_else(Denial::absent)?), Body::empty()).into_response())
+}
+
+fn fields(size: u64) -> [(header::HeaderName, String); 2] {
+    [
+        (header::CONTENT_TYPE, "application/octet-stream".to_owned()),
+        (header::CONTENT_LENGTH, size.to_string()),
+    ]
+}
+
+/// The client checks the digest.
 pub async fn get(State(server): State<Arc<Server>>, name: Name) -> Result<Response, Denial> {
-    let path = server.ledger.objects().path(&digest(name)?);
+    let digest = digest(name)?;
     let opened = routes::blocking(move || {
-        let file = files::if_present(File::open(&path).and_then(|file| Ok((file.metadata()?.len(), file))));
-        file.doing("read", &path)
+        let (objects, path) = (server.ledger.objects(), server.ledger.objects().path(&digest));
+        let Some(size) = objects.length(&digest)? else { return Ok(None) };
+        objects.is_present(&ObjectRef { r#type: ObjectType::File, digest, size })?;
+        Ok(files::if_present(File::open(&path)).doing("read", &path)?.map(|file| (size, file)))
     });
     let (size, file) = opened.await?.ok_or_else(Denial::absent)?;
     let chunks = stream::try_unfold(file, async |file| {
@@ -44,11 +61,7 @@ pub async fn get(State(server): State<Arc<Server>>, name: Name) -> Result<Respon
         });
         read.await?
     });
-    let fields = [
-        (header::CONTENT_TYPE, "application/octet-stream".to_owned()),
-        (header::CONTENT_LENGTH, size.to_string()),
-    ];
-    Ok((fields, Body::from_stream(chunks)).into_response())
+    Ok((fields(size), Body::from_stream(chunks)).into_response())
 }
 
 /// Answers once the object is durable.

@@ -42,7 +42,7 @@ pub fn all(server: Arc<Server>) -> Router {
         .route("/", get(page))
         .route("/checkpoint", get(checkpoint))
         .route("/tile/{*path}", get(tile))
-        .route("/objects/{folder}/{rest}", get(objects::get).put(objects::put))
+        .route("/objects/{folder}/{rest}", get(objects::get).head(objects::head).put(objects::put))
         .route("/v1/checkpoint", get(checkpoint))
         .route("/v1/events", get(events).post(append))
         .route("/v1/projections/{name}", get(projection))

@@ -10,11 +10,14 @@ mod http;
 mod parts;
 #[path = "../support/sandbox.rs"]
 mod sandbox;
+#[path = "../support/services.rs"]
+mod services;
 
 mod append;
 mod bench;
 mod causes;
 mod ci;
+mod cluster;
 mod container;
 mod contracts;
 mod data;
@@ -44,8 +47,11 @@ mod repeat_check;
 mod replay;
 mod report;
 mod reuse;
+mod s3;
 mod serve;
+mod slurm;
 mod snapshot;
+mod spool;
 mod trace;
 mod training;
 mod trtexec;

@@ -10,17 +10,17 @@ use serde_json::Value;
 
 use crate::sandbox::{JOURNAL, Running, Sandbox, until};
 
-const NOTE: &str = r#"echo '{"kind":"x.note","body":1}' | stagelog append"#;
-const ANY_PORT: &str = "--listen 127.0.0.1:0";
+pub const NOTE: &str = r#"echo '{"kind":"x.note","body":1}' | stagelog append"#;
+pub const ANY_PORT: &str = "--listen 127.0.0.1:0";
 
 /// Its server signs with a key that has only the role log.
-fn host() -> Sandbox {
+pub fn host() -> Sandbox {
     let host = Sandbox::new();
     host.ok("stagelog init > founder.key; stagelog key add $(stagelog key new --key ../log.pem) --role log");
     host
 }
 
-fn serve(host: &Sandbox, flags: &str) -> (Running, String) {
+pub fn serve(host: &Sandbox, flags: &str) -> (Running, String) {
     host.write("../url", "");
     let server = host.start(&format!("stagelog serve --key ../log.pem {flags} > ../url 2>> ../errors"));
     until("the server", || host.read("../url").ends_with('\n'));
@@ -31,7 +31,7 @@ fn at_the_same_place(host: &Sandbox, url: &str) -> Running {
     serve(host, &format!("--listen {}", url.trim_start_matches("http://"))).0
 }
 
-fn operator(host: &Sandbox, name: &str) -> Sandbox {
+pub fn operator(host: &Sandbox, name: &str) -> Sandbox {
     let operator = Sandbox::new();
     host.ok(&format!("stagelog key add {} --name {name}", operator.ok("stagelog key new").trim()));
     operator

@@ -17,6 +17,8 @@ pub const JOURNAL: &str = ".stagelog/journal/0000000000000000.jsonl";
 
 pub struct Sandbox {
     root: TempDir,
+    /// For every command.
+    pub variables: Vec<(&'static str, String)>,
     /// Every command that ran through [`Sandbox::show`], with what it printed.
     transcript: Mutex<String>,
 }
@@ -33,7 +35,7 @@ impl Sandbox {
     pub fn new() -> Self {
         let root = tempfile::tempdir_in(std::env::temp_dir().canonicalize().unwrap()).unwrap();
         ["home", "project", "tmp"].iter().for_each(|name| fs::create_dir(root.path().join(name)).unwrap());
-        Self { root, transcript: Mutex::default() }
+        Self { root, variables: Vec::new(), transcript: Mutex::default() }
     }
 
     /// With the files of one of the checkout's examples.
@@ -172,6 +174,7 @@ impl Sandbox {
             .env("TESTS", parts::checkout().join("tests"))
             .env("STANDINS", parts::checkout().join("tests/standins"))
             .env("ORACLES", parts::checkout().join("tests/oracles"))
+            .envs(self.variables.clone())
             .stdin(Stdio::null());
         command
     }

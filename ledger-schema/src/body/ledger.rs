@@ -1,6 +1,6 @@
 //! Events about the ledger itself.
 
-use crate::{Digest, LedgerId, PublicKey};
+use crate::{Digest, KeyId, LedgerId, ObjectRef, PublicKey};
 
 record! {
     /// Event 0 of every ledger, signed by the key that it names.
@@ -25,5 +25,22 @@ record! {
         pub keep_runs: u32,
         /// It also kept all that events this recent refer to.
         pub keep_within_ms: u64,
+    }
+}
+
+record! {
+    /// An admin keeps what the ledger refused of a spool. It is evidence alone: its events are not in the log, and
+    /// satisfy no rule.
+    SpoolAdopted {
+        /// Its lines, as they were signed.
+        pub entries: ObjectRef,
+        /// How many there are.
+        pub events: u64,
+        /// The keys that they name. Whether those signed them is for the reader to check.
+        pub signers: Vec<KeyId>,
+        /// Why the ledger refused them.
+        pub refusal: String,
+        /// The files that the spool held.
+        pub objects: Vec<ObjectRef>,
     }
 }

@@ -108,6 +108,7 @@ kinds! {
     "key.rotated" => KeyRotated,
     "key.revoked" => KeyRevoked,
     "objects.collected" => ObjectsCollected,
+    "spool.adopted" => SpoolAdopted,
     "pipeline.declared" => PipelineDeclared,
     "preflight.checked" => PreflightChecked,
     "stage.started" => StageStarted,
@@ -194,6 +195,9 @@ impl Body {
             Self::BenchmarkCompared(compared) => {
                 let files = compared.first_files.iter().chain(&compared.second_files);
                 files.map(|file| Some(file.object)).chain([compared.report]).collect()
+            }
+            Self::SpoolAdopted(spool) => {
+                spool.objects.iter().chain([&spool.entries]).copied().map(Some).collect()
             }
             Self::ProfileMerged(profile) => vec![Some(profile.merged)],
             Self::ProfileAttached(profile) => vec![Some(profile.merged)],

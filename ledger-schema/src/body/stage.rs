@@ -47,6 +47,29 @@ record! {
         /// Present if the files that it opens are traced.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub trace: Option<Trace>,
+        /// What it asks of Slurm, if it is ever run or replayed there.
+        #[serde(default, skip_serializing_if = "is_default")]
+        #[builder(default)]
+        pub slurm: Allocation,
+    }
+}
+
+record! {
+    /// What a stage asks of a cluster. It is no part of the stage's identity.
+    #[derive(Default)]
+    Allocation {
+        /// Processors.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub cpus: Option<u32>,
+        /// Memory.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub memory_bytes: Option<u64>,
+        /// The limit on the job's time.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub time_ms: Option<u64>,
+        /// The partition.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub partition: Option<String>,
     }
 }
 

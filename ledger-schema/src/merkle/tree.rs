@@ -61,6 +61,16 @@ impl Frontier {
         Ok(Self { size, peaks: peaks(nodes, 0..size)? })
     }
 
+    /// Takes up an edge from its [`peaks`](Self::peaks). `None` if a tree of `size` has another number of them.
+    pub fn from_peaks(size: u64, peaks: Vec<NodeHash>) -> Option<Self> {
+        (peaks.len() == size.count_ones() as usize).then_some(Self { size, peaks })
+    }
+
+    /// The roots of the fewest complete subtrees that cover all leaves, from the left.
+    pub fn peaks(&self) -> &[NodeHash] {
+        &self.peaks
+    }
+
     /// Adds a leaf, and tells `completed` of each subtree that it completes, itself first.
     pub fn push(&mut self, leaf: LeafHash, mut completed: impl FnMut(Position, NodeHash)) {
         let mut node = NodeHash::from(leaf);

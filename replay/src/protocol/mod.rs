@@ -143,7 +143,9 @@ pub(crate) fn fold(store: &mut impl Store, logged: &Logged, seen: u64) -> Result
             replayed.outputs.iter().filter_map(|output| output.replayed).collect()
         }
         Body::SourceAcquired(source) => vec![source.sha256],
-        Body::SourceRejected(source) => return note_first(&REJECTED, store, source.sha256, logged.index()),
+        Body::SourceRejected(source) => {
+            return REJECTED.put_first(store, &[source.sha256.as_bytes()], &logged.index());
+        }
         Body::ProtocolLocked(locked) => {
             let name = [stage.as_str().as_bytes()];
             if LOCKS.get(store, &name)?.is_none_or(|lock| lock.files != locked.files) {
@@ -157,19 +159,7 @@ pub(crate) fn fold(store: &mut impl Store, logged: &Logged, seen: u64) -> Result
         }
         _ => Vec::new(),
     };
-    met.into_iter().try_for_each(|digest| note_first(&MET, store, digest, logged.index()))
-}
-
-fn note_first(
-    table: &Table<u64>,
-    store: &mut impl Store,
-    digest: Digest,
-    index: u64,
-) -> Result<(), StoreError> {
-    if table.get(store, &[digest.as_bytes()])?.is_none() {
-        table.put(store, &[digest.as_bytes()], &index);
-    }
-    Ok(())
+    met.into_iter().try_for_each(|digest| MET.put_first(store, &[digest.as_bytes()], &logged.index()))
 }
 
 #[cfg(test)]

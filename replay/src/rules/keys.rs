@@ -94,6 +94,7 @@ impl Rules {
         let sufficient: &[Role] = match logged.witnessed() {
             Some(Body::KeyRotated(rotated)) if rotated.from == event.keyid => Role::ALL,
             Some(body) if body.previous_key_event().is_some() => &[Role::Admin],
+            Some(Body::SpoolAdopted(_)) => &[Role::Admin],
             Some(Body::StageReplayed(_) | Body::PreflightChecked(_)) => &[Role::Operator, Role::Auditor],
             None if event.asserted => &[Role::Operator, Role::Auditor],
             _ => &[Role::Operator],

@@ -10,7 +10,7 @@ mod engines;
 mod keys;
 
 use ledger_schema::{
-    Body, Digest, Event, KeyId, LedgerId, PublicKey, StageName, StagePath, VerifierKey,
+    Body, ChainId, Digest, Event, KeyId, LedgerId, PublicKey, StageName, StagePath, VerifierKey,
     body::{BodyError, Check, Phase, Role, SourceAcquired, StageFinished, StageStarted},
     merkle::TreeHead,
 };
@@ -119,6 +119,16 @@ impl Rules {
     /// The key with this id, if event 0 admits it. [`Rules::member`] knows what later events made of the keys.
     pub fn admitted(&self, key: KeyId) -> Option<PublicKey> {
         (key == self.founder_id).then(|| self.founder.key())
+    }
+
+    /// Whether any event has this chain.
+    pub fn knows_chain(&self, store: &impl Store, chain: ChainId) -> Result<bool, StoreError> {
+        Ok(store.get(&Space::Chains.key(&[chain.as_bytes()]))?.is_some())
+    }
+
+    /// Tells `store` that no event has this chain, which spares it a look-up. The id must just have been drawn.
+    pub fn expect_chain(&self, store: &mut impl Store, chain: ChainId) {
+        store.set(Space::Chains.key(&[chain.as_bytes()]), None);
     }
 
     /// Checks the next event against all before it, and folds it into `store`. After an error,

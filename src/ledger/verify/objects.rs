@@ -40,7 +40,7 @@ pub fn survey<'a>(inventory: &'a Inventory, objects: &Objects) -> Survey<'a> {
         parts.into_iter().for_each(|part| holders.entry(part).or_default().push(mentions));
     }
     let check = |(&object, holders): (&ObjectRef, &Vec<&Vec<&'a Mention>>)| {
-        let error = objects.parts(&object).and_then(|_| objects.open(&object)).err()?;
+        let error = objects.parts(&object).and_then(|_| objects.audit(&object)).err()?;
         let mut mentions: Vec<_> = holders.iter().copied().flatten().copied().collect();
         mentions.sort_by_key(|mention| mention.index);
         Some(Fault { object, error, mentions })

@@ -11,7 +11,7 @@ mod locales;
 mod undeclared;
 
 use ledger_schema::body::{Contract, Sensitivity, Verdict};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 pub use locales::Locales;
 
@@ -26,20 +26,20 @@ use crate::{
 };
 
 /// What the experiments on one stage showed.
-#[derive(Default, Serialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Variation {
     pub causes: Vec<Cause>,
     /// The factors that changed nothing.
-    pub no_effect: Vec<&'static str>,
+    pub no_effect: Vec<String>,
     /// Those that the stage's spec fixes.
-    pub pinned: Vec<&'static str>,
+    pub pinned: Vec<String>,
     pub not_varied: Vec<Unvaried>,
     /// The replay diverged, and no cause was found.
     pub unexplained: bool,
     pub reruns: u32,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Cause {
     #[serde(flatten)]
     pub sensitivity: Sensitivity,
@@ -47,9 +47,9 @@ pub struct Cause {
     pub difference: Option<String>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Unvaried {
-    pub factor: &'static str,
+    pub factor: String,
     pub reason: String,
 }
 
@@ -126,7 +126,7 @@ impl Search<'_> {
         let seed_is_suspect = has_loose_seed && (unchanged.is_some() || !self.lab.is_as_recorded(&control));
         for factor in factors::all(self.lab.trials, locales, &base, seed_is_suspect)? {
             match factor {
-                Factor::Pinned(name) => self.found.pinned.push(name),
+                Factor::Pinned(name) => self.found.pinned.push(name.to_owned()),
                 Factor::Fixed(name, reason) => self.skip(name, &reason),
                 Factor::Free { name, .. }
                     if self.found.causes.iter().any(|cause| cause.sensitivity.cause == name) => {}
@@ -207,12 +207,12 @@ impl Search<'_> {
             self.found.causes.push(effect.cause(name, evidence, pin));
             return Ok(());
         }
-        self.found.no_effect.push(name);
+        self.found.no_effect.push(name.to_owned());
         Ok(())
     }
 
-    fn skip(&mut self, factor: &'static str, reason: &str) {
-        self.found.not_varied.push(Unvaried { factor, reason: reason.to_owned() });
+    fn skip(&mut self, factor: &str, reason: &str) {
+        self.found.not_varied.push(Unvaried { factor: factor.to_owned(), reason: reason.to_owned() });
     }
 }
 
