@@ -25,13 +25,18 @@ rust_tools() {
     curl --proto =https --tlsv1.2 -sSf https://sh.rustup.rs | sh -s -- -y --no-modify-path
 }
 
+# Makes .tools/NAME, unless it has these packages already: `virtualenv NAME REQUIREMENTS_FILE`.
+virtualenv() {
+    need python3 python3-venv
+    cmp -s "$2" "$tools/$1/requirements.txt" && return
+    python3 -m venv "$tools/$1"
+    "$tools/$1/bin/pip" install --quiet --disable-pip-version-check -r "$2"
+    cp "$2" "$tools/$1/requirements.txt"
+}
+
 # ONNX Runtime, and the independent checkers that the tests hold stagelog against.
 python_tools() {
-    need python3 python3-venv
-    cmp -s tests/requirements.txt "$tools/venv/requirements.txt" && return
-    python3 -m venv "$tools/venv"
-    "$tools/venv/bin/pip" install --quiet --disable-pip-version-check -r tests/requirements.txt
-    cp tests/requirements.txt "$tools/venv/"
+    virtualenv venv tests/requirements.txt
 }
 
 # The real models of examples/inference. Without them, the tests that use them say so.

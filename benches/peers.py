@@ -1,0 +1,177 @@
+"""Measures stagelog beside its peers, and prints tables in Markdown. `scripts/bench` sets it up and runs it."""
+
+import getpass
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from timing import Cost, duration, limits, once, printed, row, shell, timed
+
+NUMPY = f"python {Path(__file__).parent}/with_numpy.py"
+IN_TOTO = "in-toto-run --step-name step --signing-key ../key.pem"
+DVC_INIT = "dvc init --no-scm; dvc config core.check_update false; dvc config core.analytics false"
+TRIVIAL = "stagelog record trivial -- true"
+MILLION = 1_000_000
+
+
+def start_up() -> float:
+    return timed("true", 30).seconds
+
+
+def short_commands() -> None:
+    shell(f"stagelog init; {DVC_INIT}; dvc stage add --name trivial true")
+    # It starts a command, and syncs the journal, the checkpoint and its folder before that and after.
+    ours, limit = timed(TRIVIAL, 30), ("2 starts and 6 syncs", 2 * start_up() + 6 / limits()["syncs"])
+    row("`record` of `true`", ours, "`in-toto-run`", timed(f"{IN_TOTO} -- true", 10).seconds, 8, limit)
+    row("", ours, "`dvc repro`", timed("dvc repro --force", 5).seconds, 25)
+
+    stages = {f"s{n}": (f"cp f{n} f{n + 1}", f"f{n}", f"f{n + 1}") for n in range(10)}
+    toml = (f'stage.{name} = {{ run = "{run}", in = "{a}", out = "{b}" }}\n' for name, (run, a, b) in stages.items())
+    Path("stagelog.toml").write_text("".join(toml))
+    yaml = {name: {"cmd": run, "deps": [a], "outs": [b]} for name, (run, a, b) in stages.items()}
+    Path("dvc.yaml").write_text(json.dumps({"stages": yaml}))
+    shell("echo 1 > f0; dvc repro; stagelog run")
+    ours = timed("stagelog run --json", 30)
+    assert {stage["outcome"] for stage in printed()["stages"]} == {"up-to-date"}
+    row("`run` with nothing to do, 10 stages", ours, "`dvc repro`", timed("dvc repro", 5).seconds, 40, ("1 start", start_up()))
+
+
+def large_files() -> None:
+    shell(f"stagelog init; {DVC_INIT}; mkdir four; head -c 2G /dev/urandom > large; split -n 4 large four/")
+    hashing, cores = 2**31 / limits()["sha256_bytes"], min(4, limits()["cores"])
+    ours, peer = timed("stagelog record a --no-store --in large -- true"), timed("openssl dgst -sha256 large")
+    row("`record --no-store` of 2 GiB", ours, "`openssl dgst`", peer.seconds, 1, ("SHA-256 on a core", hashing))
+    ours, limit = timed("stagelog record a --no-store --in four -- true"), ("SHA-256 on all cores", hashing / cores)
+    row("the same in 4 files", ours, "`openssl dgst`", peer.seconds, 0.9 * cores, limit)
+    store("2 GiB", "large")
+
+
+def small_files() -> None:
+    shell(f"stagelog init; {DVC_INIT}; python $BENCHES/inputs.py small-files")
+    ours, peer = timed("stagelog record a --no-store --in small -- true", 10), timed(f"{IN_TOTO} --materials small -- true")
+    limit = "`find`, `openssl` on all cores", timed("find small -type f -exec openssl dgst -sha256 {} +").seconds
+    row("`record --no-store` of 20,000 files of 4 KiB", ours, "`in-toto-run`", peer.seconds, 6, (limit[0], limit[1] / limits()["cores"]))
+    store("20,000 files", "small")
+
+
+def store(what: str, path: str) -> None:
+    ours = timed(f"stagelog record a --in {path} -- true", before="rm -rf .stagelog/objects/*")
+    peer = timed(f"dvc add {path}", before=f"rm -rf .dvc/cache {path}.dvc $DVC_SITE_CACHE_DIR")
+    copy = timed(f"sh -c 'cp -r {path} copy && sync -f .'", before="rm -rf copy")
+    row(f"storing {what}", ours, "`dvc add`", peer.seconds, 4, ("`cp` and `sync`", copy.seconds))
+
+
+def features() -> None:
+    shell("stagelog init; python $BENCHES/inputs.py tables")
+    ours, peer = timed("stagelog run --force"), timed(f"{NUMPY} features", 1)
+    once(f"{NUMPY} count-inexact")
+    wrong = printed()
+    assert wrong["ours"] == 0
+    inflating = timed("python -m zipfile --test rig.zip", 1).seconds / limits()["cores"]
+    name = f"NumPy, with {wrong['numpy'] / wrong['all']:.0%} of its means inexact"
+    row("features from a zip of 500 MB of tables", ours, name, peer.seconds, 3, ("zlib on all cores", inflating))
+
+
+def diff() -> None:
+    shell("python $BENCHES/inputs.py weights")
+    for other, words in [("one", "one weight"), ("all", "every weight")]:
+        ours, found = timed(f"stagelog diff --json base {other}", code=1), printed()["distance"]["differing"]
+        peer = timed(f"{NUMPY} diff base {other}", 1)
+        assert found == printed()["distance"]["differing"]
+        reading = min(json.loads(shell(f"gauge read base {other}"))["seconds"] for _ in range(3))
+        row(f"`diff` of 2 GiB safetensors, apart in {words}", ours, "NumPy", peer.seconds, 3, ("reading them", reading))
+
+
+def profile() -> None:
+    shell(f"python $BENCHES/inputs.py profile {getpass.getuser()}; printf 'ClusterName=a\\nSlurmctldHost=localhost\\n' > slurm.conf")
+
+    def work(program: str, name: str) -> Cost:
+        script = f"{program} -j 7 -p nodes -S -o {name}.h5 && {program} -j 7 -i {name}.h5 -E -s Tasks -l Node:Totals -o {name}.csv"
+        return timed(f"env SLURM_CONF=slurm.conf sh -c '{script}'", before=f"rm -f {name}.*")
+
+    ours, peer = work("stagelog profile", "ours"), work("sh5util", "theirs")
+    shell("sort ours.csv > sorted; sort theirs.csv | cmp - sorted")
+    limit = "`cat` and `sync`", timed("sh -c 'cat nodes/*/* > all && sync all'", before="rm -f all").seconds
+    row("merge and totals of a 1,000-node profile", ours, "sh5util", peer.seconds, 3, limit)
+
+
+def at_size(events: int) -> dict[str, Cost]:
+    """In a new ledger, which is removed again."""
+    shell(f"stagelog init; python $BENCHES/inputs.py events {events}; sync -f .")
+    costs = {"append": once("stagelog append events")}
+    costs["verify"] = once("stagelog verify") if events > MILLION else timed("stagelog verify")
+    shell("stagelog checkpoint > seen; head -100 events | stagelog append; stagelog export site --objects none")
+    costs["verify --since"] = timed("stagelog verify site --since seen", 20)
+    costs["record"], costs["status"] = timed(TRIVIAL, 100), timed("stagelog status", 30)
+    for part in ["journal", "log"]:
+        costs[part] = Cost(0, int(shell(f"du -sb .stagelog/{part}").split()[0]) / 1e6)
+    shell("rm -rf .stagelog site events")
+    return costs
+
+
+SIZES: dict[int, dict[str, Cost]] = {}
+
+
+def long_ledgers() -> None:
+    SIZES.update((events, at_size(events)) for events in [10_000, 100_000, MILLION])
+    rates, large = limits(), SIZES[MILLION]
+    shell("stagelog init")
+    for command, new in [("record", timed(TRIVIAL, 100)), ("status", timed("stagelog status", 30))]:
+        row(f"`{command}` on 1M events", large[command], "a new ledger", new.seconds, 1 / 1.5)
+    signing = MILLION / rates["sign"]
+    row("`append` of 1M events", large["append"], "one core's signing", signing, 0.8, ("signing on all cores", signing / rates["cores"]))
+    strict, batches = MILLION / rates["verify_strict_all_cores"], MILLION / rates["verify_batch"] / rates["cores"]
+    row("`verify` of 1M events", large["verify"], "`verify_strict` on all cores", strict, 3, ("batches on all cores", batches))
+    row("`verify --since`, 100 new events on 1M", large["verify --since"], "on 10,000", SIZES[10_000]["verify --since"].seconds, 0.5)
+
+
+def longest_ledger() -> None:
+    SIZES[10 * MILLION] = at_size(10 * MILLION)
+
+
+def server() -> None:
+    shell("stagelog init")
+    with subprocess.Popen(["stagelog", "serve", "--listen", "127.0.0.1:0", "--rate", "9999999"], stdout=subprocess.PIPE, text=True) as serving:
+        assert serving.stdout
+        try:
+            load = json.loads(shell(f"gauge load {serving.stdout.readline().strip().removeprefix('http://')} ../key.pem 256 1000"))
+            kilobytes = int(Path(f"/proc/{serving.pid}/status").read_text().split("VmHWM:")[1].split()[0])
+        finally:
+            serving.kill()
+    assert json.loads(shell("stagelog verify --json"))["events"] == load["events"] + 1
+    waits = f"p50 {duration(load['p50_seconds'])}, p99 {duration(load['p99_seconds'])}"
+    work = f"`serve`, 256 clients: {load['events']:,} events, at {load['rate']:,.0f} a second, {waits}"
+    ours, strict = Cost(load["events"] / load["rate"], kilobytes / 1000), load["events"] / limits()["verify_strict"]
+    row(work, ours, "one core's `verify_strict`", strict, 0.5, ("that on all cores", load["events"] / limits()["verify_strict_all_cores"]))
+
+
+def print_sizes() -> None:
+    commands = ["append", "verify", "verify --since", "record", "status"]
+    print(f"\n| Events | {' | '.join(f'`{command}`' for command in commands)} | Journal | sled |\n|{'---|' * 8}")
+    for events, costs in SIZES.items():
+        cells = [f"{duration(costs[command].seconds)}, {costs[command].megabytes:.0f} MB" for command in commands]
+        print(f"| {events:,} | {' | '.join(cells)} | {costs['journal'].megabytes:,.0f} MB | {costs['log'].megabytes:,.0f} MB |")
+
+
+def main(names: list[str]) -> None:
+    works = [short_commands, large_files, small_files, long_ledgers, longest_ledger, server, features, diff, profile]
+    known = {work.__name__.replace("_", "-"): work for work in works}
+    if not set(names) <= set(known):
+        sys.exit(f"choose from {', '.join(known)}")
+    print("| Work | stagelog | Peer | Speed | Target | Share of the limit |\n|---|---|---|---|---|---|")
+    for name in names or known:
+        with tempfile.TemporaryDirectory() as scratch:
+            os.environ.update(STAGELOG_KEY=f"{scratch}/key.pem", DVC_SITE_CACHE_DIR=f"{scratch}/dvc")
+            os.mkdir(f"{scratch}/project")
+            os.chdir(f"{scratch}/project")
+            limits()
+            known[name]()
+    if SIZES:
+        print_sizes()
+    print(f"\nThe host's limits, for a second: {', '.join(f'{name} {rate:,.0f}' for name, rate in limits().items())}")
+
+
+main(sys.argv[1:])

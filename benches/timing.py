@@ -1,0 +1,76 @@
+"""Times commands, and words the results."""
+
+import json
+import os
+import shlex
+import statistics
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+
+@dataclass
+class Cost:
+    seconds: float
+    megabytes: float
+
+
+def shell(script: str) -> str:
+    """Runs what is not timed. `python` is this one, and `$BENCHES` this folder."""
+    variables = {"BENCHES": str(Path(__file__).parent), "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    ended = subprocess.run(["sh", "-ec", script], capture_output=True, text=True, env=os.environ | variables)
+    if ended.returncode:
+        sys.exit(f"{script}\n{ended.stderr}")
+    return ended.stdout
+
+
+def once(command: str, code: int = 0) -> Cost:
+    """With no shell. What it printed is left in `printed`, beside the project."""
+    words = [sys.executable if word == "python" else word for word in shlex.split(command)]
+    with open("../printed", "w") as output, open("../errors", "w") as errors:
+        start = time.perf_counter()
+        child = subprocess.Popen(words, stdin=subprocess.DEVNULL, stdout=output, stderr=errors)
+        _, status, usage = os.wait4(child.pid, 0)
+        seconds = time.perf_counter() - start
+    child.returncode = os.waitstatus_to_exitcode(status)
+    if child.returncode != code:
+        sys.exit(f"{command} ended with {child.returncode}\n{Path('../errors').read_text()}")
+    return Cost(seconds, usage.ru_maxrss * 1024 / 1e6)
+
+
+def timed(command: str, runs: int = 3, before: str = "", code: int = 0) -> Cost:
+    """The median time, after a run that warms the caches, and the largest process of any run.
+
+    Each starts with nothing waiting for the disk, so that none pays for the writes of another.
+    """
+    costs = []
+    for _ in range(runs + 1):
+        shell(f"{before}\nsync -f .")
+        costs.append(once(command, code))
+    return Cost(statistics.median(cost.seconds for cost in costs[1:]), max(cost.megabytes for cost in costs))
+
+
+def printed() -> Any:
+    return json.loads(Path("../printed").read_text())
+
+
+@cache
+def limits() -> dict[str, float]:
+    return dict(json.loads(shell("gauge limits")))
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds * 1000:.3g} ms" if seconds < 0.9995 else f"{seconds:.3g} s"
+
+
+def row(work: str, ours: Cost, peer: str, seconds: float, target: float, limit: tuple[str, float] | None = None) -> None:
+    """`seconds` is the peer's time, and `limit` the least that the work could take, with its name."""
+    ratio = seconds / ours.seconds
+    verdict = "holds" if ratio >= target else "**misses**"
+    share = f"{limit[1] / ours.seconds:.0%} of {limit[0]}" if limit else ""
+    figures = f"{duration(ours.seconds)}, {ours.megabytes:.0f} MB | {peer}: {duration(seconds)}"
+    print(f"| {work} | {figures} | {ratio:.3g}× | {target:.2g}×, {verdict} | {share} |", flush=True)
