@@ -100,8 +100,9 @@ def profile() -> None:
 
 def at_size(events: int) -> dict[str, Cost]:
     """In a new ledger, which is removed again."""
-    shell(f"stagelog init; python $BENCHES/inputs.py events {events}; sync -f .")
-    costs = {"append": once("stagelog append events")}
+    shell("stagelog init; stagelog key add $(stagelog key new --key ../operator.pem) --role operator,log")
+    shell(f"python $BENCHES/inputs.py events {events}; sync -f .")
+    costs = {"append": once("stagelog append events --key ../operator.pem")}
     costs["verify"] = once("stagelog verify") if events > MILLION else timed("stagelog verify")
     shell("stagelog checkpoint > seen; head -100 events | stagelog append; stagelog export site --objects none")
     costs["verify --since"] = timed("stagelog verify site --since seen", 20)
@@ -133,15 +134,15 @@ def longest_ledger() -> None:
 
 
 def server() -> None:
-    shell("stagelog init")
+    shell("stagelog init; stagelog key add $(stagelog key new --key ../operator.pem)")
     with subprocess.Popen(["stagelog", "serve", "--listen", "127.0.0.1:0", "--rate", "9999999"], stdout=subprocess.PIPE, text=True) as serving:
         assert serving.stdout
         try:
-            load = json.loads(shell(f"gauge load {serving.stdout.readline().strip().removeprefix('http://')} ../key.pem 256 1000"))
+            load = json.loads(shell(f"gauge load {serving.stdout.readline().strip().removeprefix('http://')} ../operator.pem 256 1000"))
             kilobytes = int(Path(f"/proc/{serving.pid}/status").read_text().split("VmHWM:")[1].split()[0])
         finally:
             serving.kill()
-    assert json.loads(shell("stagelog verify --json"))["events"] == load["events"] + 1
+    assert json.loads(shell("stagelog verify --json"))["events"] == load["events"] + 2
     waits = f"p50 {duration(load['p50_seconds'])}, p99 {duration(load['p99_seconds'])}"
     work = f"`serve`, 256 clients: {load['events']:,} events, at {load['rate']:,.0f} a second, {waits}"
     ours, strict = Cost(load["events"] / load["rate"], kilobytes / 1000), load["events"] / limits()["verify_strict"]

@@ -23,14 +23,16 @@ impl From<Invalid> for Error {
     }
 }
 
-/// Reads a list of texts, or one that stands for a list of itself.
+/// A list of texts, or one that stands for a list of itself.
+#[derive(Deserialize, schemars::JsonSchema)]
+#[serde(untagged, expecting = "expected a text, or a list of texts")]
+pub enum Texts {
+    One(String),
+    More(Vec<String>),
+}
+
+/// Reads [`Texts`].
 pub fn one_or_more<'de, D: Deserializer<'de>>(setting: D) -> Result<Vec<String>, D::Error> {
-    #[derive(Deserialize)]
-    #[serde(untagged, expecting = "expected a text, or a list of texts")]
-    enum Texts {
-        One(String),
-        More(Vec<String>),
-    }
     Ok(match Texts::deserialize(setting)? {
         Texts::One(text) => vec![text],
         Texts::More(texts) => texts,

@@ -36,8 +36,9 @@ macro_rules! hex_bytes {
 
             fn from_str(text: &str) -> Result<Self, Self::Err> {
                 let mut bytes = [0; $bytes];
-                let lowercase = !text.bytes().any(|byte| byte.is_ascii_uppercase());
-                if lowercase && hex::decode_to_slice(text, &mut bytes).is_ok() {
+                // The decoder would also take capitals, and `0x` before the digits.
+                let is_plain = text.len() == $digits && !text.bytes().fold(false, |any, byte| any | byte.is_ascii_uppercase());
+                if is_plain && hex::decode_to_slice(text, &mut bytes).is_ok() {
                     return Ok(Self(bytes));
                 }
                 Err($crate::InvalidText::new(text, concat!($digits, " lowercase hex digits")))
@@ -109,7 +110,14 @@ mod tests {
         assert_eq!(Digest::of("abc").to_string(), ABC);
         assert_eq!(ABC.parse(), Ok(Digest::of("abc")));
         assert_eq!(format!("{:.6}", Digest::of("abc")), "ba7816");
-        for wrong in [&ABC.to_uppercase(), &ABC[1..], &format!("{ABC}00"), ""] {
+        for wrong in [
+            &ABC.to_uppercase(),
+            &ABC[1..],
+            &format!("{ABC}00"),
+            &format!("0x{ABC}"),
+            &format!("0x{}", &ABC[2..]),
+            "",
+        ] {
             assert!(wrong.parse::<Digest>().is_err(), "{wrong}");
         }
     }

@@ -6,16 +6,18 @@ use crate::settings::{Invalid, one_or_more};
 
 const DEFAULT_THRESHOLD: f64 = 0.05;
 
-#[derive(clap::Args, Serialize, Deserialize)]
+#[derive(clap::Args, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
     /// The files or folders of the first run, or of the baseline
     #[arg(long, value_name = "FILE", num_args = 1.., required_unless_present = "baseline")]
     #[serde(default, deserialize_with = "one_or_more")]
+    #[schemars(with = "crate::settings::Texts")]
     pub first: Vec<String>,
     /// Those of the second run
     #[arg(long, value_name = "FILE", num_args = 1.., required = true)]
     #[serde(deserialize_with = "one_or_more")]
+    #[schemars(with = "crate::settings::Texts")]
     pub second: Vec<String>,
     /// The largest that passes
     #[arg(long, value_name = "X", default_value_t = DEFAULT_THRESHOLD, allow_negative_numbers = true)]
@@ -45,17 +47,19 @@ fn default_threshold() -> f64 {
 }
 
 /// How the files are read.
-#[derive(clap::Args, Default, Serialize, Deserialize)]
+#[derive(clap::Args, Default, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[command(next_help_heading = "Reading")]
 pub struct Reading {
     /// A metric of a known format, in place of its usual ones
     #[arg(long = "metric", value_name = "NAME")]
     #[serde(deserialize_with = "one_or_more", skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "crate::settings::Texts")]
     pub metrics: Vec<String>,
     /// For any other JSON or CSV: a field or column that tells rows apart, such as config.size
     #[arg(long = "key-field", value_name = "FIELD")]
     #[serde(deserialize_with = "one_or_more", skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "crate::settings::Texts")]
     pub key_fields: Vec<String>,
     /// The field or column with the value, or with a list of samples
     #[arg(long, value_name = "FIELD")]
@@ -79,7 +83,7 @@ pub struct Reading {
     pub better: Option<Better>,
 }
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Better {
     Lower,

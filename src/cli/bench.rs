@@ -20,6 +20,7 @@ const WIDTH: usize = 5;
 
 /// Compare benchmark results, and keep their history
 #[derive(clap::Subcommand)]
+#[command(after_help = "Example:\n  stagelog bench compare --first a.json --second b.json")]
 pub enum Bench {
     Compare(Box<Compare>),
     Show(Show),

@@ -22,6 +22,7 @@ const WIDTH: usize = 8;
 
 /// Take over a training run that a handoff stage froze
 #[derive(clap::Subcommand)]
+#[command(after_help = "Example:\n  stagelog handoff receive handoff --trust sender.key")]
 pub enum Handoff {
     Receive(Receive),
 }

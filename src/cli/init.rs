@@ -1,21 +1,29 @@
+use std::path::Path;
+
 use serde_json::json;
 
 use super::Setting;
 use crate::{
     error::{Exit, Result},
     ledger::Ledger,
-    terminal,
+    os::files,
+    pipeline, terminal,
 };
 
 /// Make a ledger in this folder, and a key if you have none
 ///
 /// Prints the key that auditors pass to `verify --trust`. A ledger that is there is left as it is.
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  stagelog init --origin lab.example/pumps")]
+#[command(
+    after_help = "Examples:\n  stagelog init --starter && stagelog run\n  stagelog init --origin lab.example/pumps"
+)]
 pub struct Init {
     /// The name in the ledger's checkpoints [default: stagelog/ID]
     #[arg(long, value_name = "NAME")]
     origin: Option<String>,
+    /// Also write a stagelog.toml to start from, and its JSON Schema for editors
+    #[arg(long)]
+    starter: bool,
 }
 
 impl Init {
@@ -27,6 +35,7 @@ impl Init {
         if !created {
             terminal::note(format_args!("there is a ledger at {} already", folder.display()));
         }
+        self.starter.then(write_starter).transpose()?;
         if setting.json {
             let key = rules.founder().to_string();
             terminal::json(
@@ -37,4 +46,17 @@ impl Init {
         }
         Ok(Exit::Success)
     }
+}
+
+fn write_starter() -> Result<()> {
+    let schema = format!("{:#}\n", pipeline::schema());
+    for (name, text) in [(pipeline::FILE_NAME, pipeline::STARTER), ("stagelog.schema.json", &schema)] {
+        if files::occupied(Path::new(name)) {
+            terminal::note(format_args!("there is a {name} already, which is left as it is"));
+        } else {
+            files::save(Path::new(name), text.as_bytes())?;
+            terminal::note(format_args!("wrote {name}"));
+        }
+    }
+    Ok(())
 }

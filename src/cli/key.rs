@@ -23,16 +23,20 @@ use crate::{
   stagelog key add noor.key --name noor --role operator,log")]
 pub enum Key {
     /// Print your public key, as a signed-note verifier key for `verify --trust` and `key add`
+    #[command(after_help = "Example:\n  stagelog key show > founder.key")]
     Show {
         /// Print it in PEM instead, for cosign and OpenSSL
         #[arg(long)]
         pem: bool,
     },
     /// Make your key if you have none, and print its public key for an admin to add
+    #[command(after_help = "Example:\n  stagelog key new > noor.key")]
     New,
     /// List the keys that the ledger has admitted
+    #[command(after_help = "Example:\n  stagelog key list --json")]
     List,
     /// Admit someone's key
+    #[command(after_help = "Example:\n  stagelog key add noor.key --name noor --role operator,log")]
     Add {
         /// What their `key show` prints, or a file that holds it
         #[arg(value_name = "KEY")]
@@ -45,6 +49,7 @@ pub enum Key {
         role: Vec<Role>,
     },
     /// Replace your key by a new one with the same name and roles
+    #[command(after_help = "Example:\n  stagelog key rotate ~/new.pem")]
     Rotate {
         /// The new private key's file, which is made if it is not there; with --of, the new public key
         #[arg(value_name = "NEW")]
@@ -54,6 +59,7 @@ pub enum Key {
         of: Option<String>,
     },
     /// End a key; what it has signed so far stays valid
+    #[command(after_help = "Example:\n  stagelog key revoke noor --reason 'laptop lost'")]
     Revoke {
         /// Its name, the start of its id, or the public key
         #[arg(value_name = "KEY")]

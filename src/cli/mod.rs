@@ -5,6 +5,7 @@ mod append;
 mod attest;
 mod bench;
 mod checkpoint;
+mod completions;
 mod diff;
 mod diff_runs;
 mod doctor;
@@ -16,6 +17,7 @@ mod init;
 mod internal;
 mod key;
 mod log;
+mod man;
 mod models;
 mod profile;
 mod prove;
@@ -54,7 +56,11 @@ use crate::{
     terminal,
 };
 
-const EXIT_CODES: &str = "\
+const AFTER_HELP: &str = "\
+Examples:
+  stagelog record sort --out sorted.txt -- sort -o sorted.txt names.txt
+  stagelog replay
+
 Exit codes:
   0  all that was asked holds
   1  a stage failed, an output diverged, or a benchmark or snapshot differs
@@ -64,7 +70,7 @@ Exit codes:
 
 /// A signed, append-only ledger for pipelines, which proves that a result can be made again.
 #[derive(Parser)]
-#[command(version, after_help = EXIT_CODES)]
+#[command(version, after_help = AFTER_HELP)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -113,6 +119,8 @@ enum Command {
     Gc(gc::Gc),
     Doctor(doctor::Doctor),
     Schema(schema::Schema),
+    Completions(completions::Completions),
+    Man(man::Man),
     #[command(subcommand, hide = true)]
     Internal(internal::Internal),
 }
@@ -129,6 +137,7 @@ impl Command {
     }
 }
 
+/// Is the `stagelog` command. Its process must be no other program, since it starts itself again.
 pub fn main() -> ExitCode {
     let Cli { command, mut setting } = match Cli::try_parse() {
         Ok(cli) => cli,
@@ -180,6 +189,8 @@ pub fn main() -> ExitCode {
         Command::Repair(repair) => code(repair.execute(&setting)),
         Command::Gc(gc) => code(gc.execute(&setting)),
         Command::Schema(schema) => code(schema.execute(&setting)),
+        Command::Completions(completions) => code(completions.execute()),
+        Command::Man(man) => code(man.execute(&setting)),
         Command::Internal(internal) => code(internal.execute()),
     };
     let exit = exit.unwrap_or_else(|error| {
@@ -198,4 +209,42 @@ fn code(exit: Result<Exit>) -> Result<u8> {
 fn is_meant(command: &str) -> bool {
     let lenient = <Cli as clap::CommandFactory>::command().ignore_errors(true).try_get_matches();
     lenient.is_ok_and(|matches| matches.subcommand_name() == Some(command))
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory as _;
+
+    use super::*;
+
+    /// Holds each `stagelog …` in a line of shell against the parser. Returns their number.
+    fn parse_calls(line: &str) -> usize {
+        let words = shlex::split(line).unwrap_or_else(|| panic!("{line} is not shell"));
+        let calls = words.split(|word| ["&&", "|", ">", ">>", "&"].contains(&word.as_str()));
+        let calls = calls.filter(|call| call.first().is_some_and(|program| program == "stagelog"));
+        calls.map(|call| Cli::try_parse_from(call).unwrap_or_else(|error| panic!("{line}\n{error}"))).count()
+    }
+
+    #[test]
+    fn each_command_has_an_example_that_parses() {
+        let mut commands = vec![Cli::command()];
+        while let Some(command) = commands.pop() {
+            let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+            let calls: usize = help.replace("\\\n", "").lines().map(parse_calls).sum();
+            assert!(calls > 0, "{} has no example", command.get_name());
+            commands.extend(command.get_subcommands().filter(|command| !command.is_hide_set()).cloned());
+        }
+    }
+
+    /// The guides are also run, by `tests/cli/manual.rs`.
+    #[test]
+    fn each_command_in_the_docs_parses() {
+        let pages = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/docs")).unwrap();
+        let texts = pages.filter_map(|page| std::fs::read_to_string(page.unwrap().path()).ok());
+        let text = texts.collect::<String>().replace("\\\n", "");
+        let scripts =
+            text.split("```sh\n").skip(1).flat_map(|rest| rest.split("```").next().unwrap().lines());
+        let typed = text.lines().filter_map(|line| line.strip_prefix("$ "));
+        assert!(scripts.chain(typed).map(parse_calls).sum::<usize>() > 50);
+    }
 }

@@ -4,17 +4,22 @@ use serde_json::Value;
 use super::Setting;
 use crate::{
     error::{Error, Exit, Result},
-    terminal,
+    pipeline, terminal,
 };
 
 /// List the built-in kinds of event, or print the JSON Schema of one
 ///
 /// With --json and no kind, it prints all schemas, by kind.
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  stagelog schema split.computed")]
+#[command(
+    after_help = "Examples:\n  stagelog schema split.computed\n  stagelog schema --pipeline > stagelog.schema.json"
+)]
 pub struct Schema {
     /// The kind of event
     kind: Option<String>,
+    /// Print the JSON Schema of stagelog.toml instead, for editors
+    #[arg(long, conflicts_with = "kind")]
+    pipeline: bool,
 }
 
 impl Schema {
@@ -26,6 +31,7 @@ impl Schema {
                 };
                 terminal::raw(format!("{:#}\n", event_schema(&kind).ok_or_else(unknown)?).as_bytes());
             }
+            None if self.pipeline => terminal::raw(format!("{:#}\n", pipeline::schema()).as_bytes()),
             None if setting.json => {
                 terminal::json(&Body::KINDS.iter().map(|&kind| (kind, event_schema(kind))).collect::<Value>())
             }

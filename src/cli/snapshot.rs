@@ -31,8 +31,10 @@ const WRITE: &str = "if the change is intended, run `stagelog snapshot write` an
 #[command(after_help = "Example:\n  stagelog run && stagelog snapshot check")]
 pub enum Snapshot {
     /// Write the projections, which are the same on every machine
+    #[command(after_help = "Example:\n  stagelog snapshot write && git add snapshots")]
     Write(Place),
     /// Fail if the projections differ from the files, or if a stage is stale
+    #[command(after_help = "Example:\n  stagelog snapshot check --junit snapshot.xml")]
     Check {
         #[command(flatten)]
         place: Place,

@@ -22,14 +22,19 @@ use crate::{
 pub enum Witness {
     /// Ask witnesses to cosign the ledger's checkpoint, which keeps their signatures until it grows
     #[command(mut_arg("witness", |witness| witness.required(true)))]
+    #[command(after_help = "Example:\n  stagelog witness ask --witness auditor.key@http://127.0.0.1:7380")]
     Ask(Asked),
     /// Print your key as a witness's, making it if you have none
+    #[command(after_help = "Example:\n  stagelog witness key --name auditor.example > auditor.key")]
     Key {
         /// The name that you cosign under, such as auditor.example/pumps
         #[arg(long)]
         name: String,
     },
     /// Cosign the checkpoints of some logs, with your key, until stopped
+    #[command(
+        after_help = "Example:\n  stagelog witness serve --name auditor.example --log founder.key --state witness/"
+    )]
     Serve {
         /// The name that you cosign under
         #[arg(long)]

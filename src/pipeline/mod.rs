@@ -7,6 +7,7 @@ mod graph;
 mod parse;
 pub mod quantity;
 mod schedule;
+mod schema;
 mod source;
 mod status;
 
@@ -18,6 +19,7 @@ use stagelog_replay::protocol;
 pub use cluster::{Dispatch, Order};
 pub use declaration::Declaration;
 pub use schedule::{Ended, Observer, Options, Outcome};
+pub use schema::schema;
 pub use status::{Inspector, Standing};
 
 use crate::{
@@ -29,6 +31,8 @@ use crate::{
 };
 
 pub const FILE_NAME: &str = "stagelog.toml";
+/// What `init --starter` writes.
+pub const STARTER: &str = include_str!("starter.toml");
 
 pub struct Pipeline {
     pub path: StagePath,

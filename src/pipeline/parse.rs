@@ -29,7 +29,7 @@ use crate::{
 
 /// The keys that every kind of stage has. The rest of a table is the kind's own.
 #[rustfmt::skip]
-pub const COMMON_KEYS: [&str; 21] = [
+pub(super) const COMMON_KEYS: [&str; 21] = [
     "kind", "in", "out", "after", "compare", "exclude", "env", "secrets", "timeout", "store",
     "image", "memory", "cpus", "gpus", "network", "require", "umask", "lock", "volatile", "deterministic", "slurm",
 ];

@@ -18,13 +18,15 @@ pub fn is(spec: &ledger_schema::body::Spec) -> bool {
     spec.kind == KIND
 }
 
-#[derive(Serialize, Deserialize)]
+/// Runs a command.
+#[derive(Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Command {
+    /// A script for `/bin/sh -ec`, or a list of a program and its arguments.
     pub run: Run,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(untagged, expecting = "`run` must be a shell command, or a list of a program and its arguments")]
 pub enum Run {
     Script(String),

@@ -12,14 +12,17 @@ use crate::{
     terminal,
 };
 
-#[derive(Serialize, Deserialize)]
+/// Pins a container image.
+#[derive(Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Image {
+    /// A name or id that the engine has, or one of the archive's images.
     #[serde(rename = "ref", skip_serializing_if = "Option::is_none")]
     reference: Option<String>,
     /// An OCI layout or the output of `docker save`, to read instead of asking the engine.
     #[serde(skip_serializing_if = "Option::is_none")]
     archive: Option<String>,
+    /// Such as linux/arm64.
     #[serde(skip_serializing_if = "Option::is_none")]
     platform: Option<String>,
 }

@@ -31,15 +31,20 @@ use crate::{
 /// The Dockerfile as it is sent. The engine drops it from the context, because `.dockerignore` names it.
 const PINNED: &str = ".stagelog.Dockerfile";
 
-#[derive(Serialize, Deserialize)]
+/// Builds an image on a pinned base, with no network.
+#[derive(Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ImageBuild {
+    /// The folder that is sent.
     context: String,
     /// By default, `Dockerfile` in the context.
     #[serde(skip_serializing_if = "Option::is_none")]
     dockerfile: Option<String>,
+    /// The name of the result.
     tag: String,
+    /// Build arguments. They are recorded.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty", deserialize_with = "texts")]
+    #[schemars(with = "BTreeMap<String, Value>")]
     args: BTreeMap<String, String>,
 }
 

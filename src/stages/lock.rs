@@ -8,10 +8,13 @@ use serde::{Deserialize, Serialize};
 use super::{Invalid, Outputs, Stage, Traits, check_patterns, one_or_more};
 use crate::{error::Result, executor::Context};
 
-#[derive(Serialize, Deserialize)]
+/// Locks a protocol before its data is seen.
+#[derive(Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Lock {
+    /// Patterns for the files of the protocol.
     #[serde(deserialize_with = "one_or_more")]
+    #[schemars(with = "crate::settings::Texts")]
     files: Vec<String>,
 }
 

@@ -29,6 +29,7 @@ use ledger_schema::{
     body::{Gpus, Spec},
     canonical,
 };
+use schemars::{Schema, SchemaGenerator};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 use stagelog_replay::history::Success;
@@ -144,6 +145,11 @@ macro_rules! kinds {
                 return Some(<$stage>::deserialize(settings).map(|stage| Box::new(stage) as _));
             })*
             None
+        }
+
+        /// The JSON Schema of each kind's settings.
+        pub fn schemas(generator: &mut SchemaGenerator) -> impl Iterator<Item = (&'static str, Schema)> + use<> {
+            [$(($name, generator.subschema_for::<$stage>())),*].into_iter()
         }
     };
 }

@@ -33,29 +33,38 @@ const MERGED: &str = "job.h5";
 /// Names the job, if the stage declares it in `env`.
 const JOB_VARIABLE: &str = "SLURM_JOB_ID";
 
-#[derive(Serialize, Deserialize)]
+/// Merges a Slurm job's profiles, and extracts their series and totals.
+#[derive(Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Profile {
+    /// The folder to search, with each user's folder in it.
     #[serde(skip_serializing_if = "Option::is_none")]
     profiledir: Option<String>,
     /// A file that is merged already.
     #[serde(skip_serializing_if = "Option::is_none")]
     input: Option<String>,
+    /// `JOB` or `JOB.STEP`. By default `SLURM_JOB_ID`, if `env` has it, or else the only job there is.
     #[serde(skip_serializing_if = "Option::is_none")]
     job: Option<Scalar>,
+    /// Whose job it is.
     #[serde(skip_serializing_if = "Option::is_none")]
     user: Option<String>,
+    /// How many nodes' files there must be.
     #[serde(skip_serializing_if = "Option::is_none")]
     nodes: Option<NonZeroUsize>,
+    /// How long to wait for those, such as "30s".
     #[serde(skip_serializing_if = "Option::is_none")]
     wait: Option<Scalar>,
+    /// Items to extract from each series that has them.
     #[serde(default, deserialize_with = "one_or_more", skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "crate::settings::Texts")]
     items: Vec<String>,
+    /// The stage whose run gets the totals.
     #[serde(skip_serializing_if = "Option::is_none")]
     attach: Option<StageName>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(untagged, expecting = "expected a whole number, or text in quotes")]
 enum Scalar {
     Number(u64),

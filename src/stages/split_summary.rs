@@ -13,10 +13,13 @@ use crate::{
     terminal,
 };
 
-#[derive(Serialize, Deserialize)]
+/// Sums up whether several splits are eligible.
+#[derive(Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SplitSummary {
+    /// The JSON outputs of `split` stages.
     #[serde(deserialize_with = "one_or_more")]
+    #[schemars(with = "crate::settings::Texts")]
     splits: Vec<String>,
 }
 

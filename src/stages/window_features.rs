@@ -22,19 +22,27 @@ use crate::{
 /// Past this, a double no longer tells one integer from the next.
 const LARGEST_INTEGER: f64 = (1_u64 << 53) as f64;
 
-#[derive(Serialize, Deserialize)]
+/// Takes the exact mean of each sensor over equal windows of each cycle.
+#[derive(Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct WindowFeatures {
+    /// A zip or a folder.
     source: String,
+    /// The table with a row for each cycle.
     labels: String,
+    /// One for each of its first columns.
     factors: Vec<Factor>,
     /// Further columns of the labels, by the name of their tensor.
     #[serde(default)]
     keep: BTreeMap<String, usize>,
+    /// The length of a cycle.
     seconds: f64,
+    /// The number of equal windows in it.
     windows: usize,
+    /// Rows in a group.
     #[serde(default = "one")]
     group_size: usize,
+    /// Each has the table NAME.txt.
     sensors: Vec<Sensor>,
 }
 
@@ -42,14 +50,14 @@ fn one() -> usize {
     1
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Factor {
     name: String,
     levels: Vec<f64>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Sensor {
     name: String,

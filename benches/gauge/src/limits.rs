@@ -40,7 +40,8 @@ pub fn measure() -> Result<Value> {
 fn batch_rate() -> Result<f64> {
     let key = PrivateKey::from_seed([1; 32]);
     let mut chain = Chain::new([1; 16].into(), [2; 16].into(), [3; 16].into(), key.public().id());
-    let (draft, time) = (Draft::asserted("x.padded", &format!("\"{:.<200}\"", ""))?, "2026-01-01T00:00:00Z".parse()?);
+    let (draft, time) =
+        (Draft::asserted("x.padded", &format!("\"{:.<200}\"", ""))?, "2026-01-01T00:00:00Z".parse()?);
     let sign = |_| Ok(chain.link(draft.clone(), time, || Tree::default().head())?.sign(&key));
     let entries = (0..4096).map(sign).collect::<Result<Vec<_>>>()?;
     let batch: Vec<_> = entries.iter().map(|entry| (entry, key.public())).collect();

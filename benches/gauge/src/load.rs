@@ -77,7 +77,8 @@ impl Client {
         self.0.write_all(request.as_bytes()).await?;
         let mut head = String::new();
         while self.0.read_line(&mut head).await? > 2 {}
-        let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")).ok_or("it hung up")?;
+        let length =
+            head.lines().find_map(|line| line.strip_prefix("content-length: ")).ok_or("it hung up")?;
         let mut body = vec![0; length.parse()?];
         self.0.read_exact(&mut body).await?;
         Ok(String::from_utf8(body)?)

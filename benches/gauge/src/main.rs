@@ -10,8 +10,12 @@ fn main() -> Result<()> {
     let figures = match Vec::from_iter(arguments.iter().map(String::as_str))[..] {
         ["limits"] => limits::measure()?,
         ["read", ref files @ ..] => limits::read(files)?,
-        ["load", address, key, clients, events] => load::run(address, key, clients.parse()?, events.parse()?)?,
-        _ => return Err("usage: gauge limits | read FILE… | load ADDRESS KEY_FILE CLIENTS EVENTS_EACH".into()),
+        ["load", address, key, clients, events] => {
+            load::run(address, key, clients.parse()?, events.parse()?)?
+        }
+        _ => {
+            return Err("usage: gauge limits | read FILE… | load ADDRESS KEY_FILE CLIENTS EVENTS_EACH".into());
+        }
     };
     println!("{figures}");
     Ok(())

@@ -24,7 +24,7 @@ const SOURCE: &str = "the time series gives";
 const MOST_RECORDED: usize = 100;
 
 /// The files to audit.
-#[derive(clap::Args, Serialize, Deserialize)]
+#[derive(clap::Args, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[command(next_help_heading = "Audit")]
 pub struct Files {

@@ -25,21 +25,29 @@ use crate::{
 
 const REFETCH: &str = "`replay --refetch` downloads it again";
 
-#[derive(Serialize, Deserialize)]
+/// Copies or downloads a data set, and records where it came from.
+#[derive(Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Acquire {
+    /// A data set on this host.
     #[serde(skip_serializing_if = "Option::is_none")]
     path: Option<String>,
+    /// Or else a file to download.
     #[serde(skip_serializing_if = "Option::is_none")]
     url: Option<String>,
+    /// Makes `out` a symbolic link to `path`, and not a copy.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     link: bool,
+    /// A pin for the data.
     #[serde(skip_serializing_if = "Option::is_none")]
     sha256: Option<String>,
+    /// Its DOI.
     #[serde(skip_serializing_if = "Option::is_none")]
     doi: Option<String>,
+    /// Who made it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     authors: Vec<String>,
+    /// Its licence.
     #[serde(alias = "licence", skip_serializing_if = "Option::is_none")]
     license: Option<String>,
 }

@@ -12,57 +12,79 @@ use crate::{
     stages::{Invalid, command::Run, parse_pin},
 };
 
-#[derive(Serialize, Deserialize)]
+/// Builds an inference engine from an ONNX model, checks it, and reuses it where it can.
+#[derive(Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Engine {
+    /// The ONNX file.
     pub(super) model: String,
+    /// A pin for that file.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) sha256: Option<String>,
+    /// What builds the engine.
     #[serde(default)]
     pub(super) backend: Backend,
+    /// Where ONNX Runtime runs it.
     #[serde(skip_serializing_if = "Option::is_none")]
     provider: Option<Provider>,
+    /// How far ONNX Runtime rewrites the graph.
     #[serde(alias = "optimisation", skip_serializing_if = "Option::is_none")]
     pub(super) optimization: Option<Optimization>,
+    /// What the build may round to.
     #[serde(default)]
     pub(super) precision: Precision,
+    /// A file that pins TensorRT's choices.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) timing_cache: Option<String>,
     /// The program's name in the image.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) trtexec: Option<String>,
+    /// More flags for trtexec.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(super) args: Vec<String>,
 
+    /// The largest batch, at which it is checked.
     #[serde(default = "one")]
     pub(super) batch: NonZeroU32,
     /// False keeps Triton from batching a model whose first axes are not all the batch.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) batching: Option<bool>,
+    /// The shape of each input, as in { image = [3, 224, 224] }.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) shapes: BTreeMap<String, Vec<usize>>,
+    /// The smallest shapes that it must take.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) min_shapes: BTreeMap<String, Vec<usize>>,
+    /// How many copies Triton runs.
     #[serde(default = "one")]
     pub(super) instances: NonZeroU32,
+    /// The model's name for Triton. By default, that of `out`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) name: Option<String>,
 
+    /// A safetensors file with inputs for the checks.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) probes: Option<String>,
+    /// For the inputs that `probes` lacks.
     #[serde(default)]
     pub(super) seed: u32,
+    /// The lowest and highest seeded value of each input.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) ranges: BTreeMap<String, [f64; 2]>,
+    /// The relative tolerance of the contract check.
     #[serde(skip_serializing_if = "Option::is_none")]
     rtol: Option<f64>,
+    /// Its absolute tolerance.
     #[serde(skip_serializing_if = "Option::is_none")]
     atol: Option<f64>,
+    /// A command to run in the image instead of that check.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) contract_check: Option<Run>,
+    /// A command to run in the image instead of the smoke run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) smoke_check: Option<Run>,
 
+    /// An engine that was built elsewhere, with its digest.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) reuse_from: Option<Adoption>,
 }
@@ -71,7 +93,7 @@ fn one() -> NonZeroU32 {
     NonZeroU32::MIN
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Backend {
     #[default]
@@ -96,7 +118,7 @@ impl Backend {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields, expecting = r#"{ path = "…", sha256 = "…" }"#)]
 pub struct Adoption {
     pub path: String,

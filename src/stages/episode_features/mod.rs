@@ -24,22 +24,30 @@ use crate::{
 const DEFAULT_THRESHOLDS: &[f64] = &[0.0, 5.0, 10.0];
 const DEFAULT_FRACTIONS: &[f64] = &[0.0, 0.25, 0.5];
 
-#[derive(Serialize, Deserialize)]
+/// Cuts a time series into episodes of constant set points, and takes exact means.
+#[derive(Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct EpisodeFeatures {
+    /// A zip, a folder, or the table itself.
     source: String,
+    /// The table in a zip or folder that has several files.
     #[serde(skip_serializing_if = "Option::is_none")]
     table: Option<String>,
     /// One for each set point.
     factors: Vec<Factor>,
+    /// A count, or a list of names.
     #[serde(default)]
     sensors: Sensors,
+    /// Forbids time to repeat.
     #[serde(default)]
     strict_time: bool,
+    /// A shorter episode is excluded.
     #[serde(default = "seconds::<75>")]
     min_seconds: f64,
+    /// The length of the early window.
     #[serde(default = "seconds::<20>")]
     early_seconds: f64,
+    /// The length of the late window.
     #[serde(default = "seconds::<20>")]
     late_seconds: f64,
 }
@@ -48,7 +56,7 @@ fn seconds<const N: u8>() -> f64 {
     N.into()
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Factor {
     name: String,
@@ -61,7 +69,7 @@ struct Factor {
     fractions: Option<Vec<f64>>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(untagged, expecting = "`sensors` must be a count below 65,536, or a list of names")]
 enum Sensors {
     Count(u16),

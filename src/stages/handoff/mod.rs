@@ -32,23 +32,33 @@ use crate::{
 /// A signature must hold its whole event, which has the patterns.
 const MOST_PATTERN_BYTES: usize = 50_000;
 
-#[derive(Serialize, Deserialize)]
+/// Freezes a training run, for another host to take over.
+#[derive(Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Handoff {
+    /// Patterns for the files to pack.
     #[serde(deserialize_with = "one_or_more")]
+    #[schemars(with = "crate::settings::Texts")]
     code: Vec<String>,
+    /// Patterns for data, which is listed but not packed.
     #[serde(default, deserialize_with = "one_or_more", skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "crate::settings::Texts")]
     payload: Vec<String>,
+    /// Patterns for files that the far side makes again.
     #[serde(default, deserialize_with = "one_or_more", skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "crate::settings::Texts")]
     rebuild_maps: Vec<String>,
+    /// The command that makes them.
     #[serde(skip_serializing_if = "Option::is_none")]
     rebuild: Option<Run>,
     /// Each is a digest, or the path of a file or folder to hash.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     signatures: BTreeMap<String, String>,
-    /// Not JSON values, which would take a NaN for a null.
+    /// Values for the record, such as a seed.
     #[serde(default, skip_serializing_if = "toml::Table::is_empty")]
-    settings: toml::Table,
+    #[schemars(with = "BTreeMap<String, serde_json::Value>")]
+    settings: toml::Table, // JSON values would take a NaN for a null.
+    /// A JSON file that gives more of these keys.
     #[serde(skip_serializing_if = "Option::is_none")]
     plan: Option<String>,
 }

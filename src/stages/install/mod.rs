@@ -29,12 +29,17 @@ use crate::{
     terminal,
 };
 
-#[derive(Serialize, Deserialize)]
+/// Installs a checked engine into Triton's model repository.
+#[derive(Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Install {
+    /// The `out` of an engine stage.
     candidate: String,
+    /// The model repository.
     repository: String,
+    /// The model's name there.
     name: String,
+    /// The version to add.
     version: NonZeroU64,
     /// In place of the candidate's.
     #[serde(skip_serializing_if = "Option::is_none")]

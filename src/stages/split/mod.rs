@@ -20,10 +20,13 @@ use crate::{
     executor::{Context, Input},
 };
 
-#[derive(Serialize, Deserialize)]
+/// Splits records into source, seen and unseen parts.
+#[derive(Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Split {
+    /// A safetensors file with `h` and `groups`.
     data: String,
+    /// The name that salts the hashes.
     dataset: String,
     /// How many levels each factor has, for data that does not say.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -31,28 +34,40 @@ pub struct Split {
     /// Masks that were made elsewhere, to be checked.
     #[serde(skip_serializing_if = "Option::is_none")]
     masks: Option<String>,
+    /// Decides which combinations are withheld.
     #[serde(default = "constant::<20711>")]
     combination_seed: u64,
+    /// Decides which groups are seen.
     #[serde(default = "constant::<20721>")]
     group_seed: u64,
+    /// The fewest combinations to withhold.
     #[serde(default = "constant::<4>")]
     withhold_at_least: u64,
+    /// The share of the combinations to withhold.
     #[serde(default = "a_fifth")]
     withhold_fraction: f64,
+    /// About one in this many groups is seen.
     #[serde(default = "five")]
     seen_modulus: NonZeroU64,
+    /// How much of a group's digest decides that.
     #[serde(default = "constant::<32>")]
     group_digest_bytes: u64,
+    /// No source group lies this near to one with a seen or unseen row.
     #[serde(default = "constant::<1>")]
     embargo: u64,
+    /// The fewest source rows of an eligible split.
     #[serde(default = "constant::<64>")]
     min_source: u64,
+    /// Its fewest unseen rows.
     #[serde(default = "constant::<32>")]
     min_unseen: u64,
+    /// Its fewest withheld combinations that occur in the data.
     #[serde(default = "constant::<3>")]
     min_unseen_bindings: u64,
+    /// Its fewest seen rows.
     #[serde(default = "constant::<16>")]
     min_seen: u64,
+    /// The fewest source rows for `secondary_eligible`.
     #[serde(default = "constant::<128>")]
     min_source_secondary: u64,
 }

@@ -1,0 +1,68 @@
+//! Verifies and reads stagelog ledgers from Rust.
+//!
+//! An [`Auditor`] makes the checks of `stagelog verify`, on a ledger's folder or an export. What passes is
+//! [`Verified`], and gives the stages and their files.
+//!
+//! ```no_run
+//! let founder = std::fs::read_to_string("founder.key")?.trim().parse()?;
+//! let ledger = stagelog::Auditor::trusting(&founder).verify("https://lab.example/ledger")?;
+//! for run in ledger.stages().iter().filter_map(|stage| stage.success.as_ref()) {
+//!     println!("{} has {} outputs", run.name, run.finished.outputs.len());
+//! }
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! It writes to no ledger and runs nothing from one. To append, run the command, or sign entries with [`schema`] and
+//! post them to `stagelog serve`: a writer takes over its process's signals, logger and panic hook.
+
+// Everything that touches the world is in this crate. `docs/architecture.md` has the map.
+#![cfg_attr(feature = "fuzz", allow(dead_code))]
+
+mod arithmetic;
+mod attestation;
+mod auditor;
+mod bench;
+mod bucket;
+mod ci;
+mod cli;
+mod data;
+mod diff;
+mod docker;
+mod download;
+mod environment;
+mod error;
+mod executor;
+mod export;
+#[cfg(any(test, feature = "fuzz"))]
+mod fuzz;
+mod handoff;
+mod keys;
+mod ledger;
+mod lineage;
+mod objects;
+mod onnx;
+mod os;
+mod pipeline;
+mod profile;
+mod project;
+mod proof;
+mod replay;
+mod report;
+mod runners;
+mod server;
+mod settings;
+mod slurm;
+mod source;
+mod stages;
+mod terminal;
+mod witness;
+
+pub use auditor::{AuditError, AuditErrorKind, Auditor, Verified};
+#[doc(hidden)]
+pub use cli::main as command_line;
+/// The bytes of a ledger: events, keys, proofs and checkpoints.
+pub use ledger_schema as schema;
+pub use stagelog_replay::{
+    Logged,
+    history::{Stage, Success},
+};
