@@ -86,11 +86,13 @@ def diff() -> None:
 
 
 def profile() -> None:
-    shell(f"python $BENCHES/inputs.py profile {getpass.getuser()}; printf 'ClusterName=a\\nSlurmctldHost=localhost\\n' > slurm.conf")
+    shell(f"python $BENCHES/inputs.py profile {getpass.getuser()}; echo ProfileHDF5Dir=nodes > acct_gather.conf")
+    settings = ["ClusterName=a", "SlurmctldHost=localhost", "AcctGatherProfileType=acct_gather_profile/hdf5"]
+    Path("slurm.conf").write_text("\n".join(settings) + "\n")
 
     def work(program: str, name: str) -> Cost:
         script = f"{program} -j 7 -p nodes -S -o {name}.h5 && {program} -j 7 -i {name}.h5 -E -s Tasks -l Node:Totals -o {name}.csv"
-        return timed(f"env SLURM_CONF=slurm.conf sh -c '{script}'", before=f"rm -f {name}.*")
+        return timed(f"env SLURM_CONF={Path.cwd()}/slurm.conf sh -c '{script}'", before=f"rm -f {name}.*")
 
     ours, peer = work("stagelog profile", "ours"), work("sh5util", "theirs")
     shell("sort ours.csv > sorted; sort theirs.csv | cmp - sorted")
@@ -104,6 +106,7 @@ def at_size(events: int) -> dict[str, Cost]:
     shell(f"python $BENCHES/inputs.py events {events}; sync -f .")
     costs = {"append": once("stagelog append events --key ../operator.pem")}
     costs["verify"] = once("stagelog verify") if events > MILLION else timed("stagelog verify")
+    costs["foreign"] = timed("stagelog verify .") if events == MILLION else costs["verify"]
     shell("stagelog checkpoint > seen; head -100 events | stagelog append; stagelog export site --objects none")
     costs["verify --since"] = timed("stagelog verify site --since seen", 20)
     costs["record"], costs["status"] = timed(TRIVIAL, 100), timed("stagelog status", 30)
@@ -126,6 +129,7 @@ def long_ledgers() -> None:
     row("`append` of 1M events", large["append"], "one core's signing", signing, 0.8, ("signing on all cores", signing / rates["cores"]))
     strict, batches = MILLION / rates["verify_strict_all_cores"], MILLION / rates["verify_batch"] / rates["cores"]
     row("`verify` of 1M events", large["verify"], "`verify_strict` on all cores", strict, 3, ("batches on all cores", batches))
+    row("the same as an auditor, who reads no sled log", large["foreign"], "the same", strict, 3, ("batches on all cores", batches))
     row("`verify --since`, 100 new events on 1M", large["verify --since"], "on 10,000", SIZES[10_000]["verify --since"].seconds, 0.5)
 
 

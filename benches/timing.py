@@ -28,30 +28,35 @@ def shell(script: str) -> str:
     return ended.stdout
 
 
-def once(command: str, code: int = 0) -> Cost:
+def seconds_of(command: str, code: int) -> float:
     """With no shell. What it printed is left in `printed`, beside the project."""
     words = [sys.executable if word == "python" else word for word in shlex.split(command)]
     with open("../printed", "w") as output, open("../errors", "w") as errors:
         start = time.perf_counter()
-        child = subprocess.Popen(words, stdin=subprocess.DEVNULL, stdout=output, stderr=errors)
-        _, status, usage = os.wait4(child.pid, 0)
+        ended = subprocess.run(words, stdin=subprocess.DEVNULL, stdout=output, stderr=errors)
         seconds = time.perf_counter() - start
-    child.returncode = os.waitstatus_to_exitcode(status)
-    if child.returncode != code:
-        sys.exit(f"{command} ended with {child.returncode}\n{Path('../errors').read_text()}")
-    return Cost(seconds, usage.ru_maxrss * 1024 / 1e6)
+    if ended.returncode != code:
+        sys.exit(f"{command} ended with {ended.returncode}\n{Path('../errors').read_text()}")
+    return seconds
+
+
+def once(command: str, code: int = 0) -> Cost:
+    """The memory is that of its largest process. A child of ours would count our own, so GNU time starts it."""
+    seconds = seconds_of(f"time --quiet --format %M --output ../kibibytes {command}", code)
+    return Cost(seconds, int(Path("../kibibytes").read_text()) * 1024 / 1e6)
 
 
 def timed(command: str, runs: int = 3, before: str = "", code: int = 0) -> Cost:
-    """The median time, after a run that warms the caches, and the largest process of any run.
+    """The median time, after a run that warms the caches and gives the memory.
 
     Each starts with nothing waiting for the disk, so that none pays for the writes of another.
     """
-    costs = []
-    for _ in range(runs + 1):
+    shell(before)
+    megabytes, times = once(command, code).megabytes, []
+    for _ in range(runs):
         shell(f"{before}\nsync -f .")
-        costs.append(once(command, code))
-    return Cost(statistics.median(cost.seconds for cost in costs[1:]), max(cost.megabytes for cost in costs))
+        times.append(seconds_of(command, code))
+    return Cost(statistics.median(times), megabytes)
 
 
 def printed() -> Any:

@@ -43,10 +43,12 @@ pub fn respell(json: &str) -> Result<String, CanonicalError> {
     Ok(to_string(&serde_json::from_str::<serde_json::Value>(json)?))
 }
 
-/// Whether `json` is canonical. One pass with no allocation, since audits ask it of every event.
+/// Whether `json` is canonical. It allocates next to nothing, since audits ask it of every event.
 pub fn is_canonical(json: &str) -> bool {
     let mut scanner = Scanner(json);
-    scanner.value(0).is_some() && scanner.0.is_empty()
+    // Canonical text has no control character at all. With no early exit, this takes many bytes at a time.
+    let has_control = json.bytes().fold(false, |any, byte| any | (byte < 0x20));
+    !has_control && scanner.value(0).is_some() && scanner.0.is_empty()
 }
 
 /// Finds an integer literal that no double holds. By the time serde shows it, it is rounded.
@@ -121,7 +123,7 @@ impl<'a> Scanner<'a> {
         let start = self.0;
         self.eat("\"")?;
         loop {
-            let special = self.0.bytes().position(|byte| matches!(byte, b'"' | b'\\' | ..0x20))?;
+            let special = memchr::memchr2(b'"', b'\\', self.0.as_bytes())?;
             let length = match &self.0.as_bytes()[special..] {
                 [b'"', ..] => {
                     self.0 = &self.0[special + 1..];

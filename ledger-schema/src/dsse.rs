@@ -1,5 +1,7 @@
 //! DSSE: which bytes a signature covers, and the envelope of an attestation.
 
+use std::fmt::Write as _;
+
 use base64::{Engine as _, prelude::BASE64_STANDARD};
 
 use crate::PrivateKey;
@@ -9,8 +11,11 @@ pub const EVENT_PAYLOAD_TYPE: &str = "application/vnd.stagelog.event+json";
 
 /// The pre-authentication encoding. It binds the type, so an event cannot pose as a checkpoint.
 pub fn pae(payload_type: &str, payload: &[u8]) -> Vec<u8> {
-    let header = format!("DSSEv1 {} {payload_type} {} ", payload_type.len(), payload.len());
-    [header.as_bytes(), payload].concat()
+    let mut header = String::with_capacity(32 + payload_type.len() + payload.len());
+    write!(header, "DSSEv1 {} {payload_type} {} ", payload_type.len(), payload.len()).expect("it is memory");
+    let mut encoding = header.into_bytes();
+    encoding.extend_from_slice(payload);
+    encoding
 }
 
 /// The payload type of an in-toto Statement.

@@ -114,8 +114,8 @@ fn split(line: &str) -> Option<(&str, KeyId, [u8; 64])> {
     let rest = line.strip_prefix(OPENING)?;
     let (event, trailer) = rest.split_at_checked(rest.len().checked_sub(TRAILER_BYTES)?)?;
     let trailer = trailer.strip_prefix(BEFORE_KEYID)?.strip_suffix(CLOSING)?;
-    let (keyid, signature) = trailer.split_once(BEFORE_SIGNATURE)?;
-    let signature = BASE64_STANDARD.decode(signature).ok()?.try_into().ok()?;
+    let (keyid, rest) = trailer.split_at_checked(64)?;
+    let signature = BASE64_STANDARD.decode(rest.strip_prefix(BEFORE_SIGNATURE)?).ok()?.try_into().ok()?;
     (event.starts_with('{') && canonical::is_canonical(event)).then_some((
         event,
         keyid.parse().ok()?,

@@ -7,10 +7,10 @@
 
 use std::{collections::BTreeMap, fmt, str::FromStr};
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, ser::SerializeMap as _};
 
 use crate::{
-    Digest, canonical,
+    Digest,
     text::{InvalidText, is_default, string_value},
 };
 
@@ -101,28 +101,49 @@ pub enum ManifestError {
     Misplaced(RawName),
 }
 
+// The fields stand in canonical order, so that serde_json writes canonical text.
 #[derive(Serialize, Deserialize)]
-struct Listing<P, N> {
+struct Listing<E> {
+    entries: Vec<E>,
     version: u32,
-    entries: Vec<Listed<P, N>>,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Listed<P, N> {
-    path: P,
+#[derive(Deserialize)]
+struct Listed {
+    path: RawName,
     #[serde(flatten)]
-    node: N,
+    node: Node,
+}
+
+/// An entry with its path among the node's fields.
+struct InOrder<'a>(&'a RawName, &'a Node);
+
+impl Serialize for InOrder<'_> {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let (Self(path, node), mut fields) = (self, serializer.serialize_map(None)?);
+        if let Node::File { digest, executable, .. } = node {
+            fields.serialize_entry("digest", digest)?;
+            executable.then(|| fields.serialize_entry("executable", executable)).transpose()?;
+        }
+        fields.serialize_entry("path", path)?;
+        let r#type = match node {
+            Node::File { size, .. } => fields.serialize_entry("size", size).map(|()| "file")?,
+            Node::Link { target } => fields.serialize_entry("target", target).map(|()| "link")?,
+            Node::Folder => "folder",
+        };
+        fields.serialize_entry("type", r#type).and_then(|()| fields.end())
+    }
 }
 
 /// The manifest's one encoding, whose SHA-256 is the folder's digest.
 pub fn encode(manifest: &Manifest) -> Vec<u8> {
-    let entries = manifest.iter().map(|(path, node)| Listed { path, node }).collect();
-    canonical::to_string(&Listing { version: VERSION, entries }).into_bytes()
+    let entries = manifest.iter().map(|(path, node)| InOrder(path, node)).collect();
+    serde_json::to_vec(&Listing { entries, version: VERSION }).expect("a manifest is plain JSON")
 }
 
 /// Reads a manifest, and refuses one that is not safe to unpack.
 pub fn decode(bytes: &[u8]) -> Result<Manifest, ManifestError> {
-    let listing: Listing<RawName, Node> = serde_json::from_slice(bytes)?;
+    let listing: Listing<Listed> = serde_json::from_slice(bytes)?;
     if listing.version != VERSION {
         return Err(ManifestError::Newer(listing.version));
     }
@@ -144,6 +165,19 @@ pub fn decode(bytes: &[u8]) -> Result<Manifest, ManifestError> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_encoding_is_canonical_for_every_byte_of_a_name() {
+        let name = RawName([Vec::from_iter(0..=255), "é\u{2028}\u{1f602}".into()].concat());
+        let file = |executable| Node::File { digest: Digest::of(""), size: 1 << 53, executable };
+        for node in [file(false), file(true), Node::Folder, Node::Link { target: name.clone() }] {
+            let mut entry = serde_json::json!(node);
+            entry["path"] = name.to_string().into();
+            let expected =
+                crate::canonical::to_string(&serde_json::json!({ "version": 1, "entries": [entry] }));
+            assert_eq!(encode(&[(name.clone(), node)].into()), expected.as_bytes());
+        }
+    }
 
     fn name(bytes: &[u8]) -> RawName {
         bytes.into()

@@ -83,7 +83,10 @@ pub(crate) enum Space {
 
 impl Space {
     pub(crate) fn key(self, parts: &[&[u8]]) -> Vec<u8> {
-        [&[self as u8], parts.concat().as_slice()].concat()
+        let mut key = Vec::with_capacity(64);
+        key.push(self as u8);
+        parts.iter().for_each(|part| key.extend_from_slice(part));
+        key
     }
 }
 
@@ -96,7 +99,7 @@ impl<V: Serialize + DeserializeOwned> Table<V> {
     }
 
     pub(crate) fn get(&self, store: &impl Store, key: &[&[u8]]) -> Result<Option<V>, StoreError> {
-        store.get(&self.0.key(key))?.map(Self::decode).transpose()
+        store.get(&self.0.key(key))?.as_deref().map(Self::decode).transpose()
     }
 
     pub(crate) fn all(&self, store: &impl Store) -> Result<Vec<V>, StoreError> {
@@ -104,7 +107,7 @@ impl<V: Serialize + DeserializeOwned> Table<V> {
     }
 
     pub(crate) fn starting(&self, store: &impl Store, prefix: &[&[u8]]) -> Result<Vec<V>, StoreError> {
-        store.scan(&self.0.key(prefix))?.into_iter().map(Self::decode).collect()
+        store.scan(&self.0.key(prefix))?.iter().map(|bytes| Self::decode(bytes)).collect()
     }
 
     pub(crate) fn put(&self, store: &mut impl Store, key: &[&[u8]], value: &V) {
@@ -132,7 +135,7 @@ impl<V: Serialize + DeserializeOwned> Table<V> {
         serde_json::to_vec(value).expect("state is plain JSON")
     }
 
-    fn decode(bytes: Vec<u8>) -> Result<V, StoreError> {
-        serde_json::from_slice(&bytes).map_err(StoreError::new)
+    pub(crate) fn decode(bytes: &[u8]) -> Result<V, StoreError> {
+        serde_json::from_slice(bytes).map_err(StoreError::new)
     }
 }

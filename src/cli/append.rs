@@ -1,7 +1,7 @@
 use std::{
     fs::File,
-    io::{self, BufRead, BufReader, Read},
-    path::PathBuf,
+    io::{self, BufRead, BufReader, Read, Seek as _, Write as _},
+    path::{Path, PathBuf},
 };
 
 use ledger_schema::{Body, Draft, DraftError, Entry, StageName, body::Role};
@@ -16,8 +16,9 @@ use crate::{
     terminal,
 };
 
-/// Lines that are checked side by side.
+/// Lines that are checked side by side, and whose events share one sync.
 const WINDOW: usize = 16_384;
+const WINDOW_BYTES: usize = 16 << 20;
 const LONGEST_LINE_BYTES: u64 = 32 << 20;
 
 /// Sign and append events that you state yourself
@@ -59,8 +60,12 @@ impl Append {
             None => (Box::new(io::stdin()), "stdin".to_owned()),
         };
         let appended = match self.signed {
-            true => writer.deliver(read(reader, &name, parse_entry)?)?,
-            false => writer.append(read(reader, &name, parse_statement)?)?,
+            true => {
+                let windows =
+                    windows(files::decoded(reader), &name).map(|window| parse(&window?, &name, parse_entry));
+                writer.deliver(some(windows.collect::<Result<Vec<_>>>()?.concat(), &name)?)?
+            }
+            false => writer.append_groups(statements(reader, &name, ledger.objects().scratch())?)?,
         };
         let count = appended.end - appended.start;
         if setting.json {
@@ -81,23 +86,70 @@ impl Append {
     }
 }
 
-fn read<T: Send>(reader: impl Read, name: &str, parse: fn(&str) -> Result<Option<T>>) -> Result<Vec<T>> {
-    let mut lines = (1_u64..).zip(lines(BufReader::new(files::decoded(reader)))).peekable();
-    let mut drafts = Vec::new();
-    while lines.peek().is_some() {
-        let window: Vec<_> = lines.by_ref().take(WINDOW).collect();
-        let check = |(number, line): (u64, Result<String>)| {
-            line.and_then(|line| parse(line.trim()))
-                .map_err(|error| error.at(format_args!("{name}:{number}")))
-        };
-        for checked in window.into_par_iter().map(check).collect::<Vec<_>>() {
-            drafts.extend(checked?);
+/// A line, with its number.
+type Numbered = (u64, String);
+
+/// Checks every line before it gives any. All past the first window wait in a file in `scratch`, and are read again.
+fn statements(
+    reader: impl Read,
+    name: &str,
+    scratch: &Path,
+) -> Result<impl Iterator<Item = Result<Vec<Draft>>>> {
+    let (mut first, mut rest) = (Vec::new(), None);
+    for window in windows(files::decoded(reader), name) {
+        let (drafts, window) =
+            window.and_then(|window| Ok((parse(&window, name, parse_statement)?, window)))?;
+        if first.is_empty() {
+            first = drafts;
+            continue;
         }
+        let file = match &mut rest {
+            Some(file) => file,
+            none => none.insert(
+                files::create_folder(scratch)
+                    .and_then(|()| tempfile::tempfile_in(scratch).doing("write in", scratch))?,
+            ),
+        };
+        file.write_all(String::from_iter(window.into_iter().map(|(_, line)| line)).as_bytes())
+            .doing("write in", scratch)?;
     }
-    if drafts.is_empty() {
-        return Err(Error::bad_input(format!("{name} holds no events")).hint(SHAPE));
-    }
-    Ok(drafts)
+    rest.as_mut().map(File::rewind).transpose().doing("read", scratch)?;
+    let rest = rest.into_iter().flat_map(move |file| windows(file, name));
+    Ok([Ok(some(first, name)?)]
+        .into_iter()
+        .chain(rest.map(move |window| parse(&window?, name, parse_statement))))
+}
+
+fn some<T>(events: Vec<T>, name: &str) -> Result<Vec<T>> {
+    let none = || Error::bad_input(format!("{name} holds no events")).hint(SHAPE);
+    Some(events).filter(|events| !events.is_empty()).ok_or_else(none)
+}
+
+fn parse<T: Send>(window: &[Numbered], name: &str, parse: fn(&str) -> Result<Option<T>>) -> Result<Vec<T>> {
+    let check = |(number, line): &Numbered| {
+        parse(line.trim()).map_err(|error| error.at(format_args!("{name}:{number}")))
+    };
+    // All are parsed before any is judged, so that the error does not depend on the threads.
+    window.par_iter().map(check).collect::<Vec<_>>().into_iter().filter_map(Result::transpose).collect()
+}
+
+/// A line that cannot be read is an error of its own, after the window of the lines before it.
+fn windows(reader: impl Read, name: &str) -> impl Iterator<Item = Result<Vec<Numbered>>> {
+    let mut lines = (1_u64..).zip(lines(BufReader::new(reader))).peekable();
+    std::iter::from_fn(move || {
+        let (mut window, mut bytes) = (Vec::new(), 0);
+        while window.len() < WINDOW && bytes < WINDOW_BYTES {
+            match lines.next_if(|(_, line)| line.is_ok() || window.is_empty()) {
+                Some((number, Ok(line))) => {
+                    bytes += line.len();
+                    window.push((number, line));
+                }
+                Some((number, Err(error))) => return Some(Err(error.at(format_args!("{name}:{number}")))),
+                None => break,
+            }
+        }
+        (!window.is_empty()).then_some(Ok(window))
+    })
 }
 
 /// They end with the first that cannot be read.

@@ -190,11 +190,7 @@ fn rotate(new: &str, of: Option<&str>, setting: &Setting) -> Result<()> {
         None => {
             // Before a key is made for nothing.
             setting.writer_as(&ledger, Role::ALL)?;
-            if std::path::absolute(new).is_ok_and(|path| path.starts_with(ledger.folder())) {
-                return Err(Error::bad_input(
-                    "the key would lie inside the ledger, which is meant to be shared",
-                ));
-            }
+            crate::ledger::check_key_place(ledger.folder(), Path::new(new))?;
             if Path::new(new).is_file() && keys::verifier(new, "").is_ok() {
                 return Err(Error::bad_input(format!("{new} is a public key"))
                     .hint("say whose key it replaces with --of, or name a file for your new private key"));

@@ -222,7 +222,11 @@ mod tests {
         let words = shlex::split(line).unwrap_or_else(|| panic!("{line} is not shell"));
         let calls = words.split(|word| ["&&", "|", ">", ">>", "&"].contains(&word.as_str()));
         let calls = calls.filter(|call| call.first().is_some_and(|program| program == "stagelog"));
-        calls.map(|call| Cli::try_parse_from(call).unwrap_or_else(|error| panic!("{line}\n{error}"))).count()
+        calls
+            .inspect(|call| {
+                drop(Cli::try_parse_from(*call).unwrap_or_else(|error| panic!("{line}\n{error}")))
+            })
+            .count()
     }
 
     #[test]

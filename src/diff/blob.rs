@@ -16,12 +16,13 @@ use std::{
 
 use flate2::{CrcReader, read::DeflateDecoder};
 use ledger_schema::{Digest, ObjectRef};
+use rayon::prelude::*;
 
 use super::fault::{Fault, Reading, ensure};
 use crate::{
     error::{Doing as _, Result},
     objects::{self, Objects},
-    os::signals,
+    os::{Buffer, signals},
 };
 
 /// Deflate packs at most 1,032 to 1, so any one layer of it fits.
@@ -238,15 +239,18 @@ impl Source {
 /// Where two blobs first differ. The end of the shorter one counts.
 pub fn first_difference(a: &Blob, b: &Blob) -> io::Result<Option<u64>> {
     let common = a.len().min(b.len());
-    let mut chunks = [(); 2].map(|()| vec![0; CHUNK_BYTES.min(common as usize)]);
-    for offset in (0..common).step_by(CHUNK_BYTES) {
+    let buffers = || [(); 2].map(|()| Buffer::new(CHUNK_BYTES.min(common as usize)));
+    let compare = |chunks: &mut [Buffer; 2], number: usize| {
+        let offset = (number * CHUNK_BYTES) as u64;
         let [left, right] =
             chunks.each_mut().map(|chunk| &mut chunk[..CHUNK_BYTES.min((common - offset) as usize)]);
-        a.read_at(offset, left)?;
-        b.read_at(offset, right)?;
-        if left != right {
-            return Ok(Some(offset + left.iter().zip(right).take_while(|(a, b)| a == b).count() as u64));
-        }
-    }
-    Ok((a.len() != b.len()).then_some(common))
+        a.read_at(offset, left).and_then(|()| b.read_at(offset, right))?;
+        Ok((left != right)
+            .then(|| offset + left.iter().zip(right).take_while(|(a, b)| a == b).count() as u64))
+    };
+    // In growing blocks, so that an early difference stops the other cores soon.
+    let chunks = (0..common.div_ceil(CHUNK_BYTES as u64) as usize).into_par_iter().with_min_len(16);
+    let found =
+        chunks.map_init(buffers, compare).by_exponential_blocks().find_map_first(io::Result::transpose);
+    Ok(found.transpose()?.or((a.len() != b.len()).then_some(common)))
 }

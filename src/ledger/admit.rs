@@ -1,6 +1,6 @@
 //! Takes in entries that were signed elsewhere.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use ledger_schema::{Entry, PrivateKey};
 use rayon::prelude::*;
@@ -22,9 +22,10 @@ impl Locked<'_> {
     /// Admits each parcel whole or not at all. An entry that the log has keeps its index. When this returns, all
     /// that has a receipt is durable. After an error of its own, any of the parcels may be in the log.
     pub fn admit(&mut self, parcels: &[Vec<Entry>], keys: &[&PrivateKey]) -> Result<Vec<Result<Receipt>>> {
-        let members: HashMap<_, _> =
-            self.members()?.into_iter().map(|member| (member.key.id(), member)).collect();
-        let check = |entry: &Entry| check_signature(entry, members.get(&entry.event().keyid));
+        let signers: HashSet<_> = parcels.iter().flatten().map(|entry| entry.event().keyid).collect();
+        let members = signers.into_iter().map(|key| Ok((key, self.member(key)?)));
+        let members: HashMap<_, _> = members.collect::<Result<_>>()?;
+        let check = |entry: &Entry| check_signature(entry, members[&entry.event().keyid].as_ref());
         let signed: Vec<_> = parcels.par_iter().map(|parcel| parcel.par_iter().try_for_each(check)).collect();
 
         // Nearly always all are new and keep the rules, and then they share one sync.

@@ -23,7 +23,7 @@ impl Ledger {
         if Self::exists(folder) {
             return Ok(false);
         }
-        check_place(folder, key)?;
+        check_key_place(folder, key)?;
         let key = keys::load_or_create(key)?.private;
         let id = LedgerId::from(os::random());
         let origin = origin.map_or_else(|| format!("stagelog/{id}"), str::to_owned);
@@ -74,11 +74,12 @@ impl Ledger {
     }
 }
 
-fn check_place(folder: &Path, key: &Path) -> Result<()> {
+/// Refuses a place for a private key that is inside a ledger's folder.
+pub fn check_key_place(folder: &Path, key: &Path) -> Result<()> {
     let absolute = |path| std::path::absolute(path).doing("find", path);
     if absolute(key)?.starts_with(absolute(folder)?) {
         return Err(Error::bad_input("the key would lie inside the ledger, which is meant to be shared")
-            .hint("give --key a path outside it"));
+            .hint("name a path outside it"));
     }
     Ok(())
 }

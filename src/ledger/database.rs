@@ -15,6 +15,8 @@ use crate::error::{Doing as _, Error, Result};
 
 /// Entries in a sled leaf, which is read and written whole.
 const FANOUT: usize = 128;
+/// sled keeps what it is given in memory, whatever its cache's size, so it is closed after this much.
+const MOST_WRITTEN_BYTES: usize = 96 << 20;
 const AGAIN: &str = "try again: the next command rebuilds the sled log from the journal";
 
 pub struct Database {
@@ -22,6 +24,8 @@ pub struct Database {
     /// What [`metadata`] must give before the folder is opened.
     expected: Option<Digest>,
     db: OnceCell<sled::Db<FANOUT>>,
+    was_open: Cell<bool>,
+    written_bytes: usize,
     failed: Cell<bool>,
 }
 
@@ -40,7 +44,8 @@ impl Database {
     /// sled may panic or hang on a folder that it did not itself close, so this is only for new, sealed or
     /// expendable ones.
     pub fn at(path: &Path, expected: Option<Digest>) -> Self {
-        Self { path: path.to_owned(), expected, db: OnceCell::new(), failed: Cell::new(false) }
+        let (db, was_open, written_bytes, failed) = Default::default();
+        Self { path: path.to_owned(), expected, db, was_open, written_bytes, failed }
     }
 
     pub fn path(&self) -> &Path {
@@ -61,7 +66,12 @@ impl Database {
     }
 
     /// Has sled put these on disk. A crash may leave any part of them, and the seal broken.
-    pub fn save(&self, writes: Vec<(Vec<u8>, Slot)>) -> Result<()> {
+    pub fn save(&mut self, writes: Vec<(Vec<u8>, Slot)>) -> Result<()> {
+        if self.written_bytes > MOST_WRITTEN_BYTES {
+            self.close()?;
+        }
+        self.written_bytes +=
+            writes.iter().map(|(key, slot)| key.len() + slot.value().map_or(0, <[u8]>::len)).sum::<usize>();
         self.guarded("write", |db| {
             for (key, slot) in writes {
                 match slot {
@@ -86,7 +96,7 @@ impl Database {
 
     /// Says whether it was open, which changes its files. Fails if sled has failed at any time.
     pub fn close(&mut self) -> Result<bool> {
-        let was_open = self.db.get().is_some();
+        self.written_bytes = 0;
         match self.db.take() {
             // It would hang as it is dropped.
             Some(db) if self.has_failed() => std::mem::forget(db),
@@ -100,7 +110,7 @@ impl Database {
             None => {}
         }
         let failure = || Error::unavailable(format!("cannot write {}", self.path.display())).hint(AGAIN);
-        if self.has_failed() { Err(failure()) } else { Ok(was_open) }
+        if self.has_failed() { Err(failure()) } else { Ok(self.was_open.get()) }
     }
 
     fn guarded<T>(&self, verb: &str, call: impl FnOnce(&sled::Db<FANOUT>) -> io::Result<T>) -> Result<T> {
@@ -115,7 +125,10 @@ impl Database {
         match self.db.get() {
             _ if self.has_failed() => return Err(guard::failure()),
             Some(db) => return Ok(db),
-            None if self.expected.is_some() && self.expected != metadata(&self.path) => {
+            None if !self.was_open.get()
+                && self.expected.is_some()
+                && self.expected != metadata(&self.path) =>
+            {
                 return Err(io::Error::other("its metadata has changed"));
             }
             None => {}
@@ -135,7 +148,7 @@ impl Database {
             std::thread::sleep(Duration::from_millis(5));
             opened = open(config.clone());
         }
-        opened.map(|db| self.db.get_or_init(|| db))
+        opened.map(|db| self.db.get_or_init(|| db)).inspect(|_| self.was_open.set(true))
     }
 }
 

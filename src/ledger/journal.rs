@@ -62,7 +62,7 @@ impl Line {
 
     /// Whether this is what an unfinished write leaves: part of a line, or blocks of zeros.
     pub fn is_torn(&self) -> bool {
-        !self.has_newline || self.bytes.contains(&0)
+        !self.has_newline || memchr::memchr(0, &self.bytes).is_some()
     }
 
     /// Where the next line starts.
@@ -123,7 +123,7 @@ impl Journal {
         let rolls = end.bytes >= SEGMENT_BYTES;
         let start = if rolls { Offset { segment: segment_name(first), bytes: 0 } } else { end.clone() };
         let path = self.folder.join(&start.segment);
-        let text: String = entries.iter().flat_map(|entry| [entry.line(), "\n"]).collect();
+        let text = Vec::from_iter(entries.iter().flat_map(|entry| [entry.line(), "\n"])).concat();
 
         let mut file = File::options().append(true).create(rolls).open(&path).doing("write", &path)?;
         if let Err(error) = file.write_all(text.as_bytes()).and_then(|()| file.sync_data()) {

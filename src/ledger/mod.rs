@@ -47,6 +47,7 @@ pub use admit::Receipt;
 pub use checkpoint::{Claim, LONGEST_NOTE_BYTES, invalid as invalid_checkpoint, keep_evidence};
 pub use claims::Claims;
 pub use collect::Collection;
+pub use create::check_key_place;
 pub use home::BUCKET_OWNER;
 pub use inventory::{Inventory, Retention};
 pub use journal::Line;

@@ -2,7 +2,7 @@
 
 use std::{ops::Range, sync::Mutex};
 
-use ledger_schema::{Chain, Draft, Entry, ObjectType, PrivateKey, RunId, body::Role};
+use ledger_schema::{Chain, Draft, Entry, ObjectType, PrivateKey, RunId, body::Role, merkle::TreeHead};
 use rayon::prelude::*;
 use stagelog_replay::rules::Member;
 
@@ -12,9 +12,6 @@ use crate::{
     keys::Key,
     os,
 };
-
-/// How many events share one sync.
-const GROUP: usize = 16_384;
 
 /// Appends the events of one run. Threads may share it.
 pub struct Writer<'a> {
@@ -75,9 +72,15 @@ impl<'a> Writer<'a> {
     /// Appends the drafts side by side, and returns their indices.
     ///
     /// When it returns, they survive a power cut. If it fails, the first of them may be in the log.
-    pub fn append(&self, mut drafts: Vec<Draft>) -> Result<Range<u64>> {
-        self.detach(&mut drafts)?;
-        self.append_locked(|_| Ok(drafts))
+    pub fn append(&self, drafts: Vec<Draft>) -> Result<Range<u64>> {
+        let drafts = self.detached(drafts)?;
+        self.append_locked(|_| Ok([Ok(drafts)]))
+    }
+
+    /// Like [`Self::append`], for more than memory holds. The events of a group share one sync.
+    pub fn append_groups(&self, groups: impl Iterator<Item = Result<Vec<Draft>>>) -> Result<Range<u64>> {
+        let _before_the_ledgers_lock = self.ledger.objects.share()?;
+        self.append_locked(|_| Ok(groups.map(|drafts| self.detached(drafts?))))
     }
 
     /// Like [`Self::append`], for drafts that hold only of the log as `derive` is shown it.
@@ -86,10 +89,7 @@ impl<'a> Writer<'a> {
         derive: impl FnOnce(&Locked<'_>) -> Result<Vec<Draft>>,
     ) -> Result<Range<u64>> {
         let _before_the_ledgers_lock = self.ledger.objects.share()?;
-        self.append_locked(|locked| {
-            let mut drafts = derive(locked)?;
-            self.detach(&mut drafts).map(|()| drafts)
-        })
+        self.append_locked(|locked| Ok([self.detached(derive(locked)?)]))
     }
 
     /// Appends entries that were signed elsewhere, all or none. Those that the log has are passed over.
@@ -109,22 +109,29 @@ impl<'a> Writer<'a> {
         self.chain.lock().unwrap().take();
     }
 
-    fn detach(&self, drafts: &mut [Draft]) -> Result<()> {
+    fn detached(&self, mut drafts: Vec<Draft>) -> Result<Vec<Draft>> {
         let batch = self.ledger.objects.batch();
         for body in drafts.iter_mut().filter_map(Draft::detach) {
             batch.put_bytes(ObjectType::File, &body)?;
         }
-        batch.commit()
+        batch.commit().map(|()| drafts)
     }
 
-    fn append_locked(&self, drafts: impl FnOnce(&Locked<'_>) -> Result<Vec<Draft>>) -> Result<Range<u64>> {
+    fn append_locked<G: IntoIterator<Item = Result<Vec<Draft>>>>(
+        &self,
+        groups: impl FnOnce(&Locked<'_>) -> Result<G>,
+    ) -> Result<Range<u64>> {
         let mut slot = self.chain.lock().unwrap();
         if let Some(remote) = &self.ledger.remote {
             // An upload can take hours, so the mirror's lock is not held over it.
             let (chain, entries) = self.ledger.locked(|locked| {
                 locked.follow(remote)?;
-                let (drafts, mut chain) = (drafts(locked)?, self.take_chain(&mut slot, locked));
-                self.sign(locked, &mut chain, drafts.into_iter()).map(|entries| (chain, entries))
+                let (groups, mut chain, mut entries) =
+                    (groups(locked)?, self.take_chain(&mut slot, locked), Vec::new());
+                for drafts in groups {
+                    entries.extend(self.sign(&mut chain, locked.signed, drafts?)?);
+                }
+                Ok((chain, entries))
             })?;
             let first = self.ledger.send(remote, &entries)?.start;
             *slot = Some(chain);
@@ -132,12 +139,23 @@ impl<'a> Writer<'a> {
         }
         self.ledger.locked(|locked| {
             locked.recover(&self.keys())?;
-            let mut drafts = drafts(locked)?.into_iter();
-            let mut chain = self.take_chain(&mut slot, locked);
-            let first = locked.size();
-            while drafts.len() > 0 {
-                locked.append(self.sign(locked, &mut chain, drafts.by_ref().take(GROUP))?, &self.keys())?;
+            let (groups, mut chain) = (groups(locked)?, self.take_chain(&mut slot, locked));
+            let (first, seen, mut signed) = (locked.size(), locked.signed, Vec::new());
+            for drafts in groups {
+                let (drafts, last) = (drafts?, signed);
+                if last.is_empty() {
+                    signed = self.sign(&mut chain, seen, drafts)?;
+                    continue;
+                }
+                // One group is written while the other cores sign the next.
+                let mut next = Ok(Vec::new());
+                rayon::in_place_scope(|scope| {
+                    scope.spawn(|_| next = self.sign(&mut chain, seen, drafts));
+                    locked.append(last, &self.keys())
+                })?;
+                signed = next?;
             }
+            (!signed.is_empty()).then(|| locked.append(signed, &self.keys())).transpose()?;
             *slot = Some(chain);
             Ok(first..locked.size())
         })
@@ -151,14 +169,10 @@ impl<'a> Writer<'a> {
         })
     }
 
-    fn sign(
-        &self,
-        locked: &Locked<'_>,
-        chain: &mut Chain,
-        drafts: impl Iterator<Item = Draft>,
-    ) -> Result<Vec<Entry>> {
+    fn sign(&self, chain: &mut Chain, seen: TreeHead, drafts: Vec<Draft>) -> Result<Vec<Entry>> {
         let (time, key) = (os::now(), &self.key.private);
-        let events = drafts.map(|draft| chain.link(draft, time, || locked.signed).map_err(Error::bad_input));
+        let events =
+            drafts.into_iter().map(|draft| chain.link(draft, time, || seen).map_err(Error::bad_input));
         Ok(events
             .collect::<Result<Vec<_>>>()?
             .into_par_iter()

@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeSet, HashMap},
-    fs::{self, File, Permissions},
+    fs::{self, File, Metadata, Permissions},
     io::Read,
     os::unix::fs::PermissionsExt as _,
     path::{Path, PathBuf},
@@ -15,11 +15,12 @@ use tempfile::TempDir;
 use super::{Objects, copy, holds::StoreLock};
 use crate::{
     error::{Doing as _, Error, Result},
-    os::files,
+    os::files::{self, Stamp},
 };
 
 /// Past this many files, one sync of the whole file system is quicker than one of each.
 const SYNC_EACH_UP_TO: usize = 32;
+const LARGE_BYTES: u64 = 32 << 20;
 
 /// Objects on their way into the store. Unless committed, they leave no trace.
 pub struct Batch<'a> {
@@ -60,11 +61,25 @@ impl Objects {
 impl Batch<'_> {
     /// Adds a file that was hashed a moment ago.
     pub fn put_file(&self, path: &Path, object: &ObjectRef) -> Result<()> {
-        self.put(object, |staged| match copy::copy_checked(path, staged, object)? {
-            true => Ok(()),
-            false => Err(Error::failed(format!("{} changed while it was being stored", path.display()))
-                .hint("wait until nothing writes to it, and try again")),
-        })
+        let copy = |staged: &Path| match object.size {
+            LARGE_BYTES.. => Ok(copy::copy_large(path, staged)? == *object),
+            _ => copy::copy_checked(path, staged, object),
+        };
+        self.put(object, |staged| copy(staged)?.then_some(()).ok_or_else(|| changed(path)))
+    }
+
+    /// Hashes and adds a large file in one pass, if the store surely lacks it. Otherwise its digest may spare the copy.
+    pub fn put_if_new(&self, path: &Path, metadata: &Metadata) -> Result<Option<ObjectRef>> {
+        if metadata.len() < LARGE_BYTES || self.objects.may_have_length(metadata.len()) {
+            return Ok(None);
+        }
+        let written = self.new_name()?;
+        let object = copy::copy_large(path, &written)?;
+        let (before, after) = (Stamp::of(metadata), Stamp::of(&fs::metadata(path).doing("read", path)?));
+        if after.was_written_since(&before) {
+            return Err(changed(path));
+        }
+        self.put(&object, |staged| fs::rename(&written, staged).doing("write", staged)).map(|()| Some(object))
     }
 
     /// Adds an object of another store.
@@ -149,6 +164,11 @@ impl Batch<'_> {
         sync_all(folders.iter().chain([&self.objects.folder]).collect())?;
         self.objects.trim()
     }
+}
+
+fn changed(path: &Path) -> Error {
+    Error::failed(format!("{} changed while it was being stored", path.display()))
+        .hint("wait until nothing writes to it, and try again")
 }
 
 fn sync_all(paths: Vec<&PathBuf>) -> Result<()> {

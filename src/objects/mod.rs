@@ -12,6 +12,7 @@ mod patterns;
 mod prefix;
 mod scan;
 mod secrets;
+mod selection;
 mod unpack;
 
 use std::{
@@ -35,8 +36,9 @@ pub use dockerignore::DockerIgnore;
 pub use holds::is_abandoned;
 pub use patterns::Pattern;
 pub use prefix::DigestPrefix;
-pub use scan::{Scan, Scanner, Selection, Stamps};
+pub use scan::{Scan, Scanner};
 pub use secrets::{SERVER_TOKEN, Secrets};
+pub use selection::{Selection, Stamps};
 pub use unpack::copy_scanned;
 
 use crate::{
@@ -172,6 +174,16 @@ impl Objects {
             }
         }
         Ok(objects)
+    }
+
+    /// It gives up on a store with so many objects that to list them would cost a tenth of hashing `bytes`.
+    fn may_have_length(&self, bytes: u64) -> bool {
+        let entries = walkdir::WalkDir::new(&self.folder).min_depth(2).max_depth(2).into_iter();
+        let may_be_it = |(seen, entry): (u64, walkdir::Result<walkdir::DirEntry>)| {
+            seen > bytes >> 15
+                || entry.and_then(|entry| entry.metadata()).is_ok_and(|found| found.len() == bytes)
+        };
+        self.supplier.is_some() || (0..).zip(entries).any(may_be_it)
     }
 
     fn look_up(&self, object: &ObjectRef) -> Result<Option<fs::Metadata>> {

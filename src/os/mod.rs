@@ -1,5 +1,6 @@
 //! Thin layers over the operating system.
 
+mod buffer;
 pub mod files;
 pub mod process;
 pub mod signals;
@@ -7,6 +8,8 @@ pub mod signals;
 use std::time::SystemTime;
 
 use ledger_schema::Time;
+
+pub use self::buffer::Buffer;
 
 /// The present, by this host's clock.
 pub fn now() -> Time {

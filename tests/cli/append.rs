@@ -73,9 +73,17 @@ fn a_long_body_is_an_object_that_the_log_cannot_do_without() {
 #[test]
 fn many_events_cross_every_batch_and_keep_their_order() {
     let sandbox = ledger();
-    sandbox.ok(r#"seq 17000 | sed 's/.*/{"kind": "x.counted", "body": &}/' | stagelog append"#);
+    sandbox.ok(r#"seq 17000 | sed 's/.*/{"kind": "x.counted", "body": &}/' > lines"#);
+    sandbox.expect("(cat lines; echo bad) | stagelog append", 2, "stdin:17001");
+    sandbox.ok("stagelog append lines");
     let events = sandbox.events("--kind x.counted");
     assert_eq!(events.len(), 17_000);
     assert!(events.iter().all(|event| event["index"] == event["body"]));
     assert_eq!(sandbox.json("stagelog verify --json")["events"], 17_001);
+
+    // Each edit also breaks the chain at the next event, which for 8191 is judged before its signature is.
+    for index in [17_000, 8191] {
+        sandbox.edit(crate::sandbox::JOURNAL, &format!(r#""body":{index},"#), r#""body":0,"#);
+        sandbox.expect("stagelog verify .", 4, &format!("event {index} does not match its signature"));
+    }
 }

@@ -188,3 +188,15 @@ fn pycache_is_named_unless_the_signed_spec_excludes_it() {
     // Nor is there any time limit that was not asked for.
     assert_eq!(spec["timeout_ms"], json!(null));
 }
+
+#[test]
+fn a_large_file_is_stored_whole_in_one_pass_or_two() {
+    let sandbox = Sandbox::new();
+    // The store has no object of the first one's length, and then it has.
+    for name in ["a", "b"] {
+        let sum = sandbox.ok(&format!("head -c 35000001 /dev/urandom > {name}; sha256sum {name}"));
+        sandbox.ok(&format!("stagelog record {name} --in {name} -- true"));
+        assert_eq!(sandbox.last("stage.started")["inputs"][0]["digest"], sum[..64]);
+        sandbox.ok(&format!("cmp {name} .stagelog/objects/{}/{}", &sum[..2], &sum[2..64]));
+    }
+}

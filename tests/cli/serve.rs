@@ -275,3 +275,32 @@ fn every_described_path_answers_and_each_limit_refuses_clearly() {
     host.ok(&format!("{NOTE} --ledger {url}; stagelog key rotate --key ../log.pem ../new.pem"));
     until("a server that cannot sign", || ask(Method::GET, &format!("{url}/health"), "").0 == 503);
 }
+
+#[test]
+fn overload_is_turned_away_until_there_is_room_and_a_client_waits_for_that() {
+    let host = host();
+    let (_server, url) = serve(&host, ANY_PORT);
+    let path = format!("/objects/00/{}", "0".repeat(62));
+    let stall = || {
+        let mut stream = TcpStream::connect(url.trim_start_matches("http://")).unwrap();
+        write!(stream, "PUT {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: 5\r\n\r\n")
+            .map(|()| stream)
+            .unwrap()
+    };
+    let mut stalled = Vec::new();
+    until("a refusal", || {
+        stalled.push(stall());
+        ask(Method::PUT, &format!("{url}{path}"), "other").0 == 503
+    });
+    assert!(stalled.len() >= 64);
+    let deferred = || {
+        let metrics = ask(Method::GET, &format!("{url}/metrics"), "").1;
+        metrics.lines().find(|line| !line.starts_with('#') && line.contains("deferred")).unwrap().to_owned()
+    };
+    let before = deferred();
+    let client = host.start(&format!("stagelog record a --ledger {url} --out a -- sh -c 'echo 1 > a'"));
+    until("the client's upload", || deferred() != before);
+    drop(stalled);
+    client.wait().exits(0);
+    host.expect("stagelog verify --objects", 0, "4 events");
+}

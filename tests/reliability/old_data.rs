@@ -77,3 +77,13 @@ fn its_keys_exports_cosignatures_and_proofs_open_too() {
         "9 events",
     );
 }
+
+#[test]
+fn its_spools_are_pushed_or_refused_as_they_were() {
+    let sandbox = unpacked("format-1-spools.tar.xz");
+    sandbox.expect("stagelog push refused", 4, "rotated or revoked");
+    sandbox.expect("stagelog push --adopt refused", 0, "kept as evidence in event 3");
+    sandbox.expect("stagelog push pending; stagelog verify --objects --trust founder.key", 0, "7 events");
+    assert_eq!(sandbox.outcomes("", 0), "sort:up-to-date");
+    assert_eq!(sandbox.verdicts("", 0), "sort:identical");
+}

@@ -52,10 +52,11 @@ fn batch_rate() -> Result<f64> {
 pub fn read(paths: &[&str]) -> Result<Value> {
     let (files, start) = (paths.iter().map(File::open).collect::<std::io::Result<Vec<_>>>()?, Instant::now());
     on_all_cores(|core| {
-        let mut block = vec![0; 256 << 10];
+        // Away from the start of a page, near which some processors copy slowly.
+        let block = &mut vec![0; 258 << 10][2 << 10..];
         for file in &files {
             let mut offsets = (0..).map(|number| (number * cores() + core) as u64 * (256 << 10));
-            offsets.find(|&offset| file.read_at(&mut block, offset).expect("it can be read") == 0);
+            offsets.find(|&offset| file.read_at(block, offset).expect("it can be read") == 0);
         }
     });
     Ok(json!({ "seconds": start.elapsed().as_secs_f64() }))

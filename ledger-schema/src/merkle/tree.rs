@@ -94,19 +94,22 @@ impl Frontier {
     }
 }
 
-/// A whole tree in memory, at 64 bytes a leaf.
+/// A whole tree in memory, at 36 bytes a leaf.
 #[derive(Clone, Debug, Default)]
 pub struct Tree {
     frontier: Frontier,
     levels: Vec<Vec<NodeHash>>,
 }
 
+/// Their nodes are hashed again when they are asked for, which is rare.
+const UNKEPT_LEVELS: Range<u32> = 1..4;
+
 impl Tree {
     /// Adds a leaf.
     pub fn push(&mut self, leaf: LeafHash) {
-        self.frontier.push(leaf, |position, node| match self.levels.get_mut(position.level as usize) {
-            Some(level) => level.push(node),
-            None => self.levels.push(vec![node]),
+        self.frontier.push(leaf, |Position { level, .. }, node| {
+            self.levels.resize(self.levels.len().max(level as usize + 1), Vec::new());
+            self.levels[level as usize].extend((!UNKEPT_LEVELS.contains(&level)).then_some(node));
         });
     }
 
@@ -134,7 +137,11 @@ impl Tree {
 impl Nodes for Tree {
     type Error = Infallible;
 
-    fn node(&self, position: Position) -> Result<NodeHash, Infallible> {
-        Ok(self.levels[position.level as usize][position.index as usize])
+    fn node(&self, Position { level, index }: Position) -> Result<NodeHash, Infallible> {
+        if UNKEPT_LEVELS.contains(&level) {
+            let child = |index| self.node(Position { level: level - 1, index });
+            return Ok(NodeHash::parent(child(2 * index)?, child(2 * index + 1)?));
+        }
+        Ok(self.levels[level as usize][index as usize])
     }
 }

@@ -4,7 +4,10 @@
 //!
 //! Invariant: no key is admitted twice, and some key always has the role `admin`, and some the role `log`.
 
-use std::collections::BTreeSet;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::{Arc, Mutex},
+};
 
 use ledger_schema::{
     Body, Checkpoint, KeyId, Note, NoteError, PublicKey, VerifierKey, body::Role, merkle::TreeHead,
@@ -51,12 +54,22 @@ const MEMBERS: Table<Member> = Table::new(Space::Members);
 /// The index of each event that changed the keys.
 const KEY_EVENTS: Table<u64> = Table::new(Space::KeyEvents);
 
+/// Each member as it was last read, with its stored bytes. Every event needs its signer, and to decode a key costs half
+/// as much as to check a signature.
+pub(super) type Decoded = Arc<Mutex<BTreeMap<KeyId, (Vec<u8>, Member)>>>;
+
 impl Rules {
     /// The key with this id, if it was ever admitted.
     pub fn member(&self, store: &impl Store, key: KeyId) -> Result<Option<Member>, StoreError> {
-        Ok(MEMBERS
-            .get(store, &[key.as_bytes()])?
-            .or_else(|| (key == self.founder_id).then(|| self.founding_member())))
+        let Some(stored) = store.get(&Space::Members.key(&[key.as_bytes()]))? else {
+            return Ok((key == self.founder_id).then(|| self.founding_member()));
+        };
+        let mut decoded = self.decoded.lock().unwrap();
+        if decoded.get(&key).is_none_or(|(known, _)| *known != stored) {
+            let member = Table::<Member>::decode(&stored)?;
+            decoded.insert(key, (stored, member));
+        }
+        Ok(Some(decoded[&key].1.clone()))
     }
 
     /// Every key that was ever admitted, the oldest first.

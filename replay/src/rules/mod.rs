@@ -95,6 +95,7 @@ pub struct Rules {
     ledger: LedgerId,
     founder: VerifierKey,
     founder_id: KeyId,
+    decoded: keys::Decoded,
 }
 
 impl Rules {
@@ -103,7 +104,12 @@ impl Rules {
         let Some(Body::LedgerCreated(created)) = first.witnessed() else { return Err(Violation::NoFounding) };
         let founder =
             VerifierKey::new(&created.origin, created.founder).map_err(|_| Violation::NoFounding)?;
-        Ok(Self { ledger: created.id, founder, founder_id: created.founder.id() })
+        Ok(Self {
+            ledger: created.id,
+            founder,
+            founder_id: created.founder.id(),
+            decoded: keys::Decoded::default(),
+        })
     }
 
     /// The ledger's id.

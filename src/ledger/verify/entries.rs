@@ -15,11 +15,11 @@ use crate::{
     os,
 };
 
-/// Lines in memory at once.
+/// Lines that are parsed, and whose signatures are checked, side by side.
 const WINDOW: usize = 8192;
 const WINDOW_BYTES: usize = 16 << 20;
-/// Signatures in one batch. Larger ones gain little, and spread worse over the cores.
-const BATCH: usize = 1024;
+/// Signatures in one batch. The larger it is, the less each costs, so each core gets one.
+const SMALLEST_BATCH: usize = 256;
 
 pub struct Read {
     /// Over all whole lines, good or bad.
@@ -28,6 +28,22 @@ pub struct Read {
     pub problem: Option<Problem>,
     /// An unfinished write follows the whole lines.
     pub torn: bool,
+}
+
+/// A line, as far as it can be judged alone.
+struct Parsed {
+    line: Line,
+    leaf: LeafHash,
+    /// Absent past a bad event.
+    logged: Option<Result<Logged>>,
+}
+
+/// Lines that have met the rules, with the signer of each up to the first that broke one.
+#[derive(Default)]
+struct Judged {
+    first: u64,
+    window: Vec<Parsed>,
+    signers: Vec<PublicKey>,
 }
 
 pub fn check(
@@ -39,54 +55,88 @@ pub fn check(
 ) -> Result<Read> {
     let signed_size = signed.map_or(0, |head| head.size);
     let mut read = Read { tree: Tree::default(), problem: None, torn: false };
-    while !read.torn {
-        let first = read.tree.size();
-        let mut window = next_window(&mut lines)?;
+    let (mut window, mut judged) = (read.next(objects, &mut lines, signed_size)?, Judged::default());
+    while !(window.is_empty() && judged.window.is_empty()) {
+        // Rules and reading go line by line, so the other cores check the last window's signatures meanwhile.
+        let (mut forgery, last) = (None, judged);
+        (judged, window) = rayon::in_place_scope(|scope| {
+            scope.spawn(|_| forgery = last.into_forgery());
+            let judged = read.judge(window, keyring, |logged| {
+                if logged.index() < signed_size { visit(logged) } else { Ok(()) }
+            })?;
+            Ok::<_, Error>((judged, read.next(objects, &mut lines, signed_size)?))
+        })?;
+        if forgery.is_some() {
+            (read.problem, judged.signers) = (forgery, Vec::new());
+        }
+    }
+    Ok(read)
+}
+
+impl Read {
+    fn next(
+        &mut self,
+        objects: &Objects,
+        lines: &mut impl Iterator<Item = Result<Line>>,
+        signed_size: u64,
+    ) -> Result<Vec<Parsed>> {
+        let (first, mut window) =
+            (self.tree.size(), if self.torn { Vec::new() } else { next_window(lines)? });
         // Below the checkpoint, a torn line is damage, and is judged like any other.
         if let Some(torn) =
             (first..).zip(&window).position(|(index, line)| index >= signed_size && line.is_torn())
         {
             window.truncate(torn);
-            read.torn = true;
+            self.torn = true;
         }
-        if window.is_empty() {
-            break;
-        }
-        let judging = read.problem.is_none();
-        let parse = |(at, line): (usize, &Line)| {
-            (LeafHash::of(&line.bytes), judging.then(|| parse(objects, first + at as u64, line)))
+        let judging = self.problem.is_none();
+        let parse = |(at, line): (usize, Line)| Parsed {
+            leaf: LeafHash::of(&line.bytes),
+            logged: judging.then(|| parse(objects, first + at as u64, &line)),
+            line,
         };
-        let parsed: Vec<_> = window.par_iter().enumerate().map(parse).collect();
+        Ok(window.into_par_iter().enumerate().map(parse).collect())
+    }
 
-        let mut unverified = Vec::new();
-        for (line, (leaf, logged)) in window.iter().zip(&parsed) {
-            let index = read.tree.size();
-            if let (None, Some(logged)) = (&read.problem, logged) {
+    fn judge(
+        &mut self,
+        window: Vec<Parsed>,
+        keyring: &mut Keyring,
+        mut visit: impl FnMut(&Logged) -> Result<()>,
+    ) -> Result<Judged> {
+        let (first, mut signers) = (self.tree.size(), Vec::with_capacity(window.len()));
+        for (index, Parsed { line, leaf, logged }) in (first..).zip(&window) {
+            if let (None, Some(logged)) = (&self.problem, logged) {
                 let checked = logged.as_ref().map_err(Error::clone).and_then(|logged| {
+                    let key = keyring.rules.check(&mut keyring.store, logged, |head| self.tree.extends(head));
                     // An edited event may well break a rule, but its signature is the better clue.
-                    let key = keyring.rules.check(&mut keyring.store, logged, |head| read.tree.extends(head));
-                    let signer = key
-                        .as_ref()
-                        .ok()
-                        .copied()
-                        .or_else(|| Some(keyring.member(logged.event().keyid)?.key));
-                    unverified.extend(signer.map(|key| (logged.entry(), key)));
+                    signers.extend(
+                        key.as_ref()
+                            .ok()
+                            .copied()
+                            .or_else(|| Some(keyring.member(logged.event().keyid)?.key)),
+                    );
                     key.map(|_| logged).map_err(|violation| broken_rule(index, violation))
                 });
                 match checked {
-                    Ok(logged) if index < signed_size => visit(logged)?,
-                    Ok(_) => {}
-                    Err(error) => read.problem = Some(Problem::at(index, &line.place, error)),
+                    Ok(logged) => visit(logged)?,
+                    Err(error) => self.problem = Some(Problem::at(index, &line.place, error)),
                 }
             }
-            read.tree.push(*leaf);
+            self.tree.push(*leaf);
         }
-        if let Some(at) = find_forgery(&unverified) {
-            let index = first + at as u64;
-            read.problem = Some(Problem::at(index, &window[at].place, forged(index)));
-        }
+        Ok(Judged { first, window, signers })
     }
-    Ok(read)
+}
+
+impl Judged {
+    fn into_forgery(self) -> Option<Problem> {
+        let entries =
+            self.window.iter().map_while(|parsed| Some(parsed.logged.as_ref()?.as_ref().ok()?.entry()));
+        let at = find_forgery(&Vec::from_iter(entries.zip(self.signers)))?;
+        let index = self.first + at as u64;
+        Some(Problem::at(index, &self.window[at].line.place, forged(index)))
+    }
 }
 
 /// A detached body is held in memory with its event, so a window has few.
@@ -113,6 +163,7 @@ fn parse(objects: &Objects, index: u64, line: &Line) -> Result<Logged> {
 }
 
 pub fn find_forgery(entries: &[(&Entry, PublicKey)]) -> Option<usize> {
-    let batches = entries.par_chunks(BATCH).enumerate();
-    batches.filter_map(|(number, batch)| Some(number * BATCH + first_forgery(batch, os::random())?)).min()
+    let size = entries.len().div_ceil(rayon::current_num_threads()).max(SMALLEST_BATCH);
+    let batches = entries.par_chunks(size).enumerate();
+    batches.filter_map(|(number, batch)| Some(number * size + first_forgery(batch, os::random())?)).min()
 }

@@ -233,6 +233,12 @@ fn sign(mut frozen: HandoffFrozen, context: &mut Context<'_>) -> Result<()> {
         bytes += canonical::to_string(pattern).len() + 1;
         bytes <= MOST_PATTERN_BYTES
     });
+    if bytes > MOST_PATTERN_BYTES {
+        crate::terminal::warn(format_args!(
+            "the signature has room for only {} of the patterns, so the far side seeks no extra files by the others",
+            frozen.patterns.len()
+        ));
+    }
     let Some(recording) = context.recording() else {
         context.emit(frozen);
         return Ok(());
