@@ -15,7 +15,9 @@ RANDOM = np.random.default_rng(0)
 def events(count: int) -> None:
     """As entries, they have about 700 bytes."""
     with open("events", "w") as file:
-        file.writelines(f'{{"kind":"x.measured","body":{{"step":{n},"note":"{"." * 100}"}}}}\n' for n in range(count))
+        file.writelines(
+            f'{{"kind":"x.measured","body":{{"step":{n},"note":"{"." * 100}"}}}}\n' for n in range(count)
+        )
 
 
 def small_files() -> None:

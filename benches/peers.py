@@ -1,4 +1,4 @@
-"""Measures stagelog beside its peers, and prints tables in Markdown. `scripts/bench` sets it up and runs it."""
+"""Measures stagelog beside its peers, and prints tables in Markdown. `scripts/bench` runs it."""
 
 import getpass
 import json
@@ -29,31 +29,64 @@ def short_commands() -> None:
     row("", ours, "`dvc repro`", timed("dvc repro --force", 5).seconds, 25)
 
     stages = {f"s{n}": (f"cp f{n} f{n + 1}", f"f{n}", f"f{n + 1}") for n in range(10)}
-    toml = (f'stage.{name} = {{ run = "{run}", in = "{a}", out = "{b}" }}\n' for name, (run, a, b) in stages.items())
+    toml = (
+        f'stage.{name} = {{ run = "{run}", in = "{a}", out = "{b}" }}\n'
+        for name, (run, a, b) in stages.items()
+    )
     Path("stagelog.toml").write_text("".join(toml))
     yaml = {name: {"cmd": run, "deps": [a], "outs": [b]} for name, (run, a, b) in stages.items()}
     Path("dvc.yaml").write_text(json.dumps({"stages": yaml}))
     shell("echo 1 > f0; dvc repro; stagelog run")
     ours = timed("stagelog run --json", 30)
     assert {stage["outcome"] for stage in printed()["stages"]} == {"up-to-date"}
-    row("`run` with nothing to do, 10 stages", ours, "`dvc repro`", timed("dvc repro", 5).seconds, 40, ("1 start", start_up()))
+    row(
+        "`run` with nothing to do, 10 stages",
+        ours,
+        "`dvc repro`",
+        timed("dvc repro", 5).seconds,
+        40,
+        ("1 start", start_up()),
+    )
 
 
 def large_files() -> None:
     shell(f"stagelog init; {DVC_INIT}; mkdir four; head -c 2G /dev/urandom > large; split -n 4 large four/")
     hashing, cores = 2**31 / limits()["sha256_bytes"], min(4, limits()["cores"])
     ours, peer = timed("stagelog record a --no-store --in large -- true"), timed("openssl dgst -sha256 large")
-    row("`record --no-store` of 2 GiB", ours, "`openssl dgst`", peer.seconds, 1, ("SHA-256 on a core", hashing))
-    ours, limit = timed("stagelog record a --no-store --in four -- true"), ("SHA-256 on all cores", hashing / cores)
+    row(
+        "`record --no-store` of 2 GiB",
+        ours,
+        "`openssl dgst`",
+        peer.seconds,
+        1,
+        ("SHA-256 on a core", hashing),
+    )
+    ours, limit = (
+        timed("stagelog record a --no-store --in four -- true"),
+        ("SHA-256 on all cores", hashing / cores),
+    )
     row("the same in 4 files", ours, "`openssl dgst`", peer.seconds, 0.9 * cores, limit)
     store("2 GiB", "large")
 
 
 def small_files() -> None:
     shell(f"stagelog init; {DVC_INIT}; python $BENCHES/inputs.py small-files")
-    ours, peer = timed("stagelog record a --no-store --in small -- true", 10), timed(f"{IN_TOTO} --materials small -- true")
-    limit = "`find`, `openssl` on all cores", timed("find small -type f -exec openssl dgst -sha256 {} +").seconds
-    row("`record --no-store` of 20,000 files of 4 KiB", ours, "`in-toto-run`", peer.seconds, 6, (limit[0], limit[1] / limits()["cores"]))
+    ours, peer = (
+        timed("stagelog record a --no-store --in small -- true", 10),
+        timed(f"{IN_TOTO} --materials small -- true"),
+    )
+    limit = (
+        "`find`, `openssl` on all cores",
+        timed("find small -type f -exec openssl dgst -sha256 {} +").seconds,
+    )
+    row(
+        "`record --no-store` of 20,000 files of 4 KiB",
+        ours,
+        "`in-toto-run`",
+        peer.seconds,
+        6,
+        (limit[0], limit[1] / limits()["cores"]),
+    )
     store("20,000 files", "small")
 
 
@@ -72,7 +105,14 @@ def features() -> None:
     assert wrong["ours"] == 0
     inflating = timed("python -m zipfile --test rig.zip", 1).seconds / limits()["cores"]
     name = f"NumPy, with {wrong['numpy'] / wrong['all']:.0%} of its means inexact"
-    row("features from a zip of 500 MB of tables", ours, name, peer.seconds, 3, ("zlib on all cores", inflating))
+    row(
+        "features from a zip of 500 MB of tables",
+        ours,
+        name,
+        peer.seconds,
+        3,
+        ("zlib on all cores", inflating),
+    )
 
 
 def diff() -> None:
@@ -82,16 +122,26 @@ def diff() -> None:
         peer = timed(f"{NUMPY} diff base {other}", 1)
         assert found == printed()["distance"]["differing"]
         reading = min(json.loads(shell(f"gauge read base {other}"))["seconds"] for _ in range(3))
-        row(f"`diff` of 2 GiB safetensors, apart in {words}", ours, "NumPy", peer.seconds, 3, ("reading them", reading))
+        row(
+            f"`diff` of 2 GiB safetensors, apart in {words}",
+            ours,
+            "NumPy",
+            peer.seconds,
+            3,
+            ("reading them", reading),
+        )
 
 
 def profile() -> None:
-    shell(f"python $BENCHES/inputs.py profile {getpass.getuser()}; echo ProfileHDF5Dir=nodes > acct_gather.conf")
+    shell(
+        f"python $BENCHES/inputs.py profile {getpass.getuser()}; echo ProfileHDF5Dir=nodes > acct_gather.conf"
+    )
     settings = ["ClusterName=a", "SlurmctldHost=localhost", "AcctGatherProfileType=acct_gather_profile/hdf5"]
     Path("slurm.conf").write_text("\n".join(settings) + "\n")
 
     def work(program: str, name: str) -> Cost:
-        script = f"{program} -j 7 -p nodes -S -o {name}.h5 && {program} -j 7 -i {name}.h5 -E -s Tasks -l Node:Totals -o {name}.csv"
+        script = f"{program} -j 7 -p nodes -S -o {name}.h5"
+        script += f" && {program} -j 7 -i {name}.h5 -E -s Tasks -l Node:Totals -o {name}.csv"
         return timed(f"env SLURM_CONF={Path.cwd()}/slurm.conf sh -c '{script}'", before=f"rm -f {name}.*")
 
     ours, peer = work("stagelog profile", "ours"), work("sh5util", "theirs")
@@ -107,9 +157,13 @@ def at_size(events: int) -> dict[str, Cost]:
     costs = {"append": once("stagelog append events --key ../operator.pem")}
     costs["verify"] = once("stagelog verify") if events > MILLION else timed("stagelog verify")
     costs["foreign"] = timed("stagelog verify .") if events == MILLION else costs["verify"]
-    shell("stagelog checkpoint > seen; head -100 events | stagelog append; stagelog export site --objects none")
+    shell(
+        "stagelog checkpoint > seen; head -100 events | stagelog append; stagelog export site --objects none"
+    )
     costs["verify --since"] = timed("stagelog verify site --since seen", 20)
     costs["record"], costs["status"] = timed(TRIVIAL, 100), timed("stagelog status", 30)
+    shell("rm -r site .stagelog/seal")
+    costs["rebuild"] = once("stagelog status")
     for part in ["journal", "log"]:
         costs[part] = Cost(0, int(shell(f"du -sb .stagelog/{part}").split()[0]) / 1e6)
     shell("rm -rf .stagelog site events")
@@ -126,11 +180,41 @@ def long_ledgers() -> None:
     for command, new in [("record", timed(TRIVIAL, 100)), ("status", timed("stagelog status", 30))]:
         row(f"`{command}` on 1M events", large[command], "a new ledger", new.seconds, 1 / 1.5)
     signing = MILLION / rates["sign"]
-    row("`append` of 1M events", large["append"], "one core's signing", signing, 0.8, ("signing on all cores", signing / rates["cores"]))
-    strict, batches = MILLION / rates["verify_strict_all_cores"], MILLION / rates["verify_batch"] / rates["cores"]
-    row("`verify` of 1M events", large["verify"], "`verify_strict` on all cores", strict, 3, ("batches on all cores", batches))
-    row("the same as an auditor, who reads no sled log", large["foreign"], "the same", strict, 3, ("batches on all cores", batches))
-    row("`verify --since`, 100 new events on 1M", large["verify --since"], "on 10,000", SIZES[10_000]["verify --since"].seconds, 0.5)
+    row(
+        "`append` of 1M events",
+        large["append"],
+        "one core's signing",
+        signing,
+        0.8,
+        ("signing on all cores", signing / rates["cores"]),
+    )
+    strict, batches = (
+        MILLION / rates["verify_strict_all_cores"],
+        MILLION / rates["verify_batch"] / rates["cores"],
+    )
+    row(
+        "`verify` of 1M events",
+        large["verify"],
+        "`verify_strict` on all cores",
+        strict,
+        3,
+        ("batches on all cores", batches),
+    )
+    row(
+        "the same as an auditor, who reads no sled log",
+        large["foreign"],
+        "the same",
+        strict,
+        3,
+        ("batches on all cores", batches),
+    )
+    row(
+        "`verify --since`, 100 new events on 1M",
+        large["verify --since"],
+        "on 10,000",
+        SIZES[10_000]["verify --since"].seconds,
+        0.5,
+    )
 
 
 def longest_ledger() -> None:
@@ -139,30 +223,59 @@ def longest_ledger() -> None:
 
 def server() -> None:
     shell("stagelog init; stagelog key add $(stagelog key new --key ../operator.pem)")
-    with subprocess.Popen(["stagelog", "serve", "--listen", "127.0.0.1:0", "--rate", "9999999"], stdout=subprocess.PIPE, text=True) as serving:
+    with subprocess.Popen(
+        ["stagelog", "serve", "--listen", "127.0.0.1:0", "--rate", "9999999"],
+        stdout=subprocess.PIPE,
+        text=True,
+    ) as serving:
         assert serving.stdout
         try:
-            load = json.loads(shell(f"gauge load {serving.stdout.readline().strip().removeprefix('http://')} ../operator.pem 256 1000"))
+            address = serving.stdout.readline().strip().removeprefix("http://")
+            load = json.loads(shell(f"gauge load {address} ../operator.pem 256 1000"))
             kilobytes = int(Path(f"/proc/{serving.pid}/status").read_text().split("VmHWM:")[1].split()[0])
         finally:
             serving.kill()
     assert json.loads(shell("stagelog verify --json"))["events"] == load["events"] + 2
     waits = f"p50 {duration(load['p50_seconds'])}, p99 {duration(load['p99_seconds'])}"
     work = f"`serve`, 256 clients: {load['events']:,} events, at {load['rate']:,.0f} a second, {waits}"
-    ours, strict = Cost(load["events"] / load["rate"], kilobytes / 1000), load["events"] / limits()["verify_strict"]
-    row(work, ours, "one core's `verify_strict`", strict, 0.5, ("that on all cores", load["events"] / limits()["verify_strict_all_cores"]))
+    ours, strict = (
+        Cost(load["events"] / load["rate"], kilobytes / 1000),
+        load["events"] / limits()["verify_strict"],
+    )
+    row(
+        work,
+        ours,
+        "one core's `verify_strict`",
+        strict,
+        0.5,
+        ("that on all cores", load["events"] / limits()["verify_strict_all_cores"]),
+    )
 
 
 def print_sizes() -> None:
-    commands = ["append", "verify", "verify --since", "record", "status"]
-    print(f"\n| Events | {' | '.join(f'`{command}`' for command in commands)} | Journal | sled |\n|{'---|' * 8}")
+    commands = ["append", "verify", "verify --since", "record", "status", "rebuild"]
+    print("\n| Events | `append` | `verify` | `verify --since` | `record` | `status` | ", end="")
+    print(f"Index after a crash | Journal | sled |\n|{'---|' * 9}")
     for events, costs in SIZES.items():
-        cells = [f"{duration(costs[command].seconds)}, {costs[command].megabytes:.0f} MB" for command in commands]
-        print(f"| {events:,} | {' | '.join(cells)} | {costs['journal'].megabytes:,.0f} MB | {costs['log'].megabytes:,.0f} MB |")
+        cells = [
+            f"{duration(costs[command].seconds)}, {costs[command].megabytes:.0f} MB" for command in commands
+        ]
+        cells += [f"{costs[part].megabytes:,.0f} MB" for part in ["journal", "log"]]
+        print(f"| {events:,} | {' | '.join(cells)} |")
 
 
 def main(names: list[str]) -> None:
-    works = [short_commands, large_files, small_files, long_ledgers, longest_ledger, server, features, diff, profile]
+    works = [
+        short_commands,
+        large_files,
+        small_files,
+        long_ledgers,
+        longest_ledger,
+        server,
+        features,
+        diff,
+        profile,
+    ]
     known = {work.__name__.replace("_", "-"): work for work in works}
     if not set(names) <= set(known):
         sys.exit(f"choose from {', '.join(known)}")
@@ -176,7 +289,8 @@ def main(names: list[str]) -> None:
             known[name]()
     if SIZES:
         print_sizes()
-    print(f"\nThe host's limits, for a second: {', '.join(f'{name} {rate:,.0f}' for name, rate in limits().items())}")
+    rates = ", ".join(f"{name} {rate:,.0f}" for name, rate in limits().items())
+    print(f"\nThe host's limits, for a second: {rates}")
 
 
 main(sys.argv[1:])

@@ -21,7 +21,10 @@ class Cost:
 
 def shell(script: str) -> str:
     """Runs what is not timed. `python` is this one, and `$BENCHES` this folder."""
-    variables = {"BENCHES": str(Path(__file__).parent), "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    variables = {
+        "BENCHES": str(Path(__file__).parent),
+        "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
+    }
     ended = subprocess.run(["sh", "-ec", script], capture_output=True, text=True, env=os.environ | variables)
     if ended.returncode:
         sys.exit(f"{script}\n{ended.stderr}")
@@ -41,7 +44,7 @@ def seconds_of(command: str, code: int) -> float:
 
 
 def once(command: str, code: int = 0) -> Cost:
-    """The memory is that of its largest process. A child of ours would count our own, so GNU time starts it."""
+    """With the memory of its largest process. A child of ours would count our own, so GNU time starts it."""
     seconds = seconds_of(f"time --quiet --format %M --output ../kibibytes {command}", code)
     return Cost(seconds, int(Path("../kibibytes").read_text()) * 1024 / 1e6)
 
@@ -72,7 +75,9 @@ def duration(seconds: float) -> str:
     return f"{seconds * 1000:.3g} ms" if seconds < 0.9995 else f"{seconds:.3g} s"
 
 
-def row(work: str, ours: Cost, peer: str, seconds: float, target: float, limit: tuple[str, float] | None = None) -> None:
+def row(
+    work: str, ours: Cost, peer: str, seconds: float, target: float, limit: tuple[str, float] | None = None
+) -> None:
     """`seconds` is the peer's time, and `limit` the least that the work could take, with its name."""
     ratio = seconds / ours.seconds
     verdict = "holds" if ratio >= target else "**misses**"

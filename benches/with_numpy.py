@@ -13,16 +13,25 @@ from safetensors.numpy import load_file, save_file
 
 def features() -> None:
     with zipfile.ZipFile("rig.zip") as archive:
-        tables = (np.loadtxt(io.TextIOWrapper(archive.open(f"P{number}.txt")), delimiter="\t") for number in range(8))
-        save_file({"x": np.hstack([table.reshape(len(table), 4, -1).mean(2) for table in tables])}, "numpy.safetensors")
+        tables = (
+            np.loadtxt(io.TextIOWrapper(archive.open(f"P{number}.txt")), delimiter="\t")
+            for number in range(8)
+        )
+        save_file(
+            {"x": np.hstack([table.reshape(len(table), 4, -1).mean(2) for table in tables])},
+            "numpy.safetensors",
+        )
 
 
 def count_inexact() -> None:
     """Of the first sensor's means, in each side's result."""
-    table = np.loadtxt(io.TextIOWrapper(zipfile.ZipFile("rig.zip").open("P0.txt")))
+    with zipfile.ZipFile("rig.zip") as archive:
+        table = np.loadtxt(io.TextIOWrapper(archive.open("P0.txt")))
     exact = np.array([math.fsum(window) / len(window) for window in table.reshape(-1, 1500).tolist()])
     sides = {side: load_file(f"{side}.safetensors")["x"][:, :4].ravel() for side in ["ours", "numpy"]}
-    print(json.dumps({side: int((means != exact).sum()) for side, means in sides.items()} | {"all": len(exact)}))
+    print(
+        json.dumps({side: int((means != exact).sum()) for side, means in sides.items()} | {"all": len(exact)})
+    )
 
 
 def diff(first: str, second: str) -> None:

@@ -79,6 +79,19 @@ pub fn is_url(text: &str) -> bool {
     ["http://", "https://"].iter().any(|scheme| text.starts_with(scheme))
 }
 
+/// Refuses `HOST:PORT…` as the name of a folder that is not there.
+pub fn check_has_scheme(place: &str) -> Result<()> {
+    let address = place.split('/').next().and_then(|start| start.rsplit_once(':'));
+    let is_host = |name: &str| name == "localhost" || name.contains('.') || name.starts_with('[');
+    if address.is_some_and(|(host, port)| is_host(host) && port.parse::<u16>().is_ok())
+        && !Path::new(place).exists()
+    {
+        return Err(Error::bad_input(format!("{place} looks like a server's address"))
+            .hint("put https:// or http:// before it, or ./ for a folder"));
+    }
+    Ok(())
+}
+
 /// A URL to which paths are joined.
 pub fn parse_prefix(text: &str) -> Result<Url> {
     let url = Url::parse(&format!("{}/", text.trim_end_matches('/'))).ok().filter(|_| is_url(text));

@@ -21,11 +21,11 @@ use crate::{
     handoff,
     objects::{DockerIgnore, Pattern},
     onnx,
-    pipeline::{Pipeline, contract, quantity},
+    pipeline::{Pipeline, contract},
     profile::{self, JobSteps, Query},
     project::Project,
     proof::Proof,
-    stages, witness,
+    quantity, stages, witness,
 };
 
 type Target = fn(&[u8]);

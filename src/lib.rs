@@ -46,6 +46,7 @@ mod pipeline;
 mod profile;
 mod project;
 mod proof;
+mod quantity;
 mod replay;
 mod report;
 mod runners;
@@ -62,7 +63,4 @@ pub use auditor::{AuditError, AuditErrorKind, Auditor, Verified};
 pub use cli::main as command_line;
 /// The bytes of a ledger: events, keys, proofs and checkpoints.
 pub use ledger_schema as schema;
-pub use stagelog_replay::{
-    Logged,
-    history::{Stage, Success},
-};
+pub use stagelog_replay::{Logged, history};

@@ -31,9 +31,11 @@ impl Source {
         if download::is_url(place) || Bucket::is_named_by(place) || Export::is_at(Path::new(place)) {
             return Export::open(place).map(Self::Export);
         }
+        download::check_has_scheme(place)?;
         let hint =
             "name a project, its .stagelog folder, an export or a URL; git leaves .stagelog out of a clone";
-        Ledger::open(&Ledger::named(Path::new(place))).map(Self::Foreign).map_err(|error| error.hint(hint))
+        let ledger = Ledger::open(&Ledger::named(Path::new(place))).map_err(|error| error.hint(hint))?;
+        ledger.with_cache_elsewhere().map(Self::Foreign)
     }
 
     pub fn objects(&self) -> &Objects {

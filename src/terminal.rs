@@ -12,12 +12,15 @@ use std::{
 };
 
 use console::{Style, style};
-use indicatif::{HumanBytes, MultiProgress, ProgressBar, ProgressStyle};
+use indicatif::{HumanBytes, MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
 use ledger_schema::body::Verdict;
 
 use crate::error::Error;
 
-static PROGRESS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+static PROGRESS: LazyLock<MultiProgress> = LazyLock::new(|| match console::colors_enabled_stderr() {
+    true => MultiProgress::new(),
+    false => MultiProgress::with_draw_target(ProgressDrawTarget::hidden()),
+});
 
 fn is_unsafe(c: char) -> bool {
     (c.is_control() && c != '\n' && c != '\t')
@@ -134,7 +137,7 @@ pub fn relay(text: &str) {
     let _ = PROGRESS.suspend(|| writeln!(io::stderr(), "{}", one_line(text)));
 }
 
-/// A spinner for work under way. It shows only on a terminal, and goes when dropped.
+/// A spinner for work under way. It shows only where colour does, and goes when dropped.
 pub struct Activity(ProgressBar);
 
 impl Activity {

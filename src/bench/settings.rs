@@ -8,18 +8,19 @@ const DEFAULT_THRESHOLD: f64 = 0.05;
 
 #[derive(clap::Args, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(description = "Compares two runs of a benchmark.")]
 pub struct Settings {
     /// The files or folders of the first run, or of the baseline
     #[arg(long, value_name = "FILE", num_args = 1.., required_unless_present = "baseline")]
     #[serde(default, deserialize_with = "one_or_more")]
     #[schemars(with = "crate::settings::Texts")]
     pub first: Vec<String>,
-    /// Those of the second run
+    /// The files or folders of the second run
     #[arg(long, value_name = "FILE", num_args = 1.., required = true)]
     #[serde(deserialize_with = "one_or_more")]
     #[schemars(with = "crate::settings::Texts")]
     pub second: Vec<String>,
-    /// The largest that passes
+    /// The largest relative difference that passes
     #[arg(long, value_name = "X", default_value_t = DEFAULT_THRESHOLD, allow_negative_numbers = true)]
     #[serde(default = "default_threshold")]
     pub max_relative_difference: f64,
@@ -29,7 +30,7 @@ pub struct Settings {
     pub regression: bool,
     /// Look for a regression against the ledger: first, last, last-pass, an event's index or a run's id
     ///
-    /// While the benchmark has no history, --first stands in.
+    /// While the benchmark has no history, the first run stands in.
     #[arg(long, value_name = "WHICH")]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub baseline: Option<String>,

@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use ledger_schema::{canonical, dsse};
 
-use super::{Setting, setting};
+use super::Setting;
 use crate::{
     attestation,
     error::{Error, Exit, Result},
@@ -28,7 +28,7 @@ pub struct Attest {
 impl Attest {
     pub fn execute(self, setting: &Setting) -> Result<Exit> {
         let (ledger, key) = (setting.open()?, keys::require(&setting.key_path()?)?);
-        let (rules, lineage) = setting::audited_lineage(&ledger, None)?;
+        let (rules, lineage) = super::audited::lineage(&ledger, None)?;
         let run = self.run.as_ref().map(|start| ledger.locked(|locked| locked.run(start))).transpose()?;
         let steps = || lineage.steps().iter().filter(|step| run.is_none_or(|run| run == step.run.run));
         let step = steps().rfind(|step| step.run.name.as_str() == self.stage).ok_or_else(|| {

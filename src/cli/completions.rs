@@ -8,8 +8,8 @@ use crate::{
 /// Print the script with which a shell completes stagelog's commands
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
-  stagelog completions bash > ~/.local/share/bash-completion/completions/stagelog
-  stagelog completions fish > ~/.config/fish/completions/stagelog.fish")]
+  stagelog completions bash > ~/.stagelog.bash && echo '. ~/.stagelog.bash' >> ~/.bashrc
+  stagelog completions fish | source")]
 pub struct Completions {
     /// The shell
     shell: clap_complete::Shell,

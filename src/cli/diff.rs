@@ -136,7 +136,7 @@ impl Diff {
 
 /// The path under which the store's object was recorded.
 fn recorded_name(ledger: &Ledger, digest: Digest) -> Result<String> {
-    let (_, lineage) = super::setting::audited_lineage(ledger, None)?;
+    let (_, lineage) = super::audited::lineage(ledger, None)?;
     let artifacts = lineage
         .steps()
         .iter()

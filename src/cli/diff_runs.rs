@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde_json::json;
 use stagelog_replay::lineage::{self, Change, Lineage, Role};
 
-use super::{Setting, setting, verdicts};
+use super::{Setting, verdicts};
 use crate::{
     diff::{self, Side, Terms},
     environment::{self, Contrast},
@@ -43,7 +43,7 @@ struct File<'a> {
 pub fn execute(starts: [&str; 2], setting: &Setting) -> Result<Exit> {
     let ledger = setting.open()?;
     let runs = ledger.locked(|locked| Ok([locked.run(starts[0])?, locked.run(starts[1])?]))?;
-    let (_, lineage) = setting::audited_lineage(&ledger, None)?;
+    let (_, lineage) = super::audited::lineage(&ledger, None)?;
     if let Some(run) = runs.iter().find(|&&run| lineage.steps().iter().all(|step| step.run.run != run)) {
         return Err(Error::bad_input(format!("no stage succeeded in the run {run:.8}"))
             .hint("`stagelog log --kind stage.finished` lists the runs that can be compared"));

@@ -7,7 +7,7 @@ use super::Setting;
 use crate::{
     error::{Exit, Result},
     ledger::{Collection, Retention},
-    pipeline::quantity,
+    quantity,
     terminal::{self, count},
 };
 

@@ -13,7 +13,7 @@ use crate::{
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  stagelog import https://lab.example/ledger --trust founder.key")]
 pub struct Import {
-    /// An export's folder, .zip file or URL
+    /// An export's folder, .zip file, URL or s3://BUCKET/PREFIX
     source: String,
     #[command(flatten)]
     anchors: Anchors,
@@ -35,7 +35,7 @@ impl Import {
             .then(|| terminal::warn("it was only checked against itself; pass --trust KEY"));
         if imported.absent > 0 {
             terminal::note(format_args!(
-                "the export lacks {}, which `verify --objects` will miss",
+                "the export lacks {}, which `verify --objects` will miss; if they are in S3, run `stagelog store`",
                 count(imported.absent, "object")
             ));
         }

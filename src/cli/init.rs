@@ -53,6 +53,10 @@ fn write_starter() -> Result<()> {
     for (name, text) in [(pipeline::FILE_NAME, pipeline::STARTER), ("stagelog.schema.json", &schema)] {
         if files::occupied(Path::new(name)) {
             terminal::note(format_args!("there is a {name} already, which is left as it is"));
+            let first_line = text.lines().next().filter(|line| line.starts_with('#'));
+            first_line.inspect(|line| {
+                terminal::note(format_args!("for your editor, start it with the line {line}"))
+            });
         } else {
             files::save(Path::new(name), text.as_bytes())?;
             terminal::note(format_args!("wrote {name}"));

@@ -3,6 +3,7 @@
 mod anchors;
 mod append;
 mod attest;
+mod audited;
 mod bench;
 mod checkpoint;
 mod completions;
@@ -38,6 +39,7 @@ mod show;
 mod snapshot;
 mod status;
 mod store;
+mod venue;
 mod verdicts;
 mod verify;
 mod why;
@@ -51,7 +53,7 @@ use clap::{Parser, Subcommand};
 pub use self::append::parse_statement;
 use self::setting::Setting;
 use crate::{
-    error::{Exit, Result},
+    error::{Error, Exit, Result},
     os::signals,
     terminal,
 };
@@ -154,7 +156,14 @@ pub fn main() -> ExitCode {
         }
     };
     let unused_spool = setting.spool.take_if(|_| !command.works_on_spool());
+    // A job may well have the variable set for all its commands.
+    let is_typed =
+        unused_spool.is_some() && unused_spool != std::env::var_os("STAGELOG_SPOOL").map(Into::into);
     let exit = match command {
+        Command::Push(push) => code(push.execute(&setting, unused_spool)),
+        _ if is_typed => {
+            Err(Error::bad_input("this command works on the ledger itself").hint("leave out --spool"))
+        }
         Command::Record(record) => Ok(record.execute(&setting)),
         Command::Init(init) => code(init.execute(&setting)),
         Command::Run(run) => code(run.execute(&setting)),
@@ -177,7 +186,6 @@ pub fn main() -> ExitCode {
         Command::Prove(prove) => code(prove.execute(&setting)),
         Command::Attest(attest) => code(attest.execute(&setting)),
         Command::Serve(serve) => code(serve.execute(&setting)),
-        Command::Push(push) => code(push.execute(&setting, unused_spool)),
         Command::Store(store) => code(store.execute(&setting)),
         Command::Witness(witness) => code(witness.execute(&setting)),
         Command::Snapshot(snapshot) => code(snapshot.execute(&setting)),
@@ -219,14 +227,15 @@ mod tests {
 
     /// Holds each `stagelog …` in a line of shell against the parser. Returns their number.
     fn parse_calls(line: &str) -> usize {
-        let words = shlex::split(line).unwrap_or_else(|| panic!("{line} is not shell"));
-        let calls = words.split(|word| ["&&", "|", ">", ">>", "&"].contains(&word.as_str()));
+        let words =
+            shlex::split(&line.replace("; ", " && ")).unwrap_or_else(|| panic!("{line} is not shell"));
+        let calls = words.split(|word| ["&&", "||", "|", ">", ">>", "&"].contains(&word.as_str()));
         let calls = calls.filter(|call| call.first().is_some_and(|program| program == "stagelog"));
-        calls
-            .inspect(|call| {
-                drop(Cli::try_parse_from(*call).unwrap_or_else(|error| panic!("{line}\n{error}")))
-            })
-            .count()
+        // A value may name a file that is not here.
+        let refusal = |call: &[String]| {
+            Cli::try_parse_from(call).err().filter(|error| !error.to_string().contains("no such file"))
+        };
+        calls.inspect(|call| assert_eq!(refusal(call).map(|error| error.to_string()), None, "{line}")).count()
     }
 
     #[test]

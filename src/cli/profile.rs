@@ -12,7 +12,6 @@ use crate::{
     data::evidence::Exhibit,
     error::{Error, Exit, Result},
     os::{self, files},
-    pipeline::quantity,
     profile::{
         self, JobSteps, Query,
         audit::Files,
@@ -21,6 +20,7 @@ use crate::{
         nodes::{self, Search},
         summary::Subject,
     },
+    quantity,
     terminal::{self, Tone, count},
 };
 

@@ -60,7 +60,7 @@ impl Prove {
 
     fn make(&self, digest: Digest, setting: &Setting) -> Result<()> {
         let ledger = setting.open()?;
-        let (_, lineage) = setting::audited_lineage(&ledger, None)?;
+        let (_, lineage) = super::audited::lineage(&ledger, None)?;
         let name = setting::project(setting::pipeline_file(None)?.as_deref(), ledger.folder())?
             .name_of(&self.path)?;
         let origin = lineage.origin(name.as_str(), digest, u64::MAX).ok_or_else(|| {
@@ -99,7 +99,7 @@ impl Prove {
         let Proved { path, finished, spec, signer, checkpoint } =
             proved.map_err(|error| error.at(file.display()))?.ok_or_else(|| {
                 Error::damaged(format!("{} is not the file that the proof is about", self.path.display()))
-                    .hint("fetch both again")
+                    .hint("check that the two belong together; if so, fetch both again")
             })?;
         let (event, cosigned) = (finished.event(), witnesses.check(&checkpoint.note)?);
         let stage = event.stage.as_ref().map_or("", |stage| stage.as_str());

@@ -43,6 +43,11 @@ impl Push {
             let mut report = match done {
                 Ok((report, words)) => {
                     (!setting.json).then(|| terminal::line(format_args!("{name}: {words}")));
+                    exit = exit.max(if report["absent_objects"].as_u64() > Some(0) {
+                        Exit::Unavailable
+                    } else {
+                        Exit::Success
+                    });
                     report
                 }
                 // One job's spool does not hold up the others.
@@ -65,9 +70,10 @@ fn push(ledger: &Ledger, spool: &Spool, setting: &Setting) -> Result<(serde_json
         ledger.push(spool, || setting.writer_as(ledger, Role::ALL))?;
     if absent_objects > 0 {
         let absent = count(absent_objects, "object");
-        terminal::warn(format_args!(
-            "the spool lacks {absent}; if it was copied in part, complete it and push again"
-        ));
+        terminal::error(
+            &Error::unavailable(format!("the spool lacks {absent}"))
+                .hint("if it was copied in part, complete it and push again"),
+        );
     }
     let words = format!(
         "delivered {} ({appended} new) and {}",

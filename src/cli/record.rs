@@ -10,13 +10,13 @@ use crate::{
     environment::pins,
     error::{Error, Result},
     executor::{Failure, Job, Recorded, Recorder, Wishes, Workspace},
-    os::signals,
+    os::{files, signals},
     pipeline::{
         Declaration,
         contract::{self, Wording},
-        quantity,
     },
     project::{Project, working_folder},
+    quantity,
     runners::{Echo, trace},
     stages::{
         Stage as _,
@@ -128,10 +128,11 @@ impl Record {
         // With a server, there is no .stagelog to mark the project.
         let file = setting.server().map(|_| super::setting::pipeline_file(None)).transpose()?.flatten();
         let project = Project::around(
-            &file.map_or(working_folder()?, |file| crate::os::files::parent(&file).to_owned()),
+            &file.map_or(working_folder()?, |file| files::parent(&file).to_owned()),
             &folder,
         )?;
         let job = self.into_job(&project)?;
+        warn_of_redirection(&job, &project);
         let ledger = setting.open_or_create(&folder)?;
         let recorder = Recorder {
             writer: &setting.writer(&ledger)?,
@@ -254,5 +255,15 @@ impl Record {
             .zip(own.into_iter().map(|wording| wording.under(&general)))
             .collect();
         Ok((general, outputs))
+    }
+}
+
+/// In `stagelog record … -- sort a > b`, the shell's `>` is no part of the command.
+fn warn_of_redirection(job: &Job, project: &Project) {
+    let is_stdout = |path: &&StagePath| files::is_same(&project.locate(path), "/proc/self/fd/1".as_ref());
+    if let Some(path) = job.spec.outputs.iter().map(|output| &output.path).find(is_stdout) {
+        terminal::warn(format_args!(
+            "your shell sends stdout to {path}, which a replay will not do; record sh -c '… > {path}' instead"
+        ));
     }
 }

@@ -1,6 +1,6 @@
 use std::{collections::HashMap, num::NonZeroUsize, path::PathBuf, sync::Mutex};
 
-use ledger_schema::{Body, Draft, KeyId, LedgerId, body::Role};
+use ledger_schema::{Body, Draft, KeyId, LedgerId, StageName, body::Role};
 use stagelog_replay::{
     MemoryStore,
     history::{self, Success},
@@ -68,9 +68,9 @@ pub struct Replay {
     #[arg(long, conflicts_with = "chain")]
     vary: bool,
     #[command(flatten)]
-    slurm: setting::Slurm,
+    slurm: super::venue::Slurm,
     #[command(flatten)]
-    device: setting::Device,
+    device: super::venue::Device,
     #[command(flatten)]
     anchors: Anchors,
     #[command(flatten)]
@@ -159,7 +159,13 @@ impl Replay {
             ),
             None => keys::load(&setting.key_path()?)?,
         };
-        let source = setting.source(self.from.as_deref())?;
+        let source = setting.source(self.from.as_deref()).map_err(|error| match &self.stages[..] {
+            [place] if self.from.is_none() && self.anchors.trust.is_some() => {
+                error.hint(format!("for someone else's, write --from {place}"))
+            }
+            _ => error,
+        })?;
+        self.check_is_pushed(&source)?;
         let work = self.choose(&source)?;
         let of_device = if on_slurm { self.device.unchecked() } else { self.device.wishes()? };
         let wishes = Wishes { refetch: self.refetch, ..of_device };
@@ -236,6 +242,21 @@ impl Replay {
         Ok(exit)
     }
 
+    /// An audit reads the ledger alone, and would replay an older run in silence.
+    fn check_is_pushed(&self, source: &Source) -> Result<()> {
+        let Source::Own(ledger) = source else { return Ok(()) };
+        let is_meant = |name: &&StageName| {
+            self.stages.is_empty() || self.stages.iter().any(|named| named == name.as_str())
+        };
+        ledger.unpushed_stages()?.iter().find(is_meant).filter(|_| self.run.is_none()).map_or(
+            Ok(()),
+            |name| {
+                Err(Error::unavailable(format!("the latest run of {name} is only in the spool"))
+                    .hint("run `stagelog push` first"))
+            },
+        )
+    }
+
     fn choose(&self, source: &Source) -> Result<Work> {
         let (mut store, mut matching) = (MemoryStore::default(), std::collections::BTreeSet::new());
         let mut predecessors = HashMap::new();
@@ -257,7 +278,7 @@ impl Replay {
         self.run.as_ref().map(|start| Ledger::one_run(start, matching.into_iter().collect())).transpose()?;
 
         let mut meant = history::stages(&store)?;
-        let mut runs = setting::successes(meant.clone(), &self.stages)?;
+        let mut runs = super::audited::successes(meant.clone(), &self.stages)?;
         let all = runs.len();
         if let Some(snapshot) = &self.changed_since {
             runs = super::snapshot::changed_since(snapshot, runs)?;

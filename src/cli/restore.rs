@@ -41,11 +41,11 @@ impl Restore {
         let stages = match &self.run {
             Some(start) => {
                 let run = ledger.locked(|locked| locked.run(start))?;
-                stagelog_replay::history::stages(&setting::audited_history(&ledger, Some(run), None)?.1)?
+                stagelog_replay::history::stages(&super::audited::history(&ledger, Some(run), None)?.1)?
             }
             None => ledger.locked(|locked| locked.stages())?,
         };
-        let runs = setting::successes(stages, &[])?;
+        let runs = super::audited::successes(stages, &[])?;
         let all: Vec<_> = runs
             .iter()
             .flat_map(|run| run.finished.outputs.iter().map(move |output| (run, output)))

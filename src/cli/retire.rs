@@ -25,7 +25,7 @@ impl Retire {
             (ledger.locked(|locked| locked.stages())?, setting::project(None, ledger.folder())?);
         let draft = |name: &String| {
             let stage = known.iter().find(|stage| stage.name.as_str() == name);
-            let stage = stage.ok_or_else(|| setting::unknown_stage(name, &known))?;
+            let stage = stage.ok_or_else(|| super::audited::unknown_stage(name, &known))?;
             match stage.pipeline.as_ref().filter(|file| project.locate(file).exists()) {
                 Some(file) => Err(Error::bad_input(format!("{name} is a stage of {file}"))
                     .hint("remove it from that file, and run the pipeline")),

@@ -52,9 +52,9 @@ pub struct Run {
     #[arg(long, value_name = "WHERE", default_value = "local")]
     on: Venue,
     #[command(flatten)]
-    slurm: setting::Slurm,
+    slurm: super::venue::Slurm,
     #[command(flatten)]
-    device: setting::Device,
+    device: super::venue::Device,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -68,13 +68,13 @@ enum Venue {
 impl Run {
     pub fn execute(self, setting: &Setting) -> Result<Exit> {
         let Some(ticket) = setting.ticket() else { return self.run(setting) };
-        let outcome = ticket.serve(|Order { run, stage, .. }| {
+        let outcome = ticket.serve(|order: Order| {
             let (folder, project, pipeline) = self.load(setting)?;
             let (wishes, ledger) = (self.wishes(&pipeline, self.device.wishes()?), setting.open_at(&folder)?);
-            let writer = setting.writer(&ledger)?.in_run(run);
+            let writer = setting.writer(&ledger)?.in_run(order.run);
             let recorder =
                 Recorder { writer: &writer, workspace: &Workspace::live(&project, &ledger), wishes: &wishes };
-            pipeline.run_one(&stage, &recorder, &Progress { project: &project, json: true })
+            pipeline.run_one(&order, &recorder, &Progress { project: &project, json: true })
         });
         // The submitter reports the answer. Slurm goes by the exit code.
         Ok(if outcome.is_ok_and(|outcome| outcome.succeeded()) { Exit::Success } else { Exit::Failed })

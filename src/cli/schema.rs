@@ -27,7 +27,8 @@ impl Schema {
         match self.kind {
             Some(kind) => {
                 let unknown = || {
-                    Error::bad_input(format!("{kind:?} is not a built-in kind")).suggest(&kind, Body::KINDS)
+                    Error::bad_input(format!("{kind:?} is not a built-in kind"))
+                        .suggest(&kind, Body::KINDS.iter().chain(&["--pipeline"]))
                 };
                 terminal::raw(format!("{:#}\n", event_schema(&kind).ok_or_else(unknown)?).as_bytes());
             }

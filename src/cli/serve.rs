@@ -12,7 +12,7 @@ use crate::{
     error::{Doing as _, Error, Exit, Result},
     keys,
     os::files,
-    pipeline::quantity,
+    quantity,
     server::{self, Gate, Server},
     terminal,
 };
@@ -74,6 +74,8 @@ impl Serve {
         ledger.check_local()?;
         setting.writer_as(&ledger, Role::ALL)?.append(Vec::new())?;
         let _sole = ledger.claim_whole()?;
+        // With a bucket out of reach, every client would wait.
+        ledger.owns_its_objects()?;
         let keys = [keys::require(&setting.key_path()?)?]
             .into_iter()
             .chain(setting.log_keys()?)

@@ -2,30 +2,18 @@
 
 use std::path::{Path, PathBuf};
 
-use ledger_schema::{
-    PublicKey, RunId, StageName,
-    body::{PipelineDeclared, Role},
-};
-use stagelog_replay::{
-    MemoryStore, history,
-    lineage::{Lineage, Successes},
-    rules::Rules,
-};
+use ledger_schema::body::{PipelineDeclared, Role};
 
 use crate::{
-    arithmetic::{self, Backend},
     download,
-    environment::gpu,
     error::{Error, Result},
-    executor::Wishes,
     keys::{self, Key},
-    ledger::{Checks, Ledger, Remote, Writer},
+    ledger::{Ledger, Remote, Writer},
     os::files::{self, OWN_PREFIX},
     pipeline::Pipeline,
     project::{Project, working_folder},
-    slurm::{Cluster, Ticket},
+    slurm::Ticket,
     source::Source,
-    terminal,
 };
 
 #[derive(clap::Args)]
@@ -78,6 +66,7 @@ impl Setting {
         if let Some(url) = self.server() {
             return Remote::mirror_of(url);
         }
+        self.ledger.iter().try_for_each(|place| download::check_has_scheme(&place.to_string_lossy()))?;
         let here = working_folder()?;
         let there =
             pipeline.and_then(|file| files::parent(file).canonicalize().ok()).unwrap_or_else(|| here.clone());
@@ -170,118 +159,4 @@ pub fn pipelines(
         }
     }
     Ok(pipelines)
-}
-
-/// Verifies the journal and folds it afresh: all of it, or one run's events. Audits trust no cache.
-pub fn audited_history(
-    ledger: &Ledger,
-    run: Option<RunId>,
-    trust: Option<PublicKey>,
-) -> Result<(Rules, MemoryStore)> {
-    let mut store = MemoryStore::default();
-    let audit = ledger.verify(&Checks { trust, seal: true, ..Checks::default() }, |logged| match run {
-        Some(run) if run != logged.event().run => Ok(()),
-        _ => Ok(history::fold(&mut store, logged)?),
-    })?;
-    Ok((audit.passed()?, store))
-}
-
-/// Verifies the journal, and links its runs.
-pub fn audited_lineage(ledger: &Ledger, trust: Option<PublicKey>) -> Result<(Rules, Lineage)> {
-    let (mut store, mut successes) = (MemoryStore::default(), Successes::default());
-    let audit = ledger.verify(&Checks { trust, seal: true, ..Checks::default() }, |logged| {
-        Ok(history::fold(&mut store, logged).and_then(|()| successes.note(&store, logged))?)
-    })?;
-    let (rules, lineage) = (audit.passed()?, successes.link(|tree| ledger.objects().manifest(tree).ok()));
-    if let unread @ 1.. = lineage.unread_folders() {
-        terminal::warn(format_args!(
-            "the store lacks the manifests of {}, so the files in those are not followed",
-            terminal::count(unread, "folder")
-        ));
-    }
-    Ok((rules, lineage))
-}
-
-/// The latest successful run of each named stage, or with no names, of each current one.
-pub fn successes(stages: Vec<history::Stage>, names: &[String]) -> Result<Vec<history::Success>> {
-    if names.is_empty() {
-        return Ok(stages
-            .into_iter()
-            .filter(|stage| !stage.retired)
-            .filter_map(|stage| stage.success)
-            .collect());
-    }
-    let find = |name: &String| {
-        let stage = stages
-            .iter()
-            .find(|stage| stage.name.as_str() == name)
-            .ok_or_else(|| unknown_stage(name, &stages))?;
-        let never = || {
-            Error::bad_input(format!("the stage {name} has no successful run"))
-                .hint("`stagelog status` says why")
-        };
-        stage.success.clone().ok_or_else(never)
-    };
-    names.iter().map(find).collect()
-}
-
-pub fn unknown_stage(name: &str, stages: &[history::Stage]) -> Error {
-    Error::bad_input(format!("the ledger has no stage {name:?}"))
-        .suggest(name, stages.iter().map(|stage| StageName::as_str(&stage.name)))
-}
-
-#[derive(clap::Args)]
-pub struct Device {
-    /// Where built-in stages compute [default: the CPU, unless a stage says otherwise]
-    #[arg(long, value_name = "cpu|cuda:N")]
-    device: Option<gpu::Device>,
-    /// What computes features; both give the same bits [default: torch on a GPU, and otherwise native]
-    #[arg(long)]
-    backend: Option<Backend>,
-}
-
-impl Device {
-    /// A GPU or a backend that is asked for is never replaced by another.
-    pub fn wishes(&self) -> Result<Wishes> {
-        if self.backend == Some(Backend::Torch) {
-            arithmetic::find_worker()?;
-        }
-        if let Some(gpu::Device::Cuda(number)) = self.device {
-            gpu::find(number)?;
-        }
-        Ok(self.unchecked())
-    }
-
-    /// For work on other hosts.
-    pub fn unchecked(&self) -> Wishes {
-        Wishes { device: self.device, backend: self.backend, ..Wishes::default() }
-    }
-}
-
-#[derive(clap::Args)]
-pub struct Slurm {
-    /// With --on slurm, an option for every job, such as --sbatch=--account=lab. It overrides the stages' own
-    #[arg(long, value_name = "OPTION", allow_hyphen_values = true, value_parser = parse_sbatch)]
-    sbatch: Vec<String>,
-}
-
-/// sbatch would take any other word for the script.
-fn parse_sbatch(option: &str) -> Result<String, &'static str> {
-    option
-        .starts_with("--")
-        .then(|| option.to_owned())
-        .ok_or("write one long option, as in --sbatch=--qos=long")
-}
-
-impl Slurm {
-    /// Passes on `is_used`.
-    pub fn check(&self, is_used: bool) -> Result<bool> {
-        (is_used || self.sbatch.is_empty())
-            .then_some(is_used)
-            .ok_or_else(|| Error::bad_input("--sbatch needs --on slurm"))
-    }
-
-    pub fn connect(&self, project: &Path) -> Result<Cluster> {
-        Cluster::connect(project, &self.sbatch)
-    }
 }

@@ -10,7 +10,6 @@ use stagelog_replay::Logged;
 use super::{
     Setting,
     log::{self, Listed},
-    setting,
 };
 use crate::{
     error::{Doing as _, Error, Exit, Result},
@@ -74,7 +73,7 @@ impl Show {
     fn stage_events(&self, ledger: &Ledger, name: &str) -> Result<Vec<Logged>> {
         let latest = ledger.locked(|locked| match locked.stage(&name.parse::<StageName>()?)? {
             Some(stage) => Ok(stage.attempt.run.to_string()),
-            None => Err(setting::unknown_stage(name, &locked.stages()?)),
+            None => Err(super::audited::unknown_stage(name, &locked.stages()?)),
         })?;
         let mut events = Vec::new();
         let filter =

@@ -83,7 +83,7 @@ impl Place {
         let file = setting::pipeline_file(self.file.as_deref())?;
         let ledger = setting.open_at(&setting.ledger_folder(file.as_deref())?)?;
         let project = setting::project(file.as_deref(), ledger.folder())?;
-        let (_, store) = setting::audited_history(&ledger, None, None)?;
+        let (_, store) = super::audited::history(&ledger, None, None)?;
         let pipelines = setting::pipelines(file.as_deref(), &history::pipelines(&store)?, &project)?;
 
         // A recorded command that never succeeded is no part of the result, and cannot be stale.

@@ -6,7 +6,7 @@ use crate::{
     bucket::Bucket,
     error::{Exit, Result},
     objects::Home,
-    pipeline::quantity,
+    quantity,
     terminal::{self, Activity},
 };
 
@@ -25,6 +25,9 @@ pub struct Store {
     /// How much of them to keep on this disk [default: as before, or 100GiB]
     #[arg(long, value_name = "SIZE", requires = "url", value_parser = quantity::parse_size)]
     cache: Option<u64>,
+    /// Let gc run in this copy of the ledger, and no longer in the one that the bucket belonged to
+    #[arg(long, requires = "url")]
+    take_over: bool,
 }
 
 impl Store {
@@ -35,7 +38,7 @@ impl Store {
             let before = ledger.objects().home().map(|home| home.cache_bytes);
             let cache_bytes = self.cache.or(before).unwrap_or(DEFAULT_CACHE_BYTES);
             let activity = Activity::start("uploading");
-            uploaded = ledger.move_objects(Home { bucket: Bucket::at(url)?, cache_bytes })?;
+            uploaded = ledger.move_objects(Home { bucket: Bucket::at(url)?, cache_bytes }, self.take_over)?;
             drop(activity);
             terminal::note(format_args!("uploaded {}", terminal::count(uploaded, "object")));
             ledger = setting.open()?;

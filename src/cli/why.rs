@@ -35,7 +35,7 @@ impl Why {
         let project = setting::project(setting::pipeline_file(None)?.as_deref(), ledger.folder())?;
         let name = project.name(&project.name_of(&working_folder()?)?, &self.subject)?;
         let (_, runs) =
-            setting::audited_lineage(&ledger, self.trust.as_deref().map(keys::trusted).transpose()?)?;
+            super::audited::lineage(&ledger, self.trust.as_deref().map(keys::trusted).transpose()?)?;
         let subject = Subject::find(&runs, &self.subject, &name, &project.locate(&name))?;
         let graph =
             if self.reverse { lineage::reach(&runs, &subject) } else { lineage::ancestry(&runs, &subject) };

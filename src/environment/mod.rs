@@ -13,7 +13,6 @@ use std::{
     io::{BufRead as _, BufReader},
     path::Path,
     process::{Command, Stdio},
-    sync::LazyLock,
 };
 
 use ledger_schema::body::{Cpu, Environment, Os, SlurmJob};
@@ -44,14 +43,6 @@ const SYSTEM: &[&str] =
 const VECTOR_FEATURES: &[&str] =
     &["sse", "ssse", "avx", "fma", "f16c", "amx", "asimd", "sve", "sme", "bf16", "i8mm"];
 
-static UMASK: LazyLock<u32> = LazyLock::new(|| {
-    os::own_status("Umask").and_then(|mask| u32::from_str_radix(&mask, 8).ok()).unwrap_or(0o022)
-});
-
-pub fn umask() -> u32 {
-    *UMASK
-}
-
 pub fn is_system(path: &Path) -> bool {
     SYSTEM.iter().any(|system| path.starts_with(system))
 }
@@ -77,7 +68,7 @@ pub fn capture(root: &Path, variables: Variables) -> Environment {
         .cpu(cpu())
         .gpus(gpu::cards().unwrap_or_default().to_vec())
         .threads(rayon::current_num_threads() as u32)
-        .umask(umask())
+        .umask(os::umask())
         .project(root.to_string_lossy())
         .variables(variables)
         .maybe_git_commit(git_commit(root))

@@ -20,7 +20,7 @@ use tempfile::TempDir;
 use super::{Execution, Failure, Purpose, Recording, Wishes};
 use crate::{
     arithmetic::Calculator,
-    docker, environment,
+    docker,
     error::{Doing as _, Error, Result},
     objects::{self, Objects, Scan, Scanner, Selection},
     os::files::{self, OWN_PREFIX},
@@ -240,7 +240,7 @@ impl<'a> Context<'a> {
             let (new, place) = (staging.path().join("output"), self.destination(path));
             match (self.execution.job.stage.command(), self.execution.job.umask) {
                 (Some(_), umask) => {
-                    files::rebase_modes(&new, docker::UMASK, umask.unwrap_or_else(environment::umask))?
+                    files::rebase_modes(&new, docker::UMASK, umask.unwrap_or_else(crate::os::umask))?
                 }
                 (None, Some(umask)) => files::set_modes(&new, umask)?,
                 (None, None) => {}

@@ -65,8 +65,9 @@ impl Web {
                     format!("the server answered {}", response.status())
                 }
                 Ok(response) => {
-                    return Err(failed(&format_args!("the server answered {}", response.status()))
-                        .hint("the export must need no login"));
+                    return Err(failed(&format_args!("the server answered {}", response.status())).hint(
+                        "the export must need no login; name a server that has a token with --ledger",
+                    ));
                 }
                 Err(error) => download::cause(error),
             };

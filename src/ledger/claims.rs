@@ -30,7 +30,9 @@ impl Ledger {
     /// Marks `run` as alive, and waits until no other stage writes any of `outputs`.
     pub fn claim<'a>(&self, run: RunId, outputs: impl Iterator<Item = &'a StagePath>) -> Result<Claims> {
         let (file, path) = open(self.claims_folder())?;
-        request(&file, libc::F_OFD_SETLK, libc::F_RDLCK, run.as_bytes()).doing("lock", &path)?;
+        for subject in [run.as_bytes(), ANY_STAGE] {
+            request(&file, libc::F_OFD_SETLK, libc::F_RDLCK, subject).doing("lock", &path)?;
+        }
 
         // All claim in one order, so no two can wait for each other.
         for output in outputs.collect::<std::collections::BTreeSet<_>>() {
@@ -55,7 +57,7 @@ impl Ledger {
     pub fn claim_whole(&self) -> Result<Claims> {
         self.check_local()?;
         let (file, path) = open(self.claims_folder())?;
-        match request(&file, libc::F_OFD_SETLK, libc::F_WRLCK, b"/the whole ledger") {
+        match request(&file, libc::F_OFD_SETLK, libc::F_WRLCK, WHOLE) {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                 Err(Error::unavailable("a server or gc is at work on this ledger")
                     .hint("stop it first; its clients will wait"))
@@ -66,8 +68,16 @@ impl Ledger {
 
     /// Whether a process of `run` is at work on a stage.
     pub fn is_alive(&self, run: RunId) -> bool {
+        self.is_claimed(run.as_bytes())
+    }
+
+    pub fn has_running_stage(&self) -> bool {
+        self.is_claimed(ANY_STAGE)
+    }
+
+    fn is_claimed(&self, subject: &[u8]) -> bool {
         let holder = File::open(self.claims_folder().join("claims"))
-            .and_then(|file| request(&file, libc::F_OFD_GETLK, libc::F_WRLCK, run.as_bytes()));
+            .and_then(|file| request(&file, libc::F_OFD_GETLK, libc::F_WRLCK, subject));
         holder.is_ok_and(|kind| kind != libc::F_UNLCK)
     }
 
@@ -85,6 +95,8 @@ impl Ledger {
     }
 }
 
+const WHOLE: &[u8] = b"/the whole ledger";
+const ANY_STAGE: &[u8] = b"/any stage";
 const WAITING: &[u8] = b"/a turn at the lock";
 
 /// Asks a server to let go of the lock of the ledger in `folder`.

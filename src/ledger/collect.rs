@@ -20,7 +20,7 @@ use super::{
     inventory::{Inventory, Retention},
 };
 use crate::{
-    error::{Exit, Result},
+    error::{Error, Exit, Result},
     objects::{self, Obituaries},
     os::files::{self, OWN_PREFIX},
 };
@@ -49,6 +49,10 @@ impl Ledger {
         self.check_local()?;
         let (_lock, holds) = self.objects.monopolise()?;
         let _sole = writer.map(|_| self.claim_whole()).transpose()?;
+        if !self.owns_its_objects()? {
+            return Err(Error::unavailable("the bucket belongs to another copy of this ledger, which may need what this one would drop")
+                .hint("run gc there; if that copy is gone for good, or this is it, moved, run `stagelog store URL --take-over`"));
+        }
         // A dead writer's last events may refer to objects, and count once they are recovered.
         writer.map(|writer| writer.append(Vec::new())).transpose()?;
         let mut inventory = Inventory::default();

@@ -251,6 +251,9 @@ impl<'a> Locked<'a> {
 
     /// Appends entries that this process has just signed. When it returns, they are durable.
     pub(super) fn append(&mut self, entries: Vec<Entry>, keys: &[&PrivateKey]) -> Result<()> {
+        if entries.is_empty() {
+            return Ok(());
+        }
         let events = (self.size()..)
             .zip(entries)
             .map(|(index, entry)| super::resolve(index, entry, &self.ledger.objects));
@@ -276,9 +279,6 @@ impl<'a> Locked<'a> {
 
     /// Like [`Self::append`], but a refusal is the inner error, after which more can be appended.
     pub(super) fn offer(&mut self, entries: Vec<Entry>, keys: &[&PrivateKey]) -> Result<Result<()>> {
-        if entries.is_empty() {
-            return Ok(Ok(()));
-        }
         match self.append(entries, keys) {
             Err(refusal) if self.in_step && !self.has_failed() => {
                 self.index.rewind();

@@ -134,7 +134,7 @@ impl Locked<'_> {
                     "the server's log does not extend the one that this host last saw ({sizes})"
                 ))
                 .hint(format!(
-                    "both checkpoints are in {}; if the ledger was replaced on purpose, move {} away",
+                    "both checkpoints are in {}; its admin can restore the server from this mirror, or if the ledger was replaced on purpose, move {} away",
                     kept.display(),
                     self.ledger.folder.display()
                 )))

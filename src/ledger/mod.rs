@@ -112,8 +112,7 @@ impl Ledger {
         let folder = std::path::absolute(folder).doing("find", folder)?;
         let writable = rustix::fs::access(&folder, rustix::fs::Access::WRITE_OK).is_ok();
         let stand_in = (!writable).then(|| files::temporary_in(&std::env::temp_dir())).transpose()?;
-        let objects = home::objects_of(&folder)?
-            .with_obituaries(collect::obituaries(Journal::at(folder.join("journal"))));
+        let objects = home::objects_of(&folder, &folder)?;
         Ok(Self { objects, folder, spooled: None, stand_in, remote: None })
     }
 

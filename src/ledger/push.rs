@@ -23,7 +23,8 @@ pub struct Pushed {
 
 /// What a spool holds, against the log as it is.
 struct Owed {
-    events: usize,
+    all: Vec<Entry>,
+    /// Those that the log lacks.
     lines: Vec<Vec<u8>>,
     /// The error is the ledger's refusal.
     entries: Result<Vec<Entry>>,
@@ -32,7 +33,7 @@ struct Owed {
 impl Ledger {
     /// `writer` is asked for only if this host must sign a checkpoint.
     pub fn push<'a>(&'a self, spool: &Spool, writer: impl FnOnce() -> Result<Writer<'a>>) -> Result<Pushed> {
-        let Owed { events, entries, .. } = self.owed(spool)?;
+        let Owed { all, entries, .. } = self.owed(spool)?;
         let entries = entries.map_err(|refusal| {
             let cure =
                 "the spool is as it was; an admin can keep it as evidence, with `stagelog push --adopt`";
@@ -41,13 +42,13 @@ impl Ledger {
         let writer = self.remote.is_none().then(writer).transpose()?;
         let new_objects = self.take_objects(spool)?.1;
         let absent_objects =
-            self.objects_of(&entries)?.par_iter().filter(|object| !self.objects.has(object)).count();
+            self.objects_of(&all)?.par_iter().filter(|object| !self.objects.has(object)).count();
         let appended = match (writer, &self.remote) {
             _ if entries.is_empty() => 0..0,
             (Some(writer), _) => writer.deliver(entries)?,
             (None, remote) => self.send(remote.as_ref().expect("there is no writer"), &entries)?,
         };
-        Ok(Pushed { events, appended: appended.end - appended.start, new_objects, absent_objects })
+        Ok(Pushed { events: all.len(), appended: appended.end - appended.start, new_objects, absent_objects })
     }
 
     /// Gives the index of the event that holds the evidence, which may be an earlier one.
@@ -88,7 +89,8 @@ impl Ledger {
         let (lines, objects) =
             (spool.lines(&spool.files()?)?, spool.objects().on_top_of(self.objects.clone()));
         self.locked(|locked| {
-            let owner = lines.iter().find_map(|line| Some(Entry::parse(line).ok()?.event().ledger));
+            let all = Vec::from_iter(lines.iter().filter_map(|line| Entry::parse(line).ok()));
+            let owner = all.first().map(|entry| entry.event().ledger);
             if let Some(other) = owner.filter(|&owner| owner != locked.rules.ledger()) {
                 return Err(Error::bad_input(format!(
                     "{} is for another ledger, {other}",
@@ -96,10 +98,10 @@ impl Ledger {
                 ))
                 .hint("name that one with --ledger"));
             }
-            let (events, lines) = (lines.len(), locked.lacking(lines)?);
+            let lines = locked.lacking(lines)?;
             let entries = locked.try_out(&lines, &objects);
             locked.index.rewind();
-            Ok(Owed { events, lines, entries: entries? })
+            Ok(Owed { all, lines, entries: entries? })
         })
     }
 

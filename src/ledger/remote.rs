@@ -206,8 +206,16 @@ impl Remote {
             attempts += 1;
             match (attempts == FIRST_ATTEMPTS, self.has_answered.load(Ordering::Relaxed)) {
                 (true, false) => {
-                    return Err(Error::unavailable(format!("cannot reach {}: {cause}", self.prefix))
-                        .hint("check the URL, and that the server runs"));
+                    let cure = match &cause {
+                        cause if cause.contains("certificate") => {
+                            "set SSL_CERT_FILE to the authority that signed its certificate, which must name this host and be no authority itself"
+                        }
+                        cause if cause.contains("invalid HTTP") => "if it has TLS, write https://",
+                        _ => "check the URL, and that the server runs",
+                    };
+                    return Err(
+                        Error::unavailable(format!("cannot reach {}: {cause}", self.prefix)).hint(cure)
+                    );
                 }
                 (true, true) => terminal::note(format_args!("waiting for {}: {cause}", self.prefix)),
                 _ => {}

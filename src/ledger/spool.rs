@@ -13,7 +13,7 @@ use std::{
 };
 
 use ledger_schema::{
-    Digest, Entry,
+    Digest, Entry, StageName,
     merkle::{LeafHash, TreeHead},
 };
 use stagelog_replay::{Logged, rules::Rules};
@@ -38,7 +38,7 @@ impl Spool {
     pub fn open(folder: &Path) -> Result<Self> {
         if !folder.join(EVENTS).is_dir() {
             return Err(Error::bad_input(format!("there is no spool at {}", folder.display()))
-                .hint("name the folder that a command was given as --spool"));
+                .hint("name the folder that a command was given as --spool, or several as FOLDER/*"));
         }
         Ok(Self { folder: std::path::absolute(folder).doing("find", folder)? })
     }
@@ -118,6 +118,15 @@ impl Ledger {
             stand_in: Some(files::temporary_in(&std::env::temp_dir())?),
             remote: None,
             folder: self.folder,
+        })
+    }
+
+    /// The stages whose latest success is in the spool alone.
+    pub fn unpushed_stages(&self) -> Result<Vec<StageName>> {
+        let Some(view) = &self.spooled else { return Ok(Vec::new()) };
+        view.with(self, |locked| {
+            let runs = locked.stages()?.into_iter().filter_map(|stage| stage.success);
+            Ok(runs.filter(|run| run.index >= locked.signed_size()).map(|run| run.name).collect())
         })
     }
 }

@@ -77,7 +77,7 @@ impl<'a> Writer<'a> {
         self.append_locked(|_| Ok([Ok(drafts)]))
     }
 
-    /// Like [`Self::append`], for more than memory holds. The events of a group share one sync.
+    /// Like [`Self::append`], for more than memory holds, unless they go to a server. The events of a group share one sync.
     pub fn append_groups(&self, groups: impl Iterator<Item = Result<Vec<Draft>>>) -> Result<Range<u64>> {
         let _before_the_ledgers_lock = self.ledger.objects.share()?;
         self.append_locked(|_| Ok(groups.map(|drafts| self.detached(drafts?))))
@@ -140,25 +140,36 @@ impl<'a> Writer<'a> {
         self.ledger.locked(|locked| {
             locked.recover(&self.keys())?;
             let (groups, mut chain) = (groups(locked)?, self.take_chain(&mut slot, locked));
-            let (first, seen, mut signed) = (locked.size(), locked.signed, Vec::new());
-            for drafts in groups {
-                let (drafts, last) = (drafts?, signed);
-                if last.is_empty() {
-                    signed = self.sign(&mut chain, seen, drafts)?;
-                    continue;
+            let first = locked.size();
+            self.write(locked, &mut chain, groups.into_iter()).map_err(|error| {
+                match locked.size() - first {
+                    0 => error,
+                    done => error.at(format_args!("only the first {done} events were appended")),
                 }
-                // One group is written while the other cores sign the next.
-                let mut next = Ok(Vec::new());
-                rayon::in_place_scope(|scope| {
-                    scope.spawn(|_| next = self.sign(&mut chain, seen, drafts));
-                    locked.append(last, &self.keys())
-                })?;
-                signed = next?;
-            }
-            (!signed.is_empty()).then(|| locked.append(signed, &self.keys())).transpose()?;
+            })?;
             *slot = Some(chain);
             Ok(first..locked.size())
         })
+    }
+
+    /// One group is written while the other cores sign the next.
+    fn write(
+        &self,
+        locked: &mut Locked<'_>,
+        chain: &mut Chain,
+        mut groups: impl Iterator<Item = Result<Vec<Draft>>>,
+    ) -> Result<()> {
+        let seen = locked.signed;
+        let mut signed = self.sign(chain, seen, groups.next().transpose()?.unwrap_or_default())?;
+        for drafts in groups {
+            let (drafts, mut next) = (drafts?, Ok(Vec::new()));
+            rayon::in_place_scope(|scope| {
+                scope.spawn(|_| next = self.sign(chain, seen, drafts));
+                locked.append(signed, &self.keys())
+            })?;
+            signed = next?;
+        }
+        locked.append(signed, &self.keys())
     }
 
     fn take_chain(&self, slot: &mut Option<Chain>, locked: &mut Locked<'_>) -> Chain {

@@ -107,7 +107,7 @@ impl Batch<'_> {
         if self.is_new(object)? && !self.is_stored(object) {
             let path = staged.insert(self.new_name()?);
             write(path)?;
-            let read_only = Permissions::from_mode(0o444 & !crate::environment::umask());
+            let read_only = Permissions::from_mode(0o444 & !crate::os::umask());
             fs::set_permissions(&*path, read_only).doing("protect", &*path)?;
         }
         self.state.lock().unwrap().staged.entry(object.digest).or_insert(staged);
@@ -115,8 +115,10 @@ impl Batch<'_> {
     }
 
     fn is_stored(&self, object: &ObjectRef) -> bool {
-        // Small ones go to a bucket many at a time, which is quicker than to ask for each.
-        let is_worth_asking = self.objects.home().is_none() || object.size > 1 << 20;
+        // A spool keeps its own copy, since `gc` may drop the ledger's before the push. And small ones go to a bucket many at
+        // a time, which is quicker than to ask for each.
+        let is_worth_asking =
+            self.objects.takes_locks && (self.objects.home().is_none() || object.size > 1 << 20);
         !self.mends
             && (is_worth_asking || self.objects.path(&object.digest).exists())
             && self.objects.has(object)

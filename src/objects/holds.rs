@@ -42,6 +42,7 @@ pub struct StoreLock {
 /// What other processes have in the store's scratch folder.
 #[derive(Default)]
 pub struct Holds {
+    pub has_holders: bool,
     pub objects: HashSet<Digest>,
     /// What dead ones left.
     pub litter: Vec<PathBuf>,
@@ -65,6 +66,7 @@ impl Objects {
             {
                 Some(Err(TryLockError::WouldBlock)) => {
                     let listed = files::if_present(fs::read(&held)).doing("read", &held)?.unwrap_or_default();
+                    holds.has_holders = true;
                     holds.objects.extend(listed.as_chunks().0.iter().map(|&digest| Digest::from(digest)));
                 }
                 Some(Err(TryLockError::Error(error))) => return Err(error).doing("lock", &held),

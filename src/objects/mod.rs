@@ -46,8 +46,7 @@ use crate::{
     os::files,
 };
 
-const MEND: &str =
-    "`stagelog repair --objects` takes it from the project if it is still there; or use a backup";
+const MEND: &str = "`stagelog repair --objects` takes it from the project if it is still there; or use a backup, or an export that has it";
 
 /// Says when and why an object was dropped, if it was.
 pub type Obituaries = Arc<dyn Fn(&Digest) -> Option<String> + Send + Sync>;
@@ -94,7 +93,7 @@ impl Objects {
         Self { takes_locks: false, ..Self::of(folder) }
     }
 
-    /// Takes what it lacks from `other`, and stores nothing that is there.
+    /// Takes what it lacks from `other`.
     pub fn on_top_of(self, other: Self) -> Self {
         let keeper = other.clone();
         let supply = move |object: &ObjectRef, file: &mut File| {

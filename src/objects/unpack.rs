@@ -35,7 +35,7 @@ pub(super) fn unpack(
 ) -> Result<()> {
     let place = |object: &ObjectRef, executable: bool, name, to: &Path| {
         fetch(object, name, to)?;
-        let mode = if executable { 0o777 } else { 0o666 } & !crate::environment::umask();
+        let mode = if executable { 0o777 } else { 0o666 } & !crate::os::umask();
         fs::set_permissions(to, Permissions::from_mode(mode)).doing("set the mode of", to)
     };
     let Some(manifest) = &scan.manifest else {

@@ -5,7 +5,7 @@ pub mod files;
 pub mod process;
 pub mod signals;
 
-use std::time::SystemTime;
+use std::{sync::LazyLock, time::SystemTime};
 
 use ledger_schema::Time;
 
@@ -46,4 +46,12 @@ pub fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
 /// A field of this process's status, as Linux reports it.
 pub fn own_status(name: &str) -> Option<String> {
     field(&std::fs::read_to_string("/proc/self/status").ok()?, name).map(str::to_owned)
+}
+
+/// This process's, as it was when it was first asked for.
+pub fn umask() -> u32 {
+    static UMASK: LazyLock<u32> = LazyLock::new(|| {
+        own_status("Umask").and_then(|mask| u32::from_str_radix(&mask, 8).ok()).unwrap_or(0o022)
+    });
+    *UMASK
 }

@@ -2,7 +2,11 @@
 //!
 //! The jobs append to the ledger themselves, so the pipeline goes on when the command that submitted it is gone.
 
-use std::{collections::BTreeMap, num::NonZeroUsize, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    num::NonZeroUsize,
+    time::Duration,
+};
 
 use ledger_schema::{
     Draft, RunId, StageName,
@@ -25,8 +29,17 @@ use crate::{
 #[derive(Serialize, Deserialize)]
 pub struct Order {
     pub run: RunId,
-    pub stage: StageName,
+    stage: StageName,
     spec: Spec,
+}
+
+impl Order {
+    /// A variable may have another value on a node.
+    pub(super) fn is_for(&self, job: &Job) -> bool {
+        let mut spec = self.spec.clone();
+        spec.variables.clone_from(&job.spec.variables);
+        self.stage == job.name && spec == job.spec && self.spec.variables.keys().eq(spec.variables.keys())
+    }
 }
 
 /// One `run --on slurm`.
@@ -47,6 +60,8 @@ enum Begun {
 #[derive(Default)]
 struct Board {
     submitted: BTreeMap<usize, (Batch, Activity)>,
+    /// Those that this command has submitted, and not picked up.
+    new: BTreeSet<usize>,
     outcomes: BTreeMap<usize, Outcome>,
     jobs: BTreeMap<StageName, Report>,
 }
@@ -57,7 +72,7 @@ impl<O: Observer> Dispatch<'_, O> {
         self.pipeline.declare(self.recorder)?;
         let mut board = Board::default();
         for &step in selected {
-            match self.begin(step, &board, at_once) {
+            match self.begin(step, &mut board, at_once) {
                 Ok(Begun::Job(batch)) => {
                     drop(board.submitted.insert(step, (batch, Activity::start(&self.job(step).name))))
                 }
@@ -109,18 +124,25 @@ impl<O: Observer> Dispatch<'_, O> {
         failed.map(|&need| Outcome::Blocked(format!("it needs {}", self.job(need).name)))
     }
 
-    fn begin(&self, step: usize, board: &Board, at_once: Option<NonZeroUsize>) -> Result<Begun> {
+    fn begin(&self, step: usize, board: &mut Board, at_once: Option<NonZeroUsize>) -> Result<Begun> {
         let (job, Recorder { writer, workspace, wishes }) = (self.job(step), self.recorder);
         let subject = format!("run {} {}", writer.ledger().folder().display(), job.name);
         match self.cluster.resume(&subject)? {
             Some(batch) if batch.state(0).is_over() => drop(self.collect(batch)?),
-            Some(batch) if batch.order::<Order>()?.spec == job.spec => {
-                terminal::note(format_args!("picked up job {} of {}", batch.id, job.name));
+            // It would not wait for a job that was submitted after it.
+            Some(batch)
+                if batch.order::<Order>()?.spec == job.spec
+                    && !self.pipeline.steps[step].needs.iter().any(|need| board.new.contains(need)) =>
+            {
+                terminal::note(format_args!(
+                    "picked up job {} of {}, with the options that it has",
+                    batch.id, job.name
+                ));
                 return Ok(Begun::Job(batch));
             }
             Some(Batch { id, .. }) => {
                 return Err(Error::unavailable(format!(
-                    "Slurm job {id} is still at work on an earlier form of it"
+                    "Slurm job {id} is still at work on an earlier form of it, or on earlier inputs"
                 ))
                 .hint(format!("wait for that, or run `scancel {id}`")));
             }
@@ -148,6 +170,7 @@ impl<O: Observer> Dispatch<'_, O> {
         let order = Order { run: writer.run(), stage: job.name.clone(), spec: job.spec.clone() };
         let batch = self.cluster.submit(&subject, job.name.as_str(), &order, &request)?;
         terminal::note(format_args!("submitted {} as job {}", job.name, batch.id));
+        board.new.insert(step);
         Ok(Begun::Job(batch))
     }
 

@@ -5,7 +5,6 @@ pub mod contract;
 mod declaration;
 mod graph;
 mod parse;
-pub mod quantity;
 mod schedule;
 mod schema;
 mod source;

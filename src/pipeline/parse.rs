@@ -15,7 +15,6 @@ use toml::{
 use super::{
     Declaration,
     contract::{self, Wording},
-    quantity,
     source::{Source, Value, items},
 };
 use crate::{
@@ -23,6 +22,7 @@ use crate::{
     error::{Error, Result},
     executor::Job,
     project::Project,
+    quantity,
     settings::Invalid,
     stages::{self, command},
 };

@@ -150,13 +150,18 @@ impl Pipeline {
     /// Runs one stage unless it is up to date, as a job does. Those that it needs have succeeded.
     pub fn run_one(
         &self,
-        name: &StageName,
+        order: &super::Order,
         recorder: &Recorder<'_>,
         observer: &impl Observer,
     ) -> Result<Outcome> {
-        let job = self.steps.iter().map(|step| &step.job).find(|job| job.name == *name);
-        let job = job.ok_or_else(|| Error::bad_input(format!("{} no longer has it", self.path)))?;
-        let (known, host) = (recorder.writer.ledger().locked(|locked| locked.stage(name))?, OnceLock::new());
+        // Its job has the resources and the dependencies of the stage as it was.
+        let job = self.steps.iter().map(|step| &step.job).find(|job| order.is_for(job));
+        let job = job.ok_or_else(|| {
+            Error::bad_input(format!("it has changed in {} since its job was submitted", self.path))
+                .hint("run it again")
+        })?;
+        let (known, host) =
+            (recorder.writer.ledger().locked(|locked| locked.stage(&job.name))?, OnceLock::new());
         let host_is_fit =
             || host.get_or_init(|| self.check_host(&job.gpus(recorder.wishes.device), recorder)).is_ok();
         let outcome = bring_up_to_date(job, known.as_ref(), host_is_fit, recorder, observer)?;

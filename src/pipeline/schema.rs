@@ -59,7 +59,7 @@ fn common() -> Map<String, Value> {
     let contract = any(&[&named, &limits, &json!({ "type": "string", "pattern": "=" })]);
     let compare = (
         "compare",
-        "What a replay must give: bytes, content, limits, behaviour, or nothing if it is observed.",
+        "What a replay must give: bytes, content, limits or behaviour. observed asks for nothing.",
         &contract,
     );
     let volatile = (

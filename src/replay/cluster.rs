@@ -60,7 +60,12 @@ impl Replayer<'_> {
             alike.iter().flat_map(|(request, all)| all.chunks(LONGEST_ARRAY).map(move |some| (request, some)))
         {
             let own = positions.iter().map(|&at| runs[at].clone()).collect();
-            match self.begin(cluster, own, request.clone().array_of(positions.len(), at_once))? {
+            let mut request = request.clone().array_of(positions.len(), at_once);
+            // Slurm's limit holds for one array.
+            request
+                .after_end
+                .extend(arrays.last().filter(|_| at_once.is_some()).map(|(batch, _): &Array| batch.id));
+            match self.begin(cluster, own, request)? {
                 Ok(batch) => arrays.push((batch, positions.to_vec())),
                 Err(error) => results
                     .extend(positions.iter().map(|&at| (at, self.not_replayed(&runs[at], error.clone())))),

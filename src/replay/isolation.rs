@@ -105,7 +105,7 @@ impl<'a> Exposure<'a> {
     pub fn launch(&self, inputs: &[Scan], threads: Option<usize>) -> Result<Launch> {
         let covers = namespace::is_available();
         let mut launch = Launch {
-            umask: Some(self.run.started.environment.umask).filter(|&umask| umask != environment::umask()),
+            umask: Some(self.run.started.environment.umask).filter(|&umask| umask != crate::os::umask()),
             ..Launch::default()
         };
         self.add_toolchains(&mut launch, covers)?;

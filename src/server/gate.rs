@@ -55,7 +55,7 @@ impl Gate {
         match self.token {
             Some(token) if offered(field(header::AUTHORIZATION)) == Some(token) => Ok(()),
             Some(_) => Err(Denial::new(StatusCode::UNAUTHORIZED, "the token is missing or wrong")
-                .hint("set STAGELOG_TOKEN")),
+                .hint("set STAGELOG_TOKEN to what the server's --token-file holds")),
             // A web page could point a name of its own at loopback, and so read the ledger through a browser.
             None if is_loopback(field(header::HOST)) => Ok(()),
             None => Err(Denial::new(StatusCode::FORBIDDEN, "with no token, it answers only as localhost")

@@ -1,7 +1,7 @@
 //! The folder of a batch: as its submitter sees it, and as one of its tasks does.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     fs::{self, File},
     io::{BufRead as _, BufReader, Seek as _, SeekFrom},
     path::{Path, PathBuf},
@@ -25,6 +25,8 @@ pub(super) const SCRIPT: &str = "job.sh";
 const ORDER: &str = "order.json";
 /// A network file system may take this long to show what a node wrote.
 const LAG: Duration = Duration::from_secs(5);
+
+const USUAL_WAITS: [&str; 5] = ["None", "Dependency", "Priority", "Resources", "JobArrayTaskLimit"];
 
 /// All that varies comes as arguments, so nothing needs quoting.
 const SCRIPT_TEXT: &str = r#"#!/bin/sh
@@ -53,19 +55,27 @@ pub struct Batch {
     states: HashMap<Option<usize>, (State, String)>,
     /// How much of each task's log was given out.
     heard: HashMap<usize, u64>,
+    /// The reasons to wait that the user was told.
+    noted: HashSet<String>,
     _lock: File,
 }
 
 impl Batch {
     pub(super) fn new(folder: PathBuf, name: String, id: u64, lock: File) -> Self {
         let states = [(None, (State::Pending, String::new()))].into();
-        Self { folder, name, id, states, heard: HashMap::new(), _lock: lock }
+        Self { folder, name, id, states, heard: HashMap::new(), noted: HashSet::new(), _lock: lock }
     }
 
     /// An end that was seen once stays, when Slurm has forgotten it.
     pub(super) fn update(&mut self, tasks: &[Task]) {
         self.states.retain(|_, (state, _)| state.is_over());
         for task in tasks.iter().filter(|task| task.name == self.name) {
+            if task.state == State::Pending
+                && !USUAL_WAITS.contains(&&*task.detail)
+                && self.noted.insert(task.detail.clone())
+            {
+                crate::terminal::note(format_args!("job {} waits: {}", self.id, task.detail));
+            }
             self.states.insert(task.index, (task.state, task.detail.clone()));
         }
     }

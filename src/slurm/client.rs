@@ -115,7 +115,13 @@ fn output(command: &mut Command) -> Result<String> {
         }
         Ok(ended) if !ended.status.success() => {
             let said = String::from_utf8_lossy(&ended.stderr);
-            let last = said.lines().last().unwrap_or_default().rsplit("error: ").next().unwrap_or_default();
+            let last = said
+                .lines()
+                .rfind(|line| !line.starts_with("Try "))
+                .unwrap_or_default()
+                .rsplit("error: ")
+                .next()
+                .unwrap_or_default();
             Err(Error::unavailable(format!("{program} failed: {last}")))
         }
         ended => Ok(String::from_utf8_lossy(&ended.doing("start", program)?.stdout).into_owned()),

@@ -3,8 +3,8 @@
 //! A **batch** is one job or one array, and a folder that the nodes share with us. The folder holds the order, and
 //! gets a log and an answer from each task.
 //!
-//! Invariant: an answer counts only if Slurm says that its job ended by itself. A job that is being killed may
-//! see its command die first, and take that for a result.
+//! Invariant: an answer does not count if Slurm says that its job was cut short. A job that is being killed may
+//! see its command die first, and take that for a result. Once Slurm has forgotten a job, its own word is all there is.
 //!
 //! Invariant: a batch is taken up again only if Slurm knows its random name as one of this user's. Nothing that
 //! merely lies in a project can pose as an answer.
@@ -97,7 +97,7 @@ impl Cluster {
         // Were we killed during sbatch, the name would still find the job.
         batch::prepare(&folder, &name, order)?;
         let options = [request.options(), self.options.clone(), vec![format!("--job-name={name}")]].concat();
-        let id = client::submit(&options, &folder)?;
+        let id = client::submit(&options, &folder).inspect_err(|_| files::remove(&folder))?;
         Ok(Batch::new(folder, name, id, lock))
     }
 

@@ -20,13 +20,13 @@ use crate::{
     error::{Doing as _, Error, Result},
     executor::Context,
     os::files,
-    pipeline::quantity,
     profile::{
         self, JobSteps, Query,
         merge::Merge,
         nodes::{self, NodeFile, Search},
         summary::Subject,
     },
+    quantity,
 };
 
 const MERGED: &str = "job.h5";
@@ -52,7 +52,7 @@ pub struct Profile {
     /// How many nodes' files there must be.
     #[serde(skip_serializing_if = "Option::is_none")]
     nodes: Option<NonZeroUsize>,
-    /// How long to wait for those, such as "30s".
+    /// How long to wait for the nodes' files, such as "30s".
     #[serde(skip_serializing_if = "Option::is_none")]
     wait: Option<Scalar>,
     /// Items to extract from each series that has them.

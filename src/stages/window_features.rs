@@ -30,14 +30,14 @@ pub struct WindowFeatures {
     source: String,
     /// The table with a row for each cycle.
     labels: String,
-    /// One for each of its first columns.
+    /// One for each of the first columns of the labels.
     factors: Vec<Factor>,
     /// Further columns of the labels, by the name of their tensor.
     #[serde(default)]
     keep: BTreeMap<String, usize>,
     /// The length of a cycle.
     seconds: f64,
-    /// The number of equal windows in it.
+    /// The number of equal windows in a cycle.
     windows: usize,
     /// Rows in a group.
     #[serde(default = "one")]

@@ -200,3 +200,10 @@ fn a_large_file_is_stored_whole_in_one_pass_or_two() {
         sandbox.ok(&format!("cmp {name} .stagelog/objects/{}/{}", &sum[..2], &sum[2..64]));
     }
 }
+
+#[test]
+fn slips_of_the_shell_are_named() {
+    let sandbox = Sandbox::new();
+    sandbox.expect("stagelog record a --out a -- echo 1 > a", 0, "which a replay will not do");
+    sandbox.expect("stagelog record a --ledger 127.0.0.1:1 -- true", 125, "put https://");
+}

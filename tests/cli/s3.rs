@@ -43,6 +43,7 @@ fn objects_and_exports_live_in_a_bucket() {
     broken_transfers_are_taken_up_again(&sandbox);
     mistakes_are_named(&sandbox);
     the_cache_and_gc_drop_only_what_they_may(&sandbox);
+    a_restored_copy_drops_nothing_unless_it_takes_over(&sandbox);
     an_export_is_audited_from_there(&sandbox, &s3.serve(Sandbox::new()));
     a_server_keeps_its_clients_objects_there(&s3.serve(host()));
 }
@@ -122,6 +123,25 @@ fn the_cache_and_gc_drop_only_what_they_may(sandbox: &Sandbox) {
     sandbox.run(&format!("{CURL} -I {old}")).exits(22);
 }
 
+fn a_restored_copy_drops_nothing_unless_it_takes_over(sandbox: &Sandbox) {
+    let copy = "export STAGELOG_LEDGER=../drill/.stagelog; stagelog";
+    sandbox.ok(&format!("stagelog export ../backup --objects none; key=$(stagelog key show); {copy} import ../backup --trust $key"));
+    sandbox.expect(
+        &format!("{copy} store s3://lab/a; stagelog verify --objects"),
+        0,
+        "belongs to another copy",
+    );
+    sandbox.expect(&format!("{copy} gc"), 3, "--take-over");
+    sandbox.ok(&format!("{copy} store s3://lab/a --take-over; stagelog gc"));
+    sandbox.expect("stagelog gc", 3, "another copy");
+    sandbox.ok("stagelog store s3://lab/a --take-over; stagelog gc");
+
+    let listing = "find ../drill -printf '%p %T@\\n'";
+    let before = sandbox.ok(listing);
+    sandbox.ok("stagelog replay small --from ../drill --trust $(stagelog key show) --verdicts ../verdicts");
+    assert_eq!(sandbox.ok(listing), before);
+}
+
 fn an_export_is_audited_from_there(sandbox: &Sandbox, auditor: &Sandbox) {
     let trust = format!("--trust {}", sandbox.ok("stagelog key show").trim());
     sandbox.ok("stagelog export s3://lab/site");
@@ -141,7 +161,17 @@ fn an_export_is_audited_from_there(sandbox: &Sandbox, auditor: &Sandbox) {
 }
 
 fn a_server_keeps_its_clients_objects_there(host: &Sandbox) {
+    let running = host.start("stagelog record slow -- sh -c 'touch ../began; exec sleep 100'");
+    host.await_file("../began");
+    host.expect("stagelog store s3://lab/served", 3, "a stage is running");
+    running.signal(rustix::process::Signal::TERM);
+    running.wait();
     host.ok("stagelog store s3://lab/served");
+    host.expect(
+        &format!("AWS_SECRET_ACCESS_KEY=mistaken stagelog serve {ANY_PORT}"),
+        3,
+        "SignatureDoesNotMatch",
+    );
     let (_server, url) = serve(host, ANY_PORT);
     let [writer, reader] = ["writer", "reader"].map(|name| operator(host, name));
     writer.ok(&format!("stagelog record a --ledger {url} --out a -- sh -c 'echo far > a'"));

@@ -68,6 +68,7 @@ fn man_shows_a_page_for_each_command() {
         let page =
             sandbox.expect("man -M man stagelog-verify", 0, "EXAMPLES\n       stagelog verify --objects\n");
         assert_eq!(page.says("--trust").stderr, "");
+        sandbox.expect("man -M man stagelog-record", 0, "<NAME> -- <COMMAND>");
         sandbox.expect("man -M man stagelog", 0, "EXIT CODES");
     }
 }
@@ -80,6 +81,6 @@ fn colour_is_only_for_a_terminal_that_allows_it() {
         |variables: &str| sandbox.ok(&format!("TERM=xterm {variables} script -qec '{commands}' /dev/null"));
     let colour = regex::Regex::new(r"\x1b\[[\d;]*m").unwrap();
     assert!(colour.is_match(&in_terminal("")));
-    assert!(!colour.is_match(&in_terminal("NO_COLOR=1")));
+    assert!(!in_terminal("NO_COLOR=1").contains('\x1b'));
     assert!(!sandbox.ok(&format!("export TERM=xterm; ({commands}) 2>&1")).contains(['\x1b', '\r']));
 }

@@ -171,3 +171,23 @@ fn twenty_stages_replay_across_two_nodes_from_s3_as_they_do_here() {
     assert_eq!(auditor.verdicts(&theirs, 3), "s1:not-replayable s7:not-replayable");
     assert_eq!(auditor.verdicts(&format!("{theirs} --allow-commands"), 1), "s1:identical s7:diverged");
 }
+
+#[test]
+fn a_job_that_was_queued_for_earlier_inputs_or_settings_gives_no_stale_success() {
+    let Some(slurm) = Service::slurm() else { return };
+    let sandbox = slurm.serve(Sandbox::new());
+    let first = "stage.a = { run = 'cp seed a', in = 'seed', out = 'a' }\nstage.c = { run = 'cp b c', in = 'b', out = 'c' }\n";
+    sandbox.write("stagelog.toml", format!("{first}{}", held("b", &sandbox, ", after = 'a'")));
+    sandbox.ok("echo 1 > seed");
+    let running = start_held(&sandbox, "run", &["b"]);
+    until("the last job", || sandbox.ok("squeue -h").lines().count() == 2);
+    running.signal(Signal::TERM);
+    running.wait();
+    sandbox.expect("echo 2 > seed; stagelog run b --on slurm", 3, "on earlier inputs");
+
+    sandbox.edit("stagelog.toml", "cp b c", "cp a c");
+    sandbox.ok("rm ../hold");
+    until("the jobs' end", || sandbox.ok("squeue -h").is_empty());
+    assert!(sandbox.has("b") && !sandbox.has("c"));
+    sandbox.expect("stagelog run --on slurm --sbatch=--bogus", 3, "unrecognized option");
+}

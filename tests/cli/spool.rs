@@ -128,11 +128,10 @@ fn a_spool_that_was_changed_is_refused_whole() {
         2,
         "for another ledger",
     );
-    sandbox.expect(
-        "rm -r ../bad; cp -a ../spool ../bad; rm -r ../bad/objects/*; stagelog push ../bad",
-        0,
-        "the spool lacks",
-    );
+    sandbox.ok("rm -r ../bad; cp -a ../spool ../bad; rm -r ../bad/objects/*");
+    for _ in 0..2 {
+        sandbox.expect("stagelog push ../bad", 3, "the spool lacks");
+    }
     sandbox.expect("stagelog push ../spool; stagelog verify --objects", 0, "(0 new)");
 }
 
@@ -147,4 +146,19 @@ fn a_lock_counts_only_once_it_is_pushed() {
     sandbox.ok("stagelog push ../spool");
     assert_eq!(sandbox.outcomes("--spool ../spool", 0), "plan:up-to-date a:ran");
     sandbox.ok("stagelog push ../spool; stagelog verify");
+}
+
+#[test]
+fn a_spool_outlasts_the_ledgers_gc_and_is_never_passed_over_in_silence() {
+    let sandbox = project();
+    sandbox.ok("stagelog run; echo 2 > seed; stagelog run; echo 1 > seed; stagelog run --spool ../spool");
+    sandbox.expect("stagelog replay --spool ../spool", 3, "only in the spool");
+    sandbox.expect("stagelog gc --spool ../spool", 2, "leave out --spool");
+    sandbox.expect(
+        "STAGELOG_SPOOL=../spool stagelog gc --keep-runs 1 --keep-within 0",
+        0,
+        "dropped 2 objects",
+    );
+    sandbox.ok("stagelog push ../spool; stagelog verify --objects");
+    assert_eq!(sandbox.verdicts("--spool ../spool", 0), "a:identical b:identical");
 }

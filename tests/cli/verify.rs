@@ -153,3 +153,12 @@ fn not_even_the_founder_can_sign_an_unchecked_install_or_a_reuse_from_nowhere() 
         sandbox.expect("stagelog verify ../retold", code, text);
     }
 }
+
+#[test]
+fn damage_is_no_evidence_of_a_fork() {
+    let sandbox = Sandbox::new();
+    sandbox.ok("stagelog record a -- echo one; stagelog checkpoint > seen");
+    sandbox.edit(JOURNAL, "\"one\"", "\"two\"");
+    let ended = sandbox.expect("stagelog verify --since seen", 4, "does not match its signature");
+    assert!(!ended.stderr.contains("forked") && sandbox.ok("ls") == "seen\n", "{ended}");
+}

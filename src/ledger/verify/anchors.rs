@@ -23,7 +23,7 @@ pub fn check(
     audit: &mut Audit,
     keyring: &Keyring,
     checks: &Checks,
-    had_head: impl FnOnce(&TreeHead) -> Result<bool>,
+    had_head: impl Fn(&TreeHead) -> Result<bool>,
 ) -> Result<()> {
     match checks.trust.map(|key| check_trust(keyring, key)) {
         Some(Ok(())) => audit.checked.push("the founder's key, against the one you trust".into()),
@@ -63,7 +63,7 @@ fn check_since(
     audit: &mut Audit,
     keyring: &Keyring,
     kept: &Claim,
-    had_head: impl FnOnce(&TreeHead) -> Result<bool>,
+    had_head: impl Fn(&TreeHead) -> Result<bool>,
 ) -> Result<()> {
     const EVIDENCE: &str = "keep both checkpoints as evidence";
     let (size, events) = (count(kept.head.size, "event"), audit.events);
@@ -75,7 +75,19 @@ fn check_since(
         || (is_ours && Checkpoint::claimed_key_event(&kept.note) > 0);
 
     let is_extended = kept.head.size <= events && had_head(&kept.head)?;
+    // Events that their own checkpoint does not sign are damage, which is reported. They are no evidence against its signer.
+    let may_follow = audit
+        .checkpoint
+        .as_ref()
+        .map(|claim| claim.head)
+        .filter(|head| head.size > kept.head.size || *head == kept.head);
+    let is_damaged = !is_extended
+        && may_follow.map(|head| Ok::<_, Error>(head.size > events || !had_head(&head)?)).transpose()?
+            == Some(true);
     match keyring.rules.open_checkpoint(&keyring.store, &kept.note)? {
+        _ if is_damaged => {
+            audit.problem(None, Error::damaged("these events cannot be held against your checkpoint"))
+        }
         Ok(_) if is_extended => audit.checked.push(format!("that the log extends your checkpoint of {size}")),
         Err(error) if is_extended || !is_plausible => {
             let error = Error::damaged(format!("your checkpoint is not one of this ledger: {error}"));

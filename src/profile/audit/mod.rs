@@ -26,6 +26,7 @@ const MOST_RECORDED: usize = 100;
 /// The files to audit.
 #[derive(clap::Args, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(description = "Checks CSV extracts of a Slurm profile against each other.")]
 #[command(next_help_heading = "Audit")]
 pub struct Files {
     /// The time series, which the others must agree with

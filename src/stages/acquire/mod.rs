@@ -32,7 +32,7 @@ pub struct Acquire {
     /// A data set on this host.
     #[serde(skip_serializing_if = "Option::is_none")]
     path: Option<String>,
-    /// Or else a file to download.
+    /// A file to download, in place of `path`.
     #[serde(skip_serializing_if = "Option::is_none")]
     url: Option<String>,
     /// Makes `out` a symbolic link to `path`, and not a copy.
@@ -41,13 +41,18 @@ pub struct Acquire {
     /// A pin for the data.
     #[serde(skip_serializing_if = "Option::is_none")]
     sha256: Option<String>,
-    /// Its DOI.
+    /// The data set's DOI.
     #[serde(skip_serializing_if = "Option::is_none")]
     doi: Option<String>,
-    /// Who made it.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    /// Who made the data set.
+    #[serde(
+        default,
+        deserialize_with = "crate::settings::one_or_more",
+        skip_serializing_if = "Vec::is_empty"
+    )]
+    #[schemars(with = "crate::settings::Texts")]
     authors: Vec<String>,
-    /// Its licence.
+    /// The data set's licence.
     #[serde(alias = "licence", skip_serializing_if = "Option::is_none")]
     license: Option<String>,
 }

@@ -18,7 +18,7 @@ use crate::{
 pub struct Engine {
     /// The ONNX file.
     pub(super) model: String,
-    /// A pin for that file.
+    /// A pin for the ONNX file.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) sha256: Option<String>,
     /// What builds the engine.
@@ -40,7 +40,12 @@ pub struct Engine {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) trtexec: Option<String>,
     /// More flags for trtexec.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(
+        default,
+        deserialize_with = "crate::settings::one_or_more",
+        skip_serializing_if = "Vec::is_empty"
+    )]
+    #[schemars(with = "crate::settings::Texts")]
     pub(super) args: Vec<String>,
 
     /// The largest batch, at which it is checked.
@@ -74,10 +79,10 @@ pub struct Engine {
     /// The relative tolerance of the contract check.
     #[serde(skip_serializing_if = "Option::is_none")]
     rtol: Option<f64>,
-    /// Its absolute tolerance.
+    /// The absolute tolerance of the contract check.
     #[serde(skip_serializing_if = "Option::is_none")]
     atol: Option<f64>,
-    /// A command to run in the image instead of that check.
+    /// A command to run in the image instead of the contract check.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) contract_check: Option<Run>,
     /// A command to run in the image instead of the smoke run.

@@ -48,7 +48,7 @@ pub struct Handoff {
     #[serde(default, deserialize_with = "one_or_more", skip_serializing_if = "Vec::is_empty")]
     #[schemars(with = "crate::settings::Texts")]
     rebuild_maps: Vec<String>,
-    /// The command that makes them.
+    /// The command that makes the files of `rebuild_maps`.
     #[serde(skip_serializing_if = "Option::is_none")]
     rebuild: Option<Run>,
     /// Each is a digest, or the path of a file or folder to hash.
@@ -58,7 +58,7 @@ pub struct Handoff {
     #[serde(default, skip_serializing_if = "toml::Table::is_empty")]
     #[schemars(with = "BTreeMap<String, serde_json::Value>")]
     settings: toml::Table, // JSON values would take a NaN for a null.
-    /// A JSON file that gives more of these keys.
+    /// A JSON file that gives more payload, maps, signatures and settings.
     #[serde(skip_serializing_if = "Option::is_none")]
     plan: Option<String>,
 }

@@ -37,11 +37,11 @@ pub struct Install {
     candidate: String,
     /// The model repository.
     repository: String,
-    /// The model's name there.
+    /// The model's name in the repository.
     name: String,
     /// The version to add.
     version: NonZeroU64,
-    /// In place of the candidate's.
+    /// How many copies Triton runs, in place of the candidate's number.
     #[serde(skip_serializing_if = "Option::is_none")]
     instances: Option<NonZeroU32>,
     /// More lines for `config.pbtxt`.

@@ -49,7 +49,7 @@ pub struct Split {
     /// About one in this many groups is seen.
     #[serde(default = "five")]
     seen_modulus: NonZeroU64,
-    /// How much of a group's digest decides that.
+    /// How much of a group's digest decides whether it is seen.
     #[serde(default = "constant::<32>")]
     group_digest_bytes: u64,
     /// No source group lies this near to one with a seen or unseen row.
@@ -58,13 +58,13 @@ pub struct Split {
     /// The fewest source rows of an eligible split.
     #[serde(default = "constant::<64>")]
     min_source: u64,
-    /// Its fewest unseen rows.
+    /// The fewest unseen rows of an eligible split.
     #[serde(default = "constant::<32>")]
     min_unseen: u64,
-    /// Its fewest withheld combinations that occur in the data.
+    /// The fewest withheld combinations that must occur in the data.
     #[serde(default = "constant::<3>")]
     min_unseen_bindings: u64,
-    /// Its fewest seen rows.
+    /// The fewest seen rows of an eligible split.
     #[serde(default = "constant::<16>")]
     min_seen: u64,
     /// The fewest source rows for `secondary_eligible`.

@@ -3,6 +3,8 @@
 //! Invariant: the endpoint and the credentials come from the user's environment alone. A URL in someone else's
 //! ledger can so name a bucket, and never where a secret is sent.
 
+mod connection;
+
 use std::{
     fs::File,
     io::{self, Read as _, Write},
@@ -227,6 +229,7 @@ fn connect(bucket: &str) -> Result<AmazonS3> {
     let option = AmazonS3ConfigKey::Client;
     let client = AmazonS3Builder::from_env()
         .with_bucket_name(bucket)
+        .with_http_connector(connection::Connector)
         // Only an endpoint that the user wrote can start with http.
         .with_allow_http(true)
         // A transfer may take hours, but must not stand still.
