@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from timing import Cost, duration, limits, once, printed, row, shell, timed
+from timing import LIMITS, Cost, duration, measure_limits, once, printed, row, shell, timed
 
 NUMPY = f"python {Path(__file__).parent}/with_numpy.py"
 IN_TOTO = "in-toto-run --step-name step --signing-key ../key.pem"
@@ -24,7 +24,7 @@ def start_up() -> float:
 def short_commands() -> None:
     shell(f"stagelog init; {DVC_INIT}; dvc stage add --name trivial true")
     # It starts a command, and syncs the journal, the checkpoint and its folder before that and after.
-    ours, limit = timed(TRIVIAL, 30), ("2 starts and 6 syncs", 2 * start_up() + 6 / limits()["syncs"])
+    ours, limit = timed(TRIVIAL, 30), ("2 starts and 6 syncs", 2 * start_up() + 6 / LIMITS["syncs"])
     row("`record` of `true`", ours, "`in-toto-run`", timed(f"{IN_TOTO} -- true", 10).seconds, 8, limit)
     row("", ours, "`dvc repro`", timed("dvc repro --force", 5).seconds, 25)
 
@@ -51,7 +51,7 @@ def short_commands() -> None:
 
 def large_files() -> None:
     shell(f"stagelog init; {DVC_INIT}; mkdir four; head -c 2G /dev/urandom > large; split -n 4 large four/")
-    hashing, cores = 2**31 / limits()["sha256_bytes"], min(4, limits()["cores"])
+    hashing, cores = 2**31 / LIMITS["sha256_bytes"], min(4, LIMITS["cores"])
     ours, peer = timed("stagelog record a --no-store --in large -- true"), timed("openssl dgst -sha256 large")
     row(
         "`record --no-store` of 2 GiB",
@@ -85,7 +85,7 @@ def small_files() -> None:
         "`in-toto-run`",
         peer.seconds,
         6,
-        (limit[0], limit[1] / limits()["cores"]),
+        (limit[0], limit[1] / LIMITS["cores"]),
     )
     store("20,000 files", "small")
 
@@ -103,7 +103,7 @@ def features() -> None:
     once(f"{NUMPY} count-inexact")
     wrong = printed()
     assert wrong["ours"] == 0
-    inflating = timed("python -m zipfile --test rig.zip", 1).seconds / limits()["cores"]
+    inflating = timed("python -m zipfile --test rig.zip", 1).seconds / LIMITS["cores"]
     name = f"NumPy, with {wrong['numpy'] / wrong['all']:.0%} of its means inexact"
     row(
         "features from a zip of 500 MB of tables",
@@ -175,7 +175,8 @@ SIZES: dict[int, dict[str, Cost]] = {}
 
 def long_ledgers() -> None:
     SIZES.update((events, at_size(events)) for events in [10_000, 100_000, MILLION])
-    rates, large = limits(), SIZES[MILLION]
+    measure_limits()
+    rates, large = LIMITS, SIZES[MILLION]
     shell("stagelog init")
     for command, new in [("record", timed(TRIVIAL, 100)), ("status", timed("stagelog status", 30))]:
         row(f"`{command}` on 1M events", large[command], "a new ledger", new.seconds, 1 / 1.5)
@@ -240,7 +241,7 @@ def server() -> None:
     work = f"`serve`, 256 clients: {load['events']:,} events, at {load['rate']:,.0f} a second, {waits}"
     ours, strict = (
         Cost(load["events"] / load["rate"], kilobytes / 1000),
-        load["events"] / limits()["verify_strict"],
+        load["events"] / LIMITS["verify_strict"],
     )
     row(
         work,
@@ -248,7 +249,7 @@ def server() -> None:
         "one core's `verify_strict`",
         strict,
         0.5,
-        ("that on all cores", load["events"] / limits()["verify_strict_all_cores"]),
+        ("that on all cores", load["events"] / LIMITS["verify_strict_all_cores"]),
     )
 
 
@@ -285,11 +286,11 @@ def main(names: list[str]) -> None:
             os.environ.update(STAGELOG_KEY=f"{scratch}/key.pem", DVC_SITE_CACHE_DIR=f"{scratch}/dvc")
             os.mkdir(f"{scratch}/project")
             os.chdir(f"{scratch}/project")
-            limits()
+            measure_limits()
             known[name]()
     if SIZES:
         print_sizes()
-    rates = ", ".join(f"{name} {rate:,.0f}" for name, rate in limits().items())
+    rates = ", ".join(f"{name} {rate:,.0f}" for name, rate in LIMITS.items())
     print(f"\nThe host's limits, for a second: {rates}")
 
 

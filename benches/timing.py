@@ -8,7 +8,6 @@ import subprocess
 import sys
 import time
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -66,9 +65,14 @@ def printed() -> Any:
     return json.loads(Path("../printed").read_text())
 
 
-@cache
-def limits() -> dict[str, float]:
-    return dict(json.loads(shell("gauge limits")))
+LIMITS: dict[str, float] = {}
+
+
+def measure_limits() -> None:
+    """Keeps the best of each so far: a limit that noise has lowered would flatter us."""
+    for _ in range(2):
+        for name, rate in json.loads(shell("sync -f .; gauge limits")).items():
+            LIMITS[name] = max(rate, LIMITS.get(name, 0))
 
 
 def duration(seconds: float) -> str:

@@ -285,7 +285,9 @@ impl<'a> Execution<'a> {
         let spec = &self.job.spec;
         let selection = self.workspace.input_selection(spec)?;
         let guarded = |before: &&Scan| self.is_recorded() && !freshness::is_rewritten(spec, &before.artifact);
-        for Scan { artifact, .. } in self.inputs.iter().filter(guarded) {
+        let is_touched =
+            |before: &&Scan| !before.is_untouched(&selection, &self.workspace.locate(&before.artifact.path));
+        for Scan { artifact, .. } in self.inputs.iter().filter(guarded).filter(is_touched) {
             let after =
                 Scanner::new(&selection).scan(&artifact.path, &self.workspace.locate(&artifact.path))?;
             let changes = Scan::changes(artifact, after.as_ref(), self.objects);

@@ -276,7 +276,7 @@ impl Objects {
     pub fn describe(&self, artifact: &Artifact) -> Result<Scan> {
         let manifest =
             (artifact.r#type == ObjectType::Tree).then(|| self.manifest(&artifact.object())).transpose()?;
-        Ok(Scan { artifact: artifact.clone(), manifest })
+        Ok(Scan { artifact: artifact.clone(), manifest, stamps: None })
     }
 
     /// Makes a recorded file or folder at `to`, where nothing is yet.

@@ -18,7 +18,7 @@ use ledger_schema::{
 use rayon::prelude::*;
 use stagelog_replay::compare::{self, Change};
 
-use super::{Batch, Objects, Secrets, Selection, hash_file, os_path};
+use super::{Batch, Objects, Secrets, Selection, hash_file, os_path, selection::Found};
 use crate::{
     error::{Doing as _, Error, Result},
     os::files::{self, Stamp},
@@ -34,6 +34,8 @@ pub struct Scan {
     pub artifact: Artifact,
     /// For a folder.
     pub manifest: Option<Manifest>,
+    /// Of a folder and all in it, unless a write could have left one as it was.
+    pub(super) stamps: Option<Vec<Stamp>>,
 }
 
 impl Scan {
@@ -56,6 +58,12 @@ impl Scan {
         entries.filter_map(
             |(name, node)| if let Node::Link { target } = node { Some((name, target)) } else { None },
         )
+    }
+
+    /// Whether nothing has touched this folder since, which is quicker to tell than what it holds.
+    pub fn is_untouched(&self, selection: &Selection, place: &Path) -> bool {
+        let now = || stamps_of(place, &selection.walk(&self.artifact.path, place).ok()?);
+        self.stamps.is_some() && self.stamps == now()
     }
 
     /// How `now` differs from what was recorded.
@@ -89,9 +97,15 @@ impl<'a> Scanner<'a> {
         let Some(metadata) = files::if_present(fs::metadata(place)).doing("read", place)? else {
             return Ok(None);
         };
+        let mut stamps = None;
         let (object, manifest) = if metadata.is_dir() {
-            let entries = self.selection.walk(path, place)?.into_par_iter();
-            let nodes = entries.map(|(name, place, metadata)| Ok((name, self.node(&place, &metadata)?)));
+            let entries = self.selection.walk(path, place)?;
+            stamps =
+                stamps_of(place, &entries).filter(|all| all.iter().all(|stamp| stamp.settles_in().is_zero()));
+            HASHED.lock().unwrap().reserve(entries.len());
+            let nodes = entries
+                .into_par_iter()
+                .map(|(name, place, metadata)| Ok((name, self.node(&place, &metadata)?)));
             let mut nodes = nodes.collect::<Result<Vec<_>>>()?;
             // From sorted entries, the map is built with no searching.
             nodes.par_sort_unstable_by(|a, b| a.0.cmp(&b.0));
@@ -105,7 +119,7 @@ impl<'a> Scanner<'a> {
         let mut artifact = Artifact::new(path.clone(), object);
         artifact.executable = is_executable(&metadata);
         artifact.link = fs::read_link(place).ok().map(|target| raw(&target).to_string());
-        Ok(Some(Scan { artifact, manifest }))
+        Ok(Some(Scan { artifact, manifest, stamps }))
     }
 
     fn node(&self, place: &Path, metadata: &Metadata) -> Result<Node> {
@@ -139,6 +153,12 @@ impl<'a> Scanner<'a> {
         self.contents.map_or(Ok(()), |batch| batch.put_file(place, &object))?;
         Ok(object)
     }
+}
+
+/// A change of any name in a folder changes that folder's stamp.
+fn stamps_of(place: &Path, entries: &[Found]) -> Option<Vec<Stamp>> {
+    let own = [place.symlink_metadata().ok()?, place.metadata().ok()?];
+    Some(own.iter().chain(entries.iter().map(|(.., metadata)| metadata)).map(Stamp::of).collect())
 }
 
 fn is_executable(metadata: &Metadata) -> bool {

@@ -22,7 +22,7 @@ use crate::{
 pub type Stamps = BTreeMap<RawName, Stamp>;
 
 /// An entry of a folder: its name there, its place, and what it is.
-type Found = (RawName, PathBuf, Metadata);
+pub(super) type Found = (RawName, PathBuf, Metadata);
 
 /// Which entries of a folder count.
 #[derive(Clone, Default)]

@@ -263,7 +263,7 @@ impl<'a> Exposure<'a> {
 
     /// A rewrite reaches the command's own text only. A script that spells the path would escape it.
     fn check_no_script_names(&self, launch: &Launch, inputs: &[Scan]) -> Result<()> {
-        for Scan { artifact, manifest } in inputs.iter().filter(|_| !launch.rewrites.is_empty()) {
+        for Scan { artifact, manifest, .. } in inputs.iter().filter(|_| !launch.rewrites.is_empty()) {
             let place = self.mirror.workspace().locate(&artifact.path);
             let inner = manifest
                 .iter()

@@ -207,3 +207,21 @@ fn slips_of_the_shell_are_named() {
     sandbox.expect("stagelog record a --out a -- echo 1 > a", 0, "which a replay will not do");
     sandbox.expect("stagelog record a --ledger 127.0.0.1:1 -- true", 125, "put https://");
 }
+
+#[test]
+fn every_change_in_an_input_folder_that_had_long_been_still_is_caught() {
+    let sandbox = Sandbox::new();
+    for change in [
+        "echo 2 > d/e/f",
+        "mv d/e/f d/e/g",
+        "touch d/new",
+        "chmod +x d/e/f",
+        "rm -r d/e",
+        "ln -sf g d/e/link",
+    ] {
+        sandbox.ok("rm -rf d; mkdir -p d/e; echo 1 > d/e/f; ln -s f d/e/link; sleep 0.05");
+        sandbox.write("change", change);
+        sandbox.expect("stagelog record a --in d -- sh change", 125, "an input changed while the stage ran");
+    }
+    sandbox.ok("echo touch d/e/f > change; sleep 0.05; stagelog record a --in d -- sh change");
+}

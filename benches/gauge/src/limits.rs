@@ -16,6 +16,7 @@ use crate::Result;
 
 /// About the length of an event.
 const MESSAGE: [u8; 600] = [b'x'; 600];
+const BLOCK_BYTES: usize = 256 << 10;
 
 /// Rates are for a second, and for one core unless they say otherwise.
 pub fn measure() -> Result<Value> {
@@ -52,11 +53,14 @@ fn batch_rate() -> Result<f64> {
 pub fn read(paths: &[&str]) -> Result<Value> {
     let (files, start) = (paths.iter().map(File::open).collect::<std::io::Result<Vec<_>>>()?, Instant::now());
     on_all_cores(|core| {
-        // Away from the start of a page, near which some processors copy slowly.
-        let block = &mut vec![0; 258 << 10][2 << 10..];
+        // Some processors copy slowly to a place that is not aligned.
+        let mut bytes = vec![0; BLOCK_BYTES + 64];
+        let start = bytes.as_ptr().addr().wrapping_neg() % 64;
         for file in &files {
-            let mut offsets = (0..).map(|number| (number * cores() + core) as u64 * (256 << 10));
-            offsets.find(|&offset| file.read_at(block, offset).expect("it can be read") == 0);
+            let share = file.metadata().expect("it is open").len() / cores() as u64 / 4096 * 4096;
+            for offset in (core as u64 * share..(core as u64 + 1) * share).step_by(BLOCK_BYTES) {
+                file.read_at(&mut bytes[start..][..BLOCK_BYTES], offset).expect("it can be read");
+            }
         }
     });
     Ok(json!({ "seconds": start.elapsed().as_secs_f64() }))
