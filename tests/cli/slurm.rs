@@ -21,7 +21,7 @@ fn held(name: &str, sandbox: &Sandbox, keys: &str) -> String {
 
 fn start_held(sandbox: &Sandbox, command: &str, names: &[&str]) -> Running {
     sandbox.ok("touch ../hold; rm -f ../*.began");
-    let running = sandbox.start(&format!("env --default-signal stagelog {command} --on slurm --json"));
+    let running = sandbox.start(&format!("stagelog {command} --on slurm --json"));
     names.iter().for_each(|name| sandbox.await_file(&format!("../{name}.began")));
     running
 }

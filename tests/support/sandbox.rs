@@ -160,9 +160,10 @@ impl Sandbox {
     pub fn command(&self, script: &str) -> Command {
         let programs = Path::new(env!("CARGO_BIN_EXE_stagelog")).parent().unwrap();
         let python = parts::checkout().join(".tools/venv/bin");
-        let mut command = Command::new("/bin/sh");
+        let mut command = Command::new("/usr/bin/env");
+        // Tests that run in the background inherit an ignored SIGINT, and stagelog would respect that.
         command
-            .args(["-ec", script])
+            .args(["--default-signal", "/bin/sh", "-ec", script])
             .current_dir(self.path("."))
             .env_clear()
             .envs(std::env::var_os("DOCKER_HOST").map(|host| ("DOCKER_HOST", host)))
