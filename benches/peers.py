@@ -152,9 +152,10 @@ def profile() -> None:
 
 def at_size(events: int) -> dict[str, Cost]:
     """In a new ledger, which is removed again."""
-    shell("stagelog init; stagelog key add $(stagelog key new --key ../operator.pem) --role operator,log")
-    shell(f"python $BENCHES/inputs.py events {events}; sync -f .")
-    costs = {"append": once("stagelog append events --key ../operator.pem")}
+    admit = "stagelog key add $(stagelog key new --key ../operator.pem) --role operator,log"
+    anew, append = f"rm -rf .stagelog; stagelog init; {admit}", "stagelog append events --key ../operator.pem"
+    shell(f"{anew}; python $BENCHES/inputs.py events {events}; sync -f .")
+    costs = {"append": once(append) if events > MILLION else timed(append, before=anew)}
     costs["verify"] = once("stagelog verify") if events > MILLION else timed("stagelog verify")
     costs["foreign"] = timed("stagelog verify .") if events == MILLION else costs["verify"]
     shell(

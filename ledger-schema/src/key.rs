@@ -44,7 +44,7 @@ impl PrivateKey {
 
     /// The key that verifies this one's signatures.
     pub fn public(&self) -> PublicKey {
-        PublicKey(self.0.verifying_key().to_bytes())
+        PublicKey(self.0.verifying_key())
     }
 
     pub(crate) fn sign(&self, message: &[u8]) -> [u8; 64] {
@@ -54,46 +54,44 @@ impl PrivateKey {
 
 /// A key that verifies. It is never of small order, where one signature would fit any message.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct PublicKey([u8; 32]);
+pub struct PublicKey(VerifyingKey);
 
 impl PublicKey {
     /// Accepts the encoding of a point that is not of small order.
     pub fn from_bytes(bytes: [u8; 32]) -> Option<Self> {
-        VerifyingKey::from_bytes(&bytes).is_ok_and(|key| !key.is_weak()).then_some(Self(bytes))
+        VerifyingKey::from_bytes(&bytes).ok().filter(|key| !key.is_weak()).map(Self)
     }
 
     /// The encoding of RFC 8032.
     pub fn as_bytes(&self) -> &[u8; 32] {
-        &self.0
+        self.0.as_bytes()
     }
 
     /// Writes a SubjectPublicKeyInfo in PEM, as OpenSSL and cosign read it.
     pub fn to_pem(&self) -> String {
-        let key = VerifyingKey::from_bytes(&self.0).expect("it was checked when it was made");
-        key.to_public_key_pem(LineEnding::LF).expect("an Ed25519 key has that form")
+        self.0.to_public_key_pem(LineEnding::LF).expect("an Ed25519 key has that form")
     }
 
     /// The id by which events name this key.
     pub fn id(&self) -> KeyId {
-        sha256(&[&self.0]).into()
+        sha256(&[self.as_bytes()]).into()
     }
 
     /// Verifies by ZIP-215's rule, which gives the same answer alone and in a batch.
     pub(crate) fn verifies(&self, message: &[u8], signature: &[u8; 64]) -> bool {
-        ed25519_zebra::VerificationKey::try_from(self.0)
+        ed25519_zebra::VerificationKey::try_from(*self.as_bytes())
             .is_ok_and(|key| key.verify(&signature.into(), message).is_ok())
     }
 
     /// Verifies by the narrowest rule in use, so that every other verifier will agree.
     pub(crate) fn verifies_strictly(&self, message: &[u8], signature: &[u8; 64]) -> bool {
-        VerifyingKey::from_bytes(&self.0)
-            .is_ok_and(|key| key.verify_strict(message, &signature.into()).is_ok())
+        self.0.verify_strict(message, &signature.into()).is_ok()
     }
 }
 
 impl fmt::Display for PublicKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&BASE64_STANDARD.encode(self.0))
+        f.write_str(&BASE64_STANDARD.encode(self.as_bytes()))
     }
 }
 
@@ -141,12 +139,12 @@ impl VerifierKey {
     }
 
     fn hash_as(&self, r#type: u8) -> [u8; 4] {
-        let [a, b, c, d, ..] = sha256(&[self.name.as_bytes(), &[b'\n', r#type], &self.key.0]);
+        let [a, b, c, d, ..] = sha256(&[self.name.as_bytes(), &[b'\n', r#type], self.key.as_bytes()]);
         [a, b, c, d]
     }
 
     fn write_as(&self, r#type: u8, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let typed = BASE64_STANDARD.encode([&[r#type], self.key.0.as_slice()].concat());
+        let typed = BASE64_STANDARD.encode([&[r#type], self.key.as_bytes().as_slice()].concat());
         write!(f, "{}+{}+{typed}", self.name, hex::encode(self.hash_as(r#type)))
     }
 

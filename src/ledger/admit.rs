@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use ledger_schema::{Entry, PrivateKey};
+use ledger_schema::{Entry, KeyId, PrivateKey};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use stagelog_replay::rules::Member;
@@ -18,30 +18,47 @@ pub struct Receipt {
     pub appended: u64,
 }
 
+/// Parcels, with the members whose keys they name. Checking them needs no ledger, so it can overlap a commit.
+pub struct Unchecked {
+    parcels: Vec<Vec<Entry>>,
+    members: HashMap<KeyId, Option<Member>>,
+}
+
+/// Parcels whose signatures hold, or why they do not. Whether a signer still has standing is for the rules.
+#[derive(Default)]
+pub struct Checked(Vec<Result<Vec<Entry>>>);
+
+impl Unchecked {
+    pub fn check(self) -> Checked {
+        let check = |entry: &Entry| check_signature(entry, self.members[&entry.event().keyid].as_ref());
+        let check_all = |parcel: Vec<Entry>| parcel.par_iter().try_for_each(check).map(|()| parcel);
+        Checked(self.parcels.into_par_iter().map(check_all).collect())
+    }
+}
+
 impl Locked<'_> {
-    /// Admits each parcel whole or not at all. An entry that the log has keeps its index. When this returns, all
-    /// that has a receipt is durable. After an error of its own, any of the parcels may be in the log.
-    pub fn admit(&mut self, parcels: &[Vec<Entry>], keys: &[&PrivateKey]) -> Result<Vec<Result<Receipt>>> {
+    pub fn with_signers(&self, parcels: Vec<Vec<Entry>>) -> Result<Unchecked> {
         let signers: HashSet<_> = parcels.iter().flatten().map(|entry| entry.event().keyid).collect();
         let members = signers.into_iter().map(|key| Ok((key, self.member(key)?)));
-        let members: HashMap<_, _> = members.collect::<Result<_>>()?;
-        let check = |entry: &Entry| check_signature(entry, members[&entry.event().keyid].as_ref());
-        let signed: Vec<_> = parcels.par_iter().map(|parcel| parcel.par_iter().try_for_each(check)).collect();
+        Ok(Unchecked { members: members.collect::<Result<_>>()?, parcels })
+    }
 
+    /// Admits each parcel whole or not at all. An entry that the log has keeps its index. When this returns, all
+    /// that has a receipt is durable. After an error of its own, any of the parcels may be in the log.
+    pub fn admit(&mut self, Checked(parcels): Checked, keys: &[&PrivateKey]) -> Result<Vec<Result<Receipt>>> {
         // Nearly always all are new and keep the rules, and then they share one sync.
-        let sound = parcels.iter().zip(&signed).filter(|(_, signed)| signed.is_ok());
         let mut next = self.size();
-        let are_in = self.offer(sound.flat_map(|(parcel, _)| parcel).cloned().collect(), keys)?.is_ok();
-        let receipt = |(parcel, signed): (&Vec<Entry>, Result<()>)| match signed {
+        let are_in = self.offer(parcels.iter().flatten().flatten().cloned().collect(), keys)?.is_ok();
+        let receipt = |parcel: Result<Vec<Entry>>| match parcel {
             Err(refusal) => Ok(Err(refusal)),
-            Ok(()) if !are_in => self.admit_alone(parcel, keys),
-            Ok(()) => {
+            Ok(parcel) if !are_in => self.admit_alone(&parcel, keys),
+            Ok(parcel) => {
                 let appended = parcel.len() as u64;
                 next += appended;
                 Ok(Ok(Receipt { indices: (next - appended..next).collect(), appended }))
             }
         };
-        parcels.iter().zip(signed).map(receipt).collect()
+        parcels.into_iter().map(receipt).collect()
     }
 
     fn admit_alone(&mut self, parcel: &[Entry], keys: &[&PrivateKey]) -> Result<Result<Receipt>> {

@@ -43,7 +43,7 @@ use ledger_schema::Entry;
 use stagelog_replay::{Logged, rules::Rules};
 use tempfile::TempDir;
 
-pub use admit::Receipt;
+pub use admit::{Checked, Receipt};
 pub use checkpoint::{Claim, LONGEST_NOTE_BYTES, invalid as invalid_checkpoint, keep_evidence};
 pub use claims::Claims;
 pub use collect::Collection;

@@ -99,8 +99,8 @@ impl<'a> Writer<'a> {
         }
         self.ledger.locked(|locked| {
             locked.recover(&self.keys())?;
-            let first = locked.size();
-            locked.admit(&[entries], &self.keys())?.remove(0).map(|_| first..locked.size())
+            let (first, checked) = (locked.size(), locked.with_signers(vec![entries])?.check());
+            locked.admit(checked, &self.keys())?.remove(0).map(|_| first..locked.size())
         })
     }
 

@@ -11,7 +11,7 @@ use tokio::sync::oneshot;
 use super::{Denial, metrics::Metrics};
 use crate::{
     error::Result,
-    ledger::{Ledger, Locked, Receipt},
+    ledger::{Checked, Ledger, Locked, Receipt},
     terminal,
 };
 
@@ -23,9 +23,10 @@ const GLANCE: Duration = Duration::from_millis(20);
 
 /// With the checkpoint that covers it.
 type Answer = Result<(Receipt, String)>;
+type Reply = oneshot::Sender<Answer>;
 
 enum Job {
-    Append(Vec<Entry>, oneshot::Sender<Answer>),
+    Append(Vec<Entry>, Reply),
     Read(Box<dyn FnOnce(&Locked<'_>) + Send>),
 }
 
@@ -67,6 +68,7 @@ impl Committer {
     }
 }
 
+/// One group is committed while the other cores check the signatures of the next.
 fn take_turn(
     ledger: &Ledger,
     locked: &mut Locked<'_>,
@@ -77,38 +79,63 @@ fn take_turn(
 ) -> Result<()> {
     locked.recover(keys)?;
     locked.sign_head(keys).map_err(|error| error.hint("restart the server with a key that has it"))?;
-    let (mut glanced, mut next) = (Instant::now(), Some(first));
-    while let Some(job) = next {
-        let (mut parcels, mut replies) = (Vec::new(), Vec::new());
-        for job in [job].into_iter().chain(jobs.try_iter()).take(MOST_IN_GROUP) {
-            match job {
-                Job::Read(read) => read(locked),
-                Job::Append(parcel, reply) => {
-                    parcels.push(parcel);
-                    replies.push(reply);
-                }
-            }
+    metrics.size.store(locked.size(), Relaxed);
+    let (mut next, mut group) = (Some(first), Group::default());
+    let (mut glanced, mut worked) = (Instant::now(), Instant::now());
+    loop {
+        if next.is_some() || !group.replies.is_empty() {
+            let (parcels, replies) = gather(locked, next.into_iter().chain(jobs.try_iter()));
+            let unchecked = locked.with_signers(parcels)?;
+            let ready = std::mem::replace(&mut group, Group { replies, parcels: Checked::default() });
+            rayon::in_place_scope(|scope| {
+                scope.spawn(|_| group.parcels = unchecked.check());
+                ready.commit(locked, keys, metrics)
+            })?;
+            worked = Instant::now();
         }
-        if !parcels.is_empty() {
-            let (start, size) = (Instant::now(), locked.size());
-            let (receipts, checkpoint) =
-                (locked.admit(&parcels, keys)?, locked.checkpoint()?.note.to_string());
-            metrics.commit(locked.size() - size, start.elapsed());
-            for (reply, receipt) in replies.into_iter().zip(receipts) {
-                let _client_has_gone = reply.send(receipt.map(|receipt| (receipt, checkpoint.clone())));
-            }
+        let is_wanted = glanced.elapsed() >= GLANCE && {
+            glanced = Instant::now();
+            ledger.is_wanted()
+        };
+        if is_wanted || worked.elapsed() >= LINGER || locked.has_failed() {
+            return group.commit(locked, keys, metrics);
         }
-        metrics.size.store(locked.size(), Relaxed);
-        let idle = Instant::now();
-        next = None;
-        while next.is_none() && idle.elapsed() < LINGER && !locked.has_failed() {
-            if glanced.elapsed() >= GLANCE && ledger.is_wanted() {
-                break;
-            } else if glanced.elapsed() >= GLANCE {
-                glanced = Instant::now();
-            }
-            next = jobs.recv_timeout(GLANCE).ok();
-        }
+        next = if group.replies.is_empty() { jobs.recv_timeout(GLANCE).ok() } else { None };
     }
-    Ok(())
+}
+
+/// Answers the reads at once, and gives the parcels.
+fn gather(locked: &Locked<'_>, jobs: impl Iterator<Item = Job>) -> (Vec<Vec<Entry>>, Vec<Reply>) {
+    let parcel = |job| match job {
+        Job::Append(parcel, reply) => Some((parcel, reply)),
+        Job::Read(read) => {
+            read(locked);
+            None
+        }
+    };
+    jobs.take(MOST_IN_GROUP).filter_map(parcel).unzip()
+}
+
+/// The parcels of one commit, and whom to answer for each.
+#[derive(Default)]
+struct Group {
+    parcels: Checked,
+    replies: Vec<Reply>,
+}
+
+impl Group {
+    fn commit(self, locked: &mut Locked<'_>, keys: &[&PrivateKey], metrics: &Metrics) -> Result<()> {
+        if self.replies.is_empty() {
+            return Ok(());
+        }
+        let (start, size) = (Instant::now(), locked.size());
+        let (receipts, checkpoint) =
+            (locked.admit(self.parcels, keys)?, locked.checkpoint()?.note.to_string());
+        metrics.commit(locked.size() - size, start.elapsed());
+        metrics.size.store(locked.size(), Relaxed);
+        for (reply, receipt) in self.replies.into_iter().zip(receipts) {
+            let _client_has_gone = reply.send(receipt.map(|receipt| (receipt, checkpoint.clone())));
+        }
+        Ok(())
+    }
 }

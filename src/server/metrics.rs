@@ -28,7 +28,7 @@ impl Metrics {
         let rows = [
             ("log_events", number(&self.size), "Events in the log."),
             ("appended_events_total", number(&self.appended), "Events that this process has appended."),
-            ("commits_total", number(&self.commits), "Groups of parcels that it has checked and synced."),
+            ("commits_total", number(&self.commits), "Groups of parcels that it has synced."),
             ("commit_seconds_total", number(&self.commit_micros) / 1e6, "The time that those took."),
             ("requests_total", number(&self.requests), "Requests."),
             ("refused_requests_total", number(&self.refused), "Requests that were bad, or lacked the token."),
