@@ -96,6 +96,7 @@ impl Serve {
             self.largest_object,
             super::log::summary,
         );
+        server.stop_in_order()?;
         if setting.json {
             terminal::json(&json!({ "url": url }))
         } else {

@@ -81,6 +81,11 @@ impl Ledger {
         holder.is_ok_and(|kind| kind != libc::F_UNLCK)
     }
 
+    /// Waits until no writer is at work, in this process or another, and keeps it so while the file is open.
+    pub fn pause(&self) -> Result<File> {
+        super::lock(&self.folder)
+    }
+
     /// Whether another process waits for the ledger's lock.
     pub fn is_wanted(&self) -> bool {
         let waiter = open(&self.folder)

@@ -22,14 +22,17 @@ static STOPPED_BY: AtomicI32 = AtomicI32::new(0);
 static TYPED_INTERRUPT: AtomicBool = AtomicBool::new(false);
 static CHILDREN: Mutex<Vec<Pid>> = Mutex::new(Vec::new());
 
-/// Starts to catch signals. Those that our parent ignores, as `nohup` does, stay ignored.
-pub fn watch() -> Result<()> {
+/// Those that our parent ignores, as `nohup` does, stay ignored.
+fn catch<'a>(signals: impl Iterator<Item = &'a Signal>) -> Result<SignalsInfo<WithOrigin>> {
     let ignored =
         super::own_status("SigIgn").and_then(|mask| u64::from_str_radix(&mask, 16).ok()).unwrap_or(0);
-    let wanted = STOPS.iter().chain(&MESSAGES).map(|signal| signal.as_raw());
-    let mut signals =
-        SignalsInfo::<WithOrigin>::new(wanted.filter(|signal| ignored >> (signal - 1) & 1 == 0))
-            .map_err(|error| Error::unavailable(format!("cannot catch signals: {error}")))?;
+    SignalsInfo::new(signals.map(|signal| signal.as_raw()).filter(|signal| ignored >> (signal - 1) & 1 == 0))
+        .map_err(|error| Error::unavailable(format!("cannot catch signals: {error}")))
+}
+
+/// Starts to catch signals.
+pub fn watch() -> Result<()> {
+    let mut signals = catch(STOPS.iter().chain(&MESSAGES))?;
     std::thread::spawn(move || {
         for origin in &mut signals {
             let signal = Signal::from_named_raw(origin.signal).expect("only named signals are caught");
@@ -46,6 +49,30 @@ pub fn watch() -> Result<()> {
         }
     });
     Ok(())
+}
+
+/// Instead of [`watch`]: a signal to stop ends us as ever, but only once we hold what `prepare` gives. A second one
+/// does not wait for that.
+pub fn before_dying<T>(prepare: impl FnOnce() -> T + Send + 'static) -> Result<()> {
+    let mut signals = catch(STOPS.iter())?;
+    std::thread::spawn(move || {
+        let mut stops = signals.forever().map(|origin| origin.signal);
+        let Some(first) = stops.next() else { return };
+        std::thread::spawn(move || {
+            let _held = prepare();
+            die_of(first)
+        });
+        stops.for_each(die_of);
+    });
+    Ok(())
+}
+
+fn die_of(signal: i32) {
+    // The first process of a container cannot die of a signal of its own.
+    if std::process::id() != 1 {
+        let _ = low_level::emulate_default_handler(signal);
+    }
+    low_level::exit(128 + signal)
 }
 
 /// The signal that asked us to stop, if one did.

@@ -40,7 +40,7 @@ use self::{committer::Committer, denial::Denial, metrics::Metrics};
 use crate::{
     error::{Error, Result},
     ledger::Ledger,
-    os::files,
+    os::{files, signals},
 };
 
 /// How long a client may take for a handshake, a request's head, a parcel, or the next part of an object.
@@ -83,6 +83,12 @@ impl Server {
             page: Arc::default(),
             summary,
         }
+    }
+
+    /// Has a signal to stop wait for sled to be closed, which spares the next start a new index.
+    pub fn stop_in_order(&self) -> Result<()> {
+        let ledger = Arc::clone(&self.ledger);
+        signals::before_dying(move || ledger.pause())
     }
 
     /// Returns only if it cannot go on.

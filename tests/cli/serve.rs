@@ -6,6 +6,7 @@ use std::{
 };
 
 use reqwest::{Method, blocking::Client};
+use rustix::process::Signal;
 use serde_json::Value;
 
 use crate::sandbox::{JOURNAL, Running, Sandbox, until};
@@ -98,6 +99,23 @@ fn operators_run_through_it_and_share_its_objects_and_an_auditor_reads_it_as_an_
         "a:identical b:identical"
     );
     assert_eq!(host.read("../errors"), "");
+}
+
+#[test]
+fn a_busy_server_that_is_asked_to_stop_leaves_its_index_fit_for_the_next() {
+    let host = host();
+    let index = || host.ok("stagelog status > /dev/null; stat --format '%i %w' .stagelog/log");
+    let before = index();
+    for signal in [Signal::TERM, Signal::INT] {
+        let (server, url) = serve(&host, ANY_PORT);
+        host.ok(&format!("{NOTE} --ledger {url}"));
+        server.signal(signal);
+        server.wait().exits(-1);
+        assert_eq!(index(), before);
+    }
+    host.expect("stagelog verify", 0, "4 events");
+    host.ok("rm .stagelog/seal");
+    assert_ne!(index(), before);
 }
 
 #[test]
