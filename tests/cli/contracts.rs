@@ -24,7 +24,7 @@ out = "round.txt"
 
 fn drifting() -> Sandbox {
     let sandbox = Sandbox::new();
-    sandbox.write("stagelog.toml", DRIFTING.replace("NOISE", sandbox.path("../noise").to_str().unwrap()));
+    sandbox.write("stagelog.toml", DRIFTING.replace("NOISE", sandbox.root().join("noise").to_str().unwrap()));
     sandbox.ok("echo 0000000 > ../noise; stagelog run");
     sandbox
 }
@@ -70,7 +70,7 @@ fn a_chain_shows_a_small_difference_growing_and_vanishing() {
 fn same_content_needs_no_original_but_a_tolerance_does() {
     let sandbox = Sandbox::new();
     let pack = "sh -c 'cp $SANDBOX/n n; touch -d @$(date +%N) n; tar cf o n; rm n'"
-        .replace("$SANDBOX", sandbox.path("..").to_str().unwrap());
+        .replace("$SANDBOX", sandbox.root().to_str().unwrap());
     sandbox.ok(&format!("echo 1.0 > ../n; stagelog record c --no-store --out o --compare content -- {pack}"));
     sandbox
         .ok(&format!("stagelog record t --no-store --out o --compare o=atol=0.5 -- {pack}; echo 1.1 > ../n"));

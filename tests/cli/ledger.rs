@@ -9,6 +9,9 @@ use crate::sandbox::{JOURNAL, Sandbox};
 #[test]
 fn init_makes_a_private_key_and_hides_from_git() {
     let sandbox = Sandbox::new();
+    if !sandbox.finds("git") {
+        return;
+    }
     sandbox.expect("stagelog log", 2, "there is no ledger");
     let key = sandbox.ok("git init -q; stagelog init --origin lab.example/pumps");
     assert!(key.starts_with("lab.example/pumps+"));

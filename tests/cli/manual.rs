@@ -3,7 +3,10 @@
 //! In what is shown, `…` stands for any text in a line, and alone for any lines. Digests, ids, times and durations may
 //! differ. A block that is fenced as `toml NAME` is written to that file. A command that does not exit 0 says so.
 
-use crate::{parts, sandbox::Sandbox};
+use crate::{
+    parts,
+    sandbox::{NOTE_OF_NO_NAMESPACE, Sandbox},
+};
 
 fn follow(page: &str) {
     let (text, sandbox) = (std::fs::read_to_string(parts::checkout().join(page)).unwrap(), Sandbox::new());
@@ -19,6 +22,7 @@ fn follow(page: &str) {
         }
     }
     let printed = sandbox.ok(&script);
+    let printed = regex::Regex::new(NOTE_OF_NO_NAMESPACE).unwrap().replace_all(&printed, "");
     let printed: Vec<_> = printed.split('@').collect();
     assert!(!shown.is_empty() && printed.len() == 2 * shown.len() + 1, "{printed:?}");
     for ((command, shown), [printed, code]) in shown.iter().zip(printed.as_chunks().0) {

@@ -41,6 +41,9 @@ fn streams_and_exit_codes_pass_through_and_are_kept() {
 #[test]
 fn time_memory_and_environment_are_evidence() {
     let sandbox = Sandbox::new();
+    if !sandbox.finds("git") {
+        return;
+    }
     sandbox.ok("git init -q; git -c user.name=a -c user.email=a@example.org commit -qm a --allow-empty");
     sandbox.ok("TZ=UTC SLURM_JOB_ID=42 stagelog record a -- dd if=/dev/zero of=/dev/null bs=200M count=1");
     let environment = &sandbox.last("stage.started")["environment"];

@@ -1,7 +1,6 @@
 //! Jobs that sign into a spool, and `push`.
 
 use crate::{
-    parts,
     sandbox::{JOURNAL, Sandbox},
     serve::{ANY_PORT, NOTE, host, operator, serve},
 };
@@ -20,7 +19,7 @@ fn project() -> Sandbox {
 #[test]
 fn a_spool_takes_no_lock_and_leaves_the_ledger_as_it_is_until_it_is_pushed_once() {
     let sandbox = project();
-    if !parts::require("strace", sandbox.run("strace -V").code == 0) {
+    if !sandbox.finds("strace") {
         return;
     }
     let listing = "find .stagelog -printf '%p %s %T@\\n' | sort";

@@ -14,6 +14,8 @@ use tempfile::TempDir;
 use super::parts;
 
 pub const JOURNAL: &str = ".stagelog/journal/0000000000000000.jsonl";
+/// Matches the line that a replay adds on some hosts, as in most containers.
+pub const NOTE_OF_NO_NAMESPACE: &str = r"(! )?note: this host allows no mount namespace.*\n";
 
 pub struct Sandbox {
     root: TempDir,
@@ -193,6 +195,11 @@ impl Sandbox {
         self.command(script).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
     }
 
+    /// Whether a program is on the PATH. One that is not is said aloud.
+    pub fn finds(&self, program: &str) -> bool {
+        parts::require(program, self.run(&format!("command -v {program}")).code == 0)
+    }
+
     /// Runs a script that must succeed, and returns its stdout.
     #[track_caller]
     pub fn ok(&self, script: &str) -> String {
@@ -252,8 +259,8 @@ impl Sandbox {
         *self.transcript.lock().unwrap() += &format!("$ {script}\n{stdout}{stderr}{exit}\n");
     }
 
-    /// Holds the transcript against `snapshots/NAME.snap`. Only what is random or timed is filtered:
-    /// never a digest.
+    /// Holds the transcript against `snapshots/NAME.snap`. Only what is random, timed or of the host
+    /// is filtered: never a digest.
     #[track_caller]
     pub fn assert_transcript(&self, name: &str) {
         let text = self.transcript.lock().unwrap().replace(self.root.path().to_str().unwrap(), "$SANDBOX");
@@ -265,6 +272,7 @@ impl Sandbox {
         settings.add_filter(r"\d{4}-\d\d-\d\dT[\d:.]+Z", "[time]");
         settings.add_filter(r"stagelog/[0-9a-f]{32}", "stagelog/[id]");
         settings.add_filter(r"\([\d.]+ m?s\)", "([duration])");
+        settings.add_filter(NOTE_OF_NO_NAMESPACE, "");
         settings.bind(|| insta::assert_snapshot!(name, text));
     }
 }
