@@ -115,7 +115,7 @@ impl Sink for Folder {
     }
 
     fn finish(self: Box<Self>, checkpoint: &str, filled: &[Tile]) -> Result<()> {
-        rustix::fs::syncfs(&self.locked).doing("sync", &self.path)?;
+        files::sync_file_system(&self.locked).doing("sync", &self.path)?;
         files::replace(&self.path.join(CHECKPOINT), checkpoint.as_bytes(), Durability::Synced)?;
         filled.iter().for_each(|tile| files::remove(&self.path.join(format!("{tile}.p"))));
         Ok(())

@@ -177,5 +177,5 @@ fn sync_all(paths: Vec<&PathBuf>) -> Result<()> {
     if paths.len() <= SYNC_EACH_UP_TO {
         return paths.into_iter().try_for_each(|path| files::sync(path));
     }
-    rustix::fs::syncfs(File::open(paths[0]).doing("sync", paths[0])?).doing("sync", paths[0])
+    File::open(paths[0]).and_then(|file| files::sync_file_system(&file)).doing("sync", paths[0])
 }

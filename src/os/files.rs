@@ -25,6 +25,11 @@ pub fn sync(path: &Path) -> Result<()> {
     File::open(path).and_then(|file| file.sync_all()).doing("sync", path)
 }
 
+/// Makes everything durable on the file system that holds `file`. It reports the writes that failed since that was opened.
+pub fn sync_file_system(file: &File) -> io::Result<()> {
+    Ok(rustix::io::retry_on_intr(|| rustix::fs::syncfs(file))?)
+}
+
 /// Makes a folder's list of names durable, and the way to it, of which any part may be new.
 pub fn sync_upward(folder: &Path) -> Result<()> {
     let folder = folder.canonicalize().doing("find", folder)?;

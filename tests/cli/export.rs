@@ -21,6 +21,22 @@ pub fn stranger_to(operator: &Sandbox) -> Sandbox {
 }
 
 #[test]
+fn a_sync_that_is_interrupted_is_tried_again_and_one_that_fails_is_an_error() {
+    let sandbox = Sandbox::new();
+    if !sandbox.finds("strace") {
+        return;
+    }
+    let export =
+        |error| format!("strace -f -o ../calls -e inject=syncfs:error={error}:when=1 stagelog export site");
+    sandbox.ok(SORT);
+    sandbox.expect(&export("EIO"), 3, "cannot sync site");
+    assert!(!sandbox.has("site/checkpoint"));
+    sandbox.ok(&export("EINTR"));
+    assert!(sandbox.read("../calls").contains("(INJECTED)"));
+    sandbox.ok("stagelog verify site --objects");
+}
+
+#[test]
 fn a_folder_a_zip_file_and_a_url_verify_replay_and_import_alike() {
     let operator = Sandbox::with_pump_data();
     operator.ok("stagelog run; stagelog export site; stagelog export pack.zip");
