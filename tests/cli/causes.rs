@@ -66,9 +66,9 @@ fn an_unseeded_generator() {
 
 #[test]
 fn a_torch_sum_that_depends_on_threads() {
-    let Some(report) =
-        has_torch().then(|| vary("torch-sum", "OMP_NUM_THREADS=4", "--threads 1", 1)).flatten()
-    else {
+    // As on a host with four cores. The ledger does not record `MKL_DYNAMIC`.
+    let four = "OMP_NUM_THREADS=4 MKL_DYNAMIC=FALSE";
+    let Some(report) = has_torch().then(|| vary("torch-sum", four, "--threads 1", 1)).flatten() else {
         return;
     };
     // torch picks its kernels by the processor too, and those add in another order.

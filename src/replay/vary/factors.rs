@@ -115,9 +115,11 @@ impl Catalogue<'_> {
         let present = self.trials.replayer.threads.or(told).unwrap_or_else(rayon::current_num_threads);
         let counts = [recorded].into_iter().chain([1, 4].into_iter().filter(|&count| count != recorded));
         let variant = |count| {
+            // Left alone, MKL starts no more threads than there are cores, and PyTorch follows it.
+            let variables = pins::threads(count).into_iter().chain(pins::set([("MKL_DYNAMIC", "FALSE")]));
             let mut variant = self.setting(
                 format_args!("with {}", crate::terminal::count(count, "thread")),
-                pins::threads(count),
+                variables.collect(),
             );
             variant.conditions.threads = Some(count);
             variant
