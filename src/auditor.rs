@@ -9,9 +9,9 @@ use stagelog_replay::{
 };
 
 use crate::{
-    error::{Error, Exit},
-    ledger::{Checks, Claim, invalid_checkpoint},
-    source::Source,
+    audit::source::Source,
+    base::error::{Error, Exit},
+    store::ledger::{Checks, Claim, invalid_checkpoint},
 };
 
 /// What a ledger is held against.
@@ -138,7 +138,7 @@ impl AuditError {
 
 impl std::fmt::Display for AuditError {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&crate::terminal::one_line(&self.0))
+        f.write_str(&crate::base::terminal::one_line(&self.0))
     }
 }
 

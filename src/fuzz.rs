@@ -13,19 +13,23 @@ use ledger_schema::{
 };
 
 use crate::{
-    bench, cli,
-    data::{evidence::Exhibit, table, tensors::TensorFile},
-    diff::{self, Side, Terms},
-    docker,
-    environment::gpu,
-    handoff,
-    objects::{DockerIgnore, Pattern},
-    onnx,
+    audit::{proof::Proof, witness},
+    base::{project::Project, quantity},
+    cli,
+    formats::{
+        bench, diff,
+        diff::{Side, Terms},
+        evidence::Exhibit,
+        profile,
+        profile::{JobSteps, Query},
+        table,
+        tensors::TensorFile,
+    },
+    host::{docker, environment::gpu, onnx},
+    kinds,
+    kinds::handoff_files,
     pipeline::{Pipeline, contract},
-    profile::{self, JobSteps, Query},
-    project::Project,
-    proof::Proof,
-    quantity, stages, witness,
+    store::objects::{DockerIgnore, Pattern},
 };
 
 type Target = fn(&[u8]);
@@ -77,7 +81,9 @@ fn ledger(bytes: &[u8]) {
     for name in manifest::decode(bytes).iter().flat_map(BTreeMap::keys) {
         assert!(name.as_bytes().split(|&byte| byte == b'/').all(|part| !matches!(part, b"" | b"." | b"..")));
     }
-    for path in handoff::manifest::Manifest::parse(bytes).iter().flat_map(handoff::manifest::Manifest::paths)
+    for path in handoff_files::manifest::Manifest::parse(bytes)
+        .iter()
+        .flat_map(handoff_files::manifest::Manifest::paths)
     {
         assert!(path.parse::<StagePath>().unwrap().is_inside());
     }
@@ -110,7 +116,7 @@ fn ledger(bytes: &[u8]) {
 
 fn pipeline(bytes: &[u8]) {
     let file = saved("stagelog.toml", bytes);
-    let folder = crate::os::files::parent(&file);
+    let folder = crate::base::os::files::parent(&file);
     let _ = Pipeline::load(&file, &Project::around(folder, folder).unwrap());
     let line = String::from_utf8_lossy(bytes.split(|&byte| byte == b'\n').next().unwrap_or_default());
     let _ = (
@@ -164,8 +170,8 @@ fn containers(bytes: &[u8]) {
     let Ok(text) = str::from_utf8(bytes) else { return };
     let _ = docker::dockerfile::pin(text, "Dockerfile", ("base", "sha256:0"), &BTreeMap::new());
     let _ = DockerIgnore::parse(text).map(|ignore| ignore.ignores("a/b.py".as_ref()));
-    let _ = (gpu::parse_cards(text), stages::check_addition(text));
-    text.lines().for_each(|line| drop(stages::Binding::parse(line)));
+    let _ = (gpu::parse_cards(text), kinds::check_addition(text));
+    text.lines().for_each(|line| drop(kinds::Binding::parse(line)));
 }
 
 fn checkpoints(bytes: &[u8]) {
@@ -179,7 +185,7 @@ fn models(bytes: &[u8]) {
 }
 
 fn archives(bytes: &[u8]) {
-    let _ = handoff::archive::unpack(bytes);
+    let _ = handoff_files::archive::unpack(bytes);
     compared(bytes, "archive");
 }
 

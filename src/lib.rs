@@ -18,45 +18,21 @@
 // Everything that touches the world is in this crate. `docs/architecture.md` has the map.
 #![cfg_attr(feature = "fuzz", allow(dead_code))]
 
-mod arithmetic;
-mod attestation;
+mod audit;
 mod auditor;
-mod bench;
-mod bucket;
-mod ci;
+mod base;
 mod cli;
-mod data;
-mod diff;
-mod docker;
-mod download;
-mod environment;
-mod error;
-mod executor;
-mod export;
+mod formats;
 #[cfg(any(test, feature = "fuzz"))]
 mod fuzz;
-mod handoff;
-mod keys;
-mod ledger;
-mod lineage;
-mod objects;
-mod onnx;
-mod os;
+mod host;
+mod kinds;
 mod pipeline;
-mod profile;
-mod project;
-mod proof;
-mod quantity;
-mod replay;
-mod report;
-mod runners;
-mod server;
-mod settings;
-mod slurm;
-mod source;
-mod stages;
-mod terminal;
-mod witness;
+mod rerun;
+mod serve;
+mod stage;
+mod store;
+mod views;
 
 pub use auditor::{AuditError, AuditErrorKind, Auditor, Verified};
 #[doc(hidden)]

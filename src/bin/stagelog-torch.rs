@@ -6,7 +6,7 @@
 //!
 //! Checked by `tests/oracles/exact_means.py`.
 
-#[path = "../arithmetic/wire.rs"]
+#[path = "../host/arithmetic/wire.rs"]
 mod wire;
 
 use std::{

@@ -6,11 +6,15 @@ use std::{
 };
 
 use crate::{
-    error::{Error, Result},
-    keys,
-    ledger::{Audit, Checks, Claim, verify::Witnesses},
-    os::files,
-    terminal,
+    base::{
+        error::{Error, Result},
+        os::files,
+        terminal,
+    },
+    store::{
+        keys,
+        ledger::{Audit, Checks, Claim, verify::Witnesses},
+    },
 };
 
 #[derive(clap::Args)]

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::{json, value::RawValue};
 
 use super::Setting;
-use crate::{
+use crate::base::{
     error::{Doing as _, Error, Exit, Result},
     os::files,
     terminal,

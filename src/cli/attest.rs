@@ -4,11 +4,13 @@ use ledger_schema::{canonical, dsse};
 
 use super::Setting;
 use crate::{
-    attestation,
-    error::{Error, Exit, Result},
-    keys,
-    os::files,
-    terminal,
+    base::{
+        error::{Error, Exit, Result},
+        os::files,
+        terminal,
+    },
+    store::keys,
+    views::attestation,
 };
 
 /// Give a stage as an in-toto Statement with SLSA provenance, in a DSSE envelope that your key signs

@@ -8,9 +8,11 @@ use stagelog_replay::{
 };
 
 use crate::{
-    error::{Error, Result},
-    ledger::{Checks, Ledger},
-    terminal,
+    base::{
+        error::{Error, Result},
+        terminal,
+    },
+    store::ledger::{Checks, Ledger},
 };
 
 /// Verifies the journal and folds it afresh: all of it, or one run's events. Audits trust no cache.

@@ -9,11 +9,17 @@ use stagelog_replay::benchmarks::{self, Compared};
 
 use super::Setting;
 use crate::{
-    bench::{self, Reading, Settings, Sides},
-    ci::{Case, Reports, Status},
-    error::{Doing as _, Error, Exit, Result},
-    os::files,
-    terminal::{self, Tone},
+    base::{
+        error::{Doing as _, Error, Exit, Result},
+        os::files,
+        terminal,
+        terminal::Tone,
+    },
+    formats::{
+        bench,
+        bench::{Reading, Settings, Sides},
+    },
+    views::ci::{Case, Reports, Status},
 };
 
 const WIDTH: usize = 5;

@@ -2,9 +2,11 @@ use serde_json::json;
 
 use super::Setting;
 use crate::{
-    error::{Exit, Result},
-    ledger::Claim,
-    terminal,
+    base::{
+        error::{Exit, Result},
+        terminal,
+    },
+    store::ledger::Claim,
 };
 
 /// Print the latest signed checkpoint

@@ -1,6 +1,6 @@
 use clap::CommandFactory as _;
 
-use crate::{
+use crate::base::{
     error::{Exit, Result},
     terminal,
 };

@@ -8,12 +8,20 @@ use serde_json::json;
 
 use super::{Setting, diff_runs};
 use crate::{
-    diff::{self, Comparison, Side, Terms, advice},
-    error::{Error, Exit, Result},
-    ledger::Ledger,
-    objects::{DigestPrefix, Scanner, Selection},
+    base::{
+        error::{Error, Exit, Result},
+        terminal,
+        terminal::Tone,
+    },
+    formats::{
+        diff,
+        diff::{Comparison, Side, Terms, advice},
+    },
     pipeline::contract,
-    terminal::{self, Tone},
+    store::{
+        ledger::Ledger,
+        objects::{DigestPrefix, Scanner, Selection},
+    },
 };
 
 const SHOWN: usize = 40;

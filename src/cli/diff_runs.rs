@@ -10,11 +10,17 @@ use stagelog_replay::lineage::{self, Change, Lineage, Role};
 
 use super::{Setting, verdicts};
 use crate::{
-    diff::{self, Side, Terms},
-    environment::{self, Contrast},
-    error::{Error, Exit, Result},
-    objects::Objects,
-    terminal::{self, Tone},
+    base::{
+        error::{Error, Exit, Result},
+        terminal,
+        terminal::Tone,
+    },
+    formats::{
+        diff,
+        diff::{Side, Terms},
+    },
+    host::{environment, environment::Contrast},
+    store::objects::Objects,
 };
 
 const WIDTH: usize = 9;

@@ -2,13 +2,18 @@ use serde_json::json;
 
 use super::{Setting, setting};
 use crate::{
-    arithmetic::{Backend, Calculator},
-    docker,
-    environment::gpu,
-    error::{Error, Exit, Result},
-    onnx::{Library, Load},
-    runners::worker,
-    terminal::{self, Tone},
+    base::{
+        error::{Error, Exit, Result},
+        terminal,
+        terminal::Tone,
+    },
+    host::{
+        arithmetic::{Backend, Calculator},
+        docker,
+        environment::gpu,
+        onnx::{Library, Load},
+        runners::worker,
+    },
 };
 
 const WIDTH: usize = 7;
@@ -33,7 +38,7 @@ impl Doctor {
             ("ONNX Runtime", runtime),
             ("libtorch", libtorch()),
             ("GPU", gpus()),
-            ("Slurm", crate::slurm::version()),
+            ("Slurm", crate::host::slurm::version()),
         ];
         if setting.json {
             let part = |(name, found): &(&str, Result<String>)| match found {

@@ -5,9 +5,12 @@ use serde_json::json;
 
 use super::{Setting, witness::Asked};
 use crate::{
-    error::{Exit, Result},
-    export::{self, Cargo},
-    terminal::{self, Activity, count},
+    audit::{export, export::Cargo},
+    base::{
+        error::{Exit, Result},
+        terminal,
+        terminal::{Activity, count},
+    },
 };
 
 /// Write the ledger as static files that any web server can host

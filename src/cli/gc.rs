@@ -5,10 +5,12 @@ use serde_json::json;
 
 use super::Setting;
 use crate::{
-    error::{Exit, Result},
-    ledger::{Collection, Retention},
-    quantity,
-    terminal::{self, count},
+    base::{
+        error::{Exit, Result},
+        quantity, terminal,
+        terminal::count,
+    },
+    store::ledger::{Collection, Retention},
 };
 
 /// Drop the stored files of old runs

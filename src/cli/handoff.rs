@@ -8,14 +8,16 @@ use serde_json::json;
 
 use super::Setting;
 use crate::{
-    environment,
-    error::{Doing as _, Error, Exit, Result},
-    handoff::{Receipt, Receiver, SIGNATURE_SUFFIX, Signed, manifest::Manifest},
-    keys,
-    os::{files, signals},
-    project::{Project, working_folder},
-    runners::Launch,
-    terminal::{self, Activity, Tone, count},
+    base::{
+        error::{Doing as _, Error, Exit, Result},
+        os::{files, signals},
+        project::{Project, working_folder},
+        terminal,
+        terminal::{Activity, Tone, count},
+    },
+    host::{environment, runners::Launch},
+    kinds::handoff_files::{Receipt, Receiver, SIGNATURE_SUFFIX, Signed, manifest::Manifest},
+    store::keys,
 };
 
 const WIDTH: usize = 8;

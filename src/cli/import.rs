@@ -2,9 +2,12 @@ use serde_json::json;
 
 use super::{Setting, anchors::Anchors};
 use crate::{
-    error::{Error, Exit, Result},
-    source::Source,
-    terminal::{self, Activity, count},
+    audit::source::Source,
+    base::{
+        error::{Error, Exit, Result},
+        terminal,
+        terminal::{Activity, count},
+    },
 };
 
 /// Make a working ledger in this folder from an export

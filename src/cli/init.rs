@@ -4,10 +4,13 @@ use serde_json::json;
 
 use super::Setting;
 use crate::{
-    error::{Exit, Result},
-    ledger::Ledger,
-    os::files,
-    pipeline, terminal,
+    base::{
+        error::{Exit, Result},
+        os::files,
+        terminal,
+    },
+    pipeline,
+    store::ledger::Ledger,
 };
 
 /// Make a ledger in this folder, and a key if you have none

@@ -1,14 +1,12 @@
 use std::{ffi::OsString, path::PathBuf};
 
 use crate::{
-    docker,
-    error::{Error, Exit, Result},
-    ledger::{self, Dump},
-    onnx,
-    runners::{
-        namespace, trace,
-        worker::{self, Task},
+    base::error::{Error, Exit, Result},
+    host::{
+        docker, onnx,
+        runners::{namespace, trace, worker, worker::Task},
     },
+    store::{ledger, ledger::Dump},
 };
 
 /// What stagelog starts itself for. None of it is promised to users.

@@ -9,11 +9,16 @@ use stagelog_replay::{history::State, rules::Member};
 
 use super::Setting;
 use crate::{
-    error::{Error, Exit, Result},
-    keys,
-    ledger::{Ledger, Locked, Writer},
-    os::files,
-    terminal::{self, Tone},
+    base::{
+        error::{Error, Exit, Result},
+        os::files,
+        terminal,
+        terminal::Tone,
+    },
+    store::{
+        keys,
+        ledger::{Ledger, Locked, Writer},
+    },
 };
 
 /// Make, show, admit, rotate and revoke signing keys
@@ -190,7 +195,7 @@ fn rotate(new: &str, of: Option<&str>, setting: &Setting) -> Result<()> {
         None => {
             // Before a key is made for nothing.
             setting.writer_as(&ledger, Role::ALL)?;
-            crate::ledger::check_key_place(ledger.folder(), Path::new(new))?;
+            crate::store::ledger::check_key_place(ledger.folder(), Path::new(new))?;
             if Path::new(new).is_file() && keys::verifier(new, "").is_ok() {
                 return Err(Error::bad_input(format!("{new} is a public key"))
                     .hint("say whose key it replaces with --of, or name a file for your new private key"));

@@ -7,10 +7,13 @@ use stagelog_replay::Logged;
 
 use super::Setting;
 use crate::{
-    bench,
-    error::{Exit, Result},
-    ledger::Filter,
-    terminal::{self, count, some_of},
+    base::{
+        error::{Exit, Result},
+        terminal,
+        terminal::{count, some_of},
+    },
+    formats::bench,
+    store::ledger::Filter,
 };
 
 /// List the events, oldest first
@@ -201,7 +204,7 @@ pub fn summary(logged: &Logged) -> String {
             split.source_records, split.unseen_records, split.seen_records, split.embargoed_records
         ),
         Some(Body::PreflightChecked(checked)) => {
-            let readings = checked.readings.iter().map(crate::executor::preflight::describe);
+            let readings = checked.readings.iter().map(crate::stage::preflight::describe);
             format!("{}; {}", passed(checked.passed), readings.collect::<Vec<_>>().join("; "))
         }
         Some(Body::ImageResolved(image)) => format!("{} is {:.12}", image.reference, image.id.0),

@@ -8,7 +8,7 @@ use clap_mangen::roff::{Roff, roman};
 use serde_json::json;
 
 use super::Setting;
-use crate::{
+use crate::base::{
     error::{Doing as _, Exit, Result},
     os::files,
     terminal,

@@ -52,7 +52,7 @@ use clap::{Parser, Subcommand};
 #[cfg(any(test, feature = "fuzz"))]
 pub use self::append::parse_statement;
 use self::setting::Setting;
-use crate::{
+use crate::base::{
     error::{Error, Exit, Result},
     os::signals,
     terminal,

@@ -3,7 +3,7 @@ use serde_json::{Value, json};
 use stagelog_replay::models::{self, Model};
 
 use super::Setting;
-use crate::{
+use crate::base::{
     error::{Exit, Result},
     terminal,
 };

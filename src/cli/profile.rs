@@ -9,19 +9,26 @@ use serde_json::json;
 
 use super::{Setting, scribe::Scribe};
 use crate::{
-    data::evidence::Exhibit,
-    error::{Error, Exit, Result},
-    os::{self, files},
-    profile::{
-        self, JobSteps, Query,
-        audit::Files,
-        extract::{TIME_SERIES, TOTALS},
-        merge::Merge,
-        nodes::{self, Search},
-        summary::Subject,
+    base::{
+        error::{Error, Exit, Result},
+        os,
+        os::files,
+        quantity, terminal,
+        terminal::{Tone, count},
     },
-    quantity,
-    terminal::{self, Tone, count},
+    formats::{
+        evidence::Exhibit,
+        profile,
+        profile::{
+            JobSteps, Query,
+            audit::Files,
+            extract::{TIME_SERIES, TOTALS},
+            merge::Merge,
+            nodes,
+            nodes::Search,
+            summary::Subject,
+        },
+    },
 };
 
 /// Merge, extract and audit the profile of a Slurm job, with sh5util's flags

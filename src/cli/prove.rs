@@ -9,12 +9,17 @@ use super::{
     setting,
 };
 use crate::{
-    error::{Error, Exit, Result},
-    keys,
-    objects::{Scanner, Selection},
-    os::files,
-    proof::{Proof, Proved},
-    terminal::{self, Tone},
+    audit::proof::{Proof, Proved},
+    base::{
+        error::{Error, Exit, Result},
+        os::files,
+        terminal,
+        terminal::Tone,
+    },
+    store::{
+        keys,
+        objects::{Scanner, Selection},
+    },
 };
 
 const WIDTH: usize = 11;

@@ -5,9 +5,12 @@ use serde_json::json;
 
 use super::Setting;
 use crate::{
-    error::{Error, Exit, Result},
-    ledger::{Ledger, Pushed, Spool},
-    terminal::{self, Activity, count},
+    base::{
+        error::{Error, Exit, Result},
+        terminal,
+        terminal::{Activity, count},
+    },
+    store::ledger::{Ledger, Pushed, Spool},
 };
 
 /// Deliver the events and objects of spools to the ledger

@@ -7,22 +7,22 @@ use ledger_schema::{
 
 use super::Setting;
 use crate::{
-    environment::pins,
-    error::{Error, Result},
-    executor::{Failure, Job, Recorded, Recorder, Wishes, Workspace},
-    os::{files, signals},
-    pipeline::{
-        Declaration,
-        contract::{self, Wording},
+    base::{
+        error::{Error, Result},
+        os::{files, signals},
+        project::{Project, working_folder},
+        quantity, terminal,
     },
-    project::{Project, working_folder},
-    quantity,
-    runners::{Echo, trace},
-    stages::{
-        Stage as _,
-        command::{self, Command, Run},
+    host::{
+        environment::pins,
+        runners::{Echo, trace},
     },
-    terminal,
+    kinds::{
+        Stage as _, command,
+        command::{Command, Run},
+    },
+    pipeline::{Declaration, contract, contract::Wording},
+    stage::{Failure, Job, Recorded, Recorder, Wishes, Workspace},
 };
 
 /// As `env` and `timeout` have them.

@@ -3,8 +3,11 @@ use serde_json::json;
 
 use super::{Setting, setting};
 use crate::{
-    error::{Exit, Result},
-    keys, terminal,
+    base::{
+        error::{Exit, Result},
+        terminal,
+    },
+    store::keys,
 };
 
 /// Restore the journal, the sled log or the checkpoint from the others

@@ -8,18 +8,23 @@ use stagelog_replay::{
 
 use super::{Setting, anchors::Anchors, setting, verdicts};
 use crate::{
-    ci::{Case, Reports},
-    error::{Error, Exit, Result},
-    executor::{Wishes, Workspace},
-    keys,
-    ledger::{Claim, Keyring, Ledger},
-    objects::Objects,
-    os::{files, signals},
-    project::{Project, working_folder},
-    replay::{self, Chain, Locales, Order, Replayer, Venue},
-    runners::namespace,
-    source::Source,
-    terminal,
+    audit::source::Source,
+    base::{
+        error::{Error, Exit, Result},
+        os::{files, signals},
+        project::{Project, working_folder},
+        terminal,
+    },
+    host::runners::namespace,
+    rerun,
+    rerun::{Chain, Locales, Order, Replayer, Venue},
+    stage::{Wishes, Workspace},
+    store::{
+        keys,
+        ledger::{Claim, Keyring, Ledger},
+        objects::Objects,
+    },
+    views::ci::{Case, Reports},
 };
 
 /// Rerun recorded stages, and compare their outputs with the record
@@ -209,10 +214,10 @@ impl Replay {
         let jobs = self.jobs.map_or_else(rayon::current_num_threads, NonZeroUsize::get);
         let (results, arrays) = match &cluster {
             Some(cluster) => replayer.replay_on(cluster, &work.runs, self.jobs)?,
-            None => (replayer.replay_all(&work.runs, jobs), replay::Arrays::default()),
+            None => (replayer.replay_all(&work.runs, jobs), rerun::Arrays::default()),
         };
 
-        let caveats = replay::caveats(&work.runs, &work.meant, &live, source.objects());
+        let caveats = rerun::caveats(&work.runs, &work.meant, &live, source.objects());
         let is_narrowed = work.unchanged > 0 || results.iter().any(|result| result.lacks_gpu);
         let scope = verdicts::Scope {
             caveats,
@@ -228,7 +233,7 @@ impl Replay {
             .flat_map(|(run, result)| result.into_bodies(run).map(|body| (run.name.clone(), body)));
         match (writer, self.verdicts.as_ref().zip(key)) {
             (_, Some((file, key))) => {
-                replay::sign_verdicts(bodies, &work.keyring, &work.checkpoint, &key, file)?
+                rerun::sign_verdicts(bodies, &work.keyring, &work.checkpoint, &key, file)?
             }
             (Some(writer), _) => {
                 writer.append(bodies.map(|(stage, body)| Draft::witnessed(&body).about(stage)).collect())?;

@@ -4,11 +4,14 @@ use serde_json::json;
 
 use super::{Setting, anchors::Anchors};
 use crate::{
-    error::{Exit, Result},
-    ledger::Checks,
-    os::files,
-    report::{self, Findings},
-    terminal::{self, Activity},
+    base::{
+        error::{Exit, Result},
+        os::files,
+        terminal,
+        terminal::Activity,
+    },
+    store::ledger::Checks,
+    views::{report, report::Findings},
 };
 
 /// Verify a ledger, and write what it shows as one HTML file that works offline

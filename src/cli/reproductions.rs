@@ -3,9 +3,12 @@ use stagelog_replay::{MemoryStore, history, reproductions::Reproduction};
 
 use super::{Setting, anchors::Anchors};
 use crate::{
-    environment,
-    error::{Error, Exit, Result},
-    terminal::{self, Tone},
+    base::{
+        error::{Error, Exit, Result},
+        terminal,
+        terminal::Tone,
+    },
+    host::environment,
 };
 
 /// List who replayed each stage, with what verdict and on which hardware

@@ -6,12 +6,15 @@ use stagelog_replay::history::Success;
 
 use super::{Setting, setting, status::WIDTH};
 use crate::{
-    error::{Doing as _, Error, Exit, Result},
-    executor::Workspace,
-    ledger::Ledger,
-    os::files,
-    project::working_folder,
-    terminal::{self, Tone},
+    base::{
+        error::{Doing as _, Error, Exit, Result},
+        os::files,
+        project::working_folder,
+        terminal,
+        terminal::Tone,
+    },
+    stage::Workspace,
+    store::ledger::Ledger,
 };
 
 /// Bring recorded outputs back from the store

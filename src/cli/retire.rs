@@ -1,7 +1,7 @@
 use ledger_schema::{Draft, body::StageRetired};
 
 use super::{Setting, setting};
-use crate::{
+use crate::base::{
     error::{Error, Exit, Result},
     terminal,
 };

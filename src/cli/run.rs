@@ -5,13 +5,17 @@ use serde_json::json;
 
 use super::{Setting, setting, status};
 use crate::{
-    error::{Error, Exit, Result},
-    executor::{Job, Recorder, Wishes, Workspace},
-    os::signals,
-    pipeline::{self, Dispatch, Ended, Observer, Options, Order, Outcome, Pipeline, Standing},
-    project::Project,
-    runners::Echo,
-    terminal::{self, Activity, Tone},
+    base::{
+        error::{Error, Exit, Result},
+        os::signals,
+        project::Project,
+        terminal,
+        terminal::{Activity, Tone},
+    },
+    host::runners::Echo,
+    pipeline,
+    pipeline::{Dispatch, Ended, Observer, Options, Order, Outcome, Pipeline, Standing},
+    stage::{Job, Recorder, Wishes, Workspace},
 };
 
 /// Run the stages of a pipeline that are not up to date

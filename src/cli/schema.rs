@@ -3,8 +3,11 @@ use serde_json::Value;
 
 use super::Setting;
 use crate::{
-    error::{Error, Exit, Result},
-    pipeline, terminal,
+    base::{
+        error::{Error, Exit, Result},
+        terminal,
+    },
+    pipeline,
 };
 
 /// List the built-in kinds of event, or print the JSON Schema of one

@@ -4,9 +4,8 @@ use ledger_schema::{Body, Draft};
 
 use super::Setting;
 use crate::{
-    error::Result,
-    ledger::{Ledger, Writer},
-    terminal,
+    base::{error::Result, terminal},
+    store::ledger::{Ledger, Writer},
 };
 
 impl Setting {

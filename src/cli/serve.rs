@@ -9,12 +9,14 @@ use serde_json::json;
 
 use super::Setting;
 use crate::{
-    error::{Doing as _, Error, Exit, Result},
-    keys,
-    os::files,
-    quantity,
-    server::{self, Gate, Server},
-    terminal,
+    base::{
+        error::{Doing as _, Error, Exit, Result},
+        os::files,
+        quantity, terminal,
+    },
+    serve,
+    serve::{Gate, Server},
+    store::keys,
 };
 
 const SHORTEST_TOKEN: usize = 16;
@@ -54,7 +56,7 @@ pub struct Serve {
 impl Serve {
     pub fn execute(self, setting: &Setting) -> Result<Exit> {
         let (token, tls) = (self.token()?, self.tls_cert.as_ref().zip(self.tls_key.as_ref()));
-        let tls = tls.map(|(chain, key)| server::tls(chain, key)).transpose()?;
+        let tls = tls.map(|(chain, key)| serve::tls(chain, key)).transpose()?;
         let addresses = self
             .listen
             .to_socket_addrs()

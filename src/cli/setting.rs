@@ -5,15 +5,19 @@ use std::path::{Path, PathBuf};
 use ledger_schema::body::{PipelineDeclared, Role};
 
 use crate::{
-    download,
-    error::{Error, Result},
-    keys::{self, Key},
-    ledger::{Ledger, Remote, Writer},
-    os::files::{self, OWN_PREFIX},
+    audit::source::Source,
+    base::{
+        error::{Error, Result},
+        os::{files, files::OWN_PREFIX},
+        project::{Project, working_folder},
+    },
+    host::{download, slurm::Ticket},
     pipeline::Pipeline,
-    project::{Project, working_folder},
-    slurm::Ticket,
-    source::Source,
+    store::{
+        keys,
+        keys::Key,
+        ledger::{Ledger, Remote, Writer},
+    },
 };
 
 #[derive(clap::Args)]

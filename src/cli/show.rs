@@ -12,9 +12,12 @@ use super::{
     log::{self, Listed},
 };
 use crate::{
-    error::{Doing as _, Error, Exit, Result},
-    ledger::{Filter, Ledger},
-    terminal::{self, count},
+    base::{
+        error::{Doing as _, Error, Exit, Result},
+        terminal,
+        terminal::count,
+    },
+    store::ledger::{Filter, Ledger},
 };
 
 const PIECE_BYTES: u64 = 1 << 20;
@@ -190,7 +193,7 @@ fn describe_environment(environment: &Environment) {
     field("host", format_args!("{host}: {}, {}", os.name, os.kernel));
     field("cpu", format_args!("{}, {}: {}", cpu.model, count(*threads, "thread"), cpu.features.join(" ")));
     if !environment.gpus.is_empty() {
-        field("gpus", crate::environment::gpu::summary(&environment.gpus));
+        field("gpus", crate::host::environment::gpu::summary(&environment.gpus));
     }
     environment.arithmetic.iter().for_each(|arithmetic| field("computed", arithmetic));
     if !environment.packages.is_empty() {

@@ -13,13 +13,17 @@ use stagelog_replay::{
 
 use super::{Setting, setting, status};
 use crate::{
-    ci::{Case, Reports, Status},
-    error::{Error, Exit, Result},
-    executor::{Wishes, Workspace},
-    os::files::{self, Durability},
+    base::{
+        error::{Error, Exit, Result},
+        os::{files, files::Durability},
+        terminal,
+        terminal::Tone,
+    },
     pipeline::{Inspector, Standing},
-    replay::{self, Stored},
-    terminal::{self, Tone},
+    rerun,
+    rerun::Stored,
+    stage::{Wishes, Workspace},
+    views::ci::{Case, Reports, Status},
 };
 
 const INDEX: &str = "projections.json";
@@ -168,7 +172,7 @@ pub fn changed_since(folder: &Path, runs: Vec<Success>) -> Result<Vec<Success>> 
         ));
         Value::Null
     });
-    replay::changed(runs, &stored, &inputs)
+    rerun::changed(runs, &stored, &inputs)
 }
 
 /// The projections that a snapshot lists.

@@ -6,12 +6,15 @@ use stagelog_replay::freshness::Reason;
 
 use super::{Setting, setting};
 use crate::{
-    error::{Exit, Result},
-    executor::{Wishes, Workspace},
-    ledger::Ledger,
+    base::{
+        error::{Exit, Result},
+        project::Project,
+        terminal,
+        terminal::Tone,
+    },
     pipeline::{Inspector, Pipeline, Standing},
-    project::Project,
-    terminal::{self, Tone},
+    stage::{Wishes, Workspace},
+    store::ledger::Ledger,
 };
 
 /// Of the first column, in reports with a line for each stage.
@@ -43,7 +46,7 @@ impl Status {
             self.stages.iter().find(|&named| standings.iter().all(|(name, _)| name.as_str() != named))
         {
             let known = standings.iter().map(|(name, _)| name.as_str());
-            return Err(crate::error::Error::bad_input(format!("there is no stage {unknown:?}"))
+            return Err(crate::base::error::Error::bad_input(format!("there is no stage {unknown:?}"))
                 .suggest(unknown, known));
         }
         standings.retain(|(name, _)| {

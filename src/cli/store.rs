@@ -3,11 +3,12 @@ use serde_json::json;
 
 use super::Setting;
 use crate::{
-    bucket::Bucket,
-    error::{Exit, Result},
-    objects::Home,
-    quantity,
-    terminal::{self, Activity},
+    base::{
+        error::{Exit, Result},
+        quantity, terminal,
+        terminal::Activity,
+    },
+    store::{bucket::Bucket, objects::Home},
 };
 
 const DEFAULT_CACHE_BYTES: u64 = 100 << 30;

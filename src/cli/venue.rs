@@ -3,11 +3,9 @@
 use std::path::Path;
 
 use crate::{
-    arithmetic::{self, Backend},
-    environment::gpu,
-    error::{Error, Result},
-    executor::Wishes,
-    slurm::Cluster,
+    base::error::{Error, Result},
+    host::{arithmetic, arithmetic::Backend, environment::gpu, slurm::Cluster},
+    stage::Wishes,
 };
 
 #[derive(clap::Args)]

@@ -10,11 +10,14 @@ use stagelog_replay::{
 };
 
 use crate::{
-    ci::{Case, Status},
-    environment::Contrast,
-    error::{Error, Exit},
-    replay::{Replayed, Replayer, Variation},
-    terminal::{self, Tone},
+    base::{
+        error::{Error, Exit},
+        terminal,
+        terminal::Tone,
+    },
+    host::environment::Contrast,
+    rerun::{Replayed, Replayer, Variation},
+    views::ci::{Case, Status},
 };
 
 const WIDTH: usize = 14;

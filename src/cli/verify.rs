@@ -5,13 +5,18 @@ use stagelog_replay::protocol::{self, Review};
 
 use super::{Setting, anchors::Anchors};
 use crate::{
-    ci::{Case, Reports, Status},
-    error::{Error, Exit, Result},
-    keys,
-    ledger::{Audit, Checks},
-    os::files,
-    source::Source,
-    terminal::{self, Activity, Tone},
+    audit::source::Source,
+    base::{
+        error::{Error, Exit, Result},
+        os::files,
+        terminal,
+        terminal::{Activity, Tone},
+    },
+    store::{
+        keys,
+        ledger::{Audit, Checks},
+    },
+    views::ci::{Case, Reports, Status},
 };
 
 const WIDTH: usize = 11;

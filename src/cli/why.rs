@@ -2,11 +2,13 @@ use serde_json::json;
 
 use super::{Setting, setting};
 use crate::{
-    error::{Exit, Result},
-    keys,
-    lineage::{self, Subject},
-    project::working_folder,
-    terminal,
+    base::{
+        error::{Exit, Result},
+        project::working_folder,
+        terminal,
+    },
+    store::keys,
+    views::{lineage, lineage::Subject},
 };
 
 /// Show where a file came from, or all that it reached

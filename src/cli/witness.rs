@@ -5,11 +5,15 @@ use serde_json::json;
 
 use super::{Setting, anchors};
 use crate::{
-    error::{Doing as _, Error, Exit, Result},
-    keys,
-    ledger::{Claim, Ledger},
-    terminal,
-    witness::{self, Remote},
+    audit::{witness, witness::Remote},
+    base::{
+        error::{Doing as _, Error, Exit, Result},
+        terminal,
+    },
+    store::{
+        keys,
+        ledger::{Claim, Ledger},
+    },
 };
 
 /// Have checkpoints cosigned, or run a witness that cosigns them

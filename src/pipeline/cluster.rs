@@ -17,12 +17,14 @@ use stagelog_replay::history::State as Progress;
 
 use super::{Ended, Inspector, Observer, Outcome, Pipeline};
 use crate::{
-    error::{Error, Result},
-    executor::{Job, Recorder},
-    os,
-    profile::{JobSteps, merge::Merge, nodes::Search, summary::Subject},
-    slurm::{Batch, Cluster, Mishap, Report, Request, Watch},
-    terminal::{self, Activity},
+    base::{
+        error::{Error, Result},
+        os, terminal,
+        terminal::Activity,
+    },
+    formats::profile::{JobSteps, merge::Merge, nodes::Search, summary::Subject},
+    host::slurm::{Batch, Cluster, Mishap, Report, Request, Watch},
+    stage::{Job, Recorder},
 };
 
 /// What a job is to do.

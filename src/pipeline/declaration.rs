@@ -9,12 +9,14 @@ use ledger_schema::{
 
 use super::contract::Wording;
 use crate::{
-    environment::pins,
-    error::{Error, Result},
-    objects::Selection,
-    project::Project,
-    settings::Invalid,
-    stages::{Need, Outputs, Stage, Traits},
+    base::{
+        error::{Error, Result},
+        project::Project,
+        settings::Invalid,
+    },
+    host::environment::pins,
+    kinds::{Need, Outputs, Stage, Traits},
+    store::objects::Selection,
 };
 
 /// Paths are as typed, in the stage's folder.

@@ -10,8 +10,8 @@ use ledger_schema::StagePath;
 
 use super::{Step, parse::Parsed, source::Source};
 use crate::{
-    error::{Error, Result},
-    objects::Pattern,
+    base::error::{Error, Result},
+    store::objects::Pattern,
 };
 
 /// Sorts the stages so that each follows all that it needs, and otherwise keeps the file's order.
@@ -135,7 +135,7 @@ fn needs(
     }
     // A lock that this file does not have may be in the ledger.
     if let Some(&lock) = job.spec.lock.as_ref().and_then(|lock| names.get(lock.as_str())) {
-        if stages[lock].job.spec.kind != crate::stages::LOCK {
+        if stages[lock].job.spec.kind != crate::kinds::LOCK {
             let error = Error::bad_input(format!(
                 "`lock` must name a stage of the kind lock, and {} is none",
                 stages[lock].job.name

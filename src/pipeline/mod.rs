@@ -22,11 +22,13 @@ pub use schema::schema;
 pub use status::{Inspector, Standing};
 
 use crate::{
-    error::{Error, Result},
-    executor::Job,
-    os::files,
-    project::Project,
-    stages,
+    base::{
+        error::{Error, Result},
+        os::files,
+        project::Project,
+    },
+    kinds,
+    stage::Job,
 };
 
 pub const FILE_NAME: &str = "stagelog.toml";
@@ -74,7 +76,7 @@ impl Pipeline {
     /// Whether a step must wait for `other`, a lock: a download that overtook one would lose its phase for good.
     fn locks_before(&self, other: usize, step: usize) -> bool {
         other < step
-            && self.steps[other].job.spec.kind == stages::LOCK
+            && self.steps[other].job.spec.kind == kinds::LOCK
             && protocol::downloads(&self.steps[step].job.spec)
     }
 

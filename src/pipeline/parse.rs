@@ -18,13 +18,16 @@ use super::{
     source::{Source, Value, items},
 };
 use crate::{
-    environment::pins,
-    error::{Error, Result},
-    executor::Job,
-    project::Project,
-    quantity,
-    settings::Invalid,
-    stages::{self, command},
+    base::{
+        error::{Error, Result},
+        project::Project,
+        quantity,
+        settings::Invalid,
+    },
+    host::environment::pins,
+    kinds,
+    kinds::command,
+    stage::Job,
 };
 
 /// The keys that every kind of stage has. The rest of a table is the kind's own.
@@ -112,10 +115,10 @@ impl Source<'_> {
         ] = COMMON_KEYS.map(|key| table.remove(key));
 
         let kind = self.optional(kind)?.unwrap_or_else(|| command::KIND.to_owned());
-        let Some(stage) = stages::build(&kind, Deserializer::from(Spanned::new(span.clone(), table))) else {
+        let Some(stage) = kinds::build(&kind, Deserializer::from(Spanned::new(span.clone(), table))) else {
             return Err(at_key(
                 "kind",
-                Error::bad_input(format!("unknown kind `{kind}`")).suggest(&kind, stages::KINDS),
+                Error::bad_input(format!("unknown kind `{kind}`")).suggest(&kind, kinds::KINDS),
             ));
         };
         let stage = stage.map_err(|error| self.setting_error(&error, &span, &COMMON_KEYS))?;

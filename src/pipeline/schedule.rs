@@ -14,12 +14,13 @@ use stagelog_replay::history::Stage;
 
 use super::{Inspector, Pipeline};
 use crate::{
-    environment::gpu,
-    error::{Error, Result},
-    executor::{Job, Recorded, Recorder, preflight},
-    os::signals,
-    runners::Echo,
-    slurm, terminal,
+    base::{
+        error::{Error, Result},
+        os::signals,
+        terminal,
+    },
+    host::{environment::gpu, runners::Echo, slurm},
+    stage::{Job, Recorded, Recorder, preflight},
 };
 
 #[derive(serde::Serialize, serde::Deserialize)]

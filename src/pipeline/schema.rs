@@ -6,14 +6,14 @@
 use schemars::generate::SchemaSettings;
 use serde_json::{Map, Value, json};
 
-use crate::stages::{self, command};
+use crate::{kinds, kinds::command};
 
 /// In draft 7, which TOML editors know best.
 pub fn schema() -> Value {
     let (mut generator, common) =
         (SchemaSettings::draft07().with(|own| own.inline_subschemas = true).into_generator(), common());
     let by_reference = |key: &String| (key.clone(), json!({ "$ref": format!("#/definitions/{key}") }));
-    let kinds = stages::schemas(&mut generator).map(|(kind, schema)| {
+    let kinds = kinds::schemas(&mut generator).map(|(kind, schema)| {
         let mut schema = schema.to_value();
         drop_nulls(&mut schema);
         let keys = schema["properties"].as_object_mut().expect("settings are a struct");
@@ -157,7 +157,7 @@ mod tests {
     fn every_key_of_every_kind_is_described() {
         let schema = schema();
         let kinds = schema["properties"]["stage"]["additionalProperties"]["oneOf"].as_array().unwrap();
-        assert_eq!(Vec::from_iter(kinds.iter().map(|kind| &kind["title"])), stages::KINDS);
+        assert_eq!(Vec::from_iter(kinds.iter().map(|kind| &kind["title"])), kinds::KINDS);
         for (key, described) in kinds.iter().flat_map(|kind| kind["properties"].as_object().unwrap()) {
             assert!(described["description"].is_string() || described["$ref"].is_string(), "{key}");
         }

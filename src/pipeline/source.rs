@@ -9,7 +9,7 @@ use toml::{
     de::{DeTable, DeValue, ValueDeserializer},
 };
 
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 pub struct Source<'a> {
     pub path: &'a StagePath,

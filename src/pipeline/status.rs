@@ -11,10 +11,10 @@ use stagelog_replay::{
 
 use super::Pipeline;
 use crate::{
-    error::Result,
-    executor::{self, Job, Wishes, Workspace},
-    ledger::Ledger,
-    terminal,
+    base::{error::Result, terminal},
+    stage,
+    stage::{Job, Wishes, Workspace},
+    store::ledger::Ledger,
 };
 
 pub enum Standing {
@@ -112,7 +112,7 @@ impl Inspector<'_> {
         let Some((name, then)) = last.spec().image.as_ref().zip(last.started.image.as_ref()) else {
             return Ok(None);
         };
-        let now = executor::pinned_image(name, self.ledger)?.filter(|now| now.id != then.id);
+        let now = stage::pinned_image(name, self.ledger)?.filter(|now| now.id != then.id);
         Ok(now.map(|now| format!("its image changed from {:.12} to {:.12}", then.id.0, now.id.0)))
     }
 

@@ -1,0 +1,8 @@
+//! What every other layer shares: errors, files, quantities and progress.
+
+pub mod error;
+pub mod os;
+pub mod project;
+pub mod quantity;
+pub mod settings;
+pub mod terminal;

@@ -1,0 +1,128 @@
+//! What a comparison is asked, by the flags of the command or the keys of a stage.
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::settings::{Invalid, one_or_more};
+
+const DEFAULT_THRESHOLD: f64 = 0.05;
+
+#[derive(clap::Args, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(description = "Compares two runs of a benchmark.")]
+pub struct Settings {
+    /// The files or folders of the first run, or of the baseline
+    #[arg(long, value_name = "FILE", num_args = 1.., required_unless_present = "baseline")]
+    #[serde(default, deserialize_with = "one_or_more")]
+    #[schemars(with = "crate::base::settings::Texts")]
+    pub first: Vec<String>,
+    /// The files or folders of the second run
+    #[arg(long, value_name = "FILE", num_args = 1.., required = true)]
+    #[serde(deserialize_with = "one_or_more")]
+    #[schemars(with = "crate::base::settings::Texts")]
+    pub second: Vec<String>,
+    /// The largest relative difference that passes
+    #[arg(long, value_name = "X", default_value_t = DEFAULT_THRESHOLD, allow_negative_numbers = true)]
+    #[serde(default = "default_threshold")]
+    pub max_relative_difference: f64,
+    /// Fail only if the second run is worse than the first
+    #[arg(long)]
+    #[serde(default)]
+    pub regression: bool,
+    /// Look for a regression against the ledger: first, last, last-pass, an event's index or a run's id
+    ///
+    /// While the benchmark has no history, the first run stands in.
+    #[arg(long, value_name = "WHICH")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub baseline: Option<String>,
+    /// The benchmark's name in the ledger [default: that of the output, without its extension]
+    #[arg(long)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    #[command(flatten)]
+    #[serde(default, rename = "read")]
+    pub reading: Reading,
+}
+
+fn default_threshold() -> f64 {
+    DEFAULT_THRESHOLD
+}
+
+/// How the files are read.
+#[derive(clap::Args, Default, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[command(next_help_heading = "Reading")]
+pub struct Reading {
+    /// A metric of a known format, in place of its usual ones
+    #[arg(long = "metric", value_name = "NAME")]
+    #[serde(deserialize_with = "one_or_more", skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "crate::base::settings::Texts")]
+    pub metrics: Vec<String>,
+    /// For any other JSON or CSV: a field or column that tells rows apart, such as config.size
+    #[arg(long = "key-field", value_name = "FIELD")]
+    #[serde(deserialize_with = "one_or_more", skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "crate::base::settings::Texts")]
+    pub key_fields: Vec<String>,
+    /// The field or column with the value, or with a list of samples
+    #[arg(long, value_name = "FIELD")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub value_field: Option<String>,
+    /// The field with the list of rows, if a file has several lists
+    #[arg(long, value_name = "FIELD")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rows_field: Option<String>,
+    /// Rows with one key are samples of one measurement
+    #[arg(long)]
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub samples: bool,
+    /// The value's unit
+    #[arg(long)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unit: Option<String>,
+    /// Which values are better [default: lower, for a unit of time]
+    #[arg(long)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub better: Option<Better>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Better {
+    Lower,
+    Higher,
+}
+
+impl Settings {
+    pub fn validate(&self) -> Result<(), Invalid> {
+        let is_limit = (0.0..f64::INFINITY).contains(&self.max_relative_difference);
+        Invalid::unless(
+            is_limit,
+            "max_relative_difference",
+            "the largest relative difference must be a finite number from 0",
+        )?;
+        Invalid::unless(
+            !self.first.is_empty() || self.baseline.is_some(),
+            "first",
+            "a comparison needs a `first` or a `baseline`",
+        )?;
+        Invalid::unless(!self.second.is_empty(), "second", "`second` is empty")?;
+        self.reading.validate()
+    }
+}
+
+impl Reading {
+    pub fn validate(&self) -> Result<(), Invalid> {
+        let Self { metrics, key_fields, value_field, rows_field, samples, unit, better } = self;
+        let describes =
+            !key_fields.is_empty() || rows_field.is_some() || *samples || unit.is_some() || better.is_some();
+        Invalid::unless(
+            value_field.is_some() || !describes,
+            "read",
+            "--key-field, --rows-field, --samples, --unit and --better need a --value-field; a known format needs none",
+        )?;
+        Invalid::unless(
+            value_field.is_none() || metrics.is_empty(),
+            "read",
+            "give either a metric or a value field",
+        )
+    }
+}

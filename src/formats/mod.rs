@@ -1,0 +1,13 @@
+//! Readers and writers of file formats, and the comparison of files. Nothing here knows of a ledger.
+
+pub mod bench;
+pub mod diff;
+pub mod evidence;
+pub mod layout;
+pub mod profile;
+pub mod pt;
+pub mod sheet;
+pub mod signature;
+pub mod source;
+pub mod table;
+pub mod tensors;

@@ -1,0 +1,83 @@
+//! What has become of a job.
+
+use ledger_schema::body::Cause;
+use serde::{Deserialize, Serialize};
+
+use crate::base::error::Error;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum State {
+    Pending,
+    Running,
+    /// By itself, with any exit code.
+    Ended,
+    Cut(Mishap),
+    /// Slurm no longer knows it.
+    Forgotten,
+}
+
+/// Why a job gave no answer. None of these says anything about its stage's outputs.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Mishap {
+    NodeLost,
+    TimedOut,
+    Cancelled,
+    Preempted,
+    OutOfMemory,
+    NoAnswer,
+}
+
+/// A job, for `--json`.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Report {
+    pub id: String,
+    pub mishap: Option<Mishap>,
+}
+
+impl State {
+    pub(super) fn named(word: &str) -> Self {
+        match word {
+            "PENDING" => Self::Pending,
+            "COMPLETED" | "FAILED" => Self::Ended,
+            "NODE_FAIL" | "BOOT_FAIL" => Self::Cut(Mishap::NodeLost),
+            "TIMEOUT" | "DEADLINE" => Self::Cut(Mishap::TimedOut),
+            "CANCELLED" | "REVOKED" => Self::Cut(Mishap::Cancelled),
+            "PREEMPTED" => Self::Cut(Mishap::Preempted),
+            "OUT_OF_MEMORY" => Self::Cut(Mishap::OutOfMemory),
+            _ => Self::Running,
+        }
+    }
+
+    pub fn is_over(self) -> bool {
+        !matches!(self, Self::Pending | Self::Running)
+    }
+}
+
+impl Mishap {
+    pub fn error(self, job: &str) -> Error {
+        let (what, cure) = match self {
+            Self::NodeLost => ("lost its node", "try again"),
+            Self::TimedOut => {
+                ("reached its time limit", "raise `time` in the stage's `slurm`, or pass --sbatch=--time=…")
+            }
+            Self::Cancelled => ("was cancelled", "try again"),
+            Self::Preempted => ("was preempted", "try again, perhaps in another partition"),
+            Self::OutOfMemory => {
+                ("ran out of memory", "raise `memory` in the stage's `slurm`, or pass --sbatch=--mem=…")
+            }
+            Self::NoAnswer => {
+                ("gave no answer", "its nodes must share the project's folder, and this stagelog")
+            }
+        };
+        Error::unavailable(format!("Slurm job {job} {what}")).hint(cure)
+    }
+
+    pub fn cause(self) -> Cause {
+        match self {
+            Self::TimedOut => Cause::TimedOut,
+            Self::Cancelled | Self::Preempted => Cause::Interrupted,
+            Self::NodeLost | Self::OutOfMemory | Self::NoAnswer => Cause::Unavailable,
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! What a passed replay does not show, and a reader might think that it does.
+
+use ledger_schema::StagePath;
+use stagelog_replay::history::{Stage, State, Success};
+
+use crate::{
+    base::terminal,
+    kinds,
+    stage::{Wishes, Workspace},
+    store::objects::Objects,
+};
+
+/// `stages` are those that the user expects `runs` to cover.
+pub fn caveats(runs: &[Success], stages: &[Stage], live: &Workspace, objects: &Objects) -> Vec<String> {
+    let never = stages.iter().filter(|stage| !stage.retired && stage.success.is_none());
+    let mut caveats: Vec<_> =
+        never.map(|stage| format!("{} has never succeeded, so it was not replayed", stage.name)).collect();
+    let failed = stages
+        .iter()
+        .filter(|stage| !stage.retired && stage.success.is_some() && stage.attempt.state != State::Finished);
+    caveats.extend(failed.map(|stage| {
+        format!("the latest run of {} did not succeed, so an earlier one was replayed", stage.name)
+    }));
+    caveats.extend(
+        stages
+            .iter()
+            .filter(|stage| !stage.retired)
+            .flat_map(Stage::loosened)
+            .map(|change| change.to_string()),
+    );
+    for run in runs {
+        caveats.extend(
+            changed_places(run, live)
+                .map(|change| format!("the project's copy is not the recorded one: {change}")),
+        );
+        for output in &run.finished.outputs {
+            let mut later =
+                runs.iter().filter(|other| other.index > run.index).flat_map(|other| &other.finished.outputs);
+            if later.any(|other| other.path == output.path) {
+                continue;
+            }
+            let readers = runs.iter().filter(|reader| {
+                let mut inputs = reader.started.inputs.iter();
+                reader.index != run.index
+                    && reader.spec().exclude == run.spec().exclude
+                    && inputs.any(|input| input.path == output.path && !input.is_same_as(output))
+            });
+            caveats.extend(readers.map(|reader| {
+                format!("{} read another {} than {} wrote", reader.name, output.path, run.name)
+            }));
+
+            let is_here = live.locate(&output.path).exists();
+            if let Ok(changes @ [_, ..]) = live.changes(run.spec(), output, objects).as_deref()
+                && is_here
+            {
+                caveats.push(format!(
+                    "the project's copy is not the recorded one: {}",
+                    terminal::some_of(changes, 3)
+                ));
+            }
+        }
+    }
+    caveats
+}
+
+/// What has become of the places that a stage wrote besides its outputs, if they are here.
+fn changed_places(run: &Success, live: &Workspace) -> impl Iterator<Item = String> {
+    let are_here = |places: Vec<StagePath>| places.iter().any(|path| live.locate(path).exists());
+    let stage = kinds::recorded(run.spec()).ok().filter(|stage| stage.writes(run.spec()).is_ok_and(are_here));
+    stage.and_then(|stage| stage.recheck(run, live, &Wishes::default()).ok()).into_iter().flatten()
+}

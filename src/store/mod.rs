@@ -1,0 +1,6 @@
+//! What stagelog keeps: the ledger, the objects that its events name, and the keys that sign them.
+
+pub mod bucket;
+pub mod keys;
+pub mod ledger;
+pub mod objects;
