@@ -9,9 +9,9 @@ use stagelog_replay::{
 };
 
 use crate::{
-    audit::source::Source,
+    audit::{source::Source, verify::Checks},
     base::error::{Error, Exit},
-    store::ledger::{Checks, Claim, invalid_checkpoint},
+    store::ledger::{Claim, invalid_checkpoint},
 };
 
 /// What a ledger is held against.

@@ -19,15 +19,16 @@ use crate::{
     formats::{
         bench, diff,
         diff::{Side, Terms},
-        evidence::Exhibit,
+        exhibit::Exhibit,
+        onnx::Model,
         profile,
         profile::{JobSteps, Query},
         table,
         tensors::TensorFile,
     },
-    host::{docker, environment::gpu, onnx},
+    host::{docker, environment::gpu},
     kinds,
-    kinds::handoff_files,
+    kinds::handoff,
     pipeline::{Pipeline, contract},
     store::objects::{DockerIgnore, Pattern},
 };
@@ -81,9 +82,7 @@ fn ledger(bytes: &[u8]) {
     for name in manifest::decode(bytes).iter().flat_map(BTreeMap::keys) {
         assert!(name.as_bytes().split(|&byte| byte == b'/').all(|part| !matches!(part, b"" | b"." | b"..")));
     }
-    for path in handoff_files::manifest::Manifest::parse(bytes)
-        .iter()
-        .flat_map(handoff_files::manifest::Manifest::paths)
+    for path in handoff::manifest::Manifest::parse(bytes).iter().flat_map(handoff::manifest::Manifest::paths)
     {
         assert!(path.parse::<StagePath>().unwrap().is_inside());
     }
@@ -180,12 +179,12 @@ fn checkpoints(bytes: &[u8]) {
 }
 
 fn models(bytes: &[u8]) {
-    let _ = onnx::Model::read(&saved("model.onnx", bytes));
+    let _ = Model::read(&saved("model.onnx", bytes));
     compared(bytes, "model.onnx");
 }
 
 fn archives(bytes: &[u8]) {
-    let _ = handoff_files::archive::unpack(bytes);
+    let _ = handoff::archive::unpack(bytes);
     compared(bytes, "archive");
 }
 

@@ -5,14 +5,13 @@ use std::path::Path;
 use stagelog_replay::Logged;
 
 use crate::{
-    audit::export::Export,
+    audit::{
+        export::Export,
+        verify::{Audit, Checks},
+    },
     base::error::{Error, Result},
     host::download,
-    store::{
-        bucket::Bucket,
-        ledger::{Audit, Checks, Ledger},
-        objects::Objects,
-    },
+    store::{bucket::Bucket, ledger::Ledger, objects::Objects},
 };
 
 pub enum Source {

@@ -1,6 +1,8 @@
 //! What every other layer shares: errors, files, quantities and progress.
 
 pub mod error;
+pub mod exact_sum;
+pub mod hashing;
 pub mod os;
 pub mod project;
 pub mod quantity;

@@ -6,15 +6,13 @@ use std::{
 };
 
 use crate::{
+    audit::verify::{Audit, Checks, Witnesses},
     base::{
         error::{Error, Result},
         os::files,
         terminal,
     },
-    store::{
-        keys,
-        ledger::{Audit, Checks, Claim, verify::Witnesses},
-    },
+    store::{keys, ledger::Claim},
 };
 
 #[derive(clap::Args)]

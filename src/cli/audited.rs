@@ -8,11 +8,12 @@ use stagelog_replay::{
 };
 
 use crate::{
+    audit::verify::Checks,
     base::{
         error::{Error, Result},
         terminal,
     },
-    store::ledger::{Checks, Ledger},
+    store::ledger::Ledger,
 };
 
 /// Verifies the journal and folds it afresh: all of it, or one run's events. Audits trust no cache.

@@ -18,6 +18,7 @@ use crate::{
         diff::{Comparison, Side, Terms, advice},
     },
     pipeline::contract,
+    stage::sides,
     store::{
         ledger::Ledger,
         objects::{DigestPrefix, Scanner, Selection},
@@ -121,7 +122,7 @@ impl Diff {
         if let Some(scan) =
             Scanner::new(&Selection::excluding(&self.exclude)?).scan(&StagePath::project(), place)?
         {
-            return Ok((Side::scanned(&scan, place), typed.to_owned()));
+            return Ok((sides::scanned(&scan, place), typed.to_owned()));
         }
         let absent = || {
             Error::bad_input(format!("there is no file or folder {typed}"))
@@ -136,7 +137,7 @@ impl Diff {
             }
         })?;
         Ok((
-            Side::stored(&Artifact::new(StagePath::project(), object), ledger.objects())?,
+            sides::stored(&Artifact::new(StagePath::project(), object), ledger.objects())?,
             recorded_name(&ledger, object.digest)?,
         ))
     }

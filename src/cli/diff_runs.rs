@@ -15,11 +15,9 @@ use crate::{
         terminal,
         terminal::Tone,
     },
-    formats::{
-        diff,
-        diff::{Side, Terms},
-    },
+    formats::{diff, diff::Terms},
     host::{environment, environment::Contrast},
+    stage::sides,
     store::objects::Objects,
 };
 
@@ -94,8 +92,8 @@ fn describe<'a>(change: &'a Change, lineage: &'a Lineage, objects: &Objects) -> 
         let terms = declared.map_or(Terms { contract: Default::default(), volatile: &[] }, Terms::from);
         let found = || {
             diff::compare(
-                &Side::stored(old, objects)?,
-                &Side::stored(new, objects)?,
+                &sides::stored(old, objects)?,
+                &sides::stored(new, objects)?,
                 new.path.as_str(),
                 terms,
             )

@@ -16,7 +16,7 @@ use crate::{
         terminal::{Activity, Tone, count},
     },
     host::{environment, runners::Launch},
-    kinds::handoff_files::{Receipt, Receiver, SIGNATURE_SUFFIX, Signed, manifest::Manifest},
+    kinds::handoff::{Receipt, Receiver, SIGNATURE_SUFFIX, Signed, manifest::Manifest},
     store::keys,
 };
 

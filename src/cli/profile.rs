@@ -17,7 +17,7 @@ use crate::{
         terminal::{Tone, count},
     },
     formats::{
-        evidence::Exhibit,
+        exhibit::Exhibit,
         profile,
         profile::{
             JobSteps, Query,

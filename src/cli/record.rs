@@ -17,12 +17,10 @@ use crate::{
         environment::pins,
         runners::{Echo, trace},
     },
-    kinds::{
-        Stage as _, command,
-        command::{Command, Run},
-    },
+    kinds,
+    kinds::{command, command::Command},
     pipeline::{Declaration, contract, contract::Wording},
-    stage::{Failure, Job, Recorded, Recorder, Wishes, Workspace},
+    stage::{Failure, Job, Recorded, Recorder, Stage as _, Wishes, Workspace, command_line::Run},
 };
 
 /// As `env` and `timeout` have them.
@@ -135,6 +133,7 @@ impl Record {
         warn_of_redirection(&job, &project);
         let ledger = setting.open_or_create(&folder)?;
         let recorder = Recorder {
+            read_spec: kinds::recorded,
             writer: &setting.writer(&ledger)?,
             workspace: &Workspace::live(&project, &ledger),
             wishes: &Wishes::default(),
@@ -203,7 +202,8 @@ impl Record {
         declaration.check(command::KIND, &command.traits())?;
         let mut spec = declaration.into_spec(command::KIND, &command, project, folder)?;
 
-        let named = if trace.is_some() { Vec::new() } else { command.undeclared_paths(&spec, project)? };
+        let named =
+            if trace.is_some() { Vec::new() } else { command.run.undeclared_paths(&spec, project)? };
         let guessed_folders: Vec<_> =
             named.iter().filter(|path| project.locate(path).is_dir()).cloned().collect();
         if !guessed_folders.is_empty() || trace.is_some() {

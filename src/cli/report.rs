@@ -4,13 +4,13 @@ use serde_json::json;
 
 use super::{Setting, anchors::Anchors};
 use crate::{
+    audit::verify::Checks,
     base::{
         error::{Exit, Result},
         os::files,
         terminal,
         terminal::Activity,
     },
-    store::ledger::Checks,
     views::{report, report::Findings},
 };
 

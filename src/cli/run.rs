@@ -13,7 +13,7 @@ use crate::{
         terminal::{Activity, Tone},
     },
     host::runners::Echo,
-    pipeline,
+    kinds, pipeline,
     pipeline::{Dispatch, Ended, Observer, Options, Order, Outcome, Pipeline, Standing},
     stage::{Job, Recorder, Wishes, Workspace},
 };
@@ -76,8 +76,12 @@ impl Run {
             let (folder, project, pipeline) = self.load(setting)?;
             let (wishes, ledger) = (self.wishes(&pipeline, self.device.wishes()?), setting.open_at(&folder)?);
             let writer = setting.writer(&ledger)?.in_run(order.run);
-            let recorder =
-                Recorder { writer: &writer, workspace: &Workspace::live(&project, &ledger), wishes: &wishes };
+            let recorder = Recorder {
+                writer: &writer,
+                workspace: &Workspace::live(&project, &ledger),
+                wishes: &wishes,
+                read_spec: kinds::recorded,
+            };
             pipeline.run_one(&order, &recorder, &Progress { project: &project, json: true })
         });
         // The submitter reports the answer. Slurm goes by the exit code.
@@ -126,8 +130,12 @@ impl Run {
         let cluster = on_slurm.then(|| self.slurm.connect(project.root())).transpose()?;
         let ledger = setting.open_or_create(&folder)?;
         let writer = setting.writer(&ledger)?;
-        let recorder =
-            Recorder { writer: &writer, workspace: &Workspace::live(&project, &ledger), wishes: &wishes };
+        let recorder = Recorder {
+            writer: &writer,
+            workspace: &Workspace::live(&project, &ledger),
+            wishes: &wishes,
+            read_spec: kinds::recorded,
+        };
         signals::watch()?;
         let observer = &Progress { project: &project, json: setting.json };
         let Ended { outcomes, unmet, jobs } = match &cluster {

@@ -5,17 +5,17 @@ use stagelog_replay::protocol::{self, Review};
 
 use super::{Setting, anchors::Anchors};
 use crate::{
-    audit::source::Source,
+    audit::{
+        source::Source,
+        verify::{Audit, Checks},
+    },
     base::{
         error::{Error, Exit, Result},
         os::files,
         terminal,
         terminal::{Activity, Tone},
     },
-    store::{
-        keys,
-        ledger::{Audit, Checks},
-    },
+    store::keys,
     views::ci::{Case, Reports, Status},
 };
 

@@ -10,6 +10,7 @@ use crate::{
         error::{Doing as _, Error, Exit, Result},
         terminal,
     },
+    serve,
     store::{
         keys,
         ledger::{Claim, Ledger},
@@ -100,7 +101,7 @@ impl Witness {
                 let logs = log.iter().map(|key| keys::verifier(key, "--log")).collect::<Result<_>>()?;
                 let private = keys::load_or_create(&setting.key_path()?)?.private;
                 let key = WitnessKey::new(&name, private.public())?;
-                let witness = witness::Witness::open(&name, private, logs, &state)?;
+                let witness = serve::witness::Witness::open(&name, private, logs, &state)?;
                 let listener = TcpListener::bind(&listen)
                     .doing("listen on", &listen)
                     .map_err(|error| error.hint("choose another --listen"))?;

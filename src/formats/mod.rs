@@ -2,12 +2,12 @@
 
 pub mod bench;
 pub mod diff;
-pub mod evidence;
+pub mod exhibit;
 pub mod layout;
+pub mod onnx;
 pub mod profile;
 pub mod pt;
 pub mod sheet;
 pub mod signature;
-pub mod source;
 pub mod table;
 pub mod tensors;

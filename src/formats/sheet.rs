@@ -5,7 +5,7 @@
 
 use csv::{ReaderBuilder, StringRecord, Trim};
 
-use super::evidence::Exhibit;
+use super::exhibit::Exhibit;
 use crate::base::error::{Error, Result};
 
 /// How far down a header is sought.

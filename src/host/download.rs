@@ -15,14 +15,12 @@ use ledger_schema::Digest;
 use reqwest::{Client, ClientBuilder, Response, StatusCode, Url, blocking, header, redirect};
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    base::{
-        error::{Doing as _, Error, Result},
-        os::{files, signals},
-        terminal,
-        terminal::Meter,
-    },
-    store::objects,
+use crate::base::{
+    error::{Doing as _, Error, Result},
+    hashing,
+    os::{files, signals},
+    terminal,
+    terminal::Meter,
 };
 
 /// In a row, with no new byte between them.
@@ -226,7 +224,7 @@ impl Download<'_> {
     }
 
     fn misses_pin(&self) -> Result<bool> {
-        self.pin.map_or(Ok(false), |pin| Ok(objects::hash_file(&self.file())?.digest != pin))
+        self.pin.map_or(Ok(false), |pin| Ok(hashing::hash_file(&self.file())?.digest != pin))
     }
 
     /// Makes one request. Says whether it added to an earlier part.

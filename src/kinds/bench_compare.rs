@@ -4,15 +4,18 @@ use std::{fs, path::Path};
 
 use ledger_schema::body::BenchmarkCompared;
 
-use super::{Invalid, Stage, Traits};
+use super::bench_baseline;
 use crate::{
-    base::error::{Doing as _, Result},
+    base::{
+        error::{Doing as _, Result},
+        settings::Invalid,
+    },
     formats::{
         bench,
         bench::{Settings, Sides},
-        evidence::Exhibit,
+        exhibit::Exhibit,
     },
-    stage::Context,
+    stage::{Context, Stage, Traits},
 };
 
 impl Stage for Settings {
@@ -63,7 +66,7 @@ fn recorded_baseline(context: &Context<'_>) -> Result<Option<(u64, Vec<Exhibit>)
     else {
         return Ok(None);
     };
-    Ok(Some((index, bench::stored(&first_files, objects)?)))
+    Ok(Some((index, bench_baseline::stored(&first_files, objects)?)))
 }
 
 fn side(positions: std::ops::Range<usize>, context: &Context<'_>) -> Result<Vec<Exhibit>> {

@@ -2,8 +2,11 @@
 
 use ledger_schema::body::{ExcludedEpisode, FeaturesComputed};
 
-use super::Traits;
-use crate::{base::error::Result, formats::tensors::TensorFile, stage::Context};
+use crate::{
+    base::error::Result,
+    formats::tensors::TensorFile,
+    stage::{Context, Traits},
+};
 
 pub fn traits() -> Traits {
     Traits { computes: true, ..Traits::default() }

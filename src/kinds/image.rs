@@ -4,14 +4,14 @@ use ledger_schema::body::{ImageResolved, Verdict};
 use serde::{Deserialize, Serialize};
 use stagelog_replay::history::Success;
 
-use super::{Invalid, Judgement, Outputs, Rerun, Stage, Traits};
 use crate::{
     base::{
         error::{Error, Result},
+        settings::Invalid,
         terminal,
     },
     host::docker::{Engine, archive},
-    stage::{Context, Wishes, Workspace},
+    stage::{Context, Judgement, Outputs, Rerun, Stage, Traits, Wishes, Workspace},
 };
 
 /// Pins a container image.

@@ -18,16 +18,16 @@ use serde_json::Value;
 use stagelog_replay::history::Success;
 use tar::{EntryType, Header};
 
-use super::{Invalid, Judgement, Need, Outputs, Rerun, Stage, Traits};
 use crate::{
     base::{
         error::{Doing as _, Error, Result},
-        os::files,
+        os::{files, files::os_path},
+        settings::Invalid,
         terminal,
     },
     host::docker::{Build, Engine, Listing, dockerfile},
-    stage::{Context, Wishes, Workspace},
-    store::objects::{DockerIgnore, Objects, os_path},
+    stage::{Context, Judgement, Need, Outputs, Rerun, Stage, Traits, Wishes, Workspace},
+    store::objects::{DockerIgnore, Objects},
 };
 
 /// The Dockerfile as it is sent. The engine drops it from the context, because `.dockerignore` names it.

@@ -5,8 +5,14 @@
 use ledger_schema::body::ProtocolLocked;
 use serde::{Deserialize, Serialize};
 
-use super::{Invalid, Outputs, Stage, Traits, check_patterns, one_or_more};
-use crate::{base::error::Result, stage::Context};
+use super::check_patterns;
+use crate::{
+    base::{
+        error::Result,
+        settings::{Invalid, one_or_more},
+    },
+    stage::{Context, Outputs, Stage, Traits},
+};
 
 /// Locks a protocol before its data is seen.
 #[derive(Serialize, Deserialize, schemars::JsonSchema)]

@@ -14,15 +14,15 @@ use ledger_schema::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{Invalid, Stage, one_or_more};
 use crate::{
     base::{
         error::{Doing as _, Error, Result},
         os::files,
         quantity,
+        settings::{Invalid, one_or_more},
     },
     formats::{
-        evidence::Exhibit,
+        exhibit::Exhibit,
         profile,
         profile::{
             JobSteps, Query,
@@ -32,7 +32,7 @@ use crate::{
             summary::Subject,
         },
     },
-    stage::Context,
+    stage::{Context, Stage},
 };
 
 const MERGED: &str = "job.h5";

@@ -1,10 +1,9 @@
 //! `profile-audit`: holds the extracts of a Slurm profile against each other.
 
-use super::{Invalid, Outputs, Stage, Traits};
 use crate::{
-    base::error::Result,
-    formats::{evidence::Exhibit, profile::audit::Files},
-    stage::Context,
+    base::{error::Result, settings::Invalid},
+    formats::{exhibit::Exhibit, profile::audit::Files},
+    stage::{Context, Outputs, Stage, Traits},
 };
 
 impl Stage for Files {

@@ -5,14 +5,15 @@ use std::fs;
 use ledger_schema::body::SplitSummarized;
 use serde::{Deserialize, Serialize};
 
-use super::{Invalid, Stage, check_names, one_or_more};
+use super::check_names;
 use crate::{
     base::{
         error::{Doing as _, Error, Result},
         os::files,
+        settings::{Invalid, one_or_more},
         terminal,
     },
-    stage::{Context, Input},
+    stage::{Context, Input, Stage},
 };
 
 /// Sums up whether several splits are eligible.

@@ -6,19 +6,20 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{Invalid, Stage, Traits, check_names, features, repeated};
+use super::{check_names, features, repeated};
 use crate::{
     base::{
         error::{Error, Result},
+        settings::Invalid,
         terminal::count,
     },
     formats::{
-        source::Source,
         table::Row,
         tensors::{Tensor, TensorFile},
     },
     host::arithmetic::Means,
-    stage::Context,
+    kinds::data_set::Source,
+    stage::{Context, Stage, Traits},
 };
 
 /// Past this, a double no longer tells one integer from the next.

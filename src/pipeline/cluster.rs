@@ -23,7 +23,7 @@ use crate::{
         terminal::Activity,
     },
     formats::profile::{JobSteps, merge::Merge, nodes::Search, summary::Subject},
-    host::slurm::{Batch, Cluster, Mishap, Report, Request, Watch},
+    host::slurm::{Batch, Cluster, Mishap, Report, Watch},
     stage::{Job, Recorder},
 };
 
@@ -127,7 +127,7 @@ impl<O: Observer> Dispatch<'_, O> {
     }
 
     fn begin(&self, step: usize, board: &mut Board, at_once: Option<NonZeroUsize>) -> Result<Begun> {
-        let (job, Recorder { writer, workspace, wishes }) = (self.job(step), self.recorder);
+        let (job, Recorder { writer, workspace, wishes, .. }) = (self.job(step), self.recorder);
         let subject = format!("run {} {}", writer.ledger().folder().display(), job.name);
         match self.cluster.resume(&subject)? {
             Some(batch) if batch.state(0).is_over() => drop(self.collect(batch)?),
@@ -158,7 +158,7 @@ impl<O: Observer> Dispatch<'_, O> {
         }
 
         let id = |other: &usize| Some(board.submitted.get(other)?.0.id);
-        let mut request = Request::of(job, wishes.device).profiled(self.cluster.profiles.is_some());
+        let mut request = job.slurm_request(wishes.device).profiled(self.cluster.profiles.is_some());
         request.after_success = self.pipeline.steps[step].needs.iter().filter_map(id).collect();
         let ahead = at_once.and_then(|jobs| board.submitted.keys().nth_back(jobs.get() - 1));
         let locks = board.submitted.keys().filter(|&&other| self.pipeline.locks_before(other, step));

@@ -15,7 +15,7 @@ use crate::{
         settings::Invalid,
     },
     host::environment::pins,
-    kinds::{Need, Outputs, Stage, Traits},
+    stage::{Need, Outputs, Stage, Traits},
     store::objects::Selection,
 };
 

@@ -135,7 +135,7 @@ fn needs(
     }
     // A lock that this file does not have may be in the ledger.
     if let Some(&lock) = job.spec.lock.as_ref().and_then(|lock| names.get(lock.as_str())) {
-        if stages[lock].job.spec.kind != crate::kinds::LOCK {
+        if stages[lock].job.spec.kind != crate::stage::LOCK {
             let error = Error::bad_input(format!(
                 "`lock` must name a stage of the kind lock, and {} is none",
                 stages[lock].job.name

@@ -27,8 +27,7 @@ use crate::{
         os::files,
         project::Project,
     },
-    kinds,
-    stage::Job,
+    stage::{Job, LOCK},
 };
 
 pub const FILE_NAME: &str = "stagelog.toml";
@@ -76,7 +75,7 @@ impl Pipeline {
     /// Whether a step must wait for `other`, a lock: a download that overtook one would lose its phase for good.
     fn locks_before(&self, other: usize, step: usize) -> bool {
         other < step
-            && self.steps[other].job.spec.kind == kinds::LOCK
+            && self.steps[other].job.spec.kind == LOCK
             && protocol::downloads(&self.steps[step].job.spec)
     }
 

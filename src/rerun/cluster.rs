@@ -54,7 +54,7 @@ impl Replayer<'_> {
         let (mut results, mut alike) = (BTreeMap::new(), BTreeMap::<_, Vec<_>>::new());
         for (at, run) in runs.iter().enumerate() {
             match trial::job(run).and_then(|job| self.check_allowed(run, &job).map(|()| job)) {
-                Ok(job) => alike.entry(Request::of(&job, self.wishes.device)).or_default().push(at),
+                Ok(job) => alike.entry(job.slurm_request(self.wishes.device)).or_default().push(at),
                 Err(refusal) => drop(results.insert(at, self.not_replayed(run, refusal))),
             }
         }

@@ -18,14 +18,14 @@ use crate::{
     base::{
         error::{Doing as _, Error, Result},
         os,
-        os::files,
+        os::{files, files::os_path},
     },
     host::{
         environment,
         environment::{pins::THREAD_COUNTS, programs, python},
         runners::{Launch, namespace, namespace::Mount},
     },
-    store::objects::{Objects, Scan, os_path},
+    store::objects::{Objects, Scan},
 };
 
 /// Programs need these to find their own files. They are the replaying user's.

@@ -55,8 +55,8 @@ use crate::{
         environment::{Contrast, gpu::Device},
         slurm,
     },
-    kinds::{Judgement, Rerun, command},
-    stage::{Job, Wishes, Workspace, preflight},
+    kinds::command,
+    stage::{Job, Judgement, Rerun, Wishes, Workspace, preflight},
     store::objects::{Objects, Secrets},
 };
 

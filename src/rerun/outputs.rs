@@ -13,6 +13,7 @@ use crate::{
         diff,
         diff::{Comparison, Side, advice},
     },
+    stage::sides,
     store::objects::Scan,
 };
 
@@ -75,7 +76,7 @@ impl Replayer<'_> {
     /// The recorded output: from the store, or else from the project if it still has its digest.
     fn original(&self, run: &Success, recorded: &Artifact) -> Result<Side> {
         if self.objects.has_whole(&recorded.object()) {
-            return Side::stored(recorded, self.objects);
+            return sides::stored(recorded, self.objects);
         }
         mirror::check_live(run, recorded, self.live, self.objects).or_else(|changed| {
             match run.spec().no_store {
@@ -83,7 +84,7 @@ impl Replayer<'_> {
                 false => self.objects.check(&recorded.object()),
             }
         })?;
-        Ok(Side::scanned(&self.objects.describe(recorded)?, &self.live.locate(&recorded.path)))
+        Ok(sides::scanned(&self.objects.describe(recorded)?, &self.live.locate(&recorded.path)))
     }
 }
 

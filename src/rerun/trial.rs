@@ -25,7 +25,7 @@ use crate::{
         runners::{Echo, trace, trace::Traced},
     },
     kinds,
-    stage::{Execution, Job, Occasion, Outcome, Purpose, Wishes},
+    stage::{Execution, Job, Occasion, Outcome, Purpose, Wishes, sides},
     store::{
         objects,
         objects::{Scan, Secrets},
@@ -63,7 +63,7 @@ impl Kept {
     }
 
     pub fn side(&self) -> Side {
-        Side::scanned(&self.scan, &self.place)
+        sides::scanned(&self.scan, &self.place)
     }
 
     /// Takes it out of a mirror, to a new place.

@@ -11,6 +11,7 @@ mod gate;
 mod metrics;
 mod objects;
 mod routes;
+pub mod witness;
 
 use std::{io, net::TcpListener, path::Path, sync::Arc, time::Duration};
 

@@ -22,14 +22,14 @@ use stagelog_replay::snapshot;
 
 use super::{Denial, PATIENCE, Server, gate, objects};
 use crate::{
-    audit::source::Source,
+    audit::{source::Source, verify::Checks},
     base::{
         error::{Error, Result},
         terminal,
     },
     store::{
         ledger,
-        ledger::{Checks, Ledger, Locked, PAGE_ENTRIES},
+        ledger::{Ledger, Locked, PAGE_ENTRIES},
     },
     views::{report, report::Findings},
 };

@@ -135,7 +135,7 @@ impl<'a> Context<'a> {
         self.execution.workspace.locate(path)
     }
 
-    /// The input that stands at `position` in [`crate::kinds::Stage::inputs`].
+    /// The input that stands at `position` in [`crate::stage::Stage::inputs`].
     pub fn input(&self, position: usize) -> Result<Input<'a>> {
         self.execution.input(position)
     }
@@ -165,7 +165,7 @@ impl<'a> Context<'a> {
         job.matches(patterns, workspace)?.iter().map(input).collect()
     }
 
-    /// For a stage that [computes](crate::kinds::Traits::computes).
+    /// For a stage that [computes](crate::stage::Traits::computes).
     pub fn calculator(&self) -> &'a Calculator {
         self.execution.calculator.as_ref().expect("the stage says that it computes")
     }

@@ -14,7 +14,7 @@ use crate::{
         arithmetic::Backend,
         environment::{gpu, gpu::Device},
     },
-    kinds::Stage,
+    stage::Stage,
     store::objects::Pattern,
 };
 

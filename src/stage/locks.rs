@@ -7,14 +7,13 @@ use std::collections::BTreeMap;
 use ledger_schema::{Digest, StagePath, body::ProtocolChanged};
 use stagelog_replay::protocol::Lock;
 
-use super::{Job, Recording, Workspace};
+use super::{Job, LOCK, ReadSpec, Recording, Workspace};
 use crate::{
     base::{
         error::{Error, Result},
-        terminal,
+        hashing, terminal,
     },
-    kinds,
-    store::{objects, objects::Scan},
+    store::objects::Scan,
 };
 
 pub struct Guard<'a> {
@@ -22,13 +21,13 @@ pub struct Guard<'a> {
     pub recording: &'a Recording<'a>,
     pub workspace: &'a Workspace,
     pub locks: Vec<Lock>,
+    pub read_spec: ReadSpec,
 }
 
 impl Guard<'_> {
     /// Refuses a stage whose required lock is absent or broken, and a lock stage that would amend its protocol.
     pub fn admit(&self, relock: bool) -> Result<()> {
-        let own =
-            self.locks.iter().find(|lock| lock.name == self.job.name && self.job.spec.kind == kinds::LOCK);
+        let own = self.locks.iter().find(|lock| lock.name == self.job.name && self.job.spec.kind == LOCK);
         if let Some(lock) = own.filter(|_| !relock) {
             self.check(lock, Some(self.job))?;
         }
@@ -40,7 +39,7 @@ impl Guard<'_> {
         })?;
         self.check_delivered(lock)?;
         let locker = self.recording.last_run_of(name)?.map(|run| {
-            Ok::<_, Error>(Job::new(name.clone(), run.spec().clone(), kinds::recorded(run.spec())?))
+            Ok::<_, Error>(Job::new(name.clone(), run.spec().clone(), (self.read_spec)(run.spec())?))
         });
         self.check(lock, locker.transpose()?.as_ref())
     }
@@ -64,7 +63,7 @@ impl Guard<'_> {
         let matches = locker.and_then(|job| job.matches(&job.stage.patterns(), self.workspace).ok());
         let paths = matches.unwrap_or_else(|| lock.files.keys().cloned().collect());
         let hash = |path: StagePath| {
-            objects::hash_file(&self.workspace.locate(&path)).ok().map(|file| (path, file.digest))
+            hashing::hash_file(&self.workspace.locate(&path)).ok().map(|file| (path, file.digest))
         };
         let files = paths.into_iter().filter_map(hash).collect();
         // A file that was not read to its end has not been removed.

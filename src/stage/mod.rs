@@ -1,16 +1,23 @@
 //! Runs one stage. `run`, `record` and `replay` all come through here, so a replay does exactly
 //! what the recording did.
 
+pub mod command_line;
 mod contained;
 mod context;
+mod declaration;
 mod displaced;
 mod job;
+mod judgement;
+mod kind;
 mod locks;
+pub mod logs;
 mod outputs;
 pub mod preflight;
 mod programs;
 mod recorder;
 mod recording;
+pub mod sides;
+mod slurm;
 mod traced;
 mod workspace;
 
@@ -25,7 +32,10 @@ use stagelog_replay::{compare, freshness, history::Success};
 
 pub use contained::InImage;
 pub use context::{Context, Input};
+pub use declaration::{Need, Outputs, Traits};
 pub use job::{Job, Wishes};
+pub use judgement::{Judgement, Rerun};
+pub use kind::{LOCK, ReadSpec, Stage};
 pub use recorder::{Recorded, Recorder, pinned_image};
 pub use recording::Recording;
 pub use traced::is_private;
@@ -35,7 +45,7 @@ use self::outputs::OldOutputs;
 use crate::{
     base::{
         error::{Error, Exit, Result},
-        os::{process, signals},
+        os::{files::os_path, process, signals},
         terminal,
     },
     host::{
@@ -43,7 +53,7 @@ use crate::{
         environment,
         runners::{Echo, Launch, Usage},
     },
-    store::objects::{Batch, Objects, Scan, Scanner, Secrets, Selection, os_path},
+    store::objects::{Batch, Objects, Scan, Scanner, Secrets, Selection},
 };
 
 /// Why a stage did not succeed.
@@ -222,7 +232,7 @@ impl<'a> Execution<'a> {
                     if program.contains('/') { launch.behind(&folder.join(program)) } else { program.into() };
                 environment::programs::resolve(&program.to_string_lossy(), &folder, search_path.as_deref())
             };
-            let found: Vec<_> = command.run.programs().iter().filter_map(resolve).collect();
+            let found: Vec<_> = command.programs().iter().filter_map(resolve).collect();
             let named =
                 command.words().into_iter().filter(|word| word.contains('/')).map(|word| folder.join(word));
             let paths: Vec<PathBuf> = named.chain(found.iter().cloned()).collect();
@@ -265,7 +275,8 @@ impl<'a> Execution<'a> {
         });
         // A failed stage keeps its logs, but none of what it wrote.
         let batch = if products.is_ok() { batch } else { self.objects.batch() };
-        let logs = std::mem::take(&mut context.logs).store(&batch, &self.secrets, self.objects.scratch());
+        let logs =
+            logs::store(std::mem::take(&mut context.logs), &batch, &self.secrets, self.objects.scratch());
         let stored = logs.and_then(|logs| batch.commit().map(|()| logs));
         [evidence.stdout, evidence.stderr] = stored.as_ref().map_or([None; 2], |logs| *logs);
 

@@ -13,7 +13,8 @@ use crate::{
         os::{files, signals},
         terminal,
     },
-    formats::{diff, diff::Side},
+    formats::diff,
+    stage::sides,
     store::objects::{Scan, Scanner, Stamps},
 };
 
@@ -68,7 +69,7 @@ pub fn scan(output: &Output, workspace: &Workspace, scanner: Scanner<'_>) -> Res
     let (path, place) = (&output.path, workspace.locate(&output.path));
     let mut scan = scanner.scan(path, &place)?.ok_or_else(|| unwritten(path))?;
     if output.compare.looks_inside() {
-        let content = diff::content_digest(&Side::scanned(&scan, &place), path.as_str(), &output.volatile);
+        let content = diff::content_digest(&sides::scanned(&scan, &place), path.as_str(), &output.volatile);
         signals::check()?;
         // The run's work is done, and must not be lost over this.
         let warn = |error: &Error| terminal::warn(format_args!("{path} has no content digest: {error}"));

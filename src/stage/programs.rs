@@ -7,7 +7,7 @@ use std::{
 
 use ledger_schema::body::Gpus;
 
-use super::Context;
+use super::{Context, logs};
 use crate::{
     base::{
         error::{Error, Result},
@@ -72,7 +72,7 @@ impl Context<'_> {
     pub fn logged<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> Result<(T, Vec<u8>)> {
         let mark = self.logs.mark();
         let result = work(self);
-        Ok((result, self.logs.since(mark, &self.execution.secrets)?))
+        Ok((result, logs::since(&self.logs, mark, &self.execution.secrets)?))
     }
 
     /// Fails once the stage's time is up, or we are asked to stop.

@@ -13,12 +13,13 @@ use ledger_schema::{
 use stagelog_replay::{history::Success, protocol};
 
 use super::{
-    Execution, Failure, Job, Occasion, Outcome, Products, Purpose, Recording, Wishes, Workspace,
+    Execution, Failure, Job, Occasion, Outcome, Products, Purpose, ReadSpec, Recording, Wishes, Workspace,
     displaced::Displaced, locks::Guard, preflight,
 };
 use crate::{
     base::{
         error::{Doing as _, Error, Result},
+        hashing,
         os::files,
         terminal,
     },
@@ -26,10 +27,9 @@ use crate::{
         docker,
         runners::{Echo, Launch, trace},
     },
-    kinds::Outputs,
+    stage::Outputs,
     store::{
         ledger::{Claims, Ledger, Writer},
-        objects,
         objects::Secrets,
     },
 };
@@ -38,6 +38,7 @@ pub struct Recorder<'a> {
     pub writer: &'a Writer<'a>,
     pub workspace: &'a Workspace,
     pub wishes: &'a Wishes,
+    pub read_spec: ReadSpec,
 }
 
 /// A run whose record is durable.
@@ -59,7 +60,8 @@ impl Recorder<'_> {
         let mut displaced = Displaced::default();
         self.withdraw_verdict(job)?;
         let (locks, last) = recording.circumstances()?;
-        let guard = Guard { job, recording: &recording, workspace: self.workspace, locks };
+        let guard =
+            Guard { job, recording: &recording, workspace: self.workspace, locks, read_spec: self.read_spec };
         let checked = guard.admit(self.wishes.relock).and_then(|()| self.check_host(job, &recording));
         let image = match checked.and_then(|()| self.image(job)) {
             Ok(image) => image,
@@ -149,7 +151,7 @@ impl Recorder<'_> {
             .iter()
             .filter_map(|output| self.workspace.locate(&output.path).canonicalize().ok());
         for place in places.filter(|place| place.is_file()) {
-            if self.writer.ledger().objects().has(&objects::hash_file(&place)?) {
+            if self.writer.ledger().objects().has(&hashing::hash_file(&place)?) {
                 fs::remove_file(&place).doing("remove", &place)?;
             } else {
                 files::shelve(&place, self.workspace.shelf())?;

@@ -8,13 +8,17 @@ use stagelog_replay::Logged;
 
 use super::{Export, tiles::Tiles};
 use crate::{
+    audit::{
+        verify,
+        verify::{Audit, Checks, objects},
+    },
     base::{
         error::{Error, Exit, Result},
         terminal::count,
     },
     store::{
         ledger,
-        ledger::{Audit, Checks, Inventory, verify, verify::objects},
+        ledger::{Inventory, damage},
     },
 };
 
@@ -60,7 +64,7 @@ impl Export {
             let (tiles, mut tree) = (Tiles::of(&self.site, head), Tree::default());
             tiles.lines(0).try_for_each(|line| line.map(|line| tree.push(LeafHash::of(&line.bytes))))?;
             if tree.head() != head {
-                return Err(verify::mismatch(tree.size(), head));
+                return Err(damage::mismatch(tree.size(), head));
             }
             tiles.check_against(&tree)?;
             audit.events = head.size;

@@ -6,9 +6,10 @@ use rayon::prelude::*;
 
 use super::{Export, tiles::Tiles};
 use crate::{
+    audit::verify::Checks,
     base::error::{Error, Exit, Result},
     store::{
-        ledger::{Checks, Inventory, Ledger, verify},
+        ledger::{Inventory, Ledger, damage},
         objects::Objects,
     },
 };
@@ -58,7 +59,7 @@ impl Export {
         };
 
         // The server could answer otherwise the second time.
-        let lines = verify::giving(
+        let lines = damage::giving(
             claim.head,
             Tiles::of(&self.site, claim.head).lines(0).map(|line| Ok(line?.bytes)),
         );

@@ -14,16 +14,14 @@ use stagelog_replay::{Logged, rules::Violation};
 
 use super::{Export, audit::audited, tiles::Tiles};
 use crate::{
+    audit::verify::{Audit, Checks, Problem, anchors},
     base::{
         error::{Error, Result},
         terminal::count,
     },
     store::{
         ledger,
-        ledger::{
-            Audit, Checks, Claim, Keyring, verify,
-            verify::{Problem, anchors, entries},
-        },
+        ledger::{Claim, Keyring, damage, window},
     },
 };
 
@@ -81,7 +79,7 @@ impl Export {
             is_whole: start == 0,
             chains: HashMap::new(),
         };
-        while let window @ [_, ..] = entries::next_window(&mut lines)?.as_slice() {
+        while let window @ [_, ..] = window::next_window(&mut lines)?.as_slice() {
             let first = frontier.size();
             let read = |(at, line): (usize, &ledger::Line)| {
                 ledger::read(first + at as u64, &line.bytes, &self.objects)
@@ -107,9 +105,9 @@ impl Export {
                 }
                 frontier.push(LeafHash::of(&line.bytes), |_, _| {});
             }
-            if let Some(at) = entries::find_forgery(&signed) {
+            if let Some(at) = window::find_forgery(&signed) {
                 let index = first + at as u64;
-                return Ok(Reading::Done(Some(Problem::at(index, &window[at].place, verify::forged(index)))));
+                return Ok(Reading::Done(Some(Problem::at(index, &window[at].place, damage::forged(index)))));
             }
         }
         if frontier.head() == head {
@@ -172,6 +170,6 @@ impl NewEvents<'_> {
             (None, _) if event.critical => Violation::UnknownCritical(event.kind.clone()),
             _ => return self.keyring.signer(logged),
         };
-        Err(verify::broken_rule(index, violation))
+        Err(damage::broken_rule(index, violation))
     }
 }

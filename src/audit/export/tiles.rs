@@ -16,7 +16,7 @@ use rayon::prelude::*;
 use super::site::Site;
 use crate::{
     base::error::{Error, Result},
-    store::ledger::{Claim, Keyring, Line, verify},
+    store::ledger::{Claim, Keyring, Line, damage},
 };
 
 /// How many files are asked for at once.
@@ -57,7 +57,7 @@ impl<'a> Tiles<'a> {
     pub fn keyring(&self, claim: &Claim) -> Result<Keyring> {
         Keyring::of(claim, |index| {
             ledger_schema::Entry::parse(&self.proved_line(index)?.bytes)
-                .map_err(|error| verify::unreadable(index, &error))
+                .map_err(|error| damage::unreadable(index, &error))
         })
     }
 

@@ -13,9 +13,10 @@ use ledger_schema::{
 
 use super::sink::{self, Sink};
 use crate::{
+    audit::verify::Checks,
     base::error::{Error, Result},
     store::{
-        ledger::{Checks, Claim, Inventory, Keyring, Ledger, verify},
+        ledger::{Claim, Inventory, Keyring, Ledger, damage},
         objects::Objects,
     },
 };
@@ -132,7 +133,7 @@ fn write_log(ledger: &Ledger, sink: &mut dyn Sink, old_size: u64, checkpoint: &C
         }
     }
     if tree.head() != checkpoint.head {
-        return Err(verify::mismatch(tree.size(), checkpoint.head));
+        return Err(damage::mismatch(tree.size(), checkpoint.head));
     }
     Tile::hashes(old_size, size).try_for_each(|tile| {
         let hashes = tile.nodes().flat_map(|node| tree.node(node)).flat_map(|hash| *hash.as_bytes());

@@ -18,8 +18,9 @@ use serde::{Deserialize, Serialize};
 use stagelog_replay::{Logged, rules::Member};
 
 use crate::{
+    audit::verify::anchors,
     base::error::{Error, Result},
-    store::ledger::{Claim, Keyring, Ledger, verify, verify::anchors},
+    store::ledger::{Claim, Keyring, Ledger, damage},
 };
 
 const HEADER: &str = "c2sp.org/tlog-proof@v1\nextra ";
@@ -97,7 +98,7 @@ impl Proof {
                 Some(self.extra.objects.get(&body.digest)?.clone().into_bytes())
             };
             let logged = Logged::read(index, self.entry(index)?, fetch)
-                .map_err(|violation| verify::broken_rule(index, violation))?;
+                .map_err(|violation| damage::broken_rule(index, violation))?;
             keyring.check(&logged).map(|()| logged)
         });
         let (started, finished) = (started?, finished?);
@@ -123,7 +124,7 @@ impl Proof {
     fn entry(&self, index: u64) -> Result<Entry> {
         let Included { entry, proof } =
             self.extra.events.get(&index).ok_or_else(|| Error::damaged(format!("it lacks event {index}")))?;
-        let entry = Entry::parse(entry.as_bytes()).map_err(|error| verify::unreadable(index, &error))?;
+        let entry = Entry::parse(entry.as_bytes()).map_err(|error| damage::unreadable(index, &error))?;
         let proved = merkle::verify_inclusion(entry.leaf(), index, &self.checkpoint.head, proof);
         proved
             .map_err(|error| Error::damaged(format!("event {index} is not under the checkpoint: {error}")))

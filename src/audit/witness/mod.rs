@@ -3,11 +3,8 @@
 
 mod client;
 mod request;
-mod server;
 
 pub use client::{Remote, gather};
-#[cfg(any(test, feature = "fuzz"))]
 pub use request::Request;
-pub use server::Witness;
 
-const ADD_CHECKPOINT: &str = "add-checkpoint";
+pub const ADD_CHECKPOINT: &str = "add-checkpoint";

@@ -12,6 +12,8 @@ use rustix::{fs::Access, io::Errno};
 use tempfile::{NamedTempFile, TempDir};
 
 use crate::base::error::{Doing as _, Error, Result};
+use ledger_schema::manifest::RawName;
+use std::{ffi::OsStr, os::unix::ffi::OsStrExt as _};
 
 /// Starts the name of a ledger, and of everything temporary that stagelog puts into a project.
 pub const OWN_PREFIX: &str = ".stagelog";
@@ -329,4 +331,9 @@ impl Stamp {
         let changed = UNIX_EPOCH + Duration::new(seconds.max(0) as u64, nanoseconds as u32);
         (changed + tick).duration_since(SystemTime::now()).unwrap_or_default().min(tick)
     }
+}
+
+/// The path that a name in a folder's manifest stands for. It need not be UTF-8.
+pub fn os_path(name: &RawName) -> &Path {
+    Path::new(OsStr::from_bytes(name.as_bytes()))
 }

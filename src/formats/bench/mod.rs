@@ -20,7 +20,7 @@ use ledger_schema::{
 
 pub use self::{
     formats::read,
-    gather::{gather, gather_named, stored},
+    gather::{gather, gather_named},
     report::{describe, is_report, percent, quantity, status_line},
     settings::{Reading, Settings},
 };
@@ -29,7 +29,7 @@ use crate::{
         error::{Error, Result},
         terminal,
     },
-    formats::evidence::Exhibit,
+    formats::exhibit::Exhibit,
 };
 
 /// The files of both sides.

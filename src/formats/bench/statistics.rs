@@ -1,6 +1,6 @@
 //! Confidence intervals, at 95%. Samples are taken to be independent.
 
-use crate::host::arithmetic;
+use crate::base::exact_sum;
 
 /// Student's t, for 1 to 30 degrees of freedom.
 #[rustfmt::skip]
@@ -45,9 +45,9 @@ impl Spread {
 
 /// The mean of some samples, and its spread. It is NaN if there are none, or one is not finite.
 pub fn summarize(samples: &[f64]) -> (f64, Option<Spread>) {
-    let (mean, count) = (arithmetic::mean(samples), samples.len() as f64);
+    let (mean, count) = (exact_sum::mean(samples), samples.len() as f64);
     let squares: Vec<_> = samples.iter().map(|sample| (sample - mean) * (sample - mean)).collect();
-    (mean, Spread::of((arithmetic::mean(&squares) * count / (count - 1.0)).sqrt(), count))
+    (mean, Spread::of((exact_sum::mean(&squares) * count / (count - 1.0)).sqrt(), count))
 }
 
 /// Degrees of freedom are rounded down, which widens an interval. Past the table, a series is good to four decimals.

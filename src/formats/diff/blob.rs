@@ -18,13 +18,14 @@ use flate2::{CrcReader, read::DeflateDecoder};
 use ledger_schema::{Digest, ObjectRef};
 use rayon::prelude::*;
 
-use super::fault::{Fault, Reading, ensure};
-use crate::{
-    base::{
-        error::{Doing as _, Result},
-        os::{Buffer, signals},
-    },
-    store::{objects, objects::Objects},
+use super::{
+    StoredFiles,
+    fault::{Fault, Reading, ensure},
+};
+use crate::base::{
+    error::{Doing as _, Result},
+    hashing,
+    os::{Buffer, signals},
 };
 
 /// Deflate packs at most 1,032 to 1, so any one layer of it fits.
@@ -120,7 +121,7 @@ impl Blob {
     }
 
     pub fn digest(&self) -> io::Result<Digest> {
-        Ok(objects::hash_stream(Self { position: 0, ..self.clone() })?.digest)
+        Ok(hashing::hash_stream(Self { position: 0, ..self.clone() })?.digest)
     }
 
     /// Counts work that the file's own length does not pay for.
@@ -188,7 +189,7 @@ impl Seek for Blob {
 #[derive(Clone)]
 pub enum Source {
     Path(PathBuf),
-    Object(Objects, ObjectRef),
+    Object(Arc<dyn StoredFiles>, ObjectRef),
     Slice(Blob),
     Deflated { packed: Blob, length: u64, crc: u32 },
 }
@@ -197,9 +198,7 @@ impl Source {
     pub fn open(&self) -> Reading<Blob> {
         Ok(match self {
             Self::Path(path) => Blob::open(path)?,
-            Self::Object(objects, object) => {
-                objects.check(object).and_then(|()| Blob::open(&objects.path(&object.digest)))?
-            }
+            Self::Object(objects, object) => Blob::open(&objects.checked_path(object)?)?,
             // Many members may share one range.
             Self::Slice(blob) => blob.charge(blob.len()).map(|()| blob.clone())?,
             Self::Deflated { packed, length, crc } => {

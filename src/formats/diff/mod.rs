@@ -24,10 +24,11 @@ mod walk;
 use std::path::{Path, PathBuf};
 
 use ledger_schema::{
-    Artifact, Digest,
+    Digest, ObjectRef,
     body::{Contract, Tolerance, Verdict},
     manifest::Manifest,
 };
+use std::sync::Arc;
 
 pub use comparison::Comparison;
 pub use formats::names_format;
@@ -40,12 +41,10 @@ use self::{
     formats::{folder, onnx},
     walk::Walk,
 };
-use crate::{
-    base::{
-        error::{Doing as _, Result},
-        terminal,
-    },
-    store::objects::{Objects, Scan, os_path},
+use crate::base::{
+    error::{Doing as _, Result},
+    os::files::os_path,
+    terminal,
 };
 
 /// What may differ.
@@ -67,6 +66,12 @@ impl Terms<'_> {
     }
 }
 
+/// Files that are kept by their digests.
+pub trait StoredFiles: Send + Sync {
+    /// Rehashes the file that holds `object`, and says where it is.
+    fn checked_path(&self, object: &ObjectRef) -> Result<PathBuf>;
+}
+
 /// One of the two things that are compared.
 pub struct Side(Kind);
 
@@ -75,7 +80,7 @@ enum Kind {
     /// A file with whatever it refers to beside it.
     Named(PathBuf),
     Folder(Manifest, PathBuf),
-    Stored(Manifest, Objects),
+    Stored(Manifest, Arc<dyn StoredFiles>),
 }
 
 impl Side {
@@ -98,19 +103,20 @@ impl Side {
         Ok(Self(Kind::File(Source::Slice(Blob::of_file(copy, length)))))
     }
 
-    pub fn scanned(scan: &Scan, place: &Path) -> Self {
-        Self(match &scan.manifest {
-            Some(manifest) => Kind::Folder(manifest.clone(), place.to_owned()),
-            None => Kind::File(Source::Path(place.to_owned())),
-        })
+    /// A file, or with its manifest a folder, that lies at `place`.
+    pub fn at(place: &Path, manifest: Option<Manifest>) -> Self {
+        match manifest {
+            Some(manifest) => Self(Kind::Folder(manifest, place.to_owned())),
+            None => Self(Kind::File(Source::Path(place.to_owned()))),
+        }
     }
 
-    /// Each object is rehashed before it is read.
-    pub fn stored(artifact: &Artifact, objects: &Objects) -> Result<Self> {
-        Ok(Self(match objects.describe(artifact)?.manifest {
-            Some(manifest) => Kind::Stored(manifest, objects.clone()),
-            None => Kind::File(Source::Object(objects.clone(), artifact.object())),
-        }))
+    /// A file, or with its manifest a folder, whose bytes are in `store`.
+    pub fn in_store(store: Arc<dyn StoredFiles>, object: ObjectRef, manifest: Option<Manifest>) -> Self {
+        match manifest {
+            Some(manifest) => Self(Kind::Stored(manifest, store)),
+            None => Self(Kind::File(Source::Object(store, object))),
+        }
     }
 
     fn manifest(&self) -> Option<&Manifest> {

@@ -13,7 +13,7 @@ use hdf5_pure::{
 use super::{Column, ELAPSED, Node, Profile, Table};
 use crate::{
     base::error::{Error, Result},
-    formats::evidence::Exhibit,
+    formats::exhibit::Exhibit,
 };
 
 /// Deflate can do no better, so a file that claims more is damaged.

@@ -16,11 +16,11 @@ use super::{Profile, hdf5, nodes::NodeFile};
 use crate::{
     base::{
         error::{Doing as _, Error, Result},
+        hashing,
         os::files,
         terminal,
     },
-    formats::evidence::Exhibit,
-    store::objects,
+    formats::exhibit::Exhibit,
 };
 
 pub struct Merge {
@@ -120,7 +120,7 @@ impl Merge {
             .take_while(|folder| rustix::fs::access(*folder, access).is_ok())
             .try_for_each(files::sync)?;
         for (place, digest) in &self.inputs {
-            if objects::hash_file(place)?.digest == *digest {
+            if hashing::hash_file(place)?.digest == *digest {
                 fs::remove_file(place).doing("remove", place)?;
             } else {
                 terminal::warn(format_args!(

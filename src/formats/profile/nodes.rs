@@ -16,7 +16,7 @@ use crate::{
         terminal,
         terminal::{count, some_of},
     },
-    formats::evidence::Exhibit,
+    formats::exhibit::Exhibit,
 };
 
 pub const DEFAULT_WAIT: Duration = Duration::from_secs(30);

@@ -3,7 +3,6 @@
 //! Invariant: a mean is the correctly rounded sum of its values, divided once by their count. Either backend
 //! only adds integers. The rounding and the division happen here, because a GPU may divide by multiplying.
 
-mod exact;
 mod torch;
 mod wire;
 
@@ -11,12 +10,18 @@ use std::sync::Mutex;
 
 use ledger_schema::body::Arithmetic;
 
+use self::torch::Worker;
 pub use self::torch::find_worker;
-use self::{exact::Sum, torch::Worker};
 use crate::{
-    base::error::{Error, Result},
+    base::{
+        error::{Error, Result},
+        exact_sum::{self, Sum},
+    },
     host::environment::{gpu, gpu::Device},
 };
+
+// The digits that the worker sends are added to the limbs of a sum as they are.
+const _: () = assert!(wire::DIGIT_BITS == exact_sum::LIMB_BITS);
 
 /// How many values go to the worker at once. A longer window takes several turns.
 const BATCH: usize = 1 << 16;
@@ -66,14 +71,6 @@ impl Calculator {
         let (sum, bits, windows, lengths, means) = Default::default();
         Means { worker: self.worker.as_ref(), sum, bits, windows, lengths, means }
     }
-}
-
-/// The mean, by the native backend. It is NaN where there is none.
-pub fn mean(values: &[f64]) -> f64 {
-    let mut sum = Sum::default();
-    values.iter().filter(|value| value.is_finite()).for_each(|&value| sum.add(value));
-    sum.take().filter(|_| values.iter().all(|value| value.is_finite())).unwrap_or(f64::NAN)
-        / values.len() as f64
 }
 
 /// Takes windows of finite values, and gives their means.

@@ -17,12 +17,10 @@ use serde::{Deserialize, de::DeserializeOwned};
 use walkdir::WalkDir;
 
 use super::{is_same_reference, platform};
-use crate::{
-    base::{
-        error::{Error, Result},
-        terminal::some_of,
-    },
-    store::objects,
+use crate::base::{
+    error::{Error, Result},
+    hashing,
+    terminal::some_of,
 };
 
 /// Registries accept no larger manifest.
@@ -163,7 +161,7 @@ impl Files {
     fn add(&mut self, name: &Path, mut content: impl Read) -> io::Result<()> {
         let mut start = Vec::new();
         content.by_ref().take(LONGEST_DOCUMENT_BYTES).read_to_end(&mut start)?;
-        let file = objects::hash_stream(start.as_slice().chain(content))?;
+        let file = hashing::hash_stream(start.as_slice().chain(content))?;
         self.digests.insert(name.strip_prefix(".").unwrap_or(name).to_string_lossy().into(), file.digest);
         if file.size < LONGEST_DOCUMENT_BYTES && matches!(start.trim_ascii_start().first(), Some(b'{' | b'['))
         {

@@ -11,9 +11,9 @@ use futures_util::StreamExt as _;
 use ledger_schema::{Digest, body::OciDigest, manifest::RawName};
 
 use super::{Container, Engine, orphans, refused};
-use crate::{
-    base::error::{Doing as _, Result},
-    store::objects,
+use crate::base::{
+    error::{Doing as _, Result},
+    hashing,
 };
 
 /// For each path: its mode, owner and content. For each of the image's settings: a digest.
@@ -56,7 +56,7 @@ fn list(tar: impl Read) -> io::Result<Listing> {
         let header = entry.header().clone();
         let content = match entry.link_name_bytes() {
             Some(target) => RawName::from(&*target).to_string(),
-            None => objects::hash_stream(&mut entry)?.digest.to_string(),
+            None => hashing::hash_stream(&mut entry)?.digest.to_string(),
         };
         let (kind, mode) = (char::from(header.entry_type().as_byte()), header.mode()? & 0o7777);
         let path = format!("/{}", RawName::from(&*entry.path_bytes()));

@@ -8,7 +8,7 @@ use std::{
 
 use ledger_schema::{StagePath, body::Executable};
 
-use crate::store::objects::{Scanner, Selection};
+use crate::base::hashing;
 
 /// Finds a program as `execvp` would, from `folder`.
 pub fn resolve(program: &str, folder: &Path, search_path: Option<&str>) -> Option<PathBuf> {
@@ -26,13 +26,10 @@ pub fn resolve(program: &str, folder: &Path, search_path: Option<&str>) -> Optio
 
 /// Hashes each distinct program.
 pub fn executables(programs: &[PathBuf]) -> Vec<Executable> {
-    let (mut seen, selection) = (BTreeSet::new(), Selection::default());
+    let mut seen = BTreeSet::new();
     let describe = |path: &PathBuf| {
-        let scan = Scanner::new(&selection).scan(&StagePath::project(), path).ok().flatten();
-        Executable::builder()
-            .path(path.to_string_lossy())
-            .maybe_digest(scan.map(|scan| scan.artifact.digest))
-            .build()
+        let file = hashing::hash_file(path).ok();
+        Executable::builder().path(path.to_string_lossy()).maybe_digest(file.map(|file| file.digest)).build()
     };
     programs.iter().filter(|&path| seen.insert(path)).map(describe).collect()
 }

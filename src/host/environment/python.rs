@@ -123,5 +123,5 @@ fn declared_source(dist_info: &Path) -> Option<PathBuf> {
         serde_json::from_slice(&fs::read(dist_info.join("direct_url.json")).ok()?).ok()?;
     let url = origin["url"].as_str().filter(|_| origin["dir_info"]["editable"] == true)?;
     let path: RawName = url.strip_prefix("file://")?.parse().ok()?;
-    Some(crate::store::objects::os_path(&path).to_owned())
+    Some(crate::base::os::files::os_path(&path).to_owned())
 }

@@ -10,12 +10,9 @@ use std::{
 use ledger_schema::Digest;
 
 use super::Provider;
-use crate::{
-    base::{
-        error::{Error, Result},
-        os,
-    },
-    store::objects,
+use crate::base::{
+    error::{Error, Result},
+    hashing, os,
 };
 
 pub const GET_RUNTIME: &str = "run `python3 -m venv .venv && .venv/bin/pip install onnxruntime` in the project \
@@ -59,7 +56,7 @@ impl Library {
         let identify = |path: &PathBuf| {
             Ok((
                 path.file_name().unwrap_or_default().to_string_lossy().into(),
-                objects::hash_file(path)?.digest,
+                hashing::hash_file(path)?.digest,
             ))
         };
         [&self.path].into_iter().chain(&tensorrt).map(identify).collect()

@@ -17,10 +17,11 @@ use ort::{
 use safetensors::Dtype;
 use serde::{Deserialize, Serialize};
 
-use super::{library::GET_RUNTIME, model::DTYPES};
+use super::library::GET_RUNTIME;
 use crate::{
     base::error::{Doing as _, Error, Result},
     formats::{
+        onnx::DTYPES,
         signature::{Port, Signature},
         tensors::{Tensor, TensorFile},
     },

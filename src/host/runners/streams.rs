@@ -2,22 +2,18 @@
 
 use std::{
     fs::File,
-    io::{self, Read, Seek as _, Write},
+    io::{Read, Write},
     os::fd::AsFd,
     path::Path,
     sync::OnceLock,
     time::{Duration, Instant},
 };
 
-use ledger_schema::ObjectRef;
 use rustix::event::{PollFd, PollFlags, Timespec};
 
-use crate::{
-    base::{
-        error::{Doing as _, Result},
-        os::files,
-    },
-    store::objects::{Batch, Secrets},
+use crate::base::{
+    error::{Doing as _, Result},
+    os::files,
 };
 
 /// A process that the command left behind may hold its pipes for ever. It is heard for this long.
@@ -36,8 +32,8 @@ pub enum Echo<'a> {
 /// What a stage printed. The files have no names, so an unmasked secret never has one either.
 #[derive(Default)]
 pub struct Logs {
-    pub(super) stdout: Option<File>,
-    pub(super) stderr: Option<File>,
+    pub stdout: Option<File>,
+    pub stderr: Option<File>,
 }
 
 impl Logs {
@@ -45,39 +41,6 @@ impl Logs {
     pub fn mark(&self) -> [u64; 2] {
         [&self.stdout, &self.stderr]
             .map(|log| log.as_ref().and_then(|log| log.metadata().ok()).map_or(0, |log| log.len()))
-    }
-
-    /// What came after `mark`: stdout and then stderr, with secrets masked.
-    pub fn since(&self, mark: [u64; 2], secrets: &Secrets) -> Result<Vec<u8>> {
-        let mut text = Vec::new();
-        for (log, start) in [&self.stdout, &self.stderr].into_iter().zip(mark) {
-            let Some(mut log) = log.as_ref() else { continue };
-            // Reading to the end leaves the file where the next write belongs.
-            log.seek(io::SeekFrom::Start(start))
-                .and_then(|_| secrets.mask(log, &mut text))
-                .doing("read", "a log")?;
-        }
-        Ok(text)
-    }
-
-    /// Adds both logs to `batch`, with secrets masked.
-    pub fn store(
-        self,
-        batch: &Batch<'_>,
-        secrets: &Secrets,
-        scratch: &Path,
-    ) -> Result<[Option<ObjectRef>; 2]> {
-        let store = |mut log: File| {
-            let mut mask = || {
-                let mut masked = io::BufWriter::new(tempfile::tempfile_in(scratch)?);
-                log.rewind()?;
-                secrets.mask(&log, &mut masked)?;
-                let mut masked = masked.into_inner()?;
-                masked.rewind().map(|()| masked)
-            };
-            batch.put_stream(mask().doing("write a log in", scratch)?)
-        };
-        Ok([self.stdout.map(store).transpose()?, self.stderr.map(store).transpose()?])
     }
 }
 

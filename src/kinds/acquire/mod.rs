@@ -12,16 +12,17 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use stagelog_replay::{plan, protocol::Standing};
 
-use super::{Invalid, Judgement, Rerun, Stage, Traits, check_pin, parse_pin};
+use super::{check_pin, parse_pin};
 use crate::{
     base::{
         error::{Doing as _, Error, Result},
         os::files,
+        settings::Invalid,
         terminal,
     },
-    formats::source::Source,
     host::{download, download::Download},
-    stage::{Context, Input, Recording},
+    kinds::data_set::Source,
+    stage::{Context, Input, Judgement, Recording, Rerun, Stage, Traits},
     store::objects::Scan,
 };
 

@@ -16,10 +16,10 @@ use super::{
 };
 use crate::{
     base::error::{Error, Exit, Result},
-    formats::{signature::Signature, tensors::TensorFile},
+    formats::{onnx::Model, signature::Signature, tensors::TensorFile},
     host::{
         environment::gpu,
-        onnx::{Inference, Library, Model, Optimize, Precision, Provider, Settings},
+        onnx::{Inference, Library, Optimize, Precision, Provider, Settings},
     },
     stage::Context,
 };

@@ -15,8 +15,7 @@ use super::{
 use crate::{
     base::error::{Error, Result},
     formats::tensors::TensorFile,
-    kinds::{Judgement, Rerun},
-    stage::Context,
+    stage::{Context, Judgement, Rerun},
 };
 
 /// In a replay, runs the recorded engine beside the rebuilt one. Its recorded outputs are only a claim.

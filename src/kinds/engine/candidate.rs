@@ -10,11 +10,11 @@ use super::{Engine, backend::Builder, settings::Backend, triton};
 use crate::{
     base::{
         error::{Doing as _, Error, Result},
+        hashing,
         os::files,
     },
     formats::signature::{ANY, Signature},
     host::onnx::Provider,
-    store::objects,
 };
 
 pub const MANIFEST: &str = "manifest.json";
@@ -104,7 +104,7 @@ pub fn engine_hash(files: &Files) -> Digest {
 
 /// Describes the engine that is in `folder`, and returns its files.
 pub(super) fn write(folder: &Path, profile: &Profile, recipe: &Recipe) -> Result<Files> {
-    let hash = |name: &str| Ok((name.to_owned(), objects::hash_file(&folder.join(name))?.digest));
+    let hash = |name: &str| Ok((name.to_owned(), hashing::hash_file(&folder.join(name))?.digest));
     let files: Files = engine_files(profile.backend, folder).into_iter().map(hash).collect::<Result<_>>()?;
     let format = if profile.backend == Backend::Trtexec { "TensorRT plan" } else { "optimised ONNX" };
     let manifest = json!({

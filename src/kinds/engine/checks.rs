@@ -20,8 +20,7 @@ use crate::{
         tensors::TensorFile,
     },
     host::runners::namespace::Mount,
-    kinds::command::Run,
-    stage::{Context, InImage},
+    stage::{Context, InImage, command_line::Run},
 };
 
 const PROBES: &str = "/stagelog/probes.safetensors";

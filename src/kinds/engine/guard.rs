@@ -11,11 +11,10 @@ use super::{
 use crate::{
     base::{
         error::{Error, Result},
-        terminal,
+        hashing, terminal,
         terminal::some_of,
     },
     stage::Context,
-    store::objects,
 };
 
 /// Stops at a folder that is not exactly as the ledger has it, unless the user wants it set aside.
@@ -99,7 +98,7 @@ pub fn shared_damage(damaged: &Model, models: &[Model], context: &Context<'_>) -
     };
     let mut changed = files(damaged);
     changed.retain(|(_, path, digest)| {
-        objects::hash_file(&context.locate(path)).is_ok_and(|found| found.digest != *digest)
+        hashing::hash_file(&context.locate(path)).is_ok_and(|found| found.digest != *digest)
     });
     let is_changed = |file: &fs::Metadata| {
         changed.iter().any(|(other, ..)| (other.dev(), other.ino()) == (file.dev(), file.ino()))

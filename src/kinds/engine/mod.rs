@@ -24,17 +24,19 @@ use stagelog_replay::history::Success;
 pub use settings::Engine;
 
 use self::{backend::Builder, candidate::Profile, checks::Checks, reuse::Source, settings::Backend};
-use super::{Invalid, Judgement, Need, Outputs, Rerun, Stage, Traits, check_pin};
+use super::check_pin;
 use crate::{
     base::{
         error::{Error, Exit, Result},
         os::files,
+        settings::Invalid,
     },
+    formats::onnx::Model,
     host::{
         environment::{gpu, gpu::Device},
-        onnx::{Model, Provider},
+        onnx::Provider,
     },
-    stage::{Context, Input, Recording, Wishes, Workspace},
+    stage::{Context, Input, Judgement, Need, Outputs, Recording, Rerun, Stage, Traits, Wishes, Workspace},
 };
 
 impl Stage for Engine {

@@ -6,11 +6,11 @@ use super::Engine;
 use crate::{
     base::error::{Error, Result},
     formats::{
+        onnx::Model,
         signature::{ANY, Port},
         tensors,
         tensors::{Tensor, TensorFile},
     },
-    host::onnx::Model,
     stage::Context,
 };
 

@@ -13,8 +13,8 @@ use crate::{
         environment::gpu::Visible,
         onnx::{Optimization, Provider},
     },
-    kinds::{Stage as _, parse_pin},
-    stage::Context,
+    kinds::parse_pin,
+    stage::{Context, Stage as _},
 };
 
 pub fn of(builder: &Builder<'_>, context: &Context<'_>) -> Result<Recipe> {

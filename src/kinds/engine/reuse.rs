@@ -24,13 +24,13 @@ use super::{
 use crate::{
     base::{
         error::{Doing as _, Error, Result},
+        hashing,
         os::files,
         terminal,
     },
-    host::onnx,
+    formats::onnx,
     kinds::parse_pin,
     stage::Context,
-    store::objects,
 };
 
 const NOTE: &str = "engine-reuse.json";
@@ -144,7 +144,7 @@ impl Source {
             })
             .collect();
         let digests =
-            files.iter().map(|(name, place)| Ok((name.to_string(), objects::hash_file(place)?.digest)));
+            files.iter().map(|(name, place)| Ok((name.to_string(), hashing::hash_file(place)?.digest)));
         let engine = candidate::engine_hash(&digests.collect::<Result<Files>>()?);
         Ok(Some(Self { from, files, engine, origin: None, is_unchecked: false }))
     }

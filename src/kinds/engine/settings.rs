@@ -7,11 +7,13 @@ use serde::{Deserialize, Serialize};
 
 use super::{checks::Tolerance, triton};
 use crate::{
+    base::settings::Invalid,
     host::{
         environment::gpu::Device,
         onnx::{Optimization, Precision, Provider},
     },
-    kinds::{Invalid, command::Run, parse_pin},
+    kinds::parse_pin,
+    stage::command_line::Run,
 };
 
 /// Builds an inference engine from an ONNX model, checks it, and reuses it where it can.

@@ -5,7 +5,7 @@ use std::fmt::Write as _;
 use safetensors::Dtype;
 
 use super::{candidate::Profile, settings::Backend};
-use crate::{formats::signature::Port, host::onnx::Provider, kinds::Invalid};
+use crate::{base::settings::Invalid, formats::signature::Port, host::onnx::Provider};
 
 /// A model's name is also its folder's.
 pub fn check_name(name: &str) -> Result<(), Invalid> {

@@ -11,14 +11,16 @@ use super::{
     probes::spell_shapes,
 };
 use crate::{
-    base::error::{Doing as _, Error, Result},
+    base::{
+        error::{Doing as _, Error, Result},
+        hashing,
+    },
     formats::{
         signature::{Port, Signature},
         tensors::{Tensor, TensorFile},
     },
     host::{onnx::Precision, runners::namespace::Mount},
     stage::{Context, InImage},
-    store::objects,
 };
 
 /// Where the container has a folder to write in, and where it has the plan.
@@ -66,7 +68,7 @@ pub fn build(builder: &Builder<'_>, folder: &Path, context: &mut Context<'_>) ->
         );
     }
     match given {
-        Some(given) if !is_file(&cache) || objects::hash_file(&cache)? != given.scan.artifact.object() => {
+        Some(given) if !is_file(&cache) || hashing::hash_file(&cache)? != given.scan.artifact.object() => {
             return Err(Error::failed(format!("the build changed its timing cache, so {} does not pin its tactics", given.scan.artifact.path))
                 .hint("build once with no `timing_cache` on this kind of GPU, and pin the timing.cache of that candidate"));
         }

@@ -9,18 +9,19 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use self::cutter::{Cutter, Episode, Episodes};
-use super::{Invalid, Stage, Traits, check_names, features};
+use super::{check_names, features};
 use crate::{
     base::{
         error::{Doing as _, Error, Result},
+        settings::Invalid,
         terminal,
     },
     formats::{
-        source::Source,
         table,
         tensors::{Tensor, TensorFile},
     },
-    stage::{Context, Input},
+    kinds::data_set::Source,
+    stage::{Context, Input, Stage, Traits},
 };
 
 const DEFAULT_THRESHOLDS: &[f64] = &[0.0, 5.0, 10.0];

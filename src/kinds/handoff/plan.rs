@@ -11,7 +11,7 @@ use crate::{
         error::{Error, Result},
         os::files,
     },
-    kinds::{handoff_files::manifest, parse_pin},
+    kinds::{handoff::manifest, parse_pin},
     stage::Input,
 };
 

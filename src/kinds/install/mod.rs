@@ -15,19 +15,18 @@ use serde::{Deserialize, Serialize};
 use stagelog_replay::{history::Success, plan};
 
 use self::repository::{Installer, digest_of, higher_version};
-use super::{
-    Invalid, Judgement, Outputs, Rerun, Stage, Traits,
-    engine::{
-        candidate::{self, CONFIG, Files, Profile},
-        triton,
-    },
+use super::engine::{
+    candidate,
+    candidate::{CONFIG, Files, Profile},
+    triton,
 };
 use crate::{
     base::{
         error::{Error, Result},
+        settings::Invalid,
         terminal,
     },
-    stage::{Context, Recording, Wishes, Workspace},
+    stage::{Context, Judgement, Outputs, Recording, Rerun, Stage, Traits, Wishes, Workspace},
 };
 
 /// Installs a checked engine into Triton's model repository.

@@ -15,12 +15,12 @@ use rustix::fs::{CWD, RenameFlags};
 use crate::{
     base::{
         error::{Doing as _, Error, Result},
+        hashing,
         os::files,
         terminal,
     },
     kinds::engine::candidate::{CONFIG, Files},
     stage::Context,
-    store::objects,
 };
 
 /// The server runs as another user, whatever our umask is.
@@ -159,5 +159,5 @@ pub fn higher_version(model: &Path, version: u64) -> Option<u64> {
 }
 
 pub fn digest_of(file: &Path) -> Result<Option<Digest>> {
-    file.is_file().then(|| Ok(objects::hash_file(file)?.digest)).transpose()
+    file.is_file().then(|| Ok(hashing::hash_file(file)?.digest)).transpose()
 }

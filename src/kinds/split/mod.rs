@@ -10,15 +10,17 @@ use safetensors::Dtype;
 use serde::{Deserialize, Serialize};
 
 use self::rule::{Part, Records};
-use super::{Invalid, Outputs, Stage, Traits};
 use crate::{
-    base::error::{Doing as _, Error, Result},
+    base::{
+        error::{Doing as _, Error, Result},
+        settings::Invalid,
+    },
     formats::{
         pt,
         pt::Item,
         tensors::{Tensor, TensorFile},
     },
-    stage::{Context, Input},
+    stage::{Context, Input, Outputs, Stage, Traits},
 };
 
 /// Splits records into source, seen and unseen parts.

@@ -26,7 +26,7 @@ impl Claim {
         Checkpoint::claimed(&note).map(|checkpoint| Self { note, head: checkpoint.head })
     }
 
-    pub(super) fn read(folder: &Path) -> Result<Self> {
+    pub fn read(folder: &Path) -> Result<Self> {
         let path = folder.join("checkpoint");
         let bytes =
             match files::open_regular(&path).and_then(|file| files::read_up_to(file, LONGEST_NOTE_BYTES)) {
@@ -48,7 +48,7 @@ pub fn invalid(error: NoteError) -> Error {
     Error::damaged(format!("the checkpoint is not valid: {error}")).hint(REPAIR)
 }
 
-pub(super) fn sign<'a>(
+pub fn sign<'a>(
     origin: &str,
     head: TreeHead,
     last_key_event: u64,
@@ -60,7 +60,7 @@ pub(super) fn sign<'a>(
         .map_err(Error::bad_input)
 }
 
-pub(super) fn write(folder: &Path, note: &Note) -> Result<()> {
+pub fn write(folder: &Path, note: &Note) -> Result<()> {
     files::replace(&folder.join("checkpoint"), note.to_string().as_bytes(), Durability::Synced)
 }
 

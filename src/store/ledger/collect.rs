@@ -16,10 +16,11 @@ use std::{
 use ledger_schema::{Body, Digest, Draft, Entry, ObjectType, StageName, body::ObjectsCollected};
 
 use super::{
-    Checks, Journal, Ledger, Writer,
+    Journal, Ledger, Writer,
     inventory::{Inventory, Retention},
 };
 use crate::{
+    audit::verify::Checks,
     base::{
         error::{Error, Exit, Result},
         os::{files, files::OWN_PREFIX},

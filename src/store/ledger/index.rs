@@ -17,10 +17,10 @@ use ledger_schema::{
 use stagelog_replay::{Logged, Store, StoreError, history, rules::Rules};
 
 use super::{
+    damage,
     database::Database,
     front::{Front, STATE, Slot},
     query::Term,
-    verify,
 };
 use crate::base::error::{Error, Result};
 
@@ -84,7 +84,7 @@ impl Index {
             .transpose()?;
         rules
             .check(self, logged, |head| had == Some(*head))
-            .map_err(|violation| verify::broken_rule(index, violation))?;
+            .map_err(|violation| damage::broken_rule(index, violation))?;
         history::fold(self, logged)?;
 
         self.pending.insert(numbered(b'e', index), Slot::Set(logged.entry().line().into()));

@@ -6,7 +6,7 @@ use stagelog_replay::{
     rules::{Member, Rules},
 };
 
-use super::{Claim, verify};
+use super::{Claim, damage};
 use crate::base::error::{Error, Result};
 
 pub struct Keyring {
@@ -23,7 +23,7 @@ impl Keyring {
             let not_one = || Error::damaged(format!("event {index} is named as a key event, and is none"));
             let logged = (index < claim.head.size).then(|| entry(index)).ok_or_else(not_one)??;
             let logged = Logged::read(index, logged, |_| None)
-                .map_err(|violation| verify::broken_rule(index, violation))?;
+                .map_err(|violation| damage::broken_rule(index, violation))?;
             next = logged
                 .witnessed()
                 .and_then(|body| body.previous_key_event())
@@ -34,7 +34,7 @@ impl Keyring {
             events.push(logged);
         }
         let first = events.last().expect("the walk ends at event 0");
-        let rules = Rules::founded_by(first).map_err(|violation| verify::broken_rule(0, violation))?;
+        let rules = Rules::founded_by(first).map_err(|violation| damage::broken_rule(0, violation))?;
         let mut keyring = Self { rules, store: MemoryStore::default() };
         events.iter().rev().try_for_each(|logged| keyring.check(logged))?;
         claim.check(&keyring.rules, &keyring.store).map(|_| keyring)
@@ -43,13 +43,13 @@ impl Keyring {
     /// Checks an event's signer and signature, and folds it if it changes the keys.
     pub fn check(&mut self, logged: &Logged) -> Result<()> {
         let key = self.signer(logged)?;
-        if logged.entry().is_signed_by(&key) { Ok(()) } else { Err(verify::forged(logged.index())) }
+        if logged.entry().is_signed_by(&key) { Ok(()) } else { Err(damage::forged(logged.index())) }
     }
 
     /// Like [`Self::check`], but the signature is left to the caller.
     pub fn signer(&mut self, logged: &Logged) -> Result<PublicKey> {
         let key = self.rules.check_signer(&mut self.store, logged);
-        key.map_err(|violation| verify::broken_rule(logged.index(), violation))
+        key.map_err(|violation| damage::broken_rule(logged.index(), violation))
     }
 
     pub fn member(&self, key: KeyId) -> Option<Member> {
@@ -63,7 +63,7 @@ impl Keyring {
 
 /// Those of `keys` that are to sign the checkpoint of `size`. One that had the role `log` at the size `before`
 /// signs once more, so that whoever knows only that key sees it hand over.
-pub(super) fn log_keys<'a>(
+pub fn log_keys<'a>(
     rules: &Rules,
     store: &impl Store,
     keys: &[&'a PrivateKey],

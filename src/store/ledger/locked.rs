@@ -18,12 +18,12 @@ use stagelog_replay::{
 };
 
 use super::{
-    Claim, Ledger, Line, checkpoint,
+    Claim, Ledger, Line, checkpoint, damage,
     index::{Changed, Index},
     journal::Offset,
     keyring,
     seal::Seal,
-    verify,
+    window,
 };
 use crate::base::{
     error::{Doing as _, Error, Exit, Result},
@@ -82,7 +82,7 @@ impl Ledger {
 
     /// Makes a new sled log from the journal, and seals it. The old one goes only once the journal
     /// has proved whole, because until then it may be the only good copy.
-    pub(super) fn rebuild(&self, rules: &Rules, claim: &Claim, _lock: &File) -> Result<()> {
+    pub fn rebuild(&self, rules: &Rules, claim: &Claim, _lock: &File) -> Result<()> {
         let (fresh, path) = (self.cache().join("log.new"), self.cache().join("log"));
         let (mut index, end) = self.index_into(&fresh, rules, claim)?;
         index.save().and_then(|()| index.close())?;
@@ -102,7 +102,7 @@ impl Ledger {
         let (mut index, mut end) = (Index::new(folder), Offset::default());
         let lines = self.journal().lines()?.take(head.size as usize);
         let mut lines = lines.take_while(|line| !line.as_ref().is_ok_and(Line::is_torn));
-        while let window @ [.., last] = verify::entries::next_window(&mut lines)?.as_slice() {
+        while let window @ [.., last] = window::next_window(&mut lines)?.as_slice() {
             let (first, objects) = (index.size(), &self.objects);
             let read = |(at, line): (usize, &Line)| super::read(first + at as u64, &line.bytes, objects);
             for (line, logged) in
@@ -116,7 +116,7 @@ impl Ledger {
             index.commit()?;
         }
         if index.head() != head {
-            return Err(verify::mismatch(index.size(), head));
+            return Err(damage::mismatch(index.size(), head));
         }
         claim.check(rules, &index).map(|_| (index, end))
     }
@@ -124,10 +124,10 @@ impl Ledger {
     /// Refuses a journal that lacks events which this folder is known to have held.
     fn check_holds(&self, known: TreeHead) -> Result<()> {
         let lines = self.journal().lines()?.map(|line| Ok(line?.bytes));
-        if super::repair::head_of(lines, known.size)? == known {
+        if damage::head_of(lines, known.size)? == known {
             return Ok(());
         }
-        Err(verify::lost(known))
+        Err(damage::lost(known))
     }
 }
 
@@ -305,7 +305,7 @@ impl<'a> Locked<'a> {
             }
             let is_whole = self.index.size() >= claim.head.size;
             if is_whole && self.index.head() != claim.head {
-                return Err(verify::mismatch(self.index.size(), claim.head));
+                return Err(damage::mismatch(self.index.size(), claim.head));
             }
             is_whole.then(|| claim.check(&self.rules, &self.index)).transpose()?;
             self.in_step = false;
@@ -397,7 +397,7 @@ impl<'a> Locked<'a> {
 /// For an event under a checkpoint, which vouches for all signatures but those that decide who may sign it.
 fn accept_covered(rules: &Rules, index: &mut Index, logged: &Logged) -> Result<()> {
     let is_forged = logged.event().critical && !is_signed(rules, index, logged, Entry::is_signed_by)?;
-    if is_forged { Err(verify::forged(logged.index())) } else { index.accept(rules, logged) }
+    if is_forged { Err(damage::forged(logged.index())) } else { index.accept(rules, logged) }
 }
 
 fn is_signed(

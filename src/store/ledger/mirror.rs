@@ -10,7 +10,7 @@ use ledger_schema::{
 };
 use rayon::prelude::*;
 
-use super::{Claim, Inventory, Ledger, Locked, Remote, checkpoint, verify};
+use super::{Claim, Inventory, Ledger, Locked, Remote, checkpoint, damage};
 use crate::base::error::{Error, Exit, Result};
 
 /// How much one request carries, in entries of up to 64 KiB.
@@ -29,7 +29,7 @@ impl Ledger {
                 next = page.as_ref().map_or(head.size, |lines| next + lines.len() as u64);
                 Some(page.map_or_else(|error| vec![Err(error)], |lines| lines.into_iter().map(Ok).collect()))
             });
-            Self::assemble(folder, verify::giving(head, pages.flatten()), &note, |_| Ok(()))?;
+            Self::assemble(folder, damage::giving(head, pages.flatten()), &note, |_| Ok(()))?;
         }
         let mut ledger = Self::open(folder)?;
         ledger.check_writable()?;

@@ -7,29 +7,28 @@
 //! never held while a stage runs or output is printed.
 
 mod admit;
-mod checkpoint;
+pub mod checkpoint;
 mod claims;
 mod collect;
 mod create;
+pub mod damage;
 mod database;
 mod front;
 mod guard;
 mod home;
 mod index;
-mod inventory;
-mod journal;
-mod keyring;
+pub mod inventory;
+pub mod journal;
+pub mod keyring;
 mod locked;
-mod mend;
 mod mirror;
-mod probe;
+pub mod probe;
 mod push;
 mod query;
 mod remote;
-mod repair;
-mod seal;
+pub mod seal;
 mod spool;
-pub mod verify;
+pub mod window;
 mod writer;
 
 use std::{
@@ -58,7 +57,6 @@ pub use push::Pushed;
 pub use query::Filter;
 pub use remote::{PAGE_ENTRIES, Refusal, Remote};
 pub use spool::Spool;
-pub use verify::{Audit, Checks};
 pub use writer::Writer;
 
 use self::journal::Journal;
@@ -71,7 +69,7 @@ use crate::{
     store::objects::Objects,
 };
 
-const REPAIR: &str = "`stagelog repair` restores each copy from the other, and keeps the damaged bytes";
+pub const REPAIR: &str = "`stagelog repair` restores each copy from the other, and keeps the damaged bytes";
 
 /// No command of ours writes a longer one.
 const LONGEST_BODY_BYTES: u64 = 256 << 20;
@@ -160,12 +158,12 @@ impl Ledger {
         self.journal().lines()
     }
 
-    fn journal(&self) -> Journal {
+    pub fn journal(&self) -> Journal {
         Journal::at(self.folder.join("journal"))
     }
 
     /// The folder that holds the sled log, its seal and the lock.
-    fn cache(&self) -> &Path {
+    pub fn cache(&self) -> &Path {
         self.stand_in.as_ref().map_or(&self.folder, TempDir::path)
     }
 }
@@ -173,13 +171,13 @@ impl Ledger {
 /// The rules that a log's first line sets up.
 pub fn founded_by(first: &Line, objects: &Objects) -> Result<Rules> {
     let rules = read(0, &first.bytes, objects)
-        .and_then(|first| Rules::founded_by(&first).map_err(|violation| verify::broken_rule(0, violation)));
+        .and_then(|first| Rules::founded_by(&first).map_err(|violation| damage::broken_rule(0, violation)));
     rules.map_err(|error| error.at(&first.place))
 }
 
 /// Reads the line that stands at `index`. Its signature is not checked.
 pub fn read(index: u64, line: &[u8], objects: &Objects) -> Result<Logged> {
-    resolve(index, Entry::parse(line).map_err(|error| verify::unreadable(index, &error))?, objects)
+    resolve(index, Entry::parse(line).map_err(|error| damage::unreadable(index, &error))?, objects)
 }
 
 /// The length that an entry gives for its detached body, or 0.
@@ -194,14 +192,14 @@ fn resolve(index: u64, entry: Entry, objects: &Objects) -> Result<Logged> {
         let read = read.and_then(|is_present| is_present.then(|| objects.read(body)).transpose());
         read.map_err(|error| failure = Some(error)).ok()?
     };
-    let logged = Logged::read(index, entry, fetch).map_err(|violation| verify::broken_rule(index, violation));
+    let logged = Logged::read(index, entry, fetch).map_err(|violation| damage::broken_rule(index, violation));
     // A disk or a network that fails is no damage.
     failure.filter(|error| error.exit == Exit::Unavailable).map_or(logged, Err)
 }
 
 /// Waits for the lock of the ledger in `folder`. The kernel frees it when its holder ends, however
 /// that happens, so there is no stale lock to clean up.
-fn lock(folder: &Path) -> Result<File> {
+pub fn lock(folder: &Path) -> Result<File> {
     let path = folder.join("lock");
     let file = File::options().append(true).create(true).open(&path).doing("open", &path)?;
     let locked = match file.try_lock() {

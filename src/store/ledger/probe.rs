@@ -51,7 +51,7 @@ pub fn dump(folder: &Path, what: Dump) -> Result<()> {
 }
 
 /// A child at work on a copy of a sled folder.
-pub(super) struct Probe {
+pub struct Probe {
     child: Child,
     scratch: TempDir,
 }

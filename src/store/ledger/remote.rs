@@ -24,7 +24,7 @@ use super::{Claim, LONGEST_NOTE_BYTES, Receipt};
 use crate::{
     base::{
         error::{Doing as _, Error, Result},
-        os,
+        hashing, os,
         os::signals,
         terminal,
     },
@@ -161,7 +161,7 @@ impl Remote {
             file.set_len(0).and_then(|()| file.rewind())?;
             io::copy(&mut response.take(object.size.saturating_add(1)), file)?;
             file.sync_all().and_then(|()| file.rewind())?;
-            objects::hash_stream(&*file)
+            hashing::hash_stream(&*file)
         };
         match self.ask(Method::GET, &place(object), Ok, save)? {
             Some(found) if found.digest != object.digest => {

@@ -18,7 +18,7 @@ use ledger_schema::{
 };
 use stagelog_replay::{Logged, rules::Rules};
 
-use super::{Claim, Ledger, Locked, index::Index, verify};
+use super::{Claim, Ledger, Locked, damage, index::Index};
 use crate::{
     base::{
         error::{Doing as _, Error, Result},
@@ -194,7 +194,7 @@ impl Locked<'_> {
                 self.index.accept(&self.rules, &logged)?;
                 self.is_strictly_signed(&logged)?
                     .then(|| logged.entry().clone())
-                    .ok_or_else(|| verify::forged(index))
+                    .ok_or_else(|| damage::forged(index))
             });
             accepted.map_err(|Error { exit, message, .. }| {
                 let message =

@@ -12,9 +12,10 @@ use std::{
 use ledger_schema::{Digest, ObjectRef, ObjectType};
 use tempfile::TempDir;
 
-use super::{Objects, copy, holds::StoreLock};
+use super::{Objects, holds::StoreLock};
 use crate::base::{
     error::{Doing as _, Error, Result},
+    hashing,
     os::{files, files::Stamp},
 };
 
@@ -62,8 +63,8 @@ impl Batch<'_> {
     /// Adds a file that was hashed a moment ago.
     pub fn put_file(&self, path: &Path, object: &ObjectRef) -> Result<()> {
         let copy = |staged: &Path| match object.size {
-            LARGE_BYTES.. => Ok(copy::copy_large(path, staged)? == *object),
-            _ => copy::copy_checked(path, staged, object),
+            LARGE_BYTES.. => Ok(hashing::copy_large(path, staged)? == *object),
+            _ => hashing::copy_checked(path, staged, object),
         };
         self.put(object, |staged| copy(staged)?.then_some(()).ok_or_else(|| changed(path)))
     }
@@ -74,7 +75,7 @@ impl Batch<'_> {
             return Ok(None);
         }
         let written = self.new_name()?;
-        let object = copy::copy_large(path, &written)?;
+        let object = hashing::copy_large(path, &written)?;
         let (before, after) = (Stamp::of(metadata), Stamp::of(&fs::metadata(path).doing("read", path)?));
         if after.was_written_since(&before) {
             return Err(changed(path));
@@ -96,8 +97,9 @@ impl Batch<'_> {
     /// Adds whatever `reader` gives.
     pub fn put_stream(&self, reader: impl Read) -> Result<ObjectRef> {
         let written = self.new_name()?;
-        let object =
-            File::create_new(&written).and_then(|file| copy::pump(reader, file)).doing("write", &written)?;
+        let object = File::create_new(&written)
+            .and_then(|file| hashing::pump(reader, file))
+            .doing("write", &written)?;
         self.put(&object, |staged| fs::rename(&written, staged).doing("write", staged))?;
         Ok(object)
     }

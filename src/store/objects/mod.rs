@@ -5,7 +5,6 @@
 
 mod batch;
 mod cache;
-mod copy;
 mod dockerignore;
 mod holds;
 mod patterns;
@@ -18,20 +17,18 @@ mod unpack;
 use std::{
     collections::BTreeMap,
     fs::{self, File},
-    os::unix::ffi::OsStrExt as _,
     path::{Path, PathBuf},
     sync::{Arc, Mutex},
 };
 
 use ledger_schema::{
     Artifact, Digest, ObjectRef, ObjectType,
-    manifest::{self, Manifest, ManifestError, Node, RawName},
+    manifest::{self, Manifest, ManifestError, Node},
 };
 use rayon::prelude::*;
 
 pub use batch::Batch;
 pub use cache::Home;
-pub use copy::{hash_file, hash_stream};
 pub use dockerignore::DockerIgnore;
 pub use holds::is_abandoned;
 pub use patterns::Pattern;
@@ -43,6 +40,7 @@ pub use unpack::copy_scanned;
 
 use crate::base::{
     error::{Doing as _, Error, Result},
+    hashing::{copy_checked, hash_file},
     os::files,
 };
 
@@ -246,7 +244,7 @@ impl Objects {
     pub fn copy_out(&self, object: &ObjectRef, to: &Path) -> Result<()> {
         let object = ObjectRef { r#type: ObjectType::File, ..*object };
         self.with_file(&object, |path| {
-            let is_sound = copy::copy_checked(path, to, &object)?;
+            let is_sound = copy_checked(path, to, &object)?;
             (!is_sound).then(|| files::remove(to));
             Ok(is_sound.then_some(()))
         })
@@ -292,9 +290,6 @@ pub fn name(digest: &Digest) -> String {
 }
 
 /// A manifest's name as a path of this system.
-pub fn os_path(name: &RawName) -> &Path {
-    Path::new(std::ffi::OsStr::from_bytes(name.as_bytes()))
-}
 
 fn file(node: &Node) -> Option<(ObjectRef, bool)> {
     let Node::File { digest, size, executable } = *node else { return None };

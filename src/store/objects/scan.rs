@@ -18,10 +18,14 @@ use ledger_schema::{
 use rayon::prelude::*;
 use stagelog_replay::compare::{self, Change};
 
-use super::{Batch, Objects, Secrets, Selection, hash_file, os_path, selection::Found};
+use super::{Batch, Objects, Secrets, Selection, selection::Found};
 use crate::base::{
     error::{Doing as _, Error, Result},
-    os::{files, files::Stamp},
+    hashing::hash_file,
+    os::{
+        files,
+        files::{Stamp, os_path},
+    },
 };
 
 /// Saves a second read of a file that one stage writes and the next reads, or that is checked

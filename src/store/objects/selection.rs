@@ -12,12 +12,12 @@ use globset::{GlobBuilder, GlobSet};
 use ledger_schema::{StagePath, manifest::RawName};
 use rayon::prelude::*;
 
-use super::{DockerIgnore, os_path};
+use super::DockerIgnore;
 use crate::base::{
     error::{Doing as _, Error, Result},
     os::{
         files,
-        files::{OWN_PREFIX, Stamp},
+        files::{OWN_PREFIX, Stamp, os_path},
     },
 };
 

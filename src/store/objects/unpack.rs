@@ -12,10 +12,11 @@ use ledger_schema::{
 };
 use rayon::prelude::*;
 
-use super::{Scan, copy, os_path};
+use super::Scan;
 use crate::base::{
     error::{Doing as _, Error, Result},
-    os::files,
+    hashing,
+    os::{files, files::os_path},
 };
 
 /// Copies what `scan` describes from `from` to `to`, if its files still have their digests.
@@ -23,7 +24,7 @@ pub fn copy_scanned(scan: &Scan, from: &Path, to: &Path) -> Result<()> {
     unpack(scan, to, |object, name, to| {
         let from = name.map_or_else(|| from.to_owned(), |name| from.join(os_path(name)));
         let changed = || Error::unavailable(format!("{} has changed since it was hashed", from.display()));
-        if copy::copy_checked(&from, to, object)? { Ok(()) } else { Err(changed()) }
+        if hashing::copy_checked(&from, to, object)? { Ok(()) } else { Err(changed()) }
     })
 }
 

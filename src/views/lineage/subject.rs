@@ -8,9 +8,9 @@ use stagelog_replay::lineage::Lineage;
 use crate::{
     base::{
         error::{Error, Result},
-        terminal,
+        hashing, terminal,
     },
-    store::{objects, objects::DigestPrefix},
+    store::objects::DigestPrefix,
 };
 
 /// One version of a file, a folder, an image or an installed model.
@@ -52,7 +52,7 @@ impl Subject {
     pub fn find(lineage: &Lineage, typed: &str, name: &StagePath, place: &Path) -> Result<Self> {
         let versions: Vec<_> =
             known(lineage).filter(|(path, _)| path == name.as_str() || path == typed).collect();
-        let live = place.is_file().then(|| objects::hash_file(place)).transpose()?.map(|file| file.digest);
+        let live = place.is_file().then(|| hashing::hash_file(place)).transpose()?.map(|file| file.digest);
         let is_live = |(_, digest): &(String, Digest)| Some(*digest) == live;
         if let Some((path, digest)) = versions.iter().rfind(|version| is_live(version)).cloned() {
             return Ok(Self { path, digest, is_recorded: true });

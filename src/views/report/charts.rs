@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     base::terminal,
-    formats::{bench, evidence::Exhibit, profile},
+    formats::{bench, exhibit::Exhibit, profile},
     store::objects::Objects,
 };
 

@@ -16,12 +16,14 @@ use stagelog_replay::{
 };
 
 use crate::{
-    audit::source::Source,
+    audit::{
+        source::Source,
+        verify::{Audit, Checks},
+    },
     base::{
         error::Result,
         terminal::{Tone, count},
     },
-    store::ledger::{Audit, Checks},
 };
 
 const LONGEST_SUMMARY_CHARS: usize = 160;

@@ -13,7 +13,7 @@ use crate::{
             settings::Reading,
             statistics,
         },
-        evidence::Exhibit,
+        exhibit::Exhibit,
         sheet,
         sheet::Sheet,
     },

@@ -17,7 +17,7 @@ use self::row::Row;
 use super::{measurement::Measurement, python, settings::Reading};
 use crate::{
     base::error::{Error, Result},
-    formats::evidence::Exhibit,
+    formats::exhibit::Exhibit,
 };
 
 /// The format of the repeat check.

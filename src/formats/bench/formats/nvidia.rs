@@ -8,7 +8,7 @@ use crate::{
             measurement::{Key, Measurement},
             statistics,
         },
-        evidence::Exhibit,
+        exhibit::Exhibit,
         sheet,
         sheet::Sheet,
     },

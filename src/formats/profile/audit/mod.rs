@@ -16,7 +16,7 @@ use crate::{
         terminal::count,
     },
     formats::{
-        evidence::Exhibit,
+        exhibit::Exhibit,
         sheet,
         sheet::{Row, Sheet},
     },

@@ -9,12 +9,12 @@ use std::{
 use ledger_schema::{StagePath, body::Member, manifest::Node};
 use zip::ZipArchive;
 
-use super::table::{self, Row};
 use crate::{
     base::{
         error::{Doing as _, Error, Result},
         terminal,
     },
+    formats::{table, table::Row},
     stage::Input,
 };
 
@@ -49,7 +49,7 @@ impl Source {
             Some(manifest) => source.files.extend(manifest.iter().filter_map(|(name, node)| {
                 let Node::File { size, .. } = *node else { return None };
                 let member = Member::builder().name(name.to_string()).size(size).build();
-                Some((member, Location::OnDisk(input.place.join(crate::store::objects::os_path(name)))))
+                Some((member, Location::OnDisk(input.place.join(crate::base::os::files::os_path(name)))))
             })),
             None => source.files = source.list_zip()?,
         }

@@ -5,19 +5,22 @@
 
 use std::{collections::HashMap, fs, path::Path};
 
-use ledger_schema::{
-    Entry, ObjectRef, ObjectType,
-    merkle::{Frontier, LeafHash, TreeHead},
-};
+use ledger_schema::{Entry, ObjectRef, ObjectType, merkle::TreeHead};
 
-use super::{Checks, Claim, Dump, Journal, Keyring, Ledger, checkpoint, keyring, probe::Probe, seal::Seal};
+use super::verify::Checks;
 use crate::{
     base::{
         error::{Doing as _, Error, Exit, Result},
         os::files,
         terminal::count,
     },
-    store::keys::Key,
+    store::{
+        keys::Key,
+        ledger::{
+            self, Claim, Dump, Keyring, Ledger, checkpoint, damage::head_of, journal::Journal, keyring,
+            probe::Probe, seal::Seal,
+        },
+    },
 };
 
 const BACKUP: &str = "nothing was changed; restore the journal and the checkpoint from a backup, or move the ledger aside and `stagelog import` an export";
@@ -27,10 +30,10 @@ impl Ledger {
     /// a checkpoint must be signed.
     pub fn repair(&self, keys: impl FnOnce() -> Result<Vec<Key>>) -> Result<Vec<String>> {
         self.check_local()?;
-        let (_store, lock) = (self.objects.share()?, super::lock(&self.folder)?);
+        let (_store, lock) = (self.objects().share()?, ledger::lock(self.folder())?);
         // What a later release wrote is not damaged.
         self.rules().err().filter(|error| error.exit == Exit::Unavailable).map_or(Ok(()), Err)?;
-        let sled = self.folder.join("log");
+        let sled = self.folder().join("log");
         let mut probe = sled.is_dir().then(|| Probe::start(&sled, Dump::Entries)).transpose()?;
         let sled_is_readable = probe.as_mut().is_some_and(Probe::wait);
         let from_sled = || {
@@ -56,7 +59,7 @@ impl Ledger {
         let merged = || Ok::<_, Error>(from_sled()?.chain(from_journal()?.skip(sled_size)));
 
         // The key events decide who may sign the checkpoint, so each copy's are tried.
-        let claim = Claim::read(&self.folder);
+        let claim = Claim::read(self.folder());
         claim.as_ref().err().filter(|error| error.exit == Exit::Unavailable).cloned().map_or(Ok(()), Err)?;
         let signed = match claim {
             Ok(claim) if is_valid(&claim, from_journal()?)? || is_valid(&claim, from_sled()?)? => Some(claim),
@@ -65,7 +68,7 @@ impl Ledger {
         let mut known: Vec<_> = signed
             .iter()
             .map(|claim| claim.head)
-            .chain(Seal::read(&self.folder).map(|seal| seal.head))
+            .chain(Seal::read(self.folder()).map(|seal| seal.head))
             .collect();
         if signed.is_none() && sled_size > 0 {
             known.push(head_of(from_sled()?, u64::MAX)?);
@@ -85,7 +88,7 @@ impl Ledger {
                 )
                 .hint(BACKUP));
             }
-            let fresh = files::temporary_in(&self.folder)?;
+            let fresh = files::temporary_in(self.folder())?;
             Journal::at(fresh.path().to_owned())
                 .write_new(merged()?.take_while(|line| !line.as_ref().is_ok_and(Vec::is_empty)))?;
             let path = self.journal().folder().to_owned();
@@ -96,7 +99,7 @@ impl Ledger {
                 ));
             }
             fs::rename(fresh.keep(), &path).doing("write", &path)?;
-            files::sync(&self.folder)?;
+            files::sync(self.folder())?;
             done.push("restored the journal from the sled log".to_owned());
         }
 
@@ -125,9 +128,9 @@ impl Ledger {
         for body in probe.lines()? {
             let body = body?;
             let object = ObjectRef::of(ObjectType::File, &body);
-            if self.objects.check(&object).is_err() {
+            if self.objects().check(&object).is_err() {
                 self.shelve_object(&object, done)?;
-                self.objects.store_all([body.as_slice()])?;
+                self.objects().store_all([body.as_slice()])?;
                 done.push(format!("restored the event body {:.12} from the sled log", object.digest));
             }
         }
@@ -146,14 +149,14 @@ impl Ledger {
         let last_key_event =
             rules.key_events(&store)?.into_iter().rfind(|&index| index < head.size).unwrap_or(0);
         let note = checkpoint::sign(rules.founder().name(), head, last_key_event, signers)?;
-        let path = self.folder.join("checkpoint");
+        let path = self.folder().join("checkpoint");
         if path.exists() {
             done.push(format!(
                 "kept the damaged checkpoint at {}",
                 files::set_aside(&path, &self.shelf())?.display()
             ));
         }
-        checkpoint::write(&self.folder, &note)?;
+        checkpoint::write(self.folder(), &note)?;
         done.push(format!("signed a new checkpoint of {}", count(head.size, "event")));
         Ok(Claim { note, head })
     }
@@ -168,15 +171,6 @@ fn is_valid(claim: &Claim, lines: impl Iterator<Item = Result<Vec<u8>>>) -> Resu
     }
     Ok(Keyring::of(claim, |index| critical.remove(&index).ok_or_else(|| Error::damaged("it is lost")))
         .is_ok())
-}
-
-/// The head of the tree over the first `most` lines.
-pub(super) fn head_of(lines: impl Iterator<Item = Result<Vec<u8>>>, most: u64) -> Result<TreeHead> {
-    let mut frontier = Frontier::default();
-    for (_, line) in (0..most).zip(lines) {
-        frontier.push(LeafHash::of(&line?), |_, _| {});
-    }
-    Ok(frontier.head())
 }
 
 /// Whether the log that `lines` reads has had each of `heads`.

@@ -4,14 +4,17 @@ use std::collections::{BTreeSet, HashSet};
 
 use ledger_schema::{ObjectRef, ObjectType, StagePath, manifest};
 
-use super::{Checks, Ledger, inventory::Inventory, verify::objects::survey};
+use super::verify::{Checks, objects::survey};
 use crate::{
     base::{
         error::{Error, Result},
         os::files,
         project::Project,
     },
-    store::objects::{Scanner, Selection},
+    store::{
+        ledger::{Ledger, inventory::Inventory},
+        objects::{Scanner, Selection},
+    },
 };
 
 impl Ledger {
@@ -25,7 +28,7 @@ impl Ledger {
         audit.passed()?;
         // A manifest that comes back may show that files are missing too.
         loop {
-            let faults = survey(&inventory, &self.objects).faults;
+            let faults = survey(&inventory, self.objects()).faults;
             for fault in &faults {
                 self.shelve_object(&fault.object, done)?;
             }
@@ -37,7 +40,7 @@ impl Ledger {
             }
             if wanted.len() == faults.len() {
                 let hint = "no file of the project has its bytes; copy it from a backup, or run the stage with --force";
-                return Ok(survey(&inventory, &self.objects)
+                return Ok(survey(&inventory, self.objects())
                     .faults
                     .iter()
                     .map(|fault| fault.explained().hint(hint))
@@ -48,10 +51,10 @@ impl Ledger {
 
     /// Moves what stands under an object's name aside, unless it has that digest.
     pub(super) fn shelve_object(&self, object: &ObjectRef, done: &mut Vec<String>) -> Result<()> {
-        let path = self.objects.path(&object.digest);
+        let path = self.objects().path(&object.digest);
         let is_sound = || {
             path.is_file()
-                && crate::store::objects::hash_file(&path).is_ok_and(|found| found.digest == object.digest)
+                && crate::base::hashing::hash_file(&path).is_ok_and(|found| found.digest == object.digest)
         };
         if files::occupied(&path) && !is_sound() {
             let kept = files::set_aside(&path, &self.shelf())?;
@@ -62,9 +65,9 @@ impl Ledger {
 
     /// Of a bucket's objects, the folder may have sound copies.
     fn refill_from_cache(&self, wanted: &mut HashSet<ObjectRef>, done: &mut Vec<String>) -> Result<()> {
-        let Some(home) = self.objects.home() else { return Ok(()) };
-        for object in wanted.extract_if(|object| self.objects.path(&object.digest).exists()) {
-            home.upload([(&object.digest, &*self.objects.path(&object.digest))].into_iter())?;
+        let Some(home) = self.objects().home() else { return Ok(()) };
+        for object in wanted.extract_if(|object| self.objects().path(&object.digest).exists()) {
+            home.upload([(&object.digest, &*self.objects().path(&object.digest))].into_iter())?;
             done.push(format!("restored object {:.12} from the cache", object.digest));
         }
         Ok(())
@@ -77,7 +80,7 @@ impl Ledger {
         wanted: &mut HashSet<ObjectRef>,
         done: &mut Vec<String>,
     ) -> Result<()> {
-        let (place, batch) = (project.locate(path), self.objects.mending_batch());
+        let (place, batch) = (project.locate(path), self.objects().mending_batch());
         let Ok(Some(scan)) = Scanner::new(&Selection::default()).scan(path, &place) else { return Ok(()) };
         for (object, file) in scan.files(&place).filter(|(object, _)| wanted.remove(object)) {
             batch.put_file(&file, &object)?;

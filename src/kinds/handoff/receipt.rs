@@ -20,6 +20,7 @@ use super::{MANIFEST, Signed, archive, manifest::Listed};
 use crate::{
     base::{
         error::{Doing as _, Error, Result},
+        hashing,
         os::{files, files::Durability},
         terminal,
     },
@@ -27,9 +28,9 @@ use crate::{
         Echo, Launch, Logs, local,
         local::{Ending, Invocation},
     },
+    stage,
     store::{
         ledger::Ledger,
-        objects,
         objects::{Pattern, Secrets, Selection},
     },
 };
@@ -82,7 +83,7 @@ impl Receipt {
 
 /// `None` if no regular file is there.
 fn digest_at(place: &Path) -> Result<Option<Digest>> {
-    place.is_file().then(|| Ok(objects::hash_file(place)?.digest)).transpose()
+    place.is_file().then(|| Ok(hashing::hash_file(place)?.digest)).transpose()
 }
 
 fn digests(files: &[Listed]) -> impl Iterator<Item = (&String, Digest)> {
@@ -195,7 +196,7 @@ impl Receiver<'_> {
             }
         };
         let batch = objects.batch();
-        let [stdout, stderr] = logs.store(&batch, &Secrets::default(), objects.scratch())?;
+        let [stdout, stderr] = stage::logs::store(logs, &batch, &Secrets::default(), objects.scratch())?;
         batch.commit()?;
         let evidence = Evidence::builder()
             .maybe_stdout(stdout)

@@ -22,7 +22,7 @@ thread_local! {
 }
 
 /// Copies `from` to `to`, and names what went through.
-pub(super) fn pump(mut from: impl Read, mut to: impl Write) -> io::Result<ObjectRef> {
+pub fn pump(mut from: impl Read, mut to: impl Write) -> io::Result<ObjectRef> {
     BUFFER.with_borrow_mut(|buffer| {
         let (mut hasher, mut size) = (Hasher::default(), 0);
         loop {
@@ -59,7 +59,7 @@ pub fn hash_file(path: &Path) -> Result<ObjectRef> {
 
 /// Makes `to` a reflink or a copy of a large file that is about to be synced, and names what it holds. One core hashes
 /// while another writes, and the disk starts at once.
-pub(super) fn copy_large(from: &Path, to: &Path) -> Result<ObjectRef> {
+pub fn copy_large(from: &Path, to: &Path) -> Result<ObjectRef> {
     const PIECE_BYTES: usize = 1 << 20;
     const WRITEBACK_BYTES: u64 = 16 << 20;
 
@@ -101,7 +101,7 @@ pub(super) fn copy_large(from: &Path, to: &Path) -> Result<ObjectRef> {
 }
 
 /// Makes `to` a reflink or a copy of `from`, and says whether the result is `expected`.
-pub(super) fn copy_checked(from: &Path, to: &Path, expected: &ObjectRef) -> Result<bool> {
+pub fn copy_checked(from: &Path, to: &Path, expected: &ObjectRef) -> Result<bool> {
     /// Below this, trying for a reflink costs more than it could save.
     const REFLINK_BYTES: u64 = 1 << 20;
 

@@ -69,7 +69,7 @@ impl Model {
 }
 
 /// The element types that both ONNX Runtime and Triton have, by their numbers in ONNX.
-pub(super) const DTYPES: [(i32, Dtype); 13] = [
+pub const DTYPES: [(i32, Dtype); 13] = [
     (1, Dtype::F32),
     (2, Dtype::U8),
     (3, Dtype::I8),

@@ -24,8 +24,8 @@ use ledger_schema::{
     merkle::{self, Tree},
 };
 
-use super::{ADD_CHECKPOINT, request::Request};
 use crate::{
+    audit::witness::{ADD_CHECKPOINT, Request},
     base::{
         error::{Doing as _, Error, Result},
         os::{files, files::Durability},

@@ -5,23 +5,19 @@ pub mod entries;
 mod folder;
 pub mod objects;
 
-use ledger_schema::{
-    EntryError, PublicKey,
-    merkle::{Frontier, LeafHash, Tree, TreeHead},
-};
-use stagelog_replay::{
-    Logged,
-    rules::{Rules, Violation},
-};
+use ledger_schema::{PublicKey, merkle::Tree};
+use stagelog_replay::{Logged, rules::Rules};
 
 pub use self::anchors::Witnesses;
-use super::{Claim, Keyring, Line, REPAIR, journal::Place};
 use crate::{
     base::{
         error::{Error, Exit, Result},
         terminal::count,
     },
-    store::objects::Objects,
+    store::{
+        ledger::{self, Claim, Keyring, Line, REPAIR, damage::mismatch, journal::Place},
+        objects::Objects,
+    },
 };
 
 /// What to check beyond the events and the checkpoint.
@@ -116,7 +112,7 @@ impl Audit {
     ) -> Result<Option<Tree>> {
         let mut lines = lines.peekable();
         let rules = match lines.peek() {
-            Some(first) => super::founded_by(first.as_ref().map_err(Error::clone)?, objects),
+            Some(first) => ledger::founded_by(first.as_ref().map_err(Error::clone)?, objects),
             None => Err(Error::damaged("the journal is missing or empty").hint(REPAIR)),
         };
         let Ok(rules) = rules.map_err(|error| self.problem(Some(0), error)) else { return Ok(None) };
@@ -162,62 +158,4 @@ impl Audit {
         self.problems.sort_by_key(|problem| problem.index.unwrap_or(u64::MAX));
         self
     }
-}
-
-const UPGRADE: &str = "upgrade stagelog";
-
-pub fn forged(index: u64) -> Error {
-    Error::damaged(format!("event {index} does not match its signature")).hint(REPAIR)
-}
-
-pub fn unreadable(index: u64, error: &EntryError) -> Error {
-    let message = format!("event {index} cannot be read: {error}");
-    match error {
-        EntryError::Version(2..) => Error::unavailable(message).hint(UPGRADE),
-        _ => Error::damaged(message).hint(REPAIR),
-    }
-}
-
-pub fn broken_rule(index: u64, violation: Violation) -> Error {
-    let message = format!("event {index} {violation}");
-    match violation {
-        Violation::UnknownCritical(_) => Error::unavailable(message).hint(UPGRADE),
-        Violation::BadBody(error) if error.may_be_newer() => Error::unavailable(message).hint(UPGRADE),
-        _ => Error::damaged(message).hint(REPAIR),
-    }
-}
-
-/// The error for a journal that agrees with its checkpoint, but not with what this folder once held.
-pub(super) fn lost(known: TreeHead) -> Error {
-    Error::damaged(format!("the journal no longer holds the {} events that this ledger had", known.size))
-        .hint(format!("`stagelog verify` names the place; {REPAIR}"))
-}
-
-/// The error for a journal of `size` whole lines that does not give the checkpoint's `head`.
-pub fn mismatch(size: u64, head: TreeHead) -> Error {
-    Error::damaged(if size < head.size {
-        format!(
-            "the journal ends before event {size}, but the checkpoint signs {}",
-            count(head.size, "event")
-        )
-    } else {
-        format!("the journal's first {} are not those that the checkpoint signs", count(head.size, "event"))
-    })
-    .hint(REPAIR)
-}
-
-/// Passes on lines from an untrusted place. The last is an error unless all give `head`.
-pub fn giving(
-    head: TreeHead,
-    lines: impl Iterator<Item = Result<Vec<u8>>>,
-) -> impl Iterator<Item = Result<Vec<u8>>> {
-    let mut frontier = Frontier::default();
-    lines.map(move |line| {
-        frontier.push(LeafHash::of(line.as_ref().map_err(Error::clone)?), |_, _| {});
-        if frontier.size() == head.size && frontier.head() != head {
-            Err(mismatch(head.size, head))
-        } else {
-            line
-        }
-    })
 }

@@ -1,30 +1,25 @@
 //! Checks every line of a log: its form, its place under the rules, and its signature.
 
 use ledger_schema::{
-    Entry, PublicKey, first_forgery,
+    PublicKey,
     merkle::{LeafHash, Tree, TreeHead},
 };
 use rayon::prelude::*;
 use stagelog_replay::Logged;
 
-use super::{Problem, broken_rule, forged};
+use super::Problem;
 use crate::{
-    base::{
-        error::{Error, Result},
-        os,
-    },
+    base::error::{Error, Result},
     store::{
         ledger,
-        ledger::{Keyring, Line, REPAIR},
+        ledger::{
+            Keyring, Line, REPAIR,
+            damage::{broken_rule, forged},
+            window::{find_forgery, next_window},
+        },
         objects::Objects,
     },
 };
-
-/// Lines that are parsed, and whose signatures are checked, side by side.
-const WINDOW: usize = 8192;
-const WINDOW_BYTES: usize = 16 << 20;
-/// Signatures in one batch. The larger it is, the less each costs, so each core gets one.
-const SMALLEST_BATCH: usize = 256;
 
 pub struct Read {
     /// Over all whole lines, good or bad.
@@ -144,31 +139,9 @@ impl Judged {
     }
 }
 
-/// A detached body is held in memory with its event, so a window has few.
-pub fn next_window(lines: &mut impl Iterator<Item = Result<Line>>) -> Result<Vec<Line>> {
-    let (mut window, mut detached, mut bytes) = (Vec::new(), 0, 0);
-    let finder = memchr::memmem::Finder::new(r#""detached":true"#);
-    while window.len() < WINDOW
-        && bytes < WINDOW_BYTES
-        && detached < 4
-        && let Some(line) = lines.next().transpose()?
-    {
-        detached += usize::from(finder.find(&line.bytes).is_some());
-        bytes += line.bytes.len();
-        window.push(line);
-    }
-    Ok(window)
-}
-
 fn parse(objects: &Objects, index: u64, line: &Line) -> Result<Logged> {
     if line.is_torn() {
         return Err(Error::damaged(format!("event {index} is cut short or overwritten")).hint(REPAIR));
     }
     ledger::read(index, &line.bytes, objects)
-}
-
-pub fn find_forgery(entries: &[(&Entry, PublicKey)]) -> Option<usize> {
-    let size = entries.len().div_ceil(rayon::current_num_threads()).max(SMALLEST_BATCH);
-    let batches = entries.par_chunks(size).enumerate();
-    batches.filter_map(|(number, batch)| Some(number * size + first_forgery(batch, os::random())?)).min()
 }

@@ -4,7 +4,7 @@
 //! bits. [`Sum`] keeps that integer, and rounds it once at the end.
 
 /// Each limb carries 32 bits of the integer. Its other bits absorb carries, which are settled late.
-const LIMB_BITS: usize = super::wire::DIGIT_BITS;
+pub const LIMB_BITS: usize = 32;
 const LIMBS: usize = 70;
 /// No limb can overflow in fewer additions than this.
 const SETTLE_EVERY: u32 = 1 << 30;
@@ -98,6 +98,14 @@ fn round(limbs: &[i64], low: usize) -> f64 {
     let power_of_two = |exponent: i32| f64::from_bits(((exponent + 1023) as u64) << 52);
     let exponent = (bottom * LIMB_BITS) as i32 - 1074;
     rounded * power_of_two(exponent / 2) * power_of_two(exponent - exponent / 2)
+}
+
+/// The mean, by the native backend. It is NaN where there is none.
+pub fn mean(values: &[f64]) -> f64 {
+    let mut sum = Sum::default();
+    values.iter().filter(|value| value.is_finite()).for_each(|&value| sum.add(value));
+    sum.take().filter(|_| values.iter().all(|value| value.is_finite())).unwrap_or(f64::NAN)
+        / values.len() as f64
 }
 
 #[cfg(test)]

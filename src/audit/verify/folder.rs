@@ -19,18 +19,18 @@ impl Ledger {
     /// Audits the ledger, and shows `visit` each event that the checkpoint covers. What it gathers
     /// may be believed only if the audit passes.
     pub fn verify(&self, checks: &Checks, mut visit: impl FnMut(&Logged) -> Result<()>) -> Result<Audit> {
-        let (sled, compares) = (self.folder.join("log"), checks.second_copy && self.is_writable());
+        let (sled, compares) = (self.folder().join("log"), checks.second_copy && self.is_writable());
         // What `gc` drops meanwhile would look lost. Someone else's folder is not written to, even for a lock.
-        let _store = (compares && checks.objects).then(|| self.objects.share()).transpose()?;
+        let _store = (compares && checks.objects).then(|| self.objects().share()).transpose()?;
         // Even with no lock, the journal holds all that the checkpoint covers if that is read first.
-        let lock = compares.then(|| ledger::lock(&self.folder)).transpose()?;
-        let sealed = checks.seal.then(|| Seal::read(&self.folder)).flatten();
-        let (claim, lines) = (Claim::read(&self.folder), self.lines()?);
+        let lock = compares.then(|| ledger::lock(self.folder())).transpose()?;
+        let sealed = checks.seal.then(|| Seal::read(self.folder())).flatten();
+        let (claim, lines) = (Claim::read(self.folder()), self.lines()?);
         let probe = (compares && sled.is_dir()).then(|| Probe::start(&sled, Dump::Leaves));
         drop(lock);
 
         let (mut audit, mut inventory) = (Audit::default(), Inventory::default());
-        let tree = audit.read(lines, claim, &self.objects, checks, |logged| {
+        let tree = audit.read(lines, claim, self.objects(), checks, |logged| {
             checks.objects.then(|| inventory.note(logged));
             visit(logged)
         })?;
@@ -45,9 +45,9 @@ impl Ledger {
         };
         audit.unchecked.splice(..0, unchecked);
         if let Some(seal) = sealed.filter(|seal| audit.problems.is_empty() && !tree.extends(&seal.head)) {
-            audit.problem(None, super::lost(seal.head));
+            audit.problem(None, ledger::damage::lost(seal.head));
         }
-        objects::report(checks.objects.then(|| objects::survey(&inventory, &self.objects)), &mut audit);
+        objects::report(checks.objects.then(|| objects::survey(&inventory, self.objects())), &mut audit);
         Ok(audit.finish())
     }
 }
