@@ -19,8 +19,8 @@ use crate::{
     },
     kinds,
     kinds::{command, command::Command},
-    pipeline::{Declaration, contract, contract::Wording},
-    stage::{Failure, Job, Recorded, Recorder, Stage as _, Wishes, Workspace, command_line::Run},
+    pipeline::{StageDefinition, contract, contract::Wording},
+    stage::{Failure, Job, Kind as _, Recorded, Recorder, Wishes, Workspace, command_line::Run},
 };
 
 /// As `env` and `timeout` have them.
@@ -186,7 +186,7 @@ impl Record {
             deterministic,
             ..
         } = self;
-        let declaration = Declaration {
+        let declaration = StageDefinition {
             inputs,
             outputs,
             exclude,
@@ -199,7 +199,7 @@ impl Record {
             no_store,
             deterministic,
         };
-        declaration.check(command::KIND, &command.traits())?;
+        declaration.check(command::KIND, &command.declaration())?;
         let mut spec = declaration.into_spec(command::KIND, &command, project, folder)?;
 
         let named =

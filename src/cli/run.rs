@@ -198,8 +198,10 @@ struct Progress<'a> {
 
 impl Observer for Progress<'_> {
     fn watch(&self, job: &Job, work: &mut dyn FnMut(Echo<'_>) -> Outcome) -> Outcome {
-        let named =
-            job.stage.command().and_then(|command| command.undeclared_paths(&job.spec, self.project).ok());
+        let named = job
+            .declaration()
+            .command
+            .and_then(|command| command.undeclared_paths(&job.spec, self.project).ok());
         let mut named = named.unwrap_or_default();
         named.retain(|folder| !job.spec.outputs.iter().any(|output| folder.contains(&output.path)));
         if !named.is_empty() {

@@ -15,16 +15,16 @@ use crate::{
         bench::{Settings, Sides},
         exhibit::Exhibit,
     },
-    stage::{Context, Stage, Traits},
+    stage::{Context, Declaration, Kind},
 };
 
-impl Stage for Settings {
-    fn traits(&self) -> Traits {
-        Traits { gives_verdict: true, ..Traits::default() }
-    }
-
-    fn inputs(&self) -> Vec<&str> {
-        self.first.iter().chain(&self.second).map(String::as_str).collect()
+impl Kind for Settings {
+    fn declaration(&self) -> Declaration<'_> {
+        Declaration {
+            inputs: self.first.iter().chain(&self.second).map(String::as_str).collect(),
+            gives_verdict: true,
+            ..Declaration::default()
+        }
     }
 
     fn validate(&self) -> Result<(), Invalid> {
@@ -33,7 +33,7 @@ impl Stage for Settings {
 
     fn run(&self, context: &mut Context<'_>) -> Result<()> {
         let name = self.name.clone().unwrap_or_else(|| context.stage().to_string());
-        let second = side(self.first.len()..self.inputs().len(), context)?;
+        let second = side(self.first.len()..self.declaration().inputs.len(), context)?;
         let earlier = match context.recording() {
             Some(_) if self.baseline.is_none() => None,
             Some(recording) => {

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     base::{error::Result, settings::Invalid},
-    stage::{Context, Need, Outputs, Stage, Traits, command_line::Run},
+    stage::{Context, Declaration, ImageUse, Kind, Outputs, command_line::Run},
 };
 
 pub const KIND: &str = "command";
@@ -22,20 +22,22 @@ pub struct Command {
     pub run: Run,
 }
 
-impl Stage for Command {
-    fn run(&self, context: &mut Context<'_>) -> Result<()> {
-        context.run(&self.run.argv())
-    }
-
-    fn traits(&self) -> Traits {
-        Traits { outputs: Outputs::Any, image: Need::Optional, starts_programs: true, ..Traits::default() }
+impl Kind for Command {
+    fn declaration(&self) -> Declaration<'_> {
+        Declaration {
+            command: Some(&self.run),
+            outputs: Outputs::Any,
+            image: ImageUse::Optional,
+            starts_programs: true,
+            ..Declaration::default()
+        }
     }
 
     fn validate(&self) -> Result<(), Invalid> {
         Invalid::unless(!self.run.is_empty(), "run", "the command is empty")
     }
 
-    fn command(&self) -> Option<&Run> {
-        Some(&self.run)
+    fn run(&self, context: &mut Context<'_>) -> Result<()> {
+        context.run(&self.run.argv())
     }
 }

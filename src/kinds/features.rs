@@ -2,15 +2,7 @@
 
 use ledger_schema::body::{ExcludedEpisode, FeaturesComputed};
 
-use crate::{
-    base::error::Result,
-    formats::tensors::TensorFile,
-    stage::{Context, Traits},
-};
-
-pub fn traits() -> Traits {
-    Traits { computes: true, ..Traits::default() }
-}
+use crate::{base::error::Result, formats::tensors::TensorFile, stage::Context};
 
 /// Writes the output and reports it. `names` are those of the columns of `x`.
 pub fn finish(

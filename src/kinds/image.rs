@@ -11,7 +11,10 @@ use crate::{
         terminal,
     },
     host::docker::{Engine, archive},
-    stage::{Context, Judgement, Outputs, Rerun, Stage, Traits, Wishes, Workspace},
+    stage::{
+        Context, Declaration, Judgement, Kind, Outputs, Rerun, Wishes, Workspace,
+        hooks::{Judge, Recheck},
+    },
 };
 
 /// Pins a container image.
@@ -29,13 +32,16 @@ pub struct Image {
     platform: Option<String>,
 }
 
-impl Stage for Image {
-    fn traits(&self) -> Traits {
-        Traits { outputs: Outputs::None, gives_image: true, ..Traits::default() }
-    }
-
-    fn inputs(&self) -> Vec<&str> {
-        Vec::from_iter(self.archive.as_deref())
+impl Kind for Image {
+    fn declaration(&self) -> Declaration<'_> {
+        Declaration {
+            inputs: Vec::from_iter(self.archive.as_deref()),
+            outputs: Outputs::None,
+            gives_image: true,
+            recheck: Some(self),
+            judge: Some(self),
+            ..Declaration::default()
+        }
     }
 
     fn validate(&self) -> Result<(), Invalid> {
@@ -58,7 +64,9 @@ impl Stage for Image {
         context.emit(image);
         Ok(())
     }
+}
 
+impl Recheck for Image {
     fn recheck(&self, last: &Success, _: &Workspace, wishes: &Wishes) -> Result<Vec<String>> {
         let (Some(reference), Some(pinned)) = (self.engine_reference(), last.image()) else {
             return Ok(Vec::new());
@@ -74,7 +82,9 @@ impl Stage for Image {
             .for_each(|moved| terminal::warn(format_args!("{moved}; {FOLLOW}")));
         Ok(Vec::from_iter(moved.filter(|_| wishes.follow_tags)))
     }
+}
 
+impl Judge for Image {
     /// What a tag stood for on some day cannot be derived again. That the image is here can be seen.
     fn judge(&self, rerun: Rerun<'_>) -> Result<Judgement> {
         let verdict = if self.archive.is_some() { Verdict::Identical } else { Verdict::Observed };

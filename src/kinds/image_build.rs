@@ -26,7 +26,10 @@ use crate::{
         terminal,
     },
     host::docker::{Build, Engine, Listing, dockerfile},
-    stage::{Context, Judgement, Need, Outputs, Rerun, Stage, Traits, Wishes, Workspace},
+    stage::{
+        Context, Declaration, ImageUse, Judgement, Kind, Outputs, Rerun, Wishes, Workspace,
+        hooks::{Judge, Recheck},
+    },
     store::objects::{DockerIgnore, Objects},
 };
 
@@ -60,19 +63,22 @@ fn texts<'de, D: Deserializer<'de>>(table: D) -> Result<BTreeMap<String, String>
     BTreeMap::<String, Value>::deserialize(table)?.into_iter().map(text).collect()
 }
 
-impl Stage for ImageBuild {
-    fn traits(&self) -> Traits {
-        Traits {
+impl Kind for ImageBuild {
+    fn declaration(&self) -> Declaration<'_> {
+        Declaration {
+            inputs: [Some(&self.context), self.dockerfile.as_ref()]
+                .into_iter()
+                .flatten()
+                .map(String::as_str)
+                .collect(),
             outputs: Outputs::None,
-            image: Need::Base,
+            image: ImageUse::Base,
             gives_image: true,
             starts_programs: true,
-            ..Traits::default()
+            recheck: Some(self),
+            judge: Some(self),
+            ..Declaration::default()
         }
-    }
-
-    fn inputs(&self) -> Vec<&str> {
-        [Some(&self.context), self.dockerfile.as_ref()].into_iter().flatten().map(String::as_str).collect()
     }
 
     fn validate(&self) -> Result<(), Invalid> {
@@ -144,7 +150,9 @@ impl Stage for ImageBuild {
         );
         Ok(())
     }
+}
 
+impl Recheck for ImageBuild {
     fn recheck(&self, last: &Success, _: &Workspace, _: &Wishes) -> Result<Vec<String>> {
         let Some(built) = last.image() else { return Ok(Vec::new()) };
         let engine = Engine::connect()?;
@@ -159,7 +167,9 @@ impl Stage for ImageBuild {
         }
         Ok(Vec::new())
     }
+}
 
+impl Judge for ImageBuild {
     fn judge(&self, rerun: Rerun<'_>) -> Result<Judgement> {
         let then: Option<ImageBuilt> = rerun.recorded.reported(ImageBuilt::KIND).next();
         let (Some(then), [Body::ImageBuilt(now)]) = (then, rerun.reports) else {

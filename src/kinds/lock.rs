@@ -11,7 +11,7 @@ use crate::{
         error::Result,
         settings::{Invalid, one_or_more},
     },
-    stage::{Context, Outputs, Stage, Traits},
+    stage::{Context, Declaration, Kind, Outputs},
 };
 
 /// Locks a protocol before its data is seen.
@@ -24,13 +24,13 @@ pub struct Lock {
     files: Vec<String>,
 }
 
-impl Stage for Lock {
-    fn traits(&self) -> Traits {
-        Traits { outputs: Outputs::None, ..Traits::default() }
-    }
-
-    fn patterns(&self) -> Vec<&str> {
-        self.files.iter().map(String::as_str).collect()
+impl Kind for Lock {
+    fn declaration(&self) -> Declaration<'_> {
+        Declaration {
+            patterns: self.files.iter().map(String::as_str).collect(),
+            outputs: Outputs::None,
+            ..Declaration::default()
+        }
     }
 
     fn validate(&self) -> Result<(), Invalid> {

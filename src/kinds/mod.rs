@@ -35,7 +35,7 @@ use crate::{
         error::{Error, Result},
         settings::Invalid,
     },
-    stage::{LOCK, Outputs, Stage},
+    stage::{Kind, LOCK, Outputs},
     store::objects::Pattern,
 };
 
@@ -44,7 +44,7 @@ macro_rules! kinds {
         pub const KINDS: &[&str] = &[$($name),*];
 
         /// Reads the settings of a kind. `None` if there is no such kind.
-        pub fn build<'de, D: Deserializer<'de>>(kind: &str, settings: D) -> Option<Result<Box<dyn Stage>, D::Error>> {
+        pub fn build<'de, D: Deserializer<'de>>(kind: &str, settings: D) -> Option<Result<Box<dyn Kind>, D::Error>> {
             $(if kind == $name {
                 return Some(<$stage>::deserialize(settings).map(|stage| Box::new(stage) as _));
             })*
@@ -77,7 +77,7 @@ kinds! {
 }
 
 /// The stage that a recorded spec describes.
-pub fn recorded(spec: &Spec) -> Result<Box<dyn Stage>> {
+pub fn recorded(spec: &Spec) -> Result<Box<dyn Kind>> {
     let unknown = |cause: String| {
         Error::unavailable(format!("this build cannot run its spec: {cause}")).hint("upgrade stagelog")
     };
@@ -88,7 +88,7 @@ pub fn recorded(spec: &Spec) -> Result<Box<dyn Stage>> {
         .ok_or_else(|| unknown(format!("the kind {:?} is unknown", spec.kind)))?;
     let stage = stage.map_err(|error| unknown(error.to_string()))?;
     stage.validate().map_err(|invalid| unknown(invalid.message))?;
-    if matches!(stage.traits().outputs, Outputs::One | Outputs::Candidate) && spec.outputs.len() != 1 {
+    if matches!(stage.declaration().outputs, Outputs::One | Outputs::Candidate) && spec.outputs.len() != 1 {
         return Err(unknown(format!("the kind {} has one output", spec.kind)));
     }
     Ok(stage)

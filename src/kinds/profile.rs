@@ -32,7 +32,7 @@ use crate::{
             summary::Subject,
         },
     },
-    stage::{Context, Stage},
+    stage::{Context, Declaration, InputSearch, Kind, hooks::FindInputs},
 };
 
 const MERGED: &str = "job.h5";
@@ -86,29 +86,14 @@ impl Scalar {
     }
 }
 
-impl Stage for Profile {
-    fn inputs(&self) -> Vec<&str> {
-        Vec::from_iter(self.input.as_deref())
-    }
-
-    fn follows(&self) -> Option<&StageName> {
-        self.attach.as_ref()
-    }
-
-    fn searches(&self) -> Option<&str> {
-        self.profiledir.as_deref()
-    }
-
-    fn search(&self, folder: &Path, spec: &Spec, may_wait: bool) -> Result<Vec<PathBuf>> {
-        let wait = if may_wait { self.wait().map_err(Error::bad_input)? } else { Duration::ZERO };
-        let search = Search {
-            folder,
-            user: self.user.as_deref(),
-            steps: &self.steps(spec)?,
-            nodes: self.nodes.map(NonZeroUsize::get),
-            wait,
-        };
-        Ok(search.run()?.into_iter().map(|file| file.place).collect())
+impl Kind for Profile {
+    fn declaration(&self) -> Declaration<'_> {
+        Declaration {
+            inputs: Vec::from_iter(self.input.as_deref()),
+            follows: self.attach.as_ref(),
+            search: self.profiledir.as_deref().map(|folder| InputSearch { folder, finder: self }),
+            ..Declaration::default()
+        }
     }
 
     fn validate(&self) -> Result<(), Invalid> {
@@ -155,6 +140,20 @@ impl Stage for Profile {
             context.emit(subject.attach(&profile, &merged, &steps)?);
         }
         Ok(())
+    }
+}
+
+impl FindInputs for Profile {
+    fn find_inputs(&self, folder: &Path, spec: &Spec, may_wait: bool) -> Result<Vec<PathBuf>> {
+        let wait = if may_wait { self.wait().map_err(Error::bad_input)? } else { Duration::ZERO };
+        let search = Search {
+            folder,
+            user: self.user.as_deref(),
+            steps: &self.steps(spec)?,
+            nodes: self.nodes.map(NonZeroUsize::get),
+            wait,
+        };
+        Ok(search.run()?.into_iter().map(|file| file.place).collect())
     }
 }
 

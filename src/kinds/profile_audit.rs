@@ -3,16 +3,12 @@
 use crate::{
     base::{error::Result, settings::Invalid},
     formats::{exhibit::Exhibit, profile::audit::Files},
-    stage::{Context, Outputs, Stage, Traits},
+    stage::{Context, Declaration, Kind, Outputs},
 };
 
-impl Stage for Files {
-    fn traits(&self) -> Traits {
-        Traits { outputs: Outputs::None, ..Traits::default() }
-    }
-
-    fn inputs(&self) -> Vec<&str> {
-        self.paths()
+impl Kind for Files {
+    fn declaration(&self) -> Declaration<'_> {
+        Declaration { inputs: self.paths(), outputs: Outputs::None, ..Declaration::default() }
     }
 
     fn validate(&self) -> Result<(), Invalid> {

@@ -13,7 +13,7 @@ use crate::{
         settings::{Invalid, one_or_more},
         terminal,
     },
-    stage::{Context, Input, Stage},
+    stage::{Context, Declaration, Input, Kind},
 };
 
 /// Sums up whether several splits are eligible.
@@ -58,9 +58,9 @@ impl Series {
     }
 }
 
-impl Stage for SplitSummary {
-    fn inputs(&self) -> Vec<&str> {
-        self.splits.iter().map(String::as_str).collect()
+impl Kind for SplitSummary {
+    fn declaration(&self) -> Declaration<'_> {
+        Declaration { inputs: self.splits.iter().map(String::as_str).collect(), ..Declaration::default() }
     }
 
     fn validate(&self) -> Result<(), Invalid> {

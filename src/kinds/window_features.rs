@@ -19,7 +19,7 @@ use crate::{
     },
     host::arithmetic::Means,
     kinds::data_set::Source,
-    stage::{Context, Stage, Traits},
+    stage::{Context, Declaration, Kind},
 };
 
 /// Past this, a double no longer tells one integer from the next.
@@ -83,13 +83,9 @@ struct Labels {
     kept: Vec<Vec<i64>>,
 }
 
-impl Stage for WindowFeatures {
-    fn traits(&self) -> Traits {
-        features::traits()
-    }
-
-    fn inputs(&self) -> Vec<&str> {
-        vec![&self.source]
+impl Kind for WindowFeatures {
+    fn declaration(&self) -> Declaration<'_> {
+        Declaration { inputs: vec![&self.source], computes: true, ..Declaration::default() }
     }
 
     fn validate(&self) -> Result<(), Invalid> {

@@ -99,8 +99,8 @@ fn needs(
     source: &Source<'_>,
 ) -> Result<Vec<usize>> {
     let Parsed { job, after, .. } = &stages[stage];
-    let patterns = job.stage.patterns().into_iter().map(Pattern::new).collect::<Result<Vec<_>>>()?;
-    let searched = job.stage.searches().map(|folder| job.spec.folder.join(folder)).transpose()?;
+    let patterns = job.declaration().patterns.into_iter().map(Pattern::new).collect::<Result<Vec<_>>>()?;
+    let searched = job.declaration().search.map(|search| job.spec.folder.join(search.folder)).transpose()?;
     let mut feeding = BTreeSet::new();
     for input in &job.spec.inputs {
         // A stage may write into a folder that it reads, but not read what it writes.
@@ -122,7 +122,7 @@ fn needs(
         .filter(|(_, output)| is_matched(output));
     let awaited =
         matched.chain(searched.iter().flat_map(|folder| writers.overlapping(folder))).map(|(other, _)| other);
-    let followed = job.stage.follows().and_then(|name| names.get(name.as_str()).copied());
+    let followed = job.declaration().follows.and_then(|name| names.get(name.as_str()).copied());
     feeding.extend(awaited.chain(followed).filter(|&other| other != stage));
 
     let mut needs = Vec::from_iter(feeding);
@@ -154,7 +154,7 @@ fn needs(
 }
 
 fn image_stage(name: &str, stages: &[Parsed]) -> Result<usize> {
-    let givers = || stages.iter().enumerate().filter(|(_, stage)| stage.job.stage.traits().gives_image);
+    let givers = || stages.iter().enumerate().filter(|(_, stage)| stage.job.declaration().gives_image);
     let found = givers().find(|(_, stage)| stage.job.name.as_str() == name);
     found.map(|(position, _)| position).ok_or_else(|| {
         let error = Error::bad_input(format!(

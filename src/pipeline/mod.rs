@@ -2,7 +2,7 @@
 
 mod cluster;
 pub mod contract;
-mod declaration;
+mod definition;
 mod graph;
 mod parse;
 mod schedule;
@@ -16,7 +16,7 @@ use ledger_schema::{StageName, StagePath, body::Requirements};
 use stagelog_replay::protocol;
 
 pub use cluster::{Dispatch, Order};
-pub use declaration::Declaration;
+pub use definition::StageDefinition;
 pub use schedule::{Ended, Observer, Options, Outcome};
 pub use schema::schema;
 pub use status::{Inspector, Standing};

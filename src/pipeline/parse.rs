@@ -13,7 +13,7 @@ use toml::{
 };
 
 use super::{
-    Declaration,
+    StageDefinition,
     contract::{self, Wording},
     source::{Source, Value, items},
 };
@@ -125,14 +125,15 @@ impl Source<'_> {
         stage.validate().map_err(refuse)?;
 
         let general = self.wording(compare, volatile)?;
-        let deterministic =
-            self.optional(deterministic)?.unwrap_or(defaults.deterministic && stage.command().is_some());
+        let deterministic = self
+            .optional(deterministic)?
+            .unwrap_or(defaults.deterministic && stage.declaration().command.is_some());
         let resources = Resources::builder()
             .maybe_memory_bytes(self.checked(memory, quantity::parse_memory)?)
             .maybe_cpus(self.checked(cpus, quantity::parse_cpus)?)
             .maybe_gpus(self.gpus(gpus)?)
             .maybe_network(self.optional(network)?);
-        let declaration = Declaration {
+        let declaration = StageDefinition {
             inputs: self.list(inputs)?,
             outputs: items(outputs).map(|output| self.output(output, &general)).collect::<Result<_>>()?,
             exclude: self.list(exclude)?,
@@ -145,7 +146,7 @@ impl Source<'_> {
             no_store: self.optional(store)? == Some(false),
             deterministic,
         };
-        declaration.check(&kind, &stage.traits()).map_err(refuse)?;
+        declaration.check(&kind, &stage.declaration()).map_err(refuse)?;
 
         let folder = self.path.join("..")?;
 
@@ -153,7 +154,8 @@ impl Source<'_> {
             .into_spec(&kind, &*stage, project, folder)
             .map_err(|error| self.place(&span, error))?;
         let from_project = |path: &StagePath| project.name(&StagePath::project(), path.as_str());
-        let writes = stage.writes(&spec)?.iter().map(from_project).collect::<Result<_>>()?;
+        let writes =
+            stage.declaration().also_writes.paths(&spec)?.iter().map(from_project).collect::<Result<_>>()?;
         let job = Job {
             pipeline: Some(self.path.clone()),
             writes,

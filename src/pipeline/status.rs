@@ -70,7 +70,10 @@ impl Inspector<'_> {
         let Some(last) = stage.and_then(|stage| stage.success.as_ref()).filter(|_| reasons.is_empty()) else {
             return Ok(reasons);
         };
-        let own = job.stage.recheck(last, self.workspace, self.wishes);
+        let own = match job.declaration().recheck {
+            Some(hook) => hook.recheck(last, self.workspace, self.wishes),
+            None => Ok(Vec::new()),
+        };
         let own = own.unwrap_or_else(|error| vec![format!("it cannot be checked: {error}")]);
         Ok(self
             .new_image(last)?

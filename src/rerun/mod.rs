@@ -247,12 +247,14 @@ impl Replayer<'_> {
             );
         }
         let spec = run.spec();
-        let risk = match job.stage.traits().starts_programs && !self.trusts(run) {
+        let risk = match job.declaration().starts_programs && !self.trusts(run) {
             true if self.runs_command_on_host(run) => "its command",
             true if spec.resources.network => "it asks for a network, and",
             true if !spec.secrets.is_empty() => "it asks for secrets, and",
             // A built-in stage's worker runs on the host, where a variable can make it load any library.
-            true if job.stage.command().is_none() && !spec.variables.is_empty() => "it sets variables, and",
+            true if job.declaration().command.is_none() && !spec.variables.is_empty() => {
+                "it sets variables, and"
+            }
             _ => return Ok(()),
         };
         Err(Error::unavailable(format!("{risk} was signed by someone else's key"))
@@ -365,7 +367,7 @@ impl Replayer<'_> {
                     judged.comparison.as_ref().is_some_and(crate::formats::diff::advice::is_clockwork)
                 });
                 explanation.clues = judged.iter().flat_map(|judged| judged.clues.clone()).collect();
-                job.stage.judge(Rerun {
+                job.judge(Rerun {
                     recorded: run,
                     objects: self.objects,
                     evidence: self.evidence,
@@ -410,7 +412,7 @@ impl Replayer<'_> {
 
 /// A stage that followed `--device` has it only in its events, so the recorded host must tell.
 fn may_use_gpu(job: &Job, run: &Success) -> bool {
-    job.stage.gpus(Some(Device::Cuda(0))).is_some() && !run.started.environment.gpus.is_empty()
+    job.needs_gpu(Some(Device::Cuda(0))) && !run.started.environment.gpus.is_empty()
 }
 
 fn unjudged(run: &Success, verdict: Verdict) -> Vec<OutputVerdict> {

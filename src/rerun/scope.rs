@@ -1,6 +1,5 @@
 //! What a passed replay does not show, and a reader might think that it does.
 
-use ledger_schema::StagePath;
 use stagelog_replay::history::{Stage, State, Success};
 
 use crate::{
@@ -31,6 +30,7 @@ pub fn caveats(runs: &[Success], stages: &[Stage], live: &Workspace, objects: &O
     for run in runs {
         caveats.extend(
             changed_places(run, live)
+                .into_iter()
                 .map(|change| format!("the project's copy is not the recorded one: {change}")),
         );
         for output in &run.finished.outputs {
@@ -64,8 +64,13 @@ pub fn caveats(runs: &[Success], stages: &[Stage], live: &Workspace, objects: &O
 }
 
 /// What has become of the places that a stage wrote besides its outputs, if they are here.
-fn changed_places(run: &Success, live: &Workspace) -> impl Iterator<Item = String> {
-    let are_here = |places: Vec<StagePath>| places.iter().any(|path| live.locate(path).exists());
-    let stage = kinds::recorded(run.spec()).ok().filter(|stage| stage.writes(run.spec()).is_ok_and(are_here));
-    stage.and_then(|stage| stage.recheck(run, live, &Wishes::default()).ok()).into_iter().flatten()
+fn changed_places(run: &Success, live: &Workspace) -> Vec<String> {
+    let Ok(kind) = kinds::recorded(run.spec()) else { return Vec::new() };
+    let declaration = kind.declaration();
+    let places = declaration.also_writes.paths(run.spec()).unwrap_or_default();
+    let are_here = places.iter().any(|path| live.locate(path).exists());
+    match declaration.recheck {
+        Some(hook) if are_here => hook.recheck(run, live, &Wishes::default()).unwrap_or_default(),
+        _ => Vec::new(),
+    }
 }

@@ -146,7 +146,9 @@ impl<'a> Trials<'a> {
             .iter()
             .map(Kept::path)
             .filter(|path| !run.started.inputs.iter().any(|input| input.path.contains(path)));
-        job.spec.inputs.extend(undeclared.filter(|_| job.stage.command().is_some()).cloned());
+        if job.declaration().command.is_some() {
+            job.spec.inputs.extend(undeclared.cloned());
+        }
 
         let occasion = Occasion {
             purpose: Purpose::Replay(run, replayer.objects),
@@ -182,7 +184,7 @@ impl<'a> Trials<'a> {
             }
         };
         let work = || execution.run(&launch, Echo::Lines(&hear));
-        let outcome = match conditions.threads.filter(|_| job.stage.command().is_none()) {
+        let outcome = match conditions.threads.filter(|_| job.declaration().command.is_none()) {
             Some(threads) => rayon::ThreadPoolBuilder::new()
                 .num_threads(threads)
                 .build()

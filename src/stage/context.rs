@@ -135,7 +135,7 @@ impl<'a> Context<'a> {
         self.execution.workspace.locate(path)
     }
 
-    /// The input that stands at `position` in [`crate::stage::Stage::inputs`].
+    /// The input that stands at `position` in [`super::Declaration::inputs`].
     pub fn input(&self, position: usize) -> Result<Input<'a>> {
         self.execution.input(position)
     }
@@ -165,7 +165,7 @@ impl<'a> Context<'a> {
         job.matches(patterns, workspace)?.iter().map(input).collect()
     }
 
-    /// For a stage that [computes](crate::stage::Traits::computes).
+    /// For a stage that [computes](crate::stage::Declaration::computes).
     pub fn calculator(&self) -> &'a Calculator {
         self.execution.calculator.as_ref().expect("the stage says that it computes")
     }
@@ -235,7 +235,7 @@ impl<'a> Context<'a> {
         let target = place
             .read_link()
             .ok()
-            .filter(|_| self.recording().is_some() && !self.execution.job.stage.traits().makes_links);
+            .filter(|_| self.recording().is_some() && !self.execution.job.declaration().makes_links);
         target
             .map(|target| place.canonicalize().unwrap_or(files::parent(&place).join(target)))
             .unwrap_or(place)
@@ -245,7 +245,7 @@ impl<'a> Context<'a> {
     pub fn publish(&mut self) -> Result<()> {
         for (staging, path) in std::mem::take(&mut self.staged) {
             let (new, place) = (staging.path().join("output"), self.destination(path));
-            match (self.execution.job.stage.command(), self.execution.job.umask) {
+            match (self.execution.job.declaration().command, self.execution.job.umask) {
                 (Some(_), umask) => {
                     files::rebase_modes(&new, docker::UMASK, umask.unwrap_or_else(crate::base::os::umask))?
                 }
@@ -254,7 +254,7 @@ impl<'a> Context<'a> {
             }
             // A command's file replaces a file, as it would on the host. Anything else there may be the user's.
             let is_replaced =
-                self.execution.job.stage.command().is_some() && place.is_file() && !new.is_dir();
+                self.execution.job.declaration().command.is_some() && place.is_file() && !new.is_dir();
             if place.is_symlink() {
                 fs::remove_file(&place).doing("remove", &place)?;
             } else if files::occupied(&place) && !is_replaced {

@@ -7,25 +7,26 @@ use ledger_schema::{
     body::{Allocation, Gpus, Requirements, Spec, Trace},
 };
 
-use super::Workspace;
+use super::{Declaration, GpuUse, InputSearch, Workspace};
 use crate::{
     base::error::Result,
     host::{
         arithmetic::Backend,
         environment::{gpu, gpu::Device},
     },
-    stage::Stage,
+    stage::Kind,
     store::objects::Pattern,
 };
 
 pub struct Job {
     pub name: StageName,
     pub spec: Spec,
-    pub stage: Box<dyn Stage>,
+    /// The kind that `spec` names, with the settings of this stage.
+    pub kind: Box<dyn Kind>,
     pub pipeline: Option<StagePath>,
     /// Inputs that the user did not declare, and that may well be places to write to.
     pub guessed_folders: Vec<StagePath>,
-    /// What it writes besides its outputs. See [`Stage::writes`].
+    /// What it writes besides its outputs. See [`Declaration::also_writes`].
     pub writes: Vec<StagePath>,
     pub requirements: Requirements,
     pub umask: Option<u32>,
@@ -52,9 +53,23 @@ pub struct Wishes {
 }
 
 impl Job {
-    pub fn new(name: StageName, spec: Spec, stage: Box<dyn Stage>) -> Self {
+    pub fn new(name: StageName, spec: Spec, kind: Box<dyn Kind>) -> Self {
         let (pipeline, guessed_folders, writes, requirements, umask, trace, slurm) = Default::default();
-        Self { name, spec, stage, pipeline, guessed_folders, writes, requirements, umask, trace, slurm }
+        Self { name, spec, kind, pipeline, guessed_folders, writes, requirements, umask, trace, slurm }
+    }
+
+    /// What the stage reads, writes and needs.
+    pub fn declaration(&self) -> Declaration<'_> {
+        self.kind.declaration()
+    }
+
+    /// Whether the kind needs a GPU of its own accord, when the user asks for `device`.
+    pub fn needs_gpu(&self, device: Option<Device>) -> bool {
+        match self.declaration().gpu {
+            GpuUse::Never => false,
+            GpuUse::WithDevice => matches!(device, Some(Device::Cuda(_))),
+            GpuUse::Always => true,
+        }
     }
 
     /// All that it writes.
@@ -64,11 +79,11 @@ impl Job {
 
     /// The inputs that its spec does not list: what its patterns match, and what its search finds.
     pub fn find_inputs(&self, workspace: &Workspace, may_wait: bool) -> Result<BTreeSet<StagePath>> {
-        let mut paths = self.matches(&self.stage.patterns(), workspace)?;
-        if let Some(folder) = self.stage.searches() {
+        let mut paths = self.matches(&self.declaration().patterns, workspace)?;
+        if let Some(InputSearch { folder, finder }) = self.declaration().search {
             let folder = workspace.name(&self.spec.folder.join(folder)?);
             let place = workspace.locate(&folder);
-            for found in self.stage.search(&place, &self.spec, may_wait)? {
+            for found in finder.find_inputs(&place, &self.spec, may_wait)? {
                 paths.insert(
                     folder.join(&found.strip_prefix(&place).expect("it lies below").to_string_lossy())?,
                 );
@@ -83,7 +98,8 @@ impl Job {
         patterns: &[impl AsRef<str>],
         workspace: &Workspace,
     ) -> Result<BTreeSet<StagePath>> {
-        let own = self.stage.writes(&self.spec)?.into_iter().map(|path| workspace.locate(&path));
+        let own =
+            self.declaration().also_writes.paths(&self.spec)?.into_iter().map(|path| workspace.locate(&path));
         let (selection, folder) = (workspace.input_selection(&self.spec)?.skipping(own), &self.spec.folder);
         let mut paths = BTreeSet::new();
         for pattern in patterns {
@@ -101,8 +117,8 @@ impl Job {
 
     pub fn gpu_request(&self, device: Option<Device>) -> Option<Gpus> {
         let is_required = self.requirements.gpu_idle || self.requirements.gpu_model.is_some();
-        let computes = self.stage.traits().computes && matches!(device, Some(Device::Cuda(_)));
-        let request = self.spec.resources.gpus.clone().or_else(|| self.stage.gpus(device));
+        let computes = self.declaration().computes && matches!(device, Some(Device::Cuda(_)));
+        let request = self.spec.resources.gpus.clone().or(self.needs_gpu(device).then_some(Gpus::Count(1)));
         request
             .filter(|request| *request != Gpus::Count(0))
             .or((is_required || computes).then_some(Gpus::Count(1)))

@@ -6,7 +6,9 @@ use ledger_schema::{
 };
 use stagelog_replay::{history::Success, plan};
 
+use super::Job;
 use crate::{
+    base::error::Result,
     stage::Wishes,
     store::objects::{Objects, Scan},
 };
@@ -60,5 +62,15 @@ impl Rerun<'_> {
         let weakest = if has_only_reports { Verdict::Identical } else { plan::weakest(&self.outputs) };
         let judgement = self.misreport().filter(|_| weakest.passes()).unwrap_or(Judgement::of(weakest));
         Judgement { outputs: self.outputs, ..judgement }
+    }
+}
+
+impl Job {
+    /// Says whether a rerun gave what was recorded: by the kind's own rule if it has one, and otherwise exactly.
+    pub fn judge(&self, rerun: Rerun<'_>) -> Result<Judgement> {
+        match self.declaration().judge {
+            Some(hook) => hook.judge(rerun),
+            None => Ok(rerun.exactly()),
+        }
     }
 }

@@ -60,7 +60,7 @@ impl Guard<'_> {
 
     /// `locker` has the patterns, which show the files that were added.
     fn check(&self, lock: &Lock, locker: Option<&Job>) -> Result<()> {
-        let matches = locker.and_then(|job| job.matches(&job.stage.patterns(), self.workspace).ok());
+        let matches = locker.and_then(|job| job.matches(&job.declaration().patterns, self.workspace).ok());
         let paths = matches.unwrap_or_else(|| lock.files.keys().cloned().collect());
         let hash = |path: StagePath| {
             hashing::hash_file(&self.workspace.locate(&path)).ok().map(|file| (path, file.digest))

@@ -6,6 +6,7 @@ mod contained;
 mod context;
 mod declaration;
 mod displaced;
+pub mod hooks;
 mod job;
 mod judgement;
 mod kind;
@@ -32,10 +33,10 @@ use stagelog_replay::{compare, freshness, history::Success};
 
 pub use contained::InImage;
 pub use context::{Context, Input};
-pub use declaration::{Need, Outputs, Traits};
+pub use declaration::{AlsoWrites, Declaration, GpuUse, ImageUse, InputSearch, Outputs};
 pub use job::{Job, Wishes};
 pub use judgement::{Judgement, Rerun};
-pub use kind::{LOCK, ReadSpec, Stage};
+pub use kind::{Kind, LOCK, ReadSpec};
 pub use recorder::{Recorded, Recorder, pinned_image};
 pub use recording::Recording;
 pub use traced::is_private;
@@ -130,7 +131,7 @@ impl<'a> Execution<'a> {
         check_no_secret(&job.spec, &secrets)?;
         let Wishes { backend, device, .. } = *occasion.wishes;
         let calculator =
-            job.stage.traits().computes.then(|| Calculator::start(backend, device)).transpose()?;
+            job.declaration().computes.then(|| Calculator::start(backend, device)).transpose()?;
         let mut execution =
             Self { job, workspace, objects, secrets, occasion, inputs: Vec::new(), calculator };
         let (batch, selection) = (objects.batch(), workspace.input_selection(&job.spec)?);
@@ -139,11 +140,11 @@ impl<'a> Execution<'a> {
             scanner.scan(path, &workspace.locate(path))?.ok_or_else(|| missing_input(path, workspace))
         };
         let mut inputs: Vec<_> = job.spec.inputs.par_iter().map(scan).collect::<Result<_>>()?;
-        if let Some(first) = inputs.first() {
+        if let Some(first) = inputs.first()
+            && let Some(hook) = job.declaration().referred_inputs
+        {
             let referrer = first.artifact.path.clone();
-            for path in
-                job.stage.referred_inputs(&Input { place: workspace.locate(&referrer), scan: first })?
-            {
+            for path in hook.referred_inputs(&Input { place: workspace.locate(&referrer), scan: first })? {
                 let path = workspace.name(&job.spec.folder.join(&path)?);
                 inputs.push(
                     scan(&path)
@@ -225,7 +226,7 @@ impl<'a> Execution<'a> {
         environment.umask = launch.umask.unwrap_or(environment.umask);
         environment.arithmetic = self.calculator.as_ref().map(|calculator| calculator.description().clone());
         // In a container, the image stands for all programs.
-        if let Some(command) = self.job.stage.command().filter(|_| self.occasion.image.is_none()) {
+        if let Some(command) = self.job.declaration().command.filter(|_| self.occasion.image.is_none()) {
             let resolve = |program: &String| {
                 let program = launch.rewritten(program);
                 let program =
@@ -253,7 +254,7 @@ impl<'a> Execution<'a> {
         let mut context = Context::new(self, launch, echo);
 
         let worked = old_outputs
-            .and_then(|old| self.job.stage.run(&mut context).and_then(|()| signals::check()).map(|()| old));
+            .and_then(|old| self.job.kind.run(&mut context).and_then(|()| signals::check()).map(|()| old));
         let mut evidence = Evidence::builder().wall_ms(context.began.elapsed().as_millis() as u64).build();
         let own_usage = || {
             let workers = self.calculator.as_ref().and_then(Calculator::peak_memory_bytes);

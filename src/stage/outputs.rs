@@ -22,8 +22,8 @@ use crate::{
 pub struct OldOutputs(Vec<Stamps>);
 
 impl OldOutputs {
-    pub fn note(Job { spec, stage, .. }: &Job, workspace: &Workspace) -> Result<Self> {
-        if stage.traits().makes_links {
+    pub fn note(Job { spec, kind, .. }: &Job, workspace: &Workspace) -> Result<Self> {
+        if kind.declaration().makes_links {
             // A new link rightly leads to old files.
             return Ok(Self(Vec::new()));
         }

@@ -142,7 +142,7 @@ impl Recorder<'_> {
 
     /// An earlier PASS must not be taken for that of a run which fails, or is blocked.
     pub fn withdraw_verdict(&self, job: &Job) -> Result<()> {
-        if !job.stage.traits().gives_verdict {
+        if !job.declaration().gives_verdict {
             return Ok(());
         }
         let places = job
@@ -192,7 +192,7 @@ impl Recorder<'_> {
             let place = self.workspace.locate(&output.path);
             // Writing through it would change the data set that it was made to spare.
             if place.is_symlink()
-                && !job.stage.traits().makes_links
+                && !job.declaration().makes_links
                 && is_linked_source(&output.path, recording)?
             {
                 fs::remove_file(&place).doing("remove", &place)?;
@@ -203,7 +203,7 @@ impl Recorder<'_> {
                 |umask| files::create_folder_under(folder, umask),
             )?;
         }
-        let last = last.filter(|_| job.stage.traits().outputs != Outputs::Candidate);
+        let last = last.filter(|_| job.declaration().outputs != Outputs::Candidate);
         last.map_or(Ok(()), |last| {
             displaced.take(&job.spec, last, self.workspace, self.writer.ledger().objects())
         })

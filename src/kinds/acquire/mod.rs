@@ -22,7 +22,7 @@ use crate::{
     },
     host::{download, download::Download},
     kinds::data_set::Source,
-    stage::{Context, Input, Judgement, Recording, Rerun, Stage, Traits},
+    stage::{Context, Declaration, Input, Judgement, Kind, Recording, Rerun, hooks::Judge},
     store::objects::Scan,
 };
 
@@ -60,13 +60,14 @@ pub struct Acquire {
     license: Option<String>,
 }
 
-impl Stage for Acquire {
-    fn traits(&self) -> Traits {
-        Traits { makes_links: true, ..Traits::default() }
-    }
-
-    fn inputs(&self) -> Vec<&str> {
-        Vec::from_iter(self.path.as_deref())
+impl Kind for Acquire {
+    fn declaration(&self) -> Declaration<'_> {
+        Declaration {
+            inputs: Vec::from_iter(self.path.as_deref()),
+            makes_links: true,
+            judge: Some(self),
+            ..Declaration::default()
+        }
     }
 
     fn validate(&self) -> Result<(), Invalid> {
@@ -102,7 +103,9 @@ impl Stage for Acquire {
         context.emit(acquired);
         Ok(())
     }
+}
 
+impl Judge for Acquire {
     /// A copy from the store shows that the record is whole, not that the server still has those bytes.
     fn judge(&self, rerun: Rerun<'_>) -> Result<Judgement> {
         let (outputs, is_copy) =

@@ -36,43 +36,42 @@ use crate::{
         environment::{gpu, gpu::Device},
         onnx::Provider,
     },
-    stage::{Context, Input, Judgement, Need, Outputs, Recording, Rerun, Stage, Traits, Wishes, Workspace},
+    stage::{
+        Context, Declaration, GpuUse, ImageUse, Input, Judgement, Kind, Outputs, Recording, Rerun, Wishes,
+        Workspace,
+        hooks::{Judge, Recheck, ReferredInputs},
+    },
 };
 
-impl Stage for Engine {
-    fn traits(&self) -> Traits {
+impl Kind for Engine {
+    fn declaration(&self) -> Declaration<'_> {
         let in_image =
             self.backend == Backend::Trtexec || self.contract_check.is_some() || self.smoke_check.is_some();
-        Traits {
+        let gpu = match self.asked_provider(None, None) {
+            None => GpuUse::WithDevice,
+            Some(Provider::Cpu) => GpuUse::Never,
+            Some(_) => GpuUse::Always,
+        };
+        Declaration {
+            inputs: [Some(&self.model), self.timing_cache.as_ref(), self.probes.as_ref()]
+                .into_iter()
+                .flatten()
+                .map(String::as_str)
+                .collect(),
             outputs: Outputs::Candidate,
             contract: Contract::Behaviour,
-            image: if in_image { Need::Required } else { Need::Optional },
+            image: if in_image { ImageUse::Required } else { ImageUse::Optional },
             starts_programs: true,
-            ..Traits::default()
+            gpu,
+            referred_inputs: Some(self),
+            recheck: Some(self),
+            judge: Some(self),
+            ..Declaration::default()
         }
-    }
-
-    fn inputs(&self) -> Vec<&str> {
-        [Some(&self.model), self.timing_cache.as_ref(), self.probes.as_ref()]
-            .into_iter()
-            .flatten()
-            .map(String::as_str)
-            .collect()
-    }
-
-    fn referred_inputs(&self, first: &Input<'_>) -> Result<Vec<String>> {
-        let model = self.read_model(first)?;
-        Ok(model.weights.iter().map(|name| self.beside_model(name)).collect())
     }
 
     fn validate(&self) -> Result<(), Invalid> {
         self.check_settings()
-    }
-
-    fn gpus(&self, device: Option<Device>) -> Option<Gpus> {
-        self.asked_provider(None, device)
-            .filter(|&provider| provider != Provider::Cpu)
-            .map(|_| Gpus::Count(1))
     }
 
     fn run(&self, context: &mut Context<'_>) -> Result<()> {
@@ -109,7 +108,16 @@ impl Stage for Engine {
         checks.run(context)?;
         behaviour::try_recorded_engine(&checks, &recipe, context)
     }
+}
 
+impl ReferredInputs for Engine {
+    fn referred_inputs(&self, first: &Input<'_>) -> Result<Vec<String>> {
+        let model = self.read_model(first)?;
+        Ok(model.weights.iter().map(|name| self.beside_model(name)).collect())
+    }
+}
+
+impl Recheck for Engine {
     fn recheck(&self, last: &Success, _: &Workspace, wishes: &Wishes) -> Result<Vec<String>> {
         let Some((_, Candidate { recipe, .. })) = recorded_candidate(last) else { return Ok(Vec::new()) };
         let asked = self.asked_provider(last.spec().resources.gpus.as_ref(), wishes.device);
@@ -133,7 +141,9 @@ impl Stage for Engine {
             }),
         ))
     }
+}
 
+impl Judge for Engine {
     fn judge(&self, rerun: Rerun<'_>) -> Result<Judgement> {
         behaviour::judge(self, rerun)
     }

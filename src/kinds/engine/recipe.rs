@@ -14,7 +14,7 @@ use crate::{
         onnx::{Optimization, Provider},
     },
     kinds::parse_pin,
-    stage::{Context, Stage as _},
+    stage::{Context, Kind as _},
 };
 
 pub fn of(builder: &Builder<'_>, context: &Context<'_>) -> Result<Recipe> {
@@ -42,7 +42,7 @@ pub fn of(builder: &Builder<'_>, context: &Context<'_>) -> Result<Recipe> {
             options["timing_cache"] = json!(engine.timing_cache.as_deref().map(digest).transpose()?);
             // A flag may name a plugin or a calibration table. With none, other inputs are for the checks.
             if engine.trtexec.is_some() || !engine.args.is_empty() {
-                let others = (engine.inputs().len()..context.spec().inputs.len())
+                let others = (engine.declaration().inputs.len()..context.spec().inputs.len())
                     .map(|position| Ok(context.input(position)?.scan.artifact.digest));
                 options["inputs"] = json!(others.collect::<Result<Vec<_>>>()?);
             }

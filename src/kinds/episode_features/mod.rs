@@ -21,7 +21,7 @@ use crate::{
         tensors::{Tensor, TensorFile},
     },
     kinds::data_set::Source,
-    stage::{Context, Input, Stage, Traits},
+    stage::{Context, Declaration, Input, Kind},
 };
 
 const DEFAULT_THRESHOLDS: &[f64] = &[0.0, 5.0, 10.0];
@@ -135,13 +135,9 @@ impl Factor {
     }
 }
 
-impl Stage for EpisodeFeatures {
-    fn traits(&self) -> Traits {
-        features::traits()
-    }
-
-    fn inputs(&self) -> Vec<&str> {
-        vec![&self.source]
+impl Kind for EpisodeFeatures {
+    fn declaration(&self) -> Declaration<'_> {
+        Declaration { inputs: vec![&self.source], computes: true, ..Declaration::default() }
     }
 
     fn validate(&self) -> Result<(), Invalid> {

@@ -6,11 +6,7 @@ use std::{
     path::Path,
 };
 
-use ledger_schema::{
-    Digest, Entry, ObjectType, StagePath,
-    body::{HandoffFrozen, Spec},
-    canonical,
-};
+use ledger_schema::{Digest, Entry, ObjectType, StagePath, body::HandoffFrozen, canonical};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use stagelog_replay::history::Success;
@@ -30,7 +26,11 @@ use crate::{
         },
         parse_pin,
     },
-    stage::{Context, Input, Stage, Wishes, Workspace, command_line::Run},
+    stage::{
+        AlsoWrites, Context, Declaration, Input, Kind, Wishes, Workspace,
+        command_line::Run,
+        hooks::{Recheck, ReferredInputs},
+    },
 };
 
 /// A signature must hold its whole event, which has the patterns.
@@ -70,23 +70,21 @@ pub struct Handoff {
 /// Inputs by their paths from the pipeline's folder, in the order of the archive.
 type Files<'a> = BTreeMap<Vec<String>, Input<'a>>;
 
-impl Stage for Handoff {
-    fn inputs(&self) -> Vec<&str> {
+impl Kind for Handoff {
+    fn declaration(&self) -> Declaration<'_> {
         let hashed = self.signatures.values().filter(|value| as_digest(value).is_none());
-        self.plan.iter().chain(hashed).map(String::as_str).collect()
-    }
-
-    fn referred_inputs(&self, first: &Input<'_>) -> Result<Vec<String>> {
-        let plan = self.plan.as_ref().map(|_| Plan::read(first)).transpose()?;
-        plan.unwrap_or_default().files().map(Planned::path).collect()
-    }
-
-    fn patterns(&self) -> Vec<&str> {
-        [&self.code, &self.payload, &self.rebuild_maps].into_iter().flatten().map(String::as_str).collect()
-    }
-
-    fn writes(&self, spec: &Spec) -> Result<Vec<StagePath>> {
-        spec.outputs.iter().map(|output| signature_path(&output.path)).collect()
+        Declaration {
+            inputs: self.plan.iter().chain(hashed).map(String::as_str).collect(),
+            patterns: [&self.code, &self.payload, &self.rebuild_maps]
+                .into_iter()
+                .flatten()
+                .map(String::as_str)
+                .collect(),
+            also_writes: AlsoWrites::BesideOutputs { suffix: SIGNATURE_SUFFIX },
+            referred_inputs: Some(self),
+            recheck: Some(self),
+            ..Declaration::default()
+        }
     }
 
     fn validate(&self) -> Result<(), Invalid> {
@@ -171,7 +169,16 @@ impl Stage for Handoff {
             .exclude(context.spec().exclude.clone());
         sign(frozen.build(), context)
     }
+}
 
+impl ReferredInputs for Handoff {
+    fn referred_inputs(&self, first: &Input<'_>) -> Result<Vec<String>> {
+        let plan = self.plan.as_ref().map(|_| Plan::read(first)).transpose()?;
+        plan.unwrap_or_default().files().map(Planned::path).collect()
+    }
+}
+
+impl Recheck for Handoff {
     fn recheck(&self, last: &Success, live: &Workspace, _: &Wishes) -> Result<Vec<String>> {
         let Some(frozen) = last.reported::<HandoffFrozen>(HandoffFrozen::KIND).next() else {
             return Ok(Vec::new());
@@ -213,7 +220,7 @@ impl Handoff {
 
     /// A plan has no patterns, so its files stand for all of their kind in their folder.
     fn far_patterns(&self, plan: &Plan) -> Result<Vec<String>> {
-        let mut patterns: BTreeSet<_> = self.patterns().into_iter().map(str::to_owned).collect();
+        let mut patterns: BTreeSet<_> = self.declaration().patterns.into_iter().map(str::to_owned).collect();
         for file in plan.files() {
             let path = file.path()?;
             if let Some((folder, _)) = path.rsplit_once('/')

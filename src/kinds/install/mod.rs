@@ -8,8 +8,8 @@ use std::{
 };
 
 use ledger_schema::{
-    Artifact, Body, Digest, StagePath,
-    body::{EngineInstalled, OutputVerdict, Spec, Verdict},
+    Artifact, Body, Digest,
+    body::{EngineInstalled, OutputVerdict, Verdict},
 };
 use serde::{Deserialize, Serialize};
 use stagelog_replay::{history::Success, plan};
@@ -26,7 +26,10 @@ use crate::{
         settings::Invalid,
         terminal,
     },
-    stage::{Context, Judgement, Outputs, Recording, Rerun, Stage, Traits, Wishes, Workspace},
+    stage::{
+        AlsoWrites, Context, Declaration, Judgement, Kind, Outputs, Recording, Rerun, Wishes, Workspace,
+        hooks::{Judge, Recheck},
+    },
 };
 
 /// Installs a checked engine into Triton's model repository.
@@ -49,17 +52,16 @@ pub struct Install {
     config: Option<String>,
 }
 
-impl Stage for Install {
-    fn traits(&self) -> Traits {
-        Traits { outputs: Outputs::None, ..Traits::default() }
-    }
-
-    fn inputs(&self) -> Vec<&str> {
-        vec![&self.candidate]
-    }
-
-    fn writes(&self, spec: &Spec) -> Result<Vec<StagePath>> {
-        Ok(vec![spec.folder.join(&format!("{}/{}/{}", self.repository, self.name, self.version))?])
+impl Kind for Install {
+    fn declaration(&self) -> Declaration<'_> {
+        Declaration {
+            inputs: vec![&self.candidate],
+            outputs: Outputs::None,
+            also_writes: AlsoWrites::Path(format!("{}/{}/{}", self.repository, self.name, self.version)),
+            recheck: Some(self),
+            judge: Some(self),
+            ..Declaration::default()
+        }
     }
 
     fn validate(&self) -> Result<(), Invalid> {
@@ -113,7 +115,9 @@ impl Stage for Install {
         context.emit(installed);
         Ok(())
     }
+}
 
+impl Recheck for Install {
     fn recheck(&self, last: &Success, live: &Workspace, _: &Wishes) -> Result<Vec<String>> {
         let Some(installed) = last.reported::<EngineInstalled>(EngineInstalled::KIND).next() else {
             return Ok(Vec::new());
@@ -138,7 +142,9 @@ impl Stage for Install {
         }
         Ok(reasons)
     }
+}
 
+impl Judge for Install {
     fn judge(&self, rerun: Rerun<'_>) -> Result<Judgement> {
         let then = rerun.recorded.reported::<EngineInstalled>(EngineInstalled::KIND).next();
         let (Some(then), [Body::EngineInstalled(now)]) = (then, rerun.reports) else {

@@ -20,7 +20,7 @@ use crate::{
         pt::Item,
         tensors::{Tensor, TensorFile},
     },
-    stage::{Context, Input, Outputs, Stage, Traits},
+    stage::{Context, Declaration, Input, Kind, Outputs},
 };
 
 /// Splits records into source, seen and unseen parts.
@@ -109,13 +109,17 @@ struct Rows {
     seen: Vec<usize>,
 }
 
-impl Stage for Split {
-    fn traits(&self) -> Traits {
-        Traits { outputs: Outputs::OneOrMore, ..Traits::default() }
-    }
-
-    fn inputs(&self) -> Vec<&str> {
-        [Some(&self.data), self.masks.as_ref()].into_iter().flatten().map(String::as_str).collect()
+impl Kind for Split {
+    fn declaration(&self) -> Declaration<'_> {
+        Declaration {
+            inputs: [Some(&self.data), self.masks.as_ref()]
+                .into_iter()
+                .flatten()
+                .map(String::as_str)
+                .collect(),
+            outputs: Outputs::OneOrMore,
+            ..Declaration::default()
+        }
     }
 
     fn validate(&self) -> Result<(), Invalid> {

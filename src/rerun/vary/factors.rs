@@ -60,7 +60,7 @@ pub fn all(
 ) -> Result<Vec<Factor>> {
     let of = Catalogue { trials, base };
     if !command::is(trials.run.spec()) {
-        return Ok(vec![of.threads(), of.folder(), of.arithmetic(trials.job()?.stage.traits().computes)]);
+        return Ok(vec![of.threads(), of.folder(), of.arithmetic(trials.job()?.declaration().computes)]);
     }
     let seeds = if seed_is_suspect { 12 } else { 2 };
     Ok(vec![

@@ -68,7 +68,7 @@ pub fn experiment(trials: &Trials<'_>, locales: &Locales, first: First<'_>) -> R
     let outputs = &trials.run.spec().outputs;
     let is_watched =
         outputs.iter().any(|output| output.compare == Contract::Bytes || output.compare.looks_inside());
-    if !is_watched || trials.job()?.stage.traits().makes_links {
+    if !is_watched || trials.job()?.declaration().makes_links {
         search.skip("anything", "it computes no output that is compared by bytes or content");
         return Ok(search.found);
     }

@@ -15,13 +15,13 @@ use crate::{
         settings::Invalid,
     },
     host::environment::pins,
-    stage::{Need, Outputs, Stage, Traits},
+    stage::{Declaration, ImageUse, Kind, Outputs},
     store::objects::Selection,
 };
 
 /// Paths are as typed, in the stage's folder.
 #[derive(Default)]
-pub struct Declaration {
+pub struct StageDefinition {
     pub inputs: Vec<String>,
     pub outputs: Vec<(String, Wording)>,
     pub exclude: Vec<String>,
@@ -37,9 +37,9 @@ pub struct Declaration {
     pub deterministic: bool,
 }
 
-impl Declaration {
+impl StageDefinition {
     /// Refuses what a kind of stage has no use for, since a setting that does nothing misleads.
-    pub fn check(&self, kind: &str, traits: &Traits) -> Result<(), Invalid> {
+    pub fn check(&self, kind: &str, traits: &Declaration) -> Result<(), Invalid> {
         let refuse_if = |is_wrong: bool, key, words: &str| {
             Invalid::unless(!is_wrong, key, format_args!("a stage of the kind {kind} {words}"))
         };
@@ -64,20 +64,20 @@ impl Declaration {
             "runs no command of yours, so it has no `deterministic`",
         )?;
         match traits.image {
-            Need::None => refuse_if(self.image.is_some(), "image", "runs in no `image`")?,
-            Need::Optional => {}
-            Need::Required => refuse_if(
+            ImageUse::None => refuse_if(self.image.is_some(), "image", "runs in no `image`")?,
+            ImageUse::Optional => {}
+            ImageUse::Required => refuse_if(
                 self.image.is_none(),
                 "image",
                 "needs an `image` for trtexec and for checks that are commands",
             )?,
-            Need::Base => {
+            ImageUse::Base => {
                 refuse_if(self.image.is_none(), "image", "needs an `image`: the stage that pins its base")?
             }
         }
 
         let Resources { memory_bytes, cpus, gpus, network, .. } = &self.resources;
-        let builds = traits.image == Need::Base;
+        let builds = traits.image == ImageUse::Base;
         refuse_if(
             self.timeout.is_some() && !traits.starts_programs,
             "timeout",
@@ -107,14 +107,18 @@ impl Declaration {
     pub fn into_spec(
         self,
         kind: &str,
-        stage: &dyn Stage,
+        stage: &dyn Kind,
         project: &Project,
         folder: StagePath,
     ) -> Result<Spec> {
         Selection::excluding(&self.exclude)?;
         // The stage finds its own inputs by position, so those stay as they are.
-        let mut inputs =
-            stage.inputs().into_iter().map(|path| project.name(&folder, path)).collect::<Result<Vec<_>>>()?;
+        let mut inputs = stage
+            .declaration()
+            .inputs
+            .into_iter()
+            .map(|path| project.name(&folder, path))
+            .collect::<Result<Vec<_>>>()?;
         for path in &self.inputs {
             let path = project.name(&folder, path)?;
             if !inputs.contains(&path) {
@@ -131,7 +135,7 @@ impl Declaration {
                     .hint("declare each file once"));
             }
             let contract = wording
-                .contract(stage.traits().contract)
+                .contract(stage.declaration().contract)
                 .map_err(|cause| Error::bad_input(cause).at(&path))?;
             outputs.push(
                 Output::builder().path(path).compare(contract).volatile(wording.volatile.clone()).build(),
@@ -150,7 +154,7 @@ impl Declaration {
             .outputs(outputs)
             .variables(self.resolve_variables()?)
             .exclude(self.exclude)
-            .dockerignore(stage.traits().image == Need::Base)
+            .dockerignore(stage.declaration().image == ImageUse::Base)
             .secrets(self.secrets)
             .maybe_image(self.image)
             .maybe_lock(self.lock)
