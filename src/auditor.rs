@@ -138,7 +138,7 @@ impl AuditError {
 
 impl std::fmt::Display for AuditError {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&crate::base::terminal::one_line(&self.0))
+        f.write_str(&crate::base::text::one_line(&self.0))
     }
 }
 

@@ -43,7 +43,7 @@ impl Ledger {
                 return Ok(survey(&inventory, self.objects())
                     .faults
                     .iter()
-                    .map(|fault| fault.explained().hint(hint))
+                    .map(|fault| fault.explained().old_hint(hint))
                     .collect());
             }
         }

@@ -12,12 +12,13 @@ use crate::{
     base::{
         error::{Doing as _, Error, Exit, Result},
         os::files,
-        terminal::count,
+        text::count,
     },
     store::{
         keys::Key,
+        ledger,
         ledger::{
-            self, Claim, Dump, Keyring, Ledger, checkpoint, damage::head_of, journal::Journal, keyring,
+            Claim, Dump, Keyring, Ledger, checkpoint, damage::head_of, journal::Journal, keyring,
             probe::Probe, seal::Seal,
         },
     },
@@ -77,7 +78,7 @@ impl Ledger {
             return Err(Error::damaged(
                 "with no checkpoint and no sled log, nothing shows that the journal is whole",
             )
-            .hint(BACKUP));
+            .old_hint(BACKUP));
         }
 
         let mut done = Vec::new();
@@ -86,7 +87,7 @@ impl Ledger {
                 return Err(Error::damaged(
                     "neither the journal nor the sled log holds all the events that were signed",
                 )
-                .hint(BACKUP));
+                .old_hint(BACKUP));
             }
             let fresh = files::temporary_in(self.folder())?;
             Journal::at(fresh.path().to_owned())
@@ -141,7 +142,7 @@ impl Ledger {
     fn sign_again(&self, head: TreeHead, keys: &[Key], done: &mut Vec<String>) -> Result<Claim> {
         let audit = self.verify(&Checks::default(), |_| Ok(()))?;
         if let Some(problem) = audit.problems.into_iter().find(|problem| problem.index.is_some()) {
-            return Err(problem.error.hint(BACKUP));
+            return Err(problem.error.old_hint(BACKUP));
         }
         let Keyring { rules, store } = audit.keyring.expect("a log with no bad event has a founder");
         let keys: Vec<_> = keys.iter().map(|key| &key.private).collect();

@@ -25,9 +25,8 @@ pub enum Source {
 impl Source {
     pub fn open(place: &str) -> Result<Self> {
         if place.is_empty() {
-            return Err(
-                Error::bad_input("the ledger's place is empty").hint("if it comes from a variable, set that")
-            );
+            return Err(Error::bad_input("the ledger's place is empty")
+                .old_hint("if it comes from a variable, set that"));
         }
         if download::is_url(place) || Bucket::is_named_by(place) || Export::is_at(Path::new(place)) {
             return Export::open(place).map(Self::Export);
@@ -35,7 +34,7 @@ impl Source {
         download::check_has_scheme(place)?;
         let hint =
             "name a project, its .stagelog folder, an export or a URL; git leaves .stagelog out of a clone";
-        let ledger = Ledger::open(&Ledger::named(Path::new(place))).map_err(|error| error.hint(hint))?;
+        let ledger = Ledger::open(&Ledger::named(Path::new(place))).map_err(|error| error.old_hint(hint))?;
         ledger.with_cache_elsewhere().map(Self::Foreign)
     }
 

@@ -1,11 +1,49 @@
-//! Errors: what failed, what to try, and which exit code that earns.
+//! Errors, as facts.
+//!
+//! Each module says what can go wrong in it with an enum whose variants hold the particulars: the path, the index,
+//! the cause. That enum is a [`Fact`]. An [`Error`] carries any fact up through the layers, and
+//! [`Error::fact`] gives it back to a caller that can do something about it.
+//!
+//! Invariant: only `cli` decides what the user is told to try, and with which code the program exits. The hint of
+//! every fact is in `cli/hints`, and a fact that has none there does not compile.
+//!
+//! Checked by `only_the_command_line_gives_hints` in `tests/structure`.
 
-use std::{fmt, io, path::Path};
+use std::{
+    fmt, io,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use serde::{Deserialize, Serialize};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// Where the trouble lies. The kinds are in order of gravity: among several errors, the greatest counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum ErrorKind {
+    /// This host could not do the work: something is absent or out of reach, or there is no room. That says
+    /// nothing about the ledger or the stage.
+    Unavailable,
+    /// The work was done and failed: a command exited with an error, or a check did not hold.
+    Failed,
+    /// What the user typed or supplied is wrong.
+    BadInput,
+    /// The ledger is damaged, untrusted or breaks its rules.
+    Damaged,
+}
+
+/// Something that went wrong. Its `Display` says what and where, and gives no advice.
+pub trait Fact: std::error::Error + Hint + Send + Sync + 'static {
+    fn kind(&self) -> ErrorKind;
+}
+
+/// What the user could do about an error. Only `cli` implements this trait for a fact.
+pub trait Hint {
+    fn hint(&self) -> Option<String>;
+}
+
+//OLD
 /// How a command ends. Where several apply, the greatest wins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Exit {
@@ -33,83 +71,193 @@ impl Exit {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Error {
-    pub exit: Exit,
-    pub message: String,
-    pub hint: Option<String>,
+impl From<ErrorKind> for Exit {
+    fn from(kind: ErrorKind) -> Self {
+        match kind {
+            ErrorKind::Unavailable => Self::Unavailable,
+            ErrorKind::Failed => Self::Failed,
+            ErrorKind::BadInput => Self::BadInput,
+            ErrorKind::Damaged => Self::Damaged,
+        }
+    }
 }
 
+/// Any [`Fact`]. It is cheap to clone.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Error {
+    #[deprecated = "use `kind()` or `fact()`"]
+    pub exit: Exit,
+    #[deprecated = "use `Display`"]
+    pub message: String,
+    #[deprecated = "use `Hint::hint` in `cli`"]
+    pub hint: Option<String>,
+    #[serde(skip)]
+    #[deprecated = "use `fact()`"]
+    pub typed: Option<Arc<dyn Fact>>,
+}
+
+#[allow(deprecated)]
 impl Error {
     fn new(exit: Exit, message: impl ToString) -> Self {
-        Self { exit, message: message.to_string(), hint: None }
+        Self { exit, message: message.to_string(), hint: None, typed: None }
     }
 
+    #[deprecated = "return a fact"]
     pub fn failed(message: impl ToString) -> Self {
         Self::new(Exit::Failed, message)
     }
 
+    #[deprecated = "return a fact"]
     pub fn bad_input(message: impl ToString) -> Self {
         Self::new(Exit::BadInput, message)
     }
 
+    #[deprecated = "return a fact"]
     pub fn unavailable(message: impl ToString) -> Self {
         Self::new(Exit::Unavailable, message)
     }
 
+    #[deprecated = "return a fact"]
     pub fn damaged(message: impl ToString) -> Self {
         Self::new(Exit::Damaged, message)
     }
 
-    /// Adds the cure.
-    pub fn hint(self, hint: impl ToString) -> Self {
+    #[deprecated = "implement `Hint` in `cli/hints`"]
+    pub fn old_hint(self, hint: impl ToString) -> Self {
         Self { hint: Some(hint.to_string()), ..self }
     }
 
-    /// Suggests the closest of `known` as the cure for `typed`, or else lists them.
+    #[deprecated = "use `closest` in `cli/hints`"]
     pub fn suggest<S: AsRef<str>>(self, typed: &str, known: impl IntoIterator<Item = S>) -> Self {
         let known: Vec<S> = known.into_iter().collect();
-        let known: Vec<&str> = known.iter().map(S::as_ref).collect();
-        let distance = |name: &&str| strsim::osa_distance(&typed.to_lowercase(), &name.to_lowercase());
-        match known.iter().copied().min_by_key(distance) {
-            Some(name) if distance(&name) <= 1 + typed.len() / 4 => {
-                self.hint(format!("did you mean `{name}`?"))
-            }
-            Some(_) => self.hint(format!("choose from {}", crate::base::terminal::some_of(&known, 24))),
-            None => self,
+        Self { hint: crate::cli::hints::closest(typed, &known).or(self.hint), ..self }
+    }
+
+    pub fn kind(&self) -> ErrorKind {
+        match self.exit {
+            Exit::Success | Exit::Unavailable => ErrorKind::Unavailable,
+            Exit::Failed => ErrorKind::Failed,
+            Exit::BadInput => ErrorKind::BadInput,
+            Exit::Damaged => ErrorKind::Damaged,
         }
-    }
-
-    /// Puts the place before the message.
-    pub fn at(self, place: impl fmt::Display) -> Self {
-        Self { message: format!("{place}: {}", self.message), ..self }
-    }
-
-    /// Recasts a failure to read a file that the user named: that is their input, not our setting.
-    pub fn into_bad_input(self) -> Self {
-        Self { exit: Exit::BadInput, ..self }
     }
 }
 
+#[allow(deprecated)]
+impl<F: Fact> From<F> for Error {
+    fn from(fact: F) -> Self {
+        Self {
+            exit: fact.kind().into(),
+            message: fact.to_string(),
+            hint: fact.hint(),
+            typed: Some(Arc::new(fact)),
+        }
+    }
+}
+
+#[allow(deprecated)]
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.message)
     }
 }
 
-impl From<stagelog_replay::StoreError> for Error {
-    fn from(error: stagelog_replay::StoreError) -> Self {
-        Self::damaged(error).hint("`stagelog repair` rebuilds them from the journal")
+#[allow(deprecated)]
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(self.typed.as_deref()?)
     }
 }
 
-impl From<ledger_schema::InvalidText> for Error {
-    fn from(error: ledger_schema::InvalidText) -> Self {
-        Self::bad_input(error)
+#[allow(deprecated)]
+impl Hint for Error {
+    fn hint(&self) -> Option<String> {
+        self.hint.clone()
+    }
+}
+//END
+
+impl Error {
+    /// Returns the fact of type `F` that this error is, or that caused it. A fact that wraps another error names
+    /// it as its `source`, and so is looked through.
+    pub fn fact<F: Fact>(&self) -> Option<&F> {
+        let mut next = std::error::Error::source(self);
+        while let Some(cause) = next {
+            if let Some(fact) = cause.downcast_ref() {
+                return Some(fact);
+            }
+            next = cause.source();
+        }
+        None
+    }
+
+    /// Puts a place, such as a file's name, before the message. The kind and the hint stay as they are.
+    pub fn at(self, place: impl fmt::Display) -> Self {
+        Wrapped::At { place: place.to_string(), source: self }.into()
+    }
+
+    /// Marks a failure to read a file that the user named. That is their input, and no fault of this host.
+    pub fn into_bad_input(self) -> Self {
+        Wrapped::UsersFile { source: self }.into()
+    }
+
+    /// Returns this error in the form in which it is sent to another process.
+    pub fn relayed(&self) -> Relayed {
+        Relayed { kind: self.kind(), message: self.to_string(), hint: Hint::hint(self) }
     }
 }
 
-/// Turns an I/O error into one that says what was being done to which file.
+/// Another error, with something that its caller knew about it.
+#[derive(Debug, thiserror::Error)]
+pub enum Wrapped {
+    #[error("{place}: {source}")]
+    At { place: String, source: Error },
+    #[error("{source}")]
+    UsersFile { source: Error },
+}
+
+impl Fact for Wrapped {
+    fn kind(&self) -> ErrorKind {
+        match self {
+            Self::At { source, .. } => source.kind(),
+            Self::UsersFile { .. } => ErrorKind::BadInput,
+        }
+    }
+}
+
+/// An error of another stagelog process: a worker, a Slurm job or a server. It arrives already put into words.
+#[derive(Debug, thiserror::Error, Serialize, Deserialize)]
+#[error("{message}")]
+pub struct Relayed {
+    // Slurm jobs that an earlier release submitted may still be waiting, and they answer with this name.
+    #[serde(rename = "exit")]
+    pub kind: ErrorKind,
+    pub message: String,
+    pub hint: Option<String>,
+}
+
+impl Fact for Relayed {
+    fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+}
+
+/// The operating system refused an operation on a file.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot {verb} {}: {source}", path.display())]
+pub struct FileError {
+    pub verb: String,
+    pub path: PathBuf,
+    pub source: io::Error,
+}
+
+impl Fact for FileError {
+    fn kind(&self) -> ErrorKind {
+        ErrorKind::Unavailable
+    }
+}
+
+/// Turns an I/O error into a [`FileError`], as in `fs::read(path).doing("read", path)`.
 pub trait Doing<T> {
     fn doing(self, verb: &str, path: impl AsRef<Path>) -> Result<T>;
 }
@@ -117,18 +265,19 @@ pub trait Doing<T> {
 impl<T, E: Into<io::Error>> Doing<T> for Result<T, E> {
     fn doing(self, verb: &str, path: impl AsRef<Path>) -> Result<T> {
         self.map_err(|cause| {
-            let cause: io::Error = cause.into();
-            let error = Error::unavailable(format!("cannot {verb} {}: {cause}", path.as_ref().display()));
-            match cause.kind() {
-                io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
-                    error.hint("free some space there, and try again")
-                }
-                io::ErrorKind::FileTooLarge if cause.raw_os_error().is_none() => {
-                    error.hint("check that it is the right file; docs/reliability.md lists the limits")
-                }
-                io::ErrorKind::PermissionDenied => error.hint("check its owner and mode"),
-                _ => error,
-            }
+            FileError { verb: verb.to_owned(), path: path.as_ref().to_owned(), source: cause.into() }.into()
         })
+    }
+}
+
+impl Fact for stagelog_replay::StoreError {
+    fn kind(&self) -> ErrorKind {
+        ErrorKind::Damaged
+    }
+}
+
+impl Fact for ledger_schema::InvalidText {
+    fn kind(&self) -> ErrorKind {
+        ErrorKind::BadInput
     }
 }

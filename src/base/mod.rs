@@ -3,8 +3,9 @@
 pub mod error;
 pub mod exact_sum;
 pub mod hashing;
+pub mod notice;
 pub mod os;
 pub mod project;
 pub mod quantity;
 pub mod settings;
-pub mod terminal;
+pub mod text;

@@ -75,13 +75,13 @@ impl Project {
         let name = self.name(folder, path)?;
         match StagePath::project().path_to(&name) {
             Some(inside) if inside.split('/').next() == Some(OWN_PREFIX) => {
-                Err(Error::bad_input(format!("the output {path} lies in the ledger")).hint("write it elsewhere"))
+                Err(Error::bad_input(format!("the output {path} lies in the ledger")).old_hint("write it elsewhere"))
             }
             Some(_) => Ok(name),
             None if name.is_inside() => Err(Error::bad_input("the whole project cannot be an output")
-                .hint("name the files or folders that the stage writes")),
+                .old_hint("name the files or folders that the stage writes")),
             None => Err(Error::bad_input(format!("the output {path} is outside the project, {}", self.name))
-                .hint("link its folder into the project, as with `ln -s /scratch/results results`, and name it there")),
+                .old_hint("link its folder into the project, as with `ln -s /scratch/results results`, and name it there")),
         }
     }
 }
@@ -95,6 +95,7 @@ pub fn working_folder() -> Result<PathBuf> {
 }
 
 fn text(path: &Path) -> Result<&str> {
-    let not_text = || Error::bad_input(format!("the path {} is not UTF-8", path.display())).hint("rename it");
+    let not_text =
+        || Error::bad_input(format!("the path {} is not UTF-8", path.display())).old_hint("rename it");
     path.to_str().ok_or_else(not_text)
 }

@@ -9,8 +9,8 @@ use crate::{
     audit::verify::{Audit, Checks, Witnesses},
     base::{
         error::{Error, Result},
+        notice,
         os::files,
-        terminal,
     },
     store::{keys, ledger::Claim},
 };
@@ -91,11 +91,11 @@ impl Anchors {
         };
         let path = kept.with_added_extension(format!("conflict-{:.8}", claim.head.root));
         match files::save(&path, claim.note.to_string().as_bytes()) {
-            Ok(()) => terminal::note(format_args!(
+            Ok(()) => notice::note(format_args!(
                 "the checkpoint that conflicts with yours is now at {}",
                 path.display()
             )),
-            Err(error) => terminal::warn(error),
+            Err(error) => notice::warn(error),
         }
     }
 }
@@ -103,7 +103,7 @@ impl Anchors {
 fn read_checkpoint(path: &Path) -> Result<Claim> {
     Claim::parse(read_note(path)?.as_bytes()).map_err(|error| {
         Error::bad_input(format!("{} is not a checkpoint: {error}", path.display()))
-            .hint("`stagelog checkpoint > FILE` writes one, and so does `stagelog verify --keep FILE`")
+            .old_hint("`stagelog checkpoint > FILE` writes one, and so does `stagelog verify --keep FILE`")
     })
 }
 

@@ -9,11 +9,11 @@ use rayon::prelude::*;
 use serde::Deserialize;
 use serde_json::{json, value::RawValue};
 
-use super::Setting;
+use super::{Setting, terminal};
 use crate::base::{
     error::{Doing as _, Error, Exit, Result},
     os::files,
-    terminal,
+    text,
 };
 
 /// Lines that are checked side by side, and whose events share one sync.
@@ -78,7 +78,7 @@ impl Append {
         } else {
             terminal::line(format_args!(
                 "appended {}, from index {}",
-                terminal::count(count, "event"),
+                text::count(count, "event"),
                 appended.start
             ));
         }
@@ -121,7 +121,7 @@ fn statements(
 }
 
 fn some<T>(events: Vec<T>, name: &str) -> Result<Vec<T>> {
-    let none = || Error::bad_input(format!("{name} holds no events")).hint(SHAPE);
+    let none = || Error::bad_input(format!("{name} holds no events")).old_hint(SHAPE);
     Some(events).filter(|events| !events.is_empty()).ok_or_else(none)
 }
 
@@ -161,13 +161,13 @@ fn lines(reader: impl BufRead) -> impl Iterator<Item = Result<String>> {
             Ok(0) => None,
             Ok(length) if length as u64 > LONGEST_LINE_BYTES => {
                 Some(Err(Error::bad_input("the line is longer than 32 MiB")
-                    .hint("record large data as a stage's output, and refer to it by its digest")))
+                    .old_hint("record large data as a stage's output, and refer to it by its digest")))
             }
             Ok(_) => {
                 open = Some(reader);
                 Some(Ok(line))
             }
-            Err(error) => Some(Err(Error::bad_input(error).hint("save the file as UTF-8"))),
+            Err(error) => Some(Err(Error::bad_input(error).old_hint("save the file as UTF-8"))),
         }
     })
 }
@@ -176,7 +176,8 @@ const SHAPE: &str = r#"write each event on one line, as {"kind": "x.…", "body"
 
 fn parse_entry(line: &str) -> Result<Option<Entry>> {
     let refusal = |error| {
-        Error::bad_input(format!("it is not a signed entry: {error}")).hint("take the file as it was written")
+        Error::bad_input(format!("it is not a signed entry: {error}"))
+            .old_hint("take the file as it was written")
     };
     (!line.is_empty()).then(|| Entry::parse(line.as_bytes()).map_err(refusal)).transpose()
 }
@@ -189,7 +190,7 @@ pub fn parse_statement(line: &str) -> Result<Option<Draft>> {
         return Ok(None);
     }
     let Statement { kind, body, stage } = serde_json::from_str(line).map_err(|error| {
-        refusal(error).hint(if line.starts_with(r#"{"event":"#) {
+        refusal(error).old_hint(if line.starts_with(r#"{"event":"#) {
             "it is signed already; pass --signed"
         } else {
             SHAPE
@@ -197,7 +198,9 @@ pub fn parse_statement(line: &str) -> Result<Option<Draft>> {
     })?;
     let draft = Draft::asserted(&kind, body.get()).map_err(|error| match error {
         DraftError::UnknownKind(_) => Error::bad_input(error).suggest(&kind, Body::KINDS),
-        DraftError::Body(_) => Error::bad_input(error).hint(format!("`stagelog schema {kind}` prints it")),
+        DraftError::Body(_) => {
+            Error::bad_input(error).old_hint(format!("`stagelog schema {kind}` prints it"))
+        }
         _ => refusal(error),
     })?;
     Ok(Some(stage.into_iter().fold(draft, Draft::about)))

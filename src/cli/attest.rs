@@ -2,12 +2,12 @@ use std::path::PathBuf;
 
 use ledger_schema::{canonical, dsse};
 
-use super::Setting;
+use super::{Setting, terminal};
 use crate::{
     base::{
         error::{Error, Exit, Result},
         os::files,
-        terminal,
+        text,
     },
     store::keys,
     views::attestation,
@@ -45,7 +45,7 @@ impl Attest {
                 "the key at {} does not count in this ledger",
                 key.path.display()
             ))
-            .hint("name one that does with --key; `stagelog key list` shows them"));
+            .old_hint("name one that does with --key; `stagelog key list` shows them"));
         }
         for folder in step.run.started.inputs.iter().chain(&step.run.finished.outputs) {
             // Without its listing, a folder's files would be left out in silence.
@@ -55,7 +55,7 @@ impl Attest {
             Error::bad_input(format!("the stage {} made no file or image to attest", self.stage))
         })?;
         let line =
-            terminal::json_line(&dsse::envelope(canonical::to_string(&statement).as_bytes(), &key.private));
+            text::json_line(&dsse::envelope(canonical::to_string(&statement).as_bytes(), &key.private));
         match &self.output {
             Some(output) => files::check_spares(output, r#"{"payload"#)
                 .and_then(|()| files::save(output, line.as_bytes()))?,

@@ -11,7 +11,7 @@ use crate::{
     audit::verify::Checks,
     base::{
         error::{Error, Result},
-        terminal,
+        notice, text,
     },
     store::ledger::Ledger,
 };
@@ -38,9 +38,9 @@ pub fn lineage(ledger: &Ledger, trust: Option<PublicKey>) -> Result<(Rules, Line
     })?;
     let (rules, lineage) = (audit.passed()?, successes.link(|tree| ledger.objects().manifest(tree).ok()));
     if let unread @ 1.. = lineage.unread_folders() {
-        terminal::warn(format_args!(
+        notice::warn(format_args!(
             "the store lacks the manifests of {}, so the files in those are not followed",
-            terminal::count(unread, "folder")
+            text::count(unread, "folder")
         ));
     }
     Ok((rules, lineage))
@@ -62,7 +62,7 @@ pub fn successes(stages: Vec<history::Stage>, names: &[String]) -> Result<Vec<hi
             .ok_or_else(|| unknown_stage(name, &stages))?;
         let never = || {
             Error::bad_input(format!("the stage {name} has no successful run"))
-                .hint("`stagelog status` says why")
+                .old_hint("`stagelog status` says why")
         };
         stage.success.clone().ok_or_else(never)
     };

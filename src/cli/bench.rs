@@ -7,19 +7,21 @@ use ledger_schema::body::{BenchmarkStatus, Estimate};
 use serde_json::json;
 use stagelog_replay::benchmarks::{self, Compared};
 
-use super::Setting;
+use super::{Setting, terminal};
 use crate::{
     base::{
         error::{Doing as _, Error, Exit, Result},
+        notice,
         os::files,
-        terminal,
-        terminal::Tone,
     },
     formats::{
         bench,
         bench::{Reading, Settings, Sides},
     },
-    views::ci::{Case, Reports, Status},
+    views::{
+        ci::{Case, Reports, Status},
+        tone::Tone,
+    },
 };
 
 const WIDTH: usize = 5;
@@ -113,7 +115,7 @@ impl Compare {
             self.output.as_ref().filter(|output| inputs.any(|input| files::is_same(input.as_ref(), output)))
         {
             return Err(Error::bad_input(format!("{} is both an input and the output", output.display()))
-                .hint("choose another --output"));
+                .old_hint("choose another --output"));
         }
         let outcome = bench::compare(&name, &sides, settings)?;
         scribe.append(outcome.event.clone(), outcome.evidence(&sides))?;
@@ -124,7 +126,7 @@ impl Compare {
                 .event
                 .comparisons
                 .iter()
-                .for_each(|pair| terminal::stage_line(pair.status, &bench::describe(pair)));
+                .for_each(|pair| notice::stage_line(pair.status, &bench::describe(pair)));
         }
         cases.extend(outcome.event.comparisons.iter().map(|pair| {
             let status = if pair.status == BenchmarkStatus::Pass { Status::Passed } else { Status::Failed };
@@ -203,7 +205,7 @@ impl History {
         if setting.json {
             terminal::json(&json!({ "history": history }));
         } else if history.is_empty() {
-            terminal::note("the ledger has no benchmarks yet");
+            notice::note("the ledger has no benchmarks yet");
         } else {
             history.iter().for_each(print);
         }

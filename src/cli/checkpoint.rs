@@ -1,11 +1,8 @@
 use serde_json::json;
 
-use super::Setting;
+use super::{Setting, terminal};
 use crate::{
-    base::{
-        error::{Exit, Result},
-        terminal,
-    },
+    base::error::{Exit, Result},
     store::ledger::Claim,
 };
 

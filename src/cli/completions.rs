@@ -1,9 +1,7 @@
 use clap::CommandFactory as _;
 
-use crate::base::{
-    error::{Exit, Result},
-    terminal,
-};
+use super::terminal;
+use crate::base::error::{Exit, Result};
 
 /// Print the script with which a shell completes stagelog's commands
 #[derive(clap::Args)]

@@ -6,12 +6,11 @@ use ledger_schema::{
 };
 use serde_json::json;
 
-use super::{Setting, diff_runs};
+use super::{Setting, diff_runs, terminal};
 use crate::{
     base::{
         error::{Error, Exit, Result},
-        terminal,
-        terminal::Tone,
+        notice,
     },
     formats::{
         diff,
@@ -23,6 +22,7 @@ use crate::{
         ledger::Ledger,
         objects::{DigestPrefix, Scanner, Selection},
     },
+    views::tone::Tone,
 };
 
 const SHOWN: usize = 40;
@@ -71,13 +71,13 @@ impl Diff {
                 "only a replay can judge by the contract {}",
                 terms.contract
             ))
-            .hint("use bytes, content, or limits"));
+            .old_hint("use bytes, content, or limits"));
         }
         if !self.exclude.is_empty()
             && ![&self.first, &self.second].iter().all(|side| Path::new(side).is_dir())
         {
             return Err(
-                Error::bad_input("--exclude needs two folders").hint("unpack or restore the other one")
+                Error::bad_input("--exclude needs two folders").old_hint("unpack or restore the other one")
             );
         }
         let ((a, a_name), (b, b_name)) =
@@ -98,8 +98,8 @@ impl Diff {
             }));
         } else {
             print(&found, &self.first, &self.second);
-            found.doubts.iter().for_each(terminal::warn);
-            suggestion.iter().for_each(|keys| terminal::note(format_args!("they would pass with {keys}")));
+            found.doubts.iter().for_each(notice::warn);
+            suggestion.iter().for_each(|keys| notice::note(format_args!("they would pass with {keys}")));
         }
         Ok(if holds { Exit::Success } else { Exit::Failed })
     }
@@ -117,7 +117,7 @@ impl Diff {
         }
         if place.exists() && !place.is_dir() {
             return Err(Error::bad_input(format!("{typed} is a device or a socket"))
-                .hint("name a file, a folder or a pipe"));
+                .old_hint("name a file, a folder or a pipe"));
         }
         if let Some(scan) =
             Scanner::new(&Selection::excluding(&self.exclude)?).scan(&StagePath::project(), place)?
@@ -126,13 +126,13 @@ impl Diff {
         }
         let absent = || {
             Error::bad_input(format!("there is no file or folder {typed}"))
-                .hint("name one, or give at least 6 digits of a stored object's digest")
+                .old_hint("name one, or give at least 6 digits of a stored object's digest")
         };
         let prefix = DigestPrefix::parse(typed).ok_or_else(absent)?;
         let ledger = setting.open().map_err(|_| absent())?;
         let object = ledger.objects().by_prefix(&prefix).map_err(|error| {
             match ledger.locked(|locked| locked.run(typed)) {
-                Ok(_) => error.hint("that is the id of a run; pass --runs"),
+                Ok(_) => error.old_hint("that is the id of a run; pass --runs"),
                 Err(_) => error,
             }
         })?;

@@ -8,17 +8,17 @@ use serde::Serialize;
 use serde_json::json;
 use stagelog_replay::lineage::{self, Change, Lineage, Role};
 
-use super::{Setting, verdicts};
+use super::{Setting, terminal, verdicts};
 use crate::{
     base::{
         error::{Error, Exit, Result},
-        terminal,
-        terminal::Tone,
+        text,
     },
     formats::{diff, diff::Terms},
     host::{environment, environment::Contrast},
     stage::sides,
     store::objects::Objects,
+    views::tone::Tone,
 };
 
 const WIDTH: usize = 9;
@@ -50,7 +50,7 @@ pub fn execute(starts: [&str; 2], setting: &Setting) -> Result<Exit> {
     let (_, lineage) = super::audited::lineage(&ledger, None)?;
     if let Some(run) = runs.iter().find(|&&run| lineage.steps().iter().all(|step| step.run.run != run)) {
         return Err(Error::bad_input(format!("no stage succeeded in the run {run:.8}"))
-            .hint("`stagelog log --kind stage.finished` lists the runs that can be compared"));
+            .old_hint("`stagelog log --kind stage.finished` lists the runs that can be compared"));
     }
     let changes = lineage::compare_runs(&lineage, runs);
     let stages: Vec<_> = changes.iter().map(|change| describe(change, &lineage, ledger.objects())).collect();
@@ -132,8 +132,7 @@ fn print(stage: &Stage<'_>) {
         Role::Effect => (Tone::Doubtful, "effect"),
         _ => (Tone::Neutral, "absorbed"),
     };
-    let after =
-        (!stage.after.is_empty()).then(|| format!("it follows {}", terminal::some_of(&stage.after, 5)));
+    let after = (!stage.after.is_empty()).then(|| format!("it follows {}", text::some_of(&stage.after, 5)));
     let reasons: Vec<_> = stage.reasons.iter().cloned().chain(after).collect();
     terminal::verdict(tone, word, WIDTH, format_args!("{}: {}", stage.name, reasons.join("; ")));
     let detail = |text: String| terminal::line(format_args!("{:WIDTH$}   {text}", ""));

@@ -1,12 +1,8 @@
 use serde_json::json;
 
-use super::{Setting, setting};
+use super::{Setting, setting, terminal};
 use crate::{
-    base::{
-        error::{Error, Exit, Result},
-        terminal,
-        terminal::Tone,
-    },
+    base::error::{Error, Exit, Result},
     host::{
         arithmetic::{Backend, Calculator},
         docker,
@@ -14,6 +10,7 @@ use crate::{
         onnx::{Library, Load},
         runners::worker,
     },
+    views::tone::Tone,
 };
 
 const WIDTH: usize = 7;
@@ -69,8 +66,9 @@ fn libtorch() -> Result<String> {
 }
 
 fn gpus() -> Result<String> {
-    let absent =
-        |why| Error::unavailable(why).hint("it needs an NVIDIA card and its driver; CPU stages do without");
+    let absent = |why| {
+        Error::unavailable(why).old_hint("it needs an NVIDIA card and its driver; CPU stages do without")
+    };
     let cards =
         gpu::cards().and_then(|cards| if cards.is_empty() { Err("there is no card") } else { Ok(cards) });
     cards.map(gpu::summary).map_err(absent)

@@ -3,13 +3,13 @@ use std::path::PathBuf;
 use indicatif::HumanBytes;
 use serde_json::json;
 
-use super::{Setting, witness::Asked};
+use super::{Setting, terminal, witness::Asked};
 use crate::{
     audit::{export, export::Cargo},
     base::{
         error::{Exit, Result},
-        terminal,
-        terminal::{Activity, count},
+        notice::Activity,
+        text::count,
     },
 };
 

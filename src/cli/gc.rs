@@ -3,12 +3,12 @@ use std::{collections::BTreeMap, num::NonZeroU32, time::Duration};
 use indicatif::HumanBytes;
 use serde_json::json;
 
-use super::Setting;
+use super::{Setting, terminal};
 use crate::{
     base::{
         error::{Exit, Result},
-        quantity, terminal,
-        terminal::count,
+        quantity,
+        text::count,
     },
     store::ledger::{Collection, Retention},
 };

@@ -6,18 +6,19 @@ use ledger_schema::{
 };
 use serde_json::json;
 
-use super::Setting;
+use super::{Setting, terminal};
 use crate::{
     base::{
         error::{Doing as _, Error, Exit, Result},
+        notice::Activity,
         os::{files, signals},
         project::{Project, working_folder},
-        terminal,
-        terminal::{Activity, Tone, count},
+        text::count,
     },
     host::{environment, runners::Launch},
     kinds::handoff::{Receipt, Receiver, SIGNATURE_SUFFIX, Signed, manifest::Manifest},
     store::keys,
+    views::tone::Tone,
 };
 
 const WIDTH: usize = 8;
@@ -119,35 +120,35 @@ impl Receive {
         let differs = Error::failed("the files here are not those that were handed off");
         Some(match receipt.rebuild {
             Some(Rebuild::Failed) => Error::failed("the rebuild command failed")
-                .hint("give this host what it needs, and receive again"),
+                .old_hint("give this host what it needs, and receive again"),
             _ if receipt.is_whole() && !has_extra => return None,
             Some(Rebuild::NotAllowed) => {
                 let argv = json!(manifest.rebuild_command);
                 Error::unavailable(format!(
                     "files must be rebuilt by {argv}, which someone else's key signed"
                 ))
-                .hint(
+                .old_hint(
                     "read the code that was unpacked, and pass --allow-commands to rebuild with your rights",
                 )
             }
             _ if faults()
                 .any(|path| manifest.parts().any(|part| self.folder.join(&part.name) == Path::new(path))) =>
             {
-                differs.hint(format!("copy {} from the sender again", self.folder.display()))
+                differs.old_hint(format!("copy {} from the sender again", self.folder.display()))
             }
             _ if has_extra && faults().all(is_map) => {
-                differs.hint("remove the extra files, or pass --allow-extra")
+                differs.old_hint("remove the extra files, or pass --allow-extra")
             }
             _ if receipt.changed.iter().any(|path| manifest.code_files.contains_key(path)) => {
-                differs.hint("--set-aside unpacks the code over files that differ, and keeps those")
+                differs.old_hint("--set-aside unpacks the code over files that differ, and keeps those")
             }
-            rebuild if faults().all(is_map) => differs.hint(match rebuild {
+            rebuild if faults().all(is_map) => differs.old_hint(match rebuild {
                 Some(_) => {
                     "the rebuild command does not give the sender's bytes here; copy those files instead"
                 }
                 None => "the hand-off has no rebuild command; make or copy those files",
             }),
-            _ => differs.hint("copy those files from the sender, to the same paths below --into"),
+            _ => differs.old_hint("copy those files from the sender, to the same paths below --into"),
         })
     }
 }

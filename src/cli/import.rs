@@ -1,12 +1,13 @@
 use serde_json::json;
 
-use super::{Setting, anchors::Anchors};
+use super::{Setting, anchors::Anchors, terminal};
 use crate::{
     audit::source::Source,
     base::{
         error::{Error, Exit, Result},
-        terminal,
-        terminal::{Activity, count},
+        notice,
+        notice::Activity,
+        text::count,
     },
 };
 
@@ -27,17 +28,14 @@ impl Import {
         let (checks, folder) = (self.anchors.checks()?, setting.new_ledger()?);
         let Source::Export(export) = Source::open(&self.source)? else {
             return Err(Error::bad_input(format!("{} is a ledger, and no export", self.source))
-                .hint("`stagelog export` makes one of it"));
+                .old_hint("`stagelog export` makes one of it"));
         };
         let activity = Activity::start("importing");
         let imported = export.import(&folder, &checks)?;
         drop(activity);
-        checks
-            .trust
-            .is_none()
-            .then(|| terminal::warn("it was only checked against itself; pass --trust KEY"));
+        checks.trust.is_none().then(|| notice::warn("it was only checked against itself; pass --trust KEY"));
         if imported.absent > 0 {
-            terminal::note(format_args!(
+            notice::note(format_args!(
                 "the export lacks {}, which `verify --objects` will miss; if they are in S3, run `stagelog store`",
                 count(imported.absent, "object")
             ));

@@ -2,12 +2,12 @@ use std::path::Path;
 
 use serde_json::json;
 
-use super::Setting;
+use super::{Setting, terminal};
 use crate::{
     base::{
         error::{Exit, Result},
+        notice,
         os::files,
-        terminal,
     },
     pipeline,
     store::ledger::Ledger,
@@ -36,7 +36,7 @@ impl Init {
         let ledger = Ledger::open(&folder)?;
         let rules = ledger.locked(|locked| Ok(locked.rules().clone()))?;
         if !created {
-            terminal::note(format_args!("there is a ledger at {} already", folder.display()));
+            notice::note(format_args!("there is a ledger at {} already", folder.display()));
         }
         self.starter.then(write_starter).transpose()?;
         if setting.json {
@@ -55,14 +55,13 @@ fn write_starter() -> Result<()> {
     let schema = format!("{:#}\n", pipeline::schema());
     for (name, text) in [(pipeline::FILE_NAME, pipeline::STARTER), ("stagelog.schema.json", &schema)] {
         if files::occupied(Path::new(name)) {
-            terminal::note(format_args!("there is a {name} already, which is left as it is"));
+            notice::note(format_args!("there is a {name} already, which is left as it is"));
             let first_line = text.lines().next().filter(|line| line.starts_with('#'));
-            first_line.inspect(|line| {
-                terminal::note(format_args!("for your editor, start it with the line {line}"))
-            });
+            first_line
+                .inspect(|line| notice::note(format_args!("for your editor, start it with the line {line}")));
         } else {
             files::save(Path::new(name), text.as_bytes())?;
-            terminal::note(format_args!("wrote {name}"));
+            notice::note(format_args!("wrote {name}"));
         }
     }
     Ok(())

@@ -1,5 +1,6 @@
 use std::{ffi::OsString, path::PathBuf};
 
+use super::terminal;
 use crate::{
     base::error::{Error, Exit, Result},
     host::{
@@ -38,7 +39,9 @@ impl Internal {
                 onnx::Inference::NAME => worker::serve::<onnx::Inference>(&file),
                 _ => Err(Error::bad_input(format!("there is no task {task:?}"))),
             }?,
-            Self::Trace { pid, folder, roots } => trace::serve(pid, trace::Plan { roots, folder })?,
+            Self::Trace { pid, folder, roots } => {
+                trace::serve(pid, trace::Plan { roots, folder }, |line| terminal::line(line))?
+            }
             Self::Enter { plan, argv } => namespace::enter(&plan, &argv)?,
         }
         Ok(Exit::Success)

@@ -7,18 +7,19 @@ use ledger_schema::{
 use serde_json::json;
 use stagelog_replay::{history::State, rules::Member};
 
-use super::Setting;
+use super::{Setting, terminal};
 use crate::{
     base::{
         error::{Error, Exit, Result},
+        notice,
         os::files,
-        terminal,
-        terminal::Tone,
+        text,
     },
     store::{
         keys,
         ledger::{Ledger, Locked, Writer},
     },
+    views::tone::Tone,
 };
 
 /// Make, show, admit, rotate and revoke signing keys
@@ -77,7 +78,7 @@ pub enum Key {
 
 fn parse_role(text: &str) -> Result<Role, String> {
     serde_json::from_value(text.trim().into())
-        .map_err(|_| format!("choose from {}", terminal::some_of(Role::ALL, 10)))
+        .map_err(|_| format!("choose from {}", text::some_of(Role::ALL, 10)))
 }
 
 impl Key {
@@ -90,7 +91,7 @@ impl Key {
                 let (key, ledger) = (keys::verifier(&public, "`key add`")?.key(), setting.open()?);
                 let name = name.unwrap_or_else(|| format!("{:.8}", key.id()));
                 if !role.contains(&Role::Log) && role.contains(&Role::Operator) {
-                    terminal::note(
+                    notice::note(
                         "without the role log, it can append only through a server, or beside a --log-key",
                     );
                 }
@@ -101,7 +102,7 @@ impl Key {
                     if is_taken || !(1..=200).contains(&name.len()) {
                         let fault = if is_taken { "is taken" } else { "must have 1 to 200 bytes" };
                         return Err(Error::bad_input(format!("the name {name:?} {fault}"))
-                            .hint("choose another with --name"));
+                            .old_hint("choose another with --name"));
                     }
                     Ok(KeyAdded::builder()
                         .key(key)
@@ -122,7 +123,7 @@ impl Key {
                     };
                     if let Some(role) = [Role::Admin, Role::Log].iter().find(is_last) {
                         return Err(Error::bad_input(format!("it is the last key with the role {role}"))
-                            .hint("add another first, or rotate it"));
+                            .old_hint("add another first, or rotate it"));
                     }
                     Ok(KeyRevoked::builder()
                         .keyid(gone.key.id())
@@ -177,7 +178,7 @@ fn list(setting: &Setting) -> Result<()> {
             "state": state, "admitted": admitted, "ended": ended, "successor": successor,
         }));
         let (roles, until) =
-            (terminal::some_of(&Vec::from_iter(roles), 10), ended.map(|ended| format!(" to {ended}")));
+            (text::some_of(&Vec::from_iter(roles), 10), ended.map(|ended| format!(" to {ended}")));
         let text =
             format!("{:.16}  {name}: {roles}; from event {admitted}{}", key.id(), until.unwrap_or_default());
         (!setting.json).then(|| terminal::verdict(tone, state, 7, text));
@@ -197,13 +198,14 @@ fn rotate(new: &str, of: Option<&str>, setting: &Setting) -> Result<()> {
             setting.writer_as(&ledger, Role::ALL)?;
             crate::store::ledger::check_key_place(ledger.folder(), Path::new(new))?;
             if Path::new(new).is_file() && keys::verifier(new, "").is_ok() {
-                return Err(Error::bad_input(format!("{new} is a public key"))
-                    .hint("say whose key it replaces with --of, or name a file for your new private key"));
+                return Err(Error::bad_input(format!("{new} is a public key")).old_hint(
+                    "say whose key it replaces with --of, or name a file for your new private key",
+                ));
             }
             let project = files::parent(ledger.folder());
             if std::path::absolute(new).is_ok_and(|path| !new.starts_with("..") && path.starts_with(project))
             {
-                terminal::warn(format_args!(
+                notice::warn(format_args!(
                     "{new} lies in the project, where a stage or git could pick it up; move it elsewhere"
                 ));
             }
@@ -230,7 +232,7 @@ fn rotate(new: &str, of: Option<&str>, setting: &Setting) -> Result<()> {
         })?;
     }
     if of.is_none() {
-        terminal::note(format_args!(
+        notice::note(format_args!(
             "from now on, sign with --key {new}; auditors go on trusting the founder's public key"
         ));
     }
@@ -243,7 +245,7 @@ fn check_is_idle(ledger: &Ledger, locked: &Locked<'_>, key: KeyId) -> Result<()>
         let is_running = stage.attempt.state == State::Started && ledger.is_alive(stage.attempt.run);
         if is_running && locked.event(stage.attempt.index)?.event().keyid == key {
             return Err(Error::unavailable(format!("the stage {} is running under that key", stage.name))
-                .hint("wait for it; `key revoke` does not"));
+                .old_hint("wait for it; `key revoke` does not"));
         }
     }
     Ok(())
@@ -262,7 +264,7 @@ fn change(
     let (logged, members) = writer.ledger().locked(|locked| Ok((locked.event(index)?, locked.members()?)))?;
     let is_changed = |member: &Member| member.admitted == index || member.ended == Some(index);
     if members.iter().any(|member| is_changed(member) && member.roles.contains(&Role::Log)) {
-        terminal::note("if witnesses cosign this ledger, they need its present log keys, and no others");
+        notice::note("if witnesses cosign this ledger, they need its present log keys, and no others");
     }
     if setting.json {
         terminal::json(&super::log::Listed::from(&logged));
@@ -282,7 +284,7 @@ fn check_is_new(locked: &Locked<'_>, key: PublicKey) -> Result<()> {
             "event {} admitted that key already, as {}",
             member.admitted, member.name
         ))
-        .hint("a key is admitted once; to change its roles, revoke it and add a new one"))
+        .old_hint("a key is admitted once; to change its roles, revoke it and add a new one"))
     })
 }
 
@@ -298,13 +300,11 @@ fn find(locked: &Locked<'_>, typed: &str) -> Result<Member> {
     members.retain(|member| member.ended.is_none());
     match members.iter().filter(is_meant).collect::<Vec<_>>()[..] {
         [member] => Ok(member.clone()),
-        [] if ended.is_some() => {
-            Err(Error::bad_input("that key was rotated or revoked already")
-                .hint("`stagelog key list` says when"))
-        }
+        [] if ended.is_some() => Err(Error::bad_input("that key was rotated or revoked already")
+            .old_hint("`stagelog key list` says when")),
         [] => Err(Error::bad_input("no key that still counts is known by that")
             .suggest(typed, members.iter().map(|member| &member.name))),
         _ => Err(Error::bad_input("several keys are known by that")
-            .hint("give more of its id, from `stagelog key list`")),
+            .old_hint("give more of its id, from `stagelog key list`")),
     }
 }

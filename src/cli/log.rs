@@ -5,12 +5,12 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 use stagelog_replay::Logged;
 
-use super::Setting;
+use super::{Setting, terminal};
 use crate::{
     base::{
         error::{Exit, Result},
-        terminal,
-        terminal::{count, some_of},
+        notice, text,
+        text::{count, some_of},
     },
     formats::bench,
     store::ledger::Filter,
@@ -68,13 +68,13 @@ impl Log {
         setting.open()?.find(&filter, |page| {
             listed += page.len();
             let line = |logged: &Logged| match setting.json {
-                true => terminal::json_line(&Listed::from(logged)),
-                false => terminal::one_line(line(logged)) + "\n",
+                true => text::json_line(&Listed::from(logged)),
+                false => text::one_line(line(logged)) + "\n",
             };
             terminal::raw(page.iter().map(line).collect::<String>().as_bytes());
         })?;
         if listed == 0 {
-            terminal::note("no event matches");
+            notice::note("no event matches");
         }
         Ok(Exit::Success)
     }

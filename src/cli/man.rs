@@ -7,11 +7,10 @@ use clap::CommandFactory as _;
 use clap_mangen::roff::{Roff, roman};
 use serde_json::json;
 
-use super::Setting;
+use super::{Setting, terminal};
 use crate::base::{
     error::{Doing as _, Exit, Result},
     os::files,
-    terminal,
 };
 
 /// Write a man page for each command

@@ -13,6 +13,7 @@ mod doctor;
 mod export;
 mod gc;
 mod handoff;
+pub mod hints;
 mod import;
 mod init;
 mod internal;
@@ -20,6 +21,7 @@ mod key;
 mod log;
 mod man;
 mod models;
+mod notices;
 mod profile;
 mod prove;
 mod push;
@@ -39,6 +41,7 @@ mod show;
 mod snapshot;
 mod status;
 mod store;
+mod terminal;
 mod venue;
 mod verdicts;
 mod verify;
@@ -54,8 +57,8 @@ pub use self::append::parse_statement;
 use self::setting::Setting;
 use crate::base::{
     error::{Error, Exit, Result},
+    notice,
     os::signals,
-    terminal,
 };
 
 const AFTER_HELP: &str = "\
@@ -141,6 +144,7 @@ impl Command {
 
 /// Is the `stagelog` command. Its process must be no other program, since it starts itself again.
 pub fn main() -> ExitCode {
+    notice::listen(&notices::Stderr);
     let Cli { command, mut setting } = match Cli::try_parse() {
         Ok(cli) => cli,
         // Every other code of `record` may be its command's own.
@@ -162,7 +166,7 @@ pub fn main() -> ExitCode {
     let exit = match command {
         Command::Push(push) => code(push.execute(&setting, unused_spool)),
         _ if is_typed => {
-            Err(Error::bad_input("this command works on the ledger itself").hint("leave out --spool"))
+            Err(Error::bad_input("this command works on the ledger itself").old_hint("leave out --spool"))
         }
         Command::Record(record) => Ok(record.execute(&setting)),
         Command::Init(init) => code(init.execute(&setting)),
@@ -202,7 +206,7 @@ pub fn main() -> ExitCode {
         Command::Internal(internal) => code(internal.execute()),
     };
     let exit = exit.unwrap_or_else(|error| {
-        terminal::error(&error);
+        notice::error(&error);
         error.exit.code()
     });
     signals::honour_typed_interrupt();

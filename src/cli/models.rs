@@ -2,10 +2,10 @@ use ledger_schema::body::EngineInstalled;
 use serde_json::{Value, json};
 use stagelog_replay::models::{self, Model};
 
-use super::Setting;
+use super::{Setting, terminal};
 use crate::base::{
     error::{Exit, Result},
-    terminal,
+    notice,
 };
 
 /// List each model's source, image, engine, checks and installed versions
@@ -25,7 +25,7 @@ impl Models {
             let models: Vec<_> = models.iter().map(|model| to_json(model, &installs_of(model))).collect();
             terminal::json(&json!({ "models": models }));
         } else if models.is_empty() {
-            terminal::note("the ledger has no engines yet");
+            notice::note("the ledger has no engines yet");
         } else {
             models.iter().for_each(|model| print(model, &installs_of(model)));
         }

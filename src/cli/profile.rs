@@ -7,14 +7,14 @@ use std::{
 use ledger_schema::{Digest, StageName};
 use serde_json::json;
 
-use super::{Setting, scribe::Scribe};
+use super::{Setting, scribe::Scribe, terminal};
 use crate::{
     base::{
         error::{Error, Exit, Result},
-        os,
+        notice, os,
         os::files,
-        quantity, terminal,
-        terminal::{Tone, count},
+        quantity,
+        text::count,
     },
     formats::{
         exhibit::Exhibit,
@@ -29,6 +29,7 @@ use crate::{
             summary::Subject,
         },
     },
+    views::tone::Tone,
 };
 
 /// Merge, extract and audit the profile of a Slurm job, with sh5util's flags
@@ -150,7 +151,7 @@ impl Profile {
     fn gather(&self, steps: &JobSteps) -> Result<Merge> {
         let folder = self.profiledir.clone().or_else(nodes::configured_folder).ok_or_else(|| {
             Error::bad_input("this host has no acct_gather.conf to say where profiles are")
-                .hint("name the folder with -p")
+                .old_hint("name the folder with -p")
         })?;
         let user = self.user.clone().or_else(os::user_name).unwrap_or_default();
         let (nodes, wait) = (self.nodes.map(NonZeroUsize::get), self.wait.unwrap_or(nodes::DEFAULT_WAIT));
@@ -162,7 +163,7 @@ impl Profile {
         let steps = self
             .jobs
             .as_ref()
-            .ok_or_else(|| Error::bad_input("a merge needs its job").hint("name it with -j"))?;
+            .ok_or_else(|| Error::bad_input("a merge needs its job").old_hint("name it with -j"))?;
         let (output, mut merge) =
             (self.file(self.output.as_ref(), "-o", ["job", "h5"])?, self.gather(steps)?);
         merge.profile.warn_of_flaws(steps);
@@ -179,7 +180,7 @@ impl Profile {
             }));
         }
         let removed = if self.savefiles { "" } else { ", and removed them" };
-        terminal::note(format_args!(
+        notice::note(format_args!(
             "merged {} into {}{removed}",
             count(event.files.len(), "file"),
             output.display()
@@ -190,7 +191,7 @@ impl Profile {
     fn read(&self, scribe: &Scribe<'_>, json: bool) -> Result<()> {
         let (steps, input) = (self.steps(), self.file(self.input.as_ref(), "-i", ["job", "h5"])?);
         let file = Exhibit::at(&input)
-            .map_err(|error| error.hint("merge the job first, or name its file with -i"))?;
+            .map_err(|error| error.old_hint("merge the job first, or name its file with -i"))?;
         let profile = profile::read_merged(&file)?;
         let series = self
             .series
@@ -217,7 +218,7 @@ impl Profile {
                 "{} is a profile, and an extract would overwrite it",
                 output.display()
             ))
-            .hint("choose another with -o"));
+            .old_hint("choose another with -o"));
         }
         files::save(&output, extract.csv.as_bytes())?;
         let event = selection.event(Digest::of(&file.bytes), &extract);
@@ -229,7 +230,7 @@ impl Profile {
         } else {
             extract.peaks.iter().for_each(terminal::line);
         }
-        terminal::note(format_args!("wrote {} of {} to {}", event.extract, event.series, output.display()));
+        notice::note(format_args!("wrote {} of {} to {}", event.extract, event.series, output.display()));
         Ok(())
     }
 
@@ -267,7 +268,7 @@ impl Profile {
 
 fn audit(files: &Files, scribe: &Scribe<'_>, json: bool) -> Result<()> {
     files.validate().map_err(|invalid| {
-        Error::from(invalid).hint("name the files with --timeseries, --totals and --item")
+        Error::from(invalid).old_hint("name the files with --timeseries, --totals and --item")
     })?;
     let exhibits =
         files.paths().into_iter().map(|path| Exhibit::at(Path::new(path))).collect::<Result<Vec<_>>>()?;

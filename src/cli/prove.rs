@@ -6,20 +6,20 @@ use serde_json::json;
 use super::{
     Setting,
     anchors::{self, Cosigners},
-    setting,
+    setting, terminal,
 };
 use crate::{
     audit::proof::{Proof, Proved},
     base::{
         error::{Error, Exit, Result},
+        notice,
         os::files,
-        terminal,
-        terminal::Tone,
     },
     store::{
         keys,
         objects::{Scanner, Selection},
     },
+    views::tone::Tone,
 };
 
 const WIDTH: usize = 11;
@@ -70,7 +70,7 @@ impl Prove {
             .name_of(&self.path)?;
         let origin = lineage.origin(name.as_str(), digest, u64::MAX).ok_or_else(|| {
             Error::failed(format!("no stage has written a file with the bytes of {name}"))
-                .hint("`stagelog status` says what has changed")
+                .old_hint("`stagelog status` says what has changed")
         })?;
         let step = &lineage.steps()[origin.step];
         let proof =
@@ -85,7 +85,7 @@ impl Prove {
         setting.json.then(|| {
             terminal::json(&json!({ "stage": step.run.name, "index": step.run.index, "proof": proof }))
         });
-        terminal::note(format_args!(
+        notice::note(format_args!(
             "it proves that the stage {} wrote {name}, and cannot rule out a later revocation",
             step.run.name
         ));
@@ -96,7 +96,7 @@ impl Prove {
         let (trust, witnesses) = (keys::trusted(trust)?, self.cosigners.read()?);
         let proof = Proof::parse(&anchors::read_note(file)?).ok_or_else(|| {
             Error::damaged(format!("{} is not a whole proof", file.display()))
-                .hint("`stagelog prove` writes one")
+                .old_hint("`stagelog prove` writes one")
         })?;
         let proved = proof
             .check(digest, trust)
@@ -104,7 +104,7 @@ impl Prove {
         let Proved { path, finished, spec, signer, checkpoint } =
             proved.map_err(|error| error.at(file.display()))?.ok_or_else(|| {
                 Error::damaged(format!("{} is not the file that the proof is about", self.path.display()))
-                    .hint("check that the two belong together; if so, fetch both again")
+                    .old_hint("check that the two belong together; if so, fetch both again")
             })?;
         let (event, cosigned) = (finished.event(), witnesses.check(&checkpoint.note)?);
         let stage = event.stage.as_ref().map_or("", |stage| stage.as_str());

@@ -3,12 +3,13 @@ use std::path::PathBuf;
 use ledger_schema::body::Role;
 use serde_json::json;
 
-use super::Setting;
+use super::{Setting, terminal};
 use crate::{
     base::{
         error::{Error, Exit, Result},
-        terminal,
-        terminal::{Activity, count},
+        notice,
+        notice::Activity,
+        text::count,
     },
     store::ledger::{Ledger, Pushed, Spool},
 };
@@ -34,7 +35,9 @@ impl Push {
     pub fn execute(mut self, setting: &Setting, default: Option<PathBuf>) -> Result<Exit> {
         self.spools.extend(default.filter(|_| self.spools.is_empty()));
         if self.spools.is_empty() {
-            return Err(Error::bad_input("there is no spool to push").hint("name one, or set STAGELOG_SPOOL"));
+            return Err(
+                Error::bad_input("there is no spool to push").old_hint("name one, or set STAGELOG_SPOOL")
+            );
         }
         let spools = self.spools.iter().map(|folder| Spool::open(folder)).collect::<Result<Vec<_>>>()?;
         let (ledger, mut exit, mut reports) = (setting.open()?, Exit::Success, Vec::new());
@@ -55,7 +58,7 @@ impl Push {
                 }
                 // One job's spool does not hold up the others.
                 Err(error) => {
-                    terminal::error(&error);
+                    notice::error(&error);
                     exit = exit.max(error.exit);
                     json!({ "error": error.message })
                 }
@@ -73,9 +76,9 @@ fn push(ledger: &Ledger, spool: &Spool, setting: &Setting) -> Result<(serde_json
         ledger.push(spool, || setting.writer_as(ledger, Role::ALL))?;
     if absent_objects > 0 {
         let absent = count(absent_objects, "object");
-        terminal::error(
+        notice::error(
             &Error::unavailable(format!("the spool lacks {absent}"))
-                .hint("if it was copied in part, complete it and push again"),
+                .old_hint("if it was copied in part, complete it and push again"),
         );
     }
     let words = format!(

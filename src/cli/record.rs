@@ -9,9 +9,10 @@ use super::Setting;
 use crate::{
     base::{
         error::{Error, Result},
+        notice,
         os::{files, signals},
         project::{Project, working_folder},
-        quantity, terminal,
+        quantity, text,
     },
     host::{
         environment::pins,
@@ -113,7 +114,7 @@ impl Record {
             .and_then(|status| status.code().map(|code| code as u8).or(status.signal().map(signalled)));
         // A command that fails has said why, on a stream that is its own. We may know a cure.
         if own.is_none() || failure.error.hint.is_some() {
-            terminal::error(&failure.error);
+            notice::error(&failure.error);
         }
         match failure.cause {
             Cause::TimedOut => TIMED_OUT,
@@ -144,11 +145,9 @@ impl Record {
             return Ok(Some(failure));
         }
         if std::io::stderr().is_terminal() && job.trace.is_none() {
-            let (inputs, outputs) = (
-                terminal::count(job.spec.inputs.len(), "input"),
-                terminal::count(job.spec.outputs.len(), "output"),
-            );
-            terminal::note(format_args!("recorded {} with {inputs} and {outputs}", job.name));
+            let (inputs, outputs) =
+                (text::count(job.spec.inputs.len(), "input"), text::count(job.spec.outputs.len(), "output"));
+            notice::note(format_args!("recorded {} with {inputs} and {outputs}", job.name));
         }
         Ok(None)
     }
@@ -237,7 +236,7 @@ impl Record {
                     .is_some_and(|(_, rest)| rest.starts_with('/') || contract::parse_contract(rest).is_ok());
             if names_path || (self.outputs.is_empty() && !self.trace) {
                 return Err(Error::bad_input(format!("--{flag} {given} applies to no output"))
-                    .hint("declare it with --out"));
+                    .old_hint("declare it with --out"));
             }
             let wording = meant.map_or(&mut general, |position| &mut own[position]);
             if flag == "volatile" {
@@ -262,7 +261,7 @@ impl Record {
 fn warn_of_redirection(job: &Job, project: &Project) {
     let is_stdout = |path: &&StagePath| files::is_same(&project.locate(path), "/proc/self/fd/1".as_ref());
     if let Some(path) = job.spec.outputs.iter().map(|output| &output.path).find(is_stdout) {
-        terminal::warn(format_args!(
+        notice::warn(format_args!(
             "your shell sends stdout to {path}, which a replay will not do; record sh -c '… > {path}' instead"
         ));
     }

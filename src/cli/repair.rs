@@ -1,11 +1,11 @@
 use ledger_schema::body::Role;
 use serde_json::json;
 
-use super::{Setting, setting};
+use super::{Setting, setting, terminal};
 use crate::{
     base::{
         error::{Exit, Result},
-        terminal,
+        notice,
     },
     store::keys,
 };
@@ -41,7 +41,7 @@ impl Repair {
         } else {
             done.iter().for_each(terminal::line);
         }
-        left.iter().for_each(terminal::error);
+        left.iter().for_each(notice::error);
         Ok(left.iter().map(|error| error.exit).max().unwrap_or(Exit::Success))
     }
 }

@@ -11,9 +11,9 @@ use crate::{
     audit::source::Source,
     base::{
         error::{Error, Exit, Result},
+        notice,
         os::{files, signals},
         project::{Project, working_folder},
-        terminal,
     },
     host::runners::namespace,
     rerun,
@@ -118,7 +118,7 @@ impl Replay {
             let (live, evidence) = (live_files(&source)?, Objects::lockless(ticket.folder));
             let wishes = Wishes { refetch: self.refetch, ..self.device.wishes()? };
             let replayer = Replayer { own_keys, ..self.replayer(ledger, &source, &evidence, &live, &wishes) };
-            Ok(replayer.replay(&runs[ticket.task], &terminal::relay))
+            Ok(replayer.replay(&runs[ticket.task], &notice::relay))
         };
         ticket.serve(serve).map(|_| Exit::Success)
     }
@@ -160,13 +160,13 @@ impl Replay {
         let key = match &self.verdicts {
             Some(_) => Some(
                 keys::require(&setting.key_path()?)
-                    .map_err(|error| error.hint("`stagelog key new` makes one"))?,
+                    .map_err(|error| error.old_hint("`stagelog key new` makes one"))?,
             ),
             None => keys::load(&setting.key_path()?)?,
         };
         let source = setting.source(self.from.as_deref()).map_err(|error| match &self.stages[..] {
             [place] if self.from.is_none() && self.anchors.trust.is_some() => {
-                error.hint(format!("for someone else's, write --from {place}"))
+                error.old_hint(format!("for someone else's, write --from {place}"))
             }
             _ => error,
         })?;
@@ -184,7 +184,7 @@ impl Replay {
         });
         let writer = writer.and_then(|writer| {
             writer
-                .inspect_err(|why| terminal::note(format_args!("the verdicts will not be appended: {why}")))
+                .inspect_err(|why| notice::note(format_args!("the verdicts will not be appended: {why}")))
                 .ok()
         });
         let spare = files::temporary_in(&std::env::temp_dir())?;
@@ -206,7 +206,7 @@ impl Replay {
             && work.runs.iter().any(|run| replayer.runs_command_on_host(run))
             && !namespace::is_available()
         {
-            terminal::note(
+            notice::note(
                 "this host allows no mount namespace, so absolute paths are mapped only in the commands' own text",
             );
         }
@@ -238,7 +238,7 @@ impl Replay {
             (Some(writer), _) => {
                 writer.append(bodies.map(|(stage, body)| Draft::witnessed(&body).about(stage)).collect())?;
             }
-            (None, None) if own.is_none() => terminal::note(
+            (None, None) if own.is_none() => notice::note(
                 "the verdicts were not signed; pass --verdicts FILE, or work in a ledger of your own",
             ),
             (None, None) => {}
@@ -257,7 +257,7 @@ impl Replay {
             Ok(()),
             |name| {
                 Err(Error::unavailable(format!("the latest run of {name} is only in the spool"))
-                    .hint("run `stagelog push` first"))
+                    .old_hint("run `stagelog push` first"))
             },
         )
     }
@@ -291,7 +291,7 @@ impl Replay {
         if self.chain {
             runs.sort_by_key(|run| run.index);
             (!self.stages.is_empty()).then(|| {
-                terminal::note("only the named stages feed each other; what others wrote is read as recorded")
+                notice::note("only the named stages feed each other; what others wrote is read as recorded")
             });
         }
         meant.retain(|stage| self.stages.is_empty() || runs.iter().any(|run| run.name == stage.name));

@@ -2,14 +2,14 @@ use std::path::PathBuf;
 
 use serde_json::json;
 
-use super::{Setting, anchors::Anchors};
+use super::{Setting, anchors::Anchors, terminal};
 use crate::{
     audit::verify::Checks,
     base::{
         error::{Exit, Result},
+        notice,
+        notice::Activity,
         os::files,
-        terminal,
-        terminal::Activity,
     },
     views::{report, report::Findings},
 };
@@ -41,7 +41,7 @@ impl Report {
         files::save(&self.output, report::page(&findings, source.objects()).as_bytes())?;
         drop(activity);
         self.anchors.keep_evidence(&findings.audit);
-        findings.audit.problems.iter().for_each(|problem| terminal::error(&problem.error));
+        findings.audit.problems.iter().for_each(|problem| notice::error(&problem.error));
         let (exit, headline) = (findings.audit.exit(), findings.headline().1);
         match setting.json {
             true => terminal::json(

@@ -1,14 +1,14 @@
 use serde_json::json;
 use stagelog_replay::{MemoryStore, history, reproductions::Reproduction};
 
-use super::{Setting, anchors::Anchors};
+use super::{Setting, anchors::Anchors, terminal};
 use crate::{
     base::{
         error::{Error, Exit, Result},
-        terminal,
-        terminal::Tone,
+        notice,
     },
     host::environment,
+    views::tone::Tone,
 };
 
 /// List who replayed each stage, with what verdict and on which hardware
@@ -75,7 +75,7 @@ impl Reproductions {
         }
         match setting.json {
             true => terminal::json(&json!({ "reproductions": listed })),
-            false if listed.is_empty() => terminal::note("nobody has signed a verdict yet"),
+            false if listed.is_empty() => notice::note("nobody has signed a verdict yet"),
             false => {}
         }
         Ok(Exit::Success)

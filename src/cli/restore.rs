@@ -4,17 +4,17 @@ use ledger_schema::{Artifact, StagePath};
 use serde_json::json;
 use stagelog_replay::history::Success;
 
-use super::{Setting, setting, status::WIDTH};
+use super::{Setting, setting, status::WIDTH, terminal};
 use crate::{
     base::{
         error::{Doing as _, Error, Exit, Result},
+        notice,
         os::files,
         project::working_folder,
-        terminal,
-        terminal::Tone,
     },
     stage::Workspace,
     store::ledger::Ledger,
+    views::tone::Tone,
 };
 
 /// Bring recorded outputs back from the store
@@ -69,7 +69,7 @@ impl Restore {
         {
             if runs.iter().any(|run| run.name.as_str() == subject) {
                 return Err(Error::bad_input(format!("the stage {subject} has no outputs"))
-                    .hint("`stagelog run` does its work again"));
+                    .old_hint("`stagelog run` does its work again"));
             }
             let known = all.iter().flat_map(|(run, output)| [run.name.as_str(), output.path.as_str()]);
             return Err(Error::bad_input(format!("no recorded output belongs to {subject:?}"))
@@ -98,12 +98,12 @@ impl Restore {
             }
             match restored {
                 Ok(Restored::Now(Some(kept))) => {
-                    terminal::note(format_args!("what stood at {} is now at {}", output.path, kept.display()))
+                    notice::note(format_args!("what stood at {} is now at {}", output.path, kept.display()))
                 }
                 Ok(_) => {}
                 Err(error) => {
                     exit = exit.max(error.exit);
-                    terminal::error(&error.at(&output.path));
+                    notice::error(&error.at(&output.path));
                 }
             }
             report.push(json!({ "stage": run.name, "path": output.path, "outcome": word }));
@@ -111,7 +111,7 @@ impl Restore {
         if setting.json {
             terminal::json(&json!({ "outputs": report }));
         } else if report.is_empty() {
-            terminal::note("the ledger has no outputs yet");
+            notice::note("the ledger has no outputs yet");
         }
         Ok(exit)
     }
@@ -142,7 +142,7 @@ fn restore(
     let copy = staging.path().join("output");
     ledger.objects().check_out(output, &copy).map_err(|error| match error.exit {
         Exit::Unavailable if run.spec().no_store => {
-            Error::unavailable("it was recorded without a copy").hint("run the stage again")
+            Error::unavailable("it was recorded without a copy").old_hint("run the stage again")
         }
         _ => error,
     })?;

@@ -1,10 +1,7 @@
 use ledger_schema::{Draft, body::StageRetired};
 
-use super::{Setting, setting};
-use crate::base::{
-    error::{Error, Exit, Result},
-    terminal,
-};
+use super::{Setting, setting, terminal};
+use crate::base::error::{Error, Exit, Result};
 
 /// Take recorded stages out of status, replay and snapshots
 ///
@@ -28,7 +25,7 @@ impl Retire {
             let stage = stage.ok_or_else(|| super::audited::unknown_stage(name, &known))?;
             match stage.pipeline.as_ref().filter(|file| project.locate(file).exists()) {
                 Some(file) => Err(Error::bad_input(format!("{name} is a stage of {file}"))
-                    .hint("remove it from that file, and run the pipeline")),
+                    .old_hint("remove it from that file, and run the pipeline")),
                 None => Ok(Draft::witnessed(&StageRetired::default().into()).about(stage.name.clone())),
             }
         };

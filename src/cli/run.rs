@@ -3,19 +3,21 @@ use std::{io::IsTerminal as _, num::NonZeroUsize, path::PathBuf};
 use ledger_schema::StageName;
 use serde_json::json;
 
-use super::{Setting, setting, status};
+use super::{Setting, setting, status, terminal};
 use crate::{
     base::{
         error::{Error, Exit, Result},
+        notice,
+        notice::Activity,
         os::signals,
         project::Project,
-        terminal,
-        terminal::{Activity, Tone},
+        text,
     },
     host::runners::Echo,
     kinds, pipeline,
     pipeline::{Dispatch, Ended, Observer, Options, Order, Outcome, Pipeline, Standing},
     stage::{Job, Recorder, Wishes, Workspace},
+    views::tone::Tone,
 };
 
 /// Run the stages of a pipeline that are not up to date
@@ -92,7 +94,7 @@ impl Run {
     fn load(&self, setting: &Setting) -> Result<(PathBuf, Project, Pipeline)> {
         let file = setting::pipeline_file(self.file.as_deref())?.ok_or_else(|| {
             Error::bad_input(format!("there is no {} here or above", pipeline::FILE_NAME))
-                .hint("write one, or name a pipeline file with -f")
+                .old_hint("write one, or name a pipeline file with -f")
         })?;
         let folder = setting.ledger_folder(Some(&file))?;
         let project = setting::project(Some(&file), &folder)?;
@@ -162,7 +164,7 @@ impl Run {
             _ if signals::stopped_by().is_some() => Exit::Failed,
             _ => Exit::Success,
         };
-        unmet.iter().for_each(terminal::error);
+        unmet.iter().for_each(notice::error);
         Ok(outcomes.iter().map(exit).chain(unmet.map(|error| error.exit)).max().unwrap_or(Exit::Success))
     }
 }
@@ -205,19 +207,19 @@ impl Observer for Progress<'_> {
         let mut named = named.unwrap_or_default();
         named.retain(|folder| !job.spec.outputs.iter().any(|output| folder.contains(&output.path)));
         if !named.is_empty() {
-            let (name, named) = (&job.name, terminal::some_of(&named, 5));
-            terminal::warn(format_args!(
+            let (name, named) = (&job.name, text::some_of(&named, 5));
+            notice::warn(format_args!(
                 "{name} names {named}, which is not in its `in`; a replay will not have it"
             ));
         }
         let _activity = std::io::stderr().is_terminal().then(|| Activity::start(&job.name));
-        work(Echo::Lines(&|line| terminal::stage_line(&job.name, line)))
+        work(Echo::Lines(&|line| notice::stage_line(&job.name, line)))
     }
 
     fn ended(&self, name: &StageName, outcome: &Outcome) {
         let (tone, detail) = match outcome {
             Outcome::Ran(evidence) | Outcome::Reused(evidence) => {
-                (Tone::Good, format!(" ({})", terminal::duration(evidence.wall_ms)))
+                (Tone::Good, format!(" ({})", text::duration(evidence.wall_ms)))
             }
             Outcome::UpToDate => (Tone::Neutral, String::new()),
             Outcome::Failed(_) => (Tone::Bad, String::new()),
@@ -229,7 +231,7 @@ impl Observer for Progress<'_> {
             });
         }
         if let Outcome::Failed(error) = outcome {
-            terminal::error(&error.clone().at(format_args!("stage {name}")));
+            notice::error(&error.clone().at(format_args!("stage {name}")));
         }
     }
 }

@@ -1,12 +1,9 @@
 use ledger_schema::{Body, body::event_schema};
 use serde_json::Value;
 
-use super::Setting;
+use super::{Setting, terminal};
 use crate::{
-    base::{
-        error::{Error, Exit, Result},
-        terminal,
-    },
+    base::error::{Error, Exit, Result},
     pipeline,
 };
 

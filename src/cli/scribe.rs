@@ -4,7 +4,7 @@ use ledger_schema::{Body, Draft};
 
 use super::Setting;
 use crate::{
-    base::{error::Result, terminal},
+    base::{error::Result, notice},
     store::ledger::{Ledger, Writer},
 };
 
@@ -19,7 +19,7 @@ impl Setting {
         let writer = ledger.map(|ledger| self.writer(ledger)).transpose();
         Ok(Scribe(
             writer
-                .inspect_err(|why| terminal::note(format_args!("nothing will be appended: {why}")))
+                .inspect_err(|why| notice::note(format_args!("nothing will be appended: {why}")))
                 .ok()
                 .flatten(),
         ))

@@ -7,12 +7,12 @@ use std::{
 use ledger_schema::body::Role;
 use serde_json::json;
 
-use super::Setting;
+use super::{Setting, terminal};
 use crate::{
     base::{
         error::{Doing as _, Error, Exit, Result},
         os::files,
-        quantity, terminal,
+        quantity,
     },
     serve,
     serve::{Gate, Server},
@@ -65,10 +65,10 @@ impl Serve {
         if !addresses.iter().all(|address| address.ip().is_loopback()) {
             let lack = |what| Error::bad_input(format!("beyond loopback, it needs {what}"));
             token.as_ref().ok_or_else(|| {
-                lack("a token").hint("run `openssl rand -hex 32 > token`, and pass --token-file token")
+                lack("a token").old_hint("run `openssl rand -hex 32 > token`, and pass --token-file token")
             })?;
             (tls.is_some() || self.no_tls).then_some(()).ok_or_else(|| {
-                lack("TLS").hint("pass --tls-cert and --tls-key, or --no-tls behind a proxy")
+                lack("TLS").old_hint("pass --tls-cert and --tls-key, or --no-tls behind a proxy")
             })?;
         }
 
@@ -85,7 +85,7 @@ impl Serve {
             .collect();
         let listener = TcpListener::bind(&addresses[..])
             .doing("listen on", &self.listen)
-            .map_err(|error| error.hint("choose another --listen"))?;
+            .map_err(|error| error.old_hint("choose another --listen"))?;
         let url = format!(
             "http{}://{}",
             if tls.is_some() { "s" } else { "" },
@@ -115,7 +115,7 @@ impl Serve {
                 "{} must hold one word of at least {SHORTEST_TOKEN} ASCII characters",
                 file.display()
             ))
-            .hint("`openssl rand -hex 32` makes one"));
+            .old_hint("`openssl rand -hex 32` makes one"));
         }
         Ok(Some(token))
     }

@@ -60,7 +60,7 @@ impl Setting {
     pub fn new_ledger(&self) -> Result<PathBuf> {
         if self.server().is_some() {
             return Err(Error::bad_input("a ledger cannot be made at a URL")
-                .hint("make it on the server's host, and run `stagelog serve` there"));
+                .old_hint("make it on the server's host, and run `stagelog serve` there"));
         }
         Ok(self.ledger.as_deref().map_or(working_folder()?.join(OWN_PREFIX), Ledger::named))
     }
@@ -99,7 +99,7 @@ impl Setting {
         let cure = "a spool needs a copy of the log: run `stagelog status` once with a route to the server and this \
                     home folder, or `stagelog import` an export and name that with --ledger";
         ledger
-            .map_err(|error| if Ledger::exists(folder) { error } else { error.hint(cure) })?
+            .map_err(|error| if Ledger::exists(folder) { error } else { error.old_hint(cure) })?
             .spooling_to(spool)
     }
 

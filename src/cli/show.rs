@@ -10,12 +10,13 @@ use stagelog_replay::Logged;
 use super::{
     Setting,
     log::{self, Listed},
+    terminal,
 };
 use crate::{
     base::{
         error::{Doing as _, Error, Exit, Result},
-        terminal,
-        terminal::count,
+        text,
+        text::count,
     },
     store::ledger::{Filter, Ledger},
 };
@@ -67,7 +68,7 @@ impl Show {
             None if setting.json => terminal::json(&Listed::from(&events[0])),
             None => {
                 let whole = serde_json::to_value(Listed::from(&events[0])).expect("an event is JSON");
-                terminal::raw(terminal::clean(&format!("{whole:#}\n")).as_bytes());
+                terminal::raw(text::clean(&format!("{whole:#}\n")).as_bytes());
             }
         }
         Ok(Exit::Success)
@@ -97,8 +98,9 @@ impl Show {
 
     fn print_log(&self, ledger: &Ledger, events: &[Logged]) -> Result<()> {
         let evidence = events.iter().rev().find_map(|logged| logged.witnessed()?.evidence());
-        let evidence = evidence
-            .ok_or_else(|| Error::bad_input("there are no logs there").hint("name a stage that has ended"))?;
+        let evidence = evidence.ok_or_else(|| {
+            Error::bad_input("there are no logs there").old_hint("name a stage that has ended")
+        })?;
         if let Some(log) = if self.stdout { evidence.stdout } else { evidence.stderr } {
             let (mut log, is_terminal) =
                 (BufReader::new(ledger.objects().open(&log)?), io::stdout().is_terminal());
@@ -111,7 +113,7 @@ impl Show {
                 match piece.as_slice() {
                     [] => break,
                     _ if is_terminal => {
-                        terminal::raw(terminal::clean(&String::from_utf8_lossy(&piece)).as_bytes())
+                        terminal::raw(text::clean(&String::from_utf8_lossy(&piece)).as_bytes())
                     }
                     _ => terminal::raw(&piece),
                 }
@@ -125,7 +127,7 @@ fn event(ledger: &Ledger, index: Option<u64>) -> Result<Logged> {
     ledger.locked(|locked| match index.unwrap_or(locked.size() - 1) {
         index if index < locked.size() => locked.event(index),
         index => Err(Error::bad_input(format!("there is no event {index}"))
-            .hint(format!("the last is {}", locked.size() - 1))),
+            .old_hint(format!("the last is {}", locked.size() - 1))),
     })
 }
 
@@ -240,7 +242,7 @@ pub fn describe_profile(profile: &ProfileAttached) {
 }
 
 fn describe_evidence(evidence: &Evidence) {
-    field("time", terminal::duration(evidence.wall_ms));
+    field("time", text::duration(evidence.wall_ms));
     evidence
         .peak_memory_bytes
         .iter()

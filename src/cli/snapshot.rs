@@ -11,19 +11,22 @@ use stagelog_replay::{
     snapshot::{self, Difference},
 };
 
-use super::{Setting, setting, status};
+use super::{Setting, setting, status, terminal};
 use crate::{
     base::{
         error::{Error, Exit, Result},
+        notice,
         os::{files, files::Durability},
-        terminal,
-        terminal::Tone,
+        text,
     },
     pipeline::{Inspector, Standing},
     rerun,
     rerun::Stored,
     stage::{Wishes, Workspace},
-    views::ci::{Case, Reports, Status},
+    views::{
+        ci::{Case, Reports, Status},
+        tone::Tone,
+    },
 };
 
 const INDEX: &str = "projections.json";
@@ -115,7 +118,7 @@ impl Place {
 fn write(folder: &Path, present: &Present, json: bool) -> Result<Exit> {
     if present.runs.is_empty() {
         return Err(Error::bad_input("no stage has succeeded, so a snapshot would hold nothing")
-            .hint("`stagelog run` comes first"));
+            .old_hint("`stagelog run` comes first"));
     }
     let projected = snapshot::PROJECTIONS.iter().filter_map(|&(name, version)| {
         Some((format!("{name}.json"), snapshot::project(name, version, &present.runs)?))
@@ -133,7 +136,7 @@ fn write(folder: &Path, present: &Present, json: bool) -> Result<Exit> {
             "{} is in the way, and is no part of a snapshot",
             file.display()
         ))
-        .hint("give the snapshot a folder of its own"));
+        .old_hint("give the snapshot a folder of its own"));
     }
     files::create_folder(folder)?;
     let mut written = Vec::new();
@@ -149,15 +152,15 @@ fn write(folder: &Path, present: &Present, json: bool) -> Result<Exit> {
     } else {
         terminal::line(format_args!(
             "wrote {} to {}",
-            terminal::count(present.runs.len(), "stage"),
+            text::count(present.runs.len(), "stage"),
             folder.display()
         ));
     }
     if !present.stale.is_empty() {
         let names: Vec<_> = present.stale.iter().map(|(name, _)| name).collect();
-        terminal::warn(format_args!(
+        notice::warn(format_args!(
             "a check will fail until these are up to date: {}",
-            terminal::some_of(&names, 10)
+            text::some_of(&names, 10)
         ));
     }
     Ok(Exit::Success)
@@ -167,7 +170,7 @@ fn write(folder: &Path, present: &Present, json: bool) -> Result<Exit> {
 pub fn changed_since(folder: &Path, runs: Vec<Success>) -> Result<Vec<Success>> {
     let (stored, file) = (read_all(folder)?, folder.join(INPUTS));
     let inputs = file.exists().then(|| read(&file)).transpose()?.unwrap_or_else(|| {
-        terminal::note(format_args!(
+        notice::note(format_args!(
             "the snapshot has no {INPUTS}, so it vouches for no stage; write it again"
         ));
         Value::Null
@@ -179,9 +182,8 @@ pub fn changed_since(folder: &Path, runs: Vec<Success>) -> Result<Vec<Success>> 
 fn read_all(folder: &Path) -> Result<Vec<Stored>> {
     let Index { projections } = read(&folder.join(INDEX))?;
     if projections.is_empty() {
-        return Err(
-            Error::bad_input(format!("{} lists no projections", folder.join(INDEX).display())).hint(WRITE)
-        );
+        return Err(Error::bad_input(format!("{} lists no projections", folder.join(INDEX).display()))
+            .old_hint(WRITE));
     }
     let stored = |(name, version): (String, u32)| {
         // One from a later release is refused by its name, and need not be readable.
@@ -229,19 +231,19 @@ fn check(folder: &Path, present: &Present, json: bool, cases: &mut Vec<Case>) ->
         differences.iter().for_each(|(file, difference)| print(file, difference));
     }
     if !present.stale.is_empty() {
-        terminal::error(&Error::failed("not every stage is up to date").hint("`stagelog run` comes first"));
+        notice::error(&Error::failed("not every stage is up to date").old_hint("`stagelog run` comes first"));
     } else if !ok {
         let message = format!(
             "the ledger (+) differs from the snapshot (-) in {}",
-            terminal::count(differences.len(), "place")
+            text::count(differences.len(), "place")
         );
-        terminal::error(&Error::failed(message).hint(WRITE));
+        notice::error(&Error::failed(message).old_hint(WRITE));
     } else if !json {
         terminal::verdict(
             Tone::Good,
             "ok",
             0,
-            format_args!("{} as in {}", terminal::count(present.runs.len(), "stage"), folder.display()),
+            format_args!("{} as in {}", text::count(present.runs.len(), "stage"), folder.display()),
         );
     }
     Ok(if ok { Exit::Success } else { Exit::Failed })
@@ -249,11 +251,11 @@ fn check(folder: &Path, present: &Present, json: bool, cases: &mut Vec<Case>) ->
 
 fn read<T: serde::de::DeserializeOwned>(path: &Path) -> Result<T> {
     let text = files::read_long_text(path)
-        .map_err(|error| error.hint("`stagelog snapshot write` makes a snapshot"))?;
+        .map_err(|error| error.old_hint("`stagelog snapshot write` makes a snapshot"))?;
     serde_json::from_str(&text).map_err(|error| {
         Error::bad_input(error)
             .at(path.display())
-            .hint("restore the file from git, or write the snapshot again")
+            .old_hint("restore the file from git, or write the snapshot again")
     })
 }
 

@@ -4,17 +4,17 @@ use ledger_schema::{StageName, body::PipelineDeclared};
 use serde_json::json;
 use stagelog_replay::freshness::Reason;
 
-use super::{Setting, setting};
+use super::{Setting, setting, terminal};
 use crate::{
     base::{
         error::{Exit, Result},
+        notice,
         project::Project,
-        terminal,
-        terminal::Tone,
     },
     pipeline::{Inspector, Pipeline, Standing},
     stage::{Wishes, Workspace},
     store::ledger::Ledger,
+    views::tone::Tone,
 };
 
 /// Of the first column, in reports with a line for each stage.
@@ -57,7 +57,7 @@ impl Status {
             let stages = standings.iter().map(|(name, standing)| json!({ "name": name, "state": standing.word(), "reasons": standing.reasons() }));
             terminal::json(&json!({ "stages": stages.collect::<Vec<_>>() }));
         } else if standings.is_empty() {
-            terminal::note("the ledger has no stages yet");
+            notice::note("the ledger has no stages yet");
         } else {
             standings.iter().for_each(|(name, standing)| print(name, standing.word(), &standing.reasons()));
         }

@@ -1,12 +1,13 @@
 use indicatif::HumanBytes;
 use serde_json::json;
 
-use super::Setting;
+use super::{Setting, terminal};
 use crate::{
     base::{
         error::{Exit, Result},
-        quantity, terminal,
-        terminal::Activity,
+        notice,
+        notice::Activity,
+        quantity, text,
     },
     store::{bucket::Bucket, objects::Home},
 };
@@ -41,7 +42,7 @@ impl Store {
             let activity = Activity::start("uploading");
             uploaded = ledger.move_objects(Home { bucket: Bucket::at(url)?, cache_bytes }, self.take_over)?;
             drop(activity);
-            terminal::note(format_args!("uploaded {}", terminal::count(uploaded, "object")));
+            notice::note(format_args!("uploaded {}", text::count(uploaded, "object")));
             ledger = setting.open()?;
         }
         let home = ledger.objects().home();

@@ -9,15 +9,18 @@ use stagelog_replay::{
     plan::{self, Conclusion},
 };
 
+use super::terminal;
 use crate::{
     base::{
         error::{Error, Exit},
-        terminal,
-        terminal::Tone,
+        notice, text,
     },
     host::environment::Contrast,
     rerun::{Replayed, Replayer, Variation},
-    views::ci::{Case, Status},
+    views::{
+        ci::{Case, Status},
+        tone::Tone,
+    },
 };
 
 const WIDTH: usize = 14;
@@ -56,12 +59,11 @@ pub fn report(runs: &[Success], results: &[Replayed], scope: &Scope, json: bool)
     } else {
         runs.iter().zip(results).for_each(|(run, result)| print(run, result));
     }
-    caveats.iter().for_each(terminal::warn);
+    caveats.iter().for_each(notice::warn);
     for (number, why) in [(scope.unchanged, "unchanged since the snapshot"), (accepted, "for want of a GPU")]
     {
-        (number > 0).then(|| {
-            terminal::note(format_args!("not replayed, {why}: {}", terminal::count(number, "stage")))
-        });
+        (number > 0)
+            .then(|| notice::note(format_args!("not replayed, {why}: {}", text::count(number, "stage"))));
     }
     if conclusion == Conclusion::NothingRerun && !scope.may_be_empty {
         let hint = if scope.unchanged + accepted > 0 {
@@ -71,7 +73,7 @@ pub fn report(runs: &[Success], results: &[Replayed], scope: &Scope, json: bool)
         } else {
             "replay a stage with an output that is not `observed`"
         };
-        terminal::error(&Error::unavailable("nothing was rerun, so nothing was shown").hint(hint));
+        notice::error(&Error::unavailable("nothing was rerun, so nothing was shown").old_hint(hint));
     }
     let is_open = |result: &Replayed| {
         result.event.verdict == Verdict::Diverged
@@ -79,7 +81,7 @@ pub fn report(runs: &[Success], results: &[Replayed], scope: &Scope, json: bool)
             && result.event.fed.is_empty()
     };
     if let Some((run, _)) = runs.iter().zip(results).find(|(_, result)| is_open(result) && !json) {
-        terminal::note(format_args!("`stagelog replay {} --vary` seeks the cause by experiment", run.name));
+        notice::note(format_args!("`stagelog replay {} --vary` seeks the cause by experiment", run.name));
     }
     exit
 }
@@ -107,7 +109,7 @@ pub fn cases(runs: &[Success], results: &[Replayed], scope: &Scope) -> Vec<Case>
             .with(&explanation.clues)
     };
     let unchanged = (scope.unchanged > 0).then(|| {
-        Case::new(terminal::count(scope.unchanged, "stage"), Status::Skipped, "unchanged since the snapshot")
+        Case::new(text::count(scope.unchanged, "stage"), Status::Skipped, "unchanged since the snapshot")
     });
     let caveats = scope.caveats.iter().map(|caveat| Case::new(caveat, Status::Skipped, "caveat"));
     runs.iter().zip(results).map(case).chain(unchanged).chain(caveats).collect()
@@ -152,7 +154,7 @@ fn print_output(output: &OutputVerdict) {
     };
     detail(format_args!("{}: {} ({digests})", output.path, output.verdict));
     if output.differences.iter().any(|difference| *difference != format!("{} changed", output.path)) {
-        detail(format_args!("  {}", terminal::some_of(&output.differences, 10)));
+        detail(format_args!("  {}", text::some_of(&output.differences, 10)));
     }
     let is_said = |found: &&Difference| {
         let entry = format!(

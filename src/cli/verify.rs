@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use serde_json::json;
 use stagelog_replay::protocol::{self, Review};
 
-use super::{Setting, anchors::Anchors};
+use super::{Setting, anchors::Anchors, terminal};
 use crate::{
     audit::{
         source::Source,
@@ -11,12 +11,16 @@ use crate::{
     },
     base::{
         error::{Error, Exit, Result},
+        notice,
+        notice::Activity,
         os::files,
-        terminal,
-        terminal::{Activity, Tone},
+        text,
     },
     store::keys,
-    views::ci::{Case, Reports, Status},
+    views::{
+        ci::{Case, Reports, Status},
+        tone::Tone,
+    },
 };
 
 const WIDTH: usize = 11;
@@ -72,7 +76,7 @@ impl Verify {
                 export.verify_tiles(&keys::verifier(key, "--trust")?, &checks)
             }
             (_, Some(_), _) => {
-                Err(Error::bad_input("a ledger's folder has no tiles").hint("leave out --tiles-only"))
+                Err(Error::bad_input("a ledger's folder has no tiles").old_hint("leave out --tiles-only"))
             }
             (Source::Export(export), None, Some(kept)) => export.verify_since(kept, &checks),
             _ => source.verify(&checks, |logged| {
@@ -102,7 +106,7 @@ impl Verify {
             // One cure often serves several problems.
             let repeats =
                 audit.problems.get(at + 1).is_some_and(|next| next.error.hint == problem.error.hint);
-            terminal::error(&Error {
+            notice::error(&Error {
                 hint: problem.error.hint.clone().filter(|_| !repeats),
                 ..problem.error.clone()
             });
@@ -112,7 +116,7 @@ impl Verify {
             self.keep.as_ref().zip(audit.checkpoint.as_ref()).filter(|_| exit == Exit::Success)
         {
             files::save(path, claim.note.to_string().as_bytes())?;
-            terminal::note(format_args!("kept the checkpoint in {}, for the next audit", path.display()));
+            notice::note(format_args!("kept the checkpoint in {}, for the next audit", path.display()));
         }
         cases.extend(to_cases(&audit, &review, self.strict));
         Ok(exit)
@@ -136,7 +140,7 @@ fn to_cases(audit: &Audit, review: &Review, strict: bool) -> Vec<Case> {
 }
 
 fn print(audit: &Audit, review: &Review) {
-    let events = terminal::count(audit.events, "event");
+    let events = text::count(audit.events, "event");
     match audit.problems.len() {
         0 if review.flags.is_empty() => terminal::verdict(Tone::Good, "ok", WIDTH, events),
         0 => terminal::verdict(
@@ -149,7 +153,7 @@ fn print(audit: &Audit, review: &Review) {
             Tone::Bad,
             "failed",
             WIDTH,
-            format_args!("{events}, {}", terminal::count(problems, "problem")),
+            format_args!("{events}, {}", text::count(problems, "problem")),
         ),
     }
     review.flags.iter().for_each(|flag| terminal::verdict(Tone::Doubtful, "flagged", WIDTH, &flag.message));

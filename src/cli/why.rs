@@ -1,11 +1,12 @@
 use serde_json::json;
 
-use super::{Setting, setting};
+use super::{Setting, setting, terminal};
 use crate::{
     base::{
         error::{Exit, Result},
+        notice,
         project::working_folder,
-        terminal,
+        text,
     },
     store::keys,
     views::{lineage, lineage::Subject},
@@ -54,14 +55,14 @@ impl Why {
                 .for_each(terminal::line);
         }
         if self.reverse {
-            graph.edges.is_empty().then(|| terminal::note("no successful run has read this version"));
+            graph.edges.is_empty().then(|| notice::note("no successful run has read this version"));
             let others: Vec<_> =
                 subject.other_versions(&runs).iter().map(|digest| format!("{digest:.12}")).collect();
             if !others.is_empty() {
-                terminal::note(format_args!(
+                notice::note(format_args!(
                     "{} has had other versions, which you can name by digest: {}",
                     subject.path,
-                    terminal::some_of(&others, 10)
+                    text::some_of(&others, 10)
                 ));
             }
         }

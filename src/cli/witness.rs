@@ -3,12 +3,12 @@ use std::{net::TcpListener, num::NonZeroUsize, path::PathBuf};
 use ledger_schema::WitnessKey;
 use serde_json::json;
 
-use super::{Setting, anchors};
+use super::{Setting, anchors, terminal};
 use crate::{
     audit::{witness, witness::Remote},
     base::{
         error::{Doing as _, Error, Exit, Result},
-        terminal,
+        text,
     },
     serve,
     store::{
@@ -78,7 +78,7 @@ impl Witness {
             Self::Ask(asked) => {
                 let ledger = setting.open()?;
                 let (claim, names) = asked.gather(&ledger, ledger.locked(|locked| locked.checkpoint())?)?;
-                let events = terminal::count(claim.head.size, "event");
+                let events = text::count(claim.head.size, "event");
                 match setting.json {
                     true => terminal::json(
                         &json!({ "size": claim.head.size, "cosigned": names, "note": claim.note.to_string() }),
@@ -104,7 +104,7 @@ impl Witness {
                 let witness = serve::witness::Witness::open(&name, private, logs, &state)?;
                 let listener = TcpListener::bind(&listen)
                     .doing("listen on", &listen)
-                    .map_err(|error| error.hint("choose another --listen"))?;
+                    .map_err(|error| error.old_hint("choose another --listen"))?;
                 let url = format!("http://{}", listener.local_addr().doing("listen on", &listen)?);
                 match setting.json {
                     true => terminal::json(&json!({ "key": key.to_string(), "url": url })),

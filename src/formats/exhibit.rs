@@ -30,7 +30,7 @@ impl Exhibit {
 
     pub fn text(&self) -> Result<String> {
         io::read_to_string(files::decoded(self.bytes.as_slice()))
-            .map_err(|_| Error::bad_input(format!("{} is not text", self.path)).hint("save it as UTF-8"))
+            .map_err(|_| Error::bad_input(format!("{} is not text", self.path)).old_hint("save it as UTF-8"))
     }
 
     pub fn stored(&self) -> StoredFile {

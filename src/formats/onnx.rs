@@ -22,11 +22,11 @@ impl Model {
     pub fn read(path: &Path) -> Result<Self> {
         let broken = |cause: &dyn std::fmt::Display| {
             Error::bad_input(format!("it is not a whole ONNX model: {cause}"))
-                .hint("fetch or export it again")
+                .old_hint("fetch or export it again")
         };
         let bytes = fs::read(path).doing("read", path).map_err(Error::into_bad_input)?;
         if bytes.starts_with(b"version https://git-lfs") {
-            return Err(broken(&"it is a Git LFS pointer").hint("run `git lfs pull`"));
+            return Err(broken(&"it is a Git LFS pointer").old_hint("run `git lfs pull`"));
         }
         let model = ModelProto::decode(bytes.as_slice())
             .map_err(|_| broken(&"it is cut short, or in another format"))?;
@@ -98,7 +98,7 @@ impl ValueInfo {
         let tensor = self.tensor().filter(|tensor| tensor.shape.is_some());
         let dtype = DTYPES.iter().find(|(number, _)| tensor.is_some_and(|tensor| tensor.element == *number));
         let (_, dtype) = *dtype.ok_or_else(|| {
-            Error::bad_input(format!("{} is not a tensor of numbers with a known rank", self.name)).hint(
+            Error::bad_input(format!("{} is not a tensor of numbers with a known rank", self.name)).old_hint(
                 "export the model with numeric inputs and outputs, and run ONNX's shape inference on it",
             )
         })?;

@@ -150,9 +150,8 @@ fn storage_class(dtype: Dtype) -> Result<&'static str> {
         Dtype::U8 => "ByteStorage",
         Dtype::BOOL => "BoolStorage",
         other => {
-            return Err(
-                Error::bad_input(format!("a .pt file cannot hold {other}")).hint("save it as another type")
-            );
+            return Err(Error::bad_input(format!("a .pt file cannot hold {other}"))
+                .old_hint("save it as another type"));
         }
     })
 }

@@ -63,7 +63,7 @@ impl Sheet {
         })?;
         if self.header[found + 1..].contains(&self.header[found]) {
             return Err(
-                Error::bad_input(format!("{} has the column {name} twice", self.path)).hint("rename one")
+                Error::bad_input(format!("{} has the column {name} twice", self.path)).old_hint("rename one")
             );
         }
         Ok(found)
@@ -84,7 +84,7 @@ impl Sheet {
             self.header.len()
         ))
         .at(self.place(row))
-        .hint(COMMAS))
+        .old_hint(COMMAS))
     }
 }
 
@@ -111,15 +111,14 @@ const COMMAS: &str =
 /// Reads the text of a number. It may be infinite, or NaN.
 pub fn number(name: &str, text: &str) -> Result<f64> {
     text.trim().parse().map_err(|_| match text.trim() {
-        "" => {
-            Error::bad_input(format!("{name} is empty")).hint("fill in the value: a gap is not taken for 0")
-        }
+        "" => Error::bad_input(format!("{name} is empty"))
+            .old_hint("fill in the value: a gap is not taken for 0"),
         text => {
             let error = Error::bad_input(format!(
                 "{name} is {:?}, which is not a number",
                 console::truncate_str(text, 40, "…")
             ));
-            error.hint(if text.contains(',') { COMMAS } else { "write the number alone, with no unit" })
+            error.old_hint(if text.contains(',') { COMMAS } else { "write the number alone, with no unit" })
         }
     })
 }

@@ -7,9 +7,9 @@ use std::io::{self, BufRead, BufReader, Read};
 
 use crate::base::{
     error::{Error, Result},
+    notice,
     os::{files, signals},
-    terminal,
-    terminal::count,
+    text::count,
 };
 
 /// Far above real rows, and it bounds the memory that a file with no line endings can take.
@@ -54,7 +54,7 @@ pub fn read(reader: impl Read, place: &str, mut each: impl FnMut(&Row) -> Result
             && !line.contains(&b'.')
             && row.iter().zip(0_u32..).all(|(&value, n)| value == f64::from(n))
         {
-            terminal::warn(format_args!(
+            notice::warn(format_args!(
                 "{place}:{number}: the row counts from 0, and is read as data; if it is pandas' header, save with header=False"
             ));
         }
@@ -62,7 +62,9 @@ pub fn read(reader: impl Read, place: &str, mut each: impl FnMut(&Row) -> Result
         if row.len() != columns {
             let ragged =
                 format!("the row has {}, but line {first_number} has {columns}", count(row.len(), "column"));
-            return Err(at_line(Error::bad_input(ragged).hint("every row needs the same number of values")));
+            return Err(at_line(
+                Error::bad_input(ragged).old_hint("every row needs the same number of values"),
+            ));
         }
         each(&row).map_err(at_line)?;
         rows += 1;
@@ -141,17 +143,17 @@ fn bad_cell(column: usize, cell: &[u8]) -> Error {
     let text: String = String::from_utf8_lossy(cell).chars().take(40).collect();
     if text.is_empty() {
         return Error::bad_input(format!("column {column} is empty"))
-            .hint("fill in the value: a gap is not taken for 0");
+            .old_hint("fill in the value: a gap is not taken for 0");
     }
     let error = Error::bad_input(format!("column {column} holds {text:?}, which is not a finite number"));
     match text {
-        _ if cell.starts_with(b"\x1f\x8b") => error.hint("the file is gzipped; unpack it, or make it a zip"),
-        _ if text.contains(' ') => error.hint("separate all cells in one way, and write no thousands marks"),
+        _ if cell.starts_with(b"\x1f\x8b") => error.old_hint("the file is gzipped; unpack it, or make it a zip"),
+        _ if text.contains(' ') => error.old_hint("separate all cells in one way, and write no thousands marks"),
         _ if text.contains(',') || text.starts_with('"') => {
-            error.hint("a comma may mark decimals or thousands; save the file with decimal points, and no thousands marks")
+            error.old_hint("a comma may mark decimals or thousands; save the file with decimal points, and no thousands marks")
         }
-        _ if text.contains('\0') => error.hint("if this is UTF-16 with no byte-order mark, save it as UTF-8"),
-        _ => error.hint("correct the value; columns are numbered from 0"),
+        _ if text.contains('\0') => error.old_hint("if this is UTF-16 with no byte-order mark, save it as UTF-8"),
+        _ => error.old_hint("correct the value; columns are numbered from 0"),
     }
 }
 

@@ -17,10 +17,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::{
     error::{Doing as _, Error, Result},
-    hashing,
+    hashing, notice,
+    notice::Meter,
     os::{files, signals},
-    terminal,
-    terminal::Meter,
+    text,
 };
 
 /// In a row, with no new byte between them.
@@ -88,7 +88,7 @@ pub fn check_has_scheme(place: &str) -> Result<()> {
         && !Path::new(place).exists()
     {
         return Err(Error::bad_input(format!("{place} looks like a server's address"))
-            .hint("put https:// or http:// before it, or ./ for a folder"));
+            .old_hint("put https:// or http:// before it, or ./ for a folder"));
     }
     Ok(())
 }
@@ -124,7 +124,7 @@ fn client<C>(url: &Url, build: impl Fn(ClientBuilder) -> reqwest::Result<C>) -> 
     build(builder()).or_else(|_| match url.scheme() {
         "http" => build(builder().tls_certs_only([])).map_err(Error::unavailable),
         _ => Err(Error::unavailable("this host has no certificates to trust")
-            .hint("install ca-certificates, or set SSL_CERT_FILE")),
+            .old_hint("install ca-certificates, or set SSL_CERT_FILE")),
     })
 }
 
@@ -214,11 +214,11 @@ impl Download<'_> {
             furthest = furthest.max(self.arrived());
             if failures == MOST_FAILURES {
                 return Err(Error::unavailable(format!("{cause}, {MOST_FAILURES} times"))
-                    .hint("check the network, and run the stage again: it takes up what has arrived"));
+                    .old_hint("check the network, and run the stage again: it takes up what has arrived"));
             }
             let pause = asked.clamp(FIRST_PAUSE * (1 << (failures - 1)), LONGEST_PAUSE);
-            let later = terminal::duration(pause.as_millis() as u64);
-            terminal::note(format_args!("{}: {cause}; trying again in {later}", self.url));
+            let later = text::duration(pause.as_millis() as u64);
+            notice::note(format_args!("{}: {cause}; trying again in {later}", self.url));
             tokio::time::sleep(pause).await;
         }
     }
@@ -266,7 +266,7 @@ impl Download<'_> {
             && self.pin.is_none()
             && field(&response, header::TRANSFER_ENCODING).is_none()
         {
-            terminal::warn(format_args!(
+            notice::warn(format_args!(
                 "{} gives no length, so only a `sha256` could show that it is cut short",
                 self.url
             ));
@@ -323,5 +323,7 @@ fn refusal(response: &Response) -> Setback {
         let seconds = field(response, header::RETRY_AFTER).and_then(|seconds| seconds.parse().ok());
         return Setback::Passing(cause, Duration::from_secs(seconds.unwrap_or(0)));
     }
-    Error::unavailable(cause).hint("check the URL; it must lead to the file itself, and need no login").into()
+    Error::unavailable(cause)
+        .old_hint("check the URL; it must lead to the file itself, and need no login")
+        .into()
 }

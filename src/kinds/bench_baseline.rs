@@ -9,7 +9,7 @@ use stagelog_replay::benchmarks::Compared;
 use crate::{
     base::{
         error::{Error, Result},
-        terminal,
+        notice,
     },
     formats::{bench::Settings, exhibit::Exhibit},
     store::objects::Objects,
@@ -29,10 +29,10 @@ impl Settings {
         match baseline(which, history, second)? {
             Some(compared) => Ok(Some((compared.index, stored(&compared.result.second_files, objects)?))),
             None if self.first.is_empty() => {
-                Err(Error::bad_input(absent).hint("check its name, or give a first side to start from"))
+                Err(Error::bad_input(absent).old_hint("check its name, or give a first side to start from"))
             }
             None => {
-                terminal::note(format_args!("{absent}, so the first side stands in"));
+                notice::note(format_args!("{absent}, so the first side stands in"));
                 Ok(None)
             }
         }
@@ -56,7 +56,7 @@ fn baseline<'a>(which: &str, history: &'a [Compared], second: &[Exhibit]) -> Res
                     .rfind(|compared| which.len() >= 8 && compared.run.to_string().starts_with(which))
             };
             Some(by_index.or_else(by_run).ok_or_else(|| {
-                Error::bad_input(format!("the benchmark's history has no comparison {which:?}")).hint(
+                Error::bad_input(format!("the benchmark's history has no comparison {which:?}")).old_hint(
                     "use first, last, last-pass, or an index or run that `stagelog bench history` lists",
                 )
             })?)

@@ -12,7 +12,7 @@ use zip::ZipArchive;
 use crate::{
     base::{
         error::{Doing as _, Error, Result},
-        terminal,
+        text,
     },
     formats::{table, table::Row},
     stage::Input,
@@ -65,7 +65,7 @@ impl Source {
     fn broken(&self, cause: impl std::fmt::Display) -> Error {
         Error::bad_input(format!("it is not a readable zip: {cause}"))
             .at(&self.path)
-            .hint("fetch or pack it again")
+            .old_hint("fetch or pack it again")
     }
 
     fn list_zip(&self) -> Result<Vec<(Member, Location)>> {
@@ -93,9 +93,9 @@ impl Source {
         let names = self.files.iter().map(|(member, _)| member.name.as_str()).filter(|name| !is_litter(name));
         match *Vec::from_iter(names) {
             [name] => Ok(name),
-            ref names => Err(Error::bad_input(format!("it has {}", terminal::count(names.len(), "file")))
+            ref names => Err(Error::bad_input(format!("it has {}", text::count(names.len(), "file")))
                 .at(&self.path)
-                .hint(format!("name one as `table`: {}", terminal::some_of(names, 10)))),
+                .old_hint(format!("name one as `table`: {}", text::some_of(names, 10)))),
         }
     }
 
@@ -120,7 +120,7 @@ impl Source {
             (None, [(first, _), (second, _), ..]) => {
                 Err(Error::bad_input(format!("{name} may be {} or {}", first.name, second.name))
                     .at(&self.path)
-                    .hint("keep only one of them"))
+                    .old_hint("keep only one of them"))
             }
         }
     }

@@ -7,8 +7,8 @@ use stagelog_replay::history::Success;
 use crate::{
     base::{
         error::{Error, Result},
+        notice,
         settings::Invalid,
-        terminal,
     },
     host::docker::{Engine, archive},
     stage::{
@@ -79,7 +79,7 @@ impl Recheck for Image {
         moved
             .iter()
             .filter(|_| !wishes.follow_tags)
-            .for_each(|moved| terminal::warn(format_args!("{moved}; {FOLLOW}")));
+            .for_each(|moved| notice::warn(format_args!("{moved}; {FOLLOW}")));
         Ok(Vec::from_iter(moved.filter(|_| wishes.follow_tags)))
     }
 }
@@ -115,13 +115,13 @@ impl Image {
             Some(pinned) => {
                 let now = engine.resolve(reference)?.filter(|_| context.recording().is_some());
                 let id = engine.id_of(&pinned).map_err(|error| match &now {
-                    Some(_) => error.hint(format!(
+                    Some(_) => error.old_hint(format!(
                         "load that image again, or pin what {reference} is now with --follow-tags"
                     )),
                     None => error,
                 })?;
                 now.filter(|now| now.id != id)
-                    .inspect(|now| terminal::warn(format_args!("{}; {FOLLOW}", moved(&pinned, now))));
+                    .inspect(|now| notice::warn(format_args!("{}; {FOLLOW}", moved(&pinned, now))));
                 pinned
             }
             None => engine.require(reference)?,
@@ -135,7 +135,7 @@ impl Image {
                 "{reference} is for {}, not {wanted}",
                 image.platform.unwrap_or_default()
             ))
-            .hint(format!("use `docker pull --platform {wanted}`"))),
+            .old_hint(format!("use `docker pull --platform {wanted}`"))),
             None => Ok(image),
         }
     }

@@ -21,9 +21,10 @@ use tar::{EntryType, Header};
 use crate::{
     base::{
         error::{Doing as _, Error, Result},
+        notice,
         os::{files, files::os_path},
         settings::Invalid,
-        terminal,
+        text,
     },
     host::docker::{Build, Engine, Listing, dockerfile},
     stage::{
@@ -104,7 +105,7 @@ impl Kind for ImageBuild {
                     "{} has no regular file named Dockerfile",
                     self.context
                 ))
-                .hint("name it with `dockerfile`"));
+                .old_hint("name it with `dockerfile`"));
             }
             None => (format!("{}/Dockerfile", self.context), folder.place.join("Dockerfile")),
         };
@@ -118,7 +119,7 @@ impl Kind for ImageBuild {
                 "{} has `ONBUILD` instructions, which could fetch something",
                 base.reference
             ))
-            .hint("build on another base"));
+            .old_hint("build on another base"));
         }
         let pinned = dockerfile::pin(
             &files::read_text(&place)?,
@@ -160,7 +161,7 @@ impl Recheck for ImageBuild {
             return Ok(vec![super::image::gone(&built)]);
         };
         if engine.resolve(&self.tag)?.is_none_or(|tagged| tagged.id != id) {
-            terminal::warn(format_args!(
+            notice::warn(format_args!(
                 "{} no longer names {:.12}; stages run by that id, and `docker tag` mends it",
                 self.tag, id.0
             ));
@@ -198,7 +199,7 @@ impl Judge for ImageBuild {
         let judgement = match Vec::from_iter(differing).as_slice() {
             [] => Judgement::of(if then.id == now.id { Verdict::Identical } else { Verdict::SameContent }),
             paths => {
-                Judgement::diverged(format!("the rebuilt image differs in {}", terminal::some_of(paths, 10)))
+                Judgement::diverged(format!("the rebuilt image differs in {}", text::some_of(paths, 10)))
             }
         };
         Ok(Judgement { clues: Vec::from_iter(clues), ..judgement })

@@ -79,7 +79,7 @@ kinds! {
 /// The stage that a recorded spec describes.
 pub fn recorded(spec: &Spec) -> Result<Box<dyn Kind>> {
     let unknown = |cause: String| {
-        Error::unavailable(format!("this build cannot run its spec: {cause}")).hint("upgrade stagelog")
+        Error::unavailable(format!("this build cannot run its spec: {cause}")).old_hint("upgrade stagelog")
     };
     if let Some(setting) = spec.unknown.keys().chain(spec.resources.unknown.keys()).next() {
         return Err(unknown(format!("the setting {setting:?} is unknown")));
@@ -105,7 +105,7 @@ fn check_pin(pin: Option<&str>, input: &Artifact) -> Result<()> {
             "{} has the SHA-256 {}, but is pinned to {pin}",
             input.path, input.digest
         ))
-        .hint("fetch it again; change `sha256` only if you mean to use other data"))
+        .old_hint("fetch it again; change `sha256` only if you mean to use other data"))
     })
 }
 

@@ -9,9 +9,10 @@ use super::check_names;
 use crate::{
     base::{
         error::{Doing as _, Error, Result},
+        notice,
         os::files,
         settings::{Invalid, one_or_more},
-        terminal,
+        text,
     },
     stage::{Context, Declaration, Input, Kind},
 };
@@ -53,7 +54,7 @@ impl Series {
         let series = files::read_long_text(&input.place)
             .and_then(|text| serde_json::from_str(&text).map_err(Error::bad_input));
         let series = series
-            .map_err(|error| error.at(&path).hint("`splits` lists the JSON outputs of split stages"))?;
+            .map_err(|error| error.at(&path).old_hint("`splits` lists the JSON outputs of split stages"))?;
         Ok(Self { path, ..series })
     }
 }
@@ -73,10 +74,7 @@ impl Kind for SplitSummary {
         let ineligible: Vec<_> =
             series.iter().filter(|one| !one.primary_eligible).map(|one| one.path.clone()).collect();
         if !ineligible.is_empty() {
-            terminal::warn(format_args!(
-                "these splits are not eligible: {}",
-                terminal::some_of(&ineligible, 5)
-            ));
+            notice::warn(format_args!("these splits are not eligible: {}", text::some_of(&ineligible, 5)));
         }
         let summary = Summary {
             all_primary_eligible: ineligible.is_empty(),

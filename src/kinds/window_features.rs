@@ -11,7 +11,7 @@ use crate::{
     base::{
         error::{Error, Result},
         settings::Invalid,
-        terminal::count,
+        text::count,
     },
     formats::{
         table::Row,
@@ -169,7 +169,7 @@ impl WindowFeatures {
                     "the row has {}, but `factors` and `keep` need {needed}",
                     count(row.len(), "column")
                 );
-                return Err(Error::bad_input(message).hint("columns are numbered from 0"));
+                return Err(Error::bad_input(message).old_hint("columns are numbered from 0"));
             }
             for (column, factor) in self.factors.iter().enumerate() {
                 labels.levels.push(factor.level_of(row, column)?);
@@ -204,7 +204,7 @@ impl WindowFeatures {
                     "the row has {}, but {seconds} s at {rate} Hz make {columns}",
                     count(row.len(), "column")
                 ))
-                .hint("check the row, and this sensor's `rate`"));
+                .old_hint("check the row, and this sensor's `rate`"));
             }
             row.chunks(columns / self.windows).try_for_each(|window| means.push(window.iter().copied()))
         })?;
@@ -215,7 +215,7 @@ impl WindowFeatures {
                 self.labels
             ))
             .at(source.place(&sensor.file()))
-            .hint("every file needs one row for each cycle"));
+            .old_hint("every file needs one row for each cycle"));
         }
         let means = means.finish()?;
         match means.iter().position(|mean| mean.is_nan()) {
@@ -224,7 +224,7 @@ impl WindowFeatures {
                 at / self.windows
             ))
             .at(source.place(&sensor.file()))
-            .hint("rows of numbers are counted from 0")),
+            .old_hint("rows of numbers are counted from 0")),
             None => Ok(means),
         }
     }
@@ -256,12 +256,12 @@ impl Factor {
     fn level_of(&self, row: &Row, column: usize) -> Result<i64> {
         let value = row[column];
         self.levels.iter().position(|&level| level == value).map(|level| level as i64).ok_or_else(|| {
-            let levels = crate::base::terminal::some_of(&self.levels, 20);
+            let levels = crate::base::text::some_of(&self.levels, 20);
             Error::bad_input(format!(
                 "{} is {value} in column {column}, which is not one of its levels ({levels})",
                 self.name
             ))
-            .hint("correct the value, or add the level to `factors`")
+            .old_hint("correct the value, or add the level to `factors`")
         })
     }
 }

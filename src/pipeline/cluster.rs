@@ -19,8 +19,9 @@ use super::{Ended, Inspector, Observer, Outcome, Pipeline};
 use crate::{
     base::{
         error::{Error, Result},
-        os, terminal,
-        terminal::Activity,
+        notice,
+        notice::Activity,
+        os,
     },
     formats::profile::{JobSteps, merge::Merge, nodes::Search, summary::Subject},
     host::slurm::{Batch, Cluster, Mishap, Report, Watch},
@@ -90,7 +91,7 @@ impl<O: Observer> Dispatch<'_, O> {
                     self.pipeline.steps[step].needs.iter().all(|need| board.outcomes.contains_key(need));
                 let (batch, activity) = board.submitted.get_mut(&step).expect("it is listed");
                 activity.say(&batch.progress(0));
-                batch.new_lines(0).iter().for_each(|line| terminal::relay(line));
+                batch.new_lines(0).iter().for_each(|line| notice::relay(line));
                 if is_next && batch.state(0).is_over() {
                     let (batch, _) = board.submitted.remove(&step).expect("it is listed");
                     let (report, outcome) = self.collect(batch)?;
@@ -136,7 +137,7 @@ impl<O: Observer> Dispatch<'_, O> {
                 if batch.order::<Order>()?.spec == job.spec
                     && !self.pipeline.steps[step].needs.iter().any(|need| board.new.contains(need)) =>
             {
-                terminal::note(format_args!(
+                notice::note(format_args!(
                     "picked up job {} of {}, with the options that it has",
                     batch.id, job.name
                 ));
@@ -146,7 +147,7 @@ impl<O: Observer> Dispatch<'_, O> {
                 return Err(Error::unavailable(format!(
                     "Slurm job {id} is still at work on an earlier form of it, or on earlier inputs"
                 ))
-                .hint(format!("wait for that, or run `scancel {id}`")));
+                .old_hint(format!("wait for that, or run `scancel {id}`")));
             }
             None => {}
         }
@@ -171,7 +172,7 @@ impl<O: Observer> Dispatch<'_, O> {
         }
         let order = Order { run: writer.run(), stage: job.name.clone(), spec: job.spec.clone() };
         let batch = self.cluster.submit(&subject, job.name.as_str(), &order, &request)?;
-        terminal::note(format_args!("submitted {} as job {}", job.name, batch.id));
+        notice::note(format_args!("submitted {} as job {}", job.name, batch.id));
         board.new.insert(step);
         Ok(Begun::Job(batch))
     }
@@ -180,7 +181,7 @@ impl<O: Observer> Dispatch<'_, O> {
     fn collect(&self, mut batch: Batch) -> Result<(Report, Outcome)> {
         let (Order { run, stage, .. }, writer) = (batch.order()?, self.recorder.writer);
         let (report, answer) = batch.answer::<Outcome>(0);
-        batch.new_lines(0).iter().for_each(|line| terminal::relay(line));
+        batch.new_lines(0).iter().for_each(|line| notice::relay(line));
         writer.ledger().catch_up()?;
         let attempt = writer.ledger().locked(|locked| locked.stage(&stage))?.map(|stage| stage.attempt);
         if let Some(attempt) = attempt.filter(|attempt| attempt.run == run) {
@@ -193,7 +194,7 @@ impl<O: Observer> Dispatch<'_, O> {
             if let Err(error) =
                 self.attach_profile(Subject { stage: stage.clone(), run, job: batch.id, step: None })
             {
-                terminal::warn(format_args!("{stage} gets no profile: {error}"));
+                notice::warn(format_args!("{stage} gets no profile: {error}"));
             }
         }
         batch.discard();

@@ -132,7 +132,7 @@ impl StageDefinition {
                 outputs.iter().find(|other| other.path.contains(&path) || path.contains(&other.path))
             {
                 return Err(Error::bad_input(format!("the outputs {} and {path} overlap", other.path))
-                    .hint("declare each file once"));
+                    .old_hint("declare each file once"));
             }
             let contract = wording
                 .contract(stage.declaration().contract)
@@ -144,7 +144,7 @@ impl StageDefinition {
         if let Some(secret) = self.secrets.iter().find(|secret| !is_variable_name(secret)) {
             let name = secret.split('=').next().unwrap_or_default();
             return Err(Error::bad_input(format!("the secret {name:?} must be just a variable's name"))
-                .hint("export its value"));
+                .old_hint("export its value"));
         }
         let spec = Spec::builder()
             .kind(kind)
@@ -178,7 +178,7 @@ impl StageDefinition {
             }
             if self.secrets.iter().any(|secret| secret == name) {
                 return Err(Error::bad_input(format!("{name} is a secret, so it cannot be recorded too"))
-                    .hint("declare it only as a secret"));
+                    .old_hint("declare it only as a secret"));
             }
             Ok((name.to_owned(), value))
         };

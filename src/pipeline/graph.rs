@@ -64,9 +64,8 @@ impl<'a> Writers<'a> {
                         "the stages {first} (line {line}) and {} both write {shared}",
                         stage.job.name
                     ));
-                    return Err(
-                        source.place(stage.span_of("out"), error.hint("give each stage outputs of its own"))
-                    );
+                    return Err(source
+                        .place(stage.span_of("out"), error.old_hint("give each stage outputs of its own")));
                 }
                 writers.0.insert(Path::new(path.as_str()), (at, path));
             }
@@ -160,7 +159,7 @@ fn image_stage(name: &str, stages: &[Parsed]) -> Result<usize> {
         let error = Error::bad_input(format!(
             "`image` must name a stage that pins or builds an image, and {name} is none"
         ))
-        .hint(format!("add a stage with kind = \"image\" and ref = {name:?}, and name that stage"));
+        .old_hint(format!("add a stage with kind = \"image\" and ref = {name:?}, and name that stage"));
         if name.contains([':', '/']) {
             error
         } else {
@@ -189,6 +188,6 @@ fn cycle(
     let error = Error::bad_input(format!("the stages form a cycle: {}", names.join(" needs ")));
     source.place(
         stages[trail[start]].span(),
-        error.hint("a stage cannot read what it, or a stage after it, writes"),
+        error.old_hint("a stage cannot read what it, or a stage after it, writes"),
     )
 }

@@ -90,7 +90,7 @@ impl Source<'_> {
             stages.push(self.stage(name, span, self.table(table, STAGE_SHAPE)?, project, &defaults)?);
         }
         if stages.is_empty() {
-            return Err(Error::bad_input("it has no stages").at(self.path).hint(STAGE_SHAPE));
+            return Err(Error::bad_input("it has no stages").at(self.path).old_hint(STAGE_SHAPE));
         }
         stages.sort_by_key(|stage| stage.span.start);
         Ok(Document { stages, requirements: self.requirements(require, project)? })

@@ -16,8 +16,8 @@ use super::{Inspector, Pipeline};
 use crate::{
     base::{
         error::{Error, Result},
+        notice,
         os::signals,
-        terminal,
     },
     host::{environment::gpu, runners::Echo, slurm},
     stage::{Job, Recorded, Recorder, preflight},
@@ -159,7 +159,7 @@ impl Pipeline {
         let job = self.steps.iter().map(|step| &step.job).find(|job| order.is_for(job));
         let job = job.ok_or_else(|| {
             Error::bad_input(format!("it has changed in {} since its job was submitted", self.path))
-                .hint("run it again")
+                .old_hint("run it again")
         })?;
         let (known, host) =
             (recorder.writer.ledger().locked(|locked| locked.stage(&job.name))?, OnceLock::new());
@@ -205,11 +205,11 @@ impl Pipeline {
                 format!("{other} has a stage {} too, and a ledger knows stages by name alone", stage.name);
             // Files in one folder are variants of one pipeline.
             if other.join("..") != self.path.join("..") {
-                return Err(Error::bad_input(clash).at(&self.path).hint(
+                return Err(Error::bad_input(clash).at(&self.path).old_hint(
                     "rename one of them, or give this folder a ledger of its own with `stagelog init`",
                 ));
             }
-            terminal::warn(format_args!("{clash}; that of {} now stands for it", self.path));
+            notice::warn(format_args!("{clash}; that of {} now stands for it", self.path));
         }
         if is_news {
             recorder.writer.append(vec![Draft::witnessed(&declared.into())])?;

@@ -47,7 +47,7 @@ impl Source<'_> {
                     "expected a table, found a value of the type {}",
                     other.type_str()
                 ));
-                Err(self.place(&span, error.hint(shape)))
+                Err(self.place(&span, error.old_hint(shape)))
             }
         }
     }
@@ -110,7 +110,7 @@ impl Source<'_> {
             }
             _ => format!("that line is not valid TOML: {}", line.trim()),
         };
-        self.place(&span, Error::bad_input(error.message()).hint(hint))
+        self.place(&span, Error::bad_input(error.message()).old_hint(hint))
     }
 
     /// Rewords what serde says: "unknown field `a`, expected one of `b`, `c`".

@@ -11,7 +11,7 @@ use stagelog_replay::{
 
 use super::Pipeline;
 use crate::{
-    base::{error::Result, terminal},
+    base::{error::Result, text},
     stage,
     stage::{Job, Wishes, Workspace},
     store::ledger::Ledger,
@@ -40,7 +40,7 @@ impl Standing {
             Self::UpToDate | Self::Running => Vec::new(),
             Self::Stale(reasons) => reasons.iter().map(Reason::to_string).collect(),
             Self::Waiting(needs) => {
-                vec![format!("it reruns if its inputs change when {} reruns", terminal::some_of(needs, 5))]
+                vec![format!("it reruns if its inputs change when {} reruns", text::some_of(needs, 5))]
             }
         }
     }

@@ -153,5 +153,5 @@ fn growth(fed: &[Fed], outputs: &[OutputVerdict]) -> Option<String> {
         _ => "the difference went on".to_owned(),
     };
     let paths: Vec<_> = fed.iter().map(|fed| fed.kept.path()).collect();
-    Some(format!("it was fed the replayed {}, and {fate}", crate::base::terminal::some_of(&paths, 5)))
+    Some(format!("it was fed the replayed {}, and {fate}", crate::base::text::some_of(&paths, 5)))
 }

@@ -21,7 +21,7 @@ impl Stored {
         let Self { name, version, value } = self;
         let unknown = || {
             Error::unavailable(format!("this build has no projection {name:?} of version {version}"))
-                .hint("upgrade stagelog")
+                .old_hint("upgrade stagelog")
         };
         Ok(snapshot::diff(value, &snapshot::project(name, *version, runs).ok_or_else(unknown)?))
     }

@@ -7,7 +7,7 @@ use stagelog_replay::history::Success;
 
 use super::trial::Trial;
 use crate::{
-    base::{os::files::OWN_PREFIX, terminal},
+    base::{os::files::OWN_PREFIX, text},
     stage::Workspace,
 };
 
@@ -72,7 +72,7 @@ pub fn circumstances(run: &Success, live: &Workspace, trial: &Trial<'_>) -> Vec<
     if !run.finished.leftovers.is_empty() {
         clues.push(format!(
             "the recorded run did not itself write {}",
-            terminal::some_of(&run.finished.leftovers, 5)
+            text::some_of(&run.finished.leftovers, 5)
         ));
     }
     clues

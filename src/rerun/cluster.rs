@@ -12,9 +12,11 @@ use super::{Replayed, Replayer, trial};
 use crate::{
     base::{
         error::{Error, Result},
+        notice,
+        notice::Activity,
         os::signals,
-        terminal,
-        terminal::{Activity, count},
+        text,
+        text::count,
     },
     host::slurm::{Batch, Cluster, Request, Watch},
     store::objects::Objects,
@@ -104,13 +106,13 @@ impl Replayer<'_> {
         );
         // Only the very same command may take an array's answers for its own.
         let subject =
-            format!("{:?} {}", Vec::from_iter(std::env::args_os().skip(1)), terminal::json_line(&order));
+            format!("{:?} {}", Vec::from_iter(std::env::args_os().skip(1)), text::json_line(&order));
         if let Some(batch) = cluster.resume(&subject)? {
-            terminal::note(format_args!("picked up job {}, with {stages}", batch.id));
+            notice::note(format_args!("picked up job {}, with {stages}", batch.id));
             return Ok(Ok(batch));
         }
         let submitted = cluster.submit(&subject, "replay", &order, &request);
-        Ok(submitted.inspect(|batch| terminal::note(format_args!("submitted {stages} as job {}", batch.id))))
+        Ok(submitted.inspect(|batch| notice::note(format_args!("submitted {stages} as job {}", batch.id))))
     }
 
     fn collect(&self, batch: &mut Batch, task: usize, run: &Success) -> Result<Replayed> {

@@ -119,7 +119,7 @@ impl<'a> Exposure<'a> {
         for door in self.side_doors.iter().filter(|door| !intact.iter().any(|input| input.contains(door))) {
             if !covers {
                 return Err(Error::unavailable(format!("an editable install or a link leads to {door}, which is not a recorded input as it stands"))
-                    .hint(NO_NAMESPACE));
+                    .old_hint(NO_NAMESPACE));
             }
             if !in_project(door) {
                 self.cover(&mut launch, door)?;
@@ -244,7 +244,7 @@ impl<'a> Exposure<'a> {
             return Err(Error::unavailable(format!(
                 "an editable install or a link leads to {door}, which holds the replay's own folder"
             ))
-            .hint("set TMPDIR to a folder outside it"));
+            .old_hint("set TMPDIR to a folder outside it"));
         }
         files::create_folder(if target.is_dir() { &source } else { files::parent(&source) })?;
         if !files::occupied(&source) {
@@ -284,11 +284,11 @@ impl<'a> Exposure<'a> {
                         .map(|(path, _)| path)
                         .filter(|path| text.contains(*path))
                         .collect();
-                    let (input, paths) = (&artifact.path, crate::base::terminal::some_of(&paths, 3));
+                    let (input, paths) = (&artifact.path, crate::base::text::some_of(&paths, 3));
                     return Err(Error::unavailable(format!(
                         "the input {input} names {paths}, which cannot be mapped to the recorded copy here"
                     ))
-                    .hint(NO_NAMESPACE));
+                    .old_hint(NO_NAMESPACE));
                 }
             }
         }
@@ -338,7 +338,7 @@ impl<'a> Exposure<'a> {
                     "the program {} is not on this machine",
                     program.path
                 ))
-                .hint("install it, or put it on PATH"));
+                .old_hint("install it, or put it on PATH"));
             }
         }
         Ok(())

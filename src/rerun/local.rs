@@ -8,7 +8,7 @@ use std::sync::{
 use stagelog_replay::history::Success;
 
 use super::{Replayed, Replayer};
-use crate::base::terminal::Activity;
+use crate::base::notice::Activity;
 
 impl Replayer<'_> {
     /// Stages wait on children, so they get threads of their own and leave the pool to the arithmetic.

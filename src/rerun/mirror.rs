@@ -75,7 +75,7 @@ impl<'a> Mirror<'a> {
         let place = self.workspace.locate(path);
         match files::link_above(self.scratch(), &place) {
             Some(_) => Err(Error::unavailable(format!("{path} lies behind a link in a recorded folder"))
-                .hint("declare the link's target instead")),
+                .old_hint("declare the link's target instead")),
             None => Ok(place),
         }
     }
@@ -140,6 +140,6 @@ impl Drop for Mirror<'_> {
 pub fn check_live(run: &Success, recorded: &Artifact, live: &Workspace, objects: &Objects) -> Result<()> {
     live.changes(run.spec(), recorded, objects)?.first().map_or(Ok(()), |change| {
         Err(Error::unavailable(format!("no copy was stored, and {change}"))
-            .hint("put the recorded data back, or record the stage again"))
+            .old_hint("put the recorded data back, or record the stage again"))
     })
 }

@@ -48,7 +48,7 @@ use self::{
 use crate::{
     base::{
         error::{Error, Exit, Result},
-        terminal,
+        text,
     },
     host::{
         environment,
@@ -151,7 +151,7 @@ impl Replayer<'_> {
             }
             // A built-in stage with none has its events to compare.
             Step::NoOutputs if command::is(run.spec()) => {
-                Err(Error::unavailable("it has no outputs to compare").hint("declare what it writes"))
+                Err(Error::unavailable("it has no outputs to compare").old_hint("declare what it writes"))
             }
             Step::Rehash => self
                 .rehash_observed(run)
@@ -243,7 +243,7 @@ impl Replayer<'_> {
     fn check_allowed(&self, run: &Success, job: &Job) -> Result<()> {
         if self.on == Some(Venue::Docker) && self.runs_command_on_host(run) {
             return Err(
-                Error::unavailable("it was recorded without an image").hint("leave out `--on docker`")
+                Error::unavailable("it was recorded without an image").old_hint("leave out `--on docker`")
             );
         }
         let spec = run.spec();
@@ -258,7 +258,7 @@ impl Replayer<'_> {
             _ => return Ok(()),
         };
         Err(Error::unavailable(format!("{risk} was signed by someone else's key"))
-            .hint("read it with --dry-run, and pass --allow-commands to run it with your rights"))
+            .old_hint("read it with --dry-run, and pass --allow-commands to run it with your rights"))
     }
 
     fn rerun(
@@ -347,7 +347,7 @@ impl Replayer<'_> {
                 clues::undeclared(run, self.live, &trials.run(&Conditions { traced: true, ..conditions })?);
         }
         if has_diverged && !undeclared.is_empty() {
-            let missed = terminal::some_of(&undeclared, 5);
+            let missed = text::some_of(&undeclared, 5);
             let missed = format!("it seems to need {missed}, which it did not declare as input");
             findings.failure = Some(
                 findings.failure.take().map_or(missed.clone(), |failure| format!("{failure}; {missed}")),

@@ -3,7 +3,7 @@
 use stagelog_replay::history::{Stage, State, Success};
 
 use crate::{
-    base::terminal,
+    base::text,
     kinds,
     stage::{Wishes, Workspace},
     store::objects::Objects,
@@ -55,7 +55,7 @@ pub fn caveats(runs: &[Success], stages: &[Stage], live: &Workspace, objects: &O
             {
                 caveats.push(format!(
                     "the project's copy is not the recorded one: {}",
-                    terminal::some_of(changes, 3)
+                    text::some_of(changes, 3)
                 ));
             }
         }

@@ -7,9 +7,8 @@ use ledger_schema::{Body, Chain, Draft, StageName};
 use crate::{
     base::{
         error::{Error, Result},
-        os,
+        notice, os,
         os::files,
-        terminal,
     },
     store::{
         keys::Key,
@@ -62,7 +61,7 @@ pub fn sign_verdicts(
     } else {
         ""
     };
-    terminal::note(format_args!(
+    notice::note(format_args!(
         "signed the verdicts into {}; `stagelog append --signed` adds them{admit}",
         file.display()
     ));

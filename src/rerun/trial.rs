@@ -200,7 +200,7 @@ impl<'a> Trials<'a> {
             }
             if let Some(folder) = exposure.iter().flat_map(Exposure::missing_toolchains).next() {
                 let message = format!("{}, and the project's {folder} is not here", failure.error);
-                return Err(Error::unavailable(message).hint("make that environment again"));
+                return Err(Error::unavailable(message).old_hint("make that environment again"));
             }
         }
         let traced = launch.trace.as_ref().map(trace::Plan::read).transpose()?.unwrap_or_default();

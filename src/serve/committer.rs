@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 
 use super::{Denial, metrics::Metrics};
 use crate::{
-    base::{error::Result, terminal},
+    base::{error::Result, notice},
     store::ledger::{Checked, Ledger, Locked, Receipt},
 };
 
@@ -39,7 +39,7 @@ impl Committer {
             // A job that is dropped tells its client to try again.
             for first in &jobs {
                 let turn = ledger.locked(|locked| take_turn(&ledger, locked, first, &jobs, &keys, &metrics));
-                turn.unwrap_or_else(|error| terminal::error(&error));
+                turn.unwrap_or_else(|error| notice::error(&error));
                 // Whoever waits for the lock needs a moment to wake.
                 std::thread::sleep(Duration::from_millis(2));
             }
@@ -77,7 +77,7 @@ fn take_turn(
     metrics: &Metrics,
 ) -> Result<()> {
     locked.recover(keys)?;
-    locked.sign_head(keys).map_err(|error| error.hint("restart the server with a key that has it"))?;
+    locked.sign_head(keys).map_err(|error| error.old_hint("restart the server with a key that has it"))?;
     metrics.size.store(locked.size(), Relaxed);
     let (mut next, mut group) = (Some(first), Group::default());
     let (mut glanced, mut worked) = (Instant::now(), Instant::now());

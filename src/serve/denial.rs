@@ -6,7 +6,7 @@ use axum::{
 };
 
 use crate::{
-    base::{error::Error, terminal},
+    base::{error::Error, notice},
     store::ledger::Refusal,
 };
 
@@ -17,7 +17,7 @@ impl Denial {
         Self(status, Refusal { error: error.to_string(), hint: None })
     }
 
-    pub fn hint(mut self, hint: &str) -> Self {
+    pub fn old_hint(mut self, hint: &str) -> Self {
         self.1.hint = Some(hint.to_owned());
         self
     }
@@ -29,7 +29,7 @@ impl Denial {
 
     pub fn absent() -> Self {
         Self::new(StatusCode::NOT_FOUND, "there is no such thing here")
-            .hint("/openapi.json lists what there is")
+            .old_hint("/openapi.json lists what there is")
     }
 
     pub fn later(why: &str) -> Self {
@@ -44,7 +44,7 @@ impl Denial {
 /// A failure of the server's own. Its paths are not for clients.
 impl From<Error> for Denial {
     fn from(error: Error) -> Self {
-        terminal::error(&error);
+        notice::error(&error);
         Self::later("its ledger has failed; its own log says why")
     }
 }

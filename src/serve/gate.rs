@@ -55,11 +55,11 @@ impl Gate {
         match self.token {
             Some(token) if offered(field(header::AUTHORIZATION)) == Some(token) => Ok(()),
             Some(_) => Err(Denial::new(StatusCode::UNAUTHORIZED, "the token is missing or wrong")
-                .hint("set STAGELOG_TOKEN to what the server's --token-file holds")),
+                .old_hint("set STAGELOG_TOKEN to what the server's --token-file holds")),
             // A web page could point a name of its own at loopback, and so read the ledger through a browser.
             None if is_loopback(field(header::HOST)) => Ok(()),
             None => Err(Denial::new(StatusCode::FORBIDDEN, "with no token, it answers only as localhost")
-                .hint("start it with --token-file")),
+                .old_hint("start it with --token-file")),
         }
     }
 }

@@ -25,7 +25,7 @@ use crate::{
     audit::{source::Source, verify::Checks},
     base::{
         error::{Error, Result},
-        terminal,
+        text,
     },
     store::{
         ledger,
@@ -60,7 +60,7 @@ pub fn all(server: Arc<Server>) -> Router {
 }
 
 pub fn json(value: &impl Serialize) -> Response {
-    ([(header::CONTENT_TYPE, "application/json")], terminal::json_line(value)).into_response()
+    ([(header::CONTENT_TYPE, "application/json")], text::json_line(value)).into_response()
 }
 
 pub async fn blocking<T: Send + 'static>(

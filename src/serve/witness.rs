@@ -28,8 +28,8 @@ use crate::{
     audit::witness::{ADD_CHECKPOINT, Request},
     base::{
         error::{Doing as _, Error, Result},
+        notice,
         os::{files, files::Durability},
-        terminal,
     },
     store::ledger::Claim,
 };
@@ -131,7 +131,7 @@ impl Witness {
                 latest.as_ref().map(|latest| &latest.note),
                 &note,
             )?;
-            terminal::warn(format_args!(
+            notice::warn(format_args!(
                 "a checkpoint of {origin} {what} its last; both are in {}",
                 folder.display()
             ));
@@ -156,7 +156,5 @@ impl Witness {
 
 async fn answer(work: impl FnOnce() -> Result<Response> + Send + 'static) -> Response {
     let answered = tokio::task::spawn_blocking(work).await.unwrap_or_else(|panic| Err(Error::failed(panic)));
-    answered
-        .inspect_err(terminal::error)
-        .unwrap_or_else(|_| StatusCode::INTERNAL_SERVER_ERROR.into_response())
+    answered.inspect_err(notice::error).unwrap_or_else(|_| StatusCode::INTERNAL_SERVER_ERROR.into_response())
 }

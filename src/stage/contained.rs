@@ -75,7 +75,7 @@ impl Context<'_> {
             // On this side, a link would lead to a file of the host's.
             if files::link_above(&project, &inner.join("any")).is_some() {
                 return Err(Error::failed(format!("the container left a link at or above {path}"))
-                    .hint("write the file itself"));
+                    .old_hint("write the file itself"));
             }
             if inner.metadata().ok().is_none_or(|new| Some(Stamp::of(&new)) == *old) {
                 return Err(outputs::unwritten(path));
@@ -121,9 +121,9 @@ impl Context<'_> {
         self.judge_exit(ExitStatus::from_raw(i32::from(exited.code) << 8)).map_err(|error| {
             match exited.code {
                 _ if exited.out_of_memory => {
-                    Error::failed("the container ran out of memory").hint("raise `memory`")
+                    Error::failed("the container ran out of memory").old_hint("raise `memory`")
                 }
-                126 | 127 => error.hint("check that the image has its program"),
+                126 | 127 => error.old_hint("check that the image has its program"),
                 _ => error,
             }
         })

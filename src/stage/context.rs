@@ -21,8 +21,8 @@ use super::{Execution, Failure, Purpose, Recording, Wishes};
 use crate::{
     base::{
         error::{Doing as _, Error, Result},
+        notice,
         os::{files, files::OWN_PREFIX},
-        terminal,
     },
     host::{
         arithmetic::Calculator,
@@ -123,7 +123,7 @@ impl<'a> Context<'a> {
         self.execution
             .occasion
             .image
-            .ok_or_else(|| Error::unavailable("it needs its image").hint("leave out `--on local`"))
+            .ok_or_else(|| Error::unavailable("it needs its image").old_hint("leave out `--on local`"))
     }
 
     /// How a path in the settings is recorded.
@@ -293,7 +293,7 @@ impl<'a> Context<'a> {
         let copy = scratch.path().join(file.file_name().unwrap_or_default());
         fs::copy(file, &copy).doing("copy", file)?;
         let kept = files::set_aside(&copy, self.execution.workspace.shelf())?;
-        terminal::warn(format_args!("what stood at {} is now at {}", file.display(), kept.display()));
+        notice::warn(format_args!("what stood at {} is now at {}", file.display(), kept.display()));
         Ok(())
     }
 

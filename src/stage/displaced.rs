@@ -12,7 +12,7 @@ use stagelog_replay::history::Success;
 
 use super::Workspace;
 use crate::{
-    base::{error::Result, os::files, terminal},
+    base::{error::Result, notice, os::files},
     store::objects::Objects,
 };
 
@@ -79,7 +79,7 @@ impl Drop for Displaced {
                 true => {}
                 false if *is_stored => files::remove(to),
                 false => {
-                    terminal::note(format_args!("the last good {} is at {}", from.display(), to.display()))
+                    notice::note(format_args!("the last good {} is at {}", from.display(), to.display()))
                 }
             }
         }

@@ -11,7 +11,7 @@ use super::{Job, LOCK, ReadSpec, Recording, Workspace};
 use crate::{
     base::{
         error::{Error, Result},
-        hashing, terminal,
+        hashing, text,
     },
     store::objects::Scan,
 };
@@ -34,7 +34,7 @@ impl Guard<'_> {
         let Some(name) = &self.job.spec.lock else { return Ok(()) };
         let lock = self.locks.iter().find(|lock| lock.name == *name).ok_or_else(|| {
             Error::unavailable(format!("it requires the lock {name}, which the ledger does not have"))
-                .hint(format!("first run a stage {name} of the kind lock"))
+                .old_hint(format!("first run a stage {name} of the kind lock"))
                 .suggest(name.as_str(), self.locks.iter().map(|lock| lock.name.as_str()))
         })?;
         self.check_delivered(lock)?;
@@ -75,9 +75,12 @@ impl Guard<'_> {
         Err(Error::failed(format!(
             "the protocol is not as event {} locked it: {}",
             lock.index,
-            terminal::some_of(&changes, 5)
+            text::some_of(&changes, 5)
         ))
-        .hint(format!("put it back, or amend it on the record with `stagelog run --relock {}`", lock.name)))
+        .old_hint(format!(
+            "put it back, or amend it on the record with `stagelog run --relock {}`",
+            lock.name
+        )))
     }
 
     /// In a spool, a lock has no index yet, and nobody else has seen it.
@@ -86,7 +89,7 @@ impl Guard<'_> {
             return Ok(());
         }
         Err(Error::unavailable(format!("the lock {} is still in the spool", lock.name))
-            .hint("run `stagelog push` first"))
+            .old_hint("run `stagelog push` first"))
     }
 
     fn report(&self, lock: &Lock, files: &BTreeMap<StagePath, Digest>) -> Result<Vec<String>> {

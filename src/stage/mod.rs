@@ -46,8 +46,9 @@ use self::outputs::OldOutputs;
 use crate::{
     base::{
         error::{Error, Exit, Result},
+        notice,
         os::{files::os_path, process, signals},
-        terminal,
+        text,
     },
     host::{
         arithmetic::Calculator,
@@ -148,7 +149,7 @@ impl<'a> Execution<'a> {
                 let path = workspace.name(&job.spec.folder.join(&path)?);
                 inputs.push(
                     scan(&path)
-                        .map_err(|error| error.hint(format!("{referrer} refers to it; put it there")))?,
+                        .map_err(|error| error.old_hint(format!("{referrer} refers to it; put it there")))?,
                 );
             }
         }
@@ -310,22 +311,22 @@ impl<'a> Execution<'a> {
             if changes.is_empty() {
                 continue;
             }
-            let message = format!("an input changed while the stage ran: {}", terminal::some_of(&changes, 5));
+            let message = format!("an input changed while the stage ran: {}", text::some_of(&changes, 5));
             let only_grew = changes.iter().all(|change| change.what == compare::ADDED);
             if !(only_grew && self.job.guessed_folders.contains(&artifact.path)) {
-                return Err(Error::failed(message).hint(match changes[0].path.contains("__pycache__") {
+                return Err(Error::failed(message).old_hint(match changes[0].path.contains("__pycache__") {
                     true => r#"add `exclude = ["__pycache__"]` to the stage, or pass --exclude __pycache__"#,
                     false => "if the stage writes it, declare it as an output, or exclude it",
                 }));
             }
-            terminal::warn(format_args!("{message}; if the command writes there, declare that with --out"));
+            notice::warn(format_args!("{message}; if the command writes there, declare that with --out"));
         }
         Ok(())
     }
 }
 
 fn missing_input(path: &StagePath, workspace: &Workspace) -> Error {
-    Error::bad_input(format!("the input {path} does not exist")).hint(match path.as_str() {
+    Error::bad_input(format!("the input {path} does not exist")).old_hint(match path.as_str() {
         _ if workspace.locate(path).is_symlink() => "it is a link that leads nowhere",
         text if text.split('/').any(|part| part.starts_with(['~', '$'])) => {
             "`~` and variables are not expanded; write the whole path"
@@ -352,7 +353,9 @@ fn check_no_secret(spec: &Spec, secrets: &Secrets) -> Result<()> {
     match texts.into_iter().find_map(|text| secrets.find_in(text.as_bytes()).ok().flatten()) {
         Some(name) => {
             Err(Error::bad_input(format!("the command, or a recorded variable, holds the secret {name}"))
-                .hint(format!("let the command read it from its environment, as in sh -c '… \"${name}\"'")))
+                .old_hint(format!(
+                    "let the command read it from its environment, as in sh -c '… \"${name}\"'"
+                )))
         }
         None => Ok(()),
     }

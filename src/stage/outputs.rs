@@ -10,8 +10,9 @@ use super::{Job, Products, Workspace};
 use crate::{
     base::{
         error::{Error, Result},
+        notice,
         os::{files, signals},
-        terminal,
+        text,
     },
     formats::diff,
     stage::sides,
@@ -46,7 +47,7 @@ impl OldOutputs {
             // An empty folder holds nothing old, and a stage may well have nothing to put there.
             if after == before && !files::is_empty_folder(&place) {
                 return Err(Error::failed(format!("the stage did not write {path}: what is there is from before"))
-                    .hint("check the output's name; if the command skips finished work, delete the old output first"));
+                    .old_hint("check the output's name; if the command skips finished work, delete the old output first"));
             }
             let untouched = after
                 .iter()
@@ -54,9 +55,9 @@ impl OldOutputs {
             leftovers.extend(untouched.map(|(name, _)| format!("{path}/{name}")));
         }
         if !leftovers.is_empty() {
-            terminal::warn(format_args!(
+            notice::warn(format_args!(
                 "these count as output, but are from before: {}",
-                terminal::some_of(&leftovers, 5)
+                text::some_of(&leftovers, 5)
             ));
         }
         let outputs = spec.outputs.par_iter().map(|output| scan(output, workspace, scanner));
@@ -72,12 +73,12 @@ pub fn scan(output: &Output, workspace: &Workspace, scanner: Scanner<'_>) -> Res
         let content = diff::content_digest(&sides::scanned(&scan, &place), path.as_str(), &output.volatile);
         signals::check()?;
         // The run's work is done, and must not be lost over this.
-        let warn = |error: &Error| terminal::warn(format_args!("{path} has no content digest: {error}"));
+        let warn = |error: &Error| notice::warn(format_args!("{path} has no content digest: {error}"));
         scan.artifact.content = content.inspect_err(warn).ok();
     }
     Ok(scan)
 }
 
 pub fn unwritten(path: &StagePath) -> Error {
-    Error::failed(format!("the stage did not write {path}")).hint("check the output's name")
+    Error::failed(format!("the stage did not write {path}")).old_hint("check the output's name")
 }

@@ -58,7 +58,8 @@ pub fn judge(checked: &PreflightChecked) -> Result<()> {
     if unmet.is_empty() {
         return Ok(());
     }
-    Err(Error::unavailable(unmet.join("; ")).hint("put that right, use another host, or change `require`"))
+    Err(Error::unavailable(unmet.join("; "))
+        .old_hint("put that right, use another host, or change `require`"))
 }
 
 /// For people.
@@ -68,7 +69,7 @@ pub fn describe(reading: &Reading) -> String {
             Value::String(name) => name.clone(),
             Value::Number(bytes) => HumanBytes(bytes.as_u64().unwrap_or_default()).to_string(),
             Value::Array(items) if !items.is_empty() => {
-                crate::base::terminal::some_of(&Vec::from_iter(items.iter().map(spell)), 5)
+                crate::base::text::some_of(&Vec::from_iter(items.iter().map(spell)), 5)
             }
             _ => "none".to_owned(),
         }

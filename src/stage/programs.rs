@@ -12,7 +12,7 @@ use crate::{
     base::{
         error::{Error, Result},
         os::signals,
-        terminal,
+        text,
     },
     host::{
         environment::gpu,
@@ -77,7 +77,7 @@ impl Context<'_> {
 
     /// Fails once the stage's time is up, or we are asked to stop.
     pub fn check_running(&self) -> Result<()> {
-        let limit = self.spec().timeout_ms.filter(|_| self.timed_out).map(terminal::duration);
+        let limit = self.spec().timeout_ms.filter(|_| self.timed_out).map(text::duration);
         limit.map_or(Ok(()), |limit| {
             Err(Error::failed(format!("the stage ran past its timeout of {limit}")))
         })?;
@@ -139,7 +139,7 @@ impl Context<'_> {
                 self.status = Some(ExitStatus::from_raw(
                     if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 } << 8,
                 ));
-                Err(Error::unavailable(format!("cannot run {}: {error}", argv[0])).hint(
+                Err(Error::unavailable(format!("cannot run {}: {error}", argv[0])).old_hint(
                     match argv[0].contains(' ') {
                         true => "to use a shell's syntax, wrap the command in sh -c '…'",
                         false => "check its name, its mode and PATH",

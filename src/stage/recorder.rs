@@ -19,9 +19,9 @@ use super::{
 use crate::{
     base::{
         error::{Doing as _, Error, Result},
-        hashing,
+        hashing, notice,
         os::files,
-        terminal,
+        text,
     },
     host::{
         docker,
@@ -85,8 +85,8 @@ impl Recorder<'_> {
             Err(error) => return fail(&recording, error.into(), Vec::new(), None),
         };
         if let loose @ [_, ..] = execution.loose_links().as_slice() {
-            let (name, loose) = (&job.name, terminal::some_of(loose, 3));
-            terminal::warn(format_args!(
+            let (name, loose) = (&job.name, text::some_of(loose, 3));
+            notice::warn(format_args!(
                 "{name} has links to what is not its input, and so is not recorded: {loose}"
             ));
         }

@@ -70,7 +70,7 @@ impl Recording<'_> {
             .map(|last| contracts::loosened(&last.spec().outputs, &started.spec.outputs))
             .unwrap_or_default();
 
-        loosened.iter().for_each(crate::base::terminal::warn);
+        loosened.iter().for_each(crate::base::notice::warn);
         self.append(loosened.into_iter().map(Body::from).chain([started.clone().into()]).collect())
     }
 

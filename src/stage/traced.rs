@@ -16,8 +16,9 @@ use super::{Execution, outputs};
 use crate::{
     base::{
         error::{Error, Result},
+        notice,
         os::files::{OWN_PREFIX, Stamp},
-        terminal,
+        text,
     },
     host::{
         environment::programs,
@@ -72,8 +73,8 @@ impl Execution<'_> {
         read.extend(targets.filter(|target| !is_known(target)).collect::<BTreeSet<_>>());
         self.tell(&read, &written, &private, &outside, traced);
         if !glanced.is_empty() {
-            let glanced = terminal::some_of(&glanced, 10);
-            terminal::note(format_args!(
+            let glanced = text::some_of(&glanced, 10);
+            notice::note(format_args!(
                 "it looked at {glanced} but did not read there; if that matters, use --in"
             ));
         }
@@ -224,25 +225,25 @@ impl Execution<'_> {
         let spec = &self.job.spec;
         let say = |tell: fn(String), paths: &[StagePath], words: &str| {
             if !paths.is_empty() {
-                tell(words.replace("{}", &terminal::some_of(paths, 10)));
+                tell(words.replace("{}", &text::some_of(paths, 10)));
             }
         };
         if spec.inputs.is_empty() && spec.outputs.is_empty() {
-            say(terminal::note, read, "it read {}");
+            say(notice::note, read, "it read {}");
         } else {
             say(
-                terminal::warn,
+                notice::warn,
                 read,
                 "it read {}, which --in does not declare; that is recorded as input all the same",
             );
         }
         match spec.outputs.as_slice() {
             [] if written.is_empty() => {
-                terminal::warn("it wrote no file in the project, so a replay has nothing to compare")
+                notice::warn("it wrote no file in the project, so a replay has nothing to compare")
             }
-            [] => say(terminal::note, written, "it wrote {}"),
+            [] => say(notice::note, written, "it wrote {}"),
             _ => say(
-                terminal::warn,
+                notice::warn,
                 written,
                 "it wrote {}, which --out does not declare, and so is not recorded",
             ),
@@ -260,7 +261,7 @@ impl Execution<'_> {
         };
         let private = unrecorded(private, &|path| !path.as_str().starts_with(".git/"));
         say(
-            terminal::warn,
+            notice::warn,
             &private,
             "it read {}, which may hold secrets, and so is not recorded; if it is data, declare it with --in",
         );
@@ -277,11 +278,11 @@ impl Execution<'_> {
                 && !programs::is_environment(place)
         });
         say(
-            terminal::warn,
+            notice::warn,
             &outside,
             "it read {} outside the project, which is not recorded; declare that with --in",
         );
-        traced.blind.iter().for_each(|what| terminal::warn(format_args!("the trace cannot see {what}")));
+        traced.blind.iter().for_each(|what| notice::warn(format_args!("the trace cannot see {what}")));
     }
 }
 
@@ -301,5 +302,5 @@ fn outermost(paths: Vec<StagePath>) -> Vec<StagePath> {
 
 fn changed(path: &StagePath) -> Error {
     Error::failed(format!("an input changed while the stage ran: {path}"))
-        .hint("wait until nothing else writes it, or exclude it")
+        .old_hint("wait until nothing else writes it, or exclude it")
 }

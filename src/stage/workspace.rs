@@ -98,7 +98,7 @@ impl Workspace {
                 "the output {output} is a link to {}, a live file",
                 real.display()
             ))
-            .hint("declare the link's target as an input")),
+            .old_hint("declare the link's target as an input")),
             _ => Ok(()),
         }
     }

@@ -12,9 +12,8 @@ use ledger_schema::{PrivateKey, PublicKey, VerifierKey, WitnessKey};
 
 use crate::base::{
     error::{Doing as _, Error, Result},
-    os,
+    notice, os,
     os::files,
-    terminal,
 };
 
 /// A private key, and the file that it came from.
@@ -30,7 +29,7 @@ pub fn locate(given: Option<&Path>) -> Result<PathBuf> {
     let folder = configured.or_else(|| Some(std::env::home_dir()?.join(".config")));
     let path = given.map(Path::to_owned).or(folder.map(|folder| folder.join("stagelog/key.pem")));
     path.ok_or_else(|| {
-        Error::bad_input("there is no home folder for a key").hint("set STAGELOG_KEY to a file's path")
+        Error::bad_input("there is no home folder for a key").old_hint("set STAGELOG_KEY to a file's path")
     })
 }
 
@@ -38,18 +37,15 @@ pub fn locate(given: Option<&Path>) -> Result<PathBuf> {
 pub fn load(path: &Path) -> Result<Option<Key>> {
     if path.to_string_lossy().contains("PRIVATE KEY") {
         return Err(Error::bad_input("a key was given where its path belongs")
-            .hint("put it into a file, and name that"));
+            .old_hint("put it into a file, and name that"));
     }
     let Some(metadata) = files::if_present(fs::metadata(path)).doing("read", path)? else { return Ok(None) };
     let private = PrivateKey::from_pem(files::read_text(path)?.trim()).ok_or_else(|| {
         Error::bad_input(format!("{} is not an Ed25519 private key in PKCS#8 PEM", path.display()))
-            .hint("`openssl genpkey -algorithm ed25519` makes one, and so does `stagelog init`")
+            .old_hint("`openssl genpkey -algorithm ed25519` makes one, and so does `stagelog init`")
     })?;
     if metadata.permissions().mode() & 0o077 != 0 {
-        terminal::warn(format_args!(
-            "others can read the key {0}; `chmod 600 {0}` stops that",
-            path.display()
-        ));
+        notice::warn(format_args!("others can read the key {0}; `chmod 600 {0}` stops that", path.display()));
     }
     Ok(Some(Key { private, path: path.to_owned() }))
 }
@@ -58,7 +54,7 @@ pub fn load(path: &Path) -> Result<Option<Key>> {
 pub fn require(path: &Path) -> Result<Key> {
     load(path)?.ok_or_else(|| {
         Error::bad_input(format!("there is no key at {}", path.display()))
-            .hint("name the ledger's key with --key or STAGELOG_KEY; `stagelog key new` makes one")
+            .old_hint("name the ledger's key with --key or STAGELOG_KEY; `stagelog key new` makes one")
     })
 }
 
@@ -74,7 +70,7 @@ pub fn load_or_create(path: &Path) -> Result<Key> {
     let pem = PrivateKey::from_seed(os::random()).to_pem();
     file.write_all(pem.as_bytes()).and_then(|()| file.as_file().sync_all()).doing("write", path)?;
     match file.persist_noclobber(path) {
-        Ok(_) => terminal::note(format_args!("made a signing key at {}; keep a copy of it", path.display())),
+        Ok(_) => notice::note(format_args!("made a signing key at {}; keep a copy of it", path.display())),
         Err(lost) if lost.error.kind() == io::ErrorKind::AlreadyExists => {}
         Err(lost) => return Err(lost).doing("write", path),
     }
@@ -108,6 +104,6 @@ fn public<K: FromStr>(given: &str, need: &str, hint: &str) -> Result<K> {
             _ if text == given && !given.contains('+') => "; there is no such file",
             _ => "",
         };
-        Error::bad_input(format!("{need} (name+hash+key), or a file that holds one{absent}")).hint(hint)
+        Error::bad_input(format!("{need} (name+hash+key), or a file that holds one{absent}")).old_hint(hint)
     })
 }

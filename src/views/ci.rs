@@ -13,8 +13,9 @@ use quick_xml::{Writer, events::BytesText};
 
 use crate::base::{
     error::{Doing as _, Exit, Result},
+    notice,
     os::files,
-    terminal,
+    text,
 };
 
 /// GitHub takes a summary of up to 1 MiB.
@@ -77,7 +78,7 @@ impl Reports {
         if exit == Exit::Success {
             return written.and(result);
         }
-        written.unwrap_or_else(|error| terminal::error(&error));
+        written.unwrap_or_else(|error| notice::error(&error));
         result
     }
 
@@ -99,7 +100,7 @@ fn tally(cases: &[Case], status: Status) -> usize {
 
 fn junit(title: &str, cases: &[Case]) -> io::Result<Vec<u8>> {
     // XML has no way to write control characters, or these two.
-    let text = |text: &str| terminal::clean(text).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}");
+    let text = |text: &str| text::clean(text).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}");
     let case = |xml: &mut Writer<Vec<u8>>, Case { name, status, outcome, details }: &Case| {
         let (outcome, details) = (text(outcome), text(&details.join("\n")));
         xml.create_element("testcase")
@@ -133,7 +134,7 @@ fn junit(title: &str, cases: &[Case]) -> io::Result<Vec<u8>> {
 
 fn markdown(title: &str, cases: &[Case]) -> String {
     let text = |text: &str| -> String {
-        let line = terminal::one_line(console::truncate_str(text, 400, "…"));
+        let line = text::one_line(console::truncate_str(text, 400, "…"));
         line.chars()
             .flat_map(|c| "\\`*_[]<>|~&$!#@:".contains(c).then_some('\\').into_iter().chain([c]))
             .collect()

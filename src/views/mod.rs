@@ -4,3 +4,4 @@ pub mod attestation;
 pub mod ci;
 pub mod lineage;
 pub mod report;
+pub mod tone;

@@ -14,7 +14,7 @@ use crate::{
     },
     base::{
         error::{Error, Exit, Result},
-        terminal::count,
+        text::count,
     },
     store::{
         ledger,

@@ -26,7 +26,7 @@ impl Export {
     pub fn import(&self, folder: &Path, checks: &Checks) -> Result<Imported> {
         let taken = || {
             Error::bad_input(format!("there is a ledger at {} already", folder.display()))
-                .hint("name a new place with --ledger")
+                .old_hint("name a new place with --ledger")
         };
         if Ledger::exists(folder) {
             return Err(taken());

@@ -56,11 +56,10 @@ impl Export {
     pub fn open(place: &str) -> Result<Self> {
         let (site, cache) = (Arc::new(Site::open(place)?), files::temporary_in(&std::env::temp_dir())?);
         let checkpoint = site.get(CHECKPOINT, LONGEST_NOTE_BYTES)?.ok_or_else(|| match *site {
-            Site::Folder(_) => {
-                Error::damaged("the checkpoint is missing").hint("ask the export's owner for a whole copy")
-            }
+            Site::Folder(_) => Error::damaged("the checkpoint is missing")
+                .old_hint("ask the export's owner for a whole copy"),
             _ => Error::bad_input(format!("there is no export at {place}: it has no checkpoint"))
-                .hint("name the folder that `stagelog export` wrote"),
+                .old_hint("name the folder that `stagelog export` wrote"),
         })?;
         let remote = Arc::clone(&site);
         let objects = match &*site {

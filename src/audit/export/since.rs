@@ -17,7 +17,7 @@ use crate::{
     audit::verify::{Audit, Checks, Problem, anchors},
     base::{
         error::{Error, Result},
-        terminal::count,
+        text::count,
     },
     store::{
         ledger,

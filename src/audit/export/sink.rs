@@ -50,7 +50,7 @@ pub fn open(to: &Path) -> Result<Box<dyn Sink>> {
     }
     let refusal = |what| {
         Error::bad_input(format!("{} {what}", to.display()))
-            .hint("name a folder of its own, or a file that ends in .zip")
+            .old_hint("name a folder of its own, or a file that ends in .zip")
     };
     if to
         .extension()
@@ -82,7 +82,7 @@ fn place_of(object: &ObjectRef) -> String {
 fn parse_checkpoint(text: &str, place: impl std::fmt::Display) -> Result<Claim> {
     Claim::parse(text.as_bytes()).map_err(|error| {
         Error::bad_input(format!("{place}/{CHECKPOINT} is not a checkpoint: {error}"))
-            .hint("export to a new place")
+            .old_hint("export to a new place")
     })
 }
 
@@ -131,7 +131,7 @@ impl Sink for Pack {
     fn checkpoint(&self) -> Result<Option<Claim>> {
         let is_there = self.path.metadata().is_ok_and(|file| file.len() > 0);
         let packed = is_there.then(|| Export::open(&self.path.to_string_lossy())?.claim()).transpose();
-        packed.map_err(|error| error.into_bad_input().hint("name another file, or remove that one"))
+        packed.map_err(|error| error.into_bad_input().old_hint("name another file, or remove that one"))
     }
 
     fn starts_empty(&self) -> bool {
@@ -174,7 +174,7 @@ impl Sink for Bucket {
         // That ledger's `gc` would drop what the export needs.
         if self.length(crate::store::ledger::BUCKET_OWNER)?.is_some() {
             return Err(Error::bad_input(format!("{self} holds the objects of a ledger"))
-                .hint("name a prefix of its own"));
+                .old_hint("name a prefix of its own"));
         }
         self.read_text(CHECKPOINT)?.map(|text| parse_checkpoint(&text, self)).transpose()
     }

@@ -41,7 +41,7 @@ impl Site {
         let pack = ZipArchive::new(io::BufReader::new(File::open(place).doing("read", place)?)).map_err(
             |error| {
                 Error::bad_input(format!("{place} is not a packed export: {error}"))
-                    .hint("name a ledger, a folder or .zip file that `stagelog export` wrote, or a URL")
+                    .old_hint("name a ledger, a folder or .zip file that `stagelog export` wrote, or a URL")
             },
         )?;
         let tops =

@@ -147,5 +147,5 @@ fn fetch(site: &Site, tile: Tile, most_bytes: u64) -> Result<Vec<u8>> {
 }
 
 fn damaged(message: impl ToString) -> Error {
-    Error::damaged(message).hint("keep this copy as evidence, and ask its owner for a sound one")
+    Error::damaged(message).old_hint("keep this copy as evidence, and ask its owner for a sound one")
 }

@@ -67,7 +67,7 @@ impl Web {
                     format!("the server answered {}", response.status())
                 }
                 Ok(response) => {
-                    return Err(failed(&format_args!("the server answered {}", response.status())).hint(
+                    return Err(failed(&format_args!("the server answered {}", response.status())).old_hint(
                         "the export must need no login; name a server that has a token with --ledger",
                     ));
                 }
@@ -75,7 +75,7 @@ impl Web {
             };
             signals::check()?;
             if attempt == ATTEMPTS {
-                return Err(failed(&cause).hint("check the URL and the network"));
+                return Err(failed(&cause).old_hint("check the URL and the network"));
             }
             std::thread::sleep(FIRST_PAUSE * (1 << (attempt - 1)));
         }

@@ -63,7 +63,7 @@ pub fn write(
                 "{} holds a log that this ledger does not extend",
                 to.display()
             ))
-            .hint("it is another ledger's, or this one was rolled back; export to a new place"));
+            .old_hint("it is another ledger's, or this one was rolled back; export to a new place"));
         }
         Err(error) => return Err(error),
     };
@@ -110,7 +110,7 @@ fn check_for_keys(objects: &[ObjectRef], store: &Objects, keyring: &Keyring) -> 
     for object in objects.iter().filter(|object| PEM_BYTES.contains(&object.size)) {
         let key = PrivateKey::from_pem(String::from_utf8_lossy(&store.read(object)?).trim());
         if let Some(member) = key.and_then(|key| keyring.member(key.public().id())) {
-            return Err(Error::bad_input(format!("a stage has stored the private key of {}", member.name)).hint(format!(
+            return Err(Error::bad_input(format!("a stage has stored the private key of {}", member.name)).old_hint(format!(
                 "`stagelog why {:.12}` names it; rotate the key, move the file, record that stage again, and leave out `--objects all`",
                 object.digest
             )));

@@ -8,7 +8,7 @@ use super::{Audit, Checks};
 use crate::{
     base::{
         error::{Error, Result},
-        terminal::{count, some_of},
+        text::{count, some_of},
     },
     store::ledger::{Claim, Keyring},
 };
@@ -54,7 +54,7 @@ pub fn check_trust(keyring: &Keyring, key: PublicKey) -> Result<()> {
         return Ok(());
     }
     let error = Error::damaged(format!("event 0 is signed by {founder}, which is not the key you trust"));
-    Err(error.hint(match keyring.member(key.id()) {
+    Err(error.old_hint(match keyring.member(key.id()) {
         // Anyone can add another's public key to a ledger of their own.
         Some(_) => "yours was admitted later, which proves nothing; ask its holder for the founder's, also after a rotation",
         None => "confirm the key with its owner; if yours is right, this is not their ledger",
@@ -93,17 +93,19 @@ fn check_since(
         Ok(_) if is_extended => audit.checked.push(format!("that the log extends your checkpoint of {size}")),
         Err(error) if is_extended || !is_plausible => {
             let error = Error::damaged(format!("your checkpoint is not one of this ledger: {error}"));
-            audit
-                .problem(None, error.hint("check that it is the right file; if so, the ledger was replaced"));
+            audit.problem(
+                None,
+                error.old_hint("check that it is the right file; if so, the ledger was replaced"),
+            );
         }
         _ if kept.head.size > events => {
             let message = format!("the ledger was rolled back: it had {size}, and has {events}");
-            audit.problem(Some(events), Error::damaged(message).hint(EVIDENCE));
+            audit.problem(Some(events), Error::damaged(message).old_hint(EVIDENCE));
             audit.conflicts = true;
         }
         _ => {
             let message = format!("the ledger has forked: its first {size} are not those of your checkpoint");
-            audit.problem(None, Error::damaged(message).hint(EVIDENCE));
+            audit.problem(None, Error::damaged(message).old_hint(EVIDENCE));
             audit.conflicts = true;
         }
     }
@@ -136,9 +138,8 @@ impl Witnesses {
                 cosigned.len(),
                 self.quorum
             );
-            return Err(
-                Error::damaged(message).hint("its owner gets cosignatures with `stagelog export --witness`")
-            );
+            return Err(Error::damaged(message)
+                .old_hint("its owner gets cosignatures with `stagelog export --witness`"));
         }
         Ok((!self.keys.is_empty()).then(|| format!("the cosignatures of {}", some_of(&cosigned, 10))))
     }

@@ -141,7 +141,7 @@ impl Judged {
 
 fn parse(objects: &Objects, index: u64, line: &Line) -> Result<Logged> {
     if line.is_torn() {
-        return Err(Error::damaged(format!("event {index} is cut short or overwritten")).hint(REPAIR));
+        return Err(Error::damaged(format!("event {index} is cut short or overwritten")).old_hint(REPAIR));
     }
     ledger::read(index, &line.bytes, objects)
 }

@@ -7,7 +7,7 @@ use super::{Audit, Checks, objects};
 use crate::{
     base::{
         error::{Error, Result},
-        terminal::count,
+        text::count,
     },
     store::{
         ledger,
@@ -65,7 +65,7 @@ fn compare_copies(mut probe: Probe, journal: &Tree, audit: &mut Audit) -> Result
                 true => "differs between the journal and the sled log",
                 false => "is in the sled log, but not in the journal",
             };
-            audit.problem(Some(size), Error::damaged(format!("event {size} {how}")).hint(REPAIR));
+            audit.problem(Some(size), Error::damaged(format!("event {size} {how}")).old_hint(REPAIR));
             return Ok(None);
         }
         size += 1;

@@ -12,10 +12,11 @@ pub use self::anchors::Witnesses;
 use crate::{
     base::{
         error::{Error, Exit, Result},
-        terminal::count,
+        text::count,
     },
     store::{
-        ledger::{self, Claim, Keyring, Line, REPAIR, damage::mismatch, journal::Place},
+        ledger,
+        ledger::{Claim, Keyring, Line, REPAIR, damage::mismatch, journal::Place},
         objects::Objects,
     },
 };
@@ -113,7 +114,7 @@ impl Audit {
         let mut lines = lines.peekable();
         let rules = match lines.peek() {
             Some(first) => ledger::founded_by(first.as_ref().map_err(Error::clone)?, objects),
-            None => Err(Error::damaged("the journal is missing or empty").hint(REPAIR)),
+            None => Err(Error::damaged("the journal is missing or empty").old_hint(REPAIR)),
         };
         let Ok(rules) = rules.map_err(|error| self.problem(Some(0), error)) else { return Ok(None) };
         let mut keyring = Keyring { rules, store: Default::default() };

@@ -9,7 +9,7 @@ use super::Audit;
 use crate::{
     base::{
         error::{Error, Exit},
-        terminal::{count, some_of},
+        text::{count, some_of},
     },
     store::{
         ledger::inventory::{Inventory, Mention},

@@ -9,7 +9,7 @@ use super::{ADD_CHECKPOINT, request::Request};
 use crate::{
     base::{
         error::{Error, Exit, Result},
-        terminal,
+        notice,
     },
     host::download,
     store::{
@@ -53,7 +53,8 @@ impl Remote {
                 (StatusCode::OK, _) => {
                     let cosigned = checkpoint.note.clone().with_cosignature(&body, &self.key);
                     return cosigned.map_err(|error| {
-                        Error::damaged(format!("its answer is no cosignature: {error}")).hint("check its key")
+                        Error::damaged(format!("its answer is no cosignature: {error}"))
+                            .old_hint("check its key")
                     });
                 }
                 (StatusCode::CONFLICT, Ok(seen)) if seen <= size => old_size = seen,
@@ -68,16 +69,16 @@ impl Remote {
                 }
                 (StatusCode::NOT_FOUND, _) => {
                     return Err(Error::unavailable(format!("{} does not know this log", url(ADD_CHECKPOINT)))
-                        .hint("check the URL; its keeper must pass as --log what `stagelog key show` prints in this project"));
+                        .old_hint("check the URL; its keeper must pass as --log what `stagelog key show` prints in this project"));
                 }
                 (StatusCode::FORBIDDEN, _) => {
                     return Err(Error::unavailable("it does not know the key that signed the checkpoint, which is that of whoever appended last")
-                        .hint("have it restarted with a --log for each key with the role log; `stagelog key list --json` has them"));
+                        .old_hint("have it restarted with a --log for each key with the role log; `stagelog key list --json` has them"));
                 }
                 _ => return Err(Error::unavailable(format!("it answered {status}"))),
             }
         }
-        Err(Error::unavailable("it keeps cosigning other checkpoints").hint("try again"))
+        Err(Error::unavailable("it keeps cosigning other checkpoints").old_hint("try again"))
     }
 
     fn conflict(&self, ledger: &Ledger, ours: &Claim, theirs: Option<Claim>) -> Result<Error> {
@@ -88,7 +89,7 @@ impl Remote {
         };
         if theirs.as_ref().map(|theirs| is_ours(theirs.head)).transpose()? == Some(true) {
             return Ok(Error::unavailable("it has just cosigned a later checkpoint of this ledger")
-                .hint("try again"));
+                .old_hint("try again"));
         }
         let folder = crate::store::ledger::keep_evidence(
             &ledger.shelf(),
@@ -97,13 +98,14 @@ impl Remote {
             &ours.note,
         )?;
         Ok(Error::damaged("it refuses: this ledger is a fork or a rollback of the log that it has cosigned")
-            .hint(format!("the checkpoints are kept in {}", folder.display())))
+            .old_hint(format!("the checkpoints are kept in {}", folder.display())))
     }
 }
 
 fn exchange(request: RequestBuilder) -> Result<(StatusCode, String)> {
-    let response =
-        request.send().map_err(|error| Error::unavailable(download::cause(error)).hint("check its URL"))?;
+    let response = request
+        .send()
+        .map_err(|error| Error::unavailable(download::cause(error)).old_hint("check its URL"))?;
     let (status, mut body) = (response.status(), String::new());
     response.take(LONGEST_NOTE_BYTES).read_to_string(&mut body).map_err(Error::unavailable)?;
     Ok((status, body))
@@ -132,6 +134,6 @@ pub fn gather(
     }
     failures.sort_by_key(|error| error.exit);
     let fatal = failures.pop_if(|error| error.exit == Exit::Damaged || names.len() < quorum);
-    failures.iter().for_each(terminal::warn);
+    failures.iter().for_each(notice::warn);
     fatal.map_or(Ok((checkpoint, names)), Err)
 }

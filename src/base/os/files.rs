@@ -177,7 +177,7 @@ pub fn check_spares(path: &Path, start: &str) -> Result<()> {
         return Ok(());
     }
     Err(Error::bad_input(format!("{} is there, and is not what this command writes", path.display()))
-        .hint("name another file, or remove that one"))
+        .old_hint("name another file, or remove that one"))
 }
 
 /// `None` for a file that is not there.
@@ -230,7 +230,7 @@ pub fn set_aside(path: &Path, shelf: &Path) -> Result<PathBuf> {
 /// Like [`set_aside`], for something of the user's, who is told.
 pub fn shelve(path: &Path, shelf: &Path) -> Result<()> {
     let shelved = set_aside(path, shelf)?;
-    crate::base::terminal::warn(format_args!(
+    crate::base::notice::warn(format_args!(
         "what stood at {} is now at {}",
         path.display(),
         shelved.display()
@@ -293,7 +293,7 @@ fn read_named(path: &Path, most_bytes: u64) -> Result<Vec<u8>> {
 
 fn text_of(bytes: &[u8], path: &Path) -> Result<String> {
     let text = io::read_to_string(decoded(bytes)).doing("read", path);
-    text.map_err(|error| error.into_bad_input().hint("save it as UTF-8"))
+    text.map_err(|error| error.into_bad_input().old_hint("save it as UTF-8"))
 }
 
 /// What the file system says of a file. Any write changes it, because no program can set `ctime`.

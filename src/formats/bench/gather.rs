@@ -6,7 +6,7 @@ use super::formats::CRITERION_FILES;
 use crate::{
     base::{
         error::{Doing as _, Error, Result},
-        terminal,
+        notice, text,
     },
     formats::exhibit::Exhibit,
 };
@@ -40,8 +40,8 @@ pub fn gather(place: &Path, path: &str, counts: impl Fn(&Path) -> bool) -> Resul
     };
     let (names, others): (Vec<_>, Vec<_>) = names.into_iter().partition(is_result);
     if !others.is_empty() {
-        let others = terminal::some_of(&Vec::from_iter(others.iter().map(|name| name.display())), 5);
-        terminal::warn(format_args!(
+        let others = text::some_of(&Vec::from_iter(others.iter().map(|name| name.display())), 5);
+        notice::warn(format_args!(
             "in {path}, these are not named as JSON or CSV, and are passed over: {others}"
         ));
     }

@@ -7,7 +7,7 @@ use ledger_schema::body::{BenchmarkStatus, Comparison, Estimate};
 use super::{measurement::Measurement, settings::Better};
 use crate::base::{
     error::{Error, Result},
-    terminal,
+    text,
 };
 
 pub struct Rule {
@@ -27,14 +27,14 @@ pub fn pair<'a>(
         let known: BTreeSet<_> = other.iter().map(Measurement::identity).collect();
         let alone = side.iter().filter(|one| !known.contains(&one.identity()));
         let alone: Vec<_> = alone.map(|one| format!("{} {} ({})", one.key, one.metric, one.place)).collect();
-        if alone.is_empty() { "none".to_owned() } else { terminal::some_of(&alone, 100) }
+        if alone.is_empty() { "none".to_owned() } else { text::some_of(&alone, 100) }
     };
     Err(Error::bad_input(format!(
         "the two sides measure different things. Only on the first: {}. Only on the second: {}",
         only_in(first, second),
         only_in(second, first)
     ))
-    .hint("give each side the results of the same benchmarks"))
+    .old_hint("give each side the results of the same benchmarks"))
 }
 
 impl Rule {
@@ -50,7 +50,7 @@ impl Rule {
                     "a regression needs to know whether more {} is better",
                     first.metric
                 ))
-                .hint("say so with --better, or a stage's `read.better`"));
+                .old_hint("say so with --better, or a stage's `read.better`"));
             }
         };
         let difference = (distance / scale).clamp(f64::MIN, f64::MAX);
@@ -95,12 +95,12 @@ impl Measurement {
         }
         let error = match self.unit.as_str() {
             super::formats::CHANGE => Error::bad_input("it holds the change between two runs, and no run")
-                .hint("give criterion's folder `new`"),
+                .old_hint("give criterion's folder `new`"),
             _ => Error::bad_input(format!(
                 "{} is {}, which is not finite and positive",
                 self.metric, self.value
             ))
-            .hint("run that benchmark again"),
+            .old_hint("run that benchmark again"),
         };
         Err(error.at(&self.place))
     }

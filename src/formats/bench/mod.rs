@@ -27,7 +27,7 @@ pub use self::{
 use crate::{
     base::{
         error::{Error, Result},
-        terminal,
+        text,
     },
     formats::exhibit::Exhibit,
 };
@@ -52,7 +52,7 @@ pub fn compare(name: &str, sides: &Sides, settings: &Settings) -> Result<Outcome
             "the first side is from {}, but the second from {}",
             first.format, second.format
         ))
-        .hint("compare results of one tool"));
+        .old_hint("compare results of one tool"));
     }
     let regression = settings.regression || settings.baseline.is_some();
     let rule = judge::Rule { threshold: settings.max_relative_difference, regression };
@@ -102,12 +102,12 @@ impl Outcome {
     pub fn verdict(&self) -> Result<()> {
         let BenchmarkCompared { status, comparisons, threshold, .. } = &self.event;
         let worst: Vec<_> = comparisons.iter().filter(|pair| pair.status == *status).map(describe).collect();
-        let (worst, limit) = (terminal::some_of(&worst, 3), report::percent(*threshold));
+        let (worst, limit) = (text::some_of(&worst, 3), report::percent(*threshold));
         match status {
             BenchmarkStatus::Pass => Ok(()),
             BenchmarkStatus::Noisy => {
                 Err(Error::unavailable(format!("too noisy to judge at {limit}: {worst}"))
-                    .hint("take more samples, use a quieter machine, or allow a larger difference"))
+                    .old_hint("take more samples, use a quieter machine, or allow a larger difference"))
             }
             _ => Err(Error::failed(format!("past the limit of {limit}: {worst}"))),
         }

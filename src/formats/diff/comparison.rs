@@ -166,7 +166,7 @@ pub fn excerpts(a: &str, b: &str) -> [String; 2] {
 pub fn share(differing: u64, total: u64, noun: &str) -> String {
     format!(
         "{differing} of {} differ{}",
-        crate::base::terminal::count(total, noun),
+        crate::base::text::count(total, noun),
         if differing == 1 { "s" } else { "" }
     )
 }

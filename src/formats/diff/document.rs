@@ -67,7 +67,7 @@ impl Node {
     /// A few words for a report.
     pub fn brief(&self) -> String {
         match self {
-            Self::Map(fields) => crate::base::terminal::count(fields.len(), "field"),
+            Self::Map(fields) => crate::base::text::count(fields.len(), "field"),
             Self::List(items) if is_repeat(items) => format!("{} values under one name", items.len() - 1),
             Self::List(items) => format!("a list of {}", items.len()),
             Self::Atom(text) => text.clone(),

@@ -20,7 +20,7 @@ impl Fault {
     }
 
     pub fn past_limit(what: impl ToString) -> Self {
-        Self::Stop(Error::bad_input(what).hint("if the file is sound, unpack it and compare the parts"))
+        Self::Stop(Error::bad_input(what).old_hint("if the file is sound, unpack it and compare the parts"))
     }
 }
 
@@ -59,7 +59,7 @@ impl From<Fault> for Error {
     fn from(fault: Fault) -> Self {
         match fault {
             Fault::Malformed(cause) => {
-                Self::bad_input(cause).hint("the file is damaged; fetch or make it again")
+                Self::bad_input(cause).old_hint("the file is damaged; fetch or make it again")
             }
             Fault::Stop(error) => error,
         }

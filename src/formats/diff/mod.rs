@@ -43,8 +43,8 @@ use self::{
 };
 use crate::base::{
     error::{Doing as _, Result},
+    notice,
     os::files::os_path,
-    terminal,
 };
 
 /// What may differ.
@@ -145,10 +145,7 @@ impl Side {
                     Opened { files: files.collect(), document: Some(model) }
                 }
                 Some(_) => {
-                    terminal::note(format_args!(
-                        "the external weights of {} are not compared",
-                        path.display()
-                    ));
+                    notice::note(format_args!("the external weights of {} are not compared", path.display()));
                     single(Source::Path(path.clone()))
                 }
                 None => single(Source::Path(path.clone())),

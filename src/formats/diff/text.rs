@@ -16,7 +16,7 @@ use super::{
     numbers::{Number, Tally},
     walk::Walk,
 };
-use crate::base::{os::files, terminal::count};
+use crate::base::{os::files, text::count};
 
 /// A longer line counts as several.
 const LONGEST_LINE_BYTES: u64 = 1 << 20;

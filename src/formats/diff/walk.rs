@@ -14,7 +14,7 @@ use super::{
     numbers::Tally,
     tensor::Tensor,
 };
-use crate::base::terminal::count;
+use crate::base::text::count;
 
 pub struct Walk<'a> {
     pub terms: Terms<'a>,

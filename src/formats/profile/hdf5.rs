@@ -44,7 +44,7 @@ pub fn read_merged(file: &Exhibit) -> Result<Profile> {
     })?
     .ok_or_else(|| {
         Error::bad_input(format!("{} is no merged profile", file.path))
-            .hint("merge the nodes' files first, with -j and -p")
+            .old_hint("merge the nodes' files first, with -j and -p")
     })
 }
 
@@ -61,7 +61,7 @@ fn read<T>(file: &Exhibit, work: impl FnOnce(&Group, &mut Reader) -> Fallible<T>
         panic::catch_unwind(panic::AssertUnwindSafe(attempt)).unwrap_or_else(|_| Err("it is damaged".into()));
     result.map_err(|cause| {
         Error::bad_input(format!("{} is not a readable profile: {cause}", file.path))
-            .hint("copy it again once its step has ended, or move it away to do without it")
+            .old_hint("copy it again once its step has ended, or move it away to do without it")
     })
 }
 

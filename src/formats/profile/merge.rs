@@ -16,9 +16,8 @@ use super::{Profile, hdf5, nodes::NodeFile};
 use crate::{
     base::{
         error::{Doing as _, Error, Result},
-        hashing,
+        hashing, notice,
         os::files,
-        terminal,
     },
     formats::exhibit::Exhibit,
 };
@@ -71,7 +70,7 @@ impl Merge {
     pub fn save(&mut self, output: &Path) -> Result<()> {
         if self.inputs.iter().any(|(place, _)| files::is_same(place, output)) {
             return Err(Error::bad_input(format!("{} is one of the files to merge", output.display()))
-                .hint("choose another output"));
+                .old_hint("choose another output"));
         }
         let earlier = files::is_replaceable(output).then(|| Exhibit::at(output)).transpose()?;
         if let Some(earlier) = earlier.filter(|file| !file.bytes.is_empty())
@@ -123,10 +122,7 @@ impl Merge {
             if hashing::hash_file(place)?.digest == *digest {
                 fs::remove_file(place).doing("remove", place)?;
             } else {
-                terminal::warn(format_args!(
-                    "{} has changed since it was merged, and stays",
-                    place.display()
-                ));
+                notice::warn(format_args!("{} has changed since it was merged, and stays", place.display()));
             }
         }
         Ok(())

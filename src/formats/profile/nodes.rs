@@ -11,10 +11,10 @@ use super::{JobSteps, hdf5};
 use crate::{
     base::{
         error::{Doing as _, Error, Result},
-        os,
+        notice, os,
         os::signals,
-        terminal,
-        terminal::{count, some_of},
+        text,
+        text::{count, some_of},
     },
     formats::exhibit::Exhibit,
 };
@@ -75,21 +75,21 @@ impl Search<'_> {
                 None => "a file is not whole".to_owned(),
                 Some(state) if is_late => {
                     return Err(Error::unavailable(state)
-                        .hint("wait longer, or if the steps differ in size, name those to merge"));
+                        .old_hint("wait longer, or if the steps differ in size, name those to merge"));
                 }
                 Some(state) => state,
             };
             if !std::mem::replace(&mut has_waited, true) {
-                terminal::note(format_args!(
+                notice::note(format_args!(
                     "{state}; waiting up to {}",
-                    terminal::duration(self.wait.as_millis() as u64)
+                    text::duration(self.wait.as_millis() as u64)
                 ));
             }
             std::thread::sleep(POLL);
             signals::check()?;
         };
         for file in &open {
-            terminal::warn(format_args!("{} is still being written, and is left out", file.place.display()));
+            notice::warn(format_args!("{} is still being written, and is left out", file.place.display()));
         }
         self.check(&files).map(|()| files)
     }
@@ -148,20 +148,19 @@ impl Search<'_> {
                 "there are no files of {step}{job} in {}, nor in {below}",
                 self.folder.display()
             ))
-            .hint(
+            .old_hint(
                 "check the folder and the user; a merge removes the files unless it is told to save them",
             ));
         }
         for pair in files.windows(2) {
             let [one, other] = [&pair[0], &pair[1]].map(|file| file.place.display());
             if pair[0].job != pair[1].job {
-                return Err(
-                    Error::bad_input(format!("{one} and {other} are of different jobs")).hint("name the job")
-                );
+                return Err(Error::bad_input(format!("{one} and {other} are of different jobs"))
+                    .old_hint("name the job"));
             }
             if (&pair[0].step, &pair[0].node) == (&pair[1].step, &pair[1].node) {
                 return Err(Error::bad_input(format!("{one} and {other} are of one step and node"))
-                    .hint("name the user, or remove one"));
+                    .old_hint("name the user, or remove one"));
             }
         }
         Ok(())

@@ -5,8 +5,8 @@ use std::{collections::BTreeSet, str::FromStr};
 use super::{Profile, TASKS, Table, number::Number};
 use crate::base::{
     error::{Error, Result},
-    terminal,
-    terminal::{count, some_of},
+    notice,
+    text::{count, some_of},
 };
 
 /// 16 TiB, and 64 cards at full load.
@@ -106,7 +106,7 @@ impl Profile {
     pub fn check_has(&self, steps: &JobSteps) -> Result<()> {
         steps.steps.iter().find(|&step| !self.0.contains_key(step)).map_or(Ok(()), |step| {
             Err(Error::bad_input(format!("the profile has no step {step}"))
-                .hint(format!("it has {}", some_of(&Vec::from_iter(self.0.keys()), 24))))
+                .old_hint(format!("it has {}", some_of(&Vec::from_iter(self.0.keys()), 24))))
         })
     }
 
@@ -118,7 +118,7 @@ impl Profile {
         let known = self.series(query.steps);
         let series = known.iter().find(|series| series.eq_ignore_ascii_case(asked)).ok_or_else(|| {
             Error::bad_input(format!("the profile has no samples of the series {asked}"))
-                .hint("a step that ends before its first sample has none; see srun's --acctg-freq")
+                .old_hint("a step that ends before its first sample has none; see srun's --acctg-freq")
                 .suggest(asked, &known)
         })?;
 
@@ -139,7 +139,7 @@ impl Profile {
             empty.extend(bare.map(|(name, _)| format!("step {step} on {name}")));
         }
         if !empty.is_empty() {
-            terminal::warn(format_args!(
+            notice::warn(format_args!(
                 "there are no samples of {}: it ended too soon, or had not ended",
                 some_of(&empty, 4)
             ));
@@ -152,7 +152,7 @@ impl Profile {
                 .filter(|&value| is_junk(column, value))
                 .count()
             {
-                terminal::warn(format_args!(
+                notice::warn(format_args!(
                     "{column} has {} that no GPU gives: Slurm leaves junk there unless it accounts for GPUs",
                     count(junk, "value")
                 ));
@@ -173,6 +173,6 @@ fn narrow<'a>(
     tables.retain(|located| of(located) == wanted);
     tables.first().map(drop).ok_or_else(|| {
         Error::bad_input(format!("the profile has no samples of the {noun} {wanted}"))
-            .hint(format!("it has {}", some_of(&Vec::from_iter(known), 24)))
+            .old_hint(format!("it has {}", some_of(&Vec::from_iter(known), 24)))
     })
 }

@@ -35,7 +35,7 @@ impl Subject {
                 Some(job) => format!("the stage {stage} has no run in Slurm job {job}"),
                 None => format!("the latest run of {stage} was not under Slurm"),
             };
-            Error::bad_input(message).hint(format!(
+            Error::bad_input(message).old_hint(format!(
                 "`stagelog show {stage}` gives its job; in a new job, `stagelog run --force` runs it again"
             ))
         })

@@ -26,7 +26,7 @@ pub fn find_worker() -> Result<PathBuf> {
     let beside =
         std::env::current_exe().map(|own| own.with_file_name(PROGRAM)).ok().filter(|path| path.is_file());
     beside.or_else(|| programs::resolve(PROGRAM, Path::new("/"), os::variable("PATH").as_deref())).ok_or_else(
-        || Error::unavailable(format!("the torch worker, {PROGRAM}, is not installed")).hint(GET_WORKER),
+        || Error::unavailable(format!("the torch worker, {PROGRAM}, is not installed")).old_hint(GET_WORKER),
     )
 }
 
@@ -68,7 +68,7 @@ impl Worker {
             "the torch worker cannot compute on {device}: {}",
             worker.last_words()
         ))
-        .hint(hint))
+        .old_hint(hint))
     }
 
     /// See [`wire`].

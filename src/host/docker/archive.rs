@@ -20,7 +20,7 @@ use super::{is_same_reference, platform};
 use crate::base::{
     error::{Error, Result},
     hashing,
-    terminal::some_of,
+    text::some_of,
 };
 
 /// Registries accept no larger manifest.
@@ -107,7 +107,7 @@ pub fn resolve(place: &Path, name: Option<&str>, platform: Option<&str>) -> Resu
             "{} of its images fit, where one must: it has {all}",
             meant.len()
         ))
-        .hint("choose with `ref` and `platform`"));
+        .old_hint("choose with `ref` and `platform`"));
     };
     if let Some(layer) =
         image.layers.iter().find(|layer| !files.digests.values().any(|&digest| digest == layer.0))
@@ -126,7 +126,7 @@ pub fn is_platform(found: Option<&str>, wanted: &str) -> bool {
 }
 
 fn broken(cause: impl ToString) -> Error {
-    Error::bad_input(cause).hint("it must be an OCI layout, or the whole output of `docker save`")
+    Error::bad_input(cause).old_hint("it must be an OCI layout, or the whole output of `docker save`")
 }
 
 impl Files {

@@ -90,10 +90,11 @@ impl Build {
                 DockerError::DockerStreamError { error } => {
                     Error::failed(format!("the build failed: {error}"))
                 }
-                DockerError::DockerResponseServerError { status_code: 400, message } => Error::bad_input(
-                    message.trim(),
-                )
-                .hint("the classic builder does not know BuildKit's syntax, such as `<<EOF` and `--mount`"),
+                DockerError::DockerResponseServerError { status_code: 400, message } => {
+                    Error::bad_input(message.trim()).old_hint(
+                        "the classic builder does not know BuildKit's syntax, such as `<<EOF` and `--mount`",
+                    )
+                }
                 error => refused(error),
             })?;
             let text = news.stream.unwrap_or_default();

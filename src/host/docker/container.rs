@@ -62,7 +62,7 @@ impl Task for Run {
             engine.runtime.block_on(engine.docker.create_container(None, configuration)).map_err(refused)?;
         let container = Container { engine: &engine, id: created.id };
         engine.runtime.block_on(container.attend()).map_err(|error| match wants_gpus {
-            true => error.hint("a container gets GPUs only through the NVIDIA Container Toolkit"),
+            true => error.old_hint("a container gets GPUs only through the NVIDIA Container Toolkit"),
             false => error,
         })
     }
@@ -73,9 +73,8 @@ impl Run {
         let info = engine.runtime.block_on(engine.docker.info()).map_err(refused)?;
         let Resources { memory_bytes, cpus, network, .. } = self.resources;
         if memory_bytes.is_some() && info.memory_limit == Some(false) {
-            return Err(
-                Error::unavailable("this Docker engine cannot limit memory").hint("enable the memory cgroup")
-            );
+            return Err(Error::unavailable("this Docker engine cannot limit memory")
+                .old_hint("enable the memory cgroup"));
         }
         // A rootless engine's root is the caller.
         let is_rootless = info.security_options.iter().flatten().any(|option| option.contains("rootless"));

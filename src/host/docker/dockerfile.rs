@@ -23,7 +23,7 @@ pub fn pin(
     let (mut pinned, mut stages, mut uses_base) = (String::new(), Vec::<String>::new(), false);
     for (number, instruction) in instructions(text) {
         let refuse = |message: String, hint: &str| {
-            Error::bad_input(message).hint(hint).at(format_args!("{place}:{number}"))
+            Error::bad_input(message).old_hint(hint).at(format_args!("{place}:{number}"))
         };
         let words: Vec<_> = instruction.split_whitespace().collect();
         let mut pin_image = |word: &str, stages: &[String]| {
@@ -95,7 +95,7 @@ pub fn pin(
     }
     if !uses_base {
         return Err(Error::bad_input(format!("it does not build on {base}"))
-            .hint("write `FROM $BASE`")
+            .old_hint("write `FROM $BASE`")
             .at(place));
     }
     Ok(pinned + "\n")

@@ -49,7 +49,7 @@ impl Engine {
     pub fn connect() -> Result<Self> {
         let absent = |error: DockerError| {
             Error::unavailable(format!("cannot reach the Docker engine: {}", cause(&error)))
-                .hint("start it and check that you may use its socket, or set DOCKER_HOST")
+                .old_hint("start it and check that you may use its socket, or set DOCKER_HOST")
         };
         let runtime =
             tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Error::unavailable)?;
@@ -71,7 +71,7 @@ impl Engine {
         let is_plain = |c: char| c.is_ascii_alphanumeric() || "._-:/@".contains(c);
         if !name.starts_with(char::is_alphanumeric) || !name.chars().all(is_plain) || name.contains("..") {
             return Err(Error::bad_input(format!("{name:?} is not the name of an image"))
-                .hint("write it as NAME:TAG"));
+                .old_hint("write it as NAME:TAG"));
         }
         match self.runtime.block_on(self.docker.inspect_image(name)) {
             Err(DockerError::DockerResponseServerError { status_code: 404, .. }) => Ok(None),
@@ -92,7 +92,7 @@ impl Engine {
     pub fn require(&self, reference: &str) -> Result<ImageResolved> {
         self.resolve(reference)?.ok_or_else(|| {
             Error::unavailable(format!("the Docker engine has no image {reference}"))
-                .hint("stagelog pulls nothing; use `docker pull` or `docker load` first")
+                .old_hint("stagelog pulls nothing; use `docker pull` or `docker load` first")
         })
     }
 
@@ -117,7 +117,7 @@ impl Engine {
                 "the Docker engine has no image {}, to which {} is pinned",
                 image.id, image.reference
             ))
-            .hint("bring that image here with `docker save` and `docker load`, or pull it by its digest")
+            .old_hint("bring that image here with `docker save` and `docker load`, or pull it by its digest")
         })
     }
 

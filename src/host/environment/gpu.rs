@@ -127,11 +127,11 @@ pub fn find(number: u32) -> Result<Visible> {
         Ok(cards) => format!(
             "{} of this host's {} are visible",
             visible.len(),
-            crate::base::terminal::count(cards.len(), "card")
+            crate::base::text::count(cards.len(), "card")
         ),
     };
     Err(Error::unavailable(format!("{ABSENT} cuda:{number}: {why}"))
-        .hint("run this on a GPU host, or ask for the CPU; `stagelog doctor` lists the cards"))
+        .old_hint("run this on a GPU host, or ask for the CPU; `stagelog doctor` lists the cards"))
 }
 
 /// The compute processes on a card, for people.

@@ -32,7 +32,7 @@ impl Library {
             };
             let path = Path::new(&named).canonicalize().ok();
             let path = path.and_then(|path| if path.is_dir() { in_folder(&path) } else { Some(path) });
-            return Ok(Self { path: path.ok_or_else(|| absent().hint(GET_RUNTIME))? });
+            return Ok(Self { path: path.ok_or_else(|| absent().old_hint(GET_RUNTIME))? });
         }
         let own = project
             .into_iter()
@@ -43,7 +43,7 @@ impl Library {
         let path = packages.chain(system).find_map(|folder| in_folder(&folder));
         Ok(Self {
             path: path
-                .ok_or_else(|| Error::unavailable("ONNX Runtime is not installed").hint(GET_RUNTIME))?,
+                .ok_or_else(|| Error::unavailable("ONNX Runtime is not installed").old_hint(GET_RUNTIME))?,
         })
     }
 

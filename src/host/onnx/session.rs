@@ -174,7 +174,7 @@ impl Task for Optimize {
         }
         builder.commit_from_file(&self.model).map(drop).map_err(|error| {
             Error::bad_input(format!("ONNX Runtime cannot load it: {error}"))
-                .hint("check it with `onnx.checker`, or use a later runtime")
+                .old_hint("check it with `onnx.checker`, or use a later runtime")
         })
     }
 }
@@ -207,7 +207,7 @@ impl Task for Inference {
         let wanted = self.settings.provider.to_string();
         if self.settings.provider != Provider::Cpu && !providers.contains_key(&wanted) {
             return Err(Error::unavailable(format!("{wanted} ran no node of the model: the runtime fell back to another"))
-                .hint("its log above says why; CUDA, cuDNN and TensorRT must have the versions that it was built for"));
+                .old_hint("its log above says why; CUDA, cuDNN and TensorRT must have the versions that it was built for"));
         }
         Ok((signature, providers))
     }
@@ -220,7 +220,7 @@ impl Settings {
         tune: impl FnOnce(ep::TensorRT) -> ep::TensorRT,
     ) -> Result<SessionBuilder> {
         let unusable = |error: &dyn fmt::Display| {
-            Error::unavailable(format!("ONNX Runtime is not usable: {error}")).hint(GET_RUNTIME)
+            Error::unavailable(format!("ONNX Runtime is not usable: {error}")).old_hint(GET_RUNTIME)
         };
         let environment =
             ort::init_from(&self.library).map_err(|error| unusable(&error))?.with_telemetry(false).build();
@@ -250,7 +250,7 @@ impl Settings {
         let builder = builder.with_intra_threads(self.threads);
         builder.map_err(|error| unusable(&error))?.with_execution_providers(providers).map_err(|error| {
             Error::unavailable(format!("this ONNX Runtime cannot use {}: {}", self.provider, error.to_string().trim()))
-                .hint("install onnxruntime-gpu in place of onnxruntime, with the CUDA, cuDNN and TensorRT that it needs")
+                .old_hint("install onnxruntime-gpu in place of onnxruntime, with the CUDA, cuDNN and TensorRT that it needs")
         })
     }
 }

@@ -71,7 +71,7 @@ impl Batch {
                 && !USUAL_WAITS.contains(&&*task.detail)
                 && self.noted.insert(task.detail.clone())
             {
-                crate::base::terminal::note(format_args!("job {} waits: {}", self.id, task.detail));
+                crate::base::notice::note(format_args!("job {} waits: {}", self.id, task.detail));
             }
             self.states.insert(task.index, (task.state, task.detail.clone()));
         }

@@ -36,7 +36,7 @@ pub fn config() -> Result<String> {
     } else {
         "use a login node of the cluster, or set SLURM_CONF"
     };
-    output(command("scontrol").args(["show", "config"])).map_err(|error| error.hint(hint))
+    output(command("scontrol").args(["show", "config"])).map_err(|error| error.old_hint(hint))
 }
 
 /// Gives the id of the job, which runs this command line with a ticket for `folder`.
@@ -46,7 +46,7 @@ pub fn submit(options: &[String], folder: &Path) -> Result<u64> {
     sbatch.args(["--parsable", "--no-requeue", "--export=ALL", "--output=/dev/null"]).args(options);
     sbatch.args([&folder.join(batch::SCRIPT), folder, &program]).args(std::env::args_os().skip(1));
     let said = output(&mut sbatch)
-        .map_err(|error| error.hint("change the stage's `slurm`, or override it with --sbatch"))?;
+        .map_err(|error| error.old_hint("change the stage's `slurm`, or override it with --sbatch"))?;
     let id = said.lines().last().and_then(|line| line.split(';').next()?.parse().ok());
     id.ok_or_else(|| Error::unavailable(format!("sbatch gave no job's id: {}", said.trim())))
 }

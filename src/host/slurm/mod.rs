@@ -31,9 +31,8 @@ pub use self::{
 };
 use crate::base::{
     error::{Doing as _, Error, Result},
-    os,
+    notice, os,
     os::{files, signals},
-    terminal,
 };
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
@@ -137,13 +136,13 @@ impl Watch {
         match signals::stopped_by() {
             Some(libc::SIGINT) if !self.has_cancelled => {
                 client::cancel(batches.iter().map(|batch| batch.id))?;
-                terminal::note("cancelled the jobs; waiting for them to end");
+                notice::note("cancelled the jobs; waiting for them to end");
                 (self.has_cancelled, self.rounds) = (true, 0);
             }
             Some(libc::SIGINT) | None => {}
             Some(_) => {
                 return signals::check()
-                    .map_err(|stop| stop.hint("the jobs go on; the same command picks them up"));
+                    .map_err(|stop| stop.old_hint("the jobs go on; the same command picks them up"));
             }
         }
         match client::tasks(&Vec::from_iter(batches.iter().map(|batch| batch.name.as_str()))) {
@@ -153,7 +152,7 @@ impl Watch {
             }
             Err(error) if self.has_cancelled => return Err(error),
             Err(error) if !std::mem::replace(&mut self.is_cut_off, true) => {
-                terminal::note(format_args!("waiting for Slurm: {error}"));
+                notice::note(format_args!("waiting for Slurm: {error}"));
             }
             Err(_) => {}
         }
@@ -167,7 +166,7 @@ fn lock(folder: &Path) -> Result<File> {
         File::options().append(true).create(true).open(folder.join("lock")).doing("write in", folder)?;
     match file.try_lock() {
         Err(TryLockError::WouldBlock) => Err(Error::unavailable("another stagelog is watching these jobs")
-            .hint("wait for it, or end it first")),
+            .old_hint("wait for it, or end it first")),
         _ => Ok(file),
     }
 }

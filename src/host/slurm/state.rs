@@ -70,7 +70,7 @@ impl Mishap {
                 ("gave no answer", "its nodes must share the project's folder, and this stagelog")
             }
         };
-        Error::unavailable(format!("Slurm job {job} {what}")).hint(cure)
+        Error::unavailable(format!("Slurm job {job} {what}")).old_hint(cure)
     }
 
     pub fn cause(self) -> Cause {

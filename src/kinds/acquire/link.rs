@@ -18,7 +18,7 @@ pub fn make(data: &Input<'_>, path: &StagePath, place: &Path, staged: &Path) -> 
     let folder = files::parent(place).canonicalize().doing("find", place)?;
     if real.starts_with(folder.join(place.file_name().unwrap_or_default())) {
         return Err(Error::bad_input(format!("{path} is the data set itself, so it cannot be a link to it"))
-            .hint("choose another `out`"));
+            .old_hint("choose another `out`"));
     }
     // Inside the project a link is relative, so that the project can move.
     let up: PathBuf = path.as_str().split('/').skip(1).map(|_| "..").collect();

@@ -16,9 +16,9 @@ use super::{check_pin, parse_pin};
 use crate::{
     base::{
         error::{Doing as _, Error, Result},
+        notice,
         os::files,
         settings::Invalid,
-        terminal,
     },
     host::{download, download::Download},
     kinds::data_set::Source,
@@ -195,7 +195,7 @@ impl Acquire {
                 }
                 _ => standing.to_string(),
             };
-            acquired.phase.inspect(|phase| terminal::note(format_args!("{path} is {phase}: {why}")));
+            acquired.phase.inspect(|phase| notice::note(format_args!("{path} is {phase}: {why}")));
             acquired.into()
         })
     }
@@ -211,9 +211,9 @@ impl Acquire {
         if context.wishes().refetch {
             self.fetch(url, context.scratch()?.path(), place, context)?;
         } else if run.spec().no_store {
-            return Err(Error::unavailable("no copy was stored").hint(REFETCH));
+            return Err(Error::unavailable("no copy was stored").old_hint(REFETCH));
         } else {
-            objects.check_out(&run.finished.outputs[0], place).map_err(|error| error.hint(REFETCH))?;
+            objects.check_out(&run.finished.outputs[0], place).map_err(|error| error.old_hint(REFETCH))?;
         }
         let mut acquired =
             self.describe(path, &Input { place: place.to_owned(), scan: &look(path, place, context)? })?;

@@ -69,7 +69,7 @@ impl<'a> Builder<'a> {
             return Err(Error::unavailable(
                 "TensorRT can run code from a model, and someone else's key signed this one",
             )
-            .hint("pass --allow-commands to run it with your rights"));
+            .old_hint("pass --allow-commands to run it with your rights"));
         }
         let needs_library = engine.backend == Backend::OnnxRuntime || engine.smoke_check.is_none();
         let library = needs_library.then(|| Library::find(context.trusted_project())).transpose()?;
@@ -133,7 +133,7 @@ impl<'a> Builder<'a> {
         let results =
             match self.run_model(Provider::Cpu, context.input(0)?.place, &self.probes.tensors, context) {
                 Err(error) if error.exit == Exit::Failed && context.check_running().is_ok() => {
-                    return Err(error.at(&self.engine.model).into_bad_input().hint(HINT));
+                    return Err(error.at(&self.engine.model).into_bad_input().old_hint(HINT));
                 }
                 inferred => inferred?.results,
             };
@@ -144,7 +144,7 @@ impl<'a> Builder<'a> {
                 "{} itself gives NaN in {name} for the probes",
                 self.engine.model
             ))
-            .hint(HINT));
+            .old_hint(HINT));
         }
         Ok(results)
     }

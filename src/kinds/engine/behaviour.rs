@@ -119,7 +119,7 @@ pub fn judge(engine: &Engine, mut rerun: Rerun<'_>) -> Result<Judgement> {
                 return Err(Error::unavailable(
                     "the bytes differ, and the recorded engine gave no outputs to compare",
                 )
-                .hint("only the stage's own commands have vouched for it"));
+                .old_hint("only the stage's own commands have vouched for it"));
             }
         }
         rerun.outputs[0].verdict =

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     base::{
         error::{Error, Exit, Result},
-        terminal,
+        text,
     },
     formats::{
         signature::{ANY, Port, Signature},
@@ -96,7 +96,7 @@ impl Checks<'_> {
                     }
                     None => "",
                 };
-                return Err(Error::failed(format!("{} failed its {check}: {problems}", self.path)).hint(
+                return Err(Error::failed(format!("{} failed its {check}: {problems}", self.path)).old_hint(
                     format!(
                         "{cure}it stays there, and is checked again without a build unless you pass --force"
                     ),
@@ -204,7 +204,7 @@ pub fn compare(
             }
         }
         if let Some((at, want, got)) = misses.first() {
-            let count = terminal::count(misses.len(), "value");
+            let count = text::count(misses.len(), "value");
             problems.push(format!(
                 "{name} is off in {count}: value {at} is {got}, not {want} (rtol {rtol}, atol {atol})"
             ));

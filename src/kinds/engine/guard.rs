@@ -11,8 +11,8 @@ use super::{
 use crate::{
     base::{
         error::{Error, Result},
-        hashing, terminal,
-        terminal::some_of,
+        hashing, text,
+        text::some_of,
     },
     stage::Context,
 };
@@ -81,7 +81,9 @@ pub fn clear_place(engine: &Engine, models: &[Model], context: &Context<'_>) -> 
         "{path} is partial or has changed, and is neither trusted nor overwritten: {}",
         facts.join("; ")
     ))
-    .hint("`stagelog run --set-aside` moves it out of the way; `reuse_from` adopts an engine that you trust"))
+    .old_hint(
+        "`stagelog run --set-aside` moves it out of the way; `reuse_from` adopts an engine that you trust",
+    ))
 }
 
 /// Names every path that an edit to `damaged`'s engine has reached.
@@ -112,7 +114,7 @@ pub fn shared_damage(damaged: &Model, models: &[Model], context: &Context<'_>) -
     let unknown =
         changed.iter().map(|(file, ..)| file.nlink()).sum::<u64>().saturating_sub(sharing.len() as u64);
     let others = if unknown > 0 {
-        format!(", and in {} elsewhere", terminal::count(unknown, "link"))
+        format!(", and in {} elsewhere", text::count(unknown, "link"))
     } else {
         String::new()
     };

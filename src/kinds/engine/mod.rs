@@ -177,14 +177,14 @@ impl Engine {
                         "{} is for CUDA, and nothing says what this engine is for",
                         model.candidate.path
                     ))
-                    .hint("pass --device cuda:N or --device cpu, or set `provider`"))
+                    .old_hint("pass --device cuda:N or --device cpu, or set `provider`"))
                 });
         };
         if device.is_some_and(|device| (device == Device::Cpu) != (provider == Provider::Cpu)) {
             return Err(Error::unavailable(format!(
                 "the engine is for {provider}, and --device asks for another"
             ))
-            .hint("leave --device out"));
+            .old_hint("leave --device out"));
         }
         Ok(provider)
     }

@@ -52,7 +52,7 @@ pub fn make(engine: &Engine, model: &Model, context: &Context<'_>) -> Result<Pro
             "the model's input {} is fixed at {first}, so it cannot take a batch of {batch}",
             first.name
         ))
-        .hint("export it with a dynamic first axis, or change `batch`"));
+        .old_hint("export it with a dynamic first axis, or change `batch`"));
     }
     let is_batched =
         engine.batching != Some(false) && inputs.iter().chain(&model.signature.outputs).all(is_open);
@@ -78,7 +78,7 @@ pub fn make(engine: &Engine, model: &Model, context: &Context<'_>) -> Result<Pro
                 "the input {} is given as {found}, but the model takes {port} at batch {batch}",
                 port.name
             ))
-            .hint("correct `shapes` or `probes`; -1 is an axis of any length"));
+            .old_hint("correct `shapes` or `probes`; -1 is an axis of any length"));
         }
         let mut least = engine
             .min_shapes
@@ -99,7 +99,7 @@ pub fn make(engine: &Engine, model: &Model, context: &Context<'_>) -> Result<Pro
                     port.name,
                     tensor.shape()
                 ))
-                .hint("correct `min_shapes`")
+                .old_hint("correct `min_shapes`")
             })?,
         );
         tensors.insert(&port.name, tensor);
@@ -122,9 +122,8 @@ fn seeded(engine: &Engine, port: &Port, shape: &[usize]) -> Result<Tensor> {
         engine.ranges.get(&port.name).copied().unwrap_or([if is_float { -1.0 } else { 0.0 }, 1.0]);
     let [low, high] = if is_float { [low, high] } else { [low.ceil(), high.floor()] };
     if low > high {
-        return Err(
-            Error::bad_input(format!("the range of {} holds no integer", port.name)).hint("correct `ranges`")
-        );
+        return Err(Error::bad_input(format!("the range of {} holds no integer", port.name))
+            .old_hint("correct `ranges`"));
     }
     let block = |number| *Digest::of(format!("{}:{}:{number}", engine.seed, port.name)).as_bytes();
     let words =

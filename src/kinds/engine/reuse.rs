@@ -24,9 +24,8 @@ use super::{
 use crate::{
     base::{
         error::{Doing as _, Error, Result},
-        hashing,
+        hashing, notice,
         os::files,
-        terminal,
     },
     formats::onnx,
     kinds::parse_pin,
@@ -69,7 +68,7 @@ pub fn find(engine: &Engine, recipe: &Recipe, context: &Context<'_>) -> Result<O
         let from = model.candidate.path.join(engine.backend.file())?;
         match Source::at(from, engine, context)? {
             Some(source) if source.engine == model.engine => {
-                damage.into_iter().for_each(terminal::warn);
+                damage.into_iter().for_each(notice::warn);
                 return Ok(Some(Source {
                     origin: Some(model.origin),
                     is_unchecked: model.contract != Some(true),
@@ -90,10 +89,11 @@ pub fn find(engine: &Engine, recipe: &Recipe, context: &Context<'_>) -> Result<O
     }
     if let Some(damage) = damage {
         if !wishes.set_aside {
-            return Err(Error::failed(damage)
-                .hint("`stagelog restore` brings the recorded engines back, and --force builds a new one"));
+            return Err(Error::failed(damage).old_hint(
+                "`stagelog restore` brings the recorded engines back, and --force builds a new one",
+            ));
         }
-        terminal::warn(damage);
+        notice::warn(damage);
     }
     engine
         .reuse_from
@@ -108,7 +108,7 @@ fn adopt(adoption: &Adoption, from: StagePath, engine: &Engine, context: &Contex
     let source = Source::at(from.clone(), engine, context)?;
     let source = source.ok_or_else(|| {
         Error::bad_input(format!("there is no engine at {from}"))
-            .hint("correct `reuse_from`, or remove it to build one")
+            .old_hint("correct `reuse_from`, or remove it to build one")
     })?;
     if engine.backend == Backend::OnnxRuntime {
         let weights = onnx::Model::read(&source.files[0].1).map_err(|error| error.at(&from))?.weights;
@@ -116,7 +116,7 @@ fn adopt(adoption: &Adoption, from: StagePath, engine: &Engine, context: &Contex
             return Err(Error::bad_input(format!(
                 "{from} keeps weights in {name}, where an engine has only {WEIGHTS}"
             ))
-            .hint("remove `reuse_from` to build one"));
+            .old_hint("remove `reuse_from` to build one"));
         }
     }
     let Some(pin) = parse_pin(Some(&adoption.sha256))?.filter(|&pin| pin != source.engine) else {
@@ -124,7 +124,7 @@ fn adopt(adoption: &Adoption, from: StagePath, engine: &Engine, context: &Contex
     };
     let error =
         Error::bad_input(format!("{from} has the engine hash {}, but is pinned to {pin}", source.engine));
-    Err(error.hint(match source.files.len() {
+    Err(error.old_hint(match source.files.len() {
         1 => "it is not the engine that you meant; remove `reuse_from` to build one",
         _ => "with a file of weights, the hash covers both files; if you trust them, pin that hash",
     }))
@@ -155,7 +155,7 @@ impl Source {
         for (name, place) in &self.files {
             if let Err(cause) = fs::hard_link(place, folder.join(name)) {
                 reflink_copy::reflink_or_copy(place, folder.join(name)).doing("copy", place)?;
-                terminal::note(format_args!(
+                notice::note(format_args!(
                     "copied {} to {path}, because it cannot be linked there: {cause}",
                     self.from
                 ));

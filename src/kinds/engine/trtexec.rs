@@ -64,13 +64,13 @@ pub fn build(builder: &Builder<'_>, folder: &Path, context: &mut Context<'_>) ->
     let is_file = |path: &Path| path.symlink_metadata().is_ok_and(|file| file.is_file() && file.len() > 0);
     if !is_file(&plan) {
         return Err(
-            Error::failed("trtexec wrote no plan").hint("`stagelog show STAGE --stdout` prints its log")
+            Error::failed("trtexec wrote no plan").old_hint("`stagelog show STAGE --stdout` prints its log")
         );
     }
     match given {
         Some(given) if !is_file(&cache) || hashing::hash_file(&cache)? != given.scan.artifact.object() => {
             return Err(Error::failed(format!("the build changed its timing cache, so {} does not pin its tactics", given.scan.artifact.path))
-                .hint("build once with no `timing_cache` on this kind of GPU, and pin the timing.cache of that candidate"));
+                .old_hint("build once with no `timing_cache` on this kind of GPU, and pin the timing.cache of that candidate"));
         }
         None if is_file(&cache) => context.move_out(&cache, &folder.join(TIMING_CACHE))?,
         _ => {}

@@ -8,7 +8,7 @@ use super::EpisodeFeatures;
 use crate::{
     base::{
         error::{Error, Result},
-        terminal::count,
+        text::count,
     },
     formats::table::Row,
     host::arithmetic::Means,
@@ -76,7 +76,9 @@ impl<'a> Cutter<'a> {
         };
         if self.early.len().max(self.late.len()) > MOST_WINDOW_VALUES {
             return Err(Error::bad_input(format!("a window has more than {MOST_WINDOW_VALUES} values"))
-                .hint("check that the time is in seconds, or shorten `early_seconds` and `late_seconds`"));
+                .old_hint(
+                    "check that the time is in seconds, or shorten `early_seconds` and `late_seconds`",
+                ));
         }
         episode.times[1] = time;
         episode.rows.end += 1;
@@ -107,16 +109,16 @@ impl<'a> Cutter<'a> {
             return Err(Error::bad_input(format!(
                 "the row has {found}, but the time, {points} and {sensors} make {wanted}"
             ))
-            .hint("check `factors` and `sensors`"));
+            .old_hint("check `factors` and `sensors`"));
         }
         match (self.open.as_ref().map(|episode| episode.times[1]), row[0]) {
             (Some(last), time) if time < last => {
                 Err(Error::bad_input(format!("the time falls from {last} to {time}"))
-                    .hint("sort the rows, or give each recording a stage of its own"))
+                    .old_hint("sort the rows, or give each recording a stage of its own"))
             }
             (Some(last), time) if time == last && settings.strict_time => {
                 Err(Error::bad_input(format!("the time {time} repeats"))
-                    .hint("leave out `strict_time` to allow that"))
+                    .old_hint("leave out `strict_time` to allow that"))
             }
             _ => Ok(()),
         }
@@ -131,7 +133,7 @@ impl<'a> Cutter<'a> {
                 "the time {} is too large to add `early_seconds` to",
                 episode.times[0]
             ))
-            .hint("give the time in seconds"));
+            .old_hint("give the time in seconds"));
         } else {
             let width = settings.columns();
             for column in 1 + settings.factors.len()..width {
@@ -152,7 +154,7 @@ impl<'a> Cutter<'a> {
             return Err(Error::bad_input(format!(
                 "more than {MOST_EXCLUDED} episodes are shorter than {least} s"
             ))
-            .hint(
+            .old_hint(
                 "check that the columns after the time are the set points, and that the time is in seconds",
             ));
         }

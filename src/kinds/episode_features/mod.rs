@@ -13,8 +13,8 @@ use super::{check_names, features};
 use crate::{
     base::{
         error::{Doing as _, Error, Result},
+        notice,
         settings::Invalid,
-        terminal,
     },
     formats::{
         table,
@@ -166,7 +166,7 @@ impl Kind for EpisodeFeatures {
         let place = self.read(&context.input(0)?, &mut cutter)?;
         let Episodes { kept, excluded, means } = cutter.finish().map_err(|error| error.at(&place))?;
         if kept.is_empty() {
-            terminal::warn(format_args!(
+            notice::warn(format_args!(
                 "no episode of {place} lasts {} s, so there are no records",
                 self.min_seconds
             ));

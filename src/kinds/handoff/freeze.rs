@@ -204,7 +204,7 @@ impl Handoff {
         };
         programs.find(is_code).map_or(Ok(()), |program| {
             Err(Error::bad_input(format!("`rebuild` runs {program}, but code is unpacked with mode 644"))
-                .hint(format!("name its interpreter, as in `sh {program}`")))
+                .old_hint(format!("name its interpreter, as in `sh {program}`")))
         })
     }
 
@@ -245,7 +245,7 @@ fn sign(mut frozen: HandoffFrozen, context: &mut Context<'_>) -> Result<()> {
         bytes <= MOST_PATTERN_BYTES
     });
     if bytes > MOST_PATTERN_BYTES {
-        crate::base::terminal::warn(format_args!(
+        crate::base::notice::warn(format_args!(
             "the signature has room for only {} of the patterns, so the far side seeks no extra files by the others",
             frozen.patterns.len()
         ));
@@ -315,7 +315,7 @@ fn join<V: Serialize, M: IntoIterator<Item = (String, V)> + FromIterator<(String
             .filter(|own| *own != planned)
         {
             return Err(Error::bad_input(format!("it has {planned} as {name}, but the stage has {own}"))
-                .hint("give it in one place"));
+                .old_hint("give it in one place"));
         }
     }
     Ok(joined.into_iter().collect())
@@ -340,7 +340,9 @@ fn gather<'a>(inputs: impl Iterator<Item = Input<'a>>, context: &Context<'_>) ->
         let path = context.spec().folder.path_to(&artifact.path).unwrap_or(artifact.path.as_str());
         manifest::check_path(path)?;
         if artifact.r#type == ObjectType::Tree {
-            return Err(Error::bad_input(format!("the plan lists the folder {path}")).hint("list its files"));
+            return Err(
+                Error::bad_input(format!("the plan lists the folder {path}")).old_hint("list its files")
+            );
         }
         Ok((path.split('/').map(str::to_owned).collect(), input))
     };
@@ -362,7 +364,7 @@ fn read_code(code: &Files<'_>) -> Result<archive::Files> {
             "the code is over {}",
             indicatif::HumanBytes(archive::MOST_BYTES)
         ))
-        .hint("move data and weights from `code` to `payload`"));
+        .old_hint("move data and weights from `code` to `payload`"));
     }
     code.iter()
         .map(|(path, input)| Ok((path.join("/"), fs::read(&input.place).doing("read", &input.place)?)))

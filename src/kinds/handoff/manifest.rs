@@ -78,7 +78,7 @@ impl Manifest {
                 "it has the format {}, and this build reads {FORMAT}",
                 value["format"]
             ))
-            .hint("upgrade stagelog"));
+            .old_hint("upgrade stagelog"));
         }
         let manifest = Self::deserialize(value).map_err(Error::bad_input)?;
         manifest
@@ -113,6 +113,7 @@ pub fn check_path(path: &str) -> Result<()> {
     if is_below && !path.split('/').any(|name| name == OWN_PREFIX || name.eq_ignore_ascii_case(".git")) {
         return Ok(());
     }
-    Err(Error::bad_input(format!("{path:?} cannot be handed off"))
-        .hint(format!("a path must lead down from the pipeline's folder, and not into .git or {OWN_PREFIX}")))
+    Err(Error::bad_input(format!("{path:?} cannot be handed off")).old_hint(format!(
+        "a path must lead down from the pipeline's folder, and not into .git or {OWN_PREFIX}"
+    )))
 }

@@ -88,6 +88,6 @@ impl Planned {
             _ => return Ok(()),
         };
         Err(Error::failed(format!("{path} {difference}"))
-            .hint("make the plan again, or put the planned data back"))
+            .old_hint("make the plan again, or put the planned data back"))
     }
 }

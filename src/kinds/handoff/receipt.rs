@@ -20,9 +20,8 @@ use super::{MANIFEST, Signed, archive, manifest::Listed};
 use crate::{
     base::{
         error::{Doing as _, Error, Result},
-        hashing,
+        hashing, notice,
         os::{files, files::Durability},
-        terminal,
     },
     host::runners::{
         Echo, Launch, Logs, local,
@@ -147,10 +146,7 @@ impl Receiver<'_> {
             return Ok(());
         }
         if let Some(link) = files::link_above(self.into, place) {
-            terminal::warn(format_args!(
-                "{} is a link, and code is not unpacked through one",
-                link.display()
-            ));
+            notice::warn(format_args!("{} is a link, and code is not unpacked through one", link.display()));
             return Ok(());
         }
         self.clear(place)?;
@@ -185,13 +181,13 @@ impl Receiver<'_> {
             variables: &BTreeMap::new(),
             timeout: None,
             launch: &Launch::default(),
-            echo: Echo::Lines(&|line| terminal::stage_line("rebuild", line)),
+            echo: Echo::Lines(&|line| notice::stage_line("rebuild", line)),
             scratch: objects.scratch(),
         };
         let reaped = match local::run(&invocation, &mut logs)? {
             Ending::Ended(reaped) | Ending::TimedOut(reaped) => Some(reaped),
             Ending::Unstarted(error) => {
-                terminal::warn(format_args!("cannot run {}: {error}", argv[0]));
+                notice::warn(format_args!("cannot run {}: {error}", argv[0]));
                 None
             }
         };

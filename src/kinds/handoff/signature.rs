@@ -23,10 +23,10 @@ impl Signed {
         let path = folder.join(MANIFEST);
         let bytes = files::read_data(&path);
         let bytes =
-            bytes.map_err(|error| error.into_bad_input().hint("name the `out` of a handoff stage"))?;
+            bytes.map_err(|error| error.into_bad_input().old_hint("name the `out` of a handoff stage"))?;
         if !signature.exists() {
             return Err(Error::damaged(format!("the manifest has no signature at {}", signature.display()))
-                .hint("copy it from beside the sender's folder, or name it with --signature"));
+                .old_hint("copy it from beside the sender's folder, or name it with --signature"));
         }
         let (event, frozen) =
             read(&files::read_text(signature)?, trusted).map_err(|error| error.at(signature.display()))?;
@@ -36,7 +36,7 @@ impl Signed {
                 path.display(),
                 signature.display()
             ))
-            .hint("copy both from the sender again, unchanged"));
+            .old_hint("copy both from the sender again, unchanged"));
         }
         Ok(Self {
             event,
@@ -49,13 +49,13 @@ impl Signed {
 fn read(text: &str, trusted: Option<PublicKey>) -> Result<(Event, HandoffFrozen)> {
     let not_one = |why: &dyn std::fmt::Display| {
         Error::damaged(format!("it is not the signature of a hand-off: {why}"))
-            .hint("copy it from the sender again")
+            .old_hint("copy it from the sender again")
     };
     let entry = Entry::parse(text.trim().as_bytes()).map_err(|error| not_one(&error))?;
     let event = entry.event();
     let key = trusted.filter(|key| key.id() == event.keyid).ok_or_else(|| {
         Error::damaged(format!("it is signed by key {:.16}, which is not one that you trust", event.keyid))
-            .hint("get the sender's `stagelog key show` by a way that you trust, and pass it as --trust")
+            .old_hint("get the sender's `stagelog key show` by a way that you trust, and pass it as --trust")
     })?;
     if !entry.is_strictly_signed_by(&key) {
         return Err(not_one(&"it does not match its key"));

@@ -23,8 +23,8 @@ use super::engine::{
 use crate::{
     base::{
         error::{Error, Result},
+        notice,
         settings::Invalid,
-        terminal,
     },
     stage::{
         AlsoWrites, Context, Declaration, Judgement, Kind, Outputs, Recording, Rerun, Wishes, Workspace,
@@ -72,7 +72,8 @@ impl Kind for Install {
     fn run(&self, context: &mut Context<'_>) -> Result<()> {
         let input = context.input(0)?;
         let path = &input.scan.artifact.path;
-        let not_one = |error: Error| error.at(path).hint("`candidate` must be the `out` of an engine stage");
+        let not_one =
+            |error: Error| error.at(path).old_hint("`candidate` must be the `out` of an engine stage");
         let mut profile = Profile::read(&input.place).map_err(not_one)?;
         (profile.name, profile.instances) = (self.name.clone(), self.instances.unwrap_or(profile.instances));
         let digest = |name: &str| {
@@ -186,11 +187,11 @@ fn check_passed(candidate: &Artifact, recording: &Recording<'_>) -> Result<()> {
         None => "is no candidate that was checked as it is now",
     };
     Err(Error::failed(format!("{} {problem}", candidate.path))
-        .hint("run the engine stage that makes it; `reuse_from` adopts one from elsewhere"))
+        .old_hint("run the engine stage that makes it; `reuse_from` adopts one from elsewhere"))
 }
 
 fn warn_of_shadow(EngineInstalled { repository, name, version, .. }: &EngineInstalled, higher: u64) {
-    terminal::warn(format_args!(
+    notice::warn(format_args!(
         "Triton will serve version {higher} of {repository}/{name} instead of {version}"
     ));
 }

@@ -15,9 +15,9 @@ use rustix::fs::{CWD, RenameFlags};
 use crate::{
     base::{
         error::{Doing as _, Error, Result},
-        hashing,
+        hashing, notice,
         os::files,
-        terminal,
+        text,
     },
     kinds::engine::candidate::{CONFIG, Files},
     stage::Context,
@@ -94,9 +94,9 @@ impl Installer<'_> {
                 return Err(Error::bad_input(format!(
                     "{} holds what stagelog did not install: {}",
                     place.display(),
-                    terminal::some_of(&foreign, 5)
+                    text::some_of(&foreign, 5)
                 ))
-                .hint(
+                .old_hint(
                     "choose another `version`, or move it out of the way with `stagelog run --set-aside`",
                 ));
             }
@@ -114,7 +114,7 @@ impl Installer<'_> {
     fn replace_config(&self, new: &Path, place: &Path, shadow: Option<u64>) -> Result<()> {
         let found = digest_of(place)?;
         if shadow.is_some() && found != Some(self.installed.config) {
-            terminal::warn(format_args!("{} is left to the version that is served", place.display()));
+            notice::warn(format_args!("{} is left to the version that is served", place.display()));
             return Ok(());
         }
         if found.is_some_and(|found| {

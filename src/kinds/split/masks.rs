@@ -9,7 +9,7 @@ use crate::{
     base::{
         error::{Error, Result},
         os::files,
-        terminal::{count, some_of},
+        text::{count, some_of},
     },
     formats::tensors::TensorFile,
 };
@@ -35,7 +35,8 @@ pub fn read(path: &Path, rows: usize) -> Result<Masks> {
             ["", "/masks", "/rows", "/split/rows"].into_iter().filter_map(|pointer| json.pointer(pointer));
         let holder = holders.into_iter().find(|holder| holder["source"].is_array()).unwrap_or(&json);
         let absent = |name| {
-            Error::bad_input(format!("it has no list `{name}`")).hint("give `source`, `unseen` and `seen`")
+            Error::bad_input(format!("it has no list `{name}`"))
+                .old_hint("give `source`, `unseen` and `seen`")
         };
         names
             .iter()
@@ -94,5 +95,5 @@ pub fn check(given: &Masks, ours: &[Part], groups: &[i64], embargo: u64) -> Resu
         return Ok(());
     }
     Err(Error::failed(faults.join("; "))
-        .hint("check that the masks were made with the same `dataset` and constants"))
+        .old_hint("check that the masks were made with the same `dataset` and constants"))
 }

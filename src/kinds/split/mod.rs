@@ -187,7 +187,7 @@ fn write_pt(data: &Input<'_>, parts: &[Part], place: &Path) -> Result<()> {
     let masks = masks.iter().map(|(name, mask)| (name.as_str(), Item::Tensor(mask)));
     if dict.insert("masks", Item::Dict(masks.collect())).is_some() {
         return Err(
-            Error::bad_input("it has a tensor `masks`, and a .pt file needs that name").hint("rename it")
+            Error::bad_input("it has a tensor `masks`, and a .pt file needs that name").old_hint("rename it")
         );
     }
     pt::write(&dict, place)

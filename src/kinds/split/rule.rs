@@ -50,7 +50,7 @@ impl Records {
             .map(|factors| factors.iter().map(|factor| factor.levels.len()).collect());
         let levels: Vec<_> = levels.map(<[usize]>::to_vec).or(described).ok_or_else(|| {
             Error::bad_input("it does not say how many levels its factors have")
-                .hint("give them, as in `levels = [3, 4]`")
+                .old_hint("give them, as in `levels = [3, 4]`")
         })?;
         let combinations = levels.iter().try_fold(1_usize, |product, &count| product.checked_mul(count));
         if levels.is_empty() || !combinations.is_some_and(|count| (1..=MOST_COMBINATIONS).contains(&count)) {

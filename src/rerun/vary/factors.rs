@@ -123,7 +123,7 @@ impl Catalogue<'_> {
             // Left alone, MKL starts no more threads than there are cores, and PyTorch follows it.
             let variables = pins::threads(count).into_iter().chain(pins::set([("MKL_DYNAMIC", "FALSE")]));
             let mut variant = self.setting(
-                format_args!("with {}", crate::base::terminal::count(count, "thread")),
+                format_args!("with {}", crate::base::text::count(count, "thread")),
                 variables.collect(),
             );
             variant.conditions.threads = Some(count);

@@ -9,7 +9,7 @@ use super::{
     lab::{Lab, Sample},
 };
 use crate::{
-    base::{error::Result, terminal},
+    base::{error::Result, text},
     rerun::{
         clues,
         trial::{Conditions, Kept},
@@ -81,9 +81,9 @@ pub fn seek(lab: &Lab<'_>, pair: &[Sample; 2]) -> Result<Option<(Conditions, Cau
         () => return Ok(None),
     };
     let paths: Vec<_> = lent.supplies.iter().map(Kept::path).collect();
-    let evidence = format!("with the project's {}, the rerun {outcome}", terminal::some_of(&paths, 10));
+    let evidence = format!("with the project's {}, the rerun {outcome}", text::some_of(&paths, 10));
     let quoted: Vec<_> = paths.iter().map(|path| format!("{:?}", path.as_str())).collect();
-    let pin = format!("add {} to `in`, or use `record --trace`", terminal::some_of(&quoted, 10));
+    let pin = format!("add {} to `in`, or use `record --trace`", text::some_of(&quoted, 10));
     Ok(Some((Conditions { traced: false, ..lent }, Cause::bare(CAUSE, &evidence, &pin))))
 }
 
@@ -92,7 +92,7 @@ fn withheld(sample: &Sample) -> Option<(Conditions, Cause)> {
     let private: Vec<_> = sample.missed.iter().filter(|path| is_private(path)).collect();
     let evidence = format!(
         "the rerun fails without {}, which may hold secrets and so was not lent",
-        terminal::some_of(&private, 10)
+        text::some_of(&private, 10)
     );
     let cause =
         Cause::bare(CAUSE, &evidence, "add it to `in` if it is data, or else pass its values as `secrets`");

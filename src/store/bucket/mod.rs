@@ -82,7 +82,7 @@ impl Bucket {
         // What is wrong with it may be that it holds a password.
         parse().ok_or_else(|| {
             Error::bad_input("that is not the URL of a place in S3")
-                .hint("write s3://BUCKET/PREFIX, and name another host than AWS in AWS_ENDPOINT_URL")
+                .old_hint("write s3://BUCKET/PREFIX, and name another host than AWS in AWS_ENDPOINT_URL")
         })
     }
 
@@ -223,7 +223,7 @@ impl std::fmt::Display for Bucket {
 
 fn connect(bucket: &str) -> Result<AmazonS3> {
     if WAYS_IN.into_iter().all(|name| os::variable(name).is_none()) {
-        return Err(Error::unavailable("there are no credentials").hint(
+        return Err(Error::unavailable("there are no credentials").old_hint(
             "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_SKIP_SIGNATURE=true for a public bucket",
         ));
     }
@@ -241,7 +241,9 @@ fn connect(bucket: &str) -> Result<AmazonS3> {
     for endpoint in endpoints.iter().filter_map(|key| client.get_config_value(key)) {
         crate::host::download::parse_prefix(&endpoint).map_err(|error| error.at("AWS_ENDPOINT_URL"))?;
     }
-    client.build().map_err(|error| Error::bad_input(error).hint("check the variables that start with AWS_"))
+    client
+        .build()
+        .map_err(|error| Error::bad_input(error).old_hint("check the variables that start with AWS_"))
 }
 
 fn present<T>(result: object_store::Result<T>) -> object_store::Result<Option<T>> {
@@ -263,5 +265,5 @@ fn failure(verb: &str, url: &str, cause: io::Error) -> Error {
     // The rest of S3's answer may repeat the request, with its token.
     let code = root.split_once("<Code>").and_then(|(_, rest)| Some(rest.split_once('<')?.0));
     Error::unavailable(format!("cannot {verb} {url}: {}", code.unwrap_or(root.trim_end_matches([':', ' ']))))
-        .hint("check the bucket's name, AWS_ENDPOINT_URL, AWS_REGION and the credentials")
+        .old_hint("check the bucket's name, AWS_ENDPOINT_URL, AWS_REGION and the credentials")
 }

@@ -80,12 +80,12 @@ fn check_signature(entry: &Entry, signer: Option<&Member>) -> Result<()> {
         Some(signer) if entry.is_strictly_signed_by(&signer.key) => Ok(()),
         Some(signer) => {
             Err(Error::damaged(format!("an entry does not match the signature of {}", signer.name))
-                .hint("it was changed; ask for the file again"))
+                .old_hint("it was changed; ask for the file again"))
         }
         None => Err(Error::damaged(format!(
             "an entry is signed by {:.16}, which this ledger has not admitted",
             entry.event().keyid
         ))
-        .hint("an admin admits its signer with `stagelog key add KEY --role auditor`, or operator")),
+        .old_hint("an admin admits its signer with `stagelog key add KEY --role auditor`, or operator")),
     }
 }

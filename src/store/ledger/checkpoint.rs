@@ -33,7 +33,7 @@ impl Claim {
                 Err(error) if error.raw_os_error().is_none() => Vec::new(),
                 read => files::if_present(read)
                     .doing("read", &path)?
-                    .ok_or_else(|| Error::damaged("the checkpoint is missing").hint(REPAIR))?,
+                    .ok_or_else(|| Error::damaged("the checkpoint is missing").old_hint(REPAIR))?,
             };
         Self::parse(&bytes).map_err(invalid)
     }
@@ -45,7 +45,7 @@ impl Claim {
 }
 
 pub fn invalid(error: NoteError) -> Error {
-    Error::damaged(format!("the checkpoint is not valid: {error}")).hint(REPAIR)
+    Error::damaged(format!("the checkpoint is not valid: {error}")).old_hint(REPAIR)
 }
 
 pub fn sign<'a>(

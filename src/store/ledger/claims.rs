@@ -17,8 +17,8 @@ use ledger_schema::{Digest, RunId, StagePath};
 use super::Ledger;
 use crate::base::{
     error::{Doing as _, Error, Result},
+    notice,
     os::signals,
-    terminal,
 };
 
 /// Claims that last until this is dropped.
@@ -45,7 +45,7 @@ impl Ledger {
                     }
                 }
                 if attempt == 50 {
-                    terminal::note(format_args!("waiting for another stage that is writing {output}"));
+                    notice::note(format_args!("waiting for another stage that is writing {output}"));
                 }
                 std::thread::sleep(Duration::from_millis(20));
             }
@@ -60,7 +60,7 @@ impl Ledger {
         match request(&file, libc::F_OFD_SETLK, libc::F_WRLCK, WHOLE) {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                 Err(Error::unavailable("a server or gc is at work on this ledger")
-                    .hint("stop it first; its clients will wait"))
+                    .old_hint("stop it first; its clients will wait"))
             }
             claimed => claimed.doing("lock", &path).map(|_| Claims { _file: file }),
         }

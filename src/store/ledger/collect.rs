@@ -54,7 +54,7 @@ impl Ledger {
         let _sole = writer.map(|_| self.claim_whole()).transpose()?;
         if !self.owns_its_objects()? {
             return Err(Error::unavailable("the bucket belongs to another copy of this ledger, which may need what this one would drop")
-                .hint("run gc there; if that copy is gone for good, or this is it, moved, run `stagelog store URL --take-over`"));
+                .old_hint("run gc there; if that copy is gone for good, or this is it, moved, run `stagelog store URL --take-over`"));
         }
         // A dead writer's last events may refer to objects, and count once they are recovered.
         writer.map(|writer| writer.append(Vec::new())).transpose()?;

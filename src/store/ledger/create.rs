@@ -8,9 +8,8 @@ use super::{Journal, Ledger, checkpoint};
 use crate::{
     base::{
         error::{Doing as _, Error, Result},
-        os,
+        notice, os,
         os::files,
-        terminal,
     },
     store::{keys, objects::Objects},
 };
@@ -40,7 +39,7 @@ impl Ledger {
 
         let note = checkpoint::sign(&origin, tree.head(), 0, [&key])?;
         let made = Self::assemble(folder, [Ok(first.line().into())], &note, |_| Ok(()))?;
-        made.then(|| terminal::note(format_args!("made a ledger at {}", folder.display())));
+        made.then(|| notice::note(format_args!("made a ledger at {}", folder.display())));
         Ok(made)
     }
 
@@ -54,7 +53,7 @@ impl Ledger {
         // The lock is the first thing that a founder makes, so with it there, the rest is ours.
         if files::has_entries(folder) && !folder.join("lock").exists() && !Self::exists(folder) {
             return Err(Error::bad_input(format!("{} holds other files than a ledger", folder.display()))
-                .hint(format!(
+                .old_hint(format!(
                     "name a new or empty folder, such as {}",
                     folder.join(files::OWN_PREFIX).display()
                 )));
@@ -81,7 +80,7 @@ pub fn check_key_place(folder: &Path, key: &Path) -> Result<()> {
     let absolute = |path| std::path::absolute(path).doing("find", path);
     if absolute(key)?.starts_with(absolute(folder)?) {
         return Err(Error::bad_input("the key would lie inside the ledger, which is meant to be shared")
-            .hint("name a path outside it"));
+            .old_hint("name a path outside it"));
     }
     Ok(())
 }

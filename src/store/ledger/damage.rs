@@ -9,36 +9,36 @@ use stagelog_replay::rules::Violation;
 use super::REPAIR;
 use crate::base::{
     error::{Error, Result},
-    terminal::count,
+    text::count,
 };
 
 const UPGRADE: &str = "upgrade stagelog";
 
 pub fn forged(index: u64) -> Error {
-    Error::damaged(format!("event {index} does not match its signature")).hint(REPAIR)
+    Error::damaged(format!("event {index} does not match its signature")).old_hint(REPAIR)
 }
 
 pub fn unreadable(index: u64, error: &EntryError) -> Error {
     let message = format!("event {index} cannot be read: {error}");
     match error {
-        EntryError::Version(2..) => Error::unavailable(message).hint(UPGRADE),
-        _ => Error::damaged(message).hint(REPAIR),
+        EntryError::Version(2..) => Error::unavailable(message).old_hint(UPGRADE),
+        _ => Error::damaged(message).old_hint(REPAIR),
     }
 }
 
 pub fn broken_rule(index: u64, violation: Violation) -> Error {
     let message = format!("event {index} {violation}");
     match violation {
-        Violation::UnknownCritical(_) => Error::unavailable(message).hint(UPGRADE),
-        Violation::BadBody(error) if error.may_be_newer() => Error::unavailable(message).hint(UPGRADE),
-        _ => Error::damaged(message).hint(REPAIR),
+        Violation::UnknownCritical(_) => Error::unavailable(message).old_hint(UPGRADE),
+        Violation::BadBody(error) if error.may_be_newer() => Error::unavailable(message).old_hint(UPGRADE),
+        _ => Error::damaged(message).old_hint(REPAIR),
     }
 }
 
 /// The error for a journal that agrees with its checkpoint, but not with what this folder once held.
 pub fn lost(known: TreeHead) -> Error {
     Error::damaged(format!("the journal no longer holds the {} events that this ledger had", known.size))
-        .hint(format!("`stagelog verify` names the place; {REPAIR}"))
+        .old_hint(format!("`stagelog verify` names the place; {REPAIR}"))
 }
 
 /// The error for a journal of `size` whole lines that does not give the checkpoint's `head`.
@@ -51,7 +51,7 @@ pub fn mismatch(size: u64, head: TreeHead) -> Error {
     } else {
         format!("the journal's first {} are not those that the checkpoint signs", count(head.size, "event"))
     })
-    .hint(REPAIR)
+    .old_hint(REPAIR)
 }
 
 /// Passes on lines from an untrusted place. The last is an error unless all give `head`.

@@ -91,7 +91,7 @@ impl Database {
     /// For what should be there, and is not.
     pub fn lost(&self, what: impl std::fmt::Display) -> Error {
         self.failed.set(true);
-        Error::damaged(format!("the sled log has lost {what}")).hint(AGAIN)
+        Error::damaged(format!("the sled log has lost {what}")).old_hint(AGAIN)
     }
 
     /// Says whether it was open, which changes its files. Fails if sled has failed at any time.
@@ -109,7 +109,7 @@ impl Database {
             }
             None => {}
         }
-        let failure = || Error::unavailable(format!("cannot write {}", self.path.display())).hint(AGAIN);
+        let failure = || Error::unavailable(format!("cannot write {}", self.path.display())).old_hint(AGAIN);
         if self.has_failed() { Err(failure()) } else { Ok(self.was_open.get()) }
     }
 

@@ -9,8 +9,9 @@ use super::{Ledger, collect, journal::Journal};
 use crate::{
     base::{
         error::{Doing as _, Error, Result},
+        notice,
         os::{files, files::Durability},
-        terminal,
+        text,
     },
     store::{
         bucket::Bucket,
@@ -40,7 +41,7 @@ pub(super) fn objects_of(folder: &Path, cache: &Path) -> Result<Objects> {
         .and_then(|Settings { url, cache_bytes }| Some(Home { bucket: Bucket::at(&url).ok()?, cache_bytes }));
     home.map(|home| objects.living_in(home)).ok_or_else(|| {
         Error::damaged(format!("{} does not say where the objects are", path.display()))
-            .hint("remove it, and name their bucket again with `stagelog store`")
+            .old_hint("remove it, and name their bucket again with `stagelog store`")
     })
 }
 
@@ -51,28 +52,28 @@ impl Ledger {
         let (_sole, (_no_new_objects, holds)) = (self.claim_whole()?, self.objects.monopolise()?);
         if self.objects.home().is_none() && (holds.has_holders || self.has_running_stage()) {
             return Err(Error::unavailable("a stage is running, and would store its files only here")
-                .hint("wait until it ends"));
+                .old_hint("wait until it ends"));
         }
         let (mark, url) = (self.mark()?, home.bucket.to_string());
         match home.bucket.read_text(BUCKET_OWNER)? {
             Some(found) if found == mark => {}
             Some(found) if found.lines().next() == mark.lines().next() => match takes_over {
                 true => home.bucket.write(BUCKET_OWNER, mark.into())?,
-                false => terminal::note(format_args!(
+                false => notice::note(format_args!(
                     "{url} belongs to another copy of this ledger, so `gc` cannot run here"
                 )),
             },
             _ if self.objects.home().is_some_and(|old| old.bucket.to_string() != url) => {
                 return Err(Error::bad_input(format!("the objects are in another place than {url}"))
-                    .hint("copy all that is there to the new one first, as with `aws s3 sync`"));
+                    .old_hint("copy all that is there to the new one first, as with `aws s3 sync`"));
             }
             None if home.bucket.list("", 1)?.is_empty() => home.bucket.write(BUCKET_OWNER, mark.into())?,
             _ => {
                 return Err(Error::bad_input(format!("{url} holds files that are not this ledger's"))
-                    .hint("name a prefix of its own"));
+                    .old_hint("name a prefix of its own"));
             }
         }
-        let settings = terminal::json_line(&Settings { url, cache_bytes: home.cache_bytes });
+        let settings = text::json_line(&Settings { url, cache_bytes: home.cache_bytes });
         let uploaded = Objects::of(&self.folder).living_in(home).upload_cached()?;
         files::replace(&self.folder.join(FILE), settings.as_bytes(), Durability::Synced).map(|()| uploaded)
     }

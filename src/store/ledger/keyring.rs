@@ -84,5 +84,7 @@ pub fn log_keys<'a>(
         return Ok(signers);
     }
     Err(Error::damaged("no key that was given has the role log, which it takes to sign the checkpoint")
-        .hint("name one that has with --log-key or STAGELOG_LOG_KEY; `stagelog key list` shows the roles"))
+        .old_hint(
+            "name one that has with --log-key or STAGELOG_LOG_KEY; `stagelog key list` shows the roles",
+        ))
 }

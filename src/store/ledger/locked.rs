@@ -27,8 +27,9 @@ use super::{
 };
 use crate::base::{
     error::{Doing as _, Error, Exit, Result},
+    notice,
     os::files,
-    terminal,
+    text,
 };
 
 /// A longer rebuild is announced.
@@ -75,7 +76,7 @@ impl Ledger {
             }
         };
         sealed.unwrap_or_else(|error| {
-            terminal::warn(format_args!("{error}; the next command will rebuild the sled log"))
+            notice::warn(format_args!("{error}; the next command will rebuild the sled log"))
         });
         result
     }
@@ -96,7 +97,7 @@ impl Ledger {
     pub(super) fn index_into(&self, folder: &Path, rules: &Rules, claim: &Claim) -> Result<(Index, Offset)> {
         let head = claim.head;
         if head.size > QUICK_REBUILD_EVENTS {
-            terminal::note(format_args!("indexing {} events from the journal", head.size));
+            notice::note(format_args!("indexing {} events from the journal", head.size));
         }
         files::if_present(fs::remove_dir_all(folder)).doing("remove", folder)?;
         let (mut index, mut end) = (Index::new(folder), Offset::default());
@@ -358,21 +359,18 @@ impl<'a> Locked<'a> {
         }
         if let Some(kept) = journal.cut(&self.end, &self.ledger.shelf())? {
             self.was_cut = true;
-            terminal::warn(format_args!(
-                "the journal ended in an unfinished write, now at {}",
-                kept.display()
-            ));
+            notice::warn(format_args!("the journal ended in an unfinished write, now at {}", kept.display()));
         }
         if let recovered @ 1.. = self.index.size() - self.size() {
             let unsigned = |error: Error| {
                 error
                     .at("an interrupted append may have changed the keys")
-                    .hint("repeat that `stagelog key` command, or pass its new key as --key or --log-key")
+                    .old_hint("repeat that `stagelog key` command, or pass its new key as --key or --log-key")
             };
             self.publish(&self.sign_head(keys).map_err(unsigned)?)?;
-            terminal::note(format_args!(
+            notice::note(format_args!(
                 "recovered {} from an interrupted append",
-                terminal::count(recovered, "event")
+                text::count(recovered, "event")
             ));
         }
         Ok(())

@@ -60,7 +60,7 @@ impl Ledger {
     pub fn check_local(&self) -> Result<()> {
         let refusal = || {
             Error::bad_input("that cannot be done through a server")
-                .hint("run it on the server's host, in the ledger's folder")
+                .old_hint("run it on the server's host, in the ledger's folder")
         };
         if self.is_mirror() { Err(refusal()) } else { Ok(()) }
     }
@@ -133,7 +133,7 @@ impl Locked<'_> {
                 Err(Error::damaged(format!(
                     "the server's log does not extend the one that this host last saw ({sizes})"
                 ))
-                .hint(format!(
+                .old_hint(format!(
                     "both checkpoints are in {}; its admin can restore the server from this mirror, or if the ledger was replaced on purpose, move {} away",
                     kept.display(),
                     self.ledger.folder.display()

@@ -63,8 +63,8 @@ use self::journal::Journal;
 use crate::{
     base::{
         error::{Doing as _, Error, Exit, Result},
+        notice,
         os::{files, files::OWN_PREFIX},
-        terminal,
     },
     store::objects::Objects,
 };
@@ -105,7 +105,7 @@ impl Ledger {
 
     pub fn open(folder: &Path) -> Result<Self> {
         if !Self::exists(folder) {
-            return Err(Error::bad_input(format!("there is no ledger at {}", folder.display())).hint(
+            return Err(Error::bad_input(format!("there is no ledger at {}", folder.display())).old_hint(
                 "`stagelog init` makes one, and so do `run` and `record`; --ledger names one elsewhere",
             ));
         }
@@ -133,7 +133,7 @@ impl Ledger {
             return Ok(());
         }
         Err(Error::unavailable(format!("the ledger at {} cannot be written", self.folder.display()))
-            .hint("check its owner and mode, or name another with --ledger"))
+            .old_hint("check its owner and mode, or name another with --ledger"))
     }
 
     /// Where bytes go that are in the way, but must not be lost.
@@ -149,7 +149,8 @@ impl Ledger {
     /// The rules that event 0 sets up.
     pub fn rules(&self) -> Result<Rules> {
         let first = self.journal().lines()?.next().transpose()?;
-        let first = first.ok_or_else(|| Error::damaged("the journal is missing or empty").hint(REPAIR))?;
+        let first =
+            first.ok_or_else(|| Error::damaged("the journal is missing or empty").old_hint(REPAIR))?;
         founded_by(&first, &self.objects)
     }
 
@@ -209,7 +210,7 @@ pub fn lock(folder: &Path) -> Result<File> {
             let (_done, waiting) = mpsc::channel::<()>();
             std::thread::spawn(move || {
                 if waiting.recv_timeout(Duration::from_secs(5)) == Err(mpsc::RecvTimeoutError::Timeout) {
-                    terminal::note("waiting for another stagelog to finish with the ledger");
+                    notice::note("waiting for another stagelog to finish with the ledger");
                 }
             });
             let _until_we_have_it = claims::announce_wait(folder);
@@ -217,6 +218,6 @@ pub fn lock(folder: &Path) -> Result<File> {
         }
     };
     let no_locks = "nothing is appended without it; keep the ledger on a file system that has locks, or sign into a --spool";
-    locked.doing("take the lock", &path).map_err(|error| error.hint(no_locks))?;
+    locked.doing("take the lock", &path).map_err(|error| error.old_hint(no_locks))?;
     Ok(file)
 }

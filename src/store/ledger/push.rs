@@ -37,7 +37,7 @@ impl Ledger {
         let entries = entries.map_err(|refusal| {
             let cure =
                 "the spool is as it was; an admin can keep it as evidence, with `stagelog push --adopt`";
-            refusal.at(format_args!("the ledger refuses {}", spool.folder().display())).hint(cure)
+            refusal.at(format_args!("the ledger refuses {}", spool.folder().display())).old_hint(cure)
         })?;
         let writer = self.remote.is_none().then(writer).transpose()?;
         let new_objects = self.take_objects(spool)?.1;
@@ -59,7 +59,7 @@ impl Ledger {
                 "the ledger refuses nothing of {}",
                 spool.folder().display()
             ))
-            .hint("leave out --adopt"));
+            .old_hint("leave out --adopt"));
         };
         let text: Vec<u8> = lines.iter().flat_map(|line| line.iter().chain(b"\n")).copied().collect();
         let (entries, mut earlier) = (ObjectRef::of(ObjectType::File, &text), None);
@@ -96,7 +96,7 @@ impl Ledger {
                     "{} is for another ledger, {other}",
                     spool.folder().display()
                 ))
-                .hint("name that one with --ledger"));
+                .old_hint("name that one with --ledger"));
             }
             let lines = locked.lacking(lines)?;
             let entries = locked.try_out(&lines, &objects);

@@ -54,9 +54,9 @@ impl Ledger {
         match runs[..] {
             [run] => Ok(run),
             [] => Err(Error::bad_input(format!("the ledger has no run {start:?}"))
-                .hint("`stagelog log` shows each event's run")),
+                .old_hint("`stagelog log` shows each event's run")),
             _ => Err(Error::bad_input(format!("{} runs start with {start:?}", runs.len()))
-                .hint("give more of the id")),
+                .old_hint("give more of the id")),
         }
     }
 

@@ -24,9 +24,8 @@ use super::{Claim, LONGEST_NOTE_BYTES, Receipt};
 use crate::{
     base::{
         error::{Doing as _, Error, Result},
-        hashing, os,
+        hashing, notice, os,
         os::signals,
-        terminal,
     },
     host::download,
     store::objects,
@@ -78,7 +77,7 @@ impl Remote {
             os::variable("XDG_STATE_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
         let state = configured.or_else(|| Some(std::env::home_dir()?.join(".local/state")));
         let state = state.ok_or_else(|| {
-            Error::bad_input("there is no home folder for a mirror").hint("set XDG_STATE_HOME")
+            Error::bad_input("there is no home folder for a mirror").old_hint("set XDG_STATE_HOME")
         })?;
         Ok(state.join(format!("stagelog/{:.16}", Digest::of(download::parse_prefix(url)?.as_str()))))
     }
@@ -86,7 +85,7 @@ impl Remote {
     pub fn checkpoint(&self) -> Result<Claim> {
         let none = || {
             Error::bad_input(format!("{} is no stagelog server", self.prefix))
-                .hint("give the URL that `stagelog serve` prints")
+                .old_hint("give the URL that `stagelog serve` prints")
         };
         let bytes =
             self.ask(Method::GET, "v1/checkpoint", Ok, |response| body(response, LONGEST_NOTE_BYTES))?;
@@ -133,7 +132,7 @@ impl Remote {
                 "a file of {} bytes is more than the server's --largest-object",
                 object.size
             ))
-            .hint("have that raised, or record the stage with --no-store"));
+            .old_hint("have that raised, or record the stage with --no-store"));
         }
         let patience = Duration::from_secs(60 + object.size / SLOWEST_BYTES_A_SECOND);
         let fill = |request: RequestBuilder| {
@@ -166,7 +165,7 @@ impl Remote {
         match self.ask(Method::GET, &place(object), Ok, save)? {
             Some(found) if found.digest != object.digest => {
                 Err(Error::damaged(format!("the server's object {} is damaged", object.digest))
-                    .hint("its keeper can run `stagelog verify --objects`"))
+                    .old_hint("its keeper can run `stagelog verify --objects`"))
             }
             found => Ok(found.is_some()),
         }
@@ -217,10 +216,10 @@ impl Remote {
                         _ => "check the URL, and that the server runs",
                     };
                     return Err(
-                        Error::unavailable(format!("cannot reach {}: {cause}", self.prefix)).hint(cure)
+                        Error::unavailable(format!("cannot reach {}: {cause}", self.prefix)).old_hint(cure)
                     );
                 }
-                (true, true) => terminal::note(format_args!("waiting for {}: {cause}", self.prefix)),
+                (true, true) => notice::note(format_args!("waiting for {}: {cause}", self.prefix)),
                 _ => {}
             }
             signals::check()?;

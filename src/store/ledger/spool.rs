@@ -38,7 +38,7 @@ impl Spool {
     pub fn open(folder: &Path) -> Result<Self> {
         if !folder.join(EVENTS).is_dir() {
             return Err(Error::bad_input(format!("there is no spool at {}", folder.display()))
-                .hint("name the folder that a command was given as --spool, or several as FOLDER/*"));
+                .old_hint("name the folder that a command was given as --spool, or several as FOLDER/*"));
         }
         Ok(Self { folder: std::path::absolute(folder).doing("find", folder)? })
     }
@@ -48,7 +48,7 @@ impl Spool {
         if !folder.join(EVENTS).is_dir() {
             if has_entries || folder.is_file() {
                 return Err(Error::bad_input(format!("{} holds other files than a spool", folder.display()))
-                    .hint("name a new or empty folder"));
+                    .old_hint("name a new or empty folder"));
             }
             files::create_folder(&folder.join(EVENTS))?;
             files::create_folder(&folder.join("objects"))?;
@@ -160,7 +160,7 @@ impl View {
         locked.try_out(&lines, &locked.ledger.objects)?.map_err(|refusal| {
             refusal
                 .at(format_args!("the ledger refuses the spool {}", self.spool.folder.display()))
-                .hint("keep it, and name a new one")
+                .old_hint("keep it, and name a new one")
         })?;
         taken.extend(new);
         locked.head = locked.index.head();
@@ -199,7 +199,7 @@ impl Locked<'_> {
             accepted.map_err(|Error { exit, message, .. }| {
                 let message =
                     message.replacen(&format!("event {index}"), &format!("its new event {}", number + 1), 1);
-                Error { exit, message, hint: None }
+                Error { exit, message, hint: None, typed: None }
             })
         };
         match lines.iter().enumerate().map(&mut check).collect::<Result<Vec<_>>>() {

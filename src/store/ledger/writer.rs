@@ -202,11 +202,11 @@ fn check_member(member: Option<Member>, key: &Key, roles: &[Role]) -> Result<()>
         Some(Member { ended: Some(ended), successor, .. }) => {
             let verb = if successor.is_some() { "rotated" } else { "revoked" };
             Error::damaged(format!("the key at {path} was {verb} by event {ended}"))
-                .hint("name a key that counts with --key or STAGELOG_KEY; `stagelog key list` shows them")
+                .old_hint("name a key that counts with --key or STAGELOG_KEY; `stagelog key list` shows them")
         }
         Some(_) => Error::damaged(format!("the key at {path} lacks the role {}", roles[0]))
-            .hint("name a key that has it with --key or STAGELOG_KEY; `stagelog key list` shows the roles"),
-        None => Error::damaged(format!("this ledger has not admitted the key at {path}")).hint(
+            .old_hint("name a key that has it with --key or STAGELOG_KEY; `stagelog key list` shows the roles"),
+        None => Error::damaged(format!("this ledger has not admitted the key at {path}")).old_hint(
             "name another with --key or STAGELOG_KEY, have an admin run `stagelog key add`, or start a ledger of your own with --ledger",
         ),
     })

@@ -172,7 +172,7 @@ impl Batch<'_> {
 
 fn changed(path: &Path) -> Error {
     Error::failed(format!("{} changed while it was being stored", path.display()))
-        .hint("wait until nothing writes to it, and try again")
+        .old_hint("wait until nothing writes to it, and try again")
 }
 
 fn sync_all(paths: Vec<&PathBuf>) -> Result<()> {

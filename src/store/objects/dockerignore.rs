@@ -24,7 +24,7 @@ impl DockerIgnore {
                 Self::parse(&files::read_text(&file)?).map_err(|error| error.at(file.display()))
             }
             Ok(_) => Err(Error::bad_input(format!("{} is not a regular file", file.display()))
-                .hint("copy its target there")),
+                .old_hint("copy its target there")),
             Err(_) => Ok(Self::default()),
         }
     }

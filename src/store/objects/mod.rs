@@ -212,8 +212,8 @@ impl Objects {
 
     fn absence(&self, digest: &Digest) -> Error {
         match (self.obituaries)(digest) {
-            Some(why) => Error::unavailable(format!("object {digest} {why}")).hint("run the stage again"),
-            None => Error::unavailable(format!("object {digest} is not in the store")).hint(MEND),
+            Some(why) => Error::unavailable(format!("object {digest} {why}")).old_hint("run the stage again"),
+            None => Error::unavailable(format!("object {digest} is not in the store")).old_hint(MEND),
         }
     }
 
@@ -260,7 +260,7 @@ impl Objects {
 
     pub fn manifest(&self, object: &ObjectRef) -> Result<Manifest> {
         manifest::decode(&self.read(object)?).map_err(|error| match error {
-            ManifestError::Newer(_) => Error::unavailable(error).hint("upgrade stagelog"),
+            ManifestError::Newer(_) => Error::unavailable(error).old_hint("upgrade stagelog"),
             _ => Error::damaged(error).at(format_args!("object {}", object.digest)),
         })
     }
@@ -297,5 +297,5 @@ fn file(node: &Node) -> Option<(ObjectRef, bool)> {
 }
 
 fn damaged(object: &ObjectRef) -> Error {
-    Error::damaged(format!("object {} does not match its digest", object.digest)).hint(MEND)
+    Error::damaged(format!("object {} does not match its digest", object.digest)).old_hint(MEND)
 }

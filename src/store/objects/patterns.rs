@@ -87,7 +87,7 @@ impl Pattern {
             if fits(&place) == Fit::Yes {
                 found.insert(below(&place).into_os_string().into_string().map_err(|_| {
                     Error::bad_input(format!("the name of {} is not UTF-8", place.display()))
-                        .hint("rename or exclude it")
+                        .old_hint("rename or exclude it")
                 })?);
             }
         }
@@ -98,7 +98,7 @@ impl Pattern {
     pub fn require(&self, folder: &Path, selection: &Selection) -> Result<BTreeSet<String>> {
         Some(self.find(folder, selection)?).filter(|found| !found.is_empty()).ok_or_else(|| {
             Error::bad_input(format!("no file matches {}", self.text))
-                .hint("check its spelling; if another stage writes the files, name that stage in `after`")
+                .old_hint("check its spelling; if another stage writes the files, name that stage in `after`")
         })
     }
 }

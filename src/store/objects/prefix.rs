@@ -27,12 +27,12 @@ impl DigestPrefix {
         match matching.first() {
             Some(&digest) if matching.len() == 1 => Ok(digest),
             Some(_) => Err(Error::bad_input(format!("{} digests start with {}", matching.len(), self.0))
-                .hint("give more of it")),
+                .old_hint("give more of it")),
             None => Err(Error::bad_input(format!(
                 "there is no file {0}, and {place} has no digest that starts so",
                 self.0
             ))
-            .hint("`stagelog show STAGE` lists a stage's digests")),
+            .old_hint("`stagelog show STAGE` lists a stage's digests")),
         }
     }
 }

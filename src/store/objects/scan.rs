@@ -143,7 +143,7 @@ impl<'a> Scanner<'a> {
                 "{} is a pipe, socket or device, which cannot be recorded",
                 place.display()
             ))
-            .hint("save its content to a file, or exclude it"));
+            .old_hint("save its content to a file, or exclude it"));
         }
         let stamp = Stamp::of(metadata);
         self.secrets.map_or(Ok(()), |secrets| secrets.guard(place, &stamp))?;

@@ -38,8 +38,9 @@ impl Secrets {
         let names: Vec<_> = names.iter().cloned().chain(own).collect();
         let value = |name: &String| {
             let value = std::env::var_os(name).filter(|value| !value.is_empty());
-            let unset =
-                || Error::unavailable(format!("the secret {name} is not set")).hint(format!("export {name}"));
+            let unset = || {
+                Error::unavailable(format!("the secret {name} is not set")).old_hint(format!("export {name}"))
+            };
             value.map(|value| value.into_vec()).ok_or_else(unset)
         };
         let values = names.iter().map(value).collect::<Result<Vec<_>>>()?;
@@ -61,7 +62,7 @@ impl Secrets {
     pub(super) fn guard(&self, path: &Path, stamp: &Stamp) -> Result<()> {
         let refusal = |what| {
             Error::bad_input(format!("{} {what}, which must not enter the ledger", path.display()))
-                .hint("keep it out of the stage's inputs and outputs, or exclude it")
+                .old_hint("keep it out of the stage's inputs and outputs, or exclude it")
         };
         if self.key_file.is_some_and(|key| key.is_same_file(stamp)) {
             return Err(refusal("is your signing key".to_owned()));

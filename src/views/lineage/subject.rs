@@ -8,7 +8,7 @@ use stagelog_replay::lineage::Lineage;
 use crate::{
     base::{
         error::{Error, Result},
-        hashing, terminal,
+        hashing, notice,
     },
     store::objects::DigestPrefix,
 };
@@ -60,12 +60,12 @@ impl Subject {
         if let Some((path, digest)) =
             known(lineage).filter(is_live).last().filter(|(_, digest)| *digest != Digest::of(""))
         {
-            terminal::note(format_args!("{typed} has the bytes that were recorded as {path}"));
+            notice::note(format_args!("{typed} has the bytes that were recorded as {path}"));
             return Ok(Self { path: name.to_string(), digest, is_recorded: false });
         }
         if let Some((path, digest)) = versions.last().cloned() {
             live.inspect(|_| {
-                terminal::warn(format_args!(
+                notice::warn(format_args!(
                     "{typed} has changed since it was recorded; this is about its last recorded version"
                 ))
             });

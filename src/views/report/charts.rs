@@ -16,7 +16,7 @@ use super::{
     table,
 };
 use crate::{
-    base::terminal,
+    base::text,
     formats::{bench, exhibit::Exhibit, profile},
     store::objects::Objects,
 };
@@ -158,7 +158,7 @@ fn job(attached: &ProfileAttached, objects: &Objects) -> Markup {
             Some(plot::draw(
                 &title,
                 &Vec::from_iter(curves.into_iter().map(line)),
-                |x| terminal::duration((x * 1000.0) as u64),
+                |x| text::duration((x * 1000.0) as u64),
                 |y| format!("{}{unit}", y as f32),
             ))
         })
@@ -172,7 +172,7 @@ fn job(attached: &ProfileAttached, objects: &Objects) -> Markup {
             @for step in &attached.steps {
                 tr {
                     td { (step.step) } td { (step.nodes) } td { (step.tasks) }
-                    @for seconds in [step.elapsed_seconds, step.cpu_seconds] { td { (terminal::duration((seconds * 1000.0) as u64)) } }
+                    @for seconds in [step.elapsed_seconds, step.cpu_seconds] { td { (text::duration((seconds * 1000.0) as u64)) } }
                     @for size in [step.peak_rss_kib / 1024.0, step.read_mib, step.written_mib] { td { (mib(size)) } }
                 }
             }

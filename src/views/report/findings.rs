@@ -20,10 +20,8 @@ use crate::{
         source::Source,
         verify::{Audit, Checks},
     },
-    base::{
-        error::Result,
-        terminal::{Tone, count},
-    },
+    base::{error::Result, text::count},
+    views::tone::Tone,
 };
 
 const LONGEST_SUMMARY_CHARS: usize = 160;

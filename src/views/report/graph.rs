@@ -52,7 +52,7 @@ pub fn draw(stages: &[Stage]) -> Markup {
                     a href={ "#stage-" (at) } class=(verdict_class(verdict)) {
                         title { (name) ": " (verdict_word(verdict)) }
                         rect x=(x) y=(y) width=(BOX.0) height=(BOX.1) rx="7" {}
-                        text.name x=(x + 11) y=(y + 19) { (console::truncate_str(&crate::base::terminal::one_line(name), LONGEST_NAME_COLUMNS, "…")) }
+                        text.name x=(x + 11) y=(y + 19) { (console::truncate_str(&crate::base::text::one_line(name), LONGEST_NAME_COLUMNS, "…")) }
                         text.word x=(x + 11) y=(y + 36) { (verdict_word(verdict)) }
                     }
                 }

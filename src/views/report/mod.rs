@@ -18,11 +18,9 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 pub use findings::Findings;
 
 use crate::{
-    base::{
-        terminal,
-        terminal::{Tone, count},
-    },
+    base::{text, text::count},
     store::{ledger::Keyring, objects::Objects},
+    views::tone::Tone,
 };
 
 const STYLE: &str = include_str!("page.css");
@@ -74,7 +72,7 @@ pub fn page(findings: &Findings, objects: &Objects) -> String {
         }
     };
     // Direction marks in a name could make a line read otherwise.
-    terminal::clean(&page.into_string()).into_owned()
+    text::clean(&page.into_string()).into_owned()
 }
 
 fn sections(
@@ -144,7 +142,7 @@ fn keys(keyring: &Keyring) -> Markup {
                 tr {
                     td { (member.name) }
                     td { (digest(member.key.id())) }
-                    td { (terminal::some_of(&Vec::from_iter(&member.roles), 10)) }
+                    td { (text::some_of(&Vec::from_iter(&member.roles), 10)) }
                     td { "event " (member.admitted) }
                     td {
                         @match (member.ended, member.successor) {
@@ -167,7 +165,7 @@ fn events(findings: &Findings, keyring: &Keyring) -> Markup {
         .iter()
         .map(|row| (moment(row.time), &row.kind, &row.stage, &names[&row.signer], &row.summary));
     // In a script element, only `<` could end the text early.
-    let data = terminal::json_line(&rows.collect::<Vec<_>>()).replace('<', "\\u003c");
+    let data = text::json_line(&rows.collect::<Vec<_>>()).replace('<', "\\u003c");
     html! {
         div.toolbar {
             input #search type="search" aria-label="Search the events" placeholder="Search the events (press /)" autocomplete="off";

@@ -13,7 +13,7 @@ use stagelog_replay::reproductions::Reproduction;
 
 use super::{digest, findings::Stage, moment, table, verdict_class, verdict_word};
 use crate::{
-    base::terminal,
+    base::text,
     host::environment,
     store::{ledger::Keyring, objects::Objects},
 };
@@ -53,7 +53,7 @@ pub fn card(position: usize, stage: &Stage, keyring: &Keyring, objects: &Objects
         details.card.stage id={ "stage-" (position) } open[verdict == Some(Verdict::Diverged)] {
             summary {
                 strong { (run.name) }
-                span.muted { (spec.kind) " · " (terminal::duration(evidence.wall_ms)) }
+                span.muted { (spec.kind) " · " (text::duration(evidence.wall_ms)) }
                 span class={ "badge " (verdict_class(verdict)) } { (verdict_word(verdict)) }
             }
             @for one in replays.iter().take(MOST_REPLAYS) { (replay(one, signer(one.signer))) }
@@ -64,13 +64,13 @@ pub fn card(position: usize, stage: &Stage, keyring: &Keyring, objects: &Objects
                 dt { "On" } dd { (environment::hardware(&run.started.environment)) ", " (run.started.environment.os.name) }
                 @if let Some(bytes) = evidence.peak_memory_bytes { dt { "Peak memory" } dd { (HumanBytes(bytes)) } }
                 @if !run.reports.is_empty() {
-                    dt { "Reported" } dd { (terminal::some_of(&Vec::from_iter(run.reports.iter().map(|report| &report.kind)), 12)) }
+                    dt { "Reported" } dd { (text::some_of(&Vec::from_iter(run.reports.iter().map(|report| &report.kind)), 12)) }
                 }
             }
             @if inputs.len() + outputs.len() > 0 {
                 (table(&["", "Path", "SHA-256", "Size", "Contract"], html! { @for row in inputs.take(MOST_FILES).chain(outputs.take(MOST_FILES)) { (row) } }))
             }
-            @if unlisted > 0 { p.muted { "and " (terminal::count(unlisted, "more file")) } }
+            @if unlisted > 0 { p.muted { "and " (text::count(unlisted, "more file")) } }
             @for (name, log) in [("stdout", evidence.stdout), ("stderr", evidence.stderr)] {
                 @if let Some(log) = log {
                     h4 { (name) }
@@ -134,7 +134,7 @@ fn differences(output: &OutputVerdict) -> Markup {
     };
     html! {
         p { code { (output.path) } " was " (digest(output.recorded)) ", and is " (digest(output.replayed.unwrap_or(output.recorded))) }
-        @if output.details.is_empty() { p { (terminal::some_of(&output.differences, 10)) } }
+        @if output.details.is_empty() { p { (text::some_of(&output.differences, 10)) } }
         @else { (table(&["Where", "What differs", "Absolute", "Relative", "ULP"], rows)) }
     }
 }

@@ -48,7 +48,7 @@ impl Benchmarks {
         if is_repeat {
             return Err(row
                 .refusal(format!("it is a duplicate of {}", benchmark.place))
-                .hint("give each benchmark a folder, as criterion does"));
+                .old_hint("give each benchmark a folder, as criterion does"));
         }
         benchmark.place = row.place;
         Ok(true)
@@ -62,7 +62,7 @@ impl Benchmarks {
                 let absent = || {
                     Error::bad_input("it holds a name, and no measurement")
                         .at(&place)
-                        .hint("give its whole folder")
+                        .old_hint("give its whole folder")
                 };
                 found.push(Measurement::new(&place, &key, "mean", "ns", samples.ok_or_else(absent)?));
                 continue;

@@ -34,7 +34,7 @@ pub fn read(
         if reading.samples && samples.len() > 1 {
             return Err(Error::bad_input(format!("{field} is a list of samples, so its row is not one"))
                 .at(place)
-                .hint("leave out --samples"));
+                .old_hint("leave out --samples"));
         }
         let unit = reading.unit.as_deref().unwrap_or_default();
         let measurement =
@@ -53,7 +53,8 @@ pub fn read(
         return rows(&file.path, json, field, reading)?.iter().map(read).collect();
     }
     let absent = || {
-        Error::bad_input(format!("{} has no column {field}", file.path)).hint("name a column of its header")
+        Error::bad_input(format!("{} has no column {field}", file.path))
+            .old_hint("name a column of its header")
     };
     let sheet = Sheet::read(file, field)?.ok_or_else(absent)?;
     let (column, keys) = (
@@ -81,7 +82,7 @@ fn rows<'a>(path: &str, json: &'a Value, field: &str, reading: &Reading) -> Resu
         [(_, listed)] => Ok(Row::list(path, listed)),
         [(one, _), (other, _), ..] => Err(whole
             .refusal(format!("its rows may be {one} or {other}"))
-            .hint("say which with --rows-field, or a stage's `read.rows_field`")),
+            .old_hint("say which with --rows-field, or a stage's `read.rows_field`")),
     }
 }
 

@@ -16,7 +16,7 @@ pub fn hyperfine(rows: &[Row<'_>]) -> Result<Vec<Measurement>> {
         if let Some(code) = codes.into_iter().flatten().find(|&code| code != 0.0) {
             return Err(row
                 .refusal(format!("the benchmark failed: a run has the exit code {code}"))
-                .hint("put that right, and run it again"));
+                .old_hint("put that right, and run it again"));
         }
         let key = Key::of([row.text("command")?]);
         let runs = row.numbers("times").map_or(0, |times| times.len());

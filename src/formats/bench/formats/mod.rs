@@ -64,7 +64,7 @@ pub fn read(files: &[Exhibit], reading: &Reading) -> Result<Side> {
                 "{} is from {format}, but {earlier} is from {other}",
                 file.path
             ))
-            .hint("compare results of one tool"));
+            .old_hint("compare results of one tool"));
         }
         formats.push((format, &file.path));
         measurements.extend(found);
@@ -86,7 +86,7 @@ pub fn read(files: &[Exhibit], reading: &Reading) -> Result<Side> {
         };
         return Err(Error::bad_input(format!("the key {} is a duplicate of {}", again.key, earlier.place))
             .at(&again.place)
-            .hint(hint));
+            .old_hint(hint));
     }
     Ok(Side { format: formats.first().expect("a side has a file").0, measurements })
 }
@@ -103,7 +103,7 @@ fn parse(file: &Exhibit) -> Result<Option<Value>> {
     let mut values = python::parse(&text).map_err(|error| {
         Error::bad_input(format!("it is not valid JSON: {error}"))
             .at(&file.path)
-            .hint("check that the benchmark ran to its end")
+            .old_hint("check that the benchmark ran to its end")
     })?;
     Ok(if values.len() == 1 { values.pop() } else { Some(values.into()) })
 }
@@ -137,11 +137,11 @@ fn choose(measurements: &mut Vec<Measurement>, metrics: &[String]) -> Result<()>
 }
 
 fn no_rows(file: &Exhibit) -> Error {
-    Error::bad_input("it has no rows").at(&file.path).hint("check that the benchmark ran")
+    Error::bad_input("it has no rows").at(&file.path).old_hint("check that the benchmark ran")
 }
 
 fn unknown(file: &Exhibit) -> Error {
     Error::bad_input("it has no `rows`, and is in no other format that is known")
         .at(&file.path)
-        .hint("name its fields with --key-field and --value-field, or in a stage's `read`")
+        .old_hint("name its fields with --key-field and --value-field, or in a stage's `read`")
 }

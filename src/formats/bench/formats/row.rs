@@ -5,7 +5,7 @@ use serde_json::Value;
 use crate::{
     base::{
         error::{Error, Result},
-        terminal::some_of,
+        text::some_of,
     },
     formats::{
         bench::{
@@ -51,7 +51,7 @@ impl<'a> Row<'a> {
             self.value.as_object().into_iter().flat_map(|fields| fields.keys()).filter(|&name| name != field);
         self.get(field).ok_or_else(|| {
             self.refusal(format!("it has no {field}"))
-                .hint(format!("it has {}", some_of(&Vec::from_iter(known), 12)))
+                .old_hint(format!("it has {}", some_of(&Vec::from_iter(known), 12)))
         })
     }
 
@@ -126,7 +126,7 @@ impl<'a> Row<'a> {
             let said = console::truncate_str(&value.to_string(), 200, "…").into_owned();
             Err(self
                 .refusal(format!("the benchmark failed: its {field} is {said}"))
-                .hint("put that right, and run it again"))
+                .old_hint("put that right, and run it again"))
         })
     }
 }
@@ -137,5 +137,5 @@ pub fn check_sample(field: &str, sample: f64) -> Result<f64> {
         return Ok(sample);
     }
     Err(Error::bad_input(format!("{field} is {sample}, which is not finite and positive"))
-        .hint("run that benchmark again"))
+        .old_hint("run that benchmark again"))
 }

@@ -36,7 +36,7 @@ pub fn audit(
             "{} has no column {name} where an item extract has it",
             sheet.path
         ))
-        .hint("give a file that -I wrote"));
+        .old_hint("give a file that -I wrote"));
     }
     let mut steps = BTreeMap::<_, Vec<_>>::new();
     sheet.rows.iter().for_each(|row| steps.entry(row.cell(0)).or_default().push(row));

@@ -13,7 +13,7 @@ use crate::{
     base::{
         error::{Error, Result},
         settings::Invalid,
-        terminal::count,
+        text::count,
     },
     formats::{
         exhibit::Exhibit,
@@ -98,7 +98,8 @@ impl Files {
 
 fn read(file: &Exhibit) -> Result<Sheet> {
     let refusal = |why| {
-        Error::bad_input(format!("{} has {why}", file.path)).hint("give the CSV files that -E and -I write")
+        Error::bad_input(format!("{} has {why}", file.path))
+            .old_hint("give the CSV files that -E and -I write")
     };
     let sheet = Sheet::read(file, "Step")?.ok_or_else(|| refusal("no header with a column Step"))?;
     if sheet.rows.is_empty() { Err(refusal("no rows")) } else { Ok(sheet) }
@@ -167,7 +168,7 @@ impl Findings {
                 "the audit found {}; the first is at {first}",
                 count(self.problems.len(), "problem")
             ))
-            .hint("`stagelog profile` makes the extracts anew from the merged file"))
+            .old_hint("`stagelog profile` makes the extracts anew from the merged file"))
         })
     }
 }

@@ -64,7 +64,7 @@ impl TimeSeries {
     pub fn read(sheet: &Sheet) -> Result<Self> {
         if sheet.find("Min_EpochTime").is_some() {
             return Err(Error::bad_input(format!("{} holds totals, not a time series", sheet.path))
-                .hint("swap the files"));
+                .old_hint("swap the files"));
         }
         let (naming, mut tables) = (Naming::of(sheet)?, BTreeMap::<_, Vec<_>>::new());
         let (positions, elapsed) = (naming.others(sheet), sheet.column(ELAPSED)?);

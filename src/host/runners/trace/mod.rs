@@ -91,7 +91,7 @@ pub fn check_allowed() -> Result<()> {
     });
     REFUSAL.clone()?.map_or(Ok(()), |reason| {
         Err(Error::unavailable(format!("tracing is not allowed here: {reason}"))
-            .hint("it needs Linux 5.3, ptrace, and no debugger around stagelog; or declare the files with --in and --out"))
+            .old_hint("it needs Linux 5.3, ptrace, and no debugger around stagelog; or declare the files with --in and --out"))
     })
 }
 

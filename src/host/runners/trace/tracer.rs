@@ -20,7 +20,6 @@ use crate::{
     base::{
         error::{Doing as _, Result},
         os::files::Stamp,
-        terminal,
     },
     host::environment,
 };
@@ -36,15 +35,16 @@ struct Tracer {
     real: HashMap<PathBuf, Option<PathBuf>>,
 }
 
-/// Traces `pid` until it and all its descendants have ended. The first line on stdout says whether it could.
-pub fn serve(pid: pid_t, plan: Plan) -> Result<()> {
+/// Traces `pid` until it and all its descendants have ended. It calls `answer` once, with the line that
+/// tells its parent whether it could.
+pub fn serve(pid: pid_t, plan: Plan, answer: impl Fn(&str)) -> Result<()> {
     let start = || {
         ptrace::detach().doing("detach", "the tracer")?;
         let log = File::create(plan.folder.join(LOG)).doing("write in", &plan.folder)?;
         ptrace::seize(pid).doing("trace", "the command").map(|()| log)
     };
-    let log = start().inspect_err(|error| terminal::line(error))?;
-    terminal::line(READY);
+    let log = start().inspect_err(|error| answer(&error.to_string()))?;
+    answer(READY);
     let (uses, blind, real) = Default::default();
     let mut tracer = Tracer { plan, log, uses, blind, real };
     ptrace::follow(|thread, call, arguments| tracer.call(thread, call, arguments))

@@ -1,0 +1,1 @@
+//! Hints for the errors of the layer `host`.

@@ -1,0 +1,1 @@
+//! Hints for the errors of the object store and its bucket.
