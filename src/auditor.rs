@@ -9,9 +9,9 @@ use stagelog_replay::{
 };
 
 use crate::{
-    audit::{source::Source, verify::Checks},
+    audit::{target::AuditTarget, verify::Checks},
     base::error::{Error, Exit},
-    store::ledger::{Claim, invalid_checkpoint},
+    store::ledger::{SignedCheckpoint, invalid_checkpoint},
 };
 
 /// What a ledger is held against.
@@ -50,7 +50,7 @@ impl Auditor {
 
     /// Like [`Self::verify`], and shows `visit` each event in order. Believe what it gathers only if this succeeds.
     pub fn verify_each(&self, place: &str, mut visit: impl FnMut(&Logged)) -> Result<Verified, AuditError> {
-        let claim = |note: &Note| Claim::parse(note.to_string().as_bytes());
+        let claim = |note: &Note| SignedCheckpoint::parse(note.to_string().as_bytes());
         let since = self.since.as_ref().map(claim).transpose();
         let checks = Checks {
             trust: Some(self.founder.key()),
@@ -60,7 +60,7 @@ impl Auditor {
             second_copy: true,
             ..Checks::default()
         };
-        let (source, mut state) = (Source::open(place)?, MemoryStore::default());
+        let (source, mut state) = (AuditTarget::open(place)?, MemoryStore::default());
         let audit = source.verify(&checks, |logged| {
             visit(logged);
             Ok(history::fold(&mut state, logged)?)
@@ -72,8 +72,8 @@ impl Auditor {
 
 /// A ledger that has passed an audit, as it was then.
 pub struct Verified {
-    source: Source,
-    claim: Claim,
+    source: AuditTarget,
+    claim: SignedCheckpoint,
     stages: Vec<Stage>,
 }
 

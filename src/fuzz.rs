@@ -19,7 +19,7 @@ use crate::{
     formats::{
         bench, diff,
         diff::{Side, Terms},
-        exhibit::Exhibit,
+        loaded_file::LoadedFile,
         onnx::Model,
         profile,
         profile::{JobSteps, Query},
@@ -70,8 +70,8 @@ fn saved(name: &str, bytes: &[u8]) -> PathBuf {
         .unwrap()
 }
 
-fn exhibit(bytes: &[u8]) -> Exhibit {
-    Exhibit { path: "file".to_owned(), bytes: bytes.to_vec() }
+fn exhibit(bytes: &[u8]) -> LoadedFile {
+    LoadedFile { path: "file".to_owned(), bytes: bytes.to_vec() }
 }
 
 fn ledger(bytes: &[u8]) {

@@ -1,9 +1,11 @@
 //! Checking a ledger without trusting it, and handing it to people who will.
 
+pub mod audited;
 pub mod export;
-mod mend;
+pub mod gc;
+pub mod mend;
 pub mod proof;
-mod repair;
-pub mod source;
+pub mod repair;
+pub mod target;
 pub mod verify;
 pub mod witness;

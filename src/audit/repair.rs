@@ -18,7 +18,7 @@ use crate::{
         keys::Key,
         ledger,
         ledger::{
-            Claim, Dump, Keyring, Ledger, checkpoint, damage::head_of, journal::Journal, keyring,
+            Dump, Keyring, Ledger, SignedCheckpoint, checkpoint, damage::head_of, journal::Journal, keyring,
             probe::Probe, seal::Seal,
         },
     },
@@ -60,7 +60,7 @@ impl Ledger {
         let merged = || Ok::<_, Error>(from_sled()?.chain(from_journal()?.skip(sled_size)));
 
         // The key events decide who may sign the checkpoint, so each copy's are tried.
-        let claim = Claim::read(self.folder());
+        let claim = SignedCheckpoint::read(self.folder());
         claim.as_ref().err().filter(|error| error.exit == Exit::Unavailable).cloned().map_or(Ok(()), Err)?;
         let signed = match claim {
             Ok(claim) if is_valid(&claim, from_journal()?)? || is_valid(&claim, from_sled()?)? => Some(claim),
@@ -139,7 +139,7 @@ impl Ledger {
     }
 
     /// Replaces a lost checkpoint with one of `head`, if every event's own signature holds.
-    fn sign_again(&self, head: TreeHead, keys: &[Key], done: &mut Vec<String>) -> Result<Claim> {
+    fn sign_again(&self, head: TreeHead, keys: &[Key], done: &mut Vec<String>) -> Result<SignedCheckpoint> {
         let audit = self.verify(&Checks::default(), |_| Ok(()))?;
         if let Some(problem) = audit.problems.into_iter().find(|problem| problem.index.is_some()) {
             return Err(problem.error.old_hint(BACKUP));
@@ -159,12 +159,12 @@ impl Ledger {
         }
         checkpoint::write(self.folder(), &note)?;
         done.push(format!("signed a new checkpoint of {}", count(head.size, "event")));
-        Ok(Claim { note, head })
+        Ok(SignedCheckpoint { note, head })
     }
 }
 
 /// Whether the key events among `lines` make the checkpoint valid.
-fn is_valid(claim: &Claim, lines: impl Iterator<Item = Result<Vec<u8>>>) -> Result<bool> {
+fn is_valid(claim: &SignedCheckpoint, lines: impl Iterator<Item = Result<Vec<u8>>>) -> Result<bool> {
     let mut critical = HashMap::new();
     for (index, line) in (0..claim.head.size).zip(lines) {
         let line = Some(line?).filter(|line| memchr::memmem::find(line, br#""critical":true"#).is_some());

@@ -3,6 +3,7 @@
 pub mod error;
 pub mod exact_sum;
 pub mod hashing;
+pub mod json;
 pub mod notice;
 pub mod os;
 pub mod project;

@@ -12,7 +12,7 @@ use crate::{
         notice,
         os::files,
     },
-    store::{keys, ledger::Claim},
+    store::{keys, ledger::SignedCheckpoint},
 };
 
 #[derive(clap::Args)]
@@ -100,8 +100,8 @@ impl Anchors {
     }
 }
 
-fn read_checkpoint(path: &Path) -> Result<Claim> {
-    Claim::parse(read_note(path)?.as_bytes()).map_err(|error| {
+fn read_checkpoint(path: &Path) -> Result<SignedCheckpoint> {
+    SignedCheckpoint::parse(read_note(path)?.as_bytes()).map_err(|error| {
         Error::bad_input(format!("{} is not a checkpoint: {error}", path.display()))
             .old_hint("`stagelog checkpoint > FILE` writes one, and so does `stagelog verify --keep FILE`")
     })

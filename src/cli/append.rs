@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use serde::Deserialize;
 use serde_json::{json, value::RawValue};
 
-use super::{Setting, terminal};
+use super::{CommonOptions, terminal};
 use crate::base::{
     error::{Doing as _, Error, Exit, Result},
     os::files,
@@ -30,7 +30,7 @@ const LONGEST_LINE_BYTES: u64 = 32 << 20;
 #[command(
     after_help = "Example:\n  echo '{\"kind\": \"x.model.approved\", \"body\": {\"version\": 8}}' | stagelog append"
 )]
-pub struct Append {
+pub struct AppendArgs {
     /// A file of JSON Lines [default: stdin]
     file: Option<PathBuf>,
     /// The lines are entries that an admitted key has signed, such as the verdicts of `replay --verdicts`
@@ -47,10 +47,10 @@ struct Statement<'a> {
     stage: Option<StageName>,
 }
 
-impl Append {
-    pub fn execute(self, setting: &Setting) -> Result<Exit> {
-        let ledger = setting.open()?;
-        let writer = setting
+impl AppendArgs {
+    pub fn execute(self, common: &CommonOptions) -> Result<Exit> {
+        let ledger = common.open()?;
+        let writer = common
             .writer_as(&ledger, if self.signed { Role::ALL } else { &[Role::Operator, Role::Auditor] })?;
         let (reader, name): (Box<dyn Read>, _) = match self.file.filter(|file| file.as_os_str() != "-") {
             Some(file) => (
@@ -68,7 +68,7 @@ impl Append {
             false => writer.append_groups(statements(reader, &name, ledger.objects().scratch())?)?,
         };
         let count = appended.end - appended.start;
-        if setting.json {
+        if common.json {
             // A server may have put others' events between ours.
             let events =
                 if ledger.is_mirror() { ledger.locked(|locked| Ok(locked.size()))? } else { appended.end };

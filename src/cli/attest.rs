@@ -2,8 +2,9 @@ use std::path::PathBuf;
 
 use ledger_schema::{canonical, dsse};
 
-use super::{Setting, terminal};
+use super::{CommonOptions, terminal};
 use crate::{
+    audit::audited,
     base::{
         error::{Error, Exit, Result},
         os::files,
@@ -16,7 +17,7 @@ use crate::{
 /// Give a stage as an in-toto Statement with SLSA provenance, in a DSSE envelope that your key signs
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  stagelog attest train --output train.intoto.jsonl")]
-pub struct Attest {
+pub struct AttestArgs {
     /// The stage, whose latest success is meant
     stage: String,
     /// Take the run whose id starts so instead
@@ -27,10 +28,10 @@ pub struct Attest {
     output: Option<PathBuf>,
 }
 
-impl Attest {
-    pub fn execute(self, setting: &Setting) -> Result<Exit> {
-        let (ledger, key) = (setting.open()?, keys::require(&setting.key_path()?)?);
-        let (rules, lineage) = super::audited::lineage(&ledger, None)?;
+impl AttestArgs {
+    pub fn execute(self, common: &CommonOptions) -> Result<Exit> {
+        let (ledger, key) = (common.open()?, keys::require(&common.key_path()?)?);
+        let (rules, lineage) = audited::lineage(&ledger, None)?;
         let run = self.run.as_ref().map(|start| ledger.locked(|locked| locked.run(start))).transpose()?;
         let steps = || lineage.steps().iter().filter(|step| run.is_none_or(|run| run == step.run.run));
         let step = steps().rfind(|step| step.run.name.as_str() == self.stage).ok_or_else(|| {

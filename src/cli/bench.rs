@@ -7,7 +7,7 @@ use ledger_schema::body::{BenchmarkStatus, Estimate};
 use serde_json::json;
 use stagelog_replay::benchmarks::{self, Compared};
 
-use super::{Setting, terminal};
+use super::{CommonOptions, terminal};
 use crate::{
     base::{
         error::{Doing as _, Error, Exit, Result},
@@ -29,7 +29,7 @@ const WIDTH: usize = 5;
 /// Compare benchmark results, and keep their history
 #[derive(clap::Subcommand)]
 #[command(after_help = "Example:\n  stagelog bench compare --first a.json --second b.json")]
-pub enum Bench {
+pub enum BenchArgs {
     Compare(Box<Compare>),
     Show(Show),
     History(History),
@@ -72,23 +72,23 @@ pub struct History {
     name: Option<String>,
 }
 
-impl Bench {
-    pub fn execute(self, setting: &Setting) -> Result<Exit> {
+impl BenchArgs {
+    pub fn execute(self, common: &CommonOptions) -> Result<Exit> {
         match self {
             Self::Compare(compare) => {
-                return compare.reports.around("bench compare", |cases| {
-                    compare.execute(setting, cases).map(|()| Exit::Success)
-                });
+                return compare
+                    .reports
+                    .around("bench compare", |cases| compare.execute(common, cases).map(|()| Exit::Success));
             }
-            Self::Show(show) => show.execute(setting),
-            Self::History(history) => history.execute(setting),
+            Self::Show(show) => show.execute(common),
+            Self::History(history) => history.execute(common),
         }
         .map(|()| Exit::Success)
     }
 }
 
 impl Compare {
-    fn execute(&self, setting: &Setting, cases: &mut Vec<Case>) -> Result<()> {
+    fn execute(&self, common: &CommonOptions, cases: &mut Vec<Case>) -> Result<()> {
         let settings = &self.settings;
         self.output.as_deref().map_or(Ok(()), clear_report)?;
         settings.validate()?;
@@ -96,8 +96,8 @@ impl Compare {
             self.output.as_deref().and_then(Path::file_stem).map(|stem| stem.to_string_lossy().into_owned());
         let name = settings.name.clone().or(stem).unwrap_or_else(|| "benchmark".to_owned());
         let ledger =
-            if settings.baseline.is_some() { Some(setting.open()?) } else { setting.open_if_present()? };
-        let scribe = setting.scribe(ledger.as_ref())?;
+            if settings.baseline.is_some() { Some(common.open()?) } else { common.open_if_present()? };
+        let scribe = common.scribe(ledger.as_ref())?;
 
         let second = bench::gather_named(&settings.second)?;
         let earlier = ledger.as_ref().filter(|_| settings.baseline.is_some()).map(|ledger| {
@@ -166,7 +166,7 @@ fn measured(estimate: &Estimate, unit: &str) -> String {
 }
 
 impl Show {
-    fn execute(self, setting: &Setting) -> Result<()> {
+    fn execute(self, common: &CommonOptions) -> Result<()> {
         self.reading.validate()?;
         let side = bench::read(&bench::gather_named(&self.files)?, &self.reading)?;
         let mut listed = Vec::new();
@@ -175,7 +175,7 @@ impl Show {
             (value["key"], value["metric"], value["unit"]) =
                 (json!(one.key.to_string()), json!(one.metric), json!(one.unit));
             listed.push(value);
-            if !setting.json {
+            if !common.json {
                 terminal::line(format_args!(
                     "{} {}: {}",
                     one.key,
@@ -184,7 +184,7 @@ impl Show {
                 ));
             }
         }
-        if setting.json {
+        if common.json {
             terminal::json(&json!({ "format": side.format, "measurements": listed }));
         }
         Ok(())
@@ -192,8 +192,8 @@ impl Show {
 }
 
 impl History {
-    fn execute(self, setting: &Setting) -> Result<()> {
-        let mut history = setting.open()?.locked(|locked| Ok(benchmarks::all(locked.state())?))?;
+    fn execute(self, common: &CommonOptions) -> Result<()> {
+        let mut history = common.open()?.locked(|locked| Ok(benchmarks::all(locked.state())?))?;
         if let Some(name) = &self.name {
             let mut names: Vec<_> = history.iter().map(|compared| compared.name.clone()).collect();
             names.dedup();
@@ -202,7 +202,7 @@ impl History {
                 Error::bad_input(format!("the ledger has no benchmark {name:?}")).suggest(name, names)
             })?;
         }
-        if setting.json {
+        if common.json {
             terminal::json(&json!({ "history": history }));
         } else if history.is_empty() {
             notice::note("the ledger has no benchmarks yet");

@@ -1,9 +1,9 @@
 use serde_json::json;
 
-use super::{Setting, terminal};
+use super::{CommonOptions, terminal};
 use crate::{
     base::error::{Exit, Result},
-    store::ledger::Claim,
+    store::ledger::SignedCheckpoint,
 };
 
 /// Print the latest signed checkpoint
@@ -11,15 +11,15 @@ use crate::{
 /// Keep it somewhere else. With it, `verify --since` catches a rollback or a fork.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  stagelog checkpoint > today.checkpoint")]
-pub struct Checkpoint;
+pub struct CheckpointArgs;
 
-impl Checkpoint {
-    pub fn execute(self, setting: &Setting) -> Result<Exit> {
-        let ledger = setting.open()?;
+impl CheckpointArgs {
+    pub fn execute(self, common: &CommonOptions) -> Result<Exit> {
+        let ledger = common.open()?;
         // Under the lock, the journal is known to agree with it.
-        let (origin, Claim { note, head }) =
+        let (origin, SignedCheckpoint { note, head }) =
             ledger.locked(|locked| Ok((locked.rules().founder().name().to_owned(), locked.checkpoint()?)))?;
-        if setting.json {
+        if common.json {
             terminal::json(
                 &json!({ "origin": origin, "size": head.size, "root": head.root, "note": note.to_string() }),
             );

@@ -8,12 +8,12 @@ use crate::base::error::{Exit, Result};
 #[command(after_help = "Examples:
   stagelog completions bash > ~/.stagelog.bash && echo '. ~/.stagelog.bash' >> ~/.bashrc
   stagelog completions fish | source")]
-pub struct Completions {
+pub struct CompletionsArgs {
     /// The shell
     shell: clap_complete::Shell,
 }
 
-impl Completions {
+impl CompletionsArgs {
     pub fn execute(self) -> Result<Exit> {
         // The generators would offer hidden commands too.
         let all = super::Cli::command();

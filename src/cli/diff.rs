@@ -6,8 +6,9 @@ use ledger_schema::{
 };
 use serde_json::json;
 
-use super::{Setting, diff_runs, terminal};
+use super::{CommonOptions, diff_runs, terminal};
 use crate::{
+    audit::audited,
     base::{
         error::{Error, Exit, Result},
         notice,
@@ -35,7 +36,7 @@ const SHOWN: usize = 40;
 #[command(
     after_help = "Examples:\n  stagelog diff a.safetensors b.safetensors --compare rtol=1e-5\n  stagelog diff 9543d0793f06 model.pt\n  stagelog diff --runs 3f2a 9c1e"
 )]
-pub struct Diff {
+pub struct DiffArgs {
     /// A file, a folder, or the start of a stored object's digest
     #[arg(value_name = "A")]
     first: String,
@@ -56,10 +57,10 @@ pub struct Diff {
     runs: bool,
 }
 
-impl Diff {
-    pub fn execute(self, setting: &Setting) -> Result<Exit> {
+impl DiffArgs {
+    pub fn execute(self, common: &CommonOptions) -> Result<Exit> {
         if self.runs {
-            return diff_runs::execute([&self.first, &self.second], setting);
+            return diff_runs::execute([&self.first, &self.second], common);
         }
         let wording = contract::Wording { compare: self.compare, volatile: self.volatile.clone() };
         let terms = Terms {
@@ -80,8 +81,7 @@ impl Diff {
                 Error::bad_input("--exclude needs two folders").old_hint("unpack or restore the other one")
             );
         }
-        let ((a, a_name), (b, b_name)) =
-            (self.side(&self.first, setting)?, self.side(&self.second, setting)?);
+        let ((a, a_name), (b, b_name)) = (self.side(&self.first, common)?, self.side(&self.second, common)?);
         let name = [&a_name, &b_name].into_iter().find(|name| diff::names_format(name)).unwrap_or(&a_name);
         let found = diff::compare(&a, &b, name, terms).map_err(|error| match error.exit {
             Exit::BadInput => error.at(format_args!("{} or {}", self.first, self.second)),
@@ -90,7 +90,7 @@ impl Diff {
 
         let holds = terms.contract.accepts(found.verdict);
         let suggestion = advice::loosening(&found, terms);
-        if setting.json {
+        if common.json {
             let Comparison { verdict, differences, unlisted, doubts, .. } = &found;
             terminal::json(&json!({
                 "ok": holds, "verdict": verdict, "differences": differences, "unlisted": unlisted,
@@ -105,7 +105,7 @@ impl Diff {
     }
 
     /// With a name, from which a table can be told.
-    fn side(&self, typed: &str, setting: &Setting) -> Result<(Side, String)> {
+    fn side(&self, typed: &str, common: &CommonOptions) -> Result<(Side, String)> {
         let place = Path::new(typed);
         if place.is_file() {
             std::fs::File::open(place)
@@ -129,7 +129,7 @@ impl Diff {
                 .old_hint("name one, or give at least 6 digits of a stored object's digest")
         };
         let prefix = DigestPrefix::parse(typed).ok_or_else(absent)?;
-        let ledger = setting.open().map_err(|_| absent())?;
+        let ledger = common.open().map_err(|_| absent())?;
         let object = ledger.objects().by_prefix(&prefix).map_err(|error| {
             match ledger.locked(|locked| locked.run(typed)) {
                 Ok(_) => error.old_hint("that is the id of a run; pass --runs"),
@@ -145,7 +145,7 @@ impl Diff {
 
 /// The path under which the store's object was recorded.
 fn recorded_name(ledger: &Ledger, digest: Digest) -> Result<String> {
-    let (_, lineage) = super::audited::lineage(ledger, None)?;
+    let (_, lineage) = audited::lineage(ledger, None)?;
     let artifacts = lineage
         .steps()
         .iter()

@@ -8,8 +8,9 @@ use serde::Serialize;
 use serde_json::json;
 use stagelog_replay::lineage::{self, Change, Lineage, Role};
 
-use super::{Setting, terminal, verdicts};
+use super::{CommonOptions, terminal, verdicts};
 use crate::{
+    audit::audited,
     base::{
         error::{Error, Exit, Result},
         text,
@@ -44,10 +45,10 @@ struct File<'a> {
     details: Vec<Difference>,
 }
 
-pub fn execute(starts: [&str; 2], setting: &Setting) -> Result<Exit> {
-    let ledger = setting.open()?;
+pub fn execute(starts: [&str; 2], common: &CommonOptions) -> Result<Exit> {
+    let ledger = common.open()?;
     let runs = ledger.locked(|locked| Ok([locked.run(starts[0])?, locked.run(starts[1])?]))?;
-    let (_, lineage) = super::audited::lineage(&ledger, None)?;
+    let (_, lineage) = audited::lineage(&ledger, None)?;
     if let Some(run) = runs.iter().find(|&&run| lineage.steps().iter().all(|step| step.run.run != run)) {
         return Err(Error::bad_input(format!("no stage succeeded in the run {run:.8}"))
             .old_hint("`stagelog log --kind stage.finished` lists the runs that can be compared"));
@@ -60,7 +61,7 @@ pub fn execute(starts: [&str; 2], setting: &Setting) -> Result<Exit> {
         true => Verdict::SameContent,
         false => Verdict::Diverged,
     };
-    if setting.json {
+    if common.json {
         terminal::json(&json!({ "ok": are_same, "verdict": verdict, "runs": runs, "stages": stages }));
     } else {
         stages.iter().for_each(print);

@@ -1,6 +1,6 @@
 use serde_json::json;
 
-use super::{Setting, setting, terminal};
+use super::{CommonOptions, common, terminal};
 use crate::{
     base::error::{Error, Exit, Result},
     host::{
@@ -20,12 +20,11 @@ const WIDTH: usize = 7;
 /// It exits 0 either way: a pipeline needs only the parts that its stages use.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  stagelog doctor")]
-pub struct Doctor;
+pub struct DoctorArgs;
 
-impl Doctor {
-    pub fn execute(self, setting: &Setting) -> Result<Exit> {
-        let project =
-            setting::project(setting::pipeline_file(None)?.as_deref(), &setting.ledger_folder(None)?)?;
+impl DoctorArgs {
+    pub fn execute(self, common: &CommonOptions) -> Result<Exit> {
+        let project = common::project(common::pipeline_file(None)?.as_deref(), &common.ledger_folder(None)?)?;
         let runtime = Library::find(Some(project.root())).and_then(|library| {
             worker::ask(&Load { library: library.path.clone() }, library.variables())?;
             Ok(library.path.display().to_string())
@@ -37,7 +36,7 @@ impl Doctor {
             ("GPU", gpus()),
             ("Slurm", crate::host::slurm::version()),
         ];
-        if setting.json {
+        if common.json {
             let part = |(name, found): &(&str, Result<String>)| match found {
                 Ok(detail) => json!({ "name": name, "present": true, "detail": detail }),
                 Err(error) => {

@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use indicatif::HumanBytes;
 use serde_json::json;
 
-use super::{Setting, terminal, witness::Asked};
+use super::{CommonOptions, terminal, witness::Asked};
 use crate::{
     audit::{export, export::Cargo},
     base::{
@@ -21,7 +21,7 @@ use crate::{
 #[command(
     after_help = "Examples:\n  stagelog export /srv/www/ledger\n  stagelog export audit.zip --objects none"
 )]
-pub struct Export {
+pub struct ExportArgs {
     /// A folder, a file that ends in .zip, or s3://BUCKET/PREFIX
     #[arg(value_name = "DIR")]
     to: PathBuf,
@@ -32,9 +32,9 @@ pub struct Export {
     witnesses: Asked,
 }
 
-impl Export {
-    pub fn execute(self, setting: &Setting) -> Result<Exit> {
-        let (ledger, activity, mut cosigners) = (setting.open()?, Activity::start("exporting"), Vec::new());
+impl ExportArgs {
+    pub fn execute(self, common: &CommonOptions) -> Result<Exit> {
+        let (ledger, activity, mut cosigners) = (common.open()?, Activity::start("exporting"), Vec::new());
         let written = export::write(&ledger, &self.to, self.objects, |checkpoint| {
             let cosigned;
             (cosigned, cosigners) = self.witnesses.gather(&ledger, checkpoint)?;
@@ -43,7 +43,7 @@ impl Export {
         drop(activity);
         let (events, new_events, objects) =
             (written.checkpoint.head.size, written.new_events, written.objects);
-        if setting.json {
+        if common.json {
             terminal::json(&json!({
                 "path": self.to.to_string_lossy(), "events": events, "new_events": new_events, "objects": objects,
                 "new_bytes": written.new_bytes, "cosigned": cosigners,

@@ -3,7 +3,7 @@ use std::{collections::BTreeMap, num::NonZeroU32, time::Duration};
 use indicatif::HumanBytes;
 use serde_json::json;
 
-use super::{Setting, terminal};
+use super::{CommonOptions, terminal};
 use crate::{
     base::{
         error::{Exit, Result},
@@ -19,7 +19,7 @@ use crate::{
 /// stages hold. No event is dropped, and one is added that lists what went.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  stagelog gc --keep-runs 1 --keep-within 0 --dry-run")]
-pub struct Gc {
+pub struct GcArgs {
     /// Say what would go, and drop nothing
     #[arg(long)]
     dry_run: bool,
@@ -38,16 +38,16 @@ fn parse_age(text: &str) -> Result<Duration, String> {
     age.ok_or_else(|| "write a time with its unit, such as 36h or 30d".to_owned())
 }
 
-impl Gc {
-    pub fn execute(self, setting: &Setting) -> Result<Exit> {
-        let ledger = setting.open()?;
+impl GcArgs {
+    pub fn execute(self, common: &CommonOptions) -> Result<Exit> {
+        let ledger = common.open()?;
         ledger.check_writable()?;
-        let writer = (!self.dry_run).then(|| setting.writer(&ledger)).transpose()?;
+        let writer = (!self.dry_run).then(|| common.writer(&ledger)).transpose()?;
         let rule = Retention { runs: self.keep_runs.get(), within: self.keep_within };
         let Collection { dropped, kept_objects, kept_bytes, litter } =
             ledger.collect(rule, writer.as_ref())?;
         let bytes: u64 = dropped.iter().map(|object| object.bytes).sum();
-        if setting.json {
+        if common.json {
             let objects = dropped.iter().map(
                 |object| json!({ "digest": object.digest, "size": object.bytes, "stages": object.stages }),
             );

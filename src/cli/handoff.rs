@@ -6,7 +6,7 @@ use ledger_schema::{
 };
 use serde_json::json;
 
-use super::{Setting, terminal};
+use super::{CommonOptions, terminal};
 use crate::{
     base::{
         error::{Doing as _, Error, Exit, Result},
@@ -26,7 +26,7 @@ const WIDTH: usize = 8;
 /// Take over a training run that a handoff stage froze
 #[derive(clap::Subcommand)]
 #[command(after_help = "Example:\n  stagelog handoff receive handoff --trust sender.key")]
-pub enum Handoff {
+pub enum HandoffArgs {
     Receive(Receive),
 }
 
@@ -59,23 +59,23 @@ pub struct Receive {
     set_aside: bool,
 }
 
-impl Handoff {
-    pub fn execute(self, setting: &Setting) -> Result<Exit> {
+impl HandoffArgs {
+    pub fn execute(self, common: &CommonOptions) -> Result<Exit> {
         let Self::Receive(receive) = self;
-        receive.execute(setting)
+        receive.execute(common)
     }
 }
 
 impl Receive {
-    fn execute(self, setting: &Setting) -> Result<Exit> {
+    fn execute(self, common: &CommonOptions) -> Result<Exit> {
         let signature = self.signature.clone().map_or_else(|| beside(&self.folder), Ok)?;
-        let own_key = keys::load(&setting.key_path()?)?.map(|key| key.private.public());
+        let own_key = keys::load(&common.key_path()?)?.map(|key| key.private.public());
         let trusted = self.trust.as_deref().map(keys::trusted).transpose()?.or(own_key);
         let signed = Signed::open(&self.folder, &signature, trusted)?;
 
-        let ledger = setting.open_or_create(&setting.ledger_folder(None)?)?;
+        let ledger = common.open_or_create(&common.ledger_folder(None)?)?;
         let (writer, project) =
-            (setting.writer(&ledger)?, Project::around(&working_folder()?, ledger.folder())?);
+            (common.writer(&ledger)?, Project::around(&working_folder()?, ledger.folder())?);
         files::create_folder(&self.into)?;
         signals::watch()?;
         let activity = Activity::start("receiving");
@@ -109,7 +109,7 @@ impl Receive {
         let draft = Draft::witnessed(&received.clone().into());
         writer.append(vec![signed.event.stage.iter().cloned().fold(draft, Draft::about)])?;
 
-        report(&received, &signed, setting.json);
+        report(&received, &signed, common.json);
         failure.map_or(Ok(Exit::Success), Err)
     }
 

@@ -1,8 +1,8 @@
 use serde_json::json;
 
-use super::{Setting, anchors::Anchors, terminal};
+use super::{CommonOptions, anchors::Anchors, terminal};
 use crate::{
-    audit::source::Source,
+    audit::target::AuditTarget,
     base::{
         error::{Error, Exit, Result},
         notice,
@@ -16,17 +16,17 @@ use crate::{
 /// The export is verified first. `stagelog restore` then brings back the outputs.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  stagelog import https://lab.example/ledger --trust founder.key")]
-pub struct Import {
+pub struct ImportArgs {
     /// An export's folder, .zip file, URL or s3://BUCKET/PREFIX
     source: String,
     #[command(flatten)]
     anchors: Anchors,
 }
 
-impl Import {
-    pub fn execute(self, setting: &Setting) -> Result<Exit> {
-        let (checks, folder) = (self.anchors.checks()?, setting.new_ledger()?);
-        let Source::Export(export) = Source::open(&self.source)? else {
+impl ImportArgs {
+    pub fn execute(self, common: &CommonOptions) -> Result<Exit> {
+        let (checks, folder) = (self.anchors.checks()?, common.new_ledger()?);
+        let AuditTarget::Export(export) = AuditTarget::open(&self.source)? else {
             return Err(Error::bad_input(format!("{} is a ledger, and no export", self.source))
                 .old_hint("`stagelog export` makes one of it"));
         };
@@ -40,7 +40,7 @@ impl Import {
                 count(imported.absent, "object")
             ));
         }
-        if setting.json {
+        if common.json {
             let path = folder.to_string_lossy();
             terminal::json(
                 &json!({ "path": path, "events": imported.events, "objects": imported.objects, "absent": imported.absent }),

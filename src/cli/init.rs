@@ -2,7 +2,7 @@ use std::path::Path;
 
 use serde_json::json;
 
-use super::{Setting, terminal};
+use super::{CommonOptions, terminal};
 use crate::{
     base::{
         error::{Exit, Result},
@@ -20,7 +20,7 @@ use crate::{
 #[command(
     after_help = "Examples:\n  stagelog init --starter && stagelog run\n  stagelog init --origin lab.example/pumps"
 )]
-pub struct Init {
+pub struct InitArgs {
     /// The name in the ledger's checkpoints [default: stagelog/ID]
     #[arg(long, value_name = "NAME")]
     origin: Option<String>,
@@ -29,17 +29,17 @@ pub struct Init {
     starter: bool,
 }
 
-impl Init {
-    pub fn execute(self, setting: &Setting) -> Result<Exit> {
-        let folder = setting.new_ledger()?;
-        let created = Ledger::create(&folder, &setting.key_path()?, self.origin.as_deref())?;
+impl InitArgs {
+    pub fn execute(self, common: &CommonOptions) -> Result<Exit> {
+        let folder = common.new_ledger()?;
+        let created = Ledger::create(&folder, &common.key_path()?, self.origin.as_deref())?;
         let ledger = Ledger::open(&folder)?;
         let rules = ledger.locked(|locked| Ok(locked.rules().clone()))?;
         if !created {
             notice::note(format_args!("there is a ledger at {} already", folder.display()));
         }
         self.starter.then(write_starter).transpose()?;
-        if setting.json {
+        if common.json {
             let key = rules.founder().to_string();
             terminal::json(
                 &json!({ "created": created, "path": ledger.folder().to_string_lossy(), "ledger": rules.ledger(), "key": key }),

@@ -12,7 +12,7 @@ use crate::{
 
 /// What stagelog starts itself for. None of it is promised to users.
 #[derive(clap::Subcommand)]
-pub enum Internal {
+pub enum InternalArgs {
     /// Print what a copy of a sled folder holds
     DumpLog { what: Dump, folder: PathBuf },
     /// Do the task that a file describes, and leave the answer in it
@@ -27,7 +27,7 @@ pub enum Internal {
     },
 }
 
-impl Internal {
+impl InternalArgs {
     pub fn execute(self) -> Result<Exit> {
         match self {
             Self::DumpLog { what, folder } => ledger::dump(&folder, what)?,

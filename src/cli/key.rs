@@ -7,7 +7,7 @@ use ledger_schema::{
 use serde_json::json;
 use stagelog_replay::{history::State, rules::Member};
 
-use super::{Setting, terminal};
+use super::{CommonOptions, terminal};
 use crate::{
     base::{
         error::{Error, Exit, Result},
@@ -27,7 +27,7 @@ use crate::{
 #[command(after_help = "Examples:
   stagelog key show > founder.key
   stagelog key add noor.key --name noor --role operator,log")]
-pub enum Key {
+pub enum KeyArgs {
     /// Print your public key, as a signed-note verifier key for `verify --trust` and `key add`
     #[command(after_help = "Example:\n  stagelog key show > founder.key")]
     Show {
@@ -81,21 +81,21 @@ fn parse_role(text: &str) -> Result<Role, String> {
         .map_err(|_| format!("choose from {}", text::some_of(Role::ALL, 10)))
 }
 
-impl Key {
-    pub fn execute(self, setting: &Setting) -> Result<Exit> {
+impl KeyArgs {
+    pub fn execute(self, common: &CommonOptions) -> Result<Exit> {
         match self {
-            Self::Show { pem } => show(&keys::require(&setting.key_path()?)?, pem, setting),
-            Self::New => show(&keys::load_or_create(&setting.key_path()?)?, false, setting),
-            Self::List => list(setting),
+            Self::Show { pem } => show(&keys::require(&common.key_path()?)?, pem, common),
+            Self::New => show(&keys::load_or_create(&common.key_path()?)?, false, common),
+            Self::List => list(common),
             Self::Add { public, name, role } => {
-                let (key, ledger) = (keys::verifier(&public, "`key add`")?.key(), setting.open()?);
+                let (key, ledger) = (keys::verifier(&public, "`key add`")?.key(), common.open()?);
                 let name = name.unwrap_or_else(|| format!("{:.8}", key.id()));
                 if !role.contains(&Role::Log) && role.contains(&Role::Operator) {
                     notice::note(
                         "without the role log, it can append only through a server, or beside a --log-key",
                     );
                 }
-                change(&setting.writer_as(&ledger, &[Role::Admin])?, setting, |locked, previous| {
+                change(&common.writer_as(&ledger, &[Role::Admin])?, common, |locked, previous| {
                     check_is_new(locked, key)?;
                     let is_taken =
                         locked.members()?.iter().any(|member| member.ended.is_none() && member.name == name);
@@ -113,10 +113,10 @@ impl Key {
                         .into())
                 })
             }
-            Self::Rotate { new, of } => rotate(&new, of.as_deref(), setting),
+            Self::Rotate { new, of } => rotate(&new, of.as_deref(), common),
             Self::Revoke { member, reason } => {
-                let ledger = setting.open()?;
-                change(&setting.writer_as(&ledger, &[Role::Admin])?, setting, |locked, previous| {
+                let ledger = common.open()?;
+                change(&common.writer_as(&ledger, &[Role::Admin])?, common, |locked, previous| {
                     let (members, gone) = (locked.members()?, find(locked, &member)?);
                     let is_last = |role: &&Role| {
                         gone.is(**role) && members.iter().filter(|member| member.is(**role)).count() == 1
@@ -138,16 +138,16 @@ impl Key {
     }
 }
 
-fn show(key: &keys::Key, pem: bool, setting: &Setting) -> Result<()> {
+fn show(key: &keys::Key, pem: bool, common: &CommonOptions) -> Result<()> {
     // Keys are handed out before a server runs.
-    let is_away = |error: &Error| setting.server().is_some() && error.exit == Exit::Unavailable;
+    let is_away = |error: &Error| common.server().is_some() && error.exit == Exit::Unavailable;
     let ledger =
-        setting.open_if_present().or_else(|error| if is_away(&error) { Ok(None) } else { Err(error) })?;
+        common.open_if_present().or_else(|error| if is_away(&error) { Ok(None) } else { Err(error) })?;
     let public = key.private.public();
     let rules = ledger.as_ref().map(Ledger::rules).transpose()?;
     // Named after the ledger's origin, it verifies checkpoints in any signed-note library.
     let named = VerifierKey::new(rules.as_ref().map_or("stagelog", |rules| rules.founder().name()), public)?;
-    if setting.json {
+    if common.json {
         let member = ledger.map(|ledger| ledger.locked(|locked| locked.member(public.id()))).transpose()?;
         let admitted = member.map(|member| member.is_some_and(|member| member.ended.is_none()));
         let path = key.path.to_string_lossy();
@@ -162,8 +162,8 @@ fn show(key: &keys::Key, pem: bool, setting: &Setting) -> Result<()> {
     Ok(())
 }
 
-fn list(setting: &Setting) -> Result<()> {
-    let (members, origin) = setting
+fn list(common: &CommonOptions) -> Result<()> {
+    let (members, origin) = common
         .open()?
         .locked(|locked| Ok((locked.members()?, locked.rules().founder().name().to_owned())))?;
     let mut listed = Vec::new();
@@ -181,21 +181,21 @@ fn list(setting: &Setting) -> Result<()> {
             (text::some_of(&Vec::from_iter(roles), 10), ended.map(|ended| format!(" to {ended}")));
         let text =
             format!("{:.16}  {name}: {roles}; from event {admitted}{}", key.id(), until.unwrap_or_default());
-        (!setting.json).then(|| terminal::verdict(tone, state, 7, text));
+        (!common.json).then(|| terminal::verdict(tone, state, 7, text));
     }
-    setting.json.then(|| terminal::json(&json!({ "keys": listed })));
+    common.json.then(|| terminal::json(&json!({ "keys": listed })));
     Ok(())
 }
 
-fn rotate(new: &str, of: Option<&str>, setting: &Setting) -> Result<()> {
-    let (ledger, mut log_keys) = (setting.open()?, setting.log_keys()?);
-    let own = keys::require(&setting.key_path()?)?;
+fn rotate(new: &str, of: Option<&str>, common: &CommonOptions) -> Result<()> {
+    let (ledger, mut log_keys) = (common.open()?, common.log_keys()?);
+    let own = keys::require(&common.key_path()?)?;
     let own_id = own.private.public().id();
     let (to, consent) = match of {
         Some(_) => (keys::verifier(new, "`key rotate --of`")?.key(), None),
         None => {
             // Before a key is made for nothing.
-            setting.writer_as(&ledger, Role::ALL)?;
+            common.writer_as(&ledger, Role::ALL)?;
             crate::store::ledger::check_key_place(ledger.folder(), Path::new(new))?;
             if Path::new(new).is_file() && keys::verifier(new, "").is_ok() {
                 return Err(Error::bad_input(format!("{new} is a public key")).old_hint(
@@ -218,7 +218,7 @@ fn rotate(new: &str, of: Option<&str>, setting: &Setting) -> Result<()> {
     // An earlier try may lie in an interrupted append.
     writer.append(Vec::new())?;
     if ledger.locked(|locked| locked.member(own_id))?.is_none_or(|own| own.successor != Some(to.id())) {
-        change(&writer, setting, |locked, previous| {
+        change(&writer, common, |locked, previous| {
             check_is_new(locked, to)?;
             let from = of.map_or(Ok(own_id), |of| find(locked, of).map(|member| member.key.id()))?;
             check_is_idle(&ledger, locked, from)?;
@@ -254,7 +254,7 @@ fn check_is_idle(ledger: &Ledger, locked: &Locked<'_>, key: KeyId) -> Result<()>
 /// `body` is told the index of the last key event.
 fn change(
     writer: &Writer<'_>,
-    setting: &Setting,
+    common: &CommonOptions,
     body: impl FnOnce(&Locked<'_>, u64) -> Result<Body>,
 ) -> Result<()> {
     let derive = |locked: &Locked<'_>| {
@@ -266,7 +266,7 @@ fn change(
     if members.iter().any(|member| is_changed(member) && member.roles.contains(&Role::Log)) {
         notice::note("if witnesses cosign this ledger, they need its present log keys, and no others");
     }
-    if setting.json {
+    if common.json {
         terminal::json(&super::log::Listed::from(&logged));
     } else {
         terminal::line(format_args!(

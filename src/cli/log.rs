@@ -5,7 +5,7 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 use stagelog_replay::Logged;
 
-use super::{Setting, terminal};
+use super::{CommonOptions, terminal};
 use crate::{
     base::{
         error::{Exit, Result},
@@ -19,7 +19,7 @@ use crate::{
 /// List the events, oldest first
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  stagelog log --stage split --kind split.computed --json")]
-pub struct Log {
+pub struct LogArgs {
     /// Only the events of the run whose id starts so
     #[arg(long, value_name = "ID")]
     run: Option<String>,
@@ -60,14 +60,14 @@ impl<'a> From<&'a Logged> for Listed<'a> {
     }
 }
 
-impl Log {
-    pub fn execute(self, setting: &Setting) -> Result<Exit> {
+impl LogArgs {
+    pub fn execute(self, common: &CommonOptions) -> Result<Exit> {
         let filter =
             Filter { run: self.run.as_deref(), stage: self.stage.as_deref(), kind: self.kind.as_deref() };
         let mut listed = 0;
-        setting.open()?.find(&filter, |page| {
+        common.open()?.find(&filter, |page| {
             listed += page.len();
-            let line = |logged: &Logged| match setting.json {
+            let line = |logged: &Logged| match common.json {
                 true => text::json_line(&Listed::from(logged)),
                 false => text::one_line(line(logged)) + "\n",
             };

@@ -7,7 +7,7 @@ use clap::CommandFactory as _;
 use clap_mangen::roff::{Roff, roman};
 use serde_json::json;
 
-use super::{Setting, terminal};
+use super::{CommonOptions, terminal};
 use crate::base::{
     error::{Doing as _, Exit, Result},
     os::files,
@@ -16,18 +16,18 @@ use crate::base::{
 /// Write a man page for each command
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  stagelog man ~/.local/share/man/man1")]
-pub struct Man {
+pub struct ManArgs {
     /// The folder, which is made if it is not there
     dir: PathBuf,
 }
 
-impl Man {
-    pub fn execute(self, setting: &Setting) -> Result<Exit> {
+impl ManArgs {
+    pub fn execute(self, common: &CommonOptions) -> Result<Exit> {
         let mut all = super::Cli::command().disable_help_subcommand(true);
         all.build();
         files::create_folder(&self.dir)?;
         let pages = write(&all, &self.dir)?;
-        match setting.json {
+        match common.json {
             true => terminal::json(&json!({ "path": self.dir.to_string_lossy(), "pages": pages })),
             false => terminal::line(format_args!("wrote {pages} pages to {}", self.dir.display())),
         }

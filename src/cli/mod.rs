@@ -3,9 +3,9 @@
 mod anchors;
 mod append;
 mod attest;
-mod audited;
 mod bench;
 mod checkpoint;
+mod common;
 mod completions;
 mod diff;
 mod diff_runs;
@@ -22,6 +22,7 @@ mod log;
 mod man;
 mod models;
 mod notices;
+mod placement;
 mod profile;
 mod prove;
 mod push;
@@ -36,13 +37,11 @@ mod run;
 mod schema;
 mod scribe;
 mod serve;
-mod setting;
 mod show;
 mod snapshot;
 mod status;
 mod store;
 mod terminal;
-mod venue;
 mod verdicts;
 mod verify;
 mod why;
@@ -54,7 +53,7 @@ use clap::{Parser, Subcommand};
 
 #[cfg(any(test, feature = "fuzz"))]
 pub use self::append::parse_statement;
-use self::setting::Setting;
+use self::common::CommonOptions;
 use crate::base::{
     error::{Error, Exit, Result},
     notice,
@@ -80,54 +79,54 @@ struct Cli {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
-    setting: Setting,
+    common: CommonOptions,
 }
 
 #[derive(Subcommand)]
 enum Command {
-    Init(init::Init),
-    Record(Box<record::Record>),
-    Run(run::Run),
-    Append(append::Append),
-    Status(status::Status),
-    Log(log::Log),
-    Show(show::Show),
-    Why(why::Why),
-    Diff(diff::Diff),
-    Models(models::Models),
-    Restore(restore::Restore),
-    Retire(retire::Retire),
-    Verify(verify::Verify),
-    Replay(Box<replay::Replay>),
-    Reproductions(reproductions::Reproductions),
-    Report(report::Report),
-    Export(export::Export),
-    Import(import::Import),
-    Prove(prove::Prove),
-    Attest(attest::Attest),
+    Init(init::InitArgs),
+    Record(Box<record::RecordArgs>),
+    Run(run::RunArgs),
+    Append(append::AppendArgs),
+    Status(status::StatusArgs),
+    Log(log::LogArgs),
+    Show(show::ShowArgs),
+    Why(why::WhyArgs),
+    Diff(diff::DiffArgs),
+    Models(models::ModelsArgs),
+    Restore(restore::RestoreArgs),
+    Retire(retire::RetireArgs),
+    Verify(verify::VerifyArgs),
+    Replay(Box<replay::ReplayArgs>),
+    Reproductions(reproductions::ReproductionsArgs),
+    Report(report::ReportArgs),
+    Export(export::ExportArgs),
+    Import(import::ImportArgs),
+    Prove(prove::ProveArgs),
+    Attest(attest::AttestArgs),
     #[command(subcommand)]
-    Witness(witness::Witness),
-    Serve(serve::Serve),
-    Push(push::Push),
-    Store(store::Store),
+    Witness(witness::WitnessArgs),
+    Serve(serve::ServeArgs),
+    Push(push::PushArgs),
+    Store(store::StoreArgs),
     #[command(subcommand)]
-    Snapshot(snapshot::Snapshot),
+    Snapshot(snapshot::SnapshotArgs),
     #[command(subcommand)]
-    Handoff(handoff::Handoff),
+    Handoff(handoff::HandoffArgs),
     #[command(subcommand)]
-    Bench(bench::Bench),
-    Profile(Box<profile::Profile>),
-    Checkpoint(checkpoint::Checkpoint),
+    Bench(bench::BenchArgs),
+    Profile(Box<profile::ProfileArgs>),
+    Checkpoint(checkpoint::CheckpointArgs),
     #[command(subcommand)]
-    Key(key::Key),
-    Repair(repair::Repair),
-    Gc(gc::Gc),
-    Doctor(doctor::Doctor),
-    Schema(schema::Schema),
-    Completions(completions::Completions),
-    Man(man::Man),
+    Key(key::KeyArgs),
+    Repair(repair::RepairArgs),
+    Gc(gc::GcArgs),
+    Doctor(doctor::DoctorArgs),
+    Schema(schema::SchemaArgs),
+    Completions(completions::CompletionsArgs),
+    Man(man::ManArgs),
     #[command(subcommand, hide = true)]
-    Internal(internal::Internal),
+    Internal(internal::InternalArgs),
 }
 
 impl Command {
@@ -145,7 +144,7 @@ impl Command {
 /// Is the `stagelog` command. Its process must be no other program, since it starts itself again.
 pub fn main() -> ExitCode {
     notice::listen(&notices::Stderr);
-    let Cli { command, mut setting } = match Cli::try_parse() {
+    let Cli { command, mut common } = match Cli::try_parse() {
         Ok(cli) => cli,
         // Every other code of `record` may be its command's own.
         Err(error) if error.use_stderr() && is_meant("record") => {
@@ -159,50 +158,50 @@ pub fn main() -> ExitCode {
             error.exit()
         }
     };
-    let unused_spool = setting.spool.take_if(|_| !command.works_on_spool());
+    let unused_spool = common.spool.take_if(|_| !command.works_on_spool());
     // A job may well have the variable set for all its commands.
     let is_typed =
         unused_spool.is_some() && unused_spool != std::env::var_os("STAGELOG_SPOOL").map(Into::into);
     let exit = match command {
-        Command::Push(push) => code(push.execute(&setting, unused_spool)),
+        Command::Push(push) => code(push.execute(&common, unused_spool)),
         _ if is_typed => {
             Err(Error::bad_input("this command works on the ledger itself").old_hint("leave out --spool"))
         }
-        Command::Record(record) => Ok(record.execute(&setting)),
-        Command::Init(init) => code(init.execute(&setting)),
-        Command::Run(run) => code(run.execute(&setting)),
-        Command::Append(append) => code(append.execute(&setting)),
-        Command::Status(status) => code(status.execute(&setting)),
-        Command::Log(log) => code(log.execute(&setting)),
-        Command::Show(show) => code(show.execute(&setting)),
-        Command::Why(why) => code(why.execute(&setting)),
-        Command::Diff(diff) => code(diff.execute(&setting)),
-        Command::Models(models) => code(models.execute(&setting)),
-        Command::Doctor(doctor) => code(doctor.execute(&setting)),
-        Command::Restore(restore) => code(restore.execute(&setting)),
-        Command::Retire(retire) => code(retire.execute(&setting)),
-        Command::Verify(verify) => code(verify.execute(&setting)),
-        Command::Replay(replay) => code(replay.execute(&setting)),
-        Command::Reproductions(reproductions) => code(reproductions.execute(&setting)),
-        Command::Report(report) => code(report.execute(&setting)),
-        Command::Export(export) => code(export.execute(&setting)),
-        Command::Import(import) => code(import.execute(&setting)),
-        Command::Prove(prove) => code(prove.execute(&setting)),
-        Command::Attest(attest) => code(attest.execute(&setting)),
-        Command::Serve(serve) => code(serve.execute(&setting)),
-        Command::Store(store) => code(store.execute(&setting)),
-        Command::Witness(witness) => code(witness.execute(&setting)),
-        Command::Snapshot(snapshot) => code(snapshot.execute(&setting)),
-        Command::Checkpoint(checkpoint) => code(checkpoint.execute(&setting)),
-        Command::Handoff(handoff) => code(handoff.execute(&setting)),
-        Command::Bench(bench) => code(bench.execute(&setting)),
-        Command::Profile(profile) => code(profile.execute(&setting)),
-        Command::Key(key) => code(key.execute(&setting)),
-        Command::Repair(repair) => code(repair.execute(&setting)),
-        Command::Gc(gc) => code(gc.execute(&setting)),
-        Command::Schema(schema) => code(schema.execute(&setting)),
+        Command::Record(record) => Ok(record.execute(&common)),
+        Command::Init(init) => code(init.execute(&common)),
+        Command::Run(run) => code(run.execute(&common)),
+        Command::Append(append) => code(append.execute(&common)),
+        Command::Status(status) => code(status.execute(&common)),
+        Command::Log(log) => code(log.execute(&common)),
+        Command::Show(show) => code(show.execute(&common)),
+        Command::Why(why) => code(why.execute(&common)),
+        Command::Diff(diff) => code(diff.execute(&common)),
+        Command::Models(models) => code(models.execute(&common)),
+        Command::Doctor(doctor) => code(doctor.execute(&common)),
+        Command::Restore(restore) => code(restore.execute(&common)),
+        Command::Retire(retire) => code(retire.execute(&common)),
+        Command::Verify(verify) => code(verify.execute(&common)),
+        Command::Replay(replay) => code(replay.execute(&common)),
+        Command::Reproductions(reproductions) => code(reproductions.execute(&common)),
+        Command::Report(report) => code(report.execute(&common)),
+        Command::Export(export) => code(export.execute(&common)),
+        Command::Import(import) => code(import.execute(&common)),
+        Command::Prove(prove) => code(prove.execute(&common)),
+        Command::Attest(attest) => code(attest.execute(&common)),
+        Command::Serve(serve) => code(serve.execute(&common)),
+        Command::Store(store) => code(store.execute(&common)),
+        Command::Witness(witness) => code(witness.execute(&common)),
+        Command::Snapshot(snapshot) => code(snapshot.execute(&common)),
+        Command::Checkpoint(checkpoint) => code(checkpoint.execute(&common)),
+        Command::Handoff(handoff) => code(handoff.execute(&common)),
+        Command::Bench(bench) => code(bench.execute(&common)),
+        Command::Profile(profile) => code(profile.execute(&common)),
+        Command::Key(key) => code(key.execute(&common)),
+        Command::Repair(repair) => code(repair.execute(&common)),
+        Command::Gc(gc) => code(gc.execute(&common)),
+        Command::Schema(schema) => code(schema.execute(&common)),
         Command::Completions(completions) => code(completions.execute()),
-        Command::Man(man) => code(man.execute(&setting)),
+        Command::Man(man) => code(man.execute(&common)),
         Command::Internal(internal) => code(internal.execute()),
     };
     let exit = exit.unwrap_or_else(|error| {

@@ -2,7 +2,7 @@ use ledger_schema::body::EngineInstalled;
 use serde_json::{Value, json};
 use stagelog_replay::models::{self, Model};
 
-use super::{Setting, terminal};
+use super::{CommonOptions, terminal};
 use crate::base::{
     error::{Exit, Result},
     notice,
@@ -11,17 +11,17 @@ use crate::base::{
 /// List each model's source, image, engine, checks and installed versions
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  stagelog models --json")]
-pub struct Models;
+pub struct ModelsArgs;
 
-impl Models {
-    pub fn execute(self, setting: &Setting) -> Result<Exit> {
-        let (models, installs) = setting
+impl ModelsArgs {
+    pub fn execute(self, common: &CommonOptions) -> Result<Exit> {
+        let (models, installs) = common
             .open()?
             .locked(|locked| Ok((models::models(locked.state())?, models::installs(locked.state())?)))?;
         let installs_of = |model: &Model| {
             installs.iter().filter(|install| install.candidate == model.candidate.path).collect::<Vec<_>>()
         };
-        if setting.json {
+        if common.json {
             let models: Vec<_> = models.iter().map(|model| to_json(model, &installs_of(model))).collect();
             terminal::json(&json!({ "models": models }));
         } else if models.is_empty() {

@@ -7,7 +7,7 @@ use std::{
 use ledger_schema::{Digest, StageName};
 use serde_json::json;
 
-use super::{Setting, scribe::Scribe, terminal};
+use super::{CommonOptions, scribe::Scribe, terminal};
 use crate::{
     base::{
         error::{Error, Exit, Result},
@@ -17,7 +17,7 @@ use crate::{
         text::count,
     },
     formats::{
-        exhibit::Exhibit,
+        loaded_file::LoadedFile,
         profile,
         profile::{
             JobSteps, Query,
@@ -41,7 +41,7 @@ use crate::{
   stagelog profile -j 42.0 -E -s Tasks -l Node:TimeSeries -o samples.csv
   stagelog profile --audit --totals totals.csv --timeseries samples.csv
   stagelog profile --attach train -i job_42.h5")]
-pub struct Profile {
+pub struct ProfileArgs {
     /// The job, or some of its steps: 42, 42.batch or 42.0,42.1
     #[arg(short, long = "jobs", visible_alias = "job", value_name = "JOB[.STEP]")]
     jobs: Option<JobSteps>,
@@ -113,24 +113,24 @@ fn parse_level(text: &str) -> Result<&'static str, String> {
         .ok_or(format!("use {TOTALS} or {TIME_SERIES}"))
 }
 
-impl Profile {
-    pub fn execute(mut self, setting: &Setting) -> Result<Exit> {
+impl ProfileArgs {
+    pub fn execute(mut self, common: &CommonOptions) -> Result<Exit> {
         if let Some(stage) = &self.attach {
-            return self.attach(stage, setting).map(|()| Exit::Success);
+            return self.attach(stage, common).map(|()| Exit::Success);
         }
-        let ledger = setting.open_if_present()?.filter(|_| !self.list);
-        let scribe = setting.scribe(ledger.as_ref())?;
+        let ledger = common.open_if_present()?.filter(|_| !self.list);
+        let scribe = common.scribe(ledger.as_ref())?;
         // A merge removes files, so any flag of another mode counts as that mode.
         let reads = [&self.series, &self.data, &self.node].iter().any(|flag| flag.is_some())
             || self.level.is_some()
             || self.input.is_some();
         if self.audit || !self.audited.paths().is_empty() {
             self.audited.data = self.data.take();
-            audit(&self.audited, &scribe, setting.json)?;
+            audit(&self.audited, &scribe, common.json)?;
         } else if self.list || self.extract || reads {
-            self.read(&scribe, setting.json)?;
+            self.read(&scribe, common.json)?;
         } else {
-            self.merge(&scribe, setting.json)?;
+            self.merge(&scribe, common.json)?;
         }
         Ok(Exit::Success)
     }
@@ -190,7 +190,7 @@ impl Profile {
 
     fn read(&self, scribe: &Scribe<'_>, json: bool) -> Result<()> {
         let (steps, input) = (self.steps(), self.file(self.input.as_ref(), "-i", ["job", "h5"])?);
-        let file = Exhibit::at(&input)
+        let file = LoadedFile::at(&input)
             .map_err(|error| error.old_hint("merge the job first, or name its file with -i"))?;
         let profile = profile::read_merged(&file)?;
         let series = self
@@ -234,10 +234,10 @@ impl Profile {
         Ok(())
     }
 
-    fn attach(&self, stage: &StageName, setting: &Setting) -> Result<()> {
-        let (ledger, mut steps) = (setting.open()?, self.steps());
+    fn attach(&self, stage: &StageName, common: &CommonOptions) -> Result<()> {
+        let (ledger, mut steps) = (common.open()?, self.steps());
         let (scribe, subject) = (
-            Scribe::from(setting.writer(&ledger)?),
+            Scribe::from(common.writer(&ledger)?),
             Subject::find(stage, steps.job, ledger.slurm_jobs(stage)?)?,
         );
         if self.jobs.is_none() {
@@ -250,14 +250,14 @@ impl Profile {
             .or(Some(&merged).filter(|file| file.exists() && self.profiledir.is_none()))
         {
             Some(input) => {
-                Exhibit::at(input).and_then(|file| Ok((profile::read_merged(&file)?, file.bytes)))?
+                LoadedFile::at(input).and_then(|file| Ok((profile::read_merged(&file)?, file.bytes)))?
             }
             None => self.gather(&steps).map(|merge| (merge.profile, merge.bytes))?,
         };
         let attached = subject.attach(&profile, &bytes, &steps)?;
         profile.warn_of_flaws(&steps);
         scribe.append(attached.clone(), [bytes.as_slice()])?;
-        if setting.json {
+        if common.json {
             terminal::json(&attached)
         } else {
             super::show::describe_profile(&attached)
@@ -271,7 +271,7 @@ fn audit(files: &Files, scribe: &Scribe<'_>, json: bool) -> Result<()> {
         Error::from(invalid).old_hint("name the files with --timeseries, --totals and --item")
     })?;
     let exhibits =
-        files.paths().into_iter().map(|path| Exhibit::at(Path::new(path))).collect::<Result<Vec<_>>>()?;
+        files.paths().into_iter().map(|path| LoadedFile::at(Path::new(path))).collect::<Result<Vec<_>>>()?;
     let findings = files.audit(&exhibits)?;
     scribe.append(findings.event(&exhibits), exhibits.iter().map(|file| file.bytes.as_slice()))?;
     if json {

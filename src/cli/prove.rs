@@ -3,13 +3,12 @@ use std::path::{Path, PathBuf};
 use ledger_schema::{Digest, StagePath};
 use serde_json::json;
 
-use super::{
-    Setting,
-    anchors::{self, Cosigners},
-    setting, terminal,
-};
+use super::{CommonOptions, anchors, anchors::Cosigners, common, terminal};
 use crate::{
-    audit::proof::{Proof, Proved},
+    audit::{
+        audited,
+        proof::{Proof, Proved},
+    },
     base::{
         error::{Error, Exit, Result},
         notice,
@@ -33,7 +32,7 @@ const UNCHECKED: [&str; 2] = [
 #[command(after_help = "Examples:
   stagelog prove model.pt --output model.tlog-proof
   stagelog prove model.pt --check model.tlog-proof --trust founder.key")]
-pub struct Prove {
+pub struct ProveArgs {
     /// An output, or a file in one
     path: PathBuf,
     /// Where the proof goes [default: stdout]
@@ -49,25 +48,25 @@ pub struct Prove {
     cosigners: Cosigners,
 }
 
-impl Prove {
-    pub fn execute(self, setting: &Setting) -> Result<Exit> {
+impl ProveArgs {
+    pub fn execute(self, common: &CommonOptions) -> Result<Exit> {
         let scan = Scanner::new(&Selection::default()).scan(&StagePath::project(), &self.path)?;
         let digest = scan
             .ok_or_else(|| Error::bad_input(format!("there is no file {}", self.path.display())))?
             .artifact
             .digest;
         match self.check.as_deref().zip(self.trust.as_deref()) {
-            Some((proof, trust)) => self.check(digest, proof, trust, setting.json),
-            None => self.make(digest, setting),
+            Some((proof, trust)) => self.check(digest, proof, trust, common.json),
+            None => self.make(digest, common),
         }
         .map(|()| Exit::Success)
     }
 
-    fn make(&self, digest: Digest, setting: &Setting) -> Result<()> {
-        let ledger = setting.open()?;
-        let (_, lineage) = super::audited::lineage(&ledger, None)?;
-        let name = setting::project(setting::pipeline_file(None)?.as_deref(), ledger.folder())?
-            .name_of(&self.path)?;
+    fn make(&self, digest: Digest, common: &CommonOptions) -> Result<()> {
+        let ledger = common.open()?;
+        let (_, lineage) = audited::lineage(&ledger, None)?;
+        let name =
+            common::project(common::pipeline_file(None)?.as_deref(), ledger.folder())?.name_of(&self.path)?;
         let origin = lineage.origin(name.as_str(), digest, u64::MAX).ok_or_else(|| {
             Error::failed(format!("no stage has written a file with the bytes of {name}"))
                 .old_hint("`stagelog status` says what has changed")
@@ -79,10 +78,10 @@ impl Prove {
         match &self.output {
             Some(output) => files::check_spares(output, "c2sp.org/tlog-proof")
                 .and_then(|()| files::save(output, proof.as_bytes()))?,
-            None if !setting.json => terminal::raw(proof.as_bytes()),
+            None if !common.json => terminal::raw(proof.as_bytes()),
             None => {}
         }
-        setting.json.then(|| {
+        common.json.then(|| {
             terminal::json(&json!({ "stage": step.run.name, "index": step.run.index, "proof": proof }))
         });
         notice::note(format_args!(

@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use ledger_schema::body::Role;
 use serde_json::json;
 
-use super::{Setting, terminal};
+use super::{CommonOptions, terminal};
 use crate::{
     base::{
         error::{Error, Exit, Result},
@@ -22,7 +22,7 @@ use crate::{
 #[command(after_help = "Examples:
   stagelog run --spool spools/$SLURM_JOB_ID
   stagelog push spools/*")]
-pub struct Push {
+pub struct PushArgs {
     /// The spools [default: that of --spool]
     #[arg(value_name = "SPOOL")]
     spools: Vec<PathBuf>,
@@ -31,8 +31,8 @@ pub struct Push {
     adopt: bool,
 }
 
-impl Push {
-    pub fn execute(mut self, setting: &Setting, default: Option<PathBuf>) -> Result<Exit> {
+impl PushArgs {
+    pub fn execute(mut self, common: &CommonOptions, default: Option<PathBuf>) -> Result<Exit> {
         self.spools.extend(default.filter(|_| self.spools.is_empty()));
         if self.spools.is_empty() {
             return Err(
@@ -40,15 +40,14 @@ impl Push {
             );
         }
         let spools = self.spools.iter().map(|folder| Spool::open(folder)).collect::<Result<Vec<_>>>()?;
-        let (ledger, mut exit, mut reports) = (setting.open()?, Exit::Success, Vec::new());
+        let (ledger, mut exit, mut reports) = (common.open()?, Exit::Success, Vec::new());
         for (spool, name) in spools.iter().zip(self.spools.iter().map(|path| path.to_string_lossy())) {
             let activity = Activity::start(&name);
-            let done =
-                if self.adopt { adopt(&ledger, spool, setting) } else { push(&ledger, spool, setting) };
+            let done = if self.adopt { adopt(&ledger, spool, common) } else { push(&ledger, spool, common) };
             drop(activity);
             let mut report = match done {
                 Ok((report, words)) => {
-                    (!setting.json).then(|| terminal::line(format_args!("{name}: {words}")));
+                    (!common.json).then(|| terminal::line(format_args!("{name}: {words}")));
                     exit = exit.max(if report["absent_objects"].as_u64() > Some(0) {
                         Exit::Unavailable
                     } else {
@@ -66,14 +65,14 @@ impl Push {
             report["path"] = name.into();
             reports.push(report);
         }
-        setting.json.then(|| terminal::json(&json!({ "ok": exit == Exit::Success, "spools": reports })));
+        common.json.then(|| terminal::json(&json!({ "ok": exit == Exit::Success, "spools": reports })));
         Ok(exit)
     }
 }
 
-fn push(ledger: &Ledger, spool: &Spool, setting: &Setting) -> Result<(serde_json::Value, String)> {
+fn push(ledger: &Ledger, spool: &Spool, common: &CommonOptions) -> Result<(serde_json::Value, String)> {
     let pushed @ Pushed { events, appended, new_objects, absent_objects } =
-        ledger.push(spool, || setting.writer_as(ledger, Role::ALL))?;
+        ledger.push(spool, || common.writer_as(ledger, Role::ALL))?;
     if absent_objects > 0 {
         let absent = count(absent_objects, "object");
         notice::error(
@@ -89,7 +88,7 @@ fn push(ledger: &Ledger, spool: &Spool, setting: &Setting) -> Result<(serde_json
     Ok((json!(pushed), words))
 }
 
-fn adopt(ledger: &Ledger, spool: &Spool, setting: &Setting) -> Result<(serde_json::Value, String)> {
-    let index = ledger.adopt(spool, &setting.writer_as(ledger, &[Role::Admin])?)?;
+fn adopt(ledger: &Ledger, spool: &Spool, common: &CommonOptions) -> Result<(serde_json::Value, String)> {
+    let index = ledger.adopt(spool, &common.writer_as(ledger, &[Role::Admin])?)?;
     Ok((json!({ "adopted": index }), format!("kept as evidence in event {index}")))
 }

@@ -5,7 +5,7 @@ use ledger_schema::{
     body::{Cause, Contract, Gpus, Resources, Trace},
 };
 
-use super::Setting;
+use super::CommonOptions;
 use crate::{
     base::{
         error::{Error, Result},
@@ -21,7 +21,7 @@ use crate::{
     kinds,
     kinds::{command, command::Command},
     pipeline::{StageDefinition, contract, contract::Wording},
-    stage::{Failure, Job, Kind as _, Recorded, Recorder, Wishes, Workspace, command_line::Run},
+    stage::{Failure, Job, Kind as _, Recorded, Recorder, RunOptions, Workspace, command_line::CommandLine},
 };
 
 /// As `env` and `timeout` have them.
@@ -36,7 +36,7 @@ const TIMED_OUT: u8 = 124;
 #[command(
     after_help = "Examples:\n  stagelog record train --in data --out model.pt -- python train.py\n  stagelog record train --trace --compare rtol=1e-5 -- python train.py"
 )]
-pub struct Record {
+pub struct RecordArgs {
     /// The stage's name
     name: StageName,
     /// A file or folder that it reads
@@ -101,9 +101,9 @@ pub struct Record {
     command: Vec<String>,
 }
 
-impl Record {
-    pub fn execute(self, setting: &Setting) -> u8 {
-        let failure = match self.record(setting) {
+impl RecordArgs {
+    pub fn execute(self, common: &CommonOptions) -> u8 {
+        let failure = match self.record(common) {
             Ok(None) => return 0,
             Ok(Some(failure)) => failure,
             Err(error) => Box::new(error.into()),
@@ -122,22 +122,22 @@ impl Record {
         }
     }
 
-    fn record(self, setting: &Setting) -> Result<Option<Box<Failure>>> {
-        let folder = setting.ledger_folder(None)?;
+    fn record(self, common: &CommonOptions) -> Result<Option<Box<Failure>>> {
+        let folder = common.ledger_folder(None)?;
         // With a server, there is no .stagelog to mark the project.
-        let file = setting.server().map(|_| super::setting::pipeline_file(None)).transpose()?.flatten();
+        let file = common.server().map(|_| super::common::pipeline_file(None)).transpose()?.flatten();
         let project = Project::around(
             &file.map_or(working_folder()?, |file| files::parent(&file).to_owned()),
             &folder,
         )?;
         let job = self.into_job(&project)?;
         warn_of_redirection(&job, &project);
-        let ledger = setting.open_or_create(&folder)?;
+        let ledger = common.open_or_create(&folder)?;
         let recorder = Recorder {
             read_spec: kinds::recorded,
-            writer: &setting.writer(&ledger)?,
+            writer: &common.writer(&ledger)?,
             workspace: &Workspace::live(&project, &ledger),
-            wishes: &Wishes::default(),
+            run_options: &RunOptions::default(),
         };
 
         signals::watch()?;
@@ -164,7 +164,7 @@ impl Record {
             Ok(Trace::builder().compare(compare).volatile(general.volatile).build())
         });
         let (trace, umask) = (trace.transpose()?, self.deterministic.then_some(pins::UMASK));
-        let command = Command { run: Run::Argv(self.command) };
+        let command = Command { run: CommandLine::Argv(self.command) };
         command.validate()?;
         let resources = Resources::builder()
             .maybe_memory_bytes(self.memory)

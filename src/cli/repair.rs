@@ -1,7 +1,7 @@
 use ledger_schema::body::Role;
 use serde_json::json;
 
-use super::{Setting, setting, terminal};
+use super::{CommonOptions, common, terminal};
 use crate::{
     base::{
         error::{Exit, Result},
@@ -15,27 +15,27 @@ use crate::{
 /// It keeps only what can be proved whole, and puts what it replaces into the ledger's `aside` folder.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  stagelog verify --objects || stagelog repair --objects")]
-pub struct Repair {
+pub struct RepairArgs {
     /// Also put lost and damaged objects back, from files of the project that still have their digests
     #[arg(long)]
     objects: bool,
 }
 
-impl Repair {
-    pub fn execute(self, setting: &Setting) -> Result<Exit> {
-        let ledger = setting.open()?;
+impl RepairArgs {
+    pub fn execute(self, common: &CommonOptions) -> Result<Exit> {
+        let ledger = common.open()?;
         ledger.check_writable()?;
         let mut done = ledger.repair(|| {
-            Ok(keys::load(&setting.key_path()?)?.into_iter().chain(setting.log_keys()?).collect())
+            Ok(keys::load(&common.key_path()?)?.into_iter().chain(common.log_keys()?).collect())
         })?;
         // Any append first deals with what lies past the checkpoint.
-        setting.writer_as(&ledger, Role::ALL).map_or(Ok(0..0), |writer| writer.append(Vec::new()))?;
+        common.writer_as(&ledger, Role::ALL).map_or(Ok(0..0), |writer| writer.append(Vec::new()))?;
         let mut left = Vec::new();
         if self.objects {
-            let project = setting::project(setting::pipeline_file(None)?.as_deref(), ledger.folder())?;
+            let project = common::project(common::pipeline_file(None)?.as_deref(), ledger.folder())?;
             left = ledger.repair_objects(&project, &mut done)?;
         }
-        if setting.json {
+        if common.json {
             let left: Vec<_> = left.iter().map(|error| &error.message).collect();
             terminal::json(&json!({ "done": done, "left": left }));
         } else {

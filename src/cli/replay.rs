@@ -6,9 +6,9 @@ use stagelog_replay::{
     history::{self, Success},
 };
 
-use super::{Setting, anchors::Anchors, setting, verdicts};
+use super::{CommonOptions, anchors::Anchors, common, verdicts};
 use crate::{
-    audit::source::Source,
+    audit::{audited, target::AuditTarget},
     base::{
         error::{Error, Exit, Result},
         notice,
@@ -18,10 +18,10 @@ use crate::{
     host::runners::namespace,
     rerun,
     rerun::{Chain, Locales, Order, Replayer, Venue},
-    stage::{Wishes, Workspace},
+    stage::{RunOptions, Workspace},
     store::{
         keys,
-        ledger::{Claim, Keyring, Ledger},
+        ledger::{Keyring, Ledger, SignedCheckpoint},
         objects::Objects,
     },
     views::ci::{Case, Reports},
@@ -35,7 +35,7 @@ use crate::{
 #[command(
     after_help = "Examples:\n  stagelog replay features split\n  stagelog replay train --vary\n  stagelog replay --from https://lab.example/ledger --trust founder.key --dry-run"
 )]
-pub struct Replay {
+pub struct ReplayArgs {
     /// Replay only these stages
     #[arg(value_name = "STAGE")]
     stages: Vec<String>,
@@ -73,9 +73,9 @@ pub struct Replay {
     #[arg(long, conflicts_with = "chain")]
     vary: bool,
     #[command(flatten)]
-    slurm: super::venue::Slurm,
+    slurm: super::placement::Slurm,
     #[command(flatten)]
-    device: super::venue::Device,
+    device: super::placement::Device,
     #[command(flatten)]
     anchors: Anchors,
     #[command(flatten)]
@@ -94,7 +94,7 @@ pub struct Replay {
 /// A ledger that has passed its audit, and what is to be replayed of it.
 struct Work {
     keyring: Keyring,
-    checkpoint: Claim,
+    checkpoint: SignedCheckpoint,
     /// For each key that its holder has rotated to, the one before.
     predecessors: HashMap<KeyId, KeyId>,
     runs: Vec<Success>,
@@ -104,20 +104,21 @@ struct Work {
     unchanged: usize,
 }
 
-impl Replay {
-    pub fn execute(self, setting: &Setting) -> Result<Exit> {
+impl ReplayArgs {
+    pub fn execute(self, common: &CommonOptions) -> Result<Exit> {
         let pool = self
             .threads
             .map(|threads| rayon::ThreadPoolBuilder::new().num_threads(threads.get()).build_global());
         pool.transpose().map_err(Error::unavailable)?;
-        let Some(ticket) = setting.ticket() else {
-            return self.reports.around("replay", |cases| self.replay(setting, cases));
+        let Some(ticket) = common.ticket() else {
+            return self.reports.around("replay", |cases| self.replay(common, cases));
         };
         let serve = |Order { ledger, own_keys, runs }| {
-            let source = setting.source(self.from.as_deref())?;
+            let source = common.source(self.from.as_deref())?;
             let (live, evidence) = (live_files(&source)?, Objects::lockless(ticket.folder));
-            let wishes = Wishes { refetch: self.refetch, ..self.device.wishes()? };
-            let replayer = Replayer { own_keys, ..self.replayer(ledger, &source, &evidence, &live, &wishes) };
+            let run_options = RunOptions { refetch: self.refetch, ..self.device.run_options()? };
+            let replayer =
+                Replayer { own_keys, ..self.replayer(ledger, &source, &evidence, &live, &run_options) };
             Ok(replayer.replay(&runs[ticket.task], &notice::relay))
         };
         ticket.serve(serve).map(|_| Exit::Success)
@@ -127,10 +128,10 @@ impl Replay {
     fn replayer<'a>(
         &self,
         ledger: LedgerId,
-        source: &'a Source,
+        source: &'a AuditTarget,
         evidence: &'a Objects,
         live: &'a Workspace,
-        wishes: &'a Wishes,
+        run_options: &'a RunOptions,
     ) -> Replayer<'a> {
         Replayer {
             ledger,
@@ -141,7 +142,7 @@ impl Replay {
             allow_commands: self.allow_commands,
             accept_no_gpu: self.accept_no_gpu,
             on: self.on,
-            wishes,
+            run_options,
             gpus: Mutex::default(),
             chain: None,
             vary: self.vary.then(Locales::default),
@@ -149,7 +150,7 @@ impl Replay {
         }
     }
 
-    fn replay(&self, setting: &Setting, cases: &mut Vec<Case>) -> Result<Exit> {
+    fn replay(&self, common: &CommonOptions, cases: &mut Vec<Case>) -> Result<Exit> {
         let on_slurm = self.slurm.check(self.on == Some(Venue::Slurm))?;
         if on_slurm && self.chain {
             return Err(Error::bad_input(
@@ -159,12 +160,12 @@ impl Replay {
         self.verdicts.iter().try_for_each(|file| files::check_spares(file, r#"{"event":"#))?;
         let key = match &self.verdicts {
             Some(_) => Some(
-                keys::require(&setting.key_path()?)
+                keys::require(&common.key_path()?)
                     .map_err(|error| error.old_hint("`stagelog key new` makes one"))?,
             ),
-            None => keys::load(&setting.key_path()?)?,
+            None => keys::load(&common.key_path()?)?,
         };
-        let source = setting.source(self.from.as_deref()).map_err(|error| match &self.stages[..] {
+        let source = common.source(self.from.as_deref()).map_err(|error| match &self.stages[..] {
             [place] if self.from.is_none() && self.anchors.trust.is_some() => {
                 error.old_hint(format!("for someone else's, write --from {place}"))
             }
@@ -172,15 +173,15 @@ impl Replay {
         })?;
         self.check_is_pushed(&source)?;
         let work = self.choose(&source)?;
-        let of_device = if on_slurm { self.device.unchecked() } else { self.device.wishes()? };
-        let wishes = Wishes { refetch: self.refetch, ..of_device };
+        let of_device = if on_slurm { self.device.unchecked() } else { self.device.run_options()? };
+        let run_options = RunOptions { refetch: self.refetch, ..of_device };
 
-        let elsewhere = self.from.as_ref().map(|_| setting.open_if_present()).transpose()?.flatten();
-        let own = if let Source::Own(ledger) = &source { Some(ledger) } else { elsewhere.as_ref() };
+        let elsewhere = self.from.as_ref().map(|_| common.open_if_present()).transpose()?.flatten();
+        let own = if let AuditTarget::Own(ledger) = &source { Some(ledger) } else { elsewhere.as_ref() };
         let live = live_files(&source)?;
         let writer = own.filter(|_| self.verdicts.is_none() && !self.dry_run).map(|ledger| {
             key.as_ref().ok_or_else(|| Error::unavailable("you have no key"))?;
-            setting.writer_as(ledger, &[Role::Operator, Role::Auditor])
+            common.writer_as(ledger, &[Role::Operator, Role::Auditor])
         });
         let writer = writer.and_then(|writer| {
             writer
@@ -195,10 +196,10 @@ impl Replay {
         let replayer = Replayer {
             own_keys: std::iter::successors(own_key, |key| work.predecessors.get(key).copied()).collect(),
             chain: self.chain.then(|| Chain::new(&work.runs, source.objects())).transpose()?,
-            ..self.replayer(work.keyring.rules.ledger(), &source, &evidence, &live, &wishes)
+            ..self.replayer(work.keyring.rules.ledger(), &source, &evidence, &live, &run_options)
         };
         if self.dry_run {
-            verdicts::preview(&replayer, &work.runs, setting.json);
+            verdicts::preview(&replayer, &work.runs, common.json);
             return Ok(Exit::Success);
         }
         let cluster = on_slurm.then(|| self.slurm.connect(live.root())).transpose()?;
@@ -224,7 +225,7 @@ impl Replay {
             unchanged: work.unchanged,
             may_be_empty: self.allow_empty && is_narrowed,
         };
-        let exit = verdicts::report(&work.runs, &results, &scope, setting.json);
+        let exit = verdicts::report(&work.runs, &results, &scope, common.json);
         cases.extend(verdicts::cases(&work.runs, &results, &scope));
         let bodies = work
             .runs
@@ -248,8 +249,8 @@ impl Replay {
     }
 
     /// An audit reads the ledger alone, and would replay an older run in silence.
-    fn check_is_pushed(&self, source: &Source) -> Result<()> {
-        let Source::Own(ledger) = source else { return Ok(()) };
+    fn check_is_pushed(&self, source: &AuditTarget) -> Result<()> {
+        let AuditTarget::Own(ledger) = source else { return Ok(()) };
         let is_meant = |name: &&StageName| {
             self.stages.is_empty() || self.stages.iter().any(|named| named == name.as_str())
         };
@@ -262,7 +263,7 @@ impl Replay {
         )
     }
 
-    fn choose(&self, source: &Source) -> Result<Work> {
+    fn choose(&self, source: &AuditTarget) -> Result<Work> {
         let (mut store, mut matching) = (MemoryStore::default(), std::collections::BTreeSet::new());
         let mut predecessors = HashMap::new();
         let audit = source.verify(&self.anchors.checks()?, |logged| {
@@ -283,7 +284,7 @@ impl Replay {
         self.run.as_ref().map(|start| Ledger::one_run(start, matching.into_iter().collect())).transpose()?;
 
         let mut meant = history::stages(&store)?;
-        let mut runs = super::audited::successes(meant.clone(), &self.stages)?;
+        let mut runs = audited::successes(meant.clone(), &self.stages)?;
         let all = runs.len();
         if let Some(snapshot) = &self.changed_since {
             runs = super::snapshot::changed_since(snapshot, runs)?;
@@ -300,8 +301,10 @@ impl Replay {
 }
 
 /// The files that a replay must keep its stages from.
-fn live_files(source: &Source) -> Result<Workspace> {
-    let Source::Own(ledger) = source else { return Ok(Workspace::beside(&Project::at(working_folder()?)?)) };
-    let project = setting::project(setting::pipeline_file(None)?.as_deref(), ledger.folder())?;
+fn live_files(source: &AuditTarget) -> Result<Workspace> {
+    let AuditTarget::Own(ledger) = source else {
+        return Ok(Workspace::beside(&Project::at(working_folder()?)?));
+    };
+    let project = common::project(common::pipeline_file(None)?.as_deref(), ledger.folder())?;
     Ok(Workspace::live(&project, ledger))
 }

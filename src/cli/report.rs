@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use serde_json::json;
 
-use super::{Setting, anchors::Anchors, terminal};
+use super::{CommonOptions, anchors::Anchors, terminal};
 use crate::{
     audit::verify::Checks,
     base::{
@@ -19,7 +19,7 @@ use crate::{
 /// It reruns nothing: the verdicts in it are those that were signed into the ledger.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  stagelog replay; stagelog report --output report.html")]
-pub struct Report {
+pub struct ReportArgs {
     /// Someone else's ledger folder, an export or its URL [default: your ledger]
     source: Option<String>,
     /// Where the page goes
@@ -32,18 +32,18 @@ pub struct Report {
     anchors: Anchors,
 }
 
-impl Report {
-    pub fn execute(self, setting: &Setting) -> Result<Exit> {
+impl ReportArgs {
+    pub fn execute(self, common: &CommonOptions) -> Result<Exit> {
         files::check_spares(&self.output, "<!DOCTYPE html>")?;
         let checks = Checks { objects: self.objects, second_copy: true, ..self.anchors.checks()? };
-        let (source, activity) = (setting.source(self.source.as_deref())?, Activity::start("verifying"));
+        let (source, activity) = (common.source(self.source.as_deref())?, Activity::start("verifying"));
         let findings = Findings::gather(&source, &checks, super::log::summary)?;
         files::save(&self.output, report::page(&findings, source.objects()).as_bytes())?;
         drop(activity);
         self.anchors.keep_evidence(&findings.audit);
         findings.audit.problems.iter().for_each(|problem| notice::error(&problem.error));
         let (exit, headline) = (findings.audit.exit(), findings.headline().1);
-        match setting.json {
+        match common.json {
             true => terminal::json(
                 &json!({ "ok": exit == Exit::Success, "path": self.output.to_string_lossy(), "headline": headline }),
             ),

@@ -1,7 +1,7 @@
 use serde_json::json;
 use stagelog_replay::{MemoryStore, history, reproductions::Reproduction};
 
-use super::{Setting, anchors::Anchors, terminal};
+use super::{CommonOptions, anchors::Anchors, terminal};
 use crate::{
     base::{
         error::{Error, Exit, Result},
@@ -14,7 +14,7 @@ use crate::{
 /// List who replayed each stage, with what verdict and on which hardware
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  stagelog reproductions train")]
-pub struct Reproductions {
+pub struct ReproductionsArgs {
     /// Only these stages
     #[arg(value_name = "STAGE")]
     stages: Vec<String>,
@@ -25,10 +25,10 @@ pub struct Reproductions {
     anchors: Anchors,
 }
 
-impl Reproductions {
-    pub fn execute(self, setting: &Setting) -> Result<Exit> {
+impl ReproductionsArgs {
+    pub fn execute(self, common: &CommonOptions) -> Result<Exit> {
         let (mut store, mut all) = (MemoryStore::default(), Vec::new());
-        let audit = setting.source(self.from.as_deref())?.verify(&self.anchors.checks()?, |logged| {
+        let audit = common.source(self.from.as_deref())?.verify(&self.anchors.checks()?, |logged| {
             all.extend(Reproduction::of(logged));
             Ok(history::fold(&mut store, logged)?)
         })?;
@@ -70,10 +70,9 @@ impl Reproductions {
             let place = hardware.map(|hardware| format!(", on {hardware}")).unwrap_or_default();
             let text =
                 format!("{stage} (event {}{which}): by {name} on {:.10}{place}", of.index, time.to_string());
-            (!setting.json)
-                .then(|| terminal::verdict(Tone::of(replayed.verdict), replayed.verdict, 14, text));
+            (!common.json).then(|| terminal::verdict(Tone::of(replayed.verdict), replayed.verdict, 14, text));
         }
-        match setting.json {
+        match common.json {
             true => terminal::json(&json!({ "reproductions": listed })),
             false if listed.is_empty() => notice::note("nobody has signed a verdict yet"),
             false => {}

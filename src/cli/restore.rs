@@ -4,8 +4,9 @@ use ledger_schema::{Artifact, StagePath};
 use serde_json::json;
 use stagelog_replay::history::Success;
 
-use super::{Setting, setting, status::WIDTH, terminal};
+use super::{CommonOptions, common, status::WIDTH, terminal};
 use crate::{
+    audit::audited,
     base::{
         error::{Doing as _, Error, Exit, Result},
         notice,
@@ -22,7 +23,7 @@ use crate::{
 /// Whatever stands in an output's way is kept in the ledger's `aside` folder.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  stagelog restore model.pt")]
-pub struct Restore {
+pub struct RestoreArgs {
     /// Stages, or paths of outputs [default: all]
     #[arg(value_name = "STAGE|PATH")]
     subjects: Vec<String>,
@@ -37,18 +38,18 @@ enum Restored {
     Now(Option<PathBuf>),
 }
 
-impl Restore {
-    pub fn execute(self, setting: &Setting) -> Result<Exit> {
-        let ledger = setting.open()?;
-        let project = setting::project(setting::pipeline_file(None)?.as_deref(), ledger.folder())?;
+impl RestoreArgs {
+    pub fn execute(self, common: &CommonOptions) -> Result<Exit> {
+        let ledger = common.open()?;
+        let project = common::project(common::pipeline_file(None)?.as_deref(), ledger.folder())?;
         let stages = match &self.run {
             Some(start) => {
                 let run = ledger.locked(|locked| locked.run(start))?;
-                stagelog_replay::history::stages(&super::audited::history(&ledger, Some(run), None)?.1)?
+                stagelog_replay::history::stages(&audited::history(&ledger, Some(run), None)?.1)?
             }
             None => ledger.locked(|locked| locked.stages())?,
         };
-        let runs = super::audited::successes(stages, &[])?;
+        let runs = audited::successes(stages, &[])?;
         let all: Vec<_> = runs
             .iter()
             .flat_map(|run| run.finished.outputs.iter().map(move |output| (run, output)))
@@ -93,7 +94,7 @@ impl Restore {
                 Ok(Restored::Now(_)) => (Tone::Good, "restored"),
                 Err(_) => (Tone::Bad, "failed"),
             };
-            if !setting.json {
+            if !common.json {
                 terminal::verdict(tone, word, WIDTH, &output.path);
             }
             match restored {
@@ -108,7 +109,7 @@ impl Restore {
             }
             report.push(json!({ "stage": run.name, "path": output.path, "outcome": word }));
         }
-        if setting.json {
+        if common.json {
             terminal::json(&json!({ "outputs": report }));
         } else if report.is_empty() {
             notice::note("the ledger has no outputs yet");

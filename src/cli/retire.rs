@@ -1,7 +1,10 @@
 use ledger_schema::{Draft, body::StageRetired};
 
-use super::{Setting, setting, terminal};
-use crate::base::error::{Error, Exit, Result};
+use super::{CommonOptions, common, terminal};
+use crate::{
+    audit::audited,
+    base::error::{Error, Exit, Result},
+};
 
 /// Take recorded stages out of status, replay and snapshots
 ///
@@ -9,28 +12,28 @@ use crate::base::error::{Error, Exit, Result};
 /// leaves its file.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  stagelog retire experiment")]
-pub struct Retire {
+pub struct RetireArgs {
     /// The stages
     #[arg(value_name = "STAGE", required = true)]
     stages: Vec<String>,
 }
 
-impl Retire {
-    pub fn execute(self, setting: &Setting) -> Result<Exit> {
-        let ledger = setting.open()?;
+impl RetireArgs {
+    pub fn execute(self, common: &CommonOptions) -> Result<Exit> {
+        let ledger = common.open()?;
         let (known, project) =
-            (ledger.locked(|locked| locked.stages())?, setting::project(None, ledger.folder())?);
+            (ledger.locked(|locked| locked.stages())?, common::project(None, ledger.folder())?);
         let draft = |name: &String| {
             let stage = known.iter().find(|stage| stage.name.as_str() == name);
-            let stage = stage.ok_or_else(|| super::audited::unknown_stage(name, &known))?;
+            let stage = stage.ok_or_else(|| audited::unknown_stage(name, &known))?;
             match stage.pipeline.as_ref().filter(|file| project.locate(file).exists()) {
                 Some(file) => Err(Error::bad_input(format!("{name} is a stage of {file}"))
                     .old_hint("remove it from that file, and run the pipeline")),
                 None => Ok(Draft::witnessed(&StageRetired::default().into()).about(stage.name.clone())),
             }
         };
-        setting.writer(&ledger)?.append(self.stages.iter().map(draft).collect::<Result<_>>()?)?;
-        if setting.json {
+        common.writer(&ledger)?.append(self.stages.iter().map(draft).collect::<Result<_>>()?)?;
+        if common.json {
             terminal::json(&serde_json::json!({ "retired": self.stages }));
         } else {
             terminal::line(format_args!("retired {}", self.stages.join(", ")));

@@ -3,7 +3,7 @@ use std::{io::IsTerminal as _, num::NonZeroUsize, path::PathBuf};
 use ledger_schema::StageName;
 use serde_json::json;
 
-use super::{Setting, setting, status, terminal};
+use super::{CommonOptions, common, status, terminal};
 use crate::{
     base::{
         error::{Error, Exit, Result},
@@ -16,7 +16,7 @@ use crate::{
     host::runners::Echo,
     kinds, pipeline,
     pipeline::{Dispatch, Ended, Observer, Options, Order, Outcome, Pipeline, Standing},
-    stage::{Job, Recorder, Wishes, Workspace},
+    stage::{Job, Recorder, RunOptions, Workspace},
     views::tone::Tone,
 };
 
@@ -27,7 +27,7 @@ use crate::{
 #[command(
     after_help = "Examples:\n  stagelog run --jobs 4 split\n  stagelog run --on slurm --sbatch=--account=lab"
 )]
-pub struct Run {
+pub struct RunArgs {
     /// Run only these stages, and those that they need
     #[arg(value_name = "STAGE")]
     stages: Vec<String>,
@@ -58,9 +58,9 @@ pub struct Run {
     #[arg(long, value_name = "WHERE", default_value = "local")]
     on: Venue,
     #[command(flatten)]
-    slurm: super::venue::Slurm,
+    slurm: super::placement::Slurm,
     #[command(flatten)]
-    device: super::venue::Device,
+    device: super::placement::Device,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -71,17 +71,18 @@ enum Venue {
     Slurm,
 }
 
-impl Run {
-    pub fn execute(self, setting: &Setting) -> Result<Exit> {
-        let Some(ticket) = setting.ticket() else { return self.run(setting) };
+impl RunArgs {
+    pub fn execute(self, common: &CommonOptions) -> Result<Exit> {
+        let Some(ticket) = common.ticket() else { return self.run(common) };
         let outcome = ticket.serve(|order: Order| {
-            let (folder, project, pipeline) = self.load(setting)?;
-            let (wishes, ledger) = (self.wishes(&pipeline, self.device.wishes()?), setting.open_at(&folder)?);
-            let writer = setting.writer(&ledger)?.in_run(order.run);
+            let (folder, project, pipeline) = self.load(common)?;
+            let (run_options, ledger) =
+                (self.run_options(&pipeline, self.device.run_options()?), common.open_at(&folder)?);
+            let writer = common.writer(&ledger)?.in_run(order.run);
             let recorder = Recorder {
                 writer: &writer,
                 workspace: &Workspace::live(&project, &ledger),
-                wishes: &wishes,
+                run_options: &run_options,
                 read_spec: kinds::recorded,
             };
             pipeline.run_one(&order, &recorder, &Progress { project: &project, json: true })
@@ -91,21 +92,21 @@ impl Run {
     }
 
     /// With the ledger's folder.
-    fn load(&self, setting: &Setting) -> Result<(PathBuf, Project, Pipeline)> {
-        let file = setting::pipeline_file(self.file.as_deref())?.ok_or_else(|| {
+    fn load(&self, common: &CommonOptions) -> Result<(PathBuf, Project, Pipeline)> {
+        let file = common::pipeline_file(self.file.as_deref())?.ok_or_else(|| {
             Error::bad_input(format!("there is no {} here or above", pipeline::FILE_NAME))
                 .old_hint("write one, or name a pipeline file with -f")
         })?;
-        let folder = setting.ledger_folder(Some(&file))?;
-        let project = setting::project(Some(&file), &folder)?;
+        let folder = common.ledger_folder(Some(&file))?;
+        let project = common::project(Some(&file), &folder)?;
         Pipeline::load(&file, &project).map(|pipeline| (folder, project, pipeline))
     }
 
-    fn wishes(&self, pipeline: &Pipeline, of_device: Wishes) -> Wishes {
+    fn run_options(&self, pipeline: &Pipeline, of_device: RunOptions) -> RunOptions {
         let is_named = |name: &&StageName| {
             self.stages.is_empty() || self.stages.iter().any(|named| named == name.as_str())
         };
-        Wishes {
+        RunOptions {
             forced: pipeline.names().filter(|name| self.force && is_named(name)).cloned().collect(),
             set_aside: self.set_aside,
             follow_tags: self.follow_tags,
@@ -114,32 +115,35 @@ impl Run {
         }
     }
 
-    fn run(&self, setting: &Setting) -> Result<Exit> {
+    fn run(&self, common: &CommonOptions) -> Result<Exit> {
         let on_slurm = self.slurm.check(self.on == Venue::Slurm)?;
-        let (folder, project, pipeline) = self.load(setting)?;
+        let (folder, project, pipeline) = self.load(common)?;
         let selected = pipeline.select(&self.stages)?;
-        let wishes =
-            self.wishes(&pipeline, if on_slurm { self.device.unchecked() } else { self.device.wishes()? });
+        let run_options = self.run_options(
+            &pipeline,
+            if on_slurm { self.device.unchecked() } else { self.device.run_options()? },
+        );
 
         if self.dry_run {
-            let standings = status::standings(setting.find_at(&folder)?.as_ref(), &project, &wishes, |_| {
-                Ok(std::slice::from_ref(&pipeline))
-            })?;
-            print_plan(&standings, &selected, &wishes, setting.json);
+            let standings =
+                status::standings(common.find_at(&folder)?.as_ref(), &project, &run_options, |_| {
+                    Ok(std::slice::from_ref(&pipeline))
+                })?;
+            print_plan(&standings, &selected, &run_options, common.json);
             return Ok(Exit::Success);
         }
 
         let cluster = on_slurm.then(|| self.slurm.connect(project.root())).transpose()?;
-        let ledger = setting.open_or_create(&folder)?;
-        let writer = setting.writer(&ledger)?;
+        let ledger = common.open_or_create(&folder)?;
+        let writer = common.writer(&ledger)?;
         let recorder = Recorder {
             writer: &writer,
             workspace: &Workspace::live(&project, &ledger),
-            wishes: &wishes,
+            run_options: &run_options,
             read_spec: kinds::recorded,
         };
         signals::watch()?;
-        let observer = &Progress { project: &project, json: setting.json };
+        let observer = &Progress { project: &project, json: common.json };
         let Ended { outcomes, unmet, jobs } = match &cluster {
             Some(cluster) => Dispatch { pipeline: &pipeline, cluster, recorder: &recorder, observer }
                 .run(&selected, self.jobs)?,
@@ -148,7 +152,7 @@ impl Run {
                 pipeline.run(&recorder, &options, observer)?
             }
         };
-        if setting.json {
+        if common.json {
             let stage = |(&step, outcome): (&usize, &Outcome)| {
                 let (name, reasons) = (&pipeline.steps[step].job.name, Vec::from_iter(reason(outcome)));
                 let mut stage = json!({ "name": name, "outcome": outcome.word(), "reasons": reasons });
@@ -177,9 +181,11 @@ fn reason(outcome: &Outcome) -> Option<&str> {
     }
 }
 
-fn print_plan(standings: &[(StageName, Standing)], selected: &[usize], wishes: &Wishes, json: bool) {
+fn print_plan(standings: &[(StageName, Standing)], selected: &[usize], run_options: &RunOptions, json: bool) {
     let plan = selected.iter().map(|&step| match &standings[step] {
-        (name, _) if wishes.forced.contains(name) => (name, "would-run", vec!["it is forced".to_owned()]),
+        (name, _) if run_options.forced.contains(name) => {
+            (name, "would-run", vec!["it is forced".to_owned()])
+        }
         (name, Standing::UpToDate) => (name, "up-to-date", Vec::new()),
         (name, standing @ Standing::Stale(_)) => (name, "would-run", standing.reasons()),
         (name, standing) => (name, "may-run", standing.reasons()),

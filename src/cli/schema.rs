@@ -1,7 +1,7 @@
 use ledger_schema::{Body, body::event_schema};
 use serde_json::Value;
 
-use super::{Setting, terminal};
+use super::{CommonOptions, terminal};
 use crate::{
     base::error::{Error, Exit, Result},
     pipeline,
@@ -14,7 +14,7 @@ use crate::{
 #[command(
     after_help = "Examples:\n  stagelog schema split.computed\n  stagelog schema --pipeline > stagelog.schema.json"
 )]
-pub struct Schema {
+pub struct SchemaArgs {
     /// The kind of event
     kind: Option<String>,
     /// Print the JSON Schema of stagelog.toml instead, for editors
@@ -22,8 +22,8 @@ pub struct Schema {
     pipeline: bool,
 }
 
-impl Schema {
-    pub fn execute(self, setting: &Setting) -> Result<Exit> {
+impl SchemaArgs {
+    pub fn execute(self, common: &CommonOptions) -> Result<Exit> {
         match self.kind {
             Some(kind) => {
                 let unknown = || {
@@ -33,7 +33,7 @@ impl Schema {
                 terminal::raw(format!("{:#}\n", event_schema(&kind).ok_or_else(unknown)?).as_bytes());
             }
             None if self.pipeline => terminal::raw(format!("{:#}\n", pipeline::schema()).as_bytes()),
-            None if setting.json => {
+            None if common.json => {
                 terminal::json(&Body::KINDS.iter().map(|&kind| (kind, event_schema(kind))).collect::<Value>())
             }
             None => Body::KINDS.iter().for_each(terminal::line),

@@ -2,13 +2,13 @@
 
 use ledger_schema::{Body, Draft};
 
-use super::Setting;
+use super::CommonOptions;
 use crate::{
     base::{error::Result, notice},
     store::ledger::{Ledger, Writer},
 };
 
-impl Setting {
+impl CommonOptions {
     pub fn open_if_present(&self) -> Result<Option<Ledger>> {
         self.find_at(&self.ledger_folder(None)?)
     }

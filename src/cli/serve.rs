@@ -7,7 +7,7 @@ use std::{
 use ledger_schema::body::Role;
 use serde_json::json;
 
-use super::{Setting, terminal};
+use super::{CommonOptions, terminal};
 use crate::{
     base::{
         error::{Doing as _, Error, Exit, Result},
@@ -29,7 +29,7 @@ const SHORTEST_TOKEN: usize = 16;
 #[command(after_help = "Examples:
   stagelog serve
   stagelog serve --listen 0.0.0.0:7379 --token-file token --tls-cert chain.pem --tls-key tls.pem")]
-pub struct Serve {
+pub struct ServeArgs {
     /// Where to listen. Beyond loopback, it needs a token, and TLS or --no-tls
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:7379")]
     listen: String,
@@ -53,8 +53,8 @@ pub struct Serve {
     largest_object: u64,
 }
 
-impl Serve {
-    pub fn execute(self, setting: &Setting) -> Result<Exit> {
+impl ServeArgs {
+    pub fn execute(self, common: &CommonOptions) -> Result<Exit> {
         let (token, tls) = (self.token()?, self.tls_cert.as_ref().zip(self.tls_key.as_ref()));
         let tls = tls.map(|(chain, key)| serve::tls(chain, key)).transpose()?;
         let addresses = self
@@ -72,15 +72,15 @@ impl Serve {
             })?;
         }
 
-        let ledger = setting.open()?;
+        let ledger = common.open()?;
         ledger.check_local()?;
-        setting.writer_as(&ledger, Role::ALL)?.append(Vec::new())?;
+        common.writer_as(&ledger, Role::ALL)?.append(Vec::new())?;
         let _sole = ledger.claim_whole()?;
         // With a bucket out of reach, every client would wait.
         ledger.owns_its_objects()?;
-        let keys = [keys::require(&setting.key_path()?)?]
+        let keys = [keys::require(&common.key_path()?)?]
             .into_iter()
-            .chain(setting.log_keys()?)
+            .chain(common.log_keys()?)
             .map(|key| key.private)
             .collect();
         let listener = TcpListener::bind(&addresses[..])
@@ -99,7 +99,7 @@ impl Serve {
             super::log::summary,
         );
         server.stop_in_order()?;
-        if setting.json {
+        if common.json {
             terminal::json(&json!({ "url": url }))
         } else {
             terminal::line(url)

@@ -8,11 +8,12 @@ use serde_json::json;
 use stagelog_replay::Logged;
 
 use super::{
-    Setting,
+    CommonOptions,
     log::{self, Listed},
     terminal,
 };
 use crate::{
+    audit::audited,
     base::{
         error::{Doing as _, Error, Exit, Result},
         text,
@@ -28,7 +29,7 @@ const PIECE_BYTES: u64 = 1 << 20;
 #[command(
     after_help = "Examples:\n  stagelog show train\n  stagelog show train --stderr\n  stagelog show 12"
 )]
-pub struct Show {
+pub struct ShowArgs {
     /// An event's index, or a stage's name [default: the last event]
     #[arg(value_name = "INDEX|STAGE")]
     subject: Option<String>,
@@ -43,9 +44,9 @@ pub struct Show {
     stderr: bool,
 }
 
-impl Show {
-    pub fn execute(self, setting: &Setting) -> Result<Exit> {
-        let ledger = setting.open()?;
+impl ShowArgs {
+    pub fn execute(self, common: &CommonOptions) -> Result<Exit> {
+        let ledger = common.open()?;
         let index = self.subject.as_ref().map(|subject| subject.parse::<u64>());
         let (stage, events) = match (&self.subject, index) {
             (Some(name), Some(Err(_))) => (Some(name), self.stage_events(&ledger, name)?),
@@ -53,7 +54,7 @@ impl Show {
         };
         match stage {
             _ if self.stdout || self.stderr => self.print_log(&ledger, &events)?,
-            Some(name) if setting.json => terminal::json(
+            Some(name) if common.json => terminal::json(
                 &json!({ "name": name, "events": events.iter().map(Listed::from).collect::<Vec<_>>() }),
             ),
             Some(_) => {
@@ -65,7 +66,7 @@ impl Show {
                     .filter(|logged| !starts(logged) || Some(logged.index()) == last)
                     .for_each(describe);
             }
-            None if setting.json => terminal::json(&Listed::from(&events[0])),
+            None if common.json => terminal::json(&Listed::from(&events[0])),
             None => {
                 let whole = serde_json::to_value(Listed::from(&events[0])).expect("an event is JSON");
                 terminal::raw(text::clean(&format!("{whole:#}\n")).as_bytes());
@@ -77,7 +78,7 @@ impl Show {
     fn stage_events(&self, ledger: &Ledger, name: &str) -> Result<Vec<Logged>> {
         let latest = ledger.locked(|locked| match locked.stage(&name.parse::<StageName>()?)? {
             Some(stage) => Ok(stage.attempt.run.to_string()),
-            None => Err(super::audited::unknown_stage(name, &locked.stages()?)),
+            None => Err(audited::unknown_stage(name, &locked.stages()?)),
         })?;
         let mut events = Vec::new();
         let filter =

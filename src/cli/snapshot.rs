@@ -11,8 +11,9 @@ use stagelog_replay::{
     snapshot::{self, Difference},
 };
 
-use super::{Setting, setting, status, terminal};
+use super::{CommonOptions, common, status, terminal};
 use crate::{
+    audit::audited,
     base::{
         error::{Error, Exit, Result},
         notice,
@@ -22,7 +23,7 @@ use crate::{
     pipeline::{Inspector, Standing},
     rerun,
     rerun::Stored,
-    stage::{Wishes, Workspace},
+    stage::{RunOptions, Workspace},
     views::{
         ci::{Case, Reports, Status},
         tone::Tone,
@@ -36,7 +37,7 @@ const WRITE: &str = "if the change is intended, run `stagelog snapshot write` an
 /// Write the projections to files for git, or compare them with those files
 #[derive(clap::Subcommand)]
 #[command(after_help = "Example:\n  stagelog run && stagelog snapshot check")]
-pub enum Snapshot {
+pub enum SnapshotArgs {
     /// Write the projections, which are the same on every machine
     #[command(after_help = "Example:\n  stagelog snapshot write && git add snapshots")]
     Write(Place),
@@ -70,28 +71,28 @@ struct Present {
     stale: Vec<(StageName, Standing)>,
 }
 
-impl Snapshot {
-    pub fn execute(self, setting: &Setting) -> Result<Exit> {
+impl SnapshotArgs {
+    pub fn execute(self, common: &CommonOptions) -> Result<Exit> {
         match self {
             Self::Write(place) => {
-                place.survey(setting).and_then(|(folder, present)| write(&folder, &present, setting.json))
+                place.survey(common).and_then(|(folder, present)| write(&folder, &present, common.json))
             }
             Self::Check { place, reports } => reports.around("snapshot check", |cases| {
                 place
-                    .survey(setting)
-                    .and_then(|(folder, present)| check(&folder, &present, setting.json, cases))
+                    .survey(common)
+                    .and_then(|(folder, present)| check(&folder, &present, common.json, cases))
             }),
         }
     }
 }
 
 impl Place {
-    fn survey(&self, setting: &Setting) -> Result<(PathBuf, Present)> {
-        let file = setting::pipeline_file(self.file.as_deref())?;
-        let ledger = setting.open_at(&setting.ledger_folder(file.as_deref())?)?;
-        let project = setting::project(file.as_deref(), ledger.folder())?;
-        let (_, store) = super::audited::history(&ledger, None, None)?;
-        let pipelines = setting::pipelines(file.as_deref(), &history::pipelines(&store)?, &project)?;
+    fn survey(&self, common: &CommonOptions) -> Result<(PathBuf, Present)> {
+        let file = common::pipeline_file(self.file.as_deref())?;
+        let ledger = common.open_at(&common.ledger_folder(file.as_deref())?)?;
+        let project = common::project(file.as_deref(), ledger.folder())?;
+        let (_, store) = audited::history(&ledger, None, None)?;
+        let pipelines = common::pipelines(file.as_deref(), &history::pipelines(&store)?, &project)?;
 
         // A recorded command that never succeeded is no part of the result, and cannot be stale.
         let mut stages = history::stages(&store)?;
@@ -99,7 +100,7 @@ impl Place {
         let inspector = Inspector {
             workspace: &Workspace::live(&project, &ledger),
             ledger: &ledger,
-            wishes: &Wishes::default(),
+            run_options: &RunOptions::default(),
         };
         let mut stale = inspector.survey(&pipelines, &stages)?;
         // Nor is a stage that has left its pipeline file since the last run.

@@ -4,7 +4,7 @@ use ledger_schema::{StageName, body::PipelineDeclared};
 use serde_json::json;
 use stagelog_replay::freshness::Reason;
 
-use super::{Setting, setting, terminal};
+use super::{CommonOptions, common, terminal};
 use crate::{
     base::{
         error::{Exit, Result},
@@ -12,7 +12,7 @@ use crate::{
         project::Project,
     },
     pipeline::{Inspector, Pipeline, Standing},
-    stage::{Wishes, Workspace},
+    stage::{RunOptions, Workspace},
     store::ledger::Ledger,
     views::tone::Tone,
 };
@@ -24,7 +24,7 @@ const MOST_REASONS: usize = 20;
 /// Say which stages are up to date, and why the others would rerun
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  stagelog status --json")]
-pub struct Status {
+pub struct StatusArgs {
     /// Only these stages
     #[arg(value_name = "STAGE")]
     stages: Vec<String>,
@@ -33,14 +33,14 @@ pub struct Status {
     file: Option<PathBuf>,
 }
 
-impl Status {
-    pub fn execute(self, setting: &Setting) -> Result<Exit> {
-        let file = setting::pipeline_file(self.file.as_deref())?;
-        let folder = setting.ledger_folder(file.as_deref())?;
-        let ledger = if file.is_some() { setting.find_at(&folder)? } else { Some(setting.open_at(&folder)?) };
-        let project = setting::project(file.as_deref(), &folder)?;
-        let mut standings = standings(ledger.as_ref(), &project, &Wishes::default(), |declared| {
-            setting::pipelines(file.as_deref(), declared, &project)
+impl StatusArgs {
+    pub fn execute(self, common: &CommonOptions) -> Result<Exit> {
+        let file = common::pipeline_file(self.file.as_deref())?;
+        let folder = common.ledger_folder(file.as_deref())?;
+        let ledger = if file.is_some() { common.find_at(&folder)? } else { Some(common.open_at(&folder)?) };
+        let project = common::project(file.as_deref(), &folder)?;
+        let mut standings = standings(ledger.as_ref(), &project, &RunOptions::default(), |declared| {
+            common::pipelines(file.as_deref(), declared, &project)
         })?;
         if let Some(unknown) =
             self.stages.iter().find(|&named| standings.iter().all(|(name, _)| name.as_str() != named))
@@ -53,7 +53,7 @@ impl Status {
             self.stages.is_empty() || self.stages.iter().any(|named| named == name.as_str())
         });
 
-        if setting.json {
+        if common.json {
             let stages = standings.iter().map(|(name, standing)| json!({ "name": name, "state": standing.word(), "reasons": standing.reasons() }));
             terminal::json(&json!({ "stages": stages.collect::<Vec<_>>() }));
         } else if standings.is_empty() {
@@ -69,7 +69,7 @@ impl Status {
 pub fn standings<P: AsRef<[Pipeline]>>(
     ledger: Option<&Ledger>,
     project: &Project,
-    wishes: &Wishes,
+    run_options: &RunOptions,
     load: impl FnOnce(&[PipelineDeclared]) -> Result<P>,
 ) -> Result<Vec<(StageName, Standing)>> {
     let Some(ledger) = ledger else {
@@ -78,7 +78,7 @@ pub fn standings<P: AsRef<[Pipeline]>>(
         return Ok(names.map(|name| (name.clone(), Standing::Stale(vec![Reason::NeverRan]))).collect());
     };
     let (declared, history) = ledger.locked(|locked| Ok((locked.pipelines()?, locked.stages()?)))?;
-    Inspector { workspace: &Workspace::live(project, ledger), ledger, wishes }
+    Inspector { workspace: &Workspace::live(project, ledger), ledger, run_options }
         .survey(load(&declared)?.as_ref(), &history)
 }
 

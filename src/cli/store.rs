@@ -1,7 +1,7 @@
 use indicatif::HumanBytes;
 use serde_json::json;
 
-use super::{Setting, terminal};
+use super::{CommonOptions, terminal};
 use crate::{
     base::{
         error::{Exit, Result},
@@ -20,7 +20,7 @@ const DEFAULT_CACHE_BYTES: u64 = 100 << 30;
 /// AWS_SECRET_ACCESS_KEY say how to reach the bucket.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  stagelog store s3://lab/pumps --cache 500GiB")]
-pub struct Store {
+pub struct StoreArgs {
     /// A bucket, and a prefix that only this ledger uses
     #[arg(value_name = "s3://BUCKET/PREFIX")]
     url: Option<String>,
@@ -32,9 +32,9 @@ pub struct Store {
     take_over: bool,
 }
 
-impl Store {
-    pub fn execute(self, setting: &Setting) -> Result<Exit> {
-        let (mut ledger, mut uploaded) = (setting.open()?, 0);
+impl StoreArgs {
+    pub fn execute(self, common: &CommonOptions) -> Result<Exit> {
+        let (mut ledger, mut uploaded) = (common.open()?, 0);
         ledger.check_local()?;
         if let Some(url) = &self.url {
             let before = ledger.objects().home().map(|home| home.cache_bytes);
@@ -43,12 +43,12 @@ impl Store {
             uploaded = ledger.move_objects(Home { bucket: Bucket::at(url)?, cache_bytes }, self.take_over)?;
             drop(activity);
             notice::note(format_args!("uploaded {}", text::count(uploaded, "object")));
-            ledger = setting.open()?;
+            ledger = common.open()?;
         }
         let home = ledger.objects().home();
         let place = home
             .map_or(ledger.folder().join("objects").display().to_string(), |home| home.bucket.to_string());
-        match (setting.json, home.map(|home| home.cache_bytes)) {
+        match (common.json, home.map(|home| home.cache_bytes)) {
             (true, cache) => {
                 terminal::json(&json!({ "place": place, "cache_bytes": cache, "uploaded": uploaded }))
             }

@@ -3,10 +3,10 @@ use std::path::PathBuf;
 use serde_json::json;
 use stagelog_replay::protocol::{self, Review};
 
-use super::{Setting, anchors::Anchors, terminal};
+use super::{CommonOptions, anchors::Anchors, terminal};
 use crate::{
     audit::{
-        source::Source,
+        target::AuditTarget,
         verify::{Audit, Checks},
     },
     base::{
@@ -33,7 +33,7 @@ const WIDTH: usize = 11;
 #[command(after_help = "Examples:
   stagelog verify --objects
   stagelog verify https://lab.example/ledger --trust founder.key --since seen --keep seen")]
-pub struct Verify {
+pub struct VerifyArgs {
     /// Someone else's ledger folder, an export or its URL [default: your ledger]
     source: Option<String>,
     /// Rehash the stored objects too
@@ -57,28 +57,28 @@ pub struct Verify {
     reports: Reports,
 }
 
-impl Verify {
-    pub fn execute(mut self, setting: &Setting) -> Result<Exit> {
+impl VerifyArgs {
+    pub fn execute(mut self, common: &CommonOptions) -> Result<Exit> {
         self.full |= self.keep.as_ref().is_some_and(|kept| self.anchors.guard(kept));
-        self.reports.around("verify", |cases| self.report(setting, cases))
+        self.reports.around("verify", |cases| self.report(common, cases))
     }
 
-    fn audit(&self, setting: &Setting, review: &mut Review) -> Result<Audit> {
+    fn audit(&self, common: &CommonOptions, review: &mut Review) -> Result<Audit> {
         let checks = Checks { objects: self.objects, second_copy: true, ..self.anchors.checks()? };
-        let (source, _activity) = (setting.source(self.source.as_deref())?, Activity::start("verifying"));
+        let (source, _activity) = (common.source(self.source.as_deref())?, Activity::start("verifying"));
         let log_key = self.anchors.trust.as_deref().filter(|_| self.tiles_only);
         match (
             &source,
             log_key,
             checks.since.as_ref().filter(|_| !(self.full || self.objects || self.strict)),
         ) {
-            (Source::Export(export), Some(key), _) => {
+            (AuditTarget::Export(export), Some(key), _) => {
                 export.verify_tiles(&keys::verifier(key, "--trust")?, &checks)
             }
             (_, Some(_), _) => {
                 Err(Error::bad_input("a ledger's folder has no tiles").old_hint("leave out --tiles-only"))
             }
-            (Source::Export(export), None, Some(kept)) => export.verify_since(kept, &checks),
+            (AuditTarget::Export(export), None, Some(kept)) => export.verify_since(kept, &checks),
             _ => source.verify(&checks, |logged| {
                 review.note(logged);
                 Ok(())
@@ -86,9 +86,9 @@ impl Verify {
         }
     }
 
-    fn report(&self, setting: &Setting, cases: &mut Vec<Case>) -> Result<Exit> {
+    fn report(&self, common: &CommonOptions, cases: &mut Vec<Case>) -> Result<Exit> {
         let mut review = Review::default();
-        let mut audit = self.audit(setting, &mut review)?;
+        let mut audit = self.audit(common, &mut review)?;
         if !audit.problems.is_empty() {
             review = Review::default();
         }
@@ -97,7 +97,7 @@ impl Verify {
             .push("the project's own files; `stagelog status` holds them against the record".into());
         let is_flagged = self.strict && !review.flags.is_empty();
         let exit = audit.exit().max(if is_flagged { Exit::Failed } else { Exit::Success });
-        if setting.json {
+        if common.json {
             print_json(&audit, &review, exit)
         } else {
             print(&audit, &review)

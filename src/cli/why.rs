@@ -1,7 +1,8 @@
 use serde_json::json;
 
-use super::{Setting, setting, terminal};
+use super::{CommonOptions, common, terminal};
 use crate::{
+    audit::audited,
     base::{
         error::{Exit, Result},
         notice,
@@ -17,7 +18,7 @@ use crate::{
 /// The ledger is verified first. The walk goes by digests, back to sources, images and signers.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  stagelog why model.pt\n  stagelog why --reverse data/raw.csv --mermaid")]
-pub struct Why {
+pub struct WhyArgs {
     /// A file, a folder, an installed model, an image's name, or the start of a digest
     #[arg(value_name = "PATH|DIGEST")]
     subject: String,
@@ -32,18 +33,17 @@ pub struct Why {
     trust: Option<String>,
 }
 
-impl Why {
-    pub fn execute(self, setting: &Setting) -> Result<Exit> {
-        let ledger = setting.open()?;
-        let project = setting::project(setting::pipeline_file(None)?.as_deref(), ledger.folder())?;
+impl WhyArgs {
+    pub fn execute(self, common: &CommonOptions) -> Result<Exit> {
+        let ledger = common.open()?;
+        let project = common::project(common::pipeline_file(None)?.as_deref(), ledger.folder())?;
         let name = project.name(&project.name_of(&working_folder()?)?, &self.subject)?;
-        let (_, runs) =
-            super::audited::lineage(&ledger, self.trust.as_deref().map(keys::trusted).transpose()?)?;
+        let (_, runs) = audited::lineage(&ledger, self.trust.as_deref().map(keys::trusted).transpose()?)?;
         let subject = Subject::find(&runs, &self.subject, &name, &project.locate(&name))?;
         let graph =
             if self.reverse { lineage::reach(&runs, &subject) } else { lineage::ancestry(&runs, &subject) };
 
-        if setting.json {
+        if common.json {
             let edges: Vec<_> =
                 graph.edges.iter().map(|(from, to)| json!({ "from": from, "to": to })).collect();
             terminal::json(

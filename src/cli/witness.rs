@@ -3,9 +3,9 @@ use std::{net::TcpListener, num::NonZeroUsize, path::PathBuf};
 use ledger_schema::WitnessKey;
 use serde_json::json;
 
-use super::{Setting, anchors, terminal};
+use super::{CommonOptions, anchors, terminal};
 use crate::{
-    audit::{witness, witness::Remote},
+    audit::{witness, witness::RemoteWitness},
     base::{
         error::{Doing as _, Error, Exit, Result},
         text,
@@ -13,7 +13,7 @@ use crate::{
     serve,
     store::{
         keys,
-        ledger::{Claim, Ledger},
+        ledger::{Ledger, SignedCheckpoint},
     },
 };
 
@@ -24,7 +24,7 @@ use crate::{
 #[command(after_help = "Examples:
   stagelog witness serve --name auditor.example --log founder.key --state witness/
   stagelog witness ask --witness auditor.key@http://127.0.0.1:7380")]
-pub enum Witness {
+pub enum WitnessArgs {
     /// Ask witnesses to cosign the ledger's checkpoint, which keeps their signatures until it grows
     #[command(mut_arg("witness", |witness| witness.required(true)))]
     #[command(after_help = "Example:\n  stagelog witness ask --witness auditor.key@http://127.0.0.1:7380")]
@@ -59,27 +59,31 @@ pub enum Witness {
 #[derive(clap::Args)]
 pub struct Asked {
     /// A witness to ask for a cosignature: its key or a file that holds it, an @, and its URL
-    #[arg(long, value_name = "KEY@URL", value_parser = Remote::parse)]
-    witness: Vec<Remote>,
+    #[arg(long, value_name = "KEY@URL", value_parser = RemoteWitness::parse)]
+    witness: Vec<RemoteWitness>,
     /// How many of the witnesses must cosign [default: all]
     #[arg(long, value_name = "K", requires = "witness")]
     quorum: Option<NonZeroUsize>,
 }
 
 impl Asked {
-    pub fn gather(&self, ledger: &Ledger, checkpoint: Claim) -> Result<(Claim, Vec<String>)> {
+    pub fn gather(
+        &self,
+        ledger: &Ledger,
+        checkpoint: SignedCheckpoint,
+    ) -> Result<(SignedCheckpoint, Vec<String>)> {
         witness::gather(ledger, checkpoint, &self.witness, anchors::quorum(self.quorum, self.witness.len())?)
     }
 }
 
-impl Witness {
-    pub fn execute(self, setting: &Setting) -> Result<Exit> {
+impl WitnessArgs {
+    pub fn execute(self, common: &CommonOptions) -> Result<Exit> {
         match self {
             Self::Ask(asked) => {
-                let ledger = setting.open()?;
+                let ledger = common.open()?;
                 let (claim, names) = asked.gather(&ledger, ledger.locked(|locked| locked.checkpoint())?)?;
                 let events = text::count(claim.head.size, "event");
-                match setting.json {
+                match common.json {
                     true => terminal::json(
                         &json!({ "size": claim.head.size, "cosigned": names, "note": claim.note.to_string() }),
                     ),
@@ -90,8 +94,8 @@ impl Witness {
             }
             Self::Key { name } => {
                 let key =
-                    WitnessKey::new(&name, keys::load_or_create(&setting.key_path()?)?.private.public())?;
-                if setting.json {
+                    WitnessKey::new(&name, keys::load_or_create(&common.key_path()?)?.private.public())?;
+                if common.json {
                     terminal::json(&json!({ "key": key.to_string() }))
                 } else {
                     terminal::line(key)
@@ -99,14 +103,14 @@ impl Witness {
             }
             Self::Serve { name, log, state, listen } => {
                 let logs = log.iter().map(|key| keys::verifier(key, "--log")).collect::<Result<_>>()?;
-                let private = keys::load_or_create(&setting.key_path()?)?.private;
+                let private = keys::load_or_create(&common.key_path()?)?.private;
                 let key = WitnessKey::new(&name, private.public())?;
                 let witness = serve::witness::Witness::open(&name, private, logs, &state)?;
                 let listener = TcpListener::bind(&listen)
                     .doing("listen on", &listen)
                     .map_err(|error| error.old_hint("choose another --listen"))?;
                 let url = format!("http://{}", listener.local_addr().doing("listen on", &listen)?);
-                match setting.json {
+                match common.json {
                     true => terminal::json(&json!({ "key": key.to_string(), "url": url })),
                     false => terminal::line(format_args!("{key}@{url}")),
                 }

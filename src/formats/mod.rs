@@ -2,8 +2,8 @@
 
 pub mod bench;
 pub mod diff;
-pub mod exhibit;
 pub mod layout;
+pub mod loaded_file;
 pub mod onnx;
 pub mod profile;
 pub mod pt;

@@ -5,7 +5,7 @@
 
 use csv::{ReaderBuilder, StringRecord, Trim};
 
-use super::exhibit::Exhibit;
+use super::loaded_file::LoadedFile;
 use crate::base::error::{Error, Result};
 
 /// How far down a header is sought.
@@ -24,7 +24,7 @@ pub struct Row {
 
 impl Sheet {
     /// The header is the first row that has the column `wanted`. `None` if no row has.
-    pub fn read(file: &Exhibit, wanted: &str) -> Result<Option<Self>> {
+    pub fn read(file: &LoadedFile, wanted: &str) -> Result<Option<Self>> {
         let text = file.text()?.replace("\r\n", "\n").replace('\r', "\n");
         let breaks: Vec<_> = memchr::memchr_iter(b'\n', text.as_bytes()).collect();
         for separator in *b",;\t" {

@@ -11,7 +11,7 @@ use crate::{
         error::{Error, Result},
         notice,
     },
-    formats::{bench::Settings, exhibit::Exhibit},
+    formats::{bench::Settings, loaded_file::LoadedFile},
     store::objects::Objects,
 };
 
@@ -21,9 +21,9 @@ impl Settings {
         &self,
         name: &str,
         history: &[Compared],
-        second: &[Exhibit],
+        second: &[LoadedFile],
         objects: &Objects,
-    ) -> Result<Option<(u64, Vec<Exhibit>)>> {
+    ) -> Result<Option<(u64, Vec<LoadedFile>)>> {
         let Some(which) = &self.baseline else { return Ok(None) };
         let absent = format!("the ledger has no earlier run of the benchmark {name} to be its baseline");
         match baseline(which, history, second)? {
@@ -40,7 +40,7 @@ impl Settings {
 }
 
 /// The comparison in a benchmark's history that `which` means. `None` if a word means none yet.
-fn baseline<'a>(which: &str, history: &'a [Compared], second: &[Exhibit]) -> Result<Option<&'a Compared>> {
+fn baseline<'a>(which: &str, history: &'a [Compared], second: &[LoadedFile]) -> Result<Option<&'a Compared>> {
     let passed = |compared: &&Compared| compared.result.status == BenchmarkStatus::Pass;
     let digests: Vec<_> = second.iter().map(|file| Digest::of(&file.bytes)).collect();
     Ok(match which {
@@ -64,9 +64,9 @@ fn baseline<'a>(which: &str, history: &'a [Compared], second: &[Exhibit]) -> Res
     })
 }
 
-pub fn stored(files: &[StoredFile], objects: &Objects) -> Result<Vec<Exhibit>> {
+pub fn stored(files: &[StoredFile], objects: &Objects) -> Result<Vec<LoadedFile>> {
     files
         .iter()
-        .map(|file| Ok(Exhibit { path: file.path.clone(), bytes: objects.read(&file.object)? }))
+        .map(|file| Ok(LoadedFile { path: file.path.clone(), bytes: objects.read(&file.object)? }))
         .collect()
 }

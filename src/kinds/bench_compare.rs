@@ -13,7 +13,7 @@ use crate::{
     formats::{
         bench,
         bench::{Settings, Sides},
-        exhibit::Exhibit,
+        loaded_file::LoadedFile,
     },
     stage::{Context, Declaration, Kind},
 };
@@ -59,7 +59,7 @@ impl Kind for Settings {
 }
 
 /// The history has grown since, so a replay takes the baseline that was recorded.
-fn recorded_baseline(context: &Context<'_>) -> Result<Option<(u64, Vec<Exhibit>)>> {
+fn recorded_baseline(context: &Context<'_>) -> Result<Option<(u64, Vec<LoadedFile>)>> {
     let Some((run, objects)) = context.replayed() else { return Ok(None) };
     let Some(BenchmarkCompared { baseline: Some(index), first_files, .. }) =
         run.reported(BenchmarkCompared::KIND).next()
@@ -69,7 +69,7 @@ fn recorded_baseline(context: &Context<'_>) -> Result<Option<(u64, Vec<Exhibit>)
     Ok(Some((index, bench_baseline::stored(&first_files, objects)?)))
 }
 
-fn side(positions: std::ops::Range<usize>, context: &Context<'_>) -> Result<Vec<Exhibit>> {
+fn side(positions: std::ops::Range<usize>, context: &Context<'_>) -> Result<Vec<LoadedFile>> {
     let mut files = Vec::new();
     for position in positions {
         let input = context.input(position)?;

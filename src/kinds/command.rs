@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     base::{error::Result, settings::Invalid},
-    stage::{Context, Declaration, ImageUse, Kind, Outputs, command_line::Run},
+    stage::{Context, Declaration, ImageUse, Kind, Outputs, command_line::CommandLine},
 };
 
 pub const KIND: &str = "command";
@@ -19,7 +19,7 @@ pub fn is(spec: &ledger_schema::body::Spec) -> bool {
 #[serde(deny_unknown_fields)]
 pub struct Command {
     /// A script for `/bin/sh -ec`, or a list of a program and its arguments.
-    pub run: Run,
+    pub run: CommandLine,
 }
 
 impl Kind for Command {

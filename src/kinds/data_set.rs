@@ -18,7 +18,7 @@ use crate::{
     stage::Input,
 };
 
-pub struct Source {
+pub struct DataSet {
     path: StagePath,
     place: PathBuf,
     files: Vec<(Member, Location)>,
@@ -29,7 +29,7 @@ enum Location {
     OnDisk(PathBuf),
 }
 
-impl Source {
+impl DataSet {
     /// Whether an input is a folder or a zip, or is named as if it were a zip.
     pub fn fits(input: &Input<'_>) -> bool {
         let mut magic = [0; 4];

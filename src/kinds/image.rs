@@ -12,7 +12,7 @@ use crate::{
     },
     host::docker::{Engine, archive},
     stage::{
-        Context, Declaration, Judgement, Kind, Outputs, Rerun, Wishes, Workspace,
+        Context, Declaration, Judgement, Kind, Outputs, Rerun, RunOptions, Workspace,
         hooks::{Judge, Recheck},
     },
 };
@@ -67,7 +67,7 @@ impl Kind for Image {
 }
 
 impl Recheck for Image {
-    fn recheck(&self, last: &Success, _: &Workspace, wishes: &Wishes) -> Result<Vec<String>> {
+    fn recheck(&self, last: &Success, _: &Workspace, run_options: &RunOptions) -> Result<Vec<String>> {
         let (Some(reference), Some(pinned)) = (self.engine_reference(), last.image()) else {
             return Ok(Vec::new());
         };
@@ -78,9 +78,9 @@ impl Recheck for Image {
         let moved = engine.resolve(reference)?.filter(|now| now.id != id).map(|now| moved(&pinned, &now));
         moved
             .iter()
-            .filter(|_| !wishes.follow_tags)
+            .filter(|_| !run_options.follow_tags)
             .for_each(|moved| notice::warn(format_args!("{moved}; {FOLLOW}")));
-        Ok(Vec::from_iter(moved.filter(|_| wishes.follow_tags)))
+        Ok(Vec::from_iter(moved.filter(|_| run_options.follow_tags)))
     }
 }
 
@@ -111,7 +111,7 @@ impl Image {
         let engine = Engine::connect()?;
         let earlier =
             context.last_run()?.and_then(|last| last.image()).filter(|image| image.reference == reference);
-        let image = match earlier.filter(|_| !context.wishes().follow_tags) {
+        let image = match earlier.filter(|_| !context.run_options().follow_tags) {
             Some(pinned) => {
                 let now = engine.resolve(reference)?.filter(|_| context.recording().is_some());
                 let id = engine.id_of(&pinned).map_err(|error| match &now {

@@ -28,7 +28,7 @@ use crate::{
     },
     host::docker::{Build, Engine, Listing, dockerfile},
     stage::{
-        Context, Declaration, ImageUse, Judgement, Kind, Outputs, Rerun, Wishes, Workspace,
+        Context, Declaration, ImageUse, Judgement, Kind, Outputs, Rerun, RunOptions, Workspace,
         hooks::{Judge, Recheck},
     },
     store::objects::{DockerIgnore, Objects},
@@ -154,7 +154,7 @@ impl Kind for ImageBuild {
 }
 
 impl Recheck for ImageBuild {
-    fn recheck(&self, last: &Success, _: &Workspace, _: &Wishes) -> Result<Vec<String>> {
+    fn recheck(&self, last: &Success, _: &Workspace, _: &RunOptions) -> Result<Vec<String>> {
         let Some(built) = last.image() else { return Ok(Vec::new()) };
         let engine = Engine::connect()?;
         let Some(id) = engine.locate(&built)? else {

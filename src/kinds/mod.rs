@@ -5,7 +5,7 @@
 
 mod acquire;
 mod bench_baseline;
-mod bench_compare;
+pub mod bench_compare;
 pub mod command;
 pub mod data_set;
 mod engine;
@@ -16,7 +16,7 @@ mod image;
 mod image_build;
 mod install;
 mod lock;
-mod profile;
+pub mod profile;
 mod profile_audit;
 mod split;
 mod split_summary;

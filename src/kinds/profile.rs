@@ -22,7 +22,7 @@ use crate::{
         settings::{Invalid, one_or_more},
     },
     formats::{
-        exhibit::Exhibit,
+        loaded_file::LoadedFile,
         profile,
         profile::{
             JobSteps, Query,
@@ -118,7 +118,7 @@ impl Kind for Profile {
         files::create_folder(&folder)?;
         let (profile, merged) = if self.input.is_some() {
             let input = context.input(0)?;
-            let file = Exhibit::read(&input.place, &input.scan.artifact.path)?;
+            let file = LoadedFile::read(&input.place, &input.scan.artifact.path)?;
             (profile::read_merged(&file)?, file.bytes)
         } else {
             let merge = merge(context)?;

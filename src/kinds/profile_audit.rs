@@ -2,7 +2,7 @@
 
 use crate::{
     base::{error::Result, settings::Invalid},
-    formats::{exhibit::Exhibit, profile::audit::Files},
+    formats::{loaded_file::LoadedFile, profile::audit::Files},
     stage::{Context, Declaration, Kind, Outputs},
 };
 
@@ -17,7 +17,9 @@ impl Kind for Files {
 
     fn run(&self, context: &mut Context<'_>) -> Result<()> {
         let read = |position| {
-            context.input(position).and_then(|input| Exhibit::read(&input.place, &input.scan.artifact.path))
+            context
+                .input(position)
+                .and_then(|input| LoadedFile::read(&input.place, &input.scan.artifact.path))
         };
         let exhibits = (0..self.paths().len()).map(read).collect::<Result<Vec<_>>>()?;
         let findings = self.audit(&exhibits)?;

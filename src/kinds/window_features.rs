@@ -18,7 +18,7 @@ use crate::{
         tensors::{Tensor, TensorFile},
     },
     host::arithmetic::Means,
-    kinds::data_set::Source,
+    kinds::data_set::DataSet,
     stage::{Context, Declaration, Kind},
 };
 
@@ -130,7 +130,7 @@ impl Kind for WindowFeatures {
 
     fn run(&self, context: &mut Context<'_>) -> Result<()> {
         let calculator = context.calculator();
-        let source = Source::open(&context.input(0)?)?;
+        let source = DataSet::open(&context.input(0)?)?;
         let Labels { rows, levels, kept } = self.read_labels(&source)?;
         // All are read before any is judged, so that the error does not depend on the threads.
         let means: Vec<_> = self
@@ -159,7 +159,7 @@ impl WindowFeatures {
         (self.seconds * sensor.rate).round() as usize
     }
 
-    fn read_labels(&self, source: &Source) -> Result<Labels> {
+    fn read_labels(&self, source: &DataSet) -> Result<Labels> {
         let mut labels = Labels { rows: 0, levels: Vec::new(), kept: vec![Vec::new(); self.keep.len()] };
         let needed =
             self.keep.values().map(|column| column.saturating_add(1)).fold(self.factors.len(), usize::max);
@@ -191,7 +191,7 @@ impl WindowFeatures {
     /// The means of one sensor, row by row.
     fn read_means(
         &self,
-        source: &Source,
+        source: &DataSet,
         sensor: &Sensor,
         rows: usize,
         mut means: Means<'_>,

@@ -24,7 +24,7 @@ use crate::{
         os,
     },
     formats::profile::{JobSteps, merge::Merge, nodes::Search, summary::Subject},
-    host::slurm::{Batch, Cluster, Mishap, Report, Watch},
+    host::slurm::{Cluster, JobFailure, Report, Submission, Watch},
     stage::{Job, Recorder},
 };
 
@@ -54,7 +54,7 @@ pub struct Dispatch<'a, O> {
 }
 
 enum Begun {
-    Job(Batch),
+    Job(Submission),
     /// It needs no job.
     Settled(Outcome),
 }
@@ -62,7 +62,7 @@ enum Begun {
 /// By the positions of their steps.
 #[derive(Default)]
 struct Board {
-    submitted: BTreeMap<usize, (Batch, Activity)>,
+    submitted: BTreeMap<usize, (Submission, Activity)>,
     /// Those that this command has submitted, and not picked up.
     new: BTreeSet<usize>,
     outcomes: BTreeMap<usize, Outcome>,
@@ -96,8 +96,9 @@ impl<O: Observer> Dispatch<'_, O> {
                     let (batch, _) = board.submitted.remove(&step).expect("it is listed");
                     let (report, outcome) = self.collect(batch)?;
                     // Slurm cancels a job whose need has failed.
-                    let obstacle =
-                        self.obstacle(step, &board).filter(|_| report.mishap == Some(Mishap::Cancelled));
+                    let obstacle = self
+                        .obstacle(step, &board)
+                        .filter(|_| report.job_failure == Some(JobFailure::Cancelled));
                     board.jobs.insert(self.job(step).name.clone(), report);
                     self.end(step, obstacle.unwrap_or(outcome), &mut board);
                 }
@@ -128,7 +129,7 @@ impl<O: Observer> Dispatch<'_, O> {
     }
 
     fn begin(&self, step: usize, board: &mut Board, at_once: Option<NonZeroUsize>) -> Result<Begun> {
-        let (job, Recorder { writer, workspace, wishes, .. }) = (self.job(step), self.recorder);
+        let (job, Recorder { writer, workspace, run_options, .. }) = (self.job(step), self.recorder);
         let subject = format!("run {} {}", writer.ledger().folder().display(), job.name);
         match self.cluster.resume(&subject)? {
             Some(batch) if batch.state(0).is_over() => drop(self.collect(batch)?),
@@ -143,7 +144,7 @@ impl<O: Observer> Dispatch<'_, O> {
                 ));
                 return Ok(Begun::Job(batch));
             }
-            Some(Batch { id, .. }) => {
+            Some(Submission { id, .. }) => {
                 return Err(Error::unavailable(format!(
                     "Slurm job {id} is still at work on an earlier form of it, or on earlier inputs"
                 ))
@@ -159,14 +160,14 @@ impl<O: Observer> Dispatch<'_, O> {
         }
 
         let id = |other: &usize| Some(board.submitted.get(other)?.0.id);
-        let mut request = job.slurm_request(wishes.device).profiled(self.cluster.profiles.is_some());
+        let mut request = job.slurm_request(run_options.device).profiled(self.cluster.profiles.is_some());
         request.after_success = self.pipeline.steps[step].needs.iter().filter_map(id).collect();
         let ahead = at_once.and_then(|jobs| board.submitted.keys().nth_back(jobs.get() - 1));
         let locks = board.submitted.keys().filter(|&&other| self.pipeline.locks_before(other, step));
         request.after_end = locks.chain(ahead).filter_map(id).collect();
 
         let known = writer.ledger().locked(|locked| locked.stage(&job.name))?;
-        let inspector = Inspector { workspace, ledger: writer.ledger(), wishes };
+        let inspector = Inspector { workspace, ledger: writer.ledger(), run_options };
         if request.after_success.is_empty() && inspector.is_fresh(job, known.as_ref()) {
             return Ok(Begun::Settled(Outcome::UpToDate));
         }
@@ -178,17 +179,18 @@ impl<O: Observer> Dispatch<'_, O> {
     }
 
     /// Tells the ledger what a job that is over could not say itself.
-    fn collect(&self, mut batch: Batch) -> Result<(Report, Outcome)> {
+    fn collect(&self, mut batch: Submission) -> Result<(Report, Outcome)> {
         let (Order { run, stage, .. }, writer) = (batch.order()?, self.recorder.writer);
         let (report, answer) = batch.answer::<Outcome>(0);
         batch.new_lines(0).iter().for_each(|line| notice::relay(line));
         writer.ledger().catch_up()?;
         let attempt = writer.ledger().locked(|locked| locked.stage(&stage))?.map(|stage| stage.attempt);
         if let Some(attempt) = attempt.filter(|attempt| attempt.run == run) {
-            if let (Some(mishap), Err(error), false) =
-                (report.mishap, &answer, attempt.state == Progress::Finished)
+            if let (Some(job_failure), Err(error), false) =
+                (report.job_failure, &answer, attempt.state == Progress::Finished)
             {
-                let failed = StageFailed::builder().cause(mishap.cause()).message(&error.message).build();
+                let failed =
+                    StageFailed::builder().cause(job_failure.cause()).message(&error.message).build();
                 writer.append(vec![Draft::witnessed(&failed.into()).about(stage.clone())])?;
             }
             if let Err(error) =

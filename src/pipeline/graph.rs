@@ -8,14 +8,14 @@ use std::{
 
 use ledger_schema::StagePath;
 
-use super::{Step, parse::Parsed, source::Source};
+use super::{Step, file_text::FileText, parse::Parsed};
 use crate::{
     base::error::{Error, Result},
     store::objects::Pattern,
 };
 
 /// Sorts the stages so that each follows all that it needs, and otherwise keeps the file's order.
-pub fn order(stages: Vec<Parsed>, source: &Source<'_>) -> Result<Vec<Step>> {
+pub fn order(stages: Vec<Parsed>, source: &FileText<'_>) -> Result<Vec<Step>> {
     let writers = Writers::of(&stages, source)?;
     let names = stages.iter().map(|stage| stage.job.name.as_str()).zip(0..).collect();
     let needs = (0..stages.len()).map(|stage| needs(&stages, stage, &writers, &names, source));
@@ -53,7 +53,7 @@ struct Writers<'a>(BTreeMap<&'a Path, (usize, &'a StagePath)>);
 
 impl<'a> Writers<'a> {
     /// Refuses two stages that write one file.
-    fn of(stages: &'a [Parsed], source: &Source<'_>) -> Result<Self> {
+    fn of(stages: &'a [Parsed], source: &FileText<'_>) -> Result<Self> {
         let mut writers = Self::default();
         for (at, stage) in stages.iter().enumerate() {
             for path in stage.job.places() {
@@ -95,7 +95,7 @@ fn needs(
     stage: usize,
     writers: &Writers<'_>,
     names: &BTreeMap<&str, usize>,
-    source: &Source<'_>,
+    source: &FileText<'_>,
 ) -> Result<Vec<usize>> {
     let Parsed { job, after, .. } = &stages[stage];
     let patterns = job.declaration().patterns.into_iter().map(Pattern::new).collect::<Result<Vec<_>>>()?;
@@ -173,7 +173,7 @@ fn cycle(
     stages: &[Parsed],
     needs: &[Vec<usize>],
     waits: impl Fn(&usize) -> bool,
-    source: &Source<'_>,
+    source: &FileText<'_>,
 ) -> Error {
     let mut trail: Vec<_> = (0..stages.len()).filter(&waits).take(1).collect();
     let start = loop {

@@ -3,11 +3,11 @@
 mod cluster;
 pub mod contract;
 mod definition;
+mod file_text;
 mod graph;
 mod parse;
 mod schedule;
 mod schema;
-mod source;
 mod status;
 
 use std::path::{Path, PathBuf};
@@ -63,7 +63,7 @@ impl Pipeline {
     pub fn load(file: &Path, project: &Project) -> Result<Self> {
         let text = files::read_text(file)?;
         let path = project.name_of(file)?;
-        let source = source::Source { path: &path, text: &text };
+        let source = file_text::FileText { path: &path, text: &text };
         let parse::Document { stages, requirements } = source.document(project)?;
         Ok(Self { steps: graph::order(stages, &source)?, requirements, path })
     }

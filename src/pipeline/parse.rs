@@ -13,9 +13,9 @@ use toml::{
 };
 
 use super::{
-    StageDefinition,
-    contract::{self, Wording},
-    source::{Source, Value, items},
+    StageDefinition, contract,
+    contract::Wording,
+    file_text::{FileText, Value, items},
 };
 use crate::{
     base::{
@@ -69,7 +69,7 @@ impl Parsed {
     }
 }
 
-impl Source<'_> {
+impl FileText<'_> {
     pub fn document(&self, project: &Project) -> Result<Document> {
         let document = DeTable::parse(self.text).map_err(|error| self.syntax_error(&error))?.into_inner();
         let [tables, require, umask, deterministic, slurm] =

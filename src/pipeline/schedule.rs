@@ -83,7 +83,7 @@ impl Pipeline {
         let history = self.declare(recorder)?;
         let mut outcomes: Vec<Option<Outcome>> = self.steps.iter().map(|_| None).collect();
         let (mut waiting, mut running) = (options.selected.to_vec(), 0);
-        let gpus: Vec<_> = self.steps.iter().map(|step| step.job.gpus(recorder.wishes.device)).collect();
+        let gpus: Vec<_> = self.steps.iter().map(|step| step.job.gpus(recorder.run_options.device)).collect();
         let host = OnceLock::new();
         let host_is_fit = || host.get_or_init(|| self.check_host(&gpus.concat(), recorder)).is_ok();
         let (done, results) = mpsc::channel();
@@ -164,14 +164,14 @@ impl Pipeline {
         let (known, host) =
             (recorder.writer.ledger().locked(|locked| locked.stage(&job.name))?, OnceLock::new());
         let host_is_fit =
-            || host.get_or_init(|| self.check_host(&job.gpus(recorder.wishes.device), recorder)).is_ok();
+            || host.get_or_init(|| self.check_host(&job.gpus(recorder.run_options.device), recorder)).is_ok();
         let outcome = bring_up_to_date(job, known.as_ref(), host_is_fit, recorder, observer)?;
         host.into_inner().transpose().map(|_| outcome)
     }
 
     fn check_host(&self, used: &[u32], recorder: &Recorder<'_>) -> Result<()> {
         let mut gpus = if used.is_empty() {
-            gpu::numbers(&Gpus::Count(1), recorder.wishes.device)
+            gpu::numbers(&Gpus::Count(1), recorder.run_options.device)
         } else {
             used.to_vec()
         };
@@ -227,7 +227,7 @@ fn bring_up_to_date(
 ) -> Result<Outcome> {
     let ledger = recorder.writer.ledger();
     let claims = recorder.claim(job)?;
-    let inspector = Inspector { workspace: recorder.workspace, ledger, wishes: recorder.wishes };
+    let inspector = Inspector { workspace: recorder.workspace, ledger, run_options: recorder.run_options };
     if inspector.is_fresh(job, known) {
         return Ok(Outcome::UpToDate);
     }

@@ -13,7 +13,7 @@ use super::Pipeline;
 use crate::{
     base::{error::Result, text},
     stage,
-    stage::{Job, Wishes, Workspace},
+    stage::{Job, RunOptions, Workspace},
     store::ledger::Ledger,
 };
 
@@ -54,13 +54,13 @@ impl Standing {
 pub struct Inspector<'a> {
     pub workspace: &'a Workspace,
     pub ledger: &'a Ledger,
-    pub wishes: &'a Wishes,
+    pub run_options: &'a RunOptions,
 }
 
 impl Inspector<'_> {
     /// What cannot even be checked is left for the run to fail on, so that the failure is recorded.
     pub(super) fn is_fresh(&self, job: &Job, stage: Option<&Stage>) -> bool {
-        !self.wishes.forced.contains(&job.name)
+        !self.run_options.forced.contains(&job.name)
             && self.reasons(job, stage).is_ok_and(|reasons| reasons.is_empty())
     }
 
@@ -71,7 +71,7 @@ impl Inspector<'_> {
             return Ok(reasons);
         };
         let own = match job.declaration().recheck {
-            Some(hook) => hook.recheck(last, self.workspace, self.wishes),
+            Some(hook) => hook.recheck(last, self.workspace, self.run_options),
             None => Ok(Vec::new()),
         };
         let own = own.unwrap_or_else(|error| vec![format!("it cannot be checked: {error}")]);

@@ -18,7 +18,7 @@ use crate::{
         text,
         text::count,
     },
-    host::slurm::{Batch, Cluster, Request, Watch},
+    host::slurm::{Cluster, Request, Submission, Watch},
     store::objects::Objects,
 };
 
@@ -34,7 +34,7 @@ pub struct Order {
 }
 
 /// An array, with the positions of its runs.
-type Array = (Batch, Vec<usize>);
+type Array = (Submission, Vec<usize>);
 
 /// Arrays that have ended. Their answers stay for a later command until they are discarded.
 #[derive(Default)]
@@ -56,7 +56,7 @@ impl Replayer<'_> {
         let (mut results, mut alike) = (BTreeMap::new(), BTreeMap::<_, Vec<_>>::new());
         for (at, run) in runs.iter().enumerate() {
             match trial::job(run).and_then(|job| self.check_allowed(run, &job).map(|()| job)) {
-                Ok(job) => alike.entry(job.slurm_request(self.wishes.device)).or_default().push(at),
+                Ok(job) => alike.entry(job.slurm_request(self.run_options.device)).or_default().push(at),
                 Err(refusal) => drop(results.insert(at, self.not_replayed(run, refusal))),
             }
         }
@@ -99,7 +99,7 @@ impl Replayer<'_> {
     }
 
     /// The inner error is Slurm's refusal.
-    fn begin(&self, cluster: &Cluster, runs: Vec<Success>, request: Request) -> Result<Result<Batch>> {
+    fn begin(&self, cluster: &Cluster, runs: Vec<Success>, request: Request) -> Result<Result<Submission>> {
         let (stages, order) = (
             count(runs.len(), "stage"),
             Order { ledger: self.ledger, own_keys: self.own_keys.clone(), runs },
@@ -115,7 +115,7 @@ impl Replayer<'_> {
         Ok(submitted.inspect(|batch| notice::note(format_args!("submitted {stages} as job {}", batch.id))))
     }
 
-    fn collect(&self, batch: &mut Batch, task: usize, run: &Success) -> Result<Replayed> {
+    fn collect(&self, batch: &mut Submission, task: usize, run: &Success) -> Result<Replayed> {
         let (report, answer) = batch.answer::<Replayed>(task);
         let mut replayed = answer.unwrap_or_else(|error: Error| {
             let mut replayed = self.not_replayed(run, error);

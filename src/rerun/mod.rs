@@ -56,7 +56,7 @@ use crate::{
         slurm,
     },
     kinds::command,
-    stage::{Job, Judgement, Rerun, Wishes, Workspace, preflight},
+    stage::{Job, Judgement, Rerun, RunOptions, Workspace, preflight},
     store::objects::{Objects, Secrets},
 };
 
@@ -73,7 +73,7 @@ pub struct Replayer<'a> {
     pub accept_no_gpu: bool,
     pub threads: Option<usize>,
     pub on: Option<Venue>,
-    pub wishes: &'a Wishes,
+    pub run_options: &'a RunOptions,
     /// Held by the one stage that may use GPUs.
     pub gpus: Mutex<()>,
     pub chain: Option<Chain<'a>>,
@@ -313,7 +313,7 @@ impl Replayer<'_> {
         yard: &Path,
         readings: &mut Option<PreflightChecked>,
     ) -> Result<Option<MutexGuard<'_, ()>>> {
-        let gpus = job.gpus(self.wishes.device);
+        let gpus = job.gpus(self.run_options.device);
         let turn = (may_use_gpu(job, run) || !gpus.is_empty()).then(|| self.gpus.lock().unwrap());
         let locate =
             |path: &StagePath| if path.is_inside() { yard.to_owned() } else { self.live.locate(path) };
@@ -373,7 +373,7 @@ impl Replayer<'_> {
                     evidence: self.evidence,
                     reports: &trial.outcome.reports,
                     scans: &products.outputs,
-                    wishes: self.wishes,
+                    run_options: self.run_options,
                     outputs: judged.into_iter().map(|judged| judged.verdict).collect(),
                     is_fed,
                 })?

@@ -5,7 +5,7 @@ use stagelog_replay::history::{Stage, State, Success};
 use crate::{
     base::text,
     kinds,
-    stage::{Wishes, Workspace},
+    stage::{RunOptions, Workspace},
     store::objects::Objects,
 };
 
@@ -70,7 +70,7 @@ fn changed_places(run: &Success, live: &Workspace) -> Vec<String> {
     let places = declaration.also_writes.paths(run.spec()).unwrap_or_default();
     let are_here = places.iter().any(|path| live.locate(path).exists());
     match declaration.recheck {
-        Some(hook) if are_here => hook.recheck(run, live, &Wishes::default()).unwrap_or_default(),
+        Some(hook) if are_here => hook.recheck(run, live, &RunOptions::default()).unwrap_or_default(),
         _ => Vec::new(),
     }
 }

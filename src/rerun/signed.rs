@@ -12,7 +12,7 @@ use crate::{
     },
     store::{
         keys::Key,
-        ledger::{Claim, Keyring},
+        ledger::{Keyring, SignedCheckpoint},
     },
 };
 
@@ -20,7 +20,7 @@ use crate::{
 pub fn sign_verdicts(
     bodies: impl Iterator<Item = (StageName, Body)>,
     keyring: &Keyring,
-    checkpoint: &Claim,
+    checkpoint: &SignedCheckpoint,
     key: &Key,
     file: &Path,
 ) -> Result<()> {

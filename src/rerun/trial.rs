@@ -25,7 +25,7 @@ use crate::{
         runners::{Echo, trace, trace::Traced},
     },
     kinds,
-    stage::{Execution, Job, Occasion, Outcome, Purpose, Wishes, sides},
+    stage::{Execution, Job, Outcome, Purpose, RunOptions, RunSetup, sides},
     store::{
         objects,
         objects::{Scan, Secrets},
@@ -42,7 +42,7 @@ pub struct Conditions {
     pub umask: Option<u32>,
     /// How many threads a built-in stage has. A command with 1 is kept to one core.
     pub threads: Option<usize>,
-    pub wishes: Option<Wishes>,
+    pub run_options: Option<RunOptions>,
     /// In a folder of another path and length.
     pub elsewhere: bool,
     /// Beside the recorded inputs, or in their place.
@@ -150,13 +150,13 @@ impl<'a> Trials<'a> {
             job.spec.inputs.extend(undeclared.cloned());
         }
 
-        let occasion = Occasion {
+        let setup = RunSetup {
             purpose: Purpose::Replay(run, replayer.objects),
-            wishes: conditions.wishes.as_ref().unwrap_or(replayer.wishes),
+            run_options: conditions.run_options.as_ref().unwrap_or(replayer.run_options),
             image: run.started.image.as_ref().filter(|_| replayer.on != Some(Venue::Local)),
             trusted_project: replayer.trusts(run).then(|| replayer.live.root()),
         };
-        let execution = Execution::prepare(&job, mirror.workspace(), replayer.evidence, secrets, occasion)?;
+        let execution = Execution::prepare(&job, mirror.workspace(), replayer.evidence, secrets, setup)?;
         self.check_inputs(execution.inputs(), &conditions.supplies)?;
         let mut launch = exposure
             .as_ref()

@@ -22,7 +22,7 @@ use stagelog_replay::snapshot;
 
 use super::{Denial, PATIENCE, Server, gate, objects};
 use crate::{
-    audit::{source::Source, verify::Checks},
+    audit::{target::AuditTarget, verify::Checks},
     base::{
         error::{Error, Result},
         text,
@@ -181,7 +181,7 @@ async fn page(State(server): Shared) -> Answer {
         (Arc::clone(&server.page).lock_owned().await, Arc::clone(&server.ledger), server.summary);
     let make = move || {
         if kept.0 < size {
-            let source = Source::Own(Ledger::open(ledger.folder())?);
+            let source = AuditTarget::Own(Ledger::open(ledger.folder())?);
             let findings = Findings::gather(&source, &Checks::default(), summary)?;
             *kept = (size, report::page(&findings, source.objects()).into());
         }

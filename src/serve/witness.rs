@@ -31,7 +31,7 @@ use crate::{
         notice,
         os::{files, files::Durability},
     },
-    store::ledger::Claim,
+    store::ledger::SignedCheckpoint,
 };
 
 const LONGEST_REQUEST_BYTES: usize = 64 << 10;
@@ -83,17 +83,21 @@ impl Witness {
         self.folder.join(format!("{origin}.checkpoint"))
     }
 
-    fn latest(&self, origin: Digest) -> Result<Option<Claim>> {
+    fn latest(&self, origin: Digest) -> Result<Option<SignedCheckpoint>> {
         let path = self.file(origin);
         let bytes = files::if_present(fs::read(&path)).doing("read", &path)?;
         bytes
-            .map(|bytes| Claim::parse(&bytes).map_err(|error| Error::damaged(error).at(path.display())))
+            .map(|bytes| {
+                SignedCheckpoint::parse(&bytes).map_err(|error| Error::damaged(error).at(path.display()))
+            })
             .transpose()
     }
 
     fn add(&self, body: &[u8]) -> Result<Response> {
         let refuse = |status: StatusCode, why: &str| Ok((status, format!("{why}\n")).into_response());
-        let Some(Request { old_size, proof, checkpoint: Claim { note, head } }) = Request::parse(body) else {
+        let Some(Request { old_size, proof, checkpoint: SignedCheckpoint { note, head } }) =
+            Request::parse(body)
+        else {
             return refuse(StatusCode::BAD_REQUEST, "it is not an old size, a proof and a checkpoint");
         };
         let origin = Checkpoint::claimed(&note).expect("it was parsed").origin;

@@ -13,7 +13,8 @@ use crate::{
 
 #[derive(Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(untagged, expecting = "`run` must be a shell command, or a list of a program and its arguments")]
-pub enum Run {
+#[schemars(rename = "Run")]
+pub enum CommandLine {
     Script(String),
     Argv(Vec<String>),
 }
@@ -23,7 +24,7 @@ fn separates(c: char) -> bool {
     c.is_whitespace() || "\"'`=,;:|&<>()[]{}".contains(c)
 }
 
-impl Run {
+impl CommandLine {
     pub fn is_empty(&self) -> bool {
         let first = match self {
             Self::Script(script) => Some(script),
@@ -35,8 +36,8 @@ impl Run {
     pub fn argv(&self) -> Vec<String> {
         match self {
             // With -e, a script of several lines fails at its first failing line, not its last.
-            Run::Script(script) => vec!["/bin/sh".to_owned(), "-ec".to_owned(), script.clone()],
-            Run::Argv(argv) => argv.clone(),
+            CommandLine::Script(script) => vec!["/bin/sh".to_owned(), "-ec".to_owned(), script.clone()],
+            CommandLine::Argv(argv) => argv.clone(),
         }
     }
 
@@ -141,7 +142,8 @@ mod tests {
 
     #[test]
     fn file_names_are_found_inside_scripts() {
-        let command = Run::Script(r#"A=1 sort <in 'my data' --key=k >> log | py -c "open('d.csv')""#.into());
+        let command =
+            CommandLine::Script(r#"A=1 sort <in 'my data' --key=k >> log | py -c "open('d.csv')""#.into());
         assert_eq!(command.programs(), ["/bin/sh", "sort", "py", "d.csv')"]);
         let words = command.words();
         for word in ["in", "my data", "k", "d.csv"] {

@@ -17,7 +17,7 @@ use ledger_schema::{
 use stagelog_replay::history::Success;
 use tempfile::TempDir;
 
-use super::{Execution, Failure, Purpose, Recording, Wishes};
+use super::{Execution, Failure, Purpose, Recording, RunOptions};
 use crate::{
     base::{
         error::{Doing as _, Error, Result},
@@ -85,17 +85,17 @@ impl<'a> Context<'a> {
         &self.execution.job.name
     }
 
-    pub fn wishes(&self) -> &'a Wishes {
-        self.execution.occasion.wishes
+    pub fn run_options(&self) -> &'a RunOptions {
+        self.execution.setup.run_options
     }
 
     pub fn is_forced(&self) -> bool {
-        self.wishes().forced.contains(&self.execution.job.name)
+        self.run_options().forced.contains(&self.execution.job.name)
     }
 
     /// What the stage may ask of the history. A replay has none, and so reuses nothing.
     pub fn recording(&self) -> Option<&'a Recording<'a>> {
-        match self.execution.occasion.purpose {
+        match self.execution.setup.purpose {
             Purpose::Record(recording) => Some(recording),
             Purpose::Replay(..) => None,
         }
@@ -103,7 +103,7 @@ impl<'a> Context<'a> {
 
     /// The run that is being replayed, and the store that holds its files.
     pub fn replayed(&self) -> Option<(&'a Success, &'a Objects)> {
-        match self.execution.occasion.purpose {
+        match self.execution.setup.purpose {
             Purpose::Record(_) => None,
             Purpose::Replay(run, objects) => Some((run, objects)),
         }
@@ -116,12 +116,12 @@ impl<'a> Context<'a> {
 
     /// The user's own project, whose libraries may be loaded. A stranger's is not.
     pub fn trusted_project(&self) -> Option<&'a Path> {
-        self.execution.occasion.trusted_project
+        self.execution.setup.trusted_project
     }
 
     pub fn image(&self) -> Result<&'a ImageResolved> {
         self.execution
-            .occasion
+            .setup
             .image
             .ok_or_else(|| Error::unavailable("it needs its image").old_hint("leave out `--on local`"))
     }

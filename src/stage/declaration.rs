@@ -9,7 +9,7 @@ use ledger_schema::{
 };
 
 use super::{
-    command_line::Run,
+    command_line::CommandLine,
     hooks::{FindInputs, Judge, Recheck, ReferredInputs},
 };
 use crate::base::error::Result;
@@ -39,7 +39,7 @@ pub struct Declaration<'a> {
     pub gives_verdict: bool,
 
     /// The user's own command, if the stage runs one.
-    pub command: Option<&'a Run>,
+    pub command: Option<&'a CommandLine>,
     /// The stage starts other programs. Only such a stage can have a `timeout`, and a replay of someone else's
     /// needs consent.
     pub starts_programs: bool,

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use ledger_schema::body::Spec;
 use stagelog_replay::history::Success;
 
-use super::{Input, Judgement, Rerun, Wishes, Workspace};
+use super::{Input, Judgement, Rerun, RunOptions, Workspace};
 use crate::base::error::Result;
 
 pub trait ReferredInputs {
@@ -22,7 +22,7 @@ pub trait FindInputs {
 
 pub trait Recheck {
     /// Returns the reasons to run the stage again that its spec, inputs and outputs do not show.
-    fn recheck(&self, last: &Success, live: &Workspace, wishes: &Wishes) -> Result<Vec<String>>;
+    fn recheck(&self, last: &Success, live: &Workspace, run_options: &RunOptions) -> Result<Vec<String>>;
 }
 
 pub trait Judge {

@@ -37,7 +37,7 @@ pub struct Job {
 
 /// Flags that steer a run, and are no part of a stage's identity.
 #[derive(Clone, Default)]
-pub struct Wishes {
+pub struct RunOptions {
     pub device: Option<Device>,
     pub backend: Option<Backend>,
     /// The stages to run even if they are up to date, and without reusing anything.

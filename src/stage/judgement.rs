@@ -9,7 +9,7 @@ use stagelog_replay::{history::Success, plan};
 use super::Job;
 use crate::{
     base::error::Result,
-    stage::Wishes,
+    stage::RunOptions,
     store::objects::{Objects, Scan},
 };
 
@@ -22,7 +22,7 @@ pub struct Rerun<'a> {
     pub evidence: &'a Objects,
     pub reports: &'a [Body],
     pub scans: &'a [Scan],
-    pub wishes: &'a Wishes,
+    pub run_options: &'a RunOptions,
     /// By their bytes or their content.
     pub outputs: Vec<OutputVerdict>,
     /// It read what other reruns wrote, so its reports may rightly differ.

@@ -34,7 +34,7 @@ use stagelog_replay::{compare, freshness, history::Success};
 pub use contained::InImage;
 pub use context::{Context, Input};
 pub use declaration::{AlsoWrites, Declaration, GpuUse, ImageUse, InputSearch, Outputs};
-pub use job::{Job, Wishes};
+pub use job::{Job, RunOptions};
 pub use judgement::{Judgement, Rerun};
 pub use kind::{Kind, LOCK, ReadSpec};
 pub use recorder::{Recorded, Recorder, pinned_image};
@@ -102,9 +102,9 @@ pub enum Purpose<'a> {
 }
 
 /// What one run of a job has, besides its files.
-pub struct Occasion<'a> {
+pub struct RunSetup<'a> {
     pub purpose: Purpose<'a>,
-    pub wishes: &'a Wishes,
+    pub run_options: &'a RunOptions,
     pub image: Option<&'a ImageResolved>,
     pub trusted_project: Option<&'a Path>,
 }
@@ -115,7 +115,7 @@ pub struct Execution<'a> {
     workspace: &'a Workspace,
     objects: &'a Objects,
     secrets: Secrets,
-    occasion: Occasion<'a>,
+    setup: RunSetup<'a>,
     inputs: Vec<Scan>,
     /// Started first, so that the record has the device that was really used.
     calculator: Option<Calculator>,
@@ -127,14 +127,13 @@ impl<'a> Execution<'a> {
         workspace: &'a Workspace,
         objects: &'a Objects,
         secrets: Secrets,
-        occasion: Occasion<'a>,
+        setup: RunSetup<'a>,
     ) -> Result<Self> {
         check_no_secret(&job.spec, &secrets)?;
-        let Wishes { backend, device, .. } = *occasion.wishes;
+        let RunOptions { backend, device, .. } = *setup.run_options;
         let calculator =
             job.declaration().computes.then(|| Calculator::start(backend, device)).transpose()?;
-        let mut execution =
-            Self { job, workspace, objects, secrets, occasion, inputs: Vec::new(), calculator };
+        let mut execution = Self { job, workspace, objects, secrets, setup, inputs: Vec::new(), calculator };
         let (batch, selection) = (objects.batch(), workspace.input_selection(&job.spec)?);
         let scanner = execution.scanner(&selection, &batch);
         let scan = |path: &StagePath| {
@@ -194,7 +193,7 @@ impl<'a> Execution<'a> {
     }
 
     fn is_recorded(&self) -> bool {
-        matches!(self.occasion.purpose, Purpose::Record(_))
+        matches!(self.setup.purpose, Purpose::Record(_))
     }
 
     /// The links in input folders that lead to something which no input holds, with their targets.
@@ -227,7 +226,7 @@ impl<'a> Execution<'a> {
         environment.umask = launch.umask.unwrap_or(environment.umask);
         environment.arithmetic = self.calculator.as_ref().map(|calculator| calculator.description().clone());
         // In a container, the image stands for all programs.
-        if let Some(command) = self.job.declaration().command.filter(|_| self.occasion.image.is_none()) {
+        if let Some(command) = self.job.declaration().command.filter(|_| self.setup.image.is_none()) {
             let resolve = |program: &String| {
                 let program = launch.rewritten(program);
                 let program =

@@ -19,7 +19,7 @@ use crate::{
         runners::{
             Echo, Usage, local,
             local::{Ending, Invocation},
-            worker::{Errand, Task},
+            worker::{Task, WorkerCall},
         },
     },
 };
@@ -29,7 +29,7 @@ impl Context<'_> {
     /// is an error.
     pub fn run(&mut self, argv: &[String]) -> Result<()> {
         let gpus = self.gpus_or(0)?;
-        if self.execution.occasion.image.is_some() {
+        if self.execution.setup.image.is_some() {
             return self.run_contained(argv, &gpus);
         }
         let mut variables = self.spec().variables.clone();
@@ -47,13 +47,13 @@ impl Context<'_> {
     /// The GPUs that the spec asks for, or else `count` of them.
     pub fn gpus_or(&self, count: u32) -> Result<Vec<gpu::Visible>> {
         let request = self.spec().resources.gpus.clone().unwrap_or(Gpus::Count(count));
-        gpu::numbers(&request, self.wishes().device).into_iter().map(gpu::find).collect()
+        gpu::numbers(&request, self.run_options().device).into_iter().map(gpu::find).collect()
     }
 
     /// Has a worker do a task in the Docker engine, where what it uses is not the worker's.
     pub fn delegate<T: Task>(&mut self, task: &T) -> Result<T::Answer> {
         self.account(Usage::default());
-        self.errand(task, &BTreeMap::new())?.0
+        self.call(task, &BTreeMap::new())?.0
     }
 
     /// Has a worker do a task itself, with these variables and the stage's.
@@ -63,7 +63,7 @@ impl Context<'_> {
         variables: Vec<(String, String)>,
     ) -> Result<T::Answer> {
         let variables = variables.into_iter().map(|(name, value)| (name, Some(value)));
-        let (answer, usage) = self.errand(task, &variables.chain(self.spec().variables.clone()).collect())?;
+        let (answer, usage) = self.call(task, &variables.chain(self.spec().variables.clone()).collect())?;
         self.account(usage);
         answer
     }
@@ -84,18 +84,18 @@ impl Context<'_> {
         if self.status.is_some() { Ok(()) } else { signals::check() }
     }
 
-    fn errand<T: Task>(
+    fn call<T: Task>(
         &mut self,
         task: &T,
         variables: &BTreeMap<String, Option<String>>,
     ) -> Result<(Result<T::Answer>, Usage)> {
-        let errand = Errand::new(task)?;
+        let call = WorkerCall::new(task)?;
         // An empty entry in LD_LIBRARY_PATH means the working folder, which in a replay has another's files.
-        let (status, usage) = self.spawn(&errand.argv::<T>(), Path::new("/"), variables)?;
+        let (status, usage) = self.spawn(&call.argv::<T>(), Path::new("/"), variables)?;
         self.status = None;
         let crashed =
             || Err(Error::failed(format!("the worker for the task `{}` {}", T::NAME, ending(status))));
-        Ok((self.check_running().and_then(|()| errand.answer::<T>().unwrap_or_else(crashed)), usage))
+        Ok((self.check_running().and_then(|()| call.answer::<T>().unwrap_or_else(crashed)), usage))
     }
 
     fn spawn(

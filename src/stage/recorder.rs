@@ -13,8 +13,8 @@ use ledger_schema::{
 use stagelog_replay::{history::Success, protocol};
 
 use super::{
-    Execution, Failure, Job, Occasion, Outcome, Products, Purpose, ReadSpec, Recording, Wishes, Workspace,
-    displaced::Displaced, locks::Guard, preflight,
+    Execution, Failure, Job, Outcome, Products, Purpose, ReadSpec, Recording, RunOptions, RunSetup,
+    Workspace, displaced::Displaced, locks::Guard, preflight,
 };
 use crate::{
     base::{
@@ -29,7 +29,7 @@ use crate::{
     },
     stage::Outputs,
     store::{
-        ledger::{Claims, Ledger, Writer},
+        ledger::{Ledger, Reservation, Writer},
         objects::Secrets,
     },
 };
@@ -37,7 +37,7 @@ use crate::{
 pub struct Recorder<'a> {
     pub writer: &'a Writer<'a>,
     pub workspace: &'a Workspace,
-    pub wishes: &'a Wishes,
+    pub run_options: &'a RunOptions,
     pub read_spec: ReadSpec,
 }
 
@@ -50,19 +50,19 @@ pub enum Recorded {
 
 impl Recorder<'_> {
     /// Waits until what the job writes is this process's alone.
-    pub fn claim(&self, job: &Job) -> Result<Claims> {
+    pub fn claim(&self, job: &Job) -> Result<Reservation> {
         self.writer.ledger().claim(self.writer.run(), job.places())
     }
 
     /// Runs the job. An error means that the ledger could not take its record.
-    pub fn record(&self, job: &Job, _: &Claims, echo: Echo<'_>) -> Result<Recorded> {
+    pub fn record(&self, job: &Job, _: &Reservation, echo: Echo<'_>) -> Result<Recorded> {
         let recording = Recording { writer: self.writer, stage: &job.name };
         let mut displaced = Displaced::default();
         self.withdraw_verdict(job)?;
         let (locks, last) = recording.circumstances()?;
         let guard =
             Guard { job, recording: &recording, workspace: self.workspace, locks, read_spec: self.read_spec };
-        let checked = guard.admit(self.wishes.relock).and_then(|()| self.check_host(job, &recording));
+        let checked = guard.admit(self.run_options.relock).and_then(|()| self.check_host(job, &recording));
         let image = match checked.and_then(|()| self.image(job)) {
             Ok(image) => image,
             Err(error) => return fail(&recording, error.into(), Vec::new(), None),
@@ -72,13 +72,13 @@ impl Recorder<'_> {
                 self.clear_the_way(job, &recording, last.as_ref(), &mut displaced)?;
             }
             let secrets = Secrets::from_environment(&job.spec.secrets, Some(&self.writer.key().path))?;
-            let occasion = Occasion {
+            let setup = RunSetup {
                 purpose: Purpose::Record(&recording),
-                wishes: self.wishes,
+                run_options: self.run_options,
                 image: image.as_ref(),
                 trusted_project: Some(self.workspace.root()),
             };
-            Execution::prepare(job, self.workspace, self.writer.ledger().objects(), secrets, occasion)
+            Execution::prepare(job, self.workspace, self.writer.ledger().objects(), secrets, setup)
         };
         let execution = match prepare() {
             Ok(execution) => execution,
@@ -161,7 +161,7 @@ impl Recorder<'_> {
     }
 
     fn check_host(&self, job: &Job, recording: &Recording<'_>) -> Result<()> {
-        let Some(checked) = preflight::read(&job.requirements, &job.gpus(self.wishes.device), |path| {
+        let Some(checked) = preflight::read(&job.requirements, &job.gpus(self.run_options.device), |path| {
             self.workspace.locate(path)
         }) else {
             return Ok(());

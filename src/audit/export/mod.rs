@@ -26,7 +26,7 @@ use crate::{
     },
     store::{
         ledger,
-        ledger::{Claim, LONGEST_NOTE_BYTES},
+        ledger::{LONGEST_NOTE_BYTES, SignedCheckpoint},
         objects,
         objects::Objects,
     },
@@ -75,7 +75,7 @@ impl Export {
         &self.objects
     }
 
-    fn claim(&self) -> Result<Claim> {
-        Claim::parse(&self.checkpoint).map_err(ledger::invalid_checkpoint)
+    fn claim(&self) -> Result<SignedCheckpoint> {
+        SignedCheckpoint::parse(&self.checkpoint).map_err(ledger::invalid_checkpoint)
     }
 }

@@ -21,13 +21,13 @@ use crate::{
     },
     store::{
         ledger,
-        ledger::{Claim, Keyring, damage, window},
+        ledger::{Keyring, SignedCheckpoint, damage, window},
     },
 };
 
 impl Export {
     /// `checks` must have `kept` as its earlier checkpoint.
-    pub fn verify_since(&self, kept: &Claim, checks: &Checks) -> Result<Audit> {
+    pub fn verify_since(&self, kept: &SignedCheckpoint, checks: &Checks) -> Result<Audit> {
         audited(|audit| {
             let claim = self.claim()?;
             let (head, tiles) = (claim.head, Tiles::of(&self.site, claim.head));
@@ -66,7 +66,7 @@ impl Export {
     fn check_from(
         &self,
         start: u64,
-        kept: &Claim,
+        kept: &SignedCheckpoint,
         tiles: &Tiles<'_>,
         keyring: &mut Keyring,
         head: TreeHead,

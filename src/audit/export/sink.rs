@@ -16,12 +16,12 @@ use crate::{
         error::{Doing as _, Error, Result},
         os::{files, files::Durability},
     },
-    store::{bucket::Bucket, ledger::Claim, objects, objects::Objects},
+    store::{bucket::Bucket, ledger::SignedCheckpoint, objects, objects::Objects},
 };
 
 pub trait Sink {
     /// That of the export which is there already.
-    fn checkpoint(&self) -> Result<Option<Claim>>;
+    fn checkpoint(&self) -> Result<Option<SignedCheckpoint>>;
 
     /// Whether that export's files must be written again.
     fn starts_empty(&self) -> bool {
@@ -79,8 +79,8 @@ fn place_of(object: &ObjectRef) -> String {
     format!("objects/{}", objects::name(&object.digest))
 }
 
-fn parse_checkpoint(text: &str, place: impl std::fmt::Display) -> Result<Claim> {
-    Claim::parse(text.as_bytes()).map_err(|error| {
+fn parse_checkpoint(text: &str, place: impl std::fmt::Display) -> Result<SignedCheckpoint> {
+    SignedCheckpoint::parse(text.as_bytes()).map_err(|error| {
         Error::bad_input(format!("{place}/{CHECKPOINT} is not a checkpoint: {error}"))
             .old_hint("export to a new place")
     })
@@ -92,7 +92,7 @@ struct Folder {
 }
 
 impl Sink for Folder {
-    fn checkpoint(&self) -> Result<Option<Claim>> {
+    fn checkpoint(&self) -> Result<Option<SignedCheckpoint>> {
         let path = self.path.join(CHECKPOINT);
         path.exists().then(|| parse_checkpoint(&files::read_text(&path)?, self.path.display())).transpose()
     }
@@ -128,7 +128,7 @@ struct Pack {
 }
 
 impl Sink for Pack {
-    fn checkpoint(&self) -> Result<Option<Claim>> {
+    fn checkpoint(&self) -> Result<Option<SignedCheckpoint>> {
         let is_there = self.path.metadata().is_ok_and(|file| file.len() > 0);
         let packed = is_there.then(|| Export::open(&self.path.to_string_lossy())?.claim()).transpose();
         packed.map_err(|error| error.into_bad_input().old_hint("name another file, or remove that one"))
@@ -170,7 +170,7 @@ impl Sink for Pack {
 }
 
 impl Sink for Bucket {
-    fn checkpoint(&self) -> Result<Option<Claim>> {
+    fn checkpoint(&self) -> Result<Option<SignedCheckpoint>> {
         // That ledger's `gc` would drop what the export needs.
         if self.length(crate::store::ledger::BUCKET_OWNER)?.is_some() {
             return Err(Error::bad_input(format!("{self} holds the objects of a ledger"))

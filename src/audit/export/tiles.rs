@@ -16,7 +16,7 @@ use rayon::prelude::*;
 use super::site::Site;
 use crate::{
     base::error::{Error, Result},
-    store::ledger::{Claim, Keyring, Line, damage},
+    store::ledger::{Keyring, Line, SignedCheckpoint, damage},
 };
 
 /// How many files are asked for at once.
@@ -54,7 +54,7 @@ impl<'a> Tiles<'a> {
     }
 
     /// The log's keys, of which one must have signed `claim`.
-    pub fn keyring(&self, claim: &Claim) -> Result<Keyring> {
+    pub fn keyring(&self, claim: &SignedCheckpoint) -> Result<Keyring> {
         Keyring::of(claim, |index| {
             ledger_schema::Entry::parse(&self.proved_line(index)?.bytes)
                 .map_err(|error| damage::unreadable(index, &error))

@@ -16,7 +16,7 @@ use crate::{
     audit::verify::Checks,
     base::error::{Error, Result},
     store::{
-        ledger::{Claim, Inventory, Keyring, Ledger, damage},
+        ledger::{Inventory, Keyring, Ledger, SignedCheckpoint, damage},
         objects::Objects,
     },
 };
@@ -36,7 +36,7 @@ pub enum Cargo {
 }
 
 pub struct Written {
-    pub checkpoint: Claim,
+    pub checkpoint: SignedCheckpoint,
     pub new_events: u64,
     pub objects: usize,
     pub new_bytes: u64,
@@ -47,7 +47,7 @@ pub fn write(
     ledger: &Ledger,
     to: &Path,
     cargo: Cargo,
-    endorse: impl FnOnce(Claim) -> Result<Claim>,
+    endorse: impl FnOnce(SignedCheckpoint) -> Result<SignedCheckpoint>,
 ) -> Result<Written> {
     let _no_collection = ledger.is_writable().then(|| ledger.objects().share()).transpose()?;
     let (mut sink, mut inventory) = (sink::open(to)?, Inventory::default());
@@ -119,7 +119,12 @@ fn check_for_keys(objects: &[ObjectRef], store: &Objects, keyring: &Keyring) -> 
     Ok(())
 }
 
-fn write_log(ledger: &Ledger, sink: &mut dyn Sink, old_size: u64, checkpoint: &Claim) -> Result<()> {
+fn write_log(
+    ledger: &Ledger,
+    sink: &mut dyn Sink,
+    old_size: u64,
+    checkpoint: &SignedCheckpoint,
+) -> Result<()> {
     let (mut lines, mut tree, size) = (ledger.lines()?, Tree::default(), checkpoint.head.size);
     for bundle in Tile::bundles(0, size) {
         let mut bytes = Vec::new();

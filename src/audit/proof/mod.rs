@@ -20,14 +20,14 @@ use stagelog_replay::{Logged, rules::Member};
 use crate::{
     audit::verify::anchors,
     base::error::{Error, Result},
-    store::ledger::{Claim, Keyring, Ledger, damage},
+    store::ledger::{Keyring, Ledger, SignedCheckpoint, damage},
 };
 
 const HEADER: &str = "c2sp.org/tlog-proof@v1\nextra ";
 
 pub struct Proof {
     index: u64,
-    checkpoint: Claim,
+    checkpoint: SignedCheckpoint,
     extra: Extra,
 }
 
@@ -51,7 +51,7 @@ pub struct Proved {
     pub finished: Logged,
     pub spec: Spec,
     pub signer: Member,
-    pub checkpoint: Claim,
+    pub checkpoint: SignedCheckpoint,
 }
 
 impl Proof {

@@ -10,7 +10,7 @@ use crate::{
         error::{Error, Result},
         text::{count, some_of},
     },
-    store::ledger::{Claim, Keyring},
+    store::ledger::{Keyring, SignedCheckpoint},
 };
 
 /// At least `quorum` of these must have cosigned the checkpoint.
@@ -64,7 +64,7 @@ pub fn check_trust(keyring: &Keyring, key: PublicKey) -> Result<()> {
 fn check_since(
     audit: &mut Audit,
     keyring: &Keyring,
-    kept: &Claim,
+    kept: &SignedCheckpoint,
     had_head: impl Fn(&TreeHead) -> Result<bool>,
 ) -> Result<()> {
     const EVIDENCE: &str = "keep both checkpoints as evidence";

@@ -11,7 +11,7 @@ use crate::{
     },
     store::{
         ledger,
-        ledger::{Claim, Dump, Inventory, Ledger, REPAIR, probe::Probe, seal::Seal},
+        ledger::{Dump, Inventory, Ledger, REPAIR, SignedCheckpoint, probe::Probe, seal::Seal},
     },
 };
 
@@ -25,7 +25,7 @@ impl Ledger {
         // Even with no lock, the journal holds all that the checkpoint covers if that is read first.
         let lock = compares.then(|| ledger::lock(self.folder())).transpose()?;
         let sealed = checks.seal.then(|| Seal::read(self.folder())).flatten();
-        let (claim, lines) = (Claim::read(self.folder()), self.lines()?);
+        let (claim, lines) = (SignedCheckpoint::read(self.folder()), self.lines()?);
         let probe = (compares && sled.is_dir()).then(|| Probe::start(&sled, Dump::Leaves));
         drop(lock);
 

@@ -16,7 +16,7 @@ use crate::{
     },
     store::{
         ledger,
-        ledger::{Claim, Keyring, Line, REPAIR, damage::mismatch, journal::Place},
+        ledger::{Keyring, Line, REPAIR, SignedCheckpoint, damage::mismatch, journal::Place},
         objects::Objects,
     },
 };
@@ -27,7 +27,7 @@ pub struct Checks {
     /// The key that must have founded the ledger.
     pub trust: Option<PublicKey>,
     /// An earlier checkpoint that the log must extend.
-    pub since: Option<Claim>,
+    pub since: Option<SignedCheckpoint>,
     pub witnesses: Witnesses,
     /// Rehash every object that an event refers to.
     pub objects: bool,
@@ -42,7 +42,7 @@ pub struct Audit {
     /// Absent if event 0 is too damaged to give any keys.
     pub keyring: Option<Keyring>,
     /// The checkpoint, if it is valid.
-    pub checkpoint: Option<Claim>,
+    pub checkpoint: Option<SignedCheckpoint>,
     /// The events that the checkpoint covers, or without one, those in the journal.
     pub events: u64,
     /// The first bad event comes first.
@@ -75,7 +75,7 @@ impl Audit {
     }
 
     /// Like [`Self::passed`], with the keys and the checkpoint.
-    pub fn into_parts(self) -> Result<(Keyring, Claim)> {
+    pub fn into_parts(self) -> Result<(Keyring, SignedCheckpoint)> {
         let exit = self.exit();
         match self.problems.into_iter().find(|problem| problem.error.exit == exit) {
             Some(problem) => Err(problem.error),
@@ -106,7 +106,7 @@ impl Audit {
     pub fn read(
         &mut self,
         lines: impl Iterator<Item = Result<Line>>,
-        claim: Result<Claim>,
+        claim: Result<SignedCheckpoint>,
         objects: &Objects,
         checks: &Checks,
         visit: impl FnMut(&Logged) -> Result<()>,
@@ -121,7 +121,7 @@ impl Audit {
         let entries::Read { tree, problem, torn } =
             entries::check(objects, &mut keyring, lines, claim.as_ref().ok().map(|claim| claim.head), visit)?;
         // Past a bad event, nothing says which keys count.
-        let is_unread = |claim: &Claim| {
+        let is_unread = |claim: &SignedCheckpoint| {
             let last = ledger_schema::Checkpoint::claimed_key_event(&claim.note);
             last < claim.head.size
                 && problem.as_ref().and_then(|problem| problem.index).is_some_and(|index| index <= last)
@@ -135,10 +135,10 @@ impl Audit {
         self.checked.push(format!("the hash, signature and chain of {}", count(self.events, "event")));
 
         match &claim {
-            Ok(Claim { head, .. }) if tree.extends(head) => {
+            Ok(SignedCheckpoint { head, .. }) if tree.extends(head) => {
                 self.checked.push("the journal, against the signed checkpoint".into())
             }
-            Ok(Claim { head, .. }) => {
+            Ok(SignedCheckpoint { head, .. }) => {
                 self.problem((tree.size() < head.size).then(|| tree.size()), mismatch(tree.size(), *head))
             }
             Err(error) => self.problem(None, error.clone()),

@@ -14,7 +14,7 @@ use crate::{
     host::download,
     store::{
         keys,
-        ledger::{Claim, LONGEST_NOTE_BYTES, Ledger},
+        ledger::{LONGEST_NOTE_BYTES, Ledger, SignedCheckpoint},
     },
 };
 
@@ -22,12 +22,12 @@ use crate::{
 const ATTEMPTS: usize = 4;
 
 #[derive(Clone)]
-pub struct Remote {
+pub struct RemoteWitness {
     key: WitnessKey,
     prefix: Url,
 }
 
-impl Remote {
+impl RemoteWitness {
     /// `KEY@URL`, where the key may be a file that holds one.
     pub fn parse(text: &str) -> Result<Self, String> {
         let at = text.find("@http").ok_or("write the witness's key, an @, and its URL")?;
@@ -36,7 +36,7 @@ impl Remote {
         parsed.map_err(|error| error.message)
     }
 
-    fn cosign(&self, ledger: &Ledger, checkpoint: &Claim) -> Result<Note> {
+    fn cosign(&self, ledger: &Ledger, checkpoint: &SignedCheckpoint) -> Result<Note> {
         let (client, size, mut old_size) =
             (download::blocking_client(&self.prefix)?, checkpoint.head.size, 0);
         let url = |path: &str| self.prefix.join(path).expect("the path is plain");
@@ -64,7 +64,7 @@ impl Remote {
                     return Err(self.conflict(
                         ledger,
                         checkpoint,
-                        theirs.ok().and_then(|(_, body)| Claim::parse(body.as_bytes()).ok()),
+                        theirs.ok().and_then(|(_, body)| SignedCheckpoint::parse(body.as_bytes()).ok()),
                     )?);
                 }
                 (StatusCode::NOT_FOUND, _) => {
@@ -81,7 +81,12 @@ impl Remote {
         Err(Error::unavailable("it keeps cosigning other checkpoints").old_hint("try again"))
     }
 
-    fn conflict(&self, ledger: &Ledger, ours: &Claim, theirs: Option<Claim>) -> Result<Error> {
+    fn conflict(
+        &self,
+        ledger: &Ledger,
+        ours: &SignedCheckpoint,
+        theirs: Option<SignedCheckpoint>,
+    ) -> Result<Error> {
         use merkle::Nodes as _;
         let is_ours = |head: merkle::TreeHead| {
             ledger
@@ -115,10 +120,10 @@ fn exchange(request: RequestBuilder) -> Result<(StatusCode, String)> {
 /// them until it grows. One that has seen a fork fails it all.
 pub fn gather(
     ledger: &Ledger,
-    mut checkpoint: Claim,
-    witnesses: &[Remote],
+    mut checkpoint: SignedCheckpoint,
+    witnesses: &[RemoteWitness],
     quorum: usize,
-) -> Result<(Claim, Vec<String>)> {
+) -> Result<(SignedCheckpoint, Vec<String>)> {
     let (mut names, mut failures) = (Vec::new(), Vec::new());
     for witness in witnesses {
         match witness.cosign(ledger, &checkpoint) {

@@ -4,7 +4,7 @@
 mod client;
 mod request;
 
-pub use client::{Remote, gather};
+pub use client::{RemoteWitness, gather};
 pub use request::Request;
 
 pub const ADD_CHECKPOINT: &str = "add-checkpoint";

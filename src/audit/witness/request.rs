@@ -4,13 +4,13 @@ use std::fmt;
 
 use ledger_schema::merkle::NodeHash;
 
-use crate::{audit::proof::hashes, store::ledger::Claim};
+use crate::{audit::proof::hashes, store::ledger::SignedCheckpoint};
 
 pub struct Request {
     /// The size that the witness is thought to have cosigned last.
     pub old_size: u64,
     pub proof: Vec<NodeHash>,
-    pub checkpoint: Claim,
+    pub checkpoint: SignedCheckpoint,
 }
 
 impl Request {

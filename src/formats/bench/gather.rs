@@ -8,14 +8,14 @@ use crate::{
         error::{Doing as _, Error, Result},
         notice, text,
     },
-    formats::exhibit::Exhibit,
+    formats::loaded_file::LoadedFile,
 };
 
 /// Reads a file, or the results in a folder. `path` names `place` in messages, and `counts` says which of the
 /// files below a folder may be read.
-pub fn gather(place: &Path, path: &str, counts: impl Fn(&Path) -> bool) -> Result<Vec<Exhibit>> {
+pub fn gather(place: &Path, path: &str, counts: impl Fn(&Path) -> bool) -> Result<Vec<LoadedFile>> {
     if !place.is_dir() {
-        return Ok(vec![Exhibit::read(place, path)?]);
+        return Ok(vec![LoadedFile::read(place, path)?]);
     }
     let mut names = Vec::new();
     for entry in walkdir::WalkDir::new(place).sort_by_file_name() {
@@ -48,11 +48,14 @@ pub fn gather(place: &Path, path: &str, counts: impl Fn(&Path) -> bool) -> Resul
     if names.is_empty() {
         return Err(Error::bad_input(format!("the folder {path} has no JSON or CSV file")));
     }
-    names.iter().map(|name| Exhibit::read(&place.join(name), Path::new(path).join(name).display())).collect()
+    names
+        .iter()
+        .map(|name| LoadedFile::read(&place.join(name), Path::new(path).join(name).display()))
+        .collect()
 }
 
 /// Reads what a user named. criterion keeps a benchmark's name and samples beside its estimates, so those come too.
-pub fn gather_named(paths: &[String]) -> Result<Vec<Exhibit>> {
+pub fn gather_named(paths: &[String]) -> Result<Vec<LoadedFile>> {
     let mut found = Vec::new();
     for path in paths {
         found.extend(gather(path.as_ref(), path, |_| true)?);
@@ -63,7 +66,7 @@ pub fn gather_named(paths: &[String]) -> Result<Vec<Exhibit>> {
         let set = CRITERION_FILES.map(|own| path.with_file_name(own));
         for beside in set.iter().filter(|_| set.iter().all(|file| file.is_file())) {
             if found.iter().all(|file| Path::new(&file.path) != beside) {
-                found.push(Exhibit::at(beside)?);
+                found.push(LoadedFile::at(beside)?);
             }
         }
     }

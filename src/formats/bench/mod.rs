@@ -29,13 +29,13 @@ use crate::{
         error::{Error, Result},
         text,
     },
-    formats::exhibit::Exhibit,
+    formats::loaded_file::LoadedFile,
 };
 
 /// The files of both sides.
 pub struct Sides {
-    pub first: Vec<Exhibit>,
-    pub second: Vec<Exhibit>,
+    pub first: Vec<LoadedFile>,
+    pub second: Vec<LoadedFile>,
     /// The event that the first came from.
     pub baseline: Option<u64>,
 }
@@ -61,7 +61,7 @@ pub fn compare(name: &str, sides: &Sides, settings: &Settings) -> Result<Outcome
         pairs.iter().map(|&(first, second)| rule.judge(first, second)).collect::<Result<Vec<_>>>()?;
 
     let [first_files, second_files] =
-        [&sides.first, &sides.second].map(|files| Vec::from_iter(files.iter().map(Exhibit::stored)));
+        [&sides.first, &sides.second].map(|files| Vec::from_iter(files.iter().map(LoadedFile::stored)));
     let mut event = BenchmarkCompared::builder()
         .first(first_files.iter().map(|file| file.object.digest).collect())
         .second(second_files.iter().map(|file| file.object.digest).collect())

@@ -187,14 +187,14 @@ impl Seek for Blob {
 
 /// Bytes that are not opened until they are needed.
 #[derive(Clone)]
-pub enum Source {
+pub enum LazyBlob {
     Path(PathBuf),
     Object(Arc<dyn StoredFiles>, ObjectRef),
     Slice(Blob),
     Deflated { packed: Blob, length: u64, crc: u32 },
 }
 
-impl Source {
+impl LazyBlob {
     pub fn open(&self) -> Reading<Blob> {
         Ok(match self {
             Self::Path(path) => Blob::open(path)?,

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use ledger_schema::Digest;
 
 use super::{
-    blob::{Blob, Source},
+    blob::{Blob, LazyBlob},
     numbers::Number,
     tensor::Tensor,
 };
@@ -101,7 +101,7 @@ pub fn insert(fields: &mut BTreeMap<String, Node>, name: String, node: Node) {
 /// A file in a folder or an archive.
 #[derive(Clone)]
 pub struct Member {
-    pub source: Source,
+    pub source: LazyBlob,
     pub executable: bool,
     /// Where it is known without reading.
     pub digest: Option<Digest>,
@@ -110,7 +110,7 @@ pub struct Member {
 }
 
 impl Member {
-    pub fn new(source: Source) -> Self {
+    pub fn new(source: LazyBlob) -> Self {
         Self { source, executable: false, digest: None, tensors: None }
     }
 }

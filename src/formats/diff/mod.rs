@@ -34,7 +34,7 @@ pub use comparison::Comparison;
 pub use formats::names_format;
 
 use self::{
-    blob::{Blob, Source},
+    blob::{Blob, LazyBlob},
     comparison::Place,
     document::Document,
     fault::Reading,
@@ -76,7 +76,7 @@ pub trait StoredFiles: Send + Sync {
 pub struct Side(Kind);
 
 enum Kind {
-    File(Source),
+    File(LazyBlob),
     /// A file with whatever it refers to beside it.
     Named(PathBuf),
     Folder(Manifest, PathBuf),
@@ -91,7 +91,7 @@ impl Side {
 
     #[cfg(any(test, feature = "fuzz"))]
     pub fn of(bytes: Vec<u8>) -> Self {
-        Self(Kind::File(Source::Slice(Blob::of(bytes))))
+        Self(Kind::File(LazyBlob::Slice(Blob::of(bytes))))
     }
 
     /// All that comes through a pipe.
@@ -100,14 +100,14 @@ impl Side {
         let length = std::fs::File::open(pipe)
             .and_then(|mut pipe| std::io::copy(&mut pipe, &mut copy))
             .doing("copy", pipe)?;
-        Ok(Self(Kind::File(Source::Slice(Blob::of_file(copy, length)))))
+        Ok(Self(Kind::File(LazyBlob::Slice(Blob::of_file(copy, length)))))
     }
 
     /// A file, or with its manifest a folder, that lies at `place`.
     pub fn at(place: &Path, manifest: Option<Manifest>) -> Self {
         match manifest {
             Some(manifest) => Self(Kind::Folder(manifest, place.to_owned())),
-            None => Self(Kind::File(Source::Path(place.to_owned()))),
+            None => Self(Kind::File(LazyBlob::Path(place.to_owned()))),
         }
     }
 
@@ -115,7 +115,7 @@ impl Side {
     pub fn in_store(store: Arc<dyn StoredFiles>, object: ObjectRef, manifest: Option<Manifest>) -> Self {
         match manifest {
             Some(manifest) => Self(Kind::Stored(manifest, store)),
-            None => Self(Kind::File(Source::Object(store, object))),
+            None => Self(Kind::File(LazyBlob::Object(store, object))),
         }
     }
 
@@ -133,22 +133,22 @@ impl Side {
         let single = |file| Opened { files: vec![file], document: None };
         Ok(match &self.0 {
             Kind::Folder(manifest, place) => {
-                whole(folder::open(manifest, |name, _| Source::Path(place.join(os_path(name))))?)
+                whole(folder::open(manifest, |name, _| LazyBlob::Path(place.join(os_path(name))))?)
             }
             Kind::Stored(manifest, objects) => {
-                whole(folder::open(manifest, |_, object| Source::Object(objects.clone(), object))?)
+                whole(folder::open(manifest, |_, object| LazyBlob::Object(objects.clone(), object))?)
             }
-            Kind::File(source) => single(Source::Slice(source.open()?)),
+            Kind::File(source) => single(LazyBlob::Slice(source.open()?)),
             Kind::Named(path) => match onnx::with_weights(path)? {
                 Some((model, weights)) if matches!(beside.0, Kind::Named(_)) => {
-                    let files = [path.clone()].into_iter().chain(weights).map(Source::Path);
+                    let files = [path.clone()].into_iter().chain(weights).map(LazyBlob::Path);
                     Opened { files: files.collect(), document: Some(model) }
                 }
                 Some(_) => {
                     notice::note(format_args!("the external weights of {} are not compared", path.display()));
-                    single(Source::Path(path.clone()))
+                    single(LazyBlob::Path(path.clone()))
                 }
-                None => single(Source::Path(path.clone())),
+                None => single(LazyBlob::Path(path.clone())),
             },
         })
     }
@@ -156,14 +156,14 @@ impl Side {
 
 struct Opened {
     /// None for a folder.
-    files: Vec<Source>,
+    files: Vec<LazyBlob>,
     /// Unless the first file is yet to be read.
     document: Option<Document>,
 }
 
 impl Opened {
     fn has_files_of(&self, other: &Self) -> Reading<bool> {
-        let is_same = |a: &Source, b: &Source| {
+        let is_same = |a: &LazyBlob, b: &LazyBlob| {
             Ok(a.len()? == b.len()? && blob::first_difference(&a.open()?, &b.open()?)?.is_none())
         };
         let mut pairs = self.files.iter().zip(&other.files);
@@ -174,7 +174,7 @@ impl Opened {
     }
 
     fn bytes(&self) -> Reading<Option<Blob>> {
-        self.files.first().map(Source::open).transpose()
+        self.files.first().map(LazyBlob::open).transpose()
     }
 
     fn read(&mut self, name: &str, volatile: &[String]) -> Reading<Document> {

@@ -6,7 +6,7 @@ use ledger_schema::body::Tolerance;
 use rayon::prelude::*;
 
 use super::{
-    blob::{Blob, CHUNK_BYTES, Source},
+    blob::{Blob, CHUNK_BYTES, LazyBlob},
     dtype::Dtype,
     fault::{Fault, OrMalformed as _, Reading, ensure},
     numbers::Tally,
@@ -23,7 +23,7 @@ pub struct Tensor {
     shape: Vec<u64>,
     /// In elements.
     strides: Vec<u64>,
-    storage: Source,
+    storage: LazyBlob,
     offset_bytes: u64,
     pub big_endian: bool,
 }
@@ -50,7 +50,7 @@ impl Tensor {
         dtype: Dtype,
         mut shape: Vec<u64>,
         mut strides: Option<Vec<u64>>,
-        storage: Source,
+        storage: LazyBlob,
         offset_bytes: u64,
     ) -> Reading<Self> {
         ensure(
@@ -111,7 +111,7 @@ impl Tensor {
     fn open(&self) -> Reading<Blob> {
         let blob = match &self.storage {
             // Thousands of tensors may be views of one storage.
-            Source::Slice(blob) => blob.clone(),
+            LazyBlob::Slice(blob) => blob.clone(),
             other => other.open()?,
         };
         blob.charge(self.elements() * self.dtype.size as u64).map(|()| blob)
@@ -273,7 +273,7 @@ mod tests {
             axes in prop::collection::vec((0..6_u64, 0..3000_u64), 0..4),
             block_bytes in 4..200_usize,
         ) {
-            let storage = Source::Slice(Blob::of((0..50_000_u32).flat_map(u32::to_le_bytes).collect::<Vec<_>>()));
+            let storage = LazyBlob::Slice(Blob::of((0..50_000_u32).flat_map(u32::to_le_bytes).collect::<Vec<_>>()));
             let (shape, strides): (Vec<_>, Vec<_>) = axes.iter().copied().unzip();
             let tensor = Tensor::new(Dtype::named("u32").unwrap(), shape, Some(strides), storage, 28).unwrap();
             let expected = axes.iter().fold(vec![7], |starts, &(length, stride)| {

@@ -13,7 +13,7 @@ use hdf5_pure::{
 use super::{Column, ELAPSED, Node, Profile, Table};
 use crate::{
     base::error::{Error, Result},
-    formats::exhibit::Exhibit,
+    formats::loaded_file::LoadedFile,
 };
 
 /// Deflate can do no better, so a file that claims more is damaged.
@@ -21,7 +21,7 @@ const MOST_EXPANSION: u64 = 1032;
 
 type Fallible<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
-pub fn read_node(file: &Exhibit, name: &str) -> Result<Node> {
+pub fn read_node(file: &LoadedFile, name: &str) -> Result<Node> {
     read(file, |root, reader| match root.groups()?.as_slice() {
         [only] if only == name && root.datasets()?.is_empty() && root.attrs()?.is_empty() => {
             reader.node(&root.group(name)?)
@@ -30,7 +30,7 @@ pub fn read_node(file: &Exhibit, name: &str) -> Result<Node> {
     })
 }
 
-pub fn read_merged(file: &Exhibit) -> Result<Profile> {
+pub fn read_merged(file: &LoadedFile) -> Result<Profile> {
     read(file, |root, reader| {
         let mut profile = Profile::default();
         let Ok(steps) = root.group("Steps") else { return Ok(None) };
@@ -48,7 +48,7 @@ pub fn read_merged(file: &Exhibit) -> Result<Profile> {
     })
 }
 
-fn read<T>(file: &Exhibit, work: impl FnOnce(&Group, &mut Reader) -> Fallible<T>) -> Result<T> {
+fn read<T>(file: &LoadedFile, work: impl FnOnce(&Group, &mut Reader) -> Fallible<T>) -> Result<T> {
     let length = file.bytes.len() as u64;
     let attempt = || {
         let opened = File::from_bytes(file.bytes.clone())?;

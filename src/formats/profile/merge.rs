@@ -19,7 +19,7 @@ use crate::{
         hashing, notice,
         os::files,
     },
-    formats::exhibit::Exhibit,
+    formats::loaded_file::LoadedFile,
 };
 
 pub struct Merge {
@@ -35,7 +35,7 @@ impl Merge {
     /// There must be a file. `name` says how messages name each.
     pub fn of(files: &[NodeFile], name: impl Fn(&Path) -> String + Sync) -> Result<Self> {
         let read = |file: &NodeFile| {
-            let exhibit = Exhibit::read(&file.place, name(&file.place))?;
+            let exhibit = LoadedFile::read(&file.place, name(&file.place))?;
             Ok((hdf5::read_node(&exhibit, &file.node)?, Digest::of(&exhibit.bytes)))
         };
         let (mut profile, mut inputs) = (Profile::default(), Vec::new());
@@ -72,7 +72,7 @@ impl Merge {
             return Err(Error::bad_input(format!("{} is one of the files to merge", output.display()))
                 .old_hint("choose another output"));
         }
-        let earlier = files::is_replaceable(output).then(|| Exhibit::at(output)).transpose()?;
+        let earlier = files::is_replaceable(output).then(|| LoadedFile::at(output)).transpose()?;
         if let Some(earlier) = earlier.filter(|file| !file.bytes.is_empty())
             && !self.absorb(&earlier, output)?
         {
@@ -83,7 +83,7 @@ impl Merge {
     }
 
     /// Says whether this merge now holds all that the earlier file does.
-    fn absorb(&mut self, earlier: &Exhibit, place: &Path) -> Result<bool> {
+    fn absorb(&mut self, earlier: &LoadedFile, place: &Path) -> Result<bool> {
         let Ok(Profile(steps)) = hdf5::read_merged(earlier) else { return Ok(false) };
         let mut nodes: Vec<_> = steps
             .into_iter()
@@ -105,7 +105,7 @@ impl Merge {
     }
 
     pub fn remove_inputs(&self, output: &Path) -> Result<()> {
-        if !files::is_replaceable(output) || hdf5::read_merged(&Exhibit::at(output)?)? != self.profile {
+        if !files::is_replaceable(output) || hdf5::read_merged(&LoadedFile::at(output)?)? != self.profile {
             return Err(Error::failed(format!(
                 "{} does not read back as the merge, so the nodes' files stay",
                 output.display()

@@ -16,7 +16,7 @@ use crate::{
         text,
         text::{count, some_of},
     },
-    formats::exhibit::Exhibit,
+    formats::loaded_file::LoadedFile,
 };
 
 pub const DEFAULT_WAIT: Duration = Duration::from_secs(30);
@@ -46,7 +46,7 @@ impl NodeFile {
     }
 
     fn is_readable(&self) -> bool {
-        Exhibit::at(&self.place).and_then(|file| hdf5::read_node(&file, &self.node)).is_ok()
+        LoadedFile::at(&self.place).and_then(|file| hdf5::read_node(&file, &self.node)).is_ok()
     }
 }
 

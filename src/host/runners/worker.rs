@@ -24,9 +24,9 @@ pub trait Task: Serialize + DeserializeOwned {
 }
 
 /// The parent's side. One file carries the task there, and the answer back.
-pub struct Errand(NamedTempFile);
+pub struct WorkerCall(NamedTempFile);
 
-impl Errand {
+impl WorkerCall {
     pub fn new(task: &impl Task) -> Result<Self> {
         let file = NamedTempFile::new().doing("write in", std::env::temp_dir())?;
         serde_json::to_writer(&file, task).doing("write", file.path())?;
@@ -46,11 +46,11 @@ impl Errand {
 
 /// Has a worker do a short task that belongs to no stage.
 pub fn ask<T: Task>(task: &T, variables: Vec<(String, String)>) -> Result<T::Answer> {
-    let errand = Errand::new(task)?;
-    let argv = errand.argv::<T>();
+    let call = WorkerCall::new(task)?;
+    let argv = call.argv::<T>();
     let status =
         Command::new(&argv[0]).args(&argv[1..]).envs(variables).output().doing("start", "a worker")?.status;
-    errand.answer::<T>().unwrap_or_else(|| Err(Error::unavailable(format!("the worker ended with {status}"))))
+    call.answer::<T>().unwrap_or_else(|| Err(Error::unavailable(format!("the worker ended with {status}"))))
 }
 
 /// The worker's side.

@@ -10,7 +10,7 @@ use std::{
 
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::{Mishap, Report, State, client::Task};
+use super::{JobFailure, Report, State, client::Task};
 use crate::base::{
     error::{Doing as _, Error, Result},
     os,
@@ -44,7 +44,7 @@ fn read<T: DeserializeOwned>(path: &Path) -> Result<T> {
     serde_json::from_slice(&fs::read(path).doing("read", path)?).doing("read", path)
 }
 
-pub struct Batch {
+pub struct Submission {
     folder: PathBuf,
     pub(super) name: String,
     pub id: u64,
@@ -57,7 +57,7 @@ pub struct Batch {
     _lock: File,
 }
 
-impl Batch {
+impl Submission {
     pub(super) fn new(folder: PathBuf, name: String, id: u64, lock: File) -> Self {
         let states = [(None, (State::Pending, String::new()))].into();
         Self { folder, name, id, states, heard: HashMap::new(), noted: HashSet::new(), _lock: lock }
@@ -125,19 +125,19 @@ impl Batch {
         };
         let (path, since) = (self.folder.join(format!("{task}.answer")), Instant::now());
         let answer = match self.state(task) {
-            State::Cut(mishap) => Err(mishap),
+            State::Cut(job_failure) => Err(job_failure),
             _ => loop {
                 // Listing a folder makes NFS look again.
                 files::has_entries(&self.folder);
                 match read::<Result<T>>(&path) {
                     Err(_) if since.elapsed() < LAG => std::thread::sleep(LAG / 20),
-                    answer => break answer.map_err(|_| Mishap::NoAnswer),
+                    answer => break answer.map_err(|_| JobFailure::NoAnswer),
                 }
             },
         };
-        let mishap = answer.as_ref().err().copied();
-        let answer = answer.unwrap_or_else(|mishap| Err(mishap.error(&id)));
-        (Report { id, mishap }, answer)
+        let job_failure = answer.as_ref().err().copied();
+        let answer = answer.unwrap_or_else(|job_failure| Err(job_failure.error(&id)));
+        (Report { id, job_failure }, answer)
     }
 
     /// Once all that it has answered is in the ledger, or reported.

@@ -131,7 +131,7 @@ fn output(command: &mut Command) -> Result<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::host::slurm::Mishap;
+    use crate::host::slurm::JobFailure;
 
     #[test]
     fn the_lines_of_squeue_and_sacct_are_read() {
@@ -140,9 +140,9 @@ mod tests {
         assert_eq!(read("a.1|7|PENDING|(Dependency)"), Some((7, None, State::Pending)));
         assert_eq!(
             read("a.1|7_[4-9%2]|CANCELLED by 0|None assigned"),
-            Some((7, None, State::Cut(Mishap::Cancelled)))
+            Some((7, None, State::Cut(JobFailure::Cancelled)))
         );
-        assert_eq!(read("a.1|7|TIMEOUT|n1"), Some((7, None, State::Cut(Mishap::TimedOut))));
+        assert_eq!(read("a.1|7|TIMEOUT|n1"), Some((7, None, State::Cut(JobFailure::TimedOut))));
         assert_eq!(read("someone's|name|7|RUNNING|n1"), None);
     }
 }

@@ -24,10 +24,10 @@ use ledger_schema::Digest;
 use serde::Serialize;
 
 pub use self::{
-    batch::{Batch, Ticket},
+    batch::{Submission, Ticket},
     client::version,
     request::Request,
-    state::{Mishap, Report, State},
+    state::{JobFailure, Report, State},
 };
 use crate::base::{
     error::{Doing as _, Error, Result},
@@ -61,7 +61,7 @@ impl Cluster {
     }
 
     /// The batch that an earlier command left for `subject`, if Slurm still knows it.
-    pub fn resume(&self, subject: &str) -> Result<Option<Batch>> {
+    pub fn resume(&self, subject: &str) -> Result<Option<Submission>> {
         let folder = self.folder_of(subject);
         let Some(name) =
             files::if_present(fs::read_to_string(folder.join(batch::NAME))).doing("read", &folder)?
@@ -71,7 +71,7 @@ impl Cluster {
         let lock = lock(&folder)?;
         let known = client::tasks(&[&name])?;
         Ok(known.first().map(|task| task.batch_id).map(|id| {
-            let mut batch = Batch::new(folder, name, id, lock);
+            let mut batch = Submission::new(folder, name, id, lock);
             batch.update(&known);
             batch
         }))
@@ -84,7 +84,7 @@ impl Cluster {
         label: &str,
         order: &impl Serialize,
         request: &Request,
-    ) -> Result<Batch> {
+    ) -> Result<Submission> {
         signals::check()?;
         let folder = self.folder_of(subject);
         let _earlier = folder.is_dir().then(|| lock(&folder)).transpose()?;
@@ -98,7 +98,7 @@ impl Cluster {
         batch::prepare(&folder, &name, order)?;
         let options = [request.options(), self.options.clone(), vec![format!("--job-name={name}")]].concat();
         let id = client::submit(&options, &folder).inspect_err(|_| files::remove(&folder))?;
-        Ok(Batch::new(folder, name, id, lock))
+        Ok(Submission::new(folder, name, id, lock))
     }
 
     fn folder_of(&self, subject: &str) -> PathBuf {
@@ -125,7 +125,7 @@ pub struct Watch {
 impl Watch {
     /// Waits a while, and brings the batches' states up to date. Ctrl-C cancels them. Any other signal, as from a
     /// lost terminal, leaves them running and is an error.
-    pub fn next<'a>(&mut self, batches: impl Iterator<Item = &'a mut Batch>) -> Result<()> {
+    pub fn next<'a>(&mut self, batches: impl Iterator<Item = &'a mut Submission>) -> Result<()> {
         let mut batches: Vec<_> = batches.collect();
         let (since, pause) =
             (Instant::now(), (FIRST_PAUSE + FIRST_PAUSE * self.rounds / 8).min(LONGEST_PAUSE));

@@ -11,7 +11,7 @@ pub enum State {
     Running,
     /// By itself, with any exit code.
     Ended,
-    Cut(Mishap),
+    Cut(JobFailure),
     /// Slurm no longer knows it.
     Forgotten,
 }
@@ -19,7 +19,7 @@ pub enum State {
 /// Why a job gave no answer. None of these says anything about its stage's outputs.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Mishap {
+pub enum JobFailure {
     NodeLost,
     TimedOut,
     Cancelled,
@@ -32,7 +32,7 @@ pub enum Mishap {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Report {
     pub id: String,
-    pub mishap: Option<Mishap>,
+    pub job_failure: Option<JobFailure>,
 }
 
 impl State {
@@ -40,11 +40,11 @@ impl State {
         match word {
             "PENDING" => Self::Pending,
             "COMPLETED" | "FAILED" => Self::Ended,
-            "NODE_FAIL" | "BOOT_FAIL" => Self::Cut(Mishap::NodeLost),
-            "TIMEOUT" | "DEADLINE" => Self::Cut(Mishap::TimedOut),
-            "CANCELLED" | "REVOKED" => Self::Cut(Mishap::Cancelled),
-            "PREEMPTED" => Self::Cut(Mishap::Preempted),
-            "OUT_OF_MEMORY" => Self::Cut(Mishap::OutOfMemory),
+            "NODE_FAIL" | "BOOT_FAIL" => Self::Cut(JobFailure::NodeLost),
+            "TIMEOUT" | "DEADLINE" => Self::Cut(JobFailure::TimedOut),
+            "CANCELLED" | "REVOKED" => Self::Cut(JobFailure::Cancelled),
+            "PREEMPTED" => Self::Cut(JobFailure::Preempted),
+            "OUT_OF_MEMORY" => Self::Cut(JobFailure::OutOfMemory),
             _ => Self::Running,
         }
     }
@@ -54,7 +54,7 @@ impl State {
     }
 }
 
-impl Mishap {
+impl JobFailure {
     pub fn error(self, job: &str) -> Error {
         let (what, cure) = match self {
             Self::NodeLost => ("lost its node", "try again"),

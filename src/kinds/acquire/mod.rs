@@ -21,7 +21,7 @@ use crate::{
         settings::Invalid,
     },
     host::{download, download::Download},
-    kinds::data_set::Source,
+    kinds::data_set::DataSet,
     stage::{Context, Declaration, Input, Judgement, Kind, Recording, Rerun, hooks::Judge},
     store::objects::Scan,
 };
@@ -109,7 +109,7 @@ impl Judge for Acquire {
     /// A copy from the store shows that the record is whole, not that the server still has those bytes.
     fn judge(&self, rerun: Rerun<'_>) -> Result<Judgement> {
         let (outputs, is_copy) =
-            (&rerun.recorded.finished.outputs, self.url.is_some() && !rerun.wishes.refetch);
+            (&rerun.recorded.finished.outputs, self.url.is_some() && !rerun.run_options.refetch);
         Ok(match rerun.exactly() {
             judgement if is_copy && judgement.verdict.passes() => Judgement {
                 outputs: outputs.iter().map(|output| plan::unjudged(output, Verdict::Observed)).collect(),
@@ -126,7 +126,7 @@ impl Acquire {
     fn describe(&self, path: &StagePath, data: &Input<'_>) -> Result<SourceAcquired> {
         let artifact = &data.scan.artifact;
         check_pin(self.sha256.as_deref(), artifact)?;
-        let members = if Source::fits(data) { Source::open(data)?.members() } else { Vec::new() };
+        let members = if DataSet::fits(data) { DataSet::open(data)?.members() } else { Vec::new() };
         let size = if data.scan.manifest.is_some() {
             members.iter().map(|member| member.size).sum()
         } else {
@@ -208,7 +208,7 @@ impl Acquire {
         context: &mut Context<'_>,
     ) -> Result<()> {
         let (run, objects) = context.replayed().expect("a run that is not recorded is replayed");
-        if context.wishes().refetch {
+        if context.run_options().refetch {
             self.fetch(url, context.scratch()?.path(), place, context)?;
         } else if run.spec().no_store {
             return Err(Error::unavailable("no copy was stored").old_hint(REFETCH));

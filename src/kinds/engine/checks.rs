@@ -20,7 +20,7 @@ use crate::{
         tensors::TensorFile,
     },
     host::runners::namespace::Mount,
-    stage::{Context, InImage, command_line::Run},
+    stage::{Context, InImage, command_line::CommandLine},
 };
 
 const PROBES: &str = "/stagelog/probes.safetensors";
@@ -110,7 +110,7 @@ impl Checks<'_> {
     /// Runs the user's own check in the image.
     fn command(
         &self,
-        command: &Run,
+        command: &CommandLine,
         event: &mut EngineChecked,
         context: &mut Context<'_>,
     ) -> Result<Vec<String>> {

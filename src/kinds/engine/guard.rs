@@ -35,7 +35,7 @@ pub fn clear_place(engine: &Engine, models: &[Model], context: &Context<'_>) -> 
     if is_known || found.manifest.as_ref().is_some_and(|entries| entries.is_empty()) {
         return Ok(());
     }
-    if context.wishes().set_aside {
+    if context.run_options().set_aside {
         return context.set_aside(&place);
     }
 

@@ -37,8 +37,8 @@ use crate::{
         onnx::Provider,
     },
     stage::{
-        Context, Declaration, GpuUse, ImageUse, Input, Judgement, Kind, Outputs, Recording, Rerun, Wishes,
-        Workspace,
+        Context, Declaration, GpuUse, ImageUse, Input, Judgement, Kind, Outputs, Recording, Rerun,
+        RunOptions, Workspace,
         hooks::{Judge, Recheck, ReferredInputs},
     },
 };
@@ -118,9 +118,9 @@ impl ReferredInputs for Engine {
 }
 
 impl Recheck for Engine {
-    fn recheck(&self, last: &Success, _: &Workspace, wishes: &Wishes) -> Result<Vec<String>> {
+    fn recheck(&self, last: &Success, _: &Workspace, run_options: &RunOptions) -> Result<Vec<String>> {
         let Some((_, Candidate { recipe, .. })) = recorded_candidate(last) else { return Ok(Vec::new()) };
-        let asked = self.asked_provider(last.spec().resources.gpus.as_ref(), wishes.device);
+        let asked = self.asked_provider(last.spec().resources.gpus.as_ref(), run_options.device);
         if asked.is_some_and(|asked| asked.name() != recipe.provider) {
             return Ok(vec![format!(
                 "it was built for the provider {}, and --device asks for another",
@@ -161,7 +161,7 @@ impl Engine {
 
     /// The provider of this run. A replay has the recorded one, and never stands in another.
     fn provider_in(&self, context: &Context<'_>) -> Result<Provider> {
-        let device = context.wishes().device;
+        let device = context.run_options().device;
         let recorded = context.replayed().and_then(|(run, _)| {
             serde_json::from_value(recorded_candidate(run)?.1.recipe.provider.into()).ok()
         });

@@ -50,7 +50,8 @@ pub struct Source {
 /// Makes sure that the stage's own folder may be replaced, and looks for an engine of this recipe.
 pub fn find(engine: &Engine, recipe: &Recipe, context: &Context<'_>) -> Result<Option<Source>> {
     let Some(recording) = context.recording() else { return Ok(None) };
-    let (models, own, wishes) = (recording.models()?, &context.spec().outputs[0].path, context.wishes());
+    let (models, own, run_options) =
+        (recording.models()?, &context.spec().outputs[0].path, context.run_options());
     let adopted = engine.reuse_from.as_ref().map(|adoption| context.name(&adoption.path)).transpose()?;
     let adopts_in_place = adopted.as_ref().is_some_and(|from| own.contains(from));
     if !adopts_in_place {
@@ -88,7 +89,7 @@ pub fn find(engine: &Engine, recipe: &Recipe, context: &Context<'_>) -> Result<O
         }
     }
     if let Some(damage) = damage {
-        if !wishes.set_aside {
+        if !run_options.set_aside {
             return Err(Error::failed(damage).old_hint(
                 "`stagelog restore` brings the recorded engines back, and --force builds a new one",
             ));

@@ -13,7 +13,7 @@ use crate::{
         onnx::{Optimization, Precision, Provider},
     },
     kinds::parse_pin,
-    stage::command_line::Run,
+    stage::command_line::CommandLine,
 };
 
 /// Builds an inference engine from an ONNX model, checks it, and reuses it where it can.
@@ -88,10 +88,10 @@ pub struct Engine {
     atol: Option<f64>,
     /// A command to run in the image instead of the contract check.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) contract_check: Option<Run>,
+    pub(super) contract_check: Option<CommandLine>,
     /// A command to run in the image instead of the smoke run.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) smoke_check: Option<Run>,
+    pub(super) smoke_check: Option<CommandLine>,
 
     /// An engine that was built elsewhere, with its digest.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -204,7 +204,7 @@ impl Engine {
             "each of `ranges` must be [lowest, highest]",
         )?;
         for (key, check) in [("contract_check", &self.contract_check), ("smoke_check", &self.smoke_check)] {
-            Invalid::unless(!check.as_ref().is_some_and(Run::is_empty), key, "the command is empty")?;
+            Invalid::unless(!check.as_ref().is_some_and(CommandLine::is_empty), key, "the command is empty")?;
         }
         Ok(())
     }

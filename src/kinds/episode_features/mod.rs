@@ -20,7 +20,7 @@ use crate::{
         table,
         tensors::{Tensor, TensorFile},
     },
-    kinds::data_set::Source,
+    kinds::data_set::DataSet,
     stage::{Context, Declaration, Input, Kind},
 };
 
@@ -195,12 +195,12 @@ impl EpisodeFeatures {
 
     /// Returns how messages name the table.
     fn read(&self, input: &Input<'_>, cutter: &mut Cutter<'_>) -> Result<String> {
-        if self.table.is_none() && !Source::fits(input) {
+        if self.table.is_none() && !DataSet::fits(input) {
             let (file, place) =
                 (File::open(&input.place).doing("read", &input.place)?, input.scan.artifact.path.to_string());
             return table::read(file, &place, |row| cutter.push(row)).map(|_| place);
         }
-        let source = Source::open(input)?;
+        let source = DataSet::open(input)?;
         let name = self.table.as_deref().map_or_else(|| source.only_file(), Ok)?;
         source.table(name, |row| cutter.push(row)).map(|_| source.place(name))
     }

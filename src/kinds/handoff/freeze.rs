@@ -27,8 +27,8 @@ use crate::{
         parse_pin,
     },
     stage::{
-        AlsoWrites, Context, Declaration, Input, Kind, Wishes, Workspace,
-        command_line::Run,
+        AlsoWrites, Context, Declaration, Input, Kind, RunOptions, Workspace,
+        command_line::CommandLine,
         hooks::{Recheck, ReferredInputs},
     },
 };
@@ -54,7 +54,7 @@ pub struct Handoff {
     rebuild_maps: Vec<String>,
     /// The command that makes the files of `rebuild_maps`.
     #[serde(skip_serializing_if = "Option::is_none")]
-    rebuild: Option<Run>,
+    rebuild: Option<CommandLine>,
     /// Each is a digest, or the path of a file or folder to hash.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     signatures: BTreeMap<String, String>,
@@ -95,7 +95,7 @@ impl Kind for Handoff {
             check_patterns(key, patterns)?;
         }
         Invalid::unless(
-            !self.rebuild.as_ref().is_some_and(Run::is_empty),
+            !self.rebuild.as_ref().is_some_and(CommandLine::is_empty),
             "rebuild",
             "the command is empty",
         )?;
@@ -141,7 +141,7 @@ impl Kind for Handoff {
             code_files: list(&code).into_iter().map(|file| (file.path, file.sha256)).collect(),
             payload_files: list(&payload),
             rebuild_maps: list(&maps),
-            rebuild_command: self.rebuild.as_ref().map(Run::argv),
+            rebuild_command: self.rebuild.as_ref().map(CommandLine::argv),
             signatures: join(self.own_signatures(context)?, plan_signatures(&plan).map_err(in_plan)?)
                 .map_err(in_plan)?,
             training_plan: plan_bytes.as_ref().map(|bytes| Part::of(PLAN, bytes)),
@@ -179,7 +179,7 @@ impl ReferredInputs for Handoff {
 }
 
 impl Recheck for Handoff {
-    fn recheck(&self, last: &Success, live: &Workspace, _: &Wishes) -> Result<Vec<String>> {
+    fn recheck(&self, last: &Success, live: &Workspace, _: &RunOptions) -> Result<Vec<String>> {
         let Some(frozen) = last.reported::<HandoffFrozen>(HandoffFrozen::KIND).next() else {
             return Ok(Vec::new());
         };
@@ -197,7 +197,7 @@ impl Handoff {
     }
 
     fn check_rebuild(&self, code: &Files<'_>) -> Result<()> {
-        let mut programs = self.rebuild.iter().flat_map(Run::programs);
+        let mut programs = self.rebuild.iter().flat_map(CommandLine::programs);
         let is_code = |program: &String| {
             program.contains('/')
                 && code.keys().any(|path| path.join("/") == program.trim_start_matches("./"))

@@ -27,7 +27,7 @@ use crate::{
         settings::Invalid,
     },
     stage::{
-        AlsoWrites, Context, Declaration, Judgement, Kind, Outputs, Recording, Rerun, Wishes, Workspace,
+        AlsoWrites, Context, Declaration, Judgement, Kind, Outputs, Recording, Rerun, RunOptions, Workspace,
         hooks::{Judge, Recheck},
     },
 };
@@ -119,7 +119,7 @@ impl Kind for Install {
 }
 
 impl Recheck for Install {
-    fn recheck(&self, last: &Success, live: &Workspace, _: &Wishes) -> Result<Vec<String>> {
+    fn recheck(&self, last: &Success, live: &Workspace, _: &RunOptions) -> Result<Vec<String>> {
         let Some(installed) = last.reported::<EngineInstalled>(EngineInstalled::KIND).next() else {
             return Ok(Vec::new());
         };

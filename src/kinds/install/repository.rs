@@ -85,7 +85,7 @@ impl Installer<'_> {
             .chain([self.installed])
             .any(|known| found.iter().all(|(name, digest)| known.files.get(name) == Some(digest)));
         if files::occupied(place) && !(is_ours && place.is_dir()) {
-            if !self.context.wishes().set_aside {
+            if !self.context.run_options().set_aside {
                 let is_known = |(name, digest): &(&String, &Digest)| {
                     self.earlier.iter().any(|known| known.files.get(*name) == Some(digest))
                 };

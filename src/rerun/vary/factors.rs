@@ -16,7 +16,7 @@ use crate::{
     },
     kinds::command,
     rerun::trial::{Conditions, Trials},
-    stage::Wishes,
+    stage::RunOptions,
 };
 
 pub const THREADS: &str = "threads";
@@ -272,10 +272,10 @@ impl Catalogue<'_> {
 
     /// For a built-in stage.
     fn arithmetic(&self, computes: bool) -> Factor {
-        let own = self.trials.replayer.wishes;
+        let own = self.trials.replayer.run_options;
         let on = |words, backend, device| {
-            let wishes = Wishes { backend: Some(backend), device: Some(device), ..own.clone() };
-            self.variant(words, |conditions| conditions.wishes = Some(wishes))
+            let run_options = RunOptions { backend: Some(backend), device: Some(device), ..own.clone() };
+            self.variant(words, |conditions| conditions.run_options = Some(run_options))
         };
         if !computes || arithmetic::find_worker().is_err() {
             return Factor::Fixed(

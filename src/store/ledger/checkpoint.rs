@@ -15,12 +15,12 @@ pub const LONGEST_NOTE_BYTES: u64 = 1 << 20;
 
 /// A checkpoint whose signatures are yet to be checked. Which keys count depends on the events that it covers.
 #[derive(Clone)]
-pub struct Claim {
+pub struct SignedCheckpoint {
     pub note: Note,
     pub head: TreeHead,
 }
 
-impl Claim {
+impl SignedCheckpoint {
     pub fn parse(bytes: &[u8]) -> Result<Self, NoteError> {
         let note = String::from_utf8_lossy(bytes).parse()?;
         Checkpoint::claimed(&note).map(|checkpoint| Self { note, head: checkpoint.head })

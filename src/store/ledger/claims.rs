@@ -22,13 +22,13 @@ use crate::base::{
 };
 
 /// Claims that last until this is dropped.
-pub struct Claims {
+pub struct Reservation {
     _file: File,
 }
 
 impl Ledger {
     /// Marks `run` as alive, and waits until no other stage writes any of `outputs`.
-    pub fn claim<'a>(&self, run: RunId, outputs: impl Iterator<Item = &'a StagePath>) -> Result<Claims> {
+    pub fn claim<'a>(&self, run: RunId, outputs: impl Iterator<Item = &'a StagePath>) -> Result<Reservation> {
         let (file, path) = open(self.claims_folder())?;
         for subject in [run.as_bytes(), ANY_STAGE] {
             request(&file, libc::F_OFD_SETLK, libc::F_RDLCK, subject).doing("lock", &path)?;
@@ -50,11 +50,11 @@ impl Ledger {
                 std::thread::sleep(Duration::from_millis(20));
             }
         }
-        Ok(Claims { _file: file })
+        Ok(Reservation { _file: file })
     }
 
     /// For a server, which must be the only one, and for `gc`, which cannot know what a server's clients hold.
-    pub fn claim_whole(&self) -> Result<Claims> {
+    pub fn claim_whole(&self) -> Result<Reservation> {
         self.check_local()?;
         let (file, path) = open(self.claims_folder())?;
         match request(&file, libc::F_OFD_SETLK, libc::F_WRLCK, WHOLE) {
@@ -62,7 +62,7 @@ impl Ledger {
                 Err(Error::unavailable("a server or gc is at work on this ledger")
                     .old_hint("stop it first; its clients will wait"))
             }
-            claimed => claimed.doing("lock", &path).map(|_| Claims { _file: file }),
+            claimed => claimed.doing("lock", &path).map(|_| Reservation { _file: file }),
         }
     }
 
@@ -105,9 +105,9 @@ const ANY_STAGE: &[u8] = b"/any stage";
 const WAITING: &[u8] = b"/a turn at the lock";
 
 /// Asks a server to let go of the lock of the ledger in `folder`.
-pub(super) fn announce_wait(folder: &Path) -> Option<Claims> {
+pub(super) fn announce_wait(folder: &Path) -> Option<Reservation> {
     let (file, _) = open(folder).ok()?;
-    request(&file, libc::F_OFD_SETLK, libc::F_RDLCK, WAITING).ok().map(|_| Claims { _file: file })
+    request(&file, libc::F_OFD_SETLK, libc::F_RDLCK, WAITING).ok().map(|_| Reservation { _file: file })
 }
 
 fn open(folder: &Path) -> Result<(File, PathBuf)> {

@@ -6,7 +6,7 @@ use stagelog_replay::{
     rules::{Member, Rules},
 };
 
-use super::{Claim, damage};
+use super::{SignedCheckpoint, damage};
 use crate::base::error::{Error, Result};
 
 pub struct Keyring {
@@ -17,7 +17,7 @@ pub struct Keyring {
 impl Keyring {
     /// Follows the key events back from the one that a checkpoint names, and then checks that checkpoint.
     /// `entry` gives the entry at an index, and must have shown that the checkpoint covers it.
-    pub fn of(claim: &Claim, mut entry: impl FnMut(u64) -> Result<Entry>) -> Result<Self> {
+    pub fn of(claim: &SignedCheckpoint, mut entry: impl FnMut(u64) -> Result<Entry>) -> Result<Self> {
         let (mut events, mut next) = (Vec::new(), Some(Checkpoint::claimed_key_event(&claim.note)));
         while let Some(index) = next {
             let not_one = || Error::damaged(format!("event {index} is named as a key event, and is none"));

@@ -18,7 +18,7 @@ use stagelog_replay::{
 };
 
 use super::{
-    Claim, Ledger, Line, checkpoint, damage,
+    Ledger, Line, SignedCheckpoint, checkpoint, damage,
     index::{Changed, Index},
     journal::Offset,
     keyring,
@@ -83,7 +83,7 @@ impl Ledger {
 
     /// Makes a new sled log from the journal, and seals it. The old one goes only once the journal
     /// has proved whole, because until then it may be the only good copy.
-    pub fn rebuild(&self, rules: &Rules, claim: &Claim, _lock: &File) -> Result<()> {
+    pub fn rebuild(&self, rules: &Rules, claim: &SignedCheckpoint, _lock: &File) -> Result<()> {
         let (fresh, path) = (self.cache().join("log.new"), self.cache().join("log"));
         let (mut index, end) = self.index_into(&fresh, rules, claim)?;
         index.save().and_then(|()| index.close())?;
@@ -94,7 +94,12 @@ impl Ledger {
     }
 
     /// Folds what a checkpoint covers into a new index. Also gives where in the journal that ends.
-    pub(super) fn index_into(&self, folder: &Path, rules: &Rules, claim: &Claim) -> Result<(Index, Offset)> {
+    pub(super) fn index_into(
+        &self,
+        folder: &Path,
+        rules: &Rules,
+        claim: &SignedCheckpoint,
+    ) -> Result<(Index, Offset)> {
         let head = claim.head;
         if head.size > QUICK_REBUILD_EVENTS {
             notice::note(format_args!("indexing {} events from the journal", head.size));
@@ -135,7 +140,8 @@ impl Ledger {
 impl<'a> Locked<'a> {
     /// With the digest of sled's metadata.
     fn open(ledger: &'a Ledger, lock: &File) -> Result<(Self, Digest)> {
-        let (rules, claim, cache) = (ledger.rules()?, Claim::read(&ledger.folder)?, ledger.cache());
+        let (rules, claim, cache) =
+            (ledger.rules()?, SignedCheckpoint::read(&ledger.folder)?, ledger.cache());
         let open = |seal: &Seal| {
             let metadata =
                 seal.intact(cache, ledger.journal().folder()).filter(|_| seal.head == claim.head)?;
@@ -203,12 +209,12 @@ impl<'a> Locked<'a> {
         self.index.has_failed()
     }
 
-    pub fn checkpoint(&self) -> Result<Claim> {
-        Claim::read(&self.ledger.folder)
+    pub fn checkpoint(&self) -> Result<SignedCheckpoint> {
+        SignedCheckpoint::read(&self.ledger.folder)
     }
 
     /// Replaces the checkpoint by one with the same text and more signatures. False if the log has grown since.
-    pub fn keep_cosigned(&self, claim: &Claim) -> Result<bool> {
+    pub fn keep_cosigned(&self, claim: &SignedCheckpoint) -> Result<bool> {
         let is_current = claim.head == self.head;
         is_current
             .then(|| checkpoint::write(&self.ledger.folder, &claim.note))
@@ -292,7 +298,7 @@ impl<'a> Locked<'a> {
     /// Adds the lines that `page` gives from an index on, until they make up `claim`.
     pub(super) fn extend_to(
         &mut self,
-        claim: &Claim,
+        claim: &SignedCheckpoint,
         page: impl Fn(u64) -> Result<Vec<Vec<u8>>>,
     ) -> Result<()> {
         let journal = self.ledger.journal();

@@ -10,7 +10,7 @@ use ledger_schema::{
 };
 use rayon::prelude::*;
 
-use super::{Claim, Inventory, Ledger, Locked, Remote, checkpoint, damage};
+use super::{Inventory, Ledger, Locked, Remote, SignedCheckpoint, checkpoint, damage};
 use crate::base::error::{Error, Exit, Result};
 
 /// How much one request carries, in entries of up to 64 KiB.
@@ -21,7 +21,7 @@ impl Ledger {
     pub fn mirror(url: &str, folder: &Path) -> Result<Self> {
         let remote = Arc::new(Remote::at(url)?);
         // Before the lock, which a command that is waiting for the server may hold.
-        let Claim { note, head } = remote.checkpoint()?;
+        let SignedCheckpoint { note, head } = remote.checkpoint()?;
         if !Self::exists(folder) {
             let mut next = 0;
             let pages = std::iter::from_fn(|| {
@@ -144,7 +144,7 @@ impl Locked<'_> {
     }
 
     /// Whether the server's lines after ours give its checkpoint, whatever they say.
-    fn is_continued(&self, remote: &Remote, claim: &Claim) -> Result<bool> {
+    fn is_continued(&self, remote: &Remote, claim: &SignedCheckpoint) -> Result<bool> {
         let mut frontier = Frontier::load(self.tree(), self.head.size)?;
         while frontier.size() < claim.head.size {
             remote

@@ -43,8 +43,8 @@ use stagelog_replay::{Logged, rules::Rules};
 use tempfile::TempDir;
 
 pub use admit::{Checked, Receipt};
-pub use checkpoint::{Claim, LONGEST_NOTE_BYTES, invalid as invalid_checkpoint, keep_evidence};
-pub use claims::Claims;
+pub use checkpoint::{LONGEST_NOTE_BYTES, SignedCheckpoint, invalid as invalid_checkpoint, keep_evidence};
+pub use claims::Reservation;
 pub use collect::Collection;
 pub use create::check_key_place;
 pub use home::BUCKET_OWNER;

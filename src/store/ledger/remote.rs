@@ -20,7 +20,7 @@ use reqwest::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{Claim, LONGEST_NOTE_BYTES, Receipt};
+use super::{LONGEST_NOTE_BYTES, Receipt, SignedCheckpoint};
 use crate::{
     base::{
         error::{Doing as _, Error, Result},
@@ -82,14 +82,14 @@ impl Remote {
         Ok(state.join(format!("stagelog/{:.16}", Digest::of(download::parse_prefix(url)?.as_str()))))
     }
 
-    pub fn checkpoint(&self) -> Result<Claim> {
+    pub fn checkpoint(&self) -> Result<SignedCheckpoint> {
         let none = || {
             Error::bad_input(format!("{} is no stagelog server", self.prefix))
                 .old_hint("give the URL that `stagelog serve` prints")
         };
         let bytes =
             self.ask(Method::GET, "v1/checkpoint", Ok, |response| body(response, LONGEST_NOTE_BYTES))?;
-        Claim::parse(&bytes.ok_or_else(none)?).map_err(|_| none())
+        SignedCheckpoint::parse(&bytes.ok_or_else(none)?).map_err(|_| none())
     }
 
     /// At least one of the entries from `first` up to `size`. Nothing about them is checked.

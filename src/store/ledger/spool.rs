@@ -18,7 +18,7 @@ use ledger_schema::{
 };
 use stagelog_replay::{Logged, rules::Rules};
 
-use super::{Claim, Ledger, Locked, damage, index::Index};
+use super::{Ledger, Locked, SignedCheckpoint, damage, index::Index};
 use crate::{
     base::{
         error::{Doing as _, Error, Result},
@@ -139,7 +139,7 @@ impl View {
             None => {
                 self.taken.lock().unwrap().clear();
                 // Even with no lock, the journal holds all that the checkpoint covers if that is read first.
-                let (claim, rules) = (Claim::read(&ledger.folder)?, ledger.rules()?);
+                let (claim, rules) = (SignedCheckpoint::read(&ledger.folder)?, ledger.rules()?);
                 let (index, _) = ledger.index_into(&ledger.cache().join("log"), &rules, &claim)?;
                 (rules, index, claim.head)
             }

@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     base::text,
-    formats::{bench, exhibit::Exhibit, profile},
+    formats::{bench, loaded_file::LoadedFile, profile},
     store::objects::Objects,
 };
 
@@ -126,7 +126,8 @@ fn job(attached: &ProfileAttached, objects: &Objects) -> Markup {
     let bytes = Some(&attached.merged)
         .filter(|merged| merged.size <= LARGEST_PROFILE_BYTES)
         .and_then(|merged| objects.read(merged).ok());
-    let merged = bytes.and_then(|bytes| profile::read_merged(&Exhibit { path: String::new(), bytes }).ok());
+    let merged =
+        bytes.and_then(|bytes| profile::read_merged(&LoadedFile { path: String::new(), bytes }).ok());
     let plots = merged.iter().flat_map(|merged| {
         // Each with the factor that gives its unit.
         let plotted = [

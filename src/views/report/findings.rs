@@ -17,7 +17,7 @@ use stagelog_replay::{
 
 use crate::{
     audit::{
-        source::Source,
+        target::AuditTarget,
         verify::{Audit, Checks},
     },
     base::{error::Result, text::count},
@@ -64,7 +64,7 @@ impl Stage {
 }
 
 impl Findings {
-    pub fn gather(source: &Source, checks: &Checks, summary: fn(&Logged) -> String) -> Result<Self> {
+    pub fn gather(source: &AuditTarget, checks: &Checks, summary: fn(&Logged) -> String) -> Result<Self> {
         let (mut store, mut successes, mut review) =
             (MemoryStore::default(), Successes::default(), Review::default());
         let (mut events, mut profiles, mut replays) =

@@ -13,7 +13,7 @@ use crate::{
             settings::Reading,
             statistics,
         },
-        exhibit::Exhibit,
+        loaded_file::LoadedFile,
         sheet,
         sheet::Sheet,
     },
@@ -21,7 +21,7 @@ use crate::{
 
 /// With no `json`, the file is CSV.
 pub fn read(
-    file: &Exhibit,
+    file: &LoadedFile,
     json: Option<&Value>,
     field: &str,
     reading: &Reading,

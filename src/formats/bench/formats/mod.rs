@@ -17,7 +17,7 @@ use self::row::Row;
 use super::{measurement::Measurement, python, settings::Reading};
 use crate::{
     base::error::{Error, Result},
-    formats::exhibit::Exhibit,
+    formats::loaded_file::LoadedFile,
 };
 
 /// The format of the repeat check.
@@ -43,7 +43,7 @@ pub struct Side {
     pub measurements: Vec<Measurement>,
 }
 
-pub fn read(files: &[Exhibit], reading: &Reading) -> Result<Side> {
+pub fn read(files: &[LoadedFile], reading: &Reading) -> Result<Side> {
     let (mut formats, mut measurements, mut criterion) =
         (Vec::new(), Vec::new(), criterion::Benchmarks::default());
     for file in files {
@@ -92,7 +92,7 @@ pub fn read(files: &[Exhibit], reading: &Reading) -> Result<Side> {
 }
 
 /// `None` for what does not start as JSON. JSON Lines are a list.
-fn parse(file: &Exhibit) -> Result<Option<Value>> {
+fn parse(file: &LoadedFile) -> Result<Option<Value>> {
     let text = file.text()?;
     if text.trim().is_empty() {
         return Err(no_rows(file));
@@ -108,7 +108,7 @@ fn parse(file: &Exhibit) -> Result<Option<Value>> {
     Ok(if values.len() == 1 { values.pop() } else { Some(values.into()) })
 }
 
-fn read_json(file: &Exhibit, json: &Value) -> Result<(&'static str, Vec<Measurement>)> {
+fn read_json(file: &LoadedFile, json: &Value) -> Result<(&'static str, Vec<Measurement>)> {
     for (format, holder, sign, reader) in JSON_FORMATS {
         let Some(listed) = holder.map_or(Some(json), |field| json.get(field).filter(|rows| rows.is_array()))
         else {
@@ -136,11 +136,11 @@ fn choose(measurements: &mut Vec<Measurement>, metrics: &[String]) -> Result<()>
     Ok(())
 }
 
-fn no_rows(file: &Exhibit) -> Error {
+fn no_rows(file: &LoadedFile) -> Error {
     Error::bad_input("it has no rows").at(&file.path).old_hint("check that the benchmark ran")
 }
 
-fn unknown(file: &Exhibit) -> Error {
+fn unknown(file: &LoadedFile) -> Error {
     Error::bad_input("it has no `rows`, and is in no other format that is known")
         .at(&file.path)
         .old_hint("name its fields with --key-field and --value-field, or in a stage's `read`")

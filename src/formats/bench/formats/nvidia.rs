@@ -8,7 +8,7 @@ use crate::{
             measurement::{Key, Measurement},
             statistics,
         },
-        exhibit::Exhibit,
+        loaded_file::LoadedFile,
         sheet,
         sheet::Sheet,
     },
@@ -31,7 +31,7 @@ pub fn trtexec(rows: &[Row<'_>]) -> Result<Vec<Measurement>> {
 }
 
 /// `None` if it is not such a file.
-pub fn perf_analyzer(file: &Exhibit) -> Result<Option<Vec<Measurement>>> {
+pub fn perf_analyzer(file: &LoadedFile) -> Result<Option<Vec<Measurement>>> {
     let Some(sheet) = Sheet::read(file, THROUGHPUT)? else { return Ok(None) };
     let load = sheet.find("Request Rate").map_or_else(|| sheet.column("Concurrency"), Ok)?;
     let throughput = sheet.column(THROUGHPUT)?;

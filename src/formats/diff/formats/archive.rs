@@ -14,7 +14,7 @@ use super::{
     npy, torch,
 };
 use crate::formats::diff::{
-    blob::{Blob, Source},
+    blob::{Blob, LazyBlob},
     document::{Document, Member, Node, Packaging},
     fault::{Fault, OrMalformed as _, Reading, ensure},
 };
@@ -49,7 +49,7 @@ pub fn tar(blob: &Blob) -> Reading<Document> {
         let (start, mode) = (entry.raw_file_position(), header.mode().unwrap_or(0));
         let target = entry.link_name_bytes().unwrap_or_default().into_owned();
         let file =
-            |data| Node::from(Member { executable: mode & 0o100 != 0, ..Member::new(Source::Slice(data)) });
+            |data| Node::from(Member { executable: mode & 0o100 != 0, ..Member::new(LazyBlob::Slice(data)) });
         end = start.saturating_add(entry.size());
         let node = match header.entry_type() {
             EntryType::Directory => Some(folder::folder()),
@@ -168,9 +168,9 @@ pub fn zip(blob: &Blob) -> Reading<Document> {
         ranges.push((entry.header_start(), start + packed.len()));
         let source = match entry.compression() {
             _ if entry.encrypted() => return Err(Fault::malformed("it is encrypted")),
-            CompressionMethod::Stored => Source::Slice(packed),
+            CompressionMethod::Stored => LazyBlob::Slice(packed),
             CompressionMethod::Deflated => {
-                Source::Deflated { packed, length: entry.size(), crc: entry.crc32() }
+                LazyBlob::Deflated { packed, length: entry.size(), crc: entry.crc32() }
             }
             other => return Err(Fault::malformed(format_args!("it is compressed with {other}"))),
         };

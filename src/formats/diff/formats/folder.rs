@@ -9,7 +9,7 @@ use ledger_schema::{
 
 use super::onnx;
 use crate::formats::diff::{
-    blob::Source,
+    blob::LazyBlob,
     document,
     document::{Body, Document, Member, Node, Packaging},
     fault::{Fault, Reading},
@@ -19,7 +19,7 @@ const MOST_MEMBERS: usize = 1_000_000;
 const EMPTY_FOLDER: &str = "an empty folder";
 
 /// `source` says where each file's bytes are.
-pub fn open(manifest: &Manifest, source: impl Fn(&RawName, ObjectRef) -> Source) -> Reading<Document> {
+pub fn open(manifest: &Manifest, source: impl Fn(&RawName, ObjectRef) -> LazyBlob) -> Reading<Document> {
     let mut members = Members::default();
     for (name, node) in manifest {
         let node = match *node {

@@ -2,7 +2,7 @@
 
 use super::folder::Members;
 use crate::formats::diff::{
-    blob::{Blob, Source},
+    blob::{Blob, LazyBlob},
     document::{Body, Document, Node, Packaging},
     dtype::Dtype,
     fault::{Fault, OrMalformed as _, Reading, ensure},
@@ -16,7 +16,7 @@ const LONGEST_HEADER_BYTES: u64 = 16_384;
 
 pub fn open(blob: &Blob) -> Reading<Document> {
     let mut packaging = Packaging::default();
-    let array = array(Source::Slice(blob.clone()), "", &mut packaging)?;
+    let array = array(LazyBlob::Slice(blob.clone()), "", &mut packaging)?;
     Ok(Document::new("NumPy", Body::Tensors(array), packaging))
 }
 
@@ -37,7 +37,7 @@ pub fn npz(Members { nodes, mut packaging }: Members) -> Reading<Document> {
     Ok(Document::new("npz", Body::Tensors(Node::Map(arrays)), packaging))
 }
 
-fn array(source: Source, name: &str, packaging: &mut Packaging) -> Reading<Node> {
+fn array(source: LazyBlob, name: &str, packaging: &mut Packaging) -> Reading<Node> {
     let head = source.head(LONGEST_HEADER_BYTES)?;
     let (start, length) = match *head.strip_prefix(MAGIC).unwrap_or_default() {
         [1, _, low, high, ..] => (10, u16::from_le_bytes([low, high]).into()),
@@ -78,7 +78,7 @@ pub struct Layout<'a> {
 }
 
 impl Layout<'_> {
-    pub fn tensor(self, source: Source, offset_bytes: u64) -> Reading<Tensor> {
+    pub fn tensor(self, source: LazyBlob, offset_bytes: u64) -> Reading<Tensor> {
         ensure(!self.descr.contains("|O"), "it holds pickled objects")?;
         let number = match self.descr.get(1..).and_then(|code| code.split_at_checked(1)) {
             Some(("b", "1")) => Dtype::named("bool"),

@@ -8,7 +8,7 @@ use std::{
 
 use super::protobuf::{self, Value};
 use crate::formats::diff::{
-    blob::{Blob, Source},
+    blob::{Blob, LazyBlob},
     document,
     document::{Body, DEEPEST_VALUE, Document, Node, Packaging},
     dtype::Dtype,
@@ -134,7 +134,7 @@ pub fn open(blob: &Blob) -> Reading<Document> {
 
 /// A model with the weights that it keeps in files beside it, and those files. `None` for any other file.
 pub fn with_weights(path: &Path) -> Reading<Option<(Document, Vec<PathBuf>)>> {
-    let (source, folder) = (Source::Path(path.to_owned()), crate::base::os::files::parent(path));
+    let (source, folder) = (LazyBlob::Path(path.to_owned()), crate::base::os::files::parent(path));
     let mut files: Vec<_> = externals(&source)?.into_iter().map(|external| external.file).collect();
     files.sort();
     files.dedup();
@@ -149,7 +149,7 @@ pub fn with_weights(path: &Path) -> Reading<Option<(Document, Vec<PathBuf>)>> {
     Ok(Some((model, files.iter().map(|file| folder.join(file)).collect())))
 }
 
-fn externals(model: &Source) -> Reading<Vec<External>> {
+fn externals(model: &LazyBlob) -> Reading<Vec<External>> {
     let mut reader = Reader::default();
     match (model.head(1)? == [0x08]).then(|| reader.model(&model.open()?)) {
         Some(Ok(_)) => Ok(reader.externals),
@@ -180,11 +180,11 @@ pub fn describe_weights(members: &mut BTreeMap<String, Node>) -> Reading<()> {
 }
 
 /// `None` unless the tensors, and padding between them, are all of the file.
-fn weights(source: &Source, externals: Vec<External>) -> Reading<Option<BTreeMap<String, Node>>> {
+fn weights(source: &LazyBlob, externals: Vec<External>) -> Reading<Option<BTreeMap<String, Node>>> {
     let blob = source.open()?;
     let (mut tensors, mut ranges) = (BTreeMap::new(), vec![(blob.len(), blob.len())]);
     // A model may have a file for each tensor, which are too many to keep open.
-    let storage = if externals.len() == 1 { source.clone() } else { Source::Slice(blob.clone()) };
+    let storage = if externals.len() == 1 { source.clone() } else { LazyBlob::Slice(blob.clone()) };
     for External { name, dtype, shape, offset, .. } in externals {
         let Ok(tensor) = Tensor::new(dtype, shape, None, storage.clone(), offset) else {
             return Ok(None);
@@ -295,7 +295,7 @@ impl Reader {
                 let (name, offset) = (key(blob, 8)?, offset.or_malformed("an offset is no number")?);
                 if let Some(folder) = &self.folder {
                     return Ok(Node::Tensor(
-                        Tensor::new(dtype.clone(), shape, None, Source::Path(folder.join(file)), offset)?
+                        Tensor::new(dtype.clone(), shape, None, LazyBlob::Path(folder.join(file)), offset)?
                             .into(),
                     ));
                 }
@@ -314,7 +314,7 @@ impl Reader {
             }
         };
         let tensor =
-            Tensor::new(dtype.expect("it was matched"), shape, None, Source::Slice(storage.clone()), 0)?;
+            Tensor::new(dtype.expect("it was matched"), shape, None, LazyBlob::Slice(storage.clone()), 0)?;
         ensure(tensor.end_bytes() == Some(storage.len()), "a tensor's shape does not fit its data")?;
         Ok(Node::Tensor(tensor.into()))
     }

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use crate::formats::diff::{
-    blob::{Blob, Source},
+    blob::{Blob, LazyBlob},
     document::{Body, Document, Node, Packaging},
     dtype::Dtype,
     fault::{Fault, OrMalformed as _, Reading, ensure},
@@ -57,7 +57,7 @@ pub fn open(blob: &Blob) -> Reading<Document> {
             let given = std::mem::replace(&mut shape, vec![length]);
             Dtype::opaque(format!("{name_here}{given:?} as bytes"), 1)
         });
-        let tensor = Tensor::new(dtype, shape, None, Source::Slice(data.slice(start, length)?), 0)?;
+        let tensor = Tensor::new(dtype, shape, None, LazyBlob::Slice(data.slice(start, length)?), 0)?;
         ensure(tensor.end_bytes() == Some(length), "a tensor's shape does not fit its data")?;
         places.push((start, end, name.clone()));
         tensors.insert(name, Node::Tensor(tensor.into()));

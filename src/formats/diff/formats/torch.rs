@@ -11,7 +11,7 @@ use super::{
     pickle::{Call, Id, Item, Pickle},
 };
 use crate::formats::diff::{
-    blob::{Blob, Source},
+    blob::{Blob, LazyBlob},
     digest, document,
     document::{Body, DEEPEST_VALUE, Document, Node, Packaging},
     dtype::Dtype,
@@ -123,7 +123,7 @@ pub fn legacy(blob: &Blob) -> Reading<Document> {
         blob.read_at(offset, &mut elements)?;
         let data = blob.slice(offset + 8, u64::from_le_bytes(elements).saturating_mul(*size))?;
         offset += 8 + data.len();
-        storages.insert((*key).to_owned(), Source::Slice(data));
+        storages.insert((*key).to_owned(), LazyBlob::Slice(data));
     }
     ensure(offset == blob.len(), "other bytes follow its end")?;
     let mut packaging = Packaging::default();
@@ -172,7 +172,7 @@ fn element_bytes(dtype: &Dtype) -> u64 {
 struct Unpickler<'a> {
     pickle: &'a Pickle,
     blob: &'a Blob,
-    storages: BTreeMap<String, Source>,
+    storages: BTreeMap<String, LazyBlob>,
     /// The first tensor that used each storage.
     users: BTreeMap<&'a str, String>,
     packaging: &'a mut Packaging,
@@ -185,7 +185,7 @@ impl<'a> Unpickler<'a> {
     fn run(
         pickle: &'a Pickle,
         blob: &'a Blob,
-        storages: BTreeMap<String, Source>,
+        storages: BTreeMap<String, LazyBlob>,
         packaging: &'a mut Packaging,
     ) -> Reading<(Node, BTreeSet<&'a str>)> {
         let (users, above) = Default::default();
@@ -359,7 +359,7 @@ impl<'a> Unpickler<'a> {
         Ok(Node::Tensor(Tensor::new(dtype, shape, None, source, 0)?.into()))
     }
 
-    fn source(&mut self, storage: &Storage<'a>, place: &str) -> Reading<Source> {
+    fn source(&mut self, storage: &Storage<'a>, place: &str) -> Reading<LazyBlob> {
         let first = self.users.entry(storage.key).or_insert_with(|| place.to_owned());
         let sharing = if first == place { "its own".to_owned() } else { format!("that of {first}") };
         self.spend(sharing.len())?;
@@ -408,7 +408,7 @@ impl<'a> Unpickler<'a> {
         let Some((descr, fortran, shape, bytes)) = described() else { return Ok(None) };
         self.spend(8 * NODE_BYTES + bytes.len())?;
         let tensor = Layout { descr: &descr, fortran, shape, size: 1 }
-            .tensor(Source::Slice(self.blob.unpack(bytes.as_slice())?), 0)?;
+            .tensor(LazyBlob::Slice(self.blob.unpack(bytes.as_slice())?), 0)?;
         Ok((tensor.end_bytes() == Some(bytes.len() as u64)).then(|| Node::Tensor(tensor.into())))
     }
 }

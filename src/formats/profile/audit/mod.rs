@@ -16,7 +16,7 @@ use crate::{
         text::count,
     },
     formats::{
-        exhibit::Exhibit,
+        loaded_file::LoadedFile,
         sheet,
         sheet::{Row, Sheet},
     },
@@ -81,7 +81,7 @@ impl Files {
     }
 
     /// `exhibits` are the files of [`Self::paths`].
-    pub fn audit(&self, exhibits: &[Exhibit]) -> Result<Findings> {
+    pub fn audit(&self, exhibits: &[LoadedFile]) -> Result<Findings> {
         let (mut exhibits, mut findings) = (exhibits.iter(), Findings::default());
         let mut next =
             |path: &Option<String>| path.as_ref().and_then(|_| exhibits.next()).map(read).transpose();
@@ -96,7 +96,7 @@ impl Files {
     }
 }
 
-fn read(file: &Exhibit) -> Result<Sheet> {
+fn read(file: &LoadedFile) -> Result<Sheet> {
     let refusal = |why| {
         Error::bad_input(format!("{} has {why}", file.path))
             .old_hint("give the CSV files that -E and -I write")
@@ -152,9 +152,9 @@ impl Findings {
         Ok(())
     }
 
-    pub fn event(&self, exhibits: &[Exhibit]) -> ProfileAudited {
+    pub fn event(&self, exhibits: &[LoadedFile]) -> ProfileAudited {
         ProfileAudited::builder()
-            .files(exhibits.iter().map(Exhibit::stored).collect())
+            .files(exhibits.iter().map(LoadedFile::stored).collect())
             .passed(self.problems.is_empty())
             .checked(self.checked)
             .faults(self.problems.len() as u64)

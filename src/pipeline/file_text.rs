@@ -11,7 +11,7 @@ use toml::{
 
 use crate::base::error::{Error, Result};
 
-pub struct Source<'a> {
+pub struct FileText<'a> {
     pub path: &'a StagePath,
     pub text: &'a str,
 }
@@ -27,7 +27,7 @@ const NUMBER_TYPES: [(&str, &str); 5] = [
 
 pub type Value<'a> = Spanned<DeValue<'a>>;
 
-impl Source<'_> {
+impl FileText<'_> {
     pub fn line(&self, span: &Range<usize>) -> usize {
         self.text.bytes().take(span.start).filter(|&byte| byte == b'\n').count() + 1
     }

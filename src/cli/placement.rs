@@ -5,7 +5,7 @@ use std::path::Path;
 use crate::{
     base::error::{Error, Result},
     host::{arithmetic, arithmetic::Backend, environment::gpu, slurm::Cluster},
-    stage::Wishes,
+    stage::RunOptions,
 };
 
 #[derive(clap::Args)]
@@ -20,7 +20,7 @@ pub struct Device {
 
 impl Device {
     /// A GPU or a backend that is asked for is never replaced by another.
-    pub fn wishes(&self) -> Result<Wishes> {
+    pub fn run_options(&self) -> Result<RunOptions> {
         if self.backend == Some(Backend::Torch) {
             arithmetic::find_worker()?;
         }
@@ -31,8 +31,8 @@ impl Device {
     }
 
     /// For work on other hosts.
-    pub fn unchecked(&self) -> Wishes {
-        Wishes { device: self.device, backend: self.backend, ..Wishes::default() }
+    pub fn unchecked(&self) -> RunOptions {
+        RunOptions { device: self.device, backend: self.backend, ..RunOptions::default() }
     }
 }
 

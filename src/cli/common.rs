@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use ledger_schema::body::{PipelineDeclared, Role};
 
 use crate::{
-    audit::source::Source,
+    audit::target::AuditTarget,
     base::{
         error::{Error, Result},
         os::{files, files::OWN_PREFIX},
@@ -22,7 +22,7 @@ use crate::{
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Common options")]
-pub struct Setting {
+pub struct CommonOptions {
     /// The ledger's folder, or its server's URL [default: the nearest .stagelog upward]
     #[arg(long, global = true, env = "STAGELOG_LEDGER", value_name = "DIR|URL", hide_env_values = true)]
     ledger: Option<PathBuf>,
@@ -43,7 +43,7 @@ pub struct Setting {
     pub json: bool,
 }
 
-impl Setting {
+impl CommonOptions {
     pub fn key_path(&self) -> Result<PathBuf> {
         keys::locate(self.key.as_deref())
     }
@@ -116,8 +116,8 @@ impl Setting {
     }
 
     /// What the user named, or else their own ledger.
-    pub fn source(&self, named: Option<&str>) -> Result<Source> {
-        named.map_or_else(|| self.open().map(Source::Own), Source::open)
+    pub fn source(&self, named: Option<&str>) -> Result<AuditTarget> {
+        named.map_or_else(|| self.open().map(AuditTarget::Own), AuditTarget::open)
     }
 
     pub fn log_keys(&self) -> Result<Vec<Key>> {

@@ -14,7 +14,7 @@ use crate::{
     store::{bucket::Bucket, ledger::Ledger, objects::Objects},
 };
 
-pub enum Source {
+pub enum AuditTarget {
     /// The user's.
     Own(Ledger),
     /// Someone else's, of which sled is not opened and nothing is written.
@@ -22,7 +22,7 @@ pub enum Source {
     Export(Export),
 }
 
-impl Source {
+impl AuditTarget {
     pub fn open(place: &str) -> Result<Self> {
         if place.is_empty() {
             return Err(Error::bad_input("the ledger's place is empty")

@@ -10,13 +10,13 @@ use crate::base::{
 };
 
 #[derive(Clone)]
-pub struct Exhibit {
+pub struct LoadedFile {
     /// As messages and events name it.
     pub path: String,
     pub bytes: Vec<u8>,
 }
 
-impl Exhibit {
+impl LoadedFile {
     pub fn read(place: &Path, path: impl ToString) -> Result<Self> {
         let path = path.to_string();
         let bytes = File::open(place).and_then(|file| files::read_up_to(file, files::LONGEST_DATA_BYTES));
