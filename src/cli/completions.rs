@@ -1,3 +1,5 @@
+//! `stagelog completions`: prints the script with which a shell completes stagelog's commands.
+
 use clap::CommandFactory as _;
 
 use super::terminal;
@@ -15,16 +17,20 @@ pub struct CompletionsArgs {
 
 impl CompletionsArgs {
     pub fn execute(self) -> Result<Exit> {
-        // The generators would offer hidden commands too.
-        let all = super::Cli::command();
-        let shown = clap::Command::new("stagelog")
-            .version(env!("CARGO_PKG_VERSION"))
-            .args(all.get_arguments().filter(|argument| !argument.is_hide_set()).cloned());
-        let mut shown =
-            shown.subcommands(all.get_subcommands().filter(|command| !command.is_hide_set()).cloned());
         let mut script = Vec::new();
-        clap_complete::generate(self.shell, &mut shown, "stagelog", &mut script);
+        clap_complete::generate(self.shell, &mut without_hidden_parts(), "stagelog", &mut script);
         terminal::raw(&script);
         Ok(Exit::Success)
     }
+}
+
+/// Describes the command line without its hidden commands and options, which the generators would offer too.
+fn without_hidden_parts() -> clap::Command {
+    let all = super::Cli::command();
+    let arguments = all.get_arguments().filter(|argument| !argument.is_hide_set());
+    let commands = all.get_subcommands().filter(|command| !command.is_hide_set());
+    clap::Command::new("stagelog")
+        .version(env!("CARGO_PKG_VERSION"))
+        .args(arguments.cloned())
+        .subcommands(commands.cloned())
 }

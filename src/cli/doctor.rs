@@ -1,18 +1,16 @@
-use serde_json::json;
+//! `stagelog doctor`: lists the optional parts that this host has and lacks.
+
+use schemars::JsonSchema;
+use serde::Serialize;
 
 use super::{CommonOptions, common, terminal};
 use crate::{
-    base::error::{Error, Exit, Result},
-    host::{
-        arithmetic::{Backend, Calculator},
-        docker,
-        environment::gpu,
-        onnx::{Library, Load},
-        runners::worker,
-    },
+    base::error::{Exit, Hint as _, Result},
+    host::survey::{self, OptionalPart},
     views::tone::Tone,
 };
 
+/// The width of the column that says `ok` or `missing`.
 const WIDTH: usize = 7;
 
 /// Say which optional parts this host has, and how to get the others
@@ -22,53 +20,77 @@ const WIDTH: usize = 7;
 #[command(after_help = "Example:\n  stagelog doctor")]
 pub struct DoctorArgs;
 
+/// What `stagelog doctor --json` prints.
+#[derive(Serialize, JsonSchema)]
+pub struct DoctorOutput {
+    /// Every optional part, whether this host has it or not.
+    pub parts: Vec<DoctorPart>,
+}
+
+/// One optional part of a host.
+#[derive(Serialize, JsonSchema)]
+pub struct DoctorPart {
+    /// The version or the path of the part, or else why it cannot be used.
+    pub detail: String,
+    /// How to get a missing part, or null if there is no advice. A part that is present has no such key.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hint: Option<Option<String>>,
+    /// The name of the part, such as `Docker`.
+    pub name: &'static str,
+    /// Whether the part can be used.
+    pub present: bool,
+}
+
+impl From<OptionalPart> for DoctorPart {
+    fn from(OptionalPart { name, found }: OptionalPart) -> Self {
+        match found {
+            Ok(detail) => Self { detail, hint: None, name, present: true },
+            Err(error) => Self { detail: error.to_string(), hint: Some(error.hint()), name, present: false },
+        }
+    }
+}
+
 impl DoctorArgs {
     pub fn execute(self, common: &CommonOptions) -> Result<Exit> {
-        let project = common::project(common::pipeline_file(None)?.as_deref(), &common.ledger_folder(None)?)?;
-        let runtime = Library::find(Some(project.root())).and_then(|library| {
-            worker::ask(&Load { library: library.path.clone() }, library.variables())?;
-            Ok(library.path.display().to_string())
-        });
-        let parts = [
-            ("Docker", docker::Engine::connect().map(|engine| format!("engine {}", engine.version))),
-            ("ONNX Runtime", runtime),
-            ("libtorch", libtorch()),
-            ("GPU", gpus()),
-            ("Slurm", crate::host::slurm::version()),
-        ];
+        let pipeline_file = common::pipeline_file(None)?;
+        let project = common::project(pipeline_file.as_deref(), &common.ledger_folder(None)?)?;
+        let parts = survey::optional_parts(project.root());
         if common.json {
-            let part = |(name, found): &(&str, Result<String>)| match found {
-                Ok(detail) => json!({ "name": name, "present": true, "detail": detail }),
-                Err(error) => {
-                    json!({ "name": name, "present": false, "detail": error.message, "hint": error.hint })
-                }
-            };
-            terminal::json(&json!({ "parts": parts.iter().map(part).collect::<Vec<_>>() }));
-            return Ok(Exit::Success);
-        }
-        for (name, found) in parts {
-            match found {
-                Ok(detail) => terminal::verdict(Tone::Good, "ok", WIDTH, format_args!("{name}: {detail}")),
-                Err(Error { message, hint, .. }) => {
-                    terminal::verdict(Tone::Doubtful, "missing", WIDTH, format_args!("{name}: {message}"));
-                    hint.iter().for_each(|hint| terminal::line(format_args!("{:WIDTH$}   {hint}", "")));
-                }
+            terminal::json(&DoctorOutput { parts: parts.into_iter().map(DoctorPart::from).collect() });
+        } else {
+            for part in &parts {
+                print_part(part);
             }
         }
         Ok(Exit::Success)
     }
 }
 
-fn libtorch() -> Result<String> {
-    let calculator = Calculator::start(Some(Backend::Torch), None)?;
-    Ok(calculator.description().library.clone().unwrap_or_default())
+fn print_part(OptionalPart { name, found }: &OptionalPart) {
+    match found {
+        Ok(detail) => terminal::verdict(Tone::Good, "ok", WIDTH, format_args!("{name}: {detail}")),
+        Err(error) => {
+            terminal::verdict(Tone::Doubtful, "missing", WIDTH, format_args!("{name}: {error}"));
+            if let Some(hint) = error.hint() {
+                terminal::line(format_args!("{:WIDTH$}   {hint}", ""));
+            }
+        }
+    }
 }
 
-fn gpus() -> Result<String> {
-    let absent = |why| {
-        Error::unavailable(why).old_hint("it needs an NVIDIA card and its driver; CPU stages do without")
-    };
-    let cards =
-        gpu::cards().and_then(|cards| if cards.is_empty() { Err("there is no card") } else { Ok(cards) });
-    cards.map(gpu::summary).map_err(absent)
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::host::slurm::SlurmError;
+
+    #[test]
+    fn only_a_missing_part_has_the_key_hint() {
+        let json =
+            |found| serde_json::to_string(&DoctorPart::from(OptionalPart { name: "Slurm", found })).unwrap();
+        assert_eq!(json(Ok("23".to_owned())), r#"{"detail":"23","name":"Slurm","present":true}"#);
+        assert_eq!(
+            json(Err(SlurmError::NotInstalled { program: "sbatch".to_owned() }.into())),
+            r#"{"detail":"sbatch is not on the PATH","hint":null,"name":"Slurm","present":false}"#
+        );
+    }
 }

@@ -1,11 +1,13 @@
-use std::{ffi::OsString, path::PathBuf};
+//! `stagelog internal`: the hidden commands that one stagelog process starts another with.
+
+use std::{ffi::OsString, io, path::PathBuf};
 
 use super::terminal;
 use crate::{
-    base::error::{Error, Exit, Result},
+    base::error::{Exit, Result},
     host::{
-        docker, onnx,
-        runners::{namespace, trace, worker, worker::Task},
+        runners::{namespace, trace, worker::WorkerStreams},
+        tasks,
     },
     store::{ledger, ledger::Dump},
 };
@@ -31,18 +33,19 @@ impl InternalArgs {
     pub fn execute(self) -> Result<Exit> {
         match self {
             Self::DumpLog { what, folder } => ledger::dump(&folder, what)?,
-            Self::Work { task, file } => match task.as_str() {
-                docker::Run::NAME => worker::serve::<docker::Run>(&file),
-                docker::Build::NAME => worker::serve::<docker::Build>(&file),
-                onnx::Load::NAME => worker::serve::<onnx::Load>(&file),
-                onnx::Optimize::NAME => worker::serve::<onnx::Optimize>(&file),
-                onnx::Inference::NAME => worker::serve::<onnx::Inference>(&file),
-                _ => Err(Error::bad_input(format!("there is no task {task:?}"))),
-            }?,
-            Self::Trace { pid, folder, roots } => {
-                trace::serve(pid, trace::Plan { roots, folder }, |line| terminal::line(line))?
+            Self::Work { task, file } => {
+                // The parent keeps what a worker writes here as the log of its stage.
+                let streams = WorkerStreams { stdout: &mut io::stdout(), stderr: &mut io::stderr() };
+                tasks::serve(&task, &file, streams)?;
             }
-            Self::Enter { plan, argv } => namespace::enter(&plan, &argv)?,
+            Self::Trace { pid, folder, roots } => {
+                trace::serve(pid, trace::Plan { roots, folder }, |line| terminal::line(line))?;
+            }
+            Self::Enter { plan, argv } => {
+                namespace::enter(&plan, &argv)?;
+                // This process has not become the command. Its parent finds the reason in the plan's file.
+                return Ok(Exit::Failed);
+            }
         }
         Ok(Exit::Success)
     }

@@ -4,104 +4,132 @@ use std::{
     fs::File,
     io::{self, BufRead as _, BufReader, Seek as _},
     path::{Path, PathBuf},
-    process::{Child, ChildStdin, ChildStdout, Command, Stdio},
+    process::{Child, ChildStdin, ChildStdout, Command, ExitStatus, Stdio},
 };
 
-use super::wire;
+use super::{TorchWorkerError, wire};
 use crate::{
     base::{
-        error::{Doing as _, Error, Result},
+        error::{Doing as _, Result},
         os,
         os::process,
     },
     host::environment::{gpu::Device, programs},
 };
 
-const PROGRAM: &str = "stagelog-torch";
-const GET_WORKER: &str =
-    "set LIBTORCH to the folder of PyTorch 2.10 or 2.11, and install stagelog with `--features torch`";
+pub(super) const PROGRAM: &str = "stagelog-torch";
 
-/// Looks beside this program, and then on `PATH`.
+/// Looks for the torch worker beside this program, and then on `PATH`.
 pub fn find_worker() -> Result<PathBuf> {
-    let beside =
-        std::env::current_exe().map(|own| own.with_file_name(PROGRAM)).ok().filter(|path| path.is_file());
-    beside.or_else(|| programs::resolve(PROGRAM, Path::new("/"), os::variable("PATH").as_deref())).ok_or_else(
-        || Error::unavailable(format!("the torch worker, {PROGRAM}, is not installed")).old_hint(GET_WORKER),
-    )
+    if let Ok(own_path) = std::env::current_exe() {
+        let beside = own_path.with_file_name(PROGRAM);
+        if beside.is_file() {
+            return Ok(beside);
+        }
+    }
+    let on_path = programs::resolve(PROGRAM, Path::new("/"), os::variable("PATH").as_deref());
+    Ok(on_path.ok_or(TorchWorkerError::NotInstalled)?)
 }
 
-pub(super) struct Worker {
+/// The worker's answer to one question. [`wire`] says what it means.
+pub(super) struct DigitSums {
+    pub lowest: usize,
+    pub digits: Vec<i64>,
+}
+
+/// A running `stagelog-torch`, which is killed when this is dropped.
+pub(super) struct TorchWorker {
     child: Child,
     questions: ChildStdin,
     answers: BufReader<ChildStdout>,
+    /// The worker's stderr. It is a file and not a pipe, so that the worker never waits for it to be read.
     complaints: File,
+    /// The path of the libtorch that the worker loaded.
+    pub library: String,
 }
 
-impl Worker {
-    /// Also gives the path of the libtorch that it loaded.
-    pub(super) fn start(device: Device) -> Result<(Self, String)> {
+impl TorchWorker {
+    /// Starts a worker, and waits until it has shown that it can compute on `device`.
+    pub fn start(device: Device) -> Result<Self> {
+        let mut worker = Self::spawn(device)?;
+        let mut greeting = String::new();
+        match worker.answers.read_line(&mut greeting) {
+            Ok(0) | Err(_) => {
+                Err(TorchWorkerError::CannotCompute { device, last_words: worker.last_words() }.into())
+            }
+            Ok(_) => {
+                worker.library = greeting.trim_end().to_owned();
+                Ok(worker)
+            }
+        }
+    }
+
+    fn spawn(device: Device) -> Result<Self> {
         let program = find_worker()?;
         let complaints = tempfile::tempfile().doing("write in", std::env::temp_dir())?;
-        let mut command = Command::new(&program);
-        // An empty entry in LD_LIBRARY_PATH means the working folder, which may hold another's files.
-        command
+        let mut child = Command::new(&program)
             .args([wire::PROTOCOL, &device.to_string()])
+            // An empty entry in LD_LIBRARY_PATH means the working folder, which may hold another's files.
             .current_dir("/")
-            .env("CUDA_DEVICE_ORDER", "PCI_BUS_ID");
-        command
+            // CUDA then numbers the cards as `nvidia-smi` does.
+            .env("CUDA_DEVICE_ORDER", "PCI_BUS_ID")
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
-            .stderr(complaints.try_clone().doing("start", &program)?);
-        let mut child = command.spawn().doing("start", &program)?;
-        let (questions, answers) = child.stdin.take().zip(child.stdout.take()).expect("both are piped");
-        let mut worker = Self { child, questions, answers: BufReader::new(answers), complaints };
+            .stderr(complaints.try_clone().doing("start", &program)?)
+            .spawn()
+            .doing("start", &program)?;
+        let questions = child.stdin.take().expect("it is piped");
+        let answers = BufReader::new(child.stdout.take().expect("it is piped"));
+        Ok(Self { child, questions, answers, complaints, library: String::new() })
+    }
 
-        let mut library = String::new();
-        if worker.answers.read_line(&mut library).is_ok_and(|length| length > 0) {
-            return Ok((worker, library.trim_end().to_owned()));
+    /// Has the worker add up doubles. `bits` has their bits, and `windows` the number of the window of each.
+    pub fn sum(&mut self, bits: &[i64], windows: &[i64]) -> Result<DigitSums> {
+        match self.ask(bits, windows) {
+            Ok(sums) => Ok(sums),
+            // A broken pipe only shows that the worker has gone. Its stderr says why.
+            Err(_) => Err(TorchWorkerError::Ended { last_words: self.last_words() }.into()),
         }
-        let hint = match device {
-            Device::Cpu => GET_WORKER,
-            Device::Cuda(_) => "give it a libtorch with CUDA in LD_LIBRARY_PATH, or pass `--backend native`",
-        };
-        Err(Error::unavailable(format!(
-            "the torch worker cannot compute on {device}: {}",
-            worker.last_words()
-        ))
-        .old_hint(hint))
     }
 
-    /// See [`wire`].
-    pub(super) fn sum(&mut self, bits: &[i64], windows: &[i64]) -> Result<(usize, Vec<i64>)> {
-        let mut ask = || {
-            wire::send(&mut self.questions, bits)?;
-            wire::send(&mut self.questions, windows)?;
-            let lowest = wire::receive(&mut self.answers)?.pop().ok_or(io::ErrorKind::InvalidData)?;
-            Ok::<_, io::Error>((lowest as usize, wire::receive(&mut self.answers)?))
-        };
-        // A crash, or a card with no memory left, says nothing against the stage.
-        ask().map_err(|_| Error::unavailable(format!("the torch worker ended: {}", self.last_words())))
+    fn ask(&mut self, bits: &[i64], windows: &[i64]) -> io::Result<DigitSums> {
+        wire::send(&mut self.questions, bits)?;
+        wire::send(&mut self.questions, windows)?;
+        let lowest = wire::receive(&mut self.answers)?.pop().ok_or(io::ErrorKind::InvalidData)?;
+        let digits = wire::receive(&mut self.answers)?;
+        Ok(DigitSums { lowest: lowest as usize, digits })
     }
 
-    pub(super) fn peak_memory_bytes(&self) -> Option<u64> {
+    pub fn peak_memory_bytes(&self) -> Option<u64> {
         process::peak_memory_bytes(self.child.id())
     }
 
-    /// libtorch follows its message with a backtrace, so only the first line counts.
+    /// Ends the worker, and returns what it complained of, or else how it ended.
     fn last_words(&mut self) -> String {
-        let ending = self.end().map_or_else(|error| error.to_string(), |status| status.to_string());
-        let said =
-            self.complaints.rewind().and_then(|()| io::read_to_string(&self.complaints)).unwrap_or_default();
-        said.lines().find(|line| !line.trim().is_empty()).map_or(ending, str::to_owned)
+        let ending = match self.end() {
+            Ok(status) => status.to_string(),
+            Err(error) => error.to_string(),
+        };
+        let complaints = self.read_complaints().unwrap_or_default();
+        // libtorch follows its message with a backtrace, so only the first line counts.
+        match complaints.lines().find(|line| !line.trim().is_empty()) {
+            Some(line) => line.to_owned(),
+            None => ending,
+        }
     }
 
-    fn end(&mut self) -> io::Result<std::process::ExitStatus> {
+    fn read_complaints(&mut self) -> io::Result<String> {
+        self.complaints.rewind()?;
+        io::read_to_string(&self.complaints)
+    }
+
+    fn end(&mut self) -> io::Result<ExitStatus> {
         self.child.kill()?;
         self.child.wait()
     }
 }
 
-impl Drop for Worker {
+impl Drop for TorchWorker {
     fn drop(&mut self) {
         let _ = self.end();
     }

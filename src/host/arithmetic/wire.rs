@@ -14,6 +14,7 @@ use std::io::{self, Read, Write};
 pub const PROTOCOL: &str = "1";
 pub const DIGIT_BITS: usize = 32;
 
+/// Writes a list as its length in 32 bits, and then its items in 64 bits each. All are little-endian.
 pub fn send(to: &mut impl Write, list: &[i64]) -> io::Result<()> {
     let bytes: Vec<_> = list.iter().flat_map(|item| item.to_le_bytes()).collect();
     to.write_all(&(list.len() as u32).to_le_bytes())?;
@@ -21,6 +22,7 @@ pub fn send(to: &mut impl Write, list: &[i64]) -> io::Result<()> {
     to.flush()
 }
 
+/// Reads a list that [`send`] wrote.
 pub fn receive(from: &mut impl Read) -> io::Result<Vec<i64>> {
     let mut length = [0; 4];
     from.read_exact(&mut length)?;

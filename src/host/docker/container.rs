@@ -3,50 +3,56 @@
 //! Invariant: the container does not outlive the worker, be the stage timed out, interrupted or killed.
 //! If the worker itself is killed, the next one removes it.
 
-use std::{
-    cell::Cell,
-    io::{self, Write as _},
-    time::Duration,
-};
+use std::{cell::Cell, io, time::Duration};
 
 use bollard::{
     container::LogOutput,
-    errors::Error as DockerError,
-    models::{self, ContainerCreateBody, DeviceRequest, HostConfig, HostConfigLogConfig, MountType},
+    errors::Error as BollardError,
+    models::{
+        self, ContainerCreateBody, DeviceRequest, HostConfig, HostConfigLogConfig, MountType, SystemInfo,
+    },
     query_parameters::{AttachContainerOptions, KillContainerOptions, StatsOptions},
 };
-use futures_util::StreamExt as _;
+use futures_util::{Stream, StreamExt as _};
 use ledger_schema::body::{ImageResolved, Resources};
 use serde::{Deserialize, Serialize};
 
-use super::{Container, Engine, LABEL, orphans, refused, stopped};
+use super::{Container, DockerError, Engine, LABEL, orphans, refused, stopped};
 use crate::{
-    base::error::{Error, Result},
-    host::runners::{Usage, namespace::Mount, worker::Task},
+    base::error::Result,
+    host::runners::{
+        Usage,
+        namespace::Mount,
+        worker::{Task, WorkerStreams},
+    },
 };
 
 /// How long a container has to end by itself after a signal. The worker's own time is not much longer.
 const GRACE: Duration = Duration::from_secs(2);
 
+/// The task of running one command in a new container.
 #[derive(Serialize, Deserialize)]
 pub struct Run {
     pub image: ImageResolved,
     pub argv: Vec<String>,
+    /// The working folder, in the container.
     pub folder: String,
     pub mounts: Vec<Mount>,
-    /// Each is `NAME=VALUE`.
+    /// Variables to set, each as `NAME=VALUE`.
     pub variables: Vec<String>,
-    /// Their values come from the worker's environment, so that they are in no file.
+    /// The names of secret variables. Their values come from the worker's environment, so that they are in no file.
     pub secrets: Vec<String>,
     pub resources: Resources,
+    /// The ids of the GPUs that the container may use.
     pub gpus: Vec<String>,
 }
 
+/// How a container's command ended.
 #[derive(Serialize, Deserialize)]
 pub struct Exited {
     pub code: u8,
     pub out_of_memory: bool,
-    /// The engine samples it each second, so a short run has none.
+    /// The engine samples the usage each second, so that of a short run is unknown.
     pub usage: Usage,
 }
 
@@ -54,59 +60,63 @@ impl Task for Run {
     const NAME: &str = "container";
     type Answer = Exited;
 
-    fn perform(self) -> Result<Exited> {
+    fn perform(self, streams: WorkerStreams<'_>) -> Result<Exited> {
         let engine = Engine::connect_to_work()?;
-        let wants_gpus = !self.gpus.is_empty();
-        let configuration = self.configuration(&engine)?;
-        let created =
-            engine.runtime.block_on(engine.docker.create_container(None, configuration)).map_err(refused)?;
-        let container = Container { engine: &engine, id: created.id };
-        engine.runtime.block_on(container.attend()).map_err(|error| match wants_gpus {
-            true => error.old_hint("a container gets GPUs only through the NVIDIA Container Toolkit"),
-            false => error,
-        })
+        let container = engine.create_container(self.configuration(&engine)?)?;
+        match engine.runtime.block_on(container.run(streams)) {
+            Err(source) if !self.gpus.is_empty() => Err(DockerError::WithGpus { source }.into()),
+            result => result,
+        }
     }
 }
 
 impl Run {
-    fn configuration(self, engine: &Engine) -> Result<ContainerCreateBody> {
+    fn configuration(&self, engine: &Engine) -> Result<ContainerCreateBody> {
         let info = engine.runtime.block_on(engine.docker.info()).map_err(refused)?;
-        let Resources { memory_bytes, cpus, network, .. } = self.resources;
-        if memory_bytes.is_some() && info.memory_limit == Some(false) {
-            return Err(Error::unavailable("this Docker engine cannot limit memory")
-                .old_hint("enable the memory cgroup"));
+        if self.resources.memory_bytes.is_some() && info.memory_limit == Some(false) {
+            return Err(DockerError::CannotLimitMemory.into());
         }
-        // A rootless engine's root is the caller.
-        let is_rootless = info.security_options.iter().flatten().any(|option| option.contains("rootless"));
-        let ids = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
-        let (user, group) = if is_rootless { (0, 0) } else { ids };
-        let groups = rustix::process::getgroups().unwrap_or_default().into_iter().filter(|_| !is_rootless);
+        let account = ContainerAccount::of_caller(&info);
+        Ok(ContainerCreateBody {
+            image: Some(engine.id_of(&self.image)?.to_string()),
+            entrypoint: Some(self.argv.clone()),
+            working_dir: Some(self.folder.clone()),
+            env: Some(self.environment()),
+            user: Some(format!("{}:{}", account.user, account.group)),
+            hostname: Some(LABEL.to_owned()),
+            labels: Some(orphans::labels()),
+            host_config: Some(self.host_configuration(&info, &account)),
+            ..Default::default()
+        })
+    }
 
-        let bind = |Mount { source, target, read_only }| models::Mount {
-            typ: Some(MountType::BIND),
-            source: Some(source.to_string_lossy().into()),
-            target: Some(target.to_string_lossy().into()),
-            read_only: Some(read_only),
-            ..Default::default()
-        };
-        // An image may ask for every GPU, and an engine be set up to grant that.
-        let no_gpus = self.gpus.is_empty().then(|| "NVIDIA_VISIBLE_DEVICES=void".to_owned());
-        let gpus = (!self.gpus.is_empty()).then(|| DeviceRequest {
-            device_ids: Some(self.gpus),
-            capabilities: Some(vec![vec!["gpu".to_owned()]]),
-            ..Default::default()
-        });
-        let memory = memory_bytes.map(u64::cast_signed);
-        let host = HostConfig {
-            mounts: Some(self.mounts.into_iter().map(bind).collect()),
-            network_mode: (!network).then(|| "none".to_owned()),
-            memory,
-            memory_swap: memory,
-            // As on a host. The default of 64 MiB is too little for data loaders.
+    /// Returns the container's variables. Of two with one name, the later counts.
+    fn environment(&self) -> Vec<String> {
+        let mut environment = vec!["HOME=/tmp".to_owned()];
+        environment.extend_from_slice(&self.variables);
+        for name in &self.secrets {
+            if let Ok(value) = std::env::var(name) {
+                environment.push(format!("{name}={value}"));
+            }
+        }
+        // An image may ask for every GPU, and an engine may be set up to grant that.
+        if self.gpus.is_empty() {
+            environment.push("NVIDIA_VISIBLE_DEVICES=void".to_owned());
+        }
+        environment
+    }
+
+    fn host_configuration(&self, info: &SystemInfo, account: &ContainerAccount) -> HostConfig {
+        let memory_bytes = self.resources.memory_bytes.map(u64::cast_signed);
+        let mut host = HostConfig {
+            mounts: Some(self.mounts.iter().map(bind_mount).collect()),
+            memory: memory_bytes,
+            // This limit is on memory and swap together, so the container gets no swap.
+            memory_swap: memory_bytes,
+            // Shared memory may take half of all memory, as on a host. The default of 64 MiB is too little for
+            // data loaders.
             shm_size: info.mem_total.map(|bytes| bytes / 2),
-            nano_cpus: cpus.map(|cpus| (cpus.min(info.ncpu.map_or(cpus, |cores| cores as f64)) * 1e9) as i64),
-            device_requests: gpus.map(|request| vec![request]),
-            group_add: Some(groups.map(|group| group.as_raw().to_string()).collect()),
+            group_add: Some(account.other_groups.clone()),
             security_opt: Some(vec!["no-new-privileges".to_owned()]),
             // As process 1, a command would ignore signals.
             init: Some(true),
@@ -114,65 +124,81 @@ impl Run {
             log_config: Some(HostConfigLogConfig { typ: Some("none".to_owned()), config: None }),
             ..Default::default()
         };
-        let secrets =
-            self.secrets.iter().filter_map(|name| Some(format!("{name}={}", std::env::var(name).ok()?)));
-        Ok(ContainerCreateBody {
-            image: Some(engine.id_of(&self.image)?.to_string()),
-            entrypoint: Some(self.argv),
-            working_dir: Some(self.folder),
-            env: Some(
-                ["HOME=/tmp".to_owned()]
-                    .into_iter()
-                    .chain(self.variables)
-                    .chain(secrets)
-                    .chain(no_gpus)
-                    .collect(),
-            ),
-            user: Some(format!("{user}:{group}")),
-            hostname: Some(LABEL.to_owned()),
-            labels: Some(orphans::labels()),
-            host_config: Some(host),
-            ..Default::default()
-        })
+        if !self.resources.network {
+            host.network_mode = Some("none".to_owned());
+        }
+        if let Some(mut cpus) = self.resources.cpus {
+            // The engine refuses a limit of more processors than it has.
+            if let Some(cores) = info.ncpu {
+                cpus = cpus.min(cores as f64);
+            }
+            host.nano_cpus = Some((cpus * 1e9) as i64);
+        }
+        if !self.gpus.is_empty() {
+            host.device_requests = Some(vec![DeviceRequest {
+                device_ids: Some(self.gpus.clone()),
+                capabilities: Some(vec![vec!["gpu".to_owned()]]),
+                ..Default::default()
+            }]);
+        }
+        host
+    }
+}
+
+fn bind_mount(mount: &Mount) -> models::Mount {
+    models::Mount {
+        typ: Some(MountType::BIND),
+        source: Some(mount.source.to_string_lossy().into()),
+        target: Some(mount.target.to_string_lossy().into()),
+        read_only: Some(mount.read_only),
+        ..Default::default()
+    }
+}
+
+/// The ids under which a container's command runs.
+struct ContainerAccount {
+    user: u32,
+    group: u32,
+    other_groups: Vec<String>,
+}
+
+impl ContainerAccount {
+    /// Returns the ids that make the files which the command writes belong to the caller.
+    fn of_caller(info: &SystemInfo) -> Self {
+        let is_rootless = info.security_options.iter().flatten().any(|option| option.contains("rootless"));
+        // A rootless engine's root is the caller.
+        if is_rootless {
+            return Self { user: 0, group: 0, other_groups: Vec::new() };
+        }
+        let groups = rustix::process::getgroups().unwrap_or_default();
+        Self {
+            user: rustix::process::geteuid().as_raw(),
+            group: rustix::process::getegid().as_raw(),
+            other_groups: groups.iter().map(|group| group.as_raw().to_string()).collect(),
+        }
     }
 }
 
 impl Container<'_> {
     /// Starts the container, and passes its output on until it ends or we must stop.
-    async fn attend(&self) -> Result<Exited> {
-        let (docker, id) = (&self.engine.docker, self.id.as_str());
-        let streams =
+    async fn run(&self, streams: WorkerStreams<'_>) -> Result<Exited> {
+        let docker = &self.engine.docker;
+        // Attaching comes before starting, so that no output is missed.
+        let options =
             AttachContainerOptions { stream: true, stdout: true, stderr: true, ..Default::default() };
-        let mut output = docker.attach_container(id, Some(streams)).await.map_err(refused)?.output;
-        docker.start_container(id, None).await.map_err(refused)?;
+        let output = docker.attach_container(&self.id, Some(options)).await.map_err(refused)?.output;
+        docker.start_container(&self.id, None).await.map_err(refused)?;
 
-        let relay = async {
-            while let Some(chunk) = output.next().await {
-                // If our parent is gone, the container must still be seen to its end.
-                let _ = match chunk.map_err(refused)? {
-                    LogOutput::StdErr { message } => io::stderr().write_all(&message),
-                    other => io::stdout().write_all(other.as_ref()).and_then(|()| io::stdout().flush()),
-                };
-            }
-            match docker.wait_container(id, None).next().await {
-                Some(Ok(_) | Err(DockerError::DockerContainerWaitError { .. })) | None => Ok(()),
-                Some(Err(error)) => Err(refused(error)),
-            }
-        };
-        let stop = async {
-            let signal = stopped().await.to_string();
-            let _ = docker.kill_container(id, Some(KillContainerOptions { signal })).await;
-            tokio::time::sleep(GRACE).await;
-        };
         let usage = Cell::default();
         tokio::select! {
-            relayed = relay => relayed?,
-            () = stop => return Err(Error::failed("the container was stopped")),
-            () = self.sample(&usage) => {}
+            relayed = self.relay_to_end(output, streams) => relayed?,
+            () = self.stop_on_signal() => return Err(DockerError::ContainerStopped.into()),
+            () = self.sample_forever(&usage) => {}
         }
-        let state = docker.inspect_container(id, None).await.map_err(refused)?.state.unwrap_or_default();
-        let code =
-            state.exit_code.ok_or_else(|| Error::unavailable("the Docker engine gave no exit code"))?;
+
+        let inspected = docker.inspect_container(&self.id, None).await.map_err(refused)?;
+        let state = inspected.state.unwrap_or_default();
+        let code = state.exit_code.ok_or(DockerError::NoExitCode)?;
         Ok(Exited {
             code: u8::try_from(code).unwrap_or(u8::MAX),
             out_of_memory: state.oom_killed == Some(true),
@@ -180,19 +206,56 @@ impl Container<'_> {
         })
     }
 
-    /// Never ends.
-    async fn sample(&self, usage: &Cell<Usage>) {
-        let mut samples =
-            self.engine.docker.stats(&self.id, Some(StatsOptions { stream: true, one_shot: false }));
+    /// Copies the container's output to `streams`, and then waits for the container to end.
+    async fn relay_to_end(
+        &self,
+        mut output: impl Stream<Item = Result<LogOutput, BollardError>> + Unpin,
+        mut streams: WorkerStreams<'_>,
+    ) -> Result<()> {
+        while let Some(chunk) = output.next().await {
+            // If our parent is gone, writing fails, and the container must still be seen to its end.
+            let _ = relay(chunk.map_err(refused)?, &mut streams);
+        }
+        match self.engine.docker.wait_container(&self.id, None).next().await {
+            // bollard reports an exit code other than 0 as an error.
+            Some(Ok(_) | Err(BollardError::DockerContainerWaitError { .. })) | None => Ok(()),
+            Some(Err(error)) => Err(refused(error)),
+        }
+    }
+
+    /// Waits for a signal to stop, passes it on to the container, and gives that a moment to end by itself.
+    async fn stop_on_signal(&self) {
+        let signal = stopped().await.to_string();
+        let _ = self.engine.docker.kill_container(&self.id, Some(KillContainerOptions { signal })).await;
+        tokio::time::sleep(GRACE).await;
+    }
+
+    /// Keeps `usage` at the most that the engine has reported. It never returns, so that the end of the samples is
+    /// not taken for the end of the container.
+    async fn sample_forever(&self, usage: &Cell<Usage>) {
+        let options = StatsOptions { stream: true, one_shot: false };
+        let mut samples = self.engine.docker.stats(&self.id, Some(options));
         while let Some(Ok(sample)) = samples.next().await {
-            let memory = sample.memory_stats.and_then(|memory| memory.max_usage.max(memory.usage));
-            let cpu_ns = sample.cpu_stats.and_then(|cpu| cpu.cpu_usage?.total_usage).filter(|&ns| ns > 0);
-            let Usage { cpu_ms, peak_memory_bytes } = usage.get();
-            usage.set(Usage {
-                cpu_ms: cpu_ms.max(cpu_ns.map(|ns| ns / 1_000_000)),
-                peak_memory_bytes: peak_memory_bytes.max(memory),
-            });
+            let mut most = usage.get();
+            if let Some(memory) = sample.memory_stats {
+                most.peak_memory_bytes = most.peak_memory_bytes.max(memory.max_usage).max(memory.usage);
+            }
+            // A sample of zero means that the engine has measured nothing.
+            if let Some(cpu_ns) = sample.cpu_stats.and_then(|cpu| cpu.cpu_usage?.total_usage)
+                && cpu_ns > 0
+            {
+                most.cpu_ms = most.cpu_ms.max(Some(cpu_ns / 1_000_000));
+            }
+            usage.set(most);
         }
         std::future::pending().await
     }
+}
+
+fn relay(chunk: LogOutput, streams: &mut WorkerStreams<'_>) -> io::Result<()> {
+    if let LogOutput::StdErr { message } = &chunk {
+        return streams.stderr.write_all(message);
+    }
+    streams.stdout.write_all(chunk.as_ref())?;
+    streams.stdout.flush()
 }

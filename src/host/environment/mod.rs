@@ -21,6 +21,7 @@ pub use contrast::{Contrast, contrasts};
 
 use crate::base::os;
 
+/// Environment variables, by name.
 pub type Variables = BTreeMap<String, String>;
 
 /// Variables that change what programs compute, and that nobody keeps a secret in. All others stay
@@ -35,7 +36,7 @@ const ALLOWED: &[&str] = &[
     "RAYON_NUM_THREADS", "SOURCE_DATE_EPOCH", "TZ", "VIRTUAL_ENV",
 ];
 
-/// What lies here is the operating system, and so environment.
+/// What lies in these folders belongs to the operating system, and is no input of a stage.
 const SYSTEM: &[&str] =
     &["/bin", "/dev", "/etc", "/lib", "/lib64", "/nix", "/opt", "/proc", "/sbin", "/sys", "/usr"];
 
@@ -43,28 +44,31 @@ const SYSTEM: &[&str] =
 const VECTOR_FEATURES: &[&str] =
     &["sse", "ssse", "avx", "fma", "f16c", "amx", "asimd", "sve", "sme", "bf16", "i8mm"];
 
+/// Says whether a path belongs to the operating system.
 pub fn is_system(path: &Path) -> bool {
     SYSTEM.iter().any(|system| path.starts_with(system))
 }
 
-/// Those of `variables` that may be recorded.
+/// Returns those of `variables` that may be recorded.
 pub fn allowed(variables: Vec<(OsString, OsString)>) -> Variables {
-    let texts = variables
-        .into_iter()
-        .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
-    texts.filter(|(name, _)| ALLOWED.contains(&name.as_str())).collect()
+    let mut allowed = Variables::new();
+    for (name, value) in variables {
+        if let Some(name) = name.to_str()
+            && ALLOWED.contains(&name)
+            && let Ok(value) = value.into_string()
+        {
+            allowed.insert(name.to_owned(), value);
+        }
+    }
+    allowed
 }
 
 /// Describes this host, for a stage in the project at `root`.
 pub fn capture(root: &Path, variables: Variables) -> Environment {
-    let system = rustix::system::uname();
-    let [kernel, release] = [system.sysname(), system.release()].map(|name| name.to_string_lossy());
-    let distribution = fs::read_to_string("/etc/os-release").unwrap_or_default();
-    let name = os::field(&distribution, "PRETTY_NAME").unwrap_or(std::env::consts::OS);
     Environment::builder()
         .stagelog(env!("CARGO_PKG_VERSION"))
         .host(host())
-        .os(Os::builder().name(name).kernel(format!("{kernel} {release}")).build())
+        .os(operating_system())
         .cpu(cpu())
         .gpus(gpu::cards().unwrap_or_default().to_vec())
         .threads(rayon::current_num_threads() as u32)
@@ -76,42 +80,75 @@ pub fn capture(root: &Path, variables: Variables) -> Environment {
         .build()
 }
 
+/// Returns the name of this host.
 pub fn host() -> String {
     rustix::system::uname().nodename().to_string_lossy().into()
 }
 
+fn operating_system() -> Os {
+    let system = rustix::system::uname();
+    let kernel = format!("{} {}", system.sysname().to_string_lossy(), system.release().to_string_lossy());
+    let distribution = fs::read_to_string("/etc/os-release").unwrap_or_default();
+    let name = os::field(&distribution, "PRETTY_NAME").unwrap_or(std::env::consts::OS);
+    Os::builder().name(name).kernel(kernel).build()
+}
+
+/// Describes this host's processor.
 pub fn cpu() -> Cpu {
-    // The first core stands for all. Reading on would wake each of them.
-    let lines = File::open("/proc/cpuinfo")
-        .into_iter()
-        .flat_map(|file| BufReader::new(file).lines().map_while(Result::ok));
-    let info: String = lines.take_while(|line| !line.is_empty()).map(|line| line + "\n").collect();
-    let first_of = |names: [&str; 2]| names.into_iter().find_map(|name| os::field(&info, name));
-    let flags = first_of(["flags", "Features"]).unwrap_or_default().split(' ');
+    describe_cpu(&first_core_info())
+}
+
+/// Returns what `/proc/cpuinfo` says of the first core. That core stands for all, and reading on would wake each
+/// of them.
+fn first_core_info() -> String {
+    let mut info = String::new();
+    let Ok(file) = File::open("/proc/cpuinfo") else { return info };
+    for line in BufReader::new(file).lines().map_while(Result::ok) {
+        if line.is_empty() {
+            break;
+        }
+        info += &line;
+        info.push('\n');
+    }
+    info
+}
+
+fn describe_cpu(info: &str) -> Cpu {
+    // Linux has one name for each field on x86, and another on Arm.
+    let model = os::field(info, "model name").or(os::field(info, "CPU part")).unwrap_or("unknown");
+    let flags = os::field(info, "flags").or(os::field(info, "Features")).unwrap_or_default();
     let mut features: Vec<_> =
-        flags.filter(|flag| VECTOR_FEATURES.iter().any(|start| flag.starts_with(start))).collect();
-    // On x86, these two are about security.
-    features.retain(|flag| !cfg!(target_arch = "x86_64") || !flag.starts_with("sme"));
+        flags.split(' ').filter(|flag| is_vector_feature(flag)).map(str::to_owned).collect();
     features.sort_unstable();
-    Cpu::builder()
-        .architecture(std::env::consts::ARCH)
-        .model(first_of(["model name", "CPU part"]).unwrap_or("unknown"))
-        .features(features.into_iter().map(str::to_owned).collect())
-        .build()
+    Cpu::builder().architecture(std::env::consts::ARCH).model(model).features(features).build()
+}
+
+fn is_vector_feature(flag: &str) -> bool {
+    // On x86, `sme` and `smep` are about security. On Arm, `sme` is the matrix extension.
+    if cfg!(target_arch = "x86_64") && flag.starts_with("sme") {
+        return false;
+    }
+    VECTOR_FEATURES.iter().any(|start| flag.starts_with(start))
 }
 
 fn git_commit(root: &Path) -> Option<String> {
-    root.ancestors().find(|folder| folder.join(".git").exists())?;
-    let mut git = Command::new("git");
-    let output = git
+    // Starting git takes time, so it is only asked where there is a repository.
+    if !root.ancestors().any(|folder| folder.join(".git").exists()) {
+        return None;
+    }
+    let output = Command::new("git")
         .args(["rev-parse", "--verify", "--quiet", "HEAD"])
         .current_dir(root)
         .stdin(Stdio::null())
         .output()
         .ok()?;
-    output.status.success().then(|| String::from_utf8_lossy(&output.stdout).trim().to_owned())
+    if !output.status.success() {
+        return None;
+    }
+    Some(String::from_utf8_lossy(&output.stdout).trim().to_owned())
 }
 
+/// Describes the Slurm job that this process is part of, if there is one.
 fn slurm_job() -> Option<SlurmJob> {
     let job = SlurmJob::builder()
         .job_id(os::variable("SLURM_JOB_ID")?)
@@ -123,8 +160,33 @@ fn slurm_job() -> Option<SlurmJob> {
     Some(job.build())
 }
 
-/// The host, its processor and its cards, in a few words.
-pub fn hardware(Environment { host, cpu, gpus, .. }: &Environment) -> String {
-    let cards = (!gpus.is_empty()).then(|| format!("; {}", gpu::summary(gpus)));
-    format!("{host} ({}, {}{})", cpu.model, cpu.architecture, cards.unwrap_or_default())
+/// Describes a host, its processor and its cards in a few words.
+pub fn hardware(environment: &Environment) -> String {
+    let Environment { host, cpu, gpus, .. } = environment;
+    let mut parts = format!("{}, {}", cpu.model, cpu.architecture);
+    if !gpus.is_empty() {
+        parts += &format!("; {}", gpu::summary(gpus));
+    }
+    format!("{host} ({parts})")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_listed_variables_are_recorded() {
+        let variables = vec![("TZ".into(), "UTC".into()), ("AWS_SECRET_ACCESS_KEY".into(), "word".into())];
+        assert_eq!(allowed(variables), Variables::from([("TZ".to_owned(), "UTC".to_owned())]));
+    }
+
+    #[test]
+    fn a_processor_is_described_by_its_model_and_sorted_vector_features() {
+        let x86 = describe_cpu("model name\t: Xeon\nflags\t: fpu sse2 avx2 vmx\n");
+        assert_eq!(x86.model, "Xeon");
+        assert_eq!(x86.features, ["avx2", "sse2"]);
+        let arm = describe_cpu("Features\t: fp sve asimd\nCPU part\t: 0xd40\n");
+        assert_eq!(arm.model, "0xd40");
+        assert_eq!(arm.features, ["asimd", "sve"]);
+    }
 }

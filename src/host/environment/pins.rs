@@ -2,18 +2,22 @@
 
 use std::collections::BTreeMap;
 
-/// `None` takes a variable away.
+/// Variables to set for a command, by name. `None` takes a variable away.
 pub type Pins = BTreeMap<String, Option<String>>;
 
+/// The umask of a `deterministic` stage.
 pub const UMASK: u32 = 0o022;
+/// The variables that tell numeric libraries how many threads to use.
 pub const THREAD_COUNTS: [&str; 4] =
     ["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS"];
 pub const HASH_SEED: &str = "PYTHONHASHSEED";
 
+/// Makes pins that set each name to its value.
 pub fn set<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> Pins {
     pairs.into_iter().map(|(name, value)| (name.to_owned(), Some(value.to_owned()))).collect()
 }
 
+/// Makes pins that hold numeric libraries to `count` threads.
 pub fn threads(count: usize) -> Pins {
     THREAD_COUNTS.into_iter().map(|name| (name.to_owned(), Some(count.to_string()))).collect()
 }
@@ -28,39 +32,48 @@ pub enum Instructions {
 
 impl Instructions {
     pub fn pins(self) -> Pins {
-        let names = [
-            "ATEN_CPU_CAPABILITY",
-            "MKL_CBWR",
-            "NPY_ENABLE_CPU_FEATURES",
-            "ONEDNN_MAX_CPU_ISA",
-            "OPENBLAS_CORETYPE",
-        ];
-        let values = match self {
-            // NumPy has renamed its features, and passes over names that it does not know.
-            Self::Avx2 => {
-                ["avx2", "AVX2", "X86_V3 SSSE3 SSE41 POPCNT SSE42 AVX F16C FMA3 AVX2", "AVX2", "Haswell"]
-            }
-            Self::Oldest if cfg!(target_arch = "x86_64") => {
-                ["default", "COMPATIBLE", "SSE2", "SSE41", "Nehalem"]
-            }
-            Self::Oldest => ["default", "COMPATIBLE", "ASIMD", "ADVANCED_SIMD", "ARMV8"],
-        };
-        set(names.into_iter().zip(values))
+        match self {
+            Self::Avx2 => set([
+                ("ATEN_CPU_CAPABILITY", "avx2"),
+                ("MKL_CBWR", "AVX2"),
+                // NumPy has renamed its features, and passes over names that it does not know. So both are given.
+                ("NPY_ENABLE_CPU_FEATURES", "X86_V3 SSSE3 SSE41 POPCNT SSE42 AVX F16C FMA3 AVX2"),
+                ("ONEDNN_MAX_CPU_ISA", "AVX2"),
+                ("OPENBLAS_CORETYPE", "Haswell"),
+            ]),
+            Self::Oldest if cfg!(target_arch = "x86_64") => set([
+                ("ATEN_CPU_CAPABILITY", "default"),
+                ("MKL_CBWR", "COMPATIBLE"),
+                ("NPY_ENABLE_CPU_FEATURES", "SSE2"),
+                ("ONEDNN_MAX_CPU_ISA", "SSE41"),
+                ("OPENBLAS_CORETYPE", "Nehalem"),
+            ]),
+            Self::Oldest => set([
+                ("ATEN_CPU_CAPABILITY", "default"),
+                ("MKL_CBWR", "COMPATIBLE"),
+                ("NPY_ENABLE_CPU_FEATURES", "ASIMD"),
+                ("ONEDNN_MAX_CPU_ISA", "ADVANCED_SIMD"),
+                ("OPENBLAS_CORETYPE", "ARMV8"),
+            ]),
+        }
     }
 }
 
-/// What `deterministic` sets. A change here would make every such stage stale, and break its snapshot.
+/// Returns the variables that `deterministic` sets. A change here would make every such stage stale, and break its
+/// snapshot.
 pub fn preset() -> Pins {
-    let others = set([
+    let mut pins = set([
         ("CUBLAS_WORKSPACE_CONFIG", ":4096:8"),
         // The C library has fused and plain forms of its elementary functions.
         ("GLIBC_TUNABLES", "glibc.cpu.hwcaps=-FMA,-FMA4"),
         ("LC_ALL", "C.UTF-8"),
         ("NVIDIA_TF32_OVERRIDE", "0"),
         (HASH_SEED, "0"),
-        // The start of 1980, before which a zip has no dates.
+        // This is the start of 1980, before which a zip has no dates.
         ("SOURCE_DATE_EPOCH", "315532800"),
         ("TZ", "UTC"),
     ]);
-    [threads(1), Instructions::Oldest.pins(), others].into_iter().flatten().collect()
+    pins.extend(threads(1));
+    pins.extend(Instructions::Oldest.pins());
+    pins
 }

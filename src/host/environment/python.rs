@@ -2,126 +2,232 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fs,
+    ffi::OsStr,
+    fs::{self, File},
+    io::Read as _,
     path::{Path, PathBuf},
 };
 
 use ledger_schema::manifest::RawName;
 
-use super::Variables;
+use super::{Variables, programs};
+use crate::base::os::{self, files};
 
-fn list(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+/// Returns the version of each package of the Python that one of `programs` is, or starts. Failing that, it
+/// describes the active environment.
+pub fn packages(programs: &[PathBuf], folder: &Path, variables: &Variables) -> BTreeMap<String, String> {
+    let mut packages = BTreeMap::new();
+    let Some(prefix) = prefix_in_use(programs, folder, variables) else { return packages };
+    for site in import_path(&prefix, folder, variables) {
+        for entry in list(&site) {
+            if let Some(package) = InstalledPackage::described_by(&entry) {
+                // The first on the path is the one that is imported.
+                packages.entry(package.name).or_insert(package.version);
+            }
+        }
+    }
+    packages
+}
+
+struct InstalledPackage {
+    /// The name as package indexes spell it: in lower case, with hyphens.
+    name: String,
+    version: String,
+}
+
+impl InstalledPackage {
+    /// Reads the name of a folder such as `Foo_Bar-1.0.dist-info`.
+    fn described_by(entry: &Path) -> Option<Self> {
+        let file_name = entry.file_name()?.to_string_lossy();
+        let stem = file_name.strip_suffix(".dist-info").or(file_name.strip_suffix(".egg-info"))?;
+        let mut parts = stem.split('-');
+        let name = parts.next()?.to_lowercase().replace(['_', '.'], "-");
+        let version = parts.next()?.to_owned();
+        Some(Self { name, version })
+    }
+}
+
+/// Returns the top folder of the environment that one of `programs` runs in, or else of the active one.
+fn prefix_in_use(programs: &[PathBuf], folder: &Path, variables: &Variables) -> Option<PathBuf> {
+    for program in programs {
+        if let Some(interpreter) = interpreter(program, folder, variables)
+            && let Some(prefix) = prefix_of(&interpreter, folder, variables)
+        {
+            return Some(prefix);
+        }
+    }
+    let active = variables.get("VIRTUAL_ENV").or(variables.get("CONDA_PREFIX"))?;
+    Some(active.into())
+}
+
+/// Returns the folders in which the Python at `prefix` looks for packages, in its order.
+fn import_path(prefix: &Path, folder: &Path, variables: &Variables) -> Vec<PathBuf> {
+    let mut path = Vec::new();
+    if let Some(entries) = variables.get("PYTHONPATH") {
+        path.extend(std::env::split_paths(entries).map(|entry| folder.join(entry)));
+    }
+
+    let virtualenv_settings = fs::read_to_string(prefix.join("pyvenv.cfg")).unwrap_or_default();
+    if !virtualenv_settings.is_empty() {
+        path.extend(sites(prefix));
+    }
+    if os::field(&virtualenv_settings, "include-system-site-packages") == Some("false") {
+        return path;
+    }
+
+    if let Some(home) = std::env::home_dir() {
+        path.extend(sites(&home.join(".local")));
+    }
+    // In a virtualenv, `home` is the `bin` folder of the Python that it was made from.
+    let base_programs = os::field(&virtualenv_settings, "home").map(Path::new);
+    let base = base_programs.and_then(Path::parent).unwrap_or(prefix);
+    path.extend(sites(&base.join("local")));
+    path.extend(sites(base));
+    path
+}
+
+/// Returns the folders of packages in the environment at `prefix`.
+fn sites(prefix: &Path) -> Vec<PathBuf> {
+    let mut sites = Vec::new();
+    for version in list(&prefix.join("lib")) {
+        if is_python(&version) {
+            sites.push(version.join("site-packages"));
+            // Debian has a name of its own for the folder.
+            sites.push(version.join("dist-packages"));
+        }
+    }
+    sites.sort();
+    sites
+}
+
+/// Returns the program itself if it is a Python, or else the Python that its first line names.
+fn interpreter(program: &Path, folder: &Path, variables: &Variables) -> Option<PathBuf> {
+    if is_python(program) {
+        return Some(program.to_owned());
+    }
+    let mut head = [0; 256];
+    let length = File::open(program).ok()?.read(&mut head).ok()?;
+    let first_line = head[..length].split(|&byte| byte == b'\n').next()?;
+    let command = str::from_utf8(first_line.strip_prefix(b"#!")?).ok()?;
+    // The Python need not be the first word, as in `#!/usr/bin/env python3`.
+    let python = command.split_whitespace().find(|word| is_python(Path::new(word)))?;
+    programs::resolve(python, folder, variables.get("PATH").map(String::as_str))
+}
+
+/// Returns the top folder of the environment that an interpreter belongs to.
+fn prefix_of(interpreter: &Path, folder: &Path, variables: &Variables) -> Option<PathBuf> {
+    let programs = interpreter.parent()?;
+    let above = programs.parent()?;
+    if programs.ends_with("shims") {
+        return pyenv_prefix(above, folder, variables);
+    }
+    // A virtualenv's interpreter is a link that leads out of it, so it must not be followed.
+    if above.join("pyvenv.cfg").exists() {
+        return Some(above.to_owned());
+    }
+    let real = interpreter.canonicalize().ok()?;
+    Some(real.parent()?.parent()?.to_owned())
+}
+
+/// Returns the installation that pyenv would choose when it is started in `folder`.
+fn pyenv_prefix(pyenv_root: &Path, folder: &Path, variables: &Variables) -> Option<PathBuf> {
+    let versions = match variables.get("PYENV_VERSION") {
+        Some(versions) => versions.clone(),
+        None => {
+            let local_files = folder.ancestors().map(|folder| folder.join(".python-version"));
+            let mut files = local_files.chain([pyenv_root.join("version")]);
+            files.find_map(|file| fs::read_to_string(file).ok())?
+        }
+    };
+    let first = versions.split([':', '\n', ' ']).next()?;
+    Some(pyenv_root.join("versions").join(first))
+}
+
+/// Returns the source folders of the editable installs in the environment at `prefix`.
+pub fn editable_installs(prefix: &Path) -> BTreeSet<PathBuf> {
+    let mut targets = BTreeSet::new();
+    for site in sites(prefix) {
+        if site.ends_with("site-packages") {
+            targets.extend(list(&site).iter().flat_map(|entry| targets_of(entry)));
+        }
+    }
+    targets.retain(|target| {
+        // What lies in another environment's `site-packages` is a library too.
+        let is_library = target.starts_with(prefix) || target.iter().any(|part| part == "site-packages");
+        target.is_absolute() && !is_library
+    });
+    targets
+}
+
+/// Returns the paths that an entry of `site-packages` points to.
+fn targets_of(entry: &Path) -> Vec<PathBuf> {
+    match entry.extension().and_then(OsStr::to_str) {
+        Some("pth" | "egg-link") => {
+            let text = fs::read_to_string(entry).unwrap_or_default();
+            text.lines().map(PathBuf::from).collect()
+        }
+        Some("dist-info") => editable_source(entry).into_iter().collect(),
+        _ => Vec::new(),
+    }
+}
+
+/// Returns the source folder that a package's `direct_url.json` names (PEP 610), if the install is editable.
+fn editable_source(dist_info: &Path) -> Option<PathBuf> {
+    let text = fs::read(dist_info.join("direct_url.json")).ok()?;
+    let origin: serde_json::Value = serde_json::from_slice(&text).ok()?;
+    if origin["dir_info"]["editable"] != true {
+        return None;
+    }
+    // A `RawName` is written with the same percent escapes as a URL.
+    let path: RawName = origin["url"].as_str()?.strip_prefix("file://")?.parse().ok()?;
+    Some(files::os_path(&path).to_owned())
+}
+
+fn list(folder: &Path) -> Vec<PathBuf> {
+    let Ok(entries) = fs::read_dir(folder) else { return Vec::new() };
+    entries.flatten().map(|entry| entry.path()).collect()
 }
 
 fn is_python(path: &Path) -> bool {
     path.file_name().is_some_and(|name| name.to_string_lossy().starts_with("python"))
 }
 
-/// The folders of packages in the environment at `prefix`. Debian has a name of its own for them.
-fn sites(prefix: &Path) -> Vec<PathBuf> {
-    let versions = list(&prefix.join("lib")).filter(|folder| is_python(folder));
-    let mut sites: Vec<_> = versions
-        .flat_map(|version| ["site-packages", "dist-packages"].map(|name| version.join(name)))
-        .collect();
-    sites.sort();
-    sites
-}
+#[cfg(test)]
+mod tests {
+    use tempfile::TempDir;
 
-/// The packages of the Python that one of `programs` is, or starts. Failing that, those of the active environment.
-pub fn packages(programs: &[PathBuf], folder: &Path, variables: &Variables) -> BTreeMap<String, String> {
-    let started = programs
-        .iter()
-        .find_map(|program| prefix(&interpreter(program, folder, variables)?, folder, variables));
-    let active =
-        ["VIRTUAL_ENV", "CONDA_PREFIX"].into_iter().find_map(|name| variables.get(name)).map(PathBuf::from);
-    let Some(prefix) = started.or(active) else { return BTreeMap::new() };
+    use super::*;
 
-    let settings = fs::read_to_string(prefix.join("pyvenv.cfg")).unwrap_or_default();
-    let is_isolated = crate::base::os::field(&settings, "include-system-site-packages") == Some("false");
-    let base = crate::base::os::field(&settings, "home")
-        .and_then(|programs| Path::new(programs).parent())
-        .unwrap_or(&prefix);
-    let personal = std::env::home_dir().map(|home| home.join(".local"));
-    let shared = personal.into_iter().chain([base.join("local"), base.to_owned()]).filter(|_| !is_isolated);
-    let own = (!settings.is_empty()).then(|| prefix.clone());
-    let searched = variables
-        .get("PYTHONPATH")
-        .into_iter()
-        .flat_map(std::env::split_paths)
-        .map(|entry| folder.join(entry));
-
-    let mut packages = BTreeMap::new();
-    for entry in searched
-        .chain(own.into_iter().chain(shared).flat_map(|prefix| sites(&prefix)))
-        .flat_map(|site| list(&site))
-    {
-        let name = entry.file_name().unwrap_or_default().to_string_lossy();
-        let mut parts =
-            name.strip_suffix(".dist-info").or(name.strip_suffix(".egg-info")).unwrap_or_default().split('-');
-        if let Some((name, version)) = parts.next().zip(parts.next()) {
-            // The first on the path is the one that is imported.
-            packages
-                .entry(name.to_lowercase().replace(['_', '.'], "-"))
-                .or_insert_with(|| version.to_owned());
+    /// Makes an isolated virtualenv, with these files in its `site-packages`.
+    fn virtualenv(files: &[(&str, &str)]) -> TempDir {
+        let prefix = TempDir::new().unwrap();
+        fs::write(prefix.path().join("pyvenv.cfg"), "include-system-site-packages = false\n").unwrap();
+        for (name, text) in files {
+            let path = prefix.path().join("lib/python3.12/site-packages").join(name);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, text).unwrap();
         }
+        prefix
     }
-    packages
-}
 
-/// The program itself, or the Python that its first line names.
-fn interpreter(program: &Path, folder: &Path, variables: &Variables) -> Option<PathBuf> {
-    if is_python(program) {
-        return Some(program.to_owned());
+    #[test]
+    fn a_package_on_pythonpath_hides_the_installed_one() {
+        let prefix =
+            virtualenv(&[("Foo_Bar-1.0.dist-info/RECORD", ""), ("old-2-py3.egg-info", ""), ("a-b.py", "")]);
+        let root = prefix.path();
+        fs::create_dir_all(root.join("vendor/foo.bar-3.dist-info")).unwrap();
+        let variables = Variables::from([("PYTHONPATH".into(), "vendor".into())]);
+        let found = packages(&[root.join("bin/python")], root, &variables);
+        assert_eq!(found, BTreeMap::from([("foo-bar".into(), "3".into()), ("old".into(), "2".into())]));
     }
-    let mut head = [0; 256];
-    let length = std::io::Read::read(&mut fs::File::open(program).ok()?, &mut head).ok()?;
-    let line = head[..length].strip_prefix(b"#!")?.split(|&byte| byte == b'\n').next()?;
-    let named = str::from_utf8(line).ok()?.split_whitespace().find(|word| is_python(word.as_ref()))?;
-    super::programs::resolve(named, folder, variables.get("PATH").map(String::as_str))
-}
 
-fn prefix(interpreter: &Path, folder: &Path, variables: &Variables) -> Option<PathBuf> {
-    let (programs, above) = (interpreter.parent()?, interpreter.ancestors().nth(2)?);
-    if programs.ends_with("shims") {
-        // pyenv chooses a version when it is started.
-        let files =
-            folder.ancestors().map(|folder| folder.join(".python-version")).chain([above.join("version")]);
-        let chosen = variables
-            .get("PYENV_VERSION")
-            .cloned()
-            .or_else(|| files.into_iter().find_map(|file| fs::read_to_string(file).ok()))?;
-        return Some(above.join("versions").join(chosen.split([':', '\n', ' ']).next()?));
+    #[test]
+    fn only_source_folders_count_as_editable_installs() {
+        let prefix = virtualenv(&[
+            ("a.pth", "/src/a\nimport b\n/other/site-packages\n"),
+            ("c-1.dist-info/direct_url.json", r#"{"url":"file:///src/c","dir_info":{"editable":true}}"#),
+            ("d-1.dist-info/direct_url.json", r#"{"url":"file:///src/d","dir_info":{}}"#),
+        ]);
+        assert_eq!(editable_installs(prefix.path()), BTreeSet::from(["/src/a".into(), "/src/c".into()]));
     }
-    if above.join("pyvenv.cfg").exists() {
-        return Some(above.to_owned());
-    }
-    Some(interpreter.canonicalize().ok()?.ancestors().nth(2)?.to_owned())
-}
-
-/// The targets of the editable installs in the environment at `prefix`.
-pub fn editable_installs(prefix: &Path) -> BTreeSet<PathBuf> {
-    let entries =
-        sites(prefix).into_iter().filter(|site| site.ends_with("site-packages")).flat_map(|site| list(&site));
-    let targets =
-        entries.flat_map(|entry| match entry.extension().and_then(|extension| extension.to_str()) {
-            Some("pth" | "egg-link") => {
-                fs::read_to_string(entry).unwrap_or_default().lines().map(PathBuf::from).collect()
-            }
-            Some("dist-info") => Vec::from_iter(declared_source(&entry)),
-            _ => Vec::new(),
-        });
-    // What lies in another environment's `site-packages` is a library too.
-    let is_source =
-        |target: &PathBuf| !target.starts_with(prefix) && !target.iter().any(|part| part == "site-packages");
-    targets.filter(|target| target.is_absolute()).filter(is_source).collect()
-}
-
-/// Reads `direct_url.json` (PEP 610).
-fn declared_source(dist_info: &Path) -> Option<PathBuf> {
-    let origin: serde_json::Value =
-        serde_json::from_slice(&fs::read(dist_info.join("direct_url.json")).ok()?).ok()?;
-    let url = origin["url"].as_str().filter(|_| origin["dir_info"]["editable"] == true)?;
-    let path: RawName = url.strip_prefix("file://")?.parse().ok()?;
-    Some(crate::base::os::files::os_path(&path).to_owned())
 }

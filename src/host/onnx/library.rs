@@ -1,4 +1,4 @@
-//! Finds ONNX Runtime's shared library.
+//! Finds ONNX Runtime's shared library, and the libraries that it needs.
 
 use std::{
     collections::BTreeMap,
@@ -9,15 +9,14 @@ use std::{
 
 use ledger_schema::Digest;
 
-use super::Provider;
-use crate::base::{
-    error::{Error, Result},
-    hashing, os,
-};
+use super::{OnnxRuntimeError, Provider};
+use crate::base::{error::Result, hashing, os};
 
-pub const GET_RUNTIME: &str = "run `python3 -m venv .venv && .venv/bin/pip install onnxruntime` in the project \
-                               (onnxruntime-gpu for CUDA and TensorRT), or set ORT_DYLIB_PATH";
+/// How the names of the libraries' files start. A version may follow.
+const RUNTIME_LIBRARY: &str = "libonnxruntime.so";
+const TENSORRT_LIBRARY: &str = "libnvinfer.so";
 
+/// ONNX Runtime's shared library.
 pub struct Library {
     pub path: PathBuf,
 }
@@ -27,94 +26,134 @@ impl Library {
     /// system's libraries.
     pub fn find(project: Option<&Path>) -> Result<Self> {
         if let Some(named) = os::variable("ORT_DYLIB_PATH") {
-            let absent = || {
-                Error::unavailable(format!("ORT_DYLIB_PATH is {named}, and there is no ONNX Runtime there"))
-            };
-            let path = Path::new(&named).canonicalize().ok();
-            let path = path.and_then(|path| if path.is_dir() { in_folder(&path) } else { Some(path) });
-            return Ok(Self { path: path.ok_or_else(|| absent().old_hint(GET_RUNTIME))? });
+            let path =
+                at_named_path(Path::new(&named)).ok_or(OnnxRuntimeError::NotAtNamedPath { path: named })?;
+            return Ok(Self { path });
         }
-        let own = project
-            .into_iter()
-            .flat_map(|root| [".venv", "venv"].map(|name| root.join(name).join("bin/python")));
-        let packages = own.chain(["python3".into(), "python".into()]).filter_map(|python| package(&python));
-        let conda = os::variable("CONDA_PREFIX").map(|prefix| Path::new(&prefix).join("lib"));
-        let system = searched_folders().into_iter().chain(conda).chain(system_folders());
-        let path = packages.chain(system).find_map(|folder| in_folder(&folder));
-        Ok(Self {
-            path: path
-                .ok_or_else(|| Error::unavailable("ONNX Runtime is not installed").old_hint(GET_RUNTIME))?,
-        })
+        let path =
+            in_python_package(project).or_else(in_library_folders).ok_or(OnnxRuntimeError::NotInstalled)?;
+        Ok(Self { path })
     }
 
-    /// The digest of each library that builds an engine, by its file's name, which holds its version.
+    /// Returns the digest of each library that builds an engine, by its file's name, which holds its version.
     pub fn toolchain(&self, provider: Provider) -> Result<BTreeMap<String, Digest>> {
-        let mut folders = self.search_path().into_iter().chain(system_folders());
-        let tensorrt = (provider == Provider::TensorRt)
-            .then(|| folders.find_map(|folder| named(&folder, "libnvinfer.so")))
-            .flatten();
-        let identify = |path: &PathBuf| {
-            Ok((
-                path.file_name().unwrap_or_default().to_string_lossy().into(),
-                hashing::hash_file(path)?.digest,
-            ))
-        };
-        [&self.path].into_iter().chain(&tensorrt).map(identify).collect()
+        let mut libraries = vec![self.path.clone()];
+        if provider == Provider::TensorRt {
+            let mut folders = self.search_path();
+            folders.extend(system_folders());
+            libraries.extend(folders.iter().find_map(|folder| library_in(folder, TENSORRT_LIBRARY)));
+        }
+        let mut digests = BTreeMap::new();
+        for path in &libraries {
+            let name = path.file_name().unwrap_or_default().to_string_lossy();
+            digests.insert(name.into_owned(), hashing::hash_file(path)?.digest);
+        }
+        Ok(digests)
     }
 
-    fn search_path(&self) -> Vec<PathBuf> {
-        // pip puts CUDA, cuDNN and TensorRT beside it, where the loader does not look.
-        let packages = self.path.ancestors().nth(3).unwrap_or(Path::new("/"));
-        let beside = list(&packages.join("nvidia"))
-            .map(|package| package.join("lib"))
-            .chain([packages.join("tensorrt_libs")]);
-        searched_folders().into_iter().chain(beside.filter(|folder| folder.is_dir())).collect()
-    }
-
-    /// The variables of a process that loads it.
+    /// Returns the variables for a process that loads this library.
     pub fn variables(&self) -> Vec<(String, String)> {
-        let search_path: Vec<_> =
+        let folders: Vec<_> =
             self.search_path().iter().map(|folder| folder.to_string_lossy().into_owned()).collect();
-        let variables = [
-            ("ORT_DISABLE_TELEMETRY", "1"),
-            ("CUDA_DEVICE_ORDER", "PCI_BUS_ID"),
-            ("LD_LIBRARY_PATH", &search_path.join(":")),
-        ];
-        variables.map(|(name, value)| (name.to_owned(), value.to_owned())).into()
+        vec![
+            ("ORT_DISABLE_TELEMETRY".to_owned(), "1".to_owned()),
+            // CUDA then numbers the cards as `nvidia-smi` does.
+            ("CUDA_DEVICE_ORDER".to_owned(), "PCI_BUS_ID".to_owned()),
+            ("LD_LIBRARY_PATH".to_owned(), folders.join(":")),
+        ]
+    }
+
+    /// Returns the folders in which the loader must look for what this library needs.
+    fn search_path(&self) -> Vec<PathBuf> {
+        // pip puts the library in `site-packages/onnxruntime/capi`. CUDA, cuDNN and TensorRT go into packages beside
+        // that one, where the loader does not look.
+        let site_packages = self.path.ancestors().nth(3).unwrap_or(Path::new("/"));
+        let nvidia_packages = list(&site_packages.join("nvidia"));
+        let mut beside: Vec<_> = nvidia_packages.iter().map(|package| package.join("lib")).collect();
+        beside.push(site_packages.join("tensorrt_libs"));
+        beside.retain(|folder| folder.is_dir());
+
+        let mut folders = users_folders();
+        folders.extend(beside);
+        folders
     }
 }
 
-/// The folder in which a Python's onnxruntime package keeps the library.
-fn package(python: &Path) -> Option<PathBuf> {
+/// Returns the library at a path that the user gave, which may be that of its folder.
+fn at_named_path(path: &Path) -> Option<PathBuf> {
+    let path = path.canonicalize().ok()?;
+    if path.is_dir() { library_in(&path, RUNTIME_LIBRARY) } else { Some(path) }
+}
+
+fn in_python_package(project: Option<&Path>) -> Option<PathBuf> {
+    let mut pythons = Vec::new();
+    if let Some(root) = project {
+        pythons.push(root.join(".venv/bin/python"));
+        pythons.push(root.join("venv/bin/python"));
+    }
+    pythons.push("python3".into());
+    pythons.push("python".into());
+    pythons.iter().find_map(|python| library_of_python(python))
+}
+
+/// Asks a Python where its onnxruntime package is, and returns the library in that.
+fn library_of_python(python: &Path) -> Option<PathBuf> {
     const SCRIPT: &str =
         "import importlib.util as u; print(u.find_spec('onnxruntime').submodule_search_locations[0])";
-    // From the root, so that no file of the project is taken for a module.
+    // It runs in the root folder, so that no file of the project is taken for a module.
     let output =
         Command::new(python).args(["-c", SCRIPT]).current_dir("/").stdin(Stdio::null()).output().ok()?;
-    output.status.success().then(|| Path::new(String::from_utf8_lossy(&output.stdout).trim()).join("capi"))
+    if !output.status.success() {
+        return None;
+    }
+    let package = String::from_utf8_lossy(&output.stdout);
+    library_in(&Path::new(package.trim()).join("capi"), RUNTIME_LIBRARY)
 }
 
-fn searched_folders() -> Vec<PathBuf> {
-    std::env::split_paths(&os::variable("LD_LIBRARY_PATH").unwrap_or_default())
-        .filter(|folder| folder.is_absolute())
-        .collect()
+fn in_library_folders() -> Option<PathBuf> {
+    let mut folders = users_folders();
+    if let Some(prefix) = os::variable("CONDA_PREFIX") {
+        folders.push(Path::new(&prefix).join("lib"));
+    }
+    folders.extend(system_folders());
+    folders.iter().find_map(|folder| library_in(folder, RUNTIME_LIBRARY))
+}
+
+/// Returns the folders in `LD_LIBRARY_PATH`. A relative one is left out, because it could lead into the project.
+fn users_folders() -> Vec<PathBuf> {
+    let listed = os::variable("LD_LIBRARY_PATH").unwrap_or_default();
+    std::env::split_paths(&listed).filter(|folder| folder.is_absolute()).collect()
 }
 
 fn system_folders() -> [PathBuf; 4] {
-    ["/usr/local/lib", &format!("/usr/lib/{}-linux-gnu", std::env::consts::ARCH), "/usr/lib64", "/usr/lib"]
-        .map(PathBuf::from)
+    let debian = format!("/usr/lib/{}-linux-gnu", std::env::consts::ARCH);
+    ["/usr/local/lib", &debian, "/usr/lib64", "/usr/lib"].map(PathBuf::from)
 }
 
-fn in_folder(folder: &Path) -> Option<PathBuf> {
-    named(folder, "libonnxruntime.so")
-}
-
-fn named(folder: &Path, start: &str) -> Option<PathBuf> {
+/// Returns the real path of the file in `folder` whose name has this start. Of several, it takes the last by name.
+fn library_in(folder: &Path, name_start: &str) -> Option<PathBuf> {
     let is_meant =
-        |path: &PathBuf| path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(start));
-    list(folder).filter(is_meant).max()?.canonicalize().ok()
+        |path: &PathBuf| path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(name_start));
+    let last = list(folder).into_iter().filter(is_meant).max()?;
+    last.canonicalize().ok()
 }
 
-fn list(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+fn list(folder: &Path) -> Vec<PathBuf> {
+    let Ok(entries) = fs::read_dir(folder) else { return Vec::new() };
+    entries.flatten().map(|entry| entry.path()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_named_folder_stands_for_the_versioned_library_in_it() {
+        let folder = tempfile::tempdir().unwrap();
+        assert_eq!(at_named_path(folder.path()), None);
+        for name in ["libonnxruntime.so", "libonnxruntime.so.1.24", "libonnxruntime_providers_shared.so"] {
+            fs::write(folder.path().join(name), "").unwrap();
+        }
+        assert!(at_named_path(folder.path()).unwrap().ends_with("libonnxruntime.so.1.24"));
+    }
 }

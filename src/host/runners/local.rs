@@ -4,14 +4,14 @@ use std::{
     collections::BTreeMap,
     io,
     path::Path,
-    process::{Command, Stdio},
+    process::{Child, Command, Stdio},
     sync::{OnceLock, mpsc},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use rustix::process::{Pid, Signal};
 
-use super::{Echo, Launch, Logs, namespace::Entry, streams};
+use super::{Echo, Launch, Logs, namespace::EnterCall, streams::PipeDrain};
 use crate::base::{
     error::{Doing as _, Result},
     os::{process, process::Reaped, signals::Forwarding},
@@ -20,10 +20,11 @@ use crate::base::{
 /// How long a command has to end by itself, once its time is up.
 const GRACE: Duration = Duration::from_secs(5);
 
+/// One run of a command.
 pub struct Invocation<'a> {
     pub argv: &'a [String],
     pub folder: &'a Path,
-    /// Set or removed, on top of the launch's environment.
+    /// Variables to set, or with `None` to remove, on top of the launch's environment.
     pub variables: &'a BTreeMap<String, Option<String>>,
     pub timeout: Option<Duration>,
     pub launch: &'a Launch,
@@ -32,56 +33,75 @@ pub struct Invocation<'a> {
     pub scratch: &'a Path,
 }
 
+/// How a run of a command came to its end.
 pub enum Ending {
-    /// It could not be started.
+    /// The command could not be started.
     Unstarted(io::Error),
     Ended(Reaped),
     TimedOut(Reaped),
 }
 
+/// Runs a command to its end, and adds what it prints to `logs`.
 pub fn run(invocation: &Invocation<'_>, logs: &mut Logs) -> Result<Ending> {
-    let Invocation { launch, echo, scratch, .. } = *invocation;
-    let entry = Entry::if_needed(launch)?;
-    let mut child = match command(invocation, entry.as_ref()).spawn() {
+    let enter = EnterCall::if_needed(invocation.launch)?;
+    let mut child = match command(invocation, enter.as_ref()).spawn() {
         Ok(child) => child,
         Err(error) => return Ok(Ending::Unstarted(error)),
     };
-    let pid = Pid::from_child(&child);
-    let forwarding = Forwarding::to(pid);
-    let (stdout, stderr) = child.stdout.take().zip(child.stderr.take()).expect("both are piped");
-
-    let ended = OnceLock::new();
-    let (drained, timed_out) = std::thread::scope(|scope| {
-        let stdout =
-            scope.spawn(|| streams::drain(stdout, io::stdout(), echo, (&mut logs.stdout, scratch), &ended));
-        let stderr =
-            scope.spawn(|| streams::drain(stderr, io::stderr(), echo, (&mut logs.stderr, scratch), &ended));
-        let (running, end) = mpsc::channel::<()>();
-        let timer = invocation.timeout.map(|timeout| scope.spawn(move || enforce(timeout, pid, &end)));
-
-        let waited = process::wait_unreaped(&child).doing("wait for", &invocation.argv[0]);
-        ended.get_or_init(Instant::now);
-        drop(running);
-        let drained = [stdout, stderr]
-            .into_iter()
-            .try_for_each(|thread| thread.join().expect("draining does not panic"));
-        (waited.and(drained), timer.is_some_and(|timer| timer.join().expect("the timer does not panic")))
-    });
+    let forwarding = Forwarding::to(Pid::from_child(&child));
+    let supervised = supervise(&mut child, invocation, logs);
+    // Once the child is reaped, another process may get its id, and must not get its signals.
     drop(forwarding);
     let reaped = process::reap(child).doing("wait for", &invocation.argv[0])?;
-    drained?;
-    Ok(match entry.and_then(Entry::failure) {
-        Some(error) => Ending::Unstarted(error),
-        None if timed_out => Ending::TimedOut(reaped),
-        None => Ending::Ended(reaped),
+    let timed_out = supervised?;
+
+    if let Some(error) = enter.and_then(EnterCall::failure) {
+        return Ok(Ending::Unstarted(error));
+    }
+    Ok(if timed_out { Ending::TimedOut(reaped) } else { Ending::Ended(reaped) })
+}
+
+/// Reads the child's output and keeps it to its timeout, until it has ended. Returns whether it timed out.
+fn supervise(child: &mut Child, invocation: &Invocation<'_>, logs: &mut Logs) -> Result<bool> {
+    let pid = Pid::from_child(child);
+    let stdout = child.stdout.take().expect("it is piped");
+    let stderr = child.stderr.take().expect("it is piped");
+    let ended = OnceLock::new();
+    let pipes = PipeDrain { echo: invocation.echo, scratch: invocation.scratch, ended: &ended };
+
+    std::thread::scope(|scope| {
+        // With `Echo::Streams`, these two pass the command's output through to this process's stdout and stderr.
+        // That output is the command's and not ours, so it does not go through `cli`.
+        let stdout_reader = scope.spawn(|| pipes.drain(stdout, io::stdout(), &mut logs.stdout));
+        let stderr_reader = scope.spawn(|| pipes.drain(stderr, io::stderr(), &mut logs.stderr));
+        // Nothing is sent on this channel. Dropping `running` is what tells the timer that the command has ended.
+        let (running, end) = mpsc::channel::<()>();
+        let timer =
+            invocation.timeout.map(|timeout| scope.spawn(move || enforce_timeout(timeout, pid, &end)));
+
+        let waited = process::wait_unreaped(child).doing("wait for", &invocation.argv[0]);
+        ended.get_or_init(|| ());
+        drop(running);
+
+        waited?;
+        stdout_reader.join().expect("draining does not panic")?;
+        stderr_reader.join().expect("draining does not panic")?;
+        match timer {
+            Some(timer) => Ok(timer.join().expect("the timer does not panic")),
+            None => Ok(false),
+        }
     })
 }
 
-fn command(invocation: &Invocation<'_>, entry: Option<&Entry>) -> Command {
+fn command(invocation: &Invocation<'_>, enter: Option<&EnterCall>) -> Command {
     let launch = invocation.launch;
     let mut argv = invocation.argv.iter().map(|word| launch.rewritten(word));
-    let mut command = entry.map_or_else(|| Command::new(argv.next().unwrap_or_default()), Entry::command);
+    let mut command = match enter {
+        Some(enter) => enter.command(),
+        None => Command::new(argv.next().unwrap_or_default()),
+    };
     command.args(argv).current_dir(invocation.folder);
+
     if let Some(variables) = &launch.variables {
         command.env_clear().envs(variables.iter().cloned());
     }
@@ -91,21 +111,27 @@ fn command(invocation: &Invocation<'_>, entry: Option<&Entry>) -> Command {
             None => command.env_remove(name),
         };
     }
-    let stdin = if matches!(invocation.echo, Echo::Streams) { Stdio::inherit() } else { Stdio::null() };
-    command.env("PWD", invocation.folder).stdin(stdin).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command.env("PWD", invocation.folder);
+
+    let stdin = match invocation.echo {
+        Echo::Streams => Stdio::inherit(),
+        Echo::Lines(_) => Stdio::null(),
+    };
+    command.stdin(stdin).stdout(Stdio::piped()).stderr(Stdio::piped());
     process::die_with_us(&mut command);
     command
 }
 
 /// Ends the command and its descendants unless `end` hangs up in time. Returns whether it had to.
-fn enforce(timeout: Duration, pid: Pid, end: &mpsc::Receiver<()>) -> bool {
+fn enforce_timeout(timeout: Duration, pid: Pid, end: &mpsc::Receiver<()>) -> bool {
     if end.recv_timeout(timeout) != Err(mpsc::RecvTimeoutError::Timeout) {
         return false;
     }
-    let asked = process::tree(pid);
-    process::signal_all(&asked, Signal::TERM);
+    let mut processes = process::tree(pid);
+    process::signal_all(&processes, Signal::TERM);
     let _ = end.recv_timeout(GRACE);
-    // A child that outlives its parent has left the tree, so the earlier list is needed too.
-    process::signal_all(&[asked, process::tree(pid)].concat(), Signal::KILL);
+    // A child that outlives its parent has left the tree, so the earlier list is kept too.
+    processes.extend(process::tree(pid));
+    process::signal_all(&processes, Signal::KILL);
     true
 }

@@ -1,4 +1,4 @@
-//! Where a stage's command runs.
+//! Starts the processes that do a stage's work: its command, or a worker.
 
 pub mod local;
 pub mod namespace;
@@ -27,55 +27,93 @@ pub struct Usage {
 /// How a command is started. The default is as the user would start it.
 #[derive(Default)]
 pub struct Launch {
-    /// The whole environment, in place of our own.
+    /// The command's whole environment, in place of our own.
     pub variables: Option<Vec<(OsString, OsString)>>,
     pub umask: Option<u32>,
     /// Makes recorded copies appear at live paths.
     pub mounts: Vec<namespace::Mount>,
-    /// Absolute paths to replace in the command's text, where no mount could be put.
+    /// Absolute paths to replace in the command's text, each with its replacement. They stand in where no mount
+    /// could be put.
     pub rewrites: Vec<(String, String)>,
-    /// Keeps it to one processor core.
+    /// Keeps the command to one processor core.
     pub one_core: bool,
+    /// Has a tracer note the files that the command opens.
     pub trace: Option<trace::Plan>,
 }
 
 impl Launch {
-    /// The allow-listed variables that the command will have.
+    /// Returns the allow-listed variables that the command will have.
     pub fn allowed_variables(&self) -> Variables {
-        environment::allowed(self.variables.clone().unwrap_or_else(|| std::env::vars_os().collect()))
+        let variables = match &self.variables {
+            Some(variables) => variables.clone(),
+            None => std::env::vars_os().collect(),
+        };
+        environment::allowed(variables)
     }
 
-    /// Where we find what the command will find at `path`, in a folder that is mounted for it read-only.
+    /// Returns where we find what the command will find at `path`. That differs in a folder that is mounted for the
+    /// command read-only.
     pub fn behind(&self, path: &Path) -> PathBuf {
-        let mounted = self.mounts.iter().filter(|mount| mount.read_only);
-        let mut sources =
-            mounted.filter_map(|mount| Some(mount.source.join(path.strip_prefix(&mount.target).ok()?)));
-        sources.next().unwrap_or_else(|| path.to_owned())
+        for mount in &self.mounts {
+            if mount.read_only
+                && let Ok(inside) = path.strip_prefix(&mount.target)
+            {
+                return mount.source.join(inside);
+            }
+        }
+        path.to_owned()
     }
 
-    /// Applies the rewrites to whole paths in `text`, the longest first.
-    pub fn rewritten(&self, mut text: &str) -> String {
-        let in_name = |c: char| c.is_alphanumeric() || "._-".contains(c);
-        let mut rewritten = String::new();
-        while let Some(slash) = text.find('/') {
-            rewritten += &text[..slash];
-            text = &text[slash..];
-            let starts_path = !rewritten.ends_with(|c| in_name(c) || c == '/');
-            let fits = |(from, _): &&(String, String)| {
-                starts_path && text.strip_prefix(from).is_some_and(|rest| !rest.starts_with(in_name))
-            };
-            let found = self.rewrites.iter().filter(fits).max_by_key(|(from, _)| from.len());
-            let (from, to) = found.map_or(("/", "/"), |(from, to)| (from, to));
-            rewritten += to;
-            text = &text[from.len()..];
+    /// Applies the rewrites to whole paths in `text`.
+    pub fn rewritten(&self, text: &str) -> String {
+        let mut done = String::new();
+        let mut rest = text;
+        while let Some(slash) = rest.find('/') {
+            done += &rest[..slash];
+            rest = &rest[slash..];
+            let is_inside_path = done.ends_with(|c| is_part_of_name(c) || c == '/');
+            if !is_inside_path && let Some((from, to)) = self.longest_rewrite_at(rest) {
+                done += to;
+                rest = &rest[from.len()..];
+            } else {
+                done.push('/');
+                rest = &rest[1..];
+            }
         }
-        rewritten + text
+        done + rest
     }
+
+    /// Returns the rewrite of the longest whole path that `text` starts with.
+    fn longest_rewrite_at(&self, text: &str) -> Option<&(String, String)> {
+        let fitting = self.rewrites.iter().filter(|(from, _)| starts_with_path(text, from));
+        fitting.max_by_key(|(from, _)| from.len())
+    }
+}
+
+/// Says whether `text` starts with `path`, and not with a longer name: `/p/a` starts with `/p`, and `/pp` does not.
+fn starts_with_path(text: &str, path: &str) -> bool {
+    text.strip_prefix(path).is_some_and(|rest| !rest.starts_with(is_part_of_name))
+}
+
+fn is_part_of_name(c: char) -> bool {
+    c.is_alphanumeric() || "._-".contains(c)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_a_read_only_mount_is_looked_behind() {
+        let mount = |target: &str, read_only| namespace::Mount {
+            source: "/copy".into(),
+            target: target.into(),
+            read_only,
+        };
+        let launch = Launch { mounts: vec![mount("/p", false), mount("/p/venv", true)], ..Launch::default() };
+        assert_eq!(launch.behind(Path::new("/p/venv/bin")), Path::new("/copy/bin"));
+        assert_eq!(launch.behind(Path::new("/p/data")), Path::new("/p/data"));
+    }
 
     #[test]
     fn only_whole_paths_are_rewritten() {

@@ -2,15 +2,16 @@
 //!
 //! The view is a Linux mount namespace, inside a user namespace unless we are root. A second
 //! stagelog process sets it up and then becomes the command, so that all of it is plain code.
+//! That process also applies the rest of a [`Launch`]: the umask, the one core and the tracer.
 //! This guards against accidents. It is no sandbox for a hostile command.
 
 use std::{
     ffi::OsString,
-    fs,
-    io::{self, Seek as _},
+    fs::{self, File},
+    io::{self, Seek as _, Write as _},
     os::unix::process::CommandExt as _,
     path::{Path, PathBuf},
-    process::{Command, Stdio},
+    process::{Command, ExitStatus, Stdio},
     sync::LazyLock,
 };
 
@@ -24,7 +25,7 @@ use tempfile::NamedTempFile;
 
 use super::{Launch, trace};
 use crate::base::{
-    error::{Doing as _, Result},
+    error::{Doing as _, ErrorKind, Fact, Result},
     os::process,
 };
 
@@ -36,89 +37,147 @@ pub struct Mount {
     pub read_only: bool,
 }
 
+/// The parts of a [`Launch`] that only the command's own process can apply.
 #[derive(Serialize, Deserialize)]
-struct Plan {
+struct EnterPlan {
     mounts: Vec<Mount>,
     umask: Option<u32>,
     one_core: bool,
     trace: Option<trace::Plan>,
 }
 
-/// Whether this host lets us make a mount namespace. Containers and hardened systems may not.
+/// Why an empty command, started as a trial, did not run.
+#[derive(Debug, thiserror::Error)]
+pub enum LaunchTrialError {
+    #[error("{0}")]
+    Unstarted(io::Error),
+    #[error("a trial ended with {status}")]
+    Failed { status: ExitStatus },
+}
+
+impl Fact for LaunchTrialError {
+    fn kind(&self) -> ErrorKind {
+        ErrorKind::Unavailable
+    }
+}
+
+/// Says whether this host lets us make a mount namespace. Containers and hardened systems may not.
 pub fn is_available() -> bool {
     static AVAILABLE: LazyLock<bool> = LazyLock::new(|| {
         let temporary = std::env::temp_dir();
         let mounts = vec![Mount { source: temporary.clone(), target: temporary, read_only: true }];
-        refusal(&Launch { mounts, ..Launch::default() }).is_none()
+        try_launch(&Launch { mounts, ..Launch::default() }).is_ok()
     });
     *AVAILABLE
 }
 
-/// Why this host does not let a command start so, if it does not.
-pub fn refusal(launch: &Launch) -> Option<String> {
-    let entry = match Entry::if_needed(launch) {
-        Ok(entry) => entry?,
-        Err(error) => return Some(error.message),
-    };
-    match entry.command().args(["/bin/sh", "-c", ""]).stdout(Stdio::null()).stderr(Stdio::null()).status() {
-        Ok(status) if status.success() => None,
-        Ok(status) => Some(
-            entry
-                .failure()
-                .map_or_else(|| format!("a trial ended with {status}"), |reason| reason.to_string()),
-        ),
-        Err(error) => Some(error.to_string()),
+/// Starts an empty command, to see whether this host allows a launch.
+pub(super) fn try_launch(launch: &Launch) -> Result<()> {
+    let Some(call) = EnterCall::if_needed(launch)? else { return Ok(()) };
+    let status = call
+        .command()
+        .args(["/bin/sh", "-c", ""])
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .status()
+        .map_err(LaunchTrialError::Unstarted)?;
+    if status.success() {
+        return Ok(());
+    }
+    match call.failure() {
+        Some(reason) => Err(LaunchTrialError::Unstarted(reason).into()),
+        None => Err(LaunchTrialError::Failed { status }.into()),
     }
 }
 
-/// The parent's side. A file carries the plan there, and the reason back if the command never began.
-pub struct Entry(NamedTempFile);
+/// The parent's side of `stagelog internal enter`. One file carries the plan to the child. The child empties it,
+/// and writes the reason into it if the command never began: an error's number, or else a message.
+pub(super) struct EnterCall {
+    file: NamedTempFile,
+}
 
-impl Entry {
+impl EnterCall {
+    /// Returns `None` if the command can be started directly.
     pub fn if_needed(launch: &Launch) -> Result<Option<Self>> {
         if launch.mounts.is_empty() && launch.umask.is_none() && !launch.one_core && launch.trace.is_none() {
             return Ok(None);
         }
         let file = NamedTempFile::new().doing("write in", std::env::temp_dir())?;
-        let plan = Plan {
+        let plan = EnterPlan {
             mounts: launch.mounts.clone(),
             umask: launch.umask,
             one_core: launch.one_core,
             trace: launch.trace.clone(),
         };
         serde_json::to_writer(&file, &plan).doing("write", file.path())?;
-        Ok(Some(Self(file)))
+        Ok(Some(Self { file }))
     }
 
-    /// A command that runs the arguments that are added to it.
+    /// Returns a command that runs the arguments that are added to it.
     pub fn command(&self) -> Command {
         let mut command = Command::new(process::OWN_EXECUTABLE);
-        command.args(["internal", "enter"]).arg(self.0.path()).arg("--");
+        command.args(["internal", "enter"]).arg(self.file.path()).arg("--");
         command
     }
 
+    /// Returns why the command never began, if it did not. Call this once the child has ended.
     pub fn failure(self) -> Option<io::Error> {
-        let reason = fs::read_to_string(self.0.path()).ok().filter(|reason| !reason.is_empty())?;
-        Some(reason.parse().map_or_else(|_| io::Error::other(reason), io::Error::from_raw_os_error))
+        let reason = fs::read_to_string(self.file.path()).ok()?;
+        if reason.is_empty() {
+            return None;
+        }
+        match reason.parse() {
+            Ok(number) => Some(io::Error::from_raw_os_error(number)),
+            Err(_) => Some(io::Error::other(reason)),
+        }
     }
 }
 
-/// The child's side. It returns only if the command could not be started.
-pub fn enter(plan: &Path, argv: &[OsString]) -> Result<()> {
-    let mut file = fs::File::options().read(true).write(true).open(plan).doing("open", plan)?;
-    let Plan { mounts, umask, one_core, trace } = serde_json::from_reader(&file).doing("read", plan)?;
-    file.set_len(0).and_then(|()| file.rewind()).doing("write", plan)?;
+/// The child's side: applies the plan in the file at `path`, and becomes the command. It returns only if the command
+/// could not be started, and `Ok` then means that the reason is in the file.
+pub fn enter(path: &Path, argv: &[OsString]) -> Result<()> {
+    let mut file = File::options().read(true).write(true).open(path).doing("open", path)?;
+    let plan: EnterPlan = serde_json::from_reader(&file).doing("read", path)?;
+    file.set_len(0).doing("write", path)?;
+    file.rewind().doing("write", path)?;
 
-    let confined = apply(&mounts).and_then(|()| if one_core { keep_to_one_core() } else { Ok(()) });
-    let reason = if let Err(error) = confined.and_then(|()| trace.as_ref().map_or(Ok(()), trace::submit)) {
-        error.message
-    } else {
-        umask.map(|umask| rustix::process::umask(Mode::from_bits_truncate(umask)));
-        let error = Command::new(&argv[0]).args(&argv[1..]).exec();
-        error.raw_os_error().map_or_else(|| error.to_string(), |number| number.to_string())
+    let reason = match plan.apply() {
+        Ok(()) => become_command(argv),
+        Err(error) => error.to_string(),
     };
-    io::Write::write_all(&mut file, reason.as_bytes()).doing("write", plan)?;
-    std::process::exit(1)
+    file.write_all(reason.as_bytes()).doing("write", path)
+}
+
+/// Replaces this process with the command. If that fails, it returns the reason for [`EnterCall::failure`].
+fn become_command(argv: &[OsString]) -> String {
+    let error = Command::new(&argv[0]).args(&argv[1..]).exec();
+    // By the number, the parent tells a missing program from one that may not be run.
+    match error.raw_os_error() {
+        Some(number) => number.to_string(),
+        None => error.to_string(),
+    }
+}
+
+impl EnterPlan {
+    fn apply(&self) -> Result<()> {
+        if !self.mounts.is_empty() {
+            enter_mount_namespace()?;
+            for mount in &self.mounts {
+                bind(mount)?;
+            }
+        }
+        if self.one_core {
+            keep_to_one_core()?;
+        }
+        if let Some(plan) = &self.trace {
+            trace::trace_this_process(plan)?;
+        }
+        // The umask comes last, so that the tracer does not inherit it.
+        if let Some(umask) = self.umask {
+            rustix::process::umask(Mode::from_bits_truncate(umask));
+        }
+        Ok(())
+    }
 }
 
 fn keep_to_one_core() -> Result<()> {
@@ -127,32 +186,28 @@ fn keep_to_one_core() -> Result<()> {
     rustix::thread::sched_setaffinity(None, &cores).doing("choose", "a core")
 }
 
-fn apply(mounts: &[Mount]) -> Result<()> {
-    if mounts.is_empty() {
-        return Ok(());
-    }
+fn enter_mount_namespace() -> Result<()> {
     // Root can do without a user namespace, and in one it would lose its hold on others' files.
     if unshare(UnshareFlags::NEWNS).is_err() {
-        let (user, group) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
-        unshare(UnshareFlags::NEWUSER | UnshareFlags::NEWNS).doing("make", "a user namespace")?;
-        for (file, text) in [
-            ("setgroups", "deny".to_owned()),
-            ("uid_map", format!("{user} {user} 1")),
-            ("gid_map", format!("{group} {group} 1")),
-        ] {
-            fs::write(Path::new("/proc/self").join(file), text).doing("write", file)?;
-        }
+        enter_user_and_mount_namespace()?;
     }
+    // Unless they are private, new mounts would show up outside the namespace too.
     let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
-    mount::mount_change("/", private).doing("detach the mounts of", "/")?;
-    for Mount { source, target, read_only } in mounts {
-        mount::mount_bind_recursive(source, target).doing("mount over", target)?;
-        if *read_only {
-            let flags = MountFlags::BIND | MountFlags::RDONLY | locked_flags(target)?;
-            mount::mount_remount(target, flags, "").doing("protect", target)?;
-        }
-    }
-    Ok(())
+    mount::mount_change("/", private).doing("detach the mounts of", "/")
+}
+
+/// Enters a user namespace in which this process keeps its user and its group.
+fn enter_user_and_mount_namespace() -> Result<()> {
+    // The ids are read first, because inside the namespace they are unknown until they are mapped.
+    let user = rustix::process::geteuid().as_raw();
+    let group = rustix::process::getegid().as_raw();
+    unshare(UnshareFlags::NEWUSER | UnshareFlags::NEWNS).doing("make", "a user namespace")?;
+    let write =
+        |file: &str, text: &str| fs::write(Path::new("/proc/self").join(file), text).doing("write", file);
+    // The kernel lets a group be mapped only once `setgroups` is denied.
+    write("setgroups", "deny")?;
+    write("uid_map", &format!("{user} {user} 1"))?;
+    write("gid_map", &format!("{group} {group} 1"))
 }
 
 #[expect(unsafe_code, reason = "rustix marks every `unshare` unsafe, for the sake of one flag")]
@@ -161,13 +216,45 @@ fn unshare(flags: UnshareFlags) -> rustix::io::Result<()> {
     unsafe { rustix::thread::unshare_unsafe(flags) }
 }
 
-/// In a user namespace, a remount must repeat these flags of the mount.
+fn bind(Mount { source, target, read_only }: &Mount) -> Result<()> {
+    mount::mount_bind_recursive(source, target).doing("mount over", target)?;
+    // A bind mount can only be made read-only in a second step.
+    if *read_only {
+        let flags = MountFlags::BIND | MountFlags::RDONLY | locked_flags(target)?;
+        mount::mount_remount(target, flags, "").doing("protect", target)?;
+    }
+    Ok(())
+}
+
+/// Returns those flags of a mount that a remount must repeat in a user namespace.
 fn locked_flags(target: &Path) -> Result<MountFlags> {
     let present = rustix::fs::statvfs(target).doing("read", target)?.f_flag;
-    let pairs = [
-        (StatVfsMountFlags::NOSUID, MountFlags::NOSUID),
-        (StatVfsMountFlags::NODEV, MountFlags::NODEV),
-        (StatVfsMountFlags::NOEXEC, MountFlags::NOEXEC),
-    ];
-    Ok(pairs.into_iter().filter(|(flag, _)| present.contains(*flag)).map(|(_, flag)| flag).collect())
+    let mut flags = MountFlags::empty();
+    flags.set(MountFlags::NOSUID, present.contains(StatVfsMountFlags::NOSUID));
+    flags.set(MountFlags::NODEV, present.contains(StatVfsMountFlags::NODEV));
+    flags.set(MountFlags::NOEXEC, present.contains(StatVfsMountFlags::NOEXEC));
+    Ok(flags)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn failure_after(reason: &str) -> Option<io::Error> {
+        let call = EnterCall::if_needed(&Launch { one_core: true, ..Launch::default() }).unwrap().unwrap();
+        fs::write(call.file.path(), reason).unwrap();
+        call.failure()
+    }
+
+    #[test]
+    fn a_plain_launch_needs_no_second_process() {
+        assert!(EnterCall::if_needed(&Launch::default()).unwrap().is_none());
+    }
+
+    #[test]
+    fn the_reason_for_a_failure_is_a_number_or_a_message() {
+        assert!(failure_after("").is_none());
+        assert_eq!(failure_after(&libc::ENOENT.to_string()).unwrap().kind(), io::ErrorKind::NotFound);
+        assert_eq!(failure_after("cannot mount").unwrap().to_string(), "cannot mount");
+    }
 }

@@ -18,18 +18,21 @@ use crate::base::{
 
 /// A process that the command left behind may hold its pipes for ever. It is heard for this long.
 const LINGER: Duration = Duration::from_secs(1);
+/// How long one wait for output lasts, before the end of the command is checked for again.
+const POLL_TIMEOUT: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
 const LONGEST_LINE_BYTES: usize = 8192;
 
 /// What becomes of a command's streams, besides being kept.
 #[derive(Clone, Copy)]
 pub enum Echo<'a> {
-    /// It has our stdin, and its output goes to ours byte for byte.
+    /// The command has our stdin, and its output goes to ours byte for byte.
     Streams,
-    /// It has no stdin, and each line of either output goes to this function.
+    /// The command has no stdin, and each line of either output goes to this function.
     Lines(&'a (dyn Fn(&str) + Sync)),
 }
 
-/// What a stage printed. The files have no names, so an unmasked secret never has one either.
+/// What a stage printed. The files have no names, so an unmasked secret never has one either. A stream that has
+/// been silent has no file.
 #[derive(Default)]
 pub struct Logs {
     pub stdout: Option<File>,
@@ -37,62 +40,125 @@ pub struct Logs {
 }
 
 impl Logs {
-    /// How long each log is now.
+    /// Returns the present lengths of the logs of stdout and of stderr.
     pub fn mark(&self) -> [u64; 2] {
-        [&self.stdout, &self.stderr]
-            .map(|log| log.as_ref().and_then(|log| log.metadata().ok()).map_or(0, |log| log.len()))
+        [length(self.stdout.as_ref()), length(self.stderr.as_ref())]
     }
 }
 
-/// Reads one pipe to its end, into `log`. `ended` is set when the command has.
-pub(super) fn drain(
-    mut pipe: impl Read + AsFd,
-    mut ours: impl Write,
-    echo: Echo<'_>,
-    (log, scratch): (&mut Option<File>, &Path),
-    ended: &OnceLock<Instant>,
-) -> Result<()> {
-    let (mut buffer, mut line) = (vec![0; 1 << 16], Vec::new());
-    // Counted from when the end is noticed here, so a slow reader of ours costs no output.
-    let mut deadline = None;
-    while deadline.is_none_or(|deadline| Instant::now() < deadline) {
-        deadline = deadline.or_else(|| ended.get().map(|_| Instant::now() + LINGER));
-        let timeout = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
-        if !rustix::event::poll(&mut [PollFd::new(&pipe, PollFlags::IN)], Some(&timeout))
-            .is_ok_and(|ready| ready > 0)
-        {
-            continue;
+fn length(log: Option<&File>) -> u64 {
+    let Some(log) = log else { return 0 };
+    log.metadata().map_or(0, |metadata| metadata.len())
+}
+
+/// Reads the pipes of one command.
+pub(super) struct PipeDrain<'a> {
+    pub echo: Echo<'a>,
+    /// The folder in which logs are made.
+    pub scratch: &'a Path,
+    /// Is set once the command has ended.
+    pub ended: &'a OnceLock<()>,
+}
+
+impl PipeDrain<'_> {
+    /// Reads one pipe to its end, into `log`. With [`Echo::Streams`], all of it is copied to `passthrough` too.
+    pub fn drain(
+        &self,
+        mut pipe: impl Read + AsFd,
+        mut passthrough: impl Write,
+        log: &mut Option<File>,
+    ) -> Result<()> {
+        let mut buffer = vec![0; 1 << 16];
+        let mut line = Vec::new();
+        let mut deadline = None;
+        while deadline.is_none_or(|deadline| Instant::now() < deadline) {
+            // The time is counted from when the end is noticed here, so a slow reader of ours costs no output.
+            if deadline.is_none() && self.ended.get().is_some() {
+                deadline = Some(Instant::now() + LINGER);
+            }
+            if !becomes_readable(&pipe) {
+                continue;
+            }
+            let length = pipe.read(&mut buffer).doing("read", "the command's output")?;
+            if length == 0 {
+                break;
+            }
+            let chunk = &buffer[..length];
+            self.keep(chunk, log)?;
+            match self.echo {
+                Echo::Lines(show) => split_lines(&mut line, chunk, show),
+                Echo::Streams => {
+                    // Closing the pipe tells the command that its reader has gone, as it would learn without us.
+                    if passthrough.write_all(chunk).is_err() || passthrough.flush().is_err() {
+                        break;
+                    }
+                }
+            }
         }
-        let chunk = match pipe.read(&mut buffer).doing("read", "the command's output")? {
-            0 => break,
-            length => &buffer[..length],
+        // The last line may have no end of its own.
+        if let Echo::Lines(show) = self.echo {
+            split_lines(&mut line, b"\n", show);
+        }
+        Ok(())
+    }
+
+    /// Adds a chunk to a log, which is made at the first chunk.
+    fn keep(&self, chunk: &[u8], log: &mut Option<File>) -> Result<()> {
+        let file = match log {
+            Some(file) => file,
+            None => {
+                files::create_folder(self.scratch)?;
+                log.insert(tempfile::tempfile_in(self.scratch).doing("write a log in", self.scratch)?)
+            }
         };
-        if log.is_none() {
-            files::create_folder(scratch)?;
-            *log = Some(tempfile::tempfile_in(scratch).doing("write a log in", scratch)?);
-        }
-        log.iter_mut().try_for_each(|log| log.write_all(chunk)).doing("write a log in", scratch)?;
-        match echo {
-            // Closing the pipe tells the command that its reader has gone, as it would learn alone.
-            Echo::Streams if ours.write_all(chunk).and_then(|()| ours.flush()).is_err() => break,
-            Echo::Streams => {}
-            Echo::Lines(show) => split_lines(&mut line, chunk, show),
-        }
+        file.write_all(chunk).doing("write a log in", self.scratch)
     }
-    if let Echo::Lines(show) = echo {
-        split_lines(&mut line, b"\n", show);
-    }
-    Ok(())
 }
 
-/// Progress bars end their lines with a carriage return, so that counts too.
+/// Waits a moment for a pipe to have output, or to be closed.
+fn becomes_readable(pipe: &impl AsFd) -> bool {
+    let ready = rustix::event::poll(&mut [PollFd::new(pipe, PollFlags::IN)], Some(&POLL_TIMEOUT));
+    ready.is_ok_and(|count| count > 0)
+}
+
+/// Adds `chunk` to the unfinished `line`, and shows each line that it completes. Empty lines are not shown.
 fn split_lines(line: &mut Vec<u8>, chunk: &[u8], show: &(dyn Fn(&str) + Sync)) {
     for &byte in chunk {
-        let ends = matches!(byte, b'\n' | b'\r');
-        line.extend((!ends).then_some(byte));
-        if (ends && !line.is_empty()) || line.len() >= LONGEST_LINE_BYTES {
+        // Progress bars end their lines with a carriage return, so that counts too.
+        let ends_line = matches!(byte, b'\n' | b'\r');
+        if !ends_line {
+            line.push(byte);
+        }
+        if (ends_line && !line.is_empty()) || line.len() >= LONGEST_LINE_BYTES {
             show(&String::from_utf8_lossy(line));
             line.clear();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Mutex;
+
+    use super::*;
+
+    fn lines_of(chunks: &[&[u8]]) -> Vec<String> {
+        let shown = Mutex::new(Vec::new());
+        let mut line = Vec::new();
+        for chunk in chunks {
+            split_lines(&mut line, chunk, &|text| shown.lock().unwrap().push(text.to_owned()));
+        }
+        shown.into_inner().unwrap()
+    }
+
+    #[test]
+    fn a_line_may_span_chunks_and_end_with_a_carriage_return() {
+        assert_eq!(lines_of(&[b"on", b"e\r\n\n50%\rrest"]), ["one", "50%"]);
+    }
+
+    #[test]
+    fn an_endless_line_is_shown_in_pieces() {
+        let lines = lines_of(&[&[b'x'; LONGEST_LINE_BYTES + 1], b"\n"]);
+        assert_eq!(lines.iter().map(String::len).collect::<Vec<_>>(), [LONGEST_LINE_BYTES, 1]);
     }
 }

@@ -1,130 +1,157 @@
-//! Slurm's own commands.
+//! Runs Slurm's own commands, and reads what they print.
 
 use std::{
-    io::ErrorKind,
+    io,
     os::unix::process::CommandExt as _,
     path::Path,
     process::{Command, Stdio},
 };
 
-use super::{State, batch};
-use crate::base::error::{Doing as _, Error, Result};
+use super::{SlurmError, SlurmJobState, folder};
+use crate::base::{
+    error::{Doing as _, Result},
+    os,
+};
 
-/// One task of a batch, as Slurm has it.
+/// Slurm's commands do not get the variables whose names start with these. A user's filters would hide jobs, and
+/// what a job around us was given is not meant for the new ones.
+const WITHHELD_VARIABLES: [&str; 5] = ["SQUEUE_", "SCANCEL_", "SLURM_ARRAY_", "SLURM_STEP", "SLURM_MEM_"];
+
+/// One task of a submission, as Slurm has it.
 #[derive(Debug, PartialEq)]
-pub struct Task {
+pub struct SlurmTask {
     pub name: String,
-    pub batch_id: u64,
-    /// Absent for a lone job, and for a range of tasks that have not begun.
+    /// The id of the job, or of the whole array.
+    pub job_id: u64,
+    /// The index in the array. A lone job has none, nor does a range of tasks that have not begun.
     pub index: Option<usize>,
-    pub state: State,
-    /// Its nodes, or why it waits.
+    pub state: SlurmJobState,
+    /// The task's nodes, or why it waits.
     pub detail: String,
 }
 
+/// Returns Slurm's version and the cluster's name, for people.
 pub fn version() -> Result<String> {
     let config = config()?;
-    let field = |name| crate::base::os::field(&config, name).unwrap_or("unknown");
+    let field = |name| os::field(&config, name).unwrap_or("unknown");
     Ok(format!("{}, cluster {}", field("SLURM_VERSION"), field("ClusterName")))
 }
 
+/// Asks the controller for the cluster's configuration.
 pub fn config() -> Result<String> {
-    let is_set_up =
-        ["SLURM_CONF", "SLURM_CONF_SERVER"].into_iter().any(|name| crate::base::os::variable(name).is_some());
-    let hint = if is_set_up {
-        "check that its controller is up"
-    } else {
-        "use a login node of the cluster, or set SLURM_CONF"
-    };
-    output(command("scontrol").args(["show", "config"])).map_err(|error| error.old_hint(hint))
+    output(command("scontrol").args(["show", "config"])).map_err(|source| {
+        let is_configured =
+            os::variable("SLURM_CONF").is_some() || os::variable("SLURM_CONF_SERVER").is_some();
+        SlurmError::NoController { source, is_configured }.into()
+    })
 }
 
-/// Gives the id of the job, which runs this command line with a ticket for `folder`.
+/// Submits a job that runs this process's command line with a ticket for `folder`, and returns its id.
 pub fn submit(options: &[String], folder: &Path) -> Result<u64> {
     let program = std::env::current_exe().doing("find", "stagelog")?;
     let mut sbatch = command("sbatch");
     sbatch.args(["--parsable", "--no-requeue", "--export=ALL", "--output=/dev/null"]).args(options);
-    sbatch.args([&folder.join(batch::SCRIPT), folder, &program]).args(std::env::args_os().skip(1));
-    let said = output(&mut sbatch)
-        .map_err(|error| error.old_hint("change the stage's `slurm`, or override it with --sbatch"))?;
-    let id = said.lines().last().and_then(|line| line.split(';').next()?.parse().ok());
-    id.ok_or_else(|| Error::unavailable(format!("sbatch gave no job's id: {}", said.trim())))
+    sbatch.arg(folder.join(folder::SCRIPT)).arg(folder).arg(program).args(std::env::args_os().skip(1));
+    let printed = output(&mut sbatch).map_err(|source| SlurmError::NotSubmitted { source })?;
+    match parse_job_id(&printed) {
+        Some(id) => Ok(id),
+        None => Err(SlurmError::NoJobId { printed }.into()),
+    }
 }
 
-pub fn cancel(ids: impl Iterator<Item = u64>) -> Result<()> {
-    let ids: Vec<_> = ids.map(|id| id.to_string()).collect();
-    (!ids.is_empty()).then(|| output(command("scancel").arg("--quiet").args(ids))).transpose().map(drop)
+/// Reads `ID` or `ID;CLUSTER`. A site's own wrapper around sbatch may print other lines first.
+fn parse_job_id(printed: &str) -> Option<u64> {
+    let last_line = printed.lines().last()?;
+    last_line.split(';').next()?.parse().ok()
 }
 
-/// This user's tasks with these names. The controller forgets one soon after its end; a database may not.
-pub fn tasks(names: &[&str]) -> Result<Vec<Task>> {
-    let format = "--format=%j|%i|%T|%R";
-    let queue =
-        output(command("squeue").args(["--me", "--all", "--array", "--states=all", "--noheader", format]))?;
-    let mut tasks: Vec<_> =
-        queue.lines().filter_map(parse).filter(|task| names.contains(&&*task.name)).collect();
-    let lacking: Vec<_> =
-        names.iter().copied().filter(|name| tasks.iter().all(|task| task.name != *name)).collect();
-    if !lacking.is_empty() {
-        let mut sacct = command("sacct");
-        sacct.args(["--allocations", "--noheader", "--parsable2", "--format=JobName,JobID,State,NodeList"]);
-        sacct.args([
-            format!("--uid={}", rustix::process::getuid().as_raw()),
-            format!("--name={}", lacking.join(",")),
-        ]);
-        tasks.extend(
-            output(sacct.arg("--starttime=now-90days")).unwrap_or_default().lines().filter_map(parse),
-        );
+pub fn cancel(job_ids: &[u64]) -> Result<()> {
+    if !job_ids.is_empty() {
+        output(command("scancel").arg("--quiet").args(job_ids.iter().map(u64::to_string)))?;
+    }
+    Ok(())
+}
+
+/// Returns this user's tasks that have these names.
+pub fn tasks(names: &[&str]) -> Result<Vec<SlurmTask>> {
+    let mut tasks = queued_tasks()?;
+    tasks.retain(|task| names.contains(&task.name.as_str()));
+
+    // The controller forgets a job soon after its end. The accounting database, if there is one, does not.
+    let mut forgotten = names.to_vec();
+    forgotten.retain(|name| !tasks.iter().any(|task| task.name == *name));
+    if !forgotten.is_empty() {
+        tasks.extend(accounted_tasks(&forgotten).unwrap_or_default());
     }
     Ok(tasks)
 }
 
-fn parse(line: &str) -> Option<Task> {
-    let [name, id, state, detail] = line.split('|').collect::<Vec<_>>()[..] else { return None };
-    let (id, index) = id.split_once('_').unwrap_or((id, ""));
-    Some(Task {
+fn queued_tasks() -> Result<Vec<SlurmTask>> {
+    let mut squeue = command("squeue");
+    squeue.args(["--me", "--all", "--array", "--states=all", "--noheader", "--format=%j|%i|%T|%R"]);
+    Ok(output(&mut squeue)?.lines().filter_map(parse).collect())
+}
+
+fn accounted_tasks(names: &[&str]) -> Result<Vec<SlurmTask>> {
+    let mut sacct = command("sacct");
+    sacct
+        .args(["--allocations", "--noheader", "--parsable2", "--format=JobName,JobID,State,NodeList"])
+        .arg(format!("--uid={}", rustix::process::getuid().as_raw()))
+        .arg(format!("--name={}", names.join(",")))
+        .arg("--starttime=now-90days");
+    Ok(output(&mut sacct)?.lines().filter_map(parse).collect())
+}
+
+/// Reads `NAME|ID|STATE|DETAIL`, in which the id of a task of an array is `JOB_INDEX`.
+fn parse(line: &str) -> Option<SlurmTask> {
+    let columns: Vec<_> = line.split('|').collect();
+    let [name, id, state, detail] = columns[..] else { return None };
+    let (job_id, index) = id.split_once('_').unwrap_or((id, ""));
+    // More words may follow the state, as in `CANCELLED by 0`.
+    let state = state.split(' ').next()?;
+    Some(SlurmTask {
         name: name.to_owned(),
-        batch_id: id.parse().ok()?,
+        job_id: job_id.parse().ok()?,
         index: index.parse().ok(),
-        state: State::named(state.split(' ').next()?),
+        state: SlurmJobState::named(state),
         detail: detail.trim_matches(['(', ')']).to_owned(),
     })
 }
 
 fn command(program: &str) -> Command {
     let mut command = Command::new(program);
-    // A user's filters would hide jobs, and what a job around us was given is not for the new ones.
-    let is_foreign = |name: &str| {
-        ["SQUEUE_", "SCANCEL_", "SLURM_ARRAY_", "SLURM_STEP", "SLURM_MEM_"]
-            .iter()
-            .any(|start| name.starts_with(start))
-    };
-    for (name, _) in std::env::vars_os().filter(|(name, _)| is_foreign(&name.to_string_lossy())) {
-        command.env_remove(name);
+    for (name, _) in std::env::vars_os() {
+        if WITHHELD_VARIABLES.iter().any(|start| name.to_string_lossy().starts_with(start)) {
+            command.env_remove(name);
+        }
     }
-    // Ctrl-C must not cut it off between a submission and its id.
+    // In a group of its own, the program does not get Ctrl-C, which could come between a submission and its id.
     command.process_group(0).stdin(Stdio::null());
     command
 }
 
+/// Runs a command, and returns its stdout.
 fn output(command: &mut Command) -> Result<String> {
     let program = command.get_program().to_string_lossy().into_owned();
-    match command.output() {
-        Err(error) if error.kind() == ErrorKind::NotFound => {
-            Err(Error::unavailable(format!("{program} is not on the PATH")))
+    let ended = match command.output() {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            return Err(SlurmError::NotInstalled { program }.into());
         }
-        Ok(ended) if !ended.status.success() => {
-            let said = String::from_utf8_lossy(&ended.stderr);
-            let last = said
-                .lines()
-                .rfind(|line| !line.starts_with("Try "))
-                .unwrap_or_default()
-                .rsplit("error: ")
-                .next()
-                .unwrap_or_default();
-            Err(Error::unavailable(format!("{program} failed: {last}")))
-        }
-        ended => Ok(String::from_utf8_lossy(&ended.doing("start", program)?.stdout).into_owned()),
+        ended => ended.doing("start", &program)?,
+    };
+    if !ended.status.success() {
+        let complaint = last_complaint(&String::from_utf8_lossy(&ended.stderr)).to_owned();
+        return Err(SlurmError::CommandFailed { program, complaint }.into());
+    }
+    Ok(String::from_utf8_lossy(&ended.stdout).into_owned())
+}
+
+/// Picks the reason out of a command's stderr, without the `sbatch: error: ` before it or the advice after it.
+fn last_complaint(stderr: &str) -> &str {
+    let line = stderr.lines().rfind(|line| !line.starts_with("Try ")).unwrap_or_default();
+    match line.rsplit_once("error: ") {
+        Some((_, reason)) => reason,
+        None => line,
     }
 }
 
@@ -135,14 +162,26 @@ mod tests {
 
     #[test]
     fn the_lines_of_squeue_and_sacct_are_read() {
-        let read = |line| parse(line).map(|task| (task.batch_id, task.index, task.state));
-        assert_eq!(read("a.1|7_3|RUNNING|n1"), Some((7, Some(3), State::Running)));
-        assert_eq!(read("a.1|7|PENDING|(Dependency)"), Some((7, None, State::Pending)));
+        let read = |line| parse(line).map(|task| (task.job_id, task.index, task.state));
+        assert_eq!(read("a.1|7_3|RUNNING|n1"), Some((7, Some(3), SlurmJobState::Running)));
+        assert_eq!(read("a.1|7|PENDING|(Dependency)"), Some((7, None, SlurmJobState::Pending)));
         assert_eq!(
             read("a.1|7_[4-9%2]|CANCELLED by 0|None assigned"),
-            Some((7, None, State::Cut(JobFailure::Cancelled)))
+            Some((7, None, SlurmJobState::CutShort(JobFailure::Cancelled)))
         );
-        assert_eq!(read("a.1|7|TIMEOUT|n1"), Some((7, None, State::Cut(JobFailure::TimedOut))));
+        assert_eq!(read("a.1|7|TIMEOUT|n1"), Some((7, None, SlurmJobState::CutShort(JobFailure::TimedOut))));
         assert_eq!(read("someone's|name|7|RUNNING|n1"), None);
+    }
+
+    #[test]
+    fn a_jobs_id_is_on_the_last_line() {
+        assert_eq!(parse_job_id("welcome\n42;cluster\n"), Some(42));
+        assert_eq!(parse_job_id("42\nqueued\n"), None);
+    }
+
+    #[test]
+    fn a_complaint_is_the_last_reason_given() {
+        let stderr = "sbatch: error: first\nsbatch: error: no such partition\nTry sbatch --help\n";
+        assert_eq!(last_complaint(stderr), "no such partition");
     }
 }

@@ -1,12 +1,13 @@
-//! What a batch asks of Slurm.
+//! What a submission asks of Slurm.
 
 use std::num::NonZeroUsize;
 
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Request {
     options: Vec<String>,
-    /// The jobs that must succeed first, and those that must only end.
+    /// The jobs that must succeed before this one starts.
     pub after_success: Vec<u64>,
+    /// The jobs that must end, in any way, before this one starts.
     pub after_end: Vec<u64>,
 }
 
@@ -16,26 +17,56 @@ impl Request {
         Self { options, ..Self::default() }
     }
 
+    /// Makes the job an array of this many tasks, of which at most `at_once` run at a time.
     pub fn array_of(mut self, tasks: usize, at_once: Option<NonZeroUsize>) -> Self {
-        let limit = at_once.map(|tasks| format!("%{tasks}")).unwrap_or_default();
-        self.options.push(format!("--array=0-{}{limit}", tasks - 1));
-        self
-    }
-
-    pub fn profiled(mut self, is_profiled: bool) -> Self {
-        self.options.extend(is_profiled.then(|| "--profile=task".to_owned()));
-        self
-    }
-
-    pub(super) fn options(&self) -> Vec<String> {
-        let conditions = [("afterok", &self.after_success), ("afterany", &self.after_end)];
-        let conditions: Vec<_> = conditions
-            .iter()
-            .flat_map(|(how, jobs)| jobs.iter().map(move |job| format!("{how}:{job}")))
-            .collect();
-        let waits = (!conditions.is_empty()).then(|| {
-            [format!("--dependency={}", conditions.join(",")), "--kill-on-invalid-dep=yes".to_owned()]
+        let last_task = tasks - 1;
+        self.options.push(match at_once {
+            Some(limit) => format!("--array=0-{last_task}%{limit}"),
+            None => format!("--array=0-{last_task}"),
         });
-        self.options.iter().cloned().chain(waits.into_iter().flatten()).collect()
+        self
+    }
+
+    /// Asks Slurm to gather a profile of the job, if `is_profiled`.
+    pub fn profiled(mut self, is_profiled: bool) -> Self {
+        if is_profiled {
+            self.options.push("--profile=task".to_owned());
+        }
+        self
+    }
+
+    /// Spells the whole request as options of `sbatch`.
+    pub(super) fn options(&self) -> Vec<String> {
+        let mut conditions = Vec::new();
+        conditions.extend(self.after_success.iter().map(|job| format!("afterok:{job}")));
+        conditions.extend(self.after_end.iter().map(|job| format!("afterany:{job}")));
+
+        let mut options = self.options.clone();
+        if !conditions.is_empty() {
+            options.push(format!("--dependency={}", conditions.join(",")));
+            // Without this, a job whose dependency has failed would wait for ever.
+            options.push("--kill-on-invalid-dep=yes".to_owned());
+        }
+        options
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_array_counts_from_zero() {
+        assert_eq!(Request::default().array_of(3, None).options(), ["--array=0-2"]);
+        assert_eq!(Request::default().array_of(3, NonZeroUsize::new(2)).options(), ["--array=0-2%2"]);
+    }
+
+    #[test]
+    fn a_job_with_dependencies_dies_if_they_fail() {
+        let request = Request { after_success: vec![1, 2], after_end: vec![3], ..Request::default() };
+        assert_eq!(
+            request.options(),
+            ["--dependency=afterok:1,afterok:2,afterany:3", "--kill-on-invalid-dep=yes"]
+        );
     }
 }

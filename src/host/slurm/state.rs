@@ -1,23 +1,46 @@
 //! What has become of a job.
 
+use std::fmt;
+
 use ledger_schema::body::Cause;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::base::error::Error;
-
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum State {
+pub enum SlurmJobState {
     Pending,
     Running,
-    /// By itself, with any exit code.
+    /// The job has ended by itself, with any exit code.
     Ended,
-    Cut(JobFailure),
-    /// Slurm no longer knows it.
+    /// Slurm has ended the job.
+    CutShort(JobFailure),
+    /// Slurm has no record of the job any more.
     Forgotten,
 }
 
+impl SlurmJobState {
+    /// Reads a state as `squeue` and `sacct` print it.
+    pub(super) fn named(word: &str) -> Self {
+        match word {
+            "PENDING" => Self::Pending,
+            "COMPLETED" | "FAILED" => Self::Ended,
+            "NODE_FAIL" | "BOOT_FAIL" => Self::CutShort(JobFailure::NodeLost),
+            "TIMEOUT" | "DEADLINE" => Self::CutShort(JobFailure::TimedOut),
+            "CANCELLED" | "REVOKED" => Self::CutShort(JobFailure::Cancelled),
+            "PREEMPTED" => Self::CutShort(JobFailure::Preempted),
+            "OUT_OF_MEMORY" => Self::CutShort(JobFailure::OutOfMemory),
+            // Slurm has many states on the way, such as COMPLETING and SUSPENDED. All of them are waited out.
+            _ => Self::Running,
+        }
+    }
+
+    pub fn is_over(self) -> bool {
+        !matches!(self, Self::Pending | Self::Running)
+    }
+}
+
 /// Why a job gave no answer. None of these says anything about its stage's outputs.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum JobFailure {
     NodeLost,
@@ -28,51 +51,8 @@ pub enum JobFailure {
     NoAnswer,
 }
 
-/// A job, for `--json`.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Report {
-    pub id: String,
-    pub job_failure: Option<JobFailure>,
-}
-
-impl State {
-    pub(super) fn named(word: &str) -> Self {
-        match word {
-            "PENDING" => Self::Pending,
-            "COMPLETED" | "FAILED" => Self::Ended,
-            "NODE_FAIL" | "BOOT_FAIL" => Self::Cut(JobFailure::NodeLost),
-            "TIMEOUT" | "DEADLINE" => Self::Cut(JobFailure::TimedOut),
-            "CANCELLED" | "REVOKED" => Self::Cut(JobFailure::Cancelled),
-            "PREEMPTED" => Self::Cut(JobFailure::Preempted),
-            "OUT_OF_MEMORY" => Self::Cut(JobFailure::OutOfMemory),
-            _ => Self::Running,
-        }
-    }
-
-    pub fn is_over(self) -> bool {
-        !matches!(self, Self::Pending | Self::Running)
-    }
-}
-
 impl JobFailure {
-    pub fn error(self, job: &str) -> Error {
-        let (what, cure) = match self {
-            Self::NodeLost => ("lost its node", "try again"),
-            Self::TimedOut => {
-                ("reached its time limit", "raise `time` in the stage's `slurm`, or pass --sbatch=--time=…")
-            }
-            Self::Cancelled => ("was cancelled", "try again"),
-            Self::Preempted => ("was preempted", "try again, perhaps in another partition"),
-            Self::OutOfMemory => {
-                ("ran out of memory", "raise `memory` in the stage's `slurm`, or pass --sbatch=--mem=…")
-            }
-            Self::NoAnswer => {
-                ("gave no answer", "its nodes must share the project's folder, and this stagelog")
-            }
-        };
-        Error::unavailable(format!("Slurm job {job} {what}")).old_hint(cure)
-    }
-
+    /// Returns the cause that the ledger records for a stage whose job failed in this way.
     pub fn cause(self) -> Cause {
         match self {
             Self::TimedOut => Cause::TimedOut,
@@ -80,4 +60,27 @@ impl JobFailure {
             Self::NodeLost | Self::OutOfMemory | Self::NoAnswer => Cause::Unavailable,
         }
     }
+}
+
+/// Completes a sentence that starts with the job.
+impl fmt::Display for JobFailure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::NodeLost => "lost its node",
+            Self::TimedOut => "reached its time limit",
+            Self::Cancelled => "was cancelled",
+            Self::Preempted => "was preempted",
+            Self::OutOfMemory => "ran out of memory",
+            Self::NoAnswer => "gave no answer",
+        })
+    }
+}
+
+/// A Slurm job that is over.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct Report {
+    /// The job's id. That of a task in an array is `JOB_TASK`.
+    pub id: String,
+    /// Why the job gave no answer, or null if it gave one.
+    pub job_failure: Option<JobFailure>,
 }

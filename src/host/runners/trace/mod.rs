@@ -4,6 +4,7 @@
 //! is a process of its own, notes the path and lets it go on. The command keeps its id, parent and signals.
 
 mod calls;
+mod operands;
 mod ptrace;
 mod tracer;
 
@@ -23,15 +24,17 @@ pub use tracer::serve;
 
 use super::{Launch, namespace};
 use crate::base::{
-    error::{Doing as _, Error, Result},
+    error::{Doing as _, Error, ErrorKind, Fact, Result},
     os::{files, files::Stamp, process},
 };
 
+/// The name of the tracer's log in its folder. The log is a series of [`TraceNote`]s in JSON.
 const LOG: &str = "log";
 
+/// What the tracer is told.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Plan {
-    /// Each is a path of the project.
+    /// The paths by which the command may reach the project's folder.
     pub roots: Vec<PathBuf>,
     /// Gets the log, and copies of files that are changed after they were read.
     pub folder: PathBuf,
@@ -40,82 +43,114 @@ pub struct Plan {
 /// What a command did with one path.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Use {
-    /// What stood there when it was first touched.
+    /// What stood at the path when the command first named it.
     pub before: Option<Stamp>,
     pub was_folder: bool,
-    /// It was opened, or as a folder listed, before any write.
+    /// The file was opened, or as a folder listed, before any write.
     pub read: bool,
-    /// It was opened for writing, made, or removed.
+    /// The file was opened for writing, made, or removed.
     pub touched: bool,
-    /// What stood there is gone.
+    /// What stood at the path is gone.
     pub replaced: bool,
-    /// What was read, if that may have changed since.
+    /// A copy of what was read, if the file may have changed since.
     pub copy: Option<PathBuf>,
 }
 
 #[derive(Serialize, Deserialize)]
-enum Note {
+enum TraceNote {
     /// The path is from the project's folder, or else absolute. A later note replaces an earlier one.
     Used(String, Use),
+    /// Describes something that the tracer cannot see.
     Blind(String),
 }
 
+/// All that a trace found.
 #[derive(Default)]
 pub struct Traced {
+    /// What was done with each path. A path is from the project's folder, or else absolute.
     pub uses: BTreeMap<String, Use>,
     /// What the trace could not see.
     pub blind: Vec<String>,
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum TracerError {
+    #[error("tracing is not allowed here: {cause}")]
+    NotAllowed { cause: Error },
+    #[error("the tracer ended at once")]
+    EndedAtOnce,
+    /// The tracer's process could not attach, and has sent this line in place of its greeting.
+    #[error("{answer}")]
+    Refused { answer: String },
+}
+
+impl Fact for TracerError {
+    fn kind(&self) -> ErrorKind {
+        ErrorKind::Unavailable
+    }
+}
+
 impl Plan {
+    /// Reads what the tracer has noted so far.
     pub fn read(&self) -> Result<Traced> {
-        let (path, mut traced) = (self.folder.join(LOG), Traced::default());
+        let path = self.folder.join(LOG);
         let log = fs::read(&path).doing("read", &path)?;
-        // A child that is still running may be adding a line.
-        for note in serde_json::Deserializer::from_slice(&log).into_iter().map_while(Result::ok) {
+        let mut traced = Traced::default();
+        for note in serde_json::Deserializer::from_slice(&log).into_iter() {
             match note {
-                Note::Used(path, used) => drop(traced.uses.insert(path, used)),
-                Note::Blind(what) => traced.blind.push(what),
+                Ok(TraceNote::Used(path, used)) => {
+                    traced.uses.insert(path, used);
+                }
+                Ok(TraceNote::Blind(what)) => traced.blind.push(what),
+                // A child of the command may still be running, and the tracer may be in the middle of a note.
+                Err(_) => break,
             }
         }
         Ok(traced)
     }
 }
 
-/// Fails where this host lets no process trace another.
+/// Fails where this host lets no process trace another. The host is tried only once.
 pub fn check_allowed() -> Result<()> {
-    static REFUSAL: LazyLock<Result<Option<String>>> = LazyLock::new(|| {
-        let folder = files::temporary_in(&std::env::temp_dir())?;
-        let trace = Some(Plan { roots: Vec::new(), folder: folder.path().to_owned() });
-        Ok(namespace::refusal(&Launch { trace, ..Launch::default() }))
-    });
-    REFUSAL.clone()?.map_or(Ok(()), |reason| {
-        Err(Error::unavailable(format!("tracing is not allowed here: {reason}"))
-            .old_hint("it needs Linux 5.3, ptrace, and no debugger around stagelog; or declare the files with --in and --out"))
-    })
+    static VERDICT: LazyLock<Result<()>> = LazyLock::new(try_tracing);
+    VERDICT.clone()
+}
+
+fn try_tracing() -> Result<()> {
+    let folder = files::temporary_in(&std::env::temp_dir())?;
+    let plan = Plan { roots: Vec::new(), folder: folder.path().to_owned() };
+    let launch = Launch { trace: Some(plan), ..Launch::default() };
+    namespace::try_launch(&launch).map_err(|cause| TracerError::NotAllowed { cause }.into())
 }
 
 /// Puts this process, and all that it will start, under a new tracer.
-pub(super) fn submit(plan: &Plan) -> Result<()> {
-    // Where Yama is at work, only an ancestor may trace unless it is told otherwise.
+pub(super) fn trace_this_process(plan: &Plan) -> Result<()> {
+    // Where Yama is at work, only an ancestor may trace a process, unless that process says otherwise.
     let _ = rustix::process::set_ptracer(PTracer::Any);
-    let mut command = Command::new(process::OWN_EXECUTABLE);
-    command.args(["internal", "trace", &std::process::id().to_string()]).arg(&plan.folder).args(&plan.roots);
-    let mut starter = command
+    let answer = start_tracer(plan)?;
+    let _ = rustix::process::set_ptracer(PTracer::None);
+    match answer.trim_end() {
+        tracer::READY => ptrace::stop_at(&calls::numbers()).doing("install", "a seccomp filter"),
+        "" => Err(TracerError::EndedAtOnce.into()),
+        answer => Err(TracerError::Refused { answer: answer.to_owned() }.into()),
+    }
+}
+
+/// Starts a tracer for this process, and returns the one line that it prints.
+fn start_tracer(plan: &Plan) -> Result<String> {
+    let mut starter = Command::new(process::OWN_EXECUTABLE)
+        .args(["internal", "trace", &std::process::id().to_string()])
+        .arg(&plan.folder)
+        .args(&plan.roots)
         .stdin(Stdio::null())
         .stdout(Stdio::piped())
         .stderr(Stdio::null())
         .spawn()
         .doing("start", "the tracer")?;
+    let stdout = starter.stdout.take().expect("it is piped");
     let mut answer = String::new();
-    BufReader::new(starter.stdout.take().expect("it is piped"))
-        .read_line(&mut answer)
-        .doing("hear", "the tracer")?;
+    BufReader::new(stdout).read_line(&mut answer).doing("hear", "the tracer")?;
+    // The tracer has gone on in a detached process. This one has ended, and the command must not inherit it.
     starter.wait().doing("wait for", "the tracer")?;
-    let _ = rustix::process::set_ptracer(PTracer::None);
-    match answer.trim_end() {
-        tracer::READY => ptrace::stop_at(&calls::numbers()).doing("install", "a seccomp filter"),
-        "" => Err(Error::unavailable("the tracer ended at once")),
-        refusal => Err(Error::unavailable(refusal)),
-    }
+    Ok(answer)
 }

@@ -2,19 +2,18 @@
 
 use std::{
     collections::{HashMap, HashSet},
-    ffi::OsStr,
     fs::{self, File},
     io::{self, Write as _},
-    os::unix::{ffi::OsStrExt as _, fs::FileExt as _},
     path::{Component, Path, PathBuf},
 };
 
-use libc::{c_long, pid_t};
+use libc::pid_t;
 
 use super::{
-    LOG, Note, Plan, Use,
-    calls::{self, Act, Operand},
-    ptrace,
+    LOG, Plan, TraceNote, Use,
+    calls::{self, PathAction},
+    operands,
+    ptrace::{self, StoppedCall},
 };
 use crate::{
     base::{
@@ -24,160 +23,259 @@ use crate::{
     host::environment,
 };
 
+/// The line with which the tracer says that it has attached.
 pub const READY: &str = "ready";
-
-struct Tracer {
-    plan: Plan,
-    log: File,
-    uses: HashMap<PathBuf, Use>,
-    blind: HashSet<String>,
-    /// Folders outside the project, with their links resolved.
-    real: HashMap<PathBuf, Option<PathBuf>>,
-}
 
 /// Traces `pid` until it and all its descendants have ended. It calls `answer` once, with the line that
 /// tells its parent whether it could.
 pub fn serve(pid: pid_t, plan: Plan, answer: impl Fn(&str)) -> Result<()> {
-    let start = || {
-        ptrace::detach().doing("detach", "the tracer")?;
-        let log = File::create(plan.folder.join(LOG)).doing("write in", &plan.folder)?;
-        ptrace::seize(pid).doing("trace", "the command").map(|()| log)
+    let mut tracer = match attach(pid, plan) {
+        Ok(tracer) => tracer,
+        Err(error) => {
+            answer(&error.to_string());
+            return Err(error);
+        }
     };
-    let log = start().inspect_err(|error| answer(&error.to_string()))?;
     answer(READY);
-    let (uses, blind, real) = Default::default();
-    let mut tracer = Tracer { plan, log, uses, blind, real };
-    ptrace::follow(|thread, call, arguments| tracer.call(thread, call, arguments))
-        .doing("trace", "the command")
+    ptrace::follow(|call| tracer.on_call(call)).doing("trace", "the command")
+}
+
+fn attach(pid: pid_t, plan: Plan) -> Result<Tracer> {
+    ptrace::detach().doing("detach", "the tracer")?;
+    let tracer = Tracer::new(plan)?;
+    ptrace::seize(pid).doing("trace", "the command")?;
+    Ok(tracer)
+}
+
+/// A path's *name* here is `./…` if it lies in the project, and absolute otherwise.
+struct Tracer {
+    plan: Plan,
+    log: File,
+    /// The latest note about each path, by its name.
+    uses: HashMap<PathBuf, Use>,
+    /// What has been reported as not visible.
+    blind_spots: HashSet<String>,
+    /// A cache of folders outside the project, with their links resolved.
+    real_folders: HashMap<PathBuf, Option<PathBuf>>,
 }
 
 impl Tracer {
-    fn call(&mut self, thread: pid_t, call: c_long, arguments: [u64; 6]) -> io::Result<()> {
-        if call == libc::SYS_io_uring_setup {
-            return self.miss("files that it opens through io_uring".to_owned());
-        }
-        let memory = match File::open(format!("/proc/{thread}/mem")) {
-            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
-                return self.miss("a program that may not be inspected".to_owned());
-            }
-            Err(_) => return Ok(()),
-            Ok(memory) => memory,
-        };
-        // What cannot be read, the kernel will refuse too.
-        let mut operands =
-            calls::operands(call).iter().filter_map(|operand| read(thread, &memory, operand, arguments));
-        operands.try_for_each(|(path, act)| self.act(&path, act))
+    fn new(plan: Plan) -> Result<Self> {
+        let log = File::create(plan.folder.join(LOG)).doing("write in", &plan.folder)?;
+        Ok(Self {
+            plan,
+            log,
+            uses: HashMap::new(),
+            blind_spots: HashSet::new(),
+            real_folders: HashMap::new(),
+        })
     }
 
-    fn act(&mut self, path: &Path, act: Act) -> io::Result<()> {
-        let Some(name) = self.name(path).filter(|name| name.is_relative() || act != Act::Look) else {
-            return Ok(());
-        };
-        let Some(text) = name.to_str() else {
-            return self.miss(format!("{}, whose name is not UTF-8", name.display()));
-        };
-        let known = self.uses.get(&name).cloned();
-        let mut used = known.clone().unwrap_or_else(|| {
-            let metadata = fs::metadata(path).ok().filter(|metadata| metadata.is_file() || metadata.is_dir());
-            Use {
-                before: metadata.as_ref().map(Stamp::of),
-                was_folder: metadata.is_some_and(|found| found.is_dir()),
-                ..Use::default()
+    fn on_call(&mut self, call: &StoppedCall) -> io::Result<()> {
+        if call.number == libc::SYS_io_uring_setup {
+            return self.note_blind_spot("files that it opens through io_uring".to_owned());
+        }
+        let memory = match File::open(format!("/proc/{}/mem", call.thread)) {
+            Ok(memory) => memory,
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                return self.note_blind_spot("a program that may not be inspected".to_owned());
             }
-        });
-        let is_original = used.before.is_some() && !used.replaced;
-        if act == Act::Make && is_original {
+            // The thread has been killed since it stopped.
+            Err(_) => return Ok(()),
+        };
+        for operand in calls::operands(call.number) {
+            if let Some(access) = operands::read(call, &memory, operand) {
+                self.on_access(&access.path, access.action)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Notes what is about to be done with an absolute path, if that is news.
+    fn on_access(&mut self, path: &Path, action: PathAction) -> io::Result<()> {
+        let Some(name) = self.name_of(path) else { return Ok(()) };
+        let is_in_project = name.is_relative();
+        if action == PathAction::Look && !is_in_project {
             return Ok(());
         }
-        used.read |= is_original && matches!(act, Act::Read | Act::Edit | Act::Move);
-        if !matches!(act, Act::Look | Act::Read) {
-            if used.read && !used.touched && !used.was_folder && name.is_relative() {
-                match self.keep_copy(path) {
-                    Ok(copy) => used.copy = Some(copy),
-                    // An error would end the tracer, and the command with it.
-                    Err(error) => self.miss(format!("what {text} held before it was changed: {error}"))?,
-                }
+        let Some(name_text) = name.to_str() else {
+            return self.note_blind_spot(format!("{}, whose name is not UTF-8", name.display()));
+        };
+
+        let known = self.uses.get(&name).cloned();
+        let mut used = known.clone().unwrap_or_else(|| first_use(path));
+        // What stood at the path before the command ran is still there.
+        let is_original = used.before.is_some() && !used.replaced;
+        if action == PathAction::Make && is_original {
+            // The call will fail, and change nothing.
+            return Ok(());
+        }
+        if is_original && matches!(action, PathAction::Read | PathAction::Edit | PathAction::Move) {
+            used.read = true;
+        }
+
+        let is_change = !matches!(action, PathAction::Look | PathAction::Read);
+        if is_change && is_in_project {
+            // The first change to a file that was read is the last chance to see what the command read.
+            if used.read && !used.touched && !used.was_folder {
+                used.copy = self.keep_copy(path, name_text)?;
             }
-            if act == Act::Move && used.was_folder && is_original && name.is_relative() {
+            if action == PathAction::Move && used.was_folder && is_original {
                 self.move_entries(path)?;
             }
-            used.touched = true;
-            used.replaced |= act != Act::Edit || !is_original;
         }
+        if is_change {
+            used.touched = true;
+            let keeps_original = action == PathAction::Edit && is_original;
+            used.replaced = !keeps_original;
+        }
+
         if known.as_ref() != Some(&used) {
-            self.note(&Note::Used(text.strip_prefix("./").unwrap_or(text).to_owned(), used.clone()))?;
+            let noted_name = name_text.strip_prefix("./").unwrap_or(name_text);
+            self.write(&TraceNote::Used(noted_name.to_owned(), used.clone()))?;
             self.uses.insert(name, used);
         }
         Ok(())
     }
 
-    fn keep_copy(&self, path: &Path) -> io::Result<PathBuf> {
+    /// Copies a file into the tracer's folder, and returns the copy's path.
+    fn keep_copy(&mut self, path: &Path, name: &str) -> io::Result<Option<PathBuf>> {
+        match self.copy(path) {
+            Ok(copy) => Ok(Some(copy)),
+            // An error would end the tracer, and the command with it.
+            Err(error) => {
+                self.note_blind_spot(format!("what {name} held before it was changed: {error}"))?;
+                Ok(None)
+            }
+        }
+    }
+
+    fn copy(&self, path: &Path) -> io::Result<PathBuf> {
+        // The log grows after each copy, so its length is a name that no other copy has.
         let copy = self.plan.folder.join(self.log.metadata()?.len().to_string());
         reflink_copy::reflink_or_copy(path, &copy)?;
-        fs::set_permissions(&copy, fs::metadata(path)?.permissions()).map(|()| copy)
+        fs::set_permissions(&copy, fs::metadata(path)?.permissions())?;
+        Ok(copy)
     }
 
-    /// A folder that is renamed takes along all that it holds.
+    /// Notes that a folder that is renamed takes along all that it holds.
     fn move_entries(&mut self, folder: &Path) -> io::Result<()> {
-        let mut entries = fs::read_dir(folder).into_iter().flatten().flatten();
-        entries.try_for_each(|entry| {
-            if entry.path().is_symlink() { Ok(()) } else { self.act(&entry.path(), Act::Move) }
-        })
+        let Ok(entries) = fs::read_dir(folder) else { return Ok(()) };
+        for entry in entries.flatten() {
+            let path = entry.path();
+            if !path.is_symlink() {
+                self.on_access(&path, PathAction::Move)?;
+            }
+        }
+        Ok(())
     }
 
-    /// From the project's folder, or else absolute. `None` for the system's own files.
-    fn name(&mut self, path: &Path) -> Option<PathBuf> {
-        // `..` leaves the folder that a link leads to, and not the one that it stands in.
-        let climbs =
-            path.ancestors().find(|above| above.components().next_back() == Some(Component::ParentDir));
-        let path = match climbs {
-            Some(above) => above.canonicalize().ok()?.join(path.strip_prefix(above).ok()?),
-            None => path.to_owned(),
-        };
-        let path: PathBuf = path.components().collect();
-        let inside = |path: &Path| {
-            self.plan
-                .roots
-                .iter()
-                .find_map(|root| path.strip_prefix(root).ok())
-                .map(|inside| Path::new(".").join(inside).components().collect::<PathBuf>())
-        };
-        inside(&path).or_else(|| {
-            let folder = path.parent().filter(|_| !environment::is_system(&path))?;
-            let real = self.real.entry(folder.to_owned()).or_insert_with(|| folder.canonicalize().ok());
-            real.as_ref().and_then(|real| inside(&real.join(path.file_name()?))).or(Some(path))
-        })
+    /// Returns the name of an absolute path, or `None` if it is one of the system's own files.
+    fn name_of(&mut self, path: &Path) -> Option<PathBuf> {
+        let path = normalized(path)?;
+        if let Some(name) = name_in_project(&self.plan.roots, &path) {
+            return Some(name);
+        }
+        if environment::is_system(&path) {
+            return None;
+        }
+        // A path that seems to lie outside may lead into the project through a link.
+        let folder = path.parent()?;
+        let real_folder =
+            self.real_folders.entry(folder.to_owned()).or_insert_with(|| folder.canonicalize().ok());
+        if let Some(real_folder) = real_folder
+            && let Some(file_name) = path.file_name()
+            && let Some(name) = name_in_project(&self.plan.roots, &real_folder.join(file_name))
+        {
+            return Some(name);
+        }
+        Some(path)
     }
 
-    fn miss(&mut self, what: String) -> io::Result<()> {
-        if self.blind.insert(what.clone()) { self.note(&Note::Blind(what)) } else { Ok(()) }
+    fn note_blind_spot(&mut self, what: String) -> io::Result<()> {
+        let is_new = self.blind_spots.insert(what.clone());
+        if is_new {
+            self.write(&TraceNote::Blind(what))?;
+        }
+        Ok(())
     }
 
-    fn note(&self, note: &Note) -> io::Result<()> {
-        (&self.log).write_all(&serde_json::to_vec(note)?)
+    fn write(&mut self, note: &TraceNote) -> io::Result<()> {
+        self.log.write_all(&serde_json::to_vec(note)?)
     }
 }
 
-/// The absolute path of an operand, and what is done with it.
-fn read(thread: pid_t, memory: &File, operand: &Operand, arguments: [u64; 6]) -> Option<(PathBuf, Act)> {
-    let mut bytes = [0; libc::PATH_MAX as usize];
-    let length = memory.read_at(&mut bytes, arguments[operand.path]).ok()?;
-    // An empty path means a file that is open already.
-    let path =
-        Path::new(OsStr::from_bytes(&bytes[..memchr::memchr(0, &bytes[..length]).filter(|&end| end > 0)?]));
-    let folder = match operand.has_folder.then(|| arguments[operand.path - 1] as i32) {
-        _ if path.is_absolute() => PathBuf::new(),
-        None | Some(libc::AT_FDCWD) => fs::read_link(format!("/proc/{thread}/cwd")).ok()?,
-        Some(descriptor) => fs::read_link(format!("/proc/{thread}/fd/{descriptor}")).ok()?,
-    };
-    let act = match operand.act {
-        Act::Open(flags) => calls::opening(arguments[flags] as i32),
-        Act::OpenHow(how) => {
-            let mut flags = [0; 8];
-            memory.read_exact_at(&mut flags, arguments[how]).ok()?;
-            calls::opening(u64::from_ne_bytes(flags) as i32)
+/// Describes a path that the command names for the first time. Only a file or a folder counts as being there.
+fn first_use(path: &Path) -> Use {
+    match fs::metadata(path) {
+        Ok(found) if found.is_file() || found.is_dir() => {
+            Use { before: Some(Stamp::of(&found)), was_folder: found.is_dir(), ..Use::default() }
         }
-        other => other,
+        _ => Use::default(),
+    }
+}
+
+/// Rids a path of `.` and `..`. Returns `None` if it climbs out of a folder that is not there.
+fn normalized(path: &Path) -> Option<PathBuf> {
+    let ends_by_climbing = |above: &&Path| above.components().next_back() == Some(Component::ParentDir);
+    let Some(climbing) = path.ancestors().find(ends_by_climbing) else {
+        return Some(path.components().collect());
     };
-    Some((folder.join(path), act)).filter(|(path, _)| path.is_absolute())
+    // `..` leaves the folder that a link leads to, and not the one that the link stands in. So the file system
+    // must resolve the path up to its last `..`.
+    let resolved = climbing.canonicalize().ok()?.join(path.strip_prefix(climbing).ok()?);
+    Some(resolved.components().collect())
+}
+
+fn name_in_project(roots: &[PathBuf], path: &Path) -> Option<PathBuf> {
+    let inside = roots.iter().find_map(|root| path.strip_prefix(root).ok())?;
+    Some(Path::new(".").join(inside).components().collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::host::runners::trace::Traced;
+
+    /// Shows a tracer these accesses, in a project that has the file `data/a`, and returns what it noted.
+    fn traced(accesses: &[(&str, PathAction)]) -> Traced {
+        let scratch = tempfile::tempdir().unwrap();
+        let folder = scratch.path().canonicalize().unwrap();
+        let root = folder.join("project");
+        fs::create_dir_all(root.join("data")).unwrap();
+        fs::write(root.join("data/a"), "first").unwrap();
+        let plan = Plan { roots: vec![root.clone()], folder };
+        let mut tracer = Tracer::new(plan.clone()).unwrap();
+        for &(path, action) in accesses {
+            tracer.on_access(&root.join(path), action).unwrap();
+        }
+        plan.read().unwrap()
+    }
+
+    #[test]
+    fn a_file_that_is_read_and_then_written_is_copied() {
+        let traced = traced(&[("data/a", PathAction::Read), ("data/../data/./a", PathAction::Write)]);
+        let used = &traced.uses["data/a"];
+        assert!(used.read && used.replaced && used.copy.is_some());
+    }
+
+    #[test]
+    fn a_file_that_is_written_first_is_no_input() {
+        let traced = traced(&[("data/a", PathAction::Write), ("data/a", PathAction::Read)]);
+        let used = &traced.uses["data/a"];
+        assert!(used.touched && !used.read && used.copy.is_none());
+    }
+
+    #[test]
+    fn a_moved_folder_takes_its_files_along() {
+        let traced = traced(&[("data", PathAction::Move)]);
+        assert!(traced.uses["data/a"].read && traced.uses["data/a"].replaced);
+    }
+
+    #[test]
+    fn system_files_looks_outside_and_futile_makes_are_not_noted() {
+        let accesses =
+            [("/etc/hosts", PathAction::Read), ("../log", PathAction::Look), ("data", PathAction::Make)];
+        assert!(traced(&accesses).uses.is_empty());
+    }
 }
