@@ -56,7 +56,7 @@ pub(super) struct PipeDrain<'a> {
     pub echo: Echo<'a>,
     /// The folder in which logs are made.
     pub scratch: &'a Path,
-    /// Is set once the command has ended.
+    /// This is set once the command has ended.
     pub ended: &'a OnceLock<()>,
 }
 
