@@ -1,26 +1,26 @@
-use std::path::{Path, PathBuf};
+//! `stagelog handoff`: takes over a training run that another host has frozen.
+
+use std::path::PathBuf;
 
 use ledger_schema::{
-    Draft,
-    body::{HandoffReceived, Rebuild},
+    Digest,
+    body::{HandoffFrozen, HandoffReceived, Rebuild},
 };
-use serde_json::json;
+use serde::Serialize;
 
 use super::{CommonOptions, terminal};
 use crate::{
     base::{
-        error::{Doing as _, Error, Exit, Result},
-        notice::Activity,
-        os::{files, signals},
+        error::{Exit, Result},
         project::{Project, working_folder},
         text::count,
     },
-    host::{environment, runners::Launch},
-    kinds::handoff::{Receipt, Receiver, SIGNATURE_SUFFIX, Signed, manifest::Manifest},
+    kinds::handoff::{HandoffReceiver, ReceiveOutcome, SignedHandoff, signature_beside},
     store::keys,
     views::tone::Tone,
 };
 
+/// The width of the word that starts each line.
 const WIDTH: usize = 8;
 
 /// Take over a training run that a handoff stage froze
@@ -59,6 +59,23 @@ pub struct Receive {
     set_aside: bool,
 }
 
+/// What `handoff receive --json` prints.
+#[derive(Serialize, schemars::JsonSchema)]
+pub struct HandoffReceiveOutput {
+    /// The files whose bytes are not those that the manifest lists.
+    pub changed: Vec<String>,
+    /// The files that the manifest does not list, and that the sender's patterns match or the hand-off holds.
+    pub extra: Vec<String>,
+    /// The SHA-256 of the manifest.
+    pub manifest: Digest,
+    /// The files that the manifest lists and that are not here.
+    pub missing: Vec<String>,
+    /// Whether the hand-off passed.
+    pub ok: bool,
+    /// What became of the rebuild command, or null if the hand-off has none.
+    pub rebuild: Option<Rebuild>,
+}
+
 impl HandoffArgs {
     pub fn execute(self, common: &CommonOptions) -> Result<Exit> {
         let Self::Receive(receive) = self;
@@ -68,128 +85,67 @@ impl HandoffArgs {
 
 impl Receive {
     fn execute(self, common: &CommonOptions) -> Result<Exit> {
-        let signature = self.signature.clone().map_or_else(|| beside(&self.folder), Ok)?;
+        let signature = match self.signature {
+            Some(signature) => signature,
+            None => signature_beside(&self.folder)?,
+        };
         let own_key = keys::load(&common.key_path()?)?.map(|key| key.private.public());
-        let trusted = self.trust.as_deref().map(keys::trusted).transpose()?.or(own_key);
-        let signed = Signed::open(&self.folder, &signature, trusted)?;
+        let trusted = match &self.trust {
+            Some(key) => Some(keys::trusted(key)?),
+            None => own_key,
+        };
+        // The signature is checked first, so that a hand-off which nobody trusts does not even create a ledger.
+        let signed = SignedHandoff::open(&self.folder, &signature, trusted)?;
 
         let ledger = common.open_or_create(&common.ledger_folder(None)?)?;
-        let (writer, project) =
-            (common.writer(&ledger)?, Project::around(&working_folder()?, ledger.folder())?);
-        files::create_folder(&self.into)?;
-        signals::watch()?;
-        let activity = Activity::start("receiving");
-        let receiver = Receiver {
+        let writer = common.writer(&ledger)?;
+        let project = Project::around(&working_folder()?, ledger.folder())?;
+        let is_users_own = trusted == own_key;
+        let receiver = HandoffReceiver {
             signed: &signed,
             folder: &self.folder,
             signature: &signature,
             into: &self.into,
             ledger: &ledger,
-            allow_commands: self.allow_commands || trusted == own_key,
+            allow_commands: self.allow_commands || is_users_own,
             allow_extra: self.allow_extra,
             set_aside: self.set_aside,
         };
-        let receipt = receiver.receive()?;
-        drop(activity);
+        let ReceiveOutcome { received, refusal } = receiver.receive(&writer, &project)?;
 
-        let failure = self.judge(&receipt, &signed.manifest);
-        let received = HandoffReceived::builder()
-            .manifest(signed.frozen.manifest)
-            .sender_ledger(signed.event.ledger)
-            .sender_key(signed.event.keyid)
-            .into(project.name_of(&self.into)?)
-            .passed(failure.is_none())
-            .missing(Vec::from_iter(receipt.missing))
-            .extra(Vec::from_iter(receipt.extra))
-            .changed(Vec::from_iter(receipt.changed))
-            .maybe_rebuild(receipt.rebuild)
-            .maybe_evidence(receipt.evidence)
-            .environment(environment::capture(project.root(), Launch::default().allowed_variables()))
-            .build();
-        let draft = Draft::witnessed(&received.clone().into());
-        writer.append(vec![signed.event.stage.iter().cloned().fold(draft, Draft::about)])?;
-
-        report(&received, &signed, common.json);
-        failure.map_or(Ok(Exit::Success), Err)
-    }
-
-    fn judge(&self, receipt: &Receipt, manifest: &Manifest) -> Option<Error> {
-        let has_extra = !receipt.extra.is_empty() && !self.allow_extra;
-        let faults = || receipt.missing.iter().chain(&receipt.changed);
-        let is_map = |path: &String| manifest.rebuild_maps.iter().any(|file| file.path == *path);
-        let differs = Error::failed("the files here are not those that were handed off");
-        Some(match receipt.rebuild {
-            Some(Rebuild::Failed) => Error::failed("the rebuild command failed")
-                .old_hint("give this host what it needs, and receive again"),
-            _ if receipt.is_whole() && !has_extra => return None,
-            Some(Rebuild::NotAllowed) => {
-                let argv = json!(manifest.rebuild_command);
-                Error::unavailable(format!(
-                    "files must be rebuilt by {argv}, which someone else's key signed"
-                ))
-                .old_hint(
-                    "read the code that was unpacked, and pass --allow-commands to rebuild with your rights",
-                )
-            }
-            _ if faults()
-                .any(|path| manifest.parts().any(|part| self.folder.join(&part.name) == Path::new(path))) =>
-            {
-                differs.old_hint(format!("copy {} from the sender again", self.folder.display()))
-            }
-            _ if has_extra && faults().all(is_map) => {
-                differs.old_hint("remove the extra files, or pass --allow-extra")
-            }
-            _ if receipt.changed.iter().any(|path| manifest.code_files.contains_key(path)) => {
-                differs.old_hint("--set-aside unpacks the code over files that differ, and keeps those")
-            }
-            rebuild if faults().all(is_map) => differs.old_hint(match rebuild {
-                Some(_) => {
-                    "the rebuild command does not give the sender's bytes here; copy those files instead"
-                }
-                None => "the hand-off has no rebuild command; make or copy those files",
-            }),
-            _ => differs.old_hint("copy those files from the sender, to the same paths below --into"),
-        })
+        if common.json {
+            print_json(received);
+        } else {
+            print_lines(&received, &signed.frozen);
+        }
+        match refusal {
+            Some(refusal) => Err(refusal.into()),
+            None => Ok(Exit::Success),
+        }
     }
 }
 
-/// Where the signature of the hand-off in `folder` is.
-fn beside(folder: &Path) -> Result<PathBuf> {
-    let named = if folder.file_name().is_some() {
-        folder.components().collect()
-    } else {
-        folder.canonicalize().doing("find", folder)?
-    };
-    let mut path = named.into_os_string();
-    path.push(SIGNATURE_SUFFIX);
-    Ok(path.into())
+fn print_json(received: HandoffReceived) {
+    let HandoffReceived { changed, extra, manifest, missing, passed, rebuild, .. } = received;
+    terminal::json(&HandoffReceiveOutput { changed, extra, manifest, missing, ok: passed, rebuild });
 }
 
-fn report(received: &HandoffReceived, signed: &Signed, json: bool) {
-    let HandoffReceived { passed, manifest, missing, extra, changed, rebuild, .. } = received;
-    if json {
-        return terminal::json(&json!({
-            "ok": passed, "manifest": manifest, "missing": missing, "extra": extra, "changed": changed, "rebuild": rebuild,
-        }));
+fn print_lines(received: &HandoffReceived, frozen: &HandoffFrozen) {
+    // A hand-off can pass with extra files, if the user allows them.
+    let tone = if received.passed { Tone::Doubtful } else { Tone::Bad };
+    for (word, paths) in
+        [("missing", &received.missing), ("extra", &received.extra), ("changed", &received.changed)]
+    {
+        for path in paths {
+            terminal::verdict(tone, word, WIDTH, path);
+        }
     }
-    for (word, paths) in [("missing", missing), ("extra", extra), ("changed", changed)] {
-        paths.iter().for_each(|path| {
-            terminal::verdict(if *passed { Tone::Doubtful } else { Tone::Bad }, word, WIDTH, path)
-        });
-    }
-    if *passed {
-        let frozen = &signed.frozen;
-        let [code, payload, rebuilt] = [
-            (frozen.code_files, "code file"),
-            (frozen.payload_files, "payload file"),
-            (frozen.rebuild_maps, "rebuilt file"),
-        ]
-        .map(|(number, noun)| count(number, noun));
-        terminal::verdict(
-            Tone::Good,
-            "ok",
-            WIDTH,
-            format_args!("{code}, {payload} and {rebuilt} are as manifest {manifest:.12} has them"),
-        );
+    if received.passed {
+        let code = count(frozen.code_files, "code file");
+        let payload = count(frozen.payload_files, "payload file");
+        let rebuilt = count(frozen.rebuild_maps, "rebuilt file");
+        let manifest = received.manifest;
+        let summary = format!("{code}, {payload} and {rebuilt} are as manifest {manifest:.12} has them");
+        terminal::verdict(Tone::Good, "ok", WIDTH, summary);
     }
 }

@@ -1,16 +1,19 @@
-//! A stage that runs the user's own command.
+//! `command`: a stage that runs the user's own command.
 
+use ledger_schema::body::Spec;
 use serde::{Deserialize, Serialize};
 
+use super::invalid;
 use crate::{
     base::{error::Result, settings::Invalid},
     stage::{Context, Declaration, ImageUse, Kind, Outputs, command_line::CommandLine},
 };
 
+/// The name of this kind in a spec.
 pub const KIND: &str = "command";
 
-/// Whether a spec is that of a command, and not of a built-in stage.
-pub fn is(spec: &ledger_schema::body::Spec) -> bool {
+/// Says whether a spec is that of a command, and not of a built-in stage.
+pub fn is(spec: &Spec) -> bool {
     spec.kind == KIND
 }
 
@@ -34,7 +37,10 @@ impl Kind for Command {
     }
 
     fn validate(&self) -> Result<(), Invalid> {
-        Invalid::unless(!self.run.is_empty(), "run", "the command is empty")
+        if self.run.is_empty() {
+            return Err(invalid("run", "the command is empty"));
+        }
+        Ok(())
     }
 
     fn run(&self, context: &mut Context<'_>) -> Result<()> {

@@ -4,7 +4,7 @@ use ledger_schema::body::{ExcludedEpisode, FeaturesComputed};
 
 use crate::{base::error::Result, formats::tensors::TensorFile, stage::Context};
 
-/// Writes the output and reports it. `names` are those of the columns of `x`.
+/// Writes `file` as the stage's output, and reports it. `names` are the names of the columns of its tensor `x`.
 pub fn finish(
     context: &mut Context<'_>,
     mut file: TensorFile,

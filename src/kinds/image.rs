@@ -4,9 +4,10 @@ use ledger_schema::body::{ImageResolved, Verdict};
 use serde::{Deserialize, Serialize};
 use stagelog_replay::history::Success;
 
+use super::invalid;
 use crate::{
     base::{
-        error::{Error, Result},
+        error::{Error, ErrorKind, Fact, Result},
         notice,
         settings::Invalid,
     },
@@ -17,10 +18,30 @@ use crate::{
     },
 };
 
+/// The Docker engine does not have the image that the stage needs.
+#[derive(Debug, thiserror::Error)]
+pub enum ImagePinError {
+    /// The pinned image cannot be found, although its reference stands for an image.
+    #[error("{source}")]
+    Replaced { reference: String, source: Error },
+    #[error("{reference} is for {found}, not {wanted}")]
+    WrongPlatform { reference: String, found: String, wanted: String },
+}
+
+impl Fact for ImagePinError {
+    fn kind(&self) -> ErrorKind {
+        match self {
+            Self::Replaced { source, .. } => source.kind(),
+            Self::WrongPlatform { .. } => ErrorKind::Unavailable,
+        }
+    }
+}
+
 /// Pins a container image.
 #[derive(Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Image {
+#[schemars(rename = "Image")]
+pub struct ImageKind {
     /// A name or id that the engine has, or one of the archive's images.
     #[serde(rename = "ref", skip_serializing_if = "Option::is_none")]
     reference: Option<String>,
@@ -32,10 +53,14 @@ pub struct Image {
     platform: Option<String>,
 }
 
-impl Kind for Image {
+impl Kind for ImageKind {
     fn declaration(&self) -> Declaration<'_> {
+        let inputs = match &self.archive {
+            Some(archive) => vec![archive.as_str()],
+            None => Vec::new(),
+        };
         Declaration {
-            inputs: Vec::from_iter(self.archive.as_deref()),
+            inputs,
             outputs: Outputs::None,
             gives_image: true,
             recheck: Some(self),
@@ -45,11 +70,10 @@ impl Kind for Image {
     }
 
     fn validate(&self) -> Result<(), Invalid> {
-        Invalid::unless(
-            self.reference.is_some() || self.archive.is_some(),
-            "ref",
-            "the stage needs a `ref` or an `archive`",
-        )
+        if self.reference.is_none() && self.archive.is_none() {
+            return Err(invalid("ref", "the stage needs a `ref` or an `archive`"));
+        }
+        Ok(())
     }
 
     fn run(&self, context: &mut Context<'_>) -> Result<()> {
@@ -66,77 +90,101 @@ impl Kind for Image {
     }
 }
 
-impl Recheck for Image {
+impl Recheck for ImageKind {
     fn recheck(&self, last: &Success, _: &Workspace, run_options: &RunOptions) -> Result<Vec<String>> {
-        let (Some(reference), Some(pinned)) = (self.engine_reference(), last.image()) else {
-            return Ok(Vec::new());
-        };
+        let Some(reference) = self.engine_reference() else { return Ok(Vec::new()) };
+        let Some(pinned) = last.image() else { return Ok(Vec::new()) };
         let engine = Engine::connect()?;
-        let Some(id) = engine.locate(&pinned)? else {
+        let Some(pinned_id) = engine.locate(&pinned)? else {
             return Ok(vec![gone(&pinned)]);
         };
-        let moved = engine.resolve(reference)?.filter(|now| now.id != id).map(|now| moved(&pinned, &now));
-        moved
-            .iter()
-            .filter(|_| !run_options.follow_tags)
-            .for_each(|moved| notice::warn(format_args!("{moved}; {FOLLOW}")));
-        Ok(Vec::from_iter(moved.filter(|_| run_options.follow_tags)))
+        if let Some(current) = engine.resolve(reference)?
+            && current.id != pinned_id
+        {
+            if run_options.follow_tags {
+                return Ok(vec![moved(&pinned, &current)]);
+            }
+            warn_of_move(&pinned, &current);
+        }
+        Ok(Vec::new())
     }
 }
 
-impl Judge for Image {
-    /// What a tag stood for on some day cannot be derived again. That the image is here can be seen.
+impl Judge for ImageKind {
     fn judge(&self, rerun: Rerun<'_>) -> Result<Judgement> {
+        // What a tag stood for on some day cannot be derived again. A replay can only see that the image is here.
         let verdict = if self.archive.is_some() { Verdict::Identical } else { Verdict::Observed };
         Ok(rerun.misreport().unwrap_or(Judgement::of(verdict)))
     }
 }
 
-const FOLLOW: &str = "the pin stays until `stagelog run --follow-tags`";
+impl ImageKind {
+    /// Returns the reference that the Docker engine is asked for. With an archive, the engine is not asked.
+    fn engine_reference(&self) -> Option<&str> {
+        if self.archive.is_some() { None } else { self.reference.as_deref() }
+    }
 
+    /// Returns the image that the last run pinned for `reference`, or else the one that it stands for.
+    fn pin(&self, reference: &str, context: &Context<'_>) -> Result<ImageResolved> {
+        let engine = Engine::connect()?;
+        let last_pin = context.last_run()?.and_then(|last| last.image());
+        let image = match last_pin {
+            Some(pinned) if pinned.reference == reference && !context.run_options().follow_tags => {
+                check_still_here(&pinned, &engine, context)?;
+                pinned
+            }
+            _ => engine.require(reference)?,
+        };
+        if let Some(wanted) = &self.platform
+            && !archive::is_platform(image.platform.as_deref(), wanted)
+        {
+            return Err(ImagePinError::WrongPlatform {
+                reference: reference.to_owned(),
+                found: image.platform.unwrap_or_default(),
+                wanted: wanted.clone(),
+            }
+            .into());
+        }
+        Ok(image)
+    }
+}
+
+/// Makes sure that the engine still has a pinned image, and warns if its reference has moved to another.
+fn check_still_here(pinned: &ImageResolved, engine: &Engine, context: &Context<'_>) -> Result<()> {
+    let current = engine.resolve(&pinned.reference)?;
+    let pinned_id = engine.id_of(pinned);
+    // A replay cannot follow a tag, so what the reference stands for is of no use to it.
+    if context.recording().is_some()
+        && let Some(current) = current
+    {
+        let pinned_id = pinned_id
+            .map_err(|source| ImagePinError::Replaced { reference: pinned.reference.clone(), source })?;
+        if current.id != pinned_id {
+            warn_of_move(pinned, &current);
+        }
+    } else {
+        pinned_id?;
+    }
+    Ok(())
+}
+
+/// Returns the reason why a stage whose image has been removed is stale.
 pub(super) fn gone(image: &ImageResolved) -> String {
     format!("its image {:.19} is no longer on the Docker engine", image.id.to_string())
 }
 
-fn moved(pinned: &ImageResolved, now: &ImageResolved) -> String {
-    format!("{} has moved from {:.19} to {:.19}", now.reference, pinned.id.to_string(), now.id.to_string())
+fn moved(pinned: &ImageResolved, current: &ImageResolved) -> String {
+    format!(
+        "{} has moved from {:.19} to {:.19}",
+        current.reference,
+        pinned.id.to_string(),
+        current.id.to_string()
+    )
 }
 
-impl Image {
-    fn engine_reference(&self) -> Option<&str> {
-        self.reference.as_deref().filter(|_| self.archive.is_none())
-    }
-
-    fn pin(&self, reference: &str, context: &Context<'_>) -> Result<ImageResolved> {
-        let engine = Engine::connect()?;
-        let earlier =
-            context.last_run()?.and_then(|last| last.image()).filter(|image| image.reference == reference);
-        let image = match earlier.filter(|_| !context.run_options().follow_tags) {
-            Some(pinned) => {
-                let now = engine.resolve(reference)?.filter(|_| context.recording().is_some());
-                let id = engine.id_of(&pinned).map_err(|error| match &now {
-                    Some(_) => error.old_hint(format!(
-                        "load that image again, or pin what {reference} is now with --follow-tags"
-                    )),
-                    None => error,
-                })?;
-                now.filter(|now| now.id != id)
-                    .inspect(|now| notice::warn(format_args!("{}; {FOLLOW}", moved(&pinned, now))));
-                pinned
-            }
-            None => engine.require(reference)?,
-        };
-        match self
-            .platform
-            .as_deref()
-            .filter(|wanted| !archive::is_platform(image.platform.as_deref(), wanted))
-        {
-            Some(wanted) => Err(Error::unavailable(format!(
-                "{reference} is for {}, not {wanted}",
-                image.platform.unwrap_or_default()
-            ))
-            .old_hint(format!("use `docker pull --platform {wanted}`"))),
-            None => Ok(image),
-        }
-    }
+fn warn_of_move(pinned: &ImageResolved, current: &ImageResolved) {
+    notice::warn(format_args!(
+        "{}; the pin stays until `stagelog run --follow-tags`",
+        moved(pinned, current)
+    ));
 }

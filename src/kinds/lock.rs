@@ -2,10 +2,12 @@
 //!
 //! The executor keeps this stage from locking a changed protocol unasked.
 
+use std::collections::BTreeMap;
+
 use ledger_schema::body::ProtocolLocked;
 use serde::{Deserialize, Serialize};
 
-use super::check_patterns;
+use super::{check_patterns, invalid};
 use crate::{
     base::{
         error::Result,
@@ -17,14 +19,15 @@ use crate::{
 /// Locks a protocol before its data is seen.
 #[derive(Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Lock {
+#[schemars(rename = "Lock")]
+pub struct LockKind {
     /// Patterns for the files of the protocol.
     #[serde(deserialize_with = "one_or_more")]
     #[schemars(with = "crate::base::settings::Texts")]
     files: Vec<String>,
 }
 
-impl Kind for Lock {
+impl Kind for LockKind {
     fn declaration(&self) -> Declaration<'_> {
         Declaration {
             patterns: self.files.iter().map(String::as_str).collect(),
@@ -34,13 +37,18 @@ impl Kind for Lock {
     }
 
     fn validate(&self) -> Result<(), Invalid> {
-        Invalid::unless(!self.files.is_empty(), "files", "`files` is empty")?;
+        if self.files.is_empty() {
+            return Err(invalid("files", "`files` is empty"));
+        }
         check_patterns("files", &self.files)
     }
 
     fn run(&self, context: &mut Context<'_>) -> Result<()> {
-        let artifacts = context.matches(&self.files)?.into_iter().map(|input| &input.scan.artifact);
-        let files = artifacts.map(|file| (file.path.clone(), file.digest)).collect();
+        let mut files = BTreeMap::new();
+        for input in context.matches(&self.files)? {
+            let file = &input.scan.artifact;
+            files.insert(file.path.clone(), file.digest);
+        }
         context.emit(ProtocolLocked::builder().files(files).build());
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! The kinds of stage. A new kind is one module here, a line in [`build`], and its events.
+//! The kinds of stage. A new kind is one module here, a line in `kinds!`, and its events.
 //!
 //! Invariant: a recorded spec means the same for ever. A kind's output bytes never change for
 //! settings that it once accepted, and a new setting is not serialised while it has its default.
@@ -16,34 +16,46 @@ mod image;
 mod image_build;
 mod install;
 mod lock;
+mod pin;
 pub mod profile;
 mod profile_audit;
+mod recorded;
 mod split;
 mod split_summary;
+mod validation;
 mod window_features;
 
-use ledger_schema::{Artifact, Digest, body::Spec};
 use schemars::{Schema, SchemaGenerator};
 use serde::{Deserialize, Deserializer};
 
+pub use acquire::AcquireError;
+pub use engine::{BuildEngineError, EngineCheckError, EngineProbeError, EngineReuseError};
 #[cfg(any(test, feature = "fuzz"))]
 pub use engine::{triton::check_addition, trtexec::Binding};
+pub use episode_features::EpisodeError;
+pub use image::ImagePinError;
+pub use image_build::ImageBuildError;
+pub use install::InstallError;
+pub use pin::PinMismatch;
+pub use recorded::{UnrunnableSpec, recorded};
+pub use split::{MaskError, SplitError};
+pub use split_summary::SplitSummaryError;
+pub use window_features::WindowError;
 
-use self::command::Command;
-use crate::{
-    base::{
-        error::{Error, Result},
-        settings::Invalid,
-    },
-    stage::{Kind, LOCK, Outputs},
-    store::objects::Pattern,
+use self::{
+    command::Command,
+    pin::{check_pin, digest_at, parse_pin},
+    validation::{check_names, check_patterns, check_pin_spelling, invalid, repeated},
 };
+use crate::stage::{Kind, LOCK};
 
+/// Makes `KINDS`, `build` and `schemas` from one list of names and types, so that they cannot disagree.
 macro_rules! kinds {
     ($($name:expr => $stage:ty,)*) => {
+        /// The name of every kind.
         pub const KINDS: &[&str] = &[$($name),*];
 
-        /// Reads the settings of a kind. `None` if there is no such kind.
+        /// Reads the settings of a kind. Returns `None` if there is no such kind.
         pub fn build<'de, D: Deserializer<'de>>(kind: &str, settings: D) -> Option<Result<Box<dyn Kind>, D::Error>> {
             $(if kind == $name {
                 return Some(<$stage>::deserialize(settings).map(|stage| Box::new(stage) as _));
@@ -51,7 +63,7 @@ macro_rules! kinds {
             None
         }
 
-        /// The JSON Schema of each kind's settings.
+        /// Returns the JSON Schema of each kind's settings.
         pub fn schemas(generator: &mut SchemaGenerator) -> impl Iterator<Item = (&'static str, Schema)> + use<> {
             [$(($name, generator.subschema_for::<$stage>())),*].into_iter()
         }
@@ -60,69 +72,18 @@ macro_rules! kinds {
 
 kinds! {
     command::KIND => Command,
-    LOCK => lock::Lock,
+    LOCK => lock::LockKind,
     "acquire" => acquire::Acquire,
     "window-features" => window_features::WindowFeatures,
     "episode-features" => episode_features::EpisodeFeatures,
     "split" => split::Split,
     "split-summary" => split_summary::SplitSummary,
     "handoff" => handoff::Handoff,
-    "image" => image::Image,
+    "image" => image::ImageKind,
     "image-build" => image_build::ImageBuild,
-    "engine" => engine::Engine,
+    "engine" => engine::EngineKind,
     "install" => install::Install,
     "bench-compare" => crate::formats::bench::Settings,
     "profile" => profile::Profile,
     "profile-audit" => crate::formats::profile::audit::Files,
-}
-
-/// The stage that a recorded spec describes.
-pub fn recorded(spec: &Spec) -> Result<Box<dyn Kind>> {
-    let unknown = |cause: String| {
-        Error::unavailable(format!("this build cannot run its spec: {cause}")).old_hint("upgrade stagelog")
-    };
-    if let Some(setting) = spec.unknown.keys().chain(spec.resources.unknown.keys()).next() {
-        return Err(unknown(format!("the setting {setting:?} is unknown")));
-    }
-    let stage = build(&spec.kind, &spec.params)
-        .ok_or_else(|| unknown(format!("the kind {:?} is unknown", spec.kind)))?;
-    let stage = stage.map_err(|error| unknown(error.to_string()))?;
-    stage.validate().map_err(|invalid| unknown(invalid.message))?;
-    if matches!(stage.declaration().outputs, Outputs::One | Outputs::Candidate) && spec.outputs.len() != 1 {
-        return Err(unknown(format!("the kind {} has one output", spec.kind)));
-    }
-    Ok(stage)
-}
-
-/// Publishers write digests in either case, and some with a prefix.
-fn parse_pin(pin: Option<&str>) -> Result<Option<Digest>> {
-    Ok(pin.map(|pin| pin.trim().to_lowercase().trim_start_matches("sha256:").parse()).transpose()?)
-}
-
-fn check_pin(pin: Option<&str>, input: &Artifact) -> Result<()> {
-    parse_pin(pin)?.filter(|&pin| pin != input.digest).map_or(Ok(()), |pin| {
-        Err(Error::bad_input(format!(
-            "{} has the SHA-256 {}, but is pinned to {pin}",
-            input.path, input.digest
-        ))
-        .old_hint("fetch it again; change `sha256` only if you mean to use other data"))
-    })
-}
-
-fn check_patterns(key: &'static str, patterns: &[String]) -> Result<(), Invalid> {
-    let check =
-        |text: &String| Pattern::new(text).map(drop).map_err(|error| Invalid { key, message: error.message });
-    patterns.iter().try_for_each(check)
-}
-
-/// Refuses a list of names that is empty, or has one twice.
-fn check_names(key: &'static str, names: &[&String]) -> Result<(), Invalid> {
-    Invalid::unless(!names.is_empty(), key, format_args!("`{key}` is empty"))?;
-    repeated(names)
-        .map_or(Ok(()), |name| Invalid::unless(false, key, format_args!("`{key}` has {name} twice")))
-}
-
-/// The first item that an earlier one equals.
-fn repeated<T: PartialEq>(items: &[T]) -> Option<&T> {
-    items.iter().enumerate().find(|(at, item)| items[..*at].contains(item)).map(|(_, item)| item)
 }

@@ -2,13 +2,13 @@
 
 use std::fs;
 
-use ledger_schema::body::SplitSummarized;
+use ledger_schema::{StagePath, body::SplitSummarized};
 use serde::{Deserialize, Serialize};
 
 use super::check_names;
 use crate::{
     base::{
-        error::{Doing as _, Error, Result},
+        error::{Doing as _, Error, ErrorKind, Fact, Result},
         notice,
         os::files,
         settings::{Invalid, one_or_more},
@@ -16,6 +16,24 @@ use crate::{
     },
     stage::{Context, Declaration, Input, Kind},
 };
+
+/// One of the files that `splits` lists is not the output of a split.
+#[derive(Debug, thiserror::Error)]
+pub enum SplitSummaryError {
+    #[error("{path}: {source}")]
+    Unreadable { path: StagePath, source: Error },
+    #[error("{path}: {source}")]
+    NotASplit { path: StagePath, source: serde_json::Error },
+}
+
+impl Fact for SplitSummaryError {
+    fn kind(&self) -> ErrorKind {
+        match self {
+            Self::Unreadable { source, .. } => source.kind(),
+            Self::NotASplit { .. } => ErrorKind::BadInput,
+        }
+    }
+}
 
 /// Sums up whether several splits are eligible.
 #[derive(Serialize, Deserialize, schemars::JsonSchema)]
@@ -27,15 +45,15 @@ pub struct SplitSummary {
     splits: Vec<String>,
 }
 
-/// The output file.
+/// The stage's output. The order of the fields is part of its bytes.
 #[derive(Serialize)]
-struct Summary {
+struct SplitSummaryFile {
     all_primary_eligible: bool,
     all_secondary_eligible: bool,
     series: Vec<Series>,
 }
 
-/// What is taken from the JSON of a split.
+/// The part of a split's JSON output that the summary repeats.
 #[derive(Serialize, Deserialize)]
 struct Series {
     #[serde(skip_deserializing)]
@@ -50,12 +68,13 @@ struct Series {
 
 impl Series {
     fn read(input: &Input<'_>) -> Result<Self> {
-        let path = input.scan.artifact.path.to_string();
-        let series = files::read_long_text(&input.place)
-            .and_then(|text| serde_json::from_str(&text).map_err(Error::bad_input));
-        let series = series
-            .map_err(|error| error.at(&path).old_hint("`splits` lists the JSON outputs of split stages"))?;
-        Ok(Self { path, ..series })
+        let path = &input.scan.artifact.path;
+        let text = files::read_long_text(&input.place)
+            .map_err(|source| SplitSummaryError::Unreadable { path: path.clone(), source })?;
+        let mut series: Self = serde_json::from_str(&text)
+            .map_err(|source| SplitSummaryError::NotASplit { path: path.clone(), source })?;
+        series.path = path.to_string();
+        Ok(series)
     }
 }
 
@@ -65,25 +84,32 @@ impl Kind for SplitSummary {
     }
 
     fn validate(&self) -> Result<(), Invalid> {
-        check_names("splits", &Vec::from_iter(&self.splits))
+        check_names("splits", &self.splits)
     }
 
     fn run(&self, context: &mut Context<'_>) -> Result<()> {
-        let series = (0..self.splits.len()).map(|position| Series::read(&context.input(position)?));
-        let series = series.collect::<Result<Vec<_>>>()?;
-        let ineligible: Vec<_> =
-            series.iter().filter(|one| !one.primary_eligible).map(|one| one.path.clone()).collect();
+        let mut series = Vec::new();
+        let mut ineligible = Vec::new();
+        for position in 0..self.splits.len() {
+            let split = Series::read(&context.input(position)?)?;
+            if !split.primary_eligible {
+                ineligible.push(split.path.clone());
+            }
+            series.push(split);
+        }
         if !ineligible.is_empty() {
             notice::warn(format_args!("these splits are not eligible: {}", text::some_of(&ineligible, 5)));
         }
-        let summary = Summary {
+
+        let summary = SplitSummaryFile {
             all_primary_eligible: ineligible.is_empty(),
-            all_secondary_eligible: series.iter().all(|one| one.secondary_eligible),
+            all_secondary_eligible: series.iter().all(|split| split.secondary_eligible),
             series,
         };
         let (_, place) = context.output()?;
-        fs::write(&place, serde_json::to_string_pretty(&summary).map_err(Error::failed)? + "\n")
-            .doing("write", &place)?;
+        let text = serde_json::to_string_pretty(&summary).expect("a summary is plain JSON");
+        fs::write(&place, text + "\n").doing("write", &place)?;
+
         let summarized = SplitSummarized::builder()
             .series(summary.series.len() as u64)
             .ineligible(ineligible)

@@ -1,32 +1,25 @@
 //! `acquire`: takes a data set into the project, and records what it is, who made it and when it was first seen.
 
+mod error;
+mod from_url;
 mod link;
-
-use std::{fs, path::Path};
 
 use ledger_schema::{
     StagePath,
-    body::{Credit, Phase, SourceAcquired, SourceRejected, Verdict},
+    body::{Credit, Phase, SourceAcquired, Verdict},
 };
 use serde::{Deserialize, Serialize};
-use serde_json::json;
-use stagelog_replay::{plan, protocol::Standing};
+use stagelog_replay::plan;
 
-use super::{check_pin, parse_pin};
+pub use error::AcquireError;
+
+use self::from_url::UrlAcquisition;
+use super::{check_pin, check_pin_spelling, data_set::DataSet, invalid};
 use crate::{
-    base::{
-        error::{Doing as _, Error, Result},
-        notice,
-        os::files,
-        settings::Invalid,
-    },
-    host::{download, download::Download},
-    kinds::data_set::DataSet,
-    stage::{Context, Declaration, Input, Judgement, Kind, Recording, Rerun, hooks::Judge},
-    store::objects::Scan,
+    base::{error::Result, settings::Invalid},
+    host::download,
+    stage::{Context, Declaration, Input, Judgement, Kind, Rerun, hooks::Judge},
 };
-
-const REFETCH: &str = "`replay --refetch` downloads it again";
 
 /// Copies or downloads a data set, and records where it came from.
 #[derive(Serialize, Deserialize, schemars::JsonSchema)]
@@ -62,34 +55,40 @@ pub struct Acquire {
 
 impl Kind for Acquire {
     fn declaration(&self) -> Declaration<'_> {
-        Declaration {
-            inputs: Vec::from_iter(self.path.as_deref()),
-            makes_links: true,
-            judge: Some(self),
-            ..Declaration::default()
-        }
+        let inputs = match &self.path {
+            Some(path) => vec![path.as_str()],
+            None => Vec::new(),
+        };
+        Declaration { inputs, makes_links: true, judge: Some(self), ..Declaration::default() }
     }
 
     fn validate(&self) -> Result<(), Invalid> {
-        Invalid::unless(
-            self.path.is_some() != self.url.is_some(),
-            "url",
-            "the stage needs either a `path` or a `url`",
-        )?;
-        Invalid::unless(!self.link || self.path.is_some(), "link", "only a `path` can be linked")?;
-        let is_url = self.path.as_ref().is_some_and(|path| path.contains("://"));
-        Invalid::unless(!is_url, "path", "that is a URL; give it as `url`")?;
-        let invalid = |key| move |error: Error| Invalid { key, message: error.message };
-        self.url.as_deref().map(download::parse_url).transpose().map_err(invalid("url"))?;
-        parse_pin(self.sha256.as_deref()).map(drop).map_err(invalid("sha256"))
+        match (&self.path, &self.url) {
+            (Some(_), Some(_)) | (None, None) => {
+                return Err(invalid("url", "the stage needs either a `path` or a `url`"));
+            }
+            (Some(path), None) => {
+                if path.contains("://") {
+                    return Err(invalid("path", "that is a URL; give it as `url`"));
+                }
+            }
+            (None, Some(url)) => {
+                if self.link {
+                    return Err(invalid("link", "only a `path` can be linked"));
+                }
+                download::parse_url(url).map_err(|error| invalid("url", error))?;
+            }
+        }
+        check_pin_spelling("sha256", self.sha256.as_deref())
     }
 
     fn run(&self, context: &mut Context<'_>) -> Result<()> {
         let (path, place) = context.output()?;
         if let Some(url) = &self.url {
+            let acquisition = UrlAcquisition { settings: self, url, path, place: &place };
             return match context.recording() {
-                Some(recording) => self.download(url, path, &place, context, recording),
-                None => self.replay_download(url, path, &place, context),
+                Some(recording) => acquisition.record(context, recording),
+                None => acquisition.replay(context),
             };
         }
         let input = context.input(0)?;
@@ -106,32 +105,33 @@ impl Kind for Acquire {
 }
 
 impl Judge for Acquire {
-    /// A copy from the store shows that the record is whole, not that the server still has those bytes.
     fn judge(&self, rerun: Rerun<'_>) -> Result<Judgement> {
-        let (outputs, is_copy) =
-            (&rerun.recorded.finished.outputs, self.url.is_some() && !rerun.run_options.refetch);
-        Ok(match rerun.exactly() {
-            judgement if is_copy && judgement.verdict.passes() => Judgement {
-                outputs: outputs.iter().map(|output| plan::unjudged(output, Verdict::Observed)).collect(),
-                clues: vec![format!("it was taken from the store; {REFETCH}")],
-                ..Judgement::of(Verdict::Observed)
-            },
-            judgement => judgement,
+        let recorded_outputs = &rerun.recorded.finished.outputs;
+        let is_from_the_store = self.url.is_some() && !rerun.run_options.refetch;
+        let judgement = rerun.exactly();
+        if !is_from_the_store || !judgement.verdict.passes() {
+            return Ok(judgement);
+        }
+        // A copy from the store shows that the record is whole, not that the server still has those bytes.
+        Ok(Judgement {
+            outputs: recorded_outputs
+                .iter()
+                .map(|output| plan::unjudged(output, Verdict::Observed))
+                .collect(),
+            clues: vec!["it was taken from the store; `replay --refetch` downloads it again".to_owned()],
+            ..Judgement::of(Verdict::Observed)
         })
     }
 }
 
 impl Acquire {
-    /// Checks a data set, and gives its event with the weaker phase.
+    /// Checks a data set, and returns its event. The event has the weaker phase, which only a download can raise.
     fn describe(&self, path: &StagePath, data: &Input<'_>) -> Result<SourceAcquired> {
         let artifact = &data.scan.artifact;
         check_pin(self.sha256.as_deref(), artifact)?;
         let members = if DataSet::fits(data) { DataSet::open(data)?.members() } else { Vec::new() };
-        let size = if data.scan.manifest.is_some() {
-            members.iter().map(|member| member.size).sum()
-        } else {
-            artifact.size
-        };
+        let is_folder = data.scan.manifest.is_some();
+        let size = if is_folder { members.iter().map(|member| member.size).sum() } else { artifact.size };
         let credit = Credit::builder()
             .maybe_doi(self.doi.clone())
             .authors(self.authors.clone())
@@ -148,98 +148,27 @@ impl Acquire {
             .phase(Phase::OpenedDevelopment);
         Ok(acquired.build())
     }
-
-    /// Downloads to `place`, by way of the folder `partial`.
-    fn fetch(&self, url: &str, partial: &Path, place: &Path, context: &Context<'_>) -> Result<()> {
-        let download =
-            Download { url: download::parse_url(url)?, pin: parse_pin(self.sha256.as_deref())?, partial };
-        let moved = context.move_out(&download.run()?, place);
-        files::remove(partial);
-        moved
-    }
-
-    fn download(
-        &self,
-        url: &str,
-        path: &StagePath,
-        place: &Path,
-        context: &mut Context<'_>,
-        recording: &Recording<'_>,
-    ) -> Result<()> {
-        let partial = context.lasting_scratch(path.as_str());
-        let began_earlier = adopt_partial(&partial, url, recording.download_lock()?)?;
-        self.fetch(url, &partial, place, context)?;
-        let scan = look(path, place, context)?;
-        let object = scan.artifact.object();
-        let mut acquired =
-            self.describe(path, &Input { place: place.to_owned(), scan: &scan }).inspect_err(|_| {
-                context.emit(SourceRejected::builder().url(url).sha256(object.digest).build());
-            })?;
-
-        // The log does not list what stood here, or what folders held.
-        let stood_here =
-            context.look(path, &context.locate(path))?.is_some_and(|old| old.artifact.object() == object);
-        let doubt = match began_earlier {
-            true => Some("a part of it arrived before the lock"),
-            false => {
-                (stood_here || recording.has_had(&object)?).then_some("this project had its bytes already")
-            }
-        };
-        context.publish()?;
-        recording.report_source(object.digest, |standing| {
-            let why = match (standing, doubt) {
-                (Standing::Confirms(_), Some(doubt)) => doubt.to_owned(),
-                (Standing::Confirms(lock), None) => {
-                    (acquired.phase, acquired.lock) = (Some(Phase::LockedConfirmation), Some(lock));
-                    standing.to_string()
-                }
-                _ => standing.to_string(),
-            };
-            acquired.phase.inspect(|phase| notice::note(format_args!("{path} is {phase}: {why}")));
-            acquired.into()
-        })
-    }
-
-    fn replay_download(
-        &self,
-        url: &str,
-        path: &StagePath,
-        place: &Path,
-        context: &mut Context<'_>,
-    ) -> Result<()> {
-        let (run, objects) = context.replayed().expect("a run that is not recorded is replayed");
-        if context.run_options().refetch {
-            self.fetch(url, context.scratch()?.path(), place, context)?;
-        } else if run.spec().no_store {
-            return Err(Error::unavailable("no copy was stored").old_hint(REFETCH));
-        } else {
-            objects.check_out(&run.finished.outputs[0], place).map_err(|error| error.old_hint(REFETCH))?;
-        }
-        let mut acquired =
-            self.describe(path, &Input { place: place.to_owned(), scan: &look(path, place, context)? })?;
-        // These are about the log, and its rules have checked them.
-        if let Some(SourceAcquired { phase, lock, .. }) = run.reported(SourceAcquired::KIND).next() {
-            (acquired.phase, acquired.lock) = (phase, lock);
-        }
-        context.emit(acquired);
-        Ok(())
-    }
 }
 
-/// Keeps what has arrived in `partial` only if it is from `url`. Says whether it began under another lock, or none.
-fn adopt_partial(partial: &Path, url: &str, lock: Option<u64>) -> Result<bool> {
-    let file = partial.join("origin.json");
-    let origin =
-        fs::read(&file).ok().and_then(|text| serde_json::from_slice::<(String, Option<u64>)>(&text).ok());
-    if let Some((_, earlier)) = origin.filter(|(earlier, _)| earlier == url && download::arrived(partial) > 0)
-    {
-        return Ok(earlier != lock);
-    }
-    files::remove(partial);
-    files::create_folder(partial)?;
-    fs::write(&file, json!([url, lock]).to_string()).doing("write", &file).map(|()| false)
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-fn look(path: &StagePath, place: &Path, context: &Context<'_>) -> Result<Scan> {
-    context.look(path, place)?.ok_or_else(|| Error::failed(format!("the download of {path} has vanished")))
+    fn refused_key(settings: &str) -> Option<&'static str> {
+        let acquire: Acquire = toml::from_str(settings).unwrap();
+        acquire.validate().err().map(|invalid| invalid.key)
+    }
+
+    #[test]
+    fn the_data_has_exactly_one_origin() {
+        assert_eq!(refused_key("path = 'd.zip'"), None);
+        assert_eq!(refused_key(""), Some("url"));
+        assert_eq!(refused_key("path = 'd.zip'\nurl = 'https://data.example/d.zip'"), Some("url"));
+    }
+
+    #[test]
+    fn a_url_is_neither_a_path_nor_linked() {
+        assert_eq!(refused_key("path = 'https://data.example/d.zip'"), Some("path"));
+        assert_eq!(refused_key("url = 'https://data.example/d.zip'\nlink = true"), Some("link"));
+    }
 }

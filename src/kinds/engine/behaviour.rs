@@ -7,125 +7,192 @@ use ledger_schema::{
 use stagelog_replay::history::Success;
 
 use super::{
-    Engine,
+    EngineCheckError, EngineKind, RecordedEngine,
     candidate::{self, CONFIG, PROFILE},
-    checks::{self, Checks},
-    recorded_candidate,
+    checks::CandidateChecks,
+    tolerance::Tolerance,
 };
 use crate::{
-    base::error::{Error, Result},
+    base::error::Result,
     formats::tensors::TensorFile,
     stage::{Context, Judgement, Rerun},
+    store::objects::Scan,
 };
 
-/// In a replay, runs the recorded engine beside the rebuilt one. Its recorded outputs are only a claim.
-pub fn try_recorded_engine(checks: &Checks<'_>, recipe: &Recipe, context: &mut Context<'_>) -> Result<()> {
-    let (Some((run, objects)), Ok(rebuilt)) = (context.replayed(), &checks.observed) else { return Ok(()) };
-    let differs = recorded_candidate(run).is_some_and(|(engine, _)| engine != checks.engine);
-    if !differs || run.spec().outputs[0].compare != Contract::Behaviour || !can_try(run, recipe) {
+/// In a replay, runs the recorded engine beside the rebuilt one, because its recorded outputs are only a claim.
+pub fn try_recorded_engine(
+    checks: &CandidateChecks<'_>,
+    recipe: &Recipe,
+    context: &mut Context<'_>,
+) -> Result<()> {
+    let Some((run, objects)) = context.replayed() else { return Ok(()) };
+    let Ok(rebuilt) = &checks.observed else { return Ok(()) };
+    let differs = RecordedEngine::of(run).is_some_and(|recorded| recorded.hash != checks.engine);
+    if !differs || !is_judged_by_behaviour(run) || !can_run_recorded_engine(run, recipe) {
         return Ok(());
     }
-    let (builder, scratch) = (checks.builder, context.scratch()?);
+
+    let scratch = context.scratch()?;
     let folder = scratch.path().join("recorded");
-    objects.check_out(&run.finished.outputs[0], &folder)?;
+    let candidate = &run.finished.outputs[0];
+    objects.check_out(candidate, &folder)?;
     // A link would have the host load, or a container mount, a live file.
-    if objects.describe(&run.finished.outputs[0])?.links().next().is_some() {
-        return Err(Error::failed("the recorded candidate holds a link"));
+    if objects.describe(candidate)?.links().next().is_some() {
+        return Err(EngineCheckError::RecordedHoldsLink.into());
     }
+
+    let builder = checks.builder;
     let recorded = builder
-        .infer(&folder, &builder.probes.tensors, context)
+        .infer(&folder, &builder.probes.largest, context)
         .map_err(|error| error.at("the recorded engine"))?;
-    let (misses, _) =
-        checks::compare(&recorded.results, &rebuilt.largest.results, builder.engine.tolerance());
-    if misses.is_empty() {
-        return Ok(());
+    let problems = builder.settings.tolerance().compare(&recorded.results, &rebuilt.largest.results).problems;
+    if !problems.is_empty() {
+        return Err(EngineCheckError::BehavesOtherwise { problems }.into());
     }
-    Err(Error::failed(format!(
-        "the rebuilt engine does not behave as the recorded one: {}",
-        misses.join("; ")
-    )))
+    Ok(())
 }
 
-/// Whether the recorded engine was kept, and is for the class of device that rebuilt it.
-fn can_try(run: &Success, rebuilt: &Recipe) -> bool {
-    !run.spec().no_store
-        && recorded_candidate(run).is_some_and(|(_, candidate)| candidate.recipe.device == rebuilt.device)
+fn is_judged_by_behaviour(run: &Success) -> bool {
+    run.spec().outputs[0].compare == Contract::Behaviour
 }
 
-pub fn judge(engine: &Engine, mut rerun: Rerun<'_>) -> Result<Judgement> {
-    let smoke = |checked: &EngineChecked| checked.check == Check::Smoke;
-    let then = rerun.recorded.reported(EngineChecked::KIND).find(smoke);
-    let now = rerun.reports.iter().find_map(|report| match report {
-        Body::EngineChecked(checked) if smoke(checked) => Some(checked),
-        _ => None,
-    });
-    let (Some(then), Some(now), Some((hash, candidate))) = (then, now, recorded_candidate(rerun.recorded))
+/// Says whether the recorded engine was kept, and is for the class of device that rebuilt it.
+fn can_run_recorded_engine(run: &Success, rebuilt: &Recipe) -> bool {
+    let Some(recorded) = RecordedEngine::of(run) else { return false };
+    !run.spec().no_store && recorded.candidate.recipe.device == rebuilt.device
+}
+
+/// What a replay has found out about a rebuilt engine.
+#[derive(Default)]
+struct RebuildFindings {
+    /// The reasons why the replay diverges.
+    problems: Vec<String>,
+    /// Remarks that explain the verdict, whichever it is.
+    clues: Vec<String>,
+}
+
+pub fn judge(settings: &EngineKind, mut rerun: Rerun<'_>) -> Result<Judgement> {
+    let run = rerun.recorded;
+    let (Some(old_smoke), Some(new_smoke), Some(engine)) =
+        (recorded_smoke_run(run), smoke_run_in(rerun.reports), RecordedEngine::of(run))
     else {
         return Ok(Judgement::diverged("the recorded run reported no checked engine"));
     };
-    let recorded = &rerun.recorded.finished.outputs[0];
-    let old = rerun.objects.describe(recorded)?;
-    let holds_engine = candidate.files.iter().all(|(name, &digest)| old.file(name) == Some(digest));
-    let claimed =
-        (then.engine, candidate::engine_hash(&candidate.files), then.folder, candidate.recipe.model);
-    if !holds_engine || claimed != (hash, hash, recorded.digest, rerun.recorded.started.inputs[0].digest) {
+    let old_folder = rerun.objects.describe(&run.finished.outputs[0])?;
+    if !events_fit_run(&engine, &old_smoke, run, &old_folder) {
         return Ok(Judgement::diverged(
             "the recorded events name another engine or model than their run had",
         ));
     }
 
-    let mut clues = Vec::new();
-    if let Some(HardlinkReused { from, origin, .. }) = rerun.recorded.reported(HardlinkReused::KIND).next() {
-        clues.push(match origin {
-            Some(index) => format!(
-                "it reused {from}, which goes back to event {index}, and was built again by that recipe"
-            ),
+    let mut findings = RebuildFindings::default();
+    findings.note_reuse(run);
+    let by_bytes = rerun.outputs[0].verdict;
+    if by_bytes == Verdict::Identical && new_smoke.engine != engine.hash {
+        findings.problems.push("the recorded events name another engine than their folder holds".to_owned());
+    } else if by_bytes == Verdict::Diverged && is_judged_by_behaviour(run) {
+        findings.note_if_recorded_engine_was_not_run(&rerun);
+        findings.compare_signatures(&old_folder, &rerun.scans[0]);
+        findings.compare_smoke_runs(&old_smoke, new_smoke, &rerun, settings.tolerance())?;
+        if findings.problems.is_empty() {
+            rerun.outputs[0].verdict = Verdict::SameBehaviour;
+        }
+    }
+
+    let judgement = if findings.problems.is_empty() {
+        Judgement::of(rerun.outputs[0].verdict)
+    } else {
+        Judgement::diverged(findings.problems.join("; "))
+    };
+    Ok(Judgement { outputs: rerun.outputs, clues: findings.clues, ..judgement })
+}
+
+fn recorded_smoke_run(run: &Success) -> Option<EngineChecked> {
+    run.reported::<EngineChecked>(EngineChecked::KIND).find(|checked| checked.check == Check::Smoke)
+}
+
+fn smoke_run_in(reports: &[Body]) -> Option<&EngineChecked> {
+    reports.iter().find_map(|report| match report {
+        Body::EngineChecked(checked) if checked.check == Check::Smoke => Some(&**checked),
+        _ => None,
+    })
+}
+
+/// Says whether the recorded events describe the folder that their run wrote and the model that it read.
+fn events_fit_run(engine: &RecordedEngine, smoke: &EngineChecked, run: &Success, folder: &Scan) -> bool {
+    let candidate = &engine.candidate;
+    candidate::holds(folder, &candidate.files)
+        && candidate::engine_hash(&candidate.files) == engine.hash
+        && smoke.engine == engine.hash
+        && smoke.folder == run.finished.outputs[0].digest
+        && candidate.recipe.model == run.started.inputs[0].digest
+}
+
+impl RebuildFindings {
+    fn note_reuse(&mut self, run: &Success) {
+        let Some(HardlinkReused { from, origin, .. }) = run.reported(HardlinkReused::KIND).next() else {
+            return;
+        };
+        self.clues.push(match origin {
+            Some(index) => {
+                format!(
+                    "it reused {from}, which goes back to event {index}, and was built again by that recipe"
+                )
+            }
             None => format!("it adopted {from}, and was held against a new build"),
         });
     }
-    let mut problems = Vec::new();
-    if rerun.outputs[0].verdict == Verdict::Identical && now.engine != hash {
-        problems.push("the recorded events name another engine than their folder holds".to_owned());
-    } else if rerun.outputs[0].verdict == Verdict::Diverged
-        && rerun.recorded.spec().outputs[0].compare == Contract::Behaviour
-    {
-        let new = &rerun.scans[0];
+
+    fn note_if_recorded_engine_was_not_run(&mut self, rerun: &Rerun<'_>) {
         let rebuilt = rerun.reports.iter().find_map(|report| match report {
             Body::EngineBuilt(built) => built.candidate.as_ref(),
             _ => None,
         });
-        if !rebuilt.is_some_and(|rebuilt| can_try(rerun.recorded, &rebuilt.recipe)) {
-            clues.push(
+        let was_run = rebuilt.is_some_and(|rebuilt| can_run_recorded_engine(rerun.recorded, &rebuilt.recipe));
+        if !was_run {
+            self.clues.push(
                 "the recorded engine cannot be run here, so its recorded outputs stood for it".to_owned(),
             );
         }
-        let changed = [PROFILE, CONFIG].into_iter().filter(|name| old.file(name) != new.file(name));
-        problems.extend(changed.map(|name| format!("its signature differs, in {name}")));
-        match (then.results, now.results) {
-            _ if then.probes != now.probes => {
-                problems.push("the recorded smoke run had other probes".to_owned())
-            }
-            (Some(old), Some(new)) => {
-                let [old, new] = [rerun.objects.read(&old)?, rerun.evidence.read(&new)?]
-                    .map(|bytes| TensorFile::from_bytes(&bytes));
-                let (misses, largest) = checks::compare(&old?, &new?, engine.tolerance());
-                problems.extend(misses);
-                clues.extend((largest > 0.0).then(|| {
-                    format!("its outputs for the probes differ from the recorded ones by up to {largest}")
-                }));
-            }
-            (Some(_), None) => problems.push("the rebuilt engine gave no outputs for the probes".to_owned()),
-            (None, _) => {
-                return Err(Error::unavailable(
-                    "the bytes differ, and the recorded engine gave no outputs to compare",
-                )
-                .old_hint("only the stage's own commands have vouched for it"));
+    }
+
+    fn compare_signatures(&mut self, old_folder: &Scan, new_folder: &Scan) {
+        for name in [PROFILE, CONFIG] {
+            if old_folder.file(name) != new_folder.file(name) {
+                self.problems.push(format!("its signature differs, in {name}"));
             }
         }
-        rerun.outputs[0].verdict =
-            if problems.is_empty() { Verdict::SameBehaviour } else { Verdict::Diverged };
     }
-    let reason = (!problems.is_empty()).then(|| problems.join("; "));
-    let verdict = if reason.is_some() { Verdict::Diverged } else { rerun.outputs[0].verdict };
-    Ok(Judgement { verdict, outputs: rerun.outputs, reason, clues })
+
+    fn compare_smoke_runs(
+        &mut self,
+        old: &EngineChecked,
+        new: &EngineChecked,
+        rerun: &Rerun<'_>,
+        tolerance: Tolerance,
+    ) -> Result<()> {
+        if old.probes != new.probes {
+            self.problems.push("the recorded smoke run had other probes".to_owned());
+            return Ok(());
+        }
+        let Some(old_results) = &old.results else {
+            return Err(EngineCheckError::NothingToCompare.into());
+        };
+        let Some(new_results) = &new.results else {
+            self.problems.push("the rebuilt engine gave no outputs for the probes".to_owned());
+            return Ok(());
+        };
+
+        let old_bytes = rerun.objects.read(old_results)?;
+        let new_bytes = rerun.evidence.read(new_results)?;
+        let deviation =
+            tolerance.compare(&TensorFile::from_bytes(&old_bytes)?, &TensorFile::from_bytes(&new_bytes)?);
+        self.problems.extend(deviation.problems);
+        let largest = deviation.largest_difference;
+        if largest > 0.0 {
+            self.clues
+                .push(format!("its outputs for the probes differ from the recorded ones by up to {largest}"));
+        }
+        Ok(())
+    }
 }

@@ -1,66 +1,71 @@
 //! `engine`: turns an ONNX model into a checked candidate for Triton.
 //!
-//! Each step is durable before the next begins: the build or reuse, the contract check, the smoke run.
-//! A run that is killed after the first so never builds again.
+//! Each step is durable before the next begins: the build or reuse, the contract check, the smoke run. So a run
+//! that is killed after the first step never builds again.
 
-mod backend;
 mod behaviour;
+mod builder;
 pub mod candidate;
 mod checks;
+mod contract;
+mod error;
 mod guard;
 mod probes;
+mod provider;
 mod recipe;
 mod reuse;
 mod settings;
+mod tolerance;
 pub mod triton;
 pub mod trtexec;
 
 use ledger_schema::{
     Digest,
-    body::{Candidate, Contract, EngineBuilt, EngineResumed, Gpus, HardlinkReused, Recipe},
+    body::{Candidate, Contract, EngineBuilt, EngineResumed, HardlinkReused, Recipe},
 };
 use stagelog_replay::history::Success;
 
-pub use settings::Engine;
+pub use error::{BuildEngineError, EngineCheckError, EngineProbeError, EngineReuseError};
+pub use settings::EngineKind;
 
-use self::{backend::Builder, candidate::Profile, checks::Checks, reuse::Source, settings::Backend};
+use self::{
+    builder::EngineBuilder, candidate::ServingProfile, checks::CandidateChecks, probes::Probes,
+    reuse::ReusableEngine, settings::EngineBackend,
+};
 use super::check_pin;
 use crate::{
     base::{
-        error::{Error, Exit, Result},
+        error::{ErrorKind, Result},
         os::files,
         settings::Invalid,
     },
     formats::onnx::Model,
-    host::{
-        environment::{gpu, gpu::Device},
-        onnx::Provider,
-    },
+    host::onnx::Provider,
     stage::{
-        Context, Declaration, GpuUse, ImageUse, Input, Judgement, Kind, Outputs, Recording, Rerun,
-        RunOptions, Workspace,
+        Context, Declaration, GpuUse, ImageUse, Input, Judgement, Kind, Outputs, Rerun, RunOptions,
+        Workspace,
         hooks::{Judge, Recheck, ReferredInputs},
     },
 };
 
-impl Kind for Engine {
+impl Kind for EngineKind {
     fn declaration(&self) -> Declaration<'_> {
-        let in_image =
-            self.backend == Backend::Trtexec || self.contract_check.is_some() || self.smoke_check.is_some();
-        let gpu = match self.asked_provider(None, None) {
+        let mut inputs = vec![self.model.as_str()];
+        inputs.extend(self.timing_cache.as_deref());
+        inputs.extend(self.probes.as_deref());
+
+        let has_own_check = self.contract_check.is_some() || self.smoke_check.is_some();
+        let needs_image = self.backend == EngineBackend::Trtexec || has_own_check;
+        let gpu = match self.fixed_provider() {
             None => GpuUse::WithDevice,
             Some(Provider::Cpu) => GpuUse::Never,
-            Some(_) => GpuUse::Always,
+            Some(Provider::Cuda | Provider::TensorRt) => GpuUse::Always,
         };
         Declaration {
-            inputs: [Some(&self.model), self.timing_cache.as_ref(), self.probes.as_ref()]
-                .into_iter()
-                .flatten()
-                .map(String::as_str)
-                .collect(),
+            inputs,
             outputs: Outputs::Candidate,
             contract: Contract::Behaviour,
-            image: if in_image { ImageUse::Required } else { ImageUse::Optional },
+            image: if needs_image { ImageUse::Required } else { ImageUse::Optional },
             starts_programs: true,
             gpu,
             referred_inputs: Some(self),
@@ -76,21 +81,22 @@ impl Kind for Engine {
 
     fn run(&self, context: &mut Context<'_>) -> Result<()> {
         let model = self.read_model(&context.input(0)?)?;
-        let probes = probes::make(self, &model, context)?;
-        let builder = Builder::new(self, &model, &probes, context)?;
+        let probes = Probes::make(self, &model, context)?;
+        let builder = EngineBuilder::new(self, &model, &probes, context)?;
         let recipe = recipe::of(&builder, context)?;
-        let source = reuse::find(self, &recipe, context)?;
-        // Before the build, which may take hours, in case the probes do not suit the model.
-        let expected = self.smoke_check.is_none().then(|| builder.reference(context)).transpose()?;
+        let reusable = reuse::find(self, &recipe, context)?;
+        // The build may take hours, so the model runs first, in case the probes do not suit it.
+        let expected = if self.smoke_check.is_none() { Some(builder.reference(context)?) } else { None };
 
         let path = &context.spec().outputs[0].path;
-        let mut profile = Profile::new(self, &builder, path);
-        let engine = obtain(&builder, &profile, recipe.clone(), source, context)?;
+        let mut profile = ServingProfile::new(&builder, path);
+        let engine = obtain(&builder, &profile, &recipe, reusable, context)?;
 
         let place = context.locate(path);
         let observed = match builder.observe(&place, context) {
-            // This says nothing against the engine, and no command of the user's can make up for it.
-            Err(error) if error.exit == Exit::Unavailable => return Err(error),
+            // Any failure of this host says nothing against the engine, and no command of the user's can make up
+            // for it. Other failures are for the checks to report.
+            Err(error) if error.kind() == ErrorKind::Unavailable => return Err(error),
             observed => observed,
         };
         context.check_running()?;
@@ -98,135 +104,133 @@ impl Kind for Engine {
             profile.narrow(&observed.largest.signature);
             profile.write(&place)?;
         }
-        let folder = context
-            .look(path, &place)?
-            .ok_or_else(|| Error::failed(format!("{path} has gone")))?
-            .artifact
-            .digest;
-        let checks =
-            Checks { builder: &builder, profile: &profile, path, engine, folder, observed, expected };
+        let Some(scan) = context.look(path, &place)? else {
+            return Err(BuildEngineError::CandidateGone { candidate: path.clone() }.into());
+        };
+
+        let folder = scan.artifact.digest;
+        let checks = CandidateChecks {
+            builder: &builder,
+            profile: &profile,
+            path,
+            engine,
+            folder,
+            observed,
+            expected,
+        };
         checks.run(context)?;
         behaviour::try_recorded_engine(&checks, &recipe, context)
     }
 }
 
-impl ReferredInputs for Engine {
+impl ReferredInputs for EngineKind {
     fn referred_inputs(&self, first: &Input<'_>) -> Result<Vec<String>> {
         let model = self.read_model(first)?;
         Ok(model.weights.iter().map(|name| self.beside_model(name)).collect())
     }
 }
 
-impl Recheck for Engine {
+impl Recheck for EngineKind {
     fn recheck(&self, last: &Success, _: &Workspace, run_options: &RunOptions) -> Result<Vec<String>> {
-        let Some((_, Candidate { recipe, .. })) = recorded_candidate(last) else { return Ok(Vec::new()) };
-        let asked = self.asked_provider(last.spec().resources.gpus.as_ref(), run_options.device);
-        if asked.is_some_and(|asked| asked.name() != recipe.provider) {
+        let Some(recorded) = RecordedEngine::of(last) else { return Ok(Vec::new()) };
+        let recipe = &recorded.candidate.recipe;
+        let gpus = last.spec().resources.gpus.as_ref();
+        if let Some(asked) = self.asked_provider(gpus, run_options.device)
+            && asked.name() != recipe.provider
+        {
             return Ok(vec![format!(
                 "it was built for the provider {}, and --device asks for another",
                 recipe.provider
             )]);
         }
-        // A host with no GPU can look at a GPU's engine, but has no reason to replace it.
-        let classes: Vec<_> = match recipe.provider == Provider::Cpu.name()
-            || last.spec().resources.gpus == Some(Gpus::Count(0))
-        {
-            true => vec![recipe::device_class(self, None)],
-            false => gpu::visible().iter().map(|gpu| recipe::device_class(self, Some(gpu))).collect(),
-        };
-        let is_foreign = !classes.is_empty() && !classes.contains(&recipe.device);
-        Ok(Vec::from_iter(
-            is_foreign.then(|| {
-                format!("it was built for another device than this host has: {}", recipe.device.name)
-            }),
-        ))
+        if recipe::is_for_another_device(self, recipe, gpus) {
+            return Ok(vec![format!(
+                "it was built for another device than this host has: {}",
+                recipe.device.name
+            )]);
+        }
+        Ok(Vec::new())
     }
 }
 
-impl Judge for Engine {
+impl Judge for EngineKind {
     fn judge(&self, rerun: Rerun<'_>) -> Result<Judgement> {
         behaviour::judge(self, rerun)
     }
 }
 
-impl Engine {
+impl EngineKind {
     fn read_model(&self, input: &Input<'_>) -> Result<Model> {
         check_pin(self.sha256.as_deref(), &input.scan.artifact)?;
         Model::read(&input.place).map_err(|error| error.at(&input.scan.artifact.path))
     }
 
+    /// Returns the path, from the stage's folder, of a file that the model names.
     fn beside_model(&self, name: &str) -> String {
         format!("{}/../{name}", self.model)
     }
-
-    /// The provider of this run. A replay has the recorded one, and never stands in another.
-    fn provider_in(&self, context: &Context<'_>) -> Result<Provider> {
-        let device = context.run_options().device;
-        let recorded = context.replayed().and_then(|(run, _)| {
-            serde_json::from_value(recorded_candidate(run)?.1.recipe.provider.into()).ok()
-        });
-        let Some(provider) = recorded.or(self.asked_provider(context.spec().resources.gpus.as_ref(), device))
-        else {
-            // Most likely, this resumes a run that had `--device`.
-            let models = context.recording().map(Recording::models).transpose()?.unwrap_or_default();
-            return models
-                .iter()
-                .find(|model| model.candidate.recipe.provider == Provider::Cuda.name())
-                .map_or(Ok(Provider::Cpu), |model| {
-                    Err(Error::bad_input(format!(
-                        "{} is for CUDA, and nothing says what this engine is for",
-                        model.candidate.path
-                    ))
-                    .old_hint("pass --device cuda:N or --device cpu, or set `provider`"))
-                });
-        };
-        if device.is_some_and(|device| (device == Device::Cpu) != (provider == Provider::Cpu)) {
-            return Err(Error::unavailable(format!(
-                "the engine is for {provider}, and --device asks for another"
-            ))
-            .old_hint("leave --device out"));
-        }
-        Ok(provider)
-    }
 }
 
-/// Builds or links the engine, and returns its hash once it is in its place and in the ledger.
+/// Builds or links the engine, and returns its hash once it is in the ledger and in its place.
 fn obtain(
-    builder: &Builder<'_>,
-    profile: &Profile,
-    recipe: Recipe,
-    source: Option<Source>,
+    builder: &EngineBuilder<'_>,
+    profile: &ServingProfile,
+    recipe: &Recipe,
+    reusable: Option<ReusableEngine>,
     context: &mut Context<'_>,
 ) -> Result<Digest> {
     let (path, folder) = context.output()?;
     files::create_folder(&folder)?;
-    let reused = match &source {
-        Some(source) => Some(source.link_into(&folder, path)?),
-        None => builder.build(&folder, context).map(|()| None)?,
-    };
-    let files = candidate::write(&folder, profile, &recipe)?;
-    let engine = candidate::engine_hash(&files);
-    reuse::note(&folder, engine, reused.as_ref(), context)?;
+    let mut reused = None;
+    match &reusable {
+        Some(reusable) => reused = Some(reusable.link_into(&folder, path)?),
+        None => builder.build(&folder, context)?,
+    }
+    let engine_files = candidate::describe(&folder, profile, recipe)?;
+    let engine = candidate::engine_hash(&engine_files);
+    reuse::write_note(&folder, engine, reused.as_ref(), context)?;
     files::sync_tree(&folder)?;
 
-    let built = EngineBuilt::builder().model(recipe.model).engine(engine).backend(&recipe.backend);
     let model = context.input(0)?.scan.artifact.path.clone();
-    let candidate = Candidate::builder().path(path.clone()).files(files).source(model).recipe(recipe).build();
-    match source.zip(reused) {
-        Some((source, reused)) => source.report(reused, candidate, context),
-        None => context.emit(built.candidate(candidate).build()),
+    let candidate = Candidate::builder()
+        .path(path.clone())
+        .files(engine_files)
+        .source(model)
+        .recipe(recipe.clone())
+        .build();
+    if let Some(reusable) = reusable
+        && let Some(reused) = reused
+    {
+        reusable.report(reused, candidate, context);
+    } else {
+        let built = EngineBuilt::builder().model(recipe.model).engine(engine).backend(&recipe.backend);
+        context.emit(built.candidate(candidate).build());
     }
+    // The event is durable before the folder appears, so that no run finds a folder that the ledger lacks.
     context.commit()?;
-    context.publish().map(|()| engine)
+    context.publish()?;
+    Ok(engine)
 }
 
-/// The engine that a run built, reused or took up again, and its candidate.
-fn recorded_candidate(run: &Success) -> Option<(Digest, Candidate)> {
-    let built = run.reported(EngineBuilt::KIND).map(|built: EngineBuilt| (built.engine, built.candidate));
-    let reused =
-        run.reported(HardlinkReused::KIND).map(|reused: HardlinkReused| (reused.engine, reused.candidate));
-    let resumed = run
-        .reported(EngineResumed::KIND)
-        .map(|resumed: EngineResumed| (resumed.engine, Some(resumed.candidate)));
-    built.chain(reused).chain(resumed).find_map(|(engine, candidate)| Some((engine, candidate?)))
+/// The engine that a run built, reused or took up again.
+struct RecordedEngine {
+    hash: Digest,
+    candidate: Candidate,
+}
+
+impl RecordedEngine {
+    fn of(run: &Success) -> Option<Self> {
+        for built in run.reported::<EngineBuilt>(EngineBuilt::KIND) {
+            if let Some(candidate) = built.candidate {
+                return Some(Self { hash: built.engine, candidate });
+            }
+        }
+        for reused in run.reported::<HardlinkReused>(HardlinkReused::KIND) {
+            if let Some(candidate) = reused.candidate {
+                return Some(Self { hash: reused.engine, candidate });
+            }
+        }
+        let resumed: EngineResumed = run.reported(EngineResumed::KIND).next()?;
+        Some(Self { hash: resumed.engine, candidate: resumed.candidate })
+    }
 }

@@ -2,160 +2,270 @@
 
 use ledger_schema::Digest;
 
-use super::Engine;
+use super::{EngineKind, EngineProbeError};
 use crate::{
-    base::error::{Error, Result},
+    base::error::Result,
     formats::{
         onnx::Model,
         signature::{ANY, Port},
-        tensors,
-        tensors::{Tensor, TensorFile},
+        tensors::{self, Tensor, TensorFile},
     },
     stage::Context,
 };
 
-/// For an axis that may have any length. It suits most sequences, and most strides of images.
+/// The length of an axis that may have any. It suits most sequences, and most strides of images.
 const DEFAULT_LENGTH: usize = 32;
+/// The most values that one seeded input may have.
 const MOST_VALUES: usize = 1 << 29;
 
 pub struct Probes {
-    pub tensors: TensorFile,
-    /// The same, cut down to the smallest shapes that the engine must take.
+    /// A tensor for each of the model's inputs, in the largest shape that the engine must take.
+    pub largest: TensorFile,
+    /// The same tensors, cut down to the smallest shapes that the engine must take.
     pub smallest: TensorFile,
-    /// Whether the first axis of every input and output is the batch, as Triton needs to batch.
+    /// The first axis of every input and output is the batch, as Triton needs in order to batch.
     pub is_batched: bool,
 }
 
-pub fn make(engine: &Engine, model: &Model, context: &Context<'_>) -> Result<Probes> {
-    let (inputs, batch) = (&model.signature.inputs, engine.batch.get() as usize);
-    let given = engine
-        .probes
-        .as_ref()
-        .map(|path| TensorFile::read_all(&context.input_at(path)?.place).map_err(|error| error.at(path)));
-    let given = given.transpose()?.unwrap_or_default();
-    let mut named = engine
-        .shapes
-        .keys()
-        .chain(engine.min_shapes.keys())
-        .chain(engine.ranges.keys())
-        .map(String::as_str)
-        .chain(given.iter().map(|(name, _)| name));
-    if let Some(name) = named.find(|&name| inputs.iter().all(|input| input.name != name)) {
-        return Err(Error::bad_input(format!("the model has no input {name}"))
-            .suggest(name, inputs.iter().map(|input| &input.name)));
-    }
-    let is_open = |port: &Port| port.dims.first() == Some(&ANY);
-    if let Some(first) = inputs.first().filter(|first| {
-        batch > 1 && !inputs.iter().any(is_open) && first.dims.first() != Some(&(batch as i64))
-    }) {
-        return Err(Error::bad_input(format!(
-            "the model's input {} is fixed at {first}, so it cannot take a batch of {batch}",
-            first.name
-        ))
-        .old_hint("export it with a dynamic first axis, or change `batch`"));
-    }
-    let is_batched =
-        engine.batching != Some(false) && inputs.iter().chain(&model.signature.outputs).all(is_open);
+impl Probes {
+    pub fn make(settings: &EngineKind, model: &Model, context: &Context<'_>) -> Result<Self> {
+        let given = match &settings.probes {
+            Some(path) => {
+                TensorFile::read_all(&context.input_at(path)?.place).map_err(|error| error.at(path))?
+            }
+            None => TensorFile::default(),
+        };
+        let inputs = &model.signature.inputs;
+        let batch = settings.batch.get() as usize;
+        check_input_names(settings, &given, inputs)?;
+        check_batch_is_possible(inputs, batch)?;
 
-    let (mut tensors, mut smallest) = (TensorFile::default(), TensorFile::default());
-    for (port, batch_axes) in inputs.iter().zip(&model.batch_axes) {
-        let length = |(axis, &length): (usize, &i64)| match length {
-            ANY if axis == 0 || batch_axes.contains(&axis) => batch,
-            ANY => DEFAULT_LENGTH,
-            fixed => fixed as usize,
-        };
-        let with_batch = |shape: &Vec<usize>, batch| match is_open(port) && shape.len() + 1 == port.dims.len()
-        {
-            true => [&[batch], shape.as_slice()].concat(),
-            false => shape.clone(),
-        };
-        let shape = engine.shapes.get(&port.name).map(|shape| with_batch(shape, batch));
-        let shape = shape.unwrap_or_else(|| port.dims.iter().enumerate().map(length).collect());
-        let tensor = given.get(&port.name).cloned().or_else(|_| seeded(engine, port, &shape))?;
-        let found = Port::of(&port.name, &tensor);
-        if !found.fits(port) || (is_batched && tensor.shape()[0] != batch) {
-            return Err(Error::bad_input(format!(
-                "the input {} is given as {found}, but the model takes {port} at batch {batch}",
-                port.name
-            ))
-            .old_hint("correct `shapes` or `probes`; -1 is an axis of any length"));
+        let all_are_open = inputs.iter().chain(&model.signature.outputs).all(has_open_first_axis);
+        let is_batched = all_are_open && settings.batching != Some(false);
+        let mut probes = Self { largest: TensorFile::default(), smallest: TensorFile::default(), is_batched };
+        for (port, batch_axes) in inputs.iter().zip(&model.batch_axes) {
+            let maker = ProbeMaker { settings, port, batch_axes, batch, is_batched };
+            let largest = maker.largest(&given)?;
+            probes.smallest.insert(&port.name, maker.smallest(&largest)?);
+            probes.largest.insert(&port.name, largest);
         }
-        let mut least = engine
-            .min_shapes
-            .get(&port.name)
-            .map_or(tensor.shape().to_vec(), |shape| with_batch(shape, batch));
-        if is_batched && let Some(batch) = least.first_mut() {
+        Ok(probes)
+    }
+
+    /// Says whether the smallest shapes differ from the largest.
+    pub fn have_a_range(&self) -> bool {
+        let mut pairs = self.smallest.iter().zip(self.largest.iter());
+        pairs.any(|((_, smallest), (_, largest))| smallest.shape() != largest.shape())
+    }
+}
+
+/// Refuses settings or given probes that name an input which the model does not have.
+fn check_input_names(
+    settings: &EngineKind,
+    given: &TensorFile,
+    inputs: &[Port],
+) -> Result<(), EngineProbeError> {
+    let in_settings = settings.shapes.keys().chain(settings.min_shapes.keys()).chain(settings.ranges.keys());
+    let in_file = given.iter().map(|(name, _)| name);
+    for name in in_settings.map(String::as_str).chain(in_file) {
+        if Port::find(inputs, name).is_none() {
+            let known = inputs.iter().map(|input| input.name.clone()).collect();
+            return Err(EngineProbeError::NoSuchInput { name: name.to_owned(), known });
+        }
+    }
+    Ok(())
+}
+
+/// Refuses a batch above 1 for a model whose first axes are all fixed, unless the first input has that very batch.
+fn check_batch_is_possible(inputs: &[Port], batch: usize) -> Result<(), EngineProbeError> {
+    let Some(first) = inputs.first() else { return Ok(()) };
+    let is_fixed_at_batch = first.dims.first() == Some(&(batch as i64));
+    if batch == 1 || is_fixed_at_batch || inputs.iter().any(has_open_first_axis) {
+        return Ok(());
+    }
+    Err(EngineProbeError::FixedBatch { input: first.name.clone(), port: first.to_string(), batch })
+}
+
+fn has_open_first_axis(port: &Port) -> bool {
+    port.dims.first() == Some(&ANY)
+}
+
+/// Makes the probes for one of the model's inputs.
+struct ProbeMaker<'a> {
+    settings: &'a EngineKind,
+    port: &'a Port,
+    /// The axes, besides the first, that the model names as it names the batch.
+    batch_axes: &'a [usize],
+    batch: usize,
+    is_batched: bool,
+}
+
+impl ProbeMaker<'_> {
+    fn largest(&self, given: &TensorFile) -> Result<Tensor, EngineProbeError> {
+        let name = &self.port.name;
+        let tensor = match given.get(name) {
+            Ok(tensor) => tensor.clone(),
+            Err(_) => self.seeded(&self.largest_shape())?,
+        };
+        let found = Port::of(name, &tensor);
+        if !found.fits(self.port) || (self.is_batched && tensor.shape()[0] != self.batch) {
+            return Err(EngineProbeError::WrongShape {
+                input: name.clone(),
+                given_port: found.to_string(),
+                port: self.port.to_string(),
+                batch: self.batch,
+            });
+        }
+        Ok(tensor)
+    }
+
+    fn smallest(&self, largest: &Tensor) -> Result<Tensor, EngineProbeError> {
+        let name = &self.port.name;
+        let mut shape = match self.settings.min_shapes.get(name) {
+            Some(shape) => self.with_batch(shape),
+            None => largest.shape().to_vec(),
+        };
+        if self.is_batched
+            && let Some(batch) = shape.first_mut()
+        {
             *batch = 1;
         }
-        let is_within = least.len() == tensor.shape().len()
-            && least.iter().zip(tensor.shape()).all(|(least, most)| (1..=*most).contains(least));
-        let corner =
-            is_within.then(|| tensor.corner(&least)).filter(|corner| Port::of(&port.name, corner).fits(port));
-        smallest.insert(
-            &port.name,
-            corner.ok_or_else(|| {
-                Error::bad_input(format!(
-                    "the input {} cannot range from {least:?} to {:?}, as {port}",
-                    port.name,
-                    tensor.shape()
-                ))
-                .old_hint("correct `min_shapes`")
-            })?,
-        );
-        tensors.insert(&port.name, tensor);
+        if is_within(&shape, largest.shape()) {
+            let corner = largest.corner(&shape);
+            if Port::of(name, &corner).fits(self.port) {
+                return Ok(corner);
+            }
+        }
+        Err(EngineProbeError::WrongSmallestShape {
+            input: name.clone(),
+            smallest: shape,
+            largest: largest.shape().to_vec(),
+            port: self.port.to_string(),
+        })
     }
-    Ok(Probes { tensors, smallest, is_batched })
+
+    fn largest_shape(&self) -> Vec<usize> {
+        if let Some(shape) = self.settings.shapes.get(&self.port.name) {
+            return self.with_batch(shape);
+        }
+        let mut shape = Vec::new();
+        for (axis, &length) in self.port.dims.iter().enumerate() {
+            shape.push(match length {
+                ANY if axis == 0 || self.batch_axes.contains(&axis) => self.batch,
+                ANY => DEFAULT_LENGTH,
+                fixed => fixed as usize,
+            });
+        }
+        shape
+    }
+
+    /// Puts the batch before a shape from the settings, if the user has left it out.
+    fn with_batch(&self, shape: &[usize]) -> Vec<usize> {
+        let mut whole = shape.to_vec();
+        if has_open_first_axis(self.port) && shape.len() + 1 == self.port.dims.len() {
+            whole.insert(0, self.batch);
+        }
+        whole
+    }
+
+    /// Makes a tensor that is the same on every machine and in every release.
+    fn seeded(&self, shape: &[usize]) -> Result<Tensor, EngineProbeError> {
+        let name = &self.port.name;
+        let count = shape.iter().fold(1_usize, |count, &length| count.saturating_mul(length));
+        if !(1..=MOST_VALUES).contains(&count) {
+            return Err(EngineProbeError::ValueCount { input: name.clone(), shape: shape.to_vec() });
+        }
+        let fractions = seeded_fractions(self.settings.seed, name).take(count);
+        let range = self.settings.ranges.get(name).copied();
+
+        if tensors::is_float(self.port.dtype) {
+            let [low, high] = range.unwrap_or([-1.0, 1.0]);
+            let values = fractions.map(|fraction| low + fraction * (high - low));
+            return Ok(Tensor::cast(self.port.dtype, shape, values));
+        }
+        // Integers are 0 or 1 by default, which any table of embeddings has.
+        let [low, high] = range.unwrap_or([0.0, 1.0]);
+        let low = low.ceil();
+        let high = high.floor();
+        if low > high {
+            return Err(EngineProbeError::NoInteger { input: name.clone() });
+        }
+        let values = fractions.map(|fraction| (low + fraction * (high - low + 1.0)).floor());
+        Ok(Tensor::cast(self.port.dtype, shape, values))
+    }
 }
 
-/// The same on every machine and in every release. Integers are 0 or 1 by default, which any table of
-/// embeddings has.
-fn seeded(engine: &Engine, port: &Port, shape: &[usize]) -> Result<Tensor> {
-    let count = shape.iter().try_fold(1_usize, |count, &length| count.checked_mul(length));
-    let count = count.filter(|count| (1..=MOST_VALUES).contains(count)).ok_or_else(|| {
-        Error::bad_input(format!(
-            "the input {} would have the shape {shape:?}, and must have from 1 to 2^29 values",
-            port.name
-        ))
-    })?;
-    let is_float = tensors::is_float(port.dtype);
-    let [low, high] =
-        engine.ranges.get(&port.name).copied().unwrap_or([if is_float { -1.0 } else { 0.0 }, 1.0]);
-    let [low, high] = if is_float { [low, high] } else { [low.ceil(), high.floor()] };
-    if low > high {
-        return Err(Error::bad_input(format!("the range of {} holds no integer", port.name))
-            .old_hint("correct `ranges`"));
-    }
-    let block = |number| *Digest::of(format!("{}:{}:{number}", engine.seed, port.name)).as_bytes();
-    let words =
-        (0_u64..).map(block).flat_map(|block| std::array::from_fn::<_, 8, _>(|at| block.as_chunks().0[at]));
-    let value = |word| {
-        let fraction = f64::from(u32::from_be_bytes(word)) / 2_f64.powi(32);
-        if is_float { low + fraction * (high - low) } else { (low + fraction * (high - low + 1.0)).floor() }
-    };
-    Ok(Tensor::cast(port.dtype, shape, words.take(count).map(value)))
+/// Says whether `inner` is the shape of a corner of `outer` that is not empty.
+fn is_within(inner: &[usize], outer: &[usize]) -> bool {
+    inner.len() == outer.len() && inner.iter().zip(outer).all(|(inner, &outer)| (1..=outer).contains(inner))
 }
 
-/// The shapes of a model's inputs, as TensorRT spells them. Those with no open axis must be left out.
+/// Returns endless numbers from 0 to below 1. The digest of each `SEED:INPUT:BLOCK` gives eight of them, one for each
+/// big-endian 32-bit word.
+fn seeded_fractions(seed: u32, input: &str) -> impl Iterator<Item = f64> {
+    (0_u64..).flat_map(move |block| {
+        let digest = Digest::of(format!("{seed}:{input}:{block}"));
+        let (words, _) = digest.as_bytes().as_chunks();
+        let fractions: [f64; 8] =
+            std::array::from_fn(|at| f64::from(u32::from_be_bytes(words[at])) / 2_f64.powi(32));
+        fractions
+    })
+}
+
+/// Spells the shapes of a model's inputs as TensorRT takes them, as in `x:8x3,y:8`, with `quote` around each name.
 pub fn spell_shapes(tensors: &TensorFile, model: &Model, quote: &str) -> String {
-    let spell = |port: &Port| {
-        let lengths: Vec<_> = tensors.get(&port.name).ok()?.shape().iter().map(usize::to_string).collect();
-        Some(format!("{quote}{}{quote}:{}", port.name, lengths.join("x")))
-    };
-    let open = model.signature.inputs.iter().filter(|port| port.dims.contains(&ANY));
-    open.filter_map(spell).collect::<Vec<_>>().join(",")
+    let mut shapes = Vec::new();
+    for port in &model.signature.inputs {
+        // TensorRT refuses a shape for an input that has no open axis.
+        if port.dims.contains(&ANY)
+            && let Ok(tensor) = tensors.get(&port.name)
+        {
+            let lengths: Vec<String> = tensor.shape().iter().map(usize::to_string).collect();
+            shapes.push(format!("{quote}{}{quote}:{}", port.name, lengths.join("x")));
+        }
+    }
+    shapes.join(",")
 }
 
-impl Probes {
-    /// Whether the smallest shapes are other than the largest.
-    pub fn have_a_range(&self) -> bool {
-        self.smallest
-            .iter()
-            .zip(self.tensors.iter())
-            .any(|((_, least), (_, most))| least.shape() != most.shape())
+#[cfg(test)]
+mod tests {
+    use safetensors::Dtype;
+
+    use super::*;
+
+    /// Returns the largest and the smallest probe for an input of any two lengths, at a batch of 4.
+    fn probes(dtype: Dtype, settings: &str) -> Result<(Tensor, Tensor), EngineProbeError> {
+        let port = Port { name: "x".to_owned(), dtype, dims: vec![ANY, ANY] };
+        let settings = EngineKind::with(settings);
+        let maker =
+            ProbeMaker { settings: &settings, port: &port, batch_axes: &[], batch: 4, is_batched: true };
+        let largest = maker.largest(&TensorFile::default())?;
+        let smallest = maker.smallest(&largest)?;
+        Ok((largest, smallest))
     }
 
-    /// The smallest and the largest.
-    pub fn extremes(&self) -> [&TensorFile; 2] {
-        [&self.smallest, &self.tensors]
+    #[test]
+    fn a_shape_may_leave_the_batch_out() {
+        let (largest, smallest) =
+            probes(Dtype::F32, "shapes = { x = [9] }\nmin_shapes = { x = [2] }").unwrap();
+        assert_eq!(largest.shape(), [4, 9]);
+        assert_eq!(smallest.shape(), [1, 2]);
+    }
+
+    #[test]
+    fn impossible_shapes_and_ranges_are_refused() {
+        let refusal = |settings| probes(Dtype::I64, settings).err().unwrap();
+        assert!(matches!(refusal("shapes = { x = [5, 9] }"), EngineProbeError::WrongShape { .. }));
+        assert!(matches!(refusal("shapes = { x = [0] }"), EngineProbeError::ValueCount { .. }));
+        assert!(matches!(refusal("min_shapes = { x = [33] }"), EngineProbeError::WrongSmallestShape { .. }));
+        assert!(matches!(refusal("ranges = { x = [0.2, 0.8] }"), EngineProbeError::NoInteger { .. }));
+    }
+
+    #[test]
+    fn seeded_values_never_change() {
+        // The SHA-256 of `7:x:0` starts with the first word, and that of `7:x:1` with the ninth.
+        let words: Vec<u32> =
+            seeded_fractions(7, "x").take(9).map(|part| (part * 2_f64.powi(32)) as u32).collect();
+        assert_eq!([words[0], words[8]], [0x2403_0b43, 0x4be4_f1df]);
     }
 }

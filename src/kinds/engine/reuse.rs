@@ -1,7 +1,7 @@
 //! Finds an engine that need not be built again.
 //!
-//! Invariant: no file is reused, and no folder replaced, unless its digest is the one in the ledger or
-//! in a pin. A hardlink shares every later edit, so the check is made anew each time.
+//! Invariant: no file is reused, and no folder replaced, unless its digest is the one in the ledger or in a pin. A
+//! hardlink shares every later edit, so the check is made anew each time.
 
 use std::{
     fs,
@@ -12,18 +12,18 @@ use ledger_schema::{
     Digest, StagePath,
     body::{Candidate, EngineAdopted, EngineResumed, HardlinkReused, Recipe},
 };
-use serde_json::json;
+use serde::Serialize;
 use stagelog_replay::models::Model;
 
 use super::{
-    Engine,
-    candidate::{self, Files, TIMING_CACHE, WEIGHTS},
-    guard::{clear_place, shared_damage},
-    settings::{Adoption, Backend},
+    EngineKind, EngineReuseError,
+    candidate::{self, EngineFiles, TIMING_CACHE, WEIGHTS},
+    guard::{self, SharedDamage},
+    settings::EngineBackend,
 };
 use crate::{
     base::{
-        error::{Doing as _, Error, Result},
+        error::{Doing as _, Result},
         hashing, notice,
         os::files,
     },
@@ -32,180 +32,298 @@ use crate::{
     stage::Context,
 };
 
+/// The file in a candidate that says where a reused engine came from.
 const NOTE: &str = "engine-reuse.json";
 
-/// An engine that was just rehashed.
-pub struct Source {
-    /// Its main file, as events name it.
+/// An engine that may stand in for a build. Its files have just been hashed.
+pub struct ReusableEngine {
+    on_disk: EngineOnDisk,
+    basis: ReuseBasis,
+}
+
+/// Why an engine may stand in for a build.
+enum ReuseBasis {
+    /// The event `origin` vouches for it, and it has passed its contract check.
+    Checked { origin: u64 },
+    /// The event `origin` vouches for it. It is the stage's own, and has yet to pass its contract check.
+    Unchecked { origin: u64 },
+    /// The user vouches for it, with the pin of `reuse_from`.
+    Adopted,
+}
+
+/// The files of an engine, and the hash that they have.
+struct EngineOnDisk {
+    /// The main file, as events name it.
     from: StagePath,
-    /// Each file's name in a candidate, and where it is now. The main one is first.
-    files: Vec<(&'static str, PathBuf)>,
-    engine: Digest,
-    /// The event that vouches for it. With none, it is adopted.
-    origin: Option<u64>,
-    /// It is the stage's own, and has yet to pass its contract check.
-    is_unchecked: bool,
+    /// All files. The main one is first.
+    files: Vec<ReusedFile>,
+    hash: Digest,
+}
+
+struct ReusedFile {
+    /// The name that the file has in a candidate.
+    name: &'static str,
+    place: PathBuf,
 }
 
 /// Makes sure that the stage's own folder may be replaced, and looks for an engine of this recipe.
-pub fn find(engine: &Engine, recipe: &Recipe, context: &Context<'_>) -> Result<Option<Source>> {
+pub fn find(settings: &EngineKind, recipe: &Recipe, context: &Context<'_>) -> Result<Option<ReusableEngine>> {
     let Some(recording) = context.recording() else { return Ok(None) };
-    let (models, own, run_options) =
-        (recording.models()?, &context.spec().outputs[0].path, context.run_options());
-    let adopted = engine.reuse_from.as_ref().map(|adoption| context.name(&adoption.path)).transpose()?;
-    let adopts_in_place = adopted.as_ref().is_some_and(|from| own.contains(from));
+    let models = recording.models()?;
+    let own_path = &context.spec().outputs[0].path;
+    let adopted_path = match &settings.reuse_from {
+        Some(adoption) => Some(context.name(&adoption.path)?),
+        None => None,
+    };
+    let adopts_in_place = adopted_path.as_ref().is_some_and(|from| own_path.contains(from));
+    // An engine that is adopted where it stands is not in the ledger yet. Its pin is checked instead.
     if !adopts_in_place {
-        clear_place(engine, &models, context)?;
+        guard::clear_place(settings, &models, context)?;
     }
 
-    // A run that was killed before its contract check has left a build that only it may take up again.
-    let is_fit = |model: &&Model| {
-        model.candidate.recipe == *recipe && (model.contract == Some(true) || model.candidate.path == *own)
-    };
-    let mut fit: Vec<_> = models.iter().filter(is_fit).filter(|_| !context.is_forced()).collect();
-    fit.sort_by_key(|model| model.candidate.path != *own);
-    let mut damage = None;
-    for model in fit {
-        let from = model.candidate.path.join(engine.backend.file())?;
-        match Source::at(from, engine, context)? {
-            Some(source) if source.engine == model.engine => {
-                damage.into_iter().for_each(notice::warn);
-                return Ok(Some(Source {
-                    origin: Some(model.origin),
-                    is_unchecked: model.contract != Some(true),
-                    ..source
-                }));
+    if !context.is_forced()
+        && let Some(engine) = find_in_ledger(settings, recipe, &models, context)?
+    {
+        return Ok(Some(engine));
+    }
+    if let Some(adoption) = &settings.reuse_from
+        && let Some(from) = adopted_path
+    {
+        let on_disk = adopt(from, &adoption.sha256, settings.backend, context)?;
+        return Ok(Some(ReusableEngine { on_disk, basis: ReuseBasis::Adopted }));
+    }
+    Ok(None)
+}
+
+/// Looks for a candidate of this recipe whose engine is unchanged. If all that are there have been edited, it stops
+/// the run, unless the user has passed `--set-aside`.
+fn find_in_ledger(
+    settings: &EngineKind,
+    recipe: &Recipe,
+    models: &[Model],
+    context: &Context<'_>,
+) -> Result<Option<ReusableEngine>> {
+    let own_path = &context.spec().outputs[0].path;
+    let mut first_damage = None;
+    for model in models_of_recipe(models, recipe, own_path) {
+        let from = model.candidate.path.join(settings.backend.file())?;
+        let Some(on_disk) = EngineOnDisk::at(&from, settings.backend, context)? else { continue };
+        if on_disk.hash == model.engine {
+            if let Some(damage) = first_damage {
+                notice::warn(damage);
             }
-            // A run was killed as it was about to replace the folder, which has been found whole.
-            Some(_) if model.candidate.path == *own && model.folder.is_none() => {}
-            Some(source) => {
-                damage = damage.or(Some(format!(
-                    "{} cannot be reused: {}",
-                    source.from,
-                    shared_damage(model, &models, context)
-                )))
-            }
-            None => {}
+            let basis = if model.contract == Some(true) {
+                ReuseBasis::Checked { origin: model.origin }
+            } else {
+                ReuseBasis::Unchecked { origin: model.origin }
+            };
+            return Ok(Some(ReusableEngine { on_disk, basis }));
+        }
+        // A run that was killed as it was about to replace its folder has left the older engine there. That is no
+        // damage: the guard has found the folder whole.
+        let was_never_published = model.candidate.path == *own_path && model.folder.is_none();
+        if !was_never_published && first_damage.is_none() {
+            let damage = SharedDamage::find(model, models, context);
+            first_damage = Some(EngineReuseError::Edited { from, damage });
         }
     }
-    if let Some(damage) = damage {
-        if !run_options.set_aside {
-            return Err(Error::failed(damage).old_hint(
-                "`stagelog restore` brings the recorded engines back, and --force builds a new one",
-            ));
+
+    if let Some(damage) = first_damage {
+        if !context.run_options().set_aside {
+            return Err(damage.into());
         }
         notice::warn(damage);
     }
-    engine
-        .reuse_from
-        .as_ref()
-        .zip(adopted)
-        .map(|(adoption, from)| adopt(adoption, from, engine, context))
-        .transpose()
+    Ok(None)
 }
 
-fn adopt(adoption: &Adoption, from: StagePath, engine: &Engine, context: &Context<'_>) -> Result<Source> {
-    let from = if context.locate(&from).is_dir() { from.join(engine.backend.file())? } else { from };
-    let source = Source::at(from.clone(), engine, context)?;
-    let source = source.ok_or_else(|| {
-        Error::bad_input(format!("there is no engine at {from}"))
-            .old_hint("correct `reuse_from`, or remove it to build one")
-    })?;
-    if engine.backend == Backend::OnnxRuntime {
-        let weights = onnx::Model::read(&source.files[0].1).map_err(|error| error.at(&from))?.weights;
-        if let Some(name) = weights.iter().find(|&name| name != WEIGHTS) {
-            return Err(Error::bad_input(format!(
-                "{from} keeps weights in {name}, where an engine has only {WEIGHTS}"
-            ))
-            .old_hint("remove `reuse_from` to build one"));
+/// Returns the candidates that the stage may reuse, with its own first.
+fn models_of_recipe<'a>(models: &'a [Model], recipe: &Recipe, own_path: &StagePath) -> Vec<&'a Model> {
+    let mut usable = Vec::new();
+    for model in models {
+        // A run that was killed before its contract check has left a build that only its stage may take up again.
+        let is_allowed = model.contract == Some(true) || model.candidate.path == *own_path;
+        if is_allowed && model.candidate.recipe == *recipe {
+            usable.push(model);
         }
     }
-    let Some(pin) = parse_pin(Some(&adoption.sha256))?.filter(|&pin| pin != source.engine) else {
-        return Ok(source);
-    };
-    let error =
-        Error::bad_input(format!("{from} has the engine hash {}, but is pinned to {pin}", source.engine));
-    Err(error.old_hint(match source.files.len() {
-        1 => "it is not the engine that you meant; remove `reuse_from` to build one",
-        _ => "with a file of weights, the hash covers both files; if you trust them, pin that hash",
-    }))
+    usable.sort_by_key(|model| model.candidate.path != *own_path);
+    usable
 }
 
-impl Source {
-    /// `None` if nothing is there.
-    fn at(from: StagePath, engine: &Engine, context: &Context<'_>) -> Result<Option<Self>> {
-        let place = context.locate(&from);
-        let Some(main) = files::if_present(place.canonicalize()).doing("read", &place)? else {
+/// Checks the engine that `reuse_from` names, as a file or as the folder that holds it.
+fn adopt(
+    mut from: StagePath,
+    pin: &str,
+    backend: EngineBackend,
+    context: &Context<'_>,
+) -> Result<EngineOnDisk> {
+    if context.locate(&from).is_dir() {
+        from = from.join(backend.file())?;
+    }
+    let Some(engine) = EngineOnDisk::at(&from, backend, context)? else {
+        return Err(EngineReuseError::NothingToAdopt { from }.into());
+    };
+    if backend == EngineBackend::OnnxRuntime {
+        let model = onnx::Model::read(&engine.main_file().place).map_err(|error| error.at(&from))?;
+        if let Some(name) = model.weights.into_iter().find(|name| name != WEIGHTS) {
+            return Err(EngineReuseError::WeightsElsewhere { from, name }.into());
+        }
+    }
+    let pin = parse_pin(pin)?;
+    if pin != engine.hash {
+        let has_weights = engine.files.len() > 1;
+        return Err(
+            EngineReuseError::NotThePinnedEngine { from, found: engine.hash, pin, has_weights }.into()
+        );
+    }
+    Ok(engine)
+}
+
+impl EngineOnDisk {
+    /// Hashes the engine whose main file is `from`. Returns `None` if nothing is there.
+    fn at(from: &StagePath, backend: EngineBackend, context: &Context<'_>) -> Result<Option<Self>> {
+        let main_place = context.locate(from);
+        let Some(real_main_place) =
+            files::if_present(main_place.canonicalize()).doing("read", &main_place)?
+        else {
             return Ok(None);
         };
-        let names = candidate::engine_files(engine.backend, files::parent(&place)).into_iter();
-        let files: Vec<_> = names
-            .map(|name| {
-                (name, if name == engine.backend.file() { main.clone() } else { place.with_file_name(name) })
-            })
-            .collect();
-        let digests =
-            files.iter().map(|(name, place)| Ok((name.to_string(), hashing::hash_file(place)?.digest)));
-        let engine = candidate::engine_hash(&digests.collect::<Result<Files>>()?);
-        Ok(Some(Self { from, files, engine, origin: None, is_unchecked: false }))
+        let mut found = Vec::new();
+        let mut digests = EngineFiles::new();
+        for name in candidate::engine_file_names(backend, files::parent(&main_place)) {
+            let place = if name == backend.file() {
+                real_main_place.clone()
+            } else {
+                main_place.with_file_name(name)
+            };
+            digests.insert(name.to_owned(), hashing::hash_file(&place)?.digest);
+            found.push(ReusedFile { name, place });
+        }
+        Ok(Some(Self { from: from.clone(), files: found, hash: candidate::engine_hash(&digests) }))
     }
 
-    /// Puts the engine into `folder`, which will be at `path`.
+    fn main_file(&self) -> &ReusedFile {
+        &self.files[0]
+    }
+}
+
+impl ReusableEngine {
+    /// Puts the engine into `folder`, which will be at `path`. Returns the event for that, with no candidate yet.
     pub fn link_into(&self, folder: &Path, path: &StagePath) -> Result<HardlinkReused> {
+        let engine = &self.on_disk;
         let mut copied = false;
-        for (name, place) in &self.files {
+        for ReusedFile { name, place } in &engine.files {
             if let Err(cause) = fs::hard_link(place, folder.join(name)) {
                 reflink_copy::reflink_or_copy(place, folder.join(name)).doing("copy", place)?;
                 notice::note(format_args!(
                     "copied {} to {path}, because it cannot be linked there: {cause}",
-                    self.from
+                    engine.from
                 ));
                 copied = true;
             }
         }
-        let cache = self.files[0].1.with_file_name(TIMING_CACHE);
+        let cache = engine.main_file().place.with_file_name(TIMING_CACHE);
         if cache.is_file() {
             fs::copy(&cache, folder.join(TIMING_CACHE)).doing("copy", &cache)?;
         }
+
+        let origin = match self.basis {
+            ReuseBasis::Checked { origin } | ReuseBasis::Unchecked { origin } => Some(origin),
+            ReuseBasis::Adopted => None,
+        };
         let reused = HardlinkReused::builder()
-            .engine(self.engine)
-            .from(self.from.as_str())
-            .to(path.join(self.files[0].0)?.as_str());
-        Ok(reused.copied(copied).maybe_origin(self.origin).build())
+            .engine(engine.hash)
+            .from(engine.from.as_str())
+            .to(path.join(engine.main_file().name)?.as_str())
+            .copied(copied)
+            .maybe_origin(origin);
+        Ok(reused.build())
     }
 
+    /// Emits the events that say how `candidate` came by its engine. `reused` is what [`Self::link_into`] returned.
     pub fn report(&self, mut reused: HardlinkReused, candidate: Candidate, context: &mut Context<'_>) {
-        if let Some(origin) = self.origin.filter(|_| self.is_unchecked) {
-            return context.emit(
-                EngineResumed::builder().engine(self.engine).origin(origin).candidate(candidate).build(),
-            );
+        let engine = &self.on_disk;
+        match self.basis {
+            ReuseBasis::Unchecked { origin } => {
+                context.emit(
+                    EngineResumed::builder().engine(engine.hash).origin(origin).candidate(candidate).build(),
+                );
+            }
+            ReuseBasis::Checked { .. } => {
+                reused.candidate = Some(candidate);
+                context.emit(reused);
+            }
+            ReuseBasis::Adopted => {
+                context.emit(EngineAdopted::builder().engine(engine.hash).from(engine.from.as_str()).build());
+                reused.candidate = Some(candidate);
+                context.emit(reused);
+            }
         }
-        if self.origin.is_none() {
-            context.emit(EngineAdopted::builder().engine(self.engine).from(self.from.as_str()).build());
-        }
-        reused.candidate = Some(candidate);
-        context.emit(reused);
     }
 }
 
-/// Says in the folder where its engine came from. A replay that builds the same engine says so too,
-/// or it could never be identical.
-pub fn note(
+/// The content of [`NOTE`].
+#[derive(Serialize)]
+struct ReuseNote<'a> {
+    engine_sha256: Digest,
+    from: &'a str,
+    hardlink: bool,
+}
+
+/// Says in `folder` where its engine, which has the hash `engine`, came from. A replay that builds the same engine
+/// writes the recorded run's note, or its folder could never be identical.
+pub fn write_note(
     folder: &Path,
     engine: Digest,
     reused: Option<&HardlinkReused>,
     context: &Context<'_>,
 ) -> Result<()> {
-    if let Some(reused) = reused.filter(|reused| reused.engine != engine) {
-        return Err(Error::failed(format!("{} changed while it was being reused", reused.from)));
+    if let Some(reused) = reused {
+        if reused.engine != engine {
+            return Err(EngineReuseError::ChangedMeanwhile { from: reused.from.clone() }.into());
+        }
+        return write_note_for(reused, folder);
     }
-    let recorded =
-        context.replayed().and_then(|(run, _)| run.reported::<HardlinkReused>(HardlinkReused::KIND).next());
-    match reused.or(recorded.as_ref()).filter(|reused| reused.engine == engine && reused.from != reused.to) {
-        Some(HardlinkReused { from, copied, .. }) => candidate::write_json(
-            &folder.join(NOTE),
-            &json!({ "engine_sha256": engine, "from": from, "hardlink": !copied }),
-        ),
-        None => Ok(()),
+    if let Some((run, _)) = context.replayed()
+        && let Some(recorded) = run.reported::<HardlinkReused>(HardlinkReused::KIND).next()
+        && recorded.engine == engine
+    {
+        return write_note_for(&recorded, folder);
+    }
+    Ok(())
+}
+
+fn write_note_for(reused: &HardlinkReused, folder: &Path) -> Result<()> {
+    // An engine that stays in its own candidate came from nowhere else.
+    if reused.from == reused.to {
+        return Ok(());
+    }
+    let note = ReuseNote { engine_sha256: reused.engine, from: &reused.from, hardlink: !reused.copied };
+    candidate::write_json(&folder.join(NOTE), &note)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn note_for(from: &str, to: &str) -> Option<String> {
+        let folder = tempfile::tempdir().unwrap();
+        let reused =
+            HardlinkReused::builder().engine(Digest::of("plan")).from(from).to(to).copied(false).build();
+        write_note_for(&reused, folder.path()).unwrap();
+        fs::read_to_string(folder.path().join(NOTE)).ok()
+    }
+
+    #[test]
+    fn the_bytes_of_the_note_never_change() {
+        let promised =
+            serde_json::json!({ "engine_sha256": Digest::of("plan"), "from": "a/m", "hardlink": true });
+        assert_eq!(note_for("a/m", "b/m").unwrap(), stagelog_replay::snapshot::render(&promised));
+    }
+
+    #[test]
+    fn an_engine_that_stays_in_its_place_gets_no_note() {
+        assert_eq!(note_for("a/m", "a/m"), None);
     }
 }

@@ -1,25 +1,22 @@
-//! The keys of an `engine` stage.
+//! The keys of an `engine` stage, and the checks that they make sense together.
 
 use std::{collections::BTreeMap, num::NonZeroU32};
 
-use ledger_schema::body::Gpus;
 use serde::{Deserialize, Serialize};
 
-use super::{checks::Tolerance, triton};
+use super::{tolerance::Tolerance, triton};
 use crate::{
     base::settings::Invalid,
-    host::{
-        environment::gpu::Device,
-        onnx::{Optimization, Precision, Provider},
-    },
-    kinds::parse_pin,
+    host::onnx::{Optimization, Precision, Provider},
+    kinds::{check_pin_spelling, invalid},
     stage::command_line::CommandLine,
 };
 
 /// Builds an inference engine from an ONNX model, checks it, and reuses it where it can.
 #[derive(Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Engine {
+#[schemars(rename = "Engine")]
+pub struct EngineKind {
     /// The ONNX file.
     pub(super) model: String,
     /// A pin for the ONNX file.
@@ -27,10 +24,10 @@ pub struct Engine {
     pub(super) sha256: Option<String>,
     /// What builds the engine.
     #[serde(default)]
-    pub(super) backend: Backend,
+    pub(super) backend: EngineBackend,
     /// Where ONNX Runtime runs it.
     #[serde(skip_serializing_if = "Option::is_none")]
-    provider: Option<Provider>,
+    pub(super) provider: Option<Provider>,
     /// How far ONNX Runtime rewrites the graph.
     #[serde(alias = "optimisation", skip_serializing_if = "Option::is_none")]
     pub(super) optimization: Option<Optimization>,
@@ -104,13 +101,14 @@ fn one() -> NonZeroU32 {
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub enum Backend {
+#[schemars(rename = "Backend")]
+pub enum EngineBackend {
     #[default]
     OnnxRuntime,
     Trtexec,
 }
 
-impl Backend {
+impl EngineBackend {
     pub fn name(self) -> &'static str {
         match self {
             Self::OnnxRuntime => "onnxruntime",
@@ -118,7 +116,7 @@ impl Backend {
         }
     }
 
-    /// The name that Triton looks for.
+    /// Returns the name under which Triton looks for the engine's main file.
     pub fn file(self) -> &'static str {
         match self {
             Self::OnnxRuntime => "model.onnx",
@@ -134,78 +132,107 @@ pub struct Adoption {
     pub sha256: String,
 }
 
-impl Engine {
-    /// The provider that the settings, a request for GPUs or `--device` ask for.
-    pub(super) fn asked_provider(&self, gpus: Option<&Gpus>, device: Option<Device>) -> Option<Provider> {
-        let by_backend = (self.backend == Backend::Trtexec).then_some(Provider::TensorRt);
-        let by_gpus = gpus.map(|gpus| if *gpus == Gpus::Count(0) { Provider::Cpu } else { Provider::Cuda });
-        let by_device =
-            device.map(|device| if device == Device::Cpu { Provider::Cpu } else { Provider::Cuda });
-        by_backend.or(self.provider).or(by_gpus).or(by_device)
-    }
-
+impl EngineKind {
+    /// Returns the user's tolerance, or else one that suits the precision.
     pub(super) fn tolerance(&self) -> Tolerance {
-        let (rtol, atol) = match self.precision {
-            Precision::Fp32 => (1e-3, 1e-4),
-            Precision::Tf32 | Precision::Fp16 => (1e-2, 1e-2),
-            Precision::Bf16 | Precision::Int8 => (5e-2, 5e-2),
+        let default = match self.precision {
+            Precision::Fp32 => Tolerance { rtol: 1e-3, atol: 1e-4 },
+            Precision::Tf32 | Precision::Fp16 => Tolerance { rtol: 1e-2, atol: 1e-2 },
+            Precision::Bf16 | Precision::Int8 => Tolerance { rtol: 5e-2, atol: 5e-2 },
         };
-        Tolerance { rtol: self.rtol.unwrap_or(rtol), atol: self.atol.unwrap_or(atol) }
+        Tolerance { rtol: self.rtol.unwrap_or(default.rtol), atol: self.atol.unwrap_or(default.atol) }
     }
 
     pub(super) fn check_settings(&self) -> Result<(), Invalid> {
-        parse_pin(self.sha256.as_deref())
-            .map_err(|error| Invalid { key: "sha256", message: error.message })?;
-        let pin = self.reuse_from.as_ref().map(|adoption| adoption.sha256.as_str());
-        parse_pin(pin).map_err(|error| Invalid { key: "reuse_from", message: error.message })?;
-        self.name.as_deref().map_or(Ok(()), triton::check_name)?;
+        check_pin_spelling("sha256", self.sha256.as_deref())?;
+        if let Some(adoption) = &self.reuse_from {
+            check_pin_spelling("reuse_from", Some(&adoption.sha256))?;
+        }
+        if let Some(name) = &self.name {
+            triton::check_name(name)?;
+        }
+        self.check_keys_suit_backend()?;
+        self.check_precision()?;
 
-        let provider = self.asked_provider(None, None).unwrap_or(Provider::Cpu);
-        let others = match self.backend {
-            Backend::Trtexec => {
-                vec![("provider", self.provider.is_some()), ("optimization", self.optimization.is_some())]
-            }
-            Backend::OnnxRuntime => vec![
-                ("timing_cache", self.timing_cache.is_some()),
-                ("trtexec", self.trtexec.is_some()),
-                ("args", !self.args.is_empty()),
-            ],
-        };
-        for (key, is_set) in others {
-            Invalid::unless(
-                !is_set,
-                key,
-                format_args!("the backend {} has no `{key}`", self.backend.name()),
-            )?;
-        }
-        let has_precision = match self.precision {
-            Precision::Fp32 => true,
-            Precision::Tf32 => provider != Provider::Cpu,
-            _ => provider == Provider::TensorRt,
-        };
-        Invalid::unless(
-            has_precision,
-            "precision",
-            format_args!(
-                "{provider} cannot convert a model to this precision, as TensorRT can; a model that has it already needs no `precision`"
-            ),
-        )?;
         for (key, limit) in [("rtol", self.rtol), ("atol", self.atol)] {
-            Invalid::unless(
-                limit.is_none_or(|limit| limit.is_finite() && limit >= 0.0),
-                key,
-                format_args!("`{key}` must be 0 or more"),
-            )?;
+            if limit.is_some_and(|limit| !limit.is_finite() || limit < 0.0) {
+                return Err(invalid(key, format!("`{key}` must be 0 or more")));
+            }
         }
-        let is_range = |[low, high]: &[f64; 2]| low.is_finite() && high.is_finite() && low <= high;
-        Invalid::unless(
-            self.ranges.values().all(is_range),
-            "ranges",
-            "each of `ranges` must be [lowest, highest]",
-        )?;
-        for (key, check) in [("contract_check", &self.contract_check), ("smoke_check", &self.smoke_check)] {
-            Invalid::unless(!check.as_ref().is_some_and(CommandLine::is_empty), key, "the command is empty")?;
+        for [low, high] in self.ranges.values() {
+            if !low.is_finite() || !high.is_finite() || low > high {
+                return Err(invalid("ranges", "each of `ranges` must be [lowest, highest]"));
+            }
+        }
+        for (key, command) in [("contract_check", &self.contract_check), ("smoke_check", &self.smoke_check)] {
+            if command.as_ref().is_some_and(CommandLine::is_empty) {
+                return Err(invalid(key, "the command is empty"));
+            }
         }
         Ok(())
+    }
+
+    fn check_keys_suit_backend(&self) -> Result<(), Invalid> {
+        let foreign_key = match self.backend {
+            EngineBackend::Trtexec if self.provider.is_some() => "provider",
+            EngineBackend::Trtexec if self.optimization.is_some() => "optimization",
+            EngineBackend::OnnxRuntime if self.timing_cache.is_some() => "timing_cache",
+            EngineBackend::OnnxRuntime if self.trtexec.is_some() => "trtexec",
+            EngineBackend::OnnxRuntime if !self.args.is_empty() => "args",
+            _ => return Ok(()),
+        };
+        Err(invalid(foreign_key, format!("the backend {} has no `{foreign_key}`", self.backend.name())))
+    }
+
+    fn check_precision(&self) -> Result<(), Invalid> {
+        let provider = self.fixed_provider().unwrap_or(Provider::Cpu);
+        let can_convert = match self.precision {
+            Precision::Fp32 => true,
+            Precision::Tf32 => provider != Provider::Cpu,
+            Precision::Fp16 | Precision::Bf16 | Precision::Int8 => provider == Provider::TensorRt,
+        };
+        if !can_convert {
+            let message = format!(
+                "{provider} cannot convert a model to this precision, as TensorRT can; a model that has it already needs no `precision`"
+            );
+            return Err(invalid("precision", message));
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    impl EngineKind {
+        /// Returns the settings that have a model and these lines of TOML.
+        pub(in crate::kinds::engine) fn with(lines: &str) -> Self {
+            toml::from_str(&format!("model = 'm.onnx'\n{lines}")).unwrap()
+        }
+    }
+
+    fn refused_key(lines: &str) -> Option<&'static str> {
+        EngineKind::with(lines).check_settings().err().map(|invalid| invalid.key)
+    }
+
+    #[test]
+    fn a_key_of_the_other_backend_is_refused() {
+        assert_eq!(refused_key("args = '--best'"), Some("args"));
+        assert_eq!(refused_key("backend = 'trtexec'\nargs = '--best'"), None);
+        assert_eq!(refused_key("backend = 'trtexec'\nprovider = 'cuda'"), Some("provider"));
+    }
+
+    #[test]
+    fn only_tensorrt_converts_to_half_precision() {
+        assert_eq!(refused_key("precision = 'fp16'\nprovider = 'cuda'"), Some("precision"));
+        assert_eq!(refused_key("precision = 'fp16'\nprovider = 'tensorrt'"), None);
+    }
+
+    #[test]
+    fn limits_are_finite_and_in_order() {
+        assert_eq!(refused_key("rtol = nan"), Some("rtol"));
+        assert_eq!(refused_key("atol = -1"), Some("atol"));
+        assert_eq!(refused_key("ranges = { x = [1, 0] }"), Some("ranges"));
     }
 }

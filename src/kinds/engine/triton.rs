@@ -1,84 +1,174 @@
-//! Triton's `config.pbtxt`.
-
-use std::fmt::Write as _;
+//! Writes Triton's `config.pbtxt`, and checks what a user adds to it.
 
 use safetensors::Dtype;
 
-use super::{candidate::Profile, settings::Backend};
-use crate::{base::settings::Invalid, formats::signature::Port, host::onnx::Provider};
+use super::{candidate::ServingProfile, settings::EngineBackend};
+use crate::{base::settings::Invalid, formats::signature::Port, host::onnx::Provider, kinds::invalid};
 
-/// A model's name is also its folder's.
+/// The fields of a configuration that come from the candidate, and that a user cannot set again.
+const OWN_FIELDS: [&str; 5] = ["name", "platform", "max_batch_size", "input", "output"];
+
+/// Refuses a model's name that could not be its folder's name too.
 pub fn check_name(name: &str) -> Result<(), Invalid> {
     let is_plain = name.chars().all(|c| c.is_alphanumeric() || "._-".contains(c));
-    let sound = is_plain && !name.is_empty() && !name.starts_with('.');
-    Invalid::unless(sound, "name", "`name` may have only letters, digits, `_`, `-` and, after its start, `.`")
-}
-
-/// Lines that a user adds. Triton's schema is not at hand, so this catches only what is sure to fail.
-pub fn check_addition(text: &str) -> Result<(), Invalid> {
-    let (mut depth, mut top) = (0_i32, String::new());
-    for c in without_strings_and_comments(text) {
-        depth += i32::from("{[".contains(c)) - i32::from("}]".contains(c));
-        Invalid::unless(depth >= 0, "config", "`config` closes a bracket that it did not open")?;
-        top.push(if depth == 0 && (c.is_alphanumeric() || c == '_') { c } else { ' ' });
+    if !is_plain || name.is_empty() || name.starts_with('.') {
+        return Err(invalid(
+            "name",
+            "`name` may have only letters, digits, `_`, `-` and, after its start, `.`",
+        ));
     }
-    Invalid::unless(depth == 0, "config", "`config` leaves a bracket open")?;
-    let ours = top
-        .split(' ')
-        .find(|field| ["name", "platform", "max_batch_size", "input", "output"].contains(field));
-    Invalid::unless(
-        ours.is_none(),
-        "config",
-        format_args!("`config` cannot set `{}`, which comes from the candidate", ours.unwrap_or_default()),
-    )
+    Ok(())
 }
 
-fn without_strings_and_comments(text: &str) -> impl Iterator<Item = char> {
-    let (mut closer, mut is_escaped) = (None, false);
-    text.chars().map(move |c| {
-        match (closer, c) {
-            (None, '#') => closer = Some('\n'),
-            (None, '"' | '\'') => closer = Some(c),
-            (None, _) => return c,
-            (Some(end), _) if c == end && !is_escaped => closer = None,
+/// Checks the lines that a user adds. Triton's schema is not at hand, so this catches only what is sure to fail.
+pub fn check_addition(text: &str) -> Result<(), Invalid> {
+    let mut depth = 0_i32;
+    // This gets the words that are outside all brackets, with spaces between them.
+    let mut top_level = String::new();
+    for c in without_strings_and_comments(text).chars() {
+        match c {
+            '{' | '[' => depth += 1,
+            '}' | ']' => depth -= 1,
             _ => {}
         }
-        is_escaped = c == '\\' && !is_escaped && closer != Some('\n');
-        ' '
-    })
+        if depth < 0 {
+            return Err(invalid("config", "`config` closes a bracket that it did not open"));
+        }
+        let is_in_a_word = c.is_alphanumeric() || c == '_';
+        top_level.push(if depth == 0 && is_in_a_word { c } else { ' ' });
+    }
+    if depth > 0 {
+        return Err(invalid("config", "`config` leaves a bracket open"));
+    }
+    if let Some(field) = top_level.split(' ').find(|word| OWN_FIELDS.contains(word)) {
+        return Err(invalid(
+            "config",
+            format!("`config` cannot set `{field}`, which comes from the candidate"),
+        ));
+    }
+    Ok(())
 }
 
-pub fn config(profile: &Profile) -> String {
-    let Profile { name, batch, batched, instances, signature, .. } = profile;
-    let platform = if profile.backend == Backend::Trtexec { "tensorrt_plan" } else { "onnxruntime_onnx" };
-    let largest = if *batched { batch.get() } else { 0 };
-    let mut text = format!("name: {}\nplatform: \"{platform}\"\nmax_batch_size: {largest}\n", quoted(name));
-    for (side, ports) in [("input", &signature.inputs), ("output", &signature.outputs)] {
-        let ports: Vec<_> = ports.iter().map(|port| tensor(port, *batched)).collect();
-        let _ = writeln!(text, "{side} [\n{}\n]", ports.join(",\n"));
+/// Puts a space in the place of each quoted string and each comment.
+fn without_strings_and_comments(text: &str) -> String {
+    let mut rest = text.chars();
+    let mut kept = String::new();
+    while let Some(c) = rest.next() {
+        match c {
+            '#' => {
+                skip_comment(&mut rest);
+                kept.push(' ');
+            }
+            '"' | '\'' => {
+                skip_string(&mut rest, c);
+                kept.push(' ');
+            }
+            _ => kept.push(c),
+        }
     }
+    kept
+}
+
+fn skip_comment(rest: &mut impl Iterator<Item = char>) {
+    for c in rest {
+        if c == '\n' {
+            return;
+        }
+    }
+}
+
+fn skip_string(rest: &mut impl Iterator<Item = char>, quote: char) {
+    while let Some(c) = rest.next() {
+        if c == quote {
+            return;
+        }
+        // The character after a backslash cannot end the string.
+        if c == '\\' {
+            rest.next();
+        }
+    }
+}
+
+/// Returns the text of `config.pbtxt` for a profile.
+pub fn config(profile: &ServingProfile) -> String {
+    let platform = match profile.backend {
+        EngineBackend::OnnxRuntime => "onnxruntime_onnx",
+        EngineBackend::Trtexec => "tensorrt_plan",
+    };
+    // Triton takes 0 to mean that it must not batch.
+    let max_batch = if profile.batched { profile.batch.get() } else { 0 };
+    let name = quoted(&profile.name);
+    let mut text = format!("name: {name}\nplatform: \"{platform}\"\nmax_batch_size: {max_batch}\n");
+
+    for (side, ports) in [("input", &profile.signature.inputs), ("output", &profile.signature.outputs)] {
+        let blocks: Vec<String> = ports.iter().map(|port| port_block(port, profile.batched)).collect();
+        text += &format!("{side} [\n{}\n]\n", blocks.join(",\n"));
+    }
+
+    let instances = profile.instances;
     let kind = if profile.provider == Provider::Cpu { "KIND_CPU" } else { "KIND_GPU" };
-    let _ = writeln!(text, "instance_group [\n  {{\n    count: {instances}\n    kind: {kind}\n  }}\n]");
-    if (profile.backend, profile.provider) == (Backend::OnnxRuntime, Provider::TensorRt) {
+    text += &format!("instance_group [\n  {{\n    count: {instances}\n    kind: {kind}\n  }}\n]\n");
+    if profile.backend == EngineBackend::OnnxRuntime && profile.provider == Provider::TensorRt {
         text += "optimization { execution_accelerators { gpu_execution_accelerator [ { name: \"tensorrt\" } ] } }\n";
     }
     text
 }
 
-fn tensor(port: &Port, batched: bool) -> String {
+fn port_block(port: &Port, is_batched: bool) -> String {
     let dtype = match port.dtype {
         Dtype::BF16 | Dtype::BOOL => port.dtype.to_string(),
+        // Triton spells I32, U8 and F16 as INT32, UINT8 and FP16.
         other => other.to_string().replace('I', "INT").replace('U', "UINT").replace('F', "FP"),
     };
     // Triton leaves the batch axis out, and wants at least one other.
-    let dims = match port.dims.get(batched.into()..).unwrap_or_default() {
-        [] if batched => "[ 1 ]\n    reshape { shape: [ ] }".to_owned(),
-        [] => "[ 1 ]".to_owned(),
-        dims => format!("[ {} ]", dims.iter().map(i64::to_string).collect::<Vec<_>>().join(", ")),
+    let first_axis = if is_batched { 1 } else { 0 };
+    let lengths: Vec<String> = port.dims.iter().skip(first_axis).map(i64::to_string).collect();
+    let dims = if !lengths.is_empty() {
+        format!("[ {} ]", lengths.join(", "))
+    } else if is_batched {
+        "[ 1 ]\n    reshape { shape: [ ] }".to_owned()
+    } else {
+        "[ 1 ]".to_owned()
     };
     format!("  {{\n    name: {}\n    data_type: TYPE_{dtype}\n    dims: {dims}\n  }}", quoted(&port.name))
 }
 
 fn quoted(text: &str) -> String {
     format!("\"{}\"", text.as_bytes().escape_ascii())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_cannot_leave_or_hide_its_folder() {
+        assert!(check_name("res-net_1.5").is_ok());
+        for name in ["", "..", ".hidden", "a/b"] {
+            assert!(check_name(name).is_err(), "{name}");
+        }
+    }
+
+    #[test]
+    fn an_addition_must_balance_and_leave_our_fields_alone() {
+        assert!(check_addition("model_warmup [ { name: \"w\" } ]").is_ok());
+        for text in ["a {", "} {", "max_batch_size: 4", "a: 'b'name: 'c'"] {
+            assert!(check_addition(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn strings_and_comments_do_not_count() {
+        assert!(check_addition("a: \"\\\" { name\" # } input \\\nb: '['").is_ok());
+        assert!(check_addition("a: \"\\\\\" {").is_err());
+    }
+
+    #[test]
+    fn a_port_with_only_the_batch_axis_is_reshaped() {
+        let port = Port { name: "y".to_owned(), dtype: Dtype::U8, dims: vec![-1] };
+        assert_eq!(
+            port_block(&port, true),
+            "  {\n    name: \"y\"\n    data_type: TYPE_UINT8\n    dims: [ 1 ]\n    reshape { shape: [ ] }\n  }"
+        );
+    }
 }

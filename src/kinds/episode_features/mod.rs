@@ -2,14 +2,20 @@
 //! settled and how far it moved.
 
 mod cutter;
+mod error;
+mod factor;
 
 use std::fs::File;
 
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 
-use self::cutter::{Cutter, Episode, Episodes};
-use super::{check_names, features};
+pub use error::EpisodeError;
+
+use self::{
+    cutter::{Cutter, Episode, Episodes},
+    factor::SetPointFactor,
+};
+use super::{check_names, data_set::DataSet, features, invalid};
 use crate::{
     base::{
         error::{Doing as _, Error, Result},
@@ -20,12 +26,8 @@ use crate::{
         table,
         tensors::{Tensor, TensorFile},
     },
-    kinds::data_set::DataSet,
     stage::{Context, Declaration, Input, Kind},
 };
-
-const DEFAULT_THRESHOLDS: &[f64] = &[0.0, 5.0, 10.0];
-const DEFAULT_FRACTIONS: &[f64] = &[0.0, 0.25, 0.5];
 
 /// Cuts a time series into episodes of constant set points, and takes exact means.
 #[derive(Serialize, Deserialize, schemars::JsonSchema)]
@@ -37,7 +39,7 @@ pub struct EpisodeFeatures {
     #[serde(skip_serializing_if = "Option::is_none")]
     table: Option<String>,
     /// One for each set point.
-    factors: Vec<Factor>,
+    factors: Vec<SetPointFactor>,
     /// A count, or a list of names.
     #[serde(default)]
     sensors: Sensors,
@@ -57,19 +59,6 @@ pub struct EpisodeFeatures {
 
 fn seconds<const N: u8>() -> f64 {
     N.into()
-}
-
-#[derive(Serialize, Deserialize, schemars::JsonSchema)]
-#[serde(deny_unknown_fields)]
-struct Factor {
-    name: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    thresholds: Option<Vec<f64>>,
-    /// The thresholds are then fractions of this.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    maximum: Option<f64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    fractions: Option<Vec<f64>>,
 }
 
 #[derive(Serialize, Deserialize, schemars::JsonSchema)]
@@ -101,64 +90,30 @@ impl Sensors {
     }
 }
 
-impl Factor {
-    fn thresholds(&self) -> Vec<f64> {
-        match self.maximum {
-            Some(maximum) => self
-                .fractions
-                .as_deref()
-                .unwrap_or(DEFAULT_FRACTIONS)
-                .iter()
-                .map(|part| part * maximum)
-                .collect(),
-            None => self.thresholds.as_deref().unwrap_or(DEFAULT_THRESHOLDS).to_vec(),
-        }
-    }
-
-    fn validate(&self) -> Result<(), Invalid> {
-        let (name, thresholds) = (&self.name, self.thresholds());
-        let is_clear =
-            if self.maximum.is_some() { self.thresholds.is_none() } else { self.fractions.is_none() };
-        Invalid::unless(
-            is_clear,
-            "factors",
-            format_args!("{name} takes either `thresholds`, or a `maximum` and its `fractions`"),
-        )?;
-        let rise = !thresholds.is_empty()
-            && thresholds.iter().all(|at| at.is_finite())
-            && thresholds.is_sorted_by(|a, b| a < b);
-        Invalid::unless(
-            rise,
-            "factors",
-            format_args!("the thresholds of {name} must be finite numbers that rise"),
-        )
-    }
-}
-
 impl Kind for EpisodeFeatures {
     fn declaration(&self) -> Declaration<'_> {
         Declaration { inputs: vec![&self.source], computes: true, ..Declaration::default() }
     }
 
     fn validate(&self) -> Result<(), Invalid> {
-        check_names("factors", &Vec::from_iter(self.factors.iter().map(|factor| &factor.name)))?;
-        self.factors.iter().try_for_each(Factor::validate)?;
+        check_names("factors", self.factors.iter().map(|factor| &factor.name))?;
+        for factor in &self.factors {
+            factor.validate()?;
+        }
         match &self.sensors {
-            Sensors::Names(names) => check_names("sensors", &Vec::from_iter(names))?,
-            Sensors::Count(count) => Invalid::unless(*count > 0, "sensors", "`sensors` must be at least 1")?,
+            Sensors::Names(names) => check_names("sensors", names)?,
+            Sensors::Count(0) => return Err(invalid("sensors", "`sensors` must be at least 1")),
+            Sensors::Count(_) => {}
         }
         for (key, seconds) in [("early_seconds", self.early_seconds), ("late_seconds", self.late_seconds)] {
-            Invalid::unless(
-                seconds.is_finite() && seconds > 0.0,
-                key,
-                format_args!("`{key}` must be above 0"),
-            )?;
+            if !seconds.is_finite() || seconds <= 0.0 {
+                return Err(invalid(key, format!("`{key}` must be above 0")));
+            }
         }
-        Invalid::unless(
-            (0.0..f64::INFINITY).contains(&self.min_seconds),
-            "min_seconds",
-            "`min_seconds` must be 0 or more",
-        )
+        if !self.min_seconds.is_finite() || self.min_seconds < 0.0 {
+            return Err(invalid("min_seconds", "`min_seconds` must be 0 or more"));
+        }
+        Ok(())
     }
 
     fn run(&self, context: &mut Context<'_>) -> Result<()> {
@@ -172,15 +127,18 @@ impl Kind for EpisodeFeatures {
             ));
         }
 
+        // Each sensor gives two features: where it settled, and how far it moved.
+        let (mean_pairs, _) = means.as_chunks();
+        let x: Vec<f64> = mean_pairs.iter().flat_map(|&[early, late]| [late, late - early]).collect();
         let names = self.feature_names();
-        let x: Vec<_> = means.as_chunks().0.iter().flat_map(|[early, late]| [*late, late - early]).collect();
-        if let Some(at) = x.iter().position(|value| !value.is_finite()) {
-            let (episode, name) = (kept[at / names.len()].number, &names[at % names.len()]);
-            return Err(Error::bad_input(format!(
-                "in episode {episode}, {name} needs a sum that is too large for a double"
-            ))
-            .at(place));
+        if let Some(position) = x.iter().position(|value| !value.is_finite()) {
+            let error = EpisodeError::SumTooLarge {
+                episode: kept[position / names.len()].number,
+                feature: names[position % names.len()].clone(),
+            };
+            return Err(Error::from(error).at(place));
         }
+
         let mut file = self.records(&kept);
         file.insert("x", Tensor::floats(&[kept.len(), names.len()], x));
         file.describe("excluded", &excluded);
@@ -189,57 +147,71 @@ impl Kind for EpisodeFeatures {
 }
 
 impl EpisodeFeatures {
+    /// Returns how many values a row has: the time, the set points and the sensors.
     fn columns(&self) -> usize {
         1 + self.factors.len() + self.sensors.len()
     }
 
-    /// Returns how messages name the table.
+    /// Gives all rows of the table to `cutter`. Returns how messages name the table.
     fn read(&self, input: &Input<'_>, cutter: &mut Cutter<'_>) -> Result<String> {
-        if self.table.is_none() && !DataSet::fits(input) {
-            let (file, place) =
-                (File::open(&input.place).doing("read", &input.place)?, input.scan.artifact.path.to_string());
-            return table::read(file, &place, |row| cutter.push(row)).map(|_| place);
+        let is_the_table_itself = self.table.is_none() && !DataSet::fits(input);
+        if is_the_table_itself {
+            let file = File::open(&input.place).doing("read", &input.place)?;
+            let place = input.scan.artifact.path.to_string();
+            table::read(file, &place, |row| cutter.push(row))?;
+            return Ok(place);
         }
-        let source = DataSet::open(input)?;
-        let name = self.table.as_deref().map_or_else(|| source.only_file(), Ok)?;
-        source.table(name, |row| cutter.push(row)).map(|_| source.place(name))
+
+        let data_set = DataSet::open(input)?;
+        let name = match &self.table {
+            Some(name) => name,
+            None => data_set.only_file()?,
+        };
+        data_set.table(name, |row| cutter.push(row))?;
+        Ok(data_set.place(name))
     }
 
     fn feature_names(&self) -> Vec<String> {
-        let (early, late) = (self.early_seconds, self.late_seconds);
-        let both =
-            |sensor| [format!("{sensor}:last{late}_mean"), format!("{sensor}:last{late}_minus_first{early}")];
-        self.sensors.names().into_iter().flat_map(both).collect()
+        let early = self.early_seconds;
+        let late = self.late_seconds;
+        let mut names = Vec::new();
+        for sensor in self.sensors.names() {
+            names.push(format!("{sensor}:last{late}_mean"));
+            names.push(format!("{sensor}:last{late}_minus_first{early}"));
+        }
+        names
     }
 
-    /// All that is known of each record, but its features.
+    /// Returns a file with all that is known of each episode, except for its features.
     fn records(&self, episodes: &[Episode]) -> TensorFile {
-        let (mut file, rows, factors) = (TensorFile::default(), episodes.len(), self.factors.len());
-        let thresholds: Vec<_> = self.factors.iter().map(Factor::thresholds).collect();
-        let set_points = || episodes.iter().flat_map(|episode| episode.set_points.iter().copied());
-        let level = |(point, thresholds): (f64, &Vec<f64>)| {
-            thresholds.iter().filter(|&&at| point > at).count() as i64
-        };
-        let ranges = |range: fn(&Episode) -> [u64; 2]| {
-            Tensor::integers(&[rows, 2], episodes.iter().flat_map(range).map(u64::cast_signed))
-        };
+        let scales: Vec<_> = self.factors.iter().map(SetPointFactor::scale).collect();
+        let mut set_points = Vec::new();
+        let mut levels = Vec::new();
+        for episode in episodes {
+            for (&set_point, scale) in episode.set_points.iter().zip(&scales) {
+                set_points.push(set_point);
+                levels.push(scale.level_of(set_point));
+            }
+        }
+        let numbers = episodes.iter().map(|episode| episode.number.cast_signed());
+        let times = episodes.iter().flat_map(|episode| [episode.first_time, episode.last_time]);
 
-        file.insert(
-            "h",
-            Tensor::integers(&[rows, factors], set_points().zip(thresholds.iter().cycle()).map(level)),
-        );
-        file.insert(
-            "groups",
-            Tensor::integers(&[rows], episodes.iter().map(|episode| episode.number.cast_signed())),
-        );
-        file.insert("set_points", Tensor::floats(&[rows, factors], set_points()));
-        file.insert("times", Tensor::floats(&[rows, 2], episodes.iter().flat_map(|episode| episode.times)));
-        file.insert("rows", ranges(|episode| [episode.rows.start, episode.rows.end]));
-        file.insert("early_rows", ranges(|episode| [episode.rows.start, episode.early_end]));
-        file.insert("late_rows", ranges(|episode| [episode.late_start, episode.rows.end]));
-
-        let describe = |(factor, thresholds): (&Factor, &Vec<f64>)| json!({ "name": factor.name, "thresholds": thresholds, "levels": Vec::from_iter(0..=thresholds.len()) });
-        file.describe("factors", &Vec::from_iter(self.factors.iter().zip(&thresholds).map(describe)));
+        let rows = episodes.len();
+        let mut file = TensorFile::default();
+        file.insert("h", Tensor::integers(&[rows, scales.len()], levels));
+        file.insert("groups", Tensor::integers(&[rows], numbers));
+        file.insert("set_points", Tensor::floats(&[rows, scales.len()], set_points));
+        file.insert("times", Tensor::floats(&[rows, 2], times));
+        file.insert("rows", row_ranges(episodes, |episode| [episode.rows.start, episode.rows.end]));
+        file.insert("early_rows", row_ranges(episodes, |episode| [episode.rows.start, episode.early_end]));
+        file.insert("late_rows", row_ranges(episodes, |episode| [episode.late_start, episode.rows.end]));
+        file.describe("factors", &scales);
         file
     }
+}
+
+/// Returns a tensor with the start and the end of one range of rows for each episode.
+fn row_ranges(episodes: &[Episode], range: fn(&Episode) -> [u64; 2]) -> Tensor {
+    let bounds = episodes.iter().flat_map(range).map(u64::cast_signed);
+    Tensor::integers(&[episodes.len(), 2], bounds)
 }

@@ -2,31 +2,29 @@
 
 use std::collections::BTreeMap;
 
-use ledger_schema::{Artifact, StagePath, canonical};
+use ledger_schema::{Artifact, Digest, StagePath, canonical};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+use super::{FreezeError, manifest};
 use crate::{
-    base::{
-        error::{Error, Result},
-        os::files,
-    },
-    kinds::{handoff::manifest, parse_pin},
+    base::{error::Result, os::files},
+    kinds::parse_pin,
     stage::Input,
 };
 
 #[derive(Default, Deserialize)]
 #[serde(expecting = "an object")]
-pub struct Plan {
-    /// The plan's own, which is no setting.
+pub struct TrainingPlan {
+    /// The plan's own format is read only to keep it out of `settings`.
     #[serde(rename = "format")]
     _format: Option<Value>,
     #[serde(default, alias = "payload")]
-    pub payload_files: Vec<Planned>,
+    pub payload_files: Vec<PlannedFile>,
     #[serde(default)]
-    pub rebuild_maps: Vec<Planned>,
+    pub rebuild_maps: Vec<PlannedFile>,
     #[serde(default)]
-    pub signatures: BTreeMap<String, String>,
+    signatures: BTreeMap<String, String>,
     #[serde(flatten)]
     pub settings: Map<String, Value>,
 }
@@ -36,58 +34,103 @@ pub struct Plan {
     untagged,
     expecting = "a file must be a path, or an object with `path` and perhaps `bytes` and `sha256`"
 )]
-pub enum Planned {
+pub enum PlannedFile {
     Path(String),
-    Described(Described),
+    Described(PlannedDetails),
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Described {
+pub struct PlannedDetails {
     path: String,
     bytes: Option<u64>,
     sha256: Option<String>,
 }
 
-impl Plan {
+impl TrainingPlan {
     pub fn read(input: &Input<'_>) -> Result<Self> {
-        let read = || {
-            // This refuses a key that is given twice, and an integer that a reader might round.
-            let text = files::read_long_text(&input.place)?;
-            canonical::respell(&text).map_err(Error::bad_input)?;
-            let plan: Self = serde_json::from_str(&text).map_err(Error::bad_input)?;
-            plan.files().try_for_each(|file| file.path().map(drop))?;
-            Ok::<_, Error>(plan)
-        };
-        read().map_err(|error| error.at(&input.scan.artifact.path))
+        let plan = files::read_long_text(&input.place).and_then(|text| Self::parse(&text));
+        plan.map_err(|error| error.at(&input.scan.artifact.path))
     }
 
-    pub fn files(&self) -> impl Iterator<Item = &Planned> {
+    fn parse(text: &str) -> Result<Self> {
+        // This refuses a key that is given twice, and an integer that a reader might round.
+        canonical::respell(text).map_err(|source| FreezeError::AmbiguousPlan { source })?;
+        let plan: Self =
+            serde_json::from_str(text).map_err(|source| FreezeError::MalformedPlan { source })?;
+        for file in plan.files() {
+            file.path()?;
+        }
+        Ok(plan)
+    }
+
+    /// Returns the payload, and then the files to rebuild.
+    pub fn files(&self) -> impl Iterator<Item = &PlannedFile> {
         self.payload_files.iter().chain(&self.rebuild_maps)
+    }
+
+    /// Returns the plan's signatures. Unlike the stage's, each must be a digest, and cannot be a path.
+    pub fn signatures(&self) -> Result<BTreeMap<String, Digest>> {
+        let mut digests = BTreeMap::new();
+        for (name, text) in &self.signatures {
+            let digest = parse_pin(text).map_err(|_| FreezeError::MalformedDigest { name: name.clone() })?;
+            digests.insert(name.clone(), digest);
+        }
+        Ok(digests)
     }
 }
 
-impl Planned {
-    /// From the pipeline's folder, in normal form.
+impl PlannedFile {
+    /// Returns the file's path from the pipeline's folder, in normal form, unless it cannot be handed off.
     pub fn path(&self) -> Result<String> {
-        let (Self::Path(path) | Self::Described(Described { path, .. })) = self;
-        let path = StagePath::project().join(path)?.to_string();
-        manifest::check_path(&path).map(|()| path)
+        let written = match self {
+            Self::Path(path) => path,
+            Self::Described(details) => &details.path,
+        };
+        let path = StagePath::project().join(written)?.to_string();
+        manifest::check_path(&path)?;
+        Ok(path)
     }
 
     /// Holds the file against what the plan says of it.
     pub fn check(&self, file: &Artifact) -> Result<()> {
-        let Self::Described(Described { path, bytes, sha256 }) = self else { return Ok(()) };
-        let difference = match (bytes, parse_pin(sha256.as_deref())?) {
-            (Some(bytes), _) if *bytes != file.size => {
-                format!("has {} bytes, but the plan says {bytes}", file.size)
-            }
-            (_, Some(digest)) if digest != file.digest => {
-                format!("has the SHA-256 {}, but the plan says {digest}", file.digest)
-            }
-            _ => return Ok(()),
-        };
-        Err(Error::failed(format!("{path} {difference}"))
-            .old_hint("make the plan again, or put the planned data back"))
+        let Self::Described(PlannedDetails { path, bytes, sha256 }) = self else { return Ok(()) };
+        let digest = sha256.as_deref().map(parse_pin).transpose()?;
+        if let Some(planned) = *bytes
+            && planned != file.size
+        {
+            return Err(
+                FreezeError::SizeNotAsPlanned { path: path.clone(), found: file.size, planned }.into()
+            );
+        }
+        if let Some(planned) = digest
+            && planned != file.digest
+        {
+            return Err(
+                FreezeError::DigestNotAsPlanned { path: path.clone(), found: file.digest, planned }.into()
+            );
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_is_not_a_known_key_is_a_setting() {
+        let plan =
+            TrainingPlan::parse(r#"{"format":"mine","payload":["./a",{"path":"b"}],"seed":7}"#).unwrap();
+        let paths: Vec<String> = plan.files().map(|file| file.path().unwrap()).collect();
+        assert_eq!(paths, ["a", "b"]);
+        assert_eq!(canonical::to_string(&plan.settings), r#"{"seed":7}"#);
+    }
+
+    #[test]
+    fn a_plan_that_is_ambiguous_or_leads_outside_is_refused() {
+        for text in [r#"{"seed":1,"seed":2}"#, r#"{"seed":9007199254740993}"#, r#"{"payload":["../a"]}"#] {
+            assert!(TrainingPlan::parse(text).is_err(), "{text}");
+        }
     }
 }

@@ -1,10 +1,12 @@
 //! `install`: puts a checked candidate into a Triton model repository.
 
+mod error;
 mod repository;
 
 use std::{
     num::{NonZeroU32, NonZeroU64},
     os::unix::fs::MetadataExt as _,
+    path::Path,
 };
 
 use ledger_schema::{
@@ -14,23 +16,27 @@ use ledger_schema::{
 use serde::{Deserialize, Serialize};
 use stagelog_replay::{history::Success, plan};
 
-use self::repository::{Installer, digest_of, higher_version};
-use super::engine::{
-    candidate,
-    candidate::{CONFIG, Files, Profile},
-    triton,
+pub use error::InstallError;
+
+use self::repository::{Installer, higher_version};
+use super::{
+    digest_at,
+    engine::{
+        candidate::{self, CONFIG, EngineFiles, ServingProfile},
+        triton,
+    },
 };
 use crate::{
-    base::{
-        error::{Error, Result},
-        notice,
-        settings::Invalid,
-    },
+    base::{error::Result, notice, settings::Invalid},
     stage::{
-        AlsoWrites, Context, Declaration, Judgement, Kind, Outputs, Recording, Rerun, RunOptions, Workspace,
+        AlsoWrites, Context, Declaration, Input, Judgement, Kind, Outputs, Recording, Rerun, RunOptions,
+        Workspace,
         hooks::{Judge, Recheck},
     },
 };
+
+/// The bits of a mode that let the group and others read a file.
+const READ_BY_EVERYONE: u32 = 0o044;
 
 /// Installs a checked engine into Triton's model repository.
 #[derive(Serialize, Deserialize, schemars::JsonSchema)]
@@ -54,10 +60,11 @@ pub struct Install {
 
 impl Kind for Install {
     fn declaration(&self) -> Declaration<'_> {
+        let version_folder = format!("{}/{}/{}", self.repository, self.name, self.version);
         Declaration {
             inputs: vec![&self.candidate],
             outputs: Outputs::None,
-            also_writes: AlsoWrites::Path(format!("{}/{}/{}", self.repository, self.name, self.version)),
+            also_writes: AlsoWrites::Path(version_folder),
             recheck: Some(self),
             judge: Some(self),
             ..Declaration::default()
@@ -66,31 +73,19 @@ impl Kind for Install {
 
     fn validate(&self) -> Result<(), Invalid> {
         triton::check_name(&self.name)?;
-        self.config.as_deref().map_or(Ok(()), triton::check_addition)
+        if let Some(addition) = &self.config {
+            triton::check_addition(addition)?;
+        }
+        Ok(())
     }
 
     fn run(&self, context: &mut Context<'_>) -> Result<()> {
         let input = context.input(0)?;
         let path = &input.scan.artifact.path;
-        let not_one =
-            |error: Error| error.at(path).old_hint("`candidate` must be the `out` of an engine stage");
-        let mut profile = Profile::read(&input.place).map_err(not_one)?;
-        (profile.name, profile.instances) = (self.name.clone(), self.instances.unwrap_or(profile.instances));
-        let digest = |name: &str| {
-            Ok((
-                name.to_owned(),
-                input
-                    .scan
-                    .file(name)
-                    .ok_or_else(|| not_one(Error::bad_input(format!("it has no {name}"))))?,
-            ))
-        };
-        let files: Files = candidate::engine_files(profile.backend, &input.place)
-            .into_iter()
-            .map(digest)
-            .collect::<Result<_>>()?;
-        let addition = self.config.as_ref().map(|text| format!("{}\n", text.trim()));
-        let config = triton::config(&profile) + &addition.unwrap_or_default();
+        let profile = ServingProfile::read(&input.place)
+            .map_err(|source| InstallError::UnreadableProfile { candidate: path.clone(), source })?;
+        let files = engine_files(&input, &profile)?;
+        let config = self.config_for(profile);
         let mut installed = EngineInstalled::builder()
             .engine(candidate::engine_hash(&files))
             .candidate(path.clone())
@@ -101,21 +96,73 @@ impl Kind for Install {
             .config(Digest::of(&config))
             .build();
 
+        // A replay installs into an empty repository of its own, and leaves the server's alone.
         let scratch = context.scratch()?;
-        let (repository, earlier) = match context.recording() {
-            Some(recording) => {
-                check_passed(&input.scan.artifact, recording)?;
-                (context.locate(&installed.repository), recording.installs()?)
-            }
-            None => (scratch.path().join("repository"), Vec::new()),
-        };
-        installed.shadowed_by =
-            Installer { installed: &installed, config: &config, earlier: &earlier, context }
-                .install(&input.place, &repository)?;
-        installed.shadowed_by.iter().for_each(|&version| warn_of_shadow(&installed, version));
+        let mut repository = scratch.path().join("repository");
+        let mut earlier = Vec::new();
+        if let Some(recording) = context.recording() {
+            check_passed(&input.scan.artifact, recording)?;
+            repository = context.locate(&installed.repository);
+            earlier = recording.installs()?;
+        }
+
+        let installer = Installer { installed: &installed, config: &config, earlier: &earlier, context };
+        installed.shadowed_by = installer.install(&input.place, &repository)?;
+        if let Some(higher) = installed.shadowed_by {
+            warn_of_shadow(&installed, higher);
+        }
         context.emit(installed);
         Ok(())
     }
+}
+
+impl Install {
+    /// Returns the `config.pbtxt` of a candidate, with this stage's name, instances and added lines.
+    fn config_for(&self, mut profile: ServingProfile) -> String {
+        profile.name = self.name.clone();
+        if let Some(instances) = self.instances {
+            profile.instances = instances;
+        }
+        let mut config = triton::config(&profile);
+        if let Some(addition) = &self.config {
+            config.push_str(addition.trim());
+            config.push('\n');
+        }
+        config
+    }
+}
+
+/// Returns the digests that the engine's own files had when the candidate was hashed as an input.
+fn engine_files(input: &Input<'_>, profile: &ServingProfile) -> Result<EngineFiles> {
+    let mut files = EngineFiles::new();
+    for name in candidate::engine_file_names(profile.backend, &input.place) {
+        let Some(digest) = input.scan.file(name) else {
+            return Err(
+                InstallError::LacksEngineFile { candidate: input.scan.artifact.path.clone(), name }.into()
+            );
+        };
+        files.insert(name.to_owned(), digest);
+    }
+    Ok(files)
+}
+
+/// Refuses a candidate unless this very folder has passed both checks. The same engine in another folder is not
+/// enough, since the profile is part of what was checked.
+fn check_passed(folder: &Artifact, recording: &Recording<'_>) -> Result<()> {
+    let mut models = recording.models()?;
+    let candidate = folder.path.clone();
+    models.retain(|model| model.folder == Some(folder.digest));
+    if models.is_empty() {
+        return Err(InstallError::NeverChecked { candidate }.into());
+    }
+    models.retain(|model| model.contract == Some(true));
+    if models.is_empty() {
+        return Err(InstallError::ContractNotPassed { candidate }.into());
+    }
+    if !models.iter().any(|model| model.smoke == Some(true)) {
+        return Err(InstallError::SmokeNotPassed { candidate }.into());
+    }
+    Ok(())
 }
 
 impl Recheck for Install {
@@ -125,20 +172,24 @@ impl Recheck for Install {
         };
         let model = installed.repository.join(&installed.name)?;
         let shadow = higher_version(&live.locate(&model), installed.version);
-        shadow.iter().for_each(|&version| warn_of_shadow(&installed, version));
-        let own =
-            installed.files.iter().map(|(name, digest)| (format!("{}/{name}", installed.version), digest));
+        if let Some(higher) = shadow {
+            warn_of_shadow(&installed, higher);
+        }
+
         let mut reasons = Vec::new();
-        for (name, &digest) in own.chain([(CONFIG.to_owned(), &installed.config)]) {
+        for InstalledFile { name, digest } in installed_files(&installed) {
             let place = live.locate(&model.join(&name)?);
-            let is_private = || place.metadata().is_ok_and(|file| file.mode() & 0o044 != 0o044);
-            match digest_of(&place)? {
-                // The configuration belongs to the version that is served.
-                _ if name == CONFIG && shadow.is_some() => {}
-                None => reasons.push(format!("{model}/{name} is missing")),
-                Some(found) if found != digest => reasons.push(format!("{model}/{name} changed")),
-                Some(_) if is_private() => reasons.push(format!("{model}/{name} cannot be read by everyone")),
-                Some(_) => {}
+            let found = digest_at(&place)?;
+            // The configuration belongs to the version that is served.
+            if name == CONFIG && shadow.is_some() {
+                continue;
+            }
+            if found.is_none() {
+                reasons.push(format!("{model}/{name} is missing"));
+            } else if found != Some(digest) {
+                reasons.push(format!("{model}/{name} changed"));
+            } else if is_private(&place) {
+                reasons.push(format!("{model}/{name} cannot be read by everyone"));
             }
         }
         Ok(reasons)
@@ -147,50 +198,60 @@ impl Recheck for Install {
 
 impl Judge for Install {
     fn judge(&self, rerun: Rerun<'_>) -> Result<Judgement> {
-        let then = rerun.recorded.reported::<EngineInstalled>(EngineInstalled::KIND).next();
-        let (Some(then), [Body::EngineInstalled(now)]) = (then, rerun.reports) else {
+        let recorded = rerun.recorded.reported::<EngineInstalled>(EngineInstalled::KIND).next();
+        let (Some(recorded), [Body::EngineInstalled(replayed)]) = (recorded, rerun.reports) else {
             return Ok(Judgement::diverged("the recorded run reported no install"));
         };
-        if (&then.name, then.version, then.engine, &then.files)
-            != (&now.name, now.version, now.engine, &now.files)
-        {
+        let is_same_place = recorded.name == replayed.name && recorded.version == replayed.version;
+        let is_same_engine = recorded.engine == replayed.engine && recorded.files == replayed.files;
+        if !is_same_place || !is_same_engine {
             return Ok(Judgement::diverged(
                 "the recorded engine.installed names another engine or place than its run had",
             ));
         }
-        let own = then
-            .files
-            .iter()
-            .map(|(name, &digest)| (format!("{}/{name}", then.version), digest, now.files[name]));
-        let judge = |(name, recorded, replayed): (String, Digest, Digest)| {
-            let output =
-                OutputVerdict::builder().path(then.repository.join(&format!("{}/{name}", then.name))?);
-            let verdict = if recorded == replayed { Verdict::Identical } else { Verdict::Diverged };
-            Ok(output.verdict(verdict).recorded(recorded).replayed(replayed).build())
-        };
-        let outputs = own
-            .chain([(CONFIG.to_owned(), then.config, now.config)])
-            .map(judge)
-            .collect::<Result<Vec<_>>>()?;
-        Ok(Judgement { outputs: outputs.clone(), ..Judgement::of(plan::weakest(&outputs)) })
+
+        // Both events have the same files, so the two lists have the same names in the same order.
+        let mut outputs = Vec::new();
+        for (old, new) in installed_files(&recorded).into_iter().zip(installed_files(replayed)) {
+            let path = recorded.repository.join(&format!("{}/{}", recorded.name, old.name))?;
+            let verdict = if old.digest == new.digest { Verdict::Identical } else { Verdict::Diverged };
+            outputs.push(
+                OutputVerdict::builder()
+                    .path(path)
+                    .verdict(verdict)
+                    .recorded(old.digest)
+                    .replayed(new.digest)
+                    .build(),
+            );
+        }
+        let verdict = plan::weakest(&outputs);
+        Ok(Judgement { outputs, ..Judgement::of(verdict) })
     }
 }
 
-/// The very folder must have passed, since its profile is part of what was checked.
-fn check_passed(candidate: &Artifact, recording: &Recording<'_>) -> Result<()> {
-    let mut models = recording.models()?;
-    models.retain(|model| model.folder == Some(candidate.digest));
-    let problem = match models.iter().map(|model| (model.contract, model.smoke)).max() {
-        Some((Some(true), Some(true))) => return Ok(()),
-        Some((Some(true), _)) => "has not passed a smoke run",
-        Some(_) => "has not passed a contract check",
-        None => "is no candidate that was checked as it is now",
-    };
-    Err(Error::failed(format!("{} {problem}", candidate.path))
-        .old_hint("run the engine stage that makes it; `reuse_from` adopts one from elsewhere"))
+/// A file that an install has written.
+struct InstalledFile {
+    /// The path from the model's folder in the repository.
+    name: String,
+    digest: Digest,
 }
 
-fn warn_of_shadow(EngineInstalled { repository, name, version, .. }: &EngineInstalled, higher: u64) {
+/// Lists the engine's files, and then the configuration.
+fn installed_files(installed: &EngineInstalled) -> Vec<InstalledFile> {
+    let mut files = Vec::new();
+    for (name, &digest) in &installed.files {
+        files.push(InstalledFile { name: format!("{}/{name}", installed.version), digest });
+    }
+    files.push(InstalledFile { name: CONFIG.to_owned(), digest: installed.config });
+    files
+}
+
+fn is_private(place: &Path) -> bool {
+    place.metadata().is_ok_and(|file| file.mode() & READ_BY_EVERYONE != READ_BY_EVERYONE)
+}
+
+fn warn_of_shadow(installed: &EngineInstalled, higher: u64) {
+    let EngineInstalled { repository, name, version, .. } = installed;
     notice::warn(format_args!(
         "Triton will serve version {higher} of {repository}/{name} instead of {version}"
     ));

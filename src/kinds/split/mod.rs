@@ -1,26 +1,24 @@
 //! `split`: holds out whole combinations of levels and whole groups, by a rule that nobody can steer.
 
+mod error;
 mod masks;
+mod output;
+mod records;
 mod rule;
 
-use std::{fs, num::NonZeroU64, path::Path};
+use std::{num::NonZeroU64, path::Path};
 
 use ledger_schema::body::SplitComputed;
-use safetensors::Dtype;
 use serde::{Deserialize, Serialize};
 
-use self::rule::{Part, Records};
+pub use error::{MaskError, SplitError};
+
+use self::{masks::Masks, output::SplitReport, records::SplitRecords, rule::SplitPart};
+use super::invalid;
 use crate::{
-    base::{
-        error::{Doing as _, Error, Result},
-        settings::Invalid,
-    },
-    formats::{
-        pt,
-        pt::Item,
-        tensors::{Tensor, TensorFile},
-    },
-    stage::{Context, Declaration, Input, Kind, Outputs},
+    base::{error::Result, settings::Invalid},
+    formats::tensors::TensorFile,
+    stage::{Context, Declaration, Kind, Outputs},
 };
 
 /// Splits records into source, seen and unseen parts.
@@ -87,76 +85,45 @@ fn five() -> NonZeroU64 {
     const { NonZeroU64::new(5).unwrap() }
 }
 
-/// The output file.
-#[derive(Serialize)]
-struct Report {
-    withheld_ontology_bindings: Vec<Vec<i64>>,
-    source_records: u64,
-    unseen_records: u64,
-    seen_records: u64,
-    unseen_observed_bindings: u64,
-    embargoed_records: u64,
-    exclusions: Vec<String>,
-    primary_eligible: bool,
-    secondary_eligible: bool,
-    rows: Rows,
-}
-
-#[derive(Serialize)]
-struct Rows {
-    source: Vec<usize>,
-    unseen: Vec<usize>,
-    seen: Vec<usize>,
-}
-
 impl Kind for Split {
     fn declaration(&self) -> Declaration<'_> {
-        Declaration {
-            inputs: [Some(&self.data), self.masks.as_ref()]
-                .into_iter()
-                .flatten()
-                .map(String::as_str)
-                .collect(),
-            outputs: Outputs::OneOrMore,
-            ..Declaration::default()
+        let mut inputs = vec![self.data.as_str()];
+        if let Some(masks) = &self.masks {
+            inputs.push(masks);
         }
+        Declaration { inputs, outputs: Outputs::OneOrMore, ..Declaration::default() }
     }
 
     fn validate(&self) -> Result<(), Invalid> {
-        Invalid::unless(
-            (0.0..=1.0).contains(&self.withhold_fraction),
-            "withhold_fraction",
-            "`withhold_fraction` must be from 0 to 1",
-        )?;
-        Invalid::unless(
-            (1..=32).contains(&self.group_digest_bytes),
-            "group_digest_bytes",
-            "`group_digest_bytes` must be from 1 to 32",
-        )
+        if !(0.0..=1.0).contains(&self.withhold_fraction) {
+            return Err(invalid("withhold_fraction", "`withhold_fraction` must be from 0 to 1"));
+        }
+        if !(1..=32).contains(&self.group_digest_bytes) {
+            return Err(invalid("group_digest_bytes", "`group_digest_bytes` must be from 1 to 32"));
+        }
+        Ok(())
     }
 
     fn run(&self, context: &mut Context<'_>) -> Result<()> {
         let data = context.input(0)?;
-        let records = TensorFile::read(&data.place, &["h", "groups"])
-            .and_then(|file| Records::of(&file, self.levels.as_deref()));
-        let records = records.map_err(|error| error.at(&data.scan.artifact.path))?;
+        let data_path = &data.scan.artifact.path;
+        let records = self.read_records(&data.place).map_err(|error| error.at(data_path))?;
         let withheld = self.withheld(&records.levels);
         let parts = self.assign(&records, &withheld);
         if self.masks.is_some() {
-            let given = context.input(1)?;
-            let checked = masks::read(&given.place, parts.len())
-                .and_then(|masks| masks::check(&masks, &parts, &records.groups, self.embargo));
-            checked.map_err(|error| error.at(&given.scan.artifact.path))?;
+            let masks = context.input(1)?;
+            self.check_masks(&masks.place, &records, &parts)
+                .map_err(|error| error.at(&masks.scan.artifact.path))?;
         }
 
-        let report = self.report(&records, withheld, &parts);
-        for path in context.spec().outputs.iter().map(|output| &output.path) {
-            let place = context.stage_output(path)?;
-            if [".pt", ".pth"].iter().any(|extension| path.as_str().ends_with(extension)) {
-                write_pt(&data, &parts, &place).map_err(|error| error.at(&data.scan.artifact.path))?;
+        let report = SplitReport::new(self, &records, withheld, &parts);
+        for output in &context.spec().outputs {
+            let place = context.stage_output(&output.path)?;
+            let name = output.path.as_str();
+            if name.ends_with(".pt") || name.ends_with(".pth") {
+                output::write_pt(&data.place, &parts, &place).map_err(|error| error.at(data_path))?;
             } else {
-                let text = serde_json::to_string(&report).map_err(Error::failed)?;
-                fs::write(&place, text + "\n").doing("write", &place)?;
+                report.write(&place)?;
             }
         }
 
@@ -176,52 +143,13 @@ impl Kind for Split {
     }
 }
 
-/// All the data's tensors, and a mask for each part.
-fn write_pt(data: &Input<'_>, parts: &[Part], place: &Path) -> Result<()> {
-    let file = TensorFile::read_all(&data.place)?;
-    let masks = masks::PARTS.map(|part| {
-        let flags = parts.iter().map(|&own| f64::from(own == part));
-        (part.to_string(), Tensor::cast(Dtype::BOOL, &[parts.len()], flags))
-    });
-    let mut dict: pt::Dict<'_> = file.iter().map(|(name, tensor)| (name, Item::Tensor(tensor))).collect();
-    let masks = masks.iter().map(|(name, mask)| (name.as_str(), Item::Tensor(mask)));
-    if dict.insert("masks", Item::Dict(masks.collect())).is_some() {
-        return Err(
-            Error::bad_input("it has a tensor `masks`, and a .pt file needs that name").old_hint("rename it")
-        );
-    }
-    pt::write(&dict, place)
-}
-
 impl Split {
-    fn report(&self, records: &Records, withheld: rule::Combinations, parts: &[Part]) -> Report {
-        let rows_in = |part| (0..parts.len()).filter(|&row| parts[row] == part).collect::<Vec<_>>();
-        let rows =
-            Rows { source: rows_in(Part::Source), unseen: rows_in(Part::Unseen), seen: rows_in(Part::Seen) };
-        let [source, unseen, seen] = [&rows.source, &rows.unseen, &rows.seen].map(|rows| rows.len() as u64);
-        let bindings: std::collections::BTreeSet<_> =
-            rows.unseen.iter().map(|&row| records.combination(row)).collect();
-        let bindings = bindings.len() as u64;
+    fn read_records(&self, data: &Path) -> Result<SplitRecords> {
+        let file = TensorFile::read(data, &["h", "groups"])?;
+        SplitRecords::of(&file, self.levels.as_deref())
+    }
 
-        let minimums = [
-            ("source", source, self.min_source),
-            ("unseen_records", unseen, self.min_unseen),
-            ("unseen_bindings", bindings, self.min_unseen_bindings),
-            ("seen_records", seen, self.min_seen),
-        ];
-        let missed = minimums.into_iter().filter(|(_, found, least)| found < least);
-        let exclusions: Vec<_> = missed.map(|(name, _, least)| format!("{name}_less_than_{least}")).collect();
-        Report {
-            withheld_ontology_bindings: withheld.into_iter().collect(),
-            source_records: source,
-            unseen_records: unseen,
-            seen_records: seen,
-            unseen_observed_bindings: bindings,
-            embargoed_records: parts.len() as u64 - source - unseen - seen,
-            primary_eligible: exclusions.is_empty(),
-            secondary_eligible: exclusions.is_empty() && source >= self.min_source_secondary,
-            exclusions,
-            rows,
-        }
+    fn check_masks(&self, file: &Path, records: &SplitRecords, parts: &[SplitPart]) -> Result<()> {
+        Masks::read(file, parts.len())?.check(parts, &records.groups, self.embargo)
     }
 }

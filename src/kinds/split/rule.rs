@@ -4,140 +4,131 @@ use std::{collections::BTreeSet, fmt};
 
 use ledger_schema::Digest;
 
-use super::Split;
-use crate::{
-    base::error::{Error, Result},
-    formats::tensors::TensorFile,
-};
+use super::{Split, records::SplitRecords};
 
-/// Every combination is listed and hashed, so their number is bounded.
-const MOST_COMBINATIONS: usize = 1 << 22;
-
+/// A set of combinations. Each has one level index for each factor.
 pub type Combinations = BTreeSet<Vec<i64>>;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Part {
+pub enum SplitPart {
+    /// The row is not held out, and lies far enough from every row that is.
     Source,
+    /// The row is held out because its combination is withheld.
     Unseen,
+    /// The row is held out because of its group.
     Seen,
+    /// The row is not held out, but lies too near to a group with a row that is.
     Embargoed,
 }
 
-impl fmt::Display for Part {
+impl SplitPart {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Source => "source",
+            Self::Unseen => "unseen",
+            Self::Seen => "seen",
+            Self::Embargoed => "embargoed",
+        }
+    }
+}
+
+impl fmt::Display for SplitPart {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&format!("{self:?}").to_lowercase())
-    }
-}
-
-/// What the rule looks at. It never sees a feature.
-pub struct Records {
-    /// How many levels each factor has.
-    pub levels: Vec<usize>,
-    /// The level indices, row by row.
-    h: Vec<i64>,
-    pub groups: Vec<i64>,
-}
-
-impl Records {
-    pub fn of(file: &TensorFile, levels: Option<&[usize]>) -> Result<Self> {
-        #[derive(serde::Deserialize)]
-        struct Factor {
-            levels: Vec<serde::de::IgnoredAny>,
-        }
-
-        let described = file
-            .description::<Vec<Factor>>("factors")
-            .map(|factors| factors.iter().map(|factor| factor.levels.len()).collect());
-        let levels: Vec<_> = levels.map(<[usize]>::to_vec).or(described).ok_or_else(|| {
-            Error::bad_input("it does not say how many levels its factors have")
-                .old_hint("give them, as in `levels = [3, 4]`")
-        })?;
-        let combinations = levels.iter().try_fold(1_usize, |product, &count| product.checked_mul(count));
-        if levels.is_empty() || !combinations.is_some_and(|count| (1..=MOST_COMBINATIONS).contains(&count)) {
-            return Err(Error::bad_input(format!(
-                "the levels {levels:?} must make from 1 to {MOST_COMBINATIONS} combinations"
-            )));
-        }
-
-        let (h, groups) = (file.get("h")?, file.get("groups")?);
-        if !matches!((h.shape(), groups.shape()), (&[rows, factors], &[length]) if rows == length && factors == levels.len())
-        {
-            let (factors, h, groups) = (levels.len(), h.shape(), groups.shape());
-            return Err(Error::bad_input(format!(
-                "h and groups must have the shapes [rows, {factors}] and [rows], not {h:?} and {groups:?}"
-            )));
-        }
-        let records = Self { h: h.to_integers()?, groups: groups.to_integers()?, levels };
-        let fits = |(&index, &count): (&i64, &usize)| usize::try_from(index).is_ok_and(|index| index < count);
-        match (0..records.groups.len())
-            .find(|&row| !records.combination(row).iter().zip(&records.levels).all(fits))
-        {
-            Some(row) => Err(Error::bad_input(format!(
-                "row {row} of h is {:?}, outside the levels {:?}",
-                records.combination(row),
-                records.levels
-            ))),
-            None => Ok(records),
-        }
-    }
-
-    pub fn combination(&self, row: usize) -> &[i64] {
-        &self.h[row * self.levels.len()..][..self.levels.len()]
+        f.write_str(self.name())
     }
 }
 
 impl Split {
-    /// The combinations with the lowest hashes, of all that the levels allow.
+    /// Returns the combinations with the lowest hashes, of all that the levels allow.
     pub(super) fn withheld(&self, levels: &[usize]) -> Combinations {
         let count: usize = levels.iter().product();
-        let combination = |mut number: usize| {
-            let digit = |&levels: &usize| {
-                let digit = number % levels;
-                number /= levels;
-                digit as i64
-            };
-            levels.iter().map(digit).collect::<Vec<_>>()
-        };
-        let mut numbers: Vec<_> = (0..count).collect();
+        let mut numbers: Vec<usize> = (0..count).collect();
         // Digests order as their lowercase hex does.
-        numbers.sort_by_cached_key(|&number| {
-            let indices: Vec<_> = combination(number).iter().map(i64::to_string).collect();
-            Digest::of(format!("{}:{}:{}", self.combination_seed, self.dataset, indices.join(",")))
-        });
-        let wanted = self.withhold_at_least.max((self.withhold_fraction * count as f64).ceil() as u64);
-        numbers.into_iter().take(wanted as usize).map(combination).collect()
+        numbers.sort_by_cached_key(|&number| self.combination_digest(&nth_combination(number, levels)));
+
+        let by_fraction = (self.withhold_fraction * count as f64).ceil() as u64;
+        numbers.truncate(self.withhold_at_least.max(by_fraction) as usize);
+        numbers.into_iter().map(|number| nth_combination(number, levels)).collect()
     }
 
+    /// Returns the part of each row.
+    pub(super) fn assign(&self, records: &SplitRecords, withheld: &Combinations) -> Vec<SplitPart> {
+        let mut parts = Vec::with_capacity(records.groups.len());
+        let mut held_groups = BTreeSet::new();
+        for (row, &group) in records.groups.iter().enumerate() {
+            let part = if withheld.contains(records.combination(row)) {
+                SplitPart::Unseen
+            } else if self.is_seen_group(group) {
+                SplitPart::Seen
+            } else {
+                SplitPart::Source
+            };
+            if part != SplitPart::Source {
+                held_groups.insert(group);
+            }
+            parts.push(part);
+        }
+
+        // The embargo can be applied only once all groups with a held-out row are known.
+        for (part, &group) in parts.iter_mut().zip(&records.groups) {
+            if *part == SplitPart::Source && neighbour(&held_groups, group, self.embargo).is_some() {
+                *part = SplitPart::Embargoed;
+            }
+        }
+        parts
+    }
+
+    fn combination_digest(&self, combination: &[i64]) -> Digest {
+        let indices: Vec<String> = combination.iter().map(i64::to_string).collect();
+        Digest::of(format!("{}:{}:{}", self.combination_seed, self.dataset, indices.join(",")))
+    }
+
+    /// A group is seen if the start of its digest, as a big-endian number, is a multiple of `seen_modulus`.
     fn is_seen_group(&self, group: i64) -> bool {
         let digest = Digest::of(format!("{}:{}:{group}", self.group_seed, self.dataset));
-        let leading = &digest.as_bytes()[..self.group_digest_bytes as usize];
         let modulus = u128::from(self.seen_modulus.get());
-        leading.iter().fold(0, |remainder, &byte| (remainder << 8 | u128::from(byte)) % modulus) == 0
-    }
-
-    pub(super) fn assign(&self, records: &Records, withheld: &Combinations) -> Vec<Part> {
-        let held_out = |(row, &group): (usize, &i64)| {
-            let unseen = withheld.contains(records.combination(row)).then_some(Part::Unseen);
-            unseen.or_else(|| self.is_seen_group(group).then_some(Part::Seen))
-        };
-        let held_out: Vec<_> = records.groups.iter().enumerate().map(held_out).collect();
-        let rows = || held_out.iter().zip(&records.groups);
-        let held_groups = rows().filter(|(part, _)| part.is_some()).map(|(_, &group)| group).collect();
-        let rest = |group| {
-            if neighbour(&held_groups, group, self.embargo).is_some() {
-                Part::Embargoed
-            } else {
-                Part::Source
-            }
-        };
-        rows().map(|(part, &group)| part.unwrap_or_else(|| rest(group))).collect()
+        // The number may have 256 bits, so its remainder is taken byte by byte.
+        let mut remainder = 0;
+        for &byte in &digest.as_bytes()[..self.group_digest_bytes as usize] {
+            remainder = (remainder << 8 | u128::from(byte)) % modulus;
+        }
+        remainder == 0
     }
 }
 
-/// One of `groups` that is at most `embargo` away from `group`.
+/// Returns the combination with this number. The first factor changes fastest.
+fn nth_combination(mut number: usize, levels: &[usize]) -> Vec<i64> {
+    let mut combination = Vec::with_capacity(levels.len());
+    for &count in levels {
+        combination.push((number % count) as i64);
+        number /= count;
+    }
+    combination
+}
+
+/// Returns the lowest of `groups` that is at most `embargo` away from `group`.
 pub fn neighbour(groups: &BTreeSet<i64>, group: i64, embargo: u64) -> Option<i64> {
-    groups
-        .range(group.saturating_sub_unsigned(embargo)..=group.saturating_add_unsigned(embargo))
-        .next()
-        .copied()
+    let lowest = group.saturating_sub_unsigned(embargo);
+    let highest = group.saturating_add_unsigned(embargo);
+    groups.range(lowest..=highest).next().copied()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_greater_of_the_minimum_and_the_fraction_is_withheld() {
+        let split: Split = toml::from_str("data = 'd'\ndataset = 'name'").unwrap();
+        assert_eq!(split.withheld(&[3]).len(), 3);
+        assert_eq!(split.withheld(&[2, 3]).len(), 4);
+        assert_eq!(split.withheld(&[7, 3]).len(), 5);
+    }
+
+    #[test]
+    fn the_embargo_includes_its_ends_and_does_not_overflow() {
+        let held = BTreeSet::from([5]);
+        assert_eq!([3, 4, 6, 7].map(|group| neighbour(&held, group, 1)), [None, Some(5), Some(5), None]);
+        assert_eq!(neighbour(&held, i64::MIN, u64::MAX), Some(5));
+    }
 }

@@ -1,1 +1,0 @@
-//! Hints for the errors of the layer `kinds`.
