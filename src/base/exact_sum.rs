@@ -9,11 +9,14 @@ const LIMBS: usize = 70;
 /// No limb can overflow in fewer additions than this.
 const SETTLE_EVERY: u32 = 1 << 30;
 
+/// The exact sum of the doubles that were added to it.
 pub struct Sum {
+    /// The digits of the sum in units of 2^-1074, with the least significant first.
     limbs: [i64; LIMBS],
-    /// The limbs outside this range are zero. Real data touches three or four.
+    /// The limbs outside `low..=high` are zero. Real data touches three or four.
     low: usize,
     high: usize,
+    /// How many values were added since the carries were last settled.
     additions: u32,
 }
 
@@ -24,36 +27,50 @@ impl Default for Sum {
 }
 
 impl Sum {
+    /// Adds a value, which must be finite.
     pub fn add(&mut self, value: f64) {
         debug_assert!(value.is_finite());
         let bits = value.to_bits();
-        let (exponent, fraction) = ((bits >> 52 & 0x7ff) as usize, bits & ((1 << 52) - 1));
-        // value = ±significand × 2^(shift − 1074)
-        let (significand, shift) =
-            if exponent == 0 { (fraction, 0) } else { (fraction | 1 << 52, exponent - 1) };
+        let exponent = ((bits >> 52) & 0x7ff) as usize;
+        let fraction = bits & ((1 << 52) - 1);
+
+        // The value is ±significand × 2^(shift − 1074). Only a subnormal has no implied leading 1.
+        let significand = if exponent == 0 { fraction } else { fraction | (1 << 52) };
+        let shift = exponent.saturating_sub(1);
         if significand == 0 {
             return;
         }
-        let (first, wide) = (shift / LIMB_BITS, u128::from(significand) << (shift % LIMB_BITS));
+
+        // A significand has 53 bits, so wherever it starts, it lies within three limbs.
+        let first_limb = shift / LIMB_BITS;
+        let aligned = u128::from(significand) << (shift % LIMB_BITS);
         let sign = if value < 0.0 { -1 } else { 1 };
-        for (part, limb) in self.limbs[first..first + 3].iter_mut().enumerate() {
-            *limb += sign * i64::from((wide >> (part * LIMB_BITS)) as u32);
+        for (part, limb) in self.limbs[first_limb..first_limb + 3].iter_mut().enumerate() {
+            let digit = (aligned >> (part * LIMB_BITS)) as u32;
+            *limb += sign * i64::from(digit);
         }
-        // One more limb than was touched, for the carries and the sign.
-        (self.low, self.high) = (self.low.min(first), self.high.max(first + 3));
+
+        // The range takes in one more limb than was touched, for the carries and the sign.
+        self.low = self.low.min(first_limb);
+        self.high = self.high.max(first_limb + 3);
         self.additions += 1;
         if self.additions == SETTLE_EVERY {
             self.settle();
         }
     }
 
-    /// Adds the torch worker's digits of a sum. `None` if no sum of doubles has such digits.
+    /// Adds a sum that the torch worker computed, as digits that start at the limb `lowest`. Returns `None` if no
+    /// sum of doubles has such digits.
     pub fn add_digits(&mut self, lowest: usize, digits: &[i64]) -> Option<()> {
-        let end = lowest.checked_add(digits.len()).filter(|&end| end < LIMBS)?;
+        let end = lowest.checked_add(digits.len())?;
+        if end >= LIMBS {
+            return None;
+        }
         for (limb, digit) in self.limbs[lowest..end].iter_mut().zip(digits) {
             *limb = limb.checked_add(*digit)?;
         }
-        (self.low, self.high) = (self.low.min(lowest), self.high.max(end));
+        self.low = self.low.min(lowest);
+        self.high = self.high.max(end);
         self.settle();
         Some(())
     }
@@ -68,44 +85,74 @@ impl Sum {
         self.additions = 0;
     }
 
-    /// Rounds the sum to the nearest double, ties to even, and starts again from zero. `None` if it is too large.
+    /// Rounds the sum to the nearest double, ties to even, and starts again from zero. Returns `None` if the sum
+    /// is too large for a double.
     pub fn take(&mut self) -> Option<f64> {
-        if self.low > self.high {
+        let is_untouched = self.low > self.high;
+        if is_untouched {
             return Some(0.0);
         }
+
+        // Once the carries are settled, the highest limb alone has the sign.
         self.settle();
-        let negative = self.limbs[self.high] < 0;
-        if negative {
-            self.limbs[self.low..=self.high].iter_mut().for_each(|limb| *limb = -*limb);
+        let is_negative = self.limbs[self.high] < 0;
+        if is_negative {
+            for limb in &mut self.limbs[self.low..=self.high] {
+                *limb = -*limb;
+            }
             self.settle();
         }
         let magnitude = round(&self.limbs[..=self.high], self.low);
+
         self.limbs[self.low..=self.high].fill(0);
-        (self.low, self.high) = (LIMBS, 0);
-        Some(if negative { -magnitude } else { magnitude }).filter(|sum| sum.is_finite())
+        self.low = LIMBS;
+        self.high = 0;
+
+        if !magnitude.is_finite() {
+            return None;
+        }
+        Some(if is_negative { -magnitude } else { magnitude })
     }
 }
 
-/// Rounds settled, non-negative limbs, of which those below `low` are zero.
+/// Rounds settled, non-negative limbs to a double. The limbs below `low` must be zero.
 fn round(limbs: &[i64], low: usize) -> f64 {
     let Some(top) = limbs.iter().rposition(|&limb| limb != 0) else { return 0.0 };
+
     // The top three limbs have at least 65 bits, unless they are all that there is.
     let bottom = top.saturating_sub(2);
-    let leading = limbs[bottom..=top].iter().rev().fold(0, |wide, &limb| (wide << LIMB_BITS) + limb as u128);
+    let mut leading: u128 = 0;
+    for &limb in limbs[bottom..=top].iter().rev() {
+        leading = (leading << LIMB_BITS) + limb as u128;
+    }
+    // The lower limbs can only break a tie, so one bit stands for them all.
     let sticky = limbs[low.min(bottom)..bottom].iter().any(|&limb| limb != 0);
-    // This cast is the one rounding. What is subnormal has under 53 bits, so scaling is exact.
+
+    // This cast is the one rounding. A subnormal result has under 53 bits, so scaling it is exact.
     let rounded = (leading | u128::from(sticky)) as f64;
-    let power_of_two = |exponent: i32| f64::from_bits(((exponent + 1023) as u64) << 52);
+    // The scale is applied in two halves, because the whole of it may not be a normal double.
     let exponent = (bottom * LIMB_BITS) as i32 - 1074;
     rounded * power_of_two(exponent / 2) * power_of_two(exponent - exponent / 2)
 }
 
-/// The mean, by the native backend. It is NaN where there is none.
+fn power_of_two(exponent: i32) -> f64 {
+    f64::from_bits(((exponent + 1023) as u64) << 52)
+}
+
+/// Divides the exact sum by the count. The result is NaN if there are no values, if one is not finite, or if
+/// their sum is too large for a double.
 pub fn mean(values: &[f64]) -> f64 {
     let mut sum = Sum::default();
-    values.iter().filter(|value| value.is_finite()).for_each(|&value| sum.add(value));
-    sum.take().filter(|_| values.iter().all(|value| value.is_finite())).unwrap_or(f64::NAN)
-        / values.len() as f64
+    for &value in values {
+        if !value.is_finite() {
+            return f64::NAN;
+        }
+        sum.add(value);
+    }
+    match sum.take() {
+        Some(total) => total / values.len() as f64,
+        None => f64::NAN,
+    }
 }
 
 #[cfg(test)]
@@ -116,7 +163,9 @@ mod tests {
 
     fn sum(values: &[f64]) -> Option<f64> {
         let mut sum = Sum::default();
-        values.iter().for_each(|&value| sum.add(value));
+        for &value in values {
+            sum.add(value);
+        }
         sum.take()
     }
 
@@ -140,13 +189,31 @@ mod tests {
         assert_eq!(sum(&[f64::MAX, f64::MAX]), None);
     }
 
+    #[test]
+    fn only_finite_values_have_a_mean() {
+        assert_eq!(mean(&[1e100, 3.0, -1e100]), 1.0);
+        for values in [&[][..], &[1.0, f64::INFINITY], &[f64::NAN], &[f64::MAX, f64::MAX]] {
+            assert!(mean(values).is_nan(), "{values:?}");
+        }
+    }
+
+    #[test]
+    fn digits_past_the_last_limb_are_refused() {
+        assert_eq!(Sum::default().add_digits(LIMBS - 1, &[1]), None);
+        assert_eq!(Sum::default().add_digits(usize::MAX, &[1]), None);
+    }
+
     proptest! {
         /// The processor rounds the sum of two correctly, and the noise cancels exactly.
         #[test]
         fn noise_that_cancels_changes_nothing(a: f64, b: f64, noise: Vec<f64>) {
             prop_assume!(noise.iter().chain([&a, &b]).all(|value| value.is_finite()));
-            let values: Vec<_> = noise.iter().copied().chain([a]).chain(noise.iter().map(|value| -value)).chain([b]).collect();
-            prop_assert_eq!(sum(&values), Some(a + b).filter(|sum| sum.is_finite()));
+            let mut values = noise.clone();
+            values.push(a);
+            values.extend(noise.iter().map(|value| -value));
+            values.push(b);
+            let expected = if (a + b).is_finite() { Some(a + b) } else { None };
+            prop_assert_eq!(sum(&values), expected);
         }
 
         /// Scaled integers have an exact sum in 128 bits.

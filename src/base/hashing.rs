@@ -1,11 +1,11 @@
-//! Hashing and copying one file.
+//! Hashes one file, or copies it and hashes it on the way.
 
 use std::{
     cell::RefCell,
     fs::File,
     io::{self, Read, Write},
     path::Path,
-    sync::mpsc,
+    sync::mpsc::{self, Receiver, Sender},
 };
 
 use ledger_schema::{Hasher, ObjectRef, ObjectType};
@@ -16,18 +16,28 @@ use crate::base::{
     os::{Buffer, signals},
 };
 
+/// A large file is copied in pieces of this size.
+const PIECE_BYTES: usize = 1 << 20;
+/// The reading of a large file may be this many pieces ahead of the writing.
+const PIECES_IN_FLIGHT: usize = 8;
+/// The kernel is asked to start writing a large copy to disk each time that it has grown by this much.
+const WRITEBACK_BYTES: u64 = 16 << 20;
+/// For a file below this size, trying for a reflink costs more than it could save.
+const REFLINK_BYTES: u64 = 1 << 20;
+
 thread_local! {
-    /// Small enough to stay in the processor's cache between the read and the hash.
+    /// This buffer is small enough to stay in the processor's cache between the read and the hash.
     static BUFFER: RefCell<Buffer> = RefCell::new(Buffer::new(128 << 10));
 }
 
-/// Copies `from` to `to`, and names what went through.
+/// Copies `from` to `to`, and returns the digest and the size of what went through.
 pub fn pump(mut from: impl Read, mut to: impl Write) -> io::Result<ObjectRef> {
     BUFFER.with_borrow_mut(|buffer| {
-        let (mut hasher, mut size) = (Hasher::default(), 0);
+        let mut hasher = Hasher::default();
+        let mut size = 0;
         loop {
             let chunk = match from.read(buffer) {
-                Ok(0) => return Ok(ObjectRef { r#type: ObjectType::File, digest: hasher.finish(), size }),
+                Ok(0) => break,
                 Ok(length) => &buffer[..length],
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
                 Err(error) => return Err(error),
@@ -36,6 +46,7 @@ pub fn pump(mut from: impl Read, mut to: impl Write) -> io::Result<ObjectRef> {
             to.write_all(chunk)?;
             size += chunk.len() as u64;
         }
+        Ok(ObjectRef { r#type: ObjectType::File, digest: hasher.finish(), size })
     })
 }
 
@@ -44,7 +55,7 @@ struct Interruptible<R>(R);
 
 impl<R: Read> Read for Interruptible<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        signals::check().map_err(|stop| io::Error::other(stop.message))?;
+        signals::check().map_err(io::Error::other)?;
         self.0.read(buffer)
     }
 }
@@ -54,60 +65,125 @@ pub fn hash_stream(reader: impl Read) -> io::Result<ObjectRef> {
 }
 
 pub fn hash_file(path: &Path) -> Result<ObjectRef> {
-    File::open(path).and_then(hash_stream).doing("read", path)
+    let file = File::open(path).doing("read", path)?;
+    hash_stream(file).doing("read", path)
 }
 
-/// Makes `to` a reflink or a copy of a large file that is about to be synced, and names what it holds. One core hashes
-/// while another writes, and the disk starts at once.
-pub fn copy_large(from: &Path, to: &Path) -> Result<ObjectRef> {
-    const PIECE_BYTES: usize = 1 << 20;
-    const WRITEBACK_BYTES: u64 = 16 << 20;
-
-    if reflink_copy::reflink(from, to).is_ok() {
-        return hash_file(to);
-    }
-    let mut source = Interruptible(File::open(from).doing("read", from)?);
-    let mut copy = File::create_new(to).doing("write", to)?;
-    let ((full, to_write), (empty, to_fill)) = (mpsc::channel::<(Buffer, usize)>(), mpsc::channel());
-    (0..8).for_each(|_| _ = empty.send(Buffer::new(PIECE_BYTES)));
-    let write = move || {
-        let mut written = 0;
-        for (piece, length) in to_write {
-            copy.write_all(&piece[..length])?;
-            written += length as u64;
-            // Linux starts writing the pages that are dirty, and frees the others for the next pieces.
-            if written % WRITEBACK_BYTES == 0 {
-                let _only_advice =
-                    fadvise(&copy, written.saturating_sub(32 * WRITEBACK_BYTES), None, Advice::DontNeed);
-            }
-            let _reading_is_over = empty.send(piece);
-        }
-        Ok::<_, io::Error>(())
-    };
-    std::thread::scope(move |scope| {
-        let (writer, mut hasher, mut size) = (scope.spawn(write), Hasher::default(), 0);
-        for mut piece in to_fill {
-            let length = source.read(&mut piece).doing("read", from)?;
-            hasher.update(&piece[..length]);
-            size += length as u64;
-            if length == 0 || full.send((piece, length)).is_err() {
-                break;
-            }
-        }
-        drop(full);
-        writer.join().expect("writing does not panic").doing("write", to)?;
-        Ok(ObjectRef { r#type: ObjectType::File, digest: hasher.finish(), size })
-    })
-}
-
-/// Makes `to` a reflink or a copy of `from`, and says whether the result is `expected`.
+/// Makes `to` a reflink or a copy of `from`, and says whether the result is the `expected` object.
 pub fn copy_checked(from: &Path, to: &Path, expected: &ObjectRef) -> Result<bool> {
-    /// Below this, trying for a reflink costs more than it could save.
-    const REFLINK_BYTES: u64 = 1 << 20;
-
     if expected.size >= REFLINK_BYTES && reflink_copy::reflink(from, to).is_ok() {
         return Ok(hash_file(to)? == *expected);
     }
-    let source = Interruptible(File::open(from).doing("read", from)?);
-    Ok(File::create_new(to).and_then(|copy| pump(source, copy)).doing("write", to)? == *expected)
+    let source = File::open(from).doing("read", from)?;
+    let copy = File::create_new(to).doing("write", to)?;
+    let copied = pump(Interruptible(source), copy).doing("write", to)?;
+    Ok(copied == *expected)
+}
+
+/// Makes `to` a reflink or a copy of a large file, and returns the digest and the size of what `to` holds.
+///
+/// The caller is about to sync the copy, so one core hashes while another writes, and the disk starts at once.
+pub fn copy_large(from: &Path, to: &Path) -> Result<ObjectRef> {
+    if reflink_copy::reflink(from, to).is_ok() {
+        return hash_file(to);
+    }
+    let source = File::open(from).doing("read", from)?;
+    let copy = File::create_new(to).doing("write", to)?;
+
+    // The same few buffers go round: full ones to the writing thread, and empty ones back.
+    let (full_sender, full_receiver) = mpsc::channel();
+    let (empty_sender, empty_receiver) = mpsc::channel();
+    for _ in 0..PIECES_IN_FLIGHT {
+        empty_sender.send(Buffer::new(PIECE_BYTES)).expect("the receiver is held here");
+    }
+
+    std::thread::scope(|scope| {
+        let writer = scope.spawn(|| write_pieces(copy, full_receiver, empty_sender));
+        let read = read_pieces(Interruptible(source), empty_receiver, full_sender);
+        let written = writer.join().expect("writing does not panic");
+        let object = read.doing("read", from)?;
+        written.doing("write", to)?;
+        Ok(object)
+    })
+}
+
+/// A part of a large file, on its way to the thread that writes it.
+struct FilePiece {
+    buffer: Buffer,
+    length: usize,
+}
+
+/// Fills each empty buffer from `source`, hashes it, and passes it on. It also stops if the writing thread has
+/// failed, so its result counts only once that thread is known to have succeeded.
+fn read_pieces(
+    mut source: impl Read,
+    empty: Receiver<Buffer>,
+    full: Sender<FilePiece>,
+) -> io::Result<ObjectRef> {
+    let mut hasher = Hasher::default();
+    let mut size = 0;
+    for mut buffer in empty {
+        let length = source.read(&mut buffer)?;
+        if length == 0 {
+            break;
+        }
+        hasher.update(&buffer[..length]);
+        size += length as u64;
+        if full.send(FilePiece { buffer, length }).is_err() {
+            break;
+        }
+    }
+    Ok(ObjectRef { r#type: ObjectType::File, digest: hasher.finish(), size })
+}
+
+/// Writes each piece to `copy` and hands its buffer back, until the reading thread is done.
+fn write_pieces(mut copy: File, full: Receiver<FilePiece>, empty: Sender<Buffer>) -> io::Result<()> {
+    let mut written = 0;
+    for piece in full {
+        copy.write_all(&piece.buffer[..piece.length])?;
+        written += piece.length as u64;
+        if written % WRITEBACK_BYTES == 0 {
+            // On this advice, Linux starts writing the pages that are dirty, and frees the others for the next
+            // pieces. The copy is right without it, so a failure is ignored.
+            let recent_start = written.saturating_sub(32 * WRITEBACK_BYTES);
+            let _ = fadvise(&copy, recent_start, None, Advice::DontNeed);
+        }
+        // Nobody takes the buffer back once the reading is over.
+        let _ = empty.send(piece.buffer);
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    #[test]
+    fn a_large_copy_is_whole_when_its_buffers_go_round_again() {
+        let folder = tempfile::tempdir().unwrap();
+        let from = folder.path().join("from");
+        let to = folder.path().join("to");
+        // The pattern's length is prime, so no two pieces are alike.
+        let pattern: Vec<u8> = (0..251).collect();
+        let bytes = pattern.repeat((PIECES_IN_FLIGHT + 2) * PIECE_BYTES / pattern.len());
+        fs::write(&from, &bytes).unwrap();
+
+        assert_eq!(copy_large(&from, &to).unwrap(), ObjectRef::of(ObjectType::File, &bytes));
+        assert!(fs::read(&to).unwrap() == bytes);
+    }
+
+    #[test]
+    fn a_checked_copy_notices_other_content_and_overwrites_nothing() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = |name: &str| folder.path().join(name);
+        fs::write(path("from"), "one").unwrap();
+        let one = ObjectRef::of(ObjectType::File, b"one");
+        let two = ObjectRef::of(ObjectType::File, b"two");
+
+        assert!(copy_checked(&path("from"), &path("same"), &one).unwrap());
+        assert!(!copy_checked(&path("from"), &path("other"), &two).unwrap());
+        assert!(copy_checked(&path("from"), &path("same"), &one).is_err());
+    }
 }

@@ -2,24 +2,31 @@
 
 use serde::{Deserialize, Deserializer};
 
-use crate::base::error::Error;
+use crate::base::error::{ErrorKind, Fact};
 
 /// A setting that makes no sense.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
 pub struct Invalid {
+    /// The setting's key, by which the reader of the pipeline file finds the line to point at.
     pub key: &'static str,
     pub message: String,
 }
 
 impl Invalid {
+    pub fn new(key: &'static str, message: impl ToString) -> Self {
+        Self { key, message: message.to_string() }
+    }
+
+    /// Refuses the setting `key` with `message`, unless its rule holds.
     pub fn unless(holds: bool, key: &'static str, message: impl ToString) -> Result<(), Self> {
-        if holds { Ok(()) } else { Err(Self { key, message: message.to_string() }) }
+        if holds { Ok(()) } else { Err(Self::new(key, message)) }
     }
 }
 
-impl From<Invalid> for Error {
-    fn from(invalid: Invalid) -> Self {
-        Self::bad_input(invalid.message)
+impl Fact for Invalid {
+    fn kind(&self) -> ErrorKind {
+        ErrorKind::BadInput
     }
 }
 
@@ -31,10 +38,24 @@ pub enum Texts {
     More(Vec<String>),
 }
 
-/// Reads [`Texts`].
+/// Reads a setting that is written as [`Texts`] into a list. Name it in `#[serde(deserialize_with)]`.
 pub fn one_or_more<'de, D: Deserializer<'de>>(setting: D) -> Result<Vec<String>, D::Error> {
-    Ok(match Texts::deserialize(setting)? {
-        Texts::One(text) => vec![text],
-        Texts::More(texts) => texts,
-    })
+    match Texts::deserialize(setting)? {
+        Texts::One(text) => Ok(vec![text]),
+        Texts::More(texts) => Ok(texts),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn one_text_stands_for_a_list_but_a_number_does_not() {
+        assert_eq!(one_or_more(json!("a")).unwrap(), ["a"]);
+        assert_eq!(one_or_more(json!(["a", "b"])).unwrap(), ["a", "b"]);
+        assert_eq!(one_or_more(json!(1)).unwrap_err().to_string(), "expected a text, or a list of texts");
+    }
 }

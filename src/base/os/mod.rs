@@ -5,53 +5,78 @@ pub mod files;
 pub mod process;
 pub mod signals;
 
-use std::{sync::LazyLock, time::SystemTime};
+use std::{fs, process::Command, sync::LazyLock, time::SystemTime};
 
 use ledger_schema::Time;
 
 pub use self::buffer::Buffer;
 
-/// The present, by this host's clock.
+/// Returns the present time, by this host's clock.
 pub fn now() -> Time {
     SystemTime::now().try_into().expect("the clock shows a date")
 }
 
-/// Bytes that nobody can predict.
+/// Returns bytes that nobody can predict.
 pub fn random<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];
     getrandom::fill(&mut bytes).expect("the system has a source of randomness");
     bytes
 }
 
-/// A variable's value. An empty one counts as not set.
+/// Returns the value of an environment variable. An empty one counts as not set.
 pub fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
-/// The name of the user that this process runs as. `id` knows users that are in no local file.
+/// Returns the name of the user that this process runs as.
 pub fn user_name() -> Option<String> {
-    let output =
-        std::process::Command::new("id").arg("-un").output().ok().filter(|output| output.status.success());
-    output
-        .map(|output| String::from_utf8_lossy(&output.stdout).trim().to_owned())
-        .or_else(|| variable("USER"))
+    // `id` also knows the users that are in no local file, as on a cluster.
+    match Command::new("id").arg("-un").output() {
+        Ok(output) if output.status.success() => {
+            Some(String::from_utf8_lossy(&output.stdout).trim().to_owned())
+        }
+        _ => variable("USER"),
+    }
 }
 
-/// The value of `name` in text with lines such as `name: value` or `name="value"`.
+/// Finds the value of `name` in text with lines such as `name: value` or `name="value"`.
 pub fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
-    let mut fields = text.lines().filter_map(|line| line.split_once([':', '=']));
-    fields.find(|(key, _)| key.trim() == name).map(|(_, value)| value.trim().trim_matches('"'))
+    for line in text.lines() {
+        if let Some((key, value)) = line.split_once([':', '='])
+            && key.trim() == name
+        {
+            return Some(value.trim().trim_matches('"'));
+        }
+    }
+    None
 }
 
-/// A field of this process's status, as Linux reports it.
+/// Returns a field of this process's status, as Linux reports it.
 pub fn own_status(name: &str) -> Option<String> {
-    field(&std::fs::read_to_string("/proc/self/status").ok()?, name).map(str::to_owned)
+    let status = fs::read_to_string("/proc/self/status").ok()?;
+    field(&status, name).map(str::to_owned)
 }
 
-/// This process's, as it was when it was first asked for.
+/// Returns this process's umask, as it was when it was first asked for.
 pub fn umask() -> u32 {
-    static UMASK: LazyLock<u32> = LazyLock::new(|| {
-        own_status("Umask").and_then(|mask| u32::from_str_radix(&mask, 8).ok()).unwrap_or(0o022)
+    const USUAL: u32 = 0o022;
+    // The system call can read the umask only by changing it, which other threads would feel.
+    static UMASK: LazyLock<u32> = LazyLock::new(|| match own_status("Umask") {
+        Some(octal) => u32::from_str_radix(&octal, 8).unwrap_or(USUAL),
+        None => USUAL,
     });
     *UMASK
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_field_is_found_by_its_whole_name_in_either_style() {
+        let text = "VmHWM:\t 12 kB\nPRETTY_NAME=\"Debian: 13\"\n";
+        assert_eq!(field(text, "VmHWM"), Some("12 kB"));
+        assert_eq!(field(text, "PRETTY_NAME"), Some("Debian: 13"));
+        assert_eq!(field(text, "NAME"), None);
+    }
 }

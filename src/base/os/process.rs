@@ -1,6 +1,7 @@
-//! Child processes: what the standard library does not offer.
+//! Does for child processes what the standard library does not offer.
 
 use std::{
+    fmt::Display,
     fs, io,
     os::unix::process::{CommandExt as _, ExitStatusExt as _},
     process::{Child, Command, ExitStatus},
@@ -8,7 +9,7 @@ use std::{
 
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions};
 
-/// This very program, even if an upgrade has replaced its file.
+/// This path leads to this very program, even if an upgrade has replaced its file.
 pub const OWN_EXECUTABLE: &str = "/proc/self/exe";
 
 /// How a child ended, and what it and the children that it waited for used.
@@ -22,82 +23,152 @@ pub struct Reaped {
 /// outputs that nobody records.
 #[expect(unsafe_code, reason = "only `pre_exec` runs between fork and exec")]
 pub fn die_with_us(command: &mut Command) {
-    let arm = || Ok(rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?);
+    let ask_to_be_killed = || {
+        rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
+        Ok(())
+    };
     // SAFETY: the closure makes one system call, and neither allocates nor takes a lock.
-    unsafe { command.pre_exec(arm) };
+    unsafe { command.pre_exec(ask_to_be_killed) };
 }
 
-/// Waits for the child to end. Until it is reaped, no other process can get its id.
+/// Waits for the child to end, but does not reap it. Until it is reaped, no other process can get its id.
 pub fn wait_unreaped(child: &Child) -> io::Result<()> {
-    let wait = || {
-        rustix::process::waitid(
-            WaitId::Pid(Pid::from_child(child)),
-            WaitIdOptions::EXITED | WaitIdOptions::NOWAIT,
-        )
-    };
-    Ok(rustix::io::retry_on_intr(wait).map(drop)?)
+    let pid = Pid::from_child(child);
+    let options = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+    rustix::io::retry_on_intr(|| rustix::process::waitid(WaitId::Pid(pid), options))?;
+    Ok(())
 }
 
 /// Reaps a child that has ended.
 #[expect(unsafe_code, reason = "only `wait4` gives the usage of one child among several")]
 pub fn reap(child: Child) -> io::Result<Reaped> {
     let mut status = 0;
-    // SAFETY: all zeros is a valid `rusage`, and both pointers outlive the call.
-    let (reaped, usage) = unsafe {
-        let mut usage: libc::rusage = std::mem::zeroed();
-        (libc::wait4(child.id().cast_signed(), &raw mut status, 0, &raw mut usage), usage)
-    };
+    // SAFETY: all zeros is a valid `rusage`.
+    let mut usage: libc::rusage = unsafe { std::mem::zeroed() };
+    // SAFETY: both pointers outlive the call.
+    let reaped = unsafe { libc::wait4(child.id().cast_signed(), &raw mut status, 0, &raw mut usage) };
     if reaped < 0 {
         return Err(io::Error::last_os_error());
     }
-    let ms = |time: libc::timeval| time.tv_sec as u64 * 1000 + time.tv_usec as u64 / 1000;
     Ok(Reaped {
         status: ExitStatus::from_raw(status),
-        cpu_ms: ms(usage.ru_utime) + ms(usage.ru_stime),
+        cpu_ms: milliseconds(usage.ru_utime) + milliseconds(usage.ru_stime),
         peak_memory_bytes: usage.ru_maxrss as u64 * 1024,
     })
 }
 
-/// The largest resident size that a living process has had.
-pub fn peak_memory_bytes(pid: u32) -> Option<u64> {
-    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-    Some(super::field(&status, "VmHWM")?.strip_suffix(" kB")?.parse::<u64>().ok()? * 1024)
+fn milliseconds(time: libc::timeval) -> u64 {
+    time.tv_sec as u64 * 1000 + time.tv_usec as u64 / 1000
 }
 
-/// `root` and all its descendants.
+/// Returns the largest resident size that a living process has had.
+pub fn peak_memory_bytes(pid: u32) -> Option<u64> {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    let peak = super::field(&status, "VmHWM")?;
+    let kib: u64 = peak.strip_suffix(" kB")?.parse().ok()?;
+    Some(kib * 1024)
+}
+
+/// Returns `root` and all its descendants, each parent before its children.
 ///
 /// Children stay in our process group, so that they keep the terminal and job control. The tree is
 /// then the only way to tell one stage's processes from another's.
 pub fn tree(root: Pid) -> Vec<Pid> {
-    let with_parent = |entry: fs::DirEntry| {
-        let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
-        Some((pid, Pid::from_raw(stat(pid.as_raw_pid())?.get(1)?.parse().ok()?)?))
-    };
-    let all: Vec<_> = fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(with_parent).collect();
-    let (mut tree, mut next) = (vec![root], 0);
+    let processes = all_processes();
+    let mut tree = vec![root];
+    let mut next = 0;
     while let Some(&ancestor) = tree.get(next) {
-        tree.extend(all.iter().filter(|(_, parent)| *parent == ancestor).map(|(pid, _)| *pid));
+        for process in &processes {
+            if process.parent == ancestor {
+                tree.push(process.pid);
+            }
+        }
         next += 1;
     }
     tree
 }
 
+struct ProcessWithParent {
+    pid: Pid,
+    parent: Pid,
+}
+
+/// Lists the processes in `/proc`. One that ends meanwhile, or has no parent, is left out.
+fn all_processes() -> Vec<ProcessWithParent> {
+    let Ok(entries) = fs::read_dir("/proc") else { return Vec::new() };
+    entries.flatten().filter_map(|entry| process_at(&entry)).collect()
+}
+
+fn process_at(entry: &fs::DirEntry) -> Option<ProcessWithParent> {
+    let pid = parse_pid(entry.file_name().to_str()?)?;
+    let parent = ProcStat::of(pid.as_raw_pid())?.parent?;
+    Some(ProcessWithParent { pid, parent })
+}
+
+fn parse_pid(text: &str) -> Option<Pid> {
+    Pid::from_raw(text.parse().ok()?)
+}
+
 /// Signals each process that is still there.
 pub fn signal_all(processes: &[Pid], signal: Signal) {
     for &pid in processes {
+        // A process may have ended since it was listed.
         let _ = rustix::process::kill_process(pid, signal);
     }
 }
 
-/// The id and the starting time of a living process. Unlike the id alone, no later one has the same.
+/// Returns the id and the starting time of a living process. A later process may get the same id, but never the
+/// same pair.
 pub fn identity(pid: &str) -> Option<String> {
-    let fields = stat(pid).filter(|fields| fields.first().is_some_and(|state| state != "Z"))?;
-    Some(format!("{pid} {}", fields.get(19)?))
+    let stat = ProcStat::of(pid)?;
+    if stat.is_zombie {
+        return None;
+    }
+    Some(format!("{pid} {}", stat.start_time?))
 }
 
-/// The fields of `/proc/PID/stat` that follow the name: the state, the parent and so on.
-fn stat(pid: impl std::fmt::Display) -> Option<Vec<String>> {
-    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
-    // The name, in parentheses, may hold anything.
-    Some(stat.rsplit_once(')')?.1.split_whitespace().map(str::to_owned).collect())
+/// What `/proc/PID/stat` says of a process.
+struct ProcStat {
+    is_zombie: bool,
+    parent: Option<Pid>,
+    /// When the process started, in clock ticks since boot.
+    start_time: Option<String>,
+}
+
+impl ProcStat {
+    fn of(pid: impl Display) -> Option<Self> {
+        Self::parse(&fs::read_to_string(format!("/proc/{pid}/stat")).ok()?)
+    }
+
+    fn parse(line: &str) -> Option<Self> {
+        // The program's name, in parentheses, may hold anything, so the fields are counted from its end.
+        let (_, after_name) = line.rsplit_once(')')?;
+        let fields: Vec<&str> = after_name.split_whitespace().collect();
+        Some(Self {
+            is_zombie: *fields.first()? == "Z",
+            parent: fields.get(1).and_then(|parent| parse_pid(parent)),
+            start_time: fields.get(19).map(|time| time.to_string()),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_programs_name_cannot_shift_the_fields() {
+        let stat =
+            ProcStat::parse("7 (a) Z 9 (b) S 42 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 777 20").unwrap();
+        assert!(!stat.is_zombie);
+        assert_eq!(stat.parent, Pid::from_raw(42));
+        assert_eq!(stat.start_time.as_deref(), Some("777"));
+    }
+
+    #[test]
+    fn only_a_living_process_has_an_identity() {
+        let own = std::process::id().to_string();
+        assert!(identity(&own).unwrap().starts_with(&format!("{own} ")));
+        assert_eq!(identity("0"), None);
+    }
 }

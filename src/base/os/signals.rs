@@ -1,88 +1,145 @@
 //! Turns signals into an orderly stop: children hear them, and the ledger records what happened.
 
-use std::sync::{
-    Mutex,
-    atomic::{AtomicBool, AtomicI32, Ordering},
+use std::{
+    io,
+    sync::{
+        Mutex,
+        atomic::{AtomicBool, AtomicI32, Ordering},
+    },
 };
 
 use rustix::process::{Pid, Signal};
 use signal_hook::{
     iterator::{SignalsInfo, exfiltrator::WithOrigin},
-    low_level::{self, siginfo::Cause},
+    low_level::{
+        self,
+        siginfo::{Cause, Origin},
+    },
 };
 
 use super::process;
-use crate::base::error::{Error, Result};
+use crate::base::error::{ErrorKind, Fact, Result};
 
+/// These signals ask us to stop.
 const STOPS: [Signal; 4] = [Signal::INT, Signal::TERM, Signal::HUP, Signal::QUIT];
-/// Slurm sends these before a time limit, so that a job can save its state.
+/// Slurm sends these signals before a time limit, so that a job can save its state. They are only passed on.
 const MESSAGES: [Signal; 2] = [Signal::USR1, Signal::USR2];
 
+/// The number of the latest signal that asked us to stop, or 0 if none has.
 static STOPPED_BY: AtomicI32 = AtomicI32::new(0);
+/// Whether the latest signal that asked us to stop was a Ctrl-C at the terminal.
 static TYPED_INTERRUPT: AtomicBool = AtomicBool::new(false);
+/// The children to which signals are passed on. Each is here for as long as its [`Forwarding`] lives.
 static CHILDREN: Mutex<Vec<Pid>> = Mutex::new(Vec::new());
 
-/// Those that our parent ignores, as `nohup` does, stay ignored.
-fn catch<'a>(signals: impl Iterator<Item = &'a Signal>) -> Result<SignalsInfo<WithOrigin>> {
-    let ignored =
-        super::own_status("SigIgn").and_then(|mask| u64::from_str_radix(&mask, 16).ok()).unwrap_or(0);
-    SignalsInfo::new(signals.map(|signal| signal.as_raw()).filter(|signal| ignored >> (signal - 1) & 1 == 0))
-        .map_err(|error| Error::unavailable(format!("cannot catch signals: {error}")))
+#[derive(Debug, thiserror::Error)]
+pub enum SignalError {
+    #[error("cannot catch signals: {source}")]
+    CannotCatch { source: io::Error },
+    #[error("interrupted by {}", name(*signal))]
+    Interrupted { signal: i32 },
 }
 
-/// Starts to catch signals.
+impl Fact for SignalError {
+    fn kind(&self) -> ErrorKind {
+        match self {
+            Self::CannotCatch { .. } => ErrorKind::Unavailable,
+            Self::Interrupted { .. } => ErrorKind::Failed,
+        }
+    }
+}
+
+/// Installs handlers for `signals`. A signal that our parent had us ignore, as `nohup` does, stays ignored.
+fn catch<'a>(signals: impl Iterator<Item = &'a Signal>) -> Result<SignalsInfo<WithOrigin>> {
+    // Bit n − 1 of this mask is set if signal n is ignored.
+    let ignored_mask = match super::own_status("SigIgn") {
+        Some(hex) => u64::from_str_radix(&hex, 16).unwrap_or(0),
+        None => 0,
+    };
+    let is_ignored = |signal: i32| (ignored_mask >> (signal - 1)) & 1 == 1;
+    let wanted = signals.map(|signal| signal.as_raw()).filter(|&signal| !is_ignored(signal));
+    SignalsInfo::new(wanted).map_err(|source| SignalError::CannotCatch { source }.into())
+}
+
+/// Starts to catch signals. From then on a signal does not end this process: it is passed on to the children,
+/// and makes [`check`] fail.
 pub fn watch() -> Result<()> {
     let mut signals = catch(STOPS.iter().chain(&MESSAGES))?;
     std::thread::spawn(move || {
         for origin in &mut signals {
-            let signal = Signal::from_named_raw(origin.signal).expect("only named signals are caught");
-            // A key press reaches the whole process group, so the children have it already.
-            let typed = origin.cause == Cause::Kernel && signal != Signal::HUP;
-            let stops = STOPS.contains(&signal);
-            if stops {
-                TYPED_INTERRUPT.store(typed && signal == Signal::INT, Ordering::SeqCst);
-                STOPPED_BY.store(origin.signal, Ordering::SeqCst);
-            }
-            for &child in CHILDREN.lock().unwrap().iter().filter(|_| !typed) {
-                process::signal_all(&if stops { process::tree(child) } else { vec![child] }, signal);
-            }
+            note_and_forward(&origin);
         }
     });
     Ok(())
 }
 
-/// Instead of [`watch`]: a signal to stop ends us as ever, but only once we hold what `prepare` gives. A second one
-/// does not wait for that.
+fn note_and_forward(origin: &Origin) {
+    let signal = Signal::from_named_raw(origin.signal).expect("only named signals are caught");
+    let is_typed = origin.cause == Cause::Kernel && signal != Signal::HUP;
+    let is_stop = STOPS.contains(&signal);
+
+    // The stop is noted before the children are listed. A child that is added later finds the note, in
+    // `Forwarding::to`.
+    if is_stop {
+        TYPED_INTERRUPT.store(is_typed && signal == Signal::INT, Ordering::SeqCst);
+        STOPPED_BY.store(origin.signal, Ordering::SeqCst);
+    }
+    // A key press reaches the whole process group, so the children have it already.
+    if is_typed {
+        return;
+    }
+    let children = CHILDREN.lock().unwrap();
+    for &child in children.iter() {
+        if is_stop {
+            process::signal_all(&process::tree(child), signal);
+        } else {
+            process::signal_all(&[child], signal);
+        }
+    }
+}
+
+/// Is called instead of [`watch`]. A signal to stop then ends this process as usual, but only once `prepare` has
+/// returned, and while its result is still held. A second signal does not wait for that.
 pub fn before_dying<T>(prepare: impl FnOnce() -> T + Send + 'static) -> Result<()> {
     let mut signals = catch(STOPS.iter())?;
     std::thread::spawn(move || {
-        let mut stops = signals.forever().map(|origin| origin.signal);
+        let mut stops = signals.forever();
         let Some(first) = stops.next() else { return };
+        // `prepare` may block, so it gets a thread of its own, and this one goes on listening.
         std::thread::spawn(move || {
             let _held = prepare();
-            die_of(first)
+            die_of(first.signal);
         });
-        stops.for_each(die_of);
+        if let Some(second) = stops.next() {
+            die_of(second.signal);
+        }
     });
     Ok(())
 }
 
-fn die_of(signal: i32) {
+fn die_of(signal: i32) -> ! {
     // The first process of a container cannot die of a signal of its own.
     if std::process::id() != 1 {
         let _ = low_level::emulate_default_handler(signal);
     }
+    // A shell reports death by a signal with this code.
     low_level::exit(128 + signal)
 }
 
-/// The signal that asked us to stop, if one did.
+/// Returns the signal that asked us to stop, if one did.
 pub fn stopped_by() -> Option<i32> {
-    Some(STOPPED_BY.load(Ordering::SeqCst)).filter(|&signal| signal != 0)
+    match STOPPED_BY.load(Ordering::SeqCst) {
+        0 => None,
+        signal => Some(signal),
+    }
 }
 
 /// Fails once we are asked to stop. Long loops call it.
 pub fn check() -> Result<()> {
-    stopped_by().map_or(Ok(()), |signal| Err(Error::failed(format!("interrupted by {}", name(signal)))))
+    match stopped_by() {
+        Some(signal) => Err(SignalError::Interrupted { signal }.into()),
+        None => Ok(()),
+    }
 }
 
 /// Dies of Ctrl-C if that is what stopped us. A shell only leaves its loop for a child that does.
@@ -92,11 +149,15 @@ pub fn honour_typed_interrupt() {
     }
 }
 
+/// Returns a signal's name, such as `SIGTERM`.
 pub fn name(signal: i32) -> String {
-    low_level::signal_name(signal).map_or_else(|| format!("signal {signal}"), str::to_owned)
+    match low_level::signal_name(signal) {
+        Some(name) => name.to_owned(),
+        None => format!("signal {signal}"),
+    }
 }
 
-/// Passes signals on to a child, until dropped.
+/// Passes signals on to a child, until this value is dropped.
 pub struct Forwarding(Pid);
 
 impl Forwarding {
@@ -113,5 +174,16 @@ impl Forwarding {
 impl Drop for Forwarding {
     fn drop(&mut self) {
         CHILDREN.lock().unwrap().retain(|&child| child != self.0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_interruption_gives_the_signals_name_or_else_its_number() {
+        assert_eq!(SignalError::Interrupted { signal: libc::SIGTERM }.to_string(), "interrupted by SIGTERM");
+        assert_eq!(SignalError::Interrupted { signal: 200 }.to_string(), "interrupted by signal 200");
     }
 }

@@ -1,0 +1,43 @@
+//! Files: writing them so that a crash leaves the old or the new, reading them within limits, and noticing that
+//! they changed.
+
+mod modes;
+mod paths;
+mod reading;
+mod stamp;
+mod writing;
+
+use std::path::PathBuf;
+
+pub use self::{
+    modes::{create_folder_under, make_searchable, rebase_modes, set_modes},
+    paths::{
+        has_entries, if_present, is_empty_folder, is_replaceable, is_same, link_above, occupied, os_path,
+        parent,
+    },
+    reading::{LONGEST_DATA_BYTES, decoded, open_regular, read_data, read_long_text, read_text, read_up_to},
+    stamp::Stamp,
+    writing::{
+        Durability, check_spares, create_folder, draft_of, remove, replace, save, set_aside, shelve, sync,
+        sync_file_system, sync_tree, sync_upward, temporary_in,
+    },
+};
+use crate::base::error::{Error, ErrorKind, Fact};
+
+/// Starts the name of a ledger, and of everything temporary that stagelog puts into a project.
+pub const OWN_PREFIX: &str = ".stagelog";
+
+/// What can be wrong with a file that the user named.
+#[derive(Debug, thiserror::Error)]
+pub enum NamedFileError {
+    #[error("{} is there, and is not what this command writes", path.display())]
+    WouldOverwrite { path: PathBuf },
+    #[error("{source}")]
+    NotText { source: Error },
+}
+
+impl Fact for NamedFileError {
+    fn kind(&self) -> ErrorKind {
+        ErrorKind::BadInput
+    }
+}
