@@ -1,38 +1,39 @@
-use std::{
-    fs,
-    path::{Path, PathBuf},
-};
+//! `stagelog bench`: compares benchmark results, shows them, and lists their history.
 
-use ledger_schema::body::{BenchmarkStatus, Estimate};
-use serde_json::json;
-use stagelog_replay::benchmarks::{self, Compared};
+use std::path::{Path, PathBuf};
+
+use ledger_schema::{
+    RunId, Time,
+    body::{BenchmarkCompared, BenchmarkStatus, Comparison},
+};
+use schemars::JsonSchema;
+use serde::Serialize;
+use stagelog_replay::benchmarks::Compared;
 
 use super::{CommonOptions, terminal};
 use crate::{
     base::{
-        error::{Doing as _, Error, Exit, Result},
+        error::{Exit, Result},
         notice,
-        os::files,
     },
-    formats::{
-        bench,
-        bench::{Reading, Settings, Sides},
-    },
+    formats::bench::{self, Measurement, ResultReading, Settings},
+    kinds::bench_compare::{self, StandaloneComparison},
     views::{
         ci::{Case, Reports, Status},
         tone::Tone,
     },
 };
 
-const WIDTH: usize = 5;
+/// The longest status, NOISY, is this wide.
+const STATUS_WIDTH: usize = 5;
 
 /// Compare benchmark results, and keep their history
 #[derive(clap::Subcommand)]
 #[command(after_help = "Example:\n  stagelog bench compare --first a.json --second b.json")]
 pub enum BenchArgs {
-    Compare(Box<Compare>),
-    Show(Show),
-    History(History),
+    Compare(Box<BenchCompareArgs>),
+    Show(BenchShowArgs),
+    History(BenchHistoryArgs),
 }
 
 /// Check that two runs of a benchmark agree, or that the second is no worse
@@ -43,7 +44,7 @@ pub enum BenchArgs {
 #[command(after_help = "Examples:
   stagelog bench compare --first a.json --second b.json --output report.json
   stagelog bench compare --name decode --baseline last-pass --second today.json")]
-pub struct Compare {
+pub struct BenchCompareArgs {
     /// Where the report goes
     #[arg(long, value_name = "FILE")]
     output: Option<PathBuf>,
@@ -56,178 +57,229 @@ pub struct Compare {
 /// Print the measurements in result files, as a comparison reads them
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  stagelog bench show target/criterion")]
-pub struct Show {
+pub struct BenchShowArgs {
     /// Files, or folders of them
     #[arg(required = true, value_name = "FILE")]
     files: Vec<String>,
     #[command(flatten)]
-    reading: Reading,
+    reading: ResultReading,
 }
 
 /// List the comparisons in the ledger, with what each measured
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  stagelog bench history decode")]
-pub struct History {
+pub struct BenchHistoryArgs {
     /// Only this benchmark
     name: Option<String>,
+}
+
+/// What `stagelog bench show --json` prints.
+#[derive(Serialize, JsonSchema)]
+pub struct BenchShowOutput {
+    /// What wrote the files, such as `hyperfine`.
+    pub format: &'static str,
+    /// The measurements, sorted by key and metric.
+    pub measurements: Vec<ShownMeasurement>,
+}
+
+/// One quantity that a benchmark measured.
+#[derive(Serialize, JsonSchema)]
+pub struct ShownMeasurement {
+    /// The 95% confidence interval of the value, if its spread is known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub interval: Option<[f64; 2]>,
+    /// What was measured.
+    pub key: String,
+    /// Which quantity of it was measured.
+    pub metric: String,
+    /// How many samples there are, if that is known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub samples: Option<u64>,
+    /// The unit of the value. Times are in `s`.
+    pub unit: String,
+    /// The value, which is the mean if there are samples. It is null if it is not finite.
+    #[schemars(extend("type" = ["number", "null"]))]
+    pub value: f64,
+}
+
+/// What `stagelog bench history --json` prints.
+#[derive(Serialize, JsonSchema)]
+pub struct BenchHistoryOutput {
+    /// The comparisons, by the name of their benchmark and then by age.
+    pub history: Vec<BenchHistoryEntry>,
+}
+
+/// One comparison in a benchmark's history.
+#[derive(Serialize, JsonSchema)]
+pub struct BenchHistoryEntry {
+    /// The index of the comparison's event.
+    pub index: u64,
+    /// The name of the benchmark.
+    pub name: String,
+    /// What the comparison found.
+    #[serde(serialize_with = "crate::base::json::sorted")]
+    #[schemars(with = "BenchmarkCompared")]
+    pub result: BenchmarkCompared,
+    /// The run that made the comparison.
+    pub run: RunId,
+    /// When the comparison was made, by its signer's clock.
+    pub time: Time,
 }
 
 impl BenchArgs {
     pub fn execute(self, common: &CommonOptions) -> Result<Exit> {
         match self {
             Self::Compare(compare) => {
-                return compare
-                    .reports
-                    .around("bench compare", |cases| compare.execute(common, cases).map(|()| Exit::Success));
+                compare.reports.around("bench compare", |cases| compare.execute(common, cases))
             }
             Self::Show(show) => show.execute(common),
             Self::History(history) => history.execute(common),
         }
-        .map(|()| Exit::Success)
     }
 }
 
-impl Compare {
-    fn execute(&self, common: &CommonOptions, cases: &mut Vec<Case>) -> Result<()> {
-        let settings = &self.settings;
-        self.output.as_deref().map_or(Ok(()), clear_report)?;
-        settings.validate()?;
-        let stem =
-            self.output.as_deref().and_then(Path::file_stem).map(|stem| stem.to_string_lossy().into_owned());
-        let name = settings.name.clone().or(stem).unwrap_or_else(|| "benchmark".to_owned());
+impl BenchCompareArgs {
+    fn execute(&self, common: &CommonOptions, cases: &mut Vec<Case>) -> Result<Exit> {
+        let comparison = StandaloneComparison::prepare(&self.settings, self.output.as_deref())?;
+        // Only a baseline needs a ledger. Two runs that the user names can be compared without one.
         let ledger =
-            if settings.baseline.is_some() { Some(common.open()?) } else { common.open_if_present()? };
+            if self.settings.baseline.is_some() { Some(common.open()?) } else { common.open_if_present()? };
         let scribe = common.scribe(ledger.as_ref())?;
+        let outcome = comparison.run(ledger.as_ref(), |event, evidence| scribe.append(event, evidence))?;
 
-        let second = bench::gather_named(&settings.second)?;
-        let earlier = ledger.as_ref().filter(|_| settings.baseline.is_some()).map(|ledger| {
-            let history = ledger.locked(|locked| Ok(benchmarks::history(locked.state(), &name)?))?;
-            settings.earlier(&name, &history, &second, ledger.objects())
-        });
-        let (baseline, first) = match earlier.transpose()?.flatten() {
-            Some((index, files)) => (Some(index), files),
-            None => (None, bench::gather_named(&settings.first)?),
-        };
-        let sides = Sides { first, second, baseline };
-        let mut inputs =
-            sides.first.iter().chain(&sides.second).map(|file| &file.path).chain(&settings.first);
-        if let Some(output) =
-            self.output.as_ref().filter(|output| inputs.any(|input| files::is_same(input.as_ref(), output)))
-        {
-            return Err(Error::bad_input(format!("{} is both an input and the output", output.display()))
-                .old_hint("choose another --output"));
+        for pair in &outcome.event.comparisons {
+            // With no report to read, the user is shown each pair. Stdout is kept for the one promised line.
+            if self.output.is_none() {
+                notice::stage_line(pair.status, &bench::describe(pair));
+            }
+            cases.push(ci_case(&comparison.name, pair));
         }
-        let outcome = bench::compare(&name, &sides, settings)?;
-        scribe.append(outcome.event.clone(), outcome.evidence(&sides))?;
-        self.output.iter().try_for_each(|output| files::save(output, outcome.report.as_bytes()))?;
-
-        if self.output.is_none() {
-            outcome
-                .event
-                .comparisons
-                .iter()
-                .for_each(|pair| notice::stage_line(pair.status, &bench::describe(pair)));
-        }
-        cases.extend(outcome.event.comparisons.iter().map(|pair| {
-            let status = if pair.status == BenchmarkStatus::Pass { Status::Passed } else { Status::Failed };
-            Case::new(format_args!("{name}: {} {}", pair.key, pair.metric), status, pair.status)
-                .with([bench::describe(pair)])
-        }));
         terminal::line(bench::status_line(&outcome.event));
-        outcome.verdict()
+        outcome.verdict()?;
+        Ok(Exit::Success)
     }
 }
 
-/// Whatever goes wrong later, an earlier PASS must not be taken for this run's.
-fn clear_report(output: &Path) -> Result<()> {
-    output
-        .canonicalize()
-        .ok()
-        .filter(|_| bench::is_report(output))
-        .map_or(Ok(()), fs::remove_file)
-        .doing("remove", output)
+fn ci_case(benchmark: &str, pair: &Comparison) -> Case {
+    let status = if pair.status == BenchmarkStatus::Pass { Status::Passed } else { Status::Failed };
+    let title = format!("{benchmark}: {} {}", pair.key, pair.metric);
+    Case::new(title, status, pair.status).with([bench::describe(pair)])
 }
 
-/// Does the same for arguments that do not parse, such as a side that a shell's pattern left empty.
+/// Removes an earlier report when the arguments do not parse, as when a shell's pattern has left a side empty.
+/// Its PASS must not be taken for this run's.
 pub fn clear_report_of_misuse() {
-    let words: Vec<_> = std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect();
-    let words = words.iter().flat_map(|word| word.splitn(if word.starts_with("--") { 2 } else { 1 }, '='));
-    if let Some(output) =
-        words.skip_while(|&word| word != "compare").skip_while(|&word| word != "--output").nth(1)
-    {
-        let _ = clear_report(output.as_ref());
+    let arguments: Vec<String> =
+        std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect();
+    if let Some(output) = output_among(&arguments) {
+        // The error that the user needs to see is the one about the arguments.
+        let _ = bench::remove_stale_report(Path::new(output));
     }
 }
 
-fn measured(estimate: &Estimate, unit: &str) -> String {
-    let margin =
-        estimate.interval.map(|[_, high]| format!(" ± {}", bench::quantity(high - estimate.value, unit)));
-    bench::quantity(estimate.value, unit) + &margin.unwrap_or_default()
+/// Finds the value of `compare`'s `--output` in arguments that clap has refused.
+fn output_among(arguments: &[String]) -> Option<&str> {
+    let mut words = Vec::new();
+    for argument in arguments {
+        match argument.split_once('=') {
+            Some((flag, value)) if flag.starts_with("--") => words.extend([flag, value]),
+            _ => words.push(argument.as_str()),
+        }
+    }
+    let command = words.iter().position(|&word| word == "compare")?;
+    let words = &words[command..];
+    let flag = words.iter().position(|&word| word == "--output")?;
+    words.get(flag + 1).copied()
 }
 
-impl Show {
-    fn execute(self, common: &CommonOptions) -> Result<()> {
+impl BenchShowArgs {
+    fn execute(self, common: &CommonOptions) -> Result<Exit> {
         self.reading.validate()?;
-        let side = bench::read(&bench::gather_named(&self.files)?, &self.reading)?;
-        let mut listed = Vec::new();
-        for one in &side.measurements {
-            let mut value = json!(one.estimate());
-            (value["key"], value["metric"], value["unit"]) =
-                (json!(one.key.to_string()), json!(one.metric), json!(one.unit));
-            listed.push(value);
-            if !common.json {
-                terminal::line(format_args!(
-                    "{} {}: {}",
-                    one.key,
-                    one.metric,
-                    measured(&one.estimate(), &one.unit)
-                ));
+        let files = bench::gather_named(&self.files)?;
+        let results = bench::read(&files, &self.reading)?;
+        if common.json {
+            let measurements = results.measurements.into_iter().map(ShownMeasurement::from).collect();
+            terminal::json(&BenchShowOutput { format: results.format, measurements });
+        } else {
+            for measurement in &results.measurements {
+                let value = bench::with_margin(&measurement.estimate(), &measurement.unit);
+                terminal::line(format_args!("{} {}: {value}", measurement.key, measurement.metric));
             }
         }
-        if common.json {
-            terminal::json(&json!({ "format": side.format, "measurements": listed }));
-        }
-        Ok(())
+        Ok(Exit::Success)
     }
 }
 
-impl History {
-    fn execute(self, common: &CommonOptions) -> Result<()> {
-        let mut history = common.open()?.locked(|locked| Ok(benchmarks::all(locked.state())?))?;
-        if let Some(name) = &self.name {
-            let mut names: Vec<_> = history.iter().map(|compared| compared.name.clone()).collect();
-            names.dedup();
-            history.retain(|compared| compared.name == *name);
-            history.first().ok_or_else(|| {
-                Error::bad_input(format!("the ledger has no benchmark {name:?}")).suggest(name, names)
-            })?;
+impl From<Measurement> for ShownMeasurement {
+    fn from(measurement: Measurement) -> Self {
+        let estimate = measurement.estimate();
+        Self {
+            interval: estimate.interval,
+            key: measurement.key.to_string(),
+            metric: measurement.metric,
+            samples: estimate.samples,
+            unit: measurement.unit,
+            value: estimate.value,
         }
+    }
+}
+
+impl BenchHistoryArgs {
+    fn execute(self, common: &CommonOptions) -> Result<Exit> {
+        let history = bench_compare::history(&common.open()?, self.name.as_deref())?;
         if common.json {
-            terminal::json(&json!({ "history": history }));
+            let history = history.into_iter().map(BenchHistoryEntry::from).collect();
+            terminal::json(&BenchHistoryOutput { history });
         } else if history.is_empty() {
             notice::note("the ledger has no benchmarks yet");
         } else {
-            history.iter().for_each(print);
+            for compared in &history {
+                print_comparison(compared);
+            }
         }
-        Ok(())
+        Ok(Exit::Success)
     }
 }
 
-fn print(Compared { name, index, run, time, result, .. }: &Compared) {
+impl From<Compared> for BenchHistoryEntry {
+    fn from(compared: Compared) -> Self {
+        let Compared { index, name, result, run, time, .. } = compared;
+        Self { index, name, result, run, time }
+    }
+}
+
+fn print_comparison(compared: &Compared) {
+    let Compared { name, index, run, time, result, .. } = compared;
     let tone = match result.status {
         BenchmarkStatus::Pass => Tone::Good,
         BenchmarkStatus::Noisy => Tone::Doubtful,
         _ => Tone::Bad,
     };
-    let against = result.baseline.map(|baseline| format!(", against event {baseline}")).unwrap_or_default();
-    terminal::verdict(
-        tone,
-        result.status,
-        WIDTH,
-        format_args!("{name}: event {index} of run {run:.8}, at {time}{against}"),
-    );
-    result
-        .comparisons
-        .iter()
-        .for_each(|pair| terminal::line(format_args!("{:WIDTH$}   {}", "", bench::describe(pair))));
+    let against = match result.baseline {
+        Some(baseline) => format!(", against event {baseline}"),
+        None => String::new(),
+    };
+    let heading = format!("{name}: event {index} of run {run:.8}, at {time}{against}");
+    terminal::verdict(tone, result.status, STATUS_WIDTH, heading);
+    for pair in &result.comparisons {
+        terminal::line(format_args!("{:STATUS_WIDTH$}   {}", "", bench::describe(pair)));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn output_of(line: &str) -> Option<String> {
+        let arguments: Vec<String> = line.split(' ').map(str::to_owned).collect();
+        output_among(&arguments).map(str::to_owned)
+    }
+
+    #[test]
+    fn the_output_of_compare_is_found_in_either_spelling() {
+        assert_eq!(output_of("bench compare --first --output a=b.json").unwrap(), "a=b.json");
+        assert_eq!(output_of("bench compare --output=a=b.json --second").unwrap(), "a=b.json");
+        assert_eq!(output_of("bench compare --output"), None);
+        assert_eq!(output_of("bench show --output a.json"), None);
+    }
 }

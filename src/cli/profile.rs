@@ -1,34 +1,20 @@
-use std::{
-    num::NonZeroUsize,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+//! `stagelog profile`: merges, extracts, audits and attaches the profile of a Slurm job.
 
-use ledger_schema::{Digest, StageName};
-use serde_json::json;
+use std::{collections::BTreeMap, num::NonZeroUsize, path::PathBuf, time::Duration};
+
+use ledger_schema::{Digest, StageName, body::ProfileAttached};
+use schemars::JsonSchema;
+use serde::Serialize;
 
 use super::{CommonOptions, scribe::Scribe, terminal};
 use crate::{
     base::{
-        error::{Error, Exit, Result},
-        notice, os,
-        os::files,
-        quantity,
+        error::{Exit, Result},
+        notice, quantity,
         text::count,
     },
-    formats::{
-        loaded_file::LoadedFile,
-        profile,
-        profile::{
-            JobSteps, Query,
-            audit::Files,
-            extract::{TIME_SERIES, TOTALS},
-            merge::Merge,
-            nodes,
-            nodes::Search,
-            summary::Subject,
-        },
-    },
+    formats::profile::{JobSteps, audit::Files, extract::ExtractLevel},
+    kinds::profile::standalone::{self, ProfileRequest},
     views::tone::Tone,
 };
 
@@ -89,7 +75,7 @@ pub struct ProfileArgs {
     series: Option<String>,
     /// Node:Totals, the default, or Node:TimeSeries
     #[arg(short, long, value_parser = parse_level, conflicts_with = "data", help_heading = "Extract")]
-    level: Option<&'static str>,
+    level: Option<ExtractLevel>,
     /// The item, such as RSS
     #[arg(short, long, value_name = "ITEM", conflicts_with_all = ["extract", "list"], help_heading = "Extract")]
     data: Option<String>,
@@ -106,182 +92,205 @@ pub struct ProfileArgs {
     usage: Option<bool>,
 }
 
-fn parse_level(text: &str) -> Result<&'static str, String> {
-    [TOTALS, TIME_SERIES]
-        .into_iter()
-        .find(|level| level.eq_ignore_ascii_case(text))
-        .ok_or(format!("use {TOTALS} or {TIME_SERIES}"))
+fn parse_level(text: &str) -> Result<ExtractLevel, String> {
+    for level in [ExtractLevel::Totals, ExtractLevel::TimeSeries] {
+        if level.name().eq_ignore_ascii_case(text) {
+            return Ok(level);
+        }
+    }
+    Err(format!("use {} or {}", ExtractLevel::Totals.name(), ExtractLevel::TimeSeries.name()))
 }
+
+/// What `stagelog profile --json` prints after a merge.
+#[derive(Serialize, JsonSchema)]
+pub struct ProfileMergeOutput {
+    /// The SHA-256 of each file that was merged, by its name.
+    pub files: BTreeMap<String, Digest>,
+    /// How many different nodes the files are of.
+    pub nodes: u64,
+    /// The path of the merged file.
+    pub output: String,
+    /// Whether the nodes' files were removed. One that has changed since it was merged stays even so.
+    pub removed: bool,
+    /// The SHA-256 of the merged file.
+    pub sha256: Digest,
+    /// How many steps the files cover.
+    pub steps: u64,
+}
+
+/// What `stagelog profile --list --json` prints.
+#[derive(Serialize, JsonSchema)]
+pub struct ProfileListOutput {
+    /// The items that every chosen table of the series has.
+    pub items: Vec<String>,
+}
+
+/// What `stagelog profile --json` prints after an extract.
+#[derive(Serialize, JsonSchema)]
+pub struct ProfileExtractOutput {
+    /// The path of the CSV file.
+    pub output: String,
+    /// For the extract of an item, sh5util's line about its peak in each step.
+    pub peaks: Vec<String>,
+    /// The SHA-256 of the CSV file.
+    pub sha256: Digest,
+    /// The steps that the extract covers.
+    pub steps: Vec<String>,
+}
+
+/// What `stagelog profile --audit --json` prints.
+#[derive(Serialize, JsonSchema)]
+pub struct ProfileAuditOutput {
+    /// How many checks were made.
+    pub checked: u64,
+    /// Whether every check held.
+    pub ok: bool,
+    /// A sentence for each check that did not hold.
+    pub problems: Vec<String>,
+}
+
+/// What `stagelog profile --attach --json` prints: the body of the event that it appended.
+#[derive(Serialize, JsonSchema)]
+pub struct ProfileAttachOutput(pub ProfileAttached);
 
 impl ProfileArgs {
     pub fn execute(mut self, common: &CommonOptions) -> Result<Exit> {
         if let Some(stage) = &self.attach {
-            return self.attach(stage, common).map(|()| Exit::Success);
+            self.attach(stage, common)?;
+            return Ok(Exit::Success);
         }
-        let ledger = common.open_if_present()?.filter(|_| !self.list);
+        let mut ledger = common.open_if_present()?;
+        // A listing appends nothing, so it needs no key.
+        if self.list {
+            ledger = None;
+        }
         let scribe = common.scribe(ledger.as_ref())?;
+
         // A merge removes files, so any flag of another mode counts as that mode.
-        let reads = [&self.series, &self.data, &self.node].iter().any(|flag| flag.is_some())
-            || self.level.is_some()
-            || self.input.is_some();
         if self.audit || !self.audited.paths().is_empty() {
+            // An item extract and an audit share the flag `--data`.
             self.audited.data = self.data.take();
-            audit(&self.audited, &scribe, common.json)?;
-        } else if self.list || self.extract || reads {
-            self.read(&scribe, common.json)?;
+            self.audit(&scribe, common.json)?;
+        } else if self.list {
+            self.list(common.json)?;
+        } else if self.extract || self.has_flag_of_extract() {
+            self.extract(&scribe, common.json)?;
         } else {
             self.merge(&scribe, common.json)?;
         }
         Ok(Exit::Success)
     }
 
-    fn steps(&self) -> JobSteps {
-        self.jobs.clone().unwrap_or_default()
+    fn has_flag_of_extract(&self) -> bool {
+        self.series.is_some()
+            || self.data.is_some()
+            || self.node.is_some()
+            || self.level.is_some()
+            || self.input.is_some()
     }
 
-    /// The file that a flag gave, or else one that is named after the job.
-    fn file(&self, given: Option<&PathBuf>, flag: &str, [start, extension]: [&str; 2]) -> Result<PathBuf> {
-        let default = self.steps().job.map(|job| format!("{start}_{job}.{extension}").into());
-        given
-            .cloned()
-            .or(default)
-            .ok_or_else(|| Error::bad_input(format!("name the job with -j, or the file with {flag}")))
-    }
-
-    fn gather(&self, steps: &JobSteps) -> Result<Merge> {
-        let folder = self.profiledir.clone().or_else(nodes::configured_folder).ok_or_else(|| {
-            Error::bad_input("this host has no acct_gather.conf to say where profiles are")
-                .old_hint("name the folder with -p")
-        })?;
-        let user = self.user.clone().or_else(os::user_name).unwrap_or_default();
-        let (nodes, wait) = (self.nodes.map(NonZeroUsize::get), self.wait.unwrap_or(nodes::DEFAULT_WAIT));
-        let files = Search { folder: &folder, user: Some(&user), steps, nodes, wait }.run()?;
-        Merge::of(&files, |place| place.display().to_string())
+    fn request(&self) -> ProfileRequest<'_> {
+        ProfileRequest {
+            job: self.jobs.as_ref(),
+            input: self.input.as_deref(),
+            output: self.output.as_deref(),
+            folder: self.profiledir.as_deref(),
+            user: self.user.as_deref(),
+            nodes: self.nodes.map(NonZeroUsize::get),
+            wait: self.wait,
+            keep_node_files: self.savefiles,
+            series: self.series.as_deref(),
+            node: self.node.as_deref(),
+            item: self.data.as_deref(),
+            level: self.level.unwrap_or(ExtractLevel::Totals),
+        }
     }
 
     fn merge(&self, scribe: &Scribe<'_>, json: bool) -> Result<()> {
-        let steps = self
-            .jobs
-            .as_ref()
-            .ok_or_else(|| Error::bad_input("a merge needs its job").old_hint("name it with -j"))?;
-        let (output, mut merge) =
-            (self.file(self.output.as_ref(), "-o", ["job", "h5"])?, self.gather(steps)?);
-        merge.profile.warn_of_flaws(steps);
-        merge.save(&output)?;
-        let event = merge.event();
-        scribe.append(event.clone(), [merge.bytes.as_slice()])?;
-        if !self.savefiles {
-            merge.remove_inputs(&output)?;
-        }
+        let merged = self.request().merge(|event, evidence| scribe.append(event, evidence))?;
+        let event = merged.event;
+        let files = count(event.files.len(), "file");
         if json {
-            terminal::json(&json!({
-                "output": output.to_string_lossy(), "sha256": event.merged.digest, "files": event.files,
-                "steps": event.steps, "nodes": event.nodes, "removed": !self.savefiles,
-            }));
+            terminal::json(&ProfileMergeOutput {
+                files: event.files,
+                nodes: event.nodes,
+                output: merged.output.to_string_lossy().into_owned(),
+                removed: !self.savefiles,
+                sha256: event.merged.digest,
+                steps: event.steps,
+            });
         }
         let removed = if self.savefiles { "" } else { ", and removed them" };
+        notice::note(format_args!("merged {files} into {}{removed}", merged.output.display()));
+        Ok(())
+    }
+
+    fn list(&self, json: bool) -> Result<()> {
+        let items = self.request().list_items()?;
+        if json {
+            terminal::json(&ProfileListOutput { items });
+        } else {
+            for item in items {
+                terminal::line(item);
+            }
+        }
+        Ok(())
+    }
+
+    fn extract(&self, scribe: &Scribe<'_>, json: bool) -> Result<()> {
+        let extracted = self.request().extract(|event, evidence| scribe.append(event, evidence))?;
+        let event = extracted.event;
+        if json {
+            terminal::json(&ProfileExtractOutput {
+                output: extracted.output.to_string_lossy().into_owned(),
+                peaks: extracted.peaks,
+                sha256: event.sha256,
+                steps: event.steps,
+            });
+        } else {
+            for peak in &extracted.peaks {
+                terminal::line(peak);
+            }
+        }
         notice::note(format_args!(
-            "merged {} into {}{removed}",
-            count(event.files.len(), "file"),
-            output.display()
+            "wrote {} of {} to {}",
+            event.extract,
+            event.series,
+            extracted.output.display()
         ));
         Ok(())
     }
 
-    fn read(&self, scribe: &Scribe<'_>, json: bool) -> Result<()> {
-        let (steps, input) = (self.steps(), self.file(self.input.as_ref(), "-i", ["job", "h5"])?);
-        let file = LoadedFile::at(&input)
-            .map_err(|error| error.old_hint("merge the job first, or name its file with -i"))?;
-        let profile = profile::read_merged(&file)?;
-        let series = self
-            .series
-            .as_deref()
-            .ok_or_else(|| Error::bad_input("name a series with -s").suggest("", profile.series(&steps)))?;
-        let selection = profile.select(&Query { steps: &steps, node: self.node.as_deref(), series })?;
-        profile.warn_of_flaws(&steps);
-        if self.list {
-            match json {
-                true => terminal::json(&json!({ "items": selection.columns() })),
-                false => selection.columns().into_iter().for_each(terminal::line),
-            }
-            return Ok(());
-        }
-
-        let extract = match (&self.data, self.level) {
-            (Some(item), _) => selection.item(item)?,
-            (None, Some(TIME_SERIES)) => selection.time_series(),
-            (None, _) => selection.totals(),
-        };
-        let output = self.file(self.output.as_ref(), "-o", ["extract", "csv"])?;
-        if files::is_replaceable(&output) && hdf5_pure::is_hdf5(&output).unwrap_or(false) {
-            return Err(Error::bad_input(format!(
-                "{} is a profile, and an extract would overwrite it",
-                output.display()
-            ))
-            .old_hint("choose another with -o"));
-        }
-        files::save(&output, extract.csv.as_bytes())?;
-        let event = selection.event(Digest::of(&file.bytes), &extract);
-        scribe.append(event.clone(), [])?;
-        if json {
-            terminal::json(
-                &json!({ "output": output.to_string_lossy(), "sha256": event.sha256, "steps": event.steps, "peaks": extract.peaks }),
-            );
-        } else {
-            extract.peaks.iter().for_each(terminal::line);
-        }
-        notice::note(format_args!("wrote {} of {} to {}", event.extract, event.series, output.display()));
-        Ok(())
-    }
-
     fn attach(&self, stage: &StageName, common: &CommonOptions) -> Result<()> {
-        let (ledger, mut steps) = (common.open()?, self.steps());
-        let (scribe, subject) = (
-            Scribe::from(common.writer(&ledger)?),
-            Subject::find(stage, steps.job, ledger.slurm_jobs(stage)?)?,
-        );
-        if self.jobs.is_none() {
-            steps = JobSteps { job: Some(subject.job), steps: subject.step.iter().cloned().collect() };
-        }
-        let merged = PathBuf::from(format!("job_{}.h5", subject.job));
-        let (profile, bytes) = match self
-            .input
-            .as_ref()
-            .or(Some(&merged).filter(|file| file.exists() && self.profiledir.is_none()))
-        {
-            Some(input) => {
-                LoadedFile::at(input).and_then(|file| Ok((profile::read_merged(&file)?, file.bytes)))?
-            }
-            None => self.gather(&steps).map(|merge| (merge.profile, merge.bytes))?,
-        };
-        let attached = subject.attach(&profile, &bytes, &steps)?;
-        profile.warn_of_flaws(&steps);
-        scribe.append(attached.clone(), [bytes.as_slice()])?;
+        // To attach is only to append, so this mode cannot do without a ledger and a key.
+        let ledger = common.open()?;
+        let scribe = Scribe::from(common.writer(&ledger)?);
+        let attached =
+            self.request().attach(stage, &ledger, |event, evidence| scribe.append(event, evidence))?;
         if common.json {
-            terminal::json(&attached)
+            terminal::json(&ProfileAttachOutput(attached));
         } else {
-            super::show::describe_profile(&attached)
+            super::show::describe_profile(&attached);
         }
         Ok(())
     }
-}
 
-fn audit(files: &Files, scribe: &Scribe<'_>, json: bool) -> Result<()> {
-    files.validate().map_err(|invalid| {
-        Error::from(invalid).old_hint("name the files with --timeseries, --totals and --item")
-    })?;
-    let exhibits =
-        files.paths().into_iter().map(|path| LoadedFile::at(Path::new(path))).collect::<Result<Vec<_>>>()?;
-    let findings = files.audit(&exhibits)?;
-    scribe.append(findings.event(&exhibits), exhibits.iter().map(|file| file.bytes.as_slice()))?;
-    if json {
-        terminal::json(
-            &json!({ "ok": findings.problems.is_empty(), "checked": findings.checked, "problems": findings.problems }),
-        );
-    } else if findings.problems.is_empty() {
-        terminal::verdict(Tone::Good, "ok", 0, format_args!("{} hold", count(findings.checked, "check")));
-    } else {
-        findings.problems.iter().for_each(|problem| terminal::verdict(Tone::Bad, "wrong", 0, problem));
+    fn audit(&self, scribe: &Scribe<'_>, json: bool) -> Result<()> {
+        let findings = standalone::audit(&self.audited, |event, evidence| scribe.append(event, evidence))?;
+        let ok = findings.problems.is_empty();
+        if json {
+            terminal::json(&ProfileAuditOutput {
+                checked: findings.checked,
+                ok,
+                problems: findings.problems.clone(),
+            });
+        } else if ok {
+            terminal::verdict(Tone::Good, "ok", 0, format_args!("{} hold", count(findings.checked, "check")));
+        } else {
+            for problem in &findings.problems {
+                terminal::verdict(Tone::Bad, "wrong", 0, problem);
+            }
+        }
+        findings.verdict()
     }
-    findings.verdict()
 }

@@ -16,15 +16,15 @@ impl Kind for Files {
     }
 
     fn run(&self, context: &mut Context<'_>) -> Result<()> {
-        let read = |position| {
-            context
-                .input(position)
-                .and_then(|input| LoadedFile::read(&input.place, &input.scan.artifact.path))
-        };
-        let exhibits = (0..self.paths().len()).map(read).collect::<Result<Vec<_>>>()?;
-        let findings = self.audit(&exhibits)?;
-        context.store_all(exhibits.iter().map(|file| file.bytes.as_slice()))?;
-        context.emit(findings.event(&exhibits));
+        let mut extracts = Vec::new();
+        for position in 0..self.paths().len() {
+            let input = context.input(position)?;
+            extracts.push(LoadedFile::read(&input.place, &input.scan.artifact.path)?);
+        }
+        let findings = self.audit(&extracts)?;
+        // The findings and their evidence are recorded before the verdict, so that a failed audit keeps them.
+        context.store_all(extracts.iter().map(|file| file.bytes.as_slice()))?;
+        context.emit(findings.event(&extracts));
         findings.verdict()
     }
 }

@@ -1,99 +1,139 @@
-//! What a comparison writes, for programs and for people.
+//! Writes what programs read of a comparison: the report file, and the line on stdout.
+//!
+//! Invariant: these bytes are promised, and not one may change. [`python::dump`] sorts the keys of a report, so
+//! the order of the fields here does not matter.
 
-use std::path::Path;
+use std::{fs, path::Path};
 
 use ledger_schema::body::{BenchmarkCompared, BenchmarkStatus, Comparison};
-use serde::Deserialize as _;
-use serde_json::{Value, json};
+use serde::{Deserialize as _, Serialize};
+use serde_json::Value;
 
 use super::{
-    measurement::{Measurement, Part},
+    measurement::{KeyPart, Measurement},
     python,
 };
-use crate::base::os::files;
+use crate::base::{
+    error::{Doing as _, Result},
+    os::files,
+};
 
-/// The report of the script that this command replaces. CI jobs read it, so not a byte may change.
+#[derive(Serialize)]
+struct RepeatCheckReport<'a> {
+    schema: &'static str,
+    threshold: f64,
+    maximum_relative_difference: f64,
+    status: BenchmarkStatus,
+    comparisons: Vec<RepeatCheckPair<'a>>,
+}
+
+#[derive(Serialize)]
+struct RepeatCheckPair<'a> {
+    /// The tensor-parallel size.
+    tp: i64,
+    batch_spec: &'a str,
+    first_mean_s: f64,
+    second_mean_s: f64,
+    relative_difference: f64,
+    pass: bool,
+}
+
+#[derive(Serialize)]
+struct GeneralBenchReport<'a> {
+    schema: &'static str,
+    format: Option<&'a str>,
+    regression: bool,
+    threshold: f64,
+    maximum_relative_difference: f64,
+    status: BenchmarkStatus,
+    comparisons: &'a [Comparison],
+}
+
+/// Writes the report of the repeat-check script that this command replaces, which CI jobs read. `rows` are the
+/// measurements of one side, in the order of the event's comparisons.
 pub(super) fn repeat_check(event: &BenchmarkCompared, rows: &[Measurement]) -> String {
-    let comparison = |(pair, row): (&Comparison, &Measurement)| {
-        let [Part::Number(_, tp), Part::Text(batch_spec)] = row.key.0.as_slice() else {
+    let mut comparisons = Vec::new();
+    for (pair, row) in event.comparisons.iter().zip(rows) {
+        let [KeyPart::Number { value: tp, .. }, KeyPart::Text(batch_spec)] = row.key.0.as_slice() else {
             unreachable!("rows have this key")
         };
-        json!({
-            "tp": tp,
-            "batch_spec": batch_spec,
-            "first_mean_s": pair.first.value,
-            "second_mean_s": pair.second.value,
-            "relative_difference": pair.relative_difference,
-            "pass": pair.status == BenchmarkStatus::Pass,
-        })
-    };
-    python::dump(&common(
-        "frontier-code-longctx-repeat-check-v1",
-        event,
-        event.comparisons.iter().zip(rows).map(comparison).collect(),
-    ))
-}
-
-pub(super) fn general(event: &BenchmarkCompared) -> String {
-    let mut report = common("stagelog-bench-v1", event, json!(event.comparisons));
-    (report["format"], report["regression"]) = (json!(event.format), json!(event.regression));
-    python::dump(&report)
-}
-
-fn common(schema: &str, event: &BenchmarkCompared, comparisons: Value) -> Value {
-    json!({
-        "schema": schema,
-        "threshold": event.threshold,
-        "maximum_relative_difference": event.maximum_relative_difference,
-        "status": event.status,
-        "comparisons": comparisons,
+        comparisons.push(RepeatCheckPair {
+            tp: *tp,
+            batch_spec,
+            first_mean_s: pair.first.value,
+            second_mean_s: pair.second.value,
+            relative_difference: pair.relative_difference,
+            pass: pair.status == BenchmarkStatus::Pass,
+        });
+    }
+    python::dump(&RepeatCheckReport {
+        schema: "frontier-code-longctx-repeat-check-v1",
+        threshold: event.threshold,
+        maximum_relative_difference: event.maximum_relative_difference,
+        status: event.status,
+        comparisons,
     })
 }
 
-/// Whether a file is a verdict, ours or another's, and no result.
-pub fn is_report(path: &Path) -> bool {
-    let text =
-        files::is_replaceable(path).then(|| files::read_long_text(path).ok()).flatten().unwrap_or_default();
-    let json = serde_json::from_str::<Value>(&text).unwrap_or_default();
-    json.get("rows").is_none() && BenchmarkStatus::deserialize(&json["status"]).is_ok()
+/// Writes the report of any comparison that is not a repeat check.
+pub(super) fn general(event: &BenchmarkCompared) -> String {
+    python::dump(&GeneralBenchReport {
+        schema: "stagelog-bench-v1",
+        format: event.format.as_deref(),
+        regression: event.regression,
+        threshold: event.threshold,
+        maximum_relative_difference: event.maximum_relative_difference,
+        status: event.status,
+        comparisons: &event.comparisons,
+    })
 }
 
-/// All that the command prints on stdout.
+/// Returns the one line that `bench compare` prints on stdout, spaced as Python's `json.dumps` spaces it.
 pub fn status_line(event: &BenchmarkCompared) -> String {
-    format!(
-        r#"{{"status": "{}", "max": {}}}"#,
-        event.status,
-        python::float(event.maximum_relative_difference)
-    )
+    let max = python::float(event.maximum_relative_difference);
+    format!(r#"{{"status": "{}", "max": {max}}}"#, event.status)
 }
 
-pub fn describe(pair: &Comparison) -> String {
-    let Comparison { key, metric, unit, first, second, .. } = pair;
-    let interval = pair
-        .interval
-        .map(|[low, high]| format!(", {} to {}", percent(low), percent(high)))
-        .unwrap_or_default();
-    let [first, second] = [first, second].map(|side| quantity(side.value, unit));
-    format!("{key} {metric}: {first} → {second} ({}{interval})", percent(pair.relative_difference))
+/// Removes the report of an earlier comparison from `output`. Whatever goes wrong later, an earlier PASS must not
+/// be taken for this run's. Any other file stays, since it may be a result that was named by mistake.
+pub fn remove_stale_report(output: &Path) -> Result<()> {
+    // If the output is a link, the link stays, so that the new report goes where it leads.
+    let Ok(real) = output.canonicalize() else { return Ok(()) };
+    if is_report(output) {
+        fs::remove_file(real).doing("remove", output)?;
+    }
+    Ok(())
 }
 
-pub fn percent(part: f64) -> String {
-    format!("{}%", digits(part * 100.0, 3))
+/// Whether a file holds a verdict, ours or another tool's, and no results.
+fn is_report(path: &Path) -> bool {
+    if !files::is_replaceable(path) {
+        return false;
+    }
+    let Ok(text) = files::read_long_text(path) else { return false };
+    let Ok(json) = serde_json::from_str::<Value>(&text) else { return false };
+    let has_verdict = BenchmarkStatus::deserialize(&json["status"]).is_ok();
+    has_verdict && json.get("rows").is_none()
 }
 
-/// `215 ns`, `84.2 inferences/s`.
-pub fn quantity(value: f64, unit: &str) -> String {
-    let (factor, unit) = match value.abs() {
-        _ if unit != "s" => (1.0, unit),
-        1.0.. => (1.0, "s"),
-        1e-3.. => (1e3, "ms"),
-        1e-6.. => (1e6, "µs"),
-        _ => (1e9, "ns"),
-    };
-    format!("{} {unit}", digits(value * factor, 4)).trim_end().to_owned()
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-/// Rounds to so many significant digits.
-fn digits(value: f64, count: usize) -> f64 {
-    format!("{value:.0$e}", count - 1).parse().unwrap_or(value)
+    #[test]
+    fn a_stale_verdict_is_removed_but_no_other_file_is() {
+        let folder = tempfile::tempdir().unwrap();
+        let output = folder.path().join("report.json");
+        remove_stale_report(&output).unwrap();
+        for (content, stays) in [
+            (r#"{"status": "PASS"}"#, false),
+            (r#"{"status": "PASS", "rows": []}"#, true),
+            (r#"{"status": "running"}"#, true),
+            ("my notes", true),
+        ] {
+            fs::write(&output, content).unwrap();
+            remove_stale_report(&output).unwrap();
+            assert_eq!(output.exists(), stays, "{content}");
+        }
+    }
 }

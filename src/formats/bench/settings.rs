@@ -1,7 +1,8 @@
-//! What a comparison is asked, by the flags of the command or the keys of a stage.
+//! The settings of a comparison, which are both the flags of the command and the keys of a stage.
 
 use serde::{Deserialize, Serialize};
 
+use super::statistics::is_finite_from_zero;
 use crate::base::settings::{Invalid, one_or_more};
 
 const DEFAULT_THRESHOLD: f64 = 0.05;
@@ -40,7 +41,7 @@ pub struct Settings {
     pub name: Option<String>,
     #[command(flatten)]
     #[serde(default, rename = "read")]
-    pub reading: Reading,
+    pub reading: ResultReading,
 }
 
 fn default_threshold() -> f64 {
@@ -50,8 +51,9 @@ fn default_threshold() -> f64 {
 /// How the files are read.
 #[derive(clap::Args, Default, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[schemars(rename = "Reading")]
 #[command(next_help_heading = "Reading")]
-pub struct Reading {
+pub struct ResultReading {
     /// A metric of a known format, in place of its usual ones
     #[arg(long = "metric", value_name = "NAME")]
     #[serde(deserialize_with = "one_or_more", skip_serializing_if = "Vec::is_empty")]
@@ -93,36 +95,67 @@ pub enum Better {
 
 impl Settings {
     pub fn validate(&self) -> Result<(), Invalid> {
-        let is_limit = (0.0..f64::INFINITY).contains(&self.max_relative_difference);
-        Invalid::unless(
-            is_limit,
-            "max_relative_difference",
-            "the largest relative difference must be a finite number from 0",
-        )?;
-        Invalid::unless(
-            !self.first.is_empty() || self.baseline.is_some(),
-            "first",
-            "a comparison needs a `first` or a `baseline`",
-        )?;
-        Invalid::unless(!self.second.is_empty(), "second", "`second` is empty")?;
+        if !is_finite_from_zero(self.max_relative_difference) {
+            return Err(Invalid::new(
+                "max_relative_difference",
+                "the largest relative difference must be a finite number from 0",
+            ));
+        }
+        if self.first.is_empty() && self.baseline.is_none() {
+            return Err(Invalid::new("first", "a comparison needs a `first` or a `baseline`"));
+        }
+        if self.second.is_empty() {
+            return Err(Invalid::new("second", "`second` is empty"));
+        }
         self.reading.validate()
     }
 }
 
-impl Reading {
+impl ResultReading {
     pub fn validate(&self) -> Result<(), Invalid> {
-        let Self { metrics, key_fields, value_field, rows_field, samples, unit, better } = self;
-        let describes =
-            !key_fields.is_empty() || rows_field.is_some() || *samples || unit.is_some() || better.is_some();
-        Invalid::unless(
-            value_field.is_some() || !describes,
-            "read",
-            "--key-field, --rows-field, --samples, --unit and --better need a --value-field; a known format needs none",
-        )?;
-        Invalid::unless(
-            value_field.is_none() || metrics.is_empty(),
-            "read",
-            "give either a metric or a value field",
-        )
+        let describes_custom_format = !self.key_fields.is_empty()
+            || self.rows_field.is_some()
+            || self.samples
+            || self.unit.is_some()
+            || self.better.is_some();
+        if describes_custom_format && self.value_field.is_none() {
+            return Err(Invalid::new(
+                "read",
+                "--key-field, --rows-field, --samples, --unit and --better need a --value-field; a known format needs none",
+            ));
+        }
+        if self.value_field.is_some() && !self.metrics.is_empty() {
+            return Err(Invalid::new("read", "give either a metric or a value field"));
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn refused_key(settings: Value) -> Option<&'static str> {
+        let settings: Settings = serde_json::from_value(settings).unwrap();
+        settings.validate().err().map(|invalid| invalid.key)
+    }
+
+    #[test]
+    fn a_comparison_needs_two_sides_and_a_limit_from_zero() {
+        assert_eq!(refused_key(json!({"baseline": "last", "second": "b"})), None);
+        assert_eq!(refused_key(json!({"second": "b"})), Some("first"));
+        assert_eq!(refused_key(json!({"first": "a", "second": []})), Some("second"));
+        let negative = json!({"first": "a", "second": "b", "max_relative_difference": -0.1});
+        assert_eq!(refused_key(negative), Some("max_relative_difference"));
+    }
+
+    #[test]
+    fn a_format_is_either_known_or_described() {
+        let refused = |read| refused_key(json!({"first": "a", "second": "b", "read": read}));
+        assert_eq!(refused(json!({"value_field": "time", "unit": "ms"})), None);
+        assert_eq!(refused(json!({"unit": "ms"})), Some("read"));
+        assert_eq!(refused(json!({"value_field": "time", "metrics": "mean"})), Some("read"));
     }
 }

@@ -1,180 +1,158 @@
-//! The CSV files that sh5util's `-E` and `-I` write.
+//! Writes the CSV files of sh5util's `-E`: the samples of a series, and their totals.
 
-use std::{collections::BTreeSet, fmt::Write as _};
+use std::fmt::{Display, Write as _};
 
 use ledger_schema::{Digest, body::ProfileExtracted};
 use rayon::prelude::*;
 
 use super::{
-    ELAPSED,
-    number::{Number, STATISTICS, Totals},
-    query::{Located, Selection},
+    ELAPSED, SampleTable,
+    number::{STATISTIC_PREFIXES, SampleTotals},
+    query::{LocatedTable, SeriesSelection},
 };
-use crate::base::error::{Error, Result};
 
-pub const TIME_SERIES: &str = "Node:TimeSeries";
-pub const TOTALS: &str = "Node:Totals";
-/// The misspelling is Slurm's, and its readers expect it.
-pub(super) const ITEM_COLUMNS: [&str; 9] =
-    ["Step", "ElaspedTime", "MinNode", "MinValue", "MaxNode", "MaxValue", "Sum", "Avg", "NumNodes"];
+/// How much detail an extract of a series has.
+#[derive(Clone, Copy)]
+pub enum ExtractLevel {
+    /// The extract has one row for each table.
+    Totals,
+    /// The extract has one row for each sample.
+    TimeSeries,
+}
 
-pub struct Extract {
-    /// The level, or the item.
-    what: String,
+impl ExtractLevel {
+    /// Returns sh5util's name for the level.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Totals => "Node:Totals",
+            Self::TimeSeries => "Node:TimeSeries",
+        }
+    }
+}
+
+/// A CSV file that was made from a profile.
+pub struct ProfileExtract {
+    /// The name of the level, or of the item.
+    pub(super) name: String,
     pub csv: String,
-    /// For an item, a line about each step.
+    /// The extract of an item has a line here for each step, which says when the item peaked.
     pub peaks: Vec<String>,
 }
 
-/// Adds a cell to a row. Writing to a string does not fail.
-fn push(row: &mut String, cell: impl std::fmt::Display) {
-    let _ = write!(row, ",{cell}");
+/// Adds a comma and a cell to a row. No cell needs quotes, because only plain names are read.
+pub(super) fn push_cell(csv: &mut String, cell: impl Display) {
+    // Writing to a string does not fail.
+    let _ = write!(csv, ",{cell}");
 }
 
-impl Selection<'_> {
-    /// The columns that every table has.
-    pub fn columns(&self) -> Vec<&str> {
-        let names = self.tables[0].table.columns.iter().map(|column| column.name.as_str());
-        names.filter(|name| self.tables.iter().all(|located| located.table.find(name).is_some())).collect()
-    }
-
-    pub fn time_series(&self) -> Extract {
+impl SeriesSelection<'_> {
+    /// Extracts every sample of every table.
+    pub fn time_series(&self) -> ProfileExtract {
         let columns = self.columns();
-        self.extract(TIME_SERIES, columns.iter().map(|&name| name.to_owned()), |located, start, csv| {
-            let positions: Vec<_> = columns.iter().filter_map(|name| located.table.find(name)).collect();
-            for row in 0..located.table.rows() {
-                *csv += start;
-                positions.iter().for_each(|&column| push(csv, located.table.cell(row, column)));
-                csv.push('\n');
-            }
-        })
+        self.extract(ExtractLevel::TimeSeries, &columns, |table, label| sample_rows(table, label, &columns))
     }
 
-    pub fn totals(&self) -> Extract {
+    /// Extracts the statistics of each table's columns, after the time of its last sample.
+    pub fn totals(&self) -> ProfileExtract {
+        // The first column is the time, which has no statistics.
         let columns = &self.columns()[1..];
-        let header = columns.iter().flat_map(|name| STATISTICS.map(|statistic| format!("{statistic}{name}")));
-        self.extract(
-            TOTALS,
-            [ELAPSED.to_owned()].into_iter().chain(header),
-            |Located { table, .. }, start, csv| {
-                *csv += start;
-                push(csv, table.cell(table.rows() - 1, 0));
-                let totals = columns.iter().filter_map(|name| Totals::of(table.values(name)));
-                totals.flat_map(|totals| totals.statistics()).for_each(|value| push(csv, value));
-                csv.push('\n');
-            },
-        )
+        let mut header = vec![ELAPSED.to_owned()];
+        for name in columns {
+            for prefix in STATISTIC_PREFIXES {
+                header.push(format!("{prefix}{name}"));
+            }
+        }
+        self.extract(ExtractLevel::Totals, &header, |table, label| totals_row(table, label, columns))
     }
 
-    /// `rows` is given a table, the cells that name it, and the text to add to.
+    /// Writes the header and then the rows of each table. `rows_of` is given a table, and the cells that name it.
     fn extract(
         &self,
-        level: &str,
-        header: impl Iterator<Item = String>,
-        rows: impl Fn(&Located<'_>, &str, &mut String) + Sync,
-    ) -> Extract {
+        level: ExtractLevel,
+        header: &[impl Display],
+        rows_of: impl Fn(&SampleTable, &str) -> String + Sync,
+    ) -> ProfileExtract {
         let has_tasks = self.tables.iter().any(|located| located.task.is_some());
-        let mut csv = if has_tasks { "Step,Node,Series" } else { "Step,Node" }.to_owned();
-        header.for_each(|name| push(&mut csv, name));
-        csv.push('\n');
-        csv.par_extend(self.tables.par_iter().map(|located| {
-            let (mut start, mut text) = (format!("{},{}", located.step, located.node), String::new());
-            has_tasks.then(|| push(&mut start, located.task.unwrap_or_default()));
-            rows(located, &start, &mut text);
-            text
-        }));
-        Extract { what: level.to_owned(), csv, peaks: Vec::new() }
-    }
-
-    /// The name of a column, which may be given in any case.
-    pub fn find_item(&self, asked: &str) -> Result<&str> {
-        let columns = self.columns();
-        let found = columns.iter().find(|name| name.eq_ignore_ascii_case(asked)).copied();
-        found.ok_or_else(|| {
-            Error::bad_input(format!("the series {} has no item {asked}", self.series))
-                .suggest(asked, columns)
-        })
-    }
-
-    /// Row n of a step combines row n of each of its tables that has one, whatever their times.
-    pub fn item(&self, asked: &str) -> Result<Extract> {
-        let item = self.find_item(asked)?;
-        // Every step has the same columns, so that they can have one header.
-        let slots = Vec::from_iter(BTreeSet::from_iter(
-            self.tables.iter().map(|located| (located.node, located.task)),
-        ));
-        let shares_node = slots.windows(2).any(|pair| pair[0].0 == pair[1].0);
-        let mut csv = ITEM_COLUMNS.join(",");
-        for &(node, task) in &slots {
-            match task {
-                Some(_) if !shares_node => push(&mut csv, node),
-                _ => push(&mut csv, format_args!("{} {node}", task.unwrap_or(self.series))),
-            }
+        let mut csv = String::from(if has_tasks { "Step,Node,Series" } else { "Step,Node" });
+        for name in header {
+            push_cell(&mut csv, name);
         }
         csv.push('\n');
-
-        let mut peaks = Vec::new();
-        for tables in self.tables.chunk_by(|a, b| a.step == b.step) {
-            let (step, mut peak) = (tables[0].step, None::<(Totals, Number)>);
-            let place = |located: &Located<'_>| {
-                slots.binary_search(&(located.node, located.task)).expect("each has a slot")
-            };
-            let mut live: Vec<_> = tables
-                .iter()
-                .map(|located| (located, located.table.find(item).expect("all have it"), place(located)))
-                .collect();
-            for row in 0.. {
-                live.retain(|(located, ..)| row < located.table.rows());
-                let values: Vec<_> =
-                    live.iter().map(|(located, column, _)| located.table.cell(row, *column)).collect();
-                let Some(totals) = Totals::of(values.iter().copied()) else { break };
-                let time = live[live.len() - 1].0.table.cell(row, 0);
-                let [min, max] =
-                    [totals.min, totals.max].map(|(at, value)| format!("{},{value}", live[at].0.label()));
-                let _ = write!(
-                    csv,
-                    "{step},{time},{min},{max},{},{},{}",
-                    totals.sum,
-                    totals.average(),
-                    totals.count
-                );
-                let mut cells = vec![totals.sum.zero(); slots.len()];
-                live.iter().zip(values).for_each(|((.., slot), value)| cells[*slot] = value);
-                cells.into_iter().for_each(|cell| push(&mut csv, cell));
-                csv.push('\n');
-                if peak.as_ref().is_none_or(|(peak, _)| totals.sum > peak.sum) {
-                    peak = Some((totals, time));
-                }
-            }
-            peaks.extend(peak.map(|(totals, time)| peak_line(step, asked, &totals, time)));
-        }
-        Ok(Extract { what: item.to_owned(), csv, peaks })
+        // The tables are written in parallel, and joined in their order.
+        csv.par_extend(
+            self.tables.par_iter().map(|located| rows_of(located.table, &label(located, has_tasks))),
+        );
+        ProfileExtract { name: level.name().to_owned(), csv, peaks: Vec::new() }
     }
 
-    pub fn event(&self, merged: Digest, extract: &Extract) -> ProfileExtracted {
-        let mut steps: Vec<_> = self.tables.iter().map(|located| located.step.to_owned()).collect();
+    /// Builds the event that says that `extract` was made from this selection, of the file `merged`.
+    pub fn event(&self, merged: Digest, extract: &ProfileExtract) -> ProfileExtracted {
+        let mut steps: Vec<String> = self.tables.iter().map(|located| located.step.to_owned()).collect();
         steps.dedup();
         ProfileExtracted::builder()
             .merged(merged)
             .series(self.series)
-            .extract(&extract.what)
+            .extract(&extract.name)
             .steps(steps)
             .sha256(Digest::of(&extract.csv))
             .build()
     }
 }
 
-impl Located<'_> {
-    fn label(&self) -> String {
-        self.task.map_or_else(|| self.node.to_owned(), |task| format!("{task} {}", self.node))
+/// Returns the cells with which each row of a table starts.
+fn label(located: &LocatedTable<'_>, has_tasks: bool) -> String {
+    let mut label = format!("{},{}", located.step, located.node);
+    if has_tasks {
+        push_cell(&mut label, located.task.unwrap_or_default());
     }
+    label
 }
 
-fn peak_line(step: &str, item: &str, peak: &Totals, time: Number) -> String {
-    // What is never above 0 has no peak, and sh5util gives that the time 0.
-    let (sum, time) = (peak.sum, if peak.sum == peak.sum.zero() { time.zero() } else { time });
-    format!(
-        "    Step {step} Maximum accumulated {item} Value ({sum}) occurred at Time={time}, Ave Node {}",
-        peak.average()
-    )
+fn sample_rows(table: &SampleTable, label: &str, columns: &[&str]) -> String {
+    let positions: Vec<usize> = columns.iter().filter_map(|name| table.find(name)).collect();
+    let mut csv = String::new();
+    for row in 0..table.rows() {
+        csv.push_str(label);
+        for &column in &positions {
+            push_cell(&mut csv, table.cell(row, column));
+        }
+        csv.push('\n');
+    }
+    csv
+}
+
+fn totals_row(table: &SampleTable, label: &str, columns: &[&str]) -> String {
+    let mut csv = label.to_owned();
+    push_cell(&mut csv, table.elapsed(table.rows() - 1));
+    for name in columns {
+        let totals =
+            SampleTotals::of(table.values(name)).expect("a selected table has rows, and this column");
+        for value in totals.statistics() {
+            push_cell(&mut csv, value);
+        }
+    }
+    csv.push('\n');
+    csv
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::formats::profile::testing::{all_tasks, two_nodes};
+
+    #[test]
+    fn a_time_series_has_a_row_for_each_sample() {
+        let csv = all_tasks(&two_nodes()).time_series().csv;
+        assert_eq!(csv, "Step,Node,Series,ElapsedTime,RSS\n0,a,0,0,1\n0,a,0,10,4\n0,b,0,0,2\n");
+    }
+
+    #[test]
+    fn totals_have_a_row_for_each_table() {
+        let csv = all_tasks(&two_nodes()).totals().csv;
+        let expected = [
+            "Step,Node,Series,ElapsedTime,Min_RSS,Max_RSS,Sum_RSS,Avg_RSS",
+            "0,a,0,10,1,4,5,2.500000",
+            "0,b,0,0,2,2,2,2.000000",
+        ];
+        assert_eq!(csv.lines().collect::<Vec<_>>(), expected);
+    }
 }

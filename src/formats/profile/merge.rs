@@ -1,124 +1,139 @@
-//! Makes one file of a job's many.
+//! Merges the many files of a job, one for each step and node, into one.
 //!
 //! Invariant: a node's file is removed only after the merge is on disk, and has been read back from there and
 //! found to hold all of it.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     fs,
     path::{Path, PathBuf},
 };
 
 use ledger_schema::{Digest, ObjectRef, ObjectType, body::ProfileMerged};
 use rayon::prelude::*;
+use rustix::fs::Access;
 
-use super::{Profile, hdf5, nodes::NodeFile};
+use super::{JobProfile, NodeProfile, ProfileError, hdf5, nodes::NodeFile};
 use crate::{
     base::{
-        error::{Doing as _, Error, Result},
+        error::{Doing as _, Result},
         hashing, notice,
         os::files,
     },
     formats::loaded_file::LoadedFile,
 };
 
+/// The merged profile of a job, and the files that it was made from.
 pub struct Merge {
-    pub profile: Profile,
+    pub profile: JobProfile,
+    /// The profile, as an HDF5 file.
     pub bytes: Vec<u8>,
     pub job: u64,
-    inputs: Vec<(PathBuf, Digest)>,
+    /// The nodes' files.
+    inputs: Vec<MergedFile>,
     /// An earlier merge of the job, which this one adds to.
-    earlier: Option<(PathBuf, Digest)>,
+    earlier: Option<MergedFile>,
+}
+
+/// A file that went into a merge, and its digest when it was read.
+struct MergedFile {
+    place: PathBuf,
+    digest: Digest,
+}
+
+/// Returns the name that sh5util gives to the merged file of a job.
+pub fn merged_file_name(job: u64) -> PathBuf {
+    PathBuf::from(format!("job_{job}.h5"))
 }
 
 impl Merge {
-    /// There must be a file. `name` says how messages name each.
+    /// Merges one or more files of one job, in memory. `name` says how messages name each.
     pub fn of(files: &[NodeFile], name: impl Fn(&Path) -> String + Sync) -> Result<Self> {
-        let read = |file: &NodeFile| {
-            let exhibit = LoadedFile::read(&file.place, name(&file.place))?;
-            Ok((hdf5::read_node(&exhibit, &file.node)?, Digest::of(&exhibit.bytes)))
-        };
-        let (mut profile, mut inputs) = (Profile::default(), Vec::new());
         // All are read before any is judged, so that the error does not depend on the threads.
-        for (file, result) in files.iter().zip(files.par_iter().map(read).collect::<Vec<Result<_>>>()) {
-            let (node, digest) = result?;
-            profile.0.entry(file.step.clone()).or_default().insert(file.node.clone(), node);
-            inputs.push((file.place.clone(), digest));
+        let results: Vec<Result<_>> =
+            files.par_iter().map(|file| read_input(file, name(&file.place))).collect();
+        let mut profile = JobProfile::default();
+        let mut inputs = Vec::new();
+        for (file, result) in files.iter().zip(results) {
+            let (node, input) = result?;
+            profile.insert(file.step.clone(), file.node.clone(), node);
+            inputs.push(input);
         }
-        Ok(Self { bytes: hdf5::write(&profile)?, profile, job: files[0].job, inputs, earlier: None })
+        let bytes = hdf5::write_merged(&profile)?;
+        Ok(Self { profile, bytes, job: files[0].job, inputs, earlier: None })
     }
 
     pub fn event(&self) -> ProfileMerged {
-        let name = |place: &Path| place.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        let mut digests = BTreeMap::new();
+        for file in self.inputs.iter().chain(&self.earlier) {
+            let name = file.place.file_name().unwrap_or_default();
+            digests.insert(name.to_string_lossy().into_owned(), file.digest);
+        }
+        let nodes: BTreeSet<&String> = self.profile.steps.values().flat_map(|nodes| nodes.keys()).collect();
         ProfileMerged::builder()
             .job(self.job)
-            .files(
-                self.inputs
-                    .iter()
-                    .chain(&self.earlier)
-                    .map(|(place, digest)| (name(place), *digest))
-                    .collect(),
-            )
-            .steps(self.profile.0.len() as u64)
-            .nodes(BTreeSet::from_iter(self.profile.0.values().flat_map(|nodes| nodes.keys())).len() as u64)
+            .files(digests)
+            .steps(self.profile.steps.len() as u64)
+            .nodes(nodes.len() as u64)
             .merged(ObjectRef::of(ObjectType::File, &self.bytes))
             .build()
     }
 
-    /// An earlier file there may be all that is left of its steps. It is added to if its name shows that it is of
-    /// this job, and otherwise kept beside the new one.
+    /// Writes the merge to `output`. An earlier file there may be all that is left of its steps, so it is never
+    /// lost: this merge either takes in its nodes, or moves it aside.
     pub fn save(&mut self, output: &Path) -> Result<()> {
-        if self.inputs.iter().any(|(place, _)| files::is_same(place, output)) {
-            return Err(Error::bad_input(format!("{} is one of the files to merge", output.display()))
-                .old_hint("choose another output"));
+        if self.inputs.iter().any(|input| files::is_same(&input.place, output)) {
+            return Err(ProfileError::OutputIsInput { path: output.to_owned() }.into());
         }
-        let earlier = files::is_replaceable(output).then(|| LoadedFile::at(output)).transpose()?;
-        if let Some(earlier) = earlier.filter(|file| !file.bytes.is_empty())
-            && !self.absorb(&earlier, output)?
-        {
-            let place = output.canonicalize().doing("find", output)?;
-            files::shelve(&place, files::parent(&place))?;
+        if files::is_replaceable(output) {
+            let earlier = LoadedFile::at(output)?;
+            let may_replace = earlier.bytes.is_empty() || self.absorb(&earlier, output)?;
+            if !may_replace {
+                let real = output.canonicalize().doing("find", output)?;
+                files::shelve(&real, files::parent(&real))?;
+            }
         }
         files::save(output, &self.bytes)
     }
 
-    /// Says whether this merge now holds all that the earlier file does.
+    /// Adds the nodes of the earlier file at `place` that this merge lacks, if that is safe. Says whether this
+    /// merge then holds all that the earlier file does.
     fn absorb(&mut self, earlier: &LoadedFile, place: &Path) -> Result<bool> {
-        let Ok(Profile(steps)) = hdf5::read_merged(earlier) else { return Ok(false) };
-        let mut nodes: Vec<_> = steps
-            .into_iter()
-            .flat_map(|(step, nodes)| nodes.into_iter().map(move |node| (step.clone(), node)))
-            .collect();
-        let own = |step: &String, name: &String| self.profile.0.get(step).and_then(|nodes| nodes.get(name));
-        nodes.retain(|(step, (name, node))| own(step, name) != Some(node));
-        let adds = place.ends_with(format!("job_{}.h5", self.job))
-            && nodes.iter().all(|(step, (name, _))| own(step, name).is_none());
-        if nodes.is_empty() || !adds {
-            return Ok(nodes.is_empty());
+        let Ok(earlier_profile) = hdf5::read_merged(earlier) else { return Ok(false) };
+        let mut lacking = Vec::new();
+        for (step, nodes) in earlier_profile.steps {
+            for (name, node) in nodes {
+                match self.profile.node(&step, &name) {
+                    Some(own) if *own == node => {}
+                    // The two files disagree about this node, so neither can stand for the other.
+                    Some(_) => return Ok(false),
+                    None => lacking.push((step.clone(), name, node)),
+                }
+            }
         }
-        for (step, (name, node)) in nodes {
-            self.profile.0.entry(step).or_default().insert(name, node);
+        if lacking.is_empty() {
+            return Ok(true);
         }
-        (self.bytes, self.earlier) =
-            (hdf5::write(&self.profile)?, Some((place.to_owned(), Digest::of(&earlier.bytes))));
+        // A merged file does not say which job it is of. Only its name can show that it is of this one.
+        if !place.ends_with(merged_file_name(self.job)) {
+            return Ok(false);
+        }
+
+        for (step, name, node) in lacking {
+            self.profile.insert(step, name, node);
+        }
+        self.bytes = hdf5::write_merged(&self.profile)?;
+        self.earlier = Some(MergedFile { place: place.to_owned(), digest: Digest::of(&earlier.bytes) });
         Ok(true)
     }
 
+    /// Removes the nodes' files, once the merge that [`Self::save`] wrote to `output` is known to be safe there.
     pub fn remove_inputs(&self, output: &Path) -> Result<()> {
-        if !files::is_replaceable(output) || hdf5::read_merged(&LoadedFile::at(output)?)? != self.profile {
-            return Err(Error::failed(format!(
-                "{} does not read back as the merge, so the nodes' files stay",
-                output.display()
-            )));
+        if !self.reads_back_from(output)? {
+            return Err(ProfileError::DoesNotReadBack { path: output.to_owned() }.into());
         }
-        // The folders above it may be new, and those that we made we may write in.
-        let real = output.canonicalize().doing("find", output)?;
-        let access = rustix::fs::Access::READ_OK | rustix::fs::Access::WRITE_OK;
-        real.ancestors()
-            .skip(1)
-            .take_while(|folder| rustix::fs::access(*folder, access).is_ok())
-            .try_for_each(files::sync)?;
-        for (place, digest) in &self.inputs {
+        sync_folders_above(output)?;
+        for MergedFile { place, digest } in &self.inputs {
             if hashing::hash_file(place)?.digest == *digest {
                 fs::remove_file(place).doing("remove", place)?;
             } else {
@@ -126,5 +141,89 @@ impl Merge {
             }
         }
         Ok(())
+    }
+
+    fn reads_back_from(&self, output: &Path) -> Result<bool> {
+        // What went into a pipe or a device cannot be read again.
+        if !files::is_replaceable(output) {
+            return Ok(false);
+        }
+        let saved = hdf5::read_merged(&LoadedFile::at(output)?)?;
+        Ok(saved == self.profile)
+    }
+}
+
+fn read_input(file: &NodeFile, name: String) -> Result<(NodeProfile, MergedFile)> {
+    let loaded = LoadedFile::read(&file.place, name)?;
+    let node = hdf5::read_node(&loaded, &file.node)?;
+    Ok((node, MergedFile { place: file.place.clone(), digest: Digest::of(&loaded.bytes) }))
+}
+
+/// Makes the way to a saved file durable. The folders above it may be new, and a power cut could lose them.
+fn sync_folders_above(file: &Path) -> Result<()> {
+    let real = file.canonicalize().doing("find", file)?;
+    for folder in real.ancestors().skip(1) {
+        // We may write in each folder that we made, so the first that is closed to us was there before.
+        if rustix::fs::access(folder, Access::READ_OK | Access::WRITE_OK).is_err() {
+            break;
+        }
+        files::sync(folder)?;
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::formats::profile::testing::node;
+
+    /// Makes a merge of job 42 that has one step on the node `a`.
+    fn merge_of(step: &str, rss: u64) -> Merge {
+        let mut profile = JobProfile::default();
+        profile.insert(step.into(), "a".into(), node(&[rss]));
+        let bytes = hdf5::write_merged(&profile).unwrap();
+        Merge { profile, bytes, job: 42, inputs: Vec::new(), earlier: None }
+    }
+
+    /// Saves a merge of the step 0 as `name`, and then `later` over it. Returns how many files there are then.
+    fn files_after_saving(later: &mut Merge, name: &str) -> usize {
+        let folder = tempfile::tempdir().unwrap();
+        merge_of("0", 1).save(&folder.path().join(name)).unwrap();
+        later.save(&folder.path().join(name)).unwrap();
+        fs::read_dir(folder.path()).unwrap().count()
+    }
+
+    #[test]
+    fn an_earlier_merge_of_the_job_is_added_to() {
+        let mut later = merge_of("1", 1);
+        assert_eq!(files_after_saving(&mut later, "job_42.h5"), 1);
+        assert_eq!(later.event().steps, 2);
+    }
+
+    #[test]
+    fn an_earlier_file_is_kept_if_it_disagrees_or_may_be_of_another_job() {
+        assert_eq!(files_after_saving(&mut merge_of("0", 2), "job_42.h5"), 2);
+        assert_eq!(files_after_saving(&mut merge_of("1", 1), "other.h5"), 2);
+        assert_eq!(files_after_saving(&mut merge_of("0", 1), "other.h5"), 1);
+    }
+
+    #[test]
+    fn an_input_is_removed_only_if_it_is_unchanged_and_the_merge_reads_back() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = |name: &str| folder.path().join(name);
+        let mut merge = merge_of("0", 1);
+        for name in ["unchanged", "changed"] {
+            fs::write(path(name), name).unwrap();
+            merge.inputs.push(MergedFile { place: path(name), digest: Digest::of("unchanged") });
+        }
+
+        merge_of("0", 2).save(&path("other.h5")).unwrap();
+        assert!(merge.remove_inputs(&path("other.h5")).is_err());
+        assert!(path("unchanged").exists());
+
+        merge.save(&path("job.h5")).unwrap();
+        merge.remove_inputs(&path("job.h5")).unwrap();
+        assert!(!path("unchanged").exists());
+        assert!(path("changed").exists());
     }
 }

@@ -1,178 +1,165 @@
-//! Chooses the steps, nodes and tables that a user asks for.
+//! Chooses the tables of a profile that a user asks for.
 
-use std::{collections::BTreeSet, str::FromStr};
+use std::collections::BTreeSet;
 
-use super::{Profile, TASKS, Table, number::Number};
-use crate::base::{
-    error::{Error, Result},
-    notice,
-    text::{count, some_of},
-};
+use super::{JobProfile, JobSteps, ProfileError, SampleTable, TASKS};
+use crate::base::error::Result;
 
-/// 16 TiB, and 64 cards at full load.
-const MOST_GPU_MIB: f64 = (1 << 24) as f64;
-const MOST_GPU_PERCENT: f64 = 6400.0;
-
-const GPU_COLUMNS: [(&str, f64); 2] = [("GPUMemMB", MOST_GPU_MIB), ("GPUUtilization", MOST_GPU_PERCENT)];
-
-/// Whether no GPU could give this value.
-pub(super) fn is_junk(column: &str, value: Number) -> bool {
-    let value = value.to_f64();
-    GPU_COLUMNS.iter().any(|&(own, most)| own == column && value != 0.0 && !(1e-6..=most).contains(&value))
-}
-
-/// A job, and some of its steps or else all.
-#[derive(Clone, Default)]
-pub struct JobSteps {
-    pub job: Option<u64>,
-    pub steps: BTreeSet<String>,
-}
-
-impl FromStr for JobSteps {
-    type Err = String;
-
-    /// `42`, `42.batch` or `42.0,42.1`.
-    fn from_str(text: &str) -> Result<Self, String> {
-        let (mut chosen, mut is_whole) = (Self::default(), false);
-        for item in text.split(',').map(str::trim) {
-            let (job, step) = item.split_once('.').map_or((item, None), |(job, step)| (job, Some(step)));
-            let job = job
-                .parse()
-                .ok()
-                .filter(|_| step != Some(""))
-                .ok_or(format!("{item:?} is not a job such as 42, 42.0 or 42.batch"))?;
-            if chosen.job.replace(job).is_some_and(|earlier| earlier != job) {
-                return Err("a profile is of one job; give the others a command each".to_owned());
-            }
-            chosen.steps.extend(step.map(str::to_owned));
-            is_whole |= step.is_none();
-        }
-        chosen.steps.retain(|_| !is_whole);
-        Ok(chosen)
-    }
-}
-
-impl JobSteps {
-    pub fn covers(&self, step: &str) -> bool {
-        self.steps.is_empty() || self.steps.contains(step)
-    }
-}
-
+/// Which tables of a profile are wanted.
 pub struct Query<'a> {
     pub steps: &'a JobSteps,
+    /// The one node that is wanted. With none, or with `*`, all are.
     pub node: Option<&'a str>,
-    /// Such as `Tasks`, `Task_3` or `Energy`.
+    /// A series such as `Tasks` or `Energy`, or one task such as `Task_3`. Case does not matter.
     pub series: &'a str,
 }
 
-/// A table that has rows, and where it is.
+/// A table that has rows, and where in its profile it is.
 #[derive(Clone, Copy)]
-pub(super) struct Located<'a> {
+pub(super) struct LocatedTable<'a> {
     pub step: &'a str,
     pub node: &'a str,
     pub task: Option<&'a str>,
-    pub table: &'a Table,
+    pub table: &'a SampleTable,
 }
 
-/// Some tables of one series. There is at least one.
-pub struct Selection<'a> {
+/// One or more tables of one series, ordered by step, node and task.
+pub struct SeriesSelection<'a> {
     pub(super) series: &'a str,
-    pub(super) tables: Vec<Located<'a>>,
+    pub(super) tables: Vec<LocatedTable<'a>>,
 }
 
-impl Profile {
-    pub(super) fn tables<'a>(&'a self, series: &str) -> impl Iterator<Item = Located<'a>> {
-        let nodes =
-            self.0.iter().flat_map(|(step, nodes)| nodes.iter().map(move |(name, node)| (step, name, node)));
-        let tables = nodes.flat_map(move |(step, node, content)| {
-            content.series.get(series).into_iter().flatten().map(move |(task, table)| Located {
-                step,
-                node,
-                task: task.as_deref(),
-                table,
-            })
-        });
-        tables.filter(|located| located.table.rows() > 0)
+impl JobProfile {
+    /// Returns the tables of a series that have rows, ordered by step, node and task.
+    pub(super) fn tables(
+        &self,
+        series: &str,
+        is_wanted_step: impl Fn(&str) -> bool,
+    ) -> Vec<LocatedTable<'_>> {
+        let mut found = Vec::new();
+        for (step, nodes) in self.steps.iter().filter(|(step, _)| is_wanted_step(step)) {
+            for (node, content) in nodes {
+                let Some(tables) = content.series.get(series) else { continue };
+                for (task, table) in tables {
+                    if table.rows() > 0 {
+                        found.push(LocatedTable { step, node, task: task.as_deref(), table });
+                    }
+                }
+            }
+        }
+        found
     }
 
-    /// The series that have samples in these steps.
+    /// Returns the names of the series that have samples in these steps.
     pub fn series(&self, steps: &JobSteps) -> BTreeSet<&str> {
-        let nodes = self.0.values().flat_map(|nodes| nodes.values());
-        let mut names: BTreeSet<_> = nodes.flat_map(|node| node.series.keys()).map(String::as_str).collect();
-        names.retain(|series| self.tables(series).any(|located| steps.covers(located.step)));
+        let mut names = BTreeSet::new();
+        for node in self.steps.values().flat_map(|nodes| nodes.values()) {
+            names.extend(node.series.keys().map(String::as_str));
+        }
+        names.retain(|series| !self.tables(series, |step| steps.covers(step)).is_empty());
         names
     }
 
+    /// Fails unless the profile has each step that `steps` names.
     pub fn check_has(&self, steps: &JobSteps) -> Result<()> {
-        steps.steps.iter().find(|&step| !self.0.contains_key(step)).map_or(Ok(()), |step| {
-            Err(Error::bad_input(format!("the profile has no step {step}"))
-                .old_hint(format!("it has {}", some_of(&Vec::from_iter(self.0.keys()), 24))))
-        })
+        for step in &steps.steps {
+            if !self.steps.contains_key(step) {
+                let known = self.steps.keys().cloned().collect();
+                return Err(ProfileError::NoSuchStep { step: step.clone(), known }.into());
+            }
+        }
+        Ok(())
     }
 
-    pub fn select(&self, query: &Query<'_>) -> Result<Selection<'_>> {
+    /// Chooses the tables that a query asks for. Any part of it that matches nothing is an error.
+    pub fn select(&self, query: &Query<'_>) -> Result<SeriesSelection<'_>> {
         self.check_has(query.steps)?;
-        let asked = query.series.to_lowercase();
-        let task = asked.strip_prefix("task_");
-        let asked = if task.is_some() || asked == "task" { TASKS } else { query.series };
-        let known = self.series(query.steps);
-        let series = known.iter().find(|series| series.eq_ignore_ascii_case(asked)).ok_or_else(|| {
-            Error::bad_input(format!("the profile has no samples of the series {asked}"))
-                .old_hint("a step that ends before its first sample has none; see srun's --acctg-freq")
-                .suggest(asked, &known)
-        })?;
+        // sh5util takes `Task` for the series of all tasks, and `Task_3` for one table of that series.
+        let lowercase = query.series.to_lowercase();
+        let task = lowercase.strip_prefix("task_");
+        let asked = if task.is_some() || lowercase == "task" { TASKS } else { query.series };
+        let series = self.find_series(asked, query.steps)?;
 
-        let mut tables: Vec<_> =
-            self.tables(series).filter(|located| query.steps.covers(located.step)).collect();
-        narrow(&mut tables, "node", query.node.filter(|&node| node != "*"), |located| located.node)?;
-        narrow(&mut tables, "task", task, |located| located.task.unwrap_or_default())?;
-        Ok(Selection { series, tables })
+        let mut tables = self.tables(series, |step| query.steps.covers(step));
+        if let Some(node) = query.node
+            && node != "*"
+        {
+            let known = sorted_names(tables.iter().map(|located| located.node));
+            tables.retain(|located| located.node == node);
+            if tables.is_empty() {
+                return Err(ProfileError::NoSuchNode { node: node.to_owned(), known }.into());
+            }
+        }
+        if let Some(task) = task {
+            let known = sorted_names(tables.iter().map(|located| located.task.unwrap_or_default()));
+            tables.retain(|located| located.task.unwrap_or_default() == task);
+            if tables.is_empty() {
+                return Err(ProfileError::NoSuchTask { task: task.to_owned(), known }.into());
+            }
+        }
+        Ok(SeriesSelection { series, tables })
     }
 
-    /// Says what a reader of these steps should know.
-    pub fn warn_of_flaws(&self, steps: &JobSteps) {
-        let mut empty = Vec::new();
-        for (step, nodes) in self.0.iter().filter(|(step, _)| steps.covers(step)) {
-            let bare = nodes
-                .iter()
-                .filter(|(_, node)| node.series.values().flatten().all(|(_, table)| table.rows() == 0));
-            empty.extend(bare.map(|(name, _)| format!("step {step} on {name}")));
-        }
-        if !empty.is_empty() {
-            notice::warn(format_args!(
-                "there are no samples of {}: it ended too soon, or had not ended",
-                some_of(&empty, 4)
-            ));
-        }
-
-        for (column, _) in GPU_COLUMNS {
-            let tables = self.tables(TASKS).filter(|located| steps.covers(located.step));
-            if let junk @ 1.. = tables
-                .flat_map(|located| located.table.values(column))
-                .filter(|&value| is_junk(column, value))
-                .count()
-            {
-                notice::warn(format_args!(
-                    "{column} has {} that no GPU gives: Slurm leaves junk there unless it accounts for GPUs",
-                    count(junk, "value")
-                ));
+    /// Returns the profile's own spelling of a series that has samples in these steps.
+    fn find_series(&self, asked: &str, steps: &JobSteps) -> Result<&str> {
+        let known = self.series(steps);
+        match known.iter().find(|series| series.eq_ignore_ascii_case(asked)) {
+            Some(series) => Ok(series),
+            None => {
+                Err(ProfileError::NoSuchSeries { series: asked.to_owned(), known: sorted_names(known) }
+                    .into())
             }
         }
     }
 }
 
-/// A filter that matches nothing is an error.
-fn narrow<'a>(
-    tables: &mut Vec<Located<'a>>,
-    noun: &str,
-    wanted: Option<&str>,
-    of: impl Fn(&Located<'a>) -> &'a str,
-) -> Result<()> {
-    let Some(wanted) = wanted else { return Ok(()) };
-    let known: BTreeSet<_> = tables.iter().map(&of).collect();
-    tables.retain(|located| of(located) == wanted);
-    tables.first().map(drop).ok_or_else(|| {
-        Error::bad_input(format!("the profile has no samples of the {noun} {wanted}"))
-            .old_hint(format!("it has {}", some_of(&Vec::from_iter(known), 24)))
-    })
+/// Sorts some names, and keeps each once.
+fn sorted_names<'a>(names: impl IntoIterator<Item = &'a str>) -> Vec<String> {
+    let names: BTreeSet<&str> = names.into_iter().collect();
+    names.into_iter().map(str::to_owned).collect()
+}
+
+impl SeriesSelection<'_> {
+    /// Returns the names of the columns that every table has. The first is the elapsed time.
+    pub fn columns(&self) -> Vec<&str> {
+        let is_in_all = |name: &str| self.tables.iter().all(|located| located.table.find(name).is_some());
+        let names = self.tables[0].table.columns.iter().map(|column| column.name.as_str());
+        names.filter(|name| is_in_all(name)).collect()
+    }
+
+    /// Returns the profile's own spelling of an item, which is sh5util's word for a column. Case does not matter.
+    pub fn find_item(&self, asked: &str) -> Option<&str> {
+        self.columns().into_iter().find(|name| name.eq_ignore_ascii_case(asked))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::formats::profile::testing::two_nodes;
+
+    /// Returns the nodes of the tables that a query selects.
+    fn selected(job: &str, node: Option<&str>, series: &str) -> Result<String, String> {
+        let profile = two_nodes();
+        match profile.select(&Query { steps: &job.parse().unwrap(), node, series }) {
+            Ok(selection) => Ok(selection.tables.iter().map(|located| located.node).collect()),
+            Err(error) => Err(error.to_string()),
+        }
+    }
+
+    #[test]
+    fn a_series_may_be_named_in_each_of_sh5utils_ways() {
+        for series in ["Tasks", "tasks", "Task", "TASK_0"] {
+            assert_eq!(selected("1", Some("*"), series).unwrap(), "ab");
+        }
+        assert_eq!(selected("1.0", Some("b"), "Tasks").unwrap(), "b");
+    }
+
+    #[test]
+    fn a_part_that_matches_nothing_is_named() {
+        assert!(selected("1.7", None, "Tasks").unwrap_err().ends_with("no step 7"));
+        assert!(selected("1", None, "Energy").unwrap_err().ends_with("series Energy"));
+        assert!(selected("1", Some("c"), "Tasks").unwrap_err().ends_with("node c"));
+        assert!(selected("1", None, "Task_9").unwrap_err().ends_with("task 9"));
+    }
 }

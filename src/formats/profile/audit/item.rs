@@ -1,154 +1,274 @@
 //! Audits an item extract: each row against its own cells, and against a time series if there is one.
+//!
+//! Row n of a step combines sample n of each of the step's tables. A table that has such a sample is called live
+//! in that row.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    Findings, SOURCE, agree, number,
-    series::{TableName, TimeSeries},
+    ExtractAuditError,
+    cells::{agree, read_number},
+    findings::{ExpectedCell, ExtractFindings},
+    series::{AuditedSeries, SampleTableName, SeriesSample},
 };
 use crate::{
-    base::error::{Error, Result},
+    base::error::Result,
     formats::{
         profile::{
-            extract::ITEM_COLUMNS,
-            number::{Number, Totals},
+            item_extract::{ITEM_COLUMNS, ItemSlot},
+            number::{ProfileNumber, SampleTotals},
         },
         sheet::{Row, Sheet},
     },
 };
 
+// These are the positions of the columns in `ITEM_COLUMNS`. The cells of the tables follow them.
+const STEP: usize = 0;
 const TIME: usize = 1;
-/// The least, the greatest, the sum and the average.
-const STATISTICS: [usize; 4] = [3, 5, 6, 7];
-const TABLES: usize = 8;
+const MIN_NODE: usize = 2;
+const MIN_VALUE: usize = 3;
+const MAX_NODE: usize = 4;
+const MAX_VALUE: usize = 5;
+const SUM: usize = 6;
+const AVERAGE: usize = 7;
+const LIVE_TABLES: usize = 8;
+const FIRST_CELL: usize = ITEM_COLUMNS.len();
 
+/// These columns have the statistics, in the order of [`SampleTotals::statistics`].
+const STATISTICS: [usize; 4] = [MIN_VALUE, MAX_VALUE, SUM, AVERAGE];
+
+/// Audits the extract in `sheet`. With a `series`, its rows and tables are counted too. With the name of the
+/// `item` as well, each value is held against the series.
 pub fn audit(
     sheet: &Sheet,
-    series: Option<&TimeSeries>,
-    data: Option<&str>,
-    findings: &mut Findings,
+    series: Option<&AuditedSeries>,
+    item: Option<&str>,
+    findings: &mut ExtractFindings,
 ) -> Result<()> {
-    // A tool that spells the time rightly is welcome.
-    if let Some((_, name)) =
-        ITEM_COLUMNS.iter().enumerate().find(|&(at, name)| at != TIME && sheet.find(name) != Some(at))
-    {
-        return Err(Error::bad_input(format!(
-            "{} has no column {name} where an item extract has it",
-            sheet.path
-        ))
-        .old_hint("give a file that -I wrote"));
-    }
-    let mut steps = BTreeMap::<_, Vec<_>>::new();
-    sheet.rows.iter().for_each(|row| steps.entry(row.cell(0)).or_default().push(row));
+    check_header(sheet)?;
     let Some(series) = series else {
-        return sheet.rows.iter().try_for_each(|row| audit_row(sheet, row, None, findings));
+        for row in &sheet.rows {
+            audit_against_own_cells(sheet, row, None, findings)?;
+        }
+        return Ok(());
     };
 
-    let find = |data: &str| {
-        let absent = || {
-            Error::bad_input(format!("{} has no column {data}", series.path)).suggest(data, &series.columns)
-        };
-        series.columns.iter().position(|name| name.eq_ignore_ascii_case(data)).ok_or_else(absent)
+    let item_column = match item {
+        Some(item) => Some(series.find_item(item)?),
+        None => None,
     };
-    let column = data.map(find).transpose()?;
-    let all_slots = Vec::from_iter(BTreeSet::from_iter(series.tables.keys().map(slot)));
-    for name in series.tables.keys() {
-        steps.entry(&name.step).or_default();
+    let all_slots: BTreeSet<ItemSlot<'_>> = series.tables.keys().map(SampleTableName::slot).collect();
+    let audit = ItemAudit { sheet, series, item_column, all_slots: all_slots.into_iter().collect() };
+
+    let mut rows_by_step = BTreeMap::<&str, Vec<&Row>>::new();
+    for row in &sheet.rows {
+        rows_by_step.entry(row.cell(STEP)).or_default().push(row);
     }
-    for (step, rows) in steps {
-        let tables: Vec<_> = series.tables.iter().filter(|(name, _)| name.step == step).collect();
-        let longest = tables.iter().map(|(_, samples)| samples.len()).max().unwrap_or(0);
-        findings.require(rows.len() == longest, || {
-            format!(
-                "{}: step {step} has {} rows, but {longest} in the longest table of {}",
-                sheet.path,
-                rows.len(),
-                series.path
-            )
-        });
-        for (at, row) in rows.into_iter().enumerate() {
-            audit_row(sheet, row, Some(tables.len()), findings)?;
-            let live: Vec<_> =
-                tables.iter().filter_map(|(name, samples)| Some((*name, samples.get(at)?))).collect();
-            findings.compare(sheet, row, TABLES, (Number::Integer(live.len() as u128), 0), SOURCE)?;
-            let (Some(column), Some((_, last))) = (column, live.last()) else { continue };
-            findings.compare(sheet, row, TIME, (last[series.elapsed], 0), SOURCE)?;
-            // sh5util has a cell for each table of the step, and stagelog one for each of any step.
-            let own: Vec<_> = tables.iter().map(|(name, _)| slot(name)).collect();
-            let slots = if row.cells().len() == ITEM_COLUMNS.len() + own.len() { &own } else { &all_slots };
-            let values = live.iter().map(|(name, sample)| (slot(name), sample[column])).collect();
-            audit_values(sheet, row, slots, &values, findings)?;
+    // A step that only the time series has is audited too, so that its absence is found.
+    for name in series.tables.keys() {
+        rows_by_step.entry(&name.step).or_default();
+    }
+    for (step, rows) in rows_by_step {
+        audit.step(step, &rows, findings)?;
+    }
+    Ok(())
+}
+
+fn check_header(sheet: &Sheet) -> Result<()> {
+    for (position, column) in ITEM_COLUMNS.into_iter().enumerate() {
+        // sh5util misspells the time, and a tool that spells it rightly is welcome.
+        if position != TIME && sheet.find(column) != Some(position) {
+            return Err(ExtractAuditError::NotAnItemExtract { path: sheet.path.clone(), column }.into());
         }
     }
     Ok(())
 }
 
-/// A table's node and task.
-type Slot<'a> = (&'a str, Option<&'a str>);
-
-fn slot(name: &TableName) -> Slot<'_> {
-    (&name.node, name.task.as_deref())
+/// An item extract, and the time series that it is held against.
+struct ItemAudit<'a> {
+    sheet: &'a Sheet,
+    series: &'a AuditedSeries,
+    /// The position of the item among the columns of the time series, if the user named it.
+    item_column: Option<usize>,
+    /// The slots of the tables of all steps, in order.
+    all_slots: Vec<ItemSlot<'a>>,
 }
 
-/// Holds a row against the values of the tables that reach it. `slots` are those of its cells.
-fn audit_values(
+/// One table of the step that is being audited.
+struct StepTable<'a> {
+    slot: ItemSlot<'a>,
+    samples: &'a [SeriesSample],
+}
+
+impl ItemAudit<'_> {
+    fn step(&self, step: &str, rows: &[&Row], findings: &mut ExtractFindings) -> Result<()> {
+        let mut tables = Vec::new();
+        for (name, samples) in &self.series.tables {
+            if name.step == step {
+                tables.push(StepTable { slot: name.slot(), samples });
+            }
+        }
+        let longest = tables.iter().map(|table| table.samples.len()).max().unwrap_or(0);
+        findings.check(rows.len() == longest, || {
+            format!(
+                "{}: step {step} has {} rows, but {longest} in the longest table of {}",
+                self.sheet.path,
+                rows.len(),
+                self.series.path
+            )
+        });
+        for (number, row) in rows.iter().enumerate() {
+            audit_against_own_cells(self.sheet, row, Some(tables.len()), findings)?;
+            self.row(row, number, &tables, findings)?;
+        }
+        Ok(())
+    }
+
+    /// Holds the row `number` of a step against the samples of that step's `tables`.
+    fn row(
+        &self,
+        row: &Row,
+        number: usize,
+        tables: &[StepTable<'_>],
+        findings: &mut ExtractFindings,
+    ) -> Result<()> {
+        let live: Vec<&StepTable<'_>> = tables.iter().filter(|table| number < table.samples.len()).collect();
+        let live_count = ProfileNumber::Integer(live.len() as u128);
+        findings.check_cell(self.sheet, row, LIVE_TABLES, ExpectedCell::from_series(live_count, 0))?;
+
+        let Some(item_column) = self.item_column else { return Ok(()) };
+        let Some(last) = live.last() else { return Ok(()) };
+        let time = last.samples[number][self.series.elapsed];
+        findings.check_cell(self.sheet, row, TIME, ExpectedCell::from_series(time, 0))?;
+
+        let values = live.iter().map(|table| (table.slot, table.samples[number][item_column])).collect();
+        // sh5util has a cell for each table of the step, and stagelog one for each table of any step.
+        let step_slots: Vec<ItemSlot<'_>> = tables.iter().map(|table| table.slot).collect();
+        let has_step_slots = row.cells().len() == FIRST_CELL + step_slots.len();
+        let slots = if has_step_slots { &step_slots } else { &self.all_slots };
+        audit_against_values(self.sheet, row, slots, &values, findings)
+    }
+}
+
+/// Holds a row against the `values` of its live tables. `slots` says whose value each of its cells is.
+fn audit_against_values(
     sheet: &Sheet,
     row: &Row,
-    slots: &[Slot<'_>],
-    values: &BTreeMap<Slot<'_>, Number>,
-    findings: &mut Findings,
+    slots: &[ItemSlot<'_>],
+    values: &BTreeMap<ItemSlot<'_>, ProfileNumber>,
+    findings: &mut ExtractFindings,
 ) -> Result<()> {
-    let totals = Totals::of(values.values().copied()).expect("a table is live");
-    for (place, expected) in STATISTICS.into_iter().zip(totals.statistics()) {
-        findings.compare(sheet, row, place, (expected, totals.count), SOURCE)?;
+    let totals = SampleTotals::of(values.values().copied()).expect("a table is live");
+    for (column, expected) in STATISTICS.into_iter().zip(totals.statistics()) {
+        findings.check_cell(sheet, row, column, ExpectedCell::from_series(expected, totals.count))?;
     }
-    for (place, (_, extreme)) in [(STATISTICS[0] - 1, totals.min), (STATISTICS[1] - 1, totals.max)] {
-        let label = row.cell(place);
-        let named = label.split_once(' ').map_or((label, None), |(task, node)| (node, Some(task)));
-        let has_it = values.get(&named).is_some_and(|&value| agree(value, extreme, 1));
-        findings.require(has_it, || {
+
+    // Several tables may share an extreme value, and the row may name any of them.
+    for (column, extreme) in [(MIN_NODE, totals.min), (MAX_NODE, totals.max)] {
+        let label = row.cell(column);
+        let has_extreme = values.get(&slot_named(label)).is_some_and(|&value| agree(value, extreme.value, 1));
+        findings.check(has_extreme, || {
             format!(
                 "{}: {} is {label}, which does not have that value",
                 sheet.place(row),
-                sheet.header[place]
+                sheet.header[column]
             )
         });
     }
-    for (slot, place) in slots.iter().zip(ITEM_COLUMNS.len()..) {
+
+    for (position, slot) in slots.iter().enumerate() {
         if let Some(&value) = values.get(slot) {
-            findings.compare(sheet, row, place, (value, 1), SOURCE)?;
+            findings.check_cell(sheet, row, FIRST_CELL + position, ExpectedCell::from_series(value, 1))?;
         }
     }
     Ok(())
 }
 
-/// With no count of the step's `tables`, the row's cells give it. sh5util's header may have too few or too many.
-fn audit_row(sheet: &Sheet, row: &Row, tables: Option<usize>, findings: &mut Findings) -> Result<()> {
-    let cells = (ITEM_COLUMNS.len()..row.cells().len()).filter(|&column| !row.cell(column).is_empty());
-    let mut values = cells.map(|column| number(sheet, row, column)).collect::<Result<Vec<_>>>()?;
-    let (stated, tables) = (number(sheet, row, TABLES)?, tables.unwrap_or(values.len()));
-    let live = (1..=tables.min(values.len())).find(|&live| stated == Number::Integer(live as u128));
-    findings.require(live.is_some(), || {
+/// Reads a cell of `MinNode` or `MaxNode`, which is `TASK NODE` or a node alone.
+fn slot_named(label: &str) -> ItemSlot<'_> {
+    match label.split_once(' ') {
+        Some((task, node)) => ItemSlot { node, task: Some(task) },
+        None => ItemSlot { node: label, task: None },
+    }
+}
+
+/// Holds a row's statistics against its own cells. `step_tables` is the number of its step's tables, if a time
+/// series gave that. The header cannot give it, because sh5util's may have too few columns or too many.
+fn audit_against_own_cells(
+    sheet: &Sheet,
+    row: &Row,
+    step_tables: Option<usize>,
+    findings: &mut ExtractFindings,
+) -> Result<()> {
+    let mut cells = Vec::new();
+    for column in FIRST_CELL..row.cells().len() {
+        if !row.cell(column).is_empty() {
+            cells.push(read_number(sheet, row, column)?);
+        }
+    }
+
+    let stated = read_number(sheet, row, LIVE_TABLES)?;
+    let most_live = match step_tables {
+        Some(tables) => tables.min(cells.len()),
+        None => cells.len(),
+    };
+    // The count is sought by comparing, since it may be written as a float.
+    let live = (1..=most_live).find(|&live| stated == ProfileNumber::Integer(live as u128));
+    findings.check(live.is_some(), || {
         format!(
-            "{}: NumNodes is {stated}, which is not from 1 to the step's {} tables",
-            sheet.place(row),
-            tables.min(values.len())
+            "{}: NumNodes is {stated}, which is not from 1 to the step's {most_live} tables",
+            sheet.place(row)
         )
     });
     let Some(live) = live else { return Ok(()) };
 
     // A table that has ended shows 0, and counts for nothing.
-    let mut ended = values.len() - live;
-    values.retain(|&value| {
-        let is_ended = ended > 0 && value == value.zero();
-        ended -= usize::from(is_ended);
-        !is_ended
-    });
-    findings.require(ended == 0, || {
+    let values = without_zeros(&cells, cells.len() - live);
+    findings.check(values.len() == live, || {
         format!("{}: NumNodes is {live}, but {} tables have a value", sheet.place(row), values.len())
     });
-    let totals = Totals::of(values).expect("a table is live");
-    STATISTICS.into_iter().zip(totals.statistics()).try_for_each(|(place, expected)| {
-        findings.compare(sheet, row, place, (expected, live), "its cells give")
-    })
+    let totals = SampleTotals::of(values).expect("a table is live");
+    for (column, expected) in STATISTICS.into_iter().zip(totals.statistics()) {
+        findings.check_cell(sheet, row, column, ExpectedCell::from_own_row(expected, live))?;
+    }
+    Ok(())
+}
+
+/// Returns the cells without their first `most` zeros.
+fn without_zeros(cells: &[ProfileNumber], most: usize) -> Vec<ProfileNumber> {
+    let mut kept = Vec::with_capacity(cells.len());
+    let mut dropped = 0;
+    for &cell in cells {
+        if dropped < most && cell.is_zero() {
+            dropped += 1;
+        } else {
+            kept.push(cell);
+        }
+    }
+    kept
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::formats::loaded_file::LoadedFile;
+
+    fn problems_of(row: &str) -> Vec<String> {
+        let csv = format!("{}\n{row}\n", ITEM_COLUMNS.join(","));
+        let sheet =
+            Sheet::read(&LoadedFile { path: "item".into(), bytes: csv.into() }, "Step").unwrap().unwrap();
+        let mut findings = ExtractFindings::default();
+        audit(&sheet, None, None, &mut findings).unwrap();
+        findings.problems
+    }
+
+    #[test]
+    fn a_zero_is_a_value_only_if_the_count_of_live_tables_says_so() {
+        assert!(problems_of("0,0,a,0,b,4,4,2.0,2,0,4").is_empty());
+        assert!(problems_of("0,0,b,4,b,4,4,4.0,1,0,4").is_empty());
+        assert_eq!(
+            problems_of("0,0,a,2,b,4,6,3.0,1,2,4"),
+            ["item:2: NumNodes is 1, but 2 tables have a value"]
+        );
+    }
 }

@@ -1,30 +1,22 @@
-//! Holds the extracts of a profile against each other, whoever made them.
+//! Holds the CSV extracts of a profile against each other, whoever made them.
+//!
+//! A file that cannot be read as an extract is an error. A value that is wrong is a finding, and the audit goes on.
 
+mod cells;
+mod error;
+mod findings;
 mod item;
 mod series;
 mod totals;
 
-use ledger_schema::body::ProfileAudited;
 use serde::{Deserialize, Serialize};
 
-use self::series::TimeSeries;
-use super::number::Number;
+use self::series::AuditedSeries;
+pub use self::{error::ExtractAuditError, findings::ExtractFindings};
 use crate::{
-    base::{
-        error::{Error, Result},
-        settings::Invalid,
-        text::count,
-    },
-    formats::{
-        loaded_file::LoadedFile,
-        sheet,
-        sheet::{Row, Sheet},
-    },
+    base::{error::Result, settings::Invalid},
+    formats::{loaded_file::LoadedFile, sheet::Sheet},
 };
-
-const SOURCE: &str = "the time series gives";
-/// So many problems are put into the event.
-const MOST_RECORDED: usize = 100;
 
 /// The files to audit.
 #[derive(clap::Args, Serialize, Deserialize, schemars::JsonSchema)]
@@ -50,125 +42,123 @@ pub struct Files {
     pub data: Option<String>,
 }
 
-#[derive(Default)]
-pub struct Findings {
-    pub checked: u64,
-    pub problems: Vec<String>,
-}
-
 impl Files {
+    /// Returns the paths that are given, in the order in which [`Self::audit`] takes their files.
     pub fn paths(&self) -> Vec<&str> {
         [&self.timeseries, &self.totals, &self.item].into_iter().flatten().map(String::as_str).collect()
     }
 
     pub fn validate(&self) -> Result<(), Invalid> {
-        let has_series = self.timeseries.is_some();
-        Invalid::unless(
-            self.totals.is_some() || self.item.is_some(),
-            "totals",
-            "an audit needs totals or an item extract",
-        )?;
-        Invalid::unless(
-            self.totals.is_none() || has_series,
-            "totals",
-            "an audit of totals needs their time series",
-        )?;
-        Invalid::unless(
-            self.data.is_none() || (has_series && self.item.is_some()),
-            "data",
-            "`data` needs an item extract and a time series",
-        )
+        if self.totals.is_none() && self.item.is_none() {
+            return Err(Invalid::new("totals", "an audit needs totals or an item extract"));
+        }
+        if self.totals.is_some() && self.timeseries.is_none() {
+            return Err(Invalid::new("totals", "an audit of totals needs their time series"));
+        }
+        if self.data.is_some() && (self.item.is_none() || self.timeseries.is_none()) {
+            return Err(Invalid::new("data", "`data` needs an item extract and a time series"));
+        }
+        Ok(())
     }
 
-    /// `exhibits` are the files of [`Self::paths`].
-    pub fn audit(&self, exhibits: &[LoadedFile]) -> Result<Findings> {
-        let (mut exhibits, mut findings) = (exhibits.iter(), Findings::default());
-        let mut next =
-            |path: &Option<String>| path.as_ref().and_then(|_| exhibits.next()).map(read).transpose();
-        let series = next(&self.timeseries)?.as_ref().map(TimeSeries::read).transpose()?;
-        if let Some((totals, series)) = next(&self.totals)?.zip(series.as_ref()) {
-            totals::audit(&totals, series, &mut findings)?;
+    /// Audits `files`, which are those of [`Self::paths`].
+    pub fn audit(&self, files: &[LoadedFile]) -> Result<ExtractFindings> {
+        let mut files = files.iter();
+        let mut findings = ExtractFindings::default();
+
+        let mut series = None;
+        if self.timeseries.is_some()
+            && let Some(file) = files.next()
+        {
+            series = Some(AuditedSeries::read(&read_extract(file)?)?);
         }
-        if let Some(item) = next(&self.item)? {
-            item::audit(&item, series.as_ref(), self.data.as_deref(), &mut findings)?;
+        if self.totals.is_some()
+            && let Some(file) = files.next()
+        {
+            let sheet = read_extract(file)?;
+            if let Some(series) = &series {
+                totals::audit(&sheet, series, &mut findings)?;
+            }
+        }
+        if self.item.is_some()
+            && let Some(file) = files.next()
+        {
+            item::audit(&read_extract(file)?, series.as_ref(), self.data.as_deref(), &mut findings)?;
         }
         Ok(findings)
     }
 }
 
-fn read(file: &LoadedFile) -> Result<Sheet> {
-    let refusal = |why| {
-        Error::bad_input(format!("{} has {why}", file.path))
-            .old_hint("give the CSV files that -E and -I write")
+fn read_extract(file: &LoadedFile) -> Result<Sheet> {
+    let Some(sheet) = Sheet::read(file, "Step")? else {
+        return Err(ExtractAuditError::NoHeader { path: file.path.clone() }.into());
     };
-    let sheet = Sheet::read(file, "Step")?.ok_or_else(|| refusal("no header with a column Step"))?;
-    if sheet.rows.is_empty() { Err(refusal("no rows")) } else { Ok(sheet) }
-}
-
-/// A row of sh5util's may be longer than its header.
-fn name(sheet: &Sheet, column: usize) -> &str {
-    sheet.header.get(column).map_or("a cell", String::as_str)
-}
-
-/// What is written as an integer is one, however large.
-fn number(sheet: &Sheet, row: &Row, column: usize) -> Result<Number> {
-    let (text, name) = (row.cell(column), name(sheet, column));
-    let float = || sheet::number(name, text).map(Number::Float).map_err(|error| error.at(sheet.place(row)));
-    text.parse().map_or_else(|_| float(), |integer| Ok(Number::Integer(integer)))
-}
-
-/// Integers must be equal. Floats were rounded to six decimals, each of the `samples` that went into one.
-fn agree(found: Number, expected: Number, samples: usize) -> bool {
-    if let Number::Integer(_) = expected {
-        return found == expected;
+    if sheet.rows.is_empty() {
+        return Err(ExtractAuditError::NoRows { path: file.path.clone() }.into());
     }
-    let (a, b) = (found.to_f64(), expected.to_f64());
-    let tolerance = (1e-12 * a.abs().max(b.abs())).max(1e-5).max(samples as f64 * 1e-6);
-    a == b || (a.is_nan() && b.is_nan()) || (tolerance.is_finite() && (a - b).abs() <= tolerance)
+    Ok(sheet)
 }
 
-impl Findings {
-    fn require(&mut self, holds: bool, problem: impl FnOnce() -> String) {
-        self.checked += 1;
-        self.problems.extend((!holds).then(problem));
-    }
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::formats::profile::testing::{all_tasks, two_nodes};
 
-    /// Holds a cell against the value that `source` gives it.
-    fn compare(
-        &mut self,
-        sheet: &Sheet,
-        row: &Row,
-        column: usize,
-        (expected, samples): (Number, usize),
-        source: &str,
-    ) -> Result<()> {
-        let found = number(sheet, row, column)?;
-        self.require(agree(found, expected, samples), || {
-            let wrapped =
-                matches!((found, expected), (Number::Integer(a), Number::Integer(b)) if a == b % (1 << 64));
-            let why = if wrapped { ": the sum wrapped at 2^64" } else { "" };
-            format!("{}: {} is {found}, but {source} {expected}{why}", sheet.place(row), name(sheet, column))
+    /// Audits our own three extracts of a small profile, with `right` replaced by `wrong` wherever it occurs.
+    fn problems_after(right: &str, wrong: &str) -> Vec<String> {
+        let profile = two_nodes();
+        let tasks = all_tasks(&profile);
+        let extracts = [
+            ("series", tasks.time_series()),
+            ("totals", tasks.totals()),
+            ("item", tasks.item("RSS").unwrap()),
+        ];
+        let files = extracts.map(|(path, extract)| LoadedFile {
+            path: path.into(),
+            bytes: extract.csv.replace(right, wrong).into(),
         });
-        Ok(())
+        let audited = Files {
+            timeseries: Some("series".into()),
+            totals: Some("totals".into()),
+            item: Some("item".into()),
+            data: Some("RSS".into()),
+        };
+        audited.audit(&files).unwrap().problems
     }
 
-    pub fn event(&self, exhibits: &[LoadedFile]) -> ProfileAudited {
-        ProfileAudited::builder()
-            .files(exhibits.iter().map(LoadedFile::stored).collect())
-            .passed(self.problems.is_empty())
-            .checked(self.checked)
-            .faults(self.problems.len() as u64)
-            .problems(self.problems.iter().take(MOST_RECORDED).cloned().collect())
-            .build()
+    #[test]
+    fn our_own_extracts_pass_however_the_time_is_spelled() {
+        assert_eq!(problems_after("", ""), [""; 0]);
+        assert_eq!(problems_after("Elasped", "Elapsed"), [""; 0]);
     }
 
-    pub fn verdict(&self) -> Result<()> {
-        self.problems.first().map_or(Ok(()), |first| {
-            Err(Error::failed(format!(
-                "the audit found {}; the first is at {first}",
-                count(self.problems.len(), "problem")
-            ))
-            .old_hint("`stagelog profile` makes the extracts anew from the merged file"))
-        })
+    #[test]
+    fn totals_must_be_right_and_complete() {
+        assert_eq!(
+            problems_after("1,4,5,", "1,4,6,"),
+            ["totals:2: Sum_RSS is 6, but the time series gives 5"]
+        );
+        assert_eq!(
+            problems_after("0,b,0,0,2,2,2,2.000000\n", ""),
+            ["totals: step 0, node b, series 0 has no totals"]
+        );
+    }
+
+    #[test]
+    fn an_item_extract_is_held_against_its_own_cells_and_the_time_series() {
+        assert_eq!(
+            problems_after("2,3,1.5", "2,4,1.5"),
+            ["item:2: Sum is 4, but its cells give 3", "item:2: Sum is 4, but the time series gives 3"]
+        );
+        assert_eq!(
+            problems_after("0 b,2", "0 a,2"),
+            ["item:2: MaxNode is 0 a, which does not have that value"]
+        );
+    }
+
+    #[test]
+    fn totals_cannot_be_audited_alone() {
+        let audited = Files { timeseries: None, totals: Some("totals".into()), item: None, data: None };
+        assert_eq!(audited.validate().unwrap_err().key, "totals");
     }
 }
