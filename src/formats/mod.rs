@@ -1,12 +1,16 @@
 //! Readers and writers of file formats, and the comparison of files. Nothing here knows of a ledger.
 
 pub mod bench;
+mod blob;
 pub mod diff;
+pub mod fault;
 pub mod layout;
 pub mod loaded_file;
 pub mod onnx;
+mod pickle_opcodes;
 pub mod profile;
 pub mod pt;
+mod separator;
 pub mod sheet;
 pub mod signature;
 pub mod table;

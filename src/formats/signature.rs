@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::tensors::{Tensor, TensorFile};
 
-/// The length of an axis that may have any.
+/// Stands for the length of an axis that may have any length.
 pub const ANY: i64 = -1;
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -16,6 +16,7 @@ pub struct Signature {
     pub outputs: Vec<Port>,
 }
 
+/// One input or output of a model.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Port {
     pub name: String,
@@ -24,26 +25,30 @@ pub struct Port {
 }
 
 impl Signature {
+    /// Returns the signature of one run of a model, in which every length is fixed.
     pub fn of(inputs: &TensorFile, outputs: &TensorFile) -> Self {
-        let [inputs, outputs] =
-            [inputs, outputs].map(|file| file.iter().map(|(name, tensor)| Port::of(name, tensor)).collect());
-        Self { inputs, outputs }
+        Self { inputs: ports_of(inputs), outputs: ports_of(outputs) }
     }
 
-    /// Leaves open only the batch, and the axes in which two runs differ.
+    /// Takes the lengths from two runs. Only the batch, and the axes in which the runs differ, stay open.
     pub fn span(&mut self, one: &Self, other: &Self, is_batched: bool) {
-        for (ports, one, other) in [
-            (&mut self.inputs, &one.inputs, &other.inputs),
-            (&mut self.outputs, &one.outputs, &other.outputs),
-        ] {
-            for port in ports {
-                let Some((one, other)) = Port::find(one, &port.name).zip(Port::find(other, &port.name))
-                else {
-                    continue;
-                };
-                let length = |(axis, (&a, &b))| if a != b || (is_batched && axis == 0) { ANY } else { a };
-                port.dims = one.dims.iter().zip(&other.dims).enumerate().map(length).collect();
-            }
+        span_ports(&mut self.inputs, &one.inputs, &other.inputs, is_batched);
+        span_ports(&mut self.outputs, &one.outputs, &other.outputs, is_batched);
+    }
+}
+
+fn ports_of(file: &TensorFile) -> Vec<Port> {
+    file.iter().map(|(name, tensor)| Port::of(name, tensor)).collect()
+}
+
+fn span_ports(ports: &mut [Port], one_run: &[Port], other_run: &[Port], is_batched: bool) {
+    for port in ports {
+        let Some(one) = Port::find(one_run, &port.name) else { continue };
+        let Some(other) = Port::find(other_run, &port.name) else { continue };
+        port.dims.clear();
+        for (axis, (&length, &other_length)) in one.dims.iter().zip(&other.dims).enumerate() {
+            let is_open = length != other_length || (is_batched && axis == 0);
+            port.dims.push(if is_open { ANY } else { length });
         }
     }
 }
@@ -61,7 +66,7 @@ impl Port {
         }
     }
 
-    /// Whether one tensor could be both.
+    /// Whether one tensor could suit both ports.
     pub fn fits(&self, other: &Self) -> bool {
         self.dtype == other.dtype
             && self.dims.len() == other.dims.len()
@@ -72,5 +77,29 @@ impl Port {
 impl fmt::Display for Port {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}{:?}", self.dtype, self.dims)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn port(dims: &[i64]) -> Port {
+        Port { name: "x".to_owned(), dtype: Dtype::F32, dims: dims.to_vec() }
+    }
+
+    #[test]
+    fn a_span_leaves_open_the_batch_and_the_axes_that_vary() {
+        let run = |dims: &[i64]| Signature { inputs: vec![port(dims)], outputs: Vec::new() };
+        let mut signature = run(&[ANY, ANY, ANY]);
+        signature.span(&run(&[1, 3, 8]), &run(&[1, 3, 16]), true);
+        assert_eq!(signature.inputs[0].dims, [ANY, 3, ANY]);
+    }
+
+    #[test]
+    fn an_open_axis_fits_any_length_but_no_other_rank() {
+        assert!(port(&[ANY, 3]).fits(&port(&[8, 3])));
+        assert!(!port(&[ANY, 3]).fits(&port(&[8, 4])));
+        assert!(!port(&[ANY]).fits(&port(&[8, 3])));
     }
 }

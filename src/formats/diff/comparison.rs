@@ -1,131 +1,101 @@
 //! What a comparison found.
 
-use std::collections::BTreeSet;
+use std::{cmp::Reverse, collections::BTreeSet};
 
-use ledger_schema::body::{Difference, DifferenceKind, Distance, Verdict};
+use ledger_schema::body::{Difference, Distance, Verdict};
 
-use super::numbers::Tally;
+use super::{numbers::Tally, place::DiffPlace};
 
-/// Of each verdict. Those past that still count.
+/// This many differences of each verdict are listed. Those past that are only counted.
 const MOST_LISTED: usize = 1000;
 const MOST_POINTERS: usize = 8;
-const SHOWN_CHARS: usize = 80;
 
 pub struct Comparison {
     pub verdict: Verdict,
-    /// The gravest first.
+    /// The differences that are listed, the gravest first.
     pub differences: Vec<Difference>,
+    /// How many more differences there are.
     pub unlisted: u64,
-    /// Files that were compared as text or bytes, though they seem to be something else.
+    /// A sentence for each file that was compared as text or bytes, though it seems to be something else.
     pub doubts: Vec<String>,
+    /// All pairs of numbers that differ.
     pub(super) numbers: Tally,
-    /// Something other than a number differs in content.
-    pub(super) has_others: bool,
-    /// Where the content differs, while that is only in a few JSON values.
+    /// Whether some content other than a number differs.
+    pub(super) has_non_numeric: bool,
+    /// Pointers to the JSON values that diverge. It is `None` if there are many, or if anything else diverges.
     pub(super) pointers: Option<BTreeSet<String>>,
-    /// How many there are of each verdict, listed or not.
-    counts: [usize; 3],
+    counts: DifferenceCounts,
 }
 
-/// Where in a file something is.
-#[derive(Clone, Default)]
-pub struct Place {
-    pub member: String,
-    /// In JSON Lines, from 1.
-    pub line: Option<u64>,
-    pub inner: String,
-    pub is_json: bool,
-}
-
-impl Place {
-    pub fn member(&self, name: &str) -> Self {
-        let outer = [self.member.as_str(), &self.inner, name];
-        Self {
-            member: outer.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("!"),
-            ..Self::default()
-        }
-    }
-
-    pub fn at(&self, inner: impl ToString) -> Self {
-        Self { member: self.member.clone(), inner: inner.to_string(), ..*self }
-    }
-
-    pub fn below(&self, key: &str) -> Self {
-        match self.inner.as_str() {
-            above if self.is_json => self.at(format_args!("{above}/{}", super::formats::json::step(key))),
-            "" => self.at(key),
-            above => self.at(format_args!("{above}/{key}")),
-        }
-    }
-
-    pub fn difference(&self, kind: DifferenceKind, summary: impl ToString) -> Difference {
-        let place = self.line.map_or_else(
-            || self.inner.clone(),
-            |line| format!("line {line} {}", self.inner).trim_end().into(),
-        );
-        let verdict =
-            if kind == DifferenceKind::Packaging { Verdict::SameContent } else { Verdict::Diverged };
-        Difference::builder()
-            .member(&self.member)
-            .place(place)
-            .kind(kind)
-            .verdict(verdict)
-            .summary(summary.to_string())
-            .build()
-    }
-
-    /// `lead` goes before the two values.
-    pub fn change(&self, kind: DifferenceKind, lead: &str, a: &str, b: &str) -> Difference {
-        let [a, b] = excerpts(a, b);
-        let mut difference = self.difference(kind, format_args!("{lead}{a} → {b}"));
-        difference.values = Some([a, b]);
-        difference
-    }
+/// How many differences there are of each verdict, listed or not.
+#[derive(Default)]
+struct DifferenceCounts {
+    same_content: usize,
+    within_tolerance: usize,
+    diverged: usize,
 }
 
 impl Comparison {
     pub(super) fn new(verdict: Verdict) -> Self {
-        let (differences, unlisted, doubts, numbers, has_others, counts) = Default::default();
         Self {
             verdict,
-            differences,
-            unlisted,
-            doubts,
-            numbers,
-            has_others,
+            differences: Vec::new(),
+            unlisted: 0,
+            doubts: Vec::new(),
+            numbers: Tally::default(),
+            has_non_numeric: false,
             pointers: Some(BTreeSet::new()),
-            counts,
+            counts: DifferenceCounts::default(),
         }
     }
 
-    /// How far apart the numbers are, in all the tensors, columns and values that differ.
+    /// Returns how far apart the numbers are, in all the tensors, columns and values that differ.
     pub fn distance(&self) -> Option<Distance> {
-        Some(self.numbers.distance).filter(|distance| distance.differing > 0)
+        let distance = self.numbers.distance;
+        (distance.differing > 0).then_some(distance)
     }
 
+    /// Returns how many differences have been found so far.
     pub(super) fn count(&self) -> usize {
-        self.counts.iter().sum()
+        self.counts.same_content + self.counts.within_tolerance + self.counts.diverged
     }
 
-    pub(super) fn add(&mut self, place: &Place, difference: Difference) {
-        let class = match difference.verdict {
-            Verdict::SameContent => 0,
-            Verdict::WithinTolerance => 1,
-            _ => 2,
-        };
+    /// Adds a difference that lies at `place`, or inside what lies there.
+    pub(super) fn add(&mut self, place: &DiffPlace, difference: Difference) {
         self.verdict = self.verdict.max(difference.verdict);
-        self.has_others |= class > 0 && difference.distance.is_none();
-        if class == 2 {
-            self.pointers = self.pointers.take().filter(|_| place.is_json && !place.inner.is_empty());
-            self.pointers.iter_mut().for_each(|pointers| pointers.extend([any_index(&place.inner)]));
-            self.pointers.take_if(|pointers| pointers.len() > MOST_POINTERS);
+        if difference.verdict != Verdict::SameContent && difference.distance.is_none() {
+            self.has_non_numeric = true;
         }
-        self.counts[class] += 1;
-        if self.counts[class] <= MOST_LISTED { self.differences.push(difference) } else { self.unlisted += 1 }
+        let count = match difference.verdict {
+            Verdict::SameContent => &mut self.counts.same_content,
+            Verdict::WithinTolerance => &mut self.counts.within_tolerance,
+            _ => {
+                self.note_pointer(place);
+                &mut self.counts.diverged
+            }
+        };
+        *count += 1;
+        if *count <= MOST_LISTED {
+            self.differences.push(difference);
+        } else {
+            self.unlisted += 1;
+        }
+    }
+
+    fn note_pointer(&mut self, place: &DiffPlace) {
+        let Some(pointers) = &mut self.pointers else { return };
+        if !place.is_json || place.inner.is_empty() {
+            self.pointers = None;
+            return;
+        }
+        pointers.insert(with_any_index(&place.inner));
+        if pointers.len() > MOST_POINTERS {
+            self.pointers = None;
+        }
     }
 
     /// Adds a difference in numbers, which a tolerance may cover.
-    pub(super) fn add_numbers(&mut self, place: &Place, mut difference: Difference, tally: &Tally) {
+    pub(super) fn add_numbers(&mut self, place: &DiffPlace, mut difference: Difference, tally: &Tally) {
         self.numbers.add(tally);
         if tally.beyond == 0 {
             difference.verdict = Verdict::WithinTolerance;
@@ -136,37 +106,35 @@ impl Comparison {
     }
 
     pub(super) fn finish(mut self) -> Self {
-        self.differences.sort_by_key(|difference| std::cmp::Reverse(difference.verdict));
+        self.differences.sort_by_key(|difference| Reverse(difference.verdict));
         self
     }
 }
 
-fn any_index(pointer: &str) -> String {
+/// Replaces each index in a JSON pointer with `*`.
+fn with_any_index(pointer: &str) -> String {
     let steps = pointer.split('/').map(|step| if step.parse::<u64>().is_ok() { "*" } else { step });
     steps.collect::<Vec<_>>().join("/")
 }
 
-/// Cuts long texts to the part where they begin to differ.
-pub fn excerpts(a: &str, b: &str) -> [String; 2] {
-    let common = a.chars().zip(b.chars()).take_while(|(a, b)| a == b).count();
-    let fits = |text: &str| text.chars().nth(SHOWN_CHARS).is_none();
-    let skipped = if fits(a) && fits(b) { 0 } else { common.saturating_sub(SHOWN_CHARS / 3) };
-    [a, b].map(|text| {
-        let mut chars = text.chars().skip(skipped);
-        let shown: String = chars.by_ref().take(SHOWN_CHARS).collect();
-        format!(
-            "{}{shown}{}",
-            if skipped > 0 { "…" } else { "" },
-            if chars.next().is_some() { "…" } else { "" }
-        )
-    })
-}
+#[cfg(test)]
+mod tests {
+    use ledger_schema::body::DifferenceKind;
 
-/// `1 of 3 lines differs`.
-pub fn share(differing: u64, total: u64, noun: &str) -> String {
-    format!(
-        "{differing} of {} differ{}",
-        crate::base::text::count(total, noun),
-        if differing == 1 { "s" } else { "" }
-    )
+    use super::*;
+
+    #[test]
+    fn a_flood_of_packaging_does_not_push_a_grave_difference_off_the_list() {
+        let place = DiffPlace::default();
+        let mut found = Comparison::new(Verdict::SameContent);
+        for _ in 0..MOST_LISTED + 2 {
+            found.add(&place, place.difference(DifferenceKind::Packaging, "time"));
+        }
+        found.add(&place, place.difference(DifferenceKind::Value, "loss"));
+
+        let found = found.finish();
+        assert_eq!(found.verdict, Verdict::Diverged);
+        assert_eq!(found.differences[0].summary, "loss");
+        assert_eq!(found.unlisted, 2);
+    }
 }

@@ -5,99 +5,181 @@
 //!
 //! Checked by `content_digests_never_change`.
 
-use std::collections::BTreeMap;
-
 use ledger_schema::{Digest, Hasher};
 
 use super::{
-    document::{Body, Document, Node},
-    fault::Reading,
-    formats::{self, json},
-    table::Rows,
+    document::{ContentBody, ContentDocument, ContentFields, ContentNode, MemberFile},
+    readers::{self, csv::CsvRows, json::JsonLines},
+    tensor::TensorView,
 };
+use crate::formats::{blob::Blob, fault::ReadResult};
 
-/// Each value is a tag and then parts of known length, so no two give the same bytes.
-struct Encoder<'a> {
+/// The byte that starts each part of the encoding.
+mod tag {
+    // One of these starts a document.
+    pub const MEMBERS: u8 = b'A';
+    pub const TENSORS: u8 = b'T';
+    pub const GRAPH: u8 = b'G';
+    pub const JSON: u8 = b'J';
+    pub const JSON_LINES: u8 = b'L';
+    pub const TABLE: u8 = b'C';
+    pub const BYTES: u8 = b'B';
+
+    // One of these starts each value in a document.
+    pub const MAP: u8 = b'm';
+    pub const KEY: u8 = b'k';
+    pub const LIST: u8 = b'l';
+    pub const ATOM: u8 = b'a';
+    pub const NUMBER: u8 = b'n';
+    pub const TENSOR: u8 = b't';
+    pub const FILE: u8 = b'f';
+    pub const EXECUTABLE_FILE: u8 = b'x';
+}
+
+pub fn of(document: &ContentDocument, volatile: &[String]) -> ReadResult<Digest> {
+    let mut encoder = ContentEncoder { hasher: Hasher::default(), volatile };
+    encoder.body(&document.body)?;
+    Ok(encoder.hasher.finish())
+}
+
+/// Returns the digest of a value that must be known by a name, and has none.
+pub fn of_value(node: &ContentNode) -> ReadResult<Digest> {
+    let mut encoder = ContentEncoder { hasher: Hasher::default(), volatile: &[] };
+    encoder.node(node, "")?;
+    Ok(encoder.hasher.finish())
+}
+
+/// Hashes each value as a tag and then parts of known length, so that no two values give the same bytes.
+struct ContentEncoder<'a> {
     hasher: Hasher,
     volatile: &'a [String],
 }
 
-pub fn of(document: &Document, volatile: &[String]) -> Reading<Digest> {
-    let mut encoder = Encoder { hasher: Hasher::default(), volatile };
-    encoder.body(&document.body).map(|()| encoder.hasher.finish())
-}
-
-/// For a value that must be known by a name, and has none.
-pub fn of_value(node: &Node) -> Reading<Digest> {
-    let mut encoder = Encoder { hasher: Hasher::default(), volatile: &[] };
-    encoder.node(node, "").map(|()| encoder.hasher.finish())
-}
-
-impl Encoder<'_> {
-    fn tag(&mut self, tag: u8, count: usize) -> &mut Self {
+impl ContentEncoder<'_> {
+    /// Starts a value that has `count` parts.
+    fn start(&mut self, tag: u8, count: usize) {
         self.hasher.update(&[tag]);
         self.hasher.update(&(count as u64).to_be_bytes());
-        self
     }
 
     fn bytes(&mut self, tag: u8, bytes: &[u8]) {
-        self.tag(tag, bytes.len()).hasher.update(bytes);
+        self.start(tag, bytes.len());
+        self.hasher.update(bytes);
     }
 
-    fn body(&mut self, body: &Body) -> Reading<()> {
+    fn body(&mut self, body: &ContentBody) -> ReadResult<()> {
         match body {
-            Body::Members(members) => self.tag(b'A', 0).fields(members)?,
-            Body::Tensors(root) => self.tag(b'T', 0).node(root, "")?,
-            Body::Graph(root) => self.tag(b'G', 0).node(root, "")?,
-            Body::Json(root) => self.tag(b'J', 0).node(root, "")?,
-            Body::JsonLines(blob) => {
-                self.tag(b'L', 0);
-                json::lines(blob, self.volatile).try_for_each(|line| self.node(&line?.0, ""))?;
+            ContentBody::Members(members) => {
+                self.start(tag::MEMBERS, 0);
+                self.fields(members)
             }
-            Body::Table(blob) => {
-                let mut rows = Rows::of(blob)?;
-                self.tag(b'C', 0);
-                while rows.advance()? {
-                    self.tag(b'l', rows.row.len());
-                    rows.row.iter().for_each(|cell| self.bytes(b'a', cell));
+            ContentBody::Tensors(root) => self.tree(tag::TENSORS, root),
+            ContentBody::Graph(root) => self.tree(tag::GRAPH, root),
+            ContentBody::Json(root) => self.tree(tag::JSON, root),
+            ContentBody::JsonLines(blob) => self.json_lines(blob),
+            ContentBody::Table(blob) => self.table(blob),
+            ContentBody::Text(blob) | ContentBody::Bytes(blob) => {
+                self.bytes(tag::BYTES, blob.digest()?.as_bytes());
+                Ok(())
+            }
+        }
+    }
+
+    fn tree(&mut self, tag: u8, root: &ContentNode) -> ReadResult<()> {
+        self.start(tag, 0);
+        self.node(root, "")
+    }
+
+    fn json_lines(&mut self, blob: &Blob) -> ReadResult<()> {
+        self.start(tag::JSON_LINES, 0);
+        let mut lines = JsonLines::of(blob, self.volatile);
+        while let Some(line) = lines.next_value()? {
+            self.node(&line.root, "")?;
+        }
+        Ok(())
+    }
+
+    fn table(&mut self, blob: &Blob) -> ReadResult<()> {
+        let mut rows = CsvRows::of(blob)?;
+        self.start(tag::TABLE, 0);
+        while rows.advance()? {
+            self.start(tag::LIST, rows.row.len());
+            for cell in &rows.row {
+                self.bytes(tag::ATOM, cell);
+            }
+        }
+        Ok(())
+    }
+
+    fn fields(&mut self, fields: &ContentFields) -> ReadResult<()> {
+        self.start(tag::MAP, fields.len());
+        for (name, node) in fields {
+            self.bytes(tag::KEY, name.as_bytes());
+            self.node(node, name)?;
+        }
+        Ok(())
+    }
+
+    /// Hashes a value. If it is a file, `name` helps to tell its format.
+    fn node(&mut self, node: &ContentNode, name: &str) -> ReadResult<()> {
+        match node {
+            ContentNode::Map(fields) => self.fields(fields)?,
+            ContentNode::List(items) => {
+                self.start(tag::LIST, items.len());
+                for item in items {
+                    self.node(item, "")?;
                 }
             }
-            Body::Text(blob) | Body::Bytes(blob) => self.bytes(b'B', blob.digest()?.as_bytes()),
+            ContentNode::Atom(text) => self.bytes(tag::ATOM, text.as_bytes()),
+            ContentNode::Number(number) => self.bytes(tag::NUMBER, number.canonical().as_bytes()),
+            ContentNode::Tensor(tensor) => self.tensor(tensor)?,
+            ContentNode::File(member) => self.file(member, name)?,
         }
         Ok(())
     }
 
-    fn fields(&mut self, fields: &BTreeMap<String, Node>) -> Reading<()> {
-        self.tag(b'm', fields.len());
-        fields.iter().try_for_each(|(name, node)| {
-            self.bytes(b'k', name.as_bytes());
-            self.node(node, name)
-        })
+    fn tensor(&mut self, tensor: &TensorView) -> ReadResult<()> {
+        self.bytes(tag::TENSOR, tensor.signature().as_bytes());
+        let mut elements = Hasher::default();
+        tensor.read(|block| elements.update(block))?;
+        self.hasher.update(elements.finish().as_bytes());
+        Ok(())
     }
 
-    fn node(&mut self, node: &Node, name: &str) -> Reading<()> {
-        match node {
-            Node::Map(fields) => self.fields(fields)?,
-            Node::List(items) => {
-                self.tag(b'l', items.len());
-                items.iter().try_for_each(|item| self.node(item, ""))?;
-            }
-            Node::Atom(text) => self.bytes(b'a', text.as_bytes()),
-            Node::Number(number) => self.bytes(b'n', number.canonical().as_bytes()),
-            Node::Tensor(tensor) => {
-                self.bytes(b't', tensor.signature().as_bytes());
-                let mut elements = Hasher::default();
-                tensor.read(|block| elements.update(block))?;
-                self.hasher.update(elements.finish().as_bytes());
-            }
-            Node::File(member) => {
-                let document = formats::open_member(member, &member.source.open()?, name, self.volatile)?;
-                self.bytes(
-                    if member.executable { b'x' } else { b'f' },
-                    of(&document, self.volatile)?.as_bytes(),
-                );
-            }
-        }
+    fn file(&mut self, member: &MemberFile, name: &str) -> ReadResult<()> {
+        let document = readers::open_member(member, &member.source.open()?, name, self.volatile)?;
+        let tag = if member.executable { tag::EXECUTABLE_FILE } else { tag::FILE };
+        self.bytes(tag, of(&document, self.volatile)?.as_bytes());
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{fs, path::Path};
+
+    use crate::formats::diff::{Side, content_digest};
+
+    fn digest(name: &str, text: &str) -> String {
+        content_digest(&Side::of(text.into()), name, &[]).unwrap().to_string()
+    }
+
+    #[test]
+    fn packaging_leaves_a_digest_as_it_is_and_content_does_not() {
+        assert_eq!(digest("a.csv", "a,b\n1,2\n"), digest("a.csv", "\"a\";b\r\n1;2"));
+        assert_ne!(digest("a.csv", "a,b\n12,3\n"), digest("a.csv", "a,b\n1,23\n"));
+        assert_eq!(digest("a", r#"{"a": 1.0, "b": NaN}"#), digest("a", r#"{"b":NaN,"a":1}"#));
+        assert_ne!(digest("a", "[1]"), digest("a", r#"["1"]"#));
+    }
+
+    #[test]
+    fn every_frozen_file_is_read_in_its_own_format() {
+        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/frozen/content");
+        for entry in fs::read_dir(folder).unwrap() {
+            let path = entry.unwrap().path();
+            let side = Side::named(&path);
+            let document = side.open(&side).unwrap().take_document(path.to_str().unwrap(), &[]).unwrap();
+            assert!(document.doubt.is_none() && document.format != "bytes", "{}", path.display());
+        }
     }
 }

@@ -4,134 +4,171 @@ use std::collections::BTreeMap;
 
 use ledger_schema::Digest;
 
-use super::{
-    blob::{Blob, LazyBlob},
-    numbers::Number,
-    tensor::Tensor,
+use super::{lazy_blob::LazyBlob, numbers::ParsedNumber, packaging::Packaging, tensor::TensorView};
+use crate::{
+    base::text::count,
+    formats::{blob::Blob, fault::Malformed},
 };
 
 /// How deep values may nest, in JSON, a pickle or a graph.
 pub const DEEPEST_VALUE: usize = 128;
+/// Longer strings of bytes are spelled by their digest.
+const LONGEST_SPELLED_BYTES: usize = 64;
+/// This atom starts the list of the values that share one name. No file can spell it, as a string has quotes.
+const REPEAT_MARK: &str = "given more than once";
 
-pub struct Document {
+pub struct ContentDocument {
+    /// The name that reports give the format.
     pub format: &'static str,
-    pub body: Body,
+    pub body: ContentBody,
     pub packaging: Packaging,
-    /// Why it is not read as the format that it seems to have.
-    pub doubt: Option<String>,
+    pub doubt: Option<FormatDoubt>,
 }
 
-impl Document {
-    pub fn new(format: &'static str, body: Body, packaging: Packaging) -> Self {
+impl ContentDocument {
+    pub fn new(format: &'static str, body: ContentBody, packaging: Packaging) -> Self {
         Self { format, body, packaging, doubt: None }
     }
 }
 
-/// Those with a blob are read as a stream, as often as is needed.
-pub enum Body {
-    /// A folder or an archive, by path.
-    Members(BTreeMap<String, Node>),
-    Tensors(Node),
-    Graph(Node),
-    Json(Node),
+/// Why a file is not read in the format that it seems to have.
+pub struct FormatDoubt {
+    pub seeming_format: &'static str,
+    pub cause: Malformed,
+}
+
+impl FormatDoubt {
+    /// Puts the doubt into a sentence in which the file is called `subject`.
+    pub fn sentence(&self, subject: &str) -> String {
+        format!("{subject} is not read as {}, because {}", self.seeming_format, self.cause)
+    }
+}
+
+/// The content of a file. A body with a blob is read as a stream, as often as is needed.
+pub enum ContentBody {
+    /// The members of a folder or an archive, by their paths.
+    Members(ContentFields),
+    Tensors(ContentNode),
+    Graph(ContentNode),
+    Json(ContentNode),
     JsonLines(Blob),
     Table(Blob),
     Text(Blob),
     Bytes(Blob),
 }
 
+pub type ContentFields = BTreeMap<String, ContentNode>;
+
+/// A value in a document.
 #[derive(Clone)]
-pub enum Node {
-    Map(BTreeMap<String, Node>),
-    List(Vec<Node>),
+pub enum ContentNode {
+    Map(ContentFields),
+    List(Vec<ContentNode>),
     /// A value that is equal or not, spelled so that unlike values differ.
     Atom(String),
-    Number(Number),
-    Tensor(Box<Tensor>),
-    File(Box<Member>),
+    Number(ParsedNumber),
+    Tensor(Box<TensorView>),
+    File(Box<MemberFile>),
 }
 
-impl Node {
+impl ContentNode {
+    /// Spells a string as JSON does.
     pub fn text(text: &str) -> Self {
         Self::Atom(serde_json::Value::from(text).to_string())
     }
 
-    /// Long ones stand by their digest.
+    /// Spells a string of bytes.
     pub fn bytes(bytes: &[u8]) -> Self {
-        Self::Atom(match bytes.len() {
-            ..=64 => format!("b\"{}\"", bytes.escape_ascii()),
-            length => format!("{length} bytes with the SHA-256 {}", Digest::of(bytes)),
-        })
+        if bytes.len() > LONGEST_SPELLED_BYTES {
+            return Self::long_bytes(bytes.len() as u64, Digest::of(bytes));
+        }
+        Self::Atom(format!("b\"{}\"", bytes.escape_ascii()))
     }
 
-    /// A few words for a report.
+    /// Spells a long string of bytes by its length and digest.
+    pub fn long_bytes(length: u64, digest: Digest) -> Self {
+        Self::Atom(format!("{length} bytes with the SHA-256 {digest}"))
+    }
+
+    pub fn as_atom(&self) -> Option<&str> {
+        match self {
+            Self::Atom(text) => Some(text),
+            _ => None,
+        }
+    }
+
+    /// Describes the value in a few words, for a report.
     pub fn brief(&self) -> String {
         match self {
-            Self::Map(fields) => crate::base::text::count(fields.len(), "field"),
+            Self::Map(fields) => count(fields.len(), "field"),
             Self::List(items) if is_repeat(items) => format!("{} values under one name", items.len() - 1),
             Self::List(items) => format!("a list of {}", items.len()),
             Self::Atom(text) => text.clone(),
             Self::Number(number) => number.to_string(),
-            Self::Tensor(tensor) => tensor.to_string(),
+            Self::Tensor(tensor) => tensor.signature(),
             Self::File(member) if member.executable => "an executable file".to_owned(),
             Self::File(_) => "a file".to_owned(),
         }
     }
 }
 
-const REPEAT: &str = "given more than once";
-
-fn is_repeat(items: &[Node]) -> bool {
-    matches!(items.first(), Some(Node::Atom(first)) if first == REPEAT)
+impl From<TensorView> for ContentNode {
+    fn from(tensor: TensorView) -> Self {
+        Self::Tensor(Box::new(tensor))
+    }
 }
 
-/// Adds a field. A name that comes twice gets a list of its values, behind a mark that no file can spell.
-pub fn insert(fields: &mut BTreeMap<String, Node>, name: String, node: Node) {
+impl From<MemberFile> for ContentNode {
+    fn from(member: MemberFile) -> Self {
+        Self::File(Box::new(member))
+    }
+}
+
+fn is_repeat(items: &[ContentNode]) -> bool {
+    items.first().and_then(ContentNode::as_atom) == Some(REPEAT_MARK)
+}
+
+/// Adds a field. A name that comes twice gets a list of all its values, so that none goes unseen.
+pub fn insert(fields: &mut ContentFields, name: String, node: ContentNode) {
     let node = match fields.remove(&name) {
         None => node,
-        Some(Node::List(mut all)) if is_repeat(&all) => {
+        Some(ContentNode::List(mut all)) if is_repeat(&all) => {
             all.push(node);
-            Node::List(all)
+            ContentNode::List(all)
         }
-        Some(earlier) => Node::List(vec![Node::Atom(REPEAT.to_owned()), earlier, node]),
+        Some(earlier) => ContentNode::List(vec![ContentNode::Atom(REPEAT_MARK.to_owned()), earlier, node]),
     };
     fields.insert(name, node);
 }
 
 /// A file in a folder or an archive.
 #[derive(Clone)]
-pub struct Member {
+pub struct MemberFile {
     pub source: LazyBlob,
     pub executable: bool,
-    /// Where it is known without reading.
+    /// The digest of its bytes, if that is known without reading them.
     pub digest: Option<Digest>,
-    /// For the weights of a model beside it: the tensors that the model says it holds.
-    pub tensors: Option<BTreeMap<String, Node>>,
+    /// The tensors that a model beside this file says that it holds, if it is that model's weights.
+    pub tensors: Option<ContentFields>,
 }
 
-impl Member {
-    pub fn new(source: LazyBlob) -> Self {
-        Self { source, executable: false, digest: None, tensors: None }
+impl MemberFile {
+    pub fn new(source: LazyBlob, executable: bool) -> Self {
+        Self { source, executable, digest: None, tensors: None }
     }
 }
 
-impl From<Member> for Node {
-    fn from(member: Member) -> Self {
-        Self::File(member.into())
-    }
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-/// What may differ between files with the same content. It is reported, and never decides a verdict.
-#[derive(Default)]
-pub struct Packaging {
-    /// By field, and then by the member that has it. The file itself has the empty name.
-    pub fields: BTreeMap<&'static str, BTreeMap<String, String>>,
-    /// The members or tensors, as they lie in the file.
-    pub order: Vec<String>,
-}
-
-impl Packaging {
-    pub fn note(&mut self, field: &'static str, subject: &str, value: impl ToString) {
-        self.fields.entry(field).or_default().insert(subject.to_owned(), value.to_string());
+    #[test]
+    fn a_repeated_name_keeps_every_value_and_no_list_can_pose_as_one() {
+        let mut fields = ContentFields::new();
+        insert(&mut fields, "a".to_owned(), ContentNode::List(vec![ContentNode::text(REPEAT_MARK)]));
+        assert_eq!(fields["a"].brief(), "a list of 1");
+        insert(&mut fields, "a".to_owned(), ContentNode::text("x"));
+        insert(&mut fields, "a".to_owned(), ContentNode::text("y"));
+        assert_eq!(fields["a"].brief(), "3 values under one name");
     }
 }

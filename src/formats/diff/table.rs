@@ -1,196 +1,263 @@
-//! CSV, by row and column. Cells are content. Separators, quotes, line endings and the encoding are packaging.
+//! Compares two CSV files by row and column.
 
-use std::{
-    cell::Cell,
-    collections::{BTreeMap, HashMap},
-    io::{self, Read},
-    rc::Rc,
-};
+use std::collections::{BTreeMap, HashMap};
 
-use csv::{ByteRecord, ReaderBuilder};
-use ledger_schema::body::DifferenceKind as Kind;
+use csv::ByteRecord;
+use ledger_schema::body::{DifferenceKind, Tolerance};
 
 use super::{
-    blob::{self, Blob},
-    comparison::{Place, share},
-    fault::{Fault, Reading},
-    numbers::Number,
-    text::{self, Bag, Changes},
+    changes::{Bag, ChangedText, Changes, share},
+    numbers::ParsedNumber,
+    place::DiffPlace,
+    readers::csv::CsvRows,
+    text::lines,
     walk::Walk,
 };
-use crate::base::os::files;
+use crate::formats::{
+    blob::{self, Blob},
+    fault::ReadResult,
+};
 
-const LONGEST_ROW_BYTES: usize = 16 << 20;
+/// Stands in a report for a cell that a short row lacks.
+const NO_CELL: &[u8] = b"(no cell)";
 
-/// Reads one row at a time. Blank lines are no rows.
-pub struct Rows {
-    reader: csv::Reader<Box<dyn Read>>,
-    read_bytes: Rc<Cell<usize>>,
-    separator: u8,
-    pub row: ByteRecord,
+/// What is found by comparing each row with the row of the same number.
+#[derive(Default)]
+struct TableChanges {
+    /// The names of the first table's columns. It is empty if that table has no header.
+    names: Vec<String>,
+    /// Where the second table has each column of the first. It is `None` if columns go by position.
+    partners: Option<Vec<Option<usize>>>,
+    cells: BTreeMap<CellGroup, Changes>,
+    /// The rows that only the longer table has.
+    surplus: Changes,
+    left_rows: Bag,
+    right_rows: Bag,
 }
 
-/// An unclosed quote would make one row of all the rest.
-struct Metered<R>(R, Rc<Cell<usize>>);
+/// The changed cells of a column are reported in two groups, since a tolerance may cover only numbers.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct CellGroup {
+    column: usize,
+    are_numbers: bool,
+}
 
-impl<R: Read> Read for Metered<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.1.get() > LONGEST_ROW_BYTES {
-            return Err(Fault::past_limit("a row is longer than 16 MiB, or a quote is not closed").into());
+impl TableChanges {
+    fn compare_rows(
+        &mut self,
+        row: u64,
+        left: &ByteRecord,
+        right: &ByteRecord,
+        tolerance: Option<Tolerance>,
+    ) {
+        let columns = match &self.partners {
+            Some(partners) => partners.len(),
+            None => left.len().max(right.len()),
+        };
+        for column in 0..columns {
+            let Some(partner) = self.partner_of(column) else { continue };
+            let a = left.get(column);
+            let b = right.get(partner);
+            if a == b {
+                continue;
+            }
+            let numbers = a.and_then(number_in).zip(b.and_then(number_in));
+            let changes = self.cells.entry(CellGroup { column, are_numbers: numbers.is_some() }).or_default();
+            changes.add(row, a.unwrap_or(NO_CELL), b.unwrap_or(NO_CELL));
+            if let Some((a, b)) = numbers {
+                changes.tally.numbers(a, b, tolerance);
+            }
         }
-        self.0.read(buffer).inspect(|read| self.1.update(|bytes| bytes + read))
-    }
-}
-
-/// The one that the header uses most. `None` for a single column, where a blank line is an empty cell.
-pub fn separator(blob: &Blob) -> Reading<Option<u8>> {
-    let mut start = Vec::new();
-    files::decoded(blob.reader()).take(1 << 16).read_to_end(&mut start)?;
-    let header =
-        start.trim_ascii_start().split(|byte| matches!(byte, b'\n' | b'\r')).next().unwrap_or_default();
-    let unquoted = header.split(|&byte| byte == b'"').step_by(2).flatten();
-    let uses = |separator: &u8| unquoted.clone().filter(|&byte| byte == separator).count();
-    Ok(b";\t,".iter().copied().max_by_key(uses).filter(|separator| uses(separator) > 0))
-}
-
-impl Rows {
-    pub fn of(blob: &Blob) -> Reading<Self> {
-        let separator = separator(blob)?.unwrap_or(b',');
-        let read_bytes = Rc::default();
-        let text: Box<dyn Read> = Box::new(Metered(files::decoded(blob.reader()), Rc::clone(&read_bytes)));
-        let reader =
-            ReaderBuilder::new().delimiter(separator).has_headers(false).flexible(true).from_reader(text);
-        Ok(Self { reader, read_bytes, separator, row: ByteRecord::new() })
     }
 
-    pub fn advance(&mut self) -> Reading<bool> {
-        self.read_bytes.set(0);
-        self.reader.read_byte_record(&mut self.row).map_err(|error| match error.into_kind() {
-            csv::ErrorKind::Io(error) => error.into(),
-            other => Fault::malformed(format_args!("{other:?}")),
-        })
+    fn partner_of(&self, column: usize) -> Option<usize> {
+        match &self.partners {
+            Some(partners) => partners[column],
+            None => Some(column),
+        }
     }
 
-    fn text(&self) -> Vec<u8> {
-        self.row.iter().collect::<Vec<_>>().join(&self.separator)
+    /// Returns the first cell that differs, if the tables have the same rows in another order. An order that the
+    /// tolerance covers does not count.
+    fn first_out_of_order(&self) -> Option<&ChangedText> {
+        let is_beyond_tolerance =
+            self.cells.iter().any(|(group, changes)| !group.are_numbers || changes.tally.beyond > 0);
+        if self.left_rows != self.right_rows || !is_beyond_tolerance {
+            return None;
+        }
+        self.cells.values().filter_map(|changes| changes.first.as_ref()).min()
+    }
+
+    /// Returns the name of a column, or else its number from 1.
+    fn column_name(&self, column: usize) -> String {
+        match self.names.get(column) {
+            Some(name) if !name.is_empty() => name.clone(),
+            _ => (column + 1).to_string(),
+        }
+    }
+
+    /// Returns how many rows both tables have, not counting a header.
+    fn shared_rows(&self) -> u64 {
+        let header_rows = if self.names.is_empty() { 0 } else { 1 };
+        self.left_rows.count.min(self.right_rows.count).saturating_sub(header_rows)
     }
 }
 
 impl Walk<'_> {
-    pub fn tables(&mut self, place: &Place, a: &Blob, b: &Blob) -> Reading<()> {
-        let (mut left, mut right, before) = (Rows::of(a)?, Rows::of(b)?, self.found.count());
-        let (mut columns, mut surplus) = (BTreeMap::<(usize, bool), Changes>::new(), Changes::default());
-        let (mut names, mut partners, mut bags) = (Vec::new(), None, <[Bag; 2]>::default());
-        for row in 1.. {
-            let present = [left.advance()?, right.advance()?];
-            for (bag, rows) in
-                bags.iter_mut().zip([&left, &right]).zip(present).filter_map(|(pair, is)| is.then_some(pair))
-            {
-                bag.add(rows.row.iter().collect::<Vec<_>>());
-            }
-            match present {
-                [false, false] => break,
-                [true, true] => {}
-                _ => {
-                    surplus.add(row, &left.text(), &right.text());
-                    continue;
-                }
-            }
-            if row == 1 && left.row.iter().any(|cell| Number::parse(cell.trim_ascii()).is_none()) {
-                names = left.row.iter().map(|name| String::from_utf8_lossy(name).into_owned()).collect();
-                partners = self.match_columns(place, &left.row, &right.row);
-            }
-            for column in 0..partners.as_ref().map_or(left.row.len().max(right.row.len()), Vec::len) {
-                let Some(partner) = partners.as_ref().map_or(Some(column), |partners| partners[column])
-                else {
-                    continue;
-                };
-                let (a, b) = (left.row.get(column), right.row.get(partner));
-                if a == b {
-                    continue;
-                }
-                let number = |cell: Option<&[u8]>| Number::parse(cell?.trim_ascii());
-                let numbers = number(a).zip(number(b));
-                let changes = columns.entry((column, numbers.is_some())).or_default();
-                changes.add(row, a.unwrap_or(b"(no cell)"), b.unwrap_or(b"(no cell)"));
-                numbers.inspect(|&(a, b)| changes.tally.numbers(a, b, self.terms.tolerance()));
-            }
-        }
-
-        let fails = |(&(_, are_numbers), changes): (&(usize, bool), &Changes)| {
-            !are_numbers || changes.tally.beyond > 0
-        };
-        if bags[0] == bags[1] && columns.iter().any(fails) {
-            let (row, [a, b]) =
-                columns.into_values().filter_map(|changes| changes.first).min().expect("a cell differs");
-            self.found.add(
-                place,
-                place.at(format_args!("row {row}")).change(
-                    Kind::Order,
-                    "the same rows in another order, first ",
-                    &a,
-                    &b,
-                ),
-            );
+    pub fn tables(&mut self, place: &DiffPlace, a: &Blob, b: &Blob) -> ReadResult<()> {
+        let found_before = self.found.count();
+        let mut left = CsvRows::of(a)?;
+        let mut right = CsvRows::of(b)?;
+        let changes = self.read_tables(place, &mut left, &mut right)?;
+        if let Some(first) = changes.first_out_of_order() {
+            let lead = "the same rows in another order, first ";
+            self.found.add(place, first.as_change(&at_row(place, first.line), DifferenceKind::Order, lead));
             return Ok(());
         }
-        let cells = bags[0].count.min(bags[1].count).saturating_sub((!names.is_empty()).into());
-        for ((column, are_numbers), mut changes) in columns {
-            let (row, [a, b]) = changes.first.expect("a cell differs");
-            let name = names
-                .get(column)
-                .filter(|name| !name.is_empty())
-                .cloned()
-                .unwrap_or_else(|| (column + 1).to_string());
-            let lead =
-                format!("{}, first in row {row}: ", share(changes.count, cells.max(changes.count), "cell"));
-            let difference = place.at(format_args!("column {name}")).change(Kind::Column, &lead, &a, &b);
-            changes.tally.distance.total = cells.max(changes.count);
-            if are_numbers {
-                self.found.add_numbers(place, difference, &changes.tally)
+
+        self.report_cells(place, &changes);
+        if let Some(first) = &changes.surplus.first {
+            let place = at_row(place, first.line);
+            self.found.add(
+                &place,
+                first.as_surplus(&place, changes.left_rows.count, changes.right_rows.count, "row"),
+            );
+        }
+        if self.found.count() == found_before && blob::first_difference(a, b)?.is_some() {
+            let summary = if left.separator != right.separator {
+                "the separator only"
+            } else if lines::encoding(a)? != lines::encoding(b)? {
+                "encoding only"
+            } else if lines::are_same(a, b)? {
+                "line endings only"
             } else {
-                self.found.add(place, difference)
-            }
-        }
-        if let Some((row, texts)) = &surplus.first {
-            self.surplus(&place.at(format_args!("row {row}")), bags.map(|bag| bag.count), "row", texts);
-        }
-        if self.found.count() == before && blob::first_difference(a, b)?.is_some() {
-            let summary = match () {
-                () if left.separator != right.separator => "the separator only",
-                () if text::encoding(a)? != text::encoding(b)? => "encoding only",
-                () if text::have_same_lines(a, b)? => "line endings only",
-                () => "quoting or blank lines only",
+                "quoting or blank lines only"
             };
-            self.found.add(place, place.difference(Kind::Packaging, summary));
+            self.found.add(place, place.difference(DifferenceKind::Packaging, summary));
         }
         Ok(())
     }
 
-    /// Where each column of the first is in the second, if their headers differ and have names in common.
-    fn match_columns(&mut self, place: &Place, a: &ByteRecord, b: &ByteRecord) -> Option<Vec<Option<usize>>> {
-        let [in_left, in_right] = [a, b].map(|header| header.iter().zip(0..).collect::<HashMap<_, usize>>());
-        let partners: Vec<_> = a.iter().map(|name| in_right.get(name).copied()).collect();
-        // Columns that were only renamed, or that may be a first row of data, go by position.
-        let stay = a.len() == b.len()
-            && partners.iter().enumerate().all(|(column, partner)| partner.is_none_or(|at| at == column));
-        if stay || (in_left.len(), in_right.len()) != (a.len(), b.len()) {
-            return None;
+    /// Reads both tables to their ends. Only columns that were added, removed or moved are reported at once.
+    fn read_tables(
+        &mut self,
+        place: &DiffPlace,
+        left: &mut CsvRows,
+        right: &mut CsvRows,
+    ) -> ReadResult<TableChanges> {
+        let mut changes = TableChanges::default();
+        for row in 1.. {
+            let left_has_row = left.advance()?;
+            let right_has_row = right.advance()?;
+            if !left_has_row && !right_has_row {
+                break;
+            }
+            if left_has_row {
+                changes.left_rows.add(left.cells());
+            }
+            if right_has_row {
+                changes.right_rows.add(right.cells());
+            }
+            if left_has_row != right_has_row {
+                changes.surplus.add(row, &left.text(), &right.text());
+                continue;
+            }
+            let is_header = row == 1 && left.row.iter().any(|cell| number_in(cell).is_none());
+            if is_header {
+                changes.names =
+                    left.row.iter().map(|name| String::from_utf8_lossy(name).into_owned()).collect();
+                changes.partners = self.match_columns(place, &left.row, &right.row);
+            }
+            changes.compare_rows(row, &left.row, &right.row, self.terms.tolerance());
         }
-        let before = self.found.count();
-        for (header, others, kind, word) in
-            [(a, &in_right, Kind::Removed, "removed"), (b, &in_left, Kind::Added, "added")]
-        {
-            for name in header.iter().filter(|name| !others.contains_key(name)) {
-                self.found.add(
-                    place,
-                    place.at(format_args!("column {}", String::from_utf8_lossy(name))).difference(kind, word),
-                );
+        Ok(changes)
+    }
+
+    fn report_cells(&mut self, place: &DiffPlace, table: &TableChanges) {
+        for (group, changes) in &table.cells {
+            let first = changes.first.as_ref().expect("a cell differs");
+            // A header's cell may differ too, and is not among the shared rows.
+            let total = table.shared_rows().max(changes.count);
+            let lead = format!("{}, first in row {}: ", share(changes.count, total, "cell"), first.line);
+            let column = place.at(format_args!("column {}", table.column_name(group.column)));
+            let difference = first.as_change(&column, DifferenceKind::Column, &lead);
+            if group.are_numbers {
+                let mut tally = changes.tally;
+                tally.distance.total = total;
+                self.found.add_numbers(place, difference, &tally);
+            } else {
+                self.found.add(place, difference);
             }
         }
-        if self.found.count() == before {
-            self.found.add(place, place.difference(Kind::Order, "the same columns in another order"));
+    }
+
+    /// Reports how two headers differ, and returns where `b` has each column of `a`. Returns `None`, and reports
+    /// nothing, if the columns are to be compared by position.
+    fn match_columns(
+        &mut self,
+        place: &DiffPlace,
+        a: &ByteRecord,
+        b: &ByteRecord,
+    ) -> Option<Vec<Option<usize>>> {
+        let in_left = columns_by_name(a);
+        let in_right = columns_by_name(b);
+        let partners: Vec<_> = a.iter().map(|name| in_right.get(name).copied()).collect();
+        let has_moved =
+            partners.iter().enumerate().any(|(column, partner)| partner.is_some_and(|at| at != column));
+        // Columns that were only renamed, or that may be a first row of data, go by position.
+        if a.len() == b.len() && !has_moved {
+            return None;
+        }
+        // Names that are repeated cannot tell columns apart.
+        if in_left.len() != a.len() || in_right.len() != b.len() {
+            return None;
+        }
+
+        let found_before = self.found.count();
+        let at_column = |name: &[u8]| place.at(format_args!("column {}", String::from_utf8_lossy(name)));
+        for name in a.iter().filter(|name| !in_right.contains_key(name)) {
+            self.found.add(place, at_column(name).difference(DifferenceKind::Removed, "removed"));
+        }
+        for name in b.iter().filter(|name| !in_left.contains_key(name)) {
+            self.found.add(place, at_column(name).difference(DifferenceKind::Added, "added"));
+        }
+        if self.found.count() == found_before {
+            self.found
+                .add(place, place.difference(DifferenceKind::Order, "the same columns in another order"));
         }
         Some(partners)
+    }
+}
+
+fn at_row(place: &DiffPlace, row: u64) -> DiffPlace {
+    place.at(format_args!("row {row}"))
+}
+
+fn number_in(cell: &[u8]) -> Option<ParsedNumber> {
+    ParsedNumber::parse(cell.trim_ascii())
+}
+
+fn columns_by_name(header: &ByteRecord) -> HashMap<&[u8], usize> {
+    header.iter().enumerate().map(|(column, name)| (name, column)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::formats::diff::summaries;
+
+    #[test]
+    fn columns_are_matched_by_name() {
+        assert_eq!(summaries("t.csv", "a,b\n1,2\n", "b,a\n2,1\n"), ["|the same columns in another order"]);
+        assert_eq!(
+            summaries("t.csv", "a,b,c\n1,2,x\n", "a,c\n1,y\n"),
+            ["column b|removed", r#"column c|1 of 1 cell differs, first in row 2: "x" → "y""#]
+        );
+    }
+
+    #[test]
+    fn extra_rows_and_mere_packaging_are_named() {
+        assert_eq!(summaries("t.csv", "a,b\n", "a,b\n1,2\n"), [r#"row 2|added: 1 row, first "1,2""#]);
+        assert_eq!(summaries("t.csv", "a,b\n", "a;b\n"), ["|the separator only"]);
+        assert_eq!(summaries("t.csv", "a,b\n", "\"a\",b\n"), ["|quoting or blank lines only"]);
     }
 }

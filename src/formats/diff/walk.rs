@@ -1,20 +1,30 @@
-//! Goes through two documents side by side.
+//! Goes through two documents side by side, and reports where they differ. Tables and texts have files of their
+//! own, which add their methods to [`Walk`].
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::BTreeSet;
 
-use ledger_schema::body::DifferenceKind as Kind;
+use ledger_schema::body::{Difference, DifferenceKind};
 
 use super::{
     Comparison, Terms,
-    blob::{self, Blob},
-    comparison::{Place, share},
-    document::{Body, Document, Member, Node, Packaging},
-    fault::{Fault, Reading},
-    formats::{self, json},
-    numbers::Tally,
-    tensor::Tensor,
+    changes::share,
+    document::{ContentBody, ContentDocument, ContentFields, ContentNode, FormatDoubt, MemberFile},
+    numbers::{ParsedNumber, Tally},
+    packaging::Packaging,
+    place::{DiffPlace, shortened},
+    readers::{self, json::JsonLines},
+    tensor::TensorView,
 };
-use crate::base::text::count;
+use crate::{
+    base::{error::Error, text::count},
+    formats::{
+        blob::{self, Blob},
+        fault::{ReadFault, ReadResult},
+    },
+};
+
+/// How many bytes a report shows where two files first differ.
+const SHOWN_BYTES: u64 = 16;
 
 pub struct Walk<'a> {
     pub terms: Terms<'a>,
@@ -22,243 +32,307 @@ pub struct Walk<'a> {
 }
 
 impl Walk<'_> {
-    /// Their bytes, which are `files` unless one is a folder, are known to differ.
+    /// Compares two documents whose bytes are known to differ. `files` has those bytes, unless one is a folder.
     pub fn documents(
         &mut self,
-        place: &Place,
-        a: &Document,
-        b: &Document,
+        place: &DiffPlace,
+        a: &ContentDocument,
+        b: &ContentDocument,
         files: Option<(&Blob, &Blob)>,
-    ) -> Reading<()> {
-        let (before, json) = (self.found.count(), Place { is_json: true, ..place.clone() });
-        let doubts = match (&a.doubt, &b.doubt) {
-            (a, b) if a == b => [a.clone(), None],
-            (a, b) => [("the first", a), ("the second", b)]
-                .map(|(side, doubt)| Some(doubt.as_ref()?.replacen("it", side, 1))),
-        };
-        self.found
-            .doubts
-            .extend(doubts.iter().flatten().map(|doubt| place.difference(Kind::Type, doubt).to_string()));
+    ) -> ReadResult<()> {
+        use ContentBody::{Bytes, Graph, Json, JsonLines, Members, Table, Tensors, Text};
+
+        let found_before = self.found.count();
+        self.note_doubts(place, a.doubt.as_ref(), b.doubt.as_ref());
+        let in_json = DiffPlace { is_json: true, ..place.clone() };
         match (&a.body, &b.body) {
-            (Body::Members(a), Body::Members(b)) => self.fields(a, b, |name| place.member(name))?,
-            (Body::Tensors(a), Body::Tensors(b)) | (Body::Graph(a), Body::Graph(b)) => {
-                self.nodes(place, a, b)?
-            }
-            (Body::Json(a), Body::Json(b)) => self.nodes(&json, a, b)?,
-            (Body::JsonLines(a), Body::JsonLines(b)) => self.json_lines(&json, a, b)?,
-            (Body::Table(a), Body::Table(b)) => self.tables(place, a, b)?,
-            (Body::Text(a), Body::Text(b)) => self.texts(place, a, b)?,
-            (Body::Bytes(a), Body::Bytes(b)) => self.bytes(place, a, b)?,
+            (Members(a), Members(b)) => self.fields(a, b, |name| place.member(name))?,
+            (Tensors(a), Tensors(b)) | (Graph(a), Graph(b)) => self.nodes(place, a, b)?,
+            (Json(a), Json(b)) => self.nodes(&in_json, a, b)?,
+            (JsonLines(a), JsonLines(b)) => self.json_lines(&in_json, a, b)?,
+            (Table(a), Table(b)) => self.tables(place, a, b)?,
+            (Text(a), Text(b)) => self.texts(place, a, b)?,
+            (Bytes(a), Bytes(b)) => self.bytes(place, a, b)?,
             _ => {
-                self.found.add(place, place.change(Kind::Type, "the format differs: ", a.format, b.format));
-                return match files {
-                    Some((a, b)) if formats::is_textual(a)? && formats::is_textual(b)? => {
-                        self.texts(place, a, b)
-                    }
-                    Some((a, b)) => self.bytes(place, a, b),
-                    None => Ok(()),
-                };
+                self.found.add(
+                    place,
+                    place.change(DifferenceKind::Type, "the format differs: ", a.format, b.format),
+                );
+                return self.unlike_files(place, files);
             }
         }
-        let [left, right] =
-            [a, b].map(|document| match document.packaging.fields.contains_key("gzip time") {
-                true => format!("{} in gzip", document.format),
-                false => document.format.to_owned(),
-            });
-        if left == right {
+
+        let left_format = full_format(a);
+        let right_format = full_format(b);
+        if left_format == right_format {
             self.packaging(place, &a.packaging, &b.packaging);
         } else {
-            self.found.add(place, place.at("format").change(Kind::Packaging, "", &left, &right));
+            self.found.add(
+                place,
+                place.at("format").change(DifferenceKind::Packaging, "", &left_format, &right_format),
+            );
         }
-        if self.found.count() == before {
-            let layout = match &a.body {
-                Body::Json(_) | Body::JsonLines(_) if !self.terms.volatile.is_empty() => {
-                    "volatile values, spacing or spelling only"
-                }
-                Body::Json(_) | Body::JsonLines(_) if !left.ends_with("gzip") => {
-                    "spacing, key order or the spelling of values only"
-                }
-                _ => "compression or layout only",
-            };
-            self.found.add(place, place.difference(Kind::Packaging, layout));
+        // The bytes differ, so the report must say something.
+        if self.found.count() == found_before {
+            self.found.add(place, place.difference(DifferenceKind::Packaging, self.unnoted_packaging(a)));
         }
         Ok(())
+    }
+
+    fn note_doubts(&mut self, place: &DiffPlace, a: Option<&FormatDoubt>, b: Option<&FormatDoubt>) {
+        let mut note = |doubt: &FormatDoubt, subject: &str| {
+            self.found
+                .doubts
+                .push(place.difference(DifferenceKind::Type, doubt.sentence(subject)).to_string());
+        };
+        // A doubt that both sides share is told once.
+        if let (Some(a), Some(b)) = (a, b)
+            && a.sentence("it") == b.sentence("it")
+        {
+            note(a, "it");
+            return;
+        }
+        if let Some(a) = a {
+            note(a, "the first");
+        }
+        if let Some(b) = b {
+            note(b, "the second");
+        }
+    }
+
+    /// Compares files of two formats as what they have in common: text, or else bytes.
+    fn unlike_files(&mut self, place: &DiffPlace, files: Option<(&Blob, &Blob)>) -> ReadResult<()> {
+        let Some((a, b)) = files else { return Ok(()) };
+        if readers::is_textual(a)? && readers::is_textual(b)? {
+            self.texts(place, a, b)
+        } else {
+            self.bytes(place, a, b)
+        }
+    }
+
+    /// Says what can differ between two files like `document` that agree in content and in all noted packaging.
+    fn unnoted_packaging(&self, document: &ContentDocument) -> &'static str {
+        let is_json = matches!(document.body, ContentBody::Json(_) | ContentBody::JsonLines(_));
+        if is_json && !self.terms.volatile.is_empty() {
+            "volatile values, spacing or spelling only"
+        } else if is_json && !document.packaging.is_gzipped() {
+            "spacing, key order or the spelling of values only"
+        } else {
+            "compression or layout only"
+        }
+    }
+
+    fn packaging(&mut self, place: &DiffPlace, a: &Packaging, b: &Packaging) {
+        for difference in a.differences(b, place) {
+            self.found.add(place, difference);
+        }
     }
 
     fn fields(
         &mut self,
-        a: &BTreeMap<String, Node>,
-        b: &BTreeMap<String, Node>,
-        place: impl Fn(&str) -> Place,
-    ) -> Reading<()> {
+        a: &ContentFields,
+        b: &ContentFields,
+        place_of: impl Fn(&str) -> DiffPlace,
+    ) -> ReadResult<()> {
         let names: BTreeSet<_> = a.keys().chain(b.keys()).collect();
-        names.into_iter().try_for_each(|name| self.either(&place(name), a.get(name), b.get(name)))
-    }
-
-    fn either(&mut self, place: &Place, a: Option<&Node>, b: Option<&Node>) -> Reading<()> {
-        let (kind, words, node) = match (a, b) {
-            (Some(a), Some(b)) => return self.nodes(place, a, b),
-            (Some(a), None) => (Kind::Removed, "removed", a),
-            (None, Some(b)) => (Kind::Added, "added", b),
-            (None, None) => return Ok(()),
-        };
-        let brief = console::truncate_str(&node.brief(), 80, "…").into_owned();
-        self.found.add(place, place.difference(kind, format_args!("{words}: {brief}")));
+        for name in names {
+            self.optional_nodes(&place_of(name), a.get(name), b.get(name))?;
+        }
         Ok(())
     }
 
-    fn nodes(&mut self, place: &Place, a: &Node, b: &Node) -> Reading<()> {
+    /// Compares two values, of which either may be absent.
+    fn optional_nodes(
+        &mut self,
+        place: &DiffPlace,
+        a: Option<&ContentNode>,
+        b: Option<&ContentNode>,
+    ) -> ReadResult<()> {
         match (a, b) {
-            (Node::Map(a), Node::Map(b)) => self.fields(a, b, |name| place.below(name))?,
-            (Node::List(a), Node::List(b)) => self.lists(place, a, b)?,
-            (Node::Atom(a), Node::Atom(b)) if a == b => {}
-            (Node::Number(a), Node::Number(b)) if a.is_same_as(*b) => {}
-            (Node::Number(a), Node::Number(b)) => {
-                let mut tally = Tally::default();
-                tally.distance.total = 1;
-                tally.numbers(*a, *b, self.terms.tolerance());
-                self.found.add_numbers(
-                    place,
-                    place.change(Kind::Value, "", &a.to_string(), &b.to_string()),
-                    &tally,
-                );
+            (Some(a), Some(b)) => self.nodes(place, a, b)?,
+            (Some(a), None) => {
+                let summary = format!("removed: {}", shortened(&a.brief()));
+                self.found.add(place, place.difference(DifferenceKind::Removed, summary));
             }
-            (Node::Tensor(a), Node::Tensor(b)) if a.is_like(b) => self.tensors(place, a, b)?,
-            (Node::File(a), Node::File(b)) => {
+            (None, Some(b)) => {
+                let summary = format!("added: {}", shortened(&b.brief()));
+                self.found.add(place, place.difference(DifferenceKind::Added, summary));
+            }
+            (None, None) => {}
+        }
+        Ok(())
+    }
+
+    fn nodes(&mut self, place: &DiffPlace, a: &ContentNode, b: &ContentNode) -> ReadResult<()> {
+        use ContentNode::{Atom, File, List, Map, Number, Tensor};
+
+        match (a, b) {
+            (Map(a), Map(b)) => self.fields(a, b, |name| place.below(name))?,
+            (List(a), List(b)) => self.lists(place, a, b)?,
+            (Atom(a), Atom(b)) if a == b => {}
+            (Number(a), Number(b)) => self.numbers(place, *a, *b),
+            (Tensor(a), Tensor(b)) if a.is_like(b) => self.tensors(place, a, b)?,
+            (File(a), File(b)) => {
+                // A file inside a value, as in a PyTorch archive, is named by its place in that value.
                 let place = if place.inner.is_empty() { place.clone() } else { place.member("") };
                 self.members(&place, a, b)
-                    .map_err(|fault| Fault::Stop(crate::base::error::Error::from(fault).at(&place.member)))?;
+                    .map_err(|fault| ReadFault::Stop(Error::from(fault).at(&place.member)))?;
             }
-            (Node::Atom(_) | Node::Number(_), Node::Atom(_) | Node::Number(_)) => {
-                self.found.add(place, place.change(Kind::Value, "", &a.brief(), &b.brief()));
+            (Atom(_) | Number(_), Atom(_) | Number(_)) => {
+                self.found.add(place, place.change(DifferenceKind::Value, "", &a.brief(), &b.brief()));
             }
-            _ => self.found.add(place, place.change(Kind::Type, "", &a.brief(), &b.brief())),
+            _ => self.found.add(place, place.change(DifferenceKind::Type, "", &a.brief(), &b.brief())),
         }
         Ok(())
     }
 
-    fn lists(&mut self, place: &Place, a: &[Node], b: &[Node]) -> Reading<()> {
-        let atoms = |items: &[Node]| {
-            items
-                .iter()
-                .map(|item| if let Node::Atom(text) = item { Some(text.clone()) } else { None })
-                .collect()
-        };
-        if let [Some(mut left), Some(mut right)] = [a, b].map::<_, Option<Vec<_>>>(atoms)
-            && let Some(at) = left.iter().zip(&right).position(|(a, b)| a != b)
-        {
-            let first = place.change(
-                Kind::Order,
-                &format!("the same items in another order, first at {at}: "),
-                &left[at],
-                &right[at],
-            );
-            left.sort_unstable();
-            right.sort_unstable();
-            if left == right {
-                self.found.add(place, first);
-                return Ok(());
-            }
+    fn numbers(&mut self, place: &DiffPlace, a: ParsedNumber, b: ParsedNumber) {
+        if a.is_same_as(b) {
+            return;
         }
-        (0..a.len().max(b.len()))
-            .try_for_each(|at| self.either(&place.below(&at.to_string()), a.get(at), b.get(at)))
+        let mut tally = Tally::default();
+        tally.distance.total = 1;
+        tally.numbers(a, b, self.terms.tolerance());
+        let difference = place.change(DifferenceKind::Value, "", &a.to_string(), &b.to_string());
+        self.found.add_numbers(place, difference, &tally);
     }
 
-    fn tensors(&mut self, place: &Place, a: &Tensor, b: &Tensor) -> Reading<()> {
+    fn lists(&mut self, place: &DiffPlace, a: &[ContentNode], b: &[ContentNode]) -> ReadResult<()> {
+        if let Some(difference) = reordering(place, a, b) {
+            self.found.add(place, difference);
+            return Ok(());
+        }
+        for index in 0..a.len().max(b.len()) {
+            self.optional_nodes(&place.below(&index.to_string()), a.get(index), b.get(index))?;
+        }
+        Ok(())
+    }
+
+    fn tensors(&mut self, place: &DiffPlace, a: &TensorView, b: &TensorView) -> ReadResult<()> {
         let mismatch = a.compare(b, self.terms.tolerance())?;
-        if let Some((index, [left, right])) = a.first(&mismatch) {
-            let distance = mismatch.tally.distance;
-            let lead = format!(
-                "{} in {a}, first at {index:?}: ",
-                share(distance.differing, distance.total, "element")
-            );
-            let mut difference = place.change(Kind::Tensor, &lead, &left, &right);
-            difference.index = Some(index);
-            self.found.add_numbers(place, difference, &mismatch.tally);
-        }
+        let Some(first) = &mismatch.first else { return Ok(()) };
+        let index = a.index_of(first.position);
+        let distance = mismatch.tally.distance;
+        let how_many = share(distance.differing, distance.total, "element");
+        let lead = format!("{how_many} in {}, first at {index:?}: ", a.signature());
+        let mut difference = place.change(DifferenceKind::Tensor, &lead, &first.left, &first.right);
+        difference.index = Some(index);
+        self.found.add_numbers(place, difference, &mismatch.tally);
         Ok(())
     }
 
-    fn members(&mut self, place: &Place, a: &Member, b: &Member) -> Reading<()> {
+    fn members(&mut self, place: &DiffPlace, a: &MemberFile, b: &MemberFile) -> ReadResult<()> {
         if a.executable != b.executable {
-            let [a, b] = [a, b].map(|member| if member.executable { "executable" } else { "not executable" });
-            self.found.add(place, place.change(Kind::Type, "", a, b));
+            let mode = |member: &MemberFile| if member.executable { "executable" } else { "not executable" };
+            self.found.add(place, place.change(DifferenceKind::Type, "", mode(a), mode(b)));
         }
+        // Equal bytes settle nothing for weights, since their models may read other tensors from them.
         let are_plain = a.tensors.is_none() && b.tensors.is_none();
         if are_plain && a.digest.is_some() && a.digest == b.digest {
             return Ok(());
         }
-        let (left, right) = (a.source.open()?, b.source.open()?);
+        let left = a.source.open()?;
+        let right = b.source.open()?;
         if are_plain && left.len() == right.len() && blob::first_difference(&left, &right)?.is_none() {
             return Ok(());
         }
         if let (Some(a), Some(b)) = (&a.tensors, &b.tensors) {
             return self.fields(a, b, |name| place.below(name));
         }
-        let [a, b] = [(a, &left), (b, &right)]
-            .map(|(member, blob)| formats::open_member(member, blob, &place.member, self.terms.volatile));
-        self.documents(place, &a?, &b?, Some((&left, &right)))
+        let left_document = readers::open_member(a, &left, &place.member, self.terms.volatile)?;
+        let right_document = readers::open_member(b, &right, &place.member, self.terms.volatile)?;
+        self.documents(place, &left_document, &right_document, Some((&left, &right)))
     }
 
-    fn json_lines(&mut self, place: &Place, a: &Blob, b: &Blob) -> Reading<()> {
-        let [mut left, mut right] = [a, b].map(|blob| json::lines(blob, self.terms.volatile));
-        let mut volatile: [Packaging; 2] = Default::default();
+    fn json_lines(&mut self, place: &DiffPlace, a: &Blob, b: &Blob) -> ReadResult<()> {
+        let mut left = JsonLines::of(a, self.terms.volatile);
+        let mut right = JsonLines::of(b, self.terms.volatile);
+        // Only the first line whose volatile values differ is reported.
+        let mut left_volatile = Packaging::default();
+        let mut right_volatile = Packaging::default();
         for line in 1.. {
-            let place = Place { line: Some(line), ..place.clone() };
-            let (a, b) = (left.next().transpose()?, right.next().transpose()?);
-            self.either(&place, a.as_ref().map(|(node, _)| node), b.as_ref().map(|(node, _)| node))?;
-            match (a, b) {
+            let place = DiffPlace { line: Some(line), ..place.clone() };
+            match (left.next_value()?, right.next_value()?) {
                 (None, None) => break,
-                (Some((_, a)), Some((_, b))) if volatile[0].fields == volatile[1].fields => volatile = [a, b],
-                _ => {}
+                (Some(a), None) => self.optional_nodes(&place, Some(&a.root), None)?,
+                (None, Some(b)) => self.optional_nodes(&place, None, Some(&b.root))?,
+                (Some(a), Some(b)) => {
+                    self.nodes(&place, &a.root, &b.root)?;
+                    if left_volatile.has_same_fields(&right_volatile) {
+                        left_volatile = a.volatile_values;
+                        right_volatile = b.volatile_values;
+                    }
+                }
             }
         }
-        self.packaging(place, &volatile[0], &volatile[1]);
+        self.packaging(place, &left_volatile, &right_volatile);
         Ok(())
     }
 
-    pub fn bytes(&mut self, place: &Place, a: &Blob, b: &Blob) -> Reading<()> {
+    /// Reports the first byte in which two files differ, if there is one.
+    pub fn bytes(&mut self, place: &DiffPlace, a: &Blob, b: &Blob) -> ReadResult<()> {
         let Some(offset) = blob::first_difference(a, b)? else { return Ok(()) };
-        let sample = |blob: &Blob| {
-            Ok::<_, Fault>(format!(
-                "\"{}\"",
-                blob.slice(offset, blob.len() - offset)?.head(16)?.escape_ascii()
-            ))
-        };
         let lead = if a.len() == b.len() {
             String::new()
         } else {
             format!("{} and {}; ", a.len(), count(b.len(), "byte"))
         };
-        self.found.add(
-            place,
-            place.at(format_args!("offset {offset}")).change(Kind::Bytes, &lead, &sample(a)?, &sample(b)?),
-        );
+        let left = quoted_bytes_at(a, offset)?;
+        let right = quoted_bytes_at(b, offset)?;
+        let at_offset = place.at(format_args!("offset {offset}"));
+        self.found.add(place, at_offset.change(DifferenceKind::Bytes, &lead, &left, &right));
         Ok(())
     }
+}
 
-    /// One difference for each field, however many members have it.
-    fn packaging(&mut self, place: &Place, a: &Packaging, b: &Packaging) {
-        for (field, values) in &a.fields {
-            let others = b.fields.get(field);
-            let mut changed = values
-                .iter()
-                .filter_map(|(subject, a)| Some((subject, a, others?.get(subject).filter(|&b| b != a)?)));
-            let Some((subject, a, b)) = changed.next() else { continue };
-            let lead = match (subject.as_str(), changed.count()) {
-                ("", 0) => String::new(),
-                (_, 0) => format!("of {subject}, "),
-                ("", more) => format!("in {} places, first ", more + 1),
-                (_, more) => format!("of {subject} and {more} more, first "),
-            };
-            self.found.add(place, place.at(field).change(Kind::Packaging, &lead, a, b));
-        }
-        let [in_left, in_right] = [a, b].map(|packaging| packaging.order.iter().collect::<HashSet<_>>());
-        let left = a.order.iter().filter(|name| in_right.contains(name));
-        if let Some((a, b)) =
-            left.zip(b.order.iter().filter(|name| in_left.contains(name))).find(|(a, b)| a != b)
-        {
-            self.found.add(place, place.at("order").change(Kind::Packaging, "first out of turn: ", a, b));
-        }
+/// Names a document's format, with any gzip around it.
+fn full_format(document: &ContentDocument) -> String {
+    if document.packaging.is_gzipped() {
+        format!("{} in gzip", document.format)
+    } else {
+        document.format.to_owned()
+    }
+}
+
+/// Describes how two lists differ, if they hold the same atoms in another order.
+fn reordering(place: &DiffPlace, a: &[ContentNode], b: &[ContentNode]) -> Option<Difference> {
+    let mut left: Vec<&str> = a.iter().map(ContentNode::as_atom).collect::<Option<_>>()?;
+    let mut right: Vec<&str> = b.iter().map(ContentNode::as_atom).collect::<Option<_>>()?;
+    let index = left.iter().zip(&right).position(|(a, b)| a != b)?;
+    let lead = format!("the same items in another order, first at {index}: ");
+    let difference = place.change(DifferenceKind::Order, &lead, left[index], right[index]);
+    left.sort_unstable();
+    right.sort_unstable();
+    (left == right).then_some(difference)
+}
+
+fn quoted_bytes_at(blob: &Blob, offset: u64) -> ReadResult<String> {
+    let bytes = blob.slice(offset, blob.len() - offset)?.head(SHOWN_BYTES)?;
+    Ok(format!("\"{}\"", bytes.escape_ascii()))
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::formats::diff::{compare_bytes, summaries};
+
+    #[test]
+    fn values_are_found_by_their_pointers() {
+        assert_eq!(
+            summaries("a.json", r#"{"a": ["x", "y"], "b": 1}"#, r#"{"a": ["y", "x"], "c": {}}"#),
+            [
+                r#"/a|the same items in another order, first at 0: "x" → "y""#,
+                "/b|removed: 1",
+                "/c|added: 0 fields"
+            ]
+        );
+        assert_eq!(summaries("a.jsonl", "[]\n[true]\n", "[]\n[null]\n"), ["line 2 /0|true → null"]);
+    }
+
+    #[test]
+    fn a_doubt_says_which_side_it_is_about_unless_both_share_it() {
+        let one = compare_bytes("a.json", "[1]", "[1").doubts;
+        assert!(one.len() == 1 && one[0].contains("the second is not read as JSON"), "{one:?}");
+        let both = compare_bytes("a.json", "[2", "[1").doubts;
+        assert!(both.len() == 1 && both[0].contains("it is not read as JSON"), "{both:?}");
     }
 }

@@ -1,0 +1,251 @@
+//! Opens JSON and JSON Lines, with the `NaN` and `Infinity` that Python writes.
+//!
+//! `jiter` does the parsing. The tree is built here, because `jiter`'s own has no limit on its size, and cannot
+//! keep apart the numbers that overflow its types.
+
+use std::io::{BufRead as _, BufReader, Read};
+
+use jiter::{Jiter, Peek};
+
+use crate::{
+    base::os::files,
+    formats::{
+        blob::Blob,
+        diff::{
+            document::{self, ContentBody, ContentDocument, ContentFields, ContentNode, DEEPEST_VALUE},
+            numbers::ParsedNumber,
+            packaging::Packaging,
+        },
+        fault::{Malformed, ReadFault, ReadResult, ensure},
+    },
+};
+
+/// The text of one value is held in memory whole, so it may be no longer than this.
+const LONGEST_TEXT_BYTES: u64 = 32 << 20;
+/// The tree of one value may take about this much memory.
+const LARGEST_TREE_BYTES: usize = 256 << 20;
+/// An object is reckoned to take this much of the tree.
+const OBJECT_BYTES: usize = 640;
+/// Any other value is reckoned to take this much of the tree.
+const VALUE_BYTES: usize = 64;
+
+pub fn may_start(head: &[u8]) -> bool {
+    // The bytes of byte-order marks, and the zeros of UTF-16, are skipped like blanks.
+    let is_skipped =
+        |byte: u8| byte.is_ascii_whitespace() || matches!(byte, 0 | 0xbb | 0xbf | 0xef | 0xfe | 0xff);
+    matches!(head.iter().find(|&&byte| !is_skipped(byte)), Some(b'{' | b'['))
+}
+
+/// Opens a file as one JSON value, or else as JSON Lines.
+pub fn open(blob: &Blob, volatile: &[String]) -> ReadResult<ContentDocument> {
+    let cause = match open_single(blob, volatile) {
+        Err(ReadFault::Malformed(cause)) => cause,
+        opened => return opened,
+    };
+    match open_lines(blob) {
+        // If it is neither, the user should hear why it is not JSON.
+        Err(ReadFault::Malformed(_)) => Err(cause.into()),
+        opened => opened,
+    }
+}
+
+fn open_single(blob: &Blob, volatile: &[String]) -> ReadResult<ContentDocument> {
+    ensure(blob.len() <= LONGEST_TEXT_BYTES, Malformed::LongJson)?;
+    let mut text = Vec::new();
+    files::decoded(blob.reader()).read_to_end(&mut text)?;
+    let value = JsonContent::parse(&text, volatile)?;
+    Ok(ContentDocument::new("JSON", ContentBody::Json(value.root), value.volatile_values))
+}
+
+pub fn open_lines(blob: &Blob) -> ReadResult<ContentDocument> {
+    // Every line is parsed once here, so that a file with a bad line can still be opened as text.
+    let mut lines = JsonLines::of(blob, &[]);
+    while lines.next_value()?.is_some() {}
+    Ok(ContentDocument::new("JSON Lines", ContentBody::JsonLines(blob.clone()), Packaging::default()))
+}
+
+/// Reads the values of a JSON Lines file one at a time.
+pub struct JsonLines<'a> {
+    reader: BufReader<Box<dyn Read>>,
+    line: Vec<u8>,
+    volatile: &'a [String],
+}
+
+impl<'a> JsonLines<'a> {
+    pub fn of(blob: &Blob, volatile: &'a [String]) -> Self {
+        let text: Box<dyn Read> = Box::new(files::decoded(blob.reader()));
+        Self { reader: BufReader::new(text), line: Vec::new(), volatile }
+    }
+
+    /// Returns the value of the next line that is not blank.
+    pub fn next_value(&mut self) -> ReadResult<Option<JsonContent>> {
+        loop {
+            self.line.clear();
+            let read = self.reader.by_ref().take(LONGEST_TEXT_BYTES).read_until(b'\n', &mut self.line)?;
+            if read == 0 {
+                return Ok(None);
+            }
+            if !self.line.trim_ascii().is_empty() {
+                return Ok(Some(JsonContent::parse(&self.line, self.volatile)?));
+            }
+        }
+    }
+}
+
+/// One JSON value, with its volatile parts taken out.
+pub struct JsonContent {
+    pub root: ContentNode,
+    pub volatile_values: Packaging,
+}
+
+impl JsonContent {
+    fn parse(text: &[u8], volatile: &[String]) -> ReadResult<Self> {
+        let mut builder =
+            JsonTreeBuilder { parser: Jiter::new(text).with_allow_inf_nan(), room_bytes: LARGEST_TREE_BYTES };
+        let first = builder.parser.peek()?;
+        let mut root = builder.value(first, 0)?;
+        builder.parser.finish()?;
+
+        let mut volatile_values = Packaging::default();
+        for pointer in volatile {
+            let steps: Vec<_> = pointer.split('/').skip(1).collect();
+            set_aside(&mut root, "", &steps, &mut volatile_values);
+        }
+        Ok(Self { root, volatile_values })
+    }
+}
+
+struct JsonTreeBuilder<'a> {
+    parser: Jiter<'a>,
+    /// How much more memory the tree may take.
+    room_bytes: usize,
+}
+
+impl JsonTreeBuilder<'_> {
+    /// Reads the value whose start the parser has seen as `peek`.
+    fn value(&mut self, peek: Peek, depth: usize) -> ReadResult<ContentNode> {
+        ensure(depth <= DEEPEST_VALUE, Malformed::TooDeep)?;
+        let cost = if peek == Peek::Object { OBJECT_BYTES } else { VALUE_BYTES };
+        ensure(cost <= self.room_bytes, Malformed::TooManyValues)?;
+        self.room_bytes -= cost;
+        match peek {
+            Peek::Null => {
+                self.parser.known_null()?;
+                Ok(ContentNode::Atom("null".to_owned()))
+            }
+            Peek::True | Peek::False => Ok(ContentNode::Atom(self.parser.known_bool(peek)?.to_string())),
+            Peek::String => Ok(ContentNode::text(self.parser.known_str()?)),
+            Peek::Array => self.array(depth),
+            Peek::Object => self.object(depth),
+            _ => self.number(peek),
+        }
+    }
+
+    fn array(&mut self, depth: usize) -> ReadResult<ContentNode> {
+        let mut items = Vec::new();
+        let mut next = self.parser.known_array()?;
+        while let Some(peek) = next {
+            items.push(self.value(peek, depth + 1)?);
+            next = self.parser.array_step()?;
+        }
+        Ok(ContentNode::List(items))
+    }
+
+    fn object(&mut self, depth: usize) -> ReadResult<ContentNode> {
+        let mut fields = ContentFields::new();
+        let mut next = self.parser.known_object()?.map(str::to_owned);
+        while let Some(key) = next {
+            let peek = self.parser.peek()?;
+            document::insert(&mut fields, key, self.value(peek, depth + 1)?);
+            next = self.parser.next_key()?.map(str::to_owned);
+        }
+        Ok(ContentNode::Map(fields))
+    }
+
+    fn number(&mut self, peek: Peek) -> ReadResult<ContentNode> {
+        let digits = self.parser.known_number_bytes(peek)?;
+        match ParsedNumber::parse(digits) {
+            Some(number) => Ok(ContentNode::Number(number)),
+            // A number that is too large to hold is compared as it is written.
+            None => Ok(ContentNode::Atom(digits.escape_ascii().to_string())),
+        }
+    }
+}
+
+/// Spells a key as a step of a JSON pointer (RFC 6901).
+pub fn pointer_step(key: &str) -> String {
+    key.replace('~', "~0").replace('/', "~1")
+}
+
+/// Moves the values that `steps` lead to from the content to the packaging. `node` lies at the pointer `above`.
+fn set_aside(node: &mut ContentNode, above: &str, steps: &[&str], packaging: &mut Packaging) {
+    if steps.is_empty() {
+        return;
+    }
+    match node {
+        ContentNode::Map(fields) => {
+            fields.retain(|key, child| !is_taken(child, above, key, steps, packaging));
+        }
+        ContentNode::List(items) => {
+            for (index, item) in items.iter_mut().enumerate() {
+                // A list keeps its length, so that the other items keep their indices.
+                if is_taken(item, above, &index.to_string(), steps, packaging) {
+                    *item = ContentNode::Atom("volatile".to_owned());
+                }
+            }
+        }
+        _ => {}
+    }
+}
+
+/// Follows the first of `steps` to `child`, if that step is `key` or `*`. Returns true if the steps end there: the
+/// child is then noted as packaging, and the caller must take it out.
+fn is_taken(
+    child: &mut ContentNode,
+    above: &str,
+    key: &str,
+    steps: &[&str],
+    packaging: &mut Packaging,
+) -> bool {
+    let step = pointer_step(key);
+    if steps[0] != "*" && steps[0] != step {
+        return false;
+    }
+    let pointer = format!("{above}/{step}");
+    if steps.len() > 1 {
+        set_aside(child, &pointer, &steps[1..], packaging);
+        return false;
+    }
+    packaging.note("volatile value", &pointer, child.brief());
+    true
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::formats::diff::digest;
+
+    fn content(text: &str, volatile: &[&str]) -> String {
+        let volatile: Vec<_> = volatile.iter().map(ToString::to_string).collect();
+        digest::of_value(&JsonContent::parse(text.as_bytes(), &volatile).unwrap().root).unwrap().to_string()
+    }
+
+    #[test]
+    fn volatile_values_leave_a_map_but_keep_their_place_in_a_list() {
+        assert_eq!(content(r#"[{"a/t": 1, "b": 2}]"#, &["/*/a~1t"]), content(r#"[{"b": 2}]"#, &[]));
+        assert_eq!(content("[1, 2]", &["/0"]), content("[9, 2]", &["/0"]));
+        assert_ne!(content("[1, 2]", &["/0"]), content("[2]", &[]));
+    }
+
+    #[test]
+    fn overflowing_numbers_and_repeated_keys_are_not_merged() {
+        assert_ne!(content("[1e400]", &[]), content("[Infinity]", &[]));
+        assert_ne!(content(r#"{"a": 1, "a": 2}"#, &[]), content(r#"{"a": 2}"#, &[]));
+    }
+
+    #[test]
+    fn endless_nesting_is_refused() {
+        let parsed = JsonContent::parse(&[b'['; 1000], &[]);
+        assert!(matches!(parsed, Err(ReadFault::Malformed(Malformed::TooDeep))));
+    }
+}

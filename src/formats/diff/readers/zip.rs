@@ -1,0 +1,127 @@
+//! Opens zip files, among which are NumPy's `.npz` and PyTorch's files. Names, bytes, links and the executable bit
+//! are content. The rest is packaging.
+
+use std::{io::Read, ops::Range};
+
+use zip::{CompressionMethod, ZipArchive, read::ZipFile};
+
+use super::{
+    folder::{self, MemberList},
+    npy, torch,
+};
+use crate::formats::{
+    blob::Blob,
+    diff::{document::ContentDocument, lazy_blob::LazyBlob},
+    fault::{Malformed, ReadResult, ensure},
+};
+
+const MEMBER_MAGIC: &[u8] = b"PK\x03\x04";
+const END_RECORD_MAGIC: &[u8] = b"PK\x05\x06";
+/// The length of the record that ends a zip, without the comment.
+const END_RECORD_BYTES: u64 = 22;
+/// A record of up to this length may follow a member's data, and the directory does not list it.
+const DESCRIPTOR_BYTES: u64 = 24;
+
+pub fn may_start(head: &[u8]) -> bool {
+    head.starts_with(MEMBER_MAGIC) || head.starts_with(END_RECORD_MAGIC)
+}
+
+pub fn open(blob: &Blob) -> ReadResult<ContentDocument> {
+    let blob = blob.entered()?;
+    let mut archive = ZipArchive::new(blob.reader())?;
+    ensure(!archive.has_duplicate_names(), Malformed::RepeatedMember)?;
+
+    let mut members = MemberList::default();
+    members.packaging.note(
+        "zip comment",
+        "",
+        format_args!("{:?}", String::from_utf8_lossy(archive.comment())),
+    );
+    let mut listed = Vec::new();
+    for position in 0..archive.len() {
+        let entry = archive.by_index_raw(position)?;
+        let start = entry.data_start().ok_or(Malformed::MemberWithoutData)?;
+        let packed = blob.slice(start, entry.compressed_size())?;
+        listed.push(entry.header_start()..start + packed.len());
+        add_member(&entry, packed, &mut members)?;
+    }
+    listed.push(archive.central_directory_start()..blob.len());
+    check_all_is_listed(&blob, listed, archive.comment())?;
+
+    if let Some(top) = torch::top_folder(&members) {
+        torch::open(&top, members)
+    } else if npy::is_npz(&members) {
+        npy::open_npz(members)
+    } else {
+        members.finish("zip")
+    }
+}
+
+/// Adds an entry whose bytes, as the zip stores them, are `packed`.
+fn add_member(entry: &ZipFile<'_, impl Read>, packed: Blob, members: &mut MemberList) -> ReadResult<()> {
+    ensure(!entry.encrypted(), Malformed::Encrypted)?;
+    let source = match entry.compression() {
+        CompressionMethod::Stored => LazyBlob::Slice(packed),
+        CompressionMethod::Deflated => {
+            LazyBlob::Deflated { packed, length: entry.size(), crc: entry.crc32() }
+        }
+        method => return Err(Malformed::UnknownCompression { method }.into()),
+    };
+    let name = folder::member_name(entry.name_raw());
+    let mode = entry.unix_mode().unwrap_or(0);
+    members.packaging.note("time", &name, entry.last_modified().unwrap_or_default());
+    members.packaging.note("mode", &name, folder::spell_mode(mode));
+    members.packaging.note("compression", &name, entry.compression());
+
+    // An entry that has too many bytes for a folder or a link is a file, so that its bytes count.
+    let node = if entry.is_dir() && entry.size() == 0 {
+        folder::empty_folder()
+    } else if entry.is_symlink() && entry.size() <= libc::PATH_MAX as u64 {
+        folder::link(&source.head(entry.size())?)
+    } else {
+        folder::file(source, mode)
+    };
+    members.add(name, node)
+}
+
+/// Refuses a zip that has bytes outside the ranges that its directory lists, as when two were written into one file.
+fn check_all_is_listed(blob: &Blob, mut listed: Vec<Range<u64>>, comment: &[u8]) -> ReadResult<()> {
+    listed.sort_unstable_by_key(|range| (range.start, range.end));
+    ensure(listed[0].start == 0, Malformed::UnlistedBytes)?;
+    for pair in listed.windows(2) {
+        let gap_bytes = pair[1].start.saturating_sub(pair[0].end);
+        ensure(gap_bytes <= DESCRIPTOR_BYTES, Malformed::UnlistedBytes)?;
+    }
+    let end_record = blob.len().saturating_sub(END_RECORD_BYTES + comment.len() as u64);
+    ensure(blob.slice(end_record, 4)?.head(4)? == END_RECORD_MAGIC, Malformed::TrailingBytes)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{Cursor, Write as _};
+
+    use ledger_schema::body::Verdict;
+    use zip::{ZipWriter, write::SimpleFileOptions};
+
+    use super::*;
+    use crate::formats::diff::compare_bytes;
+
+    fn archive(method: CompressionMethod) -> Vec<u8> {
+        let mut zip = ZipWriter::new(Cursor::new(Vec::new()));
+        zip.start_file("a", SimpleFileOptions::default().compression_method(method)).unwrap();
+        zip.write_all(b"hello").unwrap();
+        zip.finish().unwrap().into_inner()
+    }
+
+    #[test]
+    fn compression_is_packaging() {
+        let found =
+            compare_bytes("z", archive(CompressionMethod::Stored), archive(CompressionMethod::Deflated));
+        assert_eq!(found.verdict, Verdict::SameContent);
+    }
+
+    #[test]
+    fn two_zips_in_one_file_are_refused() {
+        assert!(open(&Blob::of(archive(CompressionMethod::Stored).repeat(2))).is_err());
+    }
+}
