@@ -1,1 +1,254 @@
 //! Drops the objects that no event needs any more, once an audit has shown which those are.
+//!
+//! Invariant: an object goes only after the event that says so is durable. So no crash leaves one missing without a
+//! word.
+//!
+//! Invariant: a folder's manifest stays while any event refers to it. Lineage needs it, and it is small.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    fs,
+    path::PathBuf,
+    time::{Duration, SystemTime, UNIX_EPOCH},
+};
+
+use ledger_schema::{Digest, Draft, ObjectType, StageName, Time, body::ObjectsCollected};
+
+use super::verify::Checks;
+use crate::{
+    base::{
+        error::{ErrorKind, Fact, Result},
+        os::{files, files::OWN_PREFIX},
+    },
+    store::{
+        ledger::{Inventory, Ledger, Retention, Writer},
+        objects,
+    },
+};
+
+/// So many digests fit into an entry.
+const OBJECTS_PER_EVENT: usize = 800;
+
+#[derive(Debug, thiserror::Error)]
+pub enum GcError {
+    #[error("the bucket belongs to another copy of this ledger, which may need what this one would drop")]
+    BucketOfAnotherCopy,
+}
+
+impl Fact for GcError {
+    fn kind(&self) -> ErrorKind {
+        ErrorKind::Unavailable
+    }
+}
+
+/// What `gc` has dropped and kept, or would.
+pub struct Collection {
+    pub dropped: Vec<DroppedObject>,
+    pub kept: ObjectTally,
+    /// The files and folders that killed processes left.
+    pub litter: Vec<PathBuf>,
+}
+
+pub struct DroppedObject {
+    pub digest: Digest,
+    pub bytes: u64,
+    /// The stages of which an older run cannot be replayed or restored without it.
+    pub stages: BTreeSet<StageName>,
+}
+
+/// A number of objects, and their total length.
+#[derive(Clone, Copy, Default)]
+pub struct ObjectTally {
+    pub objects: usize,
+    pub bytes: u64,
+}
+
+impl ObjectTally {
+    fn add(&mut self, bytes: u64) {
+        self.objects += 1;
+        self.bytes += bytes;
+    }
+}
+
+impl Collection {
+    pub fn dropped_in_all(&self) -> ObjectTally {
+        ObjectTally {
+            objects: self.dropped.len(),
+            bytes: self.dropped.iter().map(|object| object.bytes).sum(),
+        }
+    }
+
+    /// Counts the dropped objects of each stage. One that several stages used counts for each.
+    pub fn dropped_by_stage(&self) -> BTreeMap<&StageName, ObjectTally> {
+        let mut tallies = BTreeMap::<_, ObjectTally>::new();
+        for object in &self.dropped {
+            for stage in &object.stages {
+                tallies.entry(stage).or_default().add(object.bytes);
+            }
+        }
+        tallies
+    }
+}
+
+impl Ledger {
+    /// Drops the objects that `rule` does not keep. With no writer, it only says what would go.
+    pub fn collect(&self, rule: Retention, writer: Option<&Writer<'_>>) -> Result<Collection> {
+        self.check_local()?;
+        // Both are held to the end, so that nobody comes to need an object between its choice and its removal.
+        let (_no_new_objects, holds) = self.objects().monopolise()?;
+        let _no_server = match writer {
+            Some(_) => Some(self.reserve_whole()?),
+            None => None,
+        };
+        if !self.owns_its_objects()? {
+            return Err(GcError::BucketOfAnotherCopy.into());
+        }
+        if let Some(writer) = writer {
+            // A dead writer's last events may refer to objects, and count once an append has recovered them.
+            writer.append(Vec::new())?;
+        }
+        // After a rollback, the objects of the lost events would look unused. The seal shows one.
+        let inventory = self.audited_inventory(&Checks { seal: true, ..Checks::default() })?;
+        let needed = self.needed_objects(&inventory, rule)?;
+
+        let mut kept = ObjectTally::default();
+        let mut dropped = Vec::new();
+        for (digest, bytes) in self.objects().list()? {
+            // A running stage holds objects that no event refers to yet.
+            if needed.contains(&digest) || holds.objects.contains(&digest) {
+                kept.add(bytes);
+            } else {
+                dropped.push(DroppedObject { digest, bytes, stages: BTreeSet::new() });
+            }
+        }
+        self.note_stages(&mut dropped, &inventory);
+        let mut litter = holds.litter;
+        litter.extend(self.abandoned_drafts());
+
+        let collection = Collection { dropped, kept, litter };
+        if let Some(writer) = writer {
+            self.carry_out(&collection, rule, writer)?;
+        }
+        Ok(collection)
+    }
+
+    /// Returns every manifest, and all objects of the events that `rule` keeps.
+    fn needed_objects(&self, inventory: &Inventory, rule: Retention) -> Result<HashSet<Digest>> {
+        let manifests = inventory.mentions.iter().filter(|mention| mention.object.r#type == ObjectType::Tree);
+        let mut needed: HashSet<_> = manifests.map(|mention| mention.object.digest).collect();
+
+        let kept_mentions = inventory.kept(rule.runs, start_of_last(rule.within))?;
+        let roots: HashSet<_> =
+            kept_mentions.filter(|mention| mention.whole).map(|mention| mention.object).collect();
+        for root in roots {
+            match self.objects().parts(&root) {
+                Ok(parts) => needed.extend(parts.iter().map(|part| part.digest)),
+                // Whether a manifest is out of reach or damaged, nothing says which files are still needed.
+                Err(error) if matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Damaged) => {
+                    return Err(error.at("nothing was dropped"));
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(needed)
+    }
+
+    /// Notes in each dropped object the stages that used it.
+    fn note_stages(&self, dropped: &mut [DroppedObject], inventory: &Inventory) {
+        if dropped.is_empty() {
+            return;
+        }
+        let mut by_digest: HashMap<_, _> = dropped.iter_mut().map(|object| (object.digest, object)).collect();
+        // A stage mostly refers to the same objects run after run, and each manifest is read once for it.
+        let mut uses = HashSet::new();
+        for mention in &inventory.mentions {
+            if mention.whole
+                && let Some(stage) = &mention.stage
+            {
+                uses.insert((mention.object, stage));
+            }
+        }
+        for (object, stage) in uses {
+            for part in self.objects().parts(&object).unwrap_or_default() {
+                if let Some(dropped) = by_digest.get_mut(&part.digest) {
+                    dropped.stages.insert(stage.clone());
+                }
+            }
+        }
+    }
+
+    /// Returns the files that were to replace the checkpoint or the seal when their process was killed.
+    fn abandoned_drafts(&self) -> Vec<PathBuf> {
+        let Ok(listing) = fs::read_dir(self.folder()) else { return Vec::new() };
+        let drafts =
+            listing.flatten().filter(|entry| entry.file_name().to_string_lossy().starts_with(OWN_PREFIX));
+        drafts.map(|entry| entry.path()).filter(|path| objects::is_abandoned(path)).collect()
+    }
+
+    fn carry_out(&self, collection: &Collection, rule: Retention, writer: &Writer<'_>) -> Result<()> {
+        // The events come first. A crash after them leaves objects that the next `gc` drops again.
+        let drafts = collection.dropped.chunks(OBJECTS_PER_EVENT).map(|objects| announcement(objects, rule));
+        writer.append(drafts.collect())?;
+
+        let digests: Vec<_> = collection.dropped.iter().map(|object| object.digest).collect();
+        self.objects().remove(&digests)?;
+        for path in &collection.litter {
+            files::remove(path);
+        }
+        Ok(())
+    }
+}
+
+/// Returns the time that lies `span` back, or `None` for a span of zero, which keeps nothing for its age.
+fn start_of_last(span: Duration) -> Option<Time> {
+    if span.is_zero() {
+        return None;
+    }
+    let start = SystemTime::now().checked_sub(span).unwrap_or(UNIX_EPOCH).max(UNIX_EPOCH);
+    start.try_into().ok()
+}
+
+/// Drafts the event which says that `objects` were dropped under `rule`.
+fn announcement(objects: &[DroppedObject], rule: Retention) -> Draft {
+    let body = ObjectsCollected::builder()
+        .objects(objects.iter().map(|object| object.digest).collect())
+        .bytes(objects.iter().map(|object| object.bytes).sum())
+        .keep_runs(rule.runs)
+        .keep_within_ms(rule.within.as_millis() as u64)
+        .build();
+    Draft::witnessed(&body.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::ledger::testing::{self, TestLedger};
+
+    const RULE: Retention = Retention { runs: 1, within: Duration::ZERO };
+
+    #[test]
+    fn an_unused_object_goes_with_an_event_and_a_dry_run_drops_nothing() {
+        let test = TestLedger::with_events(1);
+        let used = test.store(b"used");
+        let unused = test.store(b"not used");
+        test.refer_to(used);
+
+        let planned = test.ledger.collect(RULE, None).unwrap();
+        assert_eq!(planned.dropped.iter().map(|object| object.digest).collect::<Vec<_>>(), [unused.digest]);
+        assert_eq!((planned.kept.objects, planned.kept.bytes), (1, 4));
+        assert!(test.ledger.objects().has(&unused));
+
+        test.ledger.collect(RULE, Some(&test.writer())).unwrap();
+        assert!(test.ledger.objects().has(&used) && !test.ledger.objects().has(&unused));
+        assert!(test.lines()[2].contains(ObjectsCollected::KIND));
+    }
+
+    #[test]
+    fn nothing_is_chosen_from_a_ledger_that_was_rolled_back() {
+        let test = TestLedger::with_events(2);
+        let old_lines = test.lines();
+        test.append(testing::drafts(1));
+        test.rewrite_and_sign(&old_lines);
+        assert_eq!(test.ledger.collect(RULE, None).err().unwrap().kind(), ErrorKind::Damaged);
+    }
+}

@@ -4,91 +4,118 @@ use std::collections::{BTreeSet, HashSet};
 
 use ledger_schema::{ObjectRef, ObjectType, StagePath, manifest};
 
-use super::verify::{Checks, objects::survey};
+use super::{
+    repair::{RepairAction, RepairError},
+    verify::{
+        Checks,
+        objects::{ObjectFault, survey},
+    },
+};
 use crate::{
     base::{
         error::{Error, Result},
+        hashing,
         os::files,
         project::Project,
     },
     store::{
-        ledger::{Ledger, inventory::Inventory},
+        ledger::Ledger,
         objects::{Scanner, Selection},
     },
 };
 
 impl Ledger {
-    /// Adds a line to `done` for each thing done, and returns what is still wrong.
-    pub fn repair_objects(&self, project: &Project, done: &mut Vec<String>) -> Result<Vec<Error>> {
-        let mut inventory = Inventory::default();
-        let audit = self.verify(&Checks::default(), |logged| {
-            inventory.note(logged);
-            Ok(())
-        })?;
-        audit.passed()?;
-        // A manifest that comes back may show that files are missing too.
+    /// Restores the objects that it can, adds each thing that it does to `done`, and returns what is still wrong.
+    pub fn repair_objects(&self, project: &Project, done: &mut Vec<RepairAction>) -> Result<Vec<Error>> {
+        let inventory = self.audited_inventory(&Checks::default())?;
+        // A manifest that comes back may show that files are missing too, so this goes on while it helps.
         loop {
             let faults = survey(&inventory, self.objects()).faults;
-            for fault in &faults {
-                self.shelve_object(&fault.object, done)?;
-            }
-            let mut wanted: HashSet<_> = faults.iter().map(|fault| fault.object).collect();
-            self.refill_from_cache(&mut wanted, done)?;
-            let mentions = faults.iter().flat_map(|fault| &fault.mentions);
-            for path in mentions.filter_map(|mention| mention.path.as_ref()).collect::<BTreeSet<_>>() {
-                self.refill(path, project, &mut wanted, done)?;
-            }
-            if wanted.len() == faults.len() {
-                let hint = "no file of the project has its bytes; copy it from a backup, or run the stage with --force";
-                return Ok(survey(&inventory, self.objects())
-                    .faults
-                    .iter()
-                    .map(|fault| fault.explained().old_hint(hint))
-                    .collect());
+            let restored = self.restore_objects(&faults, project, done)?;
+            if restored == 0 {
+                break;
             }
         }
+        // The damaged objects have been shelved since the last survey, and so are reported as missing.
+        let faults = survey(&inventory, self.objects()).faults;
+        Ok(faults.iter().map(|fault| RepairError::ObjectLost { source: fault.explained() }.into()).collect())
+    }
+
+    /// Returns how many of the faulty objects it could restore.
+    fn restore_objects(
+        &self,
+        faults: &[ObjectFault<'_>],
+        project: &Project,
+        done: &mut Vec<RepairAction>,
+    ) -> Result<usize> {
+        for fault in faults {
+            self.shelve_object(&fault.object, done)?;
+        }
+        let mut wanted: HashSet<_> = faults.iter().map(|fault| fault.object).collect();
+        self.restore_from_cache(&mut wanted, done)?;
+
+        let mentions = faults.iter().flat_map(|fault| &fault.mentions);
+        let paths: BTreeSet<_> = mentions.filter_map(|mention| mention.path.as_ref()).collect();
+        for path in paths {
+            self.restore_from_project(path, project, &mut wanted, done)?;
+        }
+        Ok(faults.len() - wanted.len())
     }
 
     /// Moves what stands under an object's name aside, unless it has that digest.
-    pub(super) fn shelve_object(&self, object: &ObjectRef, done: &mut Vec<String>) -> Result<()> {
+    pub(super) fn shelve_object(&self, object: &ObjectRef, done: &mut Vec<RepairAction>) -> Result<()> {
         let path = self.objects().path(&object.digest);
-        let is_sound = || {
-            path.is_file()
-                && crate::base::hashing::hash_file(&path).is_ok_and(|found| found.digest == object.digest)
-        };
-        if files::occupied(&path) && !is_sound() {
+        if !files::occupied(&path) {
+            return Ok(());
+        }
+        let is_sound =
+            path.is_file() && hashing::hash_file(&path).is_ok_and(|found| found.digest == object.digest);
+        if !is_sound {
             let kept = files::set_aside(&path, &self.shelf())?;
-            done.push(format!("kept the damaged object {:.12} at {}", object.digest, kept.display()));
+            done.push(RepairAction::ShelvedObject { digest: object.digest, kept });
         }
         Ok(())
     }
 
-    /// Of a bucket's objects, the folder may have sound copies.
-    fn refill_from_cache(&self, wanted: &mut HashSet<ObjectRef>, done: &mut Vec<String>) -> Result<()> {
+    /// Uploads the objects that a bucket has lost and that the local cache still has. The damaged copies in the
+    /// cache must have been shelved.
+    fn restore_from_cache(
+        &self,
+        wanted: &mut HashSet<ObjectRef>,
+        done: &mut Vec<RepairAction>,
+    ) -> Result<()> {
         let Some(home) = self.objects().home() else { return Ok(()) };
         for object in wanted.extract_if(|object| self.objects().path(&object.digest).exists()) {
-            home.upload([(&object.digest, &*self.objects().path(&object.digest))].into_iter())?;
-            done.push(format!("restored object {:.12} from the cache", object.digest));
+            let cached = self.objects().path(&object.digest);
+            home.upload([(&object.digest, cached.as_path())].into_iter())?;
+            done.push(RepairAction::RestoredFromCache { digest: object.digest });
         }
         Ok(())
     }
 
-    fn refill(
+    /// Stores whichever of the `wanted` objects the project has at `path`, and takes them off that list.
+    fn restore_from_project(
         &self,
         path: &StagePath,
         project: &Project,
         wanted: &mut HashSet<ObjectRef>,
-        done: &mut Vec<String>,
+        done: &mut Vec<RepairAction>,
     ) -> Result<()> {
-        let (place, batch) = (project.locate(path), self.objects().mending_batch());
+        let place = project.locate(path);
+        let batch = self.objects().mending_batch();
+        // A path that is gone or unreadable has nothing to give, and another path still may.
         let Ok(Some(scan)) = Scanner::new(&Selection::default()).scan(path, &place) else { return Ok(()) };
-        for (object, file) in scan.files(&place).filter(|(object, _)| wanted.remove(object)) {
-            batch.put_file(&file, &object)?;
-            done.push(format!("restored object {:.12} from {}", object.digest, file.display()));
+        for (object, file) in scan.files(&place) {
+            if wanted.remove(&object) {
+                batch.put_file(&file, &object)?;
+                done.push(RepairAction::RestoredFromFile { digest: object.digest, file });
+            }
         }
-        if let Some(entries) = scan.manifest.as_ref().filter(|_| wanted.remove(&scan.artifact.object())) {
+        if let Some(entries) = &scan.manifest
+            && wanted.remove(&scan.artifact.object())
+        {
             batch.put_bytes(ObjectType::Tree, &manifest::encode(entries))?;
-            done.push(format!("restored the manifest of {path}"));
+            done.push(RepairAction::RestoredManifest { path: path.clone() });
         }
         batch.commit()
     }

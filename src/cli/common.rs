@@ -1,4 +1,4 @@
-//! The options that all commands share, and finding the ledger, key and project from them.
+//! The options that all commands share, and how the ledger, the key and the project are found from them.
 
 use std::path::{Path, PathBuf};
 
@@ -7,7 +7,7 @@ use ledger_schema::body::{PipelineDeclared, Role};
 use crate::{
     audit::target::AuditTarget,
     base::{
-        error::{Error, Result},
+        error::{ErrorKind, Fact, Hint, Result},
         os::{files, files::OWN_PREFIX},
         project::{Project, working_folder},
     },
@@ -16,7 +16,7 @@ use crate::{
     store::{
         keys,
         keys::Key,
-        ledger::{Ledger, Remote, Writer},
+        ledger::{Ledger, OptionalWriter, Remote, Writer},
     },
 };
 
@@ -43,6 +43,31 @@ pub struct CommonOptions {
     pub json: bool,
 }
 
+#[derive(Debug, thiserror::Error)]
+enum CommonOptionsError {
+    #[error("a ledger cannot be made at a URL")]
+    NewLedgerAtUrl,
+    #[error("there is no pipeline file {}", path.display())]
+    NoPipelineFile { path: PathBuf },
+}
+
+impl Fact for CommonOptionsError {
+    fn kind(&self) -> ErrorKind {
+        ErrorKind::BadInput
+    }
+}
+
+impl Hint for CommonOptionsError {
+    fn hint(&self) -> Option<String> {
+        match self {
+            Self::NewLedgerAtUrl => {
+                Some("make it on the server's host, and run `stagelog serve` there".into())
+            }
+            Self::NoPipelineFile { .. } => None,
+        }
+    }
+}
+
 impl CommonOptions {
     pub fn key_path(&self) -> Result<PathBuf> {
         keys::locate(self.key.as_deref())
@@ -52,114 +77,140 @@ impl CommonOptions {
         self.ticket.as_deref().map(Ticket::of)
     }
 
+    /// Returns the URL in `--ledger`, if that is one.
     pub fn server(&self) -> Option<&str> {
-        self.ledger.as_deref()?.to_str().filter(|text| download::is_url(text))
+        let text = self.ledger.as_deref()?.to_str()?;
+        if download::is_url(text) { Some(text) } else { None }
     }
 
-    /// Where `init` and `import` make a ledger.
+    /// Returns where `init` and `import` make a ledger. They never look upward for one.
     pub fn new_ledger(&self) -> Result<PathBuf> {
         if self.server().is_some() {
-            return Err(Error::bad_input("a ledger cannot be made at a URL")
-                .old_hint("make it on the server's host, and run `stagelog serve` there"));
+            return Err(CommonOptionsError::NewLedgerAtUrl.into());
         }
-        Ok(self.ledger.as_deref().map_or(working_folder()?.join(OWN_PREFIX), Ledger::named))
+        let here = working_folder()?;
+        match &self.ledger {
+            Some(named) => Ok(Ledger::named(named)),
+            None => Ok(here.join(OWN_PREFIX)),
+        }
     }
 
-    /// Where the ledger is, or would be made, for work on `pipeline` or in the working folder.
+    /// Returns where the ledger is, or would be made, for work on `pipeline` or in the working folder. For a server,
+    /// that is the folder of its mirror.
     pub fn ledger_folder(&self, pipeline: Option<&Path>) -> Result<PathBuf> {
         if let Some(url) = self.server() {
             return Remote::mirror_of(url);
         }
-        self.ledger.iter().try_for_each(|place| download::check_has_scheme(&place.to_string_lossy()))?;
+        if let Some(named) = &self.ledger {
+            // A URL that lacks its scheme must not be taken for a folder.
+            download::check_has_scheme(&named.to_string_lossy())?;
+        }
         let here = working_folder()?;
-        let there =
-            pipeline.and_then(|file| files::parent(file).canonicalize().ok()).unwrap_or_else(|| here.clone());
-        let found = self
-            .ledger
-            .as_deref()
-            .map(Ledger::named)
-            .or_else(|| Ledger::nearest(&here))
-            .or_else(|| Ledger::nearest(&there));
-        Ok(found.unwrap_or_else(|| if there.starts_with(&here) { here } else { there }.join(OWN_PREFIX)))
+        if let Some(named) = &self.ledger {
+            return Ok(Ledger::named(named));
+        }
+        let pipeline_folder = pipeline.and_then(|file| files::parent(file).canonicalize().ok());
+        Ok(Ledger::default_folder(&here, pipeline_folder.as_ref().unwrap_or(&here)))
     }
 
+    /// Opens the ledger of the working folder, or the one that was named.
     pub fn open(&self) -> Result<Ledger> {
         self.open_at(&self.ledger_folder(None)?)
     }
 
-    /// `folder` is what [`Self::ledger_folder`] gave.
+    /// Like [`Self::open`], but returns `None` if there is no ledger.
+    pub fn open_if_present(&self) -> Result<Option<Ledger>> {
+        self.find_at(&self.ledger_folder(None)?)
+    }
+
+    /// Opens the ledger in `folder`, which is what [`Self::ledger_folder`] gave.
     pub fn open_at(&self, folder: &Path) -> Result<Ledger> {
-        let Some(spool) = &self.spool else {
-            return self.server().map_or_else(|| Ledger::open(folder), |url| Ledger::mirror(url, folder));
-        };
-        let ledger = match self.server().filter(|_| !Ledger::exists(folder)) {
+        if let Some(spool) = &self.spool {
+            return Ledger::open_with_spool(folder, self.server(), spool);
+        }
+        match self.server() {
             Some(url) => Ledger::mirror(url, folder),
             None => Ledger::open(folder),
-        };
-        let cure = "a spool needs a copy of the log: run `stagelog status` once with a route to the server and this \
-                    home folder, or `stagelog import` an export and name that with --ledger";
-        ledger
-            .map_err(|error| if Ledger::exists(folder) { error } else { error.old_hint(cure) })?
-            .spooling_to(spool)
+        }
     }
 
-    /// Likewise, where there need be none.
+    /// Like [`Self::open_at`], but returns `None` if there is no ledger. A server always has one.
     pub fn find_at(&self, folder: &Path) -> Result<Option<Ledger>> {
-        (self.server().is_some() || Ledger::exists(folder)).then(|| self.open_at(folder)).transpose()
+        if self.server().is_none() && !Ledger::exists(folder) {
+            return Ok(None);
+        }
+        self.open_at(folder).map(Some)
     }
 
+    /// Like [`Self::open_at`], but first makes the ledger if there is none. A server or a spool needs one that exists.
     pub fn open_or_create(&self, folder: &Path) -> Result<Ledger> {
-        (self.server().is_none() && self.spool.is_none())
-            .then(|| Ledger::create(folder, &self.key_path()?, None))
-            .transpose()?;
+        if self.server().is_none() && self.spool.is_none() {
+            Ledger::create(folder, &self.key_path()?, None)?;
+        }
         self.open_at(folder)
     }
 
-    /// What the user named, or else their own ledger.
+    /// Opens what the user named for an audit, or else their own ledger.
     pub fn source(&self, named: Option<&str>) -> Result<AuditTarget> {
-        named.map_or_else(|| self.open().map(AuditTarget::Own), AuditTarget::open)
+        match named {
+            Some(place) => AuditTarget::open(place),
+            None => Ok(AuditTarget::Own(self.open()?)),
+        }
     }
 
     pub fn log_keys(&self) -> Result<Vec<Key>> {
         self.log_key.iter().map(|path| keys::require(path)).collect()
     }
 
+    /// Returns a writer that signs with the user's key, which must be an operator's.
     pub fn writer<'a>(&self, ledger: &'a Ledger) -> Result<Writer<'a>> {
         self.writer_as(ledger, &[Role::Operator])
     }
 
-    /// The key must have one of `roles`.
+    /// Returns a writer that signs with the user's key, which must have one of `roles`.
     pub fn writer_as<'a>(&self, ledger: &'a Ledger, roles: &[Role]) -> Result<Writer<'a>> {
-        Writer::new(ledger, keys::require(&self.key_path()?)?, self.log_keys()?, roles)
+        let key = keys::require(&self.key_path()?)?;
+        Writer::new(ledger, key, self.log_keys()?, roles)
+    }
+
+    /// Like [`Self::writer`], for a command that goes on if there is no ledger or the user cannot write to it.
+    pub fn optional_writer<'a>(&self, ledger: Option<&'a Ledger>) -> Result<OptionalWriter<'a>> {
+        OptionalWriter::new(ledger, |ledger| self.writer(ledger))
     }
 }
 
-/// The pipeline file that was named, or else the nearest.
+/// Returns the pipeline file that was named, or else the nearest.
 pub fn pipeline_file(named: Option<&Path>) -> Result<Option<PathBuf>> {
     match named {
-        Some(file) if !file.is_file() => {
-            Err(Error::bad_input(format!("there is no pipeline file {}", file.display())))
-        }
-        Some(file) => Ok(Some(file.to_owned())),
+        Some(file) if file.is_file() => Ok(Some(file.to_owned())),
+        Some(file) => Err(CommonOptionsError::NoPipelineFile { path: file.to_owned() }.into()),
         None => Ok(Pipeline::nearest(&working_folder()?)),
     }
 }
 
-/// The project of a pipeline file, or with none, the ledger's.
+/// Returns the project of a pipeline file, or with none, the project of the ledger in the folder `ledger`.
 pub fn project(file: Option<&Path>, ledger: &Path) -> Result<Project> {
-    file.map_or_else(|| Project::of(ledger), |file| Project::around(files::parent(file), ledger))
+    match file {
+        Some(file) => Project::around(files::parent(file), ledger),
+        None => Project::of(ledger),
+    }
 }
 
-/// Loads `file`, and those of the `declared` pipelines whose files are still there.
+/// Loads `file`, and those of the `declared` pipelines whose files are still there. None is loaded twice.
 pub fn pipelines(
     file: Option<&Path>,
     declared: &[PipelineDeclared],
     project: &Project,
 ) -> Result<Vec<Pipeline>> {
-    let mut pipelines = Vec::from_iter(file.map(|file| Pipeline::load(file, project)).transpose()?);
-    for path in declared.iter().map(|pipeline| &pipeline.path) {
-        if project.locate(path).is_file() && pipelines.iter().all(|loaded| loaded.path != *path) {
-            pipelines.push(Pipeline::load(&project.locate(path), project)?);
+    let mut pipelines = Vec::new();
+    if let Some(file) = file {
+        pipelines.push(Pipeline::load(file, project)?);
+    }
+    for pipeline in declared {
+        let file = project.locate(&pipeline.path);
+        let is_loaded = pipelines.iter().any(|loaded| loaded.path == pipeline.path);
+        if file.is_file() && !is_loaded {
+            pipelines.push(Pipeline::load(&file, project)?);
         }
     }
     Ok(pipelines)

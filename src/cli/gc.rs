@@ -1,16 +1,21 @@
-use std::{collections::BTreeMap, num::NonZeroU32, time::Duration};
+//! `stagelog gc`: drops the stored files of old runs.
+
+use std::{collections::BTreeSet, num::NonZeroU32, time::Duration};
 
 use indicatif::HumanBytes;
-use serde_json::json;
+use ledger_schema::{Digest, StageName};
+use schemars::JsonSchema;
+use serde::Serialize;
 
 use super::{CommonOptions, terminal};
 use crate::{
+    audit::gc::{Collection, ObjectTally},
     base::{
         error::{Exit, Result},
         quantity,
         text::count,
     },
-    store::ledger::{Collection, Retention},
+    store::ledger::Retention,
 };
 
 /// Drop the stored files of old runs
@@ -31,56 +36,105 @@ pub struct GcArgs {
     keep_within: Duration,
 }
 
-/// A bare 30 could mean days as well as seconds.
+/// What `stagelog gc` has dropped and kept, or would with `--dry-run`.
+#[derive(Serialize, JsonSchema)]
+pub struct GcOutput {
+    /// The objects that were dropped, in the order of their digests.
+    dropped: Vec<GcOutputObject>,
+    /// The total length of the dropped objects.
+    dropped_bytes: u64,
+    /// Whether nothing was changed, because of `--dry-run`.
+    dry_run: bool,
+    /// How many objects were kept.
+    kept: usize,
+    /// The total length of the kept objects.
+    kept_bytes: u64,
+    /// How many files and folders of killed runs were removed.
+    leftovers: usize,
+}
+
+/// An object that was dropped.
+#[derive(Serialize, JsonSchema)]
+struct GcOutputObject {
+    /// The SHA-256 of its bytes.
+    digest: Digest,
+    /// Its length in bytes.
+    size: u64,
+    /// The stages of which an older run cannot be replayed or restored without it.
+    stages: BTreeSet<StageName>,
+}
+
+impl GcOutput {
+    fn new(collection: Collection, dry_run: bool) -> Self {
+        let dropped_bytes = collection.dropped_in_all().bytes;
+        let mut dropped = Vec::new();
+        for object in collection.dropped {
+            dropped.push(GcOutputObject { digest: object.digest, size: object.bytes, stages: object.stages });
+        }
+        Self {
+            dropped,
+            dropped_bytes,
+            dry_run,
+            kept: collection.kept.objects,
+            kept_bytes: collection.kept.bytes,
+            leftovers: collection.litter.len(),
+        }
+    }
+}
+
+/// Any age but zero needs its unit, because a bare 30 could mean days as well as seconds.
 fn parse_age(text: &str) -> Result<Duration, String> {
-    let age =
-        quantity::parse_wait(text).ok().filter(|age| age.is_zero() || text.contains(char::is_alphabetic));
-    age.ok_or_else(|| "write a time with its unit, such as 36h or 30d".to_owned())
+    match quantity::parse_wait(text) {
+        Ok(age) if age.is_zero() || text.contains(char::is_alphabetic) => Ok(age),
+        Ok(_) | Err(_) => Err("write a time with its unit, such as 36h or 30d".to_owned()),
+    }
 }
 
 impl GcArgs {
     pub fn execute(self, common: &CommonOptions) -> Result<Exit> {
         let ledger = common.open()?;
         ledger.check_writable()?;
-        let writer = (!self.dry_run).then(|| common.writer(&ledger)).transpose()?;
+        let writer = if self.dry_run { None } else { Some(common.writer(&ledger)?) };
         let rule = Retention { runs: self.keep_runs.get(), within: self.keep_within };
-        let Collection { dropped, kept_objects, kept_bytes, litter } =
-            ledger.collect(rule, writer.as_ref())?;
-        let bytes: u64 = dropped.iter().map(|object| object.bytes).sum();
+        let collection = ledger.collect(rule, writer.as_ref())?;
         if common.json {
-            let objects = dropped.iter().map(
-                |object| json!({ "digest": object.digest, "size": object.bytes, "stages": object.stages }),
-            );
-            terminal::json(&json!({
-                "dry_run": self.dry_run, "dropped": objects.collect::<Vec<_>>(), "dropped_bytes": bytes,
-                "kept": kept_objects, "kept_bytes": kept_bytes, "leftovers": litter.len(),
-            }));
-            return Ok(Exit::Success);
-        }
-        let [drop, keep, remove] = if self.dry_run {
-            ["would drop", "keep", "would remove"]
+            terminal::json(&GcOutput::new(collection, self.dry_run));
         } else {
-            ["dropped", "kept", "removed"]
-        };
-        let amount = |objects: usize, bytes| format!("{} ({})", count(objects, "object"), HumanBytes(bytes));
-        terminal::line(format_args!(
-            "{drop} {}, and {keep} {}",
-            amount(dropped.len(), bytes),
-            amount(kept_objects, kept_bytes)
-        ));
-        let mut by_stage = BTreeMap::<_, (usize, u64)>::new();
-        for (object, stage) in
-            dropped.iter().flat_map(|object| object.stages.iter().map(move |stage| (object, stage)))
-        {
-            let (objects, bytes) = by_stage.entry(stage).or_default();
-            (*objects, *bytes) = (*objects + 1, *bytes + object.bytes);
-        }
-        for (stage, (objects, bytes)) in by_stage {
-            terminal::line(format_args!("  of older runs of {stage}: {}", amount(objects, bytes)));
-        }
-        if !litter.is_empty() {
-            terminal::line(format_args!("{remove} {} of killed runs", count(litter.len(), "leftover")));
+            print(&collection, self.dry_run);
         }
         Ok(Exit::Success)
+    }
+}
+
+fn print(collection: &Collection, dry_run: bool) {
+    let dropped = amount(collection.dropped_in_all());
+    let kept = amount(collection.kept);
+    if dry_run {
+        terminal::line(format_args!("would drop {dropped}, and keep {kept}"));
+    } else {
+        terminal::line(format_args!("dropped {dropped}, and kept {kept}"));
+    }
+    for (stage, tally) in collection.dropped_by_stage() {
+        terminal::line(format_args!("  of older runs of {stage}: {}", amount(tally)));
+    }
+    if !collection.litter.is_empty() {
+        let verb = if dry_run { "would remove" } else { "removed" };
+        terminal::line(format_args!("{verb} {} of killed runs", count(collection.litter.len(), "leftover")));
+    }
+}
+
+fn amount(tally: ObjectTally) -> String {
+    format!("{} ({})", count(tally.objects, "object"), HumanBytes(tally.bytes))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_age_needs_a_unit_unless_it_is_zero() {
+        assert_eq!(parse_age("36h"), Ok(Duration::from_secs(36 * 3600)));
+        assert_eq!(parse_age("0"), Ok(Duration::ZERO));
+        assert!(parse_age("30").is_err());
     }
 }

@@ -1,5 +1,8 @@
+//! `stagelog repair`: restores each copy of the log from the other, and objects from the project.
+
 use ledger_schema::body::Role;
-use serde_json::json;
+use schemars::JsonSchema;
+use serde::Serialize;
 
 use super::{CommonOptions, common, terminal};
 use crate::{
@@ -7,7 +10,7 @@ use crate::{
         error::{Exit, Result},
         notice,
     },
-    store::keys,
+    store::{keys, keys::Key},
 };
 
 /// Restore the journal, the sled log or the checkpoint from the others
@@ -21,27 +24,51 @@ pub struct RepairArgs {
     objects: bool,
 }
 
+/// What `stagelog repair` has done, and what it could not.
+#[derive(Serialize, JsonSchema)]
+pub struct RepairOutput {
+    /// A sentence for each thing that was done, in order.
+    done: Vec<String>,
+    /// A message for each object that `--objects` could not put back.
+    left: Vec<String>,
+}
+
 impl RepairArgs {
     pub fn execute(self, common: &CommonOptions) -> Result<Exit> {
         let ledger = common.open()?;
         ledger.check_writable()?;
-        let mut done = ledger.repair(|| {
-            Ok(keys::load(&common.key_path()?)?.into_iter().chain(common.log_keys()?).collect())
-        })?;
-        // Any append first deals with what lies past the checkpoint.
-        common.writer_as(&ledger, Role::ALL).map_or(Ok(0..0), |writer| writer.append(Vec::new()))?;
+        let mut done = ledger.repair(|| checkpoint_keys(common))?;
+        // Any append first deals with what lies past the checkpoint. A user with no key leaves that to the next.
+        if let Ok(writer) = common.writer_as(&ledger, Role::ALL) {
+            writer.append(Vec::new())?;
+        }
         let mut left = Vec::new();
         if self.objects {
             let project = common::project(common::pipeline_file(None)?.as_deref(), ledger.folder())?;
             left = ledger.repair_objects(&project, &mut done)?;
         }
+
         if common.json {
-            let left: Vec<_> = left.iter().map(|error| &error.message).collect();
-            terminal::json(&json!({ "done": done, "left": left }));
+            terminal::json(&RepairOutput {
+                done: done.iter().map(ToString::to_string).collect(),
+                left: left.iter().map(ToString::to_string).collect(),
+            });
         } else {
-            done.iter().for_each(terminal::line);
+            for action in &done {
+                terminal::line(action);
+            }
         }
-        left.iter().for_each(notice::error);
-        Ok(left.iter().map(|error| error.exit).max().unwrap_or(Exit::Success))
+        let mut exit = Exit::Success;
+        for error in &left {
+            notice::error(error);
+            exit = exit.max(error.kind().into());
+        }
+        Ok(exit)
     }
+}
+
+/// Loads the keys that might sign a new checkpoint. The user's own need not exist, because a log key is enough.
+fn checkpoint_keys(common: &CommonOptions) -> Result<Vec<Key>> {
+    let own = keys::load(&common.key_path()?)?;
+    Ok(own.into_iter().chain(common.log_keys()?).collect())
 }

@@ -1,28 +1,32 @@
+//! `stagelog verify`: audits a ledger or an export, and says what was checked and what was not.
+
 use std::path::PathBuf;
 
-use serde_json::json;
-use stagelog_replay::protocol::{self, Review};
+use ledger_schema::{Digest, body::Phase, merkle::NodeHash};
+use schemars::JsonSchema;
+use serde::Serialize;
+use stagelog_replay::protocol::Review;
 
-use super::{CommonOptions, anchors::Anchors, terminal};
+use super::{CommonOptions, anchors::Anchors, notices, terminal};
 use crate::{
-    audit::{
-        target::AuditTarget,
-        verify::{Audit, Checks},
+    audit::verify::{
+        Audit, Checks, Problem,
+        review::{AuditExtent, ReviewedAudit, audit_and_review},
     },
     base::{
-        error::{Error, Exit, Result},
+        error::{Exit, Hint as _, Result},
         notice,
         notice::Activity,
         os::files,
         text,
     },
-    store::keys,
     views::{
         ci::{Case, Reports, Status},
         tone::Tone,
     },
 };
 
+/// The width of the word that starts each line.
 const WIDTH: usize = 11;
 
 /// Check that the history is whole, signed and within its rules
@@ -57,65 +61,144 @@ pub struct VerifyArgs {
     reports: Reports,
 }
 
+/// What `stagelog verify` has found.
+#[derive(Serialize, JsonSchema)]
+pub struct VerifyOutput {
+    /// What was checked, in words.
+    checked: Vec<String>,
+    /// How many events the checkpoint covers, or without a valid one, how many the log has.
+    events: u64,
+    /// Each change to a protocol after its lock. The list is empty if there are problems.
+    flags: Vec<VerifyOutputFlag>,
+    /// The verifier key that founded the ledger, or null if event 0 was not read or is too damaged to name it.
+    founder: Option<String>,
+    /// What was not checked, in words.
+    not_checked: Vec<String>,
+    /// Whether the command exits with 0.
+    ok: bool,
+    /// All that is wrong. The first bad event comes first.
+    problems: Vec<VerifyOutputProblem>,
+    /// The Merkle root that the checkpoint signs, or null if the checkpoint is missing or invalid.
+    root: Option<NodeHash>,
+    /// Each data set, as it was first acquired at its path. The list is empty if there are problems.
+    sources: Vec<VerifyOutputSource>,
+}
+
+/// A protocol that changed after its lock.
+#[derive(Serialize, JsonSchema)]
+struct VerifyOutputFlag {
+    /// The event that shows the change.
+    index: u64,
+    /// The event that locked the protocol.
+    lock: u64,
+    /// What changed, in words.
+    message: String,
+}
+
+/// Something that fails the audit.
+#[derive(Serialize, JsonSchema)]
+struct VerifyOutputProblem {
+    /// The event at fault, or null if the problem is with the log as a whole.
+    index: Option<u64>,
+    /// What is wrong, in words.
+    message: String,
+}
+
+/// A data set that a stage acquired.
+#[derive(Serialize, JsonSchema)]
+struct VerifyOutputSource {
+    /// The event that acquired it.
+    index: u64,
+    /// The event that locked the protocol which it confirms, or null if there is none.
+    lock: Option<u64>,
+    /// Where it was put in the project.
+    path: String,
+    /// Whether it could have shaped the protocol.
+    phase: Phase,
+    /// The digest of its bytes.
+    sha256: Digest,
+}
+
+impl VerifyOutput {
+    fn new(audit: &Audit, review: &Review, ok: bool) -> Self {
+        let flags = review.flags.iter().map(|flag| VerifyOutputFlag {
+            index: flag.index,
+            lock: flag.lock,
+            message: flag.message.clone(),
+        });
+        let problems = audit
+            .problems
+            .iter()
+            .map(|problem| VerifyOutputProblem { index: problem.index, message: problem.error.to_string() });
+        let sources = review.sources.iter().map(|source| VerifyOutputSource {
+            index: source.index,
+            lock: source.lock,
+            path: source.path.clone(),
+            phase: source.phase,
+            sha256: source.sha256,
+        });
+        Self {
+            checked: audit.checked.clone(),
+            events: audit.events,
+            flags: flags.collect(),
+            founder: audit.keyring.as_ref().map(|keyring| keyring.rules.founder().to_string()),
+            not_checked: audit.unchecked.clone(),
+            ok,
+            problems: problems.collect(),
+            root: audit.checkpoint.as_ref().map(|checkpoint| checkpoint.head.root),
+            sources: sources.collect(),
+        }
+    }
+}
+
 impl VerifyArgs {
     pub fn execute(mut self, common: &CommonOptions) -> Result<Exit> {
-        self.full |= self.keep.as_ref().is_some_and(|kept| self.anchors.guard(kept));
+        // The checkpoint in --keep becomes a further check, which must not make the audit read fewer events.
+        if let Some(kept) = &self.keep
+            && self.anchors.guard(kept)
+        {
+            self.full = true;
+        }
         self.reports.around("verify", |cases| self.report(common, cases))
     }
 
-    fn audit(&self, common: &CommonOptions, review: &mut Review) -> Result<Audit> {
-        let checks = Checks { objects: self.objects, second_copy: true, ..self.anchors.checks()? };
-        let (source, _activity) = (common.source(self.source.as_deref())?, Activity::start("verifying"));
-        let log_key = self.anchors.trust.as_deref().filter(|_| self.tiles_only);
-        match (
-            &source,
-            log_key,
-            checks.since.as_ref().filter(|_| !(self.full || self.objects || self.strict)),
-        ) {
-            (AuditTarget::Export(export), Some(key), _) => {
-                export.verify_tiles(&keys::verifier(key, "--trust")?, &checks)
-            }
-            (_, Some(_), _) => {
-                Err(Error::bad_input("a ledger's folder has no tiles").old_hint("leave out --tiles-only"))
-            }
-            (AuditTarget::Export(export), None, Some(kept)) => export.verify_since(kept, &checks),
-            _ => source.verify(&checks, |logged| {
-                review.note(logged);
-                Ok(())
-            }),
+    fn extent(&self) -> AuditExtent<'_> {
+        match &self.anchors.trust {
+            Some(log_key) if self.tiles_only => AuditExtent::TilesOnly { log_key },
+            // A change of protocol shows only in the whole history.
+            _ if self.full || self.strict => AuditExtent::Everything,
+            _ => AuditExtent::NewEvents,
         }
     }
 
+    fn audit(&self, common: &CommonOptions) -> Result<ReviewedAudit> {
+        let checks = Checks { objects: self.objects, second_copy: true, ..self.anchors.checks()? };
+        let target = common.source(self.source.as_deref())?;
+        let _activity = Activity::start("verifying");
+        audit_and_review(&target, &checks, self.extent())
+    }
+
+    /// Audits, prints the result, and adds it to the `cases` of a report for CI.
     fn report(&self, common: &CommonOptions, cases: &mut Vec<Case>) -> Result<Exit> {
-        let mut review = Review::default();
-        let mut audit = self.audit(common, &mut review)?;
-        if !audit.problems.is_empty() {
-            review = Review::default();
-        }
-        audit
-            .unchecked
-            .push("the project's own files; `stagelog status` holds them against the record".into());
-        let is_flagged = self.strict && !review.flags.is_empty();
-        let exit = audit.exit().max(if is_flagged { Exit::Failed } else { Exit::Success });
+        let ReviewedAudit { audit, review } = self.audit(common)?;
+        let exit = match audit.worst() {
+            Some(kind) => Exit::from(kind),
+            None if self.strict && !review.flags.is_empty() => Exit::Failed,
+            None => Exit::Success,
+        };
         if common.json {
-            print_json(&audit, &review, exit)
+            terminal::json(&VerifyOutput::new(&audit, &review, exit == Exit::Success));
         } else {
-            print(&audit, &review)
+            print(&audit, &review);
         }
-        for (at, problem) in audit.problems.iter().enumerate() {
-            // One cure often serves several problems.
-            let repeats =
-                audit.problems.get(at + 1).is_some_and(|next| next.error.hint == problem.error.hint);
-            notice::error(&Error {
-                hint: problem.error.hint.clone().filter(|_| !repeats),
-                ..problem.error.clone()
-            });
-        }
+        print_problems(&audit.problems);
+
         self.anchors.keep_evidence(&audit);
-        if let Some((path, claim)) =
-            self.keep.as_ref().zip(audit.checkpoint.as_ref()).filter(|_| exit == Exit::Success)
+        if exit == Exit::Success
+            && let Some(path) = &self.keep
+            && let Some(checkpoint) = &audit.checkpoint
         {
-            files::save(path, claim.note.to_string().as_bytes())?;
+            files::save(path, checkpoint.note.to_string().as_bytes())?;
             notice::note(format_args!("kept the checkpoint in {}, for the next audit", path.display()));
         }
         cases.extend(to_cases(&audit, &review, self.strict));
@@ -124,68 +207,63 @@ impl VerifyArgs {
 }
 
 fn to_cases(audit: &Audit, review: &Review, strict: bool) -> Vec<Case> {
-    let name = |index: Option<u64>| index.map_or("the log".to_owned(), |index| format!("event {index}"));
-    let problems = audit
-        .problems
-        .iter()
-        .map(|problem| Case::new(name(problem.index), Status::Failed, "failed").with([&problem.error]));
-    let status = if strict { Status::Failed } else { Status::Skipped };
-    let flags = review
-        .flags
-        .iter()
-        .map(|flag| Case::new(name(Some(flag.index)), status, "flagged").with([&flag.message]));
-    let checked = audit.checked.iter().map(|what| Case::new(what, Status::Passed, "checked"));
-    let unchecked = audit.unchecked.iter().map(|what| Case::new(what, Status::Skipped, "not checked"));
-    problems.chain(flags).chain(checked.chain(unchecked).filter(|_| audit.problems.is_empty())).collect()
+    let mut cases = Vec::new();
+    for problem in &audit.problems {
+        let name = match problem.index {
+            Some(index) => format!("event {index}"),
+            None => "the log".to_owned(),
+        };
+        cases.push(Case::new(name, Status::Failed, "failed").with([&problem.error]));
+    }
+    let flag_status = if strict { Status::Failed } else { Status::Skipped };
+    for flag in &review.flags {
+        cases.push(Case::new(format!("event {}", flag.index), flag_status, "flagged").with([&flag.message]));
+    }
+    if audit.problems.is_empty() {
+        cases.extend(audit.checked.iter().map(|what| Case::new(what, Status::Passed, "checked")));
+        cases.extend(audit.unchecked.iter().map(|what| Case::new(what, Status::Skipped, "not checked")));
+    }
+    cases
 }
 
 fn print(audit: &Audit, review: &Review) {
     let events = text::count(audit.events, "event");
-    match audit.problems.len() {
-        0 if review.flags.is_empty() => terminal::verdict(Tone::Good, "ok", WIDTH, events),
-        0 => terminal::verdict(
-            Tone::Doubtful,
-            "flagged",
-            WIDTH,
-            format_args!("{events} are whole, but a protocol changed after its lock"),
-        ),
-        problems => terminal::verdict(
-            Tone::Bad,
-            "failed",
-            WIDTH,
-            format_args!("{events}, {}", text::count(problems, "problem")),
-        ),
+    if !audit.problems.is_empty() {
+        // What was checked is not listed, because it would read as if it had held.
+        let problems = text::count(audit.problems.len(), "problem");
+        terminal::verdict(Tone::Bad, "failed", WIDTH, format_args!("{events}, {problems}"));
+        return;
     }
-    review.flags.iter().for_each(|flag| terminal::verdict(Tone::Doubtful, "flagged", WIDTH, &flag.message));
-    for protocol::Source { index, path, phase, lock, .. } in &review.sources {
-        let lock = lock.map(|lock| format!(", after the lock of event {lock}")).unwrap_or_default();
-        terminal::verdict(
-            Tone::Neutral,
-            "source",
-            WIDTH,
-            format_args!("{path} is {phase} (event {index}{lock})"),
-        );
+    if review.flags.is_empty() {
+        terminal::verdict(Tone::Good, "ok", WIDTH, events);
+    } else {
+        let summary = format!("{events} are whole, but a protocol changed after its lock");
+        terminal::verdict(Tone::Doubtful, "flagged", WIDTH, summary);
     }
-    if audit.problems.is_empty() {
-        audit.checked.iter().for_each(|what| terminal::verdict(Tone::Neutral, "checked", WIDTH, what));
-        audit.unchecked.iter().for_each(|what| terminal::verdict(Tone::Doubtful, "not checked", WIDTH, what));
+    for flag in &review.flags {
+        terminal::verdict(Tone::Doubtful, "flagged", WIDTH, &flag.message);
+    }
+    for source in &review.sources {
+        let after_lock = match source.lock {
+            Some(lock) => format!(", after the lock of event {lock}"),
+            None => String::new(),
+        };
+        let line = format!("{} is {} (event {}{after_lock})", source.path, source.phase, source.index);
+        terminal::verdict(Tone::Neutral, "source", WIDTH, line);
+    }
+    for what in &audit.checked {
+        terminal::verdict(Tone::Neutral, "checked", WIDTH, what);
+    }
+    for what in &audit.unchecked {
+        terminal::verdict(Tone::Doubtful, "not checked", WIDTH, what);
     }
 }
 
-fn print_json(audit: &Audit, review: &Review, exit: Exit) {
-    let problems = audit
-        .problems
-        .iter()
-        .map(|problem| json!({ "index": problem.index, "message": problem.error.message }));
-    terminal::json(&json!({
-        "ok": exit == Exit::Success,
-        "events": audit.events,
-        "root": audit.checkpoint.as_ref().map(|claim| claim.head.root),
-        "founder": audit.keyring.as_ref().map(|keyring| keyring.rules.founder().to_string()),
-        "problems": problems.collect::<Vec<_>>(),
-        "flags": review.flags,
-        "sources": review.sources,
-        "checked": audit.checked,
-        "not_checked": audit.unchecked,
-    }));
+/// Prints each problem on stderr. One cure often serves several in a row, and then follows only the last of them.
+fn print_problems(problems: &[Problem]) {
+    for (position, problem) in problems.iter().enumerate() {
+        let hint = problem.error.hint();
+        let next_has_same_hint = problems.get(position + 1).is_some_and(|next| next.error.hint() == hint);
+        notices::print_error(&problem.error, if next_has_same_hint { None } else { hint });
+    }
 }

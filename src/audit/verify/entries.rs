@@ -1,147 +1,190 @@
 //! Checks every line of a log: its form, its place under the rules, and its signature.
+//!
+//! The lines go through three steps, a window at a time. They are parsed on all cores, held against the rules one by
+//! one, and then have their signatures checked on all cores.
 
 use ledger_schema::{
     PublicKey,
-    merkle::{LeafHash, Tree, TreeHead},
+    merkle::{LeafHash, Tree},
 };
 use rayon::prelude::*;
 use stagelog_replay::Logged;
 
 use super::Problem;
 use crate::{
-    base::error::{Error, Result},
+    base::error::Result,
     store::{
         ledger,
         ledger::{
-            Keyring, Line, REPAIR,
-            damage::{broken_rule, forged},
-            window::{find_forgery, next_window},
+            Keyring, Line,
+            damage::{self, EventFault},
+            window,
         },
         objects::Objects,
     },
 };
 
-pub struct Read {
-    /// Over all whole lines, good or bad.
+/// What the lines of a log have shown.
+#[derive(Default)]
+pub struct CheckedLines {
+    /// The tree over all whole lines, good or bad.
     pub tree: Tree,
-    /// The first bad event. What follows one is hashed, but not judged: it would be its echo.
+    /// The first bad event. What follows it is hashed but not judged, because its faults would be mere echoes.
     pub problem: Option<Problem>,
-    /// An unfinished write follows the whole lines.
-    pub torn: bool,
+    /// Whether an unfinished write follows the whole lines.
+    pub ends_torn: bool,
 }
 
 /// A line, as far as it can be judged alone.
-struct Parsed {
+struct ParsedLine {
     line: Line,
     leaf: LeafHash,
-    /// Absent past a bad event.
+    /// The event, or why the line is none. A line is not parsed if an earlier event is known to be bad.
     logged: Option<Result<Logged>>,
 }
 
-/// Lines that have met the rules, with the signer of each up to the first that broke one.
+/// A window that has been held against the rules, and whose signatures are yet to be checked.
 #[derive(Default)]
-struct Judged {
+struct JudgedWindow {
+    /// The index of its first line.
     first: u64,
-    window: Vec<Parsed>,
+    lines: Vec<ParsedLine>,
+    /// The key that must have signed each line, up to the first line that broke a rule.
     signers: Vec<PublicKey>,
 }
 
+/// Checks `lines`, folds them into `keyring`, and shows `visit` each event below `signed_size` that keeps the rules.
+/// It sees an event before its signature is checked.
 pub fn check(
     objects: &Objects,
     keyring: &mut Keyring,
-    mut lines: impl Iterator<Item = Result<Line>>,
-    signed: Option<TreeHead>,
-    mut visit: impl FnMut(&Logged) -> Result<()>,
-) -> Result<Read> {
-    let signed_size = signed.map_or(0, |head| head.size);
-    let mut read = Read { tree: Tree::default(), problem: None, torn: false };
-    let (mut window, mut judged) = (read.next(objects, &mut lines, signed_size)?, Judged::default());
-    while !(window.is_empty() && judged.window.is_empty()) {
+    lines: impl Iterator<Item = Result<Line>>,
+    signed_size: u64,
+    visit: impl FnMut(&Logged) -> Result<()>,
+) -> Result<CheckedLines> {
+    let mut checker =
+        LineChecker { objects, keyring, lines, signed_size, visit, found: CheckedLines::default() };
+    let mut parsed = checker.parse_next_window()?;
+    let mut judged = JudgedWindow::default();
+    while !parsed.is_empty() || !judged.lines.is_empty() {
         // Rules and reading go line by line, so the other cores check the last window's signatures meanwhile.
-        let (mut forgery, last) = (None, judged);
-        (judged, window) = rayon::in_place_scope(|scope| {
-            scope.spawn(|_| forgery = last.into_forgery());
-            let judged = read.judge(window, keyring, |logged| {
-                if logged.index() < signed_size { visit(logged) } else { Ok(()) }
-            })?;
-            Ok::<_, Error>((judged, read.next(objects, &mut lines, signed_size)?))
+        let last_window = judged;
+        let mut forgery = None;
+        (judged, parsed) = rayon::in_place_scope(|scope| -> Result<_> {
+            scope.spawn(|_| forgery = last_window.into_forgery());
+            let judged = checker.judge(parsed)?;
+            Ok((judged, checker.parse_next_window()?))
         })?;
         if forgery.is_some() {
-            (read.problem, judged.signers) = (forgery, Vec::new());
+            // The forgery comes no later than any problem found so far, and no later forgery may replace it.
+            checker.found.problem = forgery;
+            judged.signers.clear();
         }
     }
-    Ok(read)
+    Ok(checker.found)
 }
 
-impl Read {
-    fn next(
-        &mut self,
-        objects: &Objects,
-        lines: &mut impl Iterator<Item = Result<Line>>,
-        signed_size: u64,
-    ) -> Result<Vec<Parsed>> {
-        let (first, mut window) =
-            (self.tree.size(), if self.torn { Vec::new() } else { next_window(lines)? });
-        // Below the checkpoint, a torn line is damage, and is judged like any other.
-        if let Some(torn) =
-            (first..).zip(&window).position(|(index, line)| index >= signed_size && line.is_torn())
-        {
-            window.truncate(torn);
-            self.torn = true;
+struct LineChecker<'a, L, V> {
+    objects: &'a Objects,
+    keyring: &'a mut Keyring,
+    lines: L,
+    signed_size: u64,
+    visit: V,
+    found: CheckedLines,
+}
+
+impl<L, V> LineChecker<'_, L, V>
+where
+    L: Iterator<Item = Result<Line>>,
+    V: FnMut(&Logged) -> Result<()>,
+{
+    /// Reads, hashes and parses the lines that follow those in the tree. There are none at the end of the log.
+    fn parse_next_window(&mut self) -> Result<Vec<ParsedLine>> {
+        if self.found.ends_torn {
+            return Ok(Vec::new());
         }
-        let judging = self.problem.is_none();
-        let parse = |(at, line): (usize, Line)| Parsed {
-            leaf: LeafHash::of(&line.bytes),
-            logged: judging.then(|| parse(objects, first + at as u64, &line)),
-            line,
-        };
-        Ok(window.into_par_iter().enumerate().map(parse).collect())
+        let first = self.found.tree.size();
+        let mut lines = window::next_window(&mut self.lines)?;
+
+        // Past the checkpoint, a torn line is an unfinished write, and ends the log. Below it, a torn line is
+        // damage, and is judged like any other.
+        let unfinished =
+            (first..).zip(&lines).position(|(index, line)| index >= self.signed_size && line.is_torn());
+        if let Some(position) = unfinished {
+            lines.truncate(position);
+            self.found.ends_torn = true;
+        }
+
+        let objects = self.objects;
+        let is_judging = self.found.problem.is_none();
+        let parsed = lines.into_par_iter().enumerate().map(|(position, line)| {
+            let index = first + position as u64;
+            let logged = if is_judging { Some(parse(objects, index, &line)) } else { None };
+            ParsedLine { leaf: LeafHash::of(&line.bytes), logged, line }
+        });
+        Ok(parsed.collect())
     }
 
-    fn judge(
-        &mut self,
-        window: Vec<Parsed>,
-        keyring: &mut Keyring,
-        mut visit: impl FnMut(&Logged) -> Result<()>,
-    ) -> Result<Judged> {
-        let (first, mut signers) = (self.tree.size(), Vec::with_capacity(window.len()));
-        for (index, Parsed { line, leaf, logged }) in (first..).zip(&window) {
-            if let (None, Some(logged)) = (&self.problem, logged) {
-                let checked = logged.as_ref().map_err(Error::clone).and_then(|logged| {
-                    let key = keyring.rules.check(&mut keyring.store, logged, |head| self.tree.extends(head));
-                    // An edited event may well break a rule, but its signature is the better clue.
-                    signers.extend(
-                        key.as_ref()
-                            .ok()
-                            .copied()
-                            .or_else(|| Some(keyring.member(logged.event().keyid)?.key)),
-                    );
-                    key.map(|_| logged).map_err(|violation| broken_rule(index, violation))
-                });
+    /// Adds each line to the tree, and holds it against the rules until one is bad.
+    fn judge(&mut self, lines: Vec<ParsedLine>) -> Result<JudgedWindow> {
+        let first = self.found.tree.size();
+        let mut signers = Vec::with_capacity(lines.len());
+        for (index, parsed) in (first..).zip(&lines) {
+            if self.found.problem.is_none()
+                && let Some(logged) = &parsed.logged
+            {
+                let checked = match logged {
+                    Ok(logged) => self.check_rules(logged, &mut signers).map(|()| logged),
+                    Err(error) => Err(error.clone()),
+                };
                 match checked {
-                    Ok(logged) => visit(logged)?,
-                    Err(error) => self.problem = Some(Problem::at(index, &line.place, error)),
+                    Ok(logged) if index < self.signed_size => (self.visit)(logged)?,
+                    // An event past the checkpoint is not in the log yet.
+                    Ok(_) => {}
+                    Err(error) => self.found.problem = Some(Problem::at(index, &parsed.line.place, error)),
                 }
             }
-            self.tree.push(*leaf);
+            self.found.tree.push(parsed.leaf);
         }
-        Ok(Judged { first, window, signers })
+        Ok(JudgedWindow { first, lines, signers })
+    }
+
+    /// Checks the next event against the rules, and adds the key that must have signed it to `signers`.
+    fn check_rules(&mut self, logged: &Logged, signers: &mut Vec<PublicKey>) -> Result<()> {
+        let tree = &self.found.tree;
+        match self.keyring.rules.check(&mut self.keyring.store, logged, |seen| tree.extends(seen)) {
+            Ok(key) => {
+                signers.push(key);
+                Ok(())
+            }
+            Err(violation) => {
+                // An edited event may well break a rule, but its signature is the better clue, so that is checked too.
+                if let Some(member) = self.keyring.member(logged.event().keyid) {
+                    signers.push(member.key);
+                }
+                Err(damage::broken_rule(logged.index(), violation))
+            }
+        }
     }
 }
 
-impl Judged {
+impl JudgedWindow {
+    /// Returns the problem of the first line that its signer did not sign.
     fn into_forgery(self) -> Option<Problem> {
-        let entries =
-            self.window.iter().map_while(|parsed| Some(parsed.logged.as_ref()?.as_ref().ok()?.entry()));
-        let at = find_forgery(&Vec::from_iter(entries.zip(self.signers)))?;
-        let index = self.first + at as u64;
-        Some(Problem::at(index, &self.window[at].line.place, forged(index)))
+        let mut signed = Vec::with_capacity(self.signers.len());
+        for (parsed, signer) in self.lines.iter().zip(self.signers) {
+            let Some(Ok(logged)) = &parsed.logged else { break };
+            signed.push((logged.entry(), signer));
+        }
+        let position = window::find_forgery(&signed)?;
+        let index = self.first + position as u64;
+        Some(Problem::at(index, &self.lines[position].line.place, damage::forged(index)))
     }
 }
 
 fn parse(objects: &Objects, index: u64, line: &Line) -> Result<Logged> {
     if line.is_torn() {
-        return Err(Error::damaged(format!("event {index} is cut short or overwritten")).old_hint(REPAIR));
+        return Err(EventFault::Torn.of_event(index));
     }
     ledger::read(index, &line.bytes, objects)
 }

@@ -1,22 +1,36 @@
 //! The audit of a log. It runs nothing, trusts no cache, and says what it left unchecked.
+//!
+//! [`Audit::read`] does what is the same for a ledger's folder and for an export. `folder` adds what only a folder
+//! has, and `review` chooses the audit that `stagelog verify` was asked for.
 
 pub mod anchors;
-pub mod entries;
+mod entries;
+pub mod error;
 mod folder;
 pub mod objects;
+pub mod review;
+#[cfg(test)]
+mod tests;
 
-use ledger_schema::{PublicKey, merkle::Tree};
-use stagelog_replay::{Logged, rules::Rules};
+use ledger_schema::{Checkpoint, PublicKey, merkle::Tree};
+use stagelog_replay::{Logged, MemoryStore, rules::Rules};
 
 pub use self::anchors::Witnesses;
+use self::error::VerifyError;
+#[allow(deprecated)]
+use crate::base::error::Exit;
 use crate::{
     base::{
-        error::{Error, Exit, Result},
+        error::{Error, ErrorKind, Result},
         text::count,
     },
     store::{
         ledger,
-        ledger::{Keyring, Line, REPAIR, SignedCheckpoint, damage::mismatch, journal::Place},
+        ledger::{
+            Keyring, Line, SignedCheckpoint,
+            damage::{self, LogDamage},
+            journal::LinePlace,
+        },
         objects::Objects,
     },
 };
@@ -29,55 +43,67 @@ pub struct Checks {
     /// An earlier checkpoint that the log must extend.
     pub since: Option<SignedCheckpoint>,
     pub witnesses: Witnesses,
-    /// Rehash every object that an event refers to.
+    /// Whether to rehash every object that an event refers to.
     pub objects: bool,
-    /// Hold the sled log against the journal, or an export's tiles against its entries.
+    /// Whether to hold the index against the journal, or an export's tiles against its entries.
     pub second_copy: bool,
-    /// Hold the journal against the size and root that this folder last noted, which is far quicker.
+    /// Whether to hold the journal against the size and root that this folder last noted, which is far quicker.
     pub seal: bool,
 }
 
+/// What an audit has found. The log has passed if there are no problems.
 #[derive(Default)]
 pub struct Audit {
-    /// Absent if event 0 is too damaged to give any keys.
+    /// The ledger's keys. They are absent if event 0 is too damaged to give any.
     pub keyring: Option<Keyring>,
-    /// The checkpoint, if it is valid.
+    /// The log's checkpoint, unless it is missing or is known to be invalid.
     pub checkpoint: Option<SignedCheckpoint>,
-    /// The events that the checkpoint covers, or without one, those in the journal.
+    /// The number of events that the checkpoint covers, or without one, that the journal has.
     pub events: u64,
-    /// The first bad event comes first.
+    /// Once the audit is finished, the first bad event comes first.
     pub problems: Vec<Problem>,
-    /// The log has validly signed what contradicts the auditor's checkpoint.
+    /// Whether the log has validly signed what contradicts the auditor's checkpoint.
     pub conflicts: bool,
+    /// What was checked, in words for the user.
     pub checked: Vec<String>,
+    /// What was not checked, in words for the user.
     pub unchecked: Vec<String>,
 }
 
 pub struct Problem {
+    /// The event at fault, if it is one.
     pub index: Option<u64>,
     pub error: Error,
 }
 
 impl Problem {
-    pub fn at(index: u64, place: &Place, error: Error) -> Self {
+    /// Returns the problem of the event at `index`, with the place of its line before the message.
+    pub fn at(index: u64, place: &LinePlace, error: Error) -> Self {
         Self { index: Some(index), error: error.at(place) }
     }
 }
 
 impl Audit {
+    /// Returns the kind of the gravest problem, or `None` if the log has passed.
+    pub fn worst(&self) -> Option<ErrorKind> {
+        self.problems.iter().map(|problem| problem.error.kind()).max()
+    }
+
+    #[deprecated = "use `worst`"]
     pub fn exit(&self) -> Exit {
-        self.problems.iter().map(|problem| problem.error.exit).max().unwrap_or(Exit::Success)
+        self.worst().map_or(Exit::Success, Exit::from)
     }
 
-    /// The rules of a ledger that passed, or else its gravest problem.
+    /// Returns the rules of a ledger that passed, or else the first of its gravest problems.
     pub fn passed(self) -> Result<Rules> {
-        self.into_parts().map(|(keyring, _)| keyring.rules)
+        let (keyring, _) = self.into_parts()?;
+        Ok(keyring.rules)
     }
 
-    /// Like [`Self::passed`], with the keys and the checkpoint.
+    /// Like [`Self::passed`], but returns the keys and the checkpoint.
     pub fn into_parts(self) -> Result<(Keyring, SignedCheckpoint)> {
-        let exit = self.exit();
-        match self.problems.into_iter().find(|problem| problem.error.exit == exit) {
+        let worst = self.worst();
+        match self.problems.into_iter().find(|problem| Some(problem.error.kind()) == worst) {
             Some(problem) => Err(problem.error),
             None => Ok(self.keyring.zip(self.checkpoint).expect("a log without them has a problem")),
         }
@@ -87,76 +113,107 @@ impl Audit {
         self.problems.push(Problem { index, error });
     }
 
-    /// Someone else's log is not ours to repair.
+    /// Marks the problems that a repair could mend as someone else's, because the auditor cannot repair their log.
     pub fn disown(&mut self) {
-        for Problem { error, .. } in &mut self.problems {
-            if error.hint.as_ref().is_some_and(|hint| hint.contains("stagelog repair")) {
-                let is_absent = error.exit == Exit::Unavailable;
-                let cure = if is_absent {
-                    "ask its owner for an export that has its objects"
-                } else {
-                    "keep this copy as evidence, and ask its owner for a sound one"
-                };
-                error.hint = Some(cure.to_owned());
+        for problem in &mut self.problems {
+            if damage::is_repairable(&problem.error) || objects::is_repairable(&problem.error) {
+                problem.error = VerifyError::NotOursToRepair { source: problem.error.clone() }.into();
             }
         }
     }
 
-    /// Checks each line, and all against the checkpoint and the auditor's anchors. Gives the tree of the lines.
+    /// Checks each line, and all of them against the checkpoint and the auditor's anchors. It shows `visit` each
+    /// event that the checkpoint covers.
+    ///
+    /// Returns the tree of the lines, or `None` if event 0 founds no ledger. It fails only if the lines cannot be
+    /// read or `visit` fails: all that is wrong with the log becomes a problem.
     pub fn read(
         &mut self,
         lines: impl Iterator<Item = Result<Line>>,
-        claim: Result<SignedCheckpoint>,
+        checkpoint: Result<SignedCheckpoint>,
         objects: &Objects,
         checks: &Checks,
         visit: impl FnMut(&Logged) -> Result<()>,
     ) -> Result<Option<Tree>> {
         let mut lines = lines.peekable();
-        let rules = match lines.peek() {
-            Some(first) => ledger::founded_by(first.as_ref().map_err(Error::clone)?, objects),
-            None => Err(Error::damaged("the journal is missing or empty").old_hint(REPAIR)),
+        let founding = match lines.peek() {
+            Some(Ok(first)) => ledger::founded_by(first, objects),
+            Some(Err(error)) => return Err(error.clone()),
+            None => Err(LogDamage::EmptyJournal.into()),
         };
-        let Ok(rules) = rules.map_err(|error| self.problem(Some(0), error)) else { return Ok(None) };
-        let mut keyring = Keyring { rules, store: Default::default() };
-        let entries::Read { tree, problem, torn } =
-            entries::check(objects, &mut keyring, lines, claim.as_ref().ok().map(|claim| claim.head), visit)?;
-        // Past a bad event, nothing says which keys count.
-        let is_unread = |claim: &SignedCheckpoint| {
-            let last = ledger_schema::Checkpoint::claimed_key_event(&claim.note);
-            last < claim.head.size
-                && problem.as_ref().and_then(|problem| problem.index).is_some_and(|index| index <= last)
+        let mut keyring = match founding {
+            Ok(rules) => Keyring { rules, store: MemoryStore::default() },
+            Err(error) => {
+                self.problem(Some(0), error);
+                return Ok(None);
+            }
         };
-        let claim = claim.and_then(|claim| match claim.check(&keyring.rules, &keyring.store) {
-            Err(error) if !is_unread(&claim) => Err(error),
-            _ => Ok(claim),
-        });
-        self.problems.extend(problem);
-        self.events = claim.as_ref().map_or(tree.size(), |claim| claim.head.size.min(tree.size()));
-        self.checked.push(format!("the hash, signature and chain of {}", count(self.events, "event")));
 
-        match &claim {
-            Ok(SignedCheckpoint { head, .. }) if tree.extends(head) => {
-                self.checked.push("the journal, against the signed checkpoint".into())
-            }
-            Ok(SignedCheckpoint { head, .. }) => {
-                self.problem((tree.size() < head.size).then(|| tree.size()), mismatch(tree.size(), *head))
-            }
-            Err(error) => self.problem(None, error.clone()),
-        }
-        if tree.size() > self.events || torn {
+        // The events come before the checkpoint's signature, because they say which keys may have made it.
+        let signed_size = checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.head.size);
+        let entries = entries::check(objects, &mut keyring, lines, signed_size, visit)?;
+        let first_bad_event = entries.problem.as_ref().and_then(|problem| problem.index);
+        let checkpoint =
+            checkpoint.and_then(|checkpoint| check_signer(checkpoint, &keyring, first_bad_event));
+        self.problems.extend(entries.problem);
+
+        let tree = entries.tree;
+        self.hold_against_checkpoint(&tree, checkpoint);
+        if tree.size() > self.events || entries.ends_torn {
             self.unchecked.push(
                 "the end of the journal, past the checkpoint: an append is under way, or was interrupted"
                     .into(),
             );
         }
-        self.checkpoint = claim.ok();
         anchors::check(self, &keyring, checks, |head| Ok(tree.extends(head)))?;
         self.keyring = Some(keyring);
         Ok(Some(tree))
     }
 
+    /// Notes how many events count, and whether they are those that the checkpoint signs.
+    fn hold_against_checkpoint(&mut self, tree: &Tree, checkpoint: Result<SignedCheckpoint>) {
+        self.events = match &checkpoint {
+            Ok(checkpoint) => checkpoint.head.size.min(tree.size()),
+            Err(_) => tree.size(),
+        };
+        self.checked.push(format!("the hash, signature and chain of {}", count(self.events, "event")));
+
+        let checkpoint = match checkpoint {
+            Ok(checkpoint) => checkpoint,
+            Err(error) => {
+                self.problem(None, error);
+                return;
+            }
+        };
+        let head = checkpoint.head;
+        self.checkpoint = Some(checkpoint);
+        if tree.extends(&head) {
+            self.checked.push("the journal, against the signed checkpoint".into());
+        } else {
+            // A short journal is at fault where it ends. A root alone does not tell which event was changed.
+            let first_missing = if tree.size() < head.size { Some(tree.size()) } else { None };
+            self.problem(first_missing, damage::mismatch(tree.size(), head));
+        }
+    }
+
+    /// Puts the problems in the order of their events, with those of the whole log last.
     pub fn finish(mut self) -> Self {
         self.problems.sort_by_key(|problem| problem.index.unwrap_or(u64::MAX));
         self
     }
+}
+
+/// Refuses a checkpoint that no log key has signed, unless a bad event has hidden which keys count.
+fn check_signer(
+    checkpoint: SignedCheckpoint,
+    keyring: &Keyring,
+    first_bad_event: Option<u64>,
+) -> Result<SignedCheckpoint> {
+    let Err(error) = checkpoint.check(&keyring.rules, &keyring.store) else { return Ok(checkpoint) };
+    // Nothing is folded from a bad event on. If the checkpoint rests on a key event there, its failure is only an
+    // echo of that event, which fails the audit by itself.
+    let last_key_event = Checkpoint::claimed_key_event(&checkpoint.note);
+    let rests_on_unread_keys =
+        last_key_event < checkpoint.head.size && first_bad_event.is_some_and(|bad| bad <= last_key_event);
+    if rests_on_unread_keys { Ok(checkpoint) } else { Err(error) }
 }

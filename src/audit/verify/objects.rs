@@ -5,11 +5,11 @@ use std::collections::{BTreeSet, HashMap};
 use ledger_schema::ObjectRef;
 use rayon::prelude::*;
 
-use super::Audit;
+use super::{Audit, error::VerifyError};
 use crate::{
     base::{
-        error::{Error, Exit},
-        text::{count, some_of},
+        error::{Error, ErrorKind, Result},
+        text::count,
     },
     store::{
         ledger::inventory::{Inventory, Mention},
@@ -18,81 +18,127 @@ use crate::{
 };
 
 /// An object that is missing or damaged.
-pub struct Fault<'a> {
+pub struct ObjectFault<'a> {
     pub object: ObjectRef,
     pub error: Error,
-    /// Of it, or of a folder that holds it. The oldest comes first.
+    /// The references to the object, or to a folder that holds it. The oldest comes first.
     pub mentions: Vec<&'a Mention>,
 }
 
-pub struct Survey<'a> {
-    pub faults: Vec<Fault<'a>>,
+impl ObjectFault<'_> {
+    /// Returns the error, with the stages that it affects.
+    pub fn explained(&self) -> Error {
+        let users: BTreeSet<_> = self.mentions.iter().map(|mention| mention.user()).collect();
+        VerifyError::ObjectNeeded { source: self.error.clone(), users: users.into_iter().collect() }.into()
+    }
+
+    /// Returns whether the object could not be had, for whatever reason. One with wrong bytes is never excused.
+    fn is_absence(&self) -> bool {
+        self.error.kind() == ErrorKind::Unavailable
+    }
+
+    /// Returns whether `gc` dropped the object after the last event that refers to it.
+    fn was_dropped(&self, inventory: &Inventory) -> bool {
+        let digest = &self.object.digest;
+        self.is_absence()
+            && self.mentions.iter().all(|mention| inventory.was_dropped_since(digest, mention.index))
+    }
+}
+
+/// What has become of all objects that events refer to.
+pub struct ObjectSurvey<'a> {
+    /// The faults that nothing excuses, in the order of their digests.
+    pub faults: Vec<ObjectFault<'a>>,
     sound: usize,
+    /// How many are absent because `gc` dropped them.
     dropped: usize,
+    /// How many are absent because an export need not hold them.
     left_out: usize,
 }
 
-/// Each object is read once, however many folders hold it.
-pub fn survey<'a>(inventory: &'a Inventory, objects: &Objects) -> Survey<'a> {
-    let mut references = HashMap::<_, Vec<_>>::new();
-    for mention in &inventory.mentions {
-        references.entry((mention.object, mention.whole)).or_default().push(mention);
-    }
-    let mut holders = HashMap::<_, Vec<_>>::new();
-    for (&(object, whole), mentions) in &references {
-        let parts = whole.then(|| objects.parts(&object).ok()).flatten().unwrap_or(vec![object]);
-        parts.into_iter().for_each(|part| holders.entry(part).or_default().push(mentions));
-    }
-    let check = |(&object, holders): (&ObjectRef, &Vec<&Vec<&'a Mention>>)| {
-        let error = objects.parts(&object).and_then(|_| objects.audit(&object)).err()?;
-        let mut mentions: Vec<_> = holders.iter().copied().flatten().copied().collect();
-        mentions.sort_by_key(|mention| mention.index);
-        Some(Fault { object, error, mentions })
-    };
-    let is_dropped = |Fault { object, error, mentions }: &Fault<'_>| {
-        error.exit == Exit::Unavailable
-            && mentions.iter().all(|mention| inventory.was_dropped_since(&object.digest, mention.index))
-    };
-    let (dropped, mut faults): (Vec<_>, Vec<_>) = holders.par_iter().filter_map(check).partition(is_dropped);
-    faults.sort_by_key(|fault| fault.object.digest);
-    Survey {
-        sound: holders.len() - dropped.len() - faults.len(),
-        dropped: dropped.len(),
-        left_out: 0,
-        faults,
-    }
-}
-
-impl Fault<'_> {
-    /// The error, with the stages that it affects.
-    pub fn explained(&self) -> Error {
-        let users: BTreeSet<_> = self.mentions.iter().map(|mention| mention.user()).collect();
-        let message = format!("{}; it is needed by {}", self.error, some_of(&Vec::from_iter(users), 10));
-        Error { message, ..self.error.clone() }
-    }
-}
-
-impl Survey<'_> {
-    /// An export need hold only the objects that a replay needs.
+impl ObjectSurvey<'_> {
+    /// Excuses each absent object that no mention needs. An export has to hold only the objects that a replay needs.
     pub fn excuse_absence(&mut self, is_needed: impl Fn(&Mention) -> bool) {
-        let is_excused = |fault: &mut Fault<'_>| {
-            fault.error.exit == Exit::Unavailable && !fault.mentions.iter().any(|mention| is_needed(mention))
-        };
-        self.left_out += self.faults.extract_if(.., is_excused).count();
+        let before = self.faults.len();
+        self.faults
+            .retain(|fault| !fault.is_absence() || fault.mentions.iter().any(|mention| is_needed(mention)));
+        self.left_out += before - self.faults.len();
     }
 }
 
-/// With no survey, the objects were not asked for.
-pub fn report(survey: Option<Survey<'_>>, audit: &mut Audit) {
-    let Some(survey) = survey else {
-        return audit.unchecked.push("the stored objects; pass --objects to rehash them".into());
-    };
-    survey.faults.iter().for_each(|fault| audit.problem(Some(fault.mentions[0].index), fault.explained()));
-    audit.checked.push(format!("the digests of {}", count(survey.sound, "stored object")));
-    for (number, fate) in [
-        (survey.dropped, "that `gc` dropped"),
-        (survey.left_out, "of older runs, which the export leaves out"),
-    ] {
-        audit.unchecked.extend((number > 0).then(|| format!("{} {fate}", count(number, "object"))));
+/// What a mention refers to: an object, either with the files that it lists or without them.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct MentionTarget {
+    object: ObjectRef,
+    whole: bool,
+}
+
+/// Rehashes every object of `inventory`. Each is read once, however many events and folders refer to it.
+pub fn survey<'a>(inventory: &'a Inventory, objects: &Objects) -> ObjectSurvey<'a> {
+    let mut mentions_of: HashMap<MentionTarget, Vec<&Mention>> = HashMap::new();
+    for mention in &inventory.mentions {
+        let target = MentionTarget { object: mention.object, whole: mention.whole };
+        mentions_of.entry(target).or_default().push(mention);
     }
+    // The files of a folder share its list of mentions, because there may be very many of both.
+    let mut lists_of: HashMap<ObjectRef, Vec<&[&Mention]>> = HashMap::new();
+    for (&target, mentions) in &mentions_of {
+        for part in stored_parts(target, objects) {
+            lists_of.entry(part).or_default().push(mentions);
+        }
+    }
+
+    let faults = lists_of.par_iter().filter_map(|(&object, lists)| {
+        let error = rehash(&object, objects).err()?;
+        let mut mentions = lists.concat();
+        mentions.sort_by_key(|mention| mention.index);
+        Some(ObjectFault { object, error, mentions })
+    });
+    let (dropped, mut faults): (Vec<_>, Vec<_>) = faults.partition(|fault| fault.was_dropped(inventory));
+    faults.sort_by_key(|fault| fault.object.digest);
+    let sound = lists_of.len() - dropped.len() - faults.len();
+    ObjectSurvey { faults, sound, dropped: dropped.len(), left_out: 0 }
+}
+
+/// Returns the objects that must be stored for `target`. A manifest that cannot be read stands for itself alone, and
+/// is reported when it is rehashed.
+fn stored_parts(target: MentionTarget, objects: &Objects) -> Vec<ObjectRef> {
+    if target.whole
+        && let Ok(parts) = objects.parts(&target.object)
+    {
+        return parts;
+    }
+    vec![target.object]
+}
+
+fn rehash(object: &ObjectRef, objects: &Objects) -> Result<()> {
+    // A manifest must also be well-formed.
+    objects.parts(object)?;
+    objects.audit(object)
+}
+
+/// Notes in `audit` what a survey has found. With no survey, the objects were not asked for.
+pub fn report(survey: Option<ObjectSurvey<'_>>, audit: &mut Audit) {
+    let Some(survey) = survey else {
+        audit.unchecked.push("the stored objects; pass --objects to rehash them".into());
+        return;
+    };
+    for fault in &survey.faults {
+        audit.problem(Some(fault.mentions[0].index), fault.explained());
+    }
+    audit.checked.push(format!("the digests of {}", count(survey.sound, "stored object")));
+    if survey.dropped > 0 {
+        audit.unchecked.push(format!("{} that `gc` dropped", count(survey.dropped, "object")));
+    }
+    if survey.left_out > 0 {
+        audit
+            .unchecked
+            .push(format!("{} of older runs, which the export leaves out", count(survey.left_out, "object")));
+    }
+}
+
+/// Returns whether `error` is that of a lost or damaged object, which the ledger's owner may be able to put back.
+pub(super) fn is_repairable(error: &Error) -> bool {
+    use crate::base::error::Hint as _;
+    error.hint().is_some_and(|hint| hint.contains("stagelog repair --objects"))
 }

@@ -1,49 +1,58 @@
-//! Founding a ledger.
+//! Founds a ledger, or assembles one from the lines of a log that was made elsewhere.
 
 use std::{fs, path::Path};
 
-use ledger_schema::{Chain, Draft, LedgerId, Note, VerifierKey, body::LedgerCreated, merkle::Tree};
+use ledger_schema::{
+    Chain, Draft, Entry, LedgerId, Note, PrivateKey, VerifierKey, body::LedgerCreated, merkle::Tree,
+};
 
-use super::{Journal, Ledger, checkpoint};
+use super::{
+    JOURNAL, Journal, Ledger, checkpoint,
+    error::{LedgerAppendError, LedgerError},
+};
 use crate::{
     base::{
-        error::{Doing as _, Error, Result},
+        error::{Doing as _, Result},
         notice, os,
         os::files,
     },
     store::{keys, objects::Objects},
 };
 
-/// The journal, until all else is in place. Its rename is what brings the ledger into being.
-pub(super) const UNFINISHED: &str = "journal.new";
+/// The journal has this name until all else is in place. Its rename is what brings the ledger into being.
+pub(super) const UNFINISHED_JOURNAL: &str = "journal.new";
 
 impl Ledger {
-    /// Makes a ledger in `folder`, and a key at `key` if there is none. Returns false if a ledger
-    /// is there already, perhaps because another process was quicker.
-    pub fn create(folder: &Path, key: &Path, origin: Option<&str>) -> Result<bool> {
+    /// Makes a ledger in `folder`, and a key at `key_path` if there is none. Returns false if a ledger is there
+    /// already, perhaps because another process was quicker.
+    pub fn create(folder: &Path, key_path: &Path, origin: Option<&str>) -> Result<bool> {
         if Self::exists(folder) {
             return Ok(false);
         }
-        check_key_place(folder, key)?;
-        let key = keys::load_or_create(key)?.private;
+        check_key_place(folder, key_path)?;
+        let key = keys::load_or_create(key_path)?.private;
         let id = LedgerId::from(os::random());
-        let origin = origin.map_or_else(|| format!("stagelog/{id}"), str::to_owned);
+        let origin = match origin {
+            Some(origin) => origin.to_owned(),
+            None => format!("stagelog/{id}"),
+        };
+        // The origin becomes the name of the founder's key, so it must be fit for one.
         VerifierKey::new(&origin, key.public())?;
 
+        let founding = sign_founding(id, &origin, &key)?;
         let mut tree = Tree::default();
-        let created = LedgerCreated::builder().id(id).origin(&origin).founder(key.public()).build();
-        let mut chain = Chain::new(id, os::random().into(), os::random().into(), key.public().id());
-        let first = chain.link(Draft::witnessed(&created.into()), os::now(), || tree.head());
-        let first = first.map_err(Error::bad_input)?.sign(&key);
-        tree.push(first.leaf());
-
+        tree.push(founding.leaf());
         let note = checkpoint::sign(&origin, tree.head(), 0, [&key])?;
-        let made = Self::assemble(folder, [Ok(first.line().into())], &note, |_| Ok(()))?;
-        made.then(|| notice::note(format_args!("made a ledger at {}", folder.display())));
-        Ok(made)
+
+        let was_made = Self::assemble(folder, [Ok(founding.line().into())], &note, |_| Ok(()))?;
+        if was_made {
+            notice::note(format_args!("made a ledger at {}", folder.display()));
+        }
+        Ok(was_made)
     }
 
-    /// Makes a ledger of these lines, whole or not at all. `fill` adds its objects. Returns false if one is there.
+    /// Makes a ledger of these lines and this checkpoint, whole or not at all. `fill` adds its objects. Returns
+    /// false if a ledger is there already. The index is made by the first command that takes the lock.
     pub fn assemble(
         folder: &Path,
         lines: impl IntoIterator<Item = Result<Vec<u8>>>,
@@ -52,35 +61,71 @@ impl Ledger {
     ) -> Result<bool> {
         // The lock is the first thing that a founder makes, so with it there, the rest is ours.
         if files::has_entries(folder) && !folder.join("lock").exists() && !Self::exists(folder) {
-            return Err(Error::bad_input(format!("{} holds other files than a ledger", folder.display()))
-                .old_hint(format!(
-                    "name a new or empty folder, such as {}",
-                    folder.join(files::OWN_PREFIX).display()
-                )));
+            return Err(LedgerError::FolderInUse { folder: folder.to_owned() }.into());
         }
         files::create_folder(folder)?;
         let _lock = super::lock(folder)?;
+        // Another founder may have finished while this one waited for the lock.
         if Self::exists(folder) {
             return Ok(false);
         }
-        let unfinished = folder.join(UNFINISHED);
+
+        // The unfinished journal comes first: while it is there, a checkpoint does not make the folder a ledger.
+        let unfinished = folder.join(UNFINISHED_JOURNAL);
         files::create_folder(&unfinished)?;
         files::create_folder(&folder.join("objects"))?;
         fs::write(folder.join(".gitignore"), "*\n").doing("write in", folder)?;
+
+        // The objects, the lines and the checkpoint are all durable before the rename lets anyone see them.
         fill(&Objects::of(folder))?;
         Journal::at(unfinished.clone()).write_new(lines)?;
         checkpoint::write(folder, note)?;
-        fs::rename(&unfinished, folder.join("journal")).doing("write in", folder)?;
-        files::sync_upward(folder).map(|()| true)
+        fs::rename(&unfinished, folder.join(JOURNAL)).doing("write in", folder)?;
+        files::sync_upward(folder)?;
+        Ok(true)
     }
+}
+
+/// Signs event 0, which names the ledger and its founder.
+fn sign_founding(id: LedgerId, origin: &str, key: &PrivateKey) -> Result<Entry> {
+    let created = LedgerCreated::builder().id(id).origin(origin).founder(key.public()).build();
+    let run_id = os::random().into();
+    let chain_id = os::random().into();
+    let mut chain = Chain::new(id, run_id, chain_id, key.public().id());
+    let event = chain
+        .link(Draft::witnessed(&created.into()), os::now(), || Tree::default().head())
+        .map_err(|cause| LedgerAppendError::BadDraft { cause })?;
+    Ok(event.sign(key))
 }
 
 /// Refuses a place for a private key that is inside a ledger's folder.
 pub fn check_key_place(folder: &Path, key: &Path) -> Result<()> {
-    let absolute = |path| std::path::absolute(path).doing("find", path);
-    if absolute(key)?.starts_with(absolute(folder)?) {
-        return Err(Error::bad_input("the key would lie inside the ledger, which is meant to be shared")
-            .old_hint("name a path outside it"));
+    let key = std::path::absolute(key).doing("find", key)?;
+    let folder = std::path::absolute(folder).doing("find", folder)?;
+    if key.starts_with(folder) {
+        return Err(LedgerError::KeyInside.into());
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_ledger_is_founded_once_and_never_around_its_key_or_among_other_files() {
+        let scratch = tempfile::tempdir().unwrap();
+        let folder = scratch.path().join("ledger");
+        let key = scratch.path().join("key");
+
+        let refusal = Ledger::create(&folder, &folder.join("key"), None).unwrap_err();
+        assert!(matches!(refusal.fact(), Some(LedgerError::KeyInside)));
+        assert!(Ledger::create(&folder, &key, None).unwrap());
+        assert!(!Ledger::create(&folder, &key, None).unwrap());
+
+        let occupied = scratch.path().join("occupied");
+        fs::create_dir_all(occupied.join("notes")).unwrap();
+        let refusal = Ledger::create(&occupied, &key, None).unwrap_err();
+        assert!(matches!(refusal.fact(), Some(LedgerError::FolderInUse { .. })));
+    }
 }

@@ -10,42 +10,51 @@ use std::{
 use ledger_schema::{Digest, Hasher};
 use walkdir::WalkDir;
 
-use super::{front::Slot, guard};
+use super::{error::SledError, guard, write_back::CachedValue};
 use crate::base::error::{Doing as _, Error, Result};
 
-/// Entries in a sled leaf, which is read and written whole.
+/// How many entries a sled leaf has. A leaf is read and written whole.
 const FANOUT: usize = 128;
 /// sled keeps what it is given in memory, whatever its cache's size, so it is closed after this much.
 const MOST_WRITTEN_BYTES: usize = 96 << 20;
-const AGAIN: &str = "try again: the next command rebuilds the sled log from the journal";
+/// How often, and how far apart, sled is opened again while its own lock is taken.
+const OPEN_RETRIES: u32 = 400;
+const OPEN_RETRY_PAUSE: Duration = Duration::from_millis(5);
 
-pub struct Database {
+pub struct SledDatabase {
     path: PathBuf,
-    /// What [`metadata`] must give before the folder is opened.
-    expected: Option<Digest>,
+    /// What [`metadata`] must give before the folder is first opened.
+    expected_metadata: Option<Digest>,
     db: OnceCell<sled::Db<FANOUT>>,
-    was_open: Cell<bool>,
+    was_opened: Cell<bool>,
+    /// How much sled has been given since it was last closed.
     written_bytes: usize,
-    failed: Cell<bool>,
+    has_failed: Cell<bool>,
 }
 
-/// A disk can change bytes and leave a file's stamp. sled checks its other files, but can hang on these.
+/// Hashes sled's metadata files, or returns `None` if one cannot be read. A disk can change bytes and leave a
+/// file's times as they were. sled checks its other files itself, but can hang on these.
 pub fn metadata(folder: &Path) -> Option<Digest> {
     let mut hasher = Hasher::default();
-    for entry in WalkDir::new(folder.join("metadata")).sort_by_file_name() {
-        if let Some(file) = entry.ok().map(|entry| entry.into_path()).filter(|path| !path.is_dir()) {
-            hasher.update(&fs::read(file).ok()?);
+    for entry in WalkDir::new(folder.join("metadata")).sort_by_file_name().into_iter().flatten() {
+        if !entry.path().is_dir() {
+            hasher.update(&fs::read(entry.path()).ok()?);
         }
     }
     Some(hasher.finish())
 }
 
-impl Database {
-    /// sled may panic or hang on a folder that it did not itself close, so this is only for new, sealed or
-    /// expendable ones.
-    pub fn at(path: &Path, expected: Option<Digest>) -> Self {
-        let (db, was_open, written_bytes, failed) = Default::default();
-        Self { path: path.to_owned(), expected, db, was_open, written_bytes, failed }
+impl SledDatabase {
+    /// sled may panic or hang on a folder that it did not itself close, so `path` must be new, sealed or expendable.
+    pub fn at(path: &Path, expected_metadata: Option<Digest>) -> Self {
+        Self {
+            path: path.to_owned(),
+            expected_metadata,
+            db: OnceCell::new(),
+            was_opened: Cell::new(false),
+            written_bytes: 0,
+            has_failed: Cell::new(false),
+        }
     }
 
     pub fn path(&self) -> &Path {
@@ -56,104 +65,127 @@ impl Database {
         self.guarded("read", |db| Ok(db.get(key)?.map(|value| value.to_vec())))
     }
 
-    /// Shows `visit` each key that starts with `prefix`, in order, until it gives false.
+    /// Shows `visit` each key that starts with `prefix`, and its value, in order, until it returns false.
     pub fn scan(&self, prefix: &[u8], mut visit: impl FnMut(&[u8], &[u8]) -> bool) -> Result<()> {
         self.guarded("read", |db| {
-            let mut pairs = db.scan_prefix(prefix);
-            while pairs.next().transpose()?.is_some_and(|(key, value)| visit(&key, &value)) {}
+            for pair in db.scan_prefix(prefix) {
+                let (key, value) = pair?;
+                if !visit(&key, &value) {
+                    break;
+                }
+            }
             Ok(())
         })
     }
 
-    /// Has sled put these on disk. A crash may leave any part of them, and the seal broken.
-    pub fn save(&mut self, writes: Vec<(Vec<u8>, Slot)>) -> Result<()> {
+    /// Has sled put these writes on disk. A crash may leave any part of them, and then leaves the seal broken.
+    pub fn save(&mut self, writes: Vec<(Vec<u8>, CachedValue)>) -> Result<()> {
         if self.written_bytes > MOST_WRITTEN_BYTES {
             self.close()?;
         }
-        self.written_bytes +=
-            writes.iter().map(|(key, slot)| key.len() + slot.value().map_or(0, <[u8]>::len)).sum::<usize>();
+        for (key, value) in &writes {
+            self.written_bytes += key.len() + value.length();
+        }
         self.guarded("write", |db| {
-            for (key, slot) in writes {
-                match slot {
-                    Slot::SetFirst(_) if db.contains_key(&key)? => None,
-                    Slot::Saved(value) | Slot::Set(value) | Slot::SetFirst(value) => db.insert(key, value)?,
-                    Slot::Removed => db.remove(key)?,
-                };
+            for (key, value) in writes {
+                match value {
+                    CachedValue::SetFirst(_) if db.contains_key(&key)? => {}
+                    CachedValue::Saved(bytes) | CachedValue::Set(bytes) | CachedValue::SetFirst(bytes) => {
+                        db.insert(key, bytes)?;
+                    }
+                    CachedValue::Removed => {
+                        db.remove(key)?;
+                    }
+                }
             }
-            db.flush().map(drop)
+            db.flush()?;
+            Ok(())
         })
     }
 
     pub fn has_failed(&self) -> bool {
-        self.failed.get()
+        self.has_failed.get()
     }
 
-    /// For what should be there, and is not.
-    pub fn lost(&self, what: impl std::fmt::Display) -> Error {
-        self.failed.set(true);
-        Error::damaged(format!("the sled log has lost {what}")).old_hint(AGAIN)
+    /// Abandons this database, because it lacks something that it must have. Returns `loss` as an error.
+    pub fn abandon(&self, loss: SledError) -> Error {
+        self.has_failed.set(true);
+        loss.into()
     }
 
-    /// Says whether it was open, which changes its files. Fails if sled has failed at any time.
+    /// Closes sled, and returns whether it was ever open, which changes its files. Fails if sled has ever failed.
     pub fn close(&mut self) -> Result<bool> {
         self.written_bytes = 0;
-        match self.db.take() {
-            // It would hang as it is dropped.
-            Some(db) if self.has_failed() => std::mem::forget(db),
-            Some(db) => {
-                let close = move || {
+        if let Some(db) = self.db.take() {
+            if self.has_failed() {
+                // A sled that has failed would hang as it is dropped.
+                std::mem::forget(db);
+            } else {
+                let closed = guard::call_on_own_thread(move || {
                     drop(db);
                     Ok(())
-                };
-                self.failed.set(guard::apart(close).is_err());
+                });
+                self.has_failed.set(closed.is_err());
             }
-            None => {}
         }
-        let failure = || Error::unavailable(format!("cannot write {}", self.path.display())).old_hint(AGAIN);
-        if self.has_failed() { Err(failure()) } else { Ok(self.was_open.get()) }
+        if self.has_failed() {
+            return Err(SledError::NotClosed { folder: self.path.clone() }.into());
+        }
+        Ok(self.was_opened.get())
     }
 
+    /// Makes a call to sled, and abandons it if that fails in any way.
     fn guarded<T>(&self, verb: &str, call: impl FnOnce(&sled::Db<FANOUT>) -> io::Result<T>) -> Result<T> {
         let result = self.opened().and_then(|db| guard::call(|| call(db)));
-        self.failed.update(|failed| failed || result.is_err());
-        result
-            .doing(verb, &self.path)
-            .map_err(|error| Error { hint: error.hint.or(Some(AGAIN.into())), ..error })
+        if result.is_err() {
+            self.has_failed.set(true);
+        }
+        result.doing(verb, &self.path).map_err(|source| SledError::CallFailed { source }.into())
     }
 
     fn opened(&self) -> io::Result<&sled::Db<FANOUT>> {
-        match self.db.get() {
-            _ if self.has_failed() => return Err(guard::failure()),
-            Some(db) => return Ok(db),
-            None if !self.was_open.get()
-                && self.expected.is_some()
-                && self.expected != metadata(&self.path) =>
-            {
-                return Err(io::Error::other("its metadata has changed"));
-            }
-            None => {}
+        if self.has_failed() {
+            return Err(guard::failure());
         }
-        let config = sled::Config::new()
-            .path(&self.path)
-            .flush_every_ms(None)
-            .cache_capacity_bytes(32 << 20)
-            .zstd_compression_level(1);
-        let open = |config: sled::Config| guard::apart(move || config.open());
-        let mut opened = open(config.clone());
-        // A child that is being started holds a copy of sled's lock until it execs.
-        for _ in 0..400 {
-            if !opened.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock) {
-                break;
-            }
-            std::thread::sleep(Duration::from_millis(5));
-            opened = open(config.clone());
+        if let Some(db) = self.db.get() {
+            return Ok(db);
         }
-        opened.map(|db| self.db.get_or_init(|| db)).inspect(|_| self.was_open.set(true))
+        // Once this process has opened sled, the metadata is its own work, and differs from the seal's.
+        if !self.was_opened.get()
+            && let Some(expected) = self.expected_metadata
+            && metadata(&self.path) != Some(expected)
+        {
+            return Err(io::Error::other("its metadata has changed"));
+        }
+        let db = open(&self.path)?;
+        self.was_opened.set(true);
+        Ok(self.db.get_or_init(|| db))
     }
 }
 
-impl Drop for Database {
+fn open(path: &Path) -> io::Result<sled::Db<FANOUT>> {
+    let config = sled::Config::new()
+        .path(path)
+        .flush_every_ms(None)
+        .cache_capacity_bytes(32 << 20)
+        .zstd_compression_level(1);
+    let mut retries = 0;
+    loop {
+        let config = config.clone();
+        match guard::call_on_own_thread(move || config.open()) {
+            // A child that is being started holds a copy of sled's lock until it execs.
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock && retries < OPEN_RETRIES => {
+                retries += 1;
+                std::thread::sleep(OPEN_RETRY_PAUSE);
+            }
+            opened => return opened,
+        }
+    }
+}
+
+impl Drop for SledDatabase {
     fn drop(&mut self) {
+        // Whoever needs to know of a failure has called `close` already.
         let _ = self.close();
     }
 }

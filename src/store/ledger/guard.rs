@@ -1,7 +1,7 @@
 //! Turns the two ways in which sled fails without an error into errors.
 //!
-//! It may panic. And it flushes whenever an iterator is dropped, where a failure is only logged, and its next flush
-//! then waits for ever.
+//! sled may panic. It also flushes whenever an iterator is dropped, where a failure is only logged, and its next
+//! flush then waits for ever.
 
 use std::{
     cell::Cell,
@@ -11,52 +11,67 @@ use std::{
 };
 
 thread_local! {
+    /// Whether sled has logged a failed flush on this thread, during the current [`call`].
     static HAS_LOGGED_FAILURE: Cell<bool> = const { Cell::new(false) };
-    /// Of a thread of [`apart`]: tells its caller to wait no longer.
+    /// On a thread of [`call_on_own_thread`], this tells the caller to stop waiting.
     static GIVE_UP: Cell<Option<Box<dyn FnOnce()>>> = const { Cell::new(None) };
 }
 
-struct Listener;
+/// The process's logger. It prints nothing, and only watches for sled's report of a failed flush.
+struct SledLogWatcher;
 
-impl log::Log for Listener {
+impl log::Log for SledLogWatcher {
     fn enabled(&self, metadata: &log::Metadata<'_>) -> bool {
         metadata.target().starts_with("sled")
     }
 
     fn log(&self, record: &log::Record<'_>) {
+        // sled gives no other sign than this text. Its version is pinned.
         if self.enabled(record.metadata()) && record.args().to_string().contains("failed to flush") {
             HAS_LOGGED_FAILURE.set(true);
-            GIVE_UP.take().into_iter().for_each(|give_up| give_up());
+            if let Some(give_up) = GIVE_UP.take() {
+                give_up();
+            }
         }
     }
 
     fn flush(&self) {}
 }
 
+/// Installs the logger, and keeps sled's panics off the terminal, because they are reported as errors.
+fn watch_sled() {
+    log::set_logger(&SledLogWatcher).expect("there is no other logger");
+    log::set_max_level(log::LevelFilter::Error);
+    let usual_hook = panic::take_hook();
+    panic::set_hook(Box::new(move |panic| {
+        let is_in_sled = panic.location().is_some_and(|place| place.file().contains("/sled-"));
+        if !is_in_sled {
+            usual_hook(panic);
+        }
+    }));
+}
+
 /// Makes a call to sled. After an error, that database must be neither used nor dropped.
 pub fn call<T>(call: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
-    static LISTEN: Once = Once::new();
-    LISTEN.call_once(|| {
-        log::set_logger(&Listener).expect("there is no other logger");
-        log::set_max_level(log::LevelFilter::Error);
-        let usual = panic::take_hook();
-        panic::set_hook(Box::new(move |panic| {
-            if !panic.location().is_some_and(|place| place.file().contains("/sled-")) {
-                usual(panic);
-            }
-        }));
-    });
-    match (panic::catch_unwind(AssertUnwindSafe(call)), HAS_LOGGED_FAILURE.take()) {
-        (Ok(result), false) => result,
-        (result, _) => {
-            std::mem::forget(result);
+    static WATCHING: Once = Once::new();
+    WATCHING.call_once(watch_sled);
+
+    let outcome = panic::catch_unwind(AssertUnwindSafe(call));
+    let has_logged_failure = HAS_LOGGED_FAILURE.take();
+    match outcome {
+        Ok(result) if !has_logged_failure => result,
+        // The outcome may hold the database, which would hang as it is dropped.
+        outcome => {
+            std::mem::forget(outcome);
             Err(failure())
         }
     }
 }
 
-/// Like [`call`], for opening and closing. Those flush several times, and so may never return.
-pub fn apart<T: Send + 'static>(work: impl FnOnce() -> io::Result<T> + Send + 'static) -> io::Result<T> {
+/// Like [`call`], for opening and closing. Those flush several times, and so may never return after a failure.
+pub fn call_on_own_thread<T: Send + 'static>(
+    work: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> io::Result<T> {
     let (sender, receiver) = mpsc::channel();
     std::thread::Builder::new().spawn(move || {
         let alarm = sender.clone();

@@ -5,10 +5,16 @@ use std::{os::unix::fs::MetadataExt as _, path::Path};
 use ledger_schema::Digest;
 use serde::{Deserialize, Serialize};
 
-use super::{Ledger, collect, journal::Journal};
+use super::{
+    JOURNAL, Ledger,
+    backend::{self, LedgerBackend},
+    error::ObjectHomeError,
+    journal::Journal,
+    obituaries,
+};
 use crate::{
     base::{
-        error::{Doing as _, Error, Result},
+        error::{Doing as _, Result},
         notice,
         os::{files, files::Durability},
         text,
@@ -20,82 +26,105 @@ use crate::{
 };
 
 const FILE: &str = "store";
-/// In the bucket: the ledger's id, and which of its copies may remove what is there.
+const LONGEST_FILE_BYTES: u64 = 1 << 16;
+/// The file in a bucket that names the ledger, and the one copy of it that may remove what is there.
 pub const BUCKET_OWNER: &str = "ledger";
 
+/// The content of the file `store`.
 #[derive(Serialize, Deserialize)]
-struct Settings {
+struct ObjectHomeFile {
     url: String,
     cache_bytes: u64,
 }
 
-/// The store of the ledger in `folder`, with its files below `cache`.
-pub(super) fn objects_of(folder: &Path, cache: &Path) -> Result<Objects> {
-    let objects =
-        Objects::of(cache).with_obituaries(collect::obituaries(Journal::at(folder.join("journal"))));
+/// Opens the object store of the ledger in `folder`, with its local files below `cache`.
+pub(super) fn open_objects(folder: &Path, cache: &Path) -> Result<Objects> {
+    let journal = Journal::at(folder.join(JOURNAL));
+    let objects = Objects::of(cache).with_obituaries(obituaries::in_journal(journal));
+
     let path = folder.join(FILE);
-    let read = files::open_regular(&path).and_then(|file| files::read_up_to(file, 1 << 16));
+    let read = files::open_regular(&path).and_then(|file| files::read_up_to(file, LONGEST_FILE_BYTES));
     let Some(bytes) = files::if_present(read).doing("read", &path)? else { return Ok(objects) };
-    let home = serde_json::from_slice(&bytes)
-        .ok()
-        .and_then(|Settings { url, cache_bytes }| Some(Home { bucket: Bucket::at(&url).ok()?, cache_bytes }));
-    home.map(|home| objects.living_in(home)).ok_or_else(|| {
-        Error::damaged(format!("{} does not say where the objects are", path.display()))
-            .old_hint("remove it, and name their bucket again with `stagelog store`")
-    })
+    let home = parse_home(&bytes).ok_or(ObjectHomeError::Garbled { path })?;
+    Ok(objects.living_in(home))
+}
+
+fn parse_home(bytes: &[u8]) -> Option<Home> {
+    let file: ObjectHomeFile = serde_json::from_slice(bytes).ok()?;
+    Some(Home { bucket: Bucket::at(&file.url).ok()?, cache_bytes: file.cache_bytes })
 }
 
 impl Ledger {
-    /// Has the objects live in a bucket from now on. Returns how many it had to upload.
+    /// Has the objects live in a bucket from here on. Returns how many it had to upload.
     pub fn move_objects(&self, home: Home, takes_over: bool) -> Result<usize> {
         self.check_writable()?;
-        let (_sole, (_no_new_objects, holds)) = (self.claim_whole()?, self.objects.monopolise()?);
+        let _no_server_or_gc = self.reserve_whole()?;
+        let (_no_new_objects, holds) = self.objects.monopolise()?;
         if self.objects.home().is_none() && (holds.has_holders || self.has_running_stage()) {
-            return Err(Error::unavailable("a stage is running, and would store its files only here")
-                .old_hint("wait until it ends"));
+            return Err(ObjectHomeError::StageRunning.into());
         }
-        let (mark, url) = (self.mark()?, home.bucket.to_string());
-        match home.bucket.read_text(BUCKET_OWNER)? {
-            Some(found) if found == mark => {}
-            Some(found) if found.lines().next() == mark.lines().next() => match takes_over {
-                true => home.bucket.write(BUCKET_OWNER, mark.into())?,
-                false => notice::note(format_args!(
-                    "{url} belongs to another copy of this ledger, so `gc` cannot run here"
-                )),
-            },
-            _ if self.objects.home().is_some_and(|old| old.bucket.to_string() != url) => {
-                return Err(Error::bad_input(format!("the objects are in another place than {url}"))
-                    .old_hint("copy all that is there to the new one first, as with `aws s3 sync`"));
-            }
-            None if home.bucket.list("", 1)?.is_empty() => home.bucket.write(BUCKET_OWNER, mark.into())?,
-            _ => {
-                return Err(Error::bad_input(format!("{url} holds files that are not this ledger's"))
-                    .old_hint("name a prefix of its own"));
-            }
-        }
-        let settings = text::json_line(&Settings { url, cache_bytes: home.cache_bytes });
+        self.mark_bucket(&home.bucket, takes_over)?;
+
+        let file = ObjectHomeFile { url: home.bucket.to_string(), cache_bytes: home.cache_bytes };
+        // The file is written last, so that the ledger never names a bucket that lacks its objects.
         let uploaded = Objects::of(&self.folder).living_in(home).upload_cached()?;
-        files::replace(&self.folder.join(FILE), settings.as_bytes(), Durability::Synced).map(|()| uploaded)
+        files::replace(&self.folder.join(FILE), text::json_line(&file).as_bytes(), Durability::Synced)?;
+        Ok(uploaded)
     }
 
-    /// Whether its bucket, if it has one, is this very folder's. Fails if that cannot be reached.
+    /// Checks that `bucket` is this ledger's or is free, and marks it as this copy's where that is allowed.
+    fn mark_bucket(&self, bucket: &Bucket, takes_over: bool) -> Result<()> {
+        let own_mark = self.owner_mark()?;
+        let url = bucket.to_string();
+        let found_mark = bucket.read_text(BUCKET_OWNER)?;
+
+        if let Some(found) = &found_mark {
+            if *found == own_mark {
+                return Ok(());
+            }
+            let is_of_same_ledger = found.lines().next() == own_mark.lines().next();
+            if is_of_same_ledger && takes_over {
+                return bucket.write(BUCKET_OWNER, own_mark.into());
+            }
+            if is_of_same_ledger {
+                notice::note(format_args!(
+                    "{url} belongs to another copy of this ledger, so `gc` cannot run here"
+                ));
+                return Ok(());
+            }
+        }
+        // The local folder is only a cache of the old bucket, so the new one must be a full copy, mark included.
+        if self.objects.home().is_some_and(|old| old.bucket.to_string() != url) {
+            return Err(ObjectHomeError::Elsewhere { url }.into());
+        }
+        if found_mark.is_none() && bucket.list("", 1)?.is_empty() {
+            return bucket.write(BUCKET_OWNER, own_mark.into());
+        }
+        Err(ObjectHomeError::BucketInUse { url }.into())
+    }
+
+    /// Returns whether the ledger's bucket, if it has one, is this very folder's. Fails if it cannot be reached.
     pub fn owns_its_objects(&self) -> Result<bool> {
         let Some(home) = self.objects.home() else { return Ok(true) };
-        Ok(home.bucket.read_text(BUCKET_OWNER)? == Some(self.mark()?))
+        Ok(home.bucket.read_text(BUCKET_OWNER)? == Some(self.owner_mark()?))
     }
 
-    /// A copy or a restored backup has the same id. It knows nothing of later events, and would take their objects for litter.
-    fn mark(&self) -> Result<String> {
+    /// Returns two lines: the ledger's id, and a digest of where this copy lies. A copy or a restored backup has
+    /// the same id, but knows nothing of later events, and would take their objects for litter.
+    fn owner_mark(&self) -> Result<String> {
         let place = self.folder.canonicalize().doing("find", &self.folder)?;
-        let inode = place.join("journal").metadata().doing("read", &place)?.ino();
-        Ok(format!("{}\n{}\n", self.rules()?.ledger(), Digest::of(format!("{inode} {}", place.display()))))
+        let inode = place.join(JOURNAL).metadata().doing("read", &place)?.ino();
+        let this_copy = Digest::of(format!("{inode} {}", place.display()));
+        Ok(format!("{}\n{this_copy}\n", self.rules()?.ledger()))
     }
 
-    /// For someone else's folder, of which not even the cache is written.
+    /// Has what is fetched from the bucket go to a temporary folder. This is for someone else's ledger, fresh from
+    /// [`Self::open`], of which not even the cache may be written.
     pub fn with_cache_elsewhere(mut self) -> Result<Self> {
         if self.objects.home().is_some() {
-            let cache = self.stand_in.insert(files::temporary_in(&std::env::temp_dir())?);
-            self.objects = objects_of(&self.folder, cache.path())?;
+            let cache = backend::temporary_cache()?;
+            self.objects = open_objects(&self.folder, cache.path())?;
+            self.backend = LedgerBackend::ReadOnly { cache };
         }
         Ok(self)
     }

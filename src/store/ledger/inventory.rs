@@ -13,110 +13,140 @@ use crate::base::error::Result;
 /// An event's reference to an object.
 pub struct Mention {
     pub object: ObjectRef,
-    /// False for a folder of which only the manifest is stored.
+    /// Whether all of the object was stored. This is false for a folder of which only the manifest was.
     pub whole: bool,
+    /// The index of the event.
     pub index: u64,
     pub stage: Option<StageName>,
-    /// Where the project had it, if it is an input or an output.
+    /// Where the project had the object, if it is an input or an output.
     pub path: Option<StagePath>,
+    /// Whether the object is the event's own body.
+    pub is_body: bool,
     run: RunId,
     time: Time,
-    /// It belongs to the log, or later runs are held against it.
-    lasting: bool,
-    /// It is the event's own body.
-    pub is_body: bool,
+    /// Whether no rule drops the object, because it belongs to the log or later runs are held against it.
+    is_lasting: bool,
 }
 
 impl Mention {
-    /// Its stage, or failing that, its event.
+    fn new(logged: &Logged, object: ObjectRef) -> Self {
+        let event = logged.event();
+        Self {
+            object,
+            whole: true,
+            index: logged.index(),
+            stage: event.stage.clone(),
+            path: None,
+            is_body: false,
+            run: event.run,
+            time: event.time,
+            is_lasting: false,
+        }
+    }
+
+    /// Names what needs the object: its stage, or failing that, its event.
     pub fn user(&self) -> String {
-        self.stage.as_ref().map_or_else(|| format!("event {}", self.index), StageName::to_string)
+        match &self.stage {
+            Some(stage) => stage.to_string(),
+            None => format!("event {}", self.index),
+        }
     }
 }
 
 /// What `gc` keeps.
 #[derive(Clone, Copy)]
 pub struct Retention {
-    /// The latest successes of each stage that is not retired.
+    /// It keeps the objects of this many of the latest successes of each stage that is not retired.
     pub runs: u32,
-    /// All that events this recent refer to.
+    /// It keeps all that events this recent refer to.
     pub within: Duration,
 }
 
+/// A fold over the events that gathers their references to objects.
 #[derive(Default)]
 pub struct Inventory {
     pub mentions: Vec<Mention>,
     history: MemoryStore,
-    /// The running stages that keep no copies.
+    /// The running stages that keep no copies of their files, each with its run.
     unstored: BTreeSet<(RunId, Option<StageName>)>,
+    /// The runs in which each stage succeeded, the oldest first.
     successes: BTreeMap<StageName, Vec<RunId>>,
     /// The last event that dropped each object.
     dropped: HashMap<Digest, u64>,
 }
 
 impl Inventory {
+    /// Takes the next event.
     pub fn note(&mut self, logged: &Logged) {
         history::fold(&mut self.history, logged).expect("memory does not fail");
         let event = logged.event();
-        let mention = |object| Mention {
-            object,
-            whole: true,
-            index: logged.index(),
-            stage: event.stage.clone(),
-            path: None,
-            run: event.run,
-            time: event.time,
-            lasting: false,
-            is_body: false,
-        };
-        let detached = event.detached_body().and_then(Result::ok);
-        self.mentions.extend(detached.map(|body| Mention { lasting: true, is_body: true, ..mention(body) }));
-        let Some(body) = logged.witnessed() else { return };
+        if let Some(Ok(body)) = event.detached_body() {
+            self.mentions.push(Mention { is_lasting: true, is_body: true, ..Mention::new(logged, body) });
+        }
 
-        let key = (event.run, event.stage.clone());
-        let (artifacts, whole): (&[Artifact], bool) = match (body, &event.stage) {
-            (Body::StageStarted(started), _) => {
-                self.unstored.extend(started.spec.no_store.then_some(key));
-                (&started.inputs, !started.spec.no_store)
+        // What a user merely asserts keeps no objects, and drops none.
+        let Some(body) = logged.witnessed() else { return };
+        match (body, &event.stage) {
+            (Body::StageStarted(started), stage) => {
+                if started.spec.no_store {
+                    self.unstored.insert((event.run, stage.clone()));
+                }
+                self.note_artifacts(logged, &started.inputs, !started.spec.no_store);
             }
             (Body::StageFinished(finished), Some(stage)) => {
                 self.successes.entry(stage.clone()).or_default().push(event.run);
-                (&finished.outputs, !self.unstored.remove(&key))
+                let was_unstored = self.unstored.remove(&(event.run, Some(stage.clone())));
+                self.note_artifacts(logged, &finished.outputs, !was_unstored);
             }
             (Body::ObjectsCollected(collected), _) => {
-                self.dropped.extend(collected.objects.iter().map(|&digest| (digest, logged.index())));
-                (&[], true)
+                for &digest in &collected.objects {
+                    self.dropped.insert(digest, logged.index());
+                }
             }
-            _ => (&[], true),
-        };
-        let stored = artifacts.iter().filter(|artifact| whole || artifact.r#type == ObjectType::Tree);
-        self.mentions.extend(stored.map(|artifact| Mention {
-            whole,
-            path: Some(artifact.path.clone()),
-            ..mention(artifact.object())
-        }));
-        let lasting = matches!(body, Body::BenchmarkCompared(_) | Body::SpoolAdopted(_));
-        self.mentions
-            .extend(body.attachments().into_iter().map(|object| Mention { lasting, ..mention(object) }));
+            _ => {}
+        }
+        let is_lasting = matches!(body, Body::BenchmarkCompared(_) | Body::SpoolAdopted(_));
+        for object in body.attachments() {
+            self.mentions.push(Mention { is_lasting, ..Mention::new(logged, object) });
+        }
     }
 
-    /// Whether `gc` dropped an object after the event `index`.
+    fn note_artifacts(&mut self, logged: &Logged, artifacts: &[Artifact], are_stored: bool) {
+        for artifact in artifacts {
+            // Even a stage that keeps no copies stores the manifests of its folders.
+            if are_stored || artifact.r#type == ObjectType::Tree {
+                let path = Some(artifact.path.clone());
+                self.mentions.push(Mention {
+                    whole: are_stored,
+                    path,
+                    ..Mention::new(logged, artifact.object())
+                });
+            }
+        }
+    }
+
+    /// Returns whether `gc` dropped an object after the event `index`.
     pub fn was_dropped_since(&self, digest: &Digest, index: u64) -> bool {
         self.dropped.get(digest).is_some_and(|&dropped| dropped > index)
     }
 
-    /// The mentions that keep their objects: those of the last `runs` successes of each stage that is not
-    /// retired, and all from `since` on.
+    /// Returns the mentions that keep their objects: the lasting ones, those of the last `runs` successes of each
+    /// stage that is not retired, and all from the time `since` on.
     pub fn kept(&self, runs: u32, since: Option<Time>) -> Result<impl Iterator<Item = &Mention>> {
-        let current = history::stages(&self.history)?.into_iter().filter(|stage| !stage.retired);
-        let stages = current.filter_map(|stage| self.successes.get_key_value(&stage.name));
-        let latest: BTreeSet<_> = stages
-            .flat_map(|(stage, all)| all.iter().rev().take(runs as usize).map(move |&run| (Some(stage), run)))
-            .collect();
+        let mut latest_successes = BTreeSet::new();
+        for stage in history::stages(&self.history)? {
+            if !stage.retired
+                && let Some((name, successes)) = self.successes.get_key_value(&stage.name)
+            {
+                for &run in successes.iter().rev().take(runs as usize) {
+                    latest_successes.insert((Some(name), run));
+                }
+            }
+        }
         Ok(self.mentions.iter().filter(move |mention| {
-            mention.lasting
+            mention.is_lasting
                 || since.is_some_and(|since| mention.time >= since)
-                || latest.contains(&(mention.stage.as_ref(), mention.run))
+                || latest_successes.contains(&(mention.stage.as_ref(), mention.run))
         }))
     }
 }

@@ -1,4 +1,4 @@
-//! The journal: every entry as a line of text, in files that only grow.
+//! The journal: every entry as a line of text, in files that only grow. Each file is called a segment.
 
 use std::{
     fmt,
@@ -13,61 +13,77 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::{
     error::{Doing as _, Result},
+    os,
     os::files,
 };
 
-/// A file this long takes no more. Full files never change, which suits backups.
+/// A segment this long takes no more. Full segments never change, which suits backups.
 const SEGMENT_BYTES: u64 = 64 << 20;
+/// What stands before a segment's name when a place in it is shown to people.
+const PLACE_PREFIX: &str = "journal/";
 
 pub struct Journal {
     folder: PathBuf,
 }
 
-/// A byte position in the journal.
+/// A byte position in the journal. The default lies before every segment.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Offset {
+pub struct JournalOffset {
     segment: String,
     bytes: u64,
 }
 
-/// A line of a journal file, or an entry of a bundle, for people to look up.
+impl JournalOffset {
+    /// Returns where a reading from this offset starts in `segment`, which must not be an earlier one.
+    fn start_in(&self, segment: &JournalSegment) -> u64 {
+        if segment.name == self.segment { self.bytes } else { 0 }
+    }
+}
+
+/// One file of the journal, as it was when the folder was listed.
+struct JournalSegment {
+    name: String,
+    length: u64,
+}
+
+/// A line of a segment, or an entry of an export's bundle, for people to look up.
 #[derive(Clone, Debug)]
-pub struct Place {
+pub struct LinePlace {
     file: Arc<str>,
+    /// The first line is 1.
     line: u64,
 }
 
-/// What a place in the journal starts with.
-const FOLDER: &str = "journal/";
-
-impl fmt::Display for Place {
+impl fmt::Display for LinePlace {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}", self.file, self.line)
     }
 }
 
+/// One line of a log, which is yet to be parsed.
 pub struct Line {
-    /// Without the newline. A line that is too long for an entry is cut just past that length.
+    /// The line without its newline. One that is too long for an entry is cut just past that length.
     pub bytes: Vec<u8>,
-    pub place: Place,
+    pub place: LinePlace,
     has_newline: bool,
+    /// Where the next line starts in the same segment.
     end_bytes: u64,
 }
 
 impl Line {
-    /// An entry that is not from a journal. `line` counts from 1.
+    /// Wraps an entry that is not from a journal. `line` counts from 1.
     pub fn whole(bytes: Vec<u8>, file: Arc<str>, line: u64) -> Self {
-        Self { bytes, place: Place { file, line }, has_newline: true, end_bytes: 0 }
+        Self { bytes, place: LinePlace { file, line }, has_newline: true, end_bytes: 0 }
     }
 
-    /// Whether this is what an unfinished write leaves: part of a line, or blocks of zeros.
+    /// Returns whether this is what an unfinished write leaves: part of a line, or blocks of zeros.
     pub fn is_torn(&self) -> bool {
         !self.has_newline || memchr::memchr(0, &self.bytes).is_some()
     }
 
-    /// Where the next line starts.
-    pub fn end(&self) -> Offset {
-        Offset { segment: self.place.file[FOLDER.len()..].to_owned(), bytes: self.end_bytes }
+    /// Returns where the next line starts. This line must be from a journal.
+    pub(super) fn end(&self) -> JournalOffset {
+        JournalOffset { segment: self.place.file[PLACE_PREFIX.len()..].to_owned(), bytes: self.end_bytes }
     }
 }
 
@@ -80,176 +96,271 @@ impl Journal {
         &self.folder
     }
 
-    /// The end of each file, in log order.
-    fn segments(&self) -> Result<Vec<Offset>> {
+    /// Lists the segments in log order. A journal whose folder is missing has none.
+    fn segments(&self) -> Result<Vec<JournalSegment>> {
+        let listing = files::if_present(fs::read_dir(&self.folder)).doing("read", &self.folder)?;
+        let Some(listing) = listing else { return Ok(Vec::new()) };
         let mut segments = Vec::new();
-        for entry in
-            files::if_present(fs::read_dir(&self.folder)).doing("read", &self.folder)?.into_iter().flatten()
-        {
+        for entry in listing {
             let entry = entry.doing("read", &self.folder)?;
-            let name = entry.file_name().into_string().ok();
-            // Copies by way of macOS grow a `._NAME` beside each file.
-            if let Some(segment) = name.filter(|name| name.ends_with(".jsonl") && !name.starts_with('.')) {
-                segments.push(Offset {
-                    segment,
-                    bytes: fs::metadata(entry.path()).doing("read", entry.path())?.len(),
-                });
+            let Ok(name) = entry.file_name().into_string() else { continue };
+            if is_file_of_entries(&name) {
+                let length = fs::metadata(entry.path()).doing("read", entry.path())?.len();
+                segments.push(JournalSegment { name, length });
             }
         }
-        segments.sort_by(|a, b| a.segment.cmp(&b.segment));
+        segments.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(segments)
     }
 
-    /// The lines that are there now. What is appended later is not read.
-    pub fn lines(&self) -> Result<Lines> {
-        self.lines_from(&Offset::default())
+    /// Lists the segments after that of `offset`, and that one too unless it ends exactly there.
+    fn segments_past(&self, offset: &JournalOffset) -> Result<Vec<JournalSegment>> {
+        let mut segments = self.segments()?;
+        segments.retain(|segment| {
+            segment.name > offset.segment
+                || (segment.name == offset.segment && segment.length != offset.bytes)
+        });
+        Ok(segments)
     }
 
-    /// The lines past `start`. Their numbers count from there.
-    pub fn lines_from(&self, start: &Offset) -> Result<Lines> {
-        let mut segments = self.segments()?;
-        segments.retain(|end| end.segment >= start.segment && end != start);
-        Ok(Lines {
+    /// Returns the lines that are there at this moment. What is appended later is not read.
+    pub fn lines(&self) -> Result<JournalLines> {
+        self.lines_from(&JournalOffset::default())
+    }
+
+    /// Returns the lines past `start`. Their numbers count from there.
+    pub(super) fn lines_from(&self, start: &JournalOffset) -> Result<JournalLines> {
+        Ok(JournalLines {
             folder: self.folder.clone(),
             start: start.clone(),
-            segments: segments.into_iter(),
-            open: None,
+            segments: self.segments_past(start)?.into_iter(),
+            reader: None,
         })
     }
 
-    /// Durably writes `entries`, the first of which has the index `first`, at the journal's `end`.
-    /// Returns the new end.
-    pub fn append(&self, end: &Offset, first: u64, entries: &[&Entry]) -> Result<Offset> {
-        let rolls = end.bytes >= SEGMENT_BYTES;
-        let start = if rolls { Offset { segment: segment_name(first), bytes: 0 } } else { end.clone() };
+    /// Durably writes `entries`, the first of which has the index `first`, at the journal's `end`. Returns the new
+    /// end.
+    pub(super) fn append(
+        &self,
+        end: &JournalOffset,
+        first: u64,
+        entries: &[&Entry],
+    ) -> Result<JournalOffset> {
+        let starts_segment = end.bytes >= SEGMENT_BYTES;
+        let start = if starts_segment {
+            JournalOffset { segment: segment_name(first), bytes: 0 }
+        } else {
+            end.clone()
+        };
         let path = self.folder.join(&start.segment);
-        let text = Vec::from_iter(entries.iter().flat_map(|entry| [entry.line(), "\n"])).concat();
+        let pieces: Vec<&str> = entries.iter().flat_map(|entry| [entry.line(), "\n"]).collect();
+        let text = pieces.concat();
 
-        let mut file = File::options().append(true).create(rolls).open(&path).doing("write", &path)?;
+        let mut file =
+            File::options().append(true).create(starts_segment).open(&path).doing("write", &path)?;
         if let Err(error) = file.write_all(text.as_bytes()).and_then(|()| file.sync_data()) {
             // After a failed sync, pages can look written and not be. Recovery must not sign them.
             let _ = file.set_len(start.bytes);
             return Err(error).doing("write", &path);
         }
-        if start.bytes == 0 || rolls {
+        if start.bytes == 0 {
+            // A new segment is durable only once its name is.
             files::sync(&self.folder)?;
         }
-        Ok(Offset { bytes: start.bytes + text.len() as u64, ..start })
+        Ok(JournalOffset { segment: start.segment, bytes: start.bytes + text.len() as u64 })
     }
 
-    /// Durably fills a journal that has no other files than its first.
+    /// Durably fills a journal that has no other segment than its first.
     pub fn write_new(&self, lines: impl IntoIterator<Item = Result<Vec<u8>>>) -> Result<()> {
         let path = self.folder.join(segment_name(0));
         let mut file = BufWriter::new(File::create(&path).doing("write", &path)?);
         for line in lines {
-            file.write_all(&line?).and_then(|()| file.write_all(b"\n")).doing("write", &path)?;
+            file.write_all(&line?).doing("write", &path)?;
+            file.write_all(b"\n").doing("write", &path)?;
         }
-        file.flush().and_then(|()| file.get_ref().sync_all()).doing("write", &path)?;
+        file.flush().doing("write", &path)?;
+        file.get_ref().sync_all().doing("write", &path)?;
         files::sync(&self.folder)
     }
 
-    /// Makes all from `start` on durable.
-    pub fn sync_from(&self, start: &Offset) -> Result<()> {
-        let segments = self.segments()?.into_iter().filter(|end| end.segment >= start.segment);
-        segments
-            .map(|end| self.folder.join(end.segment))
-            .chain([self.folder.clone()])
-            .try_for_each(|path| files::sync(&path))
+    /// Makes all from `start` on durable, and the list of segments too.
+    pub(super) fn sync_from(&self, start: &JournalOffset) -> Result<()> {
+        for segment in self.segments()? {
+            if segment.name >= start.segment {
+                files::sync(&self.folder.join(segment.name))?;
+            }
+        }
+        files::sync(&self.folder)
     }
 
-    /// Moves all bytes past `end` into a new file in `shelf`, and returns that if there were any.
-    pub fn cut(&self, end: &Offset, shelf: &Path) -> Result<Option<PathBuf>> {
-        let mut beyond = self.segments()?;
-        beyond.retain(|other| other.segment >= end.segment && other != end);
-        if beyond.is_empty() {
+    /// Moves all bytes past `end` into a new file in `shelf`, and returns that file if there were any.
+    pub(super) fn cut(&self, end: &JournalOffset, shelf: &Path) -> Result<Option<PathBuf>> {
+        let segments = self.segments_past(end)?;
+        if segments.is_empty() {
             return Ok(None);
         }
-        files::create_folder(shelf)?;
-        let kept = shelf.join(format!("torn.{}", crate::base::os::now()).replace(':', ""));
-        let mut copy = File::create_new(&kept).doing("write", &kept)?;
-        let start_in = |other: &Offset| if other.segment == end.segment { end.bytes } else { 0 };
-        for other in &beyond {
-            let path = self.folder.join(&other.segment);
-            let mut file = File::open(&path).doing("read", &path)?;
-            file.seek(SeekFrom::Start(start_in(other)))
-                .and_then(|_| io::copy(&mut file, &mut copy))
-                .doing("write", &kept)?;
-        }
-        files::sync(&kept)?;
-        files::sync_upward(shelf)?;
-        for other in beyond.iter().rev() {
-            let path = self.folder.join(&other.segment);
-            let truncate = |length| File::options().write(true).open(&path)?.set_len(length);
-            if other.segment == end.segment { truncate(end.bytes) } else { fs::remove_file(&path) }
-                .doing("cut", &path)?;
+        // The copy is durable before anything is removed, so that no crash loses the bytes.
+        let kept = self.copy_to_shelf(&segments, end, shelf)?;
+        // The last segment goes first, so that a crash leaves no gap in the journal.
+        for segment in segments.iter().rev() {
+            let path = self.folder.join(&segment.name);
+            if segment.name == end.segment {
+                let file = File::options().write(true).open(&path).doing("cut", &path)?;
+                file.set_len(end.bytes).doing("cut", &path)?;
+            } else {
+                fs::remove_file(&path).doing("cut", &path)?;
+            }
         }
         self.sync_from(end)?;
         Ok(Some(kept))
     }
+
+    /// Durably copies what `segments` hold past `start` into one new file in `shelf`, and returns that file.
+    fn copy_to_shelf(
+        &self,
+        segments: &[JournalSegment],
+        start: &JournalOffset,
+        shelf: &Path,
+    ) -> Result<PathBuf> {
+        files::create_folder(shelf)?;
+        let kept = shelf.join(format!("torn.{}", os::now()).replace(':', ""));
+        let mut copy = File::create_new(&kept).doing("write", &kept)?;
+        for segment in segments {
+            let path = self.folder.join(&segment.name);
+            let mut file = File::open(&path).doing("read", &path)?;
+            file.seek(SeekFrom::Start(start.start_in(segment))).doing("write", &kept)?;
+            io::copy(&mut file, &mut copy).doing("write", &kept)?;
+        }
+        files::sync(&kept)?;
+        files::sync_upward(shelf)?;
+        Ok(kept)
+    }
 }
 
-/// Names sort as the indices of their first entries do.
+/// Returns whether a file of a journal or a spool holds entries. A copy by way of macOS grows a `._NAME` beside
+/// each file, and that holds none.
+pub(super) fn is_file_of_entries(name: &str) -> bool {
+    name.ends_with(".jsonl") && !name.starts_with('.')
+}
+
+/// Names a segment after the index of its first entry, so that the names sort in log order.
 fn segment_name(first: u64) -> String {
     format!("{first:016}.jsonl")
 }
 
-pub struct Lines {
+/// Reads the lines of one segment after another.
+pub struct JournalLines {
     folder: PathBuf,
-    start: Offset,
-    segments: std::vec::IntoIter<Offset>,
-    open: Option<Reader>,
+    start: JournalOffset,
+    /// The segments that have not been opened yet.
+    segments: std::vec::IntoIter<JournalSegment>,
+    reader: Option<SegmentReader>,
 }
 
-struct Reader {
-    file: BufReader<Take<File>>,
-    place: Place,
-    bytes: u64,
-}
-
-impl Lines {
-    fn advance(&mut self) -> io::Result<Option<Line>> {
+impl JournalLines {
+    fn next_line(&mut self) -> io::Result<Option<Line>> {
         loop {
-            if let Some(line) = self.open.as_mut().map(Reader::line).transpose()?.flatten() {
+            if let Some(reader) = &mut self.reader
+                && let Some(line) = reader.next_line()?
+            {
                 return Ok(Some(line));
             }
-            let Some(end) = self.segments.next() else { return Ok(None) };
-            let bytes = if end.segment == self.start.segment { self.start.bytes } else { 0 };
-            let mut file = files::open_regular(&self.folder.join(&end.segment))?;
-            file.seek(SeekFrom::Start(bytes))?;
-            let file = BufReader::with_capacity(1 << 16, file.take(end.bytes.saturating_sub(bytes)));
-            self.open = Some(Reader {
-                file,
-                place: Place { file: format!("{FOLDER}{}", end.segment).into(), line: 0 },
-                bytes,
-            });
+            let Some(segment) = self.segments.next() else { return Ok(None) };
+            self.reader = Some(SegmentReader::open(&self.folder, &segment, self.start.start_in(&segment))?);
         }
     }
 }
 
-impl Reader {
-    fn line(&mut self) -> io::Result<Option<Line>> {
-        let mut bytes = Vec::new();
-        let mut length = self.file.by_ref().take(MAX_ENTRY_BYTES as u64 + 1).read_until(b'\n', &mut bytes)?;
-        let mut has_newline = bytes.pop_if(|last| *last == b'\n').is_some();
-        if bytes.len() > MAX_ENTRY_BYTES {
-            length += self.file.skip_until(b'\n')?;
-            has_newline = true;
-        }
-        self.bytes += length as u64;
-        self.place.line += 1;
-        Ok((length > 0).then(|| Line {
-            bytes,
-            place: self.place.clone(),
-            has_newline,
-            end_bytes: self.bytes,
-        }))
-    }
-}
-
-impl Iterator for Lines {
+impl Iterator for JournalLines {
     type Item = Result<Line>;
 
     fn next(&mut self) -> Option<Result<Line>> {
-        self.advance().doing("read", &self.folder).transpose()
+        self.next_line().doing("read", &self.folder).transpose()
+    }
+}
+
+struct SegmentReader {
+    file: BufReader<Take<File>>,
+    /// The place of the line that was read last.
+    place: LinePlace,
+    offset_bytes: u64,
+}
+
+impl SegmentReader {
+    fn open(folder: &Path, segment: &JournalSegment, start_bytes: u64) -> io::Result<Self> {
+        let mut file = files::open_regular(&folder.join(&segment.name))?;
+        file.seek(SeekFrom::Start(start_bytes))?;
+        // Only the length that was listed is read, because another process may be appending.
+        let listed_part = file.take(segment.length.saturating_sub(start_bytes));
+        Ok(Self {
+            file: BufReader::with_capacity(1 << 16, listed_part),
+            place: LinePlace { file: format!("{PLACE_PREFIX}{}", segment.name).into(), line: 0 },
+            offset_bytes: start_bytes,
+        })
+    }
+
+    fn next_line(&mut self) -> io::Result<Option<Line>> {
+        let mut bytes = Vec::new();
+        let mut length = self.file.by_ref().take(MAX_ENTRY_BYTES as u64 + 1).read_until(b'\n', &mut bytes)?;
+        if length == 0 {
+            return Ok(None);
+        }
+        let mut has_newline = bytes.pop_if(|last| *last == b'\n').is_some();
+        if bytes.len() > MAX_ENTRY_BYTES {
+            // The rest of an overlong line is skipped, so that no file can fill the memory.
+            length += self.file.skip_until(b'\n')?;
+            has_newline = true;
+        }
+        self.offset_bytes += length as u64;
+        self.place.line += 1;
+        Ok(Some(Line { bytes, place: self.place.clone(), has_newline, end_bytes: self.offset_bytes }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn journal_of(folder: &Path, segments: &[(&str, &str)]) -> Journal {
+        for (name, text) in segments {
+            fs::write(folder.join(name), text).unwrap();
+        }
+        Journal::at(folder.to_owned())
+    }
+
+    fn lines(journal: &Journal) -> Vec<Line> {
+        journal.lines().unwrap().map(Result::unwrap).collect()
+    }
+
+    #[test]
+    fn segments_are_read_in_order_and_unfinished_writes_are_torn() {
+        let folder = tempfile::tempdir().unwrap();
+        let segments = [("1.jsonl", "c\0\nd"), ("0.jsonl", "a\nb\n"), ("._0.jsonl", "x\n"), ("notes", "y\n")];
+        let lines = lines(&journal_of(folder.path(), &segments));
+        assert_eq!(lines.iter().map(|line| line.bytes[0]).collect::<Vec<_>>(), b"abcd");
+        assert_eq!(lines.iter().map(Line::is_torn).collect::<Vec<_>>(), [false, false, true, true]);
+        assert_eq!(lines[3].place.to_string(), "journal/1.jsonl:2");
+    }
+
+    #[test]
+    fn an_overlong_line_is_shortened_and_the_next_is_found() {
+        let folder = tempfile::tempdir().unwrap();
+        let text = format!("{}\nb\n", "a".repeat(2 * MAX_ENTRY_BYTES));
+        let lines = lines(&journal_of(folder.path(), &[("0.jsonl", &text)]));
+        assert_eq!(lines[0].bytes.len(), MAX_ENTRY_BYTES + 1);
+        assert_eq!(lines[1].bytes, b"b");
+    }
+
+    #[test]
+    fn a_cut_keeps_every_byte_that_it_removes() {
+        let folder = tempfile::tempdir().unwrap();
+        let journal = journal_of(folder.path(), &[("0.jsonl", "a\nb\n"), ("1.jsonl", "c")]);
+        let end = lines(&journal)[0].end();
+        let shelf = folder.path().join("aside");
+
+        let kept = journal.cut(&end, &shelf).unwrap().unwrap();
+        assert_eq!(fs::read_to_string(kept).unwrap(), "b\nc");
+        assert_eq!(lines(&journal).len(), 1);
+        assert_eq!(journal.cut(&end, &shelf).unwrap(), None);
     }
 }

@@ -9,149 +9,228 @@ use ledger_schema::{
     merkle::{Frontier, LeafHash},
 };
 use rayon::prelude::*;
+use stagelog_replay::Logged;
 
-use super::{Inventory, Ledger, Locked, Remote, SignedCheckpoint, checkpoint, damage};
-use crate::base::error::{Error, Exit, Result};
+use super::{
+    Inventory, Ledger, Locked, Remote, SignedCheckpoint, backend::LedgerBackend, checkpoint, damage,
+    error::ServedLogError, event, rebuild,
+};
+use crate::base::error::{ErrorKind, Result};
 
-/// How much one request carries, in entries of up to 64 KiB.
+/// Roughly how much one request carries. An entry has up to 64 KiB, and its detached body counts too.
 const PARCEL_BYTES: usize = 1 << 20;
 
 impl Ledger {
-    /// Opens the mirror of the ledger at `url`, and brings it up to date.
+    /// Opens the mirror, in `folder`, of the ledger at `url`, and brings it up to date.
     pub fn mirror(url: &str, folder: &Path) -> Result<Self> {
         let remote = Arc::new(Remote::at(url)?);
-        // Before the lock, which a command that is waiting for the server may hold.
+        // The server is asked before the lock is taken, which a command that is waiting for the server may hold.
         let SignedCheckpoint { note, head } = remote.checkpoint()?;
         if !Self::exists(folder) {
-            let mut next = 0;
-            let pages = std::iter::from_fn(|| {
-                let page = (next < head.size).then(|| remote.lines(next, head.size))?;
-                next = page.as_ref().map_or(head.size, |lines| next + lines.len() as u64);
-                Some(page.map_or_else(|error| vec![Err(error)], |lines| lines.into_iter().map(Ok).collect()))
-            });
-            Self::assemble(folder, damage::giving(head, pages.flatten()), &note, |_| Ok(()))?;
+            let lines = damage::giving(head, download_lines(&remote, head.size));
+            Self::assemble(folder, lines, &note, |_| Ok(()))?;
         }
-        let mut ledger = Self::open(folder)?;
-        ledger.check_writable()?;
-        let (supplier, keeper) = (Arc::clone(&remote), Arc::clone(&remote));
-        ledger.objects =
-            ledger.objects.supplied_by(Arc::new(move |object, file| supplier.download(object, file)));
-        ledger.objects =
-            ledger.objects.backed_by(Arc::new(move |object| keeper.has(object).unwrap_or(false)));
-        ledger.remote = Some(remote);
-        ledger.catch_up().map(|()| ledger)
+        let local = Self::open(folder)?;
+        local.check_writable()?;
+
+        let supplier = Arc::clone(&remote);
+        let keeper = Arc::clone(&remote);
+        let objects = local
+            .objects
+            .supplied_by(Arc::new(move |object, file| supplier.download(object, file)))
+            .backed_by(Arc::new(move |object| keeper.has(object).unwrap_or(false)));
+        let mirror = Self { folder: local.folder, objects, backend: LedgerBackend::Served(remote) };
+        mirror.catch_up()?;
+        Ok(mirror)
     }
 
-    pub fn is_mirror(&self) -> bool {
-        self.remote.is_some()
-    }
-
-    /// Whether its events go to a server or a spool, and so need no checkpoint from us.
-    pub fn is_indirect(&self) -> bool {
-        self.is_mirror() || self.spooled.is_some()
-    }
-
-    /// Takes what others have appended through the server, if there is one.
-    pub fn catch_up(&self) -> Result<()> {
-        self.remote.as_ref().map_or(Ok(()), |remote| self.locked(|locked| locked.follow(remote)))
-    }
-
-    /// Refuses a mirror, for work that only the server's host can do.
-    pub fn check_local(&self) -> Result<()> {
-        let refusal = || {
-            Error::bad_input("that cannot be done through a server")
-                .old_hint("run it on the server's host, in the ledger's folder")
-        };
-        if self.is_mirror() { Err(refusal()) } else { Ok(()) }
-    }
-
-    /// Has the server append signed entries, after their objects. Gives as many indices as were new, from the first.
+    /// Has the server append signed entries. The result starts at the index of the first entry, and is as long as
+    /// the number of entries that were new.
     pub(super) fn send(&self, remote: &Remote, entries: &[Entry]) -> Result<Range<u64>> {
-        let upload = |object: &ObjectRef| match self.objects.path(&object.digest) {
-            path if path.exists() && !remote.has(object)? => remote.upload(object, &path),
-            _ => Ok(()),
-        };
-        self.objects_of(entries)?.par_iter().try_for_each(upload)?;
+        // The objects go first, so that no event on the server refers to one that is yet to come.
+        let objects = self.objects_of(entries)?;
+        objects.par_iter().try_for_each(|object| self.upload_if_lacking(remote, object))?;
 
-        let (mut places, mut appended, mut bytes) = (Vec::new(), 0, 0);
-        let is_full = |entry: &Entry| {
-            bytes = bytes % PARCEL_BYTES + entry.line().len() + super::detached_bytes(entry) as usize;
-            bytes >= PARCEL_BYTES
-        };
-        for parcel in entries.split_inclusive(is_full) {
+        let mut indices = Vec::new();
+        let mut appended = 0;
+        for parcel in into_parcels(entries) {
             let receipt = remote.deliver(parcel)?;
-            places.extend(receipt.indices);
+            indices.extend(receipt.indices);
             appended += receipt.appended;
         }
+
+        // A receipt is only the server's word. The proof is a checkpoint whose log has the entries there.
         self.locked(|locked| {
             locked.follow(remote)?;
-            for (&index, entry) in places.iter().zip(entries) {
-                if index >= locked.size() || locked.index.line(index)? != entry.line().as_bytes() {
-                    return Err(Error::damaged(format!(
-                        "the server acknowledged an event as {index}, and its log has another there"
-                    )));
+            for (&index, entry) in indices.iter().zip(entries) {
+                if index >= locked.size() || locked.line(index)? != entry.line().as_bytes() {
+                    return Err(ServedLogError::FalseReceipt { index }.into());
                 }
             }
-            let first = places.first().copied().unwrap_or(locked.size());
+            let first = indices.first().copied().unwrap_or(locked.size());
             Ok(first..first + appended)
         })
     }
 
+    fn upload_if_lacking(&self, remote: &Remote, object: &ObjectRef) -> Result<()> {
+        let path = self.objects.path(&object.digest);
+        if path.exists() && !remote.has(object)? {
+            remote.upload(object, &path)?;
+        }
+        Ok(())
+    }
+
+    /// Returns the objects that entries refer to, with the files of those folders that were stored whole.
     pub(super) fn objects_of(&self, entries: &[Entry]) -> Result<HashSet<ObjectRef>> {
         let mut inventory = Inventory::default();
         for entry in entries {
-            inventory.note(&super::resolve(0, entry.clone(), &self.objects)?);
+            // The entries have no indices yet, and their objects do not depend on those.
+            inventory.note(&event::resolve(0, entry.clone(), &self.objects)?);
         }
-        let parts = |mention: &super::inventory::Mention| {
-            self.objects.parts(&mention.object).ok().filter(|_| mention.whole).unwrap_or(vec![mention.object])
-        };
-        Ok(inventory.mentions.iter().flat_map(parts).collect())
+        let mut objects = HashSet::new();
+        for mention in &inventory.mentions {
+            match self.objects.parts(&mention.object) {
+                Ok(parts) if mention.whole => objects.extend(parts),
+                Ok(_) | Err(_) => {
+                    objects.insert(mention.object);
+                }
+            }
+        }
+        Ok(objects)
     }
+}
+
+/// Downloads the server's first `size` lines, a page at a time. A failure is the last item.
+fn download_lines(remote: &Remote, size: u64) -> impl Iterator<Item = Result<Vec<u8>>> {
+    let mut next = 0;
+    let pages = std::iter::from_fn(move || {
+        if next >= size {
+            return None;
+        }
+        match remote.lines(next, size) {
+            Ok(lines) => {
+                next += lines.len() as u64;
+                Some(lines.into_iter().map(Ok).collect())
+            }
+            Err(error) => {
+                next = size;
+                Some(vec![Err(error)])
+            }
+        }
+    });
+    pages.flatten()
+}
+
+/// Splits entries into the parcels of single requests. A parcel ends with the entry that fills it.
+fn into_parcels(entries: &[Entry]) -> Vec<&[Entry]> {
+    let mut parcels = Vec::new();
+    let mut start = 0;
+    let mut bytes = 0;
+    for (position, entry) in entries.iter().enumerate() {
+        bytes += entry.line().len() + event::detached_bytes(entry) as usize;
+        if bytes >= PARCEL_BYTES || position + 1 == entries.len() {
+            parcels.push(&entries[start..=position]);
+            start = position + 1;
+            bytes %= PARCEL_BYTES;
+        }
+    }
+    parcels
 }
 
 impl Locked<'_> {
     /// Takes all that the server has gained.
     pub(super) fn follow(&mut self, remote: &Remote) -> Result<()> {
-        let claim = remote.checkpoint()?;
-        if claim.head == self.head {
+        let theirs = remote.checkpoint()?;
+        if theirs.head == self.head {
             return Ok(());
         }
-        match self.extend_to(&claim, |first| remote.lines(first, claim.head.size)) {
-            // Damage to an object says nothing against the log.
-            Err(error)
-                if error.exit == Exit::Damaged
-                    && !self.index.has_failed()
-                    && !self.is_continued(remote, &claim)? =>
-            {
-                let kept = checkpoint::keep_evidence(
-                    &self.ledger.shelf(),
-                    "fork",
-                    Some(&self.checkpoint()?.note),
-                    &claim.note,
-                )?;
-                let sizes = format!("it had {} events, and has {}", self.head.size, claim.head.size);
-                Err(Error::damaged(format!(
-                    "the server's log does not extend the one that this host last saw ({sizes})"
-                ))
-                .old_hint(format!(
-                    "both checkpoints are in {}; its admin can restore the server from this mirror, or if the ledger was replaced on purpose, move {} away",
-                    kept.display(),
-                    self.ledger.folder.display()
-                )))
+        let Err(error) = self.extend_to(remote, &theirs) else { return Ok(()) };
+
+        // Damage of any sort may mean a fork. But damage to an object, or to this host's index, says nothing
+        // against the server's log, so the hashes of the lines decide.
+        let may_be_fork = error.kind() == ErrorKind::Damaged && !self.has_failed();
+        if may_be_fork && !self.is_continued_by(remote, &theirs)? {
+            let ours = self.checkpoint()?;
+            let evidence =
+                checkpoint::keep_evidence(&self.ledger.shelf(), "fork", Some(&ours.note), &theirs.note)?;
+            let mirror = self.ledger.folder.clone();
+            return Err(ServedLogError::Forked {
+                had: self.head.size,
+                has: theirs.head.size,
+                evidence,
+                mirror,
             }
-            extended => extended.map_err(|error| Error { hint: None, ..error.at("the server's log") }),
+            .into());
+        }
+        Err(ServedLogError::Unusable { source: error }.into())
+    }
+
+    /// Adds the server's lines, a page at a time, until they make up `target`, which then becomes the checkpoint.
+    fn extend_to(&mut self, remote: &Remote, target: &SignedCheckpoint) -> Result<()> {
+        // An earlier attempt may have left pages past the checkpoint, for which nothing vouches.
+        if self.ledger.journal().cut(&self.journal_end, &self.ledger.shelf())?.is_some() {
+            self.journal_was_cut = true;
+        }
+        loop {
+            let first = self.index.size();
+            let events = self.accept_page(remote, target.head.size)?;
+            let is_last_page = self.index.size() >= target.head.size;
+            if is_last_page {
+                // The last page is written only if the whole log is the one that a log key has signed.
+                if self.index.head() != target.head {
+                    return Err(damage::mismatch(self.index.size(), target.head));
+                }
+                target.check(&self.rules, &self.index)?;
+            }
+            self.write_to_journal(first, &events)?;
+            if is_last_page {
+                return self.publish(&target.note);
+            }
+            self.index.commit()?;
         }
     }
 
-    /// Whether the server's lines after ours give its checkpoint, whatever they say.
-    fn is_continued(&self, remote: &Remote, claim: &SignedCheckpoint) -> Result<bool> {
-        let mut frontier = Frontier::load(self.tree(), self.head.size)?;
-        while frontier.size() < claim.head.size {
-            remote
-                .lines(frontier.size(), claim.head.size)?
-                .iter()
-                .for_each(|line| frontier.push(LeafHash::of(line), |_, _| {}));
+    /// Has the index accept the server's next page of events. There is none if the index has `size` already.
+    fn accept_page(&mut self, remote: &Remote, size: u64) -> Result<Vec<Logged>> {
+        let mut events = Vec::new();
+        if self.index.size() < size {
+            for line in remote.lines(self.index.size(), size)? {
+                let logged = event::read(self.index.size(), &line, &self.ledger.objects)?;
+                rebuild::accept_covered(&self.rules, &mut self.index, &logged)?;
+                events.push(logged);
+            }
         }
-        Ok(frontier.head() == claim.head)
+        Ok(events)
+    }
+
+    /// Returns whether our lines and the server's later ones hash to its checkpoint, whatever those lines say.
+    fn is_continued_by(&self, remote: &Remote, theirs: &SignedCheckpoint) -> Result<bool> {
+        let mut frontier = Frontier::load(self.tree(), self.head.size)?;
+        while frontier.size() < theirs.head.size {
+            for line in remote.lines(frontier.size(), theirs.head.size)? {
+                frontier.push(LeafHash::of(&line), |_, _| {});
+            }
+        }
+        Ok(frontier.head() == theirs.head)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ledger_schema::Draft;
+
+    use super::*;
+    use crate::store::ledger::testing::TestLedger;
+
+    #[test]
+    fn every_entry_is_in_one_parcel_and_a_parcel_ends_once_it_is_full() {
+        let test = TestLedger::with_events(1);
+        let large = Draft::asserted("x.large", &format!("{:?}", "a".repeat(50_000))).unwrap();
+        let entries = vec![test.sign(&test.founder, vec![large]).remove(0); 30];
+        let full = PARCEL_BYTES.div_ceil(entries[0].line().len());
+        let lengths: Vec<_> = into_parcels(&entries).iter().map(|parcel| parcel.len()).collect();
+        assert_eq!(lengths[0], full);
+        assert_eq!(lengths.iter().sum::<usize>(), 30);
+        assert!(into_parcels(&[]).is_empty());
     }
 }

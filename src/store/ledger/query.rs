@@ -1,6 +1,11 @@
-//! Finding events by run, stage and kind.
+//! Finds events by run, stage and kind.
+//!
+//! The index says only which blocks of events have a term. The events of those blocks are then read and filtered.
 
-use std::collections::{BTreeSet, HashMap};
+use std::{
+    collections::{BTreeSet, HashMap},
+    ops::Range,
+};
 
 use ledger_schema::{
     Body, Event, RunId, StageName,
@@ -9,141 +14,217 @@ use ledger_schema::{
 };
 use stagelog_replay::Logged;
 
-use super::{Ledger, Locked, index::BLOCK};
-use crate::base::error::{Error, Result};
+use super::{Ledger, Locked, error::EventFilterError, index::BLOCK_EVENTS};
+use crate::base::error::Result;
 
 /// How many blocks are read under one hold of the lock.
-const PAGE: usize = 64;
+const PAGE_BLOCKS: usize = 64;
 
+/// A field by which events can be found. Its number is part of the keys of the index.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Field {
-    Run,
-    Stage,
-    Kind,
+pub(super) enum SearchField {
+    Run = 0,
+    Stage = 1,
+    Kind = 2,
 }
 
 /// A value that one of an event's fields has.
 #[derive(PartialEq)]
-pub(super) struct Term {
-    pub field: Field,
+pub(super) struct SearchTerm {
+    pub field: SearchField,
     pub text: String,
 }
 
-impl Term {
-    fn new(field: Field, text: impl ToString) -> Self {
+impl SearchTerm {
+    fn new(field: SearchField, text: impl ToString) -> Self {
         Self { field, text: text.to_string() }
     }
 
     pub fn all_of(event: &Event) -> impl Iterator<Item = Self> {
-        let stage = event.stage.as_ref().map(|stage| Self::new(Field::Stage, stage));
-        [Self::new(Field::Run, event.run), Self::new(Field::Kind, &event.kind)].into_iter().chain(stage)
+        let run = Self::new(SearchField::Run, event.run);
+        let kind = Self::new(SearchField::Kind, &event.kind);
+        let stage = event.stage.as_ref().map(|stage| Self::new(SearchField::Stage, stage));
+        [run, kind].into_iter().chain(stage)
+    }
+
+    fn is_in(&self, event: &Event) -> bool {
+        Self::all_of(event).any(|term| term == *self)
+    }
+
+    /// A built-in kind is no slip, even in a ledger that has no such event.
+    fn is_built_in_kind(&self) -> bool {
+        self.field == SearchField::Kind && Body::KINDS.contains(&self.text.as_str())
     }
 }
 
 /// What events must have to be listed, as the user typed it.
 #[derive(Default)]
 pub struct Filter<'a> {
+    /// The start of a run's id.
     pub run: Option<&'a str>,
     pub stage: Option<&'a str>,
     pub kind: Option<&'a str>,
 }
 
+/// Where to look for the events that a filter means.
+struct EventSearch {
+    terms: Vec<SearchTerm>,
+    /// The blocks that have all the terms, in order.
+    blocks: Vec<u64>,
+    /// The size of the log when the search began. Later events are left out.
+    log_size: u64,
+}
+
 impl Ledger {
-    /// `runs` are all whose ids begin with `start`.
+    /// Returns the only one of `runs`, which are all whose ids begin with `start`.
     pub fn one_run(start: &str, runs: Vec<RunId>) -> Result<RunId> {
         match runs[..] {
             [run] => Ok(run),
-            [] => Err(Error::bad_input(format!("the ledger has no run {start:?}"))
-                .old_hint("`stagelog log` shows each event's run")),
-            _ => Err(Error::bad_input(format!("{} runs start with {start:?}", runs.len()))
-                .old_hint("give more of the id")),
+            [] => Err(EventFilterError::NoRun { start: start.to_owned() }.into()),
+            _ => Err(EventFilterError::AmbiguousRun { start: start.to_owned(), runs: runs.len() }.into()),
         }
     }
 
-    /// Each run of a stage, the oldest first, with the Slurm job that it was part of.
+    /// Returns each run of a stage, the oldest first, with the Slurm job that it was part of.
     pub fn slurm_jobs(&self, stage: &StageName) -> Result<Vec<(RunId, Option<SlurmJob>)>> {
-        let job = |logged: &Logged| match logged.witnessed()? {
-            Body::StageStarted(started) => Some((logged.event().run, started.environment.slurm.clone())),
-            _ => None,
-        };
-        let (mut runs, filter) =
-            (Vec::new(), Filter { stage: Some(stage.as_str()), kind: Some(StageStarted::KIND), run: None });
-        self.find(&filter, |page| runs.extend(page.iter().filter_map(job))).map(|()| runs)
-    }
-
-    /// Gives `each` the matching events in order, a page at a time and never under the lock, so
-    /// that a slow reader holds up no writer.
-    pub fn find(&self, filter: &Filter<'_>, mut each: impl FnMut(Vec<Logged>)) -> Result<()> {
-        let page = |locked: &Locked<'_>, terms: &[Term], blocks: &[u64], size: u64| {
-            let mut page = Vec::new();
-            for indices in blocks.iter().map(|block| block * BLOCK..size.min((block + 1) * BLOCK)) {
-                for index in indices {
-                    let logged = locked.event(index)?;
-                    if terms.iter().all(|term| Term::all_of(logged.event()).any(|own| own == *term)) {
-                        page.push(logged);
-                    }
+        let filter = Filter { stage: Some(stage.as_str()), kind: Some(StageStarted::KIND), run: None };
+        let mut runs = Vec::new();
+        self.find(&filter, |page| {
+            for logged in page {
+                if let Some(Body::StageStarted(started)) = logged.witnessed() {
+                    runs.push((logged.event().run, started.environment.slurm.clone()));
                 }
             }
-            Ok(page)
-        };
-        let (terms, blocks, size, first) = self.locked(|locked| {
-            let (terms, blocks) = locked.plan(filter)?;
-            let first = page(locked, &terms, &blocks[..blocks.len().min(PAGE)], locked.size())?;
-            Ok((terms, blocks, locked.size(), first))
         })?;
-        each(first);
-        for blocks in blocks.chunks(PAGE).skip(1) {
-            each(self.locked(|locked| page(locked, &terms, blocks, size))?);
+        Ok(runs)
+    }
+
+    /// Gives `each` the matching events in order, a page at a time. It is never called under the lock, so that a
+    /// slow reader holds up no writer.
+    pub fn find(&self, filter: &Filter<'_>, mut each: impl FnMut(Vec<Logged>)) -> Result<()> {
+        // Most searches have one page, and so take the lock only once.
+        let (search, first_page) = self.locked(|locked| {
+            let search = locked.plan(filter)?;
+            let blocks = search.blocks.chunks(PAGE_BLOCKS).next().unwrap_or_default();
+            let page = locked.page(&search, blocks)?;
+            Ok((search, page))
+        })?;
+        each(first_page);
+        for blocks in search.blocks.chunks(PAGE_BLOCKS).skip(1) {
+            let page = self.locked(|locked| locked.page(&search, blocks))?;
+            each(page);
         }
         Ok(())
     }
 }
 
+/// Returns the indices of a block's events, in a log of `log_size` events.
+fn indices_of(block: u64, log_size: u64) -> Range<u64> {
+    block * BLOCK_EVENTS..log_size.min((block + 1) * BLOCK_EVENTS)
+}
+
 impl Locked<'_> {
-    /// The terms that a filter means, and the blocks that have them all.
-    fn plan(&self, filter: &Filter<'_>) -> Result<(Vec<Term>, Vec<u64>)> {
-        let run = filter.run.map(|start| self.run(start)).transpose()?.map(|run| run.to_string());
-        let terms = [(Field::Run, run.as_deref()), (Field::Stage, filter.stage), (Field::Kind, filter.kind)]
-            .map(|(field, text)| text.map(|text| Term::new(field, text)));
-        let terms: Vec<_> = terms.into_iter().flatten().collect();
-
-        let mut blocks: BTreeSet<_> = (0..self.size().div_ceil(BLOCK)).collect();
-        for term in &terms {
-            let found = self.index.terms(&Term::new(term.field, format!("{}\0", term.text)))?;
-            let found: BTreeSet<_> = found.into_iter().map(|(_, block)| block).collect();
-            if found.is_empty() && !(term.field == Field::Kind && Body::KINDS.contains(&term.text.as_str())) {
-                return Err(self.unknown(term)?);
-            }
-            blocks = &blocks & &found;
+    fn plan(&self, filter: &Filter<'_>) -> Result<EventSearch> {
+        let mut terms = Vec::new();
+        if let Some(start) = filter.run {
+            terms.push(SearchTerm::new(SearchField::Run, self.run(start)?));
         }
-        Ok((terms, blocks.into_iter().collect()))
+        if let Some(stage) = filter.stage {
+            terms.push(SearchTerm::new(SearchField::Stage, stage));
+        }
+        if let Some(kind) = filter.kind {
+            terms.push(SearchTerm::new(SearchField::Kind, kind));
+        }
+
+        let mut blocks: BTreeSet<_> = (0..self.size().div_ceil(BLOCK_EVENTS)).collect();
+        for term in &terms {
+            // In a key of the index, a NUL ends the text. With it, no longer text matches.
+            let with_term = self.blocks_with(&SearchTerm::new(term.field, format!("{}\0", term.text)))?;
+            // A mistyped filter matches nothing, which must not look like an answer.
+            if with_term.is_empty() && !term.is_built_in_kind() {
+                return Err(self.unknown(term)?.into());
+            }
+            blocks = &blocks & &with_term;
+        }
+        Ok(EventSearch { terms, blocks: blocks.into_iter().collect(), log_size: self.size() })
     }
 
-    /// The leaves of these runs' events, among others, with their indices.
+    /// Reads the events of `blocks` that have all the terms of `search`.
+    fn page(&self, search: &EventSearch, blocks: &[u64]) -> Result<Vec<Logged>> {
+        let mut page = Vec::new();
+        for &block in blocks {
+            for index in indices_of(block, search.log_size) {
+                let logged = self.event(index)?;
+                if search.terms.iter().all(|term| term.is_in(logged.event())) {
+                    page.push(logged);
+                }
+            }
+        }
+        Ok(page)
+    }
+
+    /// Returns the index of each event of these runs, by its leaf. Other events of the same blocks are there too.
     pub(super) fn leaves_of(&self, runs: BTreeSet<RunId>) -> Result<HashMap<LeafHash, u64>> {
-        let terms = runs.iter().map(|run| self.index.terms(&Term::new(Field::Run, run)));
-        let blocks: BTreeSet<_> =
-            terms.collect::<Result<Vec<_>>>()?.into_iter().flatten().map(|(_, block)| block).collect();
-        let indices =
-            blocks.into_iter().flat_map(|block| block * BLOCK..self.size().min((block + 1) * BLOCK));
-        indices.map(|index| Ok((LeafHash::of(&self.index.line(index)?), index))).collect()
+        let mut blocks = BTreeSet::new();
+        for run in runs {
+            blocks.extend(self.blocks_with(&SearchTerm::new(SearchField::Run, run))?);
+        }
+        let mut leaves = HashMap::new();
+        for block in blocks {
+            for index in indices_of(block, self.size()) {
+                leaves.insert(LeafHash::of(&self.index.line(index)?), index);
+            }
+        }
+        Ok(leaves)
     }
 
-    /// The one run whose id starts with `start`.
+    /// Returns the one run whose id starts with `start`.
     pub fn run(&self, start: &str) -> Result<RunId> {
-        let runs = self.values(&Term::new(Field::Run, start))?;
-        Ledger::one_run(start, runs.iter().map(|run| run.parse()).collect::<Result<_, _>>()?)
+        let mut runs = Vec::new();
+        for id in self.texts_starting(&SearchTerm::new(SearchField::Run, start))? {
+            runs.push(id.parse()?);
+        }
+        Ledger::one_run(start, runs)
     }
 
-    fn values(&self, start: &Term) -> Result<BTreeSet<String>> {
-        Ok(self.index.terms(start)?.into_iter().map(|(text, _)| text).collect())
+    /// Returns the blocks that have a term which starts as `start` does.
+    fn blocks_with(&self, start: &SearchTerm) -> Result<BTreeSet<u64>> {
+        Ok(self.index.terms(start)?.into_iter().map(|term| term.block).collect())
     }
 
-    /// A mistyped filter matches nothing, which must not look like an answer.
-    fn unknown(&self, term: &Term) -> Result<Error> {
-        let mut known = self.values(&Term::new(term.field, ""))?;
-        let what = if term.field == Field::Kind { "event of the kind" } else { "stage" };
-        known.extend(Body::KINDS.iter().filter(|_| term.field == Field::Kind).map(|&kind| kind.to_owned()));
-        Ok(Error::bad_input(format!("the ledger has no {what} {:?}", term.text)).suggest(&term.text, known))
+    /// Returns the texts of all terms that start as `start` does.
+    fn texts_starting(&self, start: &SearchTerm) -> Result<BTreeSet<String>> {
+        Ok(self.index.terms(start)?.into_iter().map(|term| term.text).collect())
+    }
+
+    /// Returns the error for a term that no event has, with the values that its field does have.
+    fn unknown(&self, term: &SearchTerm) -> Result<EventFilterError> {
+        let typed = term.text.clone();
+        let mut known = self.texts_starting(&SearchTerm::new(term.field, ""))?;
+        if term.field == SearchField::Kind {
+            known.extend(Body::KINDS.iter().map(|&kind| kind.to_owned()));
+            return Ok(EventFilterError::NoKind { typed, known: known.into_iter().collect() });
+        }
+        Ok(EventFilterError::NoStage { typed, known: known.into_iter().collect() })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::ledger::testing::TestLedger;
+
+    #[test]
+    fn a_kind_matches_in_full_and_only_a_built_in_one_may_match_nothing() {
+        let test = TestLedger::with_events(4);
+        let count = |kind| -> Result<usize> {
+            let mut found = 0;
+            test.ledger
+                .find(&Filter { kind: Some(kind), ..Filter::default() }, |page| found += page.len())?;
+            Ok(found)
+        };
+        assert_eq!(count("x.counted").unwrap(), 3);
+        assert_eq!(count(StageStarted::KIND).unwrap(), 0);
+        assert!(matches!(count("x.count").unwrap_err().fact(), Some(EventFilterError::NoKind { .. })));
     }
 }

@@ -1,8 +1,8 @@
-//! The seal: a note of how the journal and sled looked when stagelog last closed them.
+//! The seal: a note of how the journal and the index looked when stagelog last closed them.
 //!
-//! sled can panic, hang or lose events in silence when its files are damaged. So it is opened only
-//! under an intact seal. After a crash, a copy or an edit, it is rebuilt from the journal instead.
-//! The seal is a cache, and guards against accidents. `verify` does not rely on it.
+//! sled can panic, hang or lose events in silence when its files are damaged. So the index is opened only under an
+//! intact seal. After a crash, a copy or an edit, it is rebuilt from the journal instead. The seal is a cache, and
+//! guards against accidents. No signature depends on it.
 
 use std::path::Path;
 
@@ -10,7 +10,7 @@ use ledger_schema::{Digest, Hasher, merkle::TreeHead};
 use serde::{Deserialize, Serialize};
 use walkdir::WalkDir;
 
-use super::{database, journal::Offset};
+use super::{INDEX, database, journal::JournalOffset};
 use crate::base::{
     error::Result,
     os::{
@@ -19,69 +19,82 @@ use crate::base::{
     },
 };
 
-/// Rises whenever the keys in sled, or the version of sled, change.
+const FILE: &str = "seal";
+const LONGEST_FILE_BYTES: u64 = 1 << 16;
+/// This number must rise whenever the keys of the index, or the version of sled, change. That breaks every seal.
 const LAYOUT: u32 = 3;
 
+/// The file holds this as a line of JSON, and then the SHA-256 of that line.
 #[derive(Serialize, Deserialize)]
 pub struct Seal {
-    /// What sled holds.
+    /// The head of the events that the index holds.
     pub head: TreeHead,
     /// Where those events end in the journal.
-    pub end: Offset,
+    pub(super) end: JournalOffset,
+    /// A digest of the name, inode, size and times of every file of the index and the journal.
     #[serde(rename = "files")]
     stamps: Digest,
-    /// Of sled's own, which is checked before it is opened.
+    /// The digest of sled's metadata, which is checked before sled is opened. An invalidated seal has none.
     #[serde(default)]
     metadata: Option<Digest>,
 }
 
 impl Seal {
-    /// The seal in `cache`, unless it is missing or garbled.
+    /// Reads the seal in `cache`. Returns `None` if it is missing or garbled.
     pub fn read(cache: &Path) -> Option<Self> {
-        let text = files::read_up_to(files::open_regular(&cache.join("seal")).ok()?, 1 << 16).ok()?;
-        let text = str::from_utf8(&text).ok()?;
-        let (json, checksum) = text.trim_end().split_once('\n')?;
-        (checksum.parse() == Ok(Digest::of(json))).then(|| serde_json::from_str(json).ok())?
+        let file = files::open_regular(&cache.join(FILE)).ok()?;
+        let bytes = files::read_up_to(file, LONGEST_FILE_BYTES).ok()?;
+        let (json, checksum) = str::from_utf8(&bytes).ok()?.trim_end().split_once('\n')?;
+        if checksum.parse() != Ok(Digest::of(json)) {
+            return None;
+        }
+        serde_json::from_str(json).ok()
     }
 
-    /// `metadata` is that of the last seal, if sled has not been open since.
-    pub fn write(
+    /// Seals the files as they are. `metadata` is that of the last seal, if sled has not been open since.
+    pub(super) fn write(
         cache: &Path,
         journal: &Path,
         head: TreeHead,
-        end: Offset,
+        end: JournalOffset,
         metadata: Option<Digest>,
     ) -> Result<()> {
-        let metadata = metadata.or_else(|| database::metadata(&cache.join("log")));
+        let metadata = metadata.or_else(|| database::metadata(&cache.join(INDEX)));
         Self { head, end, stamps: fingerprint(cache, journal), metadata }.save(cache)
     }
 
-    /// Has the next command rebuild sled. What the folder is known to have held stays known.
-    pub fn spoil(cache: &Path) {
-        Self::read(cache).map(|seal| Self { metadata: None, ..seal }.save(cache));
+    /// Has the next command rebuild the index. The head stays, so that a rollback is still noticed.
+    pub(super) fn invalidate(cache: &Path) {
+        if let Some(seal) = Self::read(cache) {
+            // The command has an error of its own to report already.
+            let _ = Self { metadata: None, ..seal }.save(cache);
+        }
     }
 
+    /// The file is not synced, because a lost seal only costs a rebuild.
     fn save(&self, cache: &Path) -> Result<()> {
         let json = serde_json::to_string(self).expect("a seal is JSON");
-        files::replace(
-            &cache.join("seal"),
-            format!("{json}\n{}\n", Digest::of(&json)).as_bytes(),
-            Durability::Cached,
-        )
+        let text = format!("{json}\n{}\n", Digest::of(&json));
+        files::replace(&cache.join(FILE), text.as_bytes(), Durability::Cached)
     }
 
-    /// What sled's metadata must be, if no file has been touched.
-    pub fn intact(&self, cache: &Path, journal: &Path) -> Option<Digest> {
-        self.metadata.filter(|_| self.stamps == fingerprint(cache, journal))
+    /// Returns the expected digest of sled's metadata, or `None` if this seal was invalidated or any file of the
+    /// index or the journal has changed since it was written.
+    pub(super) fn expected_metadata(&self, cache: &Path, journal: &Path) -> Option<Digest> {
+        let metadata = self.metadata?;
+        if self.stamps == fingerprint(cache, journal) { Some(metadata) } else { None }
     }
 }
 
 fn fingerprint(cache: &Path, journal: &Path) -> Digest {
     let mut hasher = Hasher::default();
     hasher.update(format!("{LAYOUT} {}", stagelog_replay::history::STATE_VERSION).as_bytes());
-    for folder in [&cache.join("log"), journal] {
+    for folder in [&cache.join(INDEX), journal] {
         for entry in WalkDir::new(folder).sort_by_file_name().into_iter().flatten() {
-            let stamp = entry.metadata().ok().filter(|metadata| !metadata.is_dir()).as_ref().map(Stamp::of);
+            let stamp = match entry.metadata() {
+                Ok(metadata) if !metadata.is_dir() => Some(Stamp::of(&metadata)),
+                Ok(_) | Err(_) => None,
+            };
             hasher.update(format!("{:?} {stamp:?}", entry.file_name()).as_bytes());
         }
     }
@@ -90,54 +103,67 @@ fn fingerprint(cache: &Path, journal: &Path) -> Digest {
 
 #[cfg(test)]
 mod tests {
-    use std::fs;
+    use std::{fs, path::PathBuf};
 
-    use ledger_schema::{Draft, body::Role};
+    use ledger_schema::merkle::LeafHash;
 
     use super::*;
-    use crate::store::{
-        keys,
-        ledger::{Filter, Ledger, Writer},
+    use crate::store::ledger::{
+        Filter, Ledger,
+        damage::LogDamage,
+        testing::{self, TestLedger},
     };
+
+    fn listed(ledger: &Ledger) -> Result<Vec<LeafHash>> {
+        let mut leaves = Vec::new();
+        ledger.find(&Filter { kind: Some("x.counted"), ..Filter::default() }, |page| {
+            leaves.extend(page.iter().map(|logged| logged.entry().leaf()));
+        })?;
+        Ok(leaves)
+    }
+
+    fn files_with_bytes(folder: &Path) -> Vec<PathBuf> {
+        let entries = WalkDir::new(folder).sort_by_file_name().into_iter().flatten();
+        let files = entries.filter(|file| file.metadata().is_ok_and(|file| file.is_file() && file.len() > 0));
+        files.map(|file| file.into_path()).collect()
+    }
 
     /// No test of the command can do this: each write changes a file's stamp.
     #[test]
     fn bytes_that_rot_in_silence_give_an_error_or_the_right_answer_and_then_the_right_one() {
-        let folder = tempfile::tempdir().unwrap();
-        let (cache, key) = (folder.path().join("ledger"), folder.path().join("key"));
-        Ledger::create(&cache, &key, None).unwrap();
-        let ledger = Ledger::open(&cache).unwrap();
-        let drafts = (0..600).map(|number| Draft::asserted("x.counted", &number.to_string()).unwrap());
-        Writer::new(&ledger, keys::require(&key).unwrap(), Vec::new(), Role::ALL)
-            .unwrap()
-            .append(drafts.collect())
-            .unwrap();
-        let listed = || {
-            let mut lines = Vec::new();
-            let keep = |page: Vec<stagelog_replay::Logged>| {
-                lines.extend(page.iter().map(|logged| logged.entry().leaf()))
-            };
-            ledger.find(&Filter { kind: Some("x.counted"), ..Filter::default() }, keep).map(|()| lines)
-        };
-
-        let (expected, mut random, mut refusals) = (listed().unwrap(), fastrand::Rng::with_seed(1), 0);
+        let test = TestLedger::with_events(601);
+        let cache = test.ledger.cache();
+        let expected = listed(&test.ledger).unwrap();
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut refusals = 0;
         for _ in 0..30 {
-            let files = WalkDir::new(cache.join("log")).sort_by_file_name().into_iter().flatten();
-            let files: Vec<_> = files
-                .filter(|file| file.metadata().is_ok_and(|file| file.is_file() && file.len() > 0))
-                .collect();
-            let path = random.choice(&files).unwrap().path();
-            let mut bytes = fs::read(path).unwrap();
+            let path = random.choice(files_with_bytes(&cache.join(INDEX))).unwrap();
+            let mut bytes = fs::read(&path).unwrap();
             let at = random.usize(..bytes.len());
             bytes[at] ^= 1 << random.u8(..8);
-            fs::write(path, bytes).unwrap();
-            Seal { stamps: fingerprint(&cache, &cache.join("journal")), ..Seal::read(&cache).unwrap() }
-                .save(&cache)
-                .unwrap();
+            fs::write(&path, bytes).unwrap();
+            let stamps = fingerprint(cache, &cache.join("journal"));
+            Seal { stamps, ..Seal::read(cache).unwrap() }.save(cache).unwrap();
 
-            let answer = listed().inspect_err(|_| refusals += 1).or_else(|_| listed());
+            let mut answer = listed(&test.ledger);
+            if answer.is_err() {
+                refusals += 1;
+                answer = listed(&test.ledger);
+            }
             assert!(answer.unwrap() == expected, "byte {at} of {}", path.display());
         }
         assert!(refusals > 0, "no damage was met");
+    }
+
+    #[test]
+    fn even_an_invalidated_seal_stops_a_rollback_of_journal_and_checkpoint_together() {
+        let test = TestLedger::with_events(2);
+        let old_lines = test.lines();
+        test.append(testing::drafts(1));
+        Seal::invalidate(test.ledger.cache());
+        test.rewrite_and_sign(&old_lines);
+
+        let error = test.ledger.locked(|_| Ok(())).unwrap_err();
+        assert!(matches!(error.fact(), Some(LogDamage::RolledBack { known_size: 3 })));
     }
 }

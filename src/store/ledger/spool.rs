@@ -1,4 +1,4 @@
-//! A spool: events that are signed, and their objects, until `push` delivers them.
+//! A spool: a folder of signed events and their objects, which waits for `push` to deliver it.
 //!
 //! Invariant: it takes no lock, here or in the ledger. Each append is a new file that appears whole, and no file is
 //! ever changed.
@@ -6,28 +6,37 @@
 //! Invariant: its events name only the ledger's own checkpoints and indices, which hold wherever they will stand.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeSet, HashSet},
     fs,
     path::{Path, PathBuf},
     sync::Mutex,
 };
 
 use ledger_schema::{
-    Digest, Entry, StageName,
+    Digest, Entry,
     merkle::{LeafHash, TreeHead},
 };
 use stagelog_replay::{Logged, rules::Rules};
 
-use super::{Ledger, Locked, SignedCheckpoint, damage, index::Index};
+use super::{
+    INDEX, Ledger, Locked, SignedCheckpoint,
+    backend::{self, LedgerBackend},
+    damage::{self, LogDamage},
+    error::SpoolError,
+    event,
+    index::EventIndex,
+    journal,
+};
 use crate::{
     base::{
-        error::{Doing as _, Error, Result},
+        error::{Doing as _, Error, ErrorKind, Result},
         os,
         os::{files, files::Durability},
     },
     store::objects::Objects,
 };
 
+/// The folder of a spool that holds its files of events.
 const EVENTS: &str = "events";
 
 pub struct Spool {
@@ -37,18 +46,18 @@ pub struct Spool {
 impl Spool {
     pub fn open(folder: &Path) -> Result<Self> {
         if !folder.join(EVENTS).is_dir() {
-            return Err(Error::bad_input(format!("there is no spool at {}", folder.display()))
-                .old_hint("name the folder that a command was given as --spool, or several as FOLDER/*"));
+            return Err(SpoolError::Missing { folder: folder.to_owned() }.into());
         }
         Ok(Self { folder: std::path::absolute(folder).doing("find", folder)? })
     }
 
     fn open_or_create(folder: &Path) -> Result<Self> {
+        // This is asked first. A process that makes the same spool at once starts with `events`, so its entries
+        // are never taken for other files.
         let has_entries = files::has_entries(folder);
         if !folder.join(EVENTS).is_dir() {
             if has_entries || folder.is_file() {
-                return Err(Error::bad_input(format!("{} holds other files than a spool", folder.display()))
-                    .old_hint("name a new or empty folder"));
+                return Err(SpoolError::FolderInUse { folder: folder.to_owned() }.into());
             }
             files::create_folder(&folder.join(EVENTS))?;
             files::create_folder(&folder.join("objects"))?;
@@ -66,147 +75,202 @@ impl Spool {
         Objects::lockless(&self.folder)
     }
 
-    /// The names of its files of events, in their order.
+    /// Returns the names of its files of events, in their order.
     pub(super) fn files(&self) -> Result<BTreeSet<String>> {
         let folder = self.folder.join(EVENTS);
-        let names = fs::read_dir(&folder).doing("read", &folder)?.map(|entry| Ok(entry?.file_name()));
-        let names = names.collect::<std::io::Result<Vec<_>>>().doing("read", &folder)?;
-        let names = names.into_iter().filter_map(|name| name.into_string().ok());
-        Ok(names.filter(|name| name.ends_with(".jsonl") && !name.starts_with('.')).collect())
+        let mut names = BTreeSet::new();
+        for entry in fs::read_dir(&folder).doing("read", &folder)? {
+            if let Ok(name) = entry.doing("read", &folder)?.file_name().into_string()
+                && journal::is_file_of_entries(&name)
+            {
+                names.insert(name);
+            }
+        }
+        Ok(names)
     }
 
-    pub(super) fn lines<'a>(&self, names: impl IntoIterator<Item = &'a String>) -> Result<Vec<Vec<u8>>> {
+    /// Returns the lines of some of its files. Blank lines and changed line endings, as from a copy, do no harm.
+    pub(super) fn lines(&self, names: &BTreeSet<String>) -> Result<Vec<Vec<u8>>> {
         let mut lines = Vec::new();
         for name in names {
             let bytes = files::read_data(&self.folder.join(EVENTS).join(name))?;
-            let own = bytes
-                .split(|&byte| byte == b'\n')
-                .map(<[u8]>::trim_ascii_end)
-                .filter(|line| !line.is_empty());
-            lines.extend(own.map(<[u8]>::to_vec));
+            for line in bytes.split(|&byte| byte == b'\n') {
+                let line = line.trim_ascii_end();
+                if !line.is_empty() {
+                    lines.push(line.to_vec());
+                }
+            }
         }
         Ok(lines)
     }
 
-    /// Durably, after all that is there. Gives the file's name.
+    /// Durably writes events to a file that sorts after all that are there, and returns its name.
     fn add(&self, events: &[Logged]) -> Result<String> {
-        let last = self.files()?.iter().filter_map(|name| name.split('-').next()?.parse::<u64>().ok()).max();
-        let name =
-            format!("{:012}-{:.12}.jsonl", last.map_or(0, |last| last + 1), Digest::of(os::random::<16>()));
+        let last_number = self.files()?.iter().filter_map(|name| number_of(name)).max();
+        let number = last_number.map_or(0, |last| last + 1);
+        // With no lock, two processes may take the same number. The random part keeps their files apart.
+        let name = format!("{number:012}-{:.12}.jsonl", Digest::of(os::random::<16>()));
         let text: String = events.iter().flat_map(|logged| [logged.entry().line(), "\n"]).collect();
-        files::replace(&self.folder.join(EVENTS).join(&name), text.as_bytes(), Durability::Synced)
-            .map(|()| name)
+        files::replace(&self.folder.join(EVENTS).join(&name), text.as_bytes(), Durability::Synced)?;
+        Ok(name)
+    }
+}
+
+/// Returns the number with which the name of a file of events starts.
+fn number_of(name: &str) -> Option<u64> {
+    name.split('-').next()?.parse().ok()
+}
+
+impl Ledger {
+    /// Opens the ledger in `folder` so that all that is new goes to `spool`. If the ledger is that of a `server`,
+    /// the server is asked only if this host has no mirror yet.
+    pub fn open_with_spool(folder: &Path, server: Option<&str>, spool: &Path) -> Result<Self> {
+        let opened = match server {
+            Some(url) if !Self::exists(folder) => Self::mirror(url, folder),
+            Some(_) | None => Self::open(folder),
+        };
+        match opened {
+            Ok(ledger) => ledger.spooling_to(spool),
+            Err(error) if Self::exists(folder) => Err(error),
+            Err(source) => Err(SpoolError::NoLog { source }.into()),
+        }
+    }
+
+    /// From here on the ledger is only read, and all that is new goes to the spool in `folder`.
+    pub(super) fn spooling_to(self, folder: &Path) -> Result<Self> {
+        let spool = Spool::open_or_create(folder)?;
+        let objects = spool.objects().on_top_of(self.objects);
+        let view = Box::new(SpoolView { spool, log: Mutex::default(), indexed_files: Mutex::default() });
+        let backend = LedgerBackend::Spooled { view, cache: backend::temporary_cache()? };
+        Ok(Self { folder: self.folder, objects, backend })
     }
 }
 
 /// A ledger as it would be with a spool's events after its own.
-pub(super) struct View {
-    pub spool: Spool,
-    /// With the checkpoint's head. Made when it is first needed.
-    folded: Mutex<Option<(Rules, Index, TreeHead)>>,
-    /// The spool's files that are in it.
-    taken: Mutex<BTreeSet<String>>,
+pub(super) struct SpoolView {
+    spool: Spool,
+    /// This is made when it is first needed, and again after a failure. Its mutex stands in for the ledger's lock.
+    log: Mutex<Option<SpooledLog>>,
+    /// The spool's files whose events are in the index of `log`.
+    indexed_files: Mutex<BTreeSet<String>>,
 }
 
-impl Ledger {
-    /// From here on the ledger is only read, and all that is new goes to the spool in `folder`.
-    pub fn spooling_to(self, folder: &Path) -> Result<Self> {
-        let spool = Spool::open_or_create(folder)?;
-        Ok(Self {
-            objects: spool.objects().on_top_of(self.objects),
-            spooled: Some(View { spool, folded: Mutex::default(), taken: Mutex::default() }),
-            stand_in: Some(files::temporary_in(&std::env::temp_dir())?),
-            remote: None,
-            folder: self.folder,
-        })
-    }
-
-    /// The stages whose latest success is in the spool alone.
-    pub fn unpushed_stages(&self) -> Result<Vec<StageName>> {
-        let Some(view) = &self.spooled else { return Ok(Vec::new()) };
-        view.with(self, |locked| {
-            let runs = locked.stages()?.into_iter().filter_map(|stage| stage.success);
-            Ok(runs.filter(|run| run.index >= locked.signed_size()).map(|run| run.name).collect())
-        })
-    }
+/// This process's own index of the ledger's events and the spool's.
+struct SpooledLog {
+    rules: Rules,
+    index: EventIndex,
+    /// The head of the ledger's checkpoint, when it was read.
+    signed_head: TreeHead,
 }
 
-impl View {
-    pub fn with<T>(&self, ledger: &Ledger, work: impl FnOnce(&mut Locked<'_>) -> Result<T>) -> Result<T> {
-        let mut folded = self.folded.lock().unwrap();
-        let (rules, index, signed) = match folded.take() {
-            Some(folded) => folded,
-            None => {
-                self.taken.lock().unwrap().clear();
-                // Even with no lock, the journal holds all that the checkpoint covers if that is read first.
-                let (claim, rules) = (SignedCheckpoint::read(&ledger.folder)?, ledger.rules()?);
-                let (index, _) = ledger.index_into(&ledger.cache().join("log"), &rules, &claim)?;
-                (rules, index, claim.head)
-            }
+impl SpoolView {
+    pub fn folder(&self) -> &Path {
+        self.spool.folder()
+    }
+
+    /// Runs `work` on the ledger's events and the spool's. It excludes the other threads of this process only.
+    pub fn locked<T>(&self, ledger: &Ledger, work: impl FnOnce(&mut Locked<'_>) -> Result<T>) -> Result<T> {
+        let mut kept_log = self.log.lock().unwrap();
+        let SpooledLog { rules, index, signed_head } = match kept_log.take() {
+            Some(log) => log,
+            None => self.index_ledger(ledger)?,
         };
-        let mut locked = Locked::over(ledger, rules, index, signed);
-        self.take_new_files(&mut locked)?;
+        let mut locked = Locked::new(ledger, rules, index, signed_head);
+        self.index_new_files(&mut locked)?;
         let result = work(&mut locked);
+
+        // The index lives on, so what a refused append left pending must go.
         locked.index.rewind();
-        *folded = (!locked.has_failed()).then_some((locked.rules, locked.index, signed));
+        if !locked.has_failed() {
+            *kept_log = Some(SpooledLog { rules: locked.rules, index: locked.index, signed_head });
+        }
         result
     }
 
-    /// Other processes may share the spool.
-    fn take_new_files(&self, locked: &mut Locked<'_>) -> Result<()> {
-        let mut taken = self.taken.lock().unwrap();
-        let new = &self.spool.files()? - &taken;
-        let lines = locked.lacking(self.spool.lines(&new)?)?;
-        locked.try_out(&lines, &locked.ledger.objects)?.map_err(|refusal| {
-            refusal
-                .at(format_args!("the ledger refuses the spool {}", self.spool.folder.display()))
-                .old_hint("keep it, and name a new one")
-        })?;
-        taken.extend(new);
+    /// Starts a new index, with the ledger's events and none of the spool's.
+    fn index_ledger(&self, ledger: &Ledger) -> Result<SpooledLog> {
+        self.indexed_files.lock().unwrap().clear();
+        // Even with no lock, the journal holds all that the checkpoint covers if that is read first.
+        let checkpoint = SignedCheckpoint::read(&ledger.folder)?;
+        let rules = ledger.rules()?;
+        let fresh = ledger.index_into(&ledger.cache().join(INDEX), &rules, &checkpoint)?;
+        Ok(SpooledLog { rules, index: fresh.index, signed_head: checkpoint.head })
+    }
+
+    /// Adds the files that are new in the spool to the index. Other processes may share the spool.
+    fn index_new_files(&self, locked: &mut Locked<'_>) -> Result<()> {
+        let mut indexed_files = self.indexed_files.lock().unwrap();
+        let new_files = &self.spool.files()? - &indexed_files;
+        // A push may have delivered some of the lines already.
+        let lines = locked.lacking(self.spool.lines(&new_files)?)?;
+        if let Err(source) = locked.try_out(&lines, &locked.ledger.objects)? {
+            return Err(SpoolError::CannotExtend { folder: self.spool.folder.clone(), source }.into());
+        }
+        indexed_files.extend(new_files);
         locked.head = locked.index.head();
         locked.index.commit()
     }
 
-    pub fn add(&self, events: &[Logged]) -> Result<()> {
-        self.spool.add(events).map(|name| _ = self.taken.lock().unwrap().insert(name))
+    /// Durably adds events that the index has accepted to the spool, and then commits them to the index.
+    pub fn persist(&self, locked: &mut Locked<'_>, events: &[Logged]) -> Result<()> {
+        let name = self.spool.add(events)?;
+        self.indexed_files.lock().unwrap().insert(name);
+        locked.head = locked.index.head();
+        locked.index.commit()
     }
 }
 
 impl Locked<'_> {
-    /// Those of these lines that the log does not have, each once.
+    /// Returns those of these lines that the log does not have, each once.
     pub(super) fn lacking(&self, mut lines: Vec<Vec<u8>>) -> Result<Vec<Vec<u8>>> {
-        let entries: Vec<_> = lines.iter().filter_map(|line| Entry::parse(line).ok()).collect();
-        let mut may_be_known = BTreeSet::new();
-        for event in entries.iter().map(Entry::event) {
-            may_be_known.extend(self.rules.knows_chain(&self.index, event.chain)?.then_some(event.run));
+        // The log can have an entry only if it knows that entry's chain. So a new spool costs no search.
+        let mut runs_to_search = BTreeSet::new();
+        for entry in lines.iter().filter_map(|line| Entry::parse(line).ok()) {
+            let event = entry.event();
+            if self.rules.knows_chain(&self.index, event.chain)? {
+                runs_to_search.insert(event.run);
+            }
         }
-        let mut known = self.leaves_of(may_be_known)?;
-        lines.retain(|line| known.insert(LeafHash::of(line), 0).is_none());
+        let mut seen: HashSet<LeafHash> = self.leaves_of(runs_to_search)?.into_keys().collect();
+        lines.retain(|line| seen.insert(LeafHash::of(line)));
         Ok(lines)
     }
 
-    /// Checks lines that were signed elsewhere as if they came next, and leaves them pending. The inner error is the
-    /// ledger's refusal.
+    /// Checks lines that were signed elsewhere as if they came next, and leaves them pending in the index. The inner
+    /// error is the ledger's refusal. The outer one means that they could not be judged.
     pub(super) fn try_out(&mut self, lines: &[Vec<u8>], objects: &Objects) -> Result<Result<Vec<Entry>>> {
-        let mut check = |(number, line): (usize, &Vec<u8>)| {
-            let index = self.index.size();
-            let accepted = super::read(index, line, objects).and_then(|logged| {
-                self.index.accept(&self.rules, &logged)?;
-                self.is_strictly_signed(&logged)?
-                    .then(|| logged.entry().clone())
-                    .ok_or_else(|| damage::forged(index))
-            });
-            accepted.map_err(|Error { exit, message, .. }| {
-                let message =
-                    message.replacen(&format!("event {index}"), &format!("its new event {}", number + 1), 1);
-                Error { exit, message, hint: None, typed: None }
-            })
-        };
-        match lines.iter().enumerate().map(&mut check).collect::<Result<Vec<_>>>() {
-            Err(error) if self.has_failed() || error.exit == crate::base::error::Exit::Unavailable => {
-                Err(error)
+        let mut entries = Vec::with_capacity(lines.len());
+        for line in lines {
+            match self.try_line(line, objects) {
+                Ok(entry) => entries.push(entry),
+                Err(error) => {
+                    let error = Error::from(as_spool_error(error, entries.len() + 1));
+                    // Whatever this host or this release cannot do says nothing against the spool.
+                    if self.has_failed() || error.kind() == ErrorKind::Unavailable {
+                        return Err(error);
+                    }
+                    return Ok(Err(error));
+                }
             }
-            tried => Ok(tried),
         }
+        Ok(Ok(entries))
+    }
+
+    fn try_line(&mut self, line: &[u8], objects: &Objects) -> Result<Entry> {
+        let index = self.index.size();
+        let logged = event::read(index, line, objects)?;
+        self.index.accept(&self.rules, &logged)?;
+        if !self.is_strictly_signed(&logged)? {
+            return Err(damage::forged(index));
+        }
+        Ok(logged.entry().clone())
+    }
+}
+
+/// Restates an error in the spool's terms. The event has no index yet, so it is named by its `number` among the new.
+fn as_spool_error(error: Error, number: usize) -> SpoolError {
+    match error.fact() {
+        Some(LogDamage::BadEvent { fault, .. }) => SpoolError::BadEvent { number, fault: fault.clone() },
+        Some(_) | None => SpoolError::Unjudged { source: error },
     }
 }

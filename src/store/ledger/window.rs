@@ -1,4 +1,4 @@
-//! Reads a log a window of lines at a time, so that all cores can check their signatures.
+//! Reads a log a window of lines at a time, so that all cores can parse them and check their signatures.
 
 use ledger_schema::{Entry, PublicKey, first_forgery};
 use rayon::prelude::*;
@@ -6,30 +6,39 @@ use rayon::prelude::*;
 use super::Line;
 use crate::base::{error::Result, os};
 
-/// Lines that are parsed, and whose signatures are checked, side by side.
-const WINDOW: usize = 8192;
-const WINDOW_BYTES: usize = 16 << 20;
-/// Signatures in one batch. The larger it is, the less each costs, so each core gets one.
+/// A window ends when it reaches any of these limits.
+const MOST_LINES: usize = 8192;
+const MOST_BYTES: usize = 16 << 20;
+/// A detached body is held in memory with its event, and may be large, so a window has few.
+const MOST_DETACHED_BODIES: usize = 4;
+/// The least number of signatures that is worth a core of its own.
 const SMALLEST_BATCH: usize = 256;
 
-/// A detached body is held in memory with its event, so a window has few.
+/// Takes the next window from `lines`. It is empty at the end of the log.
 pub fn next_window(lines: &mut impl Iterator<Item = Result<Line>>) -> Result<Vec<Line>> {
-    let (mut window, mut detached, mut bytes) = (Vec::new(), 0, 0);
-    let finder = memchr::memmem::Finder::new(r#""detached":true"#);
-    while window.len() < WINDOW
-        && bytes < WINDOW_BYTES
-        && detached < 4
-        && let Some(line) = lines.next().transpose()?
-    {
-        detached += usize::from(finder.find(&line.bytes).is_some());
+    let detached_mark = memchr::memmem::Finder::new(r#""detached":true"#);
+    let mut window = Vec::new();
+    let mut bytes = 0;
+    let mut detached_bodies = 0;
+    while window.len() < MOST_LINES && bytes < MOST_BYTES && detached_bodies < MOST_DETACHED_BODIES {
+        let Some(line) = lines.next() else { break };
+        let line = line?;
+        if detached_mark.find(&line.bytes).is_some() {
+            detached_bodies += 1;
+        }
         bytes += line.bytes.len();
         window.push(line);
     }
     Ok(window)
 }
 
+/// Returns the position of the first entry that is not signed by the key beside it.
 pub fn find_forgery(entries: &[(&Entry, PublicKey)]) -> Option<usize> {
-    let size = entries.len().div_ceil(rayon::current_num_threads()).max(SMALLEST_BATCH);
-    let batches = entries.par_chunks(size).enumerate();
-    batches.filter_map(|(number, batch)| Some(number * size + first_forgery(batch, os::random())?)).min()
+    // The larger a batch is, the less each signature costs, so each core gets just one.
+    let batch_size = entries.len().div_ceil(rayon::current_num_threads()).max(SMALLEST_BATCH);
+    let forgeries = entries.par_chunks(batch_size).enumerate().filter_map(|(number, batch)| {
+        let position = first_forgery(batch, os::random())?;
+        Some(number * batch_size + position)
+    });
+    forgeries.min()
 }

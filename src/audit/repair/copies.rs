@@ -1,0 +1,108 @@
+//! The two copies of a log that a repair has to work with. Either may be damaged, so both are read as bare lines.
+
+use std::{collections::HashMap, path::Path};
+
+use ledger_schema::{Entry, merkle::TreeHead};
+
+use crate::{
+    base::error::Result,
+    store::ledger::{
+        Dump, Keyring, Ledger, SignedCheckpoint,
+        damage::{self, LogDamage},
+        journal::Journal,
+        probe::Probe,
+    },
+};
+
+type BareLines = Box<dyn Iterator<Item = Result<Vec<u8>>>>;
+
+/// One version of the log's lines.
+#[derive(Clone, Copy)]
+pub enum LogCopy {
+    Journal,
+    Index,
+    /// The lines of the index, which may lag, and then whatever the journal has after them.
+    Merged,
+}
+
+pub struct LogCopies {
+    /// The journal is read afresh each time, so it shows a restored one.
+    journal: Journal,
+    /// The child that has dumped the index. There is none if the index is missing or unreadable.
+    index_dump: Option<Probe>,
+    index_size: usize,
+}
+
+impl LogCopies {
+    /// Has a child dump the index in `index_folder`. The caller holds the ledger's lock.
+    pub fn read(ledger: &Ledger, index_folder: &Path) -> Result<Self> {
+        let mut copies = Self { journal: ledger.journal(), index_dump: None, index_size: 0 };
+        if index_folder.is_dir() {
+            let mut probe = Probe::start(index_folder, Dump::Entries)?;
+            if probe.wait() {
+                copies.index_size = probe.lines()?.count();
+                copies.index_dump = Some(probe);
+            }
+        }
+        Ok(copies)
+    }
+
+    pub fn is_index_readable(&self) -> bool {
+        self.index_dump.is_some()
+    }
+
+    pub fn is_index_empty(&self) -> bool {
+        self.index_size == 0
+    }
+
+    /// Returns the head of all lines of the index.
+    pub fn index_head(&self) -> Result<TreeHead> {
+        damage::head_of(self.lines(LogCopy::Index)?, u64::MAX)
+    }
+
+    /// Returns the lines of a copy. A torn line of the journal comes as an empty one, which no entry is.
+    pub fn lines(&self, copy: LogCopy) -> Result<BareLines> {
+        match copy {
+            LogCopy::Journal => Ok(Box::new(self.journal.lines()?.map(|line| {
+                let line = line?;
+                Ok(if line.is_torn() { Vec::new() } else { line.bytes })
+            }))),
+            LogCopy::Index => match &self.index_dump {
+                Some(probe) => Ok(Box::new(probe.lines()?)),
+                None => Ok(Box::new(std::iter::empty())),
+            },
+            LogCopy::Merged => {
+                let index = self.lines(LogCopy::Index)?;
+                let rest = self.lines(LogCopy::Journal)?.skip(self.index_size);
+                Ok(Box::new(index.chain(rest)))
+            }
+        }
+    }
+
+    /// Returns whether the log of a copy has had each of `heads`.
+    pub fn holds(&self, copy: LogCopy, heads: &[TreeHead]) -> Result<bool> {
+        for head in heads {
+            if damage::head_of(self.lines(copy)?, head.size)? != *head {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Returns whether the key events of a copy make `checkpoint` valid. Its other events may be damaged.
+    pub fn validates(&self, copy: LogCopy, checkpoint: &SignedCheckpoint) -> Result<bool> {
+        // Every key event is critical, and few others are, so only these are parsed and kept.
+        let mut critical = HashMap::new();
+        for (index, line) in (0..checkpoint.head.size).zip(self.lines(copy)?) {
+            let line = line?;
+            if memchr::memmem::find(&line, br#""critical":true"#).is_some()
+                && let Ok(entry) = Entry::parse(&line)
+            {
+                critical.insert(index, entry);
+            }
+        }
+        let key_event =
+            |index| critical.remove(&index).ok_or_else(|| LogDamage::NotAKeyEvent { index }.into());
+        Ok(Keyring::of(checkpoint, key_event).is_ok())
+    }
+}
