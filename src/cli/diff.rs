@@ -1,32 +1,27 @@
-use std::{os::unix::fs::FileTypeExt as _, path::Path};
+//! `stagelog diff`. With `--runs`, it hands over to `super::diff_runs`.
 
-use ledger_schema::{
-    Artifact, Digest, StagePath,
-    body::{Contract, Verdict},
-};
-use serde_json::json;
+use std::path::Path;
+
+use ledger_schema::body::{Contract, Difference, Distance, Verdict};
+use schemars::JsonSchema;
+use serde::Serialize;
 
 use super::{CommonOptions, diff_runs, terminal};
 use crate::{
-    audit::audited,
     base::{
-        error::{Error, Exit, Result},
+        error::{ErrorKind, Exit, Fact, Hint, Result},
+        json::sorted,
         notice,
     },
-    formats::{
-        diff,
-        diff::{Comparison, Side, Terms, advice},
-    },
+    formats::diff::{Comparison, Terms, advice},
     pipeline::contract,
-    stage::sides,
-    store::{
-        ledger::Ledger,
-        objects::{DigestPrefix, Scanner, Selection},
+    views::{
+        diff::{self, DiffOperand},
+        tone::Tone,
     },
-    views::tone::Tone,
 };
 
-const SHOWN: usize = 40;
+const SHOWN_DIFFERENCES: usize = 40;
 
 /// Show where two files, folders, stored objects or runs differ
 ///
@@ -57,117 +52,116 @@ pub struct DiffArgs {
     runs: bool,
 }
 
+/// What `stagelog diff --json` prints.
+#[derive(Serialize, JsonSchema)]
+pub struct DiffOutput<'a> {
+    /// The places in which the two differ.
+    #[serde(serialize_with = "sorted")]
+    differences: &'a [Difference],
+    /// How far apart their numbers are, if any differ.
+    #[serde(serialize_with = "sorted")]
+    distance: Option<Distance>,
+    /// The files that were compared as text or bytes, although they seem to be something else.
+    notes: &'a [String],
+    /// Whether the verdict fulfils the contract.
+    ok: bool,
+    /// The keys of a contract under which the two would pass.
+    suggestion: Option<&'a str>,
+    /// How many more differences there are than are listed.
+    unlisted: u64,
+    /// The strongest verdict that holds.
+    verdict: Verdict,
+}
+
 impl DiffArgs {
     pub fn execute(self, common: &CommonOptions) -> Result<Exit> {
         if self.runs {
-            return diff_runs::execute([&self.first, &self.second], common);
+            return diff_runs::execute(&self.first, &self.second, common);
         }
-        let wording = contract::Wording { compare: self.compare, volatile: self.volatile.clone() };
-        let terms = Terms {
-            contract: wording.contract(Contract::Bytes).map_err(Error::bad_input)?,
-            volatile: &self.volatile,
-        };
-        if terms.contract != Contract::Bytes && !terms.contract.looks_inside() {
-            return Err(Error::bad_input(format!(
-                "only a replay can judge by the contract {}",
-                terms.contract
-            ))
-            .old_hint("use bytes, content, or limits"));
+        let terms = self.terms()?;
+        let are_folders = Path::new(&self.first).is_dir() && Path::new(&self.second).is_dir();
+        if !self.exclude.is_empty() && !are_folders {
+            return Err(DiffUsageError::ExcludeWithoutFolders.into());
         }
-        if !self.exclude.is_empty()
-            && ![&self.first, &self.second].iter().all(|side| Path::new(side).is_dir())
-        {
-            return Err(
-                Error::bad_input("--exclude needs two folders").old_hint("unpack or restore the other one")
-            );
-        }
-        let ((a, a_name), (b, b_name)) = (self.side(&self.first, common)?, self.side(&self.second, common)?);
-        let name = [&a_name, &b_name].into_iter().find(|name| diff::names_format(name)).unwrap_or(&a_name);
-        let found = diff::compare(&a, &b, name, terms).map_err(|error| match error.exit {
-            Exit::BadInput => error.at(format_args!("{} or {}", self.first, self.second)),
-            _ => error,
-        })?;
+        let first = DiffOperand::open(&self.first, &self.exclude, || common.open())?;
+        let second = DiffOperand::open(&self.second, &self.exclude, || common.open())?;
+        let found = diff::compare(&first, &second, terms)?;
 
-        let holds = terms.contract.accepts(found.verdict);
+        let ok = terms.contract.accepts(found.verdict);
         let suggestion = advice::loosening(&found, terms);
         if common.json {
-            let Comparison { verdict, differences, unlisted, doubts, .. } = &found;
-            terminal::json(&json!({
-                "ok": holds, "verdict": verdict, "differences": differences, "unlisted": unlisted,
-                "distance": found.distance(), "suggestion": suggestion, "notes": doubts,
-            }));
+            terminal::json(&DiffOutput {
+                differences: &found.differences,
+                distance: found.distance(),
+                notes: &found.doubts,
+                ok,
+                suggestion: suggestion.as_deref(),
+                unlisted: found.unlisted,
+                verdict: found.verdict,
+            });
         } else {
-            print(&found, &self.first, &self.second);
-            found.doubts.iter().for_each(notice::warn);
-            suggestion.iter().for_each(|keys| notice::note(format_args!("they would pass with {keys}")));
+            self.print(&found, suggestion.as_deref());
         }
-        Ok(if holds { Exit::Success } else { Exit::Failed })
+        Ok(if ok { Exit::Success } else { Exit::Failed })
     }
 
-    /// With a name, from which a table can be told.
-    fn side(&self, typed: &str, common: &CommonOptions) -> Result<(Side, String)> {
-        let place = Path::new(typed);
-        if place.is_file() {
-            std::fs::File::open(place)
-                .map_err(|error| Error::bad_input(format!("cannot read {typed}: {error}")))?;
-            return Ok((Side::named(place), typed.to_owned()));
+    fn terms(&self) -> Result<Terms<'_>> {
+        let wording = contract::Wording { compare: self.compare, volatile: self.volatile.clone() };
+        let contract = wording.contract(Contract::Bytes).map_err(DiffUsageError::Contradictory)?;
+        if contract != Contract::Bytes && !contract.looks_inside() {
+            return Err(DiffUsageError::ContractNeedsReplay { contract }.into());
         }
-        if place.metadata().is_ok_and(|found| found.file_type().is_fifo()) {
-            return Ok((Side::piped(place)?, typed.to_owned()));
+        Ok(Terms { contract, volatile: &self.volatile })
+    }
+
+    fn print(&self, found: &Comparison, suggestion: Option<&str>) {
+        let operands = format!("{} and {}", self.first, self.second);
+        terminal::verdict(Tone::of(found.verdict), found.verdict, 0, operands);
+        for difference in found.differences.iter().take(SHOWN_DIFFERENCES) {
+            // A difference that did not decide the verdict says why it weighs less.
+            let remark = match difference.verdict {
+                verdict if verdict == found.verdict => "",
+                Verdict::SameContent => " (not content)",
+                _ => " (within tolerance)",
+            };
+            terminal::line(format_args!("  {difference}{remark}"));
         }
-        if place.exists() && !place.is_dir() {
-            return Err(Error::bad_input(format!("{typed} is a device or a socket"))
-                .old_hint("name a file, a folder or a pipe"));
+        let not_shown = found.differences.len().saturating_sub(SHOWN_DIFFERENCES) as u64 + found.unlisted;
+        if not_shown > 0 {
+            terminal::line(format_args!("  and {not_shown} more; --json lists up to 1000 of each verdict"));
         }
-        if let Some(scan) =
-            Scanner::new(&Selection::excluding(&self.exclude)?).scan(&StagePath::project(), place)?
-        {
-            return Ok((sides::scanned(&scan, place), typed.to_owned()));
+        for doubt in &found.doubts {
+            notice::warn(doubt);
         }
-        let absent = || {
-            Error::bad_input(format!("there is no file or folder {typed}"))
-                .old_hint("name one, or give at least 6 digits of a stored object's digest")
-        };
-        let prefix = DigestPrefix::parse(typed).ok_or_else(absent)?;
-        let ledger = common.open().map_err(|_| absent())?;
-        let object = ledger.objects().by_prefix(&prefix).map_err(|error| {
-            match ledger.locked(|locked| locked.run(typed)) {
-                Ok(_) => error.old_hint("that is the id of a run; pass --runs"),
-                Err(_) => error,
-            }
-        })?;
-        Ok((
-            sides::stored(&Artifact::new(StagePath::project(), object), ledger.objects())?,
-            recorded_name(&ledger, object.digest)?,
-        ))
+        if let Some(keys) = suggestion {
+            notice::note(format_args!("they would pass with {keys}"));
+        }
     }
 }
 
-/// The path under which the store's object was recorded.
-fn recorded_name(ledger: &Ledger, digest: Digest) -> Result<String> {
-    let (_, lineage) = audited::lineage(ledger, None)?;
-    let artifacts = lineage
-        .steps()
-        .iter()
-        .flat_map(|step| step.run.finished.outputs.iter().chain(&step.run.started.inputs));
-    Ok(artifacts
-        .flat_map(|artifact| lineage.parts(artifact))
-        .find(|(_, own)| *own == digest)
-        .map(|(path, _)| path)
-        .unwrap_or_default())
+#[derive(Debug, thiserror::Error)]
+enum DiffUsageError {
+    /// `--compare` and `--volatile` do not go together, for the reason that `Wording::contract` gives.
+    #[error("{0}")]
+    Contradictory(String),
+    #[error("only a replay can judge by the contract {contract}")]
+    ContractNeedsReplay { contract: Contract },
+    #[error("--exclude needs two folders")]
+    ExcludeWithoutFolders,
 }
 
-fn print(found: &Comparison, first: &str, second: &str) {
-    terminal::verdict(Tone::of(found.verdict), found.verdict, 0, format_args!("{first} and {second}"));
-    for difference in found.differences.iter().take(SHOWN) {
-        let weight = match difference.verdict {
-            verdict if verdict == found.verdict => "",
-            Verdict::SameContent => " (not content)",
-            _ => " (within tolerance)",
-        };
-        terminal::line(format_args!("  {difference}{weight}"));
+impl Fact for DiffUsageError {
+    fn kind(&self) -> ErrorKind {
+        ErrorKind::BadInput
     }
-    if let more @ 1.. = found.differences.len().saturating_sub(SHOWN) as u64 + found.unlisted {
-        terminal::line(format_args!("  and {more} more; --json lists up to 1000 of each verdict"));
+}
+
+impl Hint for DiffUsageError {
+    fn hint(&self) -> Option<String> {
+        match self {
+            Self::Contradictory(_) => None,
+            Self::ContractNeedsReplay { .. } => Some("use bytes, content, or limits".into()),
+            Self::ExcludeWithoutFolders => Some("unpack or restore the other one".into()),
+        }
     }
 }

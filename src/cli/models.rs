@@ -1,11 +1,14 @@
-use ledger_schema::body::EngineInstalled;
-use serde_json::{Value, json};
-use stagelog_replay::models::{self, Model};
+//! `stagelog models`.
+
+use std::fmt::Display;
 
 use super::{CommonOptions, terminal};
-use crate::base::{
-    error::{Exit, Result},
-    notice,
+use crate::{
+    base::{
+        error::{Exit, Result},
+        notice,
+    },
+    views::models::{self, InstalledVersionOutput, ModelOutput},
 };
 
 /// List each model's source, image, engine, checks and installed versions
@@ -15,69 +18,42 @@ pub struct ModelsArgs;
 
 impl ModelsArgs {
     pub fn execute(self, common: &CommonOptions) -> Result<Exit> {
-        let (models, installs) = common
-            .open()?
-            .locked(|locked| Ok((models::models(locked.state())?, models::installs(locked.state())?)))?;
-        let installs_of = |model: &Model| {
-            installs.iter().filter(|install| install.candidate == model.candidate.path).collect::<Vec<_>>()
-        };
+        let output = models::list(&common.open()?)?;
         if common.json {
-            let models: Vec<_> = models.iter().map(|model| to_json(model, &installs_of(model))).collect();
-            terminal::json(&json!({ "models": models }));
-        } else if models.is_empty() {
+            terminal::json(&output);
+        } else if output.models.is_empty() {
             notice::note("the ledger has no engines yet");
         } else {
-            models.iter().for_each(|model| print(model, &installs_of(model)));
+            for model in &output.models {
+                print(model);
+            }
         }
         Ok(Exit::Success)
     }
 }
 
-fn word(check: Option<bool>) -> &'static str {
-    check.map_or("not-run", super::log::passed)
+fn print(model: &ModelOutput) {
+    let recipe = &model.recipe;
+    terminal::line(&model.candidate);
+    field("source", format_args!("{:.12}  {}", recipe.model, model.source));
+    if let Some(image) = &model.image {
+        field("image", format_args!("{:.12}  {}", image.id.0, image.reference));
+    }
+    let provenance = match &model.reused_from {
+        Some(from) => format!("reused from {from}"),
+        None => format!("for {} on {}", recipe.backend, recipe.device.name),
+    };
+    field("engine", format_args!("{:.12}  {provenance}", model.engine));
+    field("checks", format_args!("contract {}, smoke {}", model.contract, model.smoke));
+    for InstalledVersionOutput { engine, name, repository, version } in &model.installed {
+        let mut words = format!("version {version} of {repository}/{name}");
+        if *engine != model.engine {
+            words.push_str(&format!(", with the earlier engine {engine:.12}"));
+        }
+        field("installed", words);
+    }
 }
 
-fn to_json(model: &Model, installs: &[&EngineInstalled]) -> Value {
-    let install = |install: &&EngineInstalled| json!({ "repository": install.repository, "name": install.name, "version": install.version, "engine": install.engine });
-    json!({
-        "candidate": model.candidate.path,
-        "stage": model.stage,
-        "source": model.candidate.source,
-        "recipe": model.candidate.recipe,
-        "image": model.image,
-        "engine": model.engine,
-        "origin": model.origin,
-        "reused_from": model.reused_from,
-        "contract": word(model.contract),
-        "smoke": word(model.smoke),
-        "installed": installs.iter().map(install).collect::<Vec<_>>(),
-    })
-}
-
-fn print(model: &Model, installs: &[&EngineInstalled]) {
-    let (candidate, recipe) = (&model.candidate, &model.candidate.recipe);
-    let field =
-        |name: &str, value: std::fmt::Arguments<'_>| terminal::line(format_args!("  {name:<9} {value}"));
-    terminal::line(&candidate.path);
-    field("source", format_args!("{:.12}  {}", recipe.model, candidate.source));
-    model
-        .image
-        .iter()
-        .for_each(|image| field("image", format_args!("{:.12}  {}", image.id.0, image.reference)));
-    match &model.reused_from {
-        Some(from) => field("engine", format_args!("{:.12}  reused from {from}", model.engine)),
-        None => field(
-            "engine",
-            format_args!("{:.12}  for {} on {}", model.engine, recipe.backend, recipe.device.name),
-        ),
-    }
-    field("checks", format_args!("contract {}, smoke {}", word(model.contract), word(model.smoke)));
-    for EngineInstalled { repository, name, version, engine, .. } in installs {
-        let earlier = if *engine == model.engine {
-            String::new()
-        } else {
-            format!(", with the earlier engine {engine:.12}")
-        };
-        field("installed", format_args!("version {version} of {repository}/{name}{earlier}"));
-    }
+fn field(name: &str, value: impl Display) {
+    terminal::line(format_args!("  {name:<9} {value}"));
 }

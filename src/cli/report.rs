@@ -1,6 +1,9 @@
+//! `stagelog report`.
+
 use std::path::PathBuf;
 
-use serde_json::json;
+use schemars::JsonSchema;
+use serde::Serialize;
 
 use super::{CommonOptions, anchors::Anchors, terminal};
 use crate::{
@@ -11,7 +14,7 @@ use crate::{
         notice::Activity,
         os::files,
     },
-    views::{report, report::Findings},
+    views::{report, report::Findings, summary::summary},
 };
 
 /// Verify a ledger, and write what it shows as one HTML file that works offline
@@ -32,22 +35,41 @@ pub struct ReportArgs {
     anchors: Anchors,
 }
 
+/// What `stagelog report --json` prints.
+#[derive(Serialize, JsonSchema)]
+pub struct ReportOutput {
+    /// The overall verdict, as the page gives it.
+    headline: String,
+    /// Whether the ledger passed verification. This says nothing of its stages.
+    ok: bool,
+    /// The file of the page.
+    path: String,
+}
+
 impl ReportArgs {
     pub fn execute(self, common: &CommonOptions) -> Result<Exit> {
+        // Only an earlier page may be overwritten.
         files::check_spares(&self.output, "<!DOCTYPE html>")?;
         let checks = Checks { objects: self.objects, second_copy: true, ..self.anchors.checks()? };
-        let (source, activity) = (common.source(self.source.as_deref())?, Activity::start("verifying"));
-        let findings = Findings::gather(&source, &checks, super::log::summary)?;
-        files::save(&self.output, report::page(&findings, source.objects()).as_bytes())?;
+        let target = common.source(self.source.as_deref())?;
+
+        let activity = Activity::start("verifying");
+        let findings = Findings::gather(&target, &checks, summary)?;
+        files::save(&self.output, report::page(&findings, target.objects()).as_bytes())?;
         drop(activity);
+
         self.anchors.keep_evidence(&findings.audit);
-        findings.audit.problems.iter().for_each(|problem| notice::error(&problem.error));
-        let (exit, headline) = (findings.audit.exit(), findings.headline().1);
-        match common.json {
-            true => terminal::json(
-                &json!({ "ok": exit == Exit::Success, "path": self.output.to_string_lossy(), "headline": headline }),
-            ),
-            false => terminal::line(format_args!("wrote {}: {headline}", self.output.display())),
+        let mut exit = Exit::Success;
+        for problem in &findings.audit.problems {
+            notice::error(&problem.error);
+            exit = exit.max(problem.error.kind().into());
+        }
+        let headline = findings.headline().text;
+        if common.json {
+            let path = self.output.to_string_lossy().into_owned();
+            terminal::json(&ReportOutput { headline, ok: exit == Exit::Success, path });
+        } else {
+            terminal::line(format_args!("wrote {}: {headline}", self.output.display()));
         }
         Ok(exit)
     }

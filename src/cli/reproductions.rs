@@ -1,15 +1,18 @@
-use serde_json::json;
-use stagelog_replay::{MemoryStore, history, reproductions::Reproduction};
+//! `stagelog reproductions`.
 
 use super::{CommonOptions, anchors::Anchors, terminal};
 use crate::{
     base::{
-        error::{Error, Exit, Result},
+        error::{Exit, Result},
         notice,
     },
-    host::environment,
-    views::tone::Tone,
+    views::{
+        reproductions::{self, ReproductionOutput},
+        tone::Tone,
+    },
 };
+
+const WIDTH: usize = 14;
 
 /// List who replayed each stage, with what verdict and on which hardware
 #[derive(clap::Args)]
@@ -27,56 +30,33 @@ pub struct ReproductionsArgs {
 
 impl ReproductionsArgs {
     pub fn execute(self, common: &CommonOptions) -> Result<Exit> {
-        let (mut store, mut all) = (MemoryStore::default(), Vec::new());
-        let audit = common.source(self.from.as_deref())?.verify(&self.anchors.checks()?, |logged| {
-            all.extend(Reproduction::of(logged));
-            Ok(history::fold(&mut store, logged)?)
-        })?;
-        let ((keyring, _), stages) = (audit.into_parts()?, history::stages(&store)?);
-        let known = || {
-            stages
-                .iter()
-                .map(|stage| &stage.name)
-                .chain(all.iter().map(|one| &one.stage))
-                .map(|name| name.as_str())
-        };
-        if let Some(typed) = self.stages.iter().find(|typed| known().all(|name| name != *typed)) {
-            return Err(
-                Error::bad_input(format!("the ledger has no stage {typed:?}")).suggest(typed, known())
-            );
-        }
-
-        let mut listed = Vec::new();
-        for Reproduction { index, stage, signer, time, replayed, .. } in &all {
-            if !self.stages.is_empty() && !self.stages.iter().any(|typed| typed == stage.as_str()) {
-                continue;
+        let target = common.source(self.from.as_deref())?;
+        let output = reproductions::list(&target, &self.anchors.checks()?, &self.stages)?;
+        if common.json {
+            terminal::json(&output);
+        } else if output.reproductions.is_empty() {
+            notice::note("nobody has signed a verdict yet");
+        } else {
+            for reproduction in &output.reproductions {
+                print(reproduction);
             }
-            let (of, name) =
-                (&replayed.of, keyring.member(*signer).map(|member| member.name).unwrap_or_default());
-            let is_here = of.ledger == keyring.rules.ledger();
-            let latest = history::stage(&store, stage)?
-                .and_then(|stage| stage.success)
-                .filter(|run| is_here && run.index == of.index);
-            let hardware = replayed.environment.as_ref().map(environment::hardware);
-            listed.push(json!({
-                "stage": stage, "verdict": replayed.verdict, "of": of, "latest": latest.is_some(), "index": index, "time": time,
-                "keyid": signer, "signer": name, "hardware": hardware, "environment": replayed.environment,
-            }));
-            let which = match latest {
-                Some(_) => String::new(),
-                None if is_here => ", since rerun".to_owned(),
-                None => format!(" of the ledger {:.8}", of.ledger),
-            };
-            let place = hardware.map(|hardware| format!(", on {hardware}")).unwrap_or_default();
-            let text =
-                format!("{stage} (event {}{which}): by {name} on {:.10}{place}", of.index, time.to_string());
-            (!common.json).then(|| terminal::verdict(Tone::of(replayed.verdict), replayed.verdict, 14, text));
-        }
-        match common.json {
-            true => terminal::json(&json!({ "reproductions": listed })),
-            false if listed.is_empty() => notice::note("nobody has signed a verdict yet"),
-            false => {}
         }
         Ok(Exit::Success)
     }
+}
+
+fn print(reproduction: &ReproductionOutput) {
+    let ReproductionOutput { stage, of, signer, time, verdict, .. } = reproduction;
+    let remark = if reproduction.latest {
+        String::new()
+    } else if reproduction.is_of_this_ledger {
+        ", since rerun".to_owned()
+    } else {
+        format!(" of the ledger {:.8}", of.ledger)
+    };
+    let mut text = format!("{stage} (event {}{remark}): by {signer} on {:.10}", of.index, time.to_string());
+    if let Some(hardware) = &reproduction.hardware {
+        text.push_str(&format!(", on {hardware}"));
+    }
+    terminal::verdict(Tone::of(*verdict), verdict, WIDTH, text);
 }

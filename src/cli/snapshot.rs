@@ -1,38 +1,27 @@
-use std::{
-    collections::BTreeMap,
-    path::{Path, PathBuf},
-};
+//! `stagelog snapshot write` and `stagelog snapshot check`.
+
+use std::path::{Path, PathBuf};
 
 use ledger_schema::StageName;
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
-use stagelog_replay::{
-    history::{self, Success},
-    snapshot::{self, Difference},
-};
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde_json::Value;
+use stagelog_replay::{history, snapshot::render};
 
 use super::{CommonOptions, common, status, terminal};
 use crate::{
     audit::audited,
     base::{
-        error::{Error, Exit, Result},
-        notice,
-        os::{files, files::Durability},
-        text,
+        error::{Exit, Result},
+        notice, text,
     },
-    pipeline::{Inspector, Standing},
-    rerun,
-    rerun::Stored,
-    stage::{RunOptions, Workspace},
+    rerun::snapshot::{self, OutdatedStage, ProjectionComparison, SnapshotComparison, SnapshotSubject},
+    stage::Workspace,
     views::{
         ci::{Case, Reports, Status},
         tone::Tone,
     },
 };
-
-const INDEX: &str = "projections.json";
-const INPUTS: &str = "input-digests.json";
-const WRITE: &str = "if the change is intended, run `stagelog snapshot write` and commit the result";
 
 /// Write the projections to files for git, or compare them with those files
 #[derive(clap::Subcommand)]
@@ -40,19 +29,19 @@ const WRITE: &str = "if the change is intended, run `stagelog snapshot write` an
 pub enum SnapshotArgs {
     /// Write the projections, which are the same on every machine
     #[command(after_help = "Example:\n  stagelog snapshot write && git add snapshots")]
-    Write(Place),
+    Write(SnapshotPlace),
     /// Fail if the projections differ from the files, or if a stage is stale
     #[command(after_help = "Example:\n  stagelog snapshot check --junit snapshot.xml")]
     Check {
         #[command(flatten)]
-        place: Place,
+        place: SnapshotPlace,
         #[command(flatten)]
         reports: Reports,
     },
 }
 
 #[derive(clap::Args)]
-pub struct Place {
+pub struct SnapshotPlace {
     /// The snapshot's folder [default: snapshots/ in the project]
     dir: Option<PathBuf>,
     /// A pipeline file, besides those that were run [default: the nearest stagelog.toml upward]
@@ -60,105 +49,111 @@ pub struct Place {
     file: Option<PathBuf>,
 }
 
-/// Says which projections a snapshot has, each with its version.
-#[derive(Serialize, Deserialize)]
-struct Index {
-    projections: BTreeMap<String, u32>,
+/// What `stagelog snapshot write --json` prints.
+#[derive(Serialize, JsonSchema)]
+pub struct SnapshotWriteOutput {
+    /// The names of the files that were written.
+    files: Vec<String>,
+    /// The snapshot's folder.
+    folder: String,
 }
 
-struct Present {
-    runs: Vec<Success>,
-    stale: Vec<(StageName, Standing)>,
+/// What `stagelog snapshot check --json` prints.
+#[derive(Serialize, JsonSchema)]
+pub struct SnapshotCheckOutput<'a> {
+    /// The places in which the ledger differs from the snapshot.
+    differences: Vec<SnapshotDifferenceOutput<'a>>,
+    /// Whether nothing differs and every stage is up to date.
+    ok: bool,
+    /// The stages that are not up to date.
+    stale: Vec<OutdatedStageOutput<'a>>,
+}
+
+/// One place in which the ledger differs from the snapshot.
+#[derive(Serialize, JsonSchema)]
+struct SnapshotDifferenceOutput<'a> {
+    /// The name of the snapshot's file.
+    file: &'a str,
+    /// The value that the ledger gives, or null if it has none.
+    ledger: Option<&'a Value>,
+    /// The keys that lead to the value.
+    path: &'a [String],
+    /// The value that the snapshot has, or null if it has none.
+    snapshot: Option<&'a Value>,
+}
+
+/// A stage that is not up to date.
+#[derive(Serialize, JsonSchema)]
+struct OutdatedStageOutput<'a> {
+    /// The stage's name.
+    name: &'a StageName,
+    /// Why it is not up to date.
+    reasons: Vec<String>,
+}
+
+impl<'a> SnapshotCheckOutput<'a> {
+    fn of(comparison: &'a SnapshotComparison<'_>) -> Self {
+        let mut differences = Vec::new();
+        for projection in &comparison.projections {
+            for difference in &projection.differences {
+                differences.push(SnapshotDifferenceOutput {
+                    file: &projection.file_name,
+                    ledger: difference.ledger.as_ref(),
+                    path: &difference.path,
+                    snapshot: difference.snapshot.as_ref(),
+                });
+            }
+        }
+        let stale = comparison
+            .outdated
+            .iter()
+            .map(|stage| OutdatedStageOutput { name: &stage.name, reasons: stage.standing.reasons() })
+            .collect();
+        Self { differences, ok: comparison.failure().is_none(), stale }
+    }
 }
 
 impl SnapshotArgs {
     pub fn execute(self, common: &CommonOptions) -> Result<Exit> {
         match self {
             Self::Write(place) => {
-                place.survey(common).and_then(|(folder, present)| write(&folder, &present, common.json))
+                let (folder, subject) = place.survey(common)?;
+                write(&folder, &subject, common.json)
             }
             Self::Check { place, reports } => reports.around("snapshot check", |cases| {
-                place
-                    .survey(common)
-                    .and_then(|(folder, present)| check(&folder, &present, common.json, cases))
+                let (folder, subject) = place.survey(common)?;
+                check(&folder, &subject, common.json, cases)
             }),
         }
     }
 }
 
-impl Place {
-    fn survey(&self, common: &CommonOptions) -> Result<(PathBuf, Present)> {
+impl SnapshotPlace {
+    /// Returns the snapshot's folder, and the present state of the project.
+    fn survey(&self, common: &CommonOptions) -> Result<(PathBuf, SnapshotSubject)> {
         let file = common::pipeline_file(self.file.as_deref())?;
         let ledger = common.open_at(&common.ledger_folder(file.as_deref())?)?;
         let project = common::project(file.as_deref(), ledger.folder())?;
         let (_, store) = audited::history(&ledger, None, None)?;
         let pipelines = common::pipelines(file.as_deref(), &history::pipelines(&store)?, &project)?;
-
-        // A recorded command that never succeeded is no part of the result, and cannot be stale.
-        let mut stages = history::stages(&store)?;
-        stages.retain(|stage| stage.success.is_some() || stage.pipeline.is_some());
-        let inspector = Inspector {
-            workspace: &Workspace::live(&project, &ledger),
-            ledger: &ledger,
-            run_options: &RunOptions::default(),
-        };
-        let mut stale = inspector.survey(&pipelines, &stages)?;
-        // Nor is a stage that has left its pipeline file since the last run.
-        let is_current = |name: &StageName| stale.iter().any(|(current, _)| current == name);
-        let runs = stages
-            .into_iter()
-            .filter(|stage| is_current(&stage.name))
-            .filter_map(|stage| stage.success)
-            .collect();
-        stale.retain(|(_, standing)| !standing.is_up_to_date());
-
-        Ok((self.dir.clone().unwrap_or_else(|| project.root().join("snapshots")), Present { runs, stale }))
+        let stages = history::stages(&store)?;
+        let subject =
+            SnapshotSubject::survey(stages, &pipelines, &Workspace::live(&project, &ledger), &ledger)?;
+        let folder = self.dir.clone().unwrap_or_else(|| project.root().join("snapshots"));
+        Ok((folder, subject))
     }
 }
 
-fn write(folder: &Path, present: &Present, json: bool) -> Result<Exit> {
-    if present.runs.is_empty() {
-        return Err(Error::bad_input("no stage has succeeded, so a snapshot would hold nothing")
-            .old_hint("`stagelog run` comes first"));
-    }
-    let projected = snapshot::PROJECTIONS.iter().filter_map(|&(name, version)| {
-        Some((format!("{name}.json"), snapshot::project(name, version, &present.runs)?))
-    });
-    let index = Index {
-        projections: snapshot::PROJECTIONS
-            .iter()
-            .map(|&(name, version)| (name.to_owned(), version))
-            .collect(),
-    };
-    let taken =
-        index.projections.keys().map(|name| folder.join(format!("{name}.json"))).find(|file| file.exists());
-    if let Some(file) = taken.filter(|_| !folder.join(INDEX).exists()) {
-        return Err(Error::bad_input(format!(
-            "{} is in the way, and is no part of a snapshot",
-            file.display()
-        ))
-        .old_hint("give the snapshot a folder of its own"));
-    }
-    files::create_folder(folder)?;
-    let mut written = Vec::new();
-    for (name, value) in projected.chain(
-        [(INPUTS, snapshot::input_digests(&present.runs)), (INDEX, json!(index))]
-            .map(|(name, value)| (name.to_owned(), value)),
-    ) {
-        files::replace(&folder.join(&name), snapshot::render(&value).as_bytes(), Durability::Cached)?;
-        written.push(name);
-    }
+fn write(folder: &Path, subject: &SnapshotSubject, json: bool) -> Result<Exit> {
+    let files = snapshot::write(folder, &subject.runs)?;
     if json {
-        terminal::json(&json!({ "folder": folder.to_string_lossy(), "files": written }));
+        terminal::json(&SnapshotWriteOutput { files, folder: folder.to_string_lossy().into_owned() });
     } else {
-        terminal::line(format_args!(
-            "wrote {} to {}",
-            text::count(present.runs.len(), "stage"),
-            folder.display()
-        ));
+        let stages = text::count(subject.runs.len(), "stage");
+        terminal::line(format_args!("wrote {stages} to {}", folder.display()));
     }
-    if !present.stale.is_empty() {
-        let names: Vec<_> = present.stale.iter().map(|(name, _)| name).collect();
+    if !subject.outdated.is_empty() {
+        let names: Vec<_> = subject.outdated.iter().map(|stage| &stage.name).collect();
         notice::warn(format_args!(
             "a check will fail until these are up to date: {}",
             text::some_of(&names, 10)
@@ -167,106 +162,59 @@ fn write(folder: &Path, present: &Present, json: bool) -> Result<Exit> {
     Ok(Exit::Success)
 }
 
-/// The runs that a snapshot does not vouch for.
-pub fn changed_since(folder: &Path, runs: Vec<Success>) -> Result<Vec<Success>> {
-    let (stored, file) = (read_all(folder)?, folder.join(INPUTS));
-    let inputs = file.exists().then(|| read(&file)).transpose()?.unwrap_or_else(|| {
-        notice::note(format_args!(
-            "the snapshot has no {INPUTS}, so it vouches for no stage; write it again"
-        ));
-        Value::Null
-    });
-    rerun::changed(runs, &stored, &inputs)
-}
-
-/// The projections that a snapshot lists.
-fn read_all(folder: &Path) -> Result<Vec<Stored>> {
-    let Index { projections } = read(&folder.join(INDEX))?;
-    if projections.is_empty() {
-        return Err(Error::bad_input(format!("{} lists no projections", folder.join(INDEX).display()))
-            .old_hint(WRITE));
+fn check(folder: &Path, subject: &SnapshotSubject, json: bool, cases: &mut Vec<Case>) -> Result<Exit> {
+    let comparison = snapshot::check(folder, subject, |projection| cases.push(case_of(projection)))?;
+    for OutdatedStage { name, standing } in comparison.outdated {
+        cases.push(Case::new(name, Status::Failed, standing.word()).with(standing.reasons()));
     }
-    let stored = |(name, version): (String, u32)| {
-        // One from a later release is refused by its name, and need not be readable.
-        let is_known = snapshot::project(&name, version, &[]).is_some();
-        let value =
-            is_known.then(|| read(&folder.join(format!("{name}.json")))).transpose()?.unwrap_or_default();
-        Ok(Stored { name, version, value })
-    };
-    projections.into_iter().map(stored).collect()
-}
-
-fn check(folder: &Path, present: &Present, json: bool, cases: &mut Vec<Case>) -> Result<Exit> {
-    let mut differences: Vec<(String, Difference)> = Vec::new();
-    for stored in read_all(folder)? {
-        let (file, found) = (format!("{}.json", stored.name), stored.differences(&present.runs)?);
-        let (status, outcome) =
-            if found.is_empty() { (Status::Passed, "equal") } else { (Status::Failed, "differs") };
-        let shown = |value: &Option<Value>| value.as_ref().map_or("nothing".to_owned(), Value::to_string);
-        let details = found
-            .iter()
-            .map(|at| format!("{}: {} → {}", at.path.join(" > "), shown(&at.snapshot), shown(&at.ledger)));
-        cases.push(Case::new(&file, status, outcome).with(details));
-        differences.extend(found.into_iter().map(|difference| (file.clone(), difference)));
-    }
-    cases.extend(
-        present.stale.iter().map(|(name, standing)| {
-            Case::new(name, Status::Failed, standing.word()).with(standing.reasons())
-        }),
-    );
-    let ok = differences.is_empty() && present.stale.is_empty();
     if json {
-        let stale = present
-            .stale
-            .iter()
-            .map(|(name, standing)| json!({ "name": name, "reasons": standing.reasons() }));
-        let differences = differences.iter().map(|(file, at)| json!({ "file": file, "path": at.path, "snapshot": at.snapshot, "ledger": at.ledger }));
-        terminal::json(
-            &json!({ "ok": ok, "stale": stale.collect::<Vec<_>>(), "differences": differences.collect::<Vec<_>>() }),
-        );
+        terminal::json(&SnapshotCheckOutput::of(&comparison));
     } else {
-        present
-            .stale
-            .iter()
-            .for_each(|(name, standing)| status::print(name, standing.word(), &standing.reasons()));
-        differences.iter().for_each(|(file, difference)| print(file, difference));
+        print_comparison(&comparison);
     }
-    if !present.stale.is_empty() {
-        notice::error(&Error::failed("not every stage is up to date").old_hint("`stagelog run` comes first"));
-    } else if !ok {
-        let message = format!(
-            "the ledger (+) differs from the snapshot (-) in {}",
-            text::count(differences.len(), "place")
-        );
-        notice::error(&Error::failed(message).old_hint(WRITE));
-    } else if !json {
-        terminal::verdict(
-            Tone::Good,
-            "ok",
-            0,
-            format_args!("{} as in {}", text::count(present.runs.len(), "stage"), folder.display()),
-        );
+    if let Some(failure) = comparison.failure() {
+        notice::error(&failure.into());
+        return Ok(Exit::Failed);
     }
-    Ok(if ok { Exit::Success } else { Exit::Failed })
+    if !json {
+        let stages = text::count(subject.runs.len(), "stage");
+        terminal::verdict(Tone::Good, "ok", 0, format_args!("{stages} as in {}", folder.display()));
+    }
+    Ok(Exit::Success)
 }
 
-fn read<T: serde::de::DeserializeOwned>(path: &Path) -> Result<T> {
-    let text = files::read_long_text(path)
-        .map_err(|error| error.old_hint("`stagelog snapshot write` makes a snapshot"))?;
-    serde_json::from_str(&text).map_err(|error| {
-        Error::bad_input(error)
-            .at(path.display())
-            .old_hint("restore the file from git, or write the snapshot again")
-    })
+fn case_of(projection: &ProjectionComparison) -> Case {
+    if projection.differences.is_empty() {
+        return Case::new(&projection.file_name, Status::Passed, "equal");
+    }
+    let shown = |value: &Option<Value>| value.as_ref().map_or("nothing".to_owned(), Value::to_string);
+    let details = projection.differences.iter().map(|difference| {
+        format!(
+            "{}: {} → {}",
+            difference.path.join(" > "),
+            shown(&difference.snapshot),
+            shown(&difference.ledger)
+        )
+    });
+    Case::new(&projection.file_name, Status::Failed, "differs").with(details)
 }
 
-fn print(file: &str, difference: &Difference) {
-    terminal::line(format_args!("{file}: {}", difference.path.join(" > ")));
-    let side = |tone, sign, value: &Option<Value>| {
-        value.iter().for_each(|value| {
-            snapshot::render(value).lines().for_each(|line| terminal::verdict(tone, sign, 0, line))
-        });
-    };
-    side(Tone::Bad, "  -", &difference.snapshot);
-    side(Tone::Good, "  +", &difference.ledger);
+fn print_comparison(comparison: &SnapshotComparison<'_>) {
+    for OutdatedStage { name, standing } in comparison.outdated {
+        status::print(name, standing.word(), &standing.reasons());
+    }
+    for projection in &comparison.projections {
+        for difference in &projection.differences {
+            terminal::line(format_args!("{}: {}", projection.file_name, difference.path.join(" > ")));
+            print_value(Tone::Bad, "  -", difference.snapshot.as_ref());
+            print_value(Tone::Good, "  +", difference.ledger.as_ref());
+        }
+    }
+}
+
+fn print_value(tone: Tone, sign: &str, value: Option<&Value>) {
+    let Some(value) = value else { return };
+    for line in render(value).lines() {
+        terminal::verdict(tone, sign, 0, line);
+    }
 }

@@ -1,16 +1,22 @@
-use serde_json::json;
+//! `stagelog why`.
+
+use ledger_schema::Digest;
+use schemars::JsonSchema;
+use serde::Serialize;
+use stagelog_replay::lineage::Lineage;
 
 use super::{CommonOptions, common, terminal};
 use crate::{
     audit::audited,
     base::{
         error::{Exit, Result},
+        json::sorted,
         notice,
         project::working_folder,
         text,
     },
     store::keys,
-    views::{lineage, lineage::Subject},
+    views::lineage::{self, LineageEdge, LineageGraph, LineageNode, LineageSubject},
 };
 
 /// Show where a file came from, or all that it reached
@@ -33,39 +39,69 @@ pub struct WhyArgs {
     trust: Option<String>,
 }
 
+/// What `stagelog why --json` prints.
+#[derive(Serialize, JsonSchema)]
+pub struct WhyOutput<'a> {
+    /// The digest of the version that the graph is about.
+    digest: Digest,
+    /// The edges of the graph.
+    edges: Vec<LineageEdge>,
+    /// The nodes of the graph. The first is what was asked about.
+    #[serde(serialize_with = "sorted")]
+    nodes: &'a [LineageNode],
+    /// The path or name of what was asked about.
+    path: &'a str,
+}
+
 impl WhyArgs {
     pub fn execute(self, common: &CommonOptions) -> Result<Exit> {
         let ledger = common.open()?;
         let project = common::project(common::pipeline_file(None)?.as_deref(), ledger.folder())?;
-        let name = project.name(&project.name_of(&working_folder()?)?, &self.subject)?;
-        let (_, runs) = audited::lineage(&ledger, self.trust.as_deref().map(keys::trusted).transpose()?)?;
-        let subject = Subject::find(&runs, &self.subject, &name, &project.locate(&name))?;
-        let graph =
-            if self.reverse { lineage::reach(&runs, &subject) } else { lineage::ancestry(&runs, &subject) };
+        let folder_in_project = project.name_of(&working_folder()?)?;
+        let name = project.name(&folder_in_project, &self.subject)?;
+        let founder = self.trust.as_deref().map(keys::trusted).transpose()?;
+        let (_, runs) = audited::lineage(&ledger, founder)?;
+        let subject = LineageSubject::find(&runs, &self.subject, &name, &project.locate(&name))?;
 
-        if common.json {
-            let edges: Vec<_> =
-                graph.edges.iter().map(|(from, to)| json!({ "from": from, "to": to })).collect();
-            terminal::json(
-                &json!({ "path": subject.path, "digest": subject.digest, "nodes": graph.nodes, "edges": edges }),
-            );
-        } else {
-            if self.mermaid { lineage::mermaid(&graph) } else { lineage::tree(&graph) }
-                .iter()
-                .for_each(terminal::line);
-        }
         if self.reverse {
-            graph.edges.is_empty().then(|| notice::note("no successful run has read this version"));
-            let others: Vec<_> =
-                subject.other_versions(&runs).iter().map(|digest| format!("{digest:.12}")).collect();
-            if !others.is_empty() {
-                notice::note(format_args!(
-                    "{} has had other versions, which you can name by digest: {}",
-                    subject.path,
-                    text::some_of(&others, 10)
-                ));
-            }
+            let graph = lineage::reach(&runs, &subject);
+            self.print(&subject, &graph, common.json);
+            note_limits_of_reach(&subject, &graph, &runs);
+        } else {
+            self.print(&subject, &lineage::ancestry(&runs, &subject), common.json);
         }
         Ok(Exit::Success)
+    }
+
+    fn print(&self, subject: &LineageSubject, graph: &LineageGraph, json: bool) {
+        if json {
+            let edges = graph.edges.iter().copied().collect();
+            terminal::json(&WhyOutput {
+                digest: subject.digest,
+                edges,
+                nodes: &graph.nodes,
+                path: &subject.path,
+            });
+            return;
+        }
+        let lines = if self.mermaid { lineage::mermaid(graph) } else { lineage::tree(graph) };
+        for line in lines {
+            terminal::line(line);
+        }
+    }
+}
+
+/// Reminds the user that the graph is about one version only, since another may have reached more.
+fn note_limits_of_reach(subject: &LineageSubject, graph: &LineageGraph, runs: &Lineage) {
+    if graph.edges.is_empty() {
+        notice::note("no successful run has read this version");
+    }
+    let others: Vec<_> = subject.other_versions(runs).iter().map(|digest| format!("{digest:.12}")).collect();
+    if !others.is_empty() {
+        notice::note(format_args!(
+            "{} has had other versions, which you can name by digest: {}",
+            subject.path,
+            text::some_of(&others, 10)
+        ));
     }
 }

@@ -1,14 +1,14 @@
-//! Replays on Slurm: an array of jobs for all stages that ask for the same resources.
+//! Replays on Slurm, with one array of jobs for all stages that ask for the same resources.
 //!
 //! The submitter has audited the ledger, and signs the verdicts. A job needs only objects, each of which it checks.
 
 use std::{collections::BTreeMap, num::NonZeroUsize};
 
-use ledger_schema::{KeyId, LedgerId};
+use ledger_schema::{KeyId, LedgerId, ObjectRef};
 use serde::{Deserialize, Serialize};
 use stagelog_replay::history::Success;
 
-use super::{Replayed, Replayer, trial};
+use super::{Replayed, Replayer};
 use crate::{
     base::{
         error::{Error, Result},
@@ -16,124 +16,186 @@ use crate::{
         notice::Activity,
         os::signals,
         text,
-        text::count,
     },
     host::slurm::{Cluster, Request, Submission, Watch},
     store::objects::Objects,
 };
 
-/// Slurm's default `MaxArraySize` allows so many.
+/// Slurm's default `MaxArraySize` allows this many tasks in an array.
 const LONGEST_ARRAY: usize = 1000;
 
-/// What an array is to do: a run for each task.
+/// What an array is to do. Each task replays the run that has its number.
 #[derive(Serialize, Deserialize)]
-pub struct Order {
+pub struct ReplayOrder {
     pub ledger: LedgerId,
     pub own_keys: Vec<KeyId>,
     pub runs: Vec<Success>,
 }
 
-/// An array, with the positions of its runs.
-type Array = (Submission, Vec<usize>);
+/// An array that Slurm has accepted.
+struct ReplayArray {
+    submission: Submission,
+    /// For each task, the position of its run among all runs of the replay.
+    positions: Vec<usize>,
+}
 
-/// Arrays that have ended. Their answers stay for a later command until they are discarded.
-#[derive(Default)]
-pub struct Arrays(Vec<Array>);
+impl ReplayArray {
+    /// Returns the numbers of the tasks that have not ended.
+    fn open_tasks(&self) -> impl Iterator<Item = usize> {
+        (0..self.positions.len()).filter(|&task| !self.submission.state(task).is_over())
+    }
 
-impl Arrays {
-    pub fn discard(self) {
-        self.0.into_iter().for_each(|(batch, _)| batch.discard());
+    fn is_open(&self) -> bool {
+        self.open_tasks().next().is_some()
     }
 }
 
+/// Arrays that have ended. Their answers stay on disk for a later command until they are discarded.
+#[derive(Default)]
+pub struct ReplayArrays(Vec<ReplayArray>);
+
+impl ReplayArrays {
+    /// Removes the answers. Call this only when their verdicts are signed or reported.
+    pub fn discard(self) {
+        for array in self.0 {
+            array.submission.discard();
+        }
+    }
+}
+
+/// How an attempt to start an array went.
+enum ArrayStart {
+    Accepted(Box<Submission>),
+    /// Slurm did not take the array. Its stages are not replayable, and the other arrays go on.
+    Refused(Error),
+}
+
 impl Replayer<'_> {
-    pub fn replay_on(
+    /// Returns one result for each run, in the order of `runs`.
+    pub(super) fn replay_on_cluster(
         &self,
         cluster: &Cluster,
         runs: &[Success],
         at_once: Option<NonZeroUsize>,
-    ) -> Result<(Vec<Replayed>, Arrays)> {
-        let (mut results, mut alike) = (BTreeMap::new(), BTreeMap::<_, Vec<_>>::new());
-        for (at, run) in runs.iter().enumerate() {
-            match trial::job(run).and_then(|job| self.check_allowed(run, &job).map(|()| job)) {
-                Ok(job) => alike.entry(job.slurm_request(self.run_options.device)).or_default().push(at),
-                Err(refusal) => drop(results.insert(at, self.not_replayed(run, refusal))),
-            }
-        }
-        let mut arrays = Vec::new();
-        for (request, positions) in
-            alike.iter().flat_map(|(request, all)| all.chunks(LONGEST_ARRAY).map(move |some| (request, some)))
-        {
-            let own = positions.iter().map(|&at| runs[at].clone()).collect();
-            let mut request = request.clone().array_of(positions.len(), at_once);
-            // Slurm's limit holds for one array.
-            request
-                .after_end
-                .extend(arrays.last().filter(|_| at_once.is_some()).map(|(batch, _): &Array| batch.id));
-            match self.begin(cluster, own, request)? {
-                Ok(batch) => arrays.push((batch, positions.to_vec())),
-                Err(error) => results
-                    .extend(positions.iter().map(|&at| (at, self.not_replayed(&runs[at], error.clone())))),
+    ) -> Result<(Vec<Replayed>, ReplayArrays)> {
+        let mut results_by_position = BTreeMap::new();
+        let mut positions_by_request = BTreeMap::<Request, Vec<usize>>::new();
+        for (position, run) in runs.iter().enumerate() {
+            match self.allowed_job(run) {
+                Ok(job) => {
+                    let request = job.slurm_request(self.run_options.device);
+                    positions_by_request.entry(request).or_default().push(position);
+                }
+                Err(refusal) => {
+                    results_by_position.insert(position, self.not_replayed(run, refusal));
+                }
             }
         }
 
-        let (mut watch, activity) = (Watch::default(), Activity::start("Slurm"));
-        let is_open =
-            |(batch, positions): &Array| (0..positions.len()).any(|task| !batch.state(task).is_over());
-        while arrays.iter().any(is_open) {
-            watch.next(arrays.iter_mut().filter(|array| is_open(array)).map(|(batch, _)| batch))?;
-            let tasks = arrays
-                .iter()
-                .flat_map(|(batch, positions)| (0..positions.len()).map(move |task| (batch, task)));
-            let open: Vec<_> = tasks.filter(|(batch, task)| !batch.state(*task).is_over()).collect();
-            open.first().inspect(|(batch, task)| {
-                activity.say(&format!("{} left; {}", open.len(), batch.progress(*task)))
-            });
-        }
-        for (batch, positions) in &mut arrays {
-            for (task, &at) in positions.iter().enumerate() {
-                results.insert(at, self.collect(batch, task, &runs[at])?);
+        let mut arrays: Vec<ReplayArray> = Vec::new();
+        for (request, all_positions) in &positions_by_request {
+            for positions in all_positions.chunks(LONGEST_ARRAY) {
+                let mut request = request.clone().array_of(positions.len(), at_once);
+                // Slurm limits the running tasks of each array apart, so under a limit the arrays take turns.
+                if at_once.is_some()
+                    && let Some(previous) = arrays.last()
+                {
+                    request.after_end.extend([previous.submission.id]);
+                }
+                let array_runs = positions.iter().map(|&position| runs[position].clone()).collect();
+                match self.start_array(cluster, array_runs, &request)? {
+                    ArrayStart::Accepted(submission) => {
+                        arrays.push(ReplayArray { submission: *submission, positions: positions.to_vec() });
+                    }
+                    ArrayStart::Refused(refusal) => {
+                        for &position in positions {
+                            results_by_position
+                                .insert(position, self.not_replayed(&runs[position], refusal.clone()));
+                        }
+                    }
+                }
             }
         }
-        Ok((results.into_values().collect(), Arrays(arrays)))
+
+        let activity = Activity::start("Slurm");
+        await_arrays(&mut arrays, &activity)?;
+        for ReplayArray { submission, positions } in &mut arrays {
+            for (task, &position) in positions.iter().enumerate() {
+                results_by_position.insert(position, self.collect_answer(submission, task, &runs[position])?);
+            }
+        }
+        Ok((results_by_position.into_values().collect(), ReplayArrays(arrays)))
     }
 
-    /// The inner error is Slurm's refusal.
-    fn begin(&self, cluster: &Cluster, runs: Vec<Success>, request: Request) -> Result<Result<Submission>> {
-        let (stages, order) = (
-            count(runs.len(), "stage"),
-            Order { ledger: self.ledger, own_keys: self.own_keys.clone(), runs },
-        );
+    /// Submits an array, or picks up the one that an earlier command left.
+    fn start_array(&self, cluster: &Cluster, runs: Vec<Success>, request: &Request) -> Result<ArrayStart> {
+        let stages = text::count(runs.len(), "stage");
+        let order = ReplayOrder { ledger: self.ledger, own_keys: self.own_keys.clone(), runs };
         // Only the very same command may take an array's answers for its own.
-        let subject =
-            format!("{:?} {}", Vec::from_iter(std::env::args_os().skip(1)), text::json_line(&order));
-        if let Some(batch) = cluster.resume(&subject)? {
-            notice::note(format_args!("picked up job {}, with {stages}", batch.id));
-            return Ok(Ok(batch));
+        let arguments: Vec<_> = std::env::args_os().skip(1).collect();
+        let subject = format!("{arguments:?} {}", text::json_line(&order));
+
+        if let Some(submission) = cluster.resume(&subject)? {
+            notice::note(format_args!("picked up job {}, with {stages}", submission.id));
+            return Ok(ArrayStart::Accepted(Box::new(submission)));
         }
-        let submitted = cluster.submit(&subject, "replay", &order, &request);
-        Ok(submitted.inspect(|batch| notice::note(format_args!("submitted {stages} as job {}", batch.id))))
+        match cluster.submit(&subject, "replay", &order, request) {
+            Ok(submission) => {
+                notice::note(format_args!("submitted {stages} as job {}", submission.id));
+                Ok(ArrayStart::Accepted(Box::new(submission)))
+            }
+            Err(refusal) => Ok(ArrayStart::Refused(refusal)),
+        }
     }
 
-    fn collect(&self, batch: &mut Submission, task: usize, run: &Success) -> Result<Replayed> {
-        let (report, answer) = batch.answer::<Replayed>(task);
-        let mut replayed = answer.unwrap_or_else(|error: Error| {
-            let mut replayed = self.not_replayed(run, error);
-            replayed.explanation.last_lines = batch.new_lines(task);
-            replayed
-        });
-        let (theirs, ours) = (Objects::lockless(batch.folder()), self.evidence.batch());
-        let logs = replayed
-            .event
-            .evidence
-            .iter_mut()
-            .flat_map(|evidence| [&mut evidence.stdout, &mut evidence.stderr]);
-        for log in logs {
-            // After Ctrl-C nothing is copied any more, and the verdict is still worth keeping.
-            *log = log.filter(|_| signals::stopped_by().is_none());
-            log.iter().try_for_each(|log| ours.put_from(&theirs, log))?;
-        }
+    /// Reads the answer of a task that has ended, and copies its logs into the store for evidence.
+    fn collect_answer(&self, submission: &mut Submission, task: usize, run: &Success) -> Result<Replayed> {
+        let (report, answer) = submission.answer::<Replayed>(task);
+        let mut replayed = match answer {
+            Ok(replayed) => replayed,
+            Err(error) => {
+                let mut replayed = self.not_replayed(run, error);
+                replayed.explanation.last_lines = submission.new_lines(task);
+                replayed
+            }
+        };
         replayed.explanation.job = Some(report);
-        ours.commit().map(|()| replayed)
+
+        let job_store = Objects::lockless(submission.folder());
+        let batch = self.evidence.batch();
+        let copy_log = |log: &mut Option<ObjectRef>| -> Result<()> {
+            // After Ctrl-C nothing can be copied any more, and the verdict is still worth keeping.
+            if signals::stopped_by().is_some() {
+                *log = None;
+            }
+            if let Some(log) = log {
+                batch.put_from(&job_store, log)?;
+            }
+            Ok(())
+        };
+        if let Some(evidence) = &mut replayed.event.evidence {
+            copy_log(&mut evidence.stdout)?;
+            copy_log(&mut evidence.stderr)?;
+        }
+        batch.commit()?;
+        Ok(replayed)
     }
+}
+
+/// Waits until every task has ended, and shows how many are left.
+fn await_arrays(arrays: &mut [ReplayArray], activity: &Activity) -> Result<()> {
+    let mut watch = Watch::default();
+    while arrays.iter().any(ReplayArray::is_open) {
+        let open_arrays = arrays.iter_mut().filter(|array| array.is_open());
+        watch.next(open_arrays.map(|array| &mut array.submission))?;
+
+        let tasks_left: usize = arrays.iter().map(|array| array.open_tasks().count()).sum();
+        for array in arrays.iter() {
+            if let Some(task) = array.open_tasks().next() {
+                activity.say(&format!("{tasks_left} left; {}", array.submission.progress(task)));
+                break;
+            }
+        }
+    }
+    Ok(())
 }

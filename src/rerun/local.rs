@@ -11,21 +11,30 @@ use super::{Replayed, Replayer};
 use crate::base::notice::Activity;
 
 impl Replayer<'_> {
-    /// Stages wait on children, so they get threads of their own and leave the pool to the arithmetic.
-    pub fn replay_all(&self, runs: &[Success], jobs: usize) -> Vec<Replayed> {
-        let (next, results) = (AtomicUsize::new(0), Mutex::new(Vec::new()));
+    /// Returns one result for each run, in the order of `runs`.
+    ///
+    /// The runs begin in that order too. A chain relies on this, since each of its stages waits for earlier ones.
+    pub(super) fn replay_on_this_host(&self, runs: &[Success], at_once: usize) -> Vec<Replayed> {
+        let next_position = AtomicUsize::new(0);
+        let results = Mutex::new(Vec::new());
         let work = || {
-            while let at = next.fetch_add(1, Ordering::Relaxed)
-                && let Some(run) = runs.get(at)
-            {
+            loop {
+                let position = next_position.fetch_add(1, Ordering::Relaxed);
+                let Some(run) = runs.get(position) else { break };
                 let activity = Activity::start(&run.name);
                 let replayed = self.replay(run, &|line| activity.say(line));
-                results.lock().unwrap().push((at, replayed));
+                results.lock().unwrap().push((position, replayed));
             }
         };
-        std::thread::scope(|scope| (0..jobs.min(runs.len())).for_each(|_| drop(scope.spawn(work))));
+        // Stages wait on child processes, so they get threads of their own and leave rayon's pool to arithmetic.
+        std::thread::scope(|scope| {
+            for _ in 0..at_once.min(runs.len()) {
+                scope.spawn(work);
+            }
+        });
+
         let mut results = results.into_inner().unwrap();
-        results.sort_by_key(|(at, _)| *at);
+        results.sort_by_key(|(position, _)| *position);
         results.into_iter().map(|(_, replayed)| replayed).collect()
     }
 }

@@ -1,15 +1,19 @@
-//! The fresh folder of one rerun.
+//! The mirror: the fresh folder in which one rerun takes place.
 
-use std::path::{Path, PathBuf};
+use std::{
+    fs,
+    os::unix::fs::{PermissionsExt as _, symlink},
+    path::{Path, PathBuf},
+};
 
 use ledger_schema::{Artifact, StagePath};
 use stagelog_replay::history::Success;
 use tempfile::TempDir;
 
-use super::trial::Kept;
+use super::{RerunError, trial::PlacedScan};
 use crate::{
     base::{
-        error::{Doing as _, Error, Result},
+        error::{Doing as _, Result},
         os::files,
     },
     stage::Workspace,
@@ -20,42 +24,37 @@ use crate::{
 pub struct Mirror<'a> {
     run: &'a Success,
     live: &'a Workspace,
+    /// This folder holds the new root and the rerun's temporary files.
     scratch: TempDir,
     workspace: Workspace,
 }
 
 impl<'a> Mirror<'a> {
-    /// A folder for all the reruns of one stage.
-    pub fn yard(run: &Success, live: &Workspace) -> Result<TempDir> {
-        let project = recorded_project(run)?;
-        // Inside the project, it would be hidden when the project is covered.
-        let is_apart =
-            |folder: &PathBuf| !folder.starts_with(live.root()) && !folder.starts_with(project.as_str());
+    /// Makes the folder that holds all the mirrors of one stage.
+    pub fn work_folder(run: &Success, live: &Workspace) -> Result<TempDir> {
+        let recorded_project = recorded_project(run)?;
         let temporary = std::env::temp_dir();
-        let places = [temporary.as_path(), Path::new("/tmp"), Path::new("/var/tmp")]
-            .into_iter()
-            .filter_map(|place| place.canonicalize().ok());
-        files::temporary_in(&places.into_iter().find(is_apart).unwrap_or(temporary.clone()))
+        for candidate in [temporary.as_path(), Path::new("/tmp"), Path::new("/var/tmp")] {
+            let Ok(folder) = candidate.canonicalize() else { continue };
+            // A folder inside the project would be hidden when a mount covers the project.
+            if !folder.starts_with(live.root()) && !folder.starts_with(recorded_project.as_str()) {
+                return files::temporary_in(&folder);
+            }
+        }
+        files::temporary_in(&temporary)
     }
 
-    /// Mirrors of one `name` in one yard have the same path, and so come one after the other.
-    pub fn new(run: &'a Success, live: &'a Workspace, yard: &Path, name: &str) -> Result<Self> {
-        let scratch =
-            tempfile::Builder::new().prefix(name).rand_bytes(0).tempdir_in(yard).doing("write in", yard)?;
-        let workspace = Workspace::mirror(
-            &scratch.path().join("root"),
-            recorded_project(run)?,
-            scratch.path().join("aside"),
-        );
+    /// Makes an empty mirror. Mirrors with one `name` in one work folder have the same path, so each must be
+    /// dropped before the next is made.
+    pub fn new(run: &'a Success, live: &'a Workspace, work_folder: &Path, name: &str) -> Result<Self> {
+        let scratch = tempfile::Builder::new()
+            .prefix(name)
+            .rand_bytes(0)
+            .tempdir_in(work_folder)
+            .doing("write in", work_folder)?;
+        let root = scratch.path().join("root");
+        let workspace = Workspace::mirror(&root, recorded_project(run)?, scratch.path().join("aside"));
         Ok(Self { run, live, scratch, workspace })
-    }
-
-    /// Puts a file or folder in place, over any recorded one.
-    pub fn supply(&self, Kept { scan, place: from }: &Kept) -> Result<()> {
-        let place = self.place(&scan.artifact.path)?;
-        files::remove(&place);
-        files::create_folder(files::parent(&place))?;
-        objects::copy_scanned(scan, from, &place)
     }
 
     pub fn workspace(&self) -> &Workspace {
@@ -70,76 +69,105 @@ impl<'a> Mirror<'a> {
         self.scratch.path()
     }
 
-    /// Where `path` is in the mirror, unless a link in a recorded folder would lead out of it.
+    /// Returns where `path` is in the mirror, unless a link in a recorded folder would lead out of the mirror.
     pub fn place(&self, path: &StagePath) -> Result<PathBuf> {
         let place = self.workspace.locate(path);
-        match files::link_above(self.scratch(), &place) {
-            Some(_) => Err(Error::unavailable(format!("{path} lies behind a link in a recorded folder"))
-                .old_hint("declare the link's target instead")),
-            None => Ok(place),
+        if files::link_above(self.scratch(), &place).is_some() {
+            return Err(RerunError::BehindLink { path: path.clone() }.into());
+        }
+        Ok(place)
+    }
+
+    /// Like [`Self::place`], but `path` itself may not be a link either.
+    fn place_that_is_no_link(&self, path: &StagePath) -> Result<PathBuf> {
+        let made_up_child = self.place(&path.join("any")?)?;
+        Ok(files::parent(&made_up_child).to_owned())
+    }
+
+    /// Puts the recorded inputs and folders in place. `hidden` are live paths that the rerun will not see.
+    pub fn fill(&self, objects: &Objects, hidden: &[StagePath]) -> Result<()> {
+        let spec = self.run.spec();
+        let mut inputs: Vec<_> = self.run.started.inputs.iter().collect();
+        // In this order, a folder comes before the inputs that lie in it.
+        inputs.sort_by_key(|input| self.workspace.absolute(&input.path));
+        for input in inputs {
+            self.add_input(input, objects, hidden)?;
+        }
+        for folder in self.run.started.folders.iter().chain([&spec.folder]) {
+            files::create_folder(&self.place_that_is_no_link(folder)?)?;
+        }
+        // An output behind a link could be written to a live file.
+        for output in &spec.outputs {
+            self.place_that_is_no_link(&output.path)?;
+        }
+        Ok(())
+    }
+
+    fn add_input(&self, input: &Artifact, objects: &Objects, hidden: &[StagePath]) -> Result<()> {
+        // An earlier folder may have brought the input along. All inputs are rehashed before the stage starts.
+        if self.workspace.locate(&input.path).exists() {
+            return Ok(());
+        }
+        let place = self.place(&input.path)?;
+        files::create_folder(files::parent(&place))?;
+        // An earlier folder may have a dangling link where this input belongs.
+        if place.is_symlink() {
+            fs::remove_file(&place).doing("remove", &place)?;
+        }
+        if !self.run.spec().no_store {
+            objects
+                .check_out(input, &place)
+                .map_err(|error| error.at(format_args!("input {}", input.path)))?;
+            return Ok(());
+        }
+
+        check_live(self.run, input, self.live, objects)?;
+        let live_copy = self.live.locate(&input.path);
+        if self.will_be_hidden(&input.path, hidden) {
+            objects::copy_scanned(&objects.describe(input)?, &live_copy, &place)
+        } else {
+            // Data that was too large to store is too large to copy.
+            symlink(live_copy, &place).doing("link", &place)
         }
     }
 
-    /// Puts the inputs in place. `covered` are live paths that the rerun will not be able to see.
-    pub fn fill(&self, objects: &Objects, covered: &[StagePath]) -> Result<()> {
-        let spec = self.run.spec();
-        let mut inputs: Vec<_> = self.run.started.inputs.iter().collect();
-        inputs.sort_by_key(|input| self.workspace.absolute(&input.path));
-        for input in inputs {
-            // An earlier folder may have brought it along. All is rehashed before the stage starts.
-            let place = self.workspace.locate(&input.path);
-            if place.exists() {
-                continue;
-            }
-            files::create_folder(files::parent(&self.place(&input.path)?))?;
-            if place.is_symlink() {
-                std::fs::remove_file(&place).doing("remove", &place)?;
-            }
-            if !spec.no_store {
-                objects
-                    .check_out(input, &place)
-                    .map_err(|error| error.at(format_args!("input {}", input.path)))?;
-                continue;
-            }
-            check_live(self.run, input, self.live, objects)?;
-            let absolute = self.workspace.absolute(&input.path);
-            let overlaps = |other: &StagePath| other.contains(&absolute) || absolute.contains(other);
-            if overlaps(&self.workspace.absolute(&StagePath::project())) || covered.iter().any(overlaps) {
-                objects::copy_scanned(&objects.describe(input)?, &self.live.locate(&input.path), &place)?;
-            } else {
-                // Data that was too large to store is too large to copy.
-                std::os::unix::fs::symlink(self.live.locate(&input.path), &place).doing("link", &place)?;
-            }
-        }
-        for folder in self.run.started.folders.iter().chain([&spec.folder]) {
-            files::create_folder(files::parent(&self.place(&folder.join("any")?)?))?;
-        }
-        spec.outputs.iter().try_for_each(|output| self.place(&output.path.join("any")?).map(drop))
+    /// Says whether any of the live `path` lies in the project or in one of the `hidden` paths.
+    fn will_be_hidden(&self, path: &StagePath, hidden: &[StagePath]) -> bool {
+        let absolute = self.workspace.absolute(path);
+        let overlaps = |other: &StagePath| other.contains(&absolute) || absolute.contains(other);
+        overlaps(&self.workspace.absolute(&StagePath::project())) || hidden.iter().any(overlaps)
+    }
+
+    /// Puts a file or folder in place, over any recorded one.
+    pub fn supply(&self, supply: &PlacedScan) -> Result<()> {
+        let place = self.place(supply.path())?;
+        files::remove(&place);
+        files::create_folder(files::parent(&place))?;
+        objects::copy_scanned(&supply.scan, &supply.place, &place)
     }
 }
 
+impl Drop for Mirror<'_> {
+    /// Makes all folders writable, because a read-only one that the stage left would stop the clean-up.
+    fn drop(&mut self) {
+        for entry in walkdir::WalkDir::new(self.scratch()).into_iter().flatten() {
+            if entry.file_type().is_dir() {
+                let _ = fs::set_permissions(entry.path(), fs::Permissions::from_mode(0o700));
+            }
+        }
+    }
+}
+
+/// Returns the absolute path that the project had when the run was recorded.
 fn recorded_project(run: &Success) -> Result<StagePath> {
     Ok(StagePath::project().join("/")?.join(&run.started.environment.project)?)
 }
 
-impl Drop for Mirror<'_> {
-    /// A stage may leave read-only folders, which would stop the clean-up.
-    fn drop(&mut self) {
-        use std::os::unix::fs::PermissionsExt as _;
-        for entry in walkdir::WalkDir::new(self.scratch())
-            .into_iter()
-            .flatten()
-            .filter(|entry| entry.file_type().is_dir())
-        {
-            let _ = std::fs::set_permissions(entry.path(), std::fs::Permissions::from_mode(0o700));
-        }
-    }
-}
-
-/// Checks that what was recorded without a copy is still at its path.
+/// Checks that a file or folder which was recorded without a copy is still at its path.
 pub fn check_live(run: &Success, recorded: &Artifact, live: &Workspace, objects: &Objects) -> Result<()> {
-    live.changes(run.spec(), recorded, objects)?.first().map_or(Ok(()), |change| {
-        Err(Error::unavailable(format!("no copy was stored, and {change}"))
-            .old_hint("put the recorded data back, or record the stage again"))
-    })
+    let changes = live.changes(run.spec(), recorded, objects)?;
+    match changes.into_iter().next() {
+        Some(change) => Err(RerunError::NoCopy { change }.into()),
+        None => Ok(()),
+    }
 }

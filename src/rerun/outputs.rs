@@ -1,14 +1,24 @@
-//! Holds what a rerun wrote against the record, under each output's contract.
+//! Compares what a rerun wrote with the record, under each output's contract.
+//!
+//! This module fetches the bytes and words the clues. The rules that it applies are in `decide::output`.
 
 use ledger_schema::{
     Artifact,
-    body::{Contract, Output, OutputVerdict, Verdict},
+    body::{Output, OutputVerdict, Verdict},
 };
 use stagelog_replay::{history::Success, plan};
 
-use super::{Replayer, mirror, trial::Kept};
+use super::{
+    Replayer, RerunError,
+    decide::output::{ContentDigests, needs_comparison, under_contract},
+    mirror,
+    trial::PlacedScan,
+};
 use crate::{
-    base::error::{Error, Exit, Result},
+    base::{
+        error::{Error, ErrorKind, Result},
+        os::signals,
+    },
     formats::{
         diff,
         diff::{Comparison, Side, advice},
@@ -20,19 +30,22 @@ use crate::{
 /// How many differences an output's verdict lists.
 const MOST_DETAILS: usize = 20;
 
-pub struct Judged {
+pub struct JudgedOutput {
     pub verdict: OutputVerdict,
-    /// Absent if the bytes are equal, or could not be compared.
+    /// The comparison is absent if the bytes are equal, or could not be compared.
     pub comparison: Option<Comparison>,
     pub clues: Vec<String>,
 }
 
 impl Replayer<'_> {
-    pub(super) fn judge_outputs(&self, run: &Success, replayed: &[Kept]) -> Result<Vec<Judged>> {
-        let outputs = run.spec().outputs.iter().zip(&run.finished.outputs).zip(replayed);
-        outputs
-            .map(|((declared, recorded), replayed)| self.judge_output(run, declared, recorded, replayed))
-            .collect()
+    /// `replayed` has the rerun's outputs, in the order in which the stage declares them.
+    pub(super) fn judge_outputs(&self, run: &Success, replayed: &[PlacedScan]) -> Result<Vec<JudgedOutput>> {
+        let mut judged = Vec::new();
+        let recorded_outputs = run.spec().outputs.iter().zip(&run.finished.outputs);
+        for ((declared, recorded), replayed) in recorded_outputs.zip(replayed) {
+            judged.push(self.judge_output(run, declared, recorded, replayed)?);
+        }
+        Ok(judged)
     }
 
     fn judge_output(
@@ -40,88 +53,93 @@ impl Replayer<'_> {
         run: &Success,
         declared: &Output,
         recorded: &Artifact,
-        replayed: &Kept,
-    ) -> Result<Judged> {
-        let (path, artifact) = (&declared.path, &replayed.scan.artifact);
+        replayed: &PlacedScan,
+    ) -> Result<JudgedOutput> {
+        let artifact = &replayed.scan.artifact;
         let changes = Scan::changes(recorded, Some(&replayed.scan), self.objects);
-        let mut judged = Judged {
-            verdict: plan::judge(declared.compare, recorded, Some(artifact), &changes),
-            comparison: None,
-            clues: Vec::new(),
-        };
-        let same_content =
-            recorded.content.zip(artifact.content).map(|(recorded, replayed)| recorded == replayed);
-        let is_comparable = (recorded.r#type, recorded.executable) == (artifact.r#type, artifact.executable);
+        let by_digest = plan::judge(declared.compare, recorded, Some(artifact), &changes);
+        let mut judged = JudgedOutput { verdict: by_digest, comparison: None, clues: Vec::new() };
+        let content_digests = ContentDigests::of(recorded, artifact);
 
-        if judged.verdict.verdict == Verdict::Diverged && is_comparable {
-            let original = self.original(run, recorded);
-            let found = match original.and_then(|original| {
-                diff::compare(&original, &replayed.side(), path.as_str(), declared.into())
-            }) {
-                Ok(comparison) => judged.take(comparison, declared),
-                Err(error) if error.exit == Exit::Damaged => return Err(error),
-                Err(error) => judged.without_original(declared, same_content, error)?,
+        if needs_comparison(judged.verdict.verdict, recorded, artifact) {
+            let found = match self.compare(run, declared, recorded, replayed) {
+                Ok(comparison) => judged.note_comparison(comparison, declared),
+                // Damage of any sort is reported. Digests must not stand in for a damaged object.
+                Err(error) if error.kind() == ErrorKind::Damaged => return Err(error),
+                Err(error) => judged.fall_back_on_digests(declared, content_digests, error)?,
             };
-            if declared.compare.looks_inside() && declared.compare.accepts(found) {
-                judged.verdict.verdict = found;
-            }
+            judged.verdict.verdict = under_contract(declared.compare, found);
         }
-        // Snapshots show that digest, and it is only the signer's word. The bytes have the last one.
-        if same_content == Some(false) && judged.verdict.verdict <= Verdict::SameContent {
+        // Snapshots show the recorded content digest, which is only its signer's word. The bytes decide.
+        if content_digests.are_belied_by(judged.verdict.verdict) {
+            let path = &declared.path;
             judged.clues.push(format!("the recorded content digest is not that of the recorded {path}"));
         }
         Ok(judged)
     }
 
-    /// The recorded output: from the store, or else from the project if it still has its digest.
+    fn compare(
+        &self,
+        run: &Success,
+        declared: &Output,
+        recorded: &Artifact,
+        replayed: &PlacedScan,
+    ) -> Result<Comparison> {
+        let original = self.original(run, recorded)?;
+        diff::compare(&original, &replayed.side(), declared.path.as_str(), declared.into())
+    }
+
+    /// Returns the recorded output: from the store, or else from the project if it still has its digest there.
     fn original(&self, run: &Success, recorded: &Artifact) -> Result<Side> {
         if self.objects.has_whole(&recorded.object()) {
             return sides::stored(recorded, self.objects);
         }
-        mirror::check_live(run, recorded, self.live, self.objects).or_else(|changed| {
-            match run.spec().no_store {
-                true => Err(changed),
-                false => self.objects.check(&recorded.object()),
+        if let Err(changed) = mirror::check_live(run, recorded, self.live, self.objects) {
+            if run.spec().no_store {
+                return Err(changed);
             }
-        })?;
+            // The store ought to have had the output, so its error is the one that explains the loss.
+            self.objects.check(&recorded.object())?;
+        }
         Ok(sides::scanned(&self.objects.describe(recorded)?, &self.live.locate(&recorded.path)))
     }
 }
 
-impl Judged {
-    fn take(&mut self, comparison: Comparison, declared: &Output) -> Verdict {
+impl JudgedOutput {
+    /// Takes details and clues from a comparison. Returns the strongest verdict that it found to hold.
+    fn note_comparison(&mut self, comparison: Comparison, declared: &Output) -> Verdict {
+        let path = &declared.path;
         self.verdict.details = comparison.differences.iter().take(MOST_DETAILS).cloned().collect();
         self.verdict.distance = comparison.distance();
-        self.clues.extend(comparison.doubts.iter().map(|doubt| format!("{}: {doubt}", declared.path)));
-        self.clues.extend(
-            advice::loosening(&comparison, declared.into())
-                .map(|keys| format!("{} would pass with {keys}", declared.path)),
-        );
-        self.comparison.insert(comparison).verdict
+        for doubt in &comparison.doubts {
+            self.clues.push(format!("{path}: {doubt}"));
+        }
+        if let Some(keys) = advice::loosening(&comparison, declared.into()) {
+            self.clues.push(format!("{path} would pass with {keys}"));
+        }
+        let found = comparison.verdict;
+        self.comparison = Some(comparison);
+        found
     }
 
-    /// Digests can say that two things are equal, but not how near they are.
-    fn without_original(
+    /// Returns what the content digests show, after `error` has kept the bytes from being compared.
+    fn fall_back_on_digests(
         &mut self,
         declared: &Output,
-        same_content: Option<bool>,
+        digests: ContentDigests,
         error: Error,
     ) -> Result<Verdict> {
-        crate::base::os::signals::check()?;
+        // A comparison that Ctrl-C cut short must lead to no verdict.
+        signals::check()?;
         let path = &declared.path;
-        if same_content == Some(true) {
-            self.clues
-                .push(format!("{path} has the signed content digest; its recorded bytes were not compared"));
-            return Ok(Verdict::SameContent);
-        }
-        if matches!((declared.compare, same_content), (Contract::Tolerance(_), _) | (Contract::Content, None))
-        {
-            return Err(Error {
-                exit: Exit::Unavailable,
-                ..error.at(format_args!("{path} cannot be compared with the record"))
-            });
-        }
-        self.clues.push(format!("nothing shows where {path} differs: {error}"));
-        Ok(Verdict::Diverged)
+        let Some(found) = digests.verdict(declared.compare) else {
+            return Err(RerunError::Incomparable { path: path.clone(), source: error }.into());
+        };
+        self.clues.push(if digests == ContentDigests::Equal {
+            format!("{path} has the signed content digest; its recorded bytes were not compared")
+        } else {
+            format!("nothing shows where {path} differs: {error}")
+        });
+        Ok(found)
     }
 }

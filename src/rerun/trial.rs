@@ -1,4 +1,4 @@
-//! One rerun of a stage, as it was recorded or with something changed.
+//! A trial: one rerun of a stage, as it was recorded or with something changed.
 
 use std::{
     collections::VecDeque,
@@ -7,22 +7,16 @@ use std::{
     sync::Mutex,
 };
 
-use ledger_schema::{
-    StagePath,
-    body::{Cause, Environment},
-};
+use ledger_schema::{StagePath, body::Environment};
 use stagelog_replay::history::Success;
 
-use super::{Replayer, Venue, isolation::Exposure, mirror::Mirror};
+use super::{Replayer, RerunError, decide::failure, isolation::Exposure, mirror::Mirror};
 use crate::{
-    base::{
-        error::{Error, Result},
-        os::files,
-    },
+    base::{error::Result, os::files},
     formats::diff::Side,
     host::{
         environment::pins::Pins,
-        runners::{Echo, trace, trace::Traced},
+        runners::{Echo, Launch, trace, trace::Traced},
     },
     kinds,
     stage::{Execution, Job, Outcome, Purpose, RunOptions, RunSetup, sides},
@@ -32,199 +26,269 @@ use crate::{
     },
 };
 
-/// How much of a rerun's output is searched for clues, and shown.
+/// This many of the lines that a rerun printed last are searched for clues.
 const LAST_LINES: usize = 40;
 
-/// The default is as recorded.
+/// How a trial differs from the recorded run. By default it does not differ.
 #[derive(Clone, Default)]
 pub struct Conditions {
+    /// These variables are set or unset on top of the spec's.
     pub variables: Pins,
     pub umask: Option<u32>,
-    /// How many threads a built-in stage has. A command with 1 is kept to one core.
+    /// How many threads a built-in stage has. A command is kept to one core if this is 1.
     pub threads: Option<usize>,
     pub run_options: Option<RunOptions>,
-    /// In a folder of another path and length.
+    /// Whether the trial takes place in a folder whose path has another name and length.
     pub elsewhere: bool,
-    /// Beside the recorded inputs, or in their place.
-    pub supplies: Vec<Kept>,
+    /// These files are put beside the recorded inputs, or in their place.
+    pub supplies: Vec<PlacedScan>,
+    /// Whether to note which files the command uses, where this host allows that.
     pub traced: bool,
 }
 
 /// A file or folder that was hashed, and where it is.
 #[derive(Clone)]
-pub struct Kept {
+pub struct PlacedScan {
     pub scan: Scan,
     pub place: PathBuf,
 }
 
-impl Kept {
+impl PlacedScan {
+    /// Returns the path by which stages know it.
     pub fn path(&self) -> &StagePath {
         &self.scan.artifact.path
     }
 
+    /// Returns it as one side of a comparison.
     pub fn side(&self) -> Side {
         sides::scanned(&self.scan, &self.place)
     }
 
-    /// Takes it out of a mirror, to a new place.
-    pub fn moved(&self, to: PathBuf) -> Result<Self> {
-        if self.place.is_symlink() || fs::rename(&self.place, &to).is_err() {
-            objects::copy_scanned(&self.scan, &self.place, &to)?;
+    /// Takes it out of a mirror, so that it outlasts the mirror.
+    pub fn move_to(&self, place: PathBuf) -> Result<Self> {
+        // A link might lead into the mirror, so its target is copied.
+        if self.place.is_symlink() || fs::rename(&self.place, &place).is_err() {
+            objects::copy_scanned(&self.scan, &self.place, &place)?;
         }
-        Ok(Self { scan: self.scan.clone(), place: to })
+        Ok(Self { scan: self.scan.clone(), place })
     }
 }
 
-/// The reruns of one recorded run.
+/// Makes the trials of one recorded run.
 pub struct Trials<'a> {
     pub replayer: &'a Replayer<'a>,
     pub run: &'a Success,
-    pub yard: &'a Path,
-    /// Hears each line that a rerun prints.
+    /// The folder that holds the mirrors.
+    pub work_folder: &'a Path,
+    /// This function is given each line that a rerun prints.
     pub show: &'a (dyn Fn(&str) + Sync),
 }
 
-/// A rerun that has ended. Its folder lasts as long as this.
+/// A rerun that has ended. Its folder lasts as long as this value.
 pub struct Trial<'a> {
     mirror: Mirror<'a>,
     pub outcome: Outcome,
     pub environment: Environment,
     pub last_lines: Vec<String>,
-    /// Live paths that it could not see.
-    pub covered: Vec<StagePath>,
+    /// The live paths that the rerun could not see, although a link or an editable install leads there.
+    pub hidden: Vec<StagePath>,
+    /// The files that the rerun used. This is empty unless it was traced.
     pub traced: Traced,
 }
 
 impl Trial<'_> {
-    /// None if it failed.
-    pub fn outputs(&self) -> Vec<Kept> {
-        let scans = self.outcome.result.iter().flat_map(|products| &products.outputs);
-        scans
-            .map(|scan| Kept {
-                scan: scan.clone(),
-                place: self.mirror.workspace().locate(&scan.artifact.path),
-            })
+    /// Returns the outputs in the order in which the stage declares them. A rerun that failed has none.
+    pub fn outputs(&self) -> Vec<PlacedScan> {
+        let Ok(products) = &self.outcome.result else { return Vec::new() };
+        let workspace = self.mirror.workspace();
+        products
+            .outputs
+            .iter()
+            .map(|scan| PlacedScan { scan: scan.clone(), place: workspace.locate(&scan.artifact.path) })
             .collect()
     }
 }
 
+/// Returns the job that does again what `run` did.
 pub fn job(run: &Success) -> Result<Job> {
     let mut job = Job::new(run.name.clone(), run.spec().clone(), kinds::recorded(run.spec())?);
     job.requirements = run.started.requirements.clone();
+    // A replay may take place on any host that meets the other requirements.
     job.requirements.host = None;
     job.slurm = run.started.slurm.clone();
     Ok(job)
 }
 
 impl<'a> Trials<'a> {
-    pub fn job(&self) -> Result<Job> {
-        job(self.run)
-    }
-
-    /// An error says something about this machine, and nothing about the stage.
+    /// Reruns the stage once.
+    ///
+    /// An error says something about this machine, and nothing about the stage. A failure of the stage itself is
+    /// in the trial's outcome.
     pub fn run(&self, conditions: &Conditions) -> Result<Trial<'a>> {
         let Self { replayer, run, .. } = *self;
-        let mut job = self.job()?;
-        job.spec.variables.extend(conditions.variables.clone());
+        let job = self.job_under(conditions)?;
         let secrets = Secrets::from_environment(&job.spec.secrets, None)?;
-        let mirror = Mirror::new(
-            run,
-            replayer.live,
-            self.yard,
-            if conditions.elsewhere { "elsewhere" } else { "here" },
-        )?;
-        let exposure = replayer
-            .runs_command_on_host(run)
-            .then(|| Exposure::of(run, &mirror, replayer.objects))
-            .transpose()?;
-        let covered = exposure.as_ref().map_or(&[][..], Exposure::covered).to_vec();
-        mirror.fill(replayer.objects, &covered)?;
-        conditions.supplies.iter().try_for_each(|supply| mirror.supply(supply))?;
-        // A container sees only what is declared.
-        let undeclared = conditions
-            .supplies
-            .iter()
-            .map(Kept::path)
-            .filter(|path| !run.started.inputs.iter().any(|input| input.path.contains(path)));
-        if job.declaration().command.is_some() {
-            job.spec.inputs.extend(undeclared.cloned());
+
+        let mirror_name = if conditions.elsewhere { "elsewhere" } else { "here" };
+        let mirror = Mirror::new(run, replayer.live, self.work_folder, mirror_name)?;
+        // Only a command on the host can reach live files.
+        let mut exposure = None;
+        let mut hidden = Vec::new();
+        if replayer.runs_command_on_host(run) {
+            let found = Exposure::of(run, &mirror, replayer.objects)?;
+            hidden = found.indirect_targets().to_vec();
+            exposure = Some(found);
+        }
+        mirror.fill(replayer.objects, &hidden)?;
+        for supply in &conditions.supplies {
+            mirror.supply(supply)?;
         }
 
         let setup = RunSetup {
             purpose: Purpose::Replay(run, replayer.objects),
             run_options: conditions.run_options.as_ref().unwrap_or(replayer.run_options),
-            image: run.started.image.as_ref().filter(|_| replayer.on != Some(Venue::Local)),
-            trusted_project: replayer.trusts(run).then(|| replayer.live.root()),
+            image: replayer.image(run),
+            trusted_project: if replayer.trusts(run) { Some(replayer.live.root()) } else { None },
         };
         let execution = Execution::prepare(&job, mirror.workspace(), replayer.evidence, secrets, setup)?;
         self.check_inputs(execution.inputs(), &conditions.supplies)?;
-        let mut launch = exposure
-            .as_ref()
-            .map(|exposure| exposure.launch(execution.inputs(), replayer.threads))
-            .transpose()?
-            .unwrap_or_default();
-        if let Some(exposure) = &exposure {
-            (launch.umask, launch.one_core) =
-                (conditions.umask.or(launch.umask), conditions.threads == Some(1));
-            if conditions.traced && trace::check_allowed().is_ok() {
-                let folder = mirror.scratch().join("trace");
-                files::create_folder(&folder)?;
-                launch.trace = Some(trace::Plan { roots: exposure.roots(), folder });
-            }
-        }
+        let launch = match &exposure {
+            Some(exposure) => self.launch_on_host(exposure, &mirror, execution.inputs(), conditions)?,
+            None => Launch::default(),
+        };
         let environment = execution.environment(&launch);
 
-        let last_lines = Mutex::new(VecDeque::new());
-        let hear = |line: &str| {
+        let tail = OutputTail::default();
+        let on_line = |line: &str| {
             (self.show)(line);
-            let mut lines = last_lines.lock().unwrap();
-            lines.push_back(line.to_owned());
-            if lines.len() > LAST_LINES {
-                lines.pop_front();
-            }
+            tail.push(line);
         };
-        let work = || execution.run(&launch, Echo::Lines(&hear));
-        let outcome = match conditions.threads.filter(|_| job.declaration().command.is_none()) {
-            Some(threads) => rayon::ThreadPoolBuilder::new()
-                .num_threads(threads)
-                .build()
-                .map_err(Error::unavailable)?
-                .install(work),
-            None => work(),
+        // A command is told its thread count by variables. Only a built-in stage computes in this process.
+        let own_threads = if job.declaration().command.is_none() { conditions.threads } else { None };
+        let outcome = with_threads(own_threads, || execution.run(&launch, Echo::Lines(&on_line)))?;
+        self.check_host_is_blameless(&outcome, exposure.as_ref())?;
+
+        let traced = match &launch.trace {
+            Some(plan) => plan.read()?,
+            None => Traced::default(),
         };
-        if let Err(failure) = &outcome.result {
-            // A cluster's node may be shared, and far slower than the host that the timeout was set for.
-            let is_slow = failure.cause == Cause::TimedOut && replayer.on == Some(Venue::Slurm);
-            if is_slow || matches!(failure.cause, Cause::Unavailable | Cause::Interrupted) {
-                return Err(failure.error.clone());
-            }
-            if let Some(folder) = exposure.iter().flat_map(Exposure::missing_toolchains).next() {
-                let message = format!("{}, and the project's {folder} is not here", failure.error);
-                return Err(Error::unavailable(message).old_hint("make that environment again"));
-            }
-        }
-        let traced = launch.trace.as_ref().map(trace::Plan::read).transpose()?.unwrap_or_default();
         drop(execution);
-        Ok(Trial {
-            mirror,
-            outcome,
-            environment,
-            last_lines: last_lines.into_inner().unwrap().into(),
-            covered,
-            traced,
-        })
+        Ok(Trial { mirror, outcome, environment, last_lines: tail.into_lines(), hidden, traced })
     }
 
-    fn check_inputs(&self, present: &[Scan], supplies: &[Kept]) -> Result<()> {
-        let is_supplied = |path: &StagePath| {
-            supplies.iter().any(|supply| supply.path().contains(path) || path.contains(supply.path()))
-        };
-        let recorded =
-            self.run.started.inputs.iter().enumerate().filter(|(_, input)| !is_supplied(&input.path));
-        let mut changes = recorded
-            .flat_map(|(position, input)| Scan::changes(input, present.get(position), self.replayer.objects));
-        changes.next().map_or(Ok(()), |change| {
-            Err(Error::unavailable(format!("the recorded inputs cannot be had: {change}")))
-        })
+    fn job_under(&self, conditions: &Conditions) -> Result<Job> {
+        let mut job = job(self.run)?;
+        job.spec.variables.extend(conditions.variables.clone());
+        // A container sees only what is declared, so a command's supplies must be inputs.
+        if job.declaration().command.is_some() {
+            for supply in &conditions.supplies {
+                if !self.run.started.inputs.iter().any(|input| input.path.contains(supply.path())) {
+                    job.spec.inputs.push(supply.path().clone());
+                }
+            }
+        }
+        Ok(job)
+    }
+
+    /// Checks that the mirror has the recorded inputs, except where they were replaced on purpose.
+    fn check_inputs(&self, present: &[Scan], supplies: &[PlacedScan]) -> Result<()> {
+        for (position, input) in self.run.started.inputs.iter().enumerate() {
+            let overlaps = |supply: &PlacedScan| {
+                supply.path().contains(&input.path) || input.path.contains(supply.path())
+            };
+            if supplies.iter().any(overlaps) {
+                continue;
+            }
+            let changes = Scan::changes(input, present.get(position), self.replayer.objects);
+            if let Some(change) = changes.into_iter().next() {
+                return Err(RerunError::InputsChanged { change }.into());
+            }
+        }
+        Ok(())
+    }
+
+    fn launch_on_host(
+        &self,
+        exposure: &Exposure<'_>,
+        mirror: &Mirror<'_>,
+        inputs: &[Scan],
+        conditions: &Conditions,
+    ) -> Result<Launch> {
+        let mut launch = exposure.launch(inputs, self.replayer.threads)?;
+        if conditions.umask.is_some() {
+            launch.umask = conditions.umask;
+        }
+        launch.one_core = conditions.threads == Some(1);
+        if conditions.traced && trace::check_allowed().is_ok() {
+            let folder = mirror.scratch().join("trace");
+            files::create_folder(&folder)?;
+            launch.trace = Some(trace::Plan { roots: exposure.project_roots(), folder });
+        }
+        Ok(launch)
+    }
+
+    /// Returns an error if the rerun failed for a reason that may lie with this host.
+    fn check_host_is_blameless(&self, outcome: &Outcome, exposure: Option<&Exposure<'_>>) -> Result<()> {
+        let Err(failed) = &outcome.result else { return Ok(()) };
+        if failure::is_due_to_host(failed.cause, self.replayer.on) {
+            return Err(failed.error.clone());
+        }
+        if let Some(exposure) = exposure
+            && let Some(folder) = exposure.missing_toolchain()
+        {
+            return Err(RerunError::ToolchainMissing {
+                failure: failed.error.clone(),
+                folder: folder.clone(),
+            }
+            .into());
+        }
+        Ok(())
+    }
+}
+
+/// Does `work` in a pool with that many threads, or with `None`, in the pool of the whole process.
+fn with_threads<T: Send>(threads: Option<usize>, work: impl FnOnce() -> T + Send) -> Result<T> {
+    let Some(threads) = threads else { return Ok(work()) };
+    let pool =
+        rayon::ThreadPoolBuilder::new().num_threads(threads).build().map_err(RerunError::ThreadPool)?;
+    Ok(pool.install(work))
+}
+
+/// Keeps the last lines that a rerun printed, on either stream.
+#[derive(Default)]
+struct OutputTail(Mutex<VecDeque<String>>);
+
+impl OutputTail {
+    fn push(&self, line: &str) {
+        let mut lines = self.0.lock().unwrap();
+        lines.push_back(line.to_owned());
+        if lines.len() > LAST_LINES {
+            lines.pop_front();
+        }
+    }
+
+    fn into_lines(self) -> Vec<String> {
+        self.0.into_inner().unwrap().into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_last_lines_are_kept() {
+        let tail = OutputTail::default();
+        for number in 0..=LAST_LINES {
+            tail.push(&number.to_string());
+        }
+        let lines = tail.into_lines();
+        assert_eq!(lines.len(), LAST_LINES);
+        assert_eq!(lines[0], "1");
+    }
+
+    #[test]
+    fn a_built_in_stage_gets_the_threads_that_an_experiment_asks_for() {
+        assert_eq!(with_threads(Some(3), rayon::current_num_threads).unwrap(), 3);
     }
 }

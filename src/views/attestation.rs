@@ -1,62 +1,235 @@
-//! A stage's run as an in-toto Statement with SLSA provenance.
+//! Gives a stage's run as an in-toto Statement with SLSA provenance.
 
-use ledger_schema::{Artifact, ObjectType, Time};
-use serde_json::{Value, json};
+use std::collections::BTreeSet;
+
+use ledger_schema::{
+    Artifact, Digest, LedgerId, ObjectType, RunId, StageName, Time,
+    body::{Environment, Spec},
+    canonical, dsse,
+};
+use serde::Serialize;
 use stagelog_replay::{
     lineage::{Lineage, Step},
     rules::Rules,
 };
 
-/// docs/audit.md says what its parameters are.
+use super::ViewError;
+use crate::{
+    audit::audited,
+    base::error::Result,
+    store::{keys::Key, ledger::Ledger},
+};
+
+/// docs/audit.md says what the parameters of this build type are.
 const BUILD_TYPE: &str = "urn:stagelog:build-type:stage:v1";
 
-/// `None` for a run that made nothing which has a digest.
-pub fn statement(step: &Step, began: Time, lineage: &Lineage, rules: &Rules) -> Option<Value> {
-    let resource = |name: String, digest| json!({ "name": name, "digest": { "sha256": digest } });
-    // Other tools know no digest of a folder, so each file stands for itself.
-    let files = |artifacts: &[Artifact]| -> Vec<_> {
-        let parts = artifacts
-            .iter()
-            .flat_map(|artifact| lineage.parts(artifact).skip((artifact.r#type == ObjectType::Tree).into()));
-        parts.map(|(path, digest)| resource(path, digest)).collect()
+/// Verifies the ledger, and returns a DSSE envelope that `key` has signed, about the latest success of a stage.
+/// With `run`, it is about the success in the run whose id starts so.
+pub fn attest(ledger: &Ledger, key: &Key, stage: &str, run: Option<&str>) -> Result<serde_json::Value> {
+    let (rules, lineage) = audited::lineage(ledger, None)?;
+    let run = match run {
+        Some(start) => Some(ledger.locked(|locked| locked.run(start))?),
+        None => None,
     };
-    let (run, environment) = (&step.run, &step.run.started.environment);
-    let mut subject = files(&run.finished.outputs);
-    subject.extend(run.image().map(|image| resource(image.reference, image.id.0)));
-    for (folder, install) in step.installs() {
-        subject.extend(
-            install.files.into_iter().map(|(name, digest)| resource(format!("{folder}/{name}"), digest)),
-        );
+    let step = latest_success(&lineage, stage, run)?;
+    let (began, member) = ledger.locked(|locked| {
+        let began = locked.event(step.began)?.event().time;
+        Ok((began, locked.member(key.private.public().id())?))
+    })?;
+    if member.is_none_or(|member| member.ended.is_some()) {
+        return Err(ViewError::KeyIsNoMember { path: key.path.clone() }.into());
     }
-    let mut dependencies = files(&run.started.inputs);
-    dependencies.extend(run.started.image.iter().map(|image| resource(image.reference.clone(), image.id.0)));
-    dependencies.extend(
-        environment
-            .git_commit
-            .iter()
-            .map(|commit| json!({ "name": "git", "digest": { "gitCommit": commit } })),
-    );
+    // Without its listing, a folder's files would be left out in silence.
+    for artifact in step.run.started.inputs.iter().chain(&step.run.finished.outputs) {
+        ledger.objects().describe(artifact)?;
+    }
 
-    (!subject.is_empty()).then(|| {
-        json!({
-            "_type": "https://in-toto.io/Statement/v1",
-            "subject": subject,
-            "predicateType": "https://slsa.dev/provenance/v1",
-            "predicate": {
-                "buildDefinition": {
-                    "buildType": BUILD_TYPE,
-                    "externalParameters": { "stage": run.name, "spec": run.spec() },
-                    "internalParameters": {
-                        "environment": environment,
-                        "ledger": { "id": rules.ledger(), "origin": rules.founder().name(), "event": run.index },
-                    },
-                    "resolvedDependencies": dependencies,
-                },
-                "runDetails": {
-                    "builder": { "id": format!("urn:stagelog:key:{}", run.signer), "version": { "stagelog": environment.stagelog } },
-                    "metadata": { "invocationId": run.run, "startedOn": began, "finishedOn": step.time },
-                },
-            },
-        })
-    })
+    let statement = statement(step, began, &lineage, &rules);
+    if statement.subject.is_empty() {
+        return Err(ViewError::NothingToAttest { name: stage.to_owned() }.into());
+    }
+    Ok(dsse::envelope(canonical::to_string(&statement).as_bytes(), &key.private))
+}
+
+fn latest_success<'a>(lineage: &'a Lineage, stage: &str, run: Option<RunId>) -> Result<&'a Step> {
+    let steps: Vec<_> =
+        lineage.steps().iter().filter(|step| run.is_none_or(|run| run == step.run.run)).collect();
+    if let Some(step) = steps.iter().rfind(|step| step.run.name.as_str() == stage) {
+        return Ok(step);
+    }
+    let known: BTreeSet<_> = steps.iter().map(|step| step.run.name.to_string()).collect();
+    Err(ViewError::NeverSucceeded { name: stage.to_owned(), known: known.into_iter().collect() }.into())
+}
+
+fn statement<'a>(step: &'a Step, began: Time, lineage: &Lineage, rules: &'a Rules) -> InTotoStatement<'a> {
+    let run = &step.run;
+    let environment = &run.started.environment;
+    let build_definition = SlsaBuildDefinition {
+        build_type: BUILD_TYPE,
+        external_parameters: SlsaExternalParameters { stage: &run.name, spec: run.spec() },
+        internal_parameters: SlsaInternalParameters {
+            environment,
+            ledger: AttestedEvent { id: rules.ledger(), origin: rules.founder().name(), event: run.index },
+        },
+        resolved_dependencies: dependencies(step, lineage),
+    };
+    let run_details = SlsaRunDetails {
+        builder: SlsaBuilder {
+            id: format!("urn:stagelog:key:{}", run.signer),
+            version: SlsaBuilderVersion { stagelog: &environment.stagelog },
+        },
+        metadata: SlsaMetadata { invocation_id: run.run, started_on: began, finished_on: step.time },
+    };
+    InTotoStatement {
+        statement_type: "https://in-toto.io/Statement/v1",
+        subject: products(step, lineage),
+        predicate_type: "https://slsa.dev/provenance/v1",
+        predicate: SlsaProvenance { build_definition, run_details },
+    }
+}
+
+/// Lists the files, the image and the installed files that a run made.
+fn products(step: &Step, lineage: &Lineage) -> Vec<InTotoResource> {
+    let mut products = files(&step.run.finished.outputs, lineage);
+    if let Some(image) = step.run.image() {
+        products.push(InTotoResource::sha256(image.reference, image.id.0));
+    }
+    for (folder, install) in step.installs() {
+        for (name, digest) in install.files {
+            products.push(InTotoResource::sha256(format!("{folder}/{name}"), digest));
+        }
+    }
+    products
+}
+
+/// Lists the files, the image and the git commit that a run started from.
+fn dependencies(step: &Step, lineage: &Lineage) -> Vec<InTotoResource> {
+    let started = &step.run.started;
+    let mut dependencies = files(&started.inputs, lineage);
+    if let Some(image) = &started.image {
+        dependencies.push(InTotoResource::sha256(image.reference.clone(), image.id.0));
+    }
+    if let Some(commit) = &started.environment.git_commit {
+        dependencies
+            .push(InTotoResource { name: "git".to_owned(), digest: InTotoDigest::GitCommit(commit.clone()) });
+    }
+    dependencies
+}
+
+fn files(artifacts: &[Artifact], lineage: &Lineage) -> Vec<InTotoResource> {
+    let mut files = Vec::new();
+    for artifact in artifacts {
+        // The first part is the artifact itself. Other tools know no digest of a folder, so only its files count.
+        let skipped = if artifact.r#type == ObjectType::Tree { 1 } else { 0 };
+        for (path, digest) in lineage.parts(artifact).skip(skipped) {
+            files.push(InTotoResource::sha256(path, digest));
+        }
+    }
+    files
+}
+
+// The types below follow https://in-toto.io/Statement/v1 and https://slsa.dev/provenance/v1. They are written as
+// canonical JSON, so the order of their fields does not matter.
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct InTotoStatement<'a> {
+    #[serde(rename = "_type")]
+    statement_type: &'static str,
+    subject: Vec<InTotoResource>,
+    predicate_type: &'static str,
+    predicate: SlsaProvenance<'a>,
+}
+
+#[derive(Serialize)]
+struct InTotoResource {
+    name: String,
+    digest: InTotoDigest,
+}
+
+impl InTotoResource {
+    fn sha256(name: String, digest: Digest) -> Self {
+        Self { name, digest: InTotoDigest::Sha256(digest) }
+    }
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+enum InTotoDigest {
+    Sha256(Digest),
+    GitCommit(String),
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct SlsaProvenance<'a> {
+    build_definition: SlsaBuildDefinition<'a>,
+    run_details: SlsaRunDetails<'a>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct SlsaBuildDefinition<'a> {
+    build_type: &'static str,
+    external_parameters: SlsaExternalParameters<'a>,
+    internal_parameters: SlsaInternalParameters<'a>,
+    resolved_dependencies: Vec<InTotoResource>,
+}
+
+#[derive(Serialize)]
+struct SlsaExternalParameters<'a> {
+    stage: &'a StageName,
+    spec: &'a Spec,
+}
+
+#[derive(Serialize)]
+struct SlsaInternalParameters<'a> {
+    environment: &'a Environment,
+    ledger: AttestedEvent<'a>,
+}
+
+/// Says where the run's `stage.finished` event can be found.
+#[derive(Serialize)]
+struct AttestedEvent<'a> {
+    id: LedgerId,
+    origin: &'a str,
+    event: u64,
+}
+
+#[derive(Serialize)]
+struct SlsaRunDetails<'a> {
+    builder: SlsaBuilder<'a>,
+    metadata: SlsaMetadata,
+}
+
+#[derive(Serialize)]
+struct SlsaBuilder<'a> {
+    id: String,
+    version: SlsaBuilderVersion<'a>,
+}
+
+#[derive(Serialize)]
+struct SlsaBuilderVersion<'a> {
+    stagelog: &'a str,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct SlsaMetadata {
+    invocation_id: RunId,
+    started_on: Time,
+    finished_on: Time,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_digest_is_keyed_by_the_name_that_in_toto_gives_its_algorithm() {
+        let digest = Digest::of("");
+        let file = canonical::to_string(&InTotoResource::sha256("out".into(), digest));
+        assert_eq!(file, format!(r#"{{"digest":{{"sha256":"{digest}"}},"name":"out"}}"#));
+        assert_eq!(canonical::to_string(&InTotoDigest::GitCommit("abc".into())), r#"{"gitCommit":"abc"}"#);
+    }
 }

@@ -1,7 +1,17 @@
-//! What a ledger shows to people and to other tools: reports, lineage and attestations.
+//! What a ledger shows to people and to other tools: events, differences, reports, lineage and attestations.
 
 pub mod attestation;
 pub mod ci;
+pub mod contrast;
+pub mod diff;
+mod error;
+pub mod events;
 pub mod lineage;
+pub mod models;
 pub mod report;
+pub mod reproductions;
+pub mod run_diff;
+pub mod summary;
 pub mod tone;
+
+pub use error::ViewError;

@@ -12,6 +12,7 @@ pub enum Tone {
 }
 
 impl Tone {
+    /// Returns the tone of a verdict. `observed` is neutral, because nothing was rerun for it.
     pub fn of(verdict: Verdict) -> Self {
         match verdict {
             Verdict::Diverged => Self::Bad,

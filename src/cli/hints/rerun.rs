@@ -1,1 +1,48 @@
 //! Hints for the errors of the layer `rerun`.
+
+use crate::{
+    base::error::Hint,
+    rerun::{RerunError, snapshot::SnapshotError},
+};
+
+impl Hint for RerunError {
+    fn hint(&self) -> Option<String> {
+        let hint = match self {
+            Self::OnlyInSpool { .. } => "run `stagelog push` first",
+            Self::NoOutputs => "declare what it writes",
+            Self::NoImage => "leave out `--on docker`",
+            Self::Untrusted { .. } => {
+                "read it with --dry-run, and pass --allow-commands to run it with your rights"
+            }
+            Self::BehindLink { .. } => "declare the link's target instead",
+            Self::NoCopy { .. } => "put the recorded data back, or record the stage again",
+            Self::CannotHide { .. } | Self::InputNamesLivePaths { .. } => {
+                "replay on a host that allows user namespaces, or have the stage use relative paths and declared inputs"
+            }
+            Self::WouldHideMirror { .. } => "set TMPDIR to a folder outside it",
+            Self::ProgramMissing { .. } => "install it, or put it on PATH",
+            Self::ToolchainMissing { .. } => "make that environment again",
+            Self::Incomparable { source, .. } => return source.hint(),
+            Self::NeedsGpu | Self::InputsChanged { .. } | Self::ThreadPool(_) | Self::Unsignable(_) => {
+                return None;
+            }
+        };
+        Some(hint.into())
+    }
+}
+
+impl Hint for SnapshotError {
+    fn hint(&self) -> Option<String> {
+        let hint = match self {
+            Self::NoSuccess | Self::Stale => "`stagelog run` comes first",
+            Self::InTheWay { .. } => "give the snapshot a folder of its own",
+            Self::Unreadable { .. } => "`stagelog snapshot write` makes a snapshot",
+            Self::Malformed { .. } => "restore the file from git, or write the snapshot again",
+            Self::NoProjections { .. } | Self::Differs { .. } => {
+                "if the change is intended, run `stagelog snapshot write` and commit the result"
+            }
+            Self::UnknownProjection { .. } => "upgrade stagelog",
+        };
+        Some(hint.into())
+    }
+}

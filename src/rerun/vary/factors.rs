@@ -1,8 +1,12 @@
 //! The things that can be changed about a rerun, and what would pin each.
 
+use std::path::Path;
+
+use stagelog_replay::history::Success;
+
 use super::Locales;
 use crate::{
-    base::error::Result,
+    base::{error::Result, text},
     host::{
         arithmetic,
         arithmetic::Backend,
@@ -15,7 +19,7 @@ use crate::{
         },
     },
     kinds::command,
-    rerun::trial::{Conditions, Trials},
+    rerun::trial::{self, Conditions, Trials},
     stage::RunOptions,
 };
 
@@ -29,271 +33,326 @@ const UMASK: &str = "umask";
 const FOLDER: &str = "folder-path";
 const DEVICE: &str = "device";
 
-pub enum Factor {
-    /// The stage's spec fixes it.
-    Pinned(&'static str),
-    /// It cannot be changed here, for this reason.
-    Fixed(&'static str, String),
-    /// The variants are tried until one has an effect.
-    Free { name: &'static str, variants: Vec<Variant>, pin: &'static str },
+/// Each of these variables would override `LANG`.
+const LOCALE_OVERRIDES: [&str; 7] =
+    ["LC_ALL", "LC_COLLATE", "LC_CTYPE", "LC_MESSAGES", "LC_NUMERIC", "LC_TIME", "LANGUAGE"];
+
+/// Something about a rerun that might change its outputs.
+pub enum RerunFactor {
+    /// The stage's spec fixes the factor.
+    Pinned { name: &'static str },
+    /// The factor cannot be changed on this host.
+    Unchangeable { name: &'static str, reason: &'static str },
+    /// The variants are tried until one has an effect. `pin` says how the user could fix the factor.
+    Free { name: &'static str, variants: Vec<FactorVariant>, pin: &'static str },
 }
 
-pub struct Variant {
-    /// Such as "with TZ=UTC".
+/// One way to change a factor.
+pub struct FactorVariant {
+    /// The change in words, such as "with TZ=UTC".
     pub words: String,
     pub conditions: Conditions,
-    /// A failure shows only that the stage cannot run so.
+    /// Whether a failure shows only that the stage cannot run in this way, and so is no effect.
     pub may_fail: bool,
 }
 
-struct Catalogue<'a> {
-    trials: &'a Trials<'a>,
-    base: &'a Conditions,
-}
-
-/// A set of two things has the same order under half of all seeds, so a suspect gets more of them.
+/// Returns the factors of a stage, in the order in which they are tried.
 pub fn all(
     trials: &Trials<'_>,
     locales: &Locales,
     base: &Conditions,
     seed_is_suspect: bool,
-) -> Result<Vec<Factor>> {
-    let of = Catalogue { trials, base };
+) -> Result<Vec<RerunFactor>> {
+    let factors = FactorCatalogue { trials, base };
     if !command::is(trials.run.spec()) {
-        return Ok(vec![of.threads(), of.folder(), of.arithmetic(trials.job()?.declaration().computes)]);
+        let computes = trial::job(trials.run)?.declaration().computes;
+        return Ok(vec![factors.threads(), factors.folder(), factors.arithmetic(computes)]);
     }
+    // A set of two things has the same order under half of all seeds, so a suspect gets more seeds.
     let seeds = if seed_is_suspect { 12 } else { 2 };
     Ok(vec![
-        of.threads(),
-        of.instructions(),
-        of.seed(seeds),
-        of.zone(),
-        of.locale(locales),
-        of.umask(),
-        of.folder(),
-        of.gpu(),
+        factors.threads(),
+        factors.instructions(),
+        factors.seed(seeds),
+        factors.zone(),
+        factors.locale(locales),
+        factors.umask(),
+        factors.folder(),
+        factors.gpu(),
     ])
 }
 
-pub fn has_loose_seed(trials: &Trials<'_>) -> bool {
-    let (spec, ambient) = (trials.run.spec(), &trials.run.started.environment.variables);
-    let seed = spec.variables.get(HASH_SEED).map_or(ambient.get(HASH_SEED), Option::as_ref);
-    command::is(spec) && seed.is_none_or(|seed| seed.parse::<u32>().is_err())
+/// Says whether Python would draw a new hash seed each time that the stage runs.
+pub fn has_loose_seed(run: &Success) -> bool {
+    let seed = match run.spec().variables.get(HASH_SEED) {
+        Some(declared) => declared.as_ref(),
+        None => run.started.environment.variables.get(HASH_SEED),
+    };
+    let is_fixed = seed.is_some_and(|seed| seed.parse::<u32>().is_ok());
+    command::is(run.spec()) && !is_fixed
 }
 
-/// `None` if it has one thread already, or its spec chooses.
+/// Returns `base` with one thread, or `None` if the stage has one thread already or its spec chooses the count.
 pub fn single_threaded(trials: &Trials<'_>, base: &Conditions) -> Option<Conditions> {
-    let Factor::Free { variants, .. } = (Catalogue { trials, base }).threads() else { return None };
+    let factors = FactorCatalogue { trials, base };
+    let RerunFactor::Free { variants, .. } = factors.threads() else { return None };
     variants.into_iter().map(|variant| variant.conditions).find(|conditions| conditions.threads == Some(1))
 }
 
-impl Catalogue<'_> {
+/// Returns the thread counts to try: the recorded one, then 1 and 4, but never the one that the control has.
+fn thread_counts(recorded: usize, present: usize) -> Vec<usize> {
+    let mut counts = Vec::new();
+    for count in [recorded, 1, 4] {
+        if count != present && !counts.contains(&count) {
+            counts.push(count);
+        }
+    }
+    counts
+}
+
+/// Makes each factor of one stage, with variants that differ from `base` in that factor alone.
+struct FactorCatalogue<'a> {
+    trials: &'a Trials<'a>,
+    base: &'a Conditions,
+}
+
+impl FactorCatalogue<'_> {
+    /// Says whether the stage's spec gives a variable a value.
     fn declares(&self, name: &str) -> bool {
-        self.trials.run.spec().variables.get(name).is_some_and(Option::is_some)
+        matches!(self.trials.run.spec().variables.get(name), Some(Some(_)))
     }
 
-    fn ambient(&self, name: &str) -> Option<&str> {
+    /// Returns the value that a variable had in the recorded environment.
+    fn recorded_variable(&self, name: &str) -> Option<&str> {
         self.trials.run.started.environment.variables.get(name).map(String::as_str)
     }
 
-    fn is_contained(&self) -> bool {
+    fn is_in_container(&self) -> bool {
         command::is(self.trials.run.spec()) && !self.trials.replayer.runs_command_on_host(self.trials.run)
     }
 
-    fn variant(&self, words: impl ToString, change: impl FnOnce(&mut Conditions)) -> Variant {
-        let mut conditions = self.base.clone();
-        change(&mut conditions);
-        Variant { words: words.to_string(), conditions, may_fail: false }
+    /// Returns a variant that has the base conditions, for the caller to change.
+    fn variant(&self, words: impl ToString) -> FactorVariant {
+        FactorVariant { words: words.to_string(), conditions: self.base.clone(), may_fail: false }
     }
 
-    fn setting(&self, words: impl ToString, mut variables: Pins) -> Variant {
+    /// Returns a variant that sets variables, except those that the stage's spec sets.
+    fn variant_with(&self, words: impl ToString, mut variables: Pins) -> FactorVariant {
         variables.retain(|name, _| !self.declares(name));
-        self.variant(words, |conditions| conditions.variables.extend(variables))
+        let mut variant = self.variant(words);
+        variant.conditions.variables.extend(variables);
+        variant
     }
 
-    fn threads(&self) -> Factor {
-        if self.declares(THREAD_COUNTS[0]) {
-            return Factor::Pinned(THREADS);
+    fn threads(&self) -> RerunFactor {
+        let chief_variable = THREAD_COUNTS[0];
+        if self.declares(chief_variable) {
+            return RerunFactor::Pinned { name: THREADS };
         }
-        let told = self.ambient(THREAD_COUNTS[0]).and_then(|count| count.parse().ok());
-        let recorded = told.unwrap_or(self.trials.run.started.environment.threads as usize).clamp(1, 256);
-        let present = self.trials.replayer.threads.or(told).unwrap_or_else(rayon::current_num_threads);
-        let counts = [recorded].into_iter().chain([1, 4].into_iter().filter(|&count| count != recorded));
-        let variant = |count| {
+        let from_variable: Option<usize> =
+            self.recorded_variable(chief_variable).and_then(|count| count.parse().ok());
+        let recorded_cores = self.trials.run.started.environment.threads as usize;
+        let recorded = from_variable.unwrap_or(recorded_cores).clamp(1, 256);
+        let present =
+            self.trials.replayer.threads.or(from_variable).unwrap_or_else(rayon::current_num_threads);
+
+        let mut variants = Vec::new();
+        for count in thread_counts(recorded, present) {
+            let mut variables = pins::threads(count);
             // Left alone, MKL starts no more threads than there are cores, and PyTorch follows it.
-            let variables = pins::threads(count).into_iter().chain(pins::set([("MKL_DYNAMIC", "FALSE")]));
-            let mut variant = self.setting(
-                format_args!("with {}", crate::base::text::count(count, "thread")),
-                variables.collect(),
-            );
+            variables.extend(pins::set([("MKL_DYNAMIC", "FALSE")]));
+            let mut variant = self.variant_with(format!("with {}", text::count(count, "thread")), variables);
             variant.conditions.threads = Some(count);
-            variant
-        };
-        Factor::Free {
-            name: THREADS,
-            variants: counts.filter(|&count| count != present).map(variant).collect(),
-            pin: PIN_THREADS,
+            variants.push(variant);
         }
+        RerunFactor::Free { name: THREADS, variants, pin: PIN_THREADS }
     }
 
-    fn instructions(&self) -> Factor {
+    fn instructions(&self) -> RerunFactor {
         let oldest = Instructions::Oldest.pins();
         if oldest.keys().all(|name| self.declares(name)) {
-            return Factor::Pinned(INSTRUCTIONS);
+            return RerunFactor::Pinned { name: INSTRUCTIONS };
         }
-        let features = environment::cpu().features;
-        let has = |features: &[String], start| features.iter().any(|feature| feature.starts_with(start));
-        let mut variants = Vec::from_iter(
-            has(&features, "avx512")
-                .then(|| self.setting("with no more than AVX2", Instructions::Avx2.pins())),
-        );
+        let mut variants = Vec::new();
+        if environment::cpu().features.iter().any(|feature| feature.starts_with("avx512")) {
+            variants.push(self.variant_with("with no more than AVX2", Instructions::Avx2.pins()));
+        }
         // The recorded run may itself have been held back.
-        if oldest.keys().any(|name| self.ambient(name).is_some()) {
-            variants.push(self.setting(
-                "with all vector instructions",
-                oldest.keys().map(|name| (name.clone(), None)).collect(),
-            ));
+        if oldest.keys().any(|name| self.recorded_variable(name).is_some()) {
+            let unset = oldest.keys().map(|name| (name.clone(), None)).collect();
+            variants.push(self.variant_with("with all vector instructions", unset));
         }
-        variants.push(self.setting("with the oldest vector instructions", oldest));
-        variants.iter_mut().for_each(|variant| variant.may_fail = true);
-        Factor::Free { name: INSTRUCTIONS, variants, pin: "deterministic = true" }
+        variants.push(self.variant_with("with the oldest vector instructions", oldest));
+        for variant in &mut variants {
+            variant.may_fail = true;
+        }
+        RerunFactor::Free { name: INSTRUCTIONS, variants, pin: "deterministic = true" }
     }
 
-    fn seed(&self, count: usize) -> Factor {
-        if self.declares(HASH_SEED) && !has_loose_seed(self.trials) {
-            return Factor::Pinned(SEED);
+    fn seed(&self, count: usize) -> RerunFactor {
+        if self.declares(HASH_SEED) && !has_loose_seed(self.trials.run) {
+            return RerunFactor::Pinned { name: SEED };
         }
-        let seeds = (1..)
-            .map(|seed: u32| seed.to_string())
-            .filter(|seed| Some(seed.as_str()) != self.ambient(HASH_SEED));
-        let variant = |seed: String| {
-            self.variant(format_args!("with {HASH_SEED}={seed}"), |conditions| {
-                conditions.variables.extend(pins::set([(HASH_SEED, seed.as_str())]))
-            })
-        };
-        Factor::Free {
-            name: SEED,
-            variants: seeds.take(count).map(variant).collect(),
-            pin: "sort the set, or env = { PYTHONHASHSEED = 0 }",
+        let recorded = self.recorded_variable(HASH_SEED);
+        let other_seeds =
+            (1_u32..).map(|seed| seed.to_string()).filter(|seed| Some(seed.as_str()) != recorded);
+        let mut variants = Vec::new();
+        for seed in other_seeds.take(count) {
+            // A spec that declares the seed as `random` does not pin it, so this overrides the spec.
+            let mut variant = self.variant(format!("with {HASH_SEED}={seed}"));
+            variant.conditions.variables.extend(pins::set([(HASH_SEED, seed.as_str())]));
+            variants.push(variant);
         }
+        RerunFactor::Free { name: SEED, variants, pin: "sort the set, or env = { PYTHONHASHSEED = 0 }" }
     }
 
-    fn zone(&self) -> Factor {
+    fn zone(&self) -> RerunFactor {
         if self.declares("TZ") {
-            return Factor::Pinned(ZONE);
+            return RerunFactor::Pinned { name: ZONE };
         }
-        // Over a day apart, so that any date differs in one. The second forms need no database.
-        let zones = [("Pacific/Chatham", "EAST-13:45"), ("Pacific/Pago_Pago", "WEST11")];
-        let is_known =
-            |name| !self.is_contained() && std::path::Path::new("/usr/share/zoneinfo").join(name).exists();
-        let zones = zones.map(|(name, rule)| if is_known(name) { name } else { rule });
-        let variants =
-            zones.map(|zone| self.setting(format_args!("with TZ={zone}"), pins::set([("TZ", zone)])));
-        Factor::Free { name: ZONE, variants: variants.into(), pin: r#"env = { TZ = "UTC" }"# }
+        let mut variants = Vec::new();
+        // These zones are over a day apart, so any date differs in one of them. A rule needs no database.
+        for (name, rule) in [("Pacific/Chatham", "EAST-13:45"), ("Pacific/Pago_Pago", "WEST11")] {
+            let is_known = !self.is_in_container() && Path::new("/usr/share/zoneinfo").join(name).exists();
+            let zone = if is_known { name } else { rule };
+            variants.push(self.variant_with(format!("with TZ={zone}"), pins::set([("TZ", zone)])));
+        }
+        RerunFactor::Free { name: ZONE, variants, pin: r#"env = { TZ = "UTC" }"# }
     }
 
-    fn locale(&self, locales: &Locales) -> Factor {
+    fn locale(&self, locales: &Locales) -> RerunFactor {
         if self.declares("LC_ALL") || self.declares("LANG") {
-            return Factor::Pinned(LOCALE);
+            return RerunFactor::Pinned { name: LOCALE };
         }
-        if self.is_contained() {
-            return Factor::Fixed(LOCALE, "a container has only its image's".to_owned());
+        if self.is_in_container() {
+            return RerunFactor::Unchangeable { name: LOCALE, reason: "a container has only its image's" };
         }
-        let recorded = ["LC_ALL", "LC_COLLATE", "LANG"].into_iter().find_map(|name| self.ambient(name));
-        let Some(others) = locales.unlike(recorded) else {
-            return Factor::Fixed(
-                LOCALE,
-                "this host has none but C, and cannot build one; install `locales`".to_owned(),
-            );
+        let recorded =
+            ["LC_ALL", "LC_COLLATE", "LANG"].into_iter().find_map(|name| self.recorded_variable(name));
+        let Some(choices) = locales.choices(recorded) else {
+            let reason = "this host has none but C, and cannot build one; install `locales`";
+            return RerunFactor::Unchangeable { name: LOCALE, reason };
         };
-        let variant = |(name, folder): (String, Option<String>)| {
-            let parts =
-                ["LC_ALL", "LC_COLLATE", "LC_CTYPE", "LC_MESSAGES", "LC_NUMERIC", "LC_TIME", "LANGUAGE"];
-            let mut variables: Pins = parts.into_iter().map(|part| (part.to_owned(), None)).collect();
-            variables.extend(pins::set(
-                [("LANG", name.as_str())]
-                    .into_iter()
-                    .chain(folder.as_deref().map(|folder| ("LOCPATH", folder))),
-            ));
-            self.setting(format_args!("with LANG={name}"), variables)
-        };
-        Factor::Free {
-            name: LOCALE,
-            variants: others.into_iter().map(variant).collect(),
-            pin: r#"env = { LC_ALL = "C.UTF-8" }"#,
+        let mut variants = Vec::new();
+        for locale in choices {
+            let mut variables: Pins =
+                LOCALE_OVERRIDES.into_iter().map(|name| (name.to_owned(), None)).collect();
+            variables.insert("LANG".to_owned(), Some(locale.name.clone()));
+            if let Some(folder) = locale.folder {
+                variables.insert("LOCPATH".to_owned(), Some(folder));
+            }
+            variants.push(self.variant_with(format!("with LANG={}", locale.name), variables));
         }
+        RerunFactor::Free { name: LOCALE, variants, pin: r#"env = { LC_ALL = "C.UTF-8" }"# }
     }
 
-    fn umask(&self) -> Factor {
+    fn umask(&self) -> RerunFactor {
         let started = &self.trials.run.started;
-        if started.pinned_umask || self.is_contained() {
-            return Factor::Pinned(UMASK);
+        if started.pinned_umask || self.is_in_container() {
+            return RerunFactor::Pinned { name: UMASK };
         }
         let other = if started.environment.umask == 0o077 { 0o022 } else { 0o077 };
-        let variant = self
-            .variant(format_args!("with the umask {other:03o}"), |conditions| conditions.umask = Some(other));
-        Factor::Free {
+        let mut variant = self.variant(format!("with the umask {other:03o}"));
+        variant.conditions.umask = Some(other);
+        RerunFactor::Free {
             name: UMASK,
             variants: vec![variant],
             pin: r#"umask = "022", or deterministic = true"#,
         }
     }
 
-    fn folder(&self) -> Factor {
-        if self.is_contained() {
-            return Factor::Fixed(FOLDER, "a container has the recorded path".to_owned());
+    fn folder(&self) -> RerunFactor {
+        if self.is_in_container() {
+            return RerunFactor::Unchangeable { name: FOLDER, reason: "a container has the recorded path" };
         }
-        let variant = self.variant("in another folder", |conditions| conditions.elsewhere = true);
-        Factor::Free { name: FOLDER, variants: vec![variant], pin: "write relative paths into the output" }
+        let mut variant = self.variant("in another folder");
+        variant.conditions.elsewhere = true;
+        RerunFactor::Free {
+            name: FOLDER,
+            variants: vec![variant],
+            pin: "write relative paths into the output",
+        }
     }
 
-    fn gpu(&self) -> Factor {
+    /// Returns the device as a factor of a command.
+    fn gpu(&self) -> RerunFactor {
         let visible = gpu::visible();
-        let reason = match () {
-            () if self.declares("CUDA_VISIBLE_DEVICES") => return Factor::Pinned(DEVICE),
-            () if visible.is_empty() => "this host has no GPU",
-            () if self.is_contained() => "a container has the GPUs that it asked for",
-            () => {
-                let other = visible.get(1).map(|gpu| (format!("on {}", gpu.card.name), gpu.id.as_str()));
-                let choices = other.into_iter().chain([("with no GPU".to_owned(), "")]);
-                let variant = |(words, id)| Variant {
-                    may_fail: true,
-                    ..self.setting(words, pins::set([("CUDA_VISIBLE_DEVICES", id)]))
-                };
-                return Factor::Free {
-                    name: DEVICE,
-                    variants: choices.map(variant).collect(),
-                    pin: "require = { gpu_model = … }, with the recorded model",
-                };
-            }
-        };
-        Factor::Fixed(DEVICE, reason.to_owned())
-    }
-
-    /// For a built-in stage.
-    fn arithmetic(&self, computes: bool) -> Factor {
-        let own = self.trials.replayer.run_options;
-        let on = |words, backend, device| {
-            let run_options = RunOptions { backend: Some(backend), device: Some(device), ..own.clone() };
-            self.variant(words, |conditions| conditions.run_options = Some(run_options))
-        };
-        if !computes || arithmetic::find_worker().is_err() {
-            return Factor::Fixed(
-                DEVICE,
-                if computes { "the torch worker is not installed" } else { "this kind of stage has but one" }
-                    .to_owned(),
-            );
+        if self.declares("CUDA_VISIBLE_DEVICES") {
+            return RerunFactor::Pinned { name: DEVICE };
         }
-        let mut variants = vec![
-            on("with native arithmetic", Backend::Native, Device::Cpu),
-            on("with torch on the CPU", Backend::Torch, Device::Cpu),
-        ];
-        variants
-            .extend((!gpu::visible().is_empty()).then(|| on("on a GPU", Backend::Torch, Device::Cuda(0))));
-        Factor::Free {
+        if visible.is_empty() {
+            return RerunFactor::Unchangeable { name: DEVICE, reason: "this host has no GPU" };
+        }
+        if self.is_in_container() {
+            return RerunFactor::Unchangeable {
+                name: DEVICE,
+                reason: "a container has the GPUs that it asked for",
+            };
+        }
+        let seeing_only = |words: &str, id: &str| FactorVariant {
+            may_fail: true,
+            ..self.variant_with(words, pins::set([("CUDA_VISIBLE_DEVICES", id)]))
+        };
+        let mut variants = Vec::new();
+        if let Some(second) = visible.get(1) {
+            variants.push(seeing_only(&format!("on {}", second.card.name), &second.id));
+        }
+        variants.push(seeing_only("with no GPU", ""));
+        RerunFactor::Free {
             name: DEVICE,
             variants,
-            pin: "built-in arithmetic is exact, so this is a fault in stagelog or in the device",
+            pin: "require = { gpu_model = … }, with the recorded model",
+        }
+    }
+
+    /// Returns the device as a factor of a built-in stage. `computes` says whether its kind has a choice of them.
+    fn arithmetic(&self, computes: bool) -> RerunFactor {
+        if !computes {
+            return RerunFactor::Unchangeable { name: DEVICE, reason: "this kind of stage has but one" };
+        }
+        if arithmetic::find_worker().is_err() {
+            return RerunFactor::Unchangeable { name: DEVICE, reason: "the torch worker is not installed" };
+        }
+        let computing_on = |words: &str, backend, device| {
+            let own = self.trials.replayer.run_options.clone();
+            let mut variant = self.variant(words);
+            variant.conditions.run_options =
+                Some(RunOptions { backend: Some(backend), device: Some(device), ..own });
+            variant
+        };
+        let mut variants = vec![
+            computing_on("with native arithmetic", Backend::Native, Device::Cpu),
+            computing_on("with torch on the CPU", Backend::Torch, Device::Cpu),
+        ];
+        if !gpu::visible().is_empty() {
+            variants.push(computing_on("on a GPU", Backend::Torch, Device::Cuda(0)));
+        }
+        let pin = "built-in arithmetic is exact, so this is a fault in stagelog or in the device";
+        RerunFactor::Free { name: DEVICE, variants, pin }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::rerun::fixtures::success;
+
+    #[test]
+    fn the_recorded_thread_count_is_tried_first_and_none_is_tried_twice() {
+        assert_eq!(thread_counts(16, 2), [16, 1, 4]);
+        assert_eq!(thread_counts(4, 2), [4, 1]);
+        assert_eq!(thread_counts(1, 1), [4]);
+    }
+
+    #[test]
+    fn only_a_number_fixes_the_hash_seed_and_the_spec_has_the_last_word() {
+        let mut run = success("train", 1, &[], &[]);
+        assert!(has_loose_seed(&run));
+        run.started.environment.variables.insert(HASH_SEED.into(), "7".into());
+        assert!(!has_loose_seed(&run));
+        for declared in [None, Some("random".to_owned())] {
+            run.started.spec.variables.insert(HASH_SEED.into(), declared);
+            assert!(has_loose_seed(&run));
         }
     }
 }

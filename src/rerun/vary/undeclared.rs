@@ -5,114 +5,186 @@ use std::fs;
 use ledger_schema::StagePath;
 
 use super::{
-    Cause,
-    lab::{Lab, Sample},
+    FoundCause,
+    lab::{Lab, Sample, Twins},
 };
 use crate::{
     base::{error::Result, text},
+    host::runners::trace::Traced,
+    kinds::command,
     rerun::{
         clues,
-        trial::{Conditions, Kept},
+        trial::{Conditions, PlacedScan},
     },
     stage::is_private,
     store::objects::{Scanner, Selection},
 };
 
 pub const CAUSE: &str = "undeclared-input";
-/// Each import that is found may have imports of its own.
+/// Files are lent in rounds, because each import that is found may have imports of its own.
 const MOST_ROUNDS: usize = 12;
-/// Files that are lent on a mere guess.
+/// These two limits hold for the files that are lent on a mere guess.
 const MOST_NEIGHBOURS: usize = 200;
 const LARGEST_NEIGHBOUR_BYTES: u64 = 16 << 20;
 
-/// `pair` are two reruns as recorded, the second with a trace. Gives conditions under which nothing is missing.
-pub fn seek(lab: &Lab<'_>, pair: &[Sample; 2]) -> Result<Option<(Conditions, Cause)>> {
-    let (replayer, run) = (lab.trials.replayer, lab.trials.run);
+/// Inputs that a stage was found to need, although it did not declare them.
+pub struct MissingInputs {
+    pub cause: FoundCause,
+    /// The conditions under which the stage has all that may be lent to it.
+    pub cure: Conditions,
+}
+
+/// `as_recorded` are two reruns with nothing changed, of which the second was traced.
+pub fn seek(lab: &Lab<'_>, as_recorded: &Twins) -> Result<Option<MissingInputs>> {
+    let run = lab.trials.run;
     // A stranger's command could name any file of the user's.
-    if !replayer.trusts(run) || !crate::kinds::command::is(run.spec()) {
+    if !lab.trials.replayer.trusts(run) || !command::is(run.spec()) {
         return Ok(None);
     }
+    let mut lent = Conditions { traced: true, ..Conditions::default() };
+    let cured = match lend_in_rounds(lab, &as_recorded.second, &mut lent)? {
+        Some(sample) if !sample.has_failed() => sample,
+        _ => return Ok(withheld(&as_recorded.second)),
+    };
+
+    // If the output is the recorded one and no lent file was opened, it was their names that counted.
+    let was_any_used = lent.supplies.iter().any(|supply| was_used(supply.path(), &cured.traced));
+    if was_any_used || !lab.is_as_recorded(&cured) {
+        lent.supplies.retain(|supply| was_used(supply.path(), &cured.traced));
+    }
+    if lent.supplies.is_empty() {
+        return Ok(None);
+    }
+    let outcome = if lab.is_as_recorded(&cured) {
+        "gives the recorded output"
+    } else if as_recorded.have_both_failed() {
+        "succeeds"
+    } else if has_repeatable_effect(lab, as_recorded, &lent, &cured)? {
+        "gives another output"
+    } else {
+        return Ok(None);
+    };
+
+    let paths: Vec<_> = lent.supplies.iter().map(PlacedScan::path).collect();
+    let evidence = format!("with the project's {}, the rerun {outcome}", text::some_of(&paths, 10));
+    let quoted: Vec<_> = paths.iter().map(|path| format!("{:?}", path.as_str())).collect();
+    let pin = format!("add {} to `in`, or use `record --trace`", text::some_of(&quoted, 10));
+    let cause = FoundCause::of_divergence(CAUSE, &evidence, &pin);
+    Ok(Some(MissingInputs { cause, cure: Conditions { traced: false, ..lent } }))
+}
+
+/// Adds to `lent` what each rerun missed, and reruns, until nothing more is missed. Returns the last rerun, or
+/// `None` if there was nothing to lend.
+fn lend_in_rounds(lab: &Lab<'_>, traced: &Sample, lent: &mut Conditions) -> Result<Option<Sample>> {
     let selection = Selection::excluding(&["__pycache__".to_owned()])?.skipping_virtualenvs();
-    let (mut lent, mut latest) = (Conditions { traced: true, ..Conditions::default() }, None::<Sample>);
+    let mut latest = None;
     for _ in 0..MOST_ROUNDS {
-        let sample = latest.as_ref().unwrap_or(&pair[1]);
-        let is_new = |path: &StagePath| !lent.supplies.iter().any(|supply| supply.path().contains(path));
-        let mut wanted: Vec<_> =
-            sample.missed.iter().filter(|path| is_new(path) && !is_private(path)).cloned().collect();
-        if wanted.is_empty() {
-            wanted = neighbours(lab, sample).filter(is_new).take(MOST_NEIGHBOURS).collect();
-        }
+        let sample = latest.as_ref().unwrap_or(traced);
+        let wanted = next_to_lend(lab, sample, &lent.supplies);
         if wanted.is_empty() || lab.is_as_recorded(sample) {
             break;
         }
         for path in wanted {
-            let place = replayer.live.locate(&path);
-            lent.supplies.extend(
-                Scanner::new(&selection).scan(&path, &place).ok().flatten().map(|scan| Kept { scan, place }),
-            );
+            let place = lab.trials.replayer.live.locate(&path);
+            if let Ok(Some(scan)) = Scanner::new(&selection).scan(&path, &place) {
+                lent.supplies.push(PlacedScan { scan, place });
+            }
         }
-        latest = Some(lab.sample(&lent)?);
+        latest = Some(lab.sample(lent)?);
     }
-
-    let Some(cured) = latest.filter(|sample| !sample.has_failed()) else { return Ok(withheld(&pair[1])) };
-    let uses = &cured.traced.uses;
-    let is_used = |supply: &Kept| {
-        let below = uses
-            .range(supply.path().to_string()..)
-            .take_while(|(path, _)| path.starts_with(supply.path().as_str()));
-        let mut inside =
-            below.filter(|(path, _)| path.parse().is_ok_and(|path| supply.path().contains(&path)));
-        uses.is_empty() || inside.any(|(_, used)| used.before.is_some() && !used.replaced)
-    };
-    // With none of them opened, it was their names that counted.
-    if lent.supplies.iter().any(is_used) || !lab.is_as_recorded(&cured) {
-        lent.supplies.retain(is_used);
-    }
-    let outcome = match () {
-        () if lent.supplies.is_empty() => return Ok(None),
-        () if lab.is_as_recorded(&cured) => "gives the recorded output",
-        () if pair.iter().all(Sample::has_failed) => "succeeds",
-        () if lab.effect(&pair[0], &pair[1], &[])?.is_none()
-            && lab.effect(&pair[1], &cured, &[])?.is_some()
-            && lab.effect(&cured, &lab.sample(&lent)?, &[])?.is_none() =>
-        {
-            "gives another output"
-        }
-        () => return Ok(None),
-    };
-    let paths: Vec<_> = lent.supplies.iter().map(Kept::path).collect();
-    let evidence = format!("with the project's {}, the rerun {outcome}", text::some_of(&paths, 10));
-    let quoted: Vec<_> = paths.iter().map(|path| format!("{:?}", path.as_str())).collect();
-    let pin = format!("add {} to `in`, or use `record --trace`", text::some_of(&quoted, 10));
-    Ok(Some((Conditions { traced: false, ..lent }, Cause::bare(CAUSE, &evidence, &pin))))
+    Ok(latest)
 }
 
-/// A file that may hold secrets is named, and never lent.
-fn withheld(sample: &Sample) -> Option<(Conditions, Cause)> {
+/// Returns the files that a rerun is known to have missed, or if there are none, those that it may have missed.
+fn next_to_lend(lab: &Lab<'_>, sample: &Sample, already_lent: &[PlacedScan]) -> Vec<StagePath> {
+    let may_lend =
+        |path: &StagePath| !is_private(path) && !already_lent.iter().any(|lent| lent.path().contains(path));
+    let missed: Vec<_> = sample.missed.iter().filter(|path| may_lend(path)).cloned().collect();
+    if !missed.is_empty() {
+        return missed;
+    }
+
+    // A glob or an optional import misses a file in silence, but it lists the file's folder.
+    let live = lab.trials.replayer.live;
+    let mut neighbours = Vec::new();
+    for folder in listed_folders(&sample.traced) {
+        let Ok(entries) = fs::read_dir(live.locate(&folder)) else { continue };
+        for entry in entries.flatten().filter(is_small_file_or_package) {
+            let name = entry.file_name();
+            let Some(name) = name.to_str() else { continue };
+            let Ok(path) = folder.join(name) else { continue };
+            if may_lend(&path) && clues::is_missed(lab.trials.run, live, &path) {
+                neighbours.push(path);
+            }
+            if neighbours.len() == MOST_NEIGHBOURS {
+                return neighbours;
+            }
+        }
+    }
+    neighbours
+}
+
+/// Returns the folders of the project whose entries a rerun read.
+fn listed_folders(traced: &Traced) -> Vec<StagePath> {
+    let mut folders = Vec::new();
+    for (path, used) in &traced.uses {
+        if used.was_folder
+            && used.read
+            && let Ok(folder) = StagePath::project().join(path)
+            && folder.is_inside()
+        {
+            folders.push(folder);
+        }
+    }
+    folders
+}
+
+fn is_small_file_or_package(entry: &fs::DirEntry) -> bool {
+    let is_small_file =
+        entry.metadata().is_ok_and(|found| found.is_file() && found.len() <= LARGEST_NEIGHBOUR_BYTES);
+    is_small_file || entry.path().join("__init__.py").exists()
+}
+
+/// Says whether a rerun used what was lent at `lent`, or anything below it. With no trace, it may have.
+fn was_used(lent: &StagePath, traced: &Traced) -> bool {
+    if traced.uses.is_empty() {
+        return true;
+    }
+    // The uses are sorted by path, so all that start with the lent path lie together.
+    for (path, used) in traced.uses.range(lent.to_string()..) {
+        if !path.starts_with(lent.as_str()) {
+            break;
+        }
+        let is_inside = path.parse().is_ok_and(|path| lent.contains(&path));
+        if is_inside && used.before.is_some() && !used.replaced {
+            return true;
+        }
+    }
+    false
+}
+
+/// Says whether the stage repeats without the lent files, differs with them, and repeats with them too.
+fn has_repeatable_effect(lab: &Lab<'_>, without: &Twins, lent: &Conditions, with: &Sample) -> Result<bool> {
+    if !lab.agree(&without.first, &without.second)? || lab.agree(&without.second, with)? {
+        return Ok(false);
+    }
+    let with_again = lab.sample(lent)?;
+    lab.agree(with, &with_again)
+}
+
+/// Blames the files that a failed rerun missed and that may hold secrets. Those are named, and never lent.
+fn withheld(sample: &Sample) -> Option<MissingInputs> {
     let private: Vec<_> = sample.missed.iter().filter(|path| is_private(path)).collect();
+    if !sample.has_failed() || private.is_empty() {
+        return None;
+    }
     let evidence = format!(
         "the rerun fails without {}, which may hold secrets and so was not lent",
         text::some_of(&private, 10)
     );
-    let cause =
-        Cause::bare(CAUSE, &evidence, "add it to `in` if it is data, or else pass its values as `secrets`");
-    (sample.has_failed() && !private.is_empty()).then(|| (Conditions::default(), cause))
-}
-
-/// The project's small files in the folders that a rerun listed. A glob or an optional import misses one in silence.
-fn neighbours<'a>(lab: &'a Lab<'_>, sample: &'a Sample) -> impl Iterator<Item = StagePath> + 'a {
-    let (run, live) = (lab.trials.run, lab.trials.replayer.live);
-    let listed = sample.traced.uses.iter().filter(|(_, used)| used.was_folder && used.read);
-    let folders =
-        listed.filter_map(|(path, _)| StagePath::project().join(path).ok()).filter(StagePath::is_inside);
-    let files = folders.flat_map(move |folder| {
-        let entries = fs::read_dir(live.locate(&folder)).into_iter().flatten().flatten();
-        let is_small = |entry: &fs::DirEntry| {
-            entry.metadata().is_ok_and(|found| found.is_file() && found.len() <= LARGEST_NEIGHBOUR_BYTES)
-        };
-        let wanted =
-            entries.filter(move |entry| is_small(entry) || entry.path().join("__init__.py").exists());
-        wanted.filter_map(move |entry| folder.join(entry.file_name().to_str()?).ok())
-    });
-    files.filter(move |path| !is_private(path) && clues::is_missed(run, live, path))
+    let pin = "add it to `in` if it is data, or else pass its values as `secrets`";
+    Some(MissingInputs {
+        cause: FoundCause::of_divergence(CAUSE, &evidence, pin),
+        cure: Conditions::default(),
+    })
 }

@@ -1,86 +1,170 @@
-//! A graph as a tree of lines, and as a Mermaid flowchart.
+//! Draws a lineage graph as a tree of lines, and as a Mermaid flowchart.
 
 use std::collections::{BTreeMap, HashSet};
 
-use super::{Graph, Node};
+use super::{LineageDirection, LineageEdge, LineageGraph, LineageNode};
 
 /// Deeper lines are not indented further, so that a long chain costs no more than its length.
 const DEEPEST_INDENT: usize = 40;
 
-impl Node {
+impl LineageNode {
     fn label(&self) -> String {
-        let stale = |latest: bool, words| if latest { "" } else { words };
         match self {
             Self::File { path, digest, source } => {
-                format!("{path} {digest:.12}{}", if *source { " (source)" } else { "" })
+                let remark = if *source { " (source)" } else { "" };
+                format!("{path} {digest:.12}{remark}")
             }
-            Self::Stage { name, run, index, time, host, signer, latest } => format!(
-                "stage {name}: event {index}, run {run:.8}, {time:.19}Z on {host}, signed by {signer:.16}{}",
-                stale(*latest, " (since rerun)")
-            ),
+            Self::Stage { name, run, index, time, host, signer, latest } => {
+                let remark = if *latest { "" } else { " (since rerun)" };
+                format!(
+                    "stage {name}: event {index}, run {run:.8}, {time:.19}Z on {host}, signed by {signer:.16}{remark}"
+                )
+            }
             Self::Image { reference, id } => format!("image {reference} {id:.19}"),
             Self::Model { path, engine, latest } => {
-                format!("installed model {path} {engine:.12}{}", stale(*latest, " (since replaced)"))
+                let remark = if *latest { "" } else { " (since replaced)" };
+                format!("installed model {path} {engine:.12}{remark}")
             }
             Self::Origin { text } => format!("from {text}"),
         }
     }
 }
 
-/// What comes up a second time is not followed again.
-pub fn tree(graph: &Graph) -> Vec<String> {
-    let mut next = BTreeMap::<_, Vec<_>>::new();
-    for &(from, to) in &graph.edges {
-        let (near, far) = if graph.is_forward { (from, to) } else { (to, from) };
-        next.entry(near).or_default().push(far);
-    }
-    let (mut lines, mut seen, mut open) = (Vec::new(), HashSet::new(), vec![(0, String::new(), "", 0)]);
-    while let Some((node, indent, branch, depth)) = open.pop() {
-        let children = next.get(&node).map_or(&[][..], Vec::as_slice);
-        let is_repeat = !seen.insert(node) && !children.is_empty();
-        lines.push(format!(
-            "{indent}{branch}{}{}",
-            graph.nodes[node].label(),
-            if is_repeat { " (see above)" } else { "" }
-        ));
-        let indent = indent
-            + match branch {
-                "├─ " if depth < DEEPEST_INDENT => "│  ",
-                "└─ " if depth < DEEPEST_INDENT => "   ",
-                _ => "",
-            };
-        for (position, &child) in children.iter().rev().enumerate().filter(|_| !is_repeat) {
-            open.push((child, indent.clone(), if position == 0 { "└─ " } else { "├─ " }, depth + 1));
+/// A node whose line of the tree is still to be drawn.
+struct PendingTreeLine {
+    node: usize,
+    depth: usize,
+    /// What stands before the node's own label.
+    prefix: String,
+    /// What stands before the branches of its children.
+    indent: String,
+}
+
+/// Draws the graph from its subject outward. A node that comes up a second time is not followed again.
+pub fn tree(graph: &LineageGraph) -> Vec<String> {
+    let children_of = children_by_node(graph);
+    let mut lines = Vec::new();
+    let mut drawn = HashSet::new();
+    // A stack stands in for recursion, which a long chain of stages would take too deep.
+    let mut pending =
+        vec![PendingTreeLine { node: 0, depth: 0, prefix: String::new(), indent: String::new() }];
+    while let Some(PendingTreeLine { node, depth, prefix, indent }) = pending.pop() {
+        let label = graph.nodes[node].label();
+        let is_first_time = drawn.insert(node);
+        let children = children_of.get(&node).map(Vec::as_slice).unwrap_or_default();
+        if !is_first_time && !children.is_empty() {
+            lines.push(format!("{prefix}{label} (see above)"));
+            continue;
+        }
+        lines.push(format!("{prefix}{label}"));
+
+        // The last child goes on the stack first, so that it is drawn last.
+        for (position, &child) in children.iter().enumerate().rev() {
+            let is_last = position + 1 == children.len();
+            let (branch, below_branch) = if is_last { ("└─ ", "   ") } else { ("├─ ", "│  ") };
+            let depth = depth + 1;
+            pending.push(PendingTreeLine {
+                node: child,
+                depth,
+                prefix: format!("{indent}{branch}"),
+                indent: if depth < DEEPEST_INDENT {
+                    format!("{indent}{below_branch}")
+                } else {
+                    indent.clone()
+                },
+            });
         }
     }
     lines
 }
 
-pub fn mermaid(graph: &Graph) -> Vec<String> {
-    let node = |(id, node): (usize, &Node)| {
-        let (open, close, label) = match node {
-            Node::Stage { name, index, signer, .. } => {
-                ("([", "])", format!("{name}: event {index}, signed by {signer:.16}"))
-            }
-            Node::File { .. } => ("[", "]", node.label()),
-            Node::Image { .. } => ("[[", "]]", node.label()),
-            Node::Model { .. } => ("[(", ")]", node.label()),
-            Node::Origin { .. } => ("[/", "/]", node.label()),
-        };
-        // Anything else could close the label, or be taken for markup.
-        let spell = |c: char| {
-            if c.is_alphanumeric() || " /.,:-_()".contains(c) {
-                c.to_string()
-            } else {
-                format!("#{};", u32::from(c))
-            }
-        };
-        format!("  n{id}{open}\"{}\"{close}", label.chars().map(spell).collect::<String>())
-    };
-    let edges = graph.edges.iter().map(|(from, to)| format!("  n{from} --> n{to}"));
-    ["flowchart LR".to_owned()]
-        .into_iter()
-        .chain(graph.nodes.iter().enumerate().map(node))
-        .chain(edges)
-        .collect()
+/// Returns, for each node, its neighbours that are one edge further from the subject.
+fn children_by_node(graph: &LineageGraph) -> BTreeMap<usize, Vec<usize>> {
+    let mut children = BTreeMap::<_, Vec<_>>::new();
+    for &LineageEdge { from, to } in &graph.edges {
+        match graph.direction {
+            LineageDirection::ToProducts => children.entry(from).or_default().push(to),
+            LineageDirection::ToSources => children.entry(to).or_default().push(from),
+        }
+    }
+    children
+}
+
+pub fn mermaid(graph: &LineageGraph) -> Vec<String> {
+    let mut lines = vec!["flowchart LR".to_owned()];
+    for (position, node) in graph.nodes.iter().enumerate() {
+        lines.push(format!("  n{position}{}", mermaid_shape(node)));
+    }
+    for LineageEdge { from, to } in &graph.edges {
+        lines.push(format!("  n{from} --> n{to}"));
+    }
+    lines
+}
+
+/// Returns a node's label in the brackets that give it its shape.
+fn mermaid_shape(node: &LineageNode) -> String {
+    let label = mermaid_string(&node.label());
+    match node {
+        LineageNode::Stage { name, index, signer, .. } => {
+            let short_label = mermaid_string(&format!("{name}: event {index}, signed by {signer:.16}"));
+            format!("([{short_label}])")
+        }
+        LineageNode::File { .. } => format!("[{label}]"),
+        LineageNode::Image { .. } => format!("[[{label}]]"),
+        LineageNode::Model { .. } => format!("[({label})]"),
+        LineageNode::Origin { .. } => format!("[/{label}/]"),
+    }
+}
+
+/// Quotes text for Mermaid. Any unusual character could close the label or be taken for markup, so it is given
+/// by its number.
+fn mermaid_string(text: &str) -> String {
+    let mut quoted = String::from('"');
+    for c in text.chars() {
+        if c.is_alphanumeric() || " /.,:-_()".contains(c) {
+            quoted.push(c);
+        } else {
+            quoted.push_str(&format!("#{};", u32::from(c)));
+        }
+    }
+    quoted.push('"');
+    quoted
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn graph(nodes: usize, edges: impl IntoIterator<Item = (usize, usize)>) -> LineageGraph {
+        LineageGraph {
+            nodes: (0..nodes).map(|number| LineageNode::Origin { text: number.to_string() }).collect(),
+            edges: edges.into_iter().map(|(from, to)| LineageEdge { from, to }).collect(),
+            direction: LineageDirection::ToProducts,
+        }
+    }
+
+    #[test]
+    fn a_shared_branch_is_drawn_once() {
+        let diamond = graph(5, [(0, 1), (0, 2), (1, 3), (2, 3), (3, 4)]);
+        let expected = [
+            "from 0",
+            "├─ from 1",
+            "│  └─ from 3",
+            "│     └─ from 4",
+            "└─ from 2",
+            "   └─ from 3 (see above)",
+        ];
+        assert_eq!(tree(&diamond), expected);
+    }
+
+    #[test]
+    fn a_long_chain_stops_being_indented() {
+        let lines = tree(&graph(100, (0..99).map(|node| (node, node + 1))));
+        assert_eq!(lines[99], format!("{}└─ from 99", "   ".repeat(DEEPEST_INDENT - 1)));
+    }
+
+    #[test]
+    fn a_label_cannot_close_its_quotes() {
+        assert_eq!(mermaid_string("a\"]<b>"), "\"a#34;#93;#60;b#62;\"");
+    }
 }

@@ -1,105 +1,138 @@
-//! What a user means by a path or a digest.
+//! Finds out what a user means by a path or a digest.
 
 use std::{collections::BTreeSet, path::Path};
 
 use ledger_schema::{Digest, StagePath, body::EngineInstalled};
-use stagelog_replay::lineage::Lineage;
+use stagelog_replay::lineage::{Lineage, Step};
 
 use crate::{
-    base::{
-        error::{Error, Result},
-        hashing, notice,
-    },
+    base::{error::Result, hashing, notice},
     store::objects::DigestPrefix,
+    views::ViewError,
 };
 
 /// One version of a file, a folder, an image or an installed model.
-pub struct Subject {
+pub struct LineageSubject {
     pub path: String,
     pub digest: Digest,
-    /// The ledger knows it under this very path.
+    /// Whether the ledger knows these bytes under this very path.
     pub is_recorded: bool,
 }
 
-/// The name and digest of all that the ledger knows, the oldest first.
-fn known(lineage: &Lineage) -> impl Iterator<Item = (String, Digest)> {
-    lineage.steps().iter().flat_map(|step| {
-        let run = &step.run;
-        let files = run
-            .started
-            .inputs
-            .iter()
-            .chain(&run.finished.outputs)
-            .flat_map(|artifact| lineage.parts(artifact));
-        let images = run
-            .started
-            .image
-            .clone()
-            .into_iter()
-            .chain(run.image())
-            .map(|image| (image.reference, image.id.0));
-        let installed = step.installs().flat_map(|(folder, install)| {
-            let files: Vec<_> =
-                install.files.iter().map(|(name, &digest)| (format!("{folder}/{name}"), digest)).collect();
-            files.into_iter().chain([(folder, install.engine)])
-        });
-        files.chain(images).chain(installed)
-    })
+/// Returns everything that a successful run read, wrote, ran in or installed, the oldest first.
+fn all_recorded(lineage: &Lineage) -> impl Iterator<Item = LineageSubject> {
+    lineage.steps().iter().flat_map(|step| recorded_by(step, lineage))
 }
 
-impl Subject {
-    /// `typed` is recorded as `name`, and would be at `place`. A file that is there counts as the version that it is.
+fn recorded_by(step: &Step, lineage: &Lineage) -> Vec<LineageSubject> {
+    let run = &step.run;
+    let mut recorded = Vec::new();
+    let mut add = |path, digest| recorded.push(LineageSubject { path, digest, is_recorded: true });
+    for artifact in run.started.inputs.iter().chain(&run.finished.outputs) {
+        for (path, digest) in lineage.parts(artifact) {
+            add(path, digest);
+        }
+    }
+    for image in [run.started.image.clone(), run.image()].into_iter().flatten() {
+        add(image.reference, image.id.0);
+    }
+    for (folder, install) in step.installs() {
+        for (name, &digest) in &install.files {
+            add(format!("{folder}/{name}"), digest);
+        }
+        add(folder, install.engine);
+    }
+    recorded
+}
+
+impl LineageSubject {
+    /// Finds what the user means by `typed`. Taken as a path, that is recorded as `name` and lies at `place`.
+    ///
+    /// A file that is there counts as the version that it is, whatever has been recorded under its path since.
     pub fn find(lineage: &Lineage, typed: &str, name: &StagePath, place: &Path) -> Result<Self> {
-        let versions: Vec<_> =
-            known(lineage).filter(|(path, _)| path == name.as_str() || path == typed).collect();
-        let live = place.is_file().then(|| hashing::hash_file(place)).transpose()?.map(|file| file.digest);
-        let is_live = |(_, digest): &(String, Digest)| Some(*digest) == live;
-        if let Some((path, digest)) = versions.iter().rfind(|version| is_live(version)).cloned() {
-            return Ok(Self { path, digest, is_recorded: true });
+        let versions =
+            || all_recorded(lineage).filter(|known| known.path == name.as_str() || known.path == typed);
+        let is_live_file = place.is_file();
+        if is_live_file {
+            let digest = hashing::hash_file(place)?.digest;
+            if let Some(version) = versions().filter(|version| version.digest == digest).last() {
+                return Ok(version);
+            }
+            if !is_of_empty_file(digest)
+                && let Some(original) = all_recorded(lineage).filter(|known| known.digest == digest).last()
+            {
+                notice::note(format_args!("{typed} has the bytes that were recorded as {}", original.path));
+                return Ok(Self { path: name.to_string(), digest, is_recorded: false });
+            }
         }
-        if let Some((path, digest)) =
-            known(lineage).filter(is_live).last().filter(|(_, digest)| *digest != Digest::of(""))
-        {
-            notice::note(format_args!("{typed} has the bytes that were recorded as {path}"));
-            return Ok(Self { path: name.to_string(), digest, is_recorded: false });
-        }
-        if let Some((path, digest)) = versions.last().cloned() {
-            live.inspect(|_| {
+        if let Some(latest) = versions().last() {
+            if is_live_file {
                 notice::warn(format_args!(
                     "{typed} has changed since it was recorded; this is about its last recorded version"
-                ))
-            });
-            return Ok(Self { path, digest, is_recorded: true });
+                ));
+            }
+            return Ok(latest);
         }
-        let Some(prefix) = DigestPrefix::parse(typed) else {
-            let paths: BTreeSet<_> = known(lineage).map(|(path, _)| path).collect();
-            return Err(Error::bad_input(format!("no successful run read or wrote {typed}"))
-                .suggest(name.as_str(), paths));
-        };
-        let matching: Vec<_> = known(lineage).filter(|(_, digest)| prefix.starts(digest)).collect();
-        let digest = prefix.choose(matching.iter().map(|(_, digest)| *digest).collect(), "the ledger")?;
-        Ok(Self { path: matching[0].0.clone(), digest, is_recorded: true })
+        if let Some(prefix) = DigestPrefix::parse(typed) {
+            return Self::by_digest(lineage, &prefix);
+        }
+        let paths: BTreeSet<_> = all_recorded(lineage).map(|known| known.path).collect();
+        let known = paths.into_iter().collect();
+        Err(ViewError::NeverRecorded { typed: typed.to_owned(), path: name.clone(), known }.into())
     }
 
-    /// The other digests that its path has had.
+    /// Finds the one digest that starts with `prefix`, under the first path that it had.
+    fn by_digest(lineage: &Lineage, prefix: &DigestPrefix) -> Result<Self> {
+        let matching: Vec<_> = all_recorded(lineage).filter(|known| prefix.starts(&known.digest)).collect();
+        let digest = prefix.choose(matching.iter().map(|known| known.digest).collect(), "the ledger")?;
+        Ok(Self { path: matching[0].path.clone(), digest, is_recorded: true })
+    }
+
+    /// Returns the other digests that the subject's path has had.
     pub fn other_versions(&self, lineage: &Lineage) -> BTreeSet<Digest> {
-        known(lineage)
-            .filter(|(path, digest)| *path == self.path && *digest != self.digest)
-            .map(|(_, digest)| digest)
+        all_recorded(lineage)
+            .filter(|known| known.path == self.path && known.digest != self.digest)
+            .map(|known| known.digest)
             .collect()
     }
 
-    /// The same bytes are as bad under any name, unless there are none.
+    /// Says whether a file is the subject. The same bytes under another name count, unless there are none.
     pub(super) fn matches(&self, path: &str, digest: Digest) -> bool {
-        digest == self.digest && (path == self.path || digest != Digest::of(""))
+        digest == self.digest && (path == self.path || !is_of_empty_file(digest))
     }
 
+    /// Says whether the subject is the model that was installed in `folder`, or one of its files.
     pub(super) fn is_in_install(&self, folder: &str, install: &EngineInstalled) -> bool {
-        match self.path.strip_prefix(folder) {
-            Some("") => install.engine == self.digest,
-            inner => {
-                inner.and_then(|inner| install.files.get(inner.strip_prefix('/')?)) == Some(&self.digest)
-            }
+        if self.path == folder {
+            return install.engine == self.digest;
         }
+        let Some(name) = self.path.strip_prefix(&format!("{folder}/")) else { return false };
+        install.files.get(name) == Some(&self.digest)
+    }
+}
+
+/// Two empty files have the same digest without having anything to do with each other.
+fn is_of_empty_file(digest: Digest) -> bool {
+    digest == Digest::of("")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn subject(content: &str) -> LineageSubject {
+        LineageSubject { path: "data.csv".into(), digest: Digest::of(content), is_recorded: true }
+    }
+
+    #[test]
+    fn a_copy_is_the_subject_but_another_version_is_not() {
+        assert!(subject("1").matches("copy.csv", Digest::of("1")));
+        assert!(!subject("1").matches("data.csv", Digest::of("2")));
+    }
+
+    #[test]
+    fn an_empty_file_is_only_itself() {
+        assert!(subject("").matches("data.csv", Digest::of("")));
+        assert!(!subject("").matches("__init__.py", Digest::of("")));
     }
 }

@@ -1,4 +1,4 @@
-//! What the page shows, gathered in one pass over the log.
+//! Gathers what the page shows, in one pass over the log.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -10,44 +10,55 @@ use stagelog_replay::{
     Logged, MemoryStore,
     benchmarks::{self, Compared},
     history::{self, State},
-    lineage::{Step, Successes},
+    lineage::{Lineage, Step, Successes},
     protocol::Review,
     reproductions::Reproduction,
 };
 
+use super::headline::{self, Headline};
 use crate::{
     audit::{
         target::AuditTarget,
         verify::{Audit, Checks},
     },
-    base::{error::Result, text::count},
-    views::tone::Tone,
+    base::error::Result,
 };
 
 const LONGEST_SUMMARY_CHARS: usize = 160;
 
+/// All that the page shows. Unless the audit has passed, nothing else in it may be believed.
 pub struct Findings {
     pub audit: Audit,
-    pub(super) review: Review,
-    /// Each that is not retired and has succeeded, after those that it read from.
-    pub(super) stages: Vec<Stage>,
+    /// The stages that have succeeded and are not retired, each after those that it read from.
+    pub(super) stages: Vec<ReportedStage>,
+    /// What a reader should know although the audit passed.
     pub(super) caveats: Vec<String>,
+    /// The comparisons, ordered by their benchmark's name and then by age.
     pub(super) benchmarks: Vec<Compared>,
-    /// The latest of each stage.
+    /// The latest profile of each stage.
     pub(super) profiles: BTreeMap<StageName, ProfileAttached>,
-    pub(super) events: Vec<Row>,
+    pub(super) events: Vec<EventRow>,
 }
 
-pub(super) struct Stage {
-    /// Its latest success.
+pub(super) struct ReportedStage {
+    /// The stage's latest success.
     pub step: Step,
-    /// Positions among the stages.
+    /// The positions of the stages that it read from, all of which are lower than its own.
     pub parents: BTreeSet<usize>,
-    /// Of that run, the oldest first.
+    /// The replays of that success, the oldest first.
     pub reproductions: Vec<Reproduction>,
 }
 
-pub(super) struct Row {
+impl ReportedStage {
+    /// Returns the verdict that the page shows, or `None` if nobody has replayed the stage.
+    pub fn verdict(&self) -> Option<Verdict> {
+        let verdicts: Vec<_> = self.reproductions.iter().map(|one| one.replayed.verdict).collect();
+        headline::stage_verdict(&verdicts)
+    }
+}
+
+/// One row of the table of events.
+pub(super) struct EventRow {
     pub time: Time,
     pub kind: String,
     pub stage: String,
@@ -55,37 +66,46 @@ pub(super) struct Row {
     pub summary: String,
 }
 
-impl Stage {
-    /// The weakest of all that were reached. A host that could not rerun it has shown nothing against it.
-    pub fn verdict(&self) -> Option<Verdict> {
-        let verdicts = self.reproductions.iter().map(|one| one.replayed.verdict);
-        verdicts.clone().filter(|&verdict| verdict != Verdict::NotReplayable).max().or(verdicts.max())
+impl EventRow {
+    fn of(logged: &Logged, summary: &str) -> Self {
+        let event = logged.event();
+        let remark = if event.asserted { " (asserted)" } else { "" };
+        Self {
+            time: event.time,
+            kind: format!("{}{remark}", event.kind),
+            stage: event.stage.as_ref().map(StageName::to_string).unwrap_or_default(),
+            signer: event.keyid,
+            summary: summary.chars().take(LONGEST_SUMMARY_CHARS).collect(),
+        }
     }
 }
 
+/// The replays of each run, by the stage's name and the index of the run's `stage.finished` event.
+type ReplaysByRun = HashMap<(StageName, u64), Vec<Reproduction>>;
+
 impl Findings {
-    pub fn gather(source: &AuditTarget, checks: &Checks, summary: fn(&Logged) -> String) -> Result<Self> {
-        let (mut store, mut successes, mut review) =
-            (MemoryStore::default(), Successes::default(), Review::default());
-        let (mut events, mut profiles, mut replays) =
-            (Vec::new(), BTreeMap::new(), HashMap::<_, Vec<_>>::new());
-        let mut audit = source.verify(checks, |logged| {
-            let event = logged.event();
-            history::fold(&mut store, logged).and_then(|()| successes.note(&store, logged))?;
+    /// Audits a ledger. `summary` sums up an event for the table of events.
+    pub fn gather(target: &AuditTarget, checks: &Checks, summary: fn(&Logged) -> String) -> Result<Self> {
+        let mut store = MemoryStore::default();
+        let mut successes = Successes::default();
+        let mut review = Review::default();
+        let mut replays = ReplaysByRun::new();
+        let mut profiles = BTreeMap::new();
+        let mut events = Vec::new();
+        let mut audit = target.verify(checks, |logged| {
+            history::fold(&mut store, logged)?;
+            successes.note(&store, logged)?;
             review.note(logged);
-            if let Some(one) = Reproduction::of(logged).filter(|one| one.replayed.of.ledger == event.ledger) {
-                replays.entry((one.stage.clone(), one.replayed.of.index)).or_default().push(one);
+            // A ledger may also hold its owner's verdicts on other ledgers.
+            if let Some(replay) = Reproduction::of(logged)
+                && replay.replayed.of.ledger == logged.event().ledger
+            {
+                replays.entry((replay.stage.clone(), replay.replayed.of.index)).or_default().push(replay);
             }
             if let Some(Body::ProfileAttached(profile)) = logged.witnessed() {
-                profiles.insert(profile.stage.clone(), (**profile).clone());
+                profiles.insert(profile.stage.clone(), ProfileAttached::clone(profile));
             }
-            events.push(Row {
-                time: event.time,
-                kind: format!("{}{}", event.kind, if event.asserted { " (asserted)" } else { "" }),
-                stage: event.stage.as_ref().map(StageName::to_string).unwrap_or_default(),
-                signer: event.keyid,
-                summary: summary(logged).chars().take(LONGEST_SUMMARY_CHARS).collect(),
-            });
+            events.push(EventRow::of(logged, &summary(logged)));
             Ok(())
         })?;
         audit
@@ -94,61 +114,70 @@ impl Findings {
 
         let mut current = history::stages(&store)?;
         current.retain(|stage| !stage.retired);
-        let lineage = successes.link(|tree| source.objects().manifest(tree).ok());
-        let latest: BTreeSet<_> =
-            current.iter().filter_map(|stage| Some(stage.success.as_ref()?.index)).collect();
-        let steps: Vec<_> = lineage.steps().iter().filter(|step| latest.contains(&step.run.index)).collect();
-        let positions: HashMap<_, _> = steps.iter().map(|step| &step.run.name).zip(0..).collect();
-        let stage = |(at, step): (usize, &&Step)| {
-            let parents = lineage
-                .parents(step)
-                .into_iter()
-                .filter_map(|parent| positions.get(&lineage.steps()[parent].run.name));
-            Stage {
-                step: (*step).clone(),
-                parents: parents.copied().filter(|&parent| parent < at).collect(),
-                reproductions: replays.remove(&(step.run.name.clone(), step.run.index)).unwrap_or_default(),
-            }
-        };
-        let stages = steps.iter().enumerate().map(stage).collect();
-
-        let unfinished = current.iter().filter_map(|stage| match &stage.attempt.state {
-            State::Failed(_, message) => Some(format!("the latest run of {} failed: {message}", stage.name)),
-            State::Started => {
-                Some(format!("the latest run of {} has not ended, or was interrupted", stage.name))
-            }
-            State::Finished => None,
-        });
-        let caveats = unfinished
-            .chain(current.iter().flat_map(history::Stage::loosened).map(|change| change.to_string()))
-            .collect();
-        Ok(Self { audit, review, stages, caveats, benchmarks: benchmarks::all(&store)?, profiles, events })
+        let lineage = successes.link(|tree| target.objects().manifest(tree).ok());
+        Ok(Self {
+            audit,
+            stages: reported_stages(&current, &lineage, replays),
+            caveats: caveats(&review, &current),
+            benchmarks: benchmarks::all(&store)?,
+            profiles,
+            events,
+        })
     }
 
-    /// The overall verdict.
-    pub fn headline(&self) -> (Tone, String) {
-        let with = |is: &dyn Fn(Option<Verdict>) -> bool| {
-            self.stages.iter().filter(|stage| is(stage.verdict())).count()
-        };
-        let (diverged, open) = (
-            with(&|verdict| verdict == Some(Verdict::Diverged)),
-            with(&|verdict| !verdict.is_some_and(Verdict::passes)),
-        );
-        let all = count(self.stages.len(), "stage");
-        match with(&|verdict| verdict.is_some_and(|verdict| verdict < Verdict::Observed)) {
-            _ if !self.audit.problems.is_empty() => (Tone::Bad, "The ledger failed verification".to_owned()),
-            _ if diverged > 0 => {
-                (Tone::Bad, format!("The ledger is whole, but {diverged} of {all} diverged"))
-            }
-            0 => (Tone::Doubtful, "The ledger is whole, but no stage has been reproduced".to_owned()),
-            _ if open > 0 => {
-                (Tone::Doubtful, format!("The ledger is whole, but {open} of {all} had no replay"))
-            }
-            _ if !(self.review.flags.is_empty() && self.caveats.is_empty()) => (
-                Tone::Doubtful,
-                "The ledger is whole and every stage passed its replay, with caveats".to_owned(),
-            ),
-            _ => (Tone::Good, "The ledger is whole, and every stage passed its replay".to_owned()),
+    /// Returns the verdict of each stage.
+    pub(super) fn verdicts(&self) -> Vec<Option<Verdict>> {
+        self.stages.iter().map(ReportedStage::verdict).collect()
+    }
+
+    pub fn headline(&self) -> Headline {
+        if self.audit.problems.is_empty() {
+            Headline::of_whole_ledger(&self.verdicts(), !self.caveats.is_empty())
+        } else {
+            Headline::of_failed_audit()
         }
     }
+}
+
+/// Returns the latest success of each of the `current` stages, in the order of the log.
+fn reported_stages(
+    current: &[history::Stage],
+    lineage: &Lineage,
+    mut replays: ReplaysByRun,
+) -> Vec<ReportedStage> {
+    let latest_indices: BTreeSet<_> =
+        current.iter().filter_map(|stage| Some(stage.success.as_ref()?.index)).collect();
+    let mut positions = HashMap::new();
+    let mut stages = Vec::new();
+    for step in lineage.steps().iter().filter(|step| latest_indices.contains(&step.run.index)) {
+        // A parent that has been rerun since this step has no position yet, and so gets no edge.
+        let mut parents = BTreeSet::new();
+        for parent in lineage.parents(step) {
+            if let Some(&position) = positions.get(&lineage.steps()[parent].run.name) {
+                parents.insert(position);
+            }
+        }
+        positions.insert(&step.run.name, stages.len());
+        let reproductions = replays.remove(&(step.run.name.clone(), step.run.index)).unwrap_or_default();
+        stages.push(ReportedStage { step: step.clone(), parents, reproductions });
+    }
+    stages
+}
+
+/// Lists what the review flagged, then the stages whose latest run did not succeed, then the loosened contracts.
+fn caveats(review: &Review, current: &[history::Stage]) -> Vec<String> {
+    let mut caveats: Vec<_> = review.flags.iter().map(|flag| flag.message.clone()).collect();
+    for history::Stage { name, attempt, .. } in current {
+        match &attempt.state {
+            State::Failed(_, message) => caveats.push(format!("the latest run of {name} failed: {message}")),
+            State::Started => {
+                caveats.push(format!("the latest run of {name} has not ended, or was interrupted"))
+            }
+            State::Finished => {}
+        }
+    }
+    for stage in current {
+        caveats.extend(stage.loosened().iter().map(ToString::to_string));
+    }
+    caveats
 }

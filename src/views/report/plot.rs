@@ -1,81 +1,188 @@
-//! A line chart whose vertical axis starts at zero.
+//! Draws a line chart whose vertical axis starts at zero. All lengths are in SVG units.
 
 use maud::{Markup, html};
 
-const SIZE: (f64, f64) = (480.0, 190.0);
-const LEFT: f64 = 66.0;
-const RIGHT: f64 = 14.0;
-const TOP: f64 = 10.0;
-const BOTTOM: f64 = 26.0;
-/// As many as the style has colours.
+const WIDTH: f64 = 480.0;
+const HEIGHT: f64 = 190.0;
+const LEFT_MARGIN: f64 = 66.0;
+const RIGHT_MARGIN: f64 = 14.0;
+const TOP_MARGIN: f64 = 10.0;
+const BOTTOM_MARGIN: f64 = 26.0;
+/// The vertical axis has this many steps above zero.
+const TICKS: u32 = 4;
+/// The style sheet has this many colours for lines.
 pub const MOST_LINES: usize = 6;
-/// A longer line keeps the highest point of each stretch.
+/// A longer line is cut into stretches, and keeps the highest point of each.
 const MOST_POINTS: usize = 300;
 
-pub struct Line {
+pub struct PlotLine {
     pub name: String,
-    pub points: Vec<Point>,
+    pub points: Vec<PlotPoint>,
 }
 
-pub struct Point {
+pub struct PlotPoint {
     pub x: f64,
     pub y: f64,
-    /// Makes it a dot: its class, and what it says when pointed at.
-    pub mark: Option<(&'static str, String)>,
+    pub dot: Option<PlotDot>,
 }
 
-/// `x_label` and `y_label` spell a value of their axis.
+/// A mark that makes one point stand out from its line.
+pub struct PlotDot {
+    /// The CSS class that gives the dot its colour.
+    pub class: &'static str,
+    /// What the dot says when it is pointed at.
+    pub words: String,
+}
+
+impl PlotPoint {
+    fn is_finite(&self) -> bool {
+        self.x.is_finite() && self.y.is_finite()
+    }
+}
+
+/// Turns the values of points into positions in the picture.
+struct PlotScale {
+    first_x: f64,
+    last_x: f64,
+    /// The difference in value between two ticks of the vertical axis.
+    tick_step: f64,
+}
+
+impl PlotScale {
+    fn fitting(lines: &[PlotLine]) -> Self {
+        let mut first_x = f64::MAX;
+        let mut last_x = f64::MIN;
+        let mut highest_y = 0.0_f64;
+        for point in lines.iter().flat_map(|line| &line.points).filter(|point| point.is_finite()) {
+            first_x = first_x.min(point.x);
+            last_x = last_x.max(point.x);
+            highest_y = highest_y.max(point.y);
+        }
+        Self { first_x, last_x, tick_step: tick_step(highest_y) }
+    }
+
+    fn has_width(&self) -> bool {
+        self.last_x > self.first_x
+    }
+
+    fn x(&self, value: f64) -> f64 {
+        let share =
+            if self.has_width() { (value - self.first_x) / (self.last_x - self.first_x) } else { 0.5 };
+        LEFT_MARGIN + share * (WIDTH - LEFT_MARGIN - RIGHT_MARGIN)
+    }
+
+    fn y(&self, value: f64) -> f64 {
+        let share = value.max(0.0) / (f64::from(TICKS) * self.tick_step);
+        HEIGHT - BOTTOM_MARGIN - share * (HEIGHT - TOP_MARGIN - BOTTOM_MARGIN)
+    }
+}
+
+/// `x_label` and `y_label` put a value of their axis into words.
 pub fn draw(
     title: &str,
-    lines: &[Line],
+    lines: &[PlotLine],
     x_label: impl Fn(f64) -> String,
     y_label: impl Fn(f64) -> String,
 ) -> Markup {
-    let is_finite = |point: &&Point| point.x.is_finite() && point.y.is_finite();
-    let points = || lines.iter().flat_map(|line| &line.points).filter(is_finite);
-    let (first, last) =
-        points().fold((f64::MAX, f64::MIN), |(low, high), point| (low.min(point.x), high.max(point.x)));
-    let step = tick(points().map(|point| point.y).fold(0.0, f64::max));
-    let x = |value: f64| {
-        LEFT + if last > first { (value - first) / (last - first) } else { 0.5 } * (SIZE.0 - LEFT - RIGHT)
-    };
-    let y = |value: f64| SIZE.1 - BOTTOM - value.max(0.0) / (4.0 * step) * (SIZE.1 - TOP - BOTTOM);
-    let at = |value: f64| format!("{value:.1}");
+    let scale = PlotScale::fitting(lines);
     html! {
         figure.card {
             figcaption { (title) }
-            svg.plot viewBox={ "0 0 " (SIZE.0) " " (SIZE.1) } role="img" aria-label=(title) {
-                @for level in (0..=4).map(|ticks| f64::from(ticks) * step) {
-                    line.grid x1=(LEFT) x2=(SIZE.0 - RIGHT) y1=(at(y(level))) y2=(at(y(level))) {}
-                    text x=(LEFT - 8.0) y=(at(y(level) + 4.0)) text-anchor="end" { @if level > 0.0 { (y_label(level)) } @else { "0" } }
+            svg.plot viewBox={ "0 0 " (WIDTH) " " (HEIGHT) } role="img" aria-label=(title) {
+                @for tick in 0..=TICKS {
+                    @let level = f64::from(tick) * scale.tick_step;
+                    @let y = scale.y(level);
+                    line.grid x1=(LEFT_MARGIN) x2=(WIDTH - RIGHT_MARGIN) y1=(rounded(y)) y2=(rounded(y)) {}
+                    text x=(LEFT_MARGIN - 8.0) y=(rounded(y + 4.0)) text-anchor="end" {
+                        @if level > 0.0 { (y_label(level)) } @else { "0" }
+                    }
                 }
-                @if last > first {
-                    text x=(LEFT) y=(SIZE.1 - 7.0) { (x_label(first)) }
-                    text x=(SIZE.0 - RIGHT) y=(SIZE.1 - 7.0) text-anchor="end" { (x_label(last)) }
+                @if scale.has_width() {
+                    text x=(LEFT_MARGIN) y=(HEIGHT - 7.0) { (x_label(scale.first_x)) }
+                    text x=(WIDTH - RIGHT_MARGIN) y=(HEIGHT - 7.0) text-anchor="end" { (x_label(scale.last_x)) }
                 }
                 @for (number, line) in lines.iter().enumerate() {
-                    @let stretches = line.points.chunks(line.points.len().div_ceil(MOST_POINTS).max(1));
-                    @let kept: Vec<_> = stretches.filter_map(|stretch| stretch.iter().filter(is_finite).max_by(|a, b| a.y.total_cmp(&b.y))).collect();
-                    polyline class={ "series s" (number) } points={ @for point in &kept { (at(x(point.x))) "," (at(y(point.y))) " " } } {}
-                    @for point in kept {
-                        @if let Some((class, words)) = &point.mark { circle class=(class) cx=(at(x(point.x))) cy=(at(y(point.y))) r="4" { title { (words) } } }
-                    }
+                    (draw_line(number, line, &scale))
                 }
             }
             @if lines.len() > 1 {
-                p.legend { @for (number, line) in lines.iter().enumerate() { span class={ "s" (number) } { (line.name) } } }
+                p.legend {
+                    @for (number, line) in lines.iter().enumerate() {
+                        span class={ "s" (number) } { (line.name) }
+                    }
+                }
             }
         }
     }
 }
 
-/// A round step, of which four reach `highest`.
-fn tick(highest: f64) -> f64 {
-    let least = if highest > 0.0 { highest / 4.0 } else { 1.0 };
-    let power = 10_f64.powf(least.log10().floor());
-    [1.0, 1.5, 2.0, 2.5, 3.0, 4.0, 5.0, 7.5]
-        .map(|factor| factor * power)
-        .into_iter()
-        .find(|&step| step >= least)
-        .unwrap_or(10.0 * power)
+/// `number` chooses the line's colour.
+fn draw_line(number: usize, line: &PlotLine, scale: &PlotScale) -> Markup {
+    let points = thinned(&line.points);
+    let coordinates: String = points
+        .iter()
+        .map(|point| format!("{},{} ", rounded(scale.x(point.x)), rounded(scale.y(point.y))))
+        .collect();
+    html! {
+        polyline class={ "series s" (number) } points=(coordinates) {}
+        @for point in points {
+            @if let Some(dot) = &point.dot {
+                circle class=(dot.class) cx=(rounded(scale.x(point.x))) cy=(rounded(scale.y(point.y))) r="4" {
+                    title { (dot.words) }
+                }
+            }
+        }
+    }
+}
+
+/// Returns at most [`MOST_POINTS`] finite points, among which are all the peaks.
+fn thinned(points: &[PlotPoint]) -> Vec<&PlotPoint> {
+    let stretch_length = points.len().div_ceil(MOST_POINTS).max(1);
+    let mut kept = Vec::new();
+    for stretch in points.chunks(stretch_length) {
+        let finite = stretch.iter().filter(|point| point.is_finite());
+        kept.extend(finite.max_by(|a, b| a.y.total_cmp(&b.y)));
+    }
+    kept
+}
+
+fn rounded(position: f64) -> String {
+    format!("{position:.1}")
+}
+
+/// Returns a round step, of which [`TICKS`] reach `highest`.
+fn tick_step(highest: f64) -> f64 {
+    let least = if highest > 0.0 { highest / f64::from(TICKS) } else { 1.0 };
+    let power_of_ten = 10_f64.powf(least.log10().floor());
+    for factor in [1.0, 1.5, 2.0, 2.5, 3.0, 4.0, 5.0, 7.5] {
+        if factor * power_of_ten >= least {
+            return factor * power_of_ten;
+        }
+    }
+    10.0 * power_of_ten
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn round_ticks_reach_the_highest_value() {
+        assert_eq!(tick_step(100.0), 25.0);
+        assert_eq!(tick_step(101.0), 30.0);
+        assert_eq!(tick_step(35.0), 10.0);
+        assert_eq!(tick_step(0.0), 1.0);
+    }
+
+    #[test]
+    fn a_thinned_line_keeps_its_peak_and_drops_what_is_not_a_number() {
+        let mut points: Vec<_> =
+            (0..3000).map(|x| PlotPoint { x: f64::from(x), y: 1.0, dot: None }).collect();
+        points[1234].y = 9.0;
+        points[2000].y = f64::NAN;
+        let kept = thinned(&points);
+        assert_eq!(kept.len(), MOST_POINTS);
+        assert!(kept.iter().any(|point| point.y == 9.0));
+        assert!(kept.iter().all(|point| point.is_finite()));
+    }
 }

@@ -1,0 +1,103 @@
+//! The JSON that a replay prints.
+
+use ledger_schema::{
+    RunId, StageName, StagePath,
+    body::{OutputVerdict, Verdict},
+};
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde_json::Value;
+use stagelog_replay::history::Success;
+
+use super::clues;
+use crate::{
+    base::json::sorted,
+    host::slurm,
+    rerun::{ReplayConclusion, ReplayEnding, Replayed, ReplayedRuns, Variation},
+    views::contrast::ContrastOutput,
+};
+
+/// What `stagelog replay --json` prints.
+#[derive(Serialize, JsonSchema)]
+pub struct ReplayOutput<'a> {
+    /// How many stages `--accept-no-gpu` excused.
+    accepted: usize,
+    /// What the replay does not show, although a reader might think that it does.
+    caveats: &'a [String],
+    /// Whether the replay passed.
+    ok: bool,
+    /// The result for each stage.
+    stages: Vec<ReplayedStageOutput<'a>>,
+    /// How many stages `--changed-since` left out.
+    unchanged: usize,
+}
+
+/// The result of replaying one stage.
+#[derive(Serialize, JsonSchema)]
+struct ReplayedStageOutput<'a> {
+    /// Whether `--accept-no-gpu` excused the stage.
+    accepted: bool,
+    /// What may explain the verdict, or cure it.
+    clues: Vec<String>,
+    /// How this host differs from the recorded one, if the verdict is `diverged` or `within-tolerance`.
+    environment: Vec<ContrastOutput>,
+    /// The inputs that came from earlier reruns, under `--chain`.
+    fed: &'a [StagePath],
+    /// The Slurm job that replayed the stage: its `id`, and its `job_failure` or null.
+    #[serde(serialize_with = "sorted")]
+    #[schemars(with = "Option<serde_json::Map<String, Value>>")]
+    job: Option<&'a slurm::Report>,
+    /// The stage's name.
+    name: &'a StageName,
+    /// The verdict of each output.
+    #[serde(serialize_with = "sorted")]
+    outputs: &'a [OutputVerdict],
+    /// Why the stage diverged or could not be replayed, where its outputs do not tell.
+    reason: Option<&'a str>,
+    /// The recorded run that was replayed.
+    run: RunId,
+    /// What the experiments of `--vary` showed.
+    #[serde(serialize_with = "sorted")]
+    vary: Option<&'a Variation>,
+    /// The stage's verdict.
+    verdict: Verdict,
+}
+
+impl<'a> ReplayOutput<'a> {
+    pub(super) fn of(
+        replayed: &'a ReplayedRuns<'a>,
+        conclusion: &ReplayConclusion,
+        caveats: &'a [String],
+    ) -> Self {
+        Self {
+            accepted: conclusion.excused,
+            caveats,
+            ok: conclusion.ending == ReplayEnding::Passed,
+            stages: replayed.iter().map(|(run, result)| ReplayedStageOutput::of(run, result)).collect(),
+            unchanged: conclusion.unchanged,
+        }
+    }
+}
+
+impl<'a> ReplayedStageOutput<'a> {
+    fn of(run: &'a Success, result: &'a Replayed) -> Self {
+        let Replayed { event, explanation, .. } = result;
+        let mut clues = clues(result);
+        for contrast in &explanation.contrasts {
+            clues.push(format!("the environment differs in {contrast}"));
+        }
+        Self {
+            accepted: result.lacks_gpu,
+            clues,
+            environment: explanation.contrasts.iter().map(ContrastOutput::from).collect(),
+            fed: &event.fed,
+            job: explanation.job.as_ref(),
+            name: &run.name,
+            outputs: &event.outputs,
+            reason: event.reason.as_deref(),
+            run: run.run,
+            vary: explanation.variation.as_ref(),
+            verdict: event.verdict,
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! Prints the result of replaying a stage, for people.
+
+use std::fmt::Display;
+
+use ledger_schema::body::{Difference, DifferenceKind, OutputVerdict, Sensitivity, Verdict};
+use stagelog_replay::history::Success;
+
+use super::clues;
+use crate::{
+    base::text,
+    cli::terminal,
+    rerun::{FoundCause, Replayed, Variation},
+    views::{contrast::ContrastOutput, tone::Tone},
+};
+
+/// The column of verdicts is as wide as the longest of them but one, `within-tolerance`.
+const WIDTH: usize = 14;
+const SHOWN_LINES: usize = 10;
+const SHOWN_DETAILS: usize = 8;
+const SHOWN_CONTRASTS: usize = 25;
+/// A longer cell does not widen its column.
+const WIDEST_COLUMN_CHARS: usize = 48;
+
+pub fn print_stage(run: &Success, result: &Replayed) {
+    let Replayed { event, explanation, .. } = result;
+    terminal::verdict(Tone::of(event.verdict), event.verdict, WIDTH, &run.name);
+    for output in &event.outputs {
+        if output.verdict != Verdict::NotReplayable {
+            print_output(output);
+        }
+    }
+    if let Some(reason) = &event.reason {
+        detail(reason);
+    }
+    for clue in clues(result) {
+        detail(clue);
+    }
+    let first_shown = explanation.last_lines.len().saturating_sub(SHOWN_LINES);
+    for line in &explanation.last_lines[first_shown..] {
+        detail(format_args!("| {line}"));
+    }
+    let contrasts: Vec<_> = explanation.contrasts.iter().map(ContrastOutput::from).collect();
+    for line in contrast_table(&contrasts, "recorded", "present") {
+        detail(line);
+    }
+    if let Some(variation) = &explanation.variation {
+        print_variation(variation);
+    }
+}
+
+fn detail(text: impl Display) {
+    terminal::line(format_args!("{:WIDTH$}   {text}", ""));
+}
+
+fn print_output(output: &OutputVerdict) {
+    let digests = match output.replayed {
+        Some(replayed) if replayed != output.recorded => {
+            format!("recorded {:.12}, replayed {replayed:.12}", output.recorded)
+        }
+        _ => format!("{:.12}", output.recorded),
+    };
+    detail(format_args!("{}: {} ({digests})", output.path, output.verdict));
+
+    // That the output itself changed is plain from its digests.
+    let plain_change = format!("{} changed", output.path);
+    if output.differences.iter().any(|difference| *difference != plain_change) {
+        detail(format_args!("  {}", text::some_of(&output.differences, 10)));
+    }
+    let details: Vec<_> = output.details.iter().filter(|found| !is_listed_as_file(found, output)).collect();
+    for difference in details.iter().take(SHOWN_DETAILS) {
+        detail(format_args!("  {difference}"));
+    }
+    if details.len() > SHOWN_DETAILS {
+        detail("  and more; --json lists them");
+    }
+}
+
+/// Says whether the output's list of added and removed files has told of this difference already.
+fn is_listed_as_file(found: &Difference, output: &OutputVerdict) -> bool {
+    let verb = if found.kind == DifferenceKind::Added { "added" } else { "removed" };
+    output.differences.contains(&format!("{}/{} was {verb}", output.path, found.member))
+}
+
+/// Returns the lines of a table that sets two environments side by side, or none if they do not differ.
+pub fn contrast_table(contrasts: &[ContrastOutput], left_heading: &str, right_heading: &str) -> Vec<String> {
+    if contrasts.is_empty() {
+        return Vec::new();
+    }
+    let mut rows = vec![["environment", left_heading, right_heading]];
+    for contrast in contrasts.iter().take(SHOWN_CONTRASTS) {
+        rows.push([&contrast.name, &contrast.recorded, &contrast.present]);
+    }
+    let width_of = |column: usize| {
+        let widest = rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+        widest.min(WIDEST_COLUMN_CHARS)
+    };
+    let name_width = width_of(0);
+    let left_width = width_of(1);
+
+    let mut lines = Vec::new();
+    for [name, left, right] in &rows {
+        lines.push(format!("{name:name_width$}   {left:left_width$}   {right}"));
+    }
+    if contrasts.len() > SHOWN_CONTRASTS {
+        lines.push(format!("and {} more; --json lists them", contrasts.len() - SHOWN_CONTRASTS));
+    }
+    lines
+}
+
+fn print_variation(variation: &Variation) {
+    for cause in &variation.causes {
+        print_cause(cause);
+    }
+    if variation.unexplained {
+        let leads = "no experiment explains it: look at other programs, packages or hardware, files outside the project, and variables that were not recorded";
+        finding(Tone::Doubtful, "no cause", leads);
+    }
+    if !variation.no_effect.is_empty() {
+        finding(Tone::Neutral, "no effect", variation.no_effect.join(", "));
+    }
+    if !variation.pinned.is_empty() {
+        finding(Tone::Neutral, "pinned", variation.pinned.join(", "));
+    }
+    for alike in variation.not_varied.chunk_by(|a, b| a.reason == b.reason) {
+        let factors: Vec<_> = alike.iter().map(|unvaried| unvaried.factor.as_str()).collect();
+        finding(Tone::Doubtful, "not varied", format_args!("{}: {}", factors.join(", "), alike[0].reason));
+    }
+}
+
+fn print_cause(cause: &FoundCause) {
+    let Sensitivity { cause: name, evidence, verdict, pin, contract, .. } = &cause.sensitivity;
+    let (tone, word) = if verdict.passes() { (Tone::Neutral, "tolerated") } else { (Tone::Bad, "cause") };
+    finding(tone, word, format_args!("{name}: {evidence}"));
+    if let Some(difference) = &cause.difference {
+        detail(format_args!("  {difference}"));
+    }
+    if let Some(pin) = pin
+        && !verdict.passes()
+    {
+        detail(format_args!("  pin it: {pin}"));
+    }
+    if let Some(contract) = contract {
+        detail(format_args!("  or allow it: {contract}"));
+    }
+}
+
+/// Prints one result of the experiments, indented below its stage's verdict.
+fn finding(tone: Tone, word: &str, text: impl Display) {
+    terminal::verdict(tone, format_args!("  {word}"), WIDTH + 2, text);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn contrasts(number: usize) -> Vec<ContrastOutput> {
+        (0..number)
+            .map(|_| ContrastOutput { name: "cpu".into(), recorded: "a".into(), present: "b".into() })
+            .collect()
+    }
+
+    #[test]
+    fn the_columns_of_contrasts_line_up_under_their_headings() {
+        assert!(contrast_table(&[], "recorded", "present").is_empty());
+        let table = contrast_table(&contrasts(1), "recorded", "present");
+        assert_eq!(table, ["environment   recorded   present", "cpu           a          b"]);
+    }
+
+    #[test]
+    fn a_long_table_of_contrasts_is_cut() {
+        let table = contrast_table(&contrasts(SHOWN_CONTRASTS + 2), "recorded", "present");
+        assert_eq!(table.last().unwrap(), "and 2 more; --json lists them");
+    }
+}

@@ -1,0 +1,143 @@
+//! The steps of replaying a stage that must be run again: wait for its turn, rerun it, judge it and explain it.
+
+use std::{path::Path, sync::MutexGuard};
+
+use ledger_schema::{
+    StagePath,
+    body::{OutputVerdict, PreflightChecked, Verdict},
+};
+use stagelog_replay::history::Success;
+
+use super::{
+    Replayer,
+    chain::ChainFeed,
+    clues,
+    judge::JudgedTrial,
+    may_use_gpu,
+    mirror::Mirror,
+    replayed::RerunFindings,
+    trial::{Conditions, Trials},
+    vary::{self, FirstRerun},
+};
+use crate::{
+    base::{error::Result, text},
+    host::runners::trace,
+    stage::{Job, preflight},
+    store::objects::Secrets,
+};
+
+impl Replayer<'_> {
+    /// Reruns a stage and judges it. What was measured of this host is left in `readings`, even after an error.
+    pub(super) fn rerun(
+        &self,
+        run: &Success,
+        readings: &mut Option<PreflightChecked>,
+        show: &(dyn Fn(&str) + Sync),
+    ) -> Result<RerunFindings> {
+        let work_folder = Mirror::work_folder(run, self.live)?;
+        let trials = Trials { replayer: self, run, work_folder: work_folder.path(), show };
+        let job = self.allowed_job(run)?;
+        let secrets = Secrets::from_environment(&run.spec().secrets, None)?;
+        let feed = match &self.chain {
+            Some(chain) => chain.await_inputs(run)?,
+            None => ChainFeed::default(),
+        };
+        let _gpu_turn = self.await_host(run, &job, work_folder.path(), readings)?;
+
+        let conditions = Conditions { supplies: feed.supplies(), ..Conditions::default() };
+        let trial = trials.run(&conditions)?;
+        let is_fed = !conditions.supplies.is_empty();
+        let JudgedTrial { mut findings, looks_like_clock } = self.judge(run, &job, &trial, is_fed)?;
+        findings.fed = conditions.supplies.iter().map(|supply| supply.path().clone()).collect();
+
+        let clues = &mut findings.explanation.clues;
+        clues.extend(feed.clues(&findings.outputs));
+        if self.threads.is_some() && run.spec().variables.contains_key("OMP_NUM_THREADS") {
+            clues.push("its spec pins the thread count, which --threads does not change".to_owned());
+        }
+        if let Some(chain) = &self.chain
+            && trial.outcome.result.is_ok()
+        {
+            findings.chained_outputs = Some(chain.keep(run, &trial.outputs(), &findings.outputs)?);
+        }
+
+        let first =
+            FirstRerun { trial, has_diverged: findings.verdict == Verdict::Diverged, looks_like_clock };
+        self.explain(&trials, conditions, first, &mut findings)?;
+        mask_details(&mut findings.outputs, &secrets);
+        Ok(findings)
+    }
+
+    /// Waits for the GPUs if the stage may use them, and checks what it required of its host. The stage has the
+    /// GPUs to itself until the result is dropped.
+    fn await_host(
+        &self,
+        run: &Success,
+        job: &Job,
+        work_folder: &Path,
+        readings: &mut Option<PreflightChecked>,
+    ) -> Result<Option<MutexGuard<'_, ()>>> {
+        let gpus = job.gpus(self.run_options.device);
+        let uses_gpu = may_use_gpu(job, run) || !gpus.is_empty();
+        let gpu_turn = if uses_gpu { Some(self.gpu_turn.lock().unwrap()) } else { None };
+
+        // A rerun writes the project's files in its work folder, so that is the disk to be measured for them.
+        let locate =
+            |path: &StagePath| if path.is_inside() { work_folder.to_owned() } else { self.live.locate(path) };
+        *readings = preflight::read(&job.requirements, &gpus, locate);
+        if let Some(readings) = readings {
+            preflight::judge(readings)?;
+        }
+        Ok(gpu_turn)
+    }
+
+    /// Adds clues, and causes if they are asked for. This may rerun the stage, and changes no verdict.
+    fn explain(
+        &self,
+        trials: &Trials<'_>,
+        conditions: Conditions,
+        first: FirstRerun<'_>,
+        findings: &mut RerunFindings,
+    ) -> Result<()> {
+        let run = trials.run;
+        let has_diverged = first.has_diverged;
+        let mut undeclared = clues::undeclared(run, self.live, &first.trial);
+        if has_diverged {
+            findings.explanation.clues.extend(clues::circumstances(run, self.live, &first.trial));
+        }
+
+        let failed_without_naming_a_file = first.trial.outcome.result.is_err() && undeclared.is_empty();
+        if let Some(locales) = &self.vary {
+            findings.explanation.variation = Some(vary::experiment(trials, locales, first)?);
+        } else if failed_without_naming_a_file
+            && self.runs_command_on_host(run)
+            && trace::check_allowed().is_ok()
+        {
+            // The command is traced while it fails again, to see what it looks for. The second rerun has the
+            // same folder as the first, which must therefore go.
+            drop(first);
+            let traced = trials.run(&Conditions { traced: true, ..conditions })?;
+            undeclared = clues::undeclared(run, self.live, &traced);
+        }
+
+        if has_diverged && !undeclared.is_empty() {
+            let files = text::some_of(&undeclared, 5);
+            let suspicion = format!("it seems to need {files}, which it did not declare as input");
+            findings.reason = Some(match &findings.reason {
+                Some(reason) => format!("{reason}; {suspicion}"),
+                None => suspicion,
+            });
+        }
+        Ok(())
+    }
+}
+
+/// Takes the values of secrets out of the details, which quote the outputs.
+fn mask_details(outputs: &mut [OutputVerdict], secrets: &Secrets) {
+    for detail in outputs.iter_mut().flat_map(|output| &mut output.details) {
+        for value in detail.values.iter_mut().flatten() {
+            *value = secrets.masked(value);
+        }
+        detail.summary = secrets.masked(&detail.summary);
+    }
+}

@@ -1,0 +1,113 @@
+//! Lists what a passed replay does not show, although a reader might think that it does.
+
+use ledger_schema::Artifact;
+use stagelog_replay::history::{Stage, State, Success};
+
+use crate::{
+    base::text,
+    kinds,
+    stage::{RunOptions, Workspace},
+    store::objects::Objects,
+};
+
+/// `stages` are those that the user expects `runs` to cover.
+pub fn caveats(runs: &[Success], stages: &[Stage], live: &Workspace, objects: &Objects) -> Vec<String> {
+    let mut caveats = about_history(stages);
+    for run in runs {
+        for change in changes_beside_outputs(run, live) {
+            caveats.push(format!("the project's copy is not the recorded one: {change}"));
+        }
+        for output in &run.finished.outputs {
+            if is_overwritten(output, run, runs) {
+                continue;
+            }
+            for reader in runs.iter().filter(|reader| read_another_version(reader, output, run)) {
+                caveats.push(format!("{} read another {} than {} wrote", reader.name, output.path, run.name));
+            }
+            // An output that is not in the project at all misleads nobody.
+            let is_in_project = live.locate(&output.path).exists();
+            let changes = live.changes(run.spec(), output, objects).unwrap_or_default();
+            if is_in_project && !changes.is_empty() {
+                let changes = text::some_of(&changes, 3);
+                caveats.push(format!("the project's copy is not the recorded one: {changes}"));
+            }
+        }
+    }
+    caveats
+}
+
+/// Lists the stages that never succeeded, then those whose latest run failed, then the loosened contracts.
+fn about_history(stages: &[Stage]) -> Vec<String> {
+    let current: Vec<_> = stages.iter().filter(|stage| !stage.retired).collect();
+    let mut caveats = Vec::new();
+    for stage in &current {
+        if stage.success.is_none() {
+            caveats.push(format!("{} has never succeeded, so it was not replayed", stage.name));
+        }
+    }
+    for stage in &current {
+        if stage.success.is_some() && stage.attempt.state != State::Finished {
+            caveats.push(format!(
+                "the latest run of {} did not succeed, so an earlier one was replayed",
+                stage.name
+            ));
+        }
+    }
+    for stage in &current {
+        caveats.extend(stage.loosened().iter().map(ToString::to_string));
+    }
+    caveats
+}
+
+/// Says whether a run later than `writer` wrote to the path of `output` again.
+fn is_overwritten(output: &Artifact, writer: &Success, runs: &[Success]) -> bool {
+    let later_runs = runs.iter().filter(|run| run.index > writer.index);
+    later_runs.flat_map(|run| &run.finished.outputs).any(|later| later.path == output.path)
+}
+
+/// Says whether `reader` read the path of `output`, but not the bytes that `writer` left there.
+fn read_another_version(reader: &Success, output: &Artifact, writer: &Success) -> bool {
+    // Two stages that exclude different files give one folder different digests.
+    let are_comparable = reader.spec().exclude == writer.spec().exclude;
+    reader.index != writer.index
+        && are_comparable
+        && reader.started.inputs.iter().any(|input| input.path == output.path && !input.is_same_as(output))
+}
+
+/// Says what has become of the places that a stage wrote besides its outputs, if they are on this host.
+fn changes_beside_outputs(run: &Success, live: &Workspace) -> Vec<String> {
+    let Ok(kind) = kinds::recorded(run.spec()) else { return Vec::new() };
+    let declaration = kind.declaration();
+    let places = declaration.also_writes.paths(run.spec()).unwrap_or_default();
+    let are_here = places.iter().any(|path| live.locate(path).exists());
+    match declaration.recheck {
+        Some(hook) if are_here => hook.recheck(run, live, &RunOptions::default()).unwrap_or_default(),
+        _ => Vec::new(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::rerun::fixtures::{file, success};
+
+    #[test]
+    fn a_reader_of_other_bytes_is_noticed_unless_it_excludes_other_files() {
+        let output = file("data", "new");
+        let writer = success("make", 1, &[], &[file("data", "new")]);
+        assert!(!read_another_version(&success("use", 2, &[file("data", "new")], &[]), &output, &writer));
+
+        let mut reader = success("use", 2, &[file("data", "old")], &[]);
+        assert!(read_another_version(&reader, &output, &writer));
+        reader.started.spec.exclude.push("*.tmp".into());
+        assert!(!read_another_version(&reader, &output, &writer));
+    }
+
+    #[test]
+    fn only_a_later_run_overwrites_an_output() {
+        let runs =
+            [success("first", 1, &[], &[file("out", "1")]), success("second", 2, &[], &[file("out", "2")])];
+        assert!(is_overwritten(&file("out", "1"), &runs[0], &runs));
+        assert!(!is_overwritten(&file("out", "2"), &runs[1], &runs));
+    }
+}

@@ -1,0 +1,71 @@
+//! What can keep a stage from being replayed, or its verdict from being signed.
+
+use ledger_schema::{DraftError, StageName, StagePath};
+use stagelog_replay::compare::Change;
+
+use super::decide::trust::ForeignRisk;
+use crate::base::{
+    error::{Error, ErrorKind, Fact},
+    text::some_of,
+};
+
+/// Most of these messages are signed into the ledger, as the reason for a `not-replayable` verdict. In those, "it"
+/// is the stage.
+#[derive(Debug, thiserror::Error)]
+pub enum RerunError {
+    #[error("the latest run of {stage} is only in the spool")]
+    OnlyInSpool { stage: StageName },
+    #[error("there is no GPU here, and it needs one")]
+    NeedsGpu,
+    #[error("it has no outputs to compare")]
+    NoOutputs,
+    #[error("it was recorded without an image")]
+    NoImage,
+    #[error("{risk} was signed by someone else's key")]
+    Untrusted { risk: ForeignRisk },
+    #[error("{path} lies behind a link in a recorded folder")]
+    BehindLink { path: StagePath },
+    #[error("no copy was stored, and {change}")]
+    NoCopy { change: Change },
+    #[error("the recorded inputs cannot be had: {change}")]
+    InputsChanged { change: Change },
+    #[error("an editable install or a link leads to {target}, which is not a recorded input as it stands")]
+    CannotHide { target: StagePath },
+    #[error("an editable install or a link leads to {target}, which holds the replay's own folder")]
+    WouldHideMirror { target: StagePath },
+    #[error("the input {input} names {}, which cannot be mapped to the recorded copy here", some_of(.paths, 3))]
+    InputNamesLivePaths { input: StagePath, paths: Vec<String> },
+    #[error("the program {path} is not on this machine")]
+    ProgramMissing { path: String },
+    #[error("{failure}, and the project's {folder} is not here")]
+    ToolchainMissing { failure: Error, folder: StagePath },
+    #[error("{path} cannot be compared with the record: {source}")]
+    Incomparable { path: StagePath, source: Error },
+    #[error("{0}")]
+    ThreadPool(rayon::ThreadPoolBuildError),
+    #[error("{0}")]
+    Unsignable(DraftError),
+}
+
+impl Fact for RerunError {
+    fn kind(&self) -> ErrorKind {
+        match self {
+            Self::OnlyInSpool { .. }
+            | Self::NeedsGpu
+            | Self::NoOutputs
+            | Self::NoImage
+            | Self::Untrusted { .. }
+            | Self::BehindLink { .. }
+            | Self::NoCopy { .. }
+            | Self::InputsChanged { .. }
+            | Self::CannotHide { .. }
+            | Self::WouldHideMirror { .. }
+            | Self::InputNamesLivePaths { .. }
+            | Self::ProgramMissing { .. }
+            | Self::ToolchainMissing { .. }
+            | Self::Incomparable { .. }
+            | Self::ThreadPool(_) => ErrorKind::Unavailable,
+            Self::Unsignable(_) => ErrorKind::Failed,
+        }
+    }
+}

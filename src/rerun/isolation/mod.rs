@@ -1,0 +1,157 @@
+//! Keeps a rerun's command from the live files that it could reach by absolute paths.
+//!
+//! Where the host allows a mount namespace, each such path is covered with the mirror's version of
+//! it. Elsewhere the path is rewritten in the command, and a stage that could reach it in some other
+//! way is not replayable.
+//!
+//! This file finds the paths. `mapping` covers or rewrites them, and `command` prepares the command itself.
+
+mod command;
+mod mapping;
+
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
+
+use ledger_schema::{Artifact, StagePath};
+use stagelog_replay::history::Success;
+
+use self::mapping::PathMapper;
+use super::mirror::Mirror;
+use crate::{
+    base::{error::Result, os, os::files::os_path},
+    host::{
+        environment,
+        environment::python,
+        runners::{Launch, namespace},
+    },
+    store::objects::{Objects, Scan},
+};
+
+/// The live paths that a recorded command may reach.
+pub struct Exposure<'a> {
+    run: &'a Success,
+    mirror: &'a Mirror<'a>,
+    objects: &'a Objects,
+    /// The absolute paths of the project: where it was recorded, and where it is today.
+    projects: BTreeSet<StagePath>,
+    /// The folders that hold the command's interpreters, which must stay visible.
+    interpreter_folders: BTreeSet<PathBuf>,
+    /// The absolute paths that editable installs lead to, and the links in input folders.
+    indirect_targets: Vec<StagePath>,
+}
+
+impl<'a> Exposure<'a> {
+    pub fn of(run: &'a Success, mirror: &'a Mirror<'a>, objects: &'a Objects) -> Result<Self> {
+        let project = StagePath::project();
+        let mut exposure = Self {
+            run,
+            mirror,
+            objects,
+            projects: BTreeSet::from([
+                mirror.workspace().absolute(&project),
+                mirror.live().absolute(&project),
+            ]),
+            interpreter_folders: interpreter_folders(run, mirror),
+            indirect_targets: Vec::new(),
+        };
+        exposure.indirect_targets = exposure.find_indirect_targets()?;
+        Ok(exposure)
+    }
+
+    fn find_indirect_targets(&self) -> Result<Vec<StagePath>> {
+        let mut targets = BTreeSet::<PathBuf>::new();
+        for folder in &self.interpreter_folders {
+            targets.extend(python::editable_installs(folder));
+        }
+        for input in &self.run.started.inputs {
+            targets.extend(self.link_targets(input)?);
+        }
+        targets.retain(|target| target.is_absolute() && target.exists() && !environment::is_system(target));
+        Ok(targets.iter().filter_map(|target| StagePath::project().join(target.to_str()?).ok()).collect())
+    }
+
+    /// Returns the live paths that the links in an input folder lead to, except for links that stay in the mirror.
+    fn link_targets(&self, input: &Artifact) -> Result<Vec<PathBuf>> {
+        let live_folder = self.mirror.live().absolute(&input.path);
+        let mut targets = Vec::new();
+        for (name, link_text) in self.objects.describe(input)?.links() {
+            let link_text = os_path(link_text);
+            let Ok(folder_of_link) = live_folder.join(&format!("{name}/..")) else { continue };
+            let Ok(target) = folder_of_link.join(&link_text.to_string_lossy()) else { continue };
+            // A relative link that stays in the project stays in the mirror too.
+            let stays_in_mirror =
+                !link_text.is_absolute() && input.path.is_inside() && self.is_in_project(&target);
+            if !stays_in_mirror {
+                targets.push(PathBuf::from(target.as_str()));
+            }
+        }
+        Ok(targets)
+    }
+
+    fn is_in_project(&self, absolute: &StagePath) -> bool {
+        self.projects.iter().any(|project| project.contains(absolute))
+    }
+
+    /// Returns the paths by which the command may reach its project.
+    pub fn project_roots(&self) -> Vec<PathBuf> {
+        let mut roots = vec![self.mirror.workspace().root().to_owned()];
+        if namespace::is_available() {
+            roots.extend(self.projects.iter().map(|project| PathBuf::from(project.as_str())));
+        }
+        roots
+    }
+
+    /// Returns the live paths that links and editable installs lead to. The rerun will not see what is there.
+    pub fn indirect_targets(&self) -> &[StagePath] {
+        &self.indirect_targets
+    }
+
+    /// Returns a recorded folder of interpreters that this machine lacks, if there is one.
+    pub fn missing_toolchain(&self) -> Option<&StagePath> {
+        let toolchains = &self.run.started.environment.toolchains;
+        toolchains.iter().find(|folder| locate_toolchain(self.mirror, folder).is_none())
+    }
+
+    /// Finishes the mirror, whose `inputs` are in place, and says how to start the command in it.
+    pub fn launch(&self, inputs: &[Scan], threads: Option<usize>) -> Result<Launch> {
+        let mut launch = Launch::default();
+        let can_mount = namespace::is_available();
+        let recorded_umask = self.run.started.environment.umask;
+        if recorded_umask != os::umask() {
+            launch.umask = Some(recorded_umask);
+        }
+        PathMapper { exposure: self, launch: &mut launch, can_mount }.map_all()?;
+        command::check_no_input_names_rewritten_paths(self.mirror, &launch, inputs)?;
+        launch.variables = Some(command::variables(self.run, self.mirror, &launch, threads)?);
+        command::check_programs_are_here(self.run, self.mirror, &launch)?;
+        Ok(launch)
+    }
+}
+
+/// Returns the folders on this machine in which the recorded run's interpreters are installed.
+fn interpreter_folders(run: &Success, mirror: &Mirror<'_>) -> BTreeSet<PathBuf> {
+    let environment = &run.started.environment;
+    let mut folders = BTreeSet::new();
+    for program in &environment.executables {
+        // A program at `<folder>/bin/<name>` keeps its libraries elsewhere in `<folder>`.
+        if let Some(folder) = Path::new(&program.path).ancestors().nth(2) {
+            folders.insert(folder.to_owned());
+        }
+    }
+    for name in ["VIRTUAL_ENV", "CONDA_PREFIX"] {
+        if let Some(folder) = environment.variables.get(name) {
+            folders.insert(PathBuf::from(folder));
+        }
+    }
+    folders.extend(environment.toolchains.iter().filter_map(|folder| locate_toolchain(mirror, folder)));
+    folders
+}
+
+/// Finds a project's folder of interpreters on this machine: in the live project, or else where it was recorded.
+fn locate_toolchain(mirror: &Mirror<'_>, folder: &StagePath) -> Option<PathBuf> {
+    let live = mirror.live().locate(folder);
+    let recorded = PathBuf::from(mirror.workspace().absolute(folder).as_str());
+    [live, recorded].into_iter().find(|place| place.is_dir())
+}

@@ -1,0 +1,96 @@
+//! Gives a stage its verdict, from how its rerun ended and from the verdicts of its outputs.
+
+use ledger_schema::body::Verdict;
+use stagelog_replay::history::Success;
+
+use super::{
+    Replayer,
+    outputs::JudgedOutput,
+    replayed::{Explanation, RerunFindings, unjudged_outputs},
+    trial::Trial,
+};
+use crate::{
+    base::error::Result,
+    formats::diff::advice,
+    host::environment,
+    stage::{Job, Judgement, Rerun},
+};
+
+pub struct JudgedTrial {
+    pub findings: RerunFindings,
+    /// Whether every difference that broke a contract looks like a date or a time.
+    pub looks_like_clock: bool,
+}
+
+impl Replayer<'_> {
+    /// `is_fed` says that the rerun read what earlier reruns of a chain wrote.
+    pub(super) fn judge(
+        &self,
+        run: &Success,
+        job: &Job,
+        trial: &Trial<'_>,
+        is_fed: bool,
+    ) -> Result<JudgedTrial> {
+        let mut explanation = Explanation::default();
+        let mut looks_like_clock = false;
+        let mut judgement = match &trial.outcome.result {
+            Ok(products) => {
+                let judged = self.judge_outputs(run, &trial.outputs())?;
+                looks_like_clock = judged.iter().all(passes_or_looks_like_clock);
+                explanation.clues = judged.iter().flat_map(|output| output.clues.clone()).collect();
+                job.judge(Rerun {
+                    recorded: run,
+                    objects: self.objects,
+                    evidence: self.evidence,
+                    reports: &trial.outcome.reports,
+                    scans: &products.outputs,
+                    run_options: self.run_options,
+                    outputs: judged.into_iter().map(|output| output.verdict).collect(),
+                    is_fed,
+                })?
+            }
+            Err(failure) => {
+                explanation.last_lines = trial.last_lines.clone();
+                Judgement {
+                    outputs: unjudged_outputs(run, Verdict::Diverged),
+                    ..Judgement::diverged(format_args!("the rerun failed: {}", failure.error))
+                }
+            }
+        };
+
+        if judgement.verdict == Verdict::SameBehaviour {
+            forget_byte_differences(&mut judgement, &mut explanation);
+        }
+        explanation.clues.extend(judgement.clues);
+        if matches!(judgement.verdict, Verdict::Diverged | Verdict::WithinTolerance) {
+            let recorded = (&run.started.environment, run.started.image.as_ref());
+            let present = (&trial.environment, self.image(run));
+            explanation.contrasts = environment::contrasts(recorded, present);
+        }
+
+        let findings = RerunFindings {
+            verdict: judgement.verdict,
+            outputs: judgement.outputs,
+            reason: judgement.reason,
+            environment: Some(trial.environment.clone()),
+            evidence: Some(trial.outcome.evidence.clone()),
+            fed: Vec::new(),
+            chained_outputs: None,
+            explanation,
+        };
+        Ok(JudgedTrial { findings, looks_like_clock })
+    }
+}
+
+/// Two engines that behave alike may differ in any of their bytes, so what a comparison found means nothing.
+fn forget_byte_differences(judgement: &mut Judgement, explanation: &mut Explanation) {
+    for output in &mut judgement.outputs {
+        output.details.clear();
+        output.distance = None;
+    }
+    explanation.clues.clear();
+}
+
+fn passes_or_looks_like_clock(output: &JudgedOutput) -> bool {
+    output.verdict.verdict.passes() || output.comparison.as_ref().is_some_and(advice::is_clockwork)
+}

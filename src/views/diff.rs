@@ -1,0 +1,112 @@
+//! Compares two things that the user named: files, folders, pipes or stored objects.
+
+use std::{fs::File, os::unix::fs::FileTypeExt as _, path::Path};
+
+use ledger_schema::{Artifact, Digest, StagePath};
+
+use super::ViewError;
+use crate::{
+    audit::audited,
+    base::error::{ErrorKind, Result},
+    formats::diff::{self, Comparison, Side, Terms},
+    stage::sides,
+    store::{
+        ledger::Ledger,
+        objects::{DigestPrefix, Scanner, Selection},
+    },
+};
+
+/// One of the two things that are compared.
+pub struct DiffOperand<'a> {
+    /// What the user typed for it.
+    typed: &'a str,
+    side: Side,
+    /// Its file name, from which a format without a signature, such as CSV, can be told.
+    name: String,
+}
+
+impl<'a> DiffOperand<'a> {
+    /// Opens what is at the path `typed`, or else the stored object whose digest starts so.
+    ///
+    /// `exclude` has patterns for what is no part of a folder. `open_ledger` is called only for a digest, so files
+    /// can be compared where there is no ledger.
+    pub fn open(
+        typed: &'a str,
+        exclude: &[String],
+        open_ledger: impl FnOnce() -> Result<Ledger>,
+    ) -> Result<Self> {
+        if let Some(side) = open_path(typed, exclude)? {
+            return Ok(Self { typed, side, name: typed.to_owned() });
+        }
+        let absent = || ViewError::NoSuchOperand { typed: typed.to_owned() }.into();
+        let Some(prefix) = DigestPrefix::parse(typed) else { return Err(absent()) };
+        let Ok(ledger) = open_ledger() else { return Err(absent()) };
+        let object = match ledger.objects().by_prefix(&prefix) {
+            Ok(object) => object,
+            Err(source) if ledger.locked(|locked| locked.run(typed)).is_ok() => {
+                return Err(ViewError::OperandIsRun { source }.into());
+            }
+            Err(error) => return Err(error),
+        };
+        let side = sides::stored(&Artifact::new(StagePath::project(), object), ledger.objects())?;
+        Ok(Self { typed, side, name: recorded_name(&ledger, object.digest)? })
+    }
+}
+
+pub fn compare(first: &DiffOperand<'_>, second: &DiffOperand<'_>, terms: Terms<'_>) -> Result<Comparison> {
+    let only_second_names_format = !diff::names_format(&first.name) && diff::names_format(&second.name);
+    let name = if only_second_names_format { &second.name } else { &first.name };
+    match diff::compare(&first.side, &second.side, name, terms) {
+        // Whichever format was found malformed, the error does not know which of the two operands it is about.
+        Err(error) if error.kind() == ErrorKind::BadInput => {
+            Err(error.at(format_args!("{} or {}", first.typed, second.typed)))
+        }
+        result => result,
+    }
+}
+
+/// Opens a file, a pipe or a folder. Returns `None` if there is nothing at the path.
+fn open_path(typed: &str, exclude: &[String]) -> Result<Option<Side>> {
+    let place = Path::new(typed);
+    if place.is_file() {
+        if let Err(source) = File::open(place) {
+            return Err(ViewError::UnreadableOperand { typed: typed.to_owned(), source }.into());
+        }
+        return Ok(Some(Side::named(place)));
+    }
+    if place.metadata().is_ok_and(|found| found.file_type().is_fifo()) {
+        return Ok(Some(Side::piped(place)?));
+    }
+    if place.exists() && !place.is_dir() {
+        return Err(ViewError::SpecialOperand { typed: typed.to_owned() }.into());
+    }
+    let scan = Scanner::new(&Selection::excluding(exclude)?).scan(&StagePath::project(), place)?;
+    Ok(scan.map(|scan| sides::scanned(&scan, place)))
+}
+
+/// Returns the path under which an object was first recorded, or an empty name if no stage had it.
+fn recorded_name(ledger: &Ledger, digest: Digest) -> Result<String> {
+    let (_, lineage) = audited::lineage(ledger, None)?;
+    for step in lineage.steps() {
+        for artifact in step.run.finished.outputs.iter().chain(&step.run.started.inputs) {
+            if let Some((path, _)) = lineage.parts(artifact).find(|(_, own)| *own == digest) {
+                return Ok(path);
+            }
+        }
+    }
+    Ok(String::new())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_that_is_no_path_and_no_digest_is_refused_without_opening_a_ledger() {
+        let folder = tempfile::tempdir().unwrap();
+        let typed = folder.path().join("absent").to_string_lossy().into_owned();
+        let opened = DiffOperand::open(&typed, &[], || panic!("no ledger is needed"));
+        let Err(error) = opened else { panic!("an absent file was opened") };
+        assert!(matches!(error.fact(), Some(ViewError::NoSuchOperand { .. })));
+    }
+}
