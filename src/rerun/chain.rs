@@ -64,12 +64,12 @@ impl ChainFeed {
 /// Holds the outputs of reruns until the stages that read them have run.
 pub struct OutputChain<'a> {
     /// The links are in the order in which their runs were recorded.
-    links: Vec<ChainLink<'a>>,
+    links: Vec<ChainedRun<'a>>,
     objects: &'a Objects,
     folder: tempfile::TempDir,
 }
 
-struct ChainLink<'a> {
+struct ChainedRun<'a> {
     run: &'a Success,
     /// The outputs are set when the run's replay ends: to `None` if it was not rerun, or failed.
     outputs: OnceLock<Option<Vec<FedOutput>>>,
@@ -78,7 +78,7 @@ struct ChainLink<'a> {
 impl<'a> OutputChain<'a> {
     /// `runs` must be in the order in which they were recorded.
     pub fn new(runs: &'a [Success], objects: &'a Objects) -> Result<Self> {
-        let links = runs.iter().map(|run| ChainLink { run, outputs: OnceLock::new() }).collect();
+        let links = runs.iter().map(|run| ChainedRun { run, outputs: OnceLock::new() }).collect();
         Ok(Self { links, objects, folder: files::temporary_in(&std::env::temp_dir())? })
     }
 
@@ -98,7 +98,7 @@ impl<'a> OutputChain<'a> {
     }
 
     /// Adds to `feed` what the rerun of `writer` made of one input, if the recorded run wrote any of it.
-    fn await_input(&self, input: &Artifact, writer: &ChainLink<'_>, feed: &mut ChainFeed) -> Result<()> {
+    fn await_input(&self, input: &Artifact, writer: &ChainedRun<'_>, feed: &mut ChainFeed) -> Result<()> {
         for output in &writer.run.finished.outputs {
             if !lineage::overlap(output, input, |tree| self.objects.manifest(tree).ok()) {
                 continue;
