@@ -3,8 +3,12 @@
 use std::path::Path;
 
 use crate::{
-    base::error::{Error, Result},
-    host::{arithmetic, arithmetic::Backend, environment::gpu, slurm::Cluster},
+    base::error::{ErrorKind, Fact, Hint, Result},
+    host::{
+        arithmetic::{self, Backend},
+        environment::gpu,
+        slurm::Cluster,
+    },
     stage::RunOptions,
 };
 
@@ -19,7 +23,8 @@ pub struct Device {
 }
 
 impl Device {
-    /// A GPU or a backend that is asked for is never replaced by another.
+    /// Returns the options for work on this host. It fails if the host lacks the GPU or the backend that is asked
+    /// for, since neither is ever replaced by another.
     pub fn run_options(&self) -> Result<RunOptions> {
         if self.backend == Some(Backend::Torch) {
             arithmetic::find_worker()?;
@@ -30,7 +35,7 @@ impl Device {
         Ok(self.unchecked())
     }
 
-    /// For work on other hosts.
+    /// Returns the options for work on other hosts, which may have what this one lacks.
     pub fn unchecked(&self) -> RunOptions {
         RunOptions { device: self.device, backend: self.backend, ..RunOptions::default() }
     }
@@ -43,26 +48,57 @@ pub struct Slurm {
     sbatch: Vec<String>,
 }
 
-/// sbatch would take any other word for the script.
 fn parse_sbatch(option: &str) -> Result<String, &'static str> {
     if option.starts_with("--cluster=") || option.starts_with("--clusters") {
         return Err("jobs are watched only on this host's cluster; log in to the other one");
     }
-    option
-        .starts_with("--")
-        .then(|| option.to_owned())
-        .ok_or("write one long option, as in --sbatch=--qos=long")
+    // sbatch would take any other word for the script.
+    if !option.starts_with("--") {
+        return Err("write one long option, as in --sbatch=--qos=long");
+    }
+    Ok(option.to_owned())
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("--sbatch needs --on slurm")]
+struct SbatchWithoutSlurm;
+
+impl Fact for SbatchWithoutSlurm {
+    fn kind(&self) -> ErrorKind {
+        ErrorKind::BadInput
+    }
+}
+
+impl Hint for SbatchWithoutSlurm {
+    fn hint(&self) -> Option<String> {
+        None
+    }
 }
 
 impl Slurm {
-    /// Passes on `is_used`.
-    pub fn check(&self, is_used: bool) -> Result<bool> {
-        (is_used || self.sbatch.is_empty())
-            .then_some(is_used)
-            .ok_or_else(|| Error::bad_input("--sbatch needs --on slurm"))
+    /// Refuses `--sbatch` unless the work goes to Slurm, and returns `on_slurm` as it was given.
+    pub fn check(&self, on_slurm: bool) -> Result<bool> {
+        if !on_slurm && !self.sbatch.is_empty() {
+            return Err(SbatchWithoutSlurm.into());
+        }
+        Ok(on_slurm)
     }
 
+    /// Connects to this host's cluster, for jobs that work in `project`.
     pub fn connect(&self, project: &Path) -> Result<Cluster> {
         Cluster::connect(project, &self.sbatch)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_long_option_for_this_cluster_is_passed_to_sbatch() {
+        assert_eq!(parse_sbatch("--cluster-constraint=fast").as_deref(), Ok("--cluster-constraint=fast"));
+        for option in ["job.sh", "-pgpu", "--cluster=other", "--clusters=a,b"] {
+            assert!(parse_sbatch(option).is_err(), "{option}");
+        }
     }
 }

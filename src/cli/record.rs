@@ -1,31 +1,31 @@
-use std::{io::IsTerminal as _, os::unix::process::ExitStatusExt as _, time::Duration};
+//! `stagelog record`, which runs one command as a stage and exits as that command did.
 
-use ledger_schema::{
-    StageName, StagePath,
-    body::{Cause, Contract, Gpus, Resources, Trace},
+use std::{
+    io::IsTerminal as _, os::unix::process::ExitStatusExt as _, path::Path, process::ExitStatus,
+    time::Duration,
 };
 
-use super::CommonOptions;
+use ledger_schema::{
+    StageName,
+    body::{Cause, Gpus, Resources},
+};
+
+use super::{CommonOptions, common};
 use crate::{
     base::{
-        error::{Error, Result},
+        error::{Hint as _, Result},
         notice,
         os::{files, signals},
         project::{Project, working_folder},
         quantity, text,
     },
-    host::{
-        environment::pins,
-        runners::{Echo, trace},
-    },
-    kinds,
-    kinds::{command, command::Command},
-    pipeline::{StageDefinition, contract, contract::Wording},
-    stage::{Failure, Job, Kind as _, Recorded, Recorder, RunOptions, Workspace, command_line::CommandLine},
+    pipeline::{self, CommandStage, OutputDefinition, StageDefinition, contract::Wording},
+    stage::{Failure, Job, Recorded, RunOptions, Workspace},
 };
 
-/// As `env` and `timeout` have them.
+/// The exit code if stagelog itself fails, and not the command. `env` and `timeout` use the same.
 pub const OWN_FAILURE: u8 = 125;
+/// The exit code if the command ran out of time. `timeout` uses the same.
 const TIMED_OUT: u8 = 124;
 
 /// Run a command, and record what it read and wrote
@@ -104,165 +104,126 @@ pub struct RecordArgs {
 impl RecordArgs {
     pub fn execute(self, common: &CommonOptions) -> u8 {
         let failure = match self.record(common) {
-            Ok(None) => return 0,
-            Ok(Some(failure)) => failure,
-            Err(error) => Box::new(error.into()),
+            Ok(Recorded::Ran(_) | Recorded::Reused(_)) => return 0,
+            Ok(Recorded::Failed(failure)) => *failure,
+            Err(error) => Failure::from(error),
         };
-        let signalled = |signal: i32| 128 + signal as u8;
-        let own = failure
-            .status
-            .and_then(|status| status.code().map(|code| code as u8).or(status.signal().map(signalled)));
-        // A command that fails has said why, on a stream that is its own. We may know a cure.
-        if own.is_none() || failure.error.hint.is_some() {
+        // A command that fails has said why, on a stream that is its own. Only a hint is worth adding to that.
+        if commands_exit_code(&failure).is_none() || failure.error.hint().is_some() {
             notice::error(&failure.error);
         }
-        match failure.cause {
-            Cause::TimedOut => TIMED_OUT,
-            _ => own.or(signals::stopped_by().map(signalled)).unwrap_or(OWN_FAILURE),
-        }
+        exit_code(&failure)
     }
 
-    fn record(self, common: &CommonOptions) -> Result<Option<Box<Failure>>> {
-        let folder = common.ledger_folder(None)?;
-        // With a server, there is no .stagelog to mark the project.
-        let file = common.server().map(|_| super::common::pipeline_file(None)).transpose()?.flatten();
-        let project = Project::around(
-            &file.map_or(working_folder()?, |file| files::parent(&file).to_owned()),
-            &folder,
-        )?;
-        let job = self.into_job(&project)?;
-        warn_of_redirection(&job, &project);
-        let ledger = common.open_or_create(&folder)?;
-        let recorder = Recorder {
-            read_spec: kinds::recorded,
-            writer: &common.writer(&ledger)?,
-            workspace: &Workspace::live(&project, &ledger),
-            run_options: &RunOptions::default(),
-        };
+    fn record(self, common: &CommonOptions) -> Result<Recorded> {
+        let ledger_folder = common.ledger_folder(None)?;
+        let project = find_project(common, &ledger_folder)?;
+        // The flags are checked first, so that a mistake in them makes no ledger.
+        let job = self.into_stage().into_job(&project)?;
+        let ledger = common.open_or_create(&ledger_folder)?;
+        let writer = common.writer(&ledger)?;
+        let workspace = Workspace::live(&project, &ledger);
 
         signals::watch()?;
-        if let Recorded::Failed(failure) = recorder.record(&job, &recorder.claim(&job)?, Echo::Streams)? {
-            return Ok(Some(failure));
+        let recorded =
+            pipeline::record_command(&job, &pipeline::recorder(&writer, &workspace, &RunOptions::default()))?;
+        if !matches!(recorded, Recorded::Failed(_)) {
+            confirm(&job);
         }
-        if std::io::stderr().is_terminal() && job.trace.is_none() {
-            let (inputs, outputs) =
-                (text::count(job.spec.inputs.len(), "input"), text::count(job.spec.outputs.len(), "output"));
-            notice::note(format_args!("recorded {} with {inputs} and {outputs}", job.name));
-        }
-        Ok(None)
+        Ok(recorded)
     }
 
-    fn into_job(self, project: &Project) -> Result<Job> {
-        let folder = project.name_of(&working_folder()?)?;
-        let (general, outputs) = self.wordings(&folder)?;
-        let trace = self.trace.then(|| {
-            trace::check_allowed()?;
-            let compare = general.contract(Contract::Bytes).map_err(Error::bad_input)?;
-            if compare == Contract::Behaviour {
-                return Err(Error::bad_input("a command cannot be compared by behaviour; an engine can"));
-            }
-            Ok(Trace::builder().compare(compare).volatile(general.volatile).build())
-        });
-        let (trace, umask) = (trace.transpose()?, self.deterministic.then_some(pins::UMASK));
-        let command = Command { run: CommandLine::Argv(self.command) };
-        command.validate()?;
+    fn into_stage(self) -> CommandStage {
+        let output = |path| OutputDefinition { path, wording: Wording::default() };
         let resources = Resources::builder()
             .maybe_memory_bytes(self.memory)
             .maybe_cpus(self.cpus)
             .maybe_gpus(self.gpus)
             .network(self.network)
             .build();
-        let Self {
-            name,
-            inputs,
-            exclude,
-            variables,
-            secrets,
-            image,
-            lock,
-            timeout,
-            no_store,
-            deterministic,
-            ..
-        } = self;
-        let declaration = StageDefinition {
-            inputs,
-            outputs,
-            exclude,
-            variables,
-            secrets,
-            image,
-            lock,
+        let definition = StageDefinition {
+            inputs: self.inputs,
+            outputs: self.outputs.into_iter().map(output).collect(),
+            exclude: self.exclude,
+            variables: self.variables,
+            secrets: self.secrets,
+            image: self.image,
+            lock: self.lock,
             resources,
-            timeout,
-            no_store,
-            deterministic,
+            timeout: self.timeout,
+            no_store: self.no_store,
+            deterministic: self.deterministic,
         };
-        declaration.check(command::KIND, &command.declaration())?;
-        let mut spec = declaration.into_spec(command::KIND, &command, project, folder)?;
-
-        let named =
-            if trace.is_some() { Vec::new() } else { command.run.undeclared_paths(&spec, project)? };
-        let guessed_folders: Vec<_> =
-            named.iter().filter(|path| project.locate(path).is_dir()).cloned().collect();
-        if !guessed_folders.is_empty() || trace.is_some() {
-            // Python writes these beside its sources, and the user has had no say here.
-            spec.exclude.push("__pycache__".to_owned());
+        CommandStage {
+            name: self.name,
+            argv: self.command,
+            definition,
+            compare: self.compare,
+            volatile: self.volatile,
+            trace: self.trace,
         }
-        spec.inputs.extend(named);
-        Ok(Job { guessed_folders, trace, umask, ..Job::new(name, spec, Box::new(command)) })
-    }
-
-    /// What `--compare` and `--volatile` say of all outputs, and of each declared one.
-    fn wordings(&self, folder: &StagePath) -> Result<(Wording, Vec<(String, Wording)>)> {
-        let (mut general, mut own) = (Wording::default(), vec![Wording::default(); self.outputs.len()]);
-        let flags = self
-            .compare
-            .iter()
-            .map(|given| ("compare", given))
-            .chain(self.volatile.iter().map(|given| ("volatile", given)));
-        for (flag, given) in flags {
-            // Limits and paths may hold an equals sign too.
-            let mut splits = given.match_indices('=').map(|(at, _)| (&given[..at], &given[at + 1..]));
-            let output =
-                |path| self.outputs.iter().position(|output| folder.join(path) == folder.join(output));
-            let (meant, text) = match splits.find_map(|(path, text)| Some((output(path)?, text))) {
-                Some((position, text)) => (Some(position), text),
-                None => (None, given.as_str()),
-            };
-            let names_path = meant.is_none()
-                && given
-                    .split_once('=')
-                    .is_some_and(|(_, rest)| rest.starts_with('/') || contract::parse_contract(rest).is_ok());
-            if names_path || (self.outputs.is_empty() && !self.trace) {
-                return Err(Error::bad_input(format!("--{flag} {given} applies to no output"))
-                    .old_hint("declare it with --out"));
-            }
-            let wording = meant.map_or(&mut general, |position| &mut own[position]);
-            if flag == "volatile" {
-                wording.volatile.push(contract::parse_pointer(text).map_err(Error::bad_input)?);
-                continue;
-            }
-            wording.compare = Some(contract::parse_contract(text).map_err(Error::bad_input)?);
-            // The later flag wins.
-            own.iter_mut().filter(|_| meant.is_none()).for_each(|wording| wording.compare = None);
-        }
-        let outputs = self
-            .outputs
-            .iter()
-            .cloned()
-            .zip(own.into_iter().map(|wording| wording.under(&general)))
-            .collect();
-        Ok((general, outputs))
     }
 }
 
-/// In `stagelog record … -- sort a > b`, the shell's `>` is no part of the command.
-fn warn_of_redirection(job: &Job, project: &Project) {
-    let is_stdout = |path: &&StagePath| files::is_same(&project.locate(path), "/proc/self/fd/1".as_ref());
-    if let Some(path) = job.spec.outputs.iter().map(|output| &output.path).find(is_stdout) {
-        notice::warn(format_args!(
-            "your shell sends stdout to {path}, which a replay will not do; record sh -c '… > {path}' instead"
-        ));
+fn find_project(common: &CommonOptions, ledger_folder: &Path) -> Result<Project> {
+    // With a server, there is no .stagelog to mark the project, so the nearest pipeline file does.
+    if common.server().is_some()
+        && let Some(file) = common::pipeline_file(None)?
+    {
+        return Project::around(files::parent(&file), ledger_folder);
+    }
+    Project::around(&working_folder()?, ledger_folder)
+}
+
+/// Tells a user at a terminal what was recorded. A trace has already told them more than that.
+fn confirm(job: &Job) {
+    if std::io::stderr().is_terminal() && job.trace.is_none() {
+        let inputs = text::count(job.spec.inputs.len(), "input");
+        let outputs = text::count(job.spec.outputs.len(), "output");
+        notice::note(format_args!("recorded {} with {inputs} and {outputs}", job.name));
+    }
+}
+
+fn exit_code(failure: &Failure) -> u8 {
+    if failure.cause == Cause::TimedOut {
+        return TIMED_OUT;
+    }
+    if let Some(code) = commands_exit_code(failure) {
+        return code;
+    }
+    match signals::stopped_by() {
+        Some(signal) => exit_code_of_signal(signal),
+        None => OWN_FAILURE,
+    }
+}
+
+/// Returns the code that a shell would report for the command, if its end is the reason for the failure.
+fn commands_exit_code(failure: &Failure) -> Option<u8> {
+    let status: ExitStatus = failure.status?;
+    match status.code() {
+        Some(code) => Some(code as u8),
+        None => status.signal().map(exit_code_of_signal),
+    }
+}
+
+fn exit_code_of_signal(signal: i32) -> u8 {
+    128 + signal as u8
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::stage::StageInputError;
+
+    #[test]
+    fn the_exit_code_is_the_commands_own_unless_it_timed_out_or_never_ran() {
+        let code = |cause, wait_status: Option<i32>| {
+            let error = StageInputError::NoImage.into();
+            exit_code(&Failure { error, cause, status: wait_status.map(ExitStatus::from_raw) })
+        };
+        assert_eq!(code(Cause::Failed, Some(3 << 8)), 3);
+        assert_eq!(code(Cause::Failed, Some(libc::SIGKILL)), 137);
+        assert_eq!(code(Cause::TimedOut, Some(libc::SIGKILL)), 124);
+        assert_eq!(code(Cause::Unavailable, None), 125);
     }
 }

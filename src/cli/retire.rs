@@ -1,9 +1,12 @@
-use ledger_schema::{Draft, body::StageRetired};
+//! `stagelog retire`, which takes recorded stages out of status, replay and snapshots.
+
+use schemars::JsonSchema;
+use serde::Serialize;
 
 use super::{CommonOptions, common, terminal};
 use crate::{
-    audit::audited,
-    base::error::{Error, Exit, Result},
+    base::error::{Exit, Result},
+    pipeline,
 };
 
 /// Take recorded stages out of status, replay and snapshots
@@ -18,23 +21,21 @@ pub struct RetireArgs {
     stages: Vec<String>,
 }
 
+/// What `stagelog retire --json` prints.
+#[derive(Serialize, JsonSchema)]
+pub struct RetireOutput {
+    /// The names of the stages, as they were given.
+    retired: Vec<String>,
+}
+
 impl RetireArgs {
     pub fn execute(self, common: &CommonOptions) -> Result<Exit> {
         let ledger = common.open()?;
-        let (known, project) =
-            (ledger.locked(|locked| locked.stages())?, common::project(None, ledger.folder())?);
-        let draft = |name: &String| {
-            let stage = known.iter().find(|stage| stage.name.as_str() == name);
-            let stage = stage.ok_or_else(|| audited::unknown_stage(name, &known))?;
-            match stage.pipeline.as_ref().filter(|file| project.locate(file).exists()) {
-                Some(file) => Err(Error::bad_input(format!("{name} is a stage of {file}"))
-                    .old_hint("remove it from that file, and run the pipeline")),
-                None => Ok(Draft::witnessed(&StageRetired::default().into()).about(stage.name.clone())),
-            }
-        };
-        common.writer(&ledger)?.append(self.stages.iter().map(draft).collect::<Result<_>>()?)?;
+        let known = ledger.locked(|locked| locked.stages())?;
+        let project = common::project(None, ledger.folder())?;
+        pipeline::retire(&common.writer(&ledger)?, &known, &project, &self.stages)?;
         if common.json {
-            terminal::json(&serde_json::json!({ "retired": self.stages }));
+            terminal::json(&RetireOutput { retired: self.stages });
         } else {
             terminal::line(format_args!("retired {}", self.stages.join(", ")));
         }

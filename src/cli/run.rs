@@ -1,22 +1,25 @@
+//! `stagelog run`, which brings the stages of a pipeline up to date.
+
 use std::{io::IsTerminal as _, num::NonZeroUsize, path::PathBuf};
 
-use ledger_schema::StageName;
-use serde_json::json;
+use ledger_schema::{RunId, StageName};
+use schemars::JsonSchema;
+use serde::Serialize;
 
 use super::{CommonOptions, common, status, terminal};
 use crate::{
     base::{
-        error::{Error, Exit, Result},
-        notice,
-        notice::Activity,
+        error::{ErrorKind, Exit, Fact, Hint, Result},
+        notice::{self, Activity},
         os::signals,
-        project::Project,
         text,
     },
-    host::runners::Echo,
-    kinds, pipeline,
-    pipeline::{Dispatch, Ended, Observer, Options, Order, Outcome, Pipeline, Standing},
-    stage::{Job, Recorder, RunOptions, Workspace},
+    host::{runners::Echo, slurm::JobFailure},
+    pipeline::{
+        self, Observer, Pipeline, PipelineRun, RunSummary, StageForecast, StageOrder, StageOutcome,
+        StageSummary,
+    },
+    stage::{Job, RunOptions, Workspace},
     views::tone::Tone,
 };
 
@@ -56,7 +59,7 @@ pub struct RunArgs {
     jobs: Option<NonZeroUsize>,
     /// Where the stages run
     #[arg(long, value_name = "WHERE", default_value = "local")]
-    on: Venue,
+    on: RunLocation,
     #[command(flatten)]
     slurm: super::placement::Slurm,
     #[command(flatten)]
@@ -64,180 +67,229 @@ pub struct RunArgs {
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Venue {
+enum RunLocation {
     /// On this host
     Local,
     /// Each as a job. Ctrl-C cancels them, and a command that is started again picks them up
     Slurm,
 }
 
+/// What `stagelog run --json` prints.
+#[derive(Serialize, JsonSchema)]
+pub struct RunOutput {
+    /// The id of this run.
+    run: RunId,
+    /// The stages that were asked for and those that they need, in the pipeline's order.
+    stages: Vec<RunStageOutput>,
+}
+
+/// How one stage of a run ended.
+#[derive(Serialize, JsonSchema)]
+struct RunStageOutput {
+    /// The stage's Slurm job. It is absent if the stage had none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    job: Option<RunJobOutput>,
+    /// The stage's name.
+    name: StageName,
+    /// One of `ran`, `reused`, `up-to-date`, `failed` and `blocked`.
+    outcome: &'static str,
+    /// Why the stage failed or was blocked. It is empty if the stage succeeded.
+    reasons: Vec<String>,
+}
+
+/// The Slurm job of a stage.
+#[derive(Serialize, JsonSchema)]
+struct RunJobOutput {
+    /// Slurm's id of the job.
+    id: String,
+    /// Why the job gave no answer: `node-lost`, `timed-out`, `cancelled`, `preempted`, `out-of-memory` or
+    /// `no-answer`. It is null if the job answered.
+    #[schemars(with = "Option<String>")]
+    job_failure: Option<JobFailure>,
+}
+
+/// What `stagelog run --dry-run --json` prints.
+#[derive(Serialize, JsonSchema)]
+pub struct DryRunOutput {
+    /// Always true.
+    dry_run: bool,
+    /// The stages that were asked for and those that they need, in the pipeline's order.
+    stages: Vec<StageForecast>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("there is no {} here or above", pipeline::FILE_NAME)]
+struct NoPipelineToRun;
+
+impl Fact for NoPipelineToRun {
+    fn kind(&self) -> ErrorKind {
+        ErrorKind::BadInput
+    }
+}
+
+impl Hint for NoPipelineToRun {
+    fn hint(&self) -> Option<String> {
+        Some("write one, or name a pipeline file with -f".into())
+    }
+}
+
+/// The pipeline to run, and where its ledger is or will be.
+struct PipelineToRun {
+    pipeline: Pipeline,
+    ledger_folder: PathBuf,
+}
+
 impl RunArgs {
     pub fn execute(self, common: &CommonOptions) -> Result<Exit> {
+        // A Slurm job is this same command, started again with a ticket.
         let Some(ticket) = common.ticket() else { return self.run(common) };
-        let outcome = ticket.serve(|order: Order| {
-            let (folder, project, pipeline) = self.load(common)?;
-            let (run_options, ledger) =
-                (self.run_options(&pipeline, self.device.run_options()?), common.open_at(&folder)?);
-            let writer = common.writer(&ledger)?.in_run(order.run);
-            let recorder = Recorder {
-                writer: &writer,
-                workspace: &Workspace::live(&project, &ledger),
-                run_options: &run_options,
-                read_spec: kinds::recorded,
-            };
-            pipeline.run_one(&order, &recorder, &Progress { project: &project, json: true })
-        });
-        // The submitter reports the answer. Slurm goes by the exit code.
-        Ok(if outcome.is_ok_and(|outcome| outcome.succeeded()) { Exit::Success } else { Exit::Failed })
-    }
-
-    /// With the ledger's folder.
-    fn load(&self, common: &CommonOptions) -> Result<(PathBuf, Project, Pipeline)> {
-        let file = common::pipeline_file(self.file.as_deref())?.ok_or_else(|| {
-            Error::bad_input(format!("there is no {} here or above", pipeline::FILE_NAME))
-                .old_hint("write one, or name a pipeline file with -f")
-        })?;
-        let folder = common.ledger_folder(Some(&file))?;
-        let project = common::project(Some(&file), &folder)?;
-        Pipeline::load(&file, &project).map(|pipeline| (folder, project, pipeline))
-    }
-
-    fn run_options(&self, pipeline: &Pipeline, of_device: RunOptions) -> RunOptions {
-        let is_named = |name: &&StageName| {
-            self.stages.is_empty() || self.stages.iter().any(|named| named == name.as_str())
-        };
-        RunOptions {
-            forced: pipeline.names().filter(|name| self.force && is_named(name)).cloned().collect(),
-            set_aside: self.set_aside,
-            follow_tags: self.follow_tags,
-            relock: self.relock,
-            ..of_device
+        // The submitter reports the answer. Slurm goes by the exit code, and so cancels the jobs that need this one.
+        match ticket.serve(|order: StageOrder| self.run_as_slurm_job(&order, common)) {
+            Ok(outcome) if outcome.succeeded() => Ok(Exit::Success),
+            _ => Ok(Exit::Failed),
         }
     }
 
     fn run(&self, common: &CommonOptions) -> Result<Exit> {
-        let on_slurm = self.slurm.check(self.on == Venue::Slurm)?;
-        let (folder, project, pipeline) = self.load(common)?;
+        let on_slurm = self.slurm.check(self.on == RunLocation::Slurm)?;
+        let PipelineToRun { pipeline, ledger_folder } = self.load(common)?;
         let selected = pipeline.select(&self.stages)?;
-        let run_options = self.run_options(
-            &pipeline,
-            if on_slurm { self.device.unchecked() } else { self.device.run_options()? },
-        );
+        let device_options = if on_slurm { self.device.unchecked() } else { self.device.run_options()? };
+        let run_options = self.run_options(&pipeline, device_options);
 
         if self.dry_run {
-            let standings =
-                status::standings(common.find_at(&folder)?.as_ref(), &project, &run_options, |_| {
-                    Ok(std::slice::from_ref(&pipeline))
-                })?;
-            print_plan(&standings, &selected, &run_options, common.json);
+            let ledger = common.find_at(&ledger_folder)?;
+            print_forecast(pipeline.forecast(&selected, ledger.as_ref(), &run_options)?, common.json);
             return Ok(Exit::Success);
         }
 
-        let cluster = on_slurm.then(|| self.slurm.connect(project.root())).transpose()?;
-        let ledger = common.open_or_create(&folder)?;
+        let cluster = if on_slurm { Some(self.slurm.connect(pipeline.project.root())?) } else { None };
+        let ledger = common.open_or_create(&ledger_folder)?;
         let writer = common.writer(&ledger)?;
-        let recorder = Recorder {
-            writer: &writer,
-            workspace: &Workspace::live(&project, &ledger),
-            run_options: &run_options,
-            read_spec: kinds::recorded,
+        let workspace = Workspace::live(&pipeline.project, &ledger);
+        let run = PipelineRun {
+            pipeline: &pipeline,
+            recorder: pipeline::recorder(&writer, &workspace, &run_options),
+            observer: &RunPrinter { prints_outcomes: !common.json },
         };
         signals::watch()?;
-        let observer = &Progress { project: &project, json: common.json };
-        let Ended { outcomes, unmet, jobs } = match &cluster {
-            Some(cluster) => Dispatch { pipeline: &pipeline, cluster, recorder: &recorder, observer }
-                .run(&selected, self.jobs)?,
-            None => {
-                let options = Options { selected: &selected, jobs: self.jobs.unwrap_or(NonZeroUsize::MIN) };
-                pipeline.run(&recorder, &options, observer)?
-            }
-        };
+        let summary = run.run(&selected, cluster.as_ref(), self.jobs)?;
+
         if common.json {
-            let stage = |(&step, outcome): (&usize, &Outcome)| {
-                let (name, reasons) = (&pipeline.steps[step].job.name, Vec::from_iter(reason(outcome)));
-                let mut stage = json!({ "name": name, "outcome": outcome.word(), "reasons": reasons });
-                jobs.get(name).inspect(|job| stage["job"] = json!(job));
-                stage
-            };
-            terminal::json(
-                &json!({ "run": writer.run(), "stages": selected.iter().zip(&outcomes).map(stage).collect::<Vec<_>>() }),
-            );
+            let stages = summary.stages.iter().map(RunStageOutput::of).collect();
+            terminal::json(&RunOutput { run: writer.run(), stages });
         }
-        let exit = |outcome: &Outcome| match outcome {
-            Outcome::Failed(error) => error.exit,
-            _ if signals::stopped_by().is_some() => Exit::Failed,
-            _ => Exit::Success,
+        if let Some(unmet) = &summary.unmet {
+            notice::error(unmet);
+        }
+        Ok(exit_of(&summary))
+    }
+
+    fn run_as_slurm_job(&self, order: &StageOrder, common: &CommonOptions) -> Result<StageOutcome> {
+        let PipelineToRun { pipeline, ledger_folder } = self.load(common)?;
+        let run_options = self.run_options(&pipeline, self.device.run_options()?);
+        let ledger = common.open_at(&ledger_folder)?;
+        let writer = common.writer(&ledger)?.in_run(order.run);
+        let workspace = Workspace::live(&pipeline.project, &ledger);
+        let run = PipelineRun {
+            pipeline: &pipeline,
+            recorder: pipeline::recorder(&writer, &workspace, &run_options),
+            observer: &RunPrinter { prints_outcomes: false },
         };
-        unmet.iter().for_each(notice::error);
-        Ok(outcomes.iter().map(exit).chain(unmet.map(|error| error.exit)).max().unwrap_or(Exit::Success))
+        run.run_order(order)
     }
-}
 
-fn reason(outcome: &Outcome) -> Option<&str> {
-    match outcome {
-        Outcome::Failed(error) => Some(&error.message),
-        Outcome::Blocked(why) => Some(why),
-        Outcome::Ran(_) | Outcome::Reused(_) | Outcome::UpToDate => None,
+    fn load(&self, common: &CommonOptions) -> Result<PipelineToRun> {
+        let file = common::pipeline_file(self.file.as_deref())?.ok_or(NoPipelineToRun)?;
+        let ledger_folder = common.ledger_folder(Some(&file))?;
+        let project = common::project(Some(&file), &ledger_folder)?;
+        Ok(PipelineToRun { pipeline: Pipeline::load(&file, &project)?, ledger_folder })
     }
-}
 
-fn print_plan(standings: &[(StageName, Standing)], selected: &[usize], run_options: &RunOptions, json: bool) {
-    let plan = selected.iter().map(|&step| match &standings[step] {
-        (name, _) if run_options.forced.contains(name) => {
-            (name, "would-run", vec!["it is forced".to_owned()])
+    /// Adds this command's own flags to those about the device.
+    fn run_options(&self, pipeline: &Pipeline, device_options: RunOptions) -> RunOptions {
+        RunOptions {
+            forced: if self.force { pipeline.named(&self.stages) } else { Vec::new() },
+            set_aside: self.set_aside,
+            follow_tags: self.follow_tags,
+            relock: self.relock,
+            ..device_options
         }
-        (name, Standing::UpToDate) => (name, "up-to-date", Vec::new()),
-        (name, standing @ Standing::Stale(_)) => (name, "would-run", standing.reasons()),
-        (name, standing) => (name, "may-run", standing.reasons()),
-    });
+    }
+}
+
+impl RunStageOutput {
+    fn of(stage: &StageSummary) -> Self {
+        let job = stage
+            .slurm_job
+            .as_ref()
+            .map(|job| RunJobOutput { id: job.id.clone(), job_failure: job.job_failure });
+        Self {
+            job,
+            name: stage.name.clone(),
+            outcome: stage.outcome.word(),
+            reasons: Vec::from_iter(stage.outcome.reason()),
+        }
+    }
+}
+
+/// Returns the gravest exit that any part of a run calls for.
+fn exit_of(summary: &RunSummary) -> Exit {
+    let mut exit = match &summary.unmet {
+        Some(unmet) => Exit::from(unmet.kind()),
+        None => Exit::Success,
+    };
+    for stage in &summary.stages {
+        if let StageOutcome::Failed(error) = &stage.outcome {
+            exit = exit.max(error.kind().into());
+        } else if signals::stopped_by().is_some() {
+            // A run that was stopped has not done all that was asked, although no stage may have failed.
+            exit = exit.max(Exit::Failed);
+        }
+    }
+    exit
+}
+
+fn print_forecast(stages: Vec<StageForecast>, json: bool) {
     if json {
-        let stages = plan
-            .map(|(name, outcome, reasons)| json!({ "name": name, "outcome": outcome, "reasons": reasons }));
-        terminal::json(&json!({ "dry_run": true, "stages": stages.collect::<Vec<_>>() }));
-    } else {
-        plan.for_each(|(name, outcome, reasons)| status::print(name, outcome, &reasons));
+        terminal::json(&DryRunOutput { dry_run: true, stages });
+        return;
+    }
+    for stage in &stages {
+        status::print(&stage.name, stage.outcome.word(), &stage.reasons);
     }
 }
 
-struct Progress<'a> {
-    project: &'a Project,
-    json: bool,
+/// Shows a run as it goes.
+struct RunPrinter {
+    /// Each stage gets a line on stdout when it ends.
+    prints_outcomes: bool,
 }
 
-impl Observer for Progress<'_> {
-    fn watch(&self, job: &Job, work: &mut dyn FnMut(Echo<'_>) -> Outcome) -> Outcome {
-        let named = job
-            .declaration()
-            .command
-            .and_then(|command| command.undeclared_paths(&job.spec, self.project).ok());
-        let mut named = named.unwrap_or_default();
-        named.retain(|folder| !job.spec.outputs.iter().any(|output| folder.contains(&output.path)));
-        if !named.is_empty() {
-            let (name, named) = (&job.name, text::some_of(&named, 5));
-            notice::warn(format_args!(
-                "{name} names {named}, which is not in its `in`; a replay will not have it"
-            ));
-        }
-        let _activity = std::io::stderr().is_terminal().then(|| Activity::start(&job.name));
+impl Observer for RunPrinter {
+    fn watch(&self, job: &Job, work: &mut dyn FnMut(Echo<'_>) -> StageOutcome) -> StageOutcome {
+        let _spinner = if std::io::stderr().is_terminal() { Some(Activity::start(&job.name)) } else { None };
         work(Echo::Lines(&|line| notice::stage_line(&job.name, line)))
     }
 
-    fn ended(&self, name: &StageName, outcome: &Outcome) {
-        let (tone, detail) = match outcome {
-            Outcome::Ran(evidence) | Outcome::Reused(evidence) => {
-                (Tone::Good, format!(" ({})", text::duration(evidence.wall_ms)))
-            }
-            Outcome::UpToDate => (Tone::Neutral, String::new()),
-            Outcome::Failed(_) => (Tone::Bad, String::new()),
-            Outcome::Blocked(why) => (Tone::Doubtful, format!(": {why}")),
-        };
-        if !self.json {
-            terminal::between_activities(|| {
-                terminal::verdict(tone, outcome.word(), status::WIDTH, format_args!("{name}{detail}"))
-            });
+    fn ended(&self, name: &StageName, outcome: &StageOutcome) {
+        if self.prints_outcomes {
+            terminal::between_activities(|| print_outcome(name, outcome));
         }
-        if let Outcome::Failed(error) = outcome {
+        if let StageOutcome::Failed(error) = outcome {
             notice::error(&error.clone().at(format_args!("stage {name}")));
         }
+    }
+}
+
+fn print_outcome(name: &StageName, outcome: &StageOutcome) {
+    let print = |tone, text: String| terminal::verdict(tone, outcome.word(), status::WIDTH, text);
+    match outcome {
+        StageOutcome::Ran(evidence) | StageOutcome::Reused(evidence) => {
+            print(Tone::Good, format!("{name} ({})", text::duration(evidence.wall_ms)));
+        }
+        StageOutcome::UpToDate => print(Tone::Neutral, name.to_string()),
+        StageOutcome::Failed(_) => print(Tone::Bad, name.to_string()),
+        StageOutcome::Blocked(reason) => print(Tone::Doubtful, format!("{name}: {reason}")),
     }
 }

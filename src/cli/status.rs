@@ -1,24 +1,24 @@
+//! `stagelog status`, which says which stages are up to date, and why the others are not.
+
 use std::path::PathBuf;
 
-use ledger_schema::{StageName, body::PipelineDeclared};
-use serde_json::json;
-use stagelog_replay::freshness::Reason;
+use ledger_schema::StageName;
+use schemars::JsonSchema;
+use serde::Serialize;
 
 use super::{CommonOptions, common, terminal};
 use crate::{
     base::{
         error::{Exit, Result},
         notice,
-        project::Project,
     },
-    pipeline::{Inspector, Pipeline, Standing},
-    stage::{RunOptions, Workspace},
-    store::ledger::Ledger,
+    pipeline,
     views::tone::Tone,
 };
 
-/// Of the first column, in reports with a line for each stage.
+/// The width of the first column, in reports that have a line for each stage.
 pub const WIDTH: usize = 10;
+/// How many of a stage's reasons are printed without `--json`.
 const MOST_REASONS: usize = 20;
 
 /// Say which stages are up to date, and why the others would rerun
@@ -33,67 +33,66 @@ pub struct StatusArgs {
     file: Option<PathBuf>,
 }
 
+/// What `stagelog status --json` prints.
+#[derive(Serialize, JsonSchema)]
+pub struct StatusOutput {
+    /// The stages of each pipeline in its order, and then the other recorded stages.
+    stages: Vec<StageStatusOutput>,
+}
+
+/// How one stage stands against its last run.
+#[derive(Serialize, JsonSchema)]
+struct StageStatusOutput {
+    /// The stage's name.
+    name: StageName,
+    /// Why the stage would run, or may.
+    reasons: Vec<String>,
+    /// One of `up-to-date`, `running`, `stale` and `waiting`.
+    state: &'static str,
+}
+
 impl StatusArgs {
     pub fn execute(self, common: &CommonOptions) -> Result<Exit> {
         let file = common::pipeline_file(self.file.as_deref())?;
-        let folder = common.ledger_folder(file.as_deref())?;
-        let ledger = if file.is_some() { common.find_at(&folder)? } else { Some(common.open_at(&folder)?) };
-        let project = common::project(file.as_deref(), &folder)?;
-        let mut standings = standings(ledger.as_ref(), &project, &RunOptions::default(), |declared| {
-            common::pipelines(file.as_deref(), declared, &project)
+        let file = file.as_deref();
+        let ledger_folder = common.ledger_folder(file)?;
+        // A pipeline has a status before its first run. Without one, there must be a ledger to report on.
+        let ledger = match file {
+            Some(_) => common.find_at(&ledger_folder)?,
+            None => Some(common.open_at(&ledger_folder)?),
+        };
+        let project = common::project(file, &ledger_folder)?;
+        let standings = pipeline::status(ledger.as_ref(), &project, &self.stages, |declared| {
+            common::pipelines(file, declared, &project)
         })?;
-        if let Some(unknown) =
-            self.stages.iter().find(|&named| standings.iter().all(|(name, _)| name.as_str() != named))
-        {
-            let known = standings.iter().map(|(name, _)| name.as_str());
-            return Err(crate::base::error::Error::bad_input(format!("there is no stage {unknown:?}"))
-                .suggest(unknown, known));
-        }
-        standings.retain(|(name, _)| {
-            self.stages.is_empty() || self.stages.iter().any(|named| named == name.as_str())
-        });
 
+        let mut stages = Vec::new();
+        for (name, standing) in standings {
+            stages.push(StageStatusOutput { name, reasons: standing.reasons(), state: standing.word() });
+        }
         if common.json {
-            let stages = standings.iter().map(|(name, standing)| json!({ "name": name, "state": standing.word(), "reasons": standing.reasons() }));
-            terminal::json(&json!({ "stages": stages.collect::<Vec<_>>() }));
-        } else if standings.is_empty() {
+            terminal::json(&StatusOutput { stages });
+        } else if stages.is_empty() {
             notice::note("the ledger has no stages yet");
         } else {
-            standings.iter().for_each(|(name, standing)| print(name, standing.word(), &standing.reasons()));
+            for stage in &stages {
+                print(&stage.name, stage.state, &stage.reasons);
+            }
         }
         Ok(Exit::Success)
     }
 }
 
-/// Surveys the pipelines that `load` picks, given those that were run. No ledger need exist.
-pub fn standings<P: AsRef<[Pipeline]>>(
-    ledger: Option<&Ledger>,
-    project: &Project,
-    run_options: &RunOptions,
-    load: impl FnOnce(&[PipelineDeclared]) -> Result<P>,
-) -> Result<Vec<(StageName, Standing)>> {
-    let Some(ledger) = ledger else {
-        let pipelines = load(&[])?;
-        let names = pipelines.as_ref().iter().flat_map(Pipeline::names);
-        return Ok(names.map(|name| (name.clone(), Standing::Stale(vec![Reason::NeverRan]))).collect());
-    };
-    let (declared, history) = ledger.locked(|locked| Ok((locked.pipelines()?, locked.stages()?)))?;
-    Inspector { workspace: &Workspace::live(project, ledger), ledger, run_options }
-        .survey(load(&declared)?.as_ref(), &history)
-}
-
+/// Prints a stage's line, which starts with `word`, and below it the first of its reasons.
 pub fn print(name: &StageName, word: &str, reasons: &[String]) {
     let tone = if word == "up-to-date" { Tone::Neutral } else { Tone::Doubtful };
     terminal::verdict(tone, word, WIDTH, name);
-    reasons
-        .iter()
-        .take(MOST_REASONS)
-        .for_each(|reason| terminal::line(format_args!("{:WIDTH$}   {reason}", "")));
+    let indent = " ".repeat(WIDTH + 3);
+    for reason in reasons.iter().take(MOST_REASONS) {
+        terminal::line(format_args!("{indent}{reason}"));
+    }
     if reasons.len() > MOST_REASONS {
-        terminal::line(format_args!(
-            "{:WIDTH$}   and {} more, which --json lists",
-            "",
-            reasons.len() - MOST_REASONS
-        ));
+        let more = reasons.len() - MOST_REASONS;
+        terminal::line(format_args!("{indent}and {more} more, which --json lists"));
     }
 }

@@ -13,204 +13,294 @@ use ledger_schema::{
     body::{Spec, StageFailed},
 };
 use serde::{Deserialize, Serialize};
-use stagelog_replay::history::State as Progress;
+use stagelog_replay::history::State;
 
-use super::{Ended, Inspector, Observer, Outcome, Pipeline};
+use super::{PipelineRun, PipelineRunError, RunSummary, StageOutcome, StageSummary};
 use crate::{
     base::{
-        error::{Error, Result},
-        notice,
-        notice::Activity,
+        error::Result,
+        notice::{self, Activity},
         os,
     },
     formats::profile::{JobSteps, merge::Merge, nodes::Search, summary::Subject},
-    host::slurm::{Cluster, JobFailure, Report, Submission, Watch},
-    stage::{Job, Recorder},
+    host::slurm::{Cluster, JobFailure, Request, Submission, Watch},
+    stage::Job,
 };
 
-/// What a job is to do.
+/// A stage's submission is no job array, so this is the number of its only task.
+const ONLY_TASK: usize = 0;
+
+/// What a Slurm job is to do.
 #[derive(Serialize, Deserialize)]
-pub struct Order {
+pub struct StageOrder {
+    /// The run of the command that submitted the job. The job's events belong to it.
     pub run: RunId,
     stage: StageName,
     spec: Spec,
 }
 
-impl Order {
-    /// A variable may have another value on a node.
+impl StageOrder {
+    /// Says whether `job` is the stage as it was submitted.
     pub(super) fn is_for(&self, job: &Job) -> bool {
+        // A variable may have another value on a node, so only the names of the variables are compared.
+        let has_same_variables = self.spec.variables.keys().eq(job.spec.variables.keys());
         let mut spec = self.spec.clone();
         spec.variables.clone_from(&job.spec.variables);
-        self.stage == job.name && spec == job.spec && self.spec.variables.keys().eq(spec.variables.keys())
+        self.stage == job.name && spec == job.spec && has_same_variables
     }
 }
 
-/// One `run --on slurm`.
-pub struct Dispatch<'a, O> {
-    pub pipeline: &'a Pipeline,
-    pub cluster: &'a Cluster,
-    pub recorder: &'a Recorder<'a>,
-    pub observer: &'a O,
-}
-
-enum Begun {
-    Job(Submission),
-    /// It needs no job.
-    Settled(Outcome),
-}
-
-/// By the positions of their steps.
-#[derive(Default)]
-struct Board {
-    submitted: BTreeMap<usize, (Submission, Activity)>,
-    /// Those that this command has submitted, and not picked up.
-    new: BTreeSet<usize>,
-    outcomes: BTreeMap<usize, Outcome>,
-    jobs: BTreeMap<StageName, Report>,
-}
-
-impl<O: Observer> Dispatch<'_, O> {
-    /// With `at_once`, each job also waits for the one that many before it.
-    pub fn run(&self, selected: &[usize], at_once: Option<NonZeroUsize>) -> Result<Ended> {
-        self.pipeline.declare(self.recorder)?;
-        let mut board = Board::default();
-        for &step in selected {
-            match self.begin(step, &mut board, at_once) {
-                Ok(Begun::Job(batch)) => {
-                    drop(board.submitted.insert(step, (batch, Activity::start(&self.job(step).name))))
-                }
-                Ok(Begun::Settled(outcome)) => self.end(step, outcome, &mut board),
-                Err(error) => self.end(step, Outcome::Failed(error), &mut board),
-            }
+/// Submits the `selected` steps, and waits for them. With `at_once`, each job also waits for the one that many
+/// before it.
+pub fn run(
+    run: &PipelineRun<'_>,
+    cluster: &Cluster,
+    selected: &[usize],
+    at_once: Option<NonZeroUsize>,
+) -> Result<RunSummary> {
+    let mut dispatch = SlurmDispatch {
+        run,
+        cluster,
+        at_once,
+        active: BTreeMap::new(),
+        newly_submitted: BTreeSet::new(),
+        ended: BTreeMap::new(),
+    };
+    for &step in selected {
+        dispatch.start(step);
+    }
+    let mut watch = Watch::default();
+    while !dispatch.active.is_empty() {
+        watch.next(dispatch.active.values_mut().map(|job| &mut job.submission))?;
+        for step in Vec::from_iter(dispatch.active.keys().copied()) {
+            dispatch.follow(step)?;
         }
-        let mut watch = Watch::default();
-        while !board.submitted.is_empty() {
-            watch.next(board.submitted.values_mut().map(|(batch, _)| batch))?;
-            for step in Vec::from_iter(board.submitted.keys().copied()) {
-                let is_next =
-                    self.pipeline.steps[step].needs.iter().all(|need| board.outcomes.contains_key(need));
-                let (batch, activity) = board.submitted.get_mut(&step).expect("it is listed");
-                activity.say(&batch.progress(0));
-                batch.new_lines(0).iter().for_each(|line| notice::relay(line));
-                if is_next && batch.state(0).is_over() {
-                    let (batch, _) = board.submitted.remove(&step).expect("it is listed");
-                    let (report, outcome) = self.collect(batch)?;
-                    // Slurm cancels a job whose need has failed.
-                    let obstacle = self
-                        .obstacle(step, &board)
-                        .filter(|_| report.job_failure == Some(JobFailure::Cancelled));
-                    board.jobs.insert(self.job(step).name.clone(), report);
-                    self.end(step, obstacle.unwrap_or(outcome), &mut board);
-                }
-            }
-        }
-        Ok(Ended { outcomes: board.outcomes.into_values().collect(), unmet: None, jobs: board.jobs })
     }
+    // Each job checks its own node, so this host has no requirements to meet.
+    Ok(RunSummary { stages: dispatch.ended.into_values().collect(), unmet: None })
+}
 
-    fn job(&self, step: usize) -> &Job {
-        &self.pipeline.steps[step].job
-    }
+/// The state of one `run --on slurm`. Steps are known by their positions in the pipeline.
+struct SlurmDispatch<'a> {
+    run: &'a PipelineRun<'a>,
+    cluster: &'a Cluster,
+    at_once: Option<NonZeroUsize>,
+    /// The jobs whose ends have not been collected.
+    active: BTreeMap<usize, ActiveSlurmJob>,
+    /// The steps whose jobs this command has submitted, as opposed to picked up from an earlier one.
+    newly_submitted: BTreeSet<usize>,
+    ended: BTreeMap<usize, StageSummary>,
+}
 
-    fn end(&self, step: usize, outcome: Outcome, board: &mut Board) {
-        let outcome = match outcome {
-            Outcome::Blocked(_) => {
-                self.recorder.withdraw_verdict(self.job(step)).map_or_else(Outcome::Failed, |()| outcome)
+struct ActiveSlurmJob {
+    submission: Submission,
+    activity: Activity,
+}
+
+enum StepStart {
+    Submitted(Submission),
+    /// The step needs no job.
+    Settled(StageOutcome),
+}
+
+impl SlurmDispatch<'_> {
+    /// Gives a step a job, or ends it at once.
+    fn start(&mut self, step: usize) {
+        let name = self.run.job(step).name.clone();
+        let outcome = match self.submit_if_needed(step) {
+            Ok(StepStart::Submitted(submission)) => {
+                self.active.insert(step, ActiveSlurmJob { submission, activity: Activity::start(&name) });
+                return;
             }
-            outcome => outcome,
+            Ok(StepStart::Settled(outcome)) => outcome,
+            Err(error) => StageOutcome::Failed(error),
         };
-        self.observer.ended(&self.job(step).name, &outcome);
-        board.outcomes.insert(step, outcome);
+        self.end(step, StageSummary { name, outcome, slurm_job: None });
     }
 
-    fn obstacle(&self, step: usize, board: &Board) -> Option<Outcome> {
-        let has_failed = |need: &&usize| board.outcomes.get(need).is_some_and(|outcome| !outcome.succeeded());
-        let failed = self.pipeline.steps[step].needs.iter().find(has_failed);
-        failed.map(|&need| Outcome::Blocked(format!("it needs {}", self.job(need).name)))
-    }
-
-    fn begin(&self, step: usize, board: &mut Board, at_once: Option<NonZeroUsize>) -> Result<Begun> {
-        let (job, Recorder { writer, workspace, run_options, .. }) = (self.job(step), self.recorder);
+    fn submit_if_needed(&mut self, step: usize) -> Result<StepStart> {
+        let run = self.run;
+        let job = run.job(step);
+        let writer = run.recorder.writer;
+        // A command that is started again finds the stage's job by this text.
         let subject = format!("run {} {}", writer.ledger().folder().display(), job.name);
-        match self.cluster.resume(&subject)? {
-            Some(batch) if batch.state(0).is_over() => drop(self.collect(batch)?),
-            // It would not wait for a job that was submitted after it.
-            Some(batch)
-                if batch.order::<Order>()?.spec == job.spec
-                    && !self.pipeline.steps[step].needs.iter().any(|need| board.new.contains(need)) =>
-            {
-                notice::note(format_args!(
-                    "picked up job {} of {}, with the options that it has",
-                    batch.id, job.name
-                ));
-                return Ok(Begun::Job(batch));
-            }
-            Some(Submission { id, .. }) => {
-                return Err(Error::unavailable(format!(
-                    "Slurm job {id} is still at work on an earlier form of it, or on earlier inputs"
-                ))
-                .old_hint(format!("wait for that, or run `scancel {id}`")));
-            }
-            None => {}
+        if let Some(submission) = self.pick_up(step, &subject)? {
+            return Ok(StepStart::Submitted(submission));
         }
-        if let Some(blocked) = self
-            .obstacle(step, board)
-            .or(os::signals::check().err().map(|stop| Outcome::Blocked(stop.message)))
-        {
-            return Ok(Begun::Settled(blocked));
+        if let Some(reason) = run.obstacle(step, |need| self.has_failed(need)) {
+            return Ok(StepStart::Settled(StageOutcome::Blocked(reason)));
         }
 
-        let id = |other: &usize| Some(board.submitted.get(other)?.0.id);
-        let mut request = job.slurm_request(run_options.device).profiled(self.cluster.profiles.is_some());
-        request.after_success = self.pipeline.steps[step].needs.iter().filter_map(id).collect();
-        let ahead = at_once.and_then(|jobs| board.submitted.keys().nth_back(jobs.get() - 1));
-        let locks = board.submitted.keys().filter(|&&other| self.pipeline.locks_before(other, step));
-        request.after_end = locks.chain(ahead).filter_map(id).collect();
-
-        let known = writer.ledger().locked(|locked| locked.stage(&job.name))?;
-        let inspector = Inspector { workspace, ledger: writer.ledger(), run_options };
-        if request.after_success.is_empty() && inspector.is_fresh(job, known.as_ref()) {
-            return Ok(Begun::Settled(Outcome::UpToDate));
+        let request = self.request(step);
+        let known = run.latest_history(&job.name)?;
+        // While a need has a job, the stage's inputs may yet change, so only its own job can tell if it is fresh.
+        if request.after_success.is_empty() && run.inspector().is_fresh(job, known.as_ref()) {
+            return Ok(StepStart::Settled(StageOutcome::UpToDate));
         }
-        let order = Order { run: writer.run(), stage: job.name.clone(), spec: job.spec.clone() };
-        let batch = self.cluster.submit(&subject, job.name.as_str(), &order, &request)?;
-        notice::note(format_args!("submitted {} as job {}", job.name, batch.id));
-        board.new.insert(step);
-        Ok(Begun::Job(batch))
+        let order = StageOrder { run: writer.run(), stage: job.name.clone(), spec: job.spec.clone() };
+        let submission = self.cluster.submit(&subject, job.name.as_str(), &order, &request)?;
+        notice::note(format_args!("submitted {} as job {}", job.name, submission.id));
+        self.newly_submitted.insert(step);
+        Ok(StepStart::Submitted(submission))
     }
 
-    /// Tells the ledger what a job that is over could not say itself.
-    fn collect(&self, mut batch: Submission) -> Result<(Report, Outcome)> {
-        let (Order { run, stage, .. }, writer) = (batch.order()?, self.recorder.writer);
-        let (report, answer) = batch.answer::<Outcome>(0);
-        batch.new_lines(0).iter().for_each(|line| notice::relay(line));
+    /// Returns the job that an earlier command submitted for this step, if it is still at work. It fails if that
+    /// job will not give what this run asks for.
+    fn pick_up(&self, step: usize, subject: &str) -> Result<Option<Submission>> {
+        let Some(submission) = self.cluster.resume(subject)? else { return Ok(None) };
+        if submission.state(ONLY_TASK).is_over() {
+            // The ledger hears how the old job ended, and the stage is then judged afresh.
+            self.collect(submission)?;
+            return Ok(None);
+        }
+        let job = self.run.job(step);
+        let has_same_spec = submission.order::<StageOrder>()?.spec == job.spec;
+        // The job would not wait for one that was submitted after it.
+        let has_newer_need = self.needs(step).iter().any(|need| self.newly_submitted.contains(need));
+        if !has_same_spec || has_newer_need {
+            return Err(PipelineRunError::EarlierJobAtWork { job_id: submission.id }.into());
+        }
+        notice::note(format_args!(
+            "picked up job {} of {}, with the options that it has",
+            submission.id, job.name
+        ));
+        Ok(Some(submission))
+    }
+
+    /// Returns the resources of a step's job, and the jobs that it waits for.
+    fn request(&self, step: usize) -> Request {
+        let device = self.run.recorder.run_options.device;
+        let mut request = self.run.job(step).slurm_request(device).profiled(self.cluster.profiles.is_some());
+        let active_needs = self.needs(step).iter().filter_map(|need| self.active.get(need));
+        request.after_success = active_needs.map(|job| job.submission.id).collect();
+
+        let mut ahead = Vec::new();
+        for (&other, job) in &self.active {
+            if self.run.pipeline.waits_for_lock(step, other) {
+                ahead.push(job);
+            }
+        }
+        if let Some(at_once) = self.at_once {
+            ahead.extend(self.active.values().nth_back(at_once.get() - 1));
+        }
+        request.after_end = ahead.iter().map(|job| job.submission.id).collect();
+        request
+    }
+
+    /// Shows the news of a step's job, and ends the step if the job is over.
+    fn follow(&mut self, step: usize) -> Result<()> {
+        // A step ends only after its needs, so that it is known whether one of them has failed.
+        let needs_have_ended = self.needs(step).iter().all(|need| self.ended.contains_key(need));
+        let job = self.active.get_mut(&step).expect("it is listed");
+        job.activity.say(&job.submission.progress(ONLY_TASK));
+        relay_new_lines(&mut job.submission);
+        if !needs_have_ended || !job.submission.state(ONLY_TASK).is_over() {
+            return Ok(());
+        }
+
+        let ActiveSlurmJob { submission, activity } = self.active.remove(&step).expect("it is listed");
+        drop(activity);
+        let mut summary = self.collect(submission)?;
+        // Slurm cancels a job whose need has failed. That stage is blocked, and has not failed itself.
+        let job_failure = summary.slurm_job.as_ref().and_then(|report| report.job_failure);
+        if job_failure == Some(JobFailure::Cancelled)
+            && let Some(reason) = self.run.failed_need(step, |need| self.has_failed(need))
+        {
+            summary.outcome = StageOutcome::Blocked(reason);
+        }
+        self.end(step, summary);
+        Ok(())
+    }
+
+    fn end(&mut self, step: usize, mut summary: StageSummary) {
+        if let StageOutcome::Blocked(reason) = summary.outcome {
+            summary.outcome = self.run.block(self.run.job(step), reason);
+        }
+        self.run.observer.ended(&summary.name, &summary.outcome);
+        self.ended.insert(step, summary);
+    }
+
+    fn needs(&self, step: usize) -> &[usize] {
+        &self.run.pipeline.steps[step].needs
+    }
+
+    fn has_failed(&self, step: usize) -> bool {
+        self.ended.get(&step).is_some_and(|summary| !summary.outcome.succeeded())
+    }
+
+    /// Takes the answer of a job that is over, and tells the ledger what the job could not say itself.
+    fn collect(&self, mut submission: Submission) -> Result<StageSummary> {
+        let StageOrder { run, stage, .. } = submission.order()?;
+        let (report, answer) = submission.answer::<StageOutcome>(ONLY_TASK);
+        relay_new_lines(&mut submission);
+
+        let writer = self.run.recorder.writer;
         writer.ledger().catch_up()?;
-        let attempt = writer.ledger().locked(|locked| locked.stage(&stage))?.map(|stage| stage.attempt);
-        if let Some(attempt) = attempt.filter(|attempt| attempt.run == run) {
-            if let (Some(job_failure), Err(error), false) =
-                (report.job_failure, &answer, attempt.state == Progress::Finished)
+        // If the stage's latest attempt is of another run, this job never started it, and there is nothing to add.
+        if let Some(history) = self.run.latest_history(&stage)?
+            && history.attempt.run == run
+        {
+            // A job that Slurm cut short could not record its own end.
+            if let Some(job_failure) = report.job_failure
+                && let Err(error) = &answer
+                && history.attempt.state != State::Finished
             {
                 let failed =
-                    StageFailed::builder().cause(job_failure.cause()).message(&error.message).build();
+                    StageFailed::builder().cause(job_failure.cause()).message(error.to_string()).build();
                 writer.append(vec![Draft::witnessed(&failed.into()).about(stage.clone())])?;
             }
-            if let Err(error) =
-                self.attach_profile(Subject { stage: stage.clone(), run, job: batch.id, step: None })
-            {
+            let subject = Subject { stage: stage.clone(), run, job: submission.id, step: None };
+            if let Err(error) = self.attach_profile(subject) {
                 notice::warn(format_args!("{stage} gets no profile: {error}"));
             }
         }
-        batch.discard();
-        Ok((report, answer.unwrap_or_else(Outcome::Failed)))
+        submission.discard();
+        Ok(StageSummary {
+            name: stage,
+            outcome: answer.unwrap_or_else(StageOutcome::Failed),
+            slurm_job: Some(report),
+        })
     }
 
+    /// Merges the profile files that Slurm wrote for a job, if it writes any, and attaches the result to the stage.
     fn attach_profile(&self, subject: Subject) -> Result<()> {
         let Some(folder) = &self.cluster.profiles else { return Ok(()) };
-        let (steps, user) = (JobSteps { job: Some(subject.job), steps: Default::default() }, os::user_name());
+        let steps = JobSteps { job: Some(subject.job), steps: Default::default() };
+        let user = os::user_name();
         let search =
             Search { folder, user: user.as_deref(), steps: &steps, nodes: None, wait: Duration::ZERO };
         let merge = Merge::of(&search.run()?, |place| place.display().to_string())?;
         let attached = subject.attach(&merge.profile, &merge.bytes, &steps)?;
-        self.recorder.writer.ledger().objects().store_all([merge.bytes.as_slice()])?;
-        self.recorder.writer.append(vec![Draft::witnessed(&attached.into())]).map(drop)
+
+        let writer = self.run.recorder.writer;
+        writer.ledger().objects().store_all([merge.bytes.as_slice()])?;
+        writer.append(vec![Draft::witnessed(&attached.into())])?;
+        Ok(())
+    }
+}
+
+fn relay_new_lines(submission: &mut Submission) {
+    for line in submission.new_lines(ONLY_TASK) {
+        notice::relay(&line);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pipeline::Pipeline;
+
+    fn job(keys: &str) -> Job {
+        Pipeline::of_text(&format!("stage.a = {{ {keys} }}")).unwrap().steps.remove(0).job
+    }
+
+    #[test]
+    fn only_the_values_of_variables_may_differ_from_an_order() {
+        let submitted = job("run = 'x', env = 'A=1'");
+        let order =
+            StageOrder { run: "0".repeat(32).parse().unwrap(), stage: submitted.name, spec: submitted.spec };
+        assert!(order.is_for(&job("run = 'x', env = 'A=2'")));
+        assert!(!order.is_for(&job("run = 'x', env = 'B=1'")));
+        assert!(!order.is_for(&job("run = 'y', env = 'A=1'")));
     }
 }

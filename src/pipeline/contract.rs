@@ -1,54 +1,86 @@
 //! Contracts as users write them, in a file or in a flag.
+//!
+//! The parsers here serve as clap's value parsers, so they refuse a text in words, as those in
+//! `base::quantity` do.
 
 use ledger_schema::body::{Contract, Tolerance};
 
 const CHOICES: &str = "use `bytes`, `content`, limits such as `rtol=1e-5,atol=1e-8,ulp=4`, `observed` or, for an engine, `behaviour`";
 
-/// A name, or limits: as `rtol=1e-5,ulp=4`, or as a TOML table.
+/// Parses a contract's name, or its limits. Those are written as `rtol=1e-5,ulp=4`, or as a TOML table.
 pub fn parse_contract(text: &str) -> Result<Contract, String> {
-    let limits = text.trim().trim_start_matches('{').trim_end_matches('}');
-    if !limits.contains('=') {
-        let named = serde_json::from_value(limits.replace("behavior", "behaviour").into());
-        return named.map_err(|_| format!("{text:?} is not a contract: {CHOICES}"));
+    let bare = text.trim().trim_start_matches('{').trim_end_matches('}');
+    if !bare.contains('=') {
+        // The names are those that the ledger records.
+        let name = bare.replace("behavior", "behaviour");
+        return serde_json::from_value(name.into())
+            .map_err(|_| format!("{text:?} is not a contract: {CHOICES}"));
     }
-    let limits = limits.split(',').filter(|limit| !limit.trim().is_empty()).map(|limit| {
-        let (name, value) = limit
-            .split_once('=')
-            .ok_or_else(|| format!("{limit:?} is not a limit: write NAME=NUMBER, with a decimal point"))?;
-        Ok((name.trim(), value.trim()))
-    });
-    parse_limits(limits.collect::<Result<Vec<_>, String>>()?)
+    let mut limits = Vec::new();
+    for limit in bare.split(',').filter(|limit| !limit.trim().is_empty()) {
+        // A decimal comma, as in `rtol=0,5`, leaves a piece with no name.
+        let Some((name, value)) = limit.split_once('=') else {
+            return Err(format!("{limit:?} is not a limit: write NAME=NUMBER, with a decimal point"));
+        };
+        limits.push((name.trim(), value.trim()));
+    }
+    parse_limits(limits)
 }
 
-pub fn parse_limits<'a>(limits: impl IntoIterator<Item = (&'a str, &'a str)>) -> Result<Contract, String> {
-    let (mut tolerance, mut given) = (Tolerance::default(), Vec::new());
+/// Parses the limits of a tolerance, each given as its name and the text of its number.
+pub(super) fn parse_limits<'a>(
+    limits: impl IntoIterator<Item = (&'a str, &'a str)>,
+) -> Result<Contract, String> {
+    let mut tolerance = Tolerance::default();
+    let mut given = Vec::new();
     for (name, text) in limits {
-        let number =
-            text.replace('_', "").parse().ok().filter(|number: &f64| number.is_finite() && *number >= 0.0);
-        match (name, number) {
-            _ if given.contains(&name) => return Err(format!("the limit {name} is given twice")),
-            ("rtol", Some(limit @ ..1.0)) => tolerance.rtol = limit.abs(),
-            ("atol", Some(limit)) => tolerance.atol = limit.abs(),
-            ("ulp", Some(limit)) if f64::from(limit as u32) == limit => tolerance.ulp = limit as u32,
-            ("rtol", _) => return Err(format!("rtol is {text}, but must be a number from 0 and below 1")),
-            ("atol", _) => return Err(format!("atol is {text}, but must be a finite number from 0")),
-            ("ulp", _) => {
-                return Err(format!("ulp is {text}, but must be a whole number from 0 to {}", u32::MAX));
-            }
-            _ => return Err(format!("{name:?} is not a limit: use rtol, atol or ulp")),
+        if given.contains(&name) {
+            return Err(format!("the limit {name} is given twice"));
         }
         given.push(name);
+        match name {
+            "rtol" => tolerance.rtol = parse_rtol(text)?,
+            "atol" => tolerance.atol = parse_atol(text)?,
+            "ulp" => tolerance.ulp = parse_ulp(text)?,
+            _ => return Err(format!("{name:?} is not a limit: use rtol, atol or ulp")),
+        }
     }
     if given.is_empty() {
-        Err("a tolerance needs rtol, atol or ulp".to_owned())
-    } else {
-        Ok(Contract::Tolerance(tolerance))
+        return Err("a tolerance needs rtol, atol or ulp".to_owned());
+    }
+    Ok(Contract::Tolerance(tolerance))
+}
+
+fn parse_rtol(text: &str) -> Result<f64, String> {
+    match finite_from_zero(text) {
+        Some(limit) if limit < 1.0 => Ok(limit),
+        _ => Err(format!("rtol is {text}, but must be a number from 0 and below 1")),
     }
 }
 
-/// Refuses what is no JSON pointer to a part of a value.
+fn parse_atol(text: &str) -> Result<f64, String> {
+    finite_from_zero(text).ok_or_else(|| format!("atol is {text}, but must be a finite number from 0"))
+}
+
+fn parse_ulp(text: &str) -> Result<u32, String> {
+    match finite_from_zero(text) {
+        // Only a whole number that fits comes back unchanged from the cast.
+        Some(limit) if f64::from(limit as u32) == limit => Ok(limit as u32),
+        _ => Err(format!("ulp is {text}, but must be a whole number from 0 to {}", u32::MAX)),
+    }
+}
+
+/// Parses a number that may have TOML's underscores, unless it is negative, infinite or NaN.
+fn finite_from_zero(text: &str) -> Option<f64> {
+    let number: f64 = text.replace('_', "").parse().ok()?;
+    // `abs` turns -0 into 0, so that both are recorded alike.
+    if number.is_finite() && number >= 0.0 { Some(number.abs()) } else { None }
+}
+
+/// Checks that a text is a JSON pointer (RFC 6901) to a part of a value, and not to the whole.
 pub fn parse_pointer(pointer: &str) -> Result<String, String> {
-    if pointer.starts_with('/') && pointer.split('~').skip(1).all(|rest| rest.starts_with(['0', '1'])) {
+    let has_valid_escapes = pointer.split('~').skip(1).all(|rest| rest.starts_with(['0', '1']));
+    if pointer.starts_with('/') && has_valid_escapes {
         return Ok(pointer.to_owned());
     }
     Err(format!(
@@ -60,21 +92,26 @@ pub fn parse_pointer(pointer: &str) -> Result<String, String> {
 #[derive(Clone, Default)]
 pub struct Wording {
     pub compare: Option<Contract>,
+    /// JSON pointers to values that are no part of the content.
     pub volatile: Vec<String>,
 }
 
 impl Wording {
-    /// With what is said of all outputs, where this says nothing else.
-    pub fn under(self, general: &Self) -> Self {
-        let inherits = self.compare.is_none_or(Contract::looks_inside);
-        let inherited = general.volatile.iter().filter(|_| inherits).cloned();
-        Self { compare: self.compare.or(general.compare), volatile: inherited.chain(self.volatile).collect() }
+    /// Adds what is said of all outputs to what is said of this one, where the two do not conflict.
+    pub(super) fn under(self, general: &Self) -> Self {
+        // An output whose own contract does not look at content has no use for volatile values.
+        let inherits_volatile = self.compare.is_none_or(Contract::looks_inside);
+        let mut volatile = if inherits_volatile { general.volatile.clone() } else { Vec::new() };
+        volatile.extend(self.volatile);
+        Self { compare: self.compare.or(general.compare), volatile }
     }
 
-    /// Volatile values imply a comparison of content.
+    /// Returns the contract that this wording means. Volatile values imply a comparison of content.
     pub fn contract(&self, default: Contract) -> Result<Contract, String> {
+        if self.volatile.is_empty() {
+            return Ok(self.compare.unwrap_or(default));
+        }
         match self.compare {
-            _ if self.volatile.is_empty() => Ok(self.compare.unwrap_or(default)),
             None => Ok(Contract::Content),
             Some(contract) if contract.looks_inside() => Ok(contract),
             Some(contract) => Err(format!(
@@ -112,5 +149,22 @@ mod tests {
         ] {
             assert!(parse_contract(text).is_err(), "{text}");
         }
+    }
+
+    #[test]
+    fn a_pointer_must_lead_to_a_part_and_be_escaped() {
+        assert!(parse_pointer("/a~1b/~0").is_ok());
+        for text in ["", "a/b", "/a~", "/a~2"] {
+            assert!(parse_pointer(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn volatile_values_go_only_with_a_comparison_of_content() {
+        let general = Wording { compare: None, volatile: vec!["/time".to_owned()] };
+        let bytes = Wording { compare: Some(Contract::Bytes), volatile: Vec::new() };
+        assert_eq!(Wording::default().under(&general).contract(Contract::Bytes), Ok(Contract::Content));
+        assert_eq!(bytes.clone().under(&general).contract(Contract::Content), Ok(Contract::Bytes));
+        assert!(general.under(&bytes).contract(Contract::Content).is_err());
     }
 }

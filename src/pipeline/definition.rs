@@ -10,7 +10,7 @@ use ledger_schema::{
 use super::contract::Wording;
 use crate::{
     base::{
-        error::{Error, Result},
+        error::{ErrorKind, Fact, Result},
         project::Project,
         settings::Invalid,
     },
@@ -19,13 +19,35 @@ use crate::{
     store::objects::Selection,
 };
 
-/// Paths are as typed, in the stage's folder.
+#[derive(Debug, thiserror::Error)]
+pub enum StageDefinitionError {
+    #[error("the outputs {first} and {second} overlap")]
+    OverlappingOutputs { first: StagePath, second: StagePath },
+    /// `refusal` is that of [`Wording::contract`].
+    #[error("{output}: {refusal}")]
+    BadContract { output: StagePath, refusal: String },
+    /// `name` stops before any `=`, since what follows would be the secret itself.
+    #[error("the secret {name:?} must be just a variable's name")]
+    BadSecretName { name: String },
+    #[error("{name:?} is not the name of a variable")]
+    BadVariableName { name: String },
+    #[error("{name} is a secret, so it cannot be recorded too")]
+    RecordedSecret { name: String },
+}
+
+impl Fact for StageDefinitionError {
+    fn kind(&self) -> ErrorKind {
+        ErrorKind::BadInput
+    }
+}
+
+/// What a user says about a stage, whatever its kind. Paths are as typed, and start from the stage's folder.
 #[derive(Default)]
 pub struct StageDefinition {
     pub inputs: Vec<String>,
-    pub outputs: Vec<(String, Wording)>,
+    pub outputs: Vec<OutputDefinition>,
     pub exclude: Vec<String>,
-    /// `NAME` takes the value that it has now, and `NAME=VALUE` sets one.
+    /// `NAME` takes the value that the variable has in this process, and `NAME=VALUE` sets one.
     pub variables: Vec<String>,
     pub secrets: Vec<String>,
     pub image: Option<String>,
@@ -33,128 +55,122 @@ pub struct StageDefinition {
     pub resources: Resources,
     pub timeout: Option<Duration>,
     pub no_store: bool,
-    /// Sets the [pins](pins::preset) that `variables` does not.
+    /// The stage gets each of the [pins](pins::preset) that `variables` does not set.
     pub deterministic: bool,
 }
 
-impl StageDefinition {
-    /// Refuses what a kind of stage has no use for, since a setting that does nothing misleads.
-    pub fn check(&self, kind: &str, traits: &Declaration) -> Result<(), Invalid> {
-        let refuse_if = |is_wrong: bool, key, words: &str| {
-            Invalid::unless(!is_wrong, key, format_args!("a stage of the kind {kind} {words}"))
-        };
-        match traits.outputs {
-            Outputs::Any => {}
-            Outputs::OneOrMore => refuse_if(self.outputs.is_empty(), "out", "needs an `out`")?,
-            Outputs::None => refuse_if(!self.outputs.is_empty(), "out", "has no `out`")?,
-            Outputs::One | Outputs::Candidate => {
-                refuse_if(self.outputs.len() != 1, "out", "needs one path as `out`")?
-            }
-        }
-        let has_behaviour =
-            self.outputs.iter().any(|(_, wording)| wording.compare == Some(Contract::Behaviour));
-        refuse_if(
-            has_behaviour && traits.contract != Contract::Behaviour,
-            "compare",
-            "cannot be compared by behaviour; an engine can",
-        )?;
-        refuse_if(
-            self.deterministic && traits.outputs != Outputs::Any,
-            "deterministic",
-            "runs no command of yours, so it has no `deterministic`",
-        )?;
-        match traits.image {
-            ImageUse::None => refuse_if(self.image.is_some(), "image", "runs in no `image`")?,
-            ImageUse::Optional => {}
-            ImageUse::Required => refuse_if(
-                self.image.is_none(),
-                "image",
-                "needs an `image` for trtexec and for checks that are commands",
-            )?,
-            ImageUse::Base => {
-                refuse_if(self.image.is_none(), "image", "needs an `image`: the stage that pins its base")?
-            }
-        }
+pub struct OutputDefinition {
+    pub path: String,
+    pub wording: Wording,
+}
 
-        let Resources { memory_bytes, cpus, gpus, network, .. } = &self.resources;
-        let builds = traits.image == ImageUse::Base;
-        refuse_if(
-            self.timeout.is_some() && !traits.starts_programs,
-            "timeout",
-            "runs no command, so it has no `timeout`",
-        )?;
-        refuse_if(gpus.is_some() && (builds || !traits.starts_programs), "gpus", "has no `gpus`")?;
-        refuse_if(
-            *network && builds,
-            "network",
-            "never has a `network`; put what it needs into its context",
-        )?;
-        refuse_if(builds && !self.variables.is_empty(), "env", "has no `env`; use `args`")?;
-        refuse_if(builds && !self.secrets.is_empty(), "secrets", "has no `secrets`")?;
-        for (key, is_set) in
-            [("memory", memory_bytes.is_some()), ("cpus", cpus.is_some()), ("network", *network)]
-        {
-            let elsewhere = if key == "network" { "" } else { "; for a job, put it into `slurm`" };
-            Invalid::unless(
-                !is_set || self.image.is_some(),
-                key,
-                format_args!("`{key}` applies to a container, so it needs an `image`{elsewhere}"),
-            )?;
+impl StageDefinition {
+    /// Refuses what the kind of this name has no use for, since a setting that does nothing misleads.
+    pub(super) fn check(&self, kind: &str, declaration: &Declaration<'_>) -> Result<(), Invalid> {
+        self.check_outputs(kind, declaration)?;
+        if self.deterministic && declaration.outputs != Outputs::Any {
+            return refuse(kind, "deterministic", "runs no command of yours, so it has no `deterministic`");
+        }
+        self.check_image(kind, declaration.image)?;
+        self.check_program_settings(kind, declaration)?;
+        self.check_container_limits()
+    }
+
+    fn check_outputs(&self, kind: &str, declaration: &Declaration<'_>) -> Result<(), Invalid> {
+        let count = self.outputs.len();
+        match declaration.outputs {
+            Outputs::OneOrMore if count == 0 => return refuse(kind, "out", "needs an `out`"),
+            Outputs::None if count != 0 => return refuse(kind, "out", "has no `out`"),
+            Outputs::One | Outputs::Candidate if count != 1 => {
+                return refuse(kind, "out", "needs one path as `out`");
+            }
+            Outputs::Any | Outputs::OneOrMore | Outputs::None | Outputs::One | Outputs::Candidate => {}
+        }
+        let asks_for_behaviour =
+            self.outputs.iter().any(|output| output.wording.compare == Some(Contract::Behaviour));
+        if asks_for_behaviour && declaration.contract != Contract::Behaviour {
+            return refuse(kind, "compare", "cannot be compared by behaviour; an engine can");
         }
         Ok(())
     }
 
-    pub fn into_spec(
+    fn check_image(&self, kind: &str, image_use: ImageUse) -> Result<(), Invalid> {
+        let has_image = self.image.is_some();
+        match image_use {
+            ImageUse::None if has_image => refuse(kind, "image", "runs in no `image`"),
+            ImageUse::Required if !has_image => {
+                refuse(kind, "image", "needs an `image` for trtexec and for checks that are commands")
+            }
+            ImageUse::Base if !has_image => {
+                refuse(kind, "image", "needs an `image`: the stage that pins its base")
+            }
+            ImageUse::None | ImageUse::Optional | ImageUse::Required | ImageUse::Base => Ok(()),
+        }
+    }
+
+    /// Checks the settings that apply to the programs which a stage starts.
+    fn check_program_settings(&self, kind: &str, declaration: &Declaration<'_>) -> Result<(), Invalid> {
+        let builds_image = declaration.image == ImageUse::Base;
+        if self.timeout.is_some() && !declaration.starts_programs {
+            return refuse(kind, "timeout", "runs no command, so it has no `timeout`");
+        }
+        if self.resources.gpus.is_some() && (builds_image || !declaration.starts_programs) {
+            return refuse(kind, "gpus", "has no `gpus`");
+        }
+        if builds_image && self.resources.network {
+            return refuse(kind, "network", "never has a `network`; put what it needs into its context");
+        }
+        if builds_image && !self.variables.is_empty() {
+            return refuse(kind, "env", "has no `env`; use `args`");
+        }
+        if builds_image && !self.secrets.is_empty() {
+            return refuse(kind, "secrets", "has no `secrets`");
+        }
+        Ok(())
+    }
+
+    /// Refuses the limits of a container for a stage that has none.
+    fn check_container_limits(&self) -> Result<(), Invalid> {
+        const FOR_A_JOB: &str = "; for a job, put it into `slurm`";
+        let needs_image = |key: &'static str, alternative: &str| {
+            let message = format!("`{key}` applies to a container, so it needs an `image`{alternative}");
+            Invalid::unless(self.image.is_some(), key, message)
+        };
+        if self.resources.memory_bytes.is_some() {
+            needs_image("memory", FOR_A_JOB)?;
+        }
+        if self.resources.cpus.is_some() {
+            needs_image("cpus", FOR_A_JOB)?;
+        }
+        if self.resources.network {
+            needs_image("network", "")?;
+        }
+        Ok(())
+    }
+
+    /// Returns the spec of a stage that has this definition and the settings `kind`, and works in `folder`.
+    pub(super) fn into_spec(
         self,
-        kind: &str,
-        stage: &dyn Kind,
+        kind_name: &str,
+        kind: &dyn Kind,
         project: &Project,
         folder: StagePath,
     ) -> Result<Spec> {
+        // The selection is made only to refuse a bad pattern before anything runs.
         Selection::excluding(&self.exclude)?;
-        // The stage finds its own inputs by position, so those stay as they are.
-        let mut inputs = stage
-            .declaration()
-            .inputs
-            .into_iter()
-            .map(|path| project.name(&folder, path))
-            .collect::<Result<Vec<_>>>()?;
-        for path in &self.inputs {
-            let path = project.name(&folder, path)?;
-            if !inputs.contains(&path) {
-                inputs.push(path);
-            }
-        }
-        let mut outputs: Vec<Output> = Vec::new();
-        for (path, wording) in &self.outputs {
-            let path = project.name_output(&folder, path)?;
-            if let Some(other) =
-                outputs.iter().find(|other| other.path.contains(&path) || path.contains(&other.path))
-            {
-                return Err(Error::bad_input(format!("the outputs {} and {path} overlap", other.path))
-                    .old_hint("declare each file once"));
-            }
-            let contract = wording
-                .contract(stage.declaration().contract)
-                .map_err(|cause| Error::bad_input(cause).at(&path))?;
-            outputs.push(
-                Output::builder().path(path).compare(contract).volatile(wording.volatile.clone()).build(),
-            );
-        }
-        if let Some(secret) = self.secrets.iter().find(|secret| !is_variable_name(secret)) {
-            let name = secret.split('=').next().unwrap_or_default();
-            return Err(Error::bad_input(format!("the secret {name:?} must be just a variable's name"))
-                .old_hint("export its value"));
-        }
+        let declaration = kind.declaration();
+        let inputs = self.recorded_inputs(&declaration, project, &folder)?;
+        let outputs = self.recorded_outputs(declaration.contract, project, &folder)?;
+        self.check_secret_names()?;
         let spec = Spec::builder()
-            .kind(kind)
-            .params(stage.params()?)
+            .kind(kind_name)
+            .params(kind.params()?)
             .folder(folder)
             .inputs(inputs)
             .outputs(outputs)
-            .variables(self.resolve_variables()?)
+            .variables(self.recorded_variables()?)
             .exclude(self.exclude)
-            .dockerignore(stage.declaration().image == ImageUse::Base)
+            .dockerignore(declaration.image == ImageUse::Base)
             .secrets(self.secrets)
             .maybe_image(self.image)
             .maybe_lock(self.lock)
@@ -164,33 +180,132 @@ impl StageDefinition {
         Ok(spec.build())
     }
 
-    fn resolve_variables(&self) -> Result<BTreeMap<String, Option<String>>> {
-        let resolve = |declared: &String| {
-            let (name, value) = match declared.split_once('=') {
-                Some((name, value)) => (name, Some(value.to_owned())),
-                None => (
-                    declared.as_str(),
-                    std::env::var_os(declared).map(|value| value.to_string_lossy().into_owned()),
-                ),
-            };
-            if !is_variable_name(name) {
-                return Err(Error::bad_input(format!("{name:?} is not the name of a variable")));
+    fn recorded_inputs(
+        &self,
+        declaration: &Declaration<'_>,
+        project: &Project,
+        folder: &StagePath,
+    ) -> Result<Vec<StagePath>> {
+        let mut inputs = Vec::new();
+        // The kind finds its own inputs by position, so those come first, and one that is repeated stays.
+        for path in &declaration.inputs {
+            inputs.push(project.name(folder, path)?);
+        }
+        for path in &self.inputs {
+            let path = project.name(folder, path)?;
+            if !inputs.contains(&path) {
+                inputs.push(path);
             }
-            if self.secrets.iter().any(|secret| secret == name) {
-                return Err(Error::bad_input(format!("{name} is a secret, so it cannot be recorded too"))
-                    .old_hint("declare it only as a secret"));
+        }
+        Ok(inputs)
+    }
+
+    fn recorded_outputs(
+        &self,
+        default: Contract,
+        project: &Project,
+        folder: &StagePath,
+    ) -> Result<Vec<Output>> {
+        let mut outputs: Vec<Output> = Vec::new();
+        for OutputDefinition { path, wording } in &self.outputs {
+            let path = project.name_output(folder, path)?;
+            let overlapping =
+                outputs.iter().find(|other| other.path.contains(&path) || path.contains(&other.path));
+            if let Some(other) = overlapping {
+                return Err(StageDefinitionError::OverlappingOutputs {
+                    first: other.path.clone(),
+                    second: path,
+                }
+                .into());
             }
-            Ok((name.to_owned(), value))
-        };
+            let contract = wording
+                .contract(default)
+                .map_err(|refusal| StageDefinitionError::BadContract { output: path.clone(), refusal })?;
+            outputs.push(
+                Output::builder().path(path).compare(contract).volatile(wording.volatile.clone()).build(),
+            );
+        }
+        Ok(outputs)
+    }
+
+    fn check_secret_names(&self) -> Result<()> {
+        for secret in &self.secrets {
+            if !is_variable_name(secret) {
+                let name = secret.split('=').next().unwrap_or_default().to_owned();
+                return Err(StageDefinitionError::BadSecretName { name }.into());
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns the value of each variable that the stage depends on, which is `None` if it is unset.
+    fn recorded_variables(&self) -> Result<BTreeMap<String, Option<String>>> {
         let mut variables = if self.deterministic { pins::preset() } else { BTreeMap::new() };
         for declared in &self.variables {
-            let (name, value) = resolve(declared)?;
+            let (name, value) = name_and_value(declared);
+            if !is_variable_name(&name) {
+                return Err(StageDefinitionError::BadVariableName { name }.into());
+            }
+            if self.secrets.contains(&name) {
+                return Err(StageDefinitionError::RecordedSecret { name }.into());
+            }
             variables.insert(name, value);
         }
         Ok(variables)
     }
 }
 
+/// Refuses `key`. `words` say what a stage of this kind has or needs.
+fn refuse(kind: &str, key: &'static str, words: &str) -> Result<(), Invalid> {
+    Invalid::unless(false, key, format_args!("a stage of the kind {kind} {words}"))
+}
+
+/// Splits `NAME=VALUE`, or looks up the value of a bare `NAME` in this process.
+fn name_and_value(declared: &str) -> (String, Option<String>) {
+    if let Some((name, value)) = declared.split_once('=') {
+        return (name.to_owned(), Some(value.to_owned()));
+    }
+    let value = std::env::var_os(declared).map(|value| value.to_string_lossy().into_owned());
+    (declared.to_owned(), value)
+}
+
 fn is_variable_name(name: &str) -> bool {
     !name.is_empty() && !name.contains(|c: char| c == '=' || c == ',' || c.is_whitespace() || c.is_control())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pipeline::Pipeline;
+
+    #[test]
+    fn a_key_that_the_kind_has_no_use_for_is_refused() {
+        let refused_key = |definition: StageDefinition| {
+            let declaration = Declaration { outputs: Outputs::None, ..Declaration::default() };
+            definition.check("test", &declaration).err().map(|invalid| invalid.key)
+        };
+        let output = OutputDefinition { path: "out".to_owned(), wording: Wording::default() };
+        let networked = Resources::builder().network(true).build();
+        let plain = StageDefinition::default;
+
+        assert_eq!(refused_key(plain()), None);
+        assert_eq!(refused_key(StageDefinition { outputs: vec![output], ..plain() }), Some("out"));
+        assert_eq!(refused_key(StageDefinition { image: Some("base".into()), ..plain() }), Some("image"));
+        assert_eq!(refused_key(StageDefinition { timeout: Some(Duration::MAX), ..plain() }), Some("timeout"));
+        assert_eq!(refused_key(StageDefinition { deterministic: true, ..plain() }), Some("deterministic"));
+        assert_eq!(refused_key(StageDefinition { resources: networked, ..plain() }), Some("network"));
+    }
+
+    #[test]
+    fn a_definition_that_contradicts_itself_is_refused() {
+        for (keys, message) in [
+            ("out = ['a', 'a/b']", "the outputs a and a/b overlap"),
+            ("secrets = 'KEY=hunter2'", "the secret \"KEY\" must be just a variable's name"),
+            ("secrets = 'KEY', env = 'KEY=1'", "KEY is a secret, so it cannot be recorded too"),
+            ("env = 'A,B'", "\"A,B\" is not the name of a variable"),
+        ] {
+            let text = format!("stage.a = {{ run = 'x', {keys} }}");
+            assert_eq!(Pipeline::refusal_of(&text), format!("stagelog.toml:1: {message}"));
+        }
+    }
 }

@@ -1,4 +1,4 @@
-//! The text of a pipeline file, and its TOML values. Every error names its line.
+//! The text of a pipeline file, and the reading of its TOML values. Every error names its line.
 
 use std::ops::Range;
 
@@ -9,6 +9,7 @@ use toml::{
     de::{DeTable, DeValue, ValueDeserializer},
 };
 
+use super::{PipelineFileError, TableShape};
 use crate::base::error::{Error, Result};
 
 pub struct FileText<'a> {
@@ -16,54 +17,76 @@ pub struct FileText<'a> {
     pub text: &'a str,
 }
 
-/// How serde names them, and how a user would.
-const NUMBER_TYPES: [(&str, &str); 5] = [
-    ("a nonzero u32", "a whole number from 1"),
-    ("a nonzero u64", "a whole number from 1"),
-    ("expected u32", "expected a whole number from 0"),
-    ("expected usize", "expected a whole number from 0"),
-    ("expected f64", "expected a number"),
-];
+/// A value that knows where in the file it stands.
+pub type TomlValue<'a> = Spanned<DeValue<'a>>;
 
-pub type Value<'a> = Spanned<DeValue<'a>>;
-
-impl FileText<'_> {
+impl<'a> FileText<'a> {
+    /// Returns the number, from 1, of the line on which `span` starts.
     pub fn line(&self, span: &Range<usize>) -> usize {
         self.text.bytes().take(span.start).filter(|&byte| byte == b'\n').count() + 1
     }
 
-    /// Puts the file and line before an error.
-    pub fn place(&self, span: &Range<usize>, error: Error) -> Error {
-        error.at(format_args!("{}:{}", self.path, self.line(span)))
+    /// Puts the file and the line of `span` before an error.
+    pub fn error_at(&self, span: &Range<usize>, error: impl Into<Error>) -> Error {
+        error.into().at(format_args!("{}:{}", self.path, self.line(span)))
     }
 
-    /// `shape` tells the user what to write instead.
-    pub fn table<'v>(&self, value: Value<'v>, shape: &str) -> Result<DeTable<'v>> {
+    /// Parses the whole text as TOML.
+    pub fn top_table(&self) -> Result<DeTable<'a>> {
+        let source = match DeTable::parse(self.text) {
+            Ok(table) => return Ok(table.into_inner()),
+            Err(source) => Box::new(source),
+        };
+        let span = source.span().unwrap_or_default();
+        let line = self.text.lines().nth(self.line(&span) - 1).unwrap_or_default().to_owned();
+        Err(self.error_at(&span, PipelineFileError::Syntax { source, line }))
+    }
+
+    /// Reads a value that must be a table.
+    pub fn table<'v>(&self, value: TomlValue<'v>, expected: TableShape) -> Result<DeTable<'v>> {
         let span = value.span();
         match value.into_inner() {
             DeValue::Table(table) => Ok(table),
             other => {
-                let error = Error::bad_input(format!(
-                    "expected a table, found a value of the type {}",
-                    other.type_str()
-                ));
-                Err(self.place(&span, error.old_hint(shape)))
+                Err(self.error_at(&span, PipelineFileError::NotATable { found: other.type_str(), expected }))
             }
         }
     }
 
-    pub fn value<'v, T: Deserialize<'v>>(&self, value: Value<'v>) -> Result<T> {
+    /// Takes the values of `keys` out of a table, which must have no others.
+    pub fn only_keys<'v, const N: usize>(
+        &self,
+        mut table: DeTable<'v>,
+        keys: [&str; N],
+    ) -> Result<[Option<TomlValue<'v>>; N]> {
+        let values = keys.map(|key| table.remove(key));
+        if let Some(key) = table.keys().next() {
+            let known = keys.map(str::to_owned).to_vec();
+            return Err(
+                self.error_at(&key.span(), PipelineFileError::UnknownKey { key: key.to_string(), known })
+            );
+        }
+        Ok(values)
+    }
+
+    /// Reads a value as the type `T`.
+    pub fn value<'v, T: Deserialize<'v>>(&self, value: TomlValue<'v>) -> Result<T> {
         let span = value.span();
-        T::deserialize(ValueDeserializer::from(value)).map_err(|error| self.setting_error(&error, &span, &[]))
+        T::deserialize(ValueDeserializer::from(value)).map_err(|error| self.serde_error(error, &span, &[]))
     }
 
-    /// A list, or one item that stands for a list of itself.
-    pub fn list<'v, T: Deserialize<'v>>(&self, value: Option<Value<'v>>) -> Result<Vec<T>> {
-        items(value).map(|item| self.value(item)).collect()
+    /// Reads a value as the type `T`, if it is there.
+    pub fn optional<'v, T: Deserialize<'v>>(&self, value: Option<TomlValue<'v>>) -> Result<Option<T>> {
+        value.map(|value| self.value(value)).transpose()
     }
 
-    /// A string, or a number as it was written.
-    pub fn scalar(&self, value: Value<'_>) -> Result<String> {
+    /// Reads a list, or one item that stands for a list of itself.
+    pub fn list<'v, T: Deserialize<'v>>(&self, value: Option<TomlValue<'v>>) -> Result<Vec<T>> {
+        items(value).into_iter().map(|item| self.value(item)).collect()
+    }
+
+    /// Reads a string, or a number as it was written.
+    pub fn scalar(&self, value: TomlValue<'_>) -> Result<String> {
         if value.get_ref().is_integer() || value.get_ref().is_float() {
             Ok(self.text[value.span()].to_owned())
         } else {
@@ -71,74 +94,57 @@ impl FileText<'_> {
         }
     }
 
-    /// Parses a setting, if it is there.
-    pub fn checked<T>(
+    /// Reads a string or a number with the parser of a flag, so that the file and the flag take the same texts.
+    pub fn parsed<T>(&self, value: TomlValue<'_>, parse: impl Fn(&str) -> Result<T, String>) -> Result<T> {
+        let span = value.span();
+        let text = self.scalar(value)?;
+        parse(&text).map_err(|refusal| self.error_at(&span, PipelineFileError::BadValue { refusal }))
+    }
+
+    /// Reads a value as [`Self::parsed`] does, if it is there.
+    pub fn optional_parsed<T>(
         &self,
-        value: Option<Value<'_>>,
+        value: Option<TomlValue<'_>>,
         parse: impl Fn(&str) -> Result<T, String>,
     ) -> Result<Option<T>> {
-        let Some(value) = value else { return Ok(None) };
-        let span = value.span();
-        parse(&self.scalar(value)?).map(Some).map_err(|cause| self.place(&span, Error::bad_input(cause)))
+        value.map(|value| self.parsed(value, parse)).transpose()
     }
 
-    pub fn optional<'v, T: Deserialize<'v>>(&self, value: Option<Value<'v>>) -> Result<Option<T>> {
-        value.map(|value| self.value(value)).transpose()
-    }
-
-    /// Takes the values of `keys` out of a table, which must have no others.
-    pub fn only<'v, const N: usize>(
-        &self,
-        mut table: DeTable<'v>,
-        keys: [&str; N],
-    ) -> Result<[Option<Value<'v>>; N]> {
-        let values = keys.map(|key| table.remove(key));
-        table.keys().next().map_or(Ok(values), |key| {
-            Err(self.place(
-                &key.span(),
-                Error::bad_input(format!("unknown key `{key}`")).suggest(key.get_ref(), keys),
-            ))
-        })
-    }
-
-    pub fn syntax_error(&self, error: &toml::de::Error) -> Error {
-        let span = error.span().unwrap_or_default();
-        let line = self.text.lines().nth(self.line(&span) - 1).unwrap_or_default();
-        let hint = match line {
-            _ if line.contains(['“', '”', '‘', '’', '\u{a0}']) => {
-                "an editor put curly quotes or a no-break space there; retype them".to_owned()
-            }
-            _ => format!("that line is not valid TOML: {}", line.trim()),
-        };
-        self.place(&span, Error::bad_input(error.message()).old_hint(hint))
-    }
-
-    /// Rewords what serde says: "unknown field `a`, expected one of `b`, `c`".
-    pub fn setting_error(&self, error: &toml::de::Error, whole: &Range<usize>, other_keys: &[&str]) -> Error {
+    /// Turns serde's refusal of the value at `whole` into a fact. `other_keys` were taken out of the value before
+    /// serde saw it, and are known keys too.
+    pub fn serde_error(&self, error: toml::de::Error, whole: &Range<usize>, other_keys: &[&str]) -> Error {
+        let span = error.span().unwrap_or(whole.clone());
+        // serde tells of keys only in words, as in "unknown field `a`, expected one of `b`, `c`".
         let message = error.message();
-        let mut quoted = message.split('`').skip(1).step_by(2);
-        let reworded = match quoted.next() {
-            Some(key) if message.starts_with("unknown field") => {
-                Error::bad_input(format!("unknown key `{key}`"))
-                    .suggest(key, quoted.chain(other_keys.iter().copied()))
+        let quoted: Vec<&str> = message.split('`').skip(1).step_by(2).collect();
+        let fact = match quoted.as_slice() {
+            [key, expected @ ..] if message.starts_with("unknown field") => {
+                let known = expected.iter().chain(other_keys).map(|&key| key.to_owned()).collect();
+                PipelineFileError::UnknownKey { key: (*key).to_owned(), known }
             }
-            Some("run") if message.starts_with("missing field") => {
-                Error::bad_input("the stage needs a `run` or a `kind`")
+            ["run", ..] if message.starts_with("missing field") => PipelineFileError::NoRunOrKind,
+            [key, ..] if message.starts_with("missing field") => {
+                PipelineFileError::MissingKey { key: (*key).to_owned() }
             }
-            Some(key) if message.starts_with("missing field") => {
-                Error::bad_input(format!("the key `{key}` is missing"))
-            }
-            _ => Error::bad_input(
-                NUMBER_TYPES.iter().fold(message.to_owned(), |text, (rust, plain)| text.replace(rust, plain)),
-            ),
+            _ => PipelineFileError::WrongType { source: Box::new(error) },
         };
-        self.place(&error.span().unwrap_or(whole.clone()), reworded)
+        self.error_at(&span, fact)
     }
 }
 
-pub fn items(value: Option<Value<'_>>) -> impl Iterator<Item = Value<'_>> {
-    value.into_iter().flat_map(|value| match value.get_ref() {
+/// Returns the items of a list. Any other value stands for a list of itself, and no value for an empty list.
+pub fn items(value: Option<TomlValue<'_>>) -> Vec<TomlValue<'_>> {
+    let Some(value) = value else { return Vec::new() };
+    match value.get_ref() {
         DeValue::Array(items) => items.iter().cloned().collect(),
         _ => vec![value],
-    })
+    }
+}
+
+/// Returns the table that a value is, for a key that takes a table or something else.
+pub fn as_table<'v>(value: &TomlValue<'v>) -> Option<DeTable<'v>> {
+    match value.get_ref() {
+        DeValue::Table(table) => Some(table.clone()),
+        _ => None,
+    }
 }

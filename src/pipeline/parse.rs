@@ -1,265 +1,359 @@
 //! Reads the stages and requirements of a pipeline file.
 
-use std::{collections::BTreeMap, ops::Range};
+use std::{collections::BTreeMap, num::NonZeroU32, ops::Range};
 
 use ledger_schema::{
     StageName, StagePath,
-    body::{Allocation, Gpus, Requirements, Resources},
+    body::{Allocation, Contract, Gpus, Requirements, Resources, Spec},
 };
-
 use toml::{
     Spanned,
     de::{DeTable, Deserializer},
 };
 
 use super::{
-    StageDefinition, contract,
-    contract::Wording,
-    file_text::{FileText, Value, items},
+    OutputDefinition, PipelineFileError, StageDefinition, TableShape,
+    contract::{self, Wording},
+    file_text::{FileText, TomlValue, as_table, items},
 };
 use crate::{
     base::{
         error::{Error, Result},
         project::Project,
         quantity,
-        settings::Invalid,
     },
     host::environment::pins,
-    kinds,
-    kinds::command,
-    stage::Job,
+    kinds::{self, command},
+    stage::{Job, Kind},
 };
 
-/// The keys that every kind of stage has. The rest of a table is the kind's own.
+/// The keys that every kind of stage has. The rest of a stage's table is the kind's own.
 #[rustfmt::skip]
 pub(super) const COMMON_KEYS: [&str; 21] = [
     "kind", "in", "out", "after", "compare", "exclude", "env", "secrets", "timeout", "store",
     "image", "memory", "cpus", "gpus", "network", "require", "umask", "lock", "volatile", "deterministic", "slurm",
 ];
-const STAGE_SHAPE: &str = "each stage is a table named [stage.NAME]";
 
-pub struct Document {
-    pub stages: Vec<Parsed>,
+pub struct ParsedPipeline {
+    /// The stages, in the file's order.
+    pub stages: Vec<ParsedStage>,
     pub requirements: Requirements,
 }
 
+/// A stage as the file has it, before it is ordered.
+pub struct ParsedStage {
+    pub job: Job,
+    pub after: Vec<Spanned<String>>,
+    pub spans: StageSpans,
+}
+
+/// Where in the file a stage and its keys stand.
+pub struct StageSpans {
+    pub name: Range<usize>,
+    keys: BTreeMap<String, Range<usize>>,
+}
+
+impl StageSpans {
+    /// Returns where a key is, or where the stage's name is if it lacks that key.
+    pub fn of_key(&self, key: &str) -> &Range<usize> {
+        self.keys.get(key).unwrap_or(&self.name)
+    }
+}
+
 /// What the top of a file says for all its stages.
-struct Defaults {
+struct FileDefaults {
     umask: Option<u32>,
     deterministic: bool,
     slurm: Allocation,
 }
 
-/// A stage as the file has it, before it is ordered.
-pub struct Parsed {
-    pub job: Job,
-    pub after: Vec<Spanned<String>>,
-    span: Range<usize>,
-    key_spans: BTreeMap<String, Range<usize>>,
-}
+/// The values that one stage has for the [`COMMON_KEYS`].
+struct CommonValues<'v>(BTreeMap<&'static str, TomlValue<'v>>);
 
-impl Parsed {
-    /// Where a key is, or else the stage.
-    pub fn span_of(&self, key: &str) -> &Range<usize> {
-        self.key_spans.get(key).unwrap_or(&self.span)
+impl<'v> CommonValues<'v> {
+    /// Takes the common keys out of a stage's table, and so leaves only those of its kind.
+    fn split_off(table: &mut DeTable<'v>) -> Self {
+        let mut values = BTreeMap::new();
+        for key in COMMON_KEYS {
+            if let Some(value) = table.remove(key) {
+                values.insert(key, value);
+            }
+        }
+        Self(values)
     }
 
-    pub fn span(&self) -> &Range<usize> {
-        &self.span
+    fn take(&mut self, key: &str) -> Option<TomlValue<'v>> {
+        debug_assert!(COMMON_KEYS.contains(&key), "{key} is not a common key");
+        self.0.remove(key)
     }
 }
 
 impl FileText<'_> {
-    pub fn document(&self, project: &Project) -> Result<Document> {
-        let document = DeTable::parse(self.text).map_err(|error| self.syntax_error(&error))?.into_inner();
-        let [tables, require, umask, deterministic, slurm] =
-            self.only(document, ["stage", "require", "umask", "deterministic", "slurm"])?;
-        let defaults = Defaults {
+    pub fn parse_pipeline(&self, project: &Project) -> Result<ParsedPipeline> {
+        let [stage_tables, require, umask, deterministic, slurm] =
+            self.only_keys(self.top_table()?, ["stage", "require", "umask", "deterministic", "slurm"])?;
+        let defaults = FileDefaults {
             deterministic: self.optional(deterministic)?.unwrap_or(false),
-            umask: self.checked(umask, quantity::parse_umask)?,
+            umask: self.optional_parsed(umask, quantity::parse_umask)?,
             slurm: self.allocation(slurm, &Allocation::default())?,
         };
 
         let mut stages = Vec::new();
-        for (name, table) in
-            tables.map(|tables| self.table(tables, STAGE_SHAPE)).transpose()?.unwrap_or_default()
-        {
-            let span = name.span();
-            let name =
-                name.get_ref().parse::<StageName>().map_err(|error| self.place(&span, error.into()))?;
-            stages.push(self.stage(name, span, self.table(table, STAGE_SHAPE)?, project, &defaults)?);
+        if let Some(stage_tables) = stage_tables {
+            for (name, table) in self.table(stage_tables, TableShape::Stage)? {
+                let span = name.span();
+                let name =
+                    name.get_ref().parse::<StageName>().map_err(|error| self.error_at(&span, error))?;
+                let table = self.table(table, TableShape::Stage)?;
+                stages.push(self.stage(name, span, table, project, &defaults)?);
+            }
         }
         if stages.is_empty() {
-            return Err(Error::bad_input("it has no stages").at(self.path).old_hint(STAGE_SHAPE));
+            return Err(Error::from(PipelineFileError::NoStages).at(self.path));
         }
-        stages.sort_by_key(|stage| stage.span.start);
-        Ok(Document { stages, requirements: self.requirements(require, project)? })
+        stages.sort_by_key(|stage| stage.spans.name.start);
+        Ok(ParsedPipeline { stages, requirements: self.requirements(require, project)? })
+    }
+
+    /// Returns the folder of the file, from which all paths in it start.
+    fn folder(&self) -> Result<StagePath> {
+        Ok(self.path.join("..")?)
     }
 
     fn stage(
         &self,
         name: StageName,
-        span: Range<usize>,
+        name_span: Range<usize>,
         mut table: DeTable<'_>,
         project: &Project,
-        defaults: &Defaults,
-    ) -> Result<Parsed> {
-        let key_spans: BTreeMap<_, _> =
-            table.keys().map(|key| (key.get_ref().to_string(), key.span())).collect();
-        let at_key = |key: &str, error| self.place(key_spans.get(key).unwrap_or(&span), error);
-        let refuse = |invalid: Invalid| at_key(invalid.key, invalid.into());
-        #[rustfmt::skip]
-        let [
-            kind, inputs, outputs, after, compare, exclude, env, secrets, timeout, store,
-            image, memory, cpus, gpus, network, require, umask, lock, volatile, deterministic, slurm,
-        ] = COMMON_KEYS.map(|key| table.remove(key));
+        defaults: &FileDefaults,
+    ) -> Result<ParsedStage> {
+        let keys = table.keys().map(|key| (key.get_ref().to_string(), key.span())).collect();
+        let spans = StageSpans { name: name_span, keys };
+        let mut common = CommonValues::split_off(&mut table);
 
-        let kind = self.optional(kind)?.unwrap_or_else(|| command::KIND.to_owned());
-        let Some(stage) = kinds::build(&kind, Deserializer::from(Spanned::new(span.clone(), table))) else {
-            return Err(at_key(
-                "kind",
-                Error::bad_input(format!("unknown kind `{kind}`")).suggest(&kind, kinds::KINDS),
-            ));
-        };
-        let stage = stage.map_err(|error| self.setting_error(&error, &span, &COMMON_KEYS))?;
-        stage.validate().map_err(refuse)?;
+        let kind_name = self.optional(common.take("kind"))?.unwrap_or_else(|| command::KIND.to_owned());
+        let kind = self.kind(&kind_name, table, &spans)?;
 
-        let general = self.wording(compare, volatile)?;
-        let deterministic = self
-            .optional(deterministic)?
-            .unwrap_or(defaults.deterministic && stage.declaration().command.is_some());
-        let resources = Resources::builder()
-            .maybe_memory_bytes(self.checked(memory, quantity::parse_memory)?)
-            .maybe_cpus(self.checked(cpus, quantity::parse_cpus)?)
-            .maybe_gpus(self.gpus(gpus)?)
-            .maybe_network(self.optional(network)?);
-        let declaration = StageDefinition {
-            inputs: self.list(inputs)?,
-            outputs: items(outputs).map(|output| self.output(output, &general)).collect::<Result<_>>()?,
-            exclude: self.list(exclude)?,
-            variables: self.variables(env)?,
-            secrets: self.list(secrets)?,
-            image: self.optional(image)?,
-            lock: self.optional(lock)?,
-            resources: resources.build(),
-            timeout: self.checked(timeout, quantity::parse_timeout)?,
-            no_store: self.optional(store)? == Some(false),
-            deterministic,
-        };
-        declaration.check(&kind, &stage.declaration()).map_err(refuse)?;
+        // The file's `deterministic` passes over the stages that run no command, which would refuse it.
+        let deterministic_by_default = defaults.deterministic && kind.declaration().command.is_some();
+        let definition = self.definition(&mut common, deterministic_by_default)?;
+        definition
+            .check(&kind_name, &kind.declaration())
+            .map_err(|invalid| self.error_at(spans.of_key(invalid.key), invalid))?;
+        let pinned_umask = definition.deterministic.then_some(pins::UMASK);
+        let spec = definition
+            .into_spec(&kind_name, &*kind, project, self.folder()?)
+            .map_err(|error| self.error_at(&spans.name, error))?;
 
-        let folder = self.path.join("..")?;
-
-        let spec = declaration
-            .into_spec(&kind, &*stage, project, folder)
-            .map_err(|error| self.place(&span, error))?;
-        let from_project = |path: &StagePath| project.name(&StagePath::project(), path.as_str());
-        let writes =
-            stage.declaration().also_writes.paths(&spec)?.iter().map(from_project).collect::<Result<_>>()?;
-        let job = Job {
-            pipeline: Some(self.path.clone()),
-            writes,
-            requirements: self.requirements(require, project)?,
-            umask: self
-                .checked(umask, quantity::parse_umask)?
-                .or(defaults.umask)
-                .or(deterministic.then_some(pins::UMASK)),
-            slurm: self.allocation(slurm, &defaults.slurm)?,
-            ..Job::new(name, spec, stage)
-        };
-        Ok(Parsed { job, after: self.list(after)?, span, key_spans })
+        let mut job = Job::new(name, spec, kind);
+        job.pipeline = Some(self.path.clone());
+        job.writes = other_written_paths(&*job.kind, &job.spec, project)?;
+        job.requirements = self.requirements(common.take("require"), project)?;
+        let own_umask = self.optional_parsed(common.take("umask"), quantity::parse_umask)?;
+        job.umask = own_umask.or(defaults.umask).or(pinned_umask);
+        job.slurm = self.allocation(common.take("slurm"), &defaults.slurm)?;
+        Ok(ParsedStage { job, after: self.list(common.take("after"))?, spans })
     }
 
-    fn requirements(&self, require: Option<Value<'_>>, project: &Project) -> Result<Requirements> {
-        let Some(require) = require else { return Ok(Requirements::default()) };
-        let table = self.table(require, r#"write it as require = { host = "gpu-07" }"#)?;
-        let [host, free_disk, gpu_model, gpu_idle] =
-            self.only(table, ["host", "free_disk", "gpu_model", "gpu_idle"])?;
-
-        let free_disk =
-            free_disk.map(|sizes| self.table(sizes, r#"write it as free_disk = { "." = "50 GiB" }"#));
-        let mut free_bytes = BTreeMap::new();
-        for (path, size) in free_disk.transpose()?.unwrap_or_default() {
-            let name = project
-                .name(&self.path.join("..")?, path.get_ref())
-                .map_err(|error| self.place(&path.span(), error))?;
-            free_bytes
-                .extend(self.checked(Some(size), quantity::parse_free_disk)?.map(|bytes| (name, bytes)));
-        }
-        // Any host would pass for one with no name.
-        let words = |text: &str| match text.contains(char::is_alphanumeric) {
-            true => Ok(text.trim().to_owned()),
-            false => Err(format!("{text:?} is not a name")),
+    /// Reads and validates the keys that belong to the stage's kind.
+    fn kind(&self, name: &str, own_keys: DeTable<'_>, spans: &StageSpans) -> Result<Box<dyn Kind>> {
+        let settings = Deserializer::from(Spanned::new(spans.name.clone(), own_keys));
+        let kind = match kinds::build(name, settings) {
+            Some(Ok(kind)) => kind,
+            Some(Err(error)) => return Err(self.serde_error(error, &spans.name, &COMMON_KEYS)),
+            None => {
+                let unknown = PipelineFileError::UnknownKind { kind: name.to_owned() };
+                return Err(self.error_at(spans.of_key("kind"), unknown));
+            }
         };
+        kind.validate().map_err(|invalid| self.error_at(spans.of_key(invalid.key), invalid))?;
+        Ok(kind)
+    }
+
+    /// Reads the common keys that go into the stage's spec.
+    fn definition(
+        &self,
+        common: &mut CommonValues<'_>,
+        deterministic_by_default: bool,
+    ) -> Result<StageDefinition> {
+        let general = self.wording(common.take("compare"), common.take("volatile"))?;
+        let deterministic = self.optional(common.take("deterministic"))?.unwrap_or(deterministic_by_default);
+        let resources = Resources::builder()
+            .maybe_memory_bytes(self.optional_parsed(common.take("memory"), quantity::parse_memory)?)
+            .maybe_cpus(self.optional_parsed(common.take("cpus"), quantity::parse_cpus)?)
+            .maybe_gpus(self.gpus(common.take("gpus"))?)
+            .maybe_network(self.optional(common.take("network"))?)
+            .build();
+        Ok(StageDefinition {
+            inputs: self.list(common.take("in"))?,
+            outputs: self.outputs(common.take("out"), &general)?,
+            exclude: self.list(common.take("exclude"))?,
+            variables: self.variables(common.take("env"))?,
+            secrets: self.list(common.take("secrets"))?,
+            image: self.optional(common.take("image"))?,
+            lock: self.optional(common.take("lock"))?,
+            resources,
+            timeout: self.optional_parsed(common.take("timeout"), quantity::parse_timeout)?,
+            no_store: self.optional(common.take("store"))? == Some(false),
+            deterministic,
+        })
+    }
+
+    fn requirements(&self, require: Option<TomlValue<'_>>, project: &Project) -> Result<Requirements> {
+        let Some(require) = require else { return Ok(Requirements::default()) };
+        let table = self.table(require, TableShape::Require)?;
+        let [host, free_disk, gpu_model, gpu_idle] =
+            self.only_keys(table, ["host", "free_disk", "gpu_model", "gpu_idle"])?;
+
+        let mut free_bytes = BTreeMap::new();
+        if let Some(sizes) = free_disk {
+            for (path, size) in self.table(sizes, TableShape::FreeDisk)? {
+                let name = project
+                    .name(&self.folder()?, path.get_ref())
+                    .map_err(|error| self.error_at(&path.span(), error))?;
+                free_bytes.insert(name, self.parsed(size, quantity::parse_free_disk)?);
+            }
+        }
         let requirements = Requirements::builder()
-            .maybe_host(self.checked(host, words)?)
+            .maybe_host(self.optional_parsed(host, parse_required_name)?)
             .free_bytes(free_bytes)
-            .maybe_gpu_model(self.checked(gpu_model, words)?)
+            .maybe_gpu_model(self.optional_parsed(gpu_model, parse_required_name)?)
             .maybe_gpu_idle(self.optional(gpu_idle)?);
         Ok(requirements.build())
     }
 
-    fn allocation(&self, slurm: Option<Value<'_>>, default: &Allocation) -> Result<Allocation> {
+    /// Reads the key `slurm`. Each resource that it leaves out is as in `default`.
+    fn allocation(&self, slurm: Option<TomlValue<'_>>, default: &Allocation) -> Result<Allocation> {
         let Some(slurm) = slurm else { return Ok(default.clone()) };
-        let table =
-            self.table(slurm, r#"write it as slurm = { cpus = 8, memory = "32 GiB", time = "2h" }"#)?;
-        let [cpus, memory, time, partition] = self.only(table, ["cpus", "memory", "time", "partition"])?;
+        let table = self.table(slurm, TableShape::Slurm)?;
+        let [cpus, memory, time, partition] =
+            self.only_keys(table, ["cpus", "memory", "time", "partition"])?;
         let allocation = Allocation::builder()
-            .maybe_cpus(self.optional(cpus)?.map(std::num::NonZeroU32::get).or(default.cpus))
-            .maybe_memory_bytes(self.checked(memory, quantity::parse_memory)?.or(default.memory_bytes))
-            .maybe_time_ms(self.checked(time, quantity::parse_job_time)?.or(default.time_ms))
+            .maybe_cpus(self.optional(cpus)?.map(NonZeroU32::get).or(default.cpus))
+            .maybe_memory_bytes(
+                self.optional_parsed(memory, quantity::parse_memory)?.or(default.memory_bytes),
+            )
+            .maybe_time_ms(self.optional_parsed(time, quantity::parse_job_time)?.or(default.time_ms))
             .maybe_partition(self.optional::<String>(partition)?.or_else(|| default.partition.clone()));
         Ok(allocation.build())
     }
 
-    /// A count, `all`, or a list of device numbers.
-    fn gpus(&self, gpus: Option<Value<'_>>) -> Result<Option<Gpus>> {
+    /// Reads the key `gpus`: a count, `all`, or a list of device numbers.
+    fn gpus(&self, gpus: Option<TomlValue<'_>>) -> Result<Option<Gpus>> {
         match gpus {
             Some(numbers) if numbers.get_ref().is_array() => Ok(Some(Gpus::Numbers(self.value(numbers)?))),
-            other => self.checked(other, quantity::parse_gpus),
+            other => self.optional_parsed(other, quantity::parse_gpus),
         }
     }
 
-    fn output(&self, output: Value<'_>, general: &Wording) -> Result<(String, Wording)> {
-        if !output.get_ref().is_table() {
-            return Ok((self.value(output)?, general.clone()));
-        }
-        let span = output.span();
-        let [path, compare, volatile] =
-            self.only(self.table(output, "")?, ["path", "compare", "volatile"])?;
-        let path = path.ok_or_else(|| self.place(&span, Error::bad_input("the key `path` is missing")))?;
-        Ok((self.value(path)?, self.wording(compare, volatile)?.under(general)))
+    /// Reads the key `out`. `general` is what the stage says of all its outputs.
+    fn outputs(&self, out: Option<TomlValue<'_>>, general: &Wording) -> Result<Vec<OutputDefinition>> {
+        items(out).into_iter().map(|output| self.output(output, general)).collect()
     }
 
-    fn wording(&self, compare: Option<Value<'_>>, volatile: Option<Value<'_>>) -> Result<Wording> {
-        let compare = match compare {
-            Some(limits) if limits.get_ref().is_table() => {
-                let span = limits.span();
-                let limits = self
-                    .table(limits, "")?
-                    .into_iter()
-                    .map(|(name, limit)| Ok((name.into_inner(), self.scalar(limit)?)));
-                let limits = limits.collect::<Result<Vec<_>>>()?;
-                let contract = contract::parse_limits(limits.iter().map(|(name, limit)| (&**name, &**limit)));
-                Some(contract.map_err(|cause| self.place(&span, Error::bad_input(cause)))?)
-            }
-            named => self.checked(named, contract::parse_contract)?,
+    /// Reads one output: a path, or a table with a path and its own contract.
+    fn output(&self, output: TomlValue<'_>, general: &Wording) -> Result<OutputDefinition> {
+        let Some(table) = as_table(&output) else {
+            return Ok(OutputDefinition { path: self.value(output)?, wording: general.clone() });
         };
-        let volatile = items(volatile)
-            .filter_map(|pointer| self.checked(Some(pointer), contract::parse_pointer).transpose());
-        Ok(Wording { compare, volatile: volatile.collect::<Result<_>>()? })
+        let [path, compare, volatile] = self.only_keys(table, ["path", "compare", "volatile"])?;
+        let Some(path) = path else {
+            return Err(
+                self.error_at(&output.span(), PipelineFileError::MissingKey { key: "path".to_owned() })
+            );
+        };
+        Ok(OutputDefinition {
+            path: self.value(path)?,
+            wording: self.wording(compare, volatile)?.under(general),
+        })
     }
 
-    /// A list of names, or a table of values.
-    fn variables(&self, env: Option<Value<'_>>) -> Result<Vec<String>> {
-        match env {
-            Some(env) if env.get_ref().is_table() => {
-                let set = |(name, value): (Spanned<_>, _)| {
-                    Ok(format!("{}={}", name.into_inner(), self.scalar(value)?))
-                };
-                self.table(env, "")?.into_iter().map(set).collect()
-            }
-            names => self.list(names),
+    fn wording(&self, compare: Option<TomlValue<'_>>, volatile: Option<TomlValue<'_>>) -> Result<Wording> {
+        let mut wording = Wording::default();
+        if let Some(compare) = compare {
+            wording.compare = Some(self.contract(compare)?);
         }
+        for pointer in items(volatile) {
+            wording.volatile.push(self.parsed(pointer, contract::parse_pointer)?);
+        }
+        Ok(wording)
+    }
+
+    /// Reads the key `compare`: a text as in the flag, or a table of limits.
+    fn contract(&self, compare: TomlValue<'_>) -> Result<Contract> {
+        let Some(table) = as_table(&compare) else { return self.parsed(compare, contract::parse_contract) };
+        let mut limits = Vec::new();
+        for (name, limit) in table {
+            limits.push((name.into_inner(), self.scalar(limit)?));
+        }
+        contract::parse_limits(limits.iter().map(|(name, limit)| (name.as_ref(), limit.as_str())))
+            .map_err(|refusal| self.error_at(&compare.span(), PipelineFileError::BadValue { refusal }))
+    }
+
+    /// Reads the key `env`: a list of names, or a table of values. Each variable is returned as `--env` takes it.
+    fn variables(&self, env: Option<TomlValue<'_>>) -> Result<Vec<String>> {
+        let Some(table) = env.as_ref().and_then(as_table) else { return self.list(env) };
+        let mut variables = Vec::new();
+        for (name, value) in table {
+            variables.push(format!("{}={}", name.into_inner(), self.scalar(value)?));
+        }
+        Ok(variables)
+    }
+}
+
+/// Returns what a stage writes besides its outputs, named as outputs are, so that the two can be compared.
+fn other_written_paths(kind: &dyn Kind, spec: &Spec, project: &Project) -> Result<Vec<StagePath>> {
+    let paths = kind.declaration().also_writes.paths(spec)?;
+    paths.iter().map(|path| project.name(&StagePath::project(), path.as_str())).collect()
+}
+
+/// Reads the name of a required host or GPU model.
+fn parse_required_name(text: &str) -> Result<String, String> {
+    // Any host would pass for one whose name has no words.
+    if !text.contains(char::is_alphanumeric) {
+        return Err(format!("{text:?} is not a name"));
+    }
+    Ok(text.trim().to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::pipeline::Pipeline;
+
+    #[test]
+    fn a_refusal_names_the_line_at_fault() {
+        for (text, message) in [
+            ("", "stagelog.toml: it has no stages"),
+            ("stage = 1", "stagelog.toml:1: expected a table, found a value of the type integer"),
+            ("[stage.a]\nout = 'x'", "stagelog.toml:1: the stage needs a `run` or a `kind`"),
+            ("[stage.a]\nkind = 'odd'", "stagelog.toml:2: unknown kind `odd`"),
+            ("[stage.a]\nrun = 'x'\nouts = 'y'", "stagelog.toml:3: unknown key `outs`"),
+            (
+                "[stage.a]\nrun = 'x'\nout = { compare = 'bytes' }",
+                "stagelog.toml:3: the key `path` is missing",
+            ),
+            ("[stage.a]\nrun = 'x'\nrequire = { host = '-' }", "stagelog.toml:3: \"-\" is not a name"),
+        ] {
+            assert_eq!(Pipeline::refusal_of(text), message);
+        }
+    }
+
+    #[test]
+    fn a_stage_overrides_only_the_defaults_that_it_names() {
+        let pipeline = Pipeline::of_text(
+            "umask = '027'
+             slurm = { cpus = 2, partition = 'long' }
+             stage.a = { run = 'x', slurm = { cpus = 4 } }
+             stage.b = { run = 'x', umask = '077' }",
+        )
+        .unwrap();
+        let a = &pipeline.steps[0].job;
+        let b = &pipeline.steps[1].job;
+        assert_eq!(
+            (a.umask, a.slurm.cpus, a.slurm.partition.as_deref()),
+            (Some(0o027), Some(4), Some("long"))
+        );
+        assert_eq!((b.umask, b.slurm.cpus), (Some(0o077), Some(2)));
     }
 }

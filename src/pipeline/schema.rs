@@ -1,146 +1,205 @@
 //! The JSON Schema of a pipeline file, with which editors complete it.
 //!
-//! Each kind's keys come from its type. Those that all stages have are read by hand, for their errors' sake, and so are
-//! described here.
+//! Each kind's keys come from its type. Those that all stages have are read by hand, for their errors' sake, and
+//! so are described here.
 
-use schemars::generate::SchemaSettings;
+use schemars::{Schema, generate::SchemaSettings};
 use serde_json::{Map, Value, json};
 
-use crate::{kinds, kinds::command};
+use crate::kinds::{self, command};
 
-/// In draft 7, which TOML editors know best.
+/// Returns the schema, in draft 7, which TOML editors know best.
 pub fn schema() -> Value {
-    let (mut generator, common) =
-        (SchemaSettings::draft07().with(|own| own.inline_subschemas = true).into_generator(), common());
-    let by_reference = |key: &String| (key.clone(), json!({ "$ref": format!("#/definitions/{key}") }));
-    let kinds = kinds::schemas(&mut generator).map(|(kind, schema)| {
-        let mut schema = schema.to_value();
-        drop_nulls(&mut schema);
-        let keys = schema["properties"].as_object_mut().expect("settings are a struct");
-        keys.extend(common.keys().map(by_reference));
-        keys.insert(
-            "kind".into(),
-            json!({ "description": "What the stage does; by default, it runs a command.", "const": kind }),
-        );
-        let mut required = schema["required"].as_array().cloned().unwrap_or_default();
-        required.extend((kind != command::KIND).then(|| "kind".into()));
-        (schema["title"], schema["required"]) = (kind.into(), required.into());
-        schema
-    });
-    let stages = json!({
-        "description": "The stages, by name.", "type": "object", "additionalProperties": { "oneOf": Vec::from_iter(kinds) },
-    });
-    let defaults = ["require", "umask", "deterministic", "slurm"].map(|key| by_reference(&key.into()));
+    let mut generator = SchemaSettings::draft07().with(|own| own.inline_subschemas = true).into_generator();
+    let common = common_keys();
+    let stages: Vec<Value> = kinds::schemas(&mut generator)
+        .map(|(kind, settings)| stage_schema(kind, settings, &common))
+        .collect();
+
+    let mut top_keys = Map::new();
+    for key in ["require", "umask", "deterministic", "slurm"] {
+        top_keys.insert(key.into(), reference_to(key));
+    }
+    top_keys.insert(
+        "stage".into(),
+        json!({ "description": "The stages, by name.", "type": "object", "additionalProperties": { "oneOf": stages } }),
+    );
     json!({
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": super::FILE_NAME,
         "type": "object",
-        "properties": Map::from_iter(defaults.into_iter().chain([("stage".into(), stages)])),
+        "properties": top_keys,
         "additionalProperties": false,
         "definitions": common,
     })
 }
 
-fn common() -> Map<String, Value> {
-    let of = |types: Value| json!({ "type": types });
-    let (text, truth, quantity) =
-        (of("string".into()), of("boolean".into()), of(json!(["string", "number"])));
-    let any = |choices: &[&Value]| json!({ "anyOf": choices });
-    let list = |item: &Value| json!({ "type": "array", "items": item });
-    let table = |value: &Value| json!({ "type": "object", "additionalProperties": value });
-    let texts = any(&[&text, &list(&text)]);
+/// Returns the schema of a stage of one kind: the kind's own settings, the common keys, and `kind` itself.
+fn stage_schema(kind: &str, settings: Schema, common: &Map<String, Value>) -> Value {
+    let mut schema = settings.to_value();
+    drop_nulls(&mut schema);
 
-    let limits = record([
-        ("rtol", "The largest relative difference.", &quantity),
-        ("atol", "The largest absolute difference.", &quantity),
-        ("ulp", "The most steps between two floats.", &quantity),
-    ]);
-    let named = json!({ "enum": ["bytes", "content", "observed", "behaviour", "behavior"] });
-    let contract = any(&[&named, &limits, &json!({ "type": "string", "pattern": "=" })]);
-    let compare = (
-        "compare",
-        "What a replay must give: bytes, content, limits or behaviour. observed asks for nothing.",
-        &contract,
+    let keys = schema["properties"].as_object_mut().expect("settings are a struct");
+    for key in common.keys() {
+        keys.insert(key.clone(), reference_to(key));
+    }
+    keys.insert(
+        "kind".into(),
+        json!({ "description": "What the stage does; by default, it runs a command.", "const": kind }),
     );
-    let volatile = (
-        "volatile",
-        "JSON pointers to values that are no part of the content, such as /run/started.",
-        &texts,
-    );
-    let mut output = record([("path", "A file or folder.", &text), compare, volatile]);
-    output["required"] = json!(["path"]);
 
-    let require = record([
-        ("host", "The host's name.", &quantity),
-        ("free_disk", "Room on each path's file system, as in { \".\" = \"50 GiB\" }.", &table(&quantity)),
-        ("gpu_model", "Whole words of the card's name.", &quantity),
-        ("gpu_idle", "The card has no compute processes.", &truth),
-    ]);
-    let slurm = record([
-        ("cpus", "Cores for the job.", &json!({ "type": "integer", "minimum": 1 })),
-        ("memory", "Memory for the job, such as \"32 GiB\".", &quantity),
-        ("time", "Its time limit, such as \"2h\".", &text),
-        ("partition", "Its partition.", &text),
-    ]);
-    described([
-        ("in", "Files and folders that it reads.", &texts),
-        ("out", "Files and folders that it writes.", &any(&[&text, &output, &list(&any(&[&text, &output]))])),
-        ("after", "Stages that must succeed first, beyond those that write its inputs.", &texts),
-        compare,
-        volatile,
-        ("exclude", "Patterns for what is no part of a declared folder.", &texts),
-        (
-            "env",
-            "Variables that it depends on: names, or a table of values to set.",
-            &any(&[&texts, &table(&quantity)]),
-        ),
-        ("secrets", "Variables to pass on, and to keep out of the ledger.", &texts),
-        ("timeout", "Seconds, or a duration such as \"2h 30m\".", &quantity),
-        ("store", "False hashes its inputs and outputs, and keeps no copies.", &truth),
-        ("image", "The stage that gives its container's image.", &text),
-        ("memory", "The container's memory, such as \"2 GiB\".", &quantity),
-        ("cpus", "The container's processor time, in cores.", &quantity),
-        (
-            "gpus",
-            "A count, a list of cards' numbers, or \"all\".",
-            &any(&[&quantity, &list(&of("integer".into()))]),
-        ),
-        ("network", "Gives the container a network.", &truth),
-        ("require", "What the host must have.", &require),
-        ("umask", "The umask, such as \"022\".", &quantity),
-        ("lock", "The lock stage without which it does not start.", &text),
-        ("deterministic", "Pins threads, kernels, hash seed, time zone, locale and umask.", &truth),
-        ("slurm", "What a job asks for, with --on slurm.", &slurm),
+    let mut required = schema["required"].as_array().cloned().unwrap_or_default();
+    if kind != command::KIND {
+        required.push("kind".into());
+    }
+    schema["title"] = kind.into();
+    schema["required"] = required.into();
+    schema
+}
+
+fn reference_to(common_key: &str) -> Value {
+    json!({ "$ref": format!("#/definitions/{common_key}") })
+}
+
+/// Describes the keys that all stages have, except for `kind`.
+fn common_keys() -> Map<String, Value> {
+    let outputs = any_of([string(), output_table(), list_of(any_of([string(), output_table()]))]);
+    let variables = any_of([strings(), table_of(quantity())]);
+    let gpus = any_of([quantity(), list_of(json!({ "type": "integer" }))]);
+    Map::from_iter([
+        key("in", "Files and folders that it reads.", strings()),
+        key("out", "Files and folders that it writes.", outputs),
+        key("after", "Stages that must succeed first, beyond those that write its inputs.", strings()),
+        compare_key(),
+        volatile_key(),
+        key("exclude", "Patterns for what is no part of a declared folder.", strings()),
+        key("env", "Variables that it depends on: names, or a table of values to set.", variables),
+        key("secrets", "Variables to pass on, and to keep out of the ledger.", strings()),
+        key("timeout", "Seconds, or a duration such as \"2h 30m\".", quantity()),
+        key("store", "False hashes its inputs and outputs, and keeps no copies.", boolean()),
+        key("image", "The stage that gives its container's image.", string()),
+        key("memory", "The container's memory, such as \"2 GiB\".", quantity()),
+        key("cpus", "The container's processor time, in cores.", quantity()),
+        key("gpus", "A count, a list of cards' numbers, or \"all\".", gpus),
+        key("network", "Gives the container a network.", boolean()),
+        key("require", "What the host must have.", require_table()),
+        key("umask", "The umask, such as \"022\".", quantity()),
+        key("lock", "The lock stage without which it does not start.", string()),
+        key("deterministic", "Pins threads, kernels, hash seed, time zone, locale and umask.", boolean()),
+        key("slurm", "What a job asks for, with --on slurm.", slurm_table()),
     ])
 }
 
-/// A key, what it means, and its type.
-type Key<'a> = (&'a str, &'a str, &'a Value);
-
-fn described<const N: usize>(keys: [Key<'_>; N]) -> Map<String, Value> {
-    let describe = |(key, description, schema): Key<'_>| {
-        let mut schema = schema.clone();
-        schema["description"] = description.into();
-        (key.to_owned(), schema)
-    };
-    keys.into_iter().map(describe).collect()
+fn compare_key() -> (String, Value) {
+    let named = json!({ "enum": ["bytes", "content", "observed", "behaviour", "behavior"] });
+    let limits_table = table_with([
+        key("rtol", "The largest relative difference.", quantity()),
+        key("atol", "The largest absolute difference.", quantity()),
+        key("ulp", "The most steps between two floats.", quantity()),
+    ]);
+    let limits_text = json!({ "type": "string", "pattern": "=" });
+    key(
+        "compare",
+        "What a replay must give: bytes, content, limits or behaviour. observed asks for nothing.",
+        any_of([named, limits_table, limits_text]),
+    )
 }
 
-fn record<const N: usize>(keys: [Key<'_>; N]) -> Value {
-    json!({ "type": "object", "properties": described(keys), "additionalProperties": false })
+fn volatile_key() -> (String, Value) {
+    key(
+        "volatile",
+        "JSON pointers to values that are no part of the content, such as /run/started.",
+        strings(),
+    )
 }
 
-/// TOML has no null, so an editor must not offer one for an optional key.
+fn output_table() -> Value {
+    let mut output = table_with([key("path", "A file or folder.", string()), compare_key(), volatile_key()]);
+    output["required"] = json!(["path"]);
+    output
+}
+
+fn require_table() -> Value {
+    table_with([
+        key("host", "The host's name.", quantity()),
+        key(
+            "free_disk",
+            "Room on each path's file system, as in { \".\" = \"50 GiB\" }.",
+            table_of(quantity()),
+        ),
+        key("gpu_model", "Whole words of the card's name.", quantity()),
+        key("gpu_idle", "The card has no compute processes.", boolean()),
+    ])
+}
+
+fn slurm_table() -> Value {
+    table_with([
+        key("cpus", "Cores for the job.", json!({ "type": "integer", "minimum": 1 })),
+        key("memory", "Memory for the job, such as \"32 GiB\".", quantity()),
+        key("time", "Its time limit, such as \"2h\".", string()),
+        key("partition", "Its partition.", string()),
+    ])
+}
+
+/// Returns the entry for one key in the `properties` of a schema.
+fn key(name: &str, description: &str, mut schema: Value) -> (String, Value) {
+    schema["description"] = description.into();
+    (name.to_owned(), schema)
+}
+
+/// Describes a table that may have these keys, and no others.
+fn table_with<const N: usize>(keys: [(String, Value); N]) -> Value {
+    json!({ "type": "object", "properties": Map::from_iter(keys), "additionalProperties": false })
+}
+
+/// Describes a table with any keys.
+fn table_of(value: Value) -> Value {
+    json!({ "type": "object", "additionalProperties": value })
+}
+
+fn list_of(item: Value) -> Value {
+    json!({ "type": "array", "items": item })
+}
+
+fn any_of<const N: usize>(choices: [Value; N]) -> Value {
+    json!({ "anyOf": choices.as_slice() })
+}
+
+fn string() -> Value {
+    json!({ "type": "string" })
+}
+
+/// Describes a list of strings, or one that stands for a list of itself.
+fn strings() -> Value {
+    any_of([string(), list_of(string())])
+}
+
+fn boolean() -> Value {
+    json!({ "type": "boolean" })
+}
+
+/// Describes a value that is parsed from its text, and so may be written as a string or a number.
+fn quantity() -> Value {
+    json!({ "type": ["string", "number"] })
+}
+
+/// Removes null from the types and defaults in a schema. TOML has no null, so an editor must not offer one for an
+/// optional key.
 fn drop_nulls(schema: &mut Value) {
-    let is_null = |value: &Value| value.is_null() || value == "null" || *value == json!({ "type": "null" });
+    let means_null =
+        |value: &Value| value.is_null() || value == "null" || *value == json!({ "type": "null" });
     match schema {
         Value::Array(items) => {
-            items.retain(|item| !is_null(item));
-            items.iter_mut().for_each(drop_nulls);
+            items.retain(|item| !means_null(item));
+            for item in items {
+                drop_nulls(item);
+            }
         }
         Value::Object(fields) => {
             fields.retain(|_, value| !value.is_null());
-            fields.values_mut().for_each(drop_nulls);
+            for value in fields.values_mut() {
+                drop_nulls(value);
+            }
         }
         _ => {}
     }
@@ -161,7 +220,7 @@ mod tests {
         for (key, described) in kinds.iter().flat_map(|kind| kind["properties"].as_object().unwrap()) {
             assert!(described["description"].is_string() || described["$ref"].is_string(), "{key}");
         }
-        let common = common();
+        let common = common_keys();
         assert_eq!(
             BTreeSet::from_iter(common.keys().map(String::as_str).chain(["kind"])),
             COMMON_KEYS.into()

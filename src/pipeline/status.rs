@@ -1,8 +1,16 @@
 //! Says which stages would run, and why, without running any.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    slice,
+};
 
-use ledger_schema::{StageName, body::Spec};
+use ledger_schema::{
+    StageName,
+    body::{PipelineDeclared, Spec},
+};
+use schemars::JsonSchema;
+use serde::Serialize;
 use stagelog_replay::{
     compare::ADDED,
     freshness::{self, Reason},
@@ -11,21 +19,38 @@ use stagelog_replay::{
 
 use super::Pipeline;
 use crate::{
-    base::{error::Result, text},
-    stage,
-    stage::{Job, RunOptions, Workspace},
+    base::{
+        error::{ErrorKind, Fact, Result},
+        project::Project,
+        text,
+    },
+    stage::{self, Job, RunOptions, Workspace},
     store::ledger::Ledger,
 };
 
+#[derive(Debug, thiserror::Error)]
+pub enum StatusError {
+    #[error("there is no stage {name:?}")]
+    UnknownStage { name: String, known: Vec<String> },
+}
+
+impl Fact for StatusError {
+    fn kind(&self) -> ErrorKind {
+        ErrorKind::BadInput
+    }
+}
+
+/// How a stage stands against its last run.
 pub enum Standing {
     UpToDate,
     Running,
     Stale(Vec<Reason>),
-    /// Nothing is wrong with it yet, but these stages, which it needs, will run.
+    /// Nothing is wrong with the stage yet, but these stages, which it needs, will run.
     Waiting(Vec<StageName>),
 }
 
 impl Standing {
+    /// Returns the word for this standing in reports.
     pub fn word(&self) -> &'static str {
         match self {
             Self::UpToDate => "up-to-date",
@@ -35,6 +60,7 @@ impl Standing {
         }
     }
 
+    /// Says in words why the stage would run, or may.
     pub fn reasons(&self) -> Vec<String> {
         match self {
             Self::UpToDate | Self::Running => Vec::new(),
@@ -50,7 +76,116 @@ impl Standing {
     }
 }
 
-/// Holds stages against their last runs.
+/// What a run would do with one stage.
+#[derive(Serialize, JsonSchema)]
+pub struct StageForecast {
+    /// The stage's name.
+    pub name: StageName,
+    /// Whether it would run.
+    pub outcome: Forecast,
+    /// Why it would run, or may.
+    pub reasons: Vec<String>,
+}
+
+/// Whether a stage would run.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Forecast {
+    /// It would be skipped.
+    UpToDate,
+    /// It is stale, or forced.
+    WouldRun,
+    /// That depends on a stage that it needs, or on a run of it that has not ended.
+    MayRun,
+}
+
+impl Forecast {
+    /// Returns the word for this forecast in reports.
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::UpToDate => "up-to-date",
+            Self::WouldRun => "would-run",
+            Self::MayRun => "may-run",
+        }
+    }
+}
+
+/// Returns the standing of the stages in `names`, or of all if there are no names. `load` is given the pipelines
+/// that the ledger has seen run, and returns those to look at. No ledger need exist.
+pub fn status(
+    ledger: Option<&Ledger>,
+    project: &Project,
+    names: &[String],
+    load: impl FnOnce(&[PipelineDeclared]) -> Result<Vec<Pipeline>>,
+) -> Result<Vec<(StageName, Standing)>> {
+    let mut standings = match ledger {
+        Some(ledger) => {
+            let (declared, history) = ledger.locked(|locked| Ok((locked.pipelines()?, locked.stages()?)))?;
+            let workspace = Workspace::live(project, ledger);
+            let inspector = Inspector { workspace: &workspace, ledger, run_options: &RunOptions::default() };
+            inspector.survey(&load(&declared)?, &history)?
+        }
+        None => never_ran(&load(&[])?),
+    };
+    for name in names {
+        if !standings.iter().any(|(stage, _)| stage.as_str() == name) {
+            let known = standings.iter().map(|(stage, _)| stage.to_string()).collect();
+            return Err(StatusError::UnknownStage { name: name.clone(), known }.into());
+        }
+    }
+    if !names.is_empty() {
+        standings.retain(|(stage, _)| names.iter().any(|name| name == stage.as_str()));
+    }
+    Ok(standings)
+}
+
+/// Returns the standings of stages that have no ledger yet.
+fn never_ran(pipelines: &[Pipeline]) -> Vec<(StageName, Standing)> {
+    let names = pipelines.iter().flat_map(Pipeline::names);
+    names.map(|name| (name.clone(), Standing::Stale(vec![Reason::NeverRan]))).collect()
+}
+
+impl Pipeline {
+    /// Says what a run of the `selected` steps would do, and changes nothing. No ledger need exist.
+    pub fn forecast(
+        &self,
+        selected: &[usize],
+        ledger: Option<&Ledger>,
+        run_options: &RunOptions,
+    ) -> Result<Vec<StageForecast>> {
+        let standings = match ledger {
+            Some(ledger) => {
+                let history = ledger.locked(|locked| locked.stages())?;
+                let workspace = Workspace::live(&self.project, ledger);
+                Inspector { workspace: &workspace, ledger, run_options }
+                    .survey(slice::from_ref(self), &history)?
+            }
+            None => never_ran(slice::from_ref(self)),
+        };
+        // The standings start with this pipeline's stages, in the order of its steps.
+        let forecast = |&step: &usize| {
+            let (name, standing) = &standings[step];
+            StageForecast::of(name.clone(), standing, run_options.forced.contains(name))
+        };
+        Ok(selected.iter().map(forecast).collect())
+    }
+}
+
+impl StageForecast {
+    fn of(name: StageName, standing: &Standing, is_forced: bool) -> Self {
+        if is_forced {
+            return Self { name, outcome: Forecast::WouldRun, reasons: vec!["it is forced".to_owned()] };
+        }
+        let outcome = match standing {
+            Standing::UpToDate => Forecast::UpToDate,
+            Standing::Stale(_) => Forecast::WouldRun,
+            Standing::Running | Standing::Waiting(_) => Forecast::MayRun,
+        };
+        Self { name, outcome, reasons: standing.reasons() }
+    }
+}
+
+/// Compares stages with their last runs. Every file is rehashed.
 pub struct Inspector<'a> {
     pub workspace: &'a Workspace,
     pub ledger: &'a Ledger,
@@ -58,107 +193,176 @@ pub struct Inspector<'a> {
 }
 
 impl Inspector<'_> {
-    /// What cannot even be checked is left for the run to fail on, so that the failure is recorded.
-    pub(super) fn is_fresh(&self, job: &Job, stage: Option<&Stage>) -> bool {
-        !self.run_options.forced.contains(&job.name)
-            && self.reasons(job, stage).is_ok_and(|reasons| reasons.is_empty())
-    }
-
-    /// All reasons to run a job. Every file is rehashed.
-    fn reasons(&self, job: &Job, stage: Option<&Stage>) -> Result<Vec<Reason>> {
-        let reasons = self.changes(&job.spec, stage)?;
-        let Some(last) = stage.and_then(|stage| stage.success.as_ref()).filter(|_| reasons.is_empty()) else {
-            return Ok(reasons);
-        };
-        let own = match job.declaration().recheck {
-            Some(hook) => hook.recheck(last, self.workspace, self.run_options),
-            None => Ok(Vec::new()),
-        };
-        let own = own.unwrap_or_else(|error| vec![format!("it cannot be checked: {error}")]);
-        Ok(self
-            .new_image(last)?
-            .into_iter()
-            .chain(self.new_matches(job, last))
-            .chain(own)
-            .map(Reason::Other)
-            .collect())
-    }
-
-    fn changes(&self, spec: &Spec, stage: Option<&Stage>) -> Result<Vec<Reason>> {
-        let reasons = freshness::reasons(spec, stage, |recorded| {
-            self.workspace.changes(spec, recorded, self.ledger.objects())
-        })?;
-        let may_run =
-            self.ledger.is_indirect() && stage.is_some_and(|stage| stage.attempt.state == State::Started);
-        let word = |reason| match reason {
-            Reason::Interrupted if may_run => {
-                Reason::Other("it is running on another host, or was interrupted".to_owned())
-            }
-            reason => reason,
-        };
-        Ok(reasons.into_iter().map(word).collect())
-    }
-
-    fn new_matches(&self, job: &Job, last: &Success) -> Vec<String> {
-        let known: BTreeSet<_> = last.started.inputs.iter().map(|input| &input.path).collect();
-        match job.find_inputs(self.workspace, false) {
-            Ok(paths) => paths
-                .iter()
-                .filter(|path| !known.contains(path))
-                .map(|path| format!("input {path} {ADDED}"))
-                .collect(),
-            Err(error) => vec![error.message],
-        }
-    }
-
-    fn new_image(&self, last: &Success) -> Result<Option<String>> {
-        let Some((name, then)) = last.spec().image.as_ref().zip(last.started.image.as_ref()) else {
-            return Ok(None);
-        };
-        let now = stage::pinned_image(name, self.ledger)?.filter(|now| now.id != then.id);
-        Ok(now.map(|now| format!("its image changed from {:.12} to {:.12}", then.id.0, now.id.0)))
-    }
-
-    /// With no job, the stage is one that `record` ran, or one whose pipeline file is gone.
-    fn standing(&self, job: Option<&Job>, stage: Option<&Stage>) -> Result<Standing> {
-        if stage.is_some_and(|stage| {
-            stage.attempt.state == State::Started && self.ledger.is_alive(stage.attempt.run)
-        }) {
-            return Ok(Standing::Running);
-        }
-        let reasons = match (job, stage.and_then(|stage| stage.success.as_ref())) {
-            (Some(job), _) => self.reasons(job, stage)?,
-            (None, Some(last)) => self.changes(last.spec(), stage)?,
-            (None, None) => Vec::from_iter(freshness::unfinished(stage)),
-        };
-        Ok(if reasons.is_empty() { Standing::UpToDate } else { Standing::Stale(reasons) })
-    }
-
-    /// The standing of each stage of `pipelines`, and then of the others in `history`.
+    /// Returns the standing of each stage of `pipelines`, and then of the other current stages in `history`.
     pub fn survey(&self, pipelines: &[Pipeline], history: &[Stage]) -> Result<Vec<(StageName, Standing)>> {
-        let mut standings: Vec<(StageName, Standing)> = Vec::new();
-        let by_name: BTreeMap<_, _> = history.iter().map(|stage| (&stage.name, stage)).collect();
+        let by_name = history.iter().map(|stage| (&stage.name, stage)).collect();
+        let mut listed = BTreeSet::new();
+        let mut standings = Vec::new();
         for pipeline in pipelines {
-            let first = standings.len();
-            for step in &pipeline.steps {
-                let own = self.standing(Some(&step.job), by_name.get(&step.job.name).copied())?;
-                let needs = step.needs.iter().map(|&need| &standings[first + need]);
-                let pending: Vec<_> =
-                    needs.filter(|(_, need)| !need.is_up_to_date()).map(|(name, _)| name.clone()).collect();
-                let standing =
-                    if own.is_up_to_date() && !pending.is_empty() { Standing::Waiting(pending) } else { own };
-                standings.push((step.job.name.clone(), standing));
+            for (name, standing) in pipeline.names().zip(self.survey_pipeline(pipeline, &by_name)?) {
+                // Of two files with one stage, the first counts.
+                if listed.insert(name) {
+                    standings.push((name.clone(), standing));
+                }
             }
         }
-        // Of two files with one stage, the first counts.
-        let mut listed = BTreeSet::new();
-        standings.retain(|(name, _)| listed.insert(name.clone()));
-        for stage in history.iter().filter(|stage| !stage.retired) {
-            let is_its = |pipeline: &Pipeline| stage.pipeline.as_ref() == Some(&pipeline.path);
-            if !listed.contains(&stage.name) && !pipelines.iter().any(is_its) {
+        for stage in history {
+            // A stage that has left its pipeline file retires at the next run, and is not listed until then either.
+            let is_of_loaded_file =
+                pipelines.iter().any(|pipeline| stage.pipeline.as_ref() == Some(&pipeline.path));
+            if !stage.retired && !listed.contains(&stage.name) && !is_of_loaded_file {
                 standings.push((stage.name.clone(), self.standing(None, Some(stage))?));
             }
         }
         Ok(standings)
+    }
+
+    /// Returns the standing of each step of a pipeline.
+    fn survey_pipeline(
+        &self,
+        pipeline: &Pipeline,
+        history: &BTreeMap<&StageName, &Stage>,
+    ) -> Result<Vec<Standing>> {
+        let mut standings: Vec<Standing> = Vec::new();
+        for step in &pipeline.steps {
+            let own = self.standing(Some(&step.job), history.get(&step.job.name).copied())?;
+            let pending_needs = step.needs.iter().filter(|&&need| !standings[need].is_up_to_date());
+            let pending: Vec<_> = pending_needs.map(|&need| pipeline.steps[need].job.name.clone()).collect();
+            if own.is_up_to_date() && !pending.is_empty() {
+                standings.push(Standing::Waiting(pending));
+            } else {
+                standings.push(own);
+            }
+        }
+        Ok(standings)
+    }
+
+    /// Returns a stage's own standing, whatever that of its needs. A stage has no job if `record` ran it, or if
+    /// its pipeline file is gone.
+    fn standing(&self, job: Option<&Job>, stage: Option<&Stage>) -> Result<Standing> {
+        if let Some(stage) = stage
+            && stage.attempt.state == State::Started
+            && self.ledger.is_alive(stage.attempt.run)
+        {
+            return Ok(Standing::Running);
+        }
+        let reasons = if let Some(job) = job {
+            self.reasons_to_run(job, stage)?
+        } else if let Some(last_run) = last_run(stage) {
+            self.recorded_changes(last_run.spec(), stage)?
+        } else {
+            Vec::from_iter(freshness::unfinished(stage))
+        };
+        Ok(if reasons.is_empty() { Standing::UpToDate } else { Standing::Stale(reasons) })
+    }
+
+    /// Says whether a run may skip a stage. One that cannot even be checked is left for the run to fail on, so
+    /// that the failure is recorded.
+    pub(super) fn is_fresh(&self, job: &Job, stage: Option<&Stage>) -> bool {
+        if self.run_options.forced.contains(&job.name) {
+            return false;
+        }
+        self.reasons_to_run(job, stage).is_ok_and(|reasons| reasons.is_empty())
+    }
+
+    fn reasons_to_run(&self, job: &Job, stage: Option<&Stage>) -> Result<Vec<Reason>> {
+        let changes = self.recorded_changes(&job.spec, stage)?;
+        // The other checks may be slow, and cannot make a stale stage fresh.
+        if !changes.is_empty() {
+            return Ok(changes);
+        }
+        let Some(last_run) = last_run(stage) else { return Ok(Vec::new()) };
+        let kinds_reasons = self.kinds_reasons(job, last_run);
+        let mut reasons = Vec::from_iter(self.image_change(last_run)?);
+        reasons.extend(self.added_inputs(job, last_run));
+        reasons.extend(kinds_reasons);
+        Ok(reasons.into_iter().map(Reason::Other).collect())
+    }
+
+    /// Returns how the spec, the inputs and the outputs differ from the stage's record.
+    fn recorded_changes(&self, spec: &Spec, stage: Option<&Stage>) -> Result<Vec<Reason>> {
+        let mut reasons = freshness::reasons(spec, stage, |recorded| {
+            self.workspace.changes(spec, recorded, self.ledger.objects())
+        })?;
+        // Through a server or a spool, this host cannot see whether a run that has started is still alive.
+        let has_started = stage.is_some_and(|stage| stage.attempt.state == State::Started);
+        if self.ledger.is_indirect() && has_started {
+            for reason in &mut reasons {
+                if matches!(reason, Reason::Interrupted) {
+                    *reason = Reason::Other("it is running on another host, or was interrupted".to_owned());
+                }
+            }
+        }
+        Ok(reasons)
+    }
+
+    /// Returns the reasons that only the stage's kind can see.
+    fn kinds_reasons(&self, job: &Job, last_run: &Success) -> Vec<String> {
+        let Some(hook) = job.declaration().recheck else { return Vec::new() };
+        match hook.recheck(last_run, self.workspace, self.run_options) {
+            Ok(reasons) => reasons,
+            Err(error) => vec![format!("it cannot be checked: {error}")],
+        }
+    }
+
+    /// Returns a reason for each file that the kind's patterns or search find, and that the last run did not read.
+    fn added_inputs(&self, job: &Job, last_run: &Success) -> Vec<String> {
+        let may_wait = false;
+        let found = match job.find_inputs(self.workspace, may_wait) {
+            Ok(found) => found,
+            Err(error) => return vec![error.to_string()],
+        };
+        let known: BTreeSet<_> = last_run.started.inputs.iter().map(|input| &input.path).collect();
+        found
+            .iter()
+            .filter(|path| !known.contains(path))
+            .map(|path| format!("input {path} {ADDED}"))
+            .collect()
+    }
+
+    /// Returns a reason if the stage that gives the image has given another since the last run.
+    fn image_change(&self, last_run: &Success) -> Result<Option<String>> {
+        let Some(name) = &last_run.spec().image else { return Ok(None) };
+        let Some(used) = &last_run.started.image else { return Ok(None) };
+        match stage::pinned_image(name, self.ledger)? {
+            Some(pinned) if pinned.id != used.id => {
+                Ok(Some(format!("its image changed from {:.12} to {:.12}", used.id.0, pinned.id.0)))
+            }
+            _ => Ok(None),
+        }
+    }
+}
+
+fn last_run(stage: Option<&Stage>) -> Option<&Success> {
+    stage?.success.as_ref()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TWO_STAGES: &str = "stage.a = { run = 'x' }\nstage.b = { run = 'x' }";
+
+    #[test]
+    fn only_the_named_stages_are_listed_and_each_must_exist() {
+        let project = Pipeline::of_text(TWO_STAGES).unwrap().project;
+        let status_of = |name: &str| {
+            status(None, &project, &[name.to_owned()], |_| Ok(vec![Pipeline::of_text(TWO_STAGES)?]))
+        };
+
+        let standings = status_of("b").unwrap();
+        assert!(matches!(standings.as_slice(), [(name, Standing::Stale(_))] if name.as_str() == "b"));
+        assert!(matches!(status_of("c").err().unwrap().fact(), Some(StatusError::UnknownStage { .. })));
+    }
+
+    #[test]
+    fn a_forecast_is_sure_only_of_a_stale_or_forced_stage() {
+        let forecast =
+            |standing, is_forced| StageForecast::of("a".parse().unwrap(), &standing, is_forced).outcome;
+        assert_eq!(forecast(Standing::UpToDate, false), Forecast::UpToDate);
+        assert_eq!(forecast(Standing::UpToDate, true), Forecast::WouldRun);
+        assert_eq!(forecast(Standing::Stale(vec![Reason::NeverRan]), false), Forecast::WouldRun);
+        assert_eq!(forecast(Standing::Waiting(Vec::new()), false), Forecast::MayRun);
+        assert_eq!(forecast(Standing::Running, false), Forecast::MayRun);
     }
 }

@@ -11,6 +11,7 @@ use crate::{
     store::objects::Selection,
 };
 
+// A doc comment here would become part of the pipeline file's JSON Schema.
 #[derive(Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(untagged, expecting = "`run` must be a shell command, or a list of a program and its arguments")]
 #[schemars(rename = "Run")]
@@ -19,12 +20,10 @@ pub enum CommandLine {
     Argv(Vec<String>),
 }
 
-/// Where a word in a script ends, for the purpose of finding file names in any language.
-fn separates(c: char) -> bool {
-    c.is_whitespace() || "\"'`=,;:|&<>()[]{}".contains(c)
-}
+const QUOTES: [char; 2] = ['"', '\''];
 
 impl CommandLine {
+    /// Says whether the command names no program.
     pub fn is_empty(&self) -> bool {
         let first = match self {
             Self::Script(script) => Some(script),
@@ -33,74 +32,30 @@ impl CommandLine {
         first.is_none_or(|first| first.trim().is_empty())
     }
 
+    /// Returns the program to start, and its arguments.
     pub fn argv(&self) -> Vec<String> {
         match self {
             // With -e, a script of several lines fails at its first failing line, not its last.
-            CommandLine::Script(script) => vec!["/bin/sh".to_owned(), "-ec".to_owned(), script.clone()],
-            CommandLine::Argv(argv) => argv.clone(),
+            Self::Script(script) => vec!["/bin/sh".to_owned(), "-ec".to_owned(), script.clone()],
+            Self::Argv(argv) => argv.clone(),
         }
     }
 
-    /// The program, and for a shell, the first word of each command in its script.
+    /// Returns the program, and for a shell, the first word of each command in its script.
     pub fn programs(&self) -> Vec<String> {
         let argv = self.argv();
-        let script = match argv.as_slice() {
-            [shell, flags, script, ..]
-                if shell.ends_with("sh") && flags.starts_with('-') && flags.ends_with('c') =>
-            {
-                script
+        let mut programs = Vec::from_iter(argv.first().cloned());
+        let Some(script) = shell_script(&argv) else { return programs };
+        for command in script.split(['\n', ';', '|', '&', '(', '`']) {
+            // Words such as `A=1` before a program set its variables.
+            if let Some(program) = command.split_whitespace().find(|word| !word.contains('=')) {
+                programs.push(program.trim_matches(QUOTES).to_owned());
             }
-            _ => "",
-        };
-        let commands = script.split(['\n', ';', '|', '&', '(', '`']);
-        let firsts =
-            commands.filter_map(|command| command.split_whitespace().find(|word| !word.contains('=')));
-        argv.iter()
-            .take(1)
-            .cloned()
-            .chain(firsts.map(|word| word.trim_matches(['"', '\'']).to_owned()))
-            .collect()
+        }
+        programs
     }
 
-    /// The project's files and folders that the command names, and that `spec` does not declare.
-    pub fn undeclared_paths(&self, spec: &Spec, project: &Project) -> Result<Vec<StagePath>> {
-        let selection = Selection::excluding(&spec.exclude)?;
-        let (root, folder) = (project.root(), project.locate(&spec.folder));
-        let search_path = std::env::var("PATH").ok();
-        // A program in the project is one of its files, even if PATH leads there.
-        let programs = self
-            .programs()
-            .into_iter()
-            .filter_map(|program| programs::resolve(&program, &folder, search_path.as_deref()));
-        let words = self
-            .words()
-            .into_iter()
-            .chain(programs.filter_map(|path| path.into_os_string().into_string().ok()));
-        let mut named: BTreeSet<_> =
-            words.filter_map(|word| project.name(&spec.folder, &word).ok()).collect();
-        named.retain(|path| {
-            path.is_inside()
-                && !path.contains(&spec.folder)
-                && (project.locate(path).is_file() || project.locate(path).is_dir())
-        });
-
-        let places: Vec<_> = named.iter().map(|path| project.locate(path)).collect();
-        let toolchains = programs::toolchains(root, &folder, &places, search_path.as_deref());
-        named.retain(|path| {
-            !spec.inputs.iter().chain(&toolchains).any(|known| known.contains(path))
-                && !spec.outputs.iter().any(|output| output.path.contains(path))
-                && !holds_only_outputs(path, spec, project)
-                && !selection.excludes(path.as_str().as_ref())
-                && !path.as_str().starts_with(OWN_PREFIX)
-        });
-        Ok(named
-            .iter()
-            .filter(|path| !named.iter().any(|outer| outer.path_to(path).is_some()))
-            .cloned()
-            .collect())
-    }
-
-    /// Everything in the command that may name a file to read: each argument, what follows its `=`,
+    /// Returns everything in the command that may name a file to read: each argument, what follows its `=`,
     /// and the quoted strings and words inside it. The target of a `>` is not read.
     pub fn words(&self) -> Vec<String> {
         let mut words = Vec::new();
@@ -110,11 +65,13 @@ impl CommandLine {
                 continue;
             }
             words.push(argument.clone());
-            words.extend(argument.split_once('=').map(|(_, value)| value.to_owned()));
-            let quoted = ['"', '\''].into_iter().flat_map(|quote| argument.split(quote).skip(1).step_by(2));
-            for word in quoted.chain(argument.split(separates)) {
-                let before = &argument[..word.as_ptr().addr() - argument.as_ptr().addr()];
-                if !before.trim_end_matches([' ', '"', '\'']).ends_with('>') {
+            if let Some((_, value)) = argument.split_once('=') {
+                words.push(value.to_owned());
+            }
+            // Every second piece between quotes is a quoted string.
+            let quoted = QUOTES.into_iter().flat_map(|quote| argument.split(quote).skip(1).step_by(2));
+            for word in quoted.chain(argument.split(ends_word)) {
+                if !is_redirection_target(word, argument) {
                     words.push(word.to_owned());
                 }
             }
@@ -124,21 +81,94 @@ impl CommandLine {
         words.dedup();
         words
     }
+
+    /// Returns the project's files and folders that the command names, and that `spec` does not declare. A
+    /// folder stands for all in it.
+    pub fn undeclared_paths(&self, spec: &Spec, project: &Project) -> Result<Vec<StagePath>> {
+        let selection = Selection::excluding(&spec.exclude)?;
+        let search_path = std::env::var("PATH").ok();
+        let mut named = self.named_paths(spec, project, search_path.as_deref());
+
+        // A toolchain, such as a virtual environment, is recorded with the environment and is no input.
+        let folder = project.locate(&spec.folder);
+        let places: Vec<_> = named.iter().map(|path| project.locate(path)).collect();
+        let toolchains = programs::toolchains(project.root(), &folder, &places, search_path.as_deref());
+        named.retain(|path| {
+            let is_accounted_for = spec.inputs.iter().any(|input| input.contains(path))
+                || toolchains.iter().any(|toolchain| toolchain.contains(path))
+                || spec.outputs.iter().any(|output| output.path.contains(path))
+                || holds_only_outputs(path, spec, project)
+                || selection.excludes(path.as_str().as_ref())
+                || path.as_str().starts_with(OWN_PREFIX);
+            !is_accounted_for
+        });
+
+        let lies_in_another = |path: &StagePath| named.iter().any(|outer| outer.path_to(path).is_some());
+        Ok(named.iter().filter(|path| !lies_in_another(path)).cloned().collect())
+    }
+
+    /// Returns the existing files and folders of the project that the command names.
+    fn named_paths(&self, spec: &Spec, project: &Project, search_path: Option<&str>) -> BTreeSet<StagePath> {
+        let folder = project.locate(&spec.folder);
+        let mut words = self.words();
+        // A program in the project is one of its files, even if PATH leads there.
+        for program in self.programs() {
+            if let Some(executable) = programs::resolve(&program, &folder, search_path)
+                && let Some(word) = executable.to_str()
+            {
+                words.push(word.to_owned());
+            }
+        }
+
+        let mut named = BTreeSet::new();
+        for word in words {
+            let Ok(path) = project.name(&spec.folder, &word) else { continue };
+            // A word such as `.` must not make an input of the whole working folder.
+            if !path.is_inside() || path.contains(&spec.folder) {
+                continue;
+            }
+            let place = project.locate(&path);
+            if place.is_file() || place.is_dir() {
+                named.insert(path);
+            }
+        }
+        named
+    }
 }
 
-/// Such a folder is named as a place to write to.
+/// Returns the script of a command such as `sh -c SCRIPT` or `bash -ec SCRIPT`.
+fn shell_script(argv: &[String]) -> Option<&str> {
+    let [shell, flags, script, ..] = argv else { return None };
+    let runs_script = shell.ends_with("sh") && flags.starts_with('-') && flags.ends_with('c');
+    runs_script.then_some(script)
+}
+
+/// Says whether a character ends a word in a script, for the purpose of finding file names in any language.
+fn ends_word(c: char) -> bool {
+    c.is_whitespace() || "\"'`=,;:|&<>()[]{}".contains(c)
+}
+
+/// Says whether a `>` comes before `word`, which must be a slice of `argument`.
+fn is_redirection_target(word: &str, argument: &str) -> bool {
+    let start = word.as_ptr().addr() - argument.as_ptr().addr();
+    argument[..start].trim_end_matches([' ', '"', '\'']).ends_with('>')
+}
+
+/// Says whether a folder holds outputs and no other file. A command names such a folder as a place to write to.
 fn holds_only_outputs(folder: &StagePath, spec: &Spec, project: &Project) -> bool {
+    if !spec.outputs.iter().any(|output| folder.contains(&output.path)) {
+        return false;
+    }
     let outputs: Vec<_> = spec.outputs.iter().map(|output| project.locate(&output.path)).collect();
     let entries = walkdir::WalkDir::new(project.locate(folder)).into_iter();
-    let mut others =
-        entries.filter_entry(|entry| !outputs.iter().any(|output| output == entry.path())).flatten();
-    spec.outputs.iter().any(|output| folder.contains(&output.path))
-        && others.all(|entry| entry.file_type().is_dir())
+    let others = entries.filter_entry(|entry| !outputs.iter().any(|output| output == entry.path()));
+    others.flatten().all(|entry| entry.file_type().is_dir())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::stage::testing::{TestProject, path, spec};
 
     #[test]
     fn file_names_are_found_inside_scripts() {
@@ -150,5 +180,16 @@ mod tests {
             assert!(words.iter().any(|found| found == word), "{word} is not in {words:?}");
         }
         assert!(!words.iter().any(|found| found == "log"));
+    }
+
+    #[test]
+    fn only_what_exists_and_is_not_declared_is_undeclared() {
+        let project = TestProject::new();
+        for name in ["declared", "data/a", "results/out"] {
+            project.write(name, "");
+        }
+        let command = CommandLine::Script("tool . declared absent data data/a results results/out".into());
+        let undeclared = command.undeclared_paths(&spec(&["declared"], &["results/out"]), &project.project);
+        assert_eq!(undeclared.unwrap(), [path("data")]);
     }
 }

@@ -7,31 +7,35 @@ use ledger_schema::{
     body::{Allocation, Gpus, Requirements, Spec, Trace},
 };
 
-use super::{Declaration, GpuUse, InputSearch, Workspace};
+use super::{Declaration, GpuUse, InputSearch, Kind, Workspace};
 use crate::{
     base::error::Result,
     host::{
         arithmetic::Backend,
-        environment::{gpu, gpu::Device},
+        environment::gpu::{self, Device},
     },
-    stage::Kind,
     store::objects::Pattern,
 };
 
+/// A stage that is ready to run. Only its spec decides whether it is up to date.
 pub struct Job {
     pub name: StageName,
     pub spec: Spec,
     /// The kind that `spec` names, with the settings of this stage.
     pub kind: Box<dyn Kind>,
+    /// The pipeline file that declares the stage. A command that is recorded by itself has none.
     pub pipeline: Option<StagePath>,
-    /// Inputs that the user did not declare, and that may well be places to write to.
+    /// Input folders that the user did not declare, and that may well be places to write to.
     pub guessed_folders: Vec<StagePath>,
-    /// What it writes besides its outputs. See [`Declaration::also_writes`].
+    /// What the stage writes besides its outputs. See [`Declaration::also_writes`].
     pub writes: Vec<StagePath>,
+    /// What the host must have for the stage to start.
     pub requirements: Requirements,
+    /// The umask under which the stage writes, in place of the user's.
     pub umask: Option<u32>,
-    /// Find what the command reads and writes.
+    /// If this is set, a trace finds what the command reads and writes.
     pub trace: Option<Trace>,
+    /// What the stage asks of Slurm, if it runs there.
     pub slurm: Allocation,
 }
 
@@ -42,85 +46,131 @@ pub struct RunOptions {
     pub backend: Option<Backend>,
     /// The stages to run even if they are up to date, and without reusing anything.
     pub forced: Vec<StageName>,
-    /// Move a partial candidate, or another's installed version, out of the way.
+    /// A partial candidate, or a version that someone else installed, may be moved out of the way.
     pub set_aside: bool,
-    /// Pin what a tag that has moved is now.
+    /// An image whose tag has moved is pinned anew.
     pub follow_tags: bool,
-    /// Lock a protocol anew that has changed since its lock.
+    /// A protocol that has changed since its lock is locked anew.
     pub relock: bool,
-    /// In a replay, download a source again.
+    /// A replay downloads a source again.
     pub refetch: bool,
 }
 
 impl Job {
     pub fn new(name: StageName, spec: Spec, kind: Box<dyn Kind>) -> Self {
-        let (pipeline, guessed_folders, writes, requirements, umask, trace, slurm) = Default::default();
-        Self { name, spec, kind, pipeline, guessed_folders, writes, requirements, umask, trace, slurm }
+        Self {
+            name,
+            spec,
+            kind,
+            pipeline: None,
+            guessed_folders: Vec::new(),
+            writes: Vec::new(),
+            requirements: Requirements::default(),
+            umask: None,
+            trace: None,
+            slurm: Allocation::default(),
+        }
     }
 
-    /// What the stage reads, writes and needs.
+    /// Returns what the stage reads, writes and needs.
     pub fn declaration(&self) -> Declaration<'_> {
         self.kind.declaration()
     }
 
-    /// Whether the kind needs a GPU of its own accord, when the user asks for `device`.
-    pub fn needs_gpu(&self, device: Option<Device>) -> bool {
-        match self.declaration().gpu {
-            GpuUse::Never => false,
-            GpuUse::WithDevice => matches!(device, Some(Device::Cuda(_))),
-            GpuUse::Always => true,
-        }
-    }
-
-    /// All that it writes.
-    pub fn places(&self) -> impl Iterator<Item = &StagePath> {
+    /// Returns all paths that the stage writes: its outputs, and then the others.
+    pub fn written_paths(&self) -> impl Iterator<Item = &StagePath> {
         self.spec.outputs.iter().map(|output| &output.path).chain(&self.writes)
     }
 
-    /// The inputs that its spec does not list: what its patterns match, and what its search finds.
+    /// Returns the inputs that the spec does not list: what the kind's patterns match, and what its search finds.
     pub fn find_inputs(&self, workspace: &Workspace, may_wait: bool) -> Result<BTreeSet<StagePath>> {
-        let mut paths = self.matches(&self.declaration().patterns, workspace)?;
-        if let Some(InputSearch { folder, finder }) = self.declaration().search {
+        let declaration = self.declaration();
+        let mut paths = self.matches(&declaration.patterns, workspace)?;
+        if let Some(InputSearch { folder, finder }) = declaration.search {
             let folder = workspace.name(&self.spec.folder.join(folder)?);
             let place = workspace.locate(&folder);
             for found in finder.find_inputs(&place, &self.spec, may_wait)? {
-                paths.insert(
-                    folder.join(&found.strip_prefix(&place).expect("it lies below").to_string_lossy())?,
-                );
+                let below = found.strip_prefix(&place).expect("it lies below");
+                paths.insert(folder.join(&below.to_string_lossy())?);
             }
         }
         Ok(paths)
     }
 
-    /// The files that some of its patterns match. Each must match one, and none matches what it writes itself.
+    /// Returns the files that `patterns` match. Each pattern must match one, and none matches what the stage
+    /// writes itself.
     pub fn matches(
         &self,
         patterns: &[impl AsRef<str>],
         workspace: &Workspace,
     ) -> Result<BTreeSet<StagePath>> {
-        let own =
-            self.declaration().also_writes.paths(&self.spec)?.into_iter().map(|path| workspace.locate(&path));
-        let (selection, folder) = (workspace.input_selection(&self.spec)?.skipping(own), &self.spec.folder);
+        let also_written = self.declaration().also_writes.paths(&self.spec)?;
+        let selection = workspace.input_selection(&self.spec)?;
+        let selection = selection.skipping(also_written.iter().map(|path| workspace.locate(path)));
+        let folder = &self.spec.folder;
         let mut paths = BTreeSet::new();
         for pattern in patterns {
-            for path in Pattern::new(pattern.as_ref())?.require(&workspace.locate(folder), &selection)? {
+            let pattern = Pattern::new(pattern.as_ref())?;
+            for path in pattern.require(&workspace.locate(folder), &selection)? {
                 paths.insert(folder.join(&path)?);
             }
         }
         Ok(paths)
     }
 
-    /// The device numbers of the GPUs that it uses, or requires something of.
-    pub fn gpus(&self, device: Option<Device>) -> Vec<u32> {
-        self.gpu_request(device).map(|request| gpu::numbers(&request, device)).unwrap_or_default()
+    /// Says whether the kind needs a GPU of its own accord, when the user asks for `device`.
+    pub fn needs_gpu(&self, device: Option<Device>) -> bool {
+        match self.declaration().gpu {
+            GpuUse::Never => false,
+            GpuUse::WithDevice => is_gpu(device),
+            GpuUse::Always => true,
+        }
     }
 
+    /// Returns the GPUs that the stage uses, or requires something of.
     pub fn gpu_request(&self, device: Option<Device>) -> Option<Gpus> {
+        match &self.spec.resources.gpus {
+            // `gpus = 0` overrides the kind's need, but neither a requirement nor the arithmetic's device.
+            Some(Gpus::Count(0)) => {}
+            Some(asked) => return Some(asked.clone()),
+            None if self.needs_gpu(device) => return Some(Gpus::Count(1)),
+            None => {}
+        }
         let is_required = self.requirements.gpu_idle || self.requirements.gpu_model.is_some();
-        let computes = self.declaration().computes && matches!(device, Some(Device::Cuda(_)));
-        let request = self.spec.resources.gpus.clone().or(self.needs_gpu(device).then_some(Gpus::Count(1)));
-        request
-            .filter(|request| *request != Gpus::Count(0))
-            .or((is_required || computes).then_some(Gpus::Count(1)))
+        let computes_on_gpu = self.declaration().computes && is_gpu(device);
+        (is_required || computes_on_gpu).then_some(Gpus::Count(1))
+    }
+
+    /// Returns the device numbers of the GPUs in [`Self::gpu_request`].
+    pub fn gpus(&self, device: Option<Device>) -> Vec<u32> {
+        match self.gpu_request(device) {
+            Some(request) => gpu::numbers(&request, device),
+            None => Vec::new(),
+        }
+    }
+}
+
+fn is_gpu(device: Option<Device>) -> bool {
+    matches!(device, Some(Device::Cuda(_)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::stage::testing::{job, spec};
+
+    #[test]
+    fn a_gpu_is_requested_only_if_it_is_asked_for_or_required() {
+        let mut job = job(spec(&[], &[]));
+        assert_eq!(job.gpu_request(Some(Device::Cuda(0))), None);
+
+        job.spec.resources.gpus = Some(Gpus::Count(2));
+        assert_eq!(job.gpu_request(None), Some(Gpus::Count(2)));
+
+        job.spec.resources.gpus = Some(Gpus::Count(0));
+        assert_eq!(job.gpu_request(None), None);
+
+        job.requirements.gpu_idle = true;
+        assert_eq!(job.gpu_request(None), Some(Gpus::Count(1)));
     }
 }

@@ -4,11 +4,8 @@ use ledger_schema::{body::Spec, canonical};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use super::{Context, Declaration};
-use crate::base::{
-    error::{Error, Result},
-    settings::Invalid,
-};
+use super::{Context, Declaration, ParamsError};
+use crate::base::{error::Result, settings::Invalid};
 
 /// The name of the kind that locks a protocol. The executor guards such stages itself.
 pub const LOCK: &str = "lock";
@@ -38,8 +35,9 @@ pub trait Params {
 
 impl<T: Serialize> Params for T {
     fn params(&self) -> Result<Map<String, Value>> {
-        // By way of canonical text, so that they equal what is read back from the log.
-        let text = canonical::respell(&serde_json::to_string(self).map_err(Error::bad_input)?);
-        serde_json::from_str(&text.map_err(Error::bad_input)?).map_err(Error::bad_input)
+        // The settings pass through canonical text, so that they equal what is read back from the log.
+        let text = serde_json::to_string(self).map_err(ParamsError::NotJson)?;
+        let canonical_text = canonical::respell(&text).map_err(ParamsError::NotCanonical)?;
+        Ok(serde_json::from_str(&canonical_text).map_err(ParamsError::NotJson)?)
     }
 }

@@ -1,84 +1,136 @@
 //! Tells what a stage wrote from what was lying there already.
 
-use ledger_schema::{
-    StagePath,
-    body::{Output, Spec},
-};
+use std::time::Duration;
+
+use ledger_schema::body::{Output, Spec};
 use rayon::prelude::*;
 
-use super::{Job, Products, Workspace};
+use super::{Job, Products, StageOutputError, Workspace, sides};
 use crate::{
     base::{
-        error::{Error, Result},
+        error::Result,
         notice,
         os::{files, signals},
         text,
     },
     formats::diff,
-    stage::sides,
     store::objects::{Scan, Scanner, Stamps},
 };
 
-/// How each output looked before the stage ran.
+/// The file metadata of each output before the stage ran, in the order of the spec.
 pub struct OldOutputs(Vec<Stamps>);
 
 impl OldOutputs {
-    pub fn note(Job { spec, kind, .. }: &Job, workspace: &Workspace) -> Result<Self> {
-        if kind.declaration().makes_links {
-            // A new link rightly leads to old files.
+    /// Notes what stands at the job's outputs, and waits until any write there would show.
+    pub fn note(job: &Job, workspace: &Workspace) -> Result<Self> {
+        // A new link rightly leads to old files.
+        if job.declaration().makes_links {
             return Ok(Self(Vec::new()));
         }
-        let selection = workspace.output_selection(spec)?;
-        let stamps =
-            spec.outputs.iter().map(|output| selection.stamps(&output.path, &workspace.locate(&output.path)));
-        let stamps = stamps.collect::<Result<Vec<_>>>()?;
+        let selection = workspace.output_selection(&job.spec)?;
+        let mut stamps = Vec::new();
+        for output in &job.spec.outputs {
+            stamps.push(selection.stamps(&output.path, &workspace.locate(&output.path))?);
+        }
         // Within one tick of the file system's clock, a rewrite could pass for no write at all.
-        let unsettled = stamps.iter().flat_map(Stamps::values).map(|stamp| stamp.settles_in()).max();
-        std::thread::sleep(unsettled.unwrap_or_default());
+        let longest_wait = stamps.iter().flat_map(Stamps::values).map(|stamp| stamp.settles_in()).max();
+        std::thread::sleep(longest_wait.unwrap_or(Duration::ZERO));
         Ok(Self(stamps))
     }
 
     /// Hashes the outputs, each of which must be there and be new.
     pub fn collect(self, spec: &Spec, workspace: &Workspace, scanner: Scanner<'_>) -> Result<Products> {
+        let leftovers = self.leftovers(spec, workspace, scanner)?;
+        if !leftovers.is_empty() {
+            let some = text::some_of(&leftovers, 5);
+            notice::warn(format_args!("these count as output, but are from before: {some}"));
+        }
+        let outputs =
+            spec.outputs.par_iter().map(|output| scan(output, workspace, scanner)).collect::<Result<_>>()?;
+        Ok(Products { outputs, leftovers })
+    }
+
+    /// Lists the old files in output folders that the stage did not touch. It fails if that is all of an output.
+    fn leftovers(self, spec: &Spec, workspace: &Workspace, scanner: Scanner<'_>) -> Result<Vec<String>> {
         let mut leftovers = Vec::new();
-        for (output, before) in spec.outputs.iter().zip(self.0).filter(|(_, before)| !before.is_empty()) {
-            let (path, place) = (&output.path, workspace.locate(&output.path));
+        for (output, before) in spec.outputs.iter().zip(self.0) {
+            if before.is_empty() {
+                continue;
+            }
+            let path = &output.path;
+            let place = workspace.locate(path);
             let after = scanner.selection.stamps(path, &place)?;
             // An empty folder holds nothing old, and a stage may well have nothing to put there.
             if after == before && !files::is_empty_folder(&place) {
-                return Err(Error::failed(format!("the stage did not write {path}: what is there is from before"))
-                    .old_hint("check the output's name; if the command skips finished work, delete the old output first"));
+                return Err(StageOutputError::Untouched { path: path.clone() }.into());
             }
-            let untouched = after
-                .iter()
-                .filter(|(name, stamp)| !name.as_bytes().is_empty() && before.get(name) == Some(stamp));
-            leftovers.extend(untouched.map(|(name, _)| format!("{path}/{name}")));
+            for (name, stamp) in &after {
+                let is_output_itself = name.as_bytes().is_empty();
+                if !is_output_itself && before.get(name) == Some(stamp) {
+                    leftovers.push(format!("{path}/{name}"));
+                }
+            }
         }
-        if !leftovers.is_empty() {
-            notice::warn(format_args!(
-                "these count as output, but are from before: {}",
-                text::some_of(&leftovers, 5)
-            ));
-        }
-        let outputs = spec.outputs.par_iter().map(|output| scan(output, workspace, scanner));
-        Ok(Products { outputs: outputs.collect::<Result<_>>()?, leftovers })
+        Ok(leftovers)
     }
 }
 
-/// Hashes an output, and also its content where its contract goes by that.
+/// Hashes the bytes of an output, and also its content if its contract compares that.
 pub fn scan(output: &Output, workspace: &Workspace, scanner: Scanner<'_>) -> Result<Scan> {
-    let (path, place) = (&output.path, workspace.locate(&output.path));
-    let mut scan = scanner.scan(path, &place)?.ok_or_else(|| unwritten(path))?;
+    let path = &output.path;
+    let place = workspace.locate(path);
+    let Some(mut scan) = scanner.scan(path, &place)? else {
+        return Err(StageOutputError::Unwritten { path: path.clone() }.into());
+    };
     if output.compare.looks_inside() {
         let content = diff::content_digest(&sides::scanned(&scan, &place), path.as_str(), &output.volatile);
+        // An interruption must not pass for a file whose content cannot be read.
         signals::check()?;
-        // The run's work is done, and must not be lost over this.
-        let warn = |error: &Error| notice::warn(format_args!("{path} has no content digest: {error}"));
-        scan.artifact.content = content.inspect_err(warn).ok();
+        scan.artifact.content = match content {
+            Ok(digest) => Some(digest),
+            // The run's work is done, and must not be lost over this.
+            Err(error) => {
+                notice::warn(format_args!("{path} has no content digest: {error}"));
+                None
+            }
+        };
     }
     Ok(scan)
 }
 
-pub fn unwritten(path: &StagePath) -> Error {
-    Error::failed(format!("the stage did not write {path}")).old_hint("check the output's name")
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        stage::testing::{TestProject, job, spec},
+        store::objects::Selection,
+    };
+
+    /// Collects the output `out` after `work` has run.
+    fn collect_after(project: &TestProject, work: impl FnOnce()) -> Result<Products> {
+        let job = job(spec(&[], &["out"]));
+        let old = OldOutputs::note(&job, &project.workspace)?;
+        work();
+        old.collect(&job.spec, &project.workspace, Scanner::new(&Selection::default()))
+    }
+
+    #[test]
+    fn an_output_that_is_missing_or_old_is_refused() {
+        let project = TestProject::new();
+        let error = collect_after(&project, || {}).err().unwrap();
+        assert!(matches!(error.fact(), Some(StageOutputError::Unwritten { .. })));
+
+        project.write("out", "old");
+        let error = collect_after(&project, || {}).err().unwrap();
+        assert!(matches!(error.fact(), Some(StageOutputError::Untouched { .. })));
+    }
+
+    #[test]
+    fn untouched_files_in_an_output_folder_are_leftovers() {
+        let project = TestProject::new();
+        project.write("out/kept", "old");
+        project.write("out/rewritten", "old");
+        let products = collect_after(&project, || project.write("out/rewritten", "new")).unwrap();
+        assert_eq!(products.leftovers, ["out/kept"]);
+    }
 }

@@ -1,4 +1,4 @@
-//! Holds the host against what a pipeline or stage requires.
+//! Checks that the host has what a pipeline or a stage requires.
 
 use std::path::{Path, PathBuf};
 
@@ -7,79 +7,144 @@ use ledger_schema::{
     StagePath,
     body::{PreflightChecked, Reading, Requirements},
 };
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::{
-    base::error::{Error, Result},
-    host::{environment, environment::gpu},
+    base::{
+        error::{ErrorKind, Fact, Result},
+        text,
+    },
+    host::environment::{self, gpu},
 };
 
-/// Takes every reading, or none if nothing is required. `gpus` are those that the work will use.
+/// The host does not meet some requirements.
+#[derive(Debug, thiserror::Error)]
+#[error("{}", readings.iter().map(describe).collect::<Vec<_>>().join("; "))]
+pub struct UnmetRequirements {
+    /// The readings that did not pass.
+    readings: Vec<Reading>,
+}
+
+impl Fact for UnmetRequirements {
+    fn kind(&self) -> ErrorKind {
+        ErrorKind::Unavailable
+    }
+}
+
+/// One requirement, before it is measured.
+struct HostDemand {
+    requirement: &'static str,
+    /// The path or GPU that the requirement is about.
+    of: Option<String>,
+    required: Value,
+}
+
+impl HostDemand {
+    fn measured(self, found: impl Into<Value>, passed: bool) -> Reading {
+        let reading =
+            Reading::builder().requirement(self.requirement).maybe_of(self.of).required(self.required);
+        reading.found(found.into()).passed(passed).build()
+    }
+
+    fn unreadable(self, problem: impl ToString) -> Reading {
+        let reading =
+            Reading::builder().requirement(self.requirement).maybe_of(self.of).required(self.required);
+        reading.problem(problem.to_string()).passed(false).build()
+    }
+}
+
+/// Measures all that is required, or returns `None` if nothing is. `gpus` are those that the work will use.
 pub fn read(
     required: &Requirements,
     gpus: &[u32],
     locate: impl Fn(&StagePath) -> PathBuf,
 ) -> Option<PreflightChecked> {
     let mut readings = Vec::new();
-    let mut note =
-        |requirement: &str, of: Option<String>, required: Value, found: Result<(Value, bool), String>| {
-            let reading = Reading::builder().requirement(requirement).maybe_of(of).required(required);
-            readings.push(match found {
-                Ok((found, passed)) => reading.found(found).passed(passed).build(),
-                Err(problem) => reading.problem(problem).passed(false).build(),
-            });
-        };
     if let Some(name) = &required.host {
-        let host = environment::host();
-        note("host", None, json!(name), Ok((json!(host), is_same_host(name, &host))));
+        readings.push(read_host(name));
     }
     for (path, &bytes) in &required.free_bytes {
-        let found = free_bytes(&locate(path)).map(|free| (json!(free), free >= bytes));
-        note("free_bytes", Some(path.to_string()), json!(bytes), found);
+        readings.push(read_free_bytes(path, &locate(path), bytes));
     }
     for &number in gpus {
-        let card = || gpu::find(number).map(|visible| visible.card).map_err(|error| error.message);
         if let Some(model) = &required.gpu_model {
-            let found = card().map(|card| (json!(card.name), has_words(&card.name, model)));
-            note("gpu_model", Some(format!("cuda:{number}")), json!(model), found);
+            readings.push(read_gpu_model(number, model));
         }
         if required.gpu_idle {
-            let found = card().and_then(gpu::processes).map(|busy| (json!(busy), busy.is_empty()));
-            note("gpu_idle", Some(format!("cuda:{number}")), json!(true), found);
+            readings.push(read_gpu_idle(number));
         }
+    }
+    if readings.is_empty() {
+        return None;
     }
     let passed = readings.iter().all(|reading| reading.passed);
-    (!readings.is_empty()).then(|| PreflightChecked::builder().passed(passed).readings(readings).build())
+    Some(PreflightChecked::builder().passed(passed).readings(readings).build())
 }
 
+fn read_host(required: &str) -> Reading {
+    let demand = HostDemand { requirement: "host", of: None, required: required.into() };
+    let host = environment::host();
+    demand.measured(host.as_str(), is_same_host(required, &host))
+}
+
+fn read_free_bytes(path: &StagePath, place: &Path, required: u64) -> Reading {
+    let demand =
+        HostDemand { requirement: "free_bytes", of: Some(path.to_string()), required: required.into() };
+    // A folder that is yet to be made will be on the file system of the one above it.
+    let existing = place.ancestors().find(|above| above.exists()).unwrap_or(place);
+    match rustix::fs::statvfs(existing) {
+        Ok(space) => {
+            let free_bytes = space.f_bavail.saturating_mul(space.f_frsize);
+            demand.measured(free_bytes, free_bytes >= required)
+        }
+        Err(error) => demand.unreadable(format!("it cannot be read: {error}")),
+    }
+}
+
+fn read_gpu_model(number: u32, model: &str) -> Reading {
+    let demand =
+        HostDemand { requirement: "gpu_model", of: Some(format!("cuda:{number}")), required: model.into() };
+    match gpu::find(number) {
+        Ok(gpu) => demand.measured(gpu.card.name.as_str(), has_words(&gpu.card.name, model)),
+        Err(error) => demand.unreadable(error),
+    }
+}
+
+fn read_gpu_idle(number: u32) -> Reading {
+    let demand =
+        HostDemand { requirement: "gpu_idle", of: Some(format!("cuda:{number}")), required: true.into() };
+    let card = match gpu::find(number) {
+        Ok(gpu) => gpu.card,
+        Err(error) => return demand.unreadable(error),
+    };
+    match gpu::processes(card) {
+        Ok(processes) => {
+            let is_idle = processes.is_empty();
+            demand.measured(processes, is_idle)
+        }
+        Err(problem) => demand.unreadable(problem),
+    }
+}
+
+/// Fails unless every reading has passed.
 pub fn judge(checked: &PreflightChecked) -> Result<()> {
-    let unmet = checked.readings.iter().filter(|reading| !reading.passed);
-    let unmet: Vec<_> = unmet.map(describe).collect();
-    if unmet.is_empty() {
+    let readings: Vec<_> = checked.readings.iter().filter(|reading| !reading.passed).cloned().collect();
+    if readings.is_empty() {
         return Ok(());
     }
-    Err(Error::unavailable(unmet.join("; "))
-        .old_hint("put that right, use another host, or change `require`"))
+    Err(UnmetRequirements { readings }.into())
 }
 
-/// For people.
+/// Says in words what was required, and what was found.
 pub fn describe(reading: &Reading) -> String {
-    fn spell(value: &Value) -> String {
-        match value {
-            Value::String(name) => name.clone(),
-            Value::Number(bytes) => HumanBytes(bytes.as_u64().unwrap_or_default()).to_string(),
-            Value::Array(items) if !items.is_empty() => {
-                crate::base::text::some_of(&Vec::from_iter(items.iter().map(spell)), 5)
-            }
-            _ => "none".to_owned(),
-        }
-    }
-    let (of, required) = (reading.of.as_deref().unwrap_or_default(), spell(&reading.required));
+    let of = reading.of.as_deref().unwrap_or_default();
+    let required = spell(&reading.required);
     let demand = match reading.requirement.as_str() {
         "host" => format!("the host's name must be {required}"),
         "free_bytes" => format!("free disk on {of} must be {required} or more"),
         "gpu_model" => format!("the model of {of} must be {required}"),
         "gpu_idle" => format!("compute processes on {of} must be none"),
+        // A later release may have recorded a requirement that this one does not know.
         other => format!("{other} {of} must be {required}"),
     };
     match &reading.found {
@@ -88,26 +153,36 @@ pub fn describe(reading: &Reading) -> String {
     }
 }
 
-/// A name with no domain stands for that host in any domain.
+/// Puts a value of a reading into words. Every number in a reading counts bytes.
+fn spell(value: &Value) -> String {
+    match value {
+        Value::String(name) => name.clone(),
+        Value::Number(bytes) => HumanBytes(bytes.as_u64().unwrap_or_default()).to_string(),
+        Value::Array(items) if !items.is_empty() => {
+            let spelled: Vec<_> = items.iter().map(spell).collect();
+            text::some_of(&spelled, 5)
+        }
+        _ => "none".to_owned(),
+    }
+}
+
+/// Compares host names. A required name with no domain stands for that host in any domain.
 fn is_same_host(required: &str, host: &str) -> bool {
-    host.eq_ignore_ascii_case(required)
-        || host.split('.').next().is_some_and(|short| short.eq_ignore_ascii_case(required))
+    let short_name = host.split('.').next().unwrap_or(host);
+    host.eq_ignore_ascii_case(required) || short_name.eq_ignore_ascii_case(required)
 }
 
-/// By whole words, so that an A100 does not pass for an A10.
+/// Says whether `name` has every word of `wanted`. Whole words count, so that an A100 does not pass for an A10.
 fn has_words(name: &str, wanted: &str) -> bool {
-    let words = |text: &str| {
-        let words = text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
-        words.map(str::to_lowercase).collect::<Vec<_>>()
-    };
-    words(wanted).iter().all(|word| words(name).contains(word))
+    let present = lowercase_words(name);
+    lowercase_words(wanted).iter().all(|word| present.contains(word))
 }
 
-/// A folder that is yet to be made will be on the file system of the one above it.
-fn free_bytes(path: &Path) -> Result<u64, String> {
-    let existing = path.ancestors().find(|above| above.exists()).unwrap_or(path);
-    let space = rustix::fs::statvfs(existing).map_err(|error| format!("it cannot be read: {error}"))?;
-    Ok(space.f_bavail.saturating_mul(space.f_frsize))
+fn lowercase_words(text: &str) -> Vec<String> {
+    text.split(|c: char| !c.is_alphanumeric())
+        .filter(|word| !word.is_empty())
+        .map(str::to_lowercase)
+        .collect()
 }
 
 #[cfg(test)]
@@ -116,10 +191,25 @@ mod tests {
 
     #[test]
     fn names_match_by_whole_parts() {
-        assert!(
-            has_words("NVIDIA A100-SXM4-80GB", "a100 80GB") && !has_words("NVIDIA A100-SXM4-80GB", "A10")
-        );
+        assert!(has_words("NVIDIA A100-SXM4-80GB", "a100 80GB"));
+        assert!(!has_words("NVIDIA A100-SXM4-80GB", "A10"));
         assert!(is_same_host("gpu1", "GPU1.lab.example"));
-        assert!(!is_same_host("gpu1", "gpu10") && !is_same_host("gpu1.lab.example", "gpu1.other.example"));
+        assert!(!is_same_host("gpu1", "gpu10"));
+        assert!(!is_same_host("gpu1.lab.example", "gpu1.other.example"));
+    }
+
+    #[test]
+    fn only_what_is_unmet_is_reported() {
+        let locate = |_: &StagePath| std::env::temp_dir().join("not/made/yet");
+        assert!(read(&Requirements::default(), &[0], locate).is_none());
+
+        let mut required = Requirements::default();
+        required.host = Some(environment::host());
+        required.free_bytes.insert(StagePath::project(), u64::MAX);
+        let checked = read(&required, &[], locate).unwrap();
+        assert!(!checked.passed);
+        let message = judge(&checked).unwrap_err().to_string();
+        assert!(message.starts_with("free disk on . must be 16.00 EiB or more, and is: "), "{message}");
+        assert!(!message.contains(';'));
     }
 }

@@ -7,26 +7,41 @@ use std::{
 
 use ledger_schema::body::Gpus;
 
-use super::{Context, logs};
+use super::{Context, StageProgramError, logs};
 use crate::{
-    base::{
-        error::{Error, Result},
-        os::signals,
-        text,
-    },
+    base::{error::Result, os::signals},
     host::{
         environment::gpu,
         runners::{
-            Echo, Usage, local,
-            local::{Ending, Invocation},
+            Echo, Usage,
+            local::{self, Ending, Invocation},
             worker::{Task, WorkerCall},
         },
     },
 };
 
+/// A shell exits with this code if it finds a program and cannot run it.
+pub(super) const EXIT_CANNOT_RUN: u8 = 126;
+/// A shell exits with this code if it cannot find a program.
+pub(super) const EXIT_NOT_FOUND: u8 = 127;
+
+/// The variables to set for a program. `None` unsets one.
+type VariableChanges = BTreeMap<String, Option<String>>;
+
+struct EndedProgram {
+    status: ExitStatus,
+    usage: Usage,
+}
+
+/// What came of a worker that was started. It has used time and memory even if its task failed.
+struct WorkerReply<T> {
+    answer: Result<T>,
+    usage: Usage,
+}
+
 impl Context<'_> {
-    /// Runs a command in the stage's folder, and in its image if it has one. Anything but a clean exit
-    /// is an error.
+    /// Runs a program with its arguments in the stage's folder, and in the stage's image if it has one. What it
+    /// prints goes into the stage's logs. Anything but a clean exit is an error.
     pub fn run(&mut self, argv: &[String]) -> Result<()> {
         let gpus = self.gpus_or(0)?;
         if self.execution.setup.image.is_some() {
@@ -34,136 +49,159 @@ impl Context<'_> {
         }
         let mut variables = self.spec().variables.clone();
         if self.spec().resources.gpus.is_some() {
+            // The command sees only the GPUs that it asked for, unless the user has set these variables.
             let ids: Vec<_> = gpus.iter().map(|gpu| gpu.id.as_str()).collect();
             variables.entry("CUDA_VISIBLE_DEVICES".to_owned()).or_insert(Some(ids.join(",")));
             variables.entry("CUDA_DEVICE_ORDER".to_owned()).or_insert(Some("PCI_BUS_ID".to_owned()));
         }
-        let (status, usage) = self.spawn(argv, &self.locate(&self.spec().folder), &variables)?;
-        self.account(usage);
+        let ended = self.spawn(argv, &self.locate(&self.spec().folder), &variables)?;
+        self.add_usage(ended.usage);
         self.check_running()?;
-        self.judge_exit(status)
+        self.check_exit(ended.status)
     }
 
-    /// The GPUs that the spec asks for, or else `count` of them.
+    /// Returns the GPUs that the spec asks for, or `count` of them if it does not say. It fails if this host
+    /// lacks one.
     pub fn gpus_or(&self, count: u32) -> Result<Vec<gpu::Visible>> {
         let request = self.spec().resources.gpus.clone().unwrap_or(Gpus::Count(count));
         gpu::numbers(&request, self.run_options().device).into_iter().map(gpu::find).collect()
     }
 
-    /// Has a worker do a task in the Docker engine, where what it uses is not the worker's.
+    /// Has a worker process do a task in the Docker engine, and returns its answer. The worker's own time and
+    /// memory are not recorded, since the engine does the work.
     pub fn delegate<T: Task>(&mut self, task: &T) -> Result<T::Answer> {
-        self.account(Usage::default());
-        self.call(task, &BTreeMap::new())?.0
+        // With an empty usage noted, the executor does not record that of this process in its place.
+        self.add_usage(Usage::default());
+        self.call_worker(task, &VariableChanges::new())?.answer
     }
 
-    /// Has a worker do a task itself, with these variables and the stage's.
+    /// Has a worker process do a task itself, and returns its answer. Use this for a library that may crash or
+    /// hang. The worker gets `variables`, and the stage's own override them.
     pub fn delegate_with<T: Task>(
         &mut self,
         task: &T,
         variables: Vec<(String, String)>,
     ) -> Result<T::Answer> {
-        let variables = variables.into_iter().map(|(name, value)| (name, Some(value)));
-        let (answer, usage) = self.call(task, &variables.chain(self.spec().variables.clone()).collect())?;
-        self.account(usage);
-        answer
+        let mut variables: VariableChanges =
+            variables.into_iter().map(|(name, value)| (name, Some(value))).collect();
+        variables.extend(self.spec().variables.clone());
+        let reply = self.call_worker(task, &variables)?;
+        self.add_usage(reply.usage);
+        reply.answer
     }
 
-    /// Gives what `work` printed too: its stdout and then its stderr, with secrets masked.
+    /// Calls `work`, and returns its result with what the programs that it started have printed: their stdout
+    /// and then their stderr, with secrets masked.
     pub fn logged<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> Result<(T, Vec<u8>)> {
         let mark = self.logs.mark();
         let result = work(self);
-        Ok((result, logs::since(&self.logs, mark, &self.execution.secrets)?))
+        let printed = logs::since(&self.logs, mark, &self.execution.secrets)?;
+        Ok((result, printed))
     }
 
-    /// Fails once the stage's time is up, or we are asked to stop.
+    /// Fails if a program has run into the stage's timeout, or this process was asked to stop. A kind that
+    /// goes on after a failed program calls this first, to tell such an end from the program's own failure.
     pub fn check_running(&self) -> Result<()> {
-        let limit = self.spec().timeout_ms.filter(|_| self.timed_out).map(text::duration);
-        limit.map_or(Ok(()), |limit| {
-            Err(Error::failed(format!("the stage ran past its timeout of {limit}")))
-        })?;
-        if self.status.is_some() { Ok(()) } else { signals::check() }
+        if self.timed_out
+            && let Some(timeout_ms) = self.spec().timeout_ms
+        {
+            return Err(StageProgramError::TimedOut { timeout_ms }.into());
+        }
+        // A command that failed is reported by how it ended, even if a signal to this process was the reason.
+        if self.failed_status.is_some() {
+            return Ok(());
+        }
+        signals::check()
     }
 
-    fn call<T: Task>(
+    fn call_worker<T: Task>(
         &mut self,
         task: &T,
-        variables: &BTreeMap<String, Option<String>>,
-    ) -> Result<(Result<T::Answer>, Usage)> {
+        variables: &VariableChanges,
+    ) -> Result<WorkerReply<T::Answer>> {
         let call = WorkerCall::new(task)?;
-        // An empty entry in LD_LIBRARY_PATH means the working folder, which in a replay has another's files.
-        let (status, usage) = self.spawn(&call.argv::<T>(), Path::new("/"), variables)?;
-        self.status = None;
-        let crashed =
-            || Err(Error::failed(format!("the worker for the task `{}` {}", T::NAME, ending(status))));
-        Ok((self.check_running().and_then(|()| call.answer::<T>().unwrap_or_else(crashed)), usage))
+        // The worker starts in `/`, because an empty entry in LD_LIBRARY_PATH means the working folder, which
+        // in a replay has someone else's files.
+        let ended = self.spawn(&call.argv::<T>(), Path::new("/"), variables)?;
+        // A worker is not the user's command, so its exit status is not the stage's.
+        self.failed_status = None;
+        let answer = self.worker_answer::<T>(call, ended.status);
+        Ok(WorkerReply { answer, usage: ended.usage })
     }
 
-    fn spawn(
-        &mut self,
-        argv: &[String],
-        folder: &Path,
-        variables: &BTreeMap<String, Option<String>>,
-    ) -> Result<(ExitStatus, Usage)> {
+    fn worker_answer<T: Task>(&self, call: WorkerCall, status: ExitStatus) -> Result<T::Answer> {
+        self.check_running()?;
+        match call.answer::<T>() {
+            Some(answer) => answer,
+            None => Err(StageProgramError::WorkerCrashed { task: T::NAME, status }.into()),
+        }
+    }
+
+    /// Runs a program on this host, for at most the time that the stage has left.
+    fn spawn(&mut self, argv: &[String], folder: &Path, variables: &VariableChanges) -> Result<EndedProgram> {
         let execution = self.execution;
-        let masked;
+        let show_masked;
         let echo = match self.echo {
             Echo::Lines(show) => {
-                masked = move |line: &str| show(&execution.secrets.masked(line));
-                Echo::Lines(&masked)
+                show_masked = move |line: &str| show(&execution.secrets.masked(line));
+                Echo::Lines(&show_masked)
             }
-            streams => streams,
+            Echo::Streams => Echo::Streams,
         };
-        let timeout =
+        let time_left =
             self.spec().timeout_ms.map(|ms| Duration::from_millis(ms).saturating_sub(self.began.elapsed()));
-
         let invocation = Invocation {
             argv,
             folder,
             variables,
-            timeout,
+            timeout: time_left,
             launch: self.launch,
             echo,
             scratch: execution.objects.scratch(),
         };
-        let ending = local::run(&invocation, &mut self.logs)?;
-        self.timed_out |= matches!(ending, Ending::TimedOut(_));
-        match ending {
-            Ending::Ended(reaped) | Ending::TimedOut(reaped) => {
-                self.status = Some(reaped.status).filter(|status| !status.success() && !self.timed_out);
-                Ok((
-                    reaped.status,
-                    Usage { cpu_ms: Some(reaped.cpu_ms), peak_memory_bytes: Some(reaped.peak_memory_bytes) },
-                ))
+
+        let reaped = match local::run(&invocation, &mut self.logs)? {
+            Ending::Ended(reaped) => reaped,
+            Ending::TimedOut(reaped) => {
+                self.timed_out = true;
+                reaped
             }
-            Ending::Unstarted(error) => {
-                self.status = Some(ExitStatus::from_raw(
-                    if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 } << 8,
-                ));
-                Err(Error::unavailable(format!("cannot run {}: {error}", argv[0])).old_hint(
-                    match argv[0].contains(' ') {
-                        true => "to use a shell's syntax, wrap the command in sh -c '…'",
-                        false => "check its name, its mode and PATH",
-                    },
-                ))
+            Ending::Unstarted(source) => {
+                let is_missing = source.kind() == io::ErrorKind::NotFound;
+                let code = if is_missing { EXIT_NOT_FOUND } else { EXIT_CANNOT_RUN };
+                self.failed_status = Some(exited_with(code));
+                return Err(StageProgramError::CannotStart { program: argv[0].clone(), source }.into());
             }
-        }
+        };
+        // After a timeout, the status only shows that the program was killed.
+        let has_failed = !reaped.status.success() && !self.timed_out;
+        self.failed_status = has_failed.then_some(reaped.status);
+        let usage = Usage { cpu_ms: Some(reaped.cpu_ms), peak_memory_bytes: Some(reaped.peak_memory_bytes) };
+        Ok(EndedProgram { status: reaped.status, usage })
     }
 
-    pub(super) fn account(&mut self, more: Usage) {
+    /// Counts what one more program used. Programs run one after another, so times add up and memory does not.
+    pub(super) fn add_usage(&mut self, more: Usage) {
         let usage = self.usage.get_or_insert_default();
-        usage.cpu_ms = [usage.cpu_ms, more.cpu_ms].into_iter().flatten().reduce(u64::saturating_add);
+        if let Some(more_ms) = more.cpu_ms {
+            usage.cpu_ms = Some(usage.cpu_ms.unwrap_or(0).saturating_add(more_ms));
+        }
         usage.peak_memory_bytes = usage.peak_memory_bytes.max(more.peak_memory_bytes);
     }
 
-    pub(super) fn judge_exit(&mut self, status: ExitStatus) -> Result<()> {
-        self.status = Some(status).filter(|status| !status.success());
-        if status.success() { Ok(()) } else { Err(Error::failed(format!("the command {}", ending(status)))) }
+    /// Notes how a command ended, and fails unless it succeeded.
+    pub(super) fn check_exit(&mut self, status: ExitStatus) -> Result<()> {
+        if status.success() {
+            self.failed_status = None;
+            return Ok(());
+        }
+        self.failed_status = Some(status);
+        Err(StageProgramError::Failed { status }.into())
     }
 }
 
-fn ending(status: ExitStatus) -> String {
-    match status.code() {
-        Some(code) => format!("exited with code {code}"),
-        None => format!("was ended by {}", signals::name(status.signal().unwrap_or_default())),
-    }
+/// Returns the status of a program that exited with `code`.
+pub(super) fn exited_with(code: u8) -> ExitStatus {
+    // A wait status has the exit code in its second byte.
+    ExitStatus::from_raw(i32::from(code) << 8)
 }

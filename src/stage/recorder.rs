@@ -9,16 +9,17 @@ use ledger_schema::{
     Body, StagePath,
     body::{Evidence, ImageResolved, SourceAcquired, StageFailed, StageFinished, StageStarted},
 };
-
 use stagelog_replay::{history::Success, protocol};
+use tempfile::TempDir;
 
 use super::{
-    Execution, Failure, Job, Outcome, Products, Purpose, ReadSpec, Recording, RunOptions, RunSetup,
-    Workspace, displaced::Displaced, locks::Guard, preflight,
+    Execution, Failure, Job, Outputs, Products, Purpose, ReadSpec, Recording, RunOptions, RunSetup,
+    StageInputError, Workspace, displaced::Displaced, locks::ProtocolGuard, preflight,
+    recording::StartingPoint,
 };
 use crate::{
     base::{
-        error::{Doing as _, Error, Result},
+        error::{Doing as _, Result},
         hashing, notice,
         os::files,
         text,
@@ -27,13 +28,13 @@ use crate::{
         docker,
         runners::{Echo, Launch, trace},
     },
-    stage::Outputs,
     store::{
         ledger::{Ledger, Reservation, Writer},
-        objects::Secrets,
+        objects::{Objects, Secrets},
     },
 };
 
+/// Runs stages in the user's project, and appends their records.
 pub struct Recorder<'a> {
     pub writer: &'a Writer<'a>,
     pub workspace: &'a Workspace,
@@ -50,147 +51,140 @@ pub enum Recorded {
 
 impl Recorder<'_> {
     /// Waits until what the job writes is this process's alone.
-    pub fn claim(&self, job: &Job) -> Result<Reservation> {
-        self.writer.ledger().claim(self.writer.run(), job.places())
+    pub fn reserve(&self, job: &Job) -> Result<Reservation> {
+        self.writer.ledger().claim(self.writer.run(), job.written_paths())
     }
 
-    /// Runs the job. An error means that the ledger could not take its record.
-    pub fn record(&self, job: &Job, _: &Reservation, echo: Echo<'_>) -> Result<Recorded> {
-        let recording = Recording { writer: self.writer, stage: &job.name };
-        let mut displaced = Displaced::default();
+    /// Runs the job, for which the caller holds the result of [`Self::reserve`]. A stage's failure is recorded,
+    /// and returned as [`Recorded::Failed`]. An error means that the ledger could not take the record.
+    pub fn record(&self, job: &Job, _reservation: &Reservation, echo: Echo<'_>) -> Result<Recorded> {
         self.withdraw_verdict(job)?;
-        let (locks, last) = recording.circumstances()?;
-        let guard =
-            Guard { job, recording: &recording, workspace: self.workspace, locks, read_spec: self.read_spec };
-        let checked = guard.admit(self.run_options.relock).and_then(|()| self.check_host(job, &recording));
-        let image = match checked.and_then(|()| self.image(job)) {
+        let recording = Recording { writer: self.writer, stage: &job.name };
+        let StartingPoint { locks, last_run } = recording.starting_point()?;
+        let guard = ProtocolGuard {
+            job,
+            recording: &recording,
+            workspace: self.workspace,
+            locks,
+            read_spec: self.read_spec,
+        };
+        let image = match self.admit(job, &guard, &recording) {
             Ok(image) => image,
-            Err(error) => return fail(&recording, error.into(), Vec::new(), None),
+            Err(error) => return record_failure(&recording, error.into(), Vec::new(), None),
         };
-        let mut prepare = || {
-            if job.pipeline.is_some() {
-                self.clear_the_way(job, &recording, last.as_ref(), &mut displaced)?;
-            }
-            let secrets = Secrets::from_environment(&job.spec.secrets, Some(&self.writer.key().path))?;
-            let setup = RunSetup {
-                purpose: Purpose::Record(&recording),
-                run_options: self.run_options,
-                image: image.as_ref(),
-                trusted_project: Some(self.workspace.root()),
-            };
-            Execution::prepare(job, self.workspace, self.writer.ledger().objects(), secrets, setup)
-        };
-        let execution = match prepare() {
+
+        // Every return before `discard` drops this, which puts the last run's outputs back.
+        let mut displaced = Displaced::default();
+        let execution = match self.prepare(job, &recording, image.as_ref(), last_run.as_ref(), &mut displaced)
+        {
             Ok(execution) => execution,
-            Err(error) => return fail(&recording, error.into(), Vec::new(), None),
+            Err(error) => return record_failure(&recording, error.into(), Vec::new(), None),
         };
-        if let loose @ [_, ..] = execution.loose_links().as_slice() {
-            let (name, loose) = (&job.name, text::some_of(loose, 3));
-            notice::warn(format_args!(
-                "{name} has links to what is not its input, and so is not recorded: {loose}"
-            ));
-        }
+        warn_of_loose_links(&execution);
 
-        let scratch = job.trace.as_ref().map(|_| self.writer.ledger().objects().temporary()).transpose()?;
-        let trace = scratch.as_ref().map(|scratch| trace::Plan {
-            roots: vec![self.workspace.root().into()],
-            folder: scratch.path().into(),
-        });
-        let launch = Launch { umask: job.umask, trace, ..Launch::default() };
-        let mut environment = execution.environment(&launch);
-        environment.piped_stdin = matches!(echo, Echo::Streams) && image.is_none() && stdin_has_data();
-        let started = StageStarted::builder()
-            .spec(job.spec.clone())
-            .inputs(execution.inputs().iter().map(|input| input.artifact.clone()).collect())
-            .maybe_image(image.clone())
-            .requirements(job.requirements.clone())
-            .folders(execution.folders())
-            .environment(environment)
-            .maybe_pipeline(job.pipeline.clone())
-            .pinned_umask(job.umask.is_some())
-            .maybe_trace(job.trace.clone())
-            .slurm(job.slurm.clone())
-            .build();
-        guard.watch(execution.inputs())?;
-        if job.spec.lock.is_some() || protocol::downloads(&job.spec) {
-            // The lock may be younger than this process's chain.
-            self.writer.end_chain();
+        let recorded = self.execute(&execution, &guard, last_run.as_ref(), echo)?;
+        // The new outputs are durably recorded, so the old ones may go.
+        if !matches!(recorded, Recorded::Failed(_)) {
+            displaced.discard();
         }
-        recording.announce(&started, last.as_ref())?;
-
-        let Outcome { result, mut reports, evidence, reused } = execution.run(&launch, echo);
-        let complete = |mut products: Products| {
-            if let Some((terms, plan)) = job.trace.as_ref().zip(launch.trace.as_ref()) {
-                let found = execution.complete(started, terms, &plan.read()?)?;
-                guard.watch(&found.inputs)?;
-                recording.announce(&found.started, last.as_ref().filter(|_| job.spec.outputs.is_empty()))?;
-                products.outputs.extend(found.outputs);
-            }
-            Ok::<_, Error>(products)
-        };
-        let products = match result.and_then(|products| Ok(complete(products)?)) {
-            Ok(products) => products,
-            Err(failure) => return fail(&recording, failure, reports, Some(evidence)),
-        };
-        let outputs = products.outputs.into_iter().map(|output| output.artifact).collect();
-        let finished = StageFinished::builder().outputs(outputs).leftovers(products.leftovers);
-        reports.push(finished.evidence(evidence.clone()).build().into());
-        recording.append(reports)?;
-        displaced.discard();
-        Ok(if reused { Recorded::Reused(evidence) } else { Recorded::Ran(evidence) })
+        Ok(recorded)
     }
 
-    /// An earlier PASS must not be taken for that of a run which fails, or is blocked.
+    /// Takes away the output of a stage that gives a verdict. An earlier pass must not be taken for that of a
+    /// run which fails, or is blocked.
     pub fn withdraw_verdict(&self, job: &Job) -> Result<()> {
         if !job.declaration().gives_verdict {
             return Ok(());
         }
-        let places = job
-            .spec
-            .outputs
-            .iter()
-            .filter_map(|output| self.workspace.locate(&output.path).canonicalize().ok());
-        for place in places.filter(|place| place.is_file()) {
-            if self.writer.ledger().objects().has(&hashing::hash_file(&place)?) {
+        for output in &job.spec.outputs {
+            // If the output is a link of the user's, the link stays and its target goes.
+            let Ok(place) = self.workspace.locate(&output.path).canonicalize() else { continue };
+            if !place.is_file() {
+                continue;
+            }
+            if self.objects().has(&hashing::hash_file(&place)?) {
+                // The store has these bytes, so nothing is lost.
                 fs::remove_file(&place).doing("remove", &place)?;
             } else {
+                // The user may have written or edited this file.
                 files::shelve(&place, self.workspace.shelf())?;
             }
         }
         Ok(())
     }
 
+    fn objects(&self) -> &Objects {
+        self.writer.ledger().objects()
+    }
+
+    /// Makes the checks that come before any output is moved, and returns the image that the stage will run in.
+    fn admit(
+        &self,
+        job: &Job,
+        guard: &ProtocolGuard<'_>,
+        recording: &Recording<'_>,
+    ) -> Result<Option<ImageResolved>> {
+        guard.admit(self.run_options.relock)?;
+        self.check_host(job, recording)?;
+        self.image(job)
+    }
+
+    /// Records how the host measures up to the stage's requirements, and fails if it falls short.
     fn check_host(&self, job: &Job, recording: &Recording<'_>) -> Result<()> {
-        let Some(checked) = preflight::read(&job.requirements, &job.gpus(self.run_options.device), |path| {
-            self.workspace.locate(path)
-        }) else {
-            return Ok(());
-        };
+        let gpus = job.gpus(self.run_options.device);
+        let checked = preflight::read(&job.requirements, &gpus, |path| self.workspace.locate(path));
+        let Some(checked) = checked else { return Ok(()) };
         recording.append(vec![checked.clone().into()])?;
         preflight::judge(&checked)
     }
 
-    /// A command that is recorded by itself may also name a reference, which is resolved now.
     fn image(&self, job: &Job) -> Result<Option<ImageResolved>> {
         let Some(name) = &job.spec.image else { return Ok(None) };
-        match pinned_image(name, self.writer.ledger())? {
-            None if job.pipeline.is_none() => docker::Engine::connect()?.require(name).map(Some),
-            None => Err(Error::unavailable(format!("the stage {name} has given no image"))),
-            image => Ok(image),
+        if let Some(image) = pinned_image(name, self.writer.ledger())? {
+            return Ok(Some(image));
         }
+        if job.pipeline.is_some() {
+            return Err(StageInputError::ImageNotGiven { stage: name.clone() }.into());
+        }
+        // A command that is recorded by itself may also name a reference that the Docker engine has.
+        Ok(Some(docker::Engine::connect()?.require(name)?))
     }
 
-    /// A pipeline's stage starts with folders for its outputs, and without its last outputs.
-    fn clear_the_way(
-        &self,
-        job: &Job,
-        recording: &Recording<'_>,
-        last: Option<&Success>,
+    /// Clears the way for the outputs, and hashes and stores the inputs.
+    fn prepare<'e>(
+        &'e self,
+        job: &'e Job,
+        recording: &'e Recording<'e>,
+        image: Option<&'e ImageResolved>,
+        last_run: Option<&Success>,
         displaced: &mut Displaced,
-    ) -> Result<()> {
+    ) -> Result<Execution<'e>> {
+        // A command that is recorded by itself finds the project as the user left it.
+        if job.pipeline.is_some() {
+            self.make_output_folders(job, recording)?;
+            // A stage with a candidate decides itself whether to keep the one that is there.
+            if let Some(last_run) = last_run
+                && job.declaration().outputs != Outputs::Candidate
+            {
+                displaced.take(&job.spec, last_run, self.workspace, self.objects())?;
+            }
+        }
+        let secrets = Secrets::from_environment(&job.spec.secrets, Some(&self.writer.key().path))?;
+        let setup = RunSetup {
+            purpose: Purpose::Record(recording),
+            run_options: self.run_options,
+            image,
+            trusted_project: Some(self.workspace.root()),
+        };
+        Execution::prepare(job, self.workspace, self.objects(), secrets, setup)
+    }
+
+    /// Makes the folder of each output, and removes a link that `acquire` left at an output.
+    fn make_output_folders(&self, job: &Job, recording: &Recording<'_>) -> Result<()> {
         for output in &job.spec.outputs {
             let place = self.workspace.locate(&output.path);
-            // Writing through it would change the data set that it was made to spare.
+            // Writing through such a link would change the data set that it leads to. Any other link is the
+            // user's, and stays.
             if place.is_symlink()
                 && !job.declaration().makes_links
                 && is_linked_source(&output.path, recording)?
@@ -198,31 +192,145 @@ impl Recorder<'_> {
                 fs::remove_file(&place).doing("remove", &place)?;
             }
             let folder = files::parent(&place);
-            job.umask.map_or_else(
-                || files::create_folder(folder),
-                |umask| files::create_folder_under(folder, umask),
-            )?;
+            match job.umask {
+                Some(umask) => files::create_folder_under(folder, umask)?,
+                None => files::create_folder(folder)?,
+            }
         }
-        let last = last.filter(|_| job.declaration().outputs != Outputs::Candidate);
-        last.map_or(Ok(()), |last| {
-            displaced.take(&job.spec, last, self.workspace, self.writer.ledger().objects())
-        })
+        Ok(())
+    }
+
+    /// Appends the start of the run, runs the stage, and appends its end.
+    fn execute(
+        &self,
+        execution: &Execution<'_>,
+        guard: &ProtocolGuard<'_>,
+        last_run: Option<&Success>,
+        echo: Echo<'_>,
+    ) -> Result<Recorded> {
+        let job = execution.job;
+        let recording = guard.recording;
+        let trace_folder = if job.trace.is_some() { Some(self.objects().temporary()?) } else { None };
+        let launch = self.launch(job, trace_folder.as_ref());
+
+        let started = started_event(execution, &launch, echo);
+        guard.report_changes_in(execution.inputs())?;
+        if job.spec.lock.is_some() || protocol::downloads(&job.spec) {
+            // The lock may be younger than this process's chain.
+            self.writer.end_chain();
+        }
+        recording.announce(&started, last_run)?;
+
+        let outcome = execution.run(&launch, echo);
+        let mut reports = outcome.reports;
+        let evidence = outcome.evidence;
+        let mut products = match outcome.result {
+            Ok(products) => products,
+            Err(failure) => return record_failure(recording, failure, reports, Some(evidence)),
+        };
+        if let Err(error) = add_traced_files(execution, guard, &launch, started, last_run, &mut products) {
+            return record_failure(recording, error.into(), reports, Some(evidence));
+        }
+
+        let finished = StageFinished::builder()
+            .outputs(products.outputs.into_iter().map(|output| output.artifact).collect())
+            .leftovers(products.leftovers)
+            .evidence(evidence.clone())
+            .build();
+        reports.push(finished.into());
+        recording.append(reports)?;
+        Ok(if outcome.reused { Recorded::Reused(evidence) } else { Recorded::Ran(evidence) })
+    }
+
+    /// Says how to start the job's command. It is traced if there is a folder for the trace.
+    fn launch(&self, job: &Job, trace_folder: Option<&TempDir>) -> Launch {
+        let trace = trace_folder.map(|folder| trace::Plan {
+            roots: vec![self.workspace.root().into()],
+            folder: folder.path().into(),
+        });
+        Launch { umask: job.umask, trace, ..Launch::default() }
     }
 }
 
-fn is_linked_source(path: &StagePath, recording: &Recording<'_>) -> Result<bool> {
-    let mut sources =
-        recording.last_runs()?.filter_map(|run| run.reported::<SourceAcquired>(SourceAcquired::KIND).next());
-    Ok(sources.any(|source| source.linked && source.path == path.as_str()))
-}
-
-/// The image that the stage of this name last resolved or built.
+/// Returns the image that the stage of this name last resolved or built.
 pub fn pinned_image(stage: &str, ledger: &Ledger) -> Result<Option<ImageResolved>> {
     let Ok(name) = stage.parse() else { return Ok(None) };
-    Ok(ledger.locked(|locked| locked.stage(&name))?.and_then(|stage| stage.success?.image()))
+    let stage = ledger.locked(|locked| locked.stage(&name))?;
+    let last_run = stage.and_then(|stage| stage.success);
+    Ok(last_run.and_then(|run| run.image()))
 }
 
-fn fail(
+/// Says whether the last run of any stage acquired a source by putting a link at `path`.
+fn is_linked_source(path: &StagePath, recording: &Recording<'_>) -> Result<bool> {
+    for run in recording.last_runs()? {
+        let source = run.reported::<SourceAcquired>(SourceAcquired::KIND).next();
+        if source.is_some_and(|source| source.linked && source.path == path.as_str()) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+fn warn_of_loose_links(execution: &Execution<'_>) {
+    let links = execution.loose_links();
+    if !links.is_empty() {
+        notice::warn(format_args!(
+            "{} has links to what is not its input, and so is not recorded: {}",
+            execution.job.name,
+            text::some_of(&links, 3)
+        ));
+    }
+}
+
+fn started_event(execution: &Execution<'_>, launch: &Launch, echo: Echo<'_>) -> StageStarted {
+    let job = execution.job;
+    let image = execution.setup.image;
+    let mut environment = execution.environment(launch);
+    let inherits_stdin = matches!(echo, Echo::Streams) && image.is_none();
+    environment.piped_stdin = inherits_stdin && stdin_has_data();
+    StageStarted::builder()
+        .spec(job.spec.clone())
+        .inputs(execution.inputs().iter().map(|input| input.artifact.clone()).collect())
+        .maybe_image(image.cloned())
+        .requirements(job.requirements.clone())
+        .folders(execution.output_folders())
+        .environment(environment)
+        .maybe_pipeline(job.pipeline.clone())
+        .pinned_umask(job.umask.is_some())
+        .maybe_trace(job.trace.clone())
+        .slurm(job.slurm.clone())
+        .build()
+}
+
+fn stdin_has_data() -> bool {
+    let Ok(stdin) = fs::metadata("/proc/self/fd/0") else { return false };
+    stdin.is_file() || stdin.file_type().is_fifo()
+}
+
+/// If the command was traced, appends its start again with all that it used, and adds the outputs that were
+/// found to `products`.
+fn add_traced_files(
+    execution: &Execution<'_>,
+    guard: &ProtocolGuard<'_>,
+    launch: &Launch,
+    started: StageStarted,
+    last_run: Option<&Success>,
+    products: &mut Products,
+) -> Result<()> {
+    let job = execution.job;
+    let Some(terms) = &job.trace else { return Ok(()) };
+    let Some(plan) = &launch.trace else { return Ok(()) };
+    let found = execution.complete_from_trace(started, terms, &plan.read()?)?;
+    guard.report_changes_in(&found.inputs)?;
+    // The contracts of declared outputs were compared with the last run's at the first start.
+    let compared_run = if job.spec.outputs.is_empty() { last_run } else { None };
+    guard.recording.announce(&found.started, compared_run)?;
+    products.outputs.extend(found.outputs);
+    Ok(())
+}
+
+/// Appends what the stage reported, and then its failure.
+fn record_failure(
     recording: &Recording<'_>,
     failure: Failure,
     mut reports: Vec<Body>,
@@ -230,16 +338,12 @@ fn fail(
 ) -> Result<Recorded> {
     let failed = StageFailed::builder()
         .cause(failure.cause)
-        .message(&failure.error.message)
+        .message(failure.error.to_string())
         .maybe_exit_code(failure.status.and_then(|status| status.code()))
         .maybe_signal(failure.status.and_then(|status| status.signal()))
-        .maybe_evidence(evidence);
-    reports.push(failed.build().into());
+        .maybe_evidence(evidence)
+        .build();
+    reports.push(failed.into());
     recording.append(reports)?;
-    Ok(Recorded::Failed(failure.into()))
-}
-
-fn stdin_has_data() -> bool {
-    let stdin = fs::metadata("/proc/self/fd/0").map(|metadata| metadata.file_type());
-    stdin.is_ok_and(|kind| kind.is_file() || kind.is_fifo())
+    Ok(Recorded::Failed(Box::new(failure)))
 }

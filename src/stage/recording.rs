@@ -1,9 +1,9 @@
 //! What a stage may ask of the history while it is being recorded, and its way into the ledger.
 
 use ledger_schema::{
-    Body, Digest, Draft, Entry, ObjectRef, RunId, StageName,
+    Artifact, Body, Digest, Draft, Entry, ObjectRef, RunId, StageName,
     body::{EngineInstalled, SlurmJob, StageStarted},
-    manifest::{Manifest, Node},
+    manifest::Node,
 };
 use stagelog_replay::{
     benchmarks::{self, Compared},
@@ -14,121 +14,145 @@ use stagelog_replay::{
 };
 
 use crate::{
-    base::error::Result,
+    base::{error::Result, notice},
     store::{
-        ledger::{Locked, Writer},
+        ledger::{Ledger, Locked, Writer},
         objects::Objects,
     },
 };
 
+/// The ledger, as one run of one stage sees it.
 pub struct Recording<'a> {
     pub(super) writer: &'a Writer<'a>,
     pub(super) stage: &'a StageName,
 }
 
+/// What the ledger says just before a stage starts.
+pub(super) struct StartingPoint {
+    pub locks: Vec<Lock>,
+    /// The stage's last success.
+    pub last_run: Option<Success>,
+}
+
 impl Recording<'_> {
-    pub(super) fn append(&self, bodies: Vec<Body>) -> Result<()> {
-        self.writer.append(bodies.iter().map(|body| self.draft(body)).collect()).map(drop)
+    fn ledger(&self) -> &Ledger {
+        self.writer.ledger()
     }
 
     fn draft(&self, body: &Body) -> Draft {
         Draft::witnessed(body).about(self.stage.clone())
     }
 
-    /// Appends an event at once, and gives it as it was signed.
+    /// Appends events about this stage, side by side.
+    pub(super) fn append(&self, bodies: Vec<Body>) -> Result<()> {
+        self.writer.append(bodies.iter().map(|body| self.draft(body)).collect())?;
+        Ok(())
+    }
+
+    /// Appends the start of a run, after an event for each contract that is weaker than in `last_run`.
+    pub(super) fn announce(&self, started: &StageStarted, last_run: Option<&Success>) -> Result<()> {
+        let mut bodies = Vec::new();
+        if let Some(last_run) = last_run {
+            for loosened in contracts::loosened(&last_run.spec().outputs, &started.spec.outputs) {
+                notice::warn(&loosened);
+                bodies.push(loosened.into());
+            }
+        }
+        bodies.push(started.clone().into());
+        self.append(bodies)
+    }
+
+    /// Appends an event at once, and returns it as it was signed.
     pub fn sign(&self, body: impl Into<Body>) -> Result<Entry> {
         let index = self.writer.append(vec![self.draft(&body.into())])?.start;
-        self.writer.ledger().locked(|locked| Ok(locked.event(index)?.entry().clone()))
+        self.ledger().locked(|locked| Ok(locked.event(index)?.entry().clone()))
     }
 
     /// Appends what `report` makes of a source's standing. No other event can come between the two.
     pub fn report_source(&self, source: Digest, report: impl FnOnce(Standing) -> Body) -> Result<()> {
-        let derive = |locked: &Locked<'_>| {
+        self.writer.append_derived(|locked: &Locked<'_>| {
             let standing = protocol::standing(locked.state(), self.writer.run(), self.stage, source)?;
             Ok(vec![self.draft(&report(standing))])
-        };
-        self.writer.append_derived(derive).map(drop)
+        })?;
+        Ok(())
     }
 
-    /// The event that locked the protocol under which this stage's download began.
+    /// Returns the index of the event that locked the protocol under which this stage's download began.
     pub fn download_lock(&self) -> Result<Option<u64>> {
-        self.writer
-            .ledger()
+        self.ledger()
             .locked(|locked| Ok(protocol::download_lock(locked.state(), self.writer.run(), self.stage)?))
     }
 
-    /// The locks that stand, and the stage's last success.
-    pub(super) fn circumstances(&self) -> Result<(Vec<Lock>, Option<Success>)> {
-        self.writer.ledger().locked(|locked| {
-            Ok((protocol::locks(locked.state())?, locked.stage(self.stage)?.and_then(|stage| stage.success)))
+    pub(super) fn starting_point(&self) -> Result<StartingPoint> {
+        self.ledger().locked(|locked| {
+            let locks = protocol::locks(locked.state())?;
+            let last_run = locked.stage(self.stage)?.and_then(|stage| stage.success);
+            Ok(StartingPoint { locks, last_run })
         })
     }
 
-    /// Appends the start of a run, after an event for each contract that is weaker than in `last`.
-    pub(super) fn announce(&self, started: &StageStarted, last: Option<&Success>) -> Result<()> {
-        let loosened = last
-            .map(|last| contracts::loosened(&last.spec().outputs, &started.spec.outputs))
-            .unwrap_or_default();
-
-        loosened.iter().for_each(crate::base::notice::warn);
-        self.append(loosened.into_iter().map(Body::from).chain([started.clone().into()]).collect())
+    /// Returns the last success of every stage.
+    pub(super) fn last_runs(&self) -> Result<Vec<Success>> {
+        let stages = self.ledger().locked(|locked| locked.stages())?;
+        Ok(stages.into_iter().filter_map(|stage| stage.success).collect())
     }
 
-    /// Whether a file is or was in the store, or is in a folder that a stage last read or wrote without storing it.
-    pub fn has_had(&self, file: &ObjectRef) -> Result<bool> {
-        let objects = self.objects();
-        let unstored = self
-            .last_runs()?
-            .filter(|run| run.spec().no_store)
-            .flat_map(|run| [run.started.inputs, run.finished.outputs].concat());
-        let mut nodes = unstored
-            .filter_map(|folder| objects.describe(&folder).ok()?.manifest)
-            .flat_map(Manifest::into_values);
-        Ok(objects.has_had(file)
-            || nodes.any(|node| matches!(node, Node::File { digest, .. } if digest == file.digest)))
-    }
-
-    /// The last success of every stage.
-    pub(super) fn last_runs(&self) -> Result<impl Iterator<Item = Success>> {
-        Ok(self
-            .writer
-            .ledger()
-            .locked(|locked| locked.stages())?
-            .into_iter()
-            .filter_map(|stage| stage.success))
-    }
-
-    pub(super) fn last_run(&self) -> Result<Option<Success>> {
-        self.last_run_of(self.stage)
-    }
-
+    /// Returns the last success of one stage.
     pub(super) fn last_run_of(&self, name: &StageName) -> Result<Option<Success>> {
-        Ok(self.writer.ledger().locked(|locked| locked.stage(name))?.and_then(|stage| stage.success))
+        let stage = self.ledger().locked(|locked| locked.stage(name))?;
+        Ok(stage.and_then(|stage| stage.success))
     }
 
+    /// Returns the ledger's store.
     pub fn objects(&self) -> &Objects {
-        self.writer.ledger().objects()
+        self.ledger().objects()
     }
 
+    /// Says whether a file is or was in the store, or is in a folder that a stage last read or wrote without
+    /// storing it.
+    pub fn has_had(&self, file: &ObjectRef) -> Result<bool> {
+        let runs = self.last_runs()?;
+        if self.objects().has_had(file) {
+            return Ok(true);
+        }
+        for run in runs.iter().filter(|run| run.spec().no_store) {
+            let mut artifacts = run.started.inputs.iter().chain(&run.finished.outputs);
+            if artifacts.any(|artifact| self.manifest_lists(artifact, file.digest)) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Says whether `folder` is a folder whose stored manifest has a file with this digest.
+    fn manifest_lists(&self, folder: &Artifact, wanted: Digest) -> bool {
+        let Ok(scan) = self.objects().describe(folder) else { return false };
+        let Some(manifest) = scan.manifest else { return false };
+        manifest.into_values().any(|node| matches!(node, Node::File { digest, .. } if digest == wanted))
+    }
+
+    /// Returns the comparisons of the benchmark of this name, the oldest first.
     pub fn benchmark(&self, name: &str) -> Result<Vec<Compared>> {
-        self.writer.ledger().locked(|locked| Ok(benchmarks::history(locked.state(), name)?))
+        self.ledger().locked(|locked| Ok(benchmarks::history(locked.state(), name)?))
     }
 
+    /// Returns each run of a stage, the oldest first, with the Slurm job that it was part of.
     pub fn slurm_jobs(&self, stage: &StageName) -> Result<Vec<(RunId, Option<SlurmJob>)>> {
-        self.writer.ledger().slurm_jobs(stage)
+        self.ledger().slurm_jobs(stage)
     }
 
+    /// Returns the built models that a stage may reuse.
     pub fn models(&self) -> Result<Vec<Model>> {
-        let (mut models, size) = self
-            .writer
-            .ledger()
-            .locked(|locked| Ok((models::models(locked.state())?, locked.signed_size())))?;
-        // A reuse names its origin by index, which an event in a spool does not have yet.
-        models.retain(|model| model.origin < size);
-        Ok(models)
+        self.ledger().locked(|locked| {
+            let mut models = models::models(locked.state())?;
+            // A reuse names its origin by index, which an event in a spool does not have yet.
+            models.retain(|model| model.origin < locked.signed_size());
+            Ok(models)
+        })
     }
 
+    /// Returns the latest install of each version of an engine.
     pub fn installs(&self) -> Result<Vec<EngineInstalled>> {
-        self.writer.ledger().locked(|locked| Ok(models::installs(locked.state())?))
+        self.ledger().locked(|locked| Ok(models::installs(locked.state())?))
     }
 }

@@ -13,12 +13,12 @@ use crate::{
     store::objects::{Objects, Scan},
 };
 
-/// The file or folder that a scan found at `place`.
+/// Returns the file or folder that a scan found at `place`.
 pub fn scanned(scan: &Scan, place: &Path) -> Side {
     Side::at(place, scan.manifest.clone())
 }
 
-/// A recorded file or folder, as the store has it. Each object is rehashed before it is read.
+/// Returns a recorded file or folder, as the store has it. Each object is rehashed before it is read.
 pub fn stored(artifact: &Artifact, objects: &Objects) -> Result<Side> {
     let manifest = objects.describe(artifact)?.manifest;
     Ok(Side::in_store(Arc::new(objects.clone()), artifact.object(), manifest))

@@ -9,9 +9,10 @@ use std::{
 use ledger_schema::{Artifact, StagePath, body::Spec};
 use stagelog_replay::compare::Change;
 
+use super::StageOutputError;
 use crate::{
     base::{
-        error::{Doing as _, Error, Result},
+        error::{Doing as _, Result},
         os::files,
         project::Project,
     },
@@ -21,107 +22,154 @@ use crate::{
     },
 };
 
+/// Turns recorded paths into places on this host.
 pub struct Workspace {
-    /// What stands for `/`.
+    /// The folder that stands for `/`.
     base: PathBuf,
     /// The project's absolute path, below `base`.
     project: StagePath,
+    /// Where the project is on this host.
     root: PathBuf,
-    /// No part of any folder, whatever its name.
-    ledger: Vec<PathBuf>,
+    /// The ledger's folders. They are no part of any input or output, whatever their names.
+    ledger_folders: Vec<PathBuf>,
     shelf: PathBuf,
 }
 
 impl Workspace {
-    /// The user's own files.
+    /// Returns the workspace of the user's own files.
     pub fn live(project: &Project, ledger: &Ledger) -> Self {
         let mut workspace = Self::mirror(Path::new("/"), project.path().clone(), ledger.shelf());
-        workspace.ledger =
-            [ledger.folder(), ledger.own_folder()].into_iter().flat_map(Path::canonicalize).collect();
+        let folders = [ledger.folder(), ledger.own_folder()];
+        workspace.ledger_folders = folders.iter().filter_map(|folder| folder.canonicalize().ok()).collect();
         workspace
     }
 
-    /// The user's files, while someone else's ledger is replayed. Nothing is written there.
+    /// Returns the workspace of the user's files while someone else's ledger is replayed. Nothing is written
+    /// there, so it has no shelf.
     pub fn beside(project: &Project) -> Self {
         Self::mirror(Path::new("/"), project.path().clone(), PathBuf::new())
     }
 
-    /// A copy of part of a file system under `base`, in which the project had the path `project`.
-    /// Inputs outside the project keep their places relative to it.
+    /// Returns the workspace of a copy of part of a file system under `base`, in which the project had the path
+    /// `project`. Inputs outside the project keep their places relative to it.
     pub fn mirror(base: &Path, project: StagePath, shelf: PathBuf) -> Self {
         let mut workspace =
-            Self { base: base.to_owned(), project, root: PathBuf::new(), ledger: Vec::new(), shelf };
+            Self { base: base.to_owned(), project, root: PathBuf::new(), ledger_folders: Vec::new(), shelf };
         workspace.root = workspace.locate(&StagePath::project());
         workspace
     }
 
+    /// Returns where the project is on this host.
     pub fn root(&self) -> &Path {
         &self.root
     }
 
-    /// Where something that is in an output's way is put.
+    /// Returns the folder to which something that is in an output's way is moved.
     pub fn shelf(&self) -> &Path {
         &self.shelf
     }
 
-    /// The absolute path that `path` stands for.
+    /// Returns the absolute path that `path` stands for.
     pub fn absolute(&self, path: &StagePath) -> StagePath {
         self.project.join(path.as_str()).expect("a path joins")
     }
 
-    /// How `path` is recorded: from the project, if it lies in it.
+    /// Returns `path` as it is recorded: from the project, if it lies in it.
     pub fn name(&self, path: &StagePath) -> StagePath {
-        self.project
-            .path_to(&self.absolute(path))
-            .and_then(|inside| inside.parse().ok())
-            .unwrap_or_else(|| path.clone())
+        if let Some(inside) = self.project.path_to(&self.absolute(path))
+            && let Ok(name) = inside.parse()
+        {
+            return name;
+        }
+        path.clone()
     }
 
-    /// Where `path` is. No `..` can lead above the base.
+    /// Returns where `path` is on this host. No `..` can lead above the base.
     pub fn locate(&self, path: &StagePath) -> PathBuf {
         self.base.join(self.absolute(path).as_str().trim_start_matches('/'))
     }
 
-    /// In a mirror, keeps an output that is a link from leading to a live file.
+    /// In a mirror, keeps an output that is a link from leading to a live file. The link is pointed at the
+    /// mirror's copy of its target, and without such a copy it is refused.
     pub fn confine(&self, output: &StagePath) -> Result<()> {
         let place = self.locate(output);
-        if let Ok(target) = place.read_link()
-            && !target.starts_with(&self.base)
-            && let Ok(copy) = target.strip_prefix("/").map(|below| self.base.join(below))
-            && copy.exists()
+        // Behind another link, `place` could itself be a live file, which must not be replaced.
+        if let Some(copy) = self.mirrored_target(&place)
             && files::link_above(&self.base, &place).is_none()
         {
-            fs::remove_file(&place).and_then(|()| symlink(copy, &place)).doing("link", &place)?;
+            fs::remove_file(&place).doing("link", &place)?;
+            symlink(copy, &place).doing("link", &place)?;
         }
         match place.canonicalize() {
-            Ok(real) if !real.starts_with(&self.base) => Err(Error::unavailable(format!(
-                "the output {output} is a link to {}, a live file",
-                real.display()
-            ))
-            .old_hint("declare the link's target as an input")),
+            Ok(target) if !target.starts_with(&self.base) => {
+                Err(StageOutputError::LinkToLiveFile { path: output.clone(), target }.into())
+            }
             _ => Ok(()),
         }
     }
 
-    pub fn output_selection(&self, spec: &Spec) -> Result<Selection> {
-        Ok(Selection::excluding(&spec.exclude)?.skipping(self.ledger.clone()))
+    /// If `place` is a link to an absolute path outside the mirror, returns the mirror's copy of that path.
+    fn mirrored_target(&self, place: &Path) -> Option<PathBuf> {
+        let target = place.read_link().ok()?;
+        if target.starts_with(&self.base) {
+            return None;
+        }
+        let copy = self.base.join(target.strip_prefix("/").ok()?);
+        copy.exists().then_some(copy)
     }
 
-    /// A stage may write into a folder that it reads. Its outputs are then no part of that input.
+    /// Says which files of an output folder count.
+    pub fn output_selection(&self, spec: &Spec) -> Result<Selection> {
+        Ok(Selection::excluding(&spec.exclude)?.skipping(self.ledger_folders.clone()))
+    }
+
+    /// Says which files of an input folder count. A stage may write into a folder that it reads, and its outputs
+    /// are then no part of that input.
     pub fn input_selection(&self, spec: &Spec) -> Result<Selection> {
         let outputs = spec.outputs.iter().map(|output| self.locate(&output.path));
-        Ok(self
-            .output_selection(spec)?
-            .skipping(outputs)
-            .skipping_virtualenvs()
-            .obeying_dockerignore(spec.dockerignore))
+        let selection = self.output_selection(spec)?;
+        Ok(selection.skipping(outputs).skipping_virtualenvs().obeying_dockerignore(spec.dockerignore))
     }
 
-    /// How a recorded input or output of a stage differs from what is at its path now.
+    /// Returns how a recorded input or output of a stage differs from what is at its path.
     pub fn changes(&self, spec: &Spec, recorded: &Artifact, objects: &Objects) -> Result<Vec<Change>> {
         let is_output = spec.outputs.iter().any(|output| output.path == recorded.path);
-        let selection = if is_output { self.output_selection(spec) } else { self.input_selection(spec) }?;
-        let now = Scanner::new(&selection).scan(&recorded.path, &self.locate(&recorded.path))?;
-        Ok(Scan::changes(recorded, now.as_ref(), objects))
+        let selection = if is_output { self.output_selection(spec)? } else { self.input_selection(spec)? };
+        let present = Scanner::new(&selection).scan(&recorded.path, &self.locate(&recorded.path))?;
+        Ok(Scan::changes(recorded, present.as_ref(), objects))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::stage::testing::path;
+
+    #[test]
+    fn no_path_leads_out_of_a_mirror() {
+        let mirror = Workspace::mirror("/base".as_ref(), path("/home/lab"), PathBuf::new());
+        assert_eq!(mirror.locate(&path("../../../../etc")), Path::new("/base/etc"));
+        assert_eq!(mirror.locate(&path("/data")), Path::new("/base/data"));
+        assert_eq!(mirror.name(&path("/home/lab/a")), path("a"));
+        assert_eq!(mirror.name(&path("/data")), path("/data"));
+    }
+
+    #[test]
+    fn a_link_to_a_live_file_is_refused_unless_the_mirror_has_a_copy() {
+        let base = tempfile::tempdir().unwrap();
+        let live = tempfile::NamedTempFile::new().unwrap();
+        let mirror = Workspace::mirror(base.path(), path("/project"), PathBuf::new());
+        let output = mirror.locate(&path("out"));
+        fs::create_dir_all(mirror.root()).unwrap();
+        symlink(live.path(), &output).unwrap();
+
+        let error = mirror.confine(&path("out")).unwrap_err();
+        assert!(matches!(error.fact(), Some(StageOutputError::LinkToLiveFile { .. })));
+
+        let copy = mirror.locate(&path(live.path().to_str().unwrap()));
+        fs::create_dir_all(copy.parent().unwrap()).unwrap();
+        fs::write(&copy, "").unwrap();
+        mirror.confine(&path("out")).unwrap();
+        assert_eq!(output.read_link().unwrap(), copy);
     }
 }

@@ -1,1 +1,108 @@
 //! Hints for the errors of the layer `pipeline`.
+
+use super::closest;
+use crate::{
+    base::error::Hint,
+    kinds,
+    pipeline::{
+        CommandStageError, PipelineFileError, PipelineRunError, RetireError, StageDefinitionError,
+        StageOrderingError, StatusError, TableShape,
+    },
+};
+
+impl Hint for PipelineFileError {
+    fn hint(&self) -> Option<String> {
+        match self {
+            Self::Syntax { line, .. } if line.contains(['“', '”', '‘', '’', '\u{a0}']) => {
+                Some("an editor put curly quotes or a no-break space there; retype them".into())
+            }
+            Self::Syntax { line, .. } => Some(format!("that line is not valid TOML: {}", line.trim())),
+            Self::NoStages => Some(how_to_write(TableShape::Stage).into()),
+            Self::NotATable { expected, .. } => Some(how_to_write(*expected).into()),
+            Self::UnknownKey { key, known } => closest(key, known),
+            Self::UnknownKind { kind } => closest(kind, kinds::KINDS),
+            Self::MissingKey { .. } | Self::NoRunOrKind | Self::WrongType { .. } | Self::BadValue { .. } => {
+                None
+            }
+        }
+    }
+}
+
+fn how_to_write(table: TableShape) -> &'static str {
+    match table {
+        TableShape::Stage => "each stage is a table named [stage.NAME]",
+        TableShape::Require => r#"write it as require = { host = "gpu-07" }"#,
+        TableShape::FreeDisk => r#"write it as free_disk = { "." = "50 GiB" }"#,
+        TableShape::Slurm => r#"write it as slurm = { cpus = 8, memory = "32 GiB", time = "2h" }"#,
+    }
+}
+
+impl Hint for StageOrderingError {
+    fn hint(&self) -> Option<String> {
+        match self {
+            Self::SharedOutput { .. } => Some("give each stage outputs of its own".into()),
+            Self::UnknownAfter { name, known } => closest(name, known),
+            Self::NotALock { .. } => None,
+            Self::NotAnImage { name, known } => {
+                // A reference such as `python:3.12` is no slip in the name of a stage.
+                let is_reference = name.contains([':', '/']);
+                if is_reference || known.is_empty() {
+                    Some(format!("add a stage with kind = \"image\" and ref = {name:?}, and name that stage"))
+                } else {
+                    closest(name, known)
+                }
+            }
+            Self::Cycle { .. } => Some("a stage cannot read what it, or a stage after it, writes".into()),
+        }
+    }
+}
+
+impl Hint for StageDefinitionError {
+    fn hint(&self) -> Option<String> {
+        let hint = match self {
+            Self::OverlappingOutputs { .. } => "declare each file once",
+            Self::BadSecretName { .. } => "export its value",
+            Self::RecordedSecret { .. } => "declare it only as a secret",
+            Self::BadContract { .. } | Self::BadVariableName { .. } => return None,
+        };
+        Some(hint.into())
+    }
+}
+
+impl Hint for PipelineRunError {
+    fn hint(&self) -> Option<String> {
+        match self {
+            Self::UnknownStage { name, known, .. } => closest(name, known),
+            Self::NameTaken { .. } => Some(
+                "rename one of them, or give this folder a ledger of its own with `stagelog init`".into(),
+            ),
+            Self::ChangedSinceSubmitted { .. } => Some("run it again".into()),
+            Self::EarlierJobAtWork { job_id } => Some(format!("wait for that, or run `scancel {job_id}`")),
+        }
+    }
+}
+
+impl Hint for CommandStageError {
+    fn hint(&self) -> Option<String> {
+        match self {
+            Self::NoSuchOutput { .. } => Some("declare it with --out".into()),
+            Self::BadWording { .. } | Self::ComparedByBehaviour => None,
+        }
+    }
+}
+
+impl Hint for RetireError {
+    fn hint(&self) -> Option<String> {
+        match self {
+            Self::InPipeline { .. } => Some("remove it from that file, and run the pipeline".into()),
+        }
+    }
+}
+
+impl Hint for StatusError {
+    fn hint(&self) -> Option<String> {
+        match self {
+            Self::UnknownStage { name, known } => closest(name, known),
+        }
+    }
+}

@@ -1,1 +1,127 @@
 //! Hints for the errors of the layer `stage`.
+
+use super::closest;
+use crate::{
+    base::error::Hint,
+    stage::{
+        MaskedError, ParamsError, ProtocolLockError, StageInputError, StageOutputError, StageProgramError,
+        preflight::UnmetRequirements, restore::RestoreError,
+    },
+};
+
+impl Hint for StageInputError {
+    fn hint(&self) -> Option<String> {
+        match self {
+            Self::Missing { path, is_link } => Some(missing_input_hint(path.as_str(), *is_link).into()),
+            Self::Referred { referrer, .. } => Some(format!("{referrer} refers to it; put it there")),
+            Self::Changed { changes } => {
+                let is_pythons_cache =
+                    changes.first().is_some_and(|change| change.path.contains("__pycache__"));
+                if is_pythons_cache {
+                    Some(
+                        r#"add `exclude = ["__pycache__"]` to the stage, or pass --exclude __pycache__"#
+                            .into(),
+                    )
+                } else {
+                    Some("if the stage writes it, declare it as an output, or exclude it".into())
+                }
+            }
+            Self::TracedChanged { .. } => Some("wait until nothing else writes it, or exclude it".into()),
+            Self::SecretInSpec { name } => {
+                Some(format!("let the command read it from its environment, as in sh -c '… \"${name}\"'"))
+            }
+            Self::NoImage => Some("leave out `--on local`".into()),
+            Self::NotInSpec
+            | Self::Appeared { .. }
+            | Self::BehindLink { .. }
+            | Self::ImageNotGiven { .. } => None,
+        }
+    }
+}
+
+fn missing_input_hint(path: &str, is_link: bool) -> &'static str {
+    if is_link {
+        "it is a link that leads nowhere"
+    } else if path.split('/').any(|part| part.starts_with(['~', '$'])) {
+        "`~` and variables are not expanded; write the whole path"
+    } else if path.contains(['*', '?']) {
+        "patterns are not expanded; declare the folder, and exclude what does not belong"
+    } else {
+        "check its spelling, or declare the stage that writes it"
+    }
+}
+
+impl Hint for StageOutputError {
+    fn hint(&self) -> Option<String> {
+        let hint = match self {
+            Self::Unwritten { .. } => "check the output's name",
+            Self::Untouched { .. } => {
+                "check the output's name; if the command skips finished work, delete the old output first"
+            }
+            Self::LinkFromContainer { .. } => "write the file itself",
+            Self::LinkToLiveFile { .. } => "declare the link's target as an input",
+            Self::NotExactlyOne => return None,
+        };
+        Some(hint.into())
+    }
+}
+
+impl Hint for StageProgramError {
+    fn hint(&self) -> Option<String> {
+        let hint = match self {
+            Self::CannotStart { program, .. } if program.contains(' ') => {
+                "to use a shell's syntax, wrap the command in sh -c '…'"
+            }
+            Self::CannotStart { .. } => "check its name, its mode and PATH",
+            Self::CannotStartInImage { .. } => "check that the image has its program",
+            Self::OutOfMemory => "raise `memory`",
+            Self::Failed { .. } | Self::TimedOut { .. } | Self::WorkerCrashed { .. } => return None,
+        };
+        Some(hint.into())
+    }
+}
+
+impl Hint for ProtocolLockError {
+    fn hint(&self) -> Option<String> {
+        let hint = match self {
+            Self::Absent { name, known } => closest(name.as_str(), known)
+                .unwrap_or_else(|| format!("first run a stage {name} of the kind lock")),
+            Self::Broken { name, .. } => {
+                format!("put it back, or amend it on the record with `stagelog run --relock {name}`")
+            }
+            Self::Undelivered { .. } => "run `stagelog push` first".into(),
+        };
+        Some(hint)
+    }
+}
+
+impl Hint for ParamsError {
+    fn hint(&self) -> Option<String> {
+        match self {
+            Self::NotJson(_) | Self::NotCanonical(_) => None,
+        }
+    }
+}
+
+impl Hint for MaskedError {
+    fn hint(&self) -> Option<String> {
+        self.source.hint()
+    }
+}
+
+impl Hint for UnmetRequirements {
+    fn hint(&self) -> Option<String> {
+        Some("put that right, use another host, or change `require`".into())
+    }
+}
+
+impl Hint for RestoreError {
+    fn hint(&self) -> Option<String> {
+        match self {
+            Self::NoOutputs { .. } => Some("`stagelog run` does its work again".into()),
+            Self::UnknownSubject { subject, known } => closest(subject, known),
+            Self::BehindRecordedLink { .. } => None,
+            Self::NotStored => Some("run the stage again".into()),
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! Turns the trace of a command into inputs and outputs.
+
+mod notices;
+mod uses;
+
+use ledger_schema::{
+    StagePath,
+    body::{Output, StageStarted, Trace},
+};
+use rayon::prelude::*;
+
+pub use uses::is_private;
+
+use self::uses::{TracedFiles, TracedUses};
+use super::{Execution, StageInputError, outputs};
+use crate::{
+    base::error::Result,
+    host::runners::trace::Traced,
+    store::objects::{Scan, Scanner},
+};
+
+/// What a trace adds to what the user declared.
+pub struct TraceFindings {
+    /// The run's `stage.started`, as it would have been had all this been declared.
+    pub started: StageStarted,
+    pub inputs: Vec<Scan>,
+    pub outputs: Vec<Scan>,
+}
+
+impl Execution<'_> {
+    /// Hashes and stores what the command used and did not declare, and tells the user.
+    pub(super) fn complete_from_trace(
+        &self,
+        mut started: StageStarted,
+        terms: &Trace,
+        traced: &Traced,
+    ) -> Result<TraceFindings> {
+        let spec = &self.job.spec;
+        let uses = TracedUses::sort(traced, spec, self.workspace, &mut started.environment.toolchains)?;
+        let files = uses.undeclared_files()?;
+        notices::tell(&uses, &files, &traced.blind);
+
+        // Whoever declares outputs has chosen what counts, and the rest may be logs.
+        let new_outputs = if spec.outputs.is_empty() { written_outputs(&files, terms) } else { Vec::new() };
+        started.spec.outputs.extend(new_outputs.iter().cloned());
+
+        let batch = self.objects.batch();
+        // The new outputs are in this spec, and so are no part of any input folder.
+        let input_selection = self.workspace.input_selection(&started.spec)?;
+        let output_selection = self.workspace.output_selection(spec)?;
+        let input_scanner = self.scanner(&input_selection, &batch);
+        let output_scanner = self.scanner(&output_selection, &batch);
+        let inputs: Vec<Scan> = files
+            .read
+            .par_iter()
+            .map(|path| scan_as_read(path, &uses, input_scanner))
+            .collect::<Result<_>>()?;
+        let outputs = new_outputs
+            .par_iter()
+            .map(|output| outputs::scan(output, self.workspace, output_scanner))
+            .collect::<Result<_>>()?;
+        batch.commit()?;
+
+        started.folders.extend(uses.expected_folders(&files));
+        started.folders.sort();
+        started.folders.dedup();
+        started.spec.inputs.extend(files.read);
+        started.inputs.extend(inputs.iter().map(|input| input.artifact.clone()));
+        if let Some(trace) = &mut started.trace {
+            trace.complete = true;
+        }
+        Ok(TraceFindings { started, inputs, outputs })
+    }
+}
+
+/// Makes an output of each path that the command wrote, with the contract that the user gave for all.
+fn written_outputs(files: &TracedFiles, terms: &Trace) -> Vec<Output> {
+    let output = |path: &StagePath| {
+        Output::builder().path(path.clone()).compare(terms.compare).volatile(terms.volatile.clone()).build()
+    };
+    files.written.iter().map(output).collect()
+}
+
+fn scan_as_read(path: &StagePath, uses: &TracedUses<'_>, scanner: Scanner<'_>) -> Result<Scan> {
+    match scanner.scan(path, &uses.place_as_read(path))? {
+        Some(scan) => Ok(scan),
+        None => Err(StageInputError::TracedChanged { path: path.clone() }.into()),
+    }
+}
