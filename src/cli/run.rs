@@ -104,6 +104,7 @@ struct RunJobOutput {
     id: String,
     /// Why the job gave no answer: `node-lost`, `timed-out`, `cancelled`, `preempted`, `out-of-memory` or
     /// `no-answer`. It is null if the job answered.
+    #[serde(rename = "mishap")]
     #[schemars(with = "Option<String>")]
     job_failure: Option<JobFailure>,
 }
