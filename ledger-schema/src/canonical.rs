@@ -26,7 +26,7 @@ pub enum CanonicalError {
     Inexact(String),
 }
 
-/// Spells one of our own values.
+/// Writes a value as canonical JSON.
 ///
 /// # Panics
 /// If the value is not JSON: it holds a NaN, an infinity, or a map whose keys are not strings.
@@ -34,7 +34,7 @@ pub fn to_string(value: &impl Serialize) -> String {
     serde_json_canonicalizer::to_string(value).expect("the value is plain JSON")
 }
 
-/// Respells a user's JSON, and refuses it where that would lose something.
+/// Rewrites a user's JSON in canonical form. JSON whose meaning that would change is refused.
 pub fn respell(json: &str) -> Result<String, CanonicalError> {
     serde_json::from_str::<UniqueKeys>(json)?;
     if let Some(integer) = inexact_integer(json) {
@@ -43,19 +43,26 @@ pub fn respell(json: &str) -> Result<String, CanonicalError> {
     Ok(to_string(&serde_json::from_str::<serde_json::Value>(json)?))
 }
 
-/// Whether `json` is canonical. It allocates next to nothing, since audits ask it of every event.
+/// Whether `json` is canonical. This allocates next to nothing, because an audit asks it of every event.
 pub fn is_canonical(json: &str) -> bool {
-    let mut scanner = Scanner(json);
-    // Canonical text has no control character at all. With no early exit, this takes many bytes at a time.
+    // Canonical text has no control character at all. This fold has no early exit, which lets the compiler
+    // look at many bytes at a time.
     let has_control = json.bytes().fold(false, |any, byte| any | (byte < 0x20));
-    !has_control && scanner.value(0).is_some() && scanner.0.is_empty()
+    if has_control {
+        return false;
+    }
+    let mut scanner = CanonicalScanner { rest: json };
+    scanner.value(0).is_some() && scanner.rest.is_empty()
 }
 
-/// Finds an integer literal that no double holds. By the time serde shows it, it is rounded.
+/// Finds an integer literal that no double can hold. This must read the text, because serde rounds such a number
+/// before it shows it.
 fn inexact_integer(mut json: &str) -> Option<&str> {
     loop {
-        json = &json[json.find(|c: char| c == '"' || c.is_ascii_digit())?..];
+        let next = json.find(|c: char| c == '"' || c.is_ascii_digit())?;
+        json = &json[next..];
         if json.starts_with('"') {
+            // Digits inside a string are not a number, so serde skips the whole string.
             let mut strings = serde_json::Deserializer::from_str(json).into_iter::<de::IgnoredAny>();
             strings.next()?.ok()?;
             json = &json[strings.byte_offset()..];
@@ -63,53 +70,64 @@ fn inexact_integer(mut json: &str) -> Option<&str> {
         }
         let (number, rest) = split_number(json);
         let is_integer = number.bytes().all(|byte| byte.is_ascii_digit());
-        if is_integer && !number.parse().is_ok_and(|integer: u64| integer <= MAX_INTEGER) {
+        let is_exact = number.parse().is_ok_and(|integer: u64| integer <= MAX_INTEGER);
+        if is_integer && !is_exact {
             return Some(number);
         }
         json = rest;
     }
 }
 
+/// Splits `json` after the number that it starts with.
 fn split_number(json: &str) -> (&str, &str) {
     let in_number = |byte: &u8| matches!(byte, b'0'..=b'9' | b'-' | b'+' | b'.' | b'e' | b'E');
     json.split_at(json.bytes().take_while(in_number).count())
 }
 
-/// Consumes canonical text. Each method gives `None` at the first thing that is not.
-struct Scanner<'a>(&'a str);
+/// Consumes canonical text from the front. Each method returns `None` at the first thing that is not canonical.
+struct CanonicalScanner<'a> {
+    rest: &'a str,
+}
 
-impl<'a> Scanner<'a> {
+impl<'a> CanonicalScanner<'a> {
     fn eat(&mut self, token: &str) -> Option<()> {
-        self.0 = self.0.strip_prefix(token)?;
+        self.rest = self.rest.strip_prefix(token)?;
         Some(())
     }
 
     fn value(&mut self, depth: usize) -> Option<()> {
-        match self.0.as_bytes().first()? {
+        match self.rest.as_bytes().first()? {
             b'"' => self.string().map(drop),
             b't' => self.eat("true"),
             b'f' => self.eat("false"),
             b'n' => self.eat("null"),
             b'[' | b'{' if depth == MAX_DEPTH => None,
             b'[' => self.list("]", |scanner| scanner.value(depth + 1)),
-            b'{' => {
-                let mut previous = None;
-                self.list("}", |scanner| {
-                    let key = scanner.string()?;
-                    if let Some(previous) = previous.replace(key) {
-                        compare_keys(previous, key)?.is_lt().then_some(())?;
-                    }
-                    scanner.eat(":")?;
-                    scanner.value(depth + 1)
-                })
-            }
+            b'{' => self.object(depth),
             _ => self.number(),
         }
     }
 
+    /// Consumes an object. Its keys must rise strictly, which also rules out a key that is there twice.
+    fn object(&mut self, depth: usize) -> Option<()> {
+        let mut previous_key = None;
+        self.list("}", |scanner| {
+            let key = scanner.string()?;
+            if let Some(previous_key) = previous_key
+                && compare_keys(previous_key, key)? != Ordering::Less
+            {
+                return None;
+            }
+            previous_key = Some(key);
+            scanner.eat(":")?;
+            scanner.value(depth + 1)
+        })
+    }
+
+    /// Consumes an opening bracket, items that commas separate, and the bracket `close`.
     fn list(&mut self, close: &str, mut item: impl FnMut(&mut Self) -> Option<()>) -> Option<()> {
-        self.0 = &self.0[1..];
-        if !self.0.starts_with(close) {
+        self.rest = &self.rest[1..];
+        if !self.rest.starts_with(close) {
             item(self)?;
             while self.eat(",").is_some() {
                 item(self)?;
@@ -118,46 +136,53 @@ impl<'a> Scanner<'a> {
         self.eat(close)
     }
 
-    /// Returns the string with its quotes and escapes.
+    /// Consumes a string, and returns it with its quotes and escapes.
     fn string(&mut self) -> Option<&'a str> {
-        let start = self.0;
+        let start = self.rest;
         self.eat("\"")?;
         loop {
-            let special = memchr::memchr2(b'"', b'\\', self.0.as_bytes())?;
-            let length = match &self.0.as_bytes()[special..] {
+            let special = memchr::memchr2(b'"', b'\\', self.rest.as_bytes())?;
+            let escape_length = match &self.rest.as_bytes()[special..] {
                 [b'"', ..] => {
-                    self.0 = &self.0[special + 1..];
-                    return Some(&start[..start.len() - self.0.len()]);
+                    self.rest = &self.rest[special + 1..];
+                    return Some(&start[..start.len() - self.rest.len()]);
                 }
                 [b'\\', b'"' | b'\\' | b'b' | b'f' | b'n' | b'r' | b't', ..] => 2,
-                // Only the control characters with no short escape.
+                // The long form is allowed only for the control characters that have no short escape.
                 [b'\\', b'u', b'0', b'0', b'0', b'0'..=b'7' | b'b' | b'e' | b'f', ..]
                 | [b'\\', b'u', b'0', b'0', b'1', b'0'..=b'9' | b'a'..=b'f', ..] => 6,
                 _ => return None,
             };
-            self.0 = &self.0[special + length..];
+            self.rest = &self.rest[special + escape_length..];
         }
     }
 
     fn number(&mut self) -> Option<()> {
-        let (number, rest) = split_number(self.0);
-        self.0 = rest;
-        let small_integer = matches!(number.as_bytes(), [b'0'] | [b'1'..=b'9', ..])
-            && number.len() <= 15
-            && number.bytes().all(|byte| byte.is_ascii_digit());
-        let respelled = |value: f64| value.is_finite() && to_string(&value) == number;
-        (small_integer || number.parse().is_ok_and(respelled)).then_some(())
+        let (number, rest) = split_number(self.rest);
+        self.rest = rest;
+
+        // Nearly every number in an event is a short integer, which is canonical as it stands.
+        let has_no_leading_zero = matches!(number.as_bytes(), [b'0'] | [b'1'..=b'9', ..]);
+        if has_no_leading_zero && number.len() <= 15 && number.bytes().all(|byte| byte.is_ascii_digit()) {
+            return Some(());
+        }
+
+        // Any other number is canonical if writing its value gives the same text.
+        let value: f64 = number.parse().ok()?;
+        if value.is_finite() && to_string(&value) == number { Some(()) } else { None }
     }
 }
 
-/// Orders two quoted keys by their UTF-16 code units.
+/// Orders two quoted keys by their UTF-16 code units, as RFC 8785 demands.
 fn compare_keys(a: &str, b: &str) -> Option<Ordering> {
-    let plain = |key: &str| key.bytes().all(|byte| byte.is_ascii() && byte != b'\\');
-    if plain(a) && plain(b) {
+    let is_plain = |key: &str| key.bytes().all(|byte| byte.is_ascii() && byte != b'\\');
+    if is_plain(a) && is_plain(b) {
+        // ASCII sorts alike in bytes and in UTF-16. The closing quotes must not take part.
         return Some(a[..a.len() - 1].cmp(&b[..b.len() - 1]));
     }
-    let [a, b] = [a, b].map(|key| serde_json::from_str::<String>(key).ok());
-    Some(a?.encode_utf16().cmp(b?.encode_utf16()))
+    let a: String = serde_json::from_str(a).ok()?;
+    let b: String = serde_json::from_str(b).ok()?;
+    Some(a.encode_utf16().cmp(b.encode_utf16()))
 }
 
 /// Any JSON in which no object repeats a key. serde_json alone keeps the last value in silence.
@@ -169,6 +194,7 @@ impl<'de> Deserialize<'de> for UniqueKeys {
     }
 }
 
+/// Defines visitor methods that accept a scalar, whatever its value.
 macro_rules! accept {
     ($($method:ident($($scalar:ty)?)),*) => {
         $(fn $method<E>(self $(, _: $scalar)?) -> Result<Self, E> {

@@ -12,7 +12,7 @@ use crate::{
     merkle::TreeHead,
 };
 
-/// Longer bodies are detached. What is left of an entry holds the longest envelope.
+/// A longer body is detached. This leaves room in an entry for the longest values of all other fields.
 const MAX_INLINE_BODY_BYTES: usize = 60_000;
 const MAX_KIND_BYTES: usize = 128;
 
@@ -52,15 +52,15 @@ pub enum DraftError {
 }
 
 impl Draft {
-    /// Something that stagelog saw.
+    /// Drafts an event about something that stagelog itself saw.
     pub fn witnessed(body: &Body) -> Self {
         Self { critical: body.is_critical(), ..Self::new(body.kind(), canonical::to_string(body)) }
     }
 
-    /// Something that a user states. The body of a built-in kind must fit its schema exactly.
+    /// Drafts an event that a user states. The body of a built-in kind must fit its schema exactly.
     pub fn asserted(kind: &str, body: &str) -> Result<Self, DraftError> {
         let body = canonical::respell(body)?;
-        // The body lies one level down in its event.
+        // The body will lie one level down in its event, so it is tried inside a list.
         if !canonical::is_canonical(&format!("[{body}]")) {
             return Err(DraftError::TooDeep);
         }
@@ -85,18 +85,20 @@ impl Draft {
     /// If the body is too long for an entry, swaps it for a reference and returns its bytes. They
     /// must be stored as an object before the event is appended.
     pub fn detach(&mut self) -> Option<Vec<u8>> {
-        (self.body.len() > MAX_INLINE_BODY_BYTES).then(|| {
-            let reference = canonical::to_string(&ObjectRef::of(ObjectType::File, self.body.as_bytes()));
-            self.detached = true;
-            std::mem::replace(&mut self.body, reference).into_bytes()
-        })
+        if self.body.len() <= MAX_INLINE_BODY_BYTES {
+            return None;
+        }
+        let reference = canonical::to_string(&ObjectRef::of(ObjectType::File, self.body.as_bytes()));
+        let body = std::mem::replace(&mut self.body, reference);
+        self.detached = true;
+        Some(body.into_bytes())
     }
 }
 
 fn is_user_kind(kind: &str) -> bool {
-    let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
-    kind.len() <= MAX_KIND_BYTES
-        && kind.strip_prefix("x.").is_some_and(|rest| !rest.is_empty() && rest.bytes().all(plain))
+    let Some(name) = kind.strip_prefix("x.") else { return false };
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
+    kind.len() <= MAX_KIND_BYTES && !name.is_empty() && name.bytes().all(is_allowed)
 }
 
 /// The events of one process and one key. Each names its predecessor, so the signer fixes their
@@ -153,7 +155,8 @@ impl Chain {
     }
 }
 
-/// An event with its place in a chain. `prev` covers no signature, so many can be signed at once.
+/// An event that has its place in a chain, and no signature yet. The next event's `prev` does not cover this one's
+/// signature, so many events can be signed in parallel.
 #[derive(Debug)]
 pub struct Unsigned {
     text: String,

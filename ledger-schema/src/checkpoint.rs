@@ -2,7 +2,10 @@
 
 use base64::{Engine as _, prelude::BASE64_STANDARD};
 
-use crate::{Note, NoteError, PrivateKey, VerifierKey, merkle::TreeHead};
+use crate::{
+    Note, NoteError, PrivateKey, VerifierKey,
+    merkle::{NodeHash, TreeHead},
+};
 
 const KEYS_LINE: &str = "keys ";
 
@@ -21,7 +24,7 @@ impl Checkpoint {
         self.note(0)?.sign(&self.origin, key)
     }
 
-    /// The unsigned note. `last_key_event` is the index of the last event that changed the keys, or 0.
+    /// Returns the checkpoint as a note with no signature. `last_key_event` is the index of the last event that changed the keys, or 0.
     pub fn note(&self, last_key_event: u64) -> Result<Note, NoteError> {
         let root = BASE64_STANDARD.encode(self.head.root.as_bytes());
         let keys = if last_key_event > 0 { format!("{KEYS_LINE}{last_key_event}\n") } else { String::new() };
@@ -30,33 +33,51 @@ impl Checkpoint {
 
     /// Reads the checkpoint in `note`, if `key` signed it for the log that the key is named after.
     pub fn open(note: &Note, key: &VerifierKey) -> Result<Self, NoteError> {
-        let checkpoint = note.verify(key).and_then(|_| Self::claimed(note))?;
+        note.verify(key)?;
+        let checkpoint = Self::claimed(note)?;
         if checkpoint.origin != key.name() {
             return Err(NoteError::Malformed("its origin is not its key's name"));
         }
         Ok(checkpoint)
     }
 
-    /// What `note` says is the last event that changed the keys. No signature is checked.
+    /// Returns the index of the last event that changed the keys, as `note` claims it, or 0. No signature is checked.
     pub fn claimed_key_event(note: &Note) -> u64 {
-        let mut extensions = note.text().lines().skip(3);
-        extensions.find_map(|line| line.strip_prefix(KEYS_LINE)?.parse().ok()).unwrap_or(0)
+        // The origin, the size and the root come first. Any further lines are extensions.
+        for line in note.text().lines().skip(3) {
+            if let Some(index) = line.strip_prefix(KEYS_LINE)
+                && let Ok(index) = index.parse()
+            {
+                return index;
+            }
+        }
+        0
     }
 
-    /// Reads the checkpoint in `note`, and checks no signature. Its size decides which keys may sign it.
+    /// Reads the checkpoint in `note`, and checks no signature. A verifier needs the size first, because that decides
+    /// which keys may sign the checkpoint.
     pub fn claimed(note: &Note) -> Result<Self, NoteError> {
-        let lines: Vec<_> = note.text().split_terminator('\n').collect();
-        let (&[origin, size, root, ..], false) = (lines.as_slice(), lines.contains(&"")) else {
+        let lines: Vec<&str> = note.text().split_terminator('\n').collect();
+        if lines.len() < 3 || lines.contains(&"") {
             return Err(NoteError::Malformed("it needs an origin, a size and a root, and no empty line"));
-        };
-        let size = (size.parse().ok())
-            .filter(|parsed: &u64| parsed.to_string() == size)
-            .ok_or(NoteError::Malformed("its size is not a plain decimal number"))?;
-        let root = (BASE64_STANDARD.decode(root).ok())
-            .and_then(|bytes| <[u8; 32]>::try_from(bytes).ok())
-            .ok_or(NoteError::Malformed("its root is not 32 bytes in base64"))?;
-        Ok(Self { origin: origin.to_owned(), head: TreeHead { size, root: root.into() } })
+        }
+        let size =
+            parse_size(lines[1]).ok_or(NoteError::Malformed("its size is not a plain decimal number"))?;
+        let root = parse_root(lines[2]).ok_or(NoteError::Malformed("its root is not 32 bytes in base64"))?;
+        Ok(Self { origin: lines[0].to_owned(), head: TreeHead { size, root } })
     }
+}
+
+/// Reads a size. Rust would also take `+1` and `01`, which would give one checkpoint several spellings.
+fn parse_size(text: &str) -> Option<u64> {
+    let size: u64 = text.parse().ok()?;
+    if size.to_string() == text { Some(size) } else { None }
+}
+
+fn parse_root(text: &str) -> Option<NodeHash> {
+    let bytes = BASE64_STANDARD.decode(text).ok()?;
+    let bytes: [u8; 32] = bytes.try_into().ok()?;
+    Some(bytes.into())
 }
 
 #[cfg(test)]

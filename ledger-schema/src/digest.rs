@@ -37,8 +37,8 @@ macro_rules! hex_bytes {
             fn from_str(text: &str) -> Result<Self, Self::Err> {
                 let mut bytes = [0; $bytes];
                 // The decoder would also take capitals, and `0x` before the digits.
-                let is_plain = text.len() == $digits && !text.bytes().fold(false, |any, byte| any | byte.is_ascii_uppercase());
-                if is_plain && hex::decode_to_slice(text, &mut bytes).is_ok() {
+                let has_capital = text.bytes().fold(false, |any, byte| any | byte.is_ascii_uppercase());
+                if text.len() == $digits && !has_capital && hex::decode_to_slice(text, &mut bytes).is_ok() {
                     return Ok(Self(bytes));
                 }
                 Err($crate::InvalidText::new(text, concat!($digits, " lowercase hex digits")))

@@ -9,7 +9,8 @@ use crate::PrivateKey;
 /// The payload type under which events are signed.
 pub const EVENT_PAYLOAD_TYPE: &str = "application/vnd.stagelog.event+json";
 
-/// The pre-authentication encoding. It binds the type, so an event cannot pose as a checkpoint.
+/// Returns DSSE's pre-authentication encoding, which is what a signature covers. It includes the type,
+/// so an event cannot pose as a checkpoint.
 pub fn pae(payload_type: &str, payload: &[u8]) -> Vec<u8> {
     let mut header = String::with_capacity(32 + payload_type.len() + payload.len());
     write!(header, "DSSEv1 {} {payload_type} {} ", payload_type.len(), payload.len()).expect("it is memory");

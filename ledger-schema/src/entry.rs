@@ -16,7 +16,12 @@ const OPENING: &str = r#"{"event":"#;
 const BEFORE_KEYID: &str = r#","keyid":""#;
 const BEFORE_SIGNATURE: &str = r#"","sig":""#;
 const CLOSING: &str = r#""}"#;
-const TRAILER_BYTES: usize = BEFORE_KEYID.len() + 64 + BEFORE_SIGNATURE.len() + 88 + CLOSING.len();
+const KEYID_DIGITS: usize = 64;
+const SIGNATURE_BASE64_BYTES: usize = 88;
+
+/// What follows the event in an entry. It always has this length, so an entry can be split without parsing it.
+const TRAILER_BYTES: usize =
+    BEFORE_KEYID.len() + KEYID_DIGITS + BEFORE_SIGNATURE.len() + SIGNATURE_BASE64_BYTES + CLOSING.len();
 
 /// The longest event that fits into an entry.
 pub(crate) const MAX_EVENT_BYTES: usize = MAX_ENTRY_BYTES - OPENING.len() - TRAILER_BYTES;
@@ -66,7 +71,8 @@ impl Entry {
     }
 
     pub(crate) fn assemble(text: &str, event: Event, signature: [u8; 64]) -> Self {
-        let (keyid, encoded) = (event.keyid, BASE64_STANDARD.encode(signature));
+        let keyid = event.keyid;
+        let encoded = BASE64_STANDARD.encode(signature);
         let line = format!("{OPENING}{text}{BEFORE_KEYID}{keyid}{BEFORE_SIGNATURE}{encoded}{CLOSING}");
         Self { line, event, signature }
     }
@@ -110,17 +116,21 @@ impl Entry {
     }
 }
 
+/// Splits a line into the event's text, the key id and the signature. Returns `None` unless all of it is canonical.
 fn split(line: &str) -> Option<(&str, KeyId, [u8; 64])> {
     let rest = line.strip_prefix(OPENING)?;
-    let (event, trailer) = rest.split_at_checked(rest.len().checked_sub(TRAILER_BYTES)?)?;
+    let event_length = rest.len().checked_sub(TRAILER_BYTES)?;
+    let (event, trailer) = rest.split_at_checked(event_length)?;
+    if !event.starts_with('{') || !canonical::is_canonical(event) {
+        return None;
+    }
+
     let trailer = trailer.strip_prefix(BEFORE_KEYID)?.strip_suffix(CLOSING)?;
-    let (keyid, rest) = trailer.split_at_checked(64)?;
-    let signature = BASE64_STANDARD.decode(rest.strip_prefix(BEFORE_SIGNATURE)?).ok()?.try_into().ok()?;
-    (event.starts_with('{') && canonical::is_canonical(event)).then_some((
-        event,
-        keyid.parse().ok()?,
-        signature,
-    ))
+    let (keyid, rest) = trailer.split_at_checked(KEYID_DIGITS)?;
+    let keyid = keyid.parse().ok()?;
+    let signature = BASE64_STANDARD.decode(rest.strip_prefix(BEFORE_SIGNATURE)?).ok()?;
+    let signature = signature.try_into().ok()?;
+    Some((event, keyid, signature))
 }
 
 fn parse_event(text: &str) -> Result<Event, EntryError> {
@@ -135,7 +145,10 @@ fn parse_event(text: &str) -> Result<Event, EntryError> {
         // Another version may have other fields, and deserves a better answer than "malformed".
         Err(_) => serde_json::from_str::<Versioned>(text)?.version,
     };
-    if version == FORMAT_VERSION { Ok(event?) } else { Err(EntryError::Version(version)) }
+    if version != FORMAT_VERSION {
+        return Err(EntryError::Version(version));
+    }
+    Ok(event?)
 }
 
 /// Checks many signatures at once, several times faster than one by one, and returns the position
@@ -147,7 +160,10 @@ pub fn first_forgery(entries: &[(&Entry, PublicKey)], seed: [u8; 32]) -> Option<
     for (entry, key) in entries {
         batch.queue(((*key.as_bytes()).into(), (&entry.signature).into(), &entry.signed_bytes()));
     }
-    batch.verify(ChaCha20Rng::from_seed(seed)).err()?;
+    if batch.verify(ChaCha20Rng::from_seed(seed)).is_ok() {
+        return None;
+    }
+    // A batch does not say which signature failed, so each is now checked alone.
     entries.iter().position(|(entry, key)| !entry.is_signed_by(key))
 }
 

@@ -59,7 +59,8 @@ pub struct PublicKey(VerifyingKey);
 impl PublicKey {
     /// Accepts the encoding of a point that is not of small order.
     pub fn from_bytes(bytes: [u8; 32]) -> Option<Self> {
-        VerifyingKey::from_bytes(&bytes).ok().filter(|key| !key.is_weak()).map(Self)
+        let key = VerifyingKey::from_bytes(&bytes).ok()?;
+        if key.is_weak() { None } else { Some(Self(key)) }
     }
 
     /// The encoding of RFC 8032.
@@ -148,13 +149,17 @@ impl VerifierKey {
         write!(f, "{}+{}+{typed}", self.name, hex::encode(self.hash_as(r#type)))
     }
 
+    /// Reads `name+hash+key`, where the key must have the signature type `type`.
     fn parse_as(r#type: u8, text: &str) -> Option<Self> {
-        // Base64 may hold `+`, so only the first two separate.
+        // Base64 may hold `+` too, so only the first two of them separate the parts.
         let (name, rest) = text.split_once('+')?;
         let (hash, typed) = rest.split_once('+')?;
         let typed = BASE64_STANDARD.decode(typed).ok()?;
-        let key = PublicKey::from_bytes(typed.strip_prefix(&[r#type])?.try_into().ok()?)?;
-        Self::new(name, key).ok().filter(|parsed| hex::encode(parsed.hash_as(r#type)) == hash)
+        let key_bytes = typed.strip_prefix(&[r#type])?;
+        let key = PublicKey::from_bytes(key_bytes.try_into().ok()?)?;
+        let parsed = Self::new(name, key).ok()?;
+        // The hash covers the name and the key, so a slip in either is caught here.
+        if hex::encode(parsed.hash_as(r#type)) == hash { Some(parsed) } else { None }
     }
 }
 

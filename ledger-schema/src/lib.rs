@@ -1,7 +1,7 @@
 //! The bytes of a stagelog ledger: events, signatures, Merkle proofs and checkpoints.
 //!
 //! Invariant: this crate does no I/O and reads no clock or source of randomness. It is enough,
-//! on its own, to write a verifier. `docs/format.md` specifies the same bytes in prose.
+//! on its own, to write a verifier. `docs/reference/format.md` specifies the same bytes in prose.
 //!
 //! ```
 //! use ledger_schema::{Chain, ChainId, Draft, Entry, LedgerId, PrivateKey, RunId, merkle::Tree};

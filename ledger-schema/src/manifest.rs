@@ -37,7 +37,9 @@ impl fmt::Display for RawName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for chunk in self.0.utf8_chunks() {
             f.write_str(&chunk.valid().replace('%', "%25"))?;
-            chunk.invalid().iter().try_for_each(|byte| write!(f, "%{byte:02X}"))?;
+            for byte in chunk.invalid() {
+                write!(f, "%{byte:02X}")?;
+            }
         }
         Ok(())
     }
@@ -103,63 +105,91 @@ pub enum ManifestError {
 
 // The fields stand in canonical order, so that serde_json writes canonical text.
 #[derive(Serialize, Deserialize)]
-struct Listing<E> {
+struct ManifestFile<E> {
     entries: Vec<E>,
     version: u32,
 }
 
 #[derive(Deserialize)]
-struct Listed {
+struct ParsedEntry {
     path: RawName,
     #[serde(flatten)]
     node: Node,
 }
 
-/// An entry with its path among the node's fields.
-struct InOrder<'a>(&'a RawName, &'a Node);
+/// An entry as it is written. Canonical order puts the path among the node's fields, which no derive can do.
+struct WrittenEntry<'a> {
+    path: &'a RawName,
+    node: &'a Node,
+}
 
-impl Serialize for InOrder<'_> {
+impl Serialize for WrittenEntry<'_> {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let (Self(path, node), mut fields) = (self, serializer.serialize_map(None)?);
-        if let Node::File { digest, executable, .. } = node {
-            fields.serialize_entry("digest", digest)?;
-            executable.then(|| fields.serialize_entry("executable", executable)).transpose()?;
+        let mut fields = serializer.serialize_map(None)?;
+        match self.node {
+            Node::File { digest, size, executable } => {
+                fields.serialize_entry("digest", digest)?;
+                if *executable {
+                    fields.serialize_entry("executable", executable)?;
+                }
+                fields.serialize_entry("path", self.path)?;
+                fields.serialize_entry("size", size)?;
+                fields.serialize_entry("type", "file")?;
+            }
+            Node::Link { target } => {
+                fields.serialize_entry("path", self.path)?;
+                fields.serialize_entry("target", target)?;
+                fields.serialize_entry("type", "link")?;
+            }
+            Node::Folder => {
+                fields.serialize_entry("path", self.path)?;
+                fields.serialize_entry("type", "folder")?;
+            }
         }
-        fields.serialize_entry("path", path)?;
-        let r#type = match node {
-            Node::File { size, .. } => fields.serialize_entry("size", size).map(|()| "file")?,
-            Node::Link { target } => fields.serialize_entry("target", target).map(|()| "link")?,
-            Node::Folder => "folder",
-        };
-        fields.serialize_entry("type", r#type).and_then(|()| fields.end())
+        fields.end()
     }
 }
 
-/// The manifest's one encoding, whose SHA-256 is the folder's digest.
+/// Returns the one encoding that a manifest has. Its SHA-256 is the folder's digest.
 pub fn encode(manifest: &Manifest) -> Vec<u8> {
-    let entries = manifest.iter().map(|(path, node)| InOrder(path, node)).collect();
-    serde_json::to_vec(&Listing { entries, version: VERSION }).expect("a manifest is plain JSON")
+    let entries = manifest.iter().map(|(path, node)| WrittenEntry { path, node }).collect();
+    serde_json::to_vec(&ManifestFile { entries, version: VERSION }).expect("a manifest is plain JSON")
 }
 
 /// Reads a manifest, and refuses one that is not safe to unpack.
 pub fn decode(bytes: &[u8]) -> Result<Manifest, ManifestError> {
-    let listing: Listing<Listed> = serde_json::from_slice(bytes)?;
+    let listing: ManifestFile<ParsedEntry> = serde_json::from_slice(bytes)?;
     if listing.version != VERSION {
         return Err(ManifestError::Newer(listing.version));
     }
     let mut manifest = Manifest::new();
-    for Listed { path, node } in listing.entries {
-        let mut parts = path.0.rsplitn(2, |&byte| byte == b'/');
-        let (name, parent) = (parts.next().unwrap_or_default(), parts.next());
-        let plain = !matches!(name, b"" | b"." | b"..") && !name.contains(&0);
-        let housed = parent.is_none_or(|parent| manifest.get(&parent.into()) == Some(&Node::Folder));
-        let in_order = manifest.last_key_value().is_none_or(|(last, _)| *last < path);
-        if !(plain && housed && in_order) {
+    for ParsedEntry { path, node } in listing.entries {
+        if !may_follow(&manifest, &path) {
             return Err(ManifestError::Misplaced(path));
         }
         manifest.insert(path, node);
     }
     Ok(manifest)
+}
+
+/// Whether it is safe for `path` to be the next entry after those in `earlier`.
+fn may_follow(earlier: &Manifest, path: &RawName) -> bool {
+    let mut parts = path.0.rsplitn(2, |&byte| byte == b'/');
+    let name = parts.next().unwrap_or_default();
+    if matches!(name, b"" | b"." | b"..") || name.contains(&0) {
+        return false;
+    }
+    // The parent must be a listed folder. If it could be a link, a write below it might land anywhere.
+    if let Some(parent) = parts.next()
+        && earlier.get(&parent.into()) != Some(&Node::Folder)
+    {
+        return false;
+    }
+    // Strict order also rules out a second entry for one path.
+    match earlier.last_key_value() {
+        Some((last, _)) => last < path,
+        None => true,
+    }
 }
 
 #[cfg(test)]

@@ -40,7 +40,7 @@ string_value!(StageName, { "minLength": 1, "maxLength": 200 });
 /// A path in normal form: relative to the project's folder, or absolute.
 ///
 /// Parts are joined by single slashes. `.` stands only alone, for the project itself, and `..`
-/// only at the start of a relative path. Equal places so have equal spellings.
+/// only at the start of a relative path. So one place has only one spelling.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct StagePath(String);
 
@@ -61,16 +61,21 @@ impl StagePath {
         for part in base.split('/').chain(path.split('/')) {
             match (part, parts.last()) {
                 ("" | ".", _) => {}
+                // Nothing lies above the root.
                 ("..", None) if absolute => {}
-                ("..", Some(&last)) if last != ".." => drop(parts.pop()),
+                ("..", Some(&last)) if last != ".." => {
+                    parts.pop();
+                }
                 _ => parts.push(part),
             }
         }
-        Ok(match (absolute, parts.is_empty()) {
-            (true, _) => Self(format!("/{}", parts.join("/"))),
-            (false, true) => Self::project(),
-            (false, false) => Self(parts.join("/")),
-        })
+        if absolute {
+            Ok(Self(format!("/{}", parts.join("/"))))
+        } else if parts.is_empty() {
+            Ok(Self::project())
+        } else {
+            Ok(Self(parts.join("/")))
+        }
     }
 
     /// The path as text.
@@ -88,14 +93,18 @@ impl StagePath {
         self == other || self.path_to(other).is_some()
     }
 
-    /// The way from this folder down to `other`, if that lies strictly below it.
+    /// Returns the way from this folder down to `other`, if that lies strictly below it.
     pub fn path_to<'a>(&self, other: &'a Self) -> Option<&'a str> {
         let below = match self.as_str() {
-            "." => other.is_inside().then_some(other.as_str())?,
+            "." => other.as_str(),
             "/" => other.0.strip_prefix('/')?,
             folder => other.0.strip_prefix(folder)?.strip_prefix('/')?,
         };
-        (!matches!(below.split('/').next(), Some("" | "." | ".."))).then_some(below)
+        // What is left must lead down. It does not if it is absolute, is the folder itself, or climbs.
+        match below.split('/').next() {
+            Some("" | "." | "..") => None,
+            _ => Some(below),
+        }
     }
 }
 
@@ -109,8 +118,10 @@ impl FromStr for StagePath {
     type Err = InvalidText;
 
     fn from_str(text: &str) -> Result<Self, InvalidText> {
-        let normal = Self::project().join(text).ok().filter(|normal| normal.0 == text);
-        normal.ok_or_else(|| InvalidText::new(text, "a path in normal form"))
+        match Self::project().join(text) {
+            Ok(normal) if normal.0 == text => Ok(normal),
+            _ => Err(InvalidText::new(text, "a path in normal form")),
+        }
     }
 }
 

@@ -14,13 +14,20 @@ const MAX_SIGNATURES: usize = 100;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Note {
     text: String,
-    signatures: Vec<Signature>,
+    signatures: Vec<SignatureLine>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-struct Signature {
+struct SignatureLine {
     name: String,
     hash_and_signature: Vec<u8>,
+}
+
+impl SignatureLine {
+    /// Whether the line says that it is by the key with this name and hash. That does not show that it is.
+    fn claims(&self, name: &str, hash: [u8; 4]) -> bool {
+        self.name == name && self.hash_and_signature.starts_with(&hash)
+    }
 }
 
 /// Why a note, or the checkpoint in it, cannot be believed.
@@ -52,7 +59,7 @@ impl Note {
         let named = VerifierKey::new(name, key.public())
             .map_err(|_| NoteError::Malformed("a key's name must have no spaces or `+`"))?;
         let hash_and_signature = [&named.hash()[..], &key.sign(self.text.as_bytes())].concat();
-        self.signatures.push(Signature { name: name.to_owned(), hash_and_signature });
+        self.signatures.push(SignatureLine { name: name.to_owned(), hash_and_signature });
         Ok(self)
     }
 
@@ -62,41 +69,40 @@ impl Note {
             .map_err(|_| NoteError::Malformed("a key's name must have no spaces or `+`"))?;
         let signature = key.sign(self.cosigned_text(time).as_bytes());
         let hash_and_signature = [&witness.hash()[..], &time.to_be_bytes(), &signature].concat();
-        self.signatures.push(Signature { name: name.to_owned(), hash_and_signature });
+        self.signatures.push(SignatureLine { name: name.to_owned(), hash_and_signature });
         Ok(self)
     }
 
-    /// Returns when `witness` cosigned it.
+    /// Returns the time at which `witness` cosigned the note. Every line that claims to be by that witness must hold.
     pub fn cosigned_at(&self, witness: &WitnessKey) -> Result<u64, NoteError> {
-        let mut time = Err(NoteError::Unsigned);
+        let mut last_time = None;
         for signed in self.lines_of(witness.name(), witness.hash()) {
-            let (at, signature) = signed.split_first_chunk().ok_or(NoteError::BadSignature)?;
-            let (at, signature) =
-                (u64::from_be_bytes(*at), signature.try_into().map_err(|_| NoteError::BadSignature)?);
-            if !witness.key().verifies(self.cosigned_text(at).as_bytes(), signature) {
+            let (time, signature) = signed.split_first_chunk().ok_or(NoteError::BadSignature)?;
+            let time = u64::from_be_bytes(*time);
+            let signature = signature.try_into().map_err(|_| NoteError::BadSignature)?;
+            if !witness.key().verifies(self.cosigned_text(time).as_bytes(), signature) {
                 return Err(NoteError::BadSignature);
             }
-            time = Ok(at);
+            last_time = Some(time);
         }
-        time
+        last_time.ok_or(NoteError::Unsigned)
     }
 
     /// Takes the cosignature of `witness` from the lines that it answered with, in place of an earlier one.
     pub fn with_cosignature(mut self, lines: &str, witness: &WitnessKey) -> Result<Self, NoteError> {
-        let is_its = |line: &Signature| {
-            line.name == witness.name() && line.hash_and_signature.starts_with(&witness.hash())
-        };
-        self.signatures.retain(|line| !is_its(line));
-        self.signatures.extend(lines.lines().filter_map(parse_signature).find(is_its));
-        self.cosigned_at(witness).map(|_| self)
+        let is_by_witness = |line: &SignatureLine| line.claims(witness.name(), witness.hash());
+        self.signatures.retain(|line| !is_by_witness(line));
+        if let Some(line) = lines.lines().filter_map(parse_signature).find(is_by_witness) {
+            self.signatures.push(line);
+        }
+        self.cosigned_at(witness)?;
+        Ok(self)
     }
 
-    /// Without the signatures of any other keys.
+    /// Returns the note without the signatures of any keys but these.
     pub fn only_by(mut self, keys: &[VerifierKey]) -> Self {
-        let is_by = |line: &Signature, key: &VerifierKey| {
-            line.name == key.name() && line.hash_and_signature.starts_with(&key.hash())
-        };
-        self.signatures.retain(|line| keys.iter().any(|key| is_by(line, key)));
+        self.signatures.retain(|line| keys.iter().any(|key| line.claims(key.name(), key.hash())));
+        // One place stays free, for a cosignature.
         self.signatures.truncate(MAX_SIGNATURES - 1);
         self
     }
@@ -109,6 +115,7 @@ impl Note {
         format!("cosignature/v1\ntime {time}\n{}", self.text)
     }
 
+    /// Returns what follows the hash in each line that claims to be by the key with this name and hash.
     fn lines_of<'a>(&'a self, name: &'a str, hash: [u8; 4]) -> impl Iterator<Item = &'a [u8]> {
         let named = self.signatures.iter().filter(move |line| line.name == name);
         named.filter_map(move |line| line.hash_and_signature.strip_prefix(&hash))
@@ -116,15 +123,15 @@ impl Note {
 
     /// Returns the text if `key` signed it. Signatures by other keys are ignored.
     pub fn verify(&self, key: &VerifierKey) -> Result<&str, NoteError> {
-        let mut verified = Err(NoteError::Unsigned);
+        let mut is_signed = false;
         for signature in self.lines_of(key.name(), key.hash()) {
             let signature = signature.try_into().map_err(|_| NoteError::BadSignature)?;
             if !key.key().verifies(self.text.as_bytes(), signature) {
                 return Err(NoteError::BadSignature);
             }
-            verified = Ok(self.text.as_str());
+            is_signed = true;
         }
-        verified
+        if is_signed { Ok(&self.text) } else { Err(NoteError::Unsigned) }
     }
 }
 
@@ -144,18 +151,22 @@ impl FromStr for Note {
     }
 }
 
-fn parse_signature(line: &str) -> Option<Signature> {
+fn parse_signature(line: &str) -> Option<SignatureLine> {
     let (name, encoded) = line.strip_prefix("— ")?.split_once(' ')?;
     let hash_and_signature = BASE64_STANDARD.decode(encoded).ok()?;
-    (is_key_name(name) && hash_and_signature.len() > 4)
-        .then(|| Signature { name: name.to_owned(), hash_and_signature })
+    // The key's hash takes four bytes, and some signature must follow it.
+    if !is_key_name(name) || hash_and_signature.len() <= 4 {
+        return None;
+    }
+    Some(SignatureLine { name: name.to_owned(), hash_and_signature })
 }
 
 impl fmt::Display for Note {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{}", self.text)?;
-        self.signatures.iter().try_for_each(|line| {
-            writeln!(f, "— {} {}", line.name, BASE64_STANDARD.encode(&line.hash_and_signature))
-        })
+        for line in &self.signatures {
+            writeln!(f, "— {} {}", line.name, BASE64_STANDARD.encode(&line.hash_and_signature))?;
+        }
+        Ok(())
     }
 }

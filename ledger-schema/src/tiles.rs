@@ -6,14 +6,19 @@ use crate::merkle::{NodeHash, Position};
 
 /// How many hashes a full tile holds, and how many entries a full bundle.
 pub const WIDTH: u64 = 256;
+/// How many levels of the Merkle tree one level of tiles spans.
 const HEIGHT: u32 = WIDTH.ilog2();
+/// How many levels of tiles the largest log has.
+const LEVELS: u32 = u64::BITS / HEIGHT;
 
 /// One file of hashes or entries. It is shown as its path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Tile {
-    /// `None` for a bundle of entries.
+    /// The level among the tiles, where 0 holds the leaves. It is `None` for a bundle of entries.
     level: Option<u32>,
+    /// The position in that level, from the left.
     index: u64,
+    /// How many hashes or entries the tile holds. Only the last tile of a level may have fewer than [`WIDTH`].
     width: u64,
 }
 
@@ -25,24 +30,36 @@ impl Tile {
 
     /// The tiles of hashes that a log of `size` has, and that it did not have at `old`.
     pub fn hashes(old: u64, size: u64) -> impl Iterator<Item = Self> {
-        (0..u64::BITS / HEIGHT)
-            .flat_map(move |level| Self::row(Some(level), old >> (HEIGHT * level), size >> (HEIGHT * level)))
+        (0..LEVELS).flat_map(move |level| {
+            let old_length = old >> (HEIGHT * level);
+            let length = size >> (HEIGHT * level);
+            Self::row(Some(level), old_length, length)
+        })
     }
 
-    /// The tile that has this path.
+    /// Returns the tile that has this path, such as `tile/0/x001/234.p/17`.
     pub fn parse(path: &str) -> Option<Self> {
-        let (place, width) = path
-            .split_once(".p/")
-            .map_or(Some((path, WIDTH)), |(place, width)| Some((place, width.parse().ok()?)))?;
-        let (level, index) = place.strip_prefix("tile/")?.split_once('/')?;
-        let level = if level == "entries" {
-            None
-        } else {
-            Some(level.parse().ok().filter(|&level| level < u64::BITS / HEIGHT)?)
+        let (place, width) = match path.split_once(".p/") {
+            Some((place, width)) => (place, width.parse().ok()?),
+            None => (path, WIDTH),
         };
-        let index = index.replace(['x', '/'], "").parse().ok().filter(|&index| index < u64::MAX / WIDTH)?;
-        Some(Self { level, index, width })
-            .filter(|tile| (1..=WIDTH).contains(&width) && tile.to_string() == path)
+        let (level, index) = place.strip_prefix("tile/")?.split_once('/')?;
+        let level = match level {
+            "entries" => None,
+            number => Some(number.parse().ok()?),
+        };
+        let index = index.replace(['x', '/'], "").parse().ok()?;
+
+        // These bounds keep the arithmetic of the other methods from overflowing.
+        if level.is_some_and(|level| level >= LEVELS)
+            || index >= u64::MAX / WIDTH
+            || !(1..=WIDTH).contains(&width)
+        {
+            return None;
+        }
+        // The reading above is lenient, so a path counts only if it is the one that this tile has.
+        let tile = Self { level, index, width };
+        if tile.to_string() == path { Some(tile) } else { None }
     }
 
     /// Whether it holds entries, and not hashes.
@@ -55,18 +72,27 @@ impl Tile {
         self.indices().end <= size >> (HEIGHT * self.level.unwrap_or(0))
     }
 
+    /// Returns the tiles of one level that hold its items from `first` up to `length`.
     fn row(level: Option<u32>, first: u64, length: u64) -> impl Iterator<Item = Self> {
         let end = if first < length { length.div_ceil(WIDTH) } else { 0 };
         (first / WIDTH..end).map(move |index| Self { level, index, width: WIDTH.min(length - index * WIDTH) })
     }
 
-    /// The tile from which a node of a log of `size` follows, and which of its hashes lie below that node.
-    /// `None` if the log has no such node.
+    /// Returns the tile from which a node of a log of `size` can be computed, and the range of that tile's hashes which
+    /// lie below the node. Returns `None` if the log has no such node.
     pub fn holding(node: Position, size: u64) -> Option<(Self, Range<usize>)> {
-        let (level, span) = (node.level / HEIGHT, 1 << (node.level % HEIGHT));
-        let (first, length) = (node.index.checked_mul(span)?, size.checked_shr(HEIGHT * level)?);
-        let tile = Self::row(Some(level), first, length).next().filter(|_| length - first >= span)?;
-        Some((tile, (first % WIDTH) as usize..(first % WIDTH + span) as usize))
+        // Tiles store only every eighth level of the tree. A node above that level covers `span` of the stored hashes.
+        let level = node.level / HEIGHT;
+        let span = 1 << (node.level % HEIGHT);
+        let first = node.index.checked_mul(span)?;
+        let length = size.checked_shr(HEIGHT * level)?;
+
+        let tile = Self::row(Some(level), first, length).next()?;
+        if length - first < span {
+            return None;
+        }
+        let start = (first % WIDTH) as usize;
+        Some((tile, start..start + span as usize))
     }
 
     /// The indices of a bundle's entries, or of a tile's nodes in their level.
@@ -84,35 +110,52 @@ impl Tile {
         Self { width: WIDTH, ..self }
     }
 
-    /// Reads the hashes of this tile from its bytes, or from those of a wider one.
+    /// Reads the hashes of this tile from its bytes, or from those of the same tile once it is full.
     pub fn read_hashes(self, bytes: &[u8]) -> Option<Vec<NodeHash>> {
-        let (hashes, []) = bytes.as_chunks() else { return None };
-        let is_whole = [self.width, WIDTH].contains(&(hashes.len() as u64));
-        is_whole.then(|| hashes[..self.width as usize].iter().copied().map(NodeHash::from).collect())
+        let (hashes, rest) = bytes.as_chunks();
+        if !rest.is_empty() || !self.may_have(hashes.len()) {
+            return None;
+        }
+        Some(hashes[..self.width as usize].iter().copied().map(NodeHash::from).collect())
     }
 
-    /// Reads the entries of this bundle from its bytes, or from those of a wider one.
+    /// Reads the entries of this bundle from its bytes, or from those of the same bundle once it is full.
     pub fn read_entries(self, mut bytes: &[u8]) -> Option<Vec<&[u8]>> {
         let mut entries = Vec::new();
         while let Some((length, rest)) = bytes.split_first_chunk() {
-            let entry;
-            (entry, bytes) = rest.split_at_checked(u16::from_be_bytes(*length).into())?;
+            let (entry, rest) = rest.split_at_checked(u16::from_be_bytes(*length).into())?;
             entries.push(entry);
+            bytes = rest;
         }
-        let is_whole = bytes.is_empty() && [self.width, WIDTH].contains(&(entries.len() as u64));
+        if !bytes.is_empty() || !self.may_have(entries.len()) {
+            return None;
+        }
         entries.truncate(self.width as usize);
-        is_whole.then_some(entries)
+        Some(entries)
+    }
+
+    /// Whether a file of `count` items can stand for this tile: it is either this tile, or the full one.
+    fn may_have(self, count: usize) -> bool {
+        count as u64 == self.width || count as u64 == WIDTH
     }
 }
 
 impl fmt::Display for Tile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "tile/{}/", self.level.map_or("entries".to_owned(), |level| level.to_string()))?;
-        for group in (1..=self.index.max(1).ilog10() / 3).rev() {
+        match self.level {
+            Some(level) => write!(f, "tile/{level}/")?,
+            None => f.write_str("tile/entries/")?,
+        }
+        // The index is written in groups of three digits. Each but the last is a folder, and starts with `x`.
+        let folders = self.index.max(1).ilog10() / 3;
+        for group in (1..=folders).rev() {
             write!(f, "x{:03}/", self.index / 1000_u64.pow(group) % 1000)?;
         }
         write!(f, "{:03}", self.index % 1000)?;
-        if self.width < WIDTH { write!(f, ".p/{}", self.width) } else { Ok(()) }
+        if self.width < WIDTH {
+            write!(f, ".p/{}", self.width)?;
+        }
+        Ok(())
     }
 }
 
@@ -146,7 +189,8 @@ mod tests {
     #[test]
     fn a_tile_has_one_path() {
         for tile in Tile::hashes(0, 300_000).chain(Tile::bundles(0, 300_000)) {
-            assert_eq!(Tile::parse(&tile.to_string()), Some(tile).filter(|tile| tile.lies_in(300_000)));
+            assert_eq!(Tile::parse(&tile.to_string()), Some(tile));
+            assert!(tile.lies_in(300_000));
         }
         for path in
             ["tile/0/0", "tile/0/x000/001", "tile/8/000", "tile/0/000.p/0", "tile/0/000.p/256", "tile/00/000"]
@@ -157,10 +201,14 @@ mod tests {
 
     #[test]
     fn a_bundle_with_bytes_missing_or_to_spare_is_refused() {
-        let (tile, mut bundle) = (Tile::bundles(0, 2).next().unwrap(), Vec::new());
-        [b"one", b"two"].iter().for_each(|entry| add_entry(&mut bundle, *entry));
+        let tile = Tile::bundles(0, 2).next().unwrap();
+        let mut bundle = Vec::new();
+        add_entry(&mut bundle, b"one");
+        add_entry(&mut bundle, b"two");
         assert_eq!(tile.read_entries(&bundle), Some(vec![&b"one"[..], b"two"]));
-        (0..bundle.len()).for_each(|length| assert_eq!(tile.read_entries(&bundle[..length]), None));
+        for length in 0..bundle.len() {
+            assert_eq!(tile.read_entries(&bundle[..length]), None);
+        }
         assert_eq!(tile.read_entries(&[&bundle[..], &[0, 0]].concat()), None);
     }
 }

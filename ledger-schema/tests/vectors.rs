@@ -30,7 +30,8 @@ fn canonical_json() {
     let inputs = files_below(&folder.join("input"));
     assert_eq!(inputs.len(), 6);
     for path in inputs {
-        let (input, expected) = (read(&path), read(folder.join("output").join(path.file_name().unwrap())));
+        let input = read(&path);
+        let expected = read(folder.join("output").join(path.file_name().unwrap()));
         assert_eq!(canonical::respell(&input).unwrap(), expected);
         assert!(canonical::is_canonical(&expected), "{path:?}");
         assert!(!canonical::is_canonical(&input), "{path:?}");
@@ -98,7 +99,8 @@ fn inclusion_proofs() {
 #[test]
 fn consistency_proofs() {
     check_proofs("data/vectors/rfc6962/consistency", |case, proof| {
-        let (old, new) = (head(case, "size1", "root1"), head(case, "size2", "root2"));
+        let old = head(case, "size1", "root1");
+        let new = head(case, "size2", "root2");
         merkle::verify_consistency(&old, &new, proof).is_ok()
     });
 }

@@ -30,7 +30,8 @@ pub(crate) fn fold(store: &mut impl Store, logged: &Logged) {
     if let Some(Body::BenchmarkCompared(result)) = logged.witnessed()
         && let Some(name) = &result.name
     {
-        let (index, event) = (logged.index(), logged.event());
+        let index = logged.index();
+        let event = logged.event();
         let compared = Compared {
             name: name.clone(),
             index,
@@ -38,6 +39,7 @@ pub(crate) fn fold(store: &mut impl Store, logged: &Logged) {
             time: event.time,
             result: (**result).clone(),
         };
+        // The key starts with the name's digest, so that no benchmark's key is the start of another's.
         BENCHMARKS.put(store, &[Digest::of(name).as_bytes(), &index.to_be_bytes()], &compared);
     }
 }
@@ -47,7 +49,7 @@ pub fn history(store: &impl Store, name: &str) -> Result<Vec<Compared>, StoreErr
     BENCHMARKS.starting(store, &[Digest::of(name).as_bytes()])
 }
 
-/// Those of every benchmark, by name and then by age.
+/// The comparisons of every benchmark, by name and then by age.
 pub fn all(store: &impl Store) -> Result<Vec<Compared>, StoreError> {
     let mut all = BENCHMARKS.all(store)?;
     all.sort_by(|a, b| a.name.cmp(&b.name));

@@ -39,9 +39,12 @@ pub fn changes(
         (ObjectType::File, ObjectType::File) if old.digest == new.digest => whole(MODE),
         (ObjectType::File, ObjectType::File) => whole("changed"),
         (ObjectType::Tree, ObjectType::Tree) => {
-            let entries = manifest(&old.object()).zip(manifest(&new.object()));
-            let entries = entries.map(|(before, after)| entry_changes(old, &before, &after));
-            entries.filter(|entries| !entries.is_empty()).unwrap_or_else(|| whole("changed"))
+            let entries = match (manifest(&old.object()), manifest(&new.object())) {
+                (Some(before), Some(after)) => entry_changes(old, &before, &after),
+                _ => Vec::new(),
+            };
+            // The digests differ, so something must be said even if no entry can be named.
+            if entries.is_empty() { whole("changed") } else { entries }
         }
         _ => whole(TYPE),
     }
@@ -54,9 +57,10 @@ const TYPE: &str = "changed its type";
 
 fn entry_changes(folder: &Artifact, old: &Manifest, new: &Manifest) -> Vec<Change> {
     let names: std::collections::BTreeSet<_> = old.keys().chain(new.keys()).collect();
-    let change = |name| {
+    let mut changes = Vec::new();
+    for name in names {
         let what = match (old.get(name), new.get(name)) {
-            (old, new) if old == new => return None,
+            (old, new) if old == new => continue,
             (None, _) => ADDED,
             (_, None) => "was removed",
             (Some(Node::File { digest: a, .. }), Some(Node::File { digest: b, .. })) if a == b => MODE,
@@ -64,9 +68,9 @@ fn entry_changes(folder: &Artifact, old: &Manifest, new: &Manifest) -> Vec<Chang
             (Some(Node::Link { .. }), Some(Node::Link { .. })) => "links elsewhere",
             _ => TYPE,
         };
-        Some(Change { path: format!("{}/{name}", folder.path), what })
-    };
-    names.into_iter().filter_map(change).collect()
+        changes.push(Change { path: format!("{}/{name}", folder.path), what });
+    }
+    changes
 }
 
 #[cfg(test)]

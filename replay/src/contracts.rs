@@ -2,26 +2,32 @@
 
 use ledger_schema::body::{ContractLoosened, Output};
 
-/// The outputs that have weaker terms in `now` than in `then`.
+/// Returns each output that has weaker terms in `now` than it had in `then`.
 pub fn loosened(then: &[Output], now: &[Output]) -> Vec<ContractLoosened> {
-    let change = |to: &Output| {
-        let from = then.iter().find(|from| loosens(to, from))?;
-        Some(ContractLoosened::builder().from(from.clone()).to(to.clone()).build())
-    };
-    now.iter().filter_map(change).collect()
+    let mut loosened = Vec::new();
+    for to in now {
+        if let Some(from) = then.iter().find(|from| loosens(to, from)) {
+            loosened.push(ContractLoosened::builder().from(from.clone()).to(to.clone()).build());
+        }
+    }
+    loosened
 }
 
-/// Keeps, of each output, the terms from before it was first loosened.
+/// Brings `strictest` up to date with a new run. For each output, it holds the terms from before they were first loosened.
 pub(crate) fn keep_strictest(strictest: &mut Vec<Output>, now: &[Output]) {
+    // Old terms are remembered only for as long as the present ones are weaker.
     strictest.retain(|old| now.iter().any(|output| loosens(output, old)));
-    let unchanged = now.iter().filter(|output| !strictest.iter().any(|old| loosens(output, old)));
-    let unchanged: Vec<_> = unchanged.cloned().collect();
-    strictest.extend(unchanged);
+
+    let mut not_loosened = now.to_vec();
+    not_loosened.retain(|output| !strictest.iter().any(|old| loosens(output, old)));
+    strictest.extend(not_loosened);
 }
 
-/// An output may be declared anew as its folder, or as some of its files.
+/// Whether `now` covers some of the same files as `then`, under weaker terms.
 fn loosens(now: &Output, then: &Output) -> bool {
-    (now.path.contains(&then.path) || then.path.contains(&now.path)) && now.is_looser_than(then)
+    // The paths need not be equal, or a user could hide a loosening by declaring a folder as its files, or the reverse.
+    let share_files = now.path.contains(&then.path) || then.path.contains(&now.path);
+    share_files && now.is_looser_than(then)
 }
 
 #[cfg(test)]

@@ -47,20 +47,23 @@ impl fmt::Display for Reason {
     }
 }
 
-/// All reasons to run a stage whose spec is now `spec`. None means that it is up to date.
+/// Returns all reasons to run a stage whose spec is now `spec`. With none, the stage is up to date.
 ///
-/// `changes` holds a recorded input or output against what is at its path now. That is the costly
+/// `changes` compares a recorded input or output with what is at its path now. That is the costly
 /// part, so it is asked only if the history and the spec leave the question open.
 pub fn reasons<E>(
     spec: &Spec,
     stage: Option<&Stage>,
     mut changes: impl FnMut(&Artifact) -> Result<Vec<Change>, E>,
 ) -> Result<Vec<Reason>, E> {
-    let success = match (unfinished(stage), stage.and_then(|stage| stage.success.as_ref())) {
-        (None, Some(success)) => success,
-        (reason, _) => return Ok(vec![reason.unwrap_or(Reason::NeverRan)]),
+    if let Some(reason) = unfinished(stage) {
+        return Ok(vec![reason]);
+    }
+    let Some(success) = stage.and_then(|stage| stage.success.as_ref()) else {
+        return Ok(vec![Reason::NeverRan]);
     };
-    let mut reasons: Vec<_> = changed_settings(success.spec(), spec).map(Reason::Setting).collect();
+    let mut reasons: Vec<_> =
+        changed_settings(success.spec(), spec).into_iter().map(Reason::Setting).collect();
     if !reasons.is_empty() {
         return Ok(reasons);
     }
@@ -90,21 +93,31 @@ pub fn is_rewritten(spec: &Spec, input: &Artifact) -> bool {
     spec.outputs.iter().any(|output| output.path.contains(&input.path))
 }
 
-/// Names the settings that differ. Those of the kind, and variables, are named one by one.
-pub(crate) fn changed_settings(old: &Spec, new: &Spec) -> impl Iterator<Item = String> {
-    let settings = |spec: &Spec| {
-        let Ok(Value::Object(mut settings)) = serde_json::to_value(spec) else {
-            unreachable!("a spec is an object")
-        };
-        settings.retain(|name, _| name != "params" && name != "variables");
-        let variables = spec.variables.iter().map(|(name, value)| (format!("${name}"), value.clone().into()));
-        [settings, variables.collect(), spec.params.clone()]
+/// Names the settings that differ: first those that every stage has, then variables, and then those of the kind.
+pub(crate) fn changed_settings(old: &Spec, new: &Spec) -> Vec<String> {
+    let mut names = changed_keys(&common_settings(old), &common_settings(new));
+    names.extend(changed_keys(&variables(old), &variables(new)));
+    names.extend(changed_keys(&old.params, &new.params));
+    names
+}
+
+/// Returns the fields of a spec by way of JSON, so that a field which is added later cannot be forgotten here.
+fn common_settings(spec: &Spec) -> Map<String, Value> {
+    let Ok(Value::Object(mut settings)) = serde_json::to_value(spec) else {
+        unreachable!("a spec is an object")
     };
-    let changed = |(old, new): (Map<_, _>, Map<_, _>)| {
-        let names: BTreeSet<_> = old.keys().chain(new.keys()).cloned().collect();
-        names.into_iter().filter(move |name| old.get(name) != new.get(name))
-    };
-    settings(old).into_iter().zip(settings(new)).flat_map(changed)
+    settings.remove("params");
+    settings.remove("variables");
+    settings
+}
+
+fn variables(spec: &Spec) -> Map<String, Value> {
+    spec.variables.iter().map(|(name, value)| (format!("${name}"), value.clone().into())).collect()
+}
+
+fn changed_keys(old: &Map<String, Value>, new: &Map<String, Value>) -> Vec<String> {
+    let keys: BTreeSet<&String> = old.keys().chain(new.keys()).collect();
+    keys.into_iter().filter(|&key| old.get(key) != new.get(key)).cloned().collect()
 }
 
 #[cfg(test)]
@@ -129,7 +142,8 @@ mod tests {
     #[test]
     fn each_kind_of_change_is_a_reason() {
         let mut spec = started(&["in"], &["out"]).spec;
-        let (mut log, files) = (Log::new(), [("in", "in"), ("out", "1")]);
+        let mut log = Log::new();
+        let files = [("in", "in"), ("out", "1")];
         assert_eq!(said(&log, &spec, &files), ["it has never run"]);
 
         log.succeed("a", &["in"], &[("out", "1")]);

@@ -14,7 +14,8 @@ use crate::{
     store::{Space, Table},
 };
 
-/// Rises whenever a fold changes what it keeps, so that stores filled by an older one are rebuilt.
+/// The version of the state that the folds keep. Raise it whenever a fold changes what it keeps, so that a store
+/// which an older build filled is rebuilt.
 pub const STATE_VERSION: u32 = 6;
 
 /// All that the log says about a stage now.
@@ -37,12 +38,24 @@ pub struct Stage {
 }
 
 impl Stage {
-    /// Where its latest success promised less than an earlier one. This does not rest on `contract.loosened`.
+    fn new(name: &StageName, attempt: Attempt) -> Self {
+        Self {
+            name: name.clone(),
+            pipeline: None,
+            retired: false,
+            attempt,
+            success: None,
+            strictest: Vec::new(),
+        }
+    }
+
+    /// Returns each output of which the latest success promised less than an earlier one did. This is worked out from the
+    /// signed specs, so leaving out a `contract.loosened` event hides nothing.
     pub fn loosened(&self) -> Vec<ContractLoosened> {
-        self.success
-            .as_ref()
-            .map(|run| contracts::loosened(&self.strictest, &run.spec().outputs))
-            .unwrap_or_default()
+        match &self.success {
+            Some(run) => contracts::loosened(&self.strictest, &run.spec().outputs),
+            None => Vec::new(),
+        }
     }
 }
 
@@ -101,12 +114,12 @@ impl Success {
         reports.filter_map(|report| T::deserialize(&report.body).ok())
     }
 
-    /// The image that it resolved or built, for later stages to run in.
+    /// Returns the image that the stage resolved or built, for later stages to run in.
     pub fn image(&self) -> Option<ImageResolved> {
-        let built = self.reported(ImageBuilt::KIND).next_back();
-        let built =
-            built.map(|ImageBuilt { tag, id, .. }| ImageResolved::builder().reference(tag).id(id).build());
-        built.or_else(|| self.reported(ImageResolved::KIND).next_back())
+        if let Some(ImageBuilt { tag, id, .. }) = self.reported(ImageBuilt::KIND).next_back() {
+            return Some(ImageResolved::builder().reference(tag).id(id).build());
+        }
+        self.reported(ImageResolved::KIND).next_back()
     }
 }
 
@@ -120,50 +133,64 @@ pub struct Report {
     pub body: serde_json::Value,
 }
 
+/// A run of a stage that has started, and has neither finished nor failed.
 #[derive(Serialize, Deserialize)]
 struct Pending {
     started: StageStarted,
     reports: Vec<Report>,
 }
 
+/// Each pending run, by its run's id and its stage's name.
 const PENDING: Table<Pending> = Table::new(Space::Pending);
+/// Each stage, by its name.
 const STAGES: Table<Stage> = Table::new(Space::Stages);
+/// The latest declaration of each pipeline file with the index of its event, by the file's path.
 const PIPELINES: Table<(u64, PipelineDeclared)> = Table::new(Space::Pipelines);
 
-/// Folds the next event into every projection. It must have passed the rules.
+fn pending_key<'a>(event: &'a Event, name: &'a StageName) -> [&'a [u8]; 2] {
+    [event.run.as_bytes(), name.as_str().as_bytes()]
+}
+
+/// Folds the next event into every projection. The event must have passed the rules.
 pub fn fold(store: &mut impl Store, logged: &Logged) -> Result<(), StoreError> {
     crate::models::fold(store, logged)?;
     crate::benchmarks::fold(store, logged);
+
+    let Some(body) = logged.witnessed() else { return Ok(()) };
+    if let Body::PipelineDeclared(pipeline) = body {
+        return declare(store, logged.index(), pipeline);
+    }
+    match &logged.event().stage {
+        Some(name) => fold_stage_event(store, logged, name, body),
+        None => Ok(()),
+    }
+}
+
+fn fold_stage_event(
+    store: &mut impl Store,
+    logged: &Logged,
+    name: &StageName,
+    body: &Body,
+) -> Result<(), StoreError> {
     let event = logged.event();
-    let (name, body) = match (&event.stage, logged.witnessed()) {
-        (_, Some(Body::PipelineDeclared(pipeline))) => return declare(store, logged.index(), pipeline),
-        (Some(name), Some(body)) => (name, body),
-        _ => return Ok(()),
-    };
-    let run_key = [event.run.as_bytes(), name.as_str().as_bytes()];
-    let pending = PENDING.take(store, &run_key)?;
+    let key = pending_key(event, name);
+    // Only a start or a report leaves the run pending. Those two put it back.
+    let pending = PENDING.take(store, &key)?;
     let attempt = |state| Attempt { run: event.run, index: logged.index(), state };
-    let mut stage = stage(store, name)?.unwrap_or_else(|| Stage {
-        name: name.clone(),
-        pipeline: None,
-        retired: false,
-        attempt: attempt(State::Started),
-        success: None,
-        strictest: Vec::new(),
-    });
-    match (body, pending) {
-        (Body::StageStarted(started), _) => {
-            PENDING.put(store, &run_key, &Pending { started: (**started).clone(), reports: Vec::new() });
+    let mut stage = match stage(store, name)? {
+        Some(stage) => stage,
+        None => Stage::new(name, attempt(State::Started)),
+    };
+
+    match body {
+        Body::StageStarted(started) => {
+            PENDING.put(store, &key, &Pending { started: (**started).clone(), reports: Vec::new() });
             stage.attempt = attempt(State::Started);
-            (stage.pipeline, stage.retired) = (started.pipeline.clone(), false);
+            stage.pipeline = started.pipeline.clone();
+            stage.retired = false;
         }
-        // It comes before a start, and is no report of the work.
-        (Body::ContractLoosened(_), _) => return Ok(()),
-        (Body::StageRetired(_), _) => stage.retired = true,
-        (Body::StageFailed(failed), _) => {
-            stage.attempt = attempt(State::Failed(failed.cause, failed.message.clone()));
-        }
-        (Body::StageFinished(finished), Some(Pending { started, reports })) => {
+        Body::StageFinished(finished) => {
+            let Some(Pending { started, reports }) = pending else { return Ok(()) };
             stage.attempt = attempt(State::Finished);
             contracts::keep_strictest(&mut stage.strictest, &started.spec.outputs);
             stage.success = Some(Success {
@@ -176,39 +203,49 @@ pub fn fold(store: &mut impl Store, logged: &Logged) -> Result<(), StoreError> {
                 finished: (**finished).clone(),
             });
         }
-        (_, Some(mut pending)) => {
-            let body = serde_json::from_str(logged.body_json()).map_err(StoreError::new)?;
-            pending.reports.push(Report { kind: event.kind.clone(), body });
-            PENDING.put(store, &run_key, &pending);
+        Body::StageFailed(failed) => {
+            stage.attempt = attempt(State::Failed(failed.cause, failed.message.clone()))
+        }
+        Body::StageRetired(_) => stage.retired = true,
+        // This event comes before a start, and is no report of the stage's work.
+        Body::ContractLoosened(_) => return Ok(()),
+        // Any other event of a running stage is one of its reports.
+        _ => {
+            if let Some(mut pending) = pending {
+                let body = serde_json::from_str(logged.body_json()).map_err(StoreError::new)?;
+                pending.reports.push(Report { kind: event.kind.clone(), body });
+                PENDING.put(store, &key, &pending);
+            }
             return Ok(());
         }
-        (_, None) => return Ok(()),
     }
     STAGES.put(store, &[name.as_str().as_bytes()], &stage);
     Ok(())
 }
 
+/// Notes which stages a pipeline file has now. A stage that the file once had and no longer lists is retired.
 fn declare(store: &mut impl Store, index: u64, pipeline: &PipelineDeclared) -> Result<(), StoreError> {
     PIPELINES.put(store, &[pipeline.path.as_str().as_bytes()], &(index, pipeline.clone()));
     for mut stage in STAGES.all(store)? {
-        let listed = pipeline.stages.contains(&stage.name);
-        if listed || stage.pipeline.as_ref() == Some(&pipeline.path) {
-            (stage.pipeline, stage.retired) = (Some(pipeline.path.clone()), !listed);
+        let is_listed = pipeline.stages.contains(&stage.name);
+        let was_listed = stage.pipeline.as_ref() == Some(&pipeline.path);
+        if is_listed || was_listed {
+            stage.pipeline = Some(pipeline.path.clone());
+            stage.retired = !is_listed;
             STAGES.put(store, &[stage.name.as_str().as_bytes()], &stage);
         }
     }
     Ok(())
 }
 
-/// The image of the running stage that an event is about.
+/// Returns the image of the running stage that an event is about.
 pub(crate) fn image_in_use(store: &impl Store, event: &Event) -> Result<Option<ImageResolved>, StoreError> {
     let Some(name) = &event.stage else { return Ok(None) };
-    Ok(PENDING
-        .get(store, &[event.run.as_bytes(), name.as_str().as_bytes()])?
-        .and_then(|pending| pending.started.image))
+    let pending = PENDING.get(store, &pending_key(event, name))?;
+    Ok(pending.and_then(|pending| pending.started.image))
 }
 
-/// One stage.
+/// Returns the stage with this name, if any event has been about it.
 pub fn stage(store: &impl Store, name: &StageName) -> Result<Option<Stage>, StoreError> {
     STAGES.get(store, &[name.as_str().as_bytes()])
 }

@@ -20,13 +20,12 @@ impl Logged {
         entry: Entry,
         fetch: impl FnOnce(&ObjectRef) -> Option<Vec<u8>>,
     ) -> Result<Self, Violation> {
-        let detached = entry.event().detached_body().map(|reference| {
-            let reference = reference.map_err(|_| Violation::BadReference)?;
-            let bytes = fetch(&reference).filter(|bytes| ObjectRef::of(ObjectType::File, bytes) == reference);
-            let text = String::from_utf8(bytes.ok_or(Violation::LostBody(reference.digest))?).ok();
-            text.filter(|text| canonical::is_canonical(text)).ok_or(Violation::BadReference)
-        });
-        let mut logged = Self { index, detached: detached.transpose()?, entry, body: None };
+        let detached = match entry.event().detached_body() {
+            None => None,
+            Some(Ok(reference)) => Some(check_detached(&reference, fetch(&reference))?),
+            Some(Err(_)) => return Err(Violation::BadReference),
+        };
+        let mut logged = Self { index, entry, detached, body: None };
         logged.body = Body::parse(&logged.event().kind, logged.body_json())?;
         Ok(logged)
     }
@@ -58,6 +57,18 @@ impl Logged {
 
     /// The body, unless a user merely asserted it. Rules and projections look at nothing else.
     pub fn witnessed(&self) -> Option<&Body> {
-        self.body().filter(|_| !self.event().asserted)
+        if self.event().asserted { None } else { self.body() }
+    }
+}
+
+/// Returns the text of a detached body. The signature covers only `reference`, so the bytes must be held against it.
+fn check_detached(reference: &ObjectRef, fetched: Option<Vec<u8>>) -> Result<String, Violation> {
+    let Some(bytes) = fetched else { return Err(Violation::LostBody(reference.digest)) };
+    if ObjectRef::of(ObjectType::File, &bytes) != *reference {
+        return Err(Violation::LostBody(reference.digest));
+    }
+    match String::from_utf8(bytes) {
+        Ok(text) if canonical::is_canonical(&text) => Ok(text),
+        _ => Err(Violation::BadReference),
     }
 }

@@ -3,7 +3,7 @@
 
 use ledger_schema::{
     Body, Digest, StageName,
-    body::{Candidate, Check, EngineInstalled, ImageResolved},
+    body::{Candidate, Check, EngineChecked, EngineInstalled, HardlinkReused, ImageResolved},
 };
 use serde::{Deserialize, Serialize};
 
@@ -36,65 +36,92 @@ pub struct Model {
     pub smoke: Option<bool>,
 }
 
+/// Each candidate, by its folder's path.
 const MODELS: Table<Model> = Table::new(Space::Models);
+/// The index of the latest event that adopted each engine, by the engine's hash.
 const ADOPTIONS: Table<u64> = Table::new(Space::Adoptions);
+/// The latest install of each version, by its repository, name and version.
 const INSTALLS: Table<EngineInstalled> = Table::new(Space::Installs);
 
 pub(crate) fn fold(store: &mut impl Store, logged: &Logged) -> Result<(), StoreError> {
-    let (engine, candidate, origin, reused_from) = match logged.witnessed() {
+    match logged.witnessed() {
         Some(Body::EngineBuilt(built)) => {
-            (built.engine, built.candidate.as_ref(), Some(logged.index()), None)
+            if let Some(candidate) = &built.candidate {
+                let model = unchecked_model(store, logged, candidate, built.engine, logged.index())?;
+                put_model(store, &model);
+            }
         }
         Some(Body::EngineResumed(resumed)) => {
-            (resumed.engine, Some(&resumed.candidate), Some(resumed.origin), None)
+            let model = unchecked_model(store, logged, &resumed.candidate, resumed.engine, resumed.origin)?;
+            put_model(store, &model);
         }
-        Some(Body::HardlinkReused(reused)) => {
-            let origin = reused.origin.or(ADOPTIONS.get(store, &[reused.engine.as_bytes()])?);
-            (
-                reused.engine,
-                reused.candidate.as_ref(),
-                origin,
-                Some(&reused.from).filter(|&from| *from != reused.to),
-            )
-        }
+        Some(Body::HardlinkReused(reused)) => fold_reuse(store, logged, reused)?,
         Some(Body::EngineAdopted(adopted)) => {
-            ADOPTIONS.put(store, &[adopted.engine.as_bytes()], &logged.index());
-            return Ok(());
+            ADOPTIONS.put(store, &[adopted.engine.as_bytes()], &logged.index())
         }
-        Some(Body::EngineChecked(checked)) => {
-            let key = [checked.candidate.as_str().as_bytes()];
-            if let Some(mut model) = MODELS.get(store, &key)?.filter(|model| model.engine == checked.engine) {
-                match checked.check {
-                    Check::Contract => model.contract = Some(checked.passed),
-                    Check::Smoke => model.smoke = Some(checked.passed),
-                    _ => {}
-                }
-                model.folder = Some(checked.folder);
-                MODELS.put(store, &key, &model);
-            }
-            return Ok(());
-        }
+        Some(Body::EngineChecked(checked)) => fold_check(store, checked)?,
         Some(Body::EngineInstalled(installed)) => {
+            // The version is padded with zeros, so that the keys sort as the numbers do.
             let place = format!("{}/{}/{:020}", installed.repository, installed.name, installed.version);
             INSTALLS.put(store, &[place.as_bytes()], installed);
-            return Ok(());
         }
-        _ => return Ok(()),
-    };
-    if let Some((candidate, origin)) = candidate.zip(origin) {
-        let model = Model {
-            stage: logged.event().stage.clone(),
-            image: crate::history::image_in_use(store, logged.event())?,
-            candidate: candidate.clone(),
-            engine,
-            origin,
-            reused_from: reused_from.cloned(),
-            folder: None,
-            contract: None,
-            smoke: None,
-        };
-        MODELS.put(store, &[candidate.path.as_str().as_bytes()], &model);
+        _ => {}
     }
+    Ok(())
+}
+
+/// Describes a candidate that an event has just filled with an engine. Its checks are still to come.
+fn unchecked_model(
+    store: &impl Store,
+    logged: &Logged,
+    candidate: &Candidate,
+    engine: Digest,
+    origin: u64,
+) -> Result<Model, StoreError> {
+    Ok(Model {
+        stage: logged.event().stage.clone(),
+        image: crate::history::image_in_use(store, logged.event())?,
+        candidate: candidate.clone(),
+        engine,
+        origin,
+        reused_from: None,
+        folder: None,
+        contract: None,
+        smoke: None,
+    })
+}
+
+fn put_model(store: &mut impl Store, model: &Model) {
+    MODELS.put(store, &[model.candidate.path.as_str().as_bytes()], model);
+}
+
+fn fold_reuse(store: &mut impl Store, logged: &Logged, reused: &HardlinkReused) -> Result<(), StoreError> {
+    let Some(candidate) = &reused.candidate else { return Ok(()) };
+    // A reuse that names no origin rests on an adoption.
+    let adoption = ADOPTIONS.get(store, &[reused.engine.as_bytes()])?;
+    let Some(origin) = reused.origin.or(adoption) else { return Ok(()) };
+
+    let mut model = unchecked_model(store, logged, candidate, reused.engine, origin)?;
+    if reused.from != reused.to {
+        model.reused_from = Some(reused.from.clone());
+    }
+    put_model(store, &model);
+    Ok(())
+}
+
+fn fold_check(store: &mut impl Store, checked: &EngineChecked) -> Result<(), StoreError> {
+    let Some(mut model) = MODELS.get(store, &[checked.candidate.as_str().as_bytes()])? else { return Ok(()) };
+    // A check says nothing about another engine that the same folder holds by now.
+    if model.engine != checked.engine {
+        return Ok(());
+    }
+    match checked.check {
+        Check::Contract => model.contract = Some(checked.passed),
+        Check::Smoke => model.smoke = Some(checked.passed),
+        _ => {}
+    }
+    model.folder = Some(checked.folder);
+    put_model(store, &model);
     Ok(())
 }
 

@@ -54,25 +54,28 @@ pub fn unjudged(recorded: &Artifact, verdict: Verdict) -> OutputVerdict {
     OutputVerdict::builder().path(recorded.path.clone()).recorded(recorded.digest).verdict(verdict).build()
 }
 
-/// The first thing that a stage reported when it was recorded, and did not report in its rerun.
-/// Fields that only the rerun has come from a later release, and do not count.
+/// Describes the first thing that a stage reported when it was recorded, and did not report in its rerun. Returns
+/// `None` if the rerun reported all of it.
 pub fn misreport(recorded: &[Report], rerun: &[Body]) -> Option<String> {
-    recorded.iter().enumerate().find_map(|(at, Report { kind, body })| {
-        let Some(again) = rerun.get(at).filter(|again| again.kind() == kind) else {
-            return Some(format!("the rerun did not report {kind}"));
+    for (position, Report { kind, body }) in recorded.iter().enumerate() {
+        let again = match rerun.get(position) {
+            Some(again) if again.kind() == kind => again,
+            _ => return Some(format!("the rerun did not report {kind}")),
         };
+        // The recorded body was read from canonical text. The new one goes the same way, so that numbers compare alike.
         let again = serde_json::from_str(&canonical::to_string(again)).expect("canonical text is JSON");
-        let difference =
-            snapshot::diff(body, &again).into_iter().find(|difference| difference.snapshot.is_some())?;
-        let [was, is] = [difference.snapshot, difference.ledger].map(Option::unwrap_or_default);
-        Some(format!(
-            "the recorded {kind} has {was} as {}, but the rerun has {is}",
-            difference.path.join(".")
-        ))
-    })
+        for difference in snapshot::diff(body, &again) {
+            // A field that only the rerun has was added by a later release, and does not count.
+            let Some(was) = difference.snapshot else { continue };
+            let is = difference.ledger.unwrap_or_default();
+            let field = difference.path.join(".");
+            return Some(format!("the recorded {kind} has {was} as {field}, but the rerun has {is}"));
+        }
+    }
+    None
 }
 
-/// A stage's verdict: the weakest of its outputs'.
+/// Returns a stage's verdict, which is the weakest verdict of its outputs. With no outputs, nothing was shown.
 pub fn weakest(outputs: &[OutputVerdict]) -> Verdict {
     outputs.iter().map(|output| output.verdict).max().unwrap_or(Verdict::NotReplayable)
 }
@@ -92,12 +95,17 @@ pub enum Conclusion {
 
 /// Adds up the verdicts of all the outputs of a replay, and of its stages without any.
 pub fn conclude(verdicts: &[Verdict]) -> Conclusion {
-    match (verdicts.iter().min(), verdicts.iter().max()) {
-        (_, Some(Verdict::Diverged)) => Conclusion::Diverged,
-        (_, Some(Verdict::NotReplayable)) => Conclusion::Incomplete,
-        (None | Some(Verdict::Observed), _) => Conclusion::NothingRerun,
-        _ => Conclusion::Reproduced,
+    if verdicts.contains(&Verdict::Diverged) {
+        return Conclusion::Diverged;
     }
+    if verdicts.contains(&Verdict::NotReplayable) {
+        return Conclusion::Incomplete;
+    }
+    // An observed output was only rehashed, which shows nothing about whether it can be made again.
+    if verdicts.iter().all(|&verdict| verdict == Verdict::Observed) {
+        return Conclusion::NothingRerun;
+    }
+    Conclusion::Reproduced
 }
 
 #[cfg(test)]
@@ -109,7 +117,8 @@ mod tests {
 
     #[test]
     fn a_stage_is_as_weak_as_its_weakest_output() {
-        let (one, two) = (file(&("out", "1")), file(&("out", "2")));
+        let one = file(&("out", "1"));
+        let two = file(&("out", "2"));
         let same = judge(Contract::Bytes, &one, Some(&one), &[]);
         let measured = judge(Contract::Observed, &one, Some(&one), &[]);
         assert_eq!(weakest(std::slice::from_ref(&same)), Identical);

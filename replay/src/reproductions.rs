@@ -21,12 +21,20 @@ pub struct Reproduction {
 }
 
 impl Reproduction {
-    /// The verdict in an event. One that is merely asserted, or is about a chain, reproduces nothing.
+    /// Returns the verdict in an event, if it has one that counts. One that a user merely asserted does not.
     pub fn of(logged: &Logged) -> Option<Self> {
-        let (Body::StageReplayed(replayed), event) = (logged.witnessed()?, logged.event()) else {
+        let Some(Body::StageReplayed(replayed)) = logged.witnessed() else { return None };
+        // A stage that was fed the outputs of other reruns was not given its recorded inputs, so it reproduces nothing.
+        if !replayed.fed.is_empty() {
             return None;
-        };
-        let (index, stage, signer, time) = (logged.index(), event.stage.clone()?, event.keyid, event.time);
-        replayed.fed.is_empty().then(|| Self { index, stage, signer, time, replayed: (**replayed).clone() })
+        }
+        let event = logged.event();
+        Some(Self {
+            index: logged.index(),
+            stage: event.stage.clone()?,
+            signer: event.keyid,
+            time: event.time,
+            replayed: (**replayed).clone(),
+        })
     }
 }

@@ -1,7 +1,8 @@
 //! Where folds keep their state.
 //!
-//! An audit folds the whole log into memory. An append must not, so it folds one event into state
-//! that the ledger has kept. Both go through [`Store`], and so run the very same code.
+//! A fold takes the events one by one, and keeps what it needs of each. An audit folds the whole log into
+//! memory. That would be too slow for an append, which folds just its own events into state that the ledger has kept.
+//! Both go through [`Store`], and so run the very same code.
 
 use std::{collections::BTreeMap, marker::PhantomData};
 
@@ -59,7 +60,8 @@ impl Store for MemoryStore {
     }
 }
 
-/// The first byte of each table's keys, in one place so that no two tables share one.
+/// The first byte of each table's keys, in one place so that no two tables share one. The order is stored, so a
+/// new table goes last.
 #[derive(Clone, Copy)]
 pub(crate) enum Space {
     Chains,
@@ -67,15 +69,15 @@ pub(crate) enum Space {
     Pending,
     Stages,
     Pipelines,
-    Merits,
+    EngineRecords,
     Models,
     Origins,
     Adoptions,
     Installs,
     Locks,
-    Met,
+    FirstMentions,
     Rejected,
-    Beginnings,
+    Downloads,
     Benchmarks,
     Members,
     KeyEvents,
@@ -85,7 +87,9 @@ impl Space {
     pub(crate) fn key(self, parts: &[&[u8]]) -> Vec<u8> {
         let mut key = Vec::with_capacity(64);
         key.push(self as u8);
-        parts.iter().for_each(|part| key.extend_from_slice(part));
+        for part in parts {
+            key.extend_from_slice(part);
+        }
         key
     }
 }
@@ -106,6 +110,7 @@ impl<V: Serialize + DeserializeOwned> Table<V> {
         self.starting(store, &[])
     }
 
+    /// Returns the values whose keys start with `prefix`, in the order of their keys.
     pub(crate) fn starting(&self, store: &impl Store, prefix: &[&[u8]]) -> Result<Vec<V>, StoreError> {
         store.scan(&self.0.key(prefix))?.iter().map(|bytes| Self::decode(bytes)).collect()
     }
@@ -114,6 +119,7 @@ impl<V: Serialize + DeserializeOwned> Table<V> {
         store.set(self.0.key(key), Some(Self::encode(value)));
     }
 
+    /// Sets the value at `key`, unless it has one.
     pub(crate) fn put_first(
         &self,
         store: &mut impl Store,
@@ -123,6 +129,7 @@ impl<V: Serialize + DeserializeOwned> Table<V> {
         store.set_first(self.0.key(key), Self::encode(value))
     }
 
+    /// Removes the value at `key`, and returns it.
     pub(crate) fn take(&self, store: &mut impl Store, key: &[&[u8]]) -> Result<Option<V>, StoreError> {
         let value = self.get(store, key)?;
         if value.is_some() {

@@ -36,7 +36,9 @@ impl Log {
 
     pub(crate) fn push(&mut self, draft: Draft) -> &mut Self {
         let mut tree = Tree::default();
-        self.entries.iter().for_each(|entry| tree.push(entry.leaf()));
+        for entry in &self.entries {
+            tree.push(entry.leaf());
+        }
         let event = self.chain.link(draft, "2026-01-02T03:04:05Z".parse().unwrap(), || tree.head());
         self.entries.push(event.unwrap().sign(&self.key));
         self
@@ -60,7 +62,9 @@ impl Log {
 
     /// Folds the log, or gives its first violation.
     pub(crate) fn check(&self) -> Result<MemoryStore, (u64, Violation)> {
-        let (mut store, mut tree, mut rules) = (MemoryStore::default(), Tree::default(), None);
+        let mut store = MemoryStore::default();
+        let mut tree = Tree::default();
+        let mut rules = None;
         for (index, entry) in (0..).zip(&self.entries) {
             let mut fold = || {
                 let logged = Logged::read(index, entry.clone(), |_| None)?;
@@ -78,10 +82,12 @@ impl Log {
     }
 
     pub(crate) fn lineage(&self) -> crate::lineage::Lineage {
-        let (mut store, mut successes) = (MemoryStore::default(), crate::lineage::Successes::default());
+        let mut store = MemoryStore::default();
+        let mut successes = crate::lineage::Successes::default();
         for (index, entry) in (0..).zip(&self.entries) {
             let logged = Logged::read(index, entry.clone(), |_| None).unwrap();
-            history::fold(&mut store, &logged).and_then(|()| successes.note(&store, &logged)).unwrap();
+            history::fold(&mut store, &logged).unwrap();
+            successes.note(&store, &logged).unwrap();
         }
         successes.link(|_| None)
     }

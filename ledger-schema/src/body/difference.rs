@@ -39,8 +39,11 @@ record! {
 
 impl fmt::Display for Difference {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut places = [&self.member, &self.place].into_iter().filter(|place| !place.is_empty());
-        places.try_for_each(|place| write!(f, "{place}: "))?;
+        for place in [&self.member, &self.place] {
+            if !place.is_empty() {
+                write!(f, "{place}: ")?;
+            }
+        }
         f.write_str(&self.summary)
     }
 }
@@ -105,7 +108,9 @@ impl fmt::Display for Distance {
             return f.write_str("no tolerance covers that");
         }
         write!(f, "at most {:.2e} absolute, {:.2e} relative", self.max_absolute, self.max_relative)?;
-        self.max_ulp.iter().try_for_each(|ulp| write!(f, ", {ulp} ULP"))?;
+        if let Some(ulp) = self.max_ulp {
+            write!(f, ", {ulp} ULP")?;
+        }
         if self.incomparable > 0 {
             write!(f, ", and {} that no tolerance covers", self.incomparable)?;
         }

@@ -76,7 +76,10 @@ record! {
 impl fmt::Display for Arithmetic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} on {}", self.backend, self.device)?;
-        self.card.iter().try_for_each(|card| write!(f, " ({card})"))
+        if let Some(card) = &self.card {
+            write!(f, " ({card})")?;
+        }
+        Ok(())
     }
 }
 

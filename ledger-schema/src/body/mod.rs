@@ -1,9 +1,9 @@
 //! The built-in kinds of event, and what each one says.
 //!
-//! Invariant: a body only ever gains optional fields, and a default is never written. Old events
-//! so stay readable, and readers pass over fields from later releases.
+//! Invariant: a body only ever gains optional fields, and a default is never written. So old events
+//! stay readable, and a reader can pass over the fields of a later release.
 //!
-//! The structs cannot be written as literals, for the same reason. Each has a `builder()`.
+//! Because they may gain fields, the structs cannot be written as literals. Each has a `builder()` instead.
 
 use schemars::Schema;
 use serde::{Serialize, de::DeserializeOwned};
@@ -51,6 +51,7 @@ pub use replay::*;
 pub use spec::*;
 pub use stage::*;
 
+/// Defines [`Body`], with a variant for each kind, and all that must name every kind.
 macro_rules! kinds {
     ($($kind:literal => $name:ident,)*) => {
         /// The body of an event of a built-in kind.
@@ -150,8 +151,9 @@ pub struct BodyError {
 }
 
 impl BodyError {
-    /// Whether it has a choice, such as a contract, that a later release may have added.
+    /// Whether the body has a choice, such as a contract, that a later release may have added.
     pub fn may_be_newer(&self) -> bool {
+        // serde reports an unknown variant only in the words of its message.
         self.cause.contains("unknown variant") || self.cause.contains("expected map with a single key")
     }
 }
@@ -187,25 +189,33 @@ impl Body {
 
     /// The logs and other stored evidence that this event refers to.
     pub fn attachments(&self) -> Vec<ObjectRef> {
-        let own = match self {
-            Self::ImageBuilt(built) => vec![built.files],
+        let mut objects = Vec::new();
+        match self {
+            Self::ImageBuilt(built) => objects.extend(built.files),
             Self::EngineChecked(checked) => {
-                vec![checked.log, checked.probes, checked.results, checked.expected]
+                objects.extend(
+                    [checked.log, checked.probes, checked.results, checked.expected].into_iter().flatten(),
+                );
             }
             Self::BenchmarkCompared(compared) => {
-                let files = compared.first_files.iter().chain(&compared.second_files);
-                files.map(|file| Some(file.object)).chain([compared.report]).collect()
+                objects.extend(compared.first_files.iter().map(|file| file.object));
+                objects.extend(compared.second_files.iter().map(|file| file.object));
+                objects.extend(compared.report);
             }
             Self::SpoolAdopted(spool) => {
-                spool.objects.iter().chain([&spool.entries]).copied().map(Some).collect()
+                objects.extend(&spool.objects);
+                objects.push(spool.entries);
             }
-            Self::ProfileMerged(profile) => vec![Some(profile.merged)],
-            Self::ProfileAttached(profile) => vec![Some(profile.merged)],
-            Self::ProfileAudited(audited) => audited.files.iter().map(|file| Some(file.object)).collect(),
-            _ => Vec::new(),
-        };
-        let logs = self.evidence().into_iter().flat_map(|evidence| [evidence.stdout, evidence.stderr]);
-        own.into_iter().chain(logs).flatten().collect()
+            Self::ProfileMerged(profile) => objects.push(profile.merged),
+            Self::ProfileAttached(profile) => objects.push(profile.merged),
+            Self::ProfileAudited(audited) => objects.extend(audited.files.iter().map(|file| file.object)),
+            _ => {}
+        }
+        if let Some(evidence) = self.evidence() {
+            objects.extend(evidence.stdout);
+            objects.extend(evidence.stderr);
+        }
+        objects
     }
 
     /// For an event that changes the keys: the index of the last one that did.
@@ -234,15 +244,17 @@ fn parse<T: DeserializeOwned>(kind: &'static str, json: &str, unknown: Unknown) 
     {
         return Ok(body);
     }
-    // The slower way, which knows the field that it is in.
+    // This way is slower, but it can name the field that does not fit, and it notices unknown fields.
     let value: serde_json::Value = serde_json::from_str(json).map_err(|error| misfit(error.to_string()))?;
     let mut stray = None;
     let mut note = |path: serde_ignored::Path<'_>| stray = Some(path.to_string());
     let body = serde_path_to_error::deserialize(serde_ignored::Deserializer::new(value, &mut note));
-    match (stray, body) {
-        (Some(field), _) if unknown == Unknown::Refuse => Err(misfit(format!("unknown field `{field}`"))),
-        (_, body) => body.map_err(|error| misfit(error.to_string())),
+    if let Some(field) = stray
+        && unknown == Unknown::Refuse
+    {
+        return Err(misfit(format!("unknown field `{field}`")));
     }
+    body.map_err(|error| misfit(error.to_string()))
 }
 
 /// The JSON Schema of a whole event of a built-in kind.

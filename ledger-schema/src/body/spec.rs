@@ -122,7 +122,7 @@ record! {
 }
 
 impl Output {
-    /// Its contract and its volatile values, for people.
+    /// Describes the output's contract and its volatile values, for people.
     pub fn terms(&self) -> String {
         match self.volatile.as_slice() {
             [] => self.compare.to_string(),
@@ -171,14 +171,15 @@ pub enum Contract {
 impl Contract {
     /// Whether a comparison with this result fulfils it.
     pub fn accepts(self, verdict: Verdict) -> bool {
-        verdict
-            <= match self {
-                Self::Bytes => Verdict::Identical,
-                Self::Content => Verdict::SameContent,
-                Self::Tolerance(_) => Verdict::WithinTolerance,
-                Self::Behaviour => Verdict::SameBehaviour,
-                Self::Observed => Verdict::Observed,
-            }
+        let weakest_accepted = match self {
+            Self::Bytes => Verdict::Identical,
+            Self::Content => Verdict::SameContent,
+            Self::Tolerance(_) => Verdict::WithinTolerance,
+            Self::Behaviour => Verdict::SameBehaviour,
+            Self::Observed => Verdict::Observed,
+        };
+        // Verdicts are ordered from the strongest to the weakest.
+        verdict <= weakest_accepted
     }
 
     /// Whether outputs are opened, and compared by what they hold.
@@ -218,12 +219,16 @@ record! {
     }
 }
 
-/// As a pipeline file has it.
+/// A tolerance is shown as a pipeline file would write it.
 impl fmt::Display for Tolerance {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let limits =
-            [("rtol", self.rtol), ("atol", self.atol)].into_iter().filter(|(_, limit)| *limit != 0.0);
-        let mut limits: Vec<_> = limits.map(|(name, limit)| format!("{name} = {limit:e}")).collect();
+        let mut limits = Vec::new();
+        if self.rtol != 0.0 {
+            limits.push(format!("rtol = {:e}", self.rtol));
+        }
+        if self.atol != 0.0 {
+            limits.push(format!("atol = {:e}", self.atol));
+        }
         if self.ulp > 0 || limits.is_empty() {
             limits.push(format!("ulp = {}", self.ulp));
         }

@@ -22,27 +22,40 @@ pub enum ProofError {
     WrongRoot,
 }
 
-/// Walks from the root of a tree of `size` leaves toward `leaf`, until a subtree has `arrived`.
-/// Returns that subtree and the siblings on the way, lowest first.
-fn descend(size: u64, leaf: u64, arrived: impl Fn(&Range<u64>) -> bool) -> (Range<u64>, Vec<Range<u64>>) {
-    let (mut here, mut siblings) = (0..size, Vec::new());
-    while !arrived(&here) {
-        let middle = here.start + (1 << (here.end - here.start - 1).ilog2());
-        let (left, right) = (here.start..middle, middle..here.end);
-        let (next, sibling) = if leaf < middle { (left, right) } else { (right, left) };
-        siblings.push(sibling);
-        here = next;
-    }
-    siblings.reverse();
-    (here, siblings)
+/// A way down from the root of a tree. Each subtree is named by the range of its leaves.
+struct Descent {
+    /// The subtree at which the way ends.
+    end: Range<u64>,
+    /// The subtrees that branch off on the way, lowest first.
+    siblings: Vec<Range<u64>>,
 }
 
+/// Walks from the root of a tree of `size` leaves toward `leaf`, until `has_arrived` accepts a subtree.
+fn descend(size: u64, leaf: u64, has_arrived: impl Fn(&Range<u64>) -> bool) -> Descent {
+    let mut here = 0..size;
+    let mut siblings = Vec::new();
+    while !has_arrived(&here) {
+        // The left child has the largest power of two of leaves that still leaves one for the right child.
+        let middle = here.start + (1 << (here.end - here.start - 1).ilog2());
+        if leaf < middle {
+            siblings.push(middle..here.end);
+            here.end = middle;
+        } else {
+            siblings.push(here.start..middle);
+            here.start = middle;
+        }
+    }
+    siblings.reverse();
+    Descent { end: here, siblings }
+}
+
+/// Returns the subtrees that branch off on the way to a leaf, lowest first.
 fn path_to_leaf(index: u64, size: u64) -> Vec<Range<u64>> {
-    descend(size, index, |here| here.end - here.start == 1).1
+    descend(size, index, |here| here.end - here.start == 1).siblings
 }
 
 /// The way down to the largest subtree that ends where the old tree does.
-fn path_to_edge(old: u64, new: u64) -> (Range<u64>, Vec<Range<u64>>) {
+fn path_to_edge(old: u64, new: u64) -> Descent {
     descend(new, old - 1, |here| here.end == old)
 }
 
@@ -69,9 +82,11 @@ pub fn verify_inclusion(
     if siblings.len() != proof.len() {
         return Err(ProofError::WrongLength);
     }
-    let root = siblings.iter().zip(proof).fold(leaf.into(), |node, (sibling, &hash)| {
-        if sibling.start > index { NodeHash::parent(node, hash) } else { NodeHash::parent(hash, node) }
-    });
+    let mut root = NodeHash::from(leaf);
+    for (sibling, &hash) in siblings.iter().zip(proof) {
+        let is_on_the_right = sibling.start > index;
+        root = if is_on_the_right { NodeHash::parent(root, hash) } else { NodeHash::parent(hash, root) };
+    }
     if root == head.root { Ok(()) } else { Err(ProofError::WrongRoot) }
 }
 
@@ -81,10 +96,16 @@ pub fn verify_inclusion(
 /// Unless `0 < old <= new`.
 pub fn prove_consistency<N: Nodes>(nodes: &N, old: u64, new: u64) -> Result<Vec<NodeHash>, N::Error> {
     assert!(0 < old && old <= new, "a tree of {new} does not extend one of {old}");
-    let (edge, siblings) = path_to_edge(old, new);
-    // An edge that starts at 0 is the old tree itself, whose root the verifier has.
-    let edge = (edge.start > 0).then_some(edge);
-    edge.into_iter().chain(siblings).map(|leaves| subtree(nodes, leaves)).collect()
+    let Descent { end: edge, siblings } = path_to_edge(old, new);
+    let mut proof = Vec::new();
+    // An edge that starts at 0 is the old tree itself, whose root the verifier has already.
+    if edge.start > 0 {
+        proof.push(subtree(nodes, edge)?);
+    }
+    for sibling in siblings {
+        proof.push(subtree(nodes, sibling)?);
+    }
+    Ok(proof)
 }
 
 /// Checks that the tree with head `new` extends the one with head `old`.
@@ -94,7 +115,8 @@ pub fn verify_consistency(old: &TreeHead, new: &TreeHead, proof: &[NodeHash]) ->
     if old.size == 0 || old.size > new.size {
         return Err(ProofError::OutOfRange);
     }
-    let (edge, siblings) = path_to_edge(old.size, new.size);
+    let Descent { end: edge, siblings } = path_to_edge(old.size, new.size);
+    // The proof starts with the edge's hash, unless the edge is the whole old tree.
     let (&start, proof) = match edge.start {
         0 => (&old.root, proof),
         _ => proof.split_first().ok_or(ProofError::WrongLength)?,
@@ -102,7 +124,11 @@ pub fn verify_consistency(old: &TreeHead, new: &TreeHead, proof: &[NodeHash]) ->
     if siblings.len() != proof.len() {
         return Err(ProofError::WrongLength);
     }
-    let (mut old_root, mut new_root) = (start, start);
+
+    // Both roots are computed from the edge. A sibling on its left belongs to both trees, and one on its right
+    // only to the new tree.
+    let mut old_root = start;
+    let mut new_root = start;
     for (sibling, &hash) in siblings.iter().zip(proof) {
         if sibling.start < old.size {
             old_root = NodeHash::parent(hash, old_root);
@@ -111,7 +137,7 @@ pub fn verify_consistency(old: &TreeHead, new: &TreeHead, proof: &[NodeHash]) ->
             new_root = NodeHash::parent(new_root, hash);
         }
     }
-    if (old_root, new_root) == (old.root, new.root) { Ok(()) } else { Err(ProofError::WrongRoot) }
+    if old_root == old.root && new_root == new.root { Ok(()) } else { Err(ProofError::WrongRoot) }
 }
 
 #[cfg(test)]
@@ -127,7 +153,9 @@ mod tests {
 
     fn tree() -> Tree {
         let mut tree = Tree::default();
-        (0..LARGEST).for_each(|index| tree.push(leaf(index)));
+        for index in 0..LARGEST {
+            tree.push(leaf(index));
+        }
         tree
     }
 
@@ -162,7 +190,8 @@ mod tests {
         for new in 1..=LARGEST {
             for old in 1..=new {
                 let Ok(proof) = prove_consistency(&tree, old, new);
-                let (Ok(old), Ok(new)) = (tree.head_at(old), tree.head_at(new));
+                let Ok(old) = tree.head_at(old);
+                let Ok(new) = tree.head_at(new);
                 assert_eq!(verify_consistency(&old, &new, &proof), Ok(()));
                 let fork = TreeHead { root: [0xee; 32].into(), ..old };
                 assert!(verify_consistency(&fork, &new, &proof).is_err());
@@ -178,7 +207,9 @@ mod tests {
         let tree = tree();
         for size in 0..=LARGEST {
             let Ok(mut frontier) = Frontier::load(&tree, size);
-            (size..LARGEST).for_each(|index| frontier.push(leaf(index), |_, _| {}));
+            for index in size..LARGEST {
+                frontier.push(leaf(index), |_, _| {});
+            }
             assert_eq!(frontier.head(), tree.head());
         }
     }

@@ -43,6 +43,7 @@ fn peaks<N: Nodes + ?Sized>(nodes: &N, mut leaves: Range<u64>) -> Result<Vec<Nod
     Ok(peaks)
 }
 
+/// Returns the root over these peaks. RFC 6962 joins them from the right.
 fn join(peaks: &[NodeHash]) -> NodeHash {
     let joined = peaks.iter().copied().rev().reduce(|right, left| NodeHash::parent(left, right));
     joined.unwrap_or_else(NodeHash::empty)
@@ -63,7 +64,8 @@ impl Frontier {
 
     /// Takes up an edge from its [`peaks`](Self::peaks). `None` if a tree of `size` has another number of them.
     pub fn from_peaks(size: u64, peaks: Vec<NodeHash>) -> Option<Self> {
-        (peaks.len() == size.count_ones() as usize).then_some(Self { size, peaks })
+        // A tree has one peak for each bit that is set in its size.
+        if peaks.len() == size.count_ones() as usize { Some(Self { size, peaks }) } else { None }
     }
 
     /// The roots of the fewest complete subtrees that cover all leaves, from the left.
@@ -75,6 +77,7 @@ impl Frontier {
     pub fn push(&mut self, leaf: LeafHash, mut completed: impl FnMut(Position, NodeHash)) {
         let mut node = NodeHash::from(leaf);
         completed(Position { level: 0, index: self.size }, node);
+        // Like a carry in binary addition, the new leaf merges with one peak for each trailing one of the size.
         for level in 1..=self.size.trailing_ones() {
             node = NodeHash::parent(self.peaks.pop().expect("a peak for each set bit"), node);
             completed(Position { level, index: self.size >> level }, node);
@@ -101,15 +104,21 @@ pub struct Tree {
     levels: Vec<Vec<NodeHash>>,
 }
 
-/// Their nodes are hashed again when they are asked for, which is rare.
+/// To save memory, a [`Tree`] does not keep the nodes of these levels. It hashes them again when they are asked for,
+/// which is rare.
 const UNKEPT_LEVELS: Range<u32> = 1..4;
 
 impl Tree {
     /// Adds a leaf.
     pub fn push(&mut self, leaf: LeafHash) {
         self.frontier.push(leaf, |Position { level, .. }, node| {
-            self.levels.resize(self.levels.len().max(level as usize + 1), Vec::new());
-            self.levels[level as usize].extend((!UNKEPT_LEVELS.contains(&level)).then_some(node));
+            // Levels are completed from the bottom, so a new one is always the next.
+            if self.levels.len() == level as usize {
+                self.levels.push(Vec::new());
+            }
+            if !UNKEPT_LEVELS.contains(&level) {
+                self.levels[level as usize].push(node);
+            }
         });
     }
 

@@ -24,6 +24,7 @@ use crate::{
 #[derive(Default)]
 pub struct Successes {
     steps: Vec<Step>,
+    /// The index at which each running stage began.
     running: BTreeMap<(RunId, StageName), u64>,
     /// The index of each run's last event.
     ends: BTreeMap<RunId, u64>,
@@ -49,19 +50,23 @@ impl Successes {
         let Some(name) = &event.stage else { return Ok(()) };
         match logged.witnessed() {
             Some(Body::StageStarted(_)) => {
+                // A traced stage signs a second start after its work. It began at the first.
                 self.running.entry((event.run, name.clone())).or_insert(logged.index());
             }
             Some(Body::StageFinished(_)) => {
                 let began = self.running.remove(&(event.run, name.clone())).unwrap_or(logged.index());
-                let run = history::stage(store, name)?.and_then(|stage| stage.success);
-                self.steps.extend(run.map(|run| Step { run, began, time: event.time }));
+                if let Some(stage) = history::stage(store, name)?
+                    && let Some(run) = stage.success
+                {
+                    self.steps.push(Step { run, began, time: event.time });
+                }
             }
             _ => {}
         }
         Ok(())
     }
 
-    /// `manifest` reads a folder's, if that can be had.
+    /// Links the runs by the digests of their files. `manifest` returns a folder's manifest, if that can be had.
     pub fn link(self, manifest: impl Fn(&ObjectRef) -> Option<Manifest>) -> Lineage {
         let mut lineage = Lineage {
             steps: self.steps,
@@ -72,80 +77,77 @@ impl Successes {
             latest: HashMap::new(),
             unread: 0,
         };
-        for (step, Step { run, .. }) in lineage.steps.iter().enumerate() {
-            for artifact in run
-                .started
-                .inputs
-                .iter()
-                .chain(&run.finished.outputs)
-                .filter(|artifact| artifact.r#type == ObjectType::Tree)
-            {
-                lineage.files.entry(artifact.digest).or_insert_with(|| {
-                    let read = manifest(&artifact.object());
-                    lineage.unread += usize::from(read.is_none());
-                    files(read.unwrap_or_default()).collect()
-                });
-            }
-            for (output, artifact) in run.finished.outputs.iter().enumerate() {
-                for (_, digest) in lineage.parts(artifact).collect::<Vec<_>>() {
-                    let writers = lineage.writers.entry(digest).or_default();
-                    if writers.last() != Some(&(step, output)) {
-                        writers.push((step, output));
-                    }
-                }
-            }
-            lineage.latest.insert(run.name.clone(), step);
+        lineage.read_folders(manifest);
+        lineage.writers = lineage.find_writers();
+        lineage.first_reads = lineage.find_first_reads();
+        for (position, step) in lineage.steps.iter().enumerate() {
+            lineage.latest.insert(step.run.name.clone(), position);
         }
-        let mut first_reads = HashMap::new();
-        for Step { run, began, .. } in &lineage.steps {
-            let parts = run.started.inputs.iter().flat_map(|input| lineage.parts(input));
-            for part in parts.filter(|(_, digest)| lineage.writers.contains_key(digest)) {
-                first_reads.entry(part).and_modify(|first| *first = *began.min(first)).or_insert(*began);
-            }
-        }
-        Lineage { first_reads, ..lineage }
+        lineage
     }
 }
 
-fn files(manifest: Manifest) -> impl Iterator<Item = (String, Digest)> {
-    manifest.into_iter().filter_map(|(name, node)| {
-        if let Node::File { digest, .. } = node { Some((name.to_string(), digest)) } else { None }
-    })
+/// Returns the digest of each regular file in a folder, by its path from that folder.
+fn files_in(manifest: Manifest) -> BTreeMap<String, Digest> {
+    let mut files = BTreeMap::new();
+    for (name, node) in manifest {
+        if let Node::File { digest, .. } = node {
+            files.insert(name.to_string(), digest);
+        }
+    }
+    files
 }
 
-/// Whether an input was, held or lay in this very output: they have a file of one path and digest.
+/// Whether an input was this very output, held it or lay in it. That is so if the two have a file or folder with the
+/// same path and digest.
 pub fn overlap(
     output: &Artifact,
     input: &Artifact,
     manifest: impl Fn(&ObjectRef) -> Option<Manifest>,
 ) -> bool {
-    let parts = |artifact: &Artifact| {
-        let inner = Some(artifact)
-            .filter(|artifact| artifact.r#type == ObjectType::Tree)
-            .and_then(|tree| manifest(&tree.object()));
-        let inner =
-            files(inner.unwrap_or_default()).map(|(name, digest)| (below(&artifact.path, &name), digest));
-        inner.chain([(artifact.path.to_string(), artifact.digest)]).collect::<BTreeSet<_>>()
+    if !output.path.contains(&input.path) && !input.path.contains(&output.path) {
+        return false;
+    }
+    let parts_of = |artifact: &Artifact| {
+        let mut parts = BTreeSet::from([(artifact.path.to_string(), artifact.digest)]);
+        if artifact.r#type == ObjectType::Tree
+            && let Some(manifest) = manifest(&artifact.object())
+        {
+            for (name, digest) in files_in(manifest) {
+                parts.insert((below(&artifact.path, &name), digest));
+            }
+        }
+        parts
     };
-    (output.path.contains(&input.path) || input.path.contains(&output.path))
-        && !parts(output).is_disjoint(&parts(input))
+    !parts_of(output).is_disjoint(&parts_of(input))
 }
 
+/// Returns the path of `name` in `folder`.
 fn below(folder: &StagePath, name: &str) -> String {
     if *folder == StagePath::project() { name.to_owned() } else { format!("{folder}/{name}") }
+}
+
+/// One output of one step, by their positions.
+#[derive(Clone, Copy, PartialEq)]
+struct StepOutput {
+    step: usize,
+    output: usize,
 }
 
 /// The runs, and which fed which. A step is known by its position in [`Self::steps`].
 pub struct Lineage {
     steps: Vec<Step>,
+    /// The index of each run's last event.
     ends: BTreeMap<RunId, u64>,
     /// The files in each folder, by the folder's digest.
     files: HashMap<Digest, BTreeMap<String, Digest>>,
-    /// The steps and outputs that hold each digest, the oldest first.
-    writers: HashMap<Digest, Vec<(usize, usize)>>,
-    /// When a step first read each path with a digest that some step wrote.
+    /// The outputs that are or hold a file with each digest, the oldest first.
+    writers: HashMap<Digest, Vec<StepOutput>>,
+    /// The index at which a step first read each path with each digest. Only digests that some step wrote are here.
     first_reads: HashMap<(String, Digest), u64>,
+    /// The latest step of each stage.
     latest: HashMap<StageName, usize>,
+    /// How many folders had no manifest at hand.
     unread: usize,
 }
 
@@ -172,6 +174,55 @@ pub struct Descent {
 }
 
 impl Lineage {
+    /// Lists the files of every folder that a step read or wrote.
+    fn read_folders(&mut self, read_manifest: impl Fn(&ObjectRef) -> Option<Manifest>) {
+        for Step { run, .. } in &self.steps {
+            for artifact in run.started.inputs.iter().chain(&run.finished.outputs) {
+                if artifact.r#type != ObjectType::Tree || self.files.contains_key(&artifact.digest) {
+                    continue;
+                }
+                let manifest = read_manifest(&artifact.object());
+                if manifest.is_none() {
+                    self.unread += 1;
+                }
+                self.files.insert(artifact.digest, files_in(manifest.unwrap_or_default()));
+            }
+        }
+    }
+
+    fn find_writers(&self) -> HashMap<Digest, Vec<StepOutput>> {
+        let mut writers: HashMap<Digest, Vec<StepOutput>> = HashMap::new();
+        for (step, Step { run, .. }) in self.steps.iter().enumerate() {
+            for (output, artifact) in run.finished.outputs.iter().enumerate() {
+                let writer = StepOutput { step, output };
+                for (_, digest) in self.parts(artifact) {
+                    let known = writers.entry(digest).or_default();
+                    // A folder may hold the same bytes many times.
+                    if known.last() != Some(&writer) {
+                        known.push(writer);
+                    }
+                }
+            }
+        }
+        writers
+    }
+
+    fn find_first_reads(&self) -> HashMap<(String, Digest), u64> {
+        let mut first_reads = HashMap::new();
+        for step in &self.steps {
+            for input in &step.run.started.inputs {
+                for (path, digest) in self.parts(input) {
+                    if self.writers.contains_key(&digest) {
+                        // Steps are in the order in which they finished, so a later one may have begun first.
+                        let first = first_reads.entry((path, digest)).or_insert(step.began);
+                        *first = step.began.min(*first);
+                    }
+                }
+            }
+        }
+        first_reads
+    }
+
     /// All steps, in the order in which they finished.
     pub fn steps(&self) -> &[Step] {
         &self.steps
@@ -182,55 +233,70 @@ impl Lineage {
         self.unread
     }
 
-    /// The path and digest of an artifact, and of each file in it.
+    /// Returns the path and digest of an artifact, and then those of each file in it.
     pub fn parts<'a>(&'a self, artifact: &'a Artifact) -> impl Iterator<Item = (String, Digest)> + 'a {
-        let inner = self
-            .files
-            .get(&artifact.digest)
-            .filter(|_| artifact.r#type == ObjectType::Tree)
-            .into_iter()
-            .flatten();
-        [(artifact.path.to_string(), artifact.digest)]
-            .into_iter()
-            .chain(inner.map(|(name, &digest)| (below(&artifact.path, name), digest)))
+        let files = match artifact.r#type {
+            ObjectType::Tree => self.files.get(&artifact.digest),
+            ObjectType::File => None,
+        };
+        let inner = files.into_iter().flatten().map(|(name, &digest)| (below(&artifact.path, name), digest));
+        std::iter::once((artifact.path.to_string(), artifact.digest)).chain(inner)
     }
 
-    /// The last output before the event `before` that had this digest at this path, or failing that, at any.
+    /// Returns the output that the file at `path` came from, among those that were finished before the event `before`.
+    ///
+    /// That is the last output which had this digest at this path. Failing that, the file may be a copy of the last output
+    /// which had this digest at any path.
     pub fn origin(&self, path: &str, digest: Digest, before: u64) -> Option<Origin> {
         let writers = self.writers.get(&digest)?;
-        let earlier = &writers[..writers.partition_point(|&(step, _)| self.steps[step].run.index < before)];
-        let has_path = |&&(step, output): &&(usize, usize)| {
-            let output = &self.steps[step].run.finished.outputs[output];
-            match path.strip_prefix(output.path.as_str()) {
-                Some("") => output.digest == digest,
-                inner => {
-                    inner.and_then(|inner| self.files.get(&output.digest)?.get(inner.strip_prefix('/')?))
-                        == Some(&digest)
-                }
-            }
-        };
-        let same =
-            earlier.iter().rfind(has_path).map(|&(step, output)| Origin { step, output, is_copy: false });
-        // What was there before a step wrote its like is no copy of that. Nor is an empty file: all are alike.
+        let finished_at = |writer: &StepOutput| self.steps[writer.step].run.index;
+        let earlier = &writers[..writers.partition_point(|writer| finished_at(writer) < before)];
+
+        if let Some(writer) = earlier.iter().rfind(|writer| self.has_file(writer, path, digest)) {
+            return Some(Origin { step: writer.step, output: writer.output, is_copy: false });
+        }
+
+        // All empty files are alike, and so are all empty folders. Their digest is no sign of a copy.
+        let is_empty = digest == Digest::of("") || self.files.get(&digest).is_some_and(BTreeMap::is_empty);
+        if is_empty {
+            return None;
+        }
+        // A file that was read before some step wrote the same bytes elsewhere is no copy of that step's output.
         let first_read = self.first_reads.get(&(path.to_owned(), digest)).copied().unwrap_or(u64::MAX);
-        let copy = earlier.iter().rfind(|&&(step, _)| self.steps[step].run.index < first_read).filter(|_| {
-            digest != Digest::of("") && self.files.get(&digest).is_none_or(|files| !files.is_empty())
-        });
-        same.or(copy.map(|&(step, output)| Origin { step, output, is_copy: true }))
+        let writer = earlier.iter().rfind(|writer| finished_at(writer) < first_read)?;
+        Some(Origin { step: writer.step, output: writer.output, is_copy: true })
     }
 
-    /// Where one of a step's inputs came from.
+    /// Whether an output is, or holds, something with this path and digest.
+    fn has_file(&self, writer: &StepOutput, path: &str, digest: Digest) -> bool {
+        let output = &self.steps[writer.step].run.finished.outputs[writer.output];
+        let Some(rest) = path.strip_prefix(output.path.as_str()) else { return false };
+        if rest.is_empty() {
+            return output.digest == digest;
+        }
+        let Some(name) = rest.strip_prefix('/') else { return false };
+        let Some(files) = self.files.get(&output.digest) else { return false };
+        files.get(name) == Some(&digest)
+    }
+
+    /// Says where one of a step's inputs came from.
     pub fn descent(&self, step: &Step, input: &Artifact) -> Descent {
         let mut descent = Descent::default();
         if let Some(whole) = self.origin(input.path.as_str(), input.digest, step.began) {
             descent.origins.insert(whole);
             return descent;
         }
-        let is_folder = self.files.get(&input.digest).is_some_and(|files| !files.is_empty());
-        for (path, digest) in self.parts(input).skip(is_folder.into()) {
-            match self.origin(&path, digest, step.began) {
-                Some(origin) => drop(descent.origins.insert(origin)),
-                None => drop(descent.sources.insert(path, digest)),
+
+        // No step wrote the input as a whole. If it is a folder with files, each of those is followed instead.
+        let mut parts = self.parts(input);
+        if self.files.get(&input.digest).is_some_and(|files| !files.is_empty()) {
+            parts.next();
+        }
+        for (path, digest) in parts {
+            if let Some(origin) = self.origin(&path, digest, step.began) {
+                descent.origins.insert(origin);
+            } else {
+                descent.sources.insert(path, digest);
             }
         }
         descent
@@ -250,14 +316,14 @@ impl Lineage {
         origins.map(|origin| origin.step).chain(self.image_origin(step)).collect()
     }
 
-    /// Whether it is the latest success of its stage.
+    /// Whether the step at this position is the latest success of its stage.
     pub fn is_latest(&self, step: usize) -> bool {
         self.latest[&self.steps[step].run.name] == step
     }
 }
 
 impl Step {
-    /// What it put into model repositories: each version's folder, with the event.
+    /// Returns what the step put into model repositories: each version's folder, with its event.
     pub fn installs(&self) -> impl Iterator<Item = (String, EngineInstalled)> {
         let installs = self.run.reported::<EngineInstalled>(EngineInstalled::KIND);
         installs.map(|install| {

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ledger_schema::{Artifact, RunId, StageName};
+use ledger_schema::{Artifact, Digest, RunId, StageName, StagePath};
 
-use super::{Lineage, Step};
+use super::{Descent, Lineage, Step};
 use crate::freshness;
 
 /// What part a stage has in the difference between two runs.
@@ -36,140 +36,203 @@ pub struct Change {
     pub after: BTreeSet<StageName>,
 }
 
-/// The stages that ran in either run, and those that they read from, as they stood at the end of each.
-/// Two runs of one stage each are held against each other whatever their names.
+/// The position of the step that stands for each stage in one run.
+type StepsByName = BTreeMap<StageName, usize>;
+
+/// Returns the stages that differ between two runs, with the causes first.
+///
+/// A run stands for the stages that it ran and those that they read from, as they stood at its end. If each run recorded
+/// just one command, those two are compared whatever their names.
 pub fn compare_runs(lineage: &Lineage, runs: [RunId; 2]) -> Vec<Change> {
-    let own = runs.map(|run| {
-        (0..lineage.steps.len()).filter(|&step| lineage.steps[step].run.run == run).collect::<Vec<_>>()
-    });
-    let [mut left, mut right] = own.clone().map(|steps| with_ancestors(lineage, steps));
-    if let [&[a], &[b]] = own.each_ref().map(Vec::as_slice)
-        && [a, b].iter().all(|&step| lineage.steps[step].run.started.pipeline.is_none())
-        && !right.contains_key(&lineage.steps[a].run.name)
-        && !left.contains_key(&lineage.steps[b].run.name)
+    let own_first = steps_of(lineage, runs[0]);
+    let own_second = steps_of(lineage, runs[1]);
+    let mut first = with_ancestors(lineage, &own_first);
+    let mut second = with_ancestors(lineage, &own_second);
+    if let [only_first] = own_first[..]
+        && let [only_second] = own_second[..]
     {
-        left.retain(|_, step| *step != a);
-        left.insert(lineage.steps[b].run.name.clone(), a);
-    }
-    let names: BTreeSet<_> = left.keys().chain(right.keys()).cloned().collect();
-    for (steps, run) in [&mut left, &mut right].into_iter().zip(runs) {
-        // A stage that was up to date did not run, and stood as it was.
-        let end = lineage.ends.get(&run).copied().unwrap_or(0);
-        for name in &names {
-            let last =
-                || lineage.steps.iter().rposition(|step| step.run.name == *name && step.run.index <= end);
-            steps.extend((!steps.contains_key(name)).then(last).flatten().map(|step| (name.clone(), step)));
+        let first_run = &lineage.steps[only_first].run;
+        let second_run = &lineage.steps[only_second].run;
+        let are_single_commands =
+            first_run.started.pipeline.is_none() && second_run.started.pipeline.is_none();
+        let are_unrelated = !second.contains_key(&first_run.name) && !first.contains_key(&second_run.name);
+        if are_single_commands && are_unrelated {
+            first.remove(&first_run.name);
+            first.insert(second_run.name.clone(), only_first);
         }
     }
-    let mut changes: Vec<_> = names
-        .into_iter()
-        .filter_map(|name| change(lineage, [left.get(&name).copied(), right.get(&name).copied()], name))
-        .collect();
+
+    let names: BTreeSet<StageName> = first.keys().chain(second.keys()).cloned().collect();
+    add_skipped_stages(lineage, runs[0], &names, &mut first);
+    add_skipped_stages(lineage, runs[1], &names, &mut second);
+
+    let mut changes = Vec::new();
+    for name in names {
+        let steps = [first.get(&name).copied(), second.get(&name).copied()];
+        changes.extend(compare_stage(lineage, name, steps));
+    }
     changes.sort_by_key(|change| (change.role, change.steps[1].or(change.steps[0])));
     changes
 }
 
-fn with_ancestors(lineage: &Lineage, steps: Vec<usize>) -> BTreeMap<StageName, usize> {
-    let (mut found, mut open) = (BTreeMap::new(), BTreeSet::from_iter(steps));
-    // The latest first, so that it stands for its stage.
-    while let Some(step) = open.pop_last() {
-        if !found.contains_key(&lineage.steps[step].run.name) {
-            found.insert(lineage.steps[step].run.name.clone(), step);
-            open.extend(lineage.parents(&lineage.steps[step]));
+fn steps_of(lineage: &Lineage, run: RunId) -> Vec<usize> {
+    (0..lineage.steps.len()).filter(|&step| lineage.steps[step].run.run == run).collect()
+}
+
+/// Returns these steps, and all that they read from, directly or through others.
+fn with_ancestors(lineage: &Lineage, steps: &[usize]) -> StepsByName {
+    let mut found = StepsByName::new();
+    let mut to_visit: BTreeSet<usize> = steps.iter().copied().collect();
+    // The latest step is visited first, so that it is the one which stands for its stage.
+    while let Some(position) = to_visit.pop_last() {
+        let step = &lineage.steps[position];
+        if !found.contains_key(&step.run.name) {
+            found.insert(step.run.name.clone(), position);
+            to_visit.extend(lineage.parents(step));
         }
     }
     found
 }
 
-fn change(lineage: &Lineage, steps: [Option<usize>; 2], name: StageName) -> Option<Change> {
+/// A stage that was up to date has no step in a run. Its last step before that run ended stands in for one.
+fn add_skipped_stages(lineage: &Lineage, run: RunId, names: &BTreeSet<StageName>, steps: &mut StepsByName) {
+    let end = lineage.ends.get(&run).copied().unwrap_or(0);
+    for name in names {
+        if steps.contains_key(name) {
+            continue;
+        }
+        let last = lineage.steps.iter().rposition(|step| step.run.name == *name && step.run.index <= end);
+        if let Some(last) = last {
+            steps.insert(name.clone(), last);
+        }
+    }
+}
+
+/// Says how and why one stage differs between two runs. Returns `None` if it does not.
+fn compare_stage(lineage: &Lineage, name: StageName, steps: [Option<usize>; 2]) -> Option<Change> {
     let mut change = Change { name, steps, role: Role::Cause, reasons: Vec::new(), after: BTreeSet::new() };
-    let [Some(a), Some(b)] = steps.map(|step| step.map(|step| &lineage.steps[step])) else {
-        change
-            .reasons
-            .push(format!("only the {} run has it", if steps[0].is_some() { "first" } else { "second" }));
+    let [Some(old), Some(new)] = steps else {
+        let which = if steps[0].is_some() { "first" } else { "second" };
+        change.reasons.push(format!("only the {which} run has it"));
         return Some(change);
     };
-    change.reasons.extend(
-        freshness::changed_settings(a.run.spec(), b.run.spec())
-            .map(|setting| format!("its spec changed: {setting}")),
-    );
-    for (old, new) in b
-        .run
-        .started
-        .inputs
-        .iter()
-        .filter_map(|new| Some((a.run.started.inputs.iter().find(|old| old.path == new.path)?, new)))
-    {
-        if !old.is_same_as(new) {
-            note_input(lineage, [(a, old), (b, new)], &mut change);
-        }
-    }
-    let paths =
-        |step: &Step| step.run.started.inputs.iter().map(|input| input.path.clone()).collect::<BTreeSet<_>>();
-    for (verb, own, other) in [("removed", a, b), ("added", b, a)] {
-        change
-            .reasons
-            .extend(paths(own).difference(&paths(other)).map(|path| format!("input {path} was {verb}")));
-    }
-    if let [old, new] = [a, b].map(|step| step.run.started.image.as_ref().map(|image| image.id))
-        && old != new
-    {
-        match lineage.image_origin(b) {
-            Some(origin) => drop(change.after.insert(lineage.steps[origin].run.name.clone())),
-            None => change.reasons.push("its image changed".to_owned()),
-        }
-    }
+    let old = &lineage.steps[old];
+    let new = &lineage.steps[new];
 
-    let is_same = have_same_results(a, b, Artifact::is_same_as);
-    let has_same_content = |a: &Artifact, b: &Artifact| {
-        a.is_same_as(b) || (a.content.is_some() && (a.content, a.executable) == (b.content, b.executable))
-    };
-    if !is_same && have_same_results(a, b, has_same_content) {
-        change.reasons.push("it wrote the same content in other bytes".to_owned());
-        return Some(Change { role: Role::Absorbed, ..change });
+    for setting in freshness::changed_settings(old.run.spec(), new.run.spec()) {
+        change.reasons.push(format!("its spec changed: {setting}"));
     }
-    change.role = match (is_same, change.reasons.is_empty(), change.after.is_empty()) {
-        (true, true, true) => return None,
-        (true, ..) => Role::Absorbed,
-        (false, true, false) => Role::Effect,
-        (false, true, true) => {
-            change.reasons.push("the same spec and inputs gave another result".to_owned());
-            Role::Cause
+    compare_inputs(lineage, old, new, &mut change);
+    compare_images(lineage, old, new, &mut change);
+
+    let has_own_reason = !change.reasons.is_empty();
+    let read_other_outputs = !change.after.is_empty();
+    if have_same_results(old, new, Artifact::is_same_as) {
+        if !has_own_reason && !read_other_outputs {
+            return None;
         }
-        (false, false, _) => Role::Cause,
-    };
+        change.role = Role::Absorbed;
+    } else if have_same_results(old, new, has_same_content) {
+        change.reasons.push("it wrote the same content in other bytes".to_owned());
+        change.role = Role::Absorbed;
+    } else if has_own_reason {
+        change.role = Role::Cause;
+    } else if read_other_outputs {
+        change.role = Role::Effect;
+    } else {
+        change.reasons.push("the same spec and inputs gave another result".to_owned());
+        change.role = Role::Cause;
+    }
     Some(change)
 }
 
-fn have_same_results(a: &Step, b: &Step, is_same: impl Fn(&Artifact, &Artifact) -> bool) -> bool {
-    let others = |step: &Step| {
-        let installs = step.installs().map(|(_, install)| install.engine);
-        installs.chain(step.run.image().map(|image| image.id.0)).collect::<Vec<_>>()
-    };
-    let [left, right] = [a, b].map(|step| &step.run.finished.outputs);
-    left.len() == right.len() && left.iter().zip(right).all(|(a, b)| is_same(a, b)) && others(a) == others(b)
+fn compare_inputs(lineage: &Lineage, old: &Step, new: &Step, change: &mut Change) {
+    let old_inputs = &old.run.started.inputs;
+    let new_inputs = &new.run.started.inputs;
+    for new_input in new_inputs {
+        let Some(old_input) = old_inputs.iter().find(|input| input.path == new_input.path) else { continue };
+        if !old_input.is_same_as(new_input) {
+            let old_descent = lineage.descent(old, old_input);
+            let new_descent = lineage.descent(new, new_input);
+            explain_input(lineage, &old_input.path, &old_descent, &new_descent, change);
+        }
+    }
+
+    let old_paths: BTreeSet<&StagePath> = old_inputs.iter().map(|input| &input.path).collect();
+    let new_paths: BTreeSet<&StagePath> = new_inputs.iter().map(|input| &input.path).collect();
+    for path in old_paths.difference(&new_paths) {
+        change.reasons.push(format!("input {path} was removed"));
+    }
+    for path in new_paths.difference(&old_paths) {
+        change.reasons.push(format!("input {path} was added"));
+    }
 }
 
-/// Each file that differs was either written by a stage, or changed by someone.
-fn note_input(lineage: &Lineage, sides: [(&Step, &Artifact); 2], change: &mut Change) {
-    let [old, new] = sides.map(|(step, input)| lineage.descent(step, input));
-    let writer = |origin: &super::Origin| {
-        let run = &lineage.steps[origin.step].run;
-        (run.name.clone(), run.finished.outputs[origin.output].digest)
-    };
-    let [old_writers, new_writers] =
-        [&old, &new].map(|descent| descent.origins.iter().map(writer).collect::<BTreeSet<_>>());
-    let sources: BTreeSet<_> = old.sources.keys().chain(new.sources.keys()).collect();
-    let mut edited = sources.into_iter().filter(|&path| old.sources.get(path) != new.sources.get(path));
-    match (edited.next(), edited.count()) {
-        (Some(path), 0) => change.reasons.push(format!("input {path} changed")),
-        (Some(path), more) => change.reasons.push(format!("input {path} and {more} more changed")),
-        (None, _) if old_writers == new_writers => {
-            change.reasons.push(format!("input {} changed", sides[0].1.path))
-        }
-        (None, _) => {}
+/// Says why an input differs. Each of its files that differs was either edited by someone, which is a reason of this
+/// stage's own, or was written by another stage.
+fn explain_input(lineage: &Lineage, input: &StagePath, old: &Descent, new: &Descent, change: &mut Change) {
+    let old_writers = writers_of(lineage, old);
+    let new_writers = writers_of(lineage, new);
+    let mut edited: BTreeSet<&String> = old.sources.keys().chain(new.sources.keys()).collect();
+    edited.retain(|&path| old.sources.get(path) != new.sources.get(path));
+
+    match edited.first() {
+        Some(path) if edited.len() == 1 => change.reasons.push(format!("input {path} changed")),
+        Some(path) => change.reasons.push(format!("input {path} and {} more changed", edited.len() - 1)),
+        // No file's bytes explain it, so it is a link, an empty folder or an executable bit.
+        None if old_writers == new_writers => change.reasons.push(format!("input {input} changed")),
+        None => {}
     }
-    change.after.extend(new_writers.difference(&old_writers).map(|(name, _)| name.clone()));
+    for (stage, _) in new_writers.difference(&old_writers) {
+        change.after.insert(stage.clone());
+    }
+}
+
+/// Returns each output that an input is made of, as its stage's name and its digest.
+fn writers_of(lineage: &Lineage, descent: &Descent) -> BTreeSet<(StageName, Digest)> {
+    let mut writers = BTreeSet::new();
+    for origin in &descent.origins {
+        let run = &lineage.steps[origin.step].run;
+        writers.insert((run.name.clone(), run.finished.outputs[origin.output].digest));
+    }
+    writers
+}
+
+fn compare_images(lineage: &Lineage, old: &Step, new: &Step, change: &mut Change) {
+    let image_of = |step: &Step| step.run.started.image.as_ref().map(|image| image.id);
+    if image_of(old) == image_of(new) {
+        return;
+    }
+    if let Some(origin) = lineage.image_origin(new) {
+        change.after.insert(lineage.steps[origin].run.name.clone());
+    } else {
+        change.reasons.push("its image changed".to_owned());
+    }
+}
+
+fn has_same_content(old: &Artifact, new: &Artifact) -> bool {
+    if old.is_same_as(new) {
+        return true;
+    }
+    old.content.is_some() && old.content == new.content && old.executable == new.executable
+}
+
+/// Whether two steps gave the same outputs, as `is_same` judges those, and the same installs and image.
+fn have_same_results(old: &Step, new: &Step, is_same: impl Fn(&Artifact, &Artifact) -> bool) -> bool {
+    let old_outputs = &old.run.finished.outputs;
+    let new_outputs = &new.run.finished.outputs;
+    old_outputs.len() == new_outputs.len()
+        && old_outputs.iter().zip(new_outputs).all(|(old, new)| is_same(old, new))
+        && results_besides_outputs(old) == results_besides_outputs(new)
+}
+
+/// Returns the hash of each engine that a step installed, and the id of the image that it gave.
+fn results_besides_outputs(step: &Step) -> Vec<Digest> {
+    let mut digests: Vec<Digest> = step.installs().map(|(_, install)| install.engine).collect();
+    if let Some(image) = step.run.image() {
+        digests.push(image.id.0);
+    }
+    digests
 }
 
 #[cfg(test)]

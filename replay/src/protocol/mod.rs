@@ -34,15 +34,19 @@ pub struct Lock {
 }
 
 impl Lock {
-    /// How `files` differ from the locked ones, for people.
+    /// Says, for people, how `files` differ from the locked ones.
     pub fn changes(&self, files: &BTreeMap<StagePath, Digest>) -> Vec<String> {
-        let change = |path| match (self.files.get(path), files.get(path)) {
-            (locked, now) if locked == now => None,
-            (None, _) => Some(format!("{path} was added")),
-            (_, None) => Some(format!("{path} was removed")),
-            _ => Some(format!("{path} changed")),
-        };
-        BTreeSet::from_iter(self.files.keys().chain(files.keys())).into_iter().filter_map(change).collect()
+        let paths: BTreeSet<&StagePath> = self.files.keys().chain(files.keys()).collect();
+        let mut changes = Vec::new();
+        for path in paths {
+            match (self.files.get(path), files.get(path)) {
+                (locked, now) if locked == now => {}
+                (None, _) => changes.push(format!("{path} was added")),
+                (_, None) => changes.push(format!("{path} was removed")),
+                _ => changes.push(format!("{path} changed")),
+            }
+        }
+        changes
     }
 }
 
@@ -50,13 +54,14 @@ impl Lock {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Standing {
-    /// It confirms the protocol that this event locked. All others mean `opened_development`.
+    /// The source confirms the protocol that the event with this index locked. Every other variant means the phase
+    /// `opened_development`.
     Confirms(u64),
-    /// It was on the host already.
+    /// The source was on the host already.
     NotDownloaded,
     /// Its host had seen no lock when its stage began.
     NoLock,
-    /// This event has its digest.
+    /// The earlier event with this index has the source's digest.
     Met(u64),
 }
 
@@ -71,13 +76,13 @@ impl fmt::Display for Standing {
     }
 }
 
-/// For each running download, the lock that its host had seen.
-const BEGINNINGS: Table<Option<u64>> = Table::new(Space::Beginnings);
+/// For each running download, by its run and stage: the index of the lock that its host had seen, if any.
+const DOWNLOADS: Table<Option<u64>> = Table::new(Space::Downloads);
+/// Each lock, by its name.
 const LOCKS: Table<Lock> = Table::new(Space::Locks);
-/// The first event that has a digest.
-const MET: Table<u64> = Table::new(Space::Met);
-
-/// The first download of a digest that was thrown away. After a lock, that is only a mistyped pin.
+/// For each digest, the index of the first event that has it as an input, an output, a source or a locked file.
+const FIRST_MENTIONS: Table<u64> = Table::new(Space::FirstMentions);
+/// For each digest, the index of the first event that downloaded those bytes and threw them away.
 const REJECTED: Table<u64> = Table::new(Space::Rejected);
 
 /// Whether a spec is that of a download.
@@ -90,76 +95,94 @@ pub fn locks(store: &impl Store) -> Result<Vec<Lock>, StoreError> {
     LOCKS.all(store)
 }
 
-/// The lock that a stage stands under, if the first `seen` events hold one: that which it requires, or else
-/// the latest.
-pub(crate) fn seen_lock(store: &impl Store, spec: &Spec, seen: u64) -> Result<Option<u64>, StoreError> {
-    let fits = |lock: &Lock| lock.index < seen && spec.lock.as_ref().is_none_or(|name| *name == lock.name);
-    Ok(locks(store)?.into_iter().filter(fits).map(|lock| lock.index).max())
+/// Returns the index of the lock that a stage stands under, among the first `seen_size` events. That is the lock which
+/// the stage requires, or if it requires none, the latest.
+pub(crate) fn seen_lock(store: &impl Store, spec: &Spec, seen_size: u64) -> Result<Option<u64>, StoreError> {
+    let mut locks = locks(store)?;
+    locks.retain(|lock| lock.index < seen_size);
+    if let Some(required) = &spec.lock {
+        locks.retain(|lock| lock.name == *required);
+    }
+    Ok(locks.iter().map(|lock| lock.index).max())
 }
 
-/// The lock that a running download began under, if any.
+/// Returns the index of the lock that a running download began under, if any.
 pub fn download_lock(store: &impl Store, run: RunId, stage: &StageName) -> Result<Option<u64>, StoreError> {
-    Ok(BEGINNINGS.get(store, &key(&run, stage))?.flatten())
+    Ok(DOWNLOADS.get(store, &download_key(&run, stage))?.flatten())
 }
 
-/// How the source stands that a running stage is about to report.
+/// Says whether the source that a running stage is about to report confirms a protocol, and if not, why not.
 pub fn standing(
     store: &impl Store,
     run: RunId,
     stage: &StageName,
     source: Digest,
 ) -> Result<Standing, StoreError> {
-    Ok(match (BEGINNINGS.get(store, &key(&run, stage))?, MET.get(store, &[source.as_bytes()])?) {
-        (None, _) => Standing::NotDownloaded,
-        (Some(None), _) => Standing::NoLock,
-        (_, Some(index)) => Standing::Met(index),
-        (Some(Some(lock)), None) => {
-            let rejected = REJECTED.get(store, &[source.as_bytes()])?;
-            rejected.filter(|&index| index < lock).map_or(Standing::Confirms(lock), Standing::Met)
-        }
-    })
+    let lock = match DOWNLOADS.get(store, &download_key(&run, stage))? {
+        None => return Ok(Standing::NotDownloaded),
+        Some(None) => return Ok(Standing::NoLock),
+        Some(Some(lock)) => lock,
+    };
+    if let Some(index) = FIRST_MENTIONS.get(store, &[source.as_bytes()])? {
+        return Ok(Standing::Met(index));
+    }
+    // Bytes that were thrown away before the lock could have been looked at. After the lock, that is only a mistyped pin.
+    if let Some(index) = REJECTED.get(store, &[source.as_bytes()])?
+        && index < lock
+    {
+        return Ok(Standing::Met(index));
+    }
+    Ok(Standing::Confirms(lock))
 }
 
-fn key<'a>(run: &'a RunId, stage: &'a StageName) -> [&'a [u8]; 2] {
+fn download_key<'a>(run: &'a RunId, stage: &'a StageName) -> [&'a [u8]; 2] {
     [run.as_bytes(), stage.as_str().as_bytes()]
 }
 
-/// Folds an event that has passed the rules. `seen` is the size of the checkpoint that its chain names.
-pub(crate) fn fold(store: &mut impl Store, logged: &Logged, seen: u64) -> Result<(), StoreError> {
-    let (Some(stage), Some(body)) = (&logged.event().stage, logged.witnessed()) else { return Ok(()) };
-    let running = key(&logged.event().run, stage);
-    if matches!(body, Body::StageStarted(_) | Body::StageFinished(_) | Body::StageFailed(_)) {
-        BEGINNINGS.take(store, &running)?;
-    }
-    let met: Vec<_> = match body {
-        Body::StageStarted(started) => {
-            if downloads(&started.spec) {
-                BEGINNINGS.put(store, &running, &seen_lock(store, &started.spec, seen)?);
-            }
-            started.inputs.iter().map(|input| input.digest).collect()
+/// Folds an event that has passed the rules. `seen_size` is the size of the checkpoint that its chain names.
+pub(crate) fn fold(store: &mut impl Store, logged: &Logged, seen_size: u64) -> Result<(), StoreError> {
+    let Some(stage) = &logged.event().stage else { return Ok(()) };
+    let Some(body) = logged.witnessed() else { return Ok(()) };
+    let download = download_key(&logged.event().run, stage);
+    match body {
+        Body::StageStarted(started) if downloads(&started.spec) => {
+            DOWNLOADS.put(store, &download, &seen_lock(store, &started.spec, seen_size)?);
         }
+        Body::StageStarted(_) | Body::StageFinished(_) | Body::StageFailed(_) => {
+            DOWNLOADS.take(store, &download)?;
+        }
+        Body::SourceRejected(source) => {
+            REJECTED.put_first(store, &[source.sha256.as_bytes()], &logged.index())?
+        }
+        Body::ProtocolLocked(locked) => {
+            let key = [stage.as_str().as_bytes()];
+            // Locking the same files again must not move the lock past a download that it came before.
+            let is_unchanged = LOCKS.get(store, &key)?.is_some_and(|lock| lock.files == locked.files);
+            if !is_unchanged {
+                let lock = Lock { name: stage.clone(), index: logged.index(), files: locked.files.clone() };
+                LOCKS.put(store, &key, &lock);
+            }
+        }
+        _ => {}
+    }
+    for digest in mentioned_digests(body) {
+        FIRST_MENTIONS.put_first(store, &[digest.as_bytes()], &logged.index())?;
+    }
+    Ok(())
+}
+
+/// Returns the digests of the files that the event's signer must have had.
+fn mentioned_digests(body: &Body) -> Vec<Digest> {
+    match body {
+        Body::StageStarted(started) => started.inputs.iter().map(|input| input.digest).collect(),
         Body::StageFinished(finished) => finished.outputs.iter().map(|output| output.digest).collect(),
         Body::StageReplayed(replayed) => {
             replayed.outputs.iter().filter_map(|output| output.replayed).collect()
         }
         Body::SourceAcquired(source) => vec![source.sha256],
-        Body::SourceRejected(source) => {
-            return REJECTED.put_first(store, &[source.sha256.as_bytes()], &logged.index());
-        }
-        Body::ProtocolLocked(locked) => {
-            let name = [stage.as_str().as_bytes()];
-            if LOCKS.get(store, &name)?.is_none_or(|lock| lock.files != locked.files) {
-                LOCKS.put(
-                    store,
-                    &name,
-                    &Lock { name: stage.clone(), index: logged.index(), files: locked.files.clone() },
-                );
-            }
-            locked.files.values().copied().collect()
-        }
+        Body::ProtocolLocked(locked) => locked.files.values().copied().collect(),
         _ => Vec::new(),
-    };
-    met.into_iter().try_for_each(|digest| MET.put_first(store, &[digest.as_bytes()], &logged.index()))
+    }
 }
 
 #[cfg(test)]
@@ -178,8 +201,8 @@ mod tests {
 
     fn download(lock: Option<&str>) -> StageStarted {
         let mut started = started(&[], &["data"]);
-        (started.spec.kind, started.spec.lock) =
-            ("acquire".to_owned(), lock.map(|name| name.parse().unwrap()));
+        started.spec.kind = "acquire".to_owned();
+        started.spec.lock = lock.map(|name| name.parse().unwrap());
         started.spec.params.insert("url".to_owned(), "https://example.org".into());
         started
     }

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ledger_schema::{
     Artifact, Body, Digest, StageName,
-    body::{Phase, ProtocolLocked},
+    body::{Phase, ProtocolLocked, SourceAcquired},
 };
 use serde::Serialize;
 
@@ -21,10 +21,13 @@ pub struct Review {
     pub sources: Vec<Source>,
     /// Each change to a locked protocol, where the log first shows it.
     pub flags: Vec<Flag>,
+    /// Each lock as it stands, by its name.
     locks: BTreeMap<StageName, Lock>,
-    /// The stage of each event that locked something.
-    lockers: BTreeMap<u64, StageName>,
+    /// The name of every lock that there has been, by the index of the event that locked it.
+    lock_names: BTreeMap<u64, StageName>,
+    /// The path and digest of each source in `sources`.
     acquired: BTreeSet<(String, Digest)>,
+    /// Each change that has been flagged, with the index of its lock, so that none is flagged twice.
     flagged: BTreeSet<(u64, String)>,
 }
 
@@ -52,30 +55,41 @@ pub struct Flag {
     pub index: u64,
     /// The event that locked the protocol.
     pub lock: u64,
-    /// For people.
+    /// What changed, in words for people.
     pub message: String,
 }
 
 impl Review {
     /// Takes the next event.
     pub fn note(&mut self, logged: &Logged) {
-        let (index, Some(stage)) = (logged.index(), &logged.event().stage) else { return };
+        let Some(stage) = &logged.event().stage else { return };
+        let index = logged.index();
         match logged.witnessed() {
-            Some(Body::ProtocolLocked(locked)) => self.lock(index, stage, locked),
-            Some(Body::ProtocolChanged(changed)) => self.find(index, stage, changed.lock, &changed.changes),
-            Some(Body::StageStarted(started)) => self.meet(index, stage, &started.inputs),
-            Some(Body::StageFinished(finished)) => self.meet(index, stage, &finished.outputs),
-            Some(Body::SourceAcquired(source))
-                if self.acquired.insert((source.path.clone(), source.sha256)) =>
-            {
-                let (path, phase) = (source.path.clone(), source.phase.unwrap_or(Phase::OpenedDevelopment));
-                self.sources.push(Source { index, path, sha256: source.sha256, phase, lock: source.lock });
+            Some(Body::ProtocolLocked(locked)) => self.note_lock(index, stage, locked),
+            Some(Body::ProtocolChanged(changed)) => {
+                self.flag_new_changes(index, stage, changed.lock, &changed.changes)
             }
+            Some(Body::StageStarted(started)) => self.compare_with_locks(index, stage, &started.inputs),
+            Some(Body::StageFinished(finished)) => self.compare_with_locks(index, stage, &finished.outputs),
+            Some(Body::SourceAcquired(source)) => self.note_source(index, source),
             _ => {}
         }
     }
 
-    fn lock(&mut self, index: u64, name: &StageName, locked: &ProtocolLocked) {
+    fn note_source(&mut self, index: u64, source: &SourceAcquired) {
+        let is_new = self.acquired.insert((source.path.clone(), source.sha256));
+        if is_new {
+            self.sources.push(Source {
+                index,
+                path: source.path.clone(),
+                sha256: source.sha256,
+                phase: source.phase.unwrap_or(Phase::OpenedDevelopment),
+                lock: source.lock,
+            });
+        }
+    }
+
+    fn note_lock(&mut self, index: u64, name: &StageName, locked: &ProtocolLocked) {
         if let Some(old) = self.locks.get(name) {
             let changes = old.changes(&locked.files);
             if changes.is_empty() {
@@ -84,36 +98,51 @@ impl Review {
             let what = format!("the stage {name} locked it anew: {}", changes.join(", "));
             self.flag(index, old.index, &what);
         }
-        self.lockers.insert(index, name.clone());
+        self.lock_names.insert(index, name.clone());
         self.locks.insert(name.clone(), Lock { name: name.clone(), index, files: locked.files.clone() });
     }
 
-    fn meet(&mut self, index: u64, stage: &StageName, files: &[Artifact]) {
-        let changes = |lock: &Lock| {
-            let differs =
-                |file: &&Artifact| lock.files.get(&file.path).is_some_and(|&locked| locked != file.digest);
-            (lock.index, files.iter().filter(differs).map(|file| format!("{} changed", file.path)).collect())
-        };
-        // What a lock's own stage reads, it goes on to lock.
-        let found: Vec<(_, Vec<_>)> =
-            self.locks.values().filter(|lock| lock.name != *stage).map(changes).collect();
-        found.iter().for_each(|(lock, changes)| self.find(index, stage, *lock, changes));
+    /// Flags each locked file that a stage read or wrote with other bytes than the locked ones.
+    fn compare_with_locks(&mut self, index: u64, stage: &StageName, files: &[Artifact]) {
+        let mut changes_by_lock = Vec::new();
+        for lock in self.locks.values() {
+            // What a lock's own stage reads, it goes on to lock. That event is flagged instead.
+            if lock.name == *stage {
+                continue;
+            }
+            let mut changes = Vec::new();
+            for file in files {
+                if lock.files.get(&file.path).is_some_and(|&locked| locked != file.digest) {
+                    changes.push(format!("{} changed", file.path));
+                }
+            }
+            changes_by_lock.push((lock.index, changes));
+        }
+        for (lock, changes) in changes_by_lock {
+            self.flag_new_changes(index, stage, lock, &changes);
+        }
     }
 
-    fn find(&mut self, index: u64, stage: &StageName, lock: u64, changes: &[String]) {
-        let news: Vec<_> =
-            changes.iter().filter(|&change| self.flagged.insert((lock, change.clone()))).cloned().collect();
-        if !news.is_empty() {
-            self.flag(index, lock, &format!("the stage {stage} showed that {}", news.join(", ")));
+    fn flag_new_changes(&mut self, index: u64, stage: &StageName, lock: u64, changes: &[String]) {
+        let mut new_changes = Vec::new();
+        for change in changes {
+            if self.flagged.insert((lock, change.clone())) {
+                new_changes.push(change.as_str());
+            }
+        }
+        if !new_changes.is_empty() {
+            self.flag(index, lock, &format!("the stage {stage} showed that {}", new_changes.join(", ")));
         }
     }
 
     fn flag(&mut self, index: u64, lock: u64, what: &str) {
         let mut message = format!("the protocol that event {lock} locked changed: in event {index}, {what}");
-        let confirms = |source: &&Source| {
-            source.lock.is_some_and(|own| self.lockers.get(&own) == self.lockers.get(&lock))
-        };
-        if let Some(source) = self.sources.iter().find(confirms) {
+
+        // A change matters most if it came after the data. Data under any earlier version of this lock counts too.
+        let name = self.lock_names.get(&lock);
+        let is_under_this_lock =
+            |source: &&Source| source.lock.is_some_and(|own| self.lock_names.get(&own) == name);
+        if let Some(source) = self.sources.iter().find(is_under_this_lock) {
             message += &format!("; {} had been downloaded by then", source.path);
         }
         self.flags.push(Flag { index, lock, message });

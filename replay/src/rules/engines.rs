@@ -2,7 +2,7 @@
 
 use ledger_schema::{
     Body, Digest,
-    body::{Candidate, Check, Recipe},
+    body::{Candidate, Check, HardlinkReused, Recipe},
 };
 use serde::{Deserialize, Serialize};
 
@@ -12,99 +12,112 @@ use crate::{
     store::{Space, Table},
 };
 
-/// What has ever been witnessed of one engine hash.
+/// What the log has shown so far of the engine with one hash.
 #[derive(Default, Serialize, Deserialize)]
-struct Merits {
+struct EngineRecord {
+    /// The engine was built before there was a ledger, and has been adopted.
     adopted: bool,
+    /// The engine has passed a contract check.
     contract: bool,
+    /// The engine has passed a smoke run.
     smoke: bool,
 }
 
-/// An event that brought an engine into the ledger.
+/// How one event brought an engine into the ledger.
 #[derive(Serialize, Deserialize)]
-enum Origin {
+enum EngineOrigin {
     Built(Digest, Option<Box<Recipe>>),
     Adopted(Digest),
 }
 
-const MERITS: Table<Merits> = Table::new(Space::Merits);
-const ORIGINS: Table<Origin> = Table::new(Space::Origins);
+/// The record of each engine, by its hash.
+const RECORDS: Table<EngineRecord> = Table::new(Space::EngineRecords);
+/// Each build and adoption, by the index of its event.
+const ORIGINS: Table<EngineOrigin> = Table::new(Space::Origins);
 
+/// Checks an event if it is about an engine, and notes what later events may rely on.
 pub(super) fn check(store: &mut impl Store, index: u64, body: &Body) -> Result<(), Violation> {
     match body {
         Body::EngineBuilt(built) => {
-            let recipe = built.candidate.as_ref().map(|candidate| candidate.recipe.clone().into());
-            ORIGINS.put(store, &[&index.to_be_bytes()], &Origin::Built(built.engine, recipe));
-            Ok(())
+            let recipe = built.candidate.as_ref().map(|candidate| Box::new(candidate.recipe.clone()));
+            ORIGINS.put(store, &[&index.to_be_bytes()], &EngineOrigin::Built(built.engine, recipe));
         }
         Body::EngineAdopted(adopted) => {
-            ORIGINS.put(store, &[&index.to_be_bytes()], &Origin::Adopted(adopted.engine));
-            credit(store, adopted.engine, |merits| merits.adopted = true)
+            ORIGINS.put(store, &[&index.to_be_bytes()], &EngineOrigin::Adopted(adopted.engine));
+            let mut record = record_of(store, adopted.engine)?;
+            record.adopted = true;
+            RECORDS.put(store, &[adopted.engine.as_bytes()], &record);
         }
-        Body::EngineChecked(checked) if checked.passed => credit(store, checked.engine, |merits| {
-            merits.contract |= checked.check == Check::Contract;
-            merits.smoke |= checked.check == Check::Smoke;
-        }),
-        Body::EngineResumed(resumed) => {
-            origin(store, resumed.origin, resumed.engine, Some(&resumed.candidate)).map(drop)
-        }
-        Body::HardlinkReused(reused) => {
-            let merits = merits(store, reused.engine)?;
-            let origin =
-                reused.origin.map(|index| origin(store, index, reused.engine, reused.candidate.as_ref()));
-            let is_founded = if let Some(Origin::Built(..)) = origin.transpose()? {
-                merits.contract
-            } else {
-                merits.adopted
-            };
-            if is_founded { Ok(()) } else { Err(Violation::UnfoundedReuse(reused.engine)) }
-        }
-        Body::EngineInstalled(installed) => match merits(store, installed.engine)? {
-            Merits { contract: false, .. } => {
-                Err(Violation::UncheckedInstall(installed.engine, Check::Contract))
+        Body::EngineChecked(checked) if checked.passed => {
+            let mut record = record_of(store, checked.engine)?;
+            match checked.check {
+                Check::Contract => record.contract = true,
+                Check::Smoke => record.smoke = true,
+                _ => {}
             }
-            Merits { smoke: false, .. } => Err(Violation::UncheckedInstall(installed.engine, Check::Smoke)),
-            _ => Ok(()),
-        },
-        _ => Ok(()),
+            RECORDS.put(store, &[checked.engine.as_bytes()], &record);
+        }
+        Body::EngineResumed(resumed) => {
+            check_origin(store, resumed.origin, resumed.engine, Some(&resumed.candidate))?;
+        }
+        Body::HardlinkReused(reused) => check_reuse(store, reused)?,
+        Body::EngineInstalled(installed) => check_install(store, installed.engine)?,
+        _ => {}
     }
-}
-
-fn merits(store: &impl Store, engine: Digest) -> Result<Merits, Violation> {
-    Ok(MERITS.get(store, &[engine.as_bytes()])?.unwrap_or_default())
-}
-
-fn credit(store: &mut impl Store, engine: Digest, earn: impl FnOnce(&mut Merits)) -> Result<(), Violation> {
-    let mut merits = merits(store, engine)?;
-    earn(&mut merits);
-    MERITS.put(store, &[engine.as_bytes()], &merits);
     Ok(())
 }
 
-/// The event at `index`, which must have adopted this engine, or built it by the candidate's recipe.
-fn origin(
+fn record_of(store: &impl Store, engine: Digest) -> Result<EngineRecord, Violation> {
+    Ok(RECORDS.get(store, &[engine.as_bytes()])?.unwrap_or_default())
+}
+
+/// A built engine may be reused once it has passed its contract check. Any other must have been adopted.
+fn check_reuse(store: &impl Store, reused: &HardlinkReused) -> Result<(), Violation> {
+    let record = record_of(store, reused.engine)?;
+    let is_founded = match reused.origin {
+        Some(index) => match check_origin(store, index, reused.engine, reused.candidate.as_ref())? {
+            EngineOrigin::Built(..) => record.contract,
+            EngineOrigin::Adopted(_) => record.adopted,
+        },
+        None => record.adopted,
+    };
+    if is_founded { Ok(()) } else { Err(Violation::UnfoundedReuse(reused.engine)) }
+}
+
+fn check_install(store: &impl Store, engine: Digest) -> Result<(), Violation> {
+    let record = record_of(store, engine)?;
+    if !record.contract {
+        return Err(Violation::UncheckedInstall(engine, Check::Contract));
+    }
+    if !record.smoke {
+        return Err(Violation::UncheckedInstall(engine, Check::Smoke));
+    }
+    Ok(())
+}
+
+/// Returns what the event at `index` did, which must be to adopt this engine, or to build it by the candidate's recipe.
+fn check_origin(
     store: &impl Store,
     index: u64,
     engine: Digest,
     candidate: Option<&Candidate>,
-) -> Result<Origin, Violation> {
-    let fits = |origin: &Origin| match origin {
-        Origin::Built(built, recipe) => {
-            *built == engine && recipe.as_deref() == candidate.map(|candidate| &candidate.recipe)
-        }
-        Origin::Adopted(adopted) => *adopted == engine,
+) -> Result<EngineOrigin, Violation> {
+    let Some(origin) = ORIGINS.get(store, &[&index.to_be_bytes()])? else {
+        return Err(Violation::WrongOrigin(engine, index));
     };
-    ORIGINS.get(store, &[&index.to_be_bytes()])?.filter(fits).ok_or(Violation::WrongOrigin(engine, index))
+    let claimed_recipe = candidate.map(|candidate| &candidate.recipe);
+    let fits = match &origin {
+        EngineOrigin::Built(built, recipe) => *built == engine && recipe.as_deref() == claimed_recipe,
+        EngineOrigin::Adopted(adopted) => *adopted == engine,
+    };
+    if fits { Ok(origin) } else { Err(Violation::WrongOrigin(engine, index)) }
 }
 
 #[cfg(test)]
 mod tests {
     use ledger_schema::{
         Draft, StagePath,
-        body::{
-            DeviceClass, EngineAdopted, EngineBuilt, EngineChecked, EngineInstalled, EngineResumed,
-            HardlinkReused,
-        },
+        body::{DeviceClass, EngineAdopted, EngineBuilt, EngineChecked, EngineInstalled, EngineResumed},
     };
 
     use super::*;
@@ -159,10 +172,11 @@ mod tests {
                     installed.candidate(here()).repository(here()).files(Default::default()).build().into()
                 }
             };
-            log.push(match word.ends_with("-said") {
-                true => Draft::asserted(body.kind(), &serde_json::to_string(&body).unwrap()).unwrap(),
-                false => Draft::witnessed(&body),
-            });
+            if word.ends_with("-said") {
+                log.push(Draft::asserted(body.kind(), &serde_json::to_string(&body).unwrap()).unwrap());
+            } else {
+                log.push(Draft::witnessed(&body));
+            }
         }
         log.check().is_ok()
     }

@@ -39,12 +39,20 @@ pub struct Member {
 }
 
 impl Member {
-    /// Whether it may sign the event at `index`, or the checkpoint of that size.
-    pub fn counts_at(&self, index: u64) -> bool {
-        (self.admitted < index || self.admitted == 0) && self.ended.is_none_or(|ended| index <= ended)
+    fn new(key: PublicKey, name: &str, roles: BTreeSet<Role>, admitted: u64) -> Self {
+        Self { key, name: name.to_owned(), roles, admitted, ended: None, successor: None }
     }
 
-    /// Whether it has a role, and has not ended.
+    /// Whether this key may sign the event at `index`, or the checkpoint of that size.
+    pub fn counts_at(&self, index: u64) -> bool {
+        // A key counts from the event after its admission. Only the founder signs its own.
+        let has_begun = self.admitted < index || self.admitted == 0;
+        // A key may still sign the event that ends it, as it does when it rotates itself.
+        let has_ended = self.ended.is_some_and(|ended| ended < index);
+        has_begun && !has_ended
+    }
+
+    /// Whether this key has the role, and has not ended.
     pub fn is(&self, role: Role) -> bool {
         self.ended.is_none() && self.roles.contains(&role)
     }
@@ -54,28 +62,42 @@ const MEMBERS: Table<Member> = Table::new(Space::Members);
 /// The index of each event that changed the keys.
 const KEY_EVENTS: Table<u64> = Table::new(Space::KeyEvents);
 
-/// Each member as it was last read, with its stored bytes. Every event needs its signer, and to decode a key costs half
-/// as much as to check a signature.
-pub(super) type Decoded = Arc<Mutex<BTreeMap<KeyId, (Vec<u8>, Member)>>>;
+/// Each member as it was last read from the store. Every event needs its signer, and decoding a key costs half as
+/// much as checking a signature, so it is worth doing only once.
+pub(super) type MemberCache = Arc<Mutex<BTreeMap<KeyId, CachedMember>>>;
+
+#[derive(Debug)]
+pub(super) struct CachedMember {
+    /// The bytes that `member` was decoded from. The entry is stale once the store has others.
+    stored: Vec<u8>,
+    member: Member,
+}
 
 impl Rules {
     /// The key with this id, if it was ever admitted.
     pub fn member(&self, store: &impl Store, key: KeyId) -> Result<Option<Member>, StoreError> {
         let Some(stored) = store.get(&Space::Members.key(&[key.as_bytes()]))? else {
-            return Ok((key == self.founder_id).then(|| self.founding_member()));
+            // The founder gets into the store only when an event ends that key.
+            return Ok(if key == self.founder_id { Some(self.founding_member()) } else { None });
         };
-        let mut decoded = self.decoded.lock().unwrap();
-        if decoded.get(&key).is_none_or(|(known, _)| *known != stored) {
-            let member = Table::<Member>::decode(&stored)?;
-            decoded.insert(key, (stored, member));
+        let mut cache = self.member_cache.lock().unwrap();
+        if let Some(cached) = cache.get(&key)
+            && cached.stored == stored
+        {
+            return Ok(Some(cached.member.clone()));
         }
-        Ok(Some(decoded[&key].1.clone()))
+        let member = Table::<Member>::decode(&stored)?;
+        cache.insert(key, CachedMember { stored, member: member.clone() });
+        Ok(Some(member))
     }
 
     /// Every key that was ever admitted, the oldest first.
     pub fn members(&self, store: &impl Store) -> Result<Vec<Member>, StoreError> {
         let mut members = MEMBERS.all(store)?;
-        members.extend(members.iter().all(|member| member.admitted > 0).then(|| self.founding_member()));
+        let has_founder = members.iter().any(|member| member.admitted == 0);
+        if !has_founder {
+            members.push(self.founding_member());
+        }
         members.sort_by_key(|member| member.admitted);
         Ok(members)
     }
@@ -86,117 +108,167 @@ impl Rules {
     }
 
     fn founding_member(&self) -> Member {
-        let (name, roles) = ("founder".to_owned(), Role::ALL.iter().copied().collect());
-        Member { key: self.founder.key(), name, roles, admitted: 0, ended: None, successor: None }
+        Member::new(self.founder.key(), "founder", Role::ALL.iter().copied().collect(), 0)
     }
 
-    /// The part of [`Rules::check`] that needs only the earlier key events: whether the signer may sign this
-    /// event where it stands. A key event is folded into `store`. The signature must be by the key returned.
+    /// Checks that the signer may sign this event where it stands, and folds a key event into `store`. This is the
+    /// part of [`Rules::check`] that needs only the earlier key events.
+    ///
+    /// The caller must still check that the signature is by the key that this returns.
     pub fn check_signer(&self, store: &mut impl Store, logged: &Logged) -> Result<PublicKey, Violation> {
-        let (event, index) = (logged.event(), logged.index());
+        let event = logged.event();
         if event.ledger != self.ledger {
             return Err(Violation::OtherLedger(event.ledger));
         }
-        let signer = self.member(store, event.keyid)?.filter(|signer| signer.admitted <= index);
-        let signer = signer.ok_or(Violation::NotAdmitted(event.keyid))?;
-        if !signer.counts_at(index) {
-            return Err(signer
-                .ended
-                .map_or(Violation::NotAdmitted(event.keyid), |ended| Violation::Ended(event.keyid, ended)));
+        let signer = self.signer_at(store, event.keyid, logged.index())?;
+        let roles = roles_that_may_sign(logged);
+        if !roles.iter().any(|role| signer.roles.contains(role)) {
+            return Err(Violation::LacksRole(event.keyid, roles[0]));
         }
-        let sufficient: &[Role] = match logged.witnessed() {
-            Some(Body::KeyRotated(rotated)) if rotated.from == event.keyid => Role::ALL,
-            Some(body) if body.previous_key_event().is_some() => &[Role::Admin],
-            Some(Body::SpoolAdopted(_)) => &[Role::Admin],
-            Some(Body::StageReplayed(_) | Body::PreflightChecked(_)) => &[Role::Operator, Role::Auditor],
-            None if event.asserted => &[Role::Operator, Role::Auditor],
-            _ => &[Role::Operator],
-        };
-        if !sufficient.iter().any(|role| signer.roles.contains(role)) {
-            return Err(Violation::LacksRole(event.keyid, sufficient[0]));
-        }
-        if let Some((body, previous)) =
-            logged.witnessed().and_then(|body| Some((body, body.previous_key_event()?)))
+
+        if let Some(body) = logged.witnessed()
+            && let Some(previous) = body.previous_key_event()
         {
-            // Were it not critical, an older verifier would pass over it, and accept a revoked key.
-            if !event.critical || event.detached || previous != self.key_events(store)?.pop().unwrap_or(0) {
+            // An older verifier would pass over a key event that is not critical, and so accept a revoked key. And a
+            // proof carries the key events alone, so each must be whole and name the one before it.
+            let last_key_event = self.key_events(store)?.pop().unwrap_or(0);
+            if !event.critical || event.detached || previous != last_key_event {
                 return Err(Violation::BadKeyChange(
                     "is not critical, or does not name the key event before it",
                 ));
             }
-            self.change_keys(store, index, body)?;
+            self.change_keys(store, logged.index(), body)?;
         }
         Ok(signer.key)
     }
 
+    /// Returns the member with this key, if that key counts for the event at `index`.
+    fn signer_at(&self, store: &impl Store, key: KeyId, index: u64) -> Result<Member, Violation> {
+        let Some(member) = self.member(store, key)? else { return Err(Violation::NotAdmitted(key)) };
+        if member.counts_at(index) {
+            return Ok(member);
+        }
+        // `store` may hold later key events, so a member that has ended may not even have been admitted yet.
+        match member.ended {
+            Some(ended) if member.admitted <= index => Err(Violation::Ended(key, ended)),
+            _ => Err(Violation::NotAdmitted(key)),
+        }
+    }
+
+    /// Applies the key event at `index`.
     fn change_keys(&self, store: &mut impl Store, index: u64, body: &Body) -> Result<(), Violation> {
-        let current = |key| {
-            let member = self.member(store, key)?.filter(|member| member.ended.is_none());
-            member.ok_or(Violation::BadKeyChange("ends a key that was never admitted, or has ended already"))
-        };
-        let admit = |key, name: &String, roles: &BTreeSet<Role>| {
-            let (name, roles) = (name.clone(), roles.clone());
-            Member { key, name, roles, admitted: index, ended: None, successor: None }
-        };
-        let (ended, admitted) = match body {
-            Body::KeyAdded(added) => (None, Some(admit(added.key, &added.name, &added.roles))),
-            Body::KeyRotated(rotated) => {
-                let old = current(rotated.from)?;
-                let new = admit(rotated.to, &old.name, &old.roles);
-                (Some(Member { successor: Some(rotated.to.id()), ..old }), Some(new))
+        match body {
+            Body::KeyAdded(added) => {
+                self.admit(store, Member::new(added.key, &added.name, added.roles.clone(), index))?;
             }
-            Body::KeyRevoked(revoked) => (Some(current(revoked.keyid)?), None),
-            _ => (None, None),
-        };
-        if let Some(new) = &admitted
-            && (new.roles.is_empty() || self.member(store, new.key.id())?.is_some())
-        {
-            return Err(Violation::BadKeyChange(
-                "admits a key with no role, or one that was admitted before",
-            ));
+            Body::KeyRotated(rotated) => {
+                let old = self.current_member(store, rotated.from)?;
+                self.admit(store, Member::new(rotated.to, &old.name, old.roles.clone(), index))?;
+                put_member(store, &Member { ended: Some(index), successor: Some(rotated.to.id()), ..old });
+            }
+            Body::KeyRevoked(revoked) => {
+                let old = self.current_member(store, revoked.keyid)?;
+                put_member(store, &Member { ended: Some(index), ..old });
+            }
+            _ => {}
         }
-        for member in ended.map(|old| Member { ended: Some(index), ..old }).into_iter().chain(admitted) {
-            MEMBERS.put(store, &[member.key.id().as_bytes()], &member);
-        }
+
+        // With no admin, the keys could never change again. With no log key, nothing could be appended.
         let members = self.members(store)?;
-        if ![Role::Admin, Role::Log].iter().all(|&role| members.iter().any(|member| member.is(role))) {
-            return Err(Violation::BadKeyChange(
-                "leaves no key with the role admin, or none with the role log",
-            ));
+        for role in [Role::Admin, Role::Log] {
+            if !members.iter().any(|member| member.is(role)) {
+                return Err(Violation::BadKeyChange(
+                    "leaves no key with the role admin, or none with the role log",
+                ));
+            }
         }
         KEY_EVENTS.put(store, &[&index.to_be_bytes()], &index);
         Ok(())
     }
 
-    /// The head that `note` signs, if a key that had the role `log` at that size did, and it names the last key
-    /// event. `store` must hold the key events up to there, and may hold later ones.
+    fn admit(&self, store: &mut impl Store, new: Member) -> Result<(), Violation> {
+        // A key that could come back would have two spans, and a revoked key could be made to count again.
+        if new.roles.is_empty() || self.member(store, new.key.id())?.is_some() {
+            return Err(Violation::BadKeyChange(
+                "admits a key with no role, or one that was admitted before",
+            ));
+        }
+        put_member(store, &new);
+        Ok(())
+    }
+
+    /// Returns the member whose key an event is about to end.
+    fn current_member(&self, store: &impl Store, key: KeyId) -> Result<Member, Violation> {
+        match self.member(store, key)? {
+            Some(member) if member.ended.is_none() => Ok(member),
+            _ => Err(Violation::BadKeyChange("ends a key that was never admitted, or has ended already")),
+        }
+    }
+
+    /// Returns the head that `note` signs, if the note is a valid checkpoint of this ledger. A key that had the role
+    /// `log` at that size must have signed it, and it must name the last key event.
+    ///
+    /// `store` must hold the key events up to that size, and may hold later ones.
     pub fn open_checkpoint(
         &self,
         store: &impl Store,
         note: &Note,
     ) -> Result<Result<TreeHead, NoteError>, StoreError> {
-        let (members, key_events) = (self.members(store)?, self.key_events(store)?);
-        Ok(Checkpoint::claimed(note).and_then(|Checkpoint { head, .. }| {
-            let signers = members
-                .iter()
-                .filter(|member| member.roles.contains(&Role::Log) && member.counts_at(head.size));
-            let mut opened = Err(NoteError::Unsigned);
-            for signer in signers {
-                let key =
-                    VerifierKey::new(self.founder.name(), signer.key).expect("the founder has that name");
-                match Checkpoint::open(note, &key) {
-                    Err(NoteError::Unsigned) => {}
-                    signed => opened = Ok(signed?.head),
-                }
+        let members = self.members(store)?;
+        let key_events = self.key_events(store)?;
+        Ok(self.check_checkpoint(note, &members, &key_events))
+    }
+
+    fn check_checkpoint(
+        &self,
+        note: &Note,
+        members: &[Member],
+        key_events: &[u64],
+    ) -> Result<TreeHead, NoteError> {
+        let head = Checkpoint::claimed(note)?.head;
+
+        let mut is_signed = false;
+        for member in members {
+            if !member.roles.contains(&Role::Log) || !member.counts_at(head.size) {
+                continue;
             }
-            let last = key_events.into_iter().rfind(|&index| index < head.size).unwrap_or(0);
-            match opened {
-                Ok(_) if Checkpoint::claimed_key_event(note) != last => {
-                    Err(NoteError::Malformed("it does not name the last event that changed the keys"))
-                }
-                opened => opened,
+            // Every log key signs under the ledger's origin, which is the founder's name.
+            let key = VerifierKey::new(self.founder.name(), member.key).expect("the founder has that name");
+            match Checkpoint::open(note, &key) {
+                Ok(_) => is_signed = true,
+                Err(NoteError::Unsigned) => {}
+                // A bad signature in the name of a log key condemns the note, even if another one holds.
+                Err(error) => return Err(error),
             }
-        }))
+        }
+        if !is_signed {
+            return Err(NoteError::Unsigned);
+        }
+
+        // A verifier that reads only the key events finds them from this index. A wrong one could hide a revocation.
+        let last_key_event = key_events.iter().copied().rfind(|&index| index < head.size).unwrap_or(0);
+        if Checkpoint::claimed_key_event(note) != last_key_event {
+            return Err(NoteError::Malformed("it does not name the last event that changed the keys"));
+        }
+        Ok(head)
+    }
+}
+
+fn put_member(store: &mut impl Store, member: &Member) {
+    MEMBERS.put(store, &[member.key.id().as_bytes()], member);
+}
+
+/// Returns the roles of which the event's signer needs any one.
+fn roles_that_may_sign(logged: &Logged) -> &'static [Role] {
+    let event = logged.event();
+    match logged.witnessed() {
+        // Any key may replace itself.
+        Some(Body::KeyRotated(rotated)) if rotated.from == event.keyid => Role::ALL,
+        Some(body) if body.previous_key_event().is_some() => &[Role::Admin],
+        Some(Body::SpoolAdopted(_)) => &[Role::Admin],
+        Some(Body::StageReplayed(_) | Body::PreflightChecked(_)) => &[Role::Operator, Role::Auditor],
+        None if event.asserted => &[Role::Operator, Role::Auditor],
+        _ => &[Role::Operator],
     }
 }
 

@@ -6,88 +6,18 @@
 //! Invariant: a new rule applies only to a new kind or a new field. It must never condemn an event
 //! that was valid when it was written.
 
+mod chains;
 mod engines;
 mod keys;
+mod stages;
+mod violation;
 
-use ledger_schema::{
-    Body, ChainId, Digest, Event, KeyId, LedgerId, PublicKey, StageName, StagePath, VerifierKey,
-    body::{BodyError, Check, Phase, Role, SourceAcquired, StageFinished, StageStarted},
-    merkle::TreeHead,
-};
-use serde::{Deserialize, Serialize};
+use ledger_schema::{Body, ChainId, KeyId, LedgerId, PublicKey, VerifierKey, merkle::TreeHead};
 
 pub use keys::Member;
+pub use violation::Violation;
 
-use crate::{
-    Logged, Store, StoreError,
-    protocol::{self, Standing},
-    store::{Space, Table},
-};
-
-/// Why an event may not stand where it does. Each message follows the words "event N".
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-#[expect(missing_docs, reason = "the messages say it")]
-pub enum Violation {
-    #[error("should create the ledger, signed by the key that it names")]
-    NoFounding,
-    #[error("creates the ledger a second time")]
-    SecondFounding,
-    #[error("belongs to another ledger, {0}")]
-    OtherLedger(LedgerId),
-    #[error("is signed by key {0:.16}, which this ledger has not admitted")]
-    NotAdmitted(KeyId),
-    #[error("is signed by key {0:.16}, which event {1} rotated or revoked")]
-    Ended(KeyId, u64),
-    #[error("is signed by key {0:.16}, which lacks the role {1}")]
-    LacksRole(KeyId, Role),
-    #[error("{0}")]
-    BadKeyChange(&'static str),
-    #[error(
-        "is number {found} of its chain where number {expected} belongs: events were dropped, repeated or swapped"
-    )]
-    OutOfSequence { expected: u64, found: u64 },
-    #[error("does not follow from the previous event of its chain")]
-    BrokenChain,
-    #[error("must name a checkpoint if it is the first of its chain, and only then")]
-    MisplacedCheckpoint,
-    #[error(
-        "was signed after a checkpoint of {0} events that the log before it does not match: events were dropped, changed or swapped"
-    )]
-    UnknownCheckpoint(u64),
-    #[error("is malformed: {0}")]
-    BadBody(#[from] BodyError),
-    #[error("is malformed: its detached body is not a reference to canonical JSON")]
-    BadReference,
-    #[error("keeps its body in object {0}, which is missing or damaged")]
-    LostBody(Digest),
-    #[error("has the critical kind {0:?}, which this build does not know")]
-    UnknownCritical(String),
-    #[error("is asserted, and so cannot be critical")]
-    AssertedCritical,
-    #[error("names no stage")]
-    NoStage,
-    #[error("finishes a stage that its signer did not start")]
-    NotStarted,
-    #[error("lists other files than its stage's spec declares")]
-    Undeclared,
-    #[error("declares {0}, which is not inside the project, as an output or a working folder")]
-    Outside(StagePath),
-    #[error("reuses engine {0:.16}, which was neither adopted, nor built with a passed contract check")]
-    UnfoundedReuse(Digest),
-    #[error("takes engine {0:.16} from event {1}, which neither adopted it nor built it by the same recipe")]
-    WrongOrigin(Digest, u64),
-    #[error("installs engine {0:.16}, which has not passed a {1}")]
-    UncheckedInstall(Digest, Check),
-    #[error("starts a stage that requires the lock {0}, which its host had not seen")]
-    Unlocked(StageName),
-    #[error("gives a source a phase or a lock that the log does not bear out: {0}")]
-    UnearnedPhase(Standing),
-    #[error("finishes its stage with another source than it reported")]
-    SwappedSource,
-    #[error("could not be checked: {0}")]
-    Store(#[from] StoreError),
-}
+use crate::{Logged, Store, StoreError, protocol, store::Space};
 
 /// The rules of one ledger, as its first event sets them up.
 #[derive(Clone, Debug)]
@@ -95,7 +25,7 @@ pub struct Rules {
     ledger: LedgerId,
     founder: VerifierKey,
     founder_id: KeyId,
-    decoded: keys::Decoded,
+    member_cache: keys::MemberCache,
 }
 
 impl Rules {
@@ -108,7 +38,7 @@ impl Rules {
             ledger: created.id,
             founder,
             founder_id: created.founder.id(),
-            decoded: keys::Decoded::default(),
+            member_cache: keys::MemberCache::default(),
         })
     }
 
@@ -124,7 +54,7 @@ impl Rules {
 
     /// The key with this id, if event 0 admits it. [`Rules::member`] knows what later events made of the keys.
     pub fn admitted(&self, key: KeyId) -> Option<PublicKey> {
-        (key == self.founder_id).then(|| self.founder.key())
+        if key == self.founder_id { Some(self.founder.key()) } else { None }
     }
 
     /// Whether any event has this chain.
@@ -132,7 +62,8 @@ impl Rules {
         Ok(store.get(&Space::Chains.key(&[chain.as_bytes()]))?.is_some())
     }
 
-    /// Tells `store` that no event has this chain, which spares it a look-up. The id must just have been drawn.
+    /// Tells `store` that no event has this chain, which spares it a costly look-up later. That is safe only for an
+    /// id that was just drawn at random.
     pub fn expect_chain(&self, store: &mut impl Store, chain: ChainId) {
         store.set(Space::Chains.key(&[chain.as_bytes()]), None);
     }
@@ -150,8 +81,10 @@ impl Rules {
     ) -> Result<PublicKey, Violation> {
         let event = logged.event();
         let key = self.check_signer(store, logged)?;
-        let seen = extend_chain(store, logged)?;
-        if let Some(seen) = event.seen.filter(|seen| !had_head(seen)) {
+        let seen_size = chains::extend(store, logged)?;
+        if let Some(seen) = &event.seen
+            && !had_head(seen)
+        {
             return Err(Violation::UnknownCheckpoint(seen.size));
         }
         if event.critical && event.asserted {
@@ -159,131 +92,23 @@ impl Rules {
         }
         match logged.witnessed() {
             Some(Body::LedgerCreated(_)) if logged.index() > 0 => return Err(Violation::SecondFounding),
-            Some(Body::StageStarted(started)) => start(store, event, started, seen)?,
-            Some(Body::SourceAcquired(source)) => acquire(store, event, source)?,
-            Some(Body::StageFinished(finished)) => finish(store, event, finished)?,
-            // A stage may fail before it starts, as when an input is missing.
-            Some(Body::StageFailed(_)) => drop(PROMISES.take(store, &stage_key(event)?)?),
-            None if event.critical => return Err(Violation::UnknownCritical(event.kind.clone())),
+            Some(Body::StageStarted(started)) => stages::start(store, event, started, seen_size)?,
+            Some(Body::SourceAcquired(source)) => stages::acquire(store, event, source)?,
+            Some(Body::StageFinished(finished)) => stages::finish(store, event, finished)?,
+            Some(Body::StageFailed(_)) => stages::fail(store, event)?,
             Some(body) => engines::check(store, logged.index(), body)?,
+            // A later release marks an event as critical if passing over it would make a verifier wrong.
+            None if event.critical => return Err(Violation::UnknownCritical(event.kind.clone())),
             None => {}
         }
-        protocol::fold(store, logged, seen)?;
+        protocol::fold(store, logged, seen_size)?;
         Ok(key)
     }
 }
 
-/// Returns the size of the checkpoint that the chain's first event names.
-///
-/// A chain's state is its length, that size, and what its next event must repeat. There is one for every
-/// process that ever appended, so it is packed by hand.
-fn extend_chain(store: &mut impl Store, logged: &Logged) -> Result<u64, Violation> {
-    fn unpack(state: &[u8]) -> Option<(u64, u64, &[u8])> {
-        let (length, rest) = state.split_first_chunk()?;
-        let (seen, link) = rest.split_first_chunk()?;
-        Some((u64::from_be_bytes(*length), u64::from_be_bytes(*seen), link))
-    }
-
-    let event = logged.event();
-    let link =
-        |prev: Digest| [prev.as_bytes().as_slice(), event.keyid.as_bytes(), event.run.as_bytes()].concat();
-    let key = Space::Chains.key(&[event.chain.as_bytes()]);
-    let state = store.get(&key)?;
-    let state = state.as_deref().and_then(unpack);
-
-    let expected = state.map_or(0, |(length, ..)| length);
-    if event.seq != expected {
-        return Err(Violation::OutOfSequence { expected, found: event.seq });
-    }
-    if event.prev.map(link).as_deref() != state.map(|(.., link)| link) {
-        return Err(Violation::BrokenChain);
-    }
-    let seen = match (state, event.seen) {
-        (None, Some(head)) => head.size,
-        (Some((_, seen, _)), None) => seen,
-        _ => return Err(Violation::MisplacedCheckpoint),
-    };
-    let numbers = [expected + 1, seen].map(u64::to_be_bytes);
-    store.set(key, Some([numbers.as_flattened(), &link(logged.entry().event_digest())].concat()));
-    Ok(seen)
-}
-
-/// What a running stage has committed itself to.
-#[derive(Serialize, Deserialize)]
-struct Promise {
-    signer: KeyId,
-    outputs: Vec<StagePath>,
-    /// The source that it has called a confirmation.
-    confirmation: Option<Digest>,
-}
-
-const PROMISES: Table<Promise> = Table::new(Space::Promises);
-
-fn stage_key(event: &Event) -> Result<[&[u8]; 2], Violation> {
-    let stage = event.stage.as_ref().ok_or(Violation::NoStage)?;
-    Ok([event.run.as_bytes(), stage.as_str().as_bytes()])
-}
-
-fn start(store: &mut impl Store, event: &Event, started: &StageStarted, seen: u64) -> Result<(), Violation> {
-    let spec = &started.spec;
-    if !started.inputs.iter().take(spec.inputs.len()).map(|input| &input.path).eq(&spec.inputs) {
-        return Err(Violation::Undeclared);
-    }
-    let outputs: Vec<_> = spec.outputs.iter().map(|output| output.path.clone()).collect();
-    let below_project = |path: &&StagePath| StagePath::project().path_to(path).is_some();
-    let folders = started.folders.iter().chain(&started.environment.toolchains);
-    let stray = outputs.iter().chain(folders).find(|path| !below_project(path));
-    if let Some(path) = stray.or(Some(&spec.folder).filter(|folder| !folder.is_inside())) {
-        return Err(Violation::Outside(path.clone()));
-    }
-    if let Some(name) = &spec.lock
-        && protocol::seen_lock(store, spec, seen)?.is_none()
-    {
-        return Err(Violation::Unlocked(name.clone()));
-    }
-    PROMISES.put(store, &stage_key(event)?, &Promise { signer: event.keyid, outputs, confirmation: None });
-    Ok(())
-}
-
-/// A host may know more than the log, such as that it had the bytes already. So the weaker phase needs no proof.
-fn acquire(store: &mut impl Store, event: &Event, source: &SourceAcquired) -> Result<(), Violation> {
-    let confirms = source.phase == Some(Phase::LockedConfirmation);
-    if !confirms && source.lock.is_none() {
-        return Ok(());
-    }
-    let stage = event.stage.as_ref().ok_or(Violation::NoStage)?;
-    let standing = protocol::standing(store, event.run, stage, source.sha256)?;
-    if !confirms || source.lock.map(Standing::Confirms) != Some(standing) {
-        return Err(Violation::UnearnedPhase(standing));
-    }
-    let promise = open_promise(store, event)?;
-    if promise.confirmation.is_some() {
-        return Err(Violation::SwappedSource);
-    }
-    PROMISES.put(store, &stage_key(event)?, &Promise { confirmation: Some(source.sha256), ..promise });
-    Ok(())
-}
-
-fn open_promise(store: &mut impl Store, event: &Event) -> Result<Promise, Violation> {
-    let promise = PROMISES.take(store, &stage_key(event)?)?;
-    promise.filter(|promise| promise.signer == event.keyid).ok_or(Violation::NotStarted)
-}
-
-fn finish(store: &mut impl Store, event: &Event, finished: &StageFinished) -> Result<(), Violation> {
-    let promise = open_promise(store, event)?;
-    if promise
-        .confirmation
-        .is_some_and(|source| finished.outputs.iter().any(|output| output.digest != source))
-    {
-        return Err(Violation::SwappedSource);
-    }
-    let kept = finished.outputs.iter().map(|output| &output.path).eq(&promise.outputs);
-    if kept { Ok(()) } else { Err(Violation::Undeclared) }
-}
-
 #[cfg(test)]
 mod tests {
-    use ledger_schema::{Draft, PrivateKey};
+    use ledger_schema::{Digest, Draft, PrivateKey};
     use serde_json::json;
 
     use super::*;

@@ -36,14 +36,12 @@ fn descend(path: Vec<String>, snapshot: Option<&Value>, ledger: Option<&Value>, 
         // Lists of unequal length are easier to read whole than shifted item by item.
         (Some(Value::Array(old)), Some(Value::Array(new))) if old.len() == new.len() => {
             for (at, (old, new)) in old.iter().zip(new).enumerate() {
-                let name =
-                    old.get("name").filter(|&name| Some(name) == new.get("name")).and_then(Value::as_str);
-                descend(
-                    below(name.map_or_else(|| at.to_string(), str::to_owned)),
-                    Some(old),
-                    Some(new),
-                    found,
-                );
+                // An item that has the same name on both sides is easier to find by that name than by its position.
+                let step = match old.get("name") {
+                    Some(Value::String(name)) if old.get("name") == new.get("name") => name.clone(),
+                    _ => at.to_string(),
+                };
+                descend(below(step), Some(old), Some(new), found);
             }
         }
         _ => found.push(Difference { path, snapshot: snapshot.cloned(), ledger: ledger.cloned() }),

@@ -12,17 +12,16 @@
 mod diff;
 mod portable;
 mod render;
+mod results;
+mod variation;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use ledger_schema::{
-    ObjectType, StageName, StagePath,
-    body::{
-        BenchmarkCompared, Check, Contract, EngineChecked, EngineInstalled, FeaturesComputed, HandoffFrozen,
-        Output, ProfileExtracted, ProfileMerged, ProtocolLocked, SourceAcquired, SplitComputed,
-    },
+    StageName,
+    body::{FeaturesComputed, HandoffFrozen, ProtocolLocked, SourceAcquired, SplitComputed},
 };
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
 pub use diff::{Difference, diff};
 pub use render::render;
@@ -41,184 +40,89 @@ pub const PROJECTIONS: &[(&str, u32)] = &[
     ("benchmarks", 1),
 ];
 
-/// Computes one projection from each stage's latest success. `None` if this build does not have it.
+// Version 1 of each of these projections has these fields of one kind of event.
+const SOURCE_FIELDS: &[&str] = &["sha256", "size", "credit", "members"];
+const FEATURE_FIELDS: &[&str] = &["records", "features", "tensors", "excluded"];
+const LOCK_FIELDS: &[&str] = &["files"];
+const HANDOFF_FIELDS: &[&str] =
+    &["manifest", "code_archive", "code_files", "payload_files", "payload_bytes", "rebuild_maps"];
+const SPLIT_FIELDS: &[&str] = &[
+    "dataset",
+    "source_records",
+    "unseen_records",
+    "seen_records",
+    "embargoed_records",
+    "unseen_observed_bindings",
+    "exclusions",
+    "primary_eligible",
+    "secondary_eligible",
+];
+
+/// Computes one projection from the latest success of each stage. Returns `None` if this build does not have that
+/// projection in that version.
 pub fn project(name: &str, version: u32, runs: &[Success]) -> Option<Value> {
-    let varying = varying(runs);
-    let reports = |kind: &str, fields: &[&str]| {
-        let steady =
-            runs.iter().filter(|run| !varying.contains(&run.name) && loose_outputs(run).next().is_none());
-        by_stage(steady.filter_map(|run| {
-            let body = &run.reports.iter().rfind(|report| report.kind == kind)?.body;
-            let picked =
-                fields.iter().filter_map(|&field| Some((field.to_owned(), body.get(field)?.clone())));
-            Some((run, picked.collect()))
-        }))
-    };
-    Some(match (name, version) {
-        ("stages", 1) => by_stage(runs.iter().map(|run| (run, stage(run, varying.contains(&run.name))))),
-        ("sources", 1) => reports(SourceAcquired::KIND, &["sha256", "size", "credit", "members"]),
-        ("features", 1) => reports(FeaturesComputed::KIND, &["records", "features", "tensors", "excluded"]),
-        ("locks", 1) => reports(ProtocolLocked::KIND, &["files"]),
-        ("handoffs", 1) => reports(
-            HandoffFrozen::KIND,
-            &["manifest", "code_archive", "code_files", "payload_files", "payload_bytes", "rebuild_maps"],
-        ),
-        ("splits", 1) => reports(
-            SplitComputed::KIND,
-            &[
-                "dataset",
-                "source_records",
-                "unseen_records",
-                "seen_records",
-                "embargoed_records",
-                "unseen_observed_bindings",
-                "exclusions",
-                "primary_eligible",
-                "secondary_eligible",
-            ],
-        ),
-        ("benchmarks", 1) => by_stage(runs.iter().filter_map(|run| Some((run, benchmark(run)?)))),
-        ("models", 1) => {
-            by_stage(runs.iter().filter_map(|run| Some((run, model(run, varying.contains(&run.name))?))))
-        }
+    let varying = variation::stages_with_varying_inputs(runs);
+    let inputs_vary = |run: &Success| varying.contains(&run.name);
+    let projection = match (name, version) {
+        ("stages", 1) => by_stage(runs, |run| Some(results::stage(run, inputs_vary(run)))),
+        ("models", 1) => by_stage(runs, |run| results::model(run, inputs_vary(run))),
+        ("benchmarks", 1) => by_stage(runs, results::benchmark),
+        ("sources", 1) => reported_fields(runs, &varying, SourceAcquired::KIND, SOURCE_FIELDS),
+        ("features", 1) => reported_fields(runs, &varying, FeaturesComputed::KIND, FEATURE_FIELDS),
+        ("locks", 1) => reported_fields(runs, &varying, ProtocolLocked::KIND, LOCK_FIELDS),
+        ("handoffs", 1) => reported_fields(runs, &varying, HandoffFrozen::KIND, HANDOFF_FIELDS),
+        ("splits", 1) => reported_fields(runs, &varying, SplitComputed::KIND, SPLIT_FIELDS),
         _ => return None,
+    };
+    Some(projection)
+}
+
+/// Returns the digests of each stage's inputs, in the order of its spec. A stage whose inputs may vary is left out.
+///
+/// These digests say whether a stage has changed. They are no part of its result.
+pub fn input_digests(runs: &[Success]) -> Value {
+    let varying = variation::stages_with_varying_inputs(runs);
+    by_stage(runs, |run| {
+        if varying.contains(&run.name) {
+            return None;
+        }
+        Some(run.started.inputs.iter().map(|input| input.digest.to_string()).collect())
     })
 }
 
-/// The digests of each stage's inputs, in its spec's order, unless they may vary. They say whether a stage has
-/// changed, and are no part of its result.
-pub fn input_digests(runs: &[Success]) -> Value {
-    let varying = varying(runs);
-    let digests = |run: &Success| run.started.inputs.iter().map(|input| json!(input.digest)).collect();
-    by_stage(runs.iter().filter(|run| !varying.contains(&run.name)).map(|run| (run, digests(run))))
-}
-
-fn by_stage<'a>(values: impl Iterator<Item = (&'a Success, Value)>) -> Value {
-    values.map(|(run, value)| (run.name.to_string(), value)).collect()
-}
-
-fn stage(run: &Success, varies: bool) -> Value {
-    let spec = run.spec();
-    let outputs = spec.outputs.iter().zip(&run.finished.outputs).map(|(declared, written)| {
-        let mut output = json!({ "compare": declared.compare });
-        if is_fixed(run, declared) && !varies {
-            let field = if written.r#type == ObjectType::Tree { "tree_sha256" } else { "sha256" };
-            output[field] = json!(written.digest);
-        }
-        if let Some(content) =
-            written.content.filter(|_| declared.compare == Contract::Content && !measures(run) && !varies)
-        {
-            output["content_sha256"] = json!(content);
-        }
-        if !declared.volatile.is_empty() {
-            output["volatile"] = json!(declared.volatile);
-        }
-        (declared.path.to_string(), output)
-    });
-    let mut given = json!({
-        "kind": spec.kind,
-        "params": spec.params,
-        "folder": Some(spec.folder.as_str()).filter(|&folder| folder != "."),
-        "inputs": spec.inputs,
-        "image": spec.image,
-        "lock": spec.lock,
-        "exclude": spec.exclude,
-        "variables": spec.variables.keys().collect::<Vec<_>>(),
-    });
-    portable::strip_paths(&mut given, run);
-    let mut stage: Map<_, _> = given
-        .as_object()
-        .into_iter()
-        .flatten()
-        .filter(|(_, value)| !value.is_null() && **value != json!([]))
-        .map(|(field, value)| (field.clone(), value.clone()))
-        .collect();
-    stage.insert("outputs".to_owned(), json!(outputs.collect::<BTreeMap<_, _>>()));
-    stage.into()
-}
-
-/// What was compared, and how that went, but no measurement.
-fn benchmark(run: &Success) -> Option<Value> {
-    let BenchmarkCompared { status, threshold, regression, comparisons, .. } =
-        run.reported(BenchmarkCompared::KIND).next()?;
-    let compared: Vec<_> = comparisons.iter().map(|pair| format!("{}: {}", pair.key, pair.metric)).collect();
-    let mut benchmark =
-        json!({ "status": status, "threshold": threshold, "regression": regression, "compared": compared });
-    portable::strip_paths(&mut benchmark, run);
-    Some(benchmark)
-}
-
-/// The checks of an engine, or the place of an install. Built and reused engines look alike.
-fn model(run: &Success, varies: bool) -> Option<Value> {
-    if let Some(EngineInstalled { candidate, name, version, .. }) = run.reported(EngineInstalled::KIND).next()
-    {
-        let mut installed = json!({ "candidate": candidate, "name": name, "version": version });
-        portable::strip_paths(&mut installed, run);
-        return Some(installed);
-    }
-    let mut model = None;
-    for EngineChecked { engine, check, passed, .. } in run.reported(EngineChecked::KIND) {
-        let model = model.get_or_insert(json!({}));
-        let name = match check {
-            Check::Contract => "contract",
-            Check::Smoke => "smoke",
-            _ => continue,
-        };
-        model[name] = json!(if passed { "passed" } else { "failed" });
-        if !varies {
-            model["model_sha256"] = json!(run.started.inputs.first()?.digest);
-        }
-        if !varies && run.spec().outputs.first()?.compare == Contract::Bytes {
-            model["engine_sha256"] = json!(engine);
+/// Returns an object that has, under each stage's name, what `describe` says of that stage, if anything.
+fn by_stage(runs: &[Success], describe: impl Fn(&Success) -> Option<Value>) -> Value {
+    let mut stages = Map::new();
+    for run in runs {
+        if let Some(description) = describe(run) {
+            stages.insert(run.name.to_string(), description);
         }
     }
-    model
+    stages.into()
 }
 
-/// Whether an output's bytes have one digest.
-fn is_fixed(run: &Success, output: &Output) -> bool {
-    output.compare == Contract::Bytes && !measures(run)
-}
-
-/// Whether its outputs vary under any contract. A candidate says whether its engine was reused, and the rest
-/// are made of measurements.
-fn measures(run: &Success) -> bool {
-    let varies = [EngineChecked::KIND, BenchmarkCompared::KIND, ProfileMerged::KIND, ProfileExtracted::KIND];
-    run.reports.iter().any(|report| varies.contains(&report.kind.as_str()))
-}
-
-fn loose_outputs(run: &Success) -> impl Iterator<Item = &Output> {
-    run.spec().outputs.iter().filter(|output| !is_fixed(run, output))
-}
-
-/// The stages that read, directly or through others, an output that promises no one digest.
-fn varying(runs: &[Success]) -> BTreeSet<&StageName> {
-    let mut loose: Vec<(&Success, StagePath)> = runs
-        .iter()
-        .flat_map(|run| loose_outputs(run).map(move |output| (run, output.path.clone())))
-        .collect();
-    let mut varying = BTreeSet::new();
-    while let Some((writer, path)) = loose.pop() {
-        for run in runs {
-            // A stage's own outputs are no part of an input folder that holds them.
-            let reads = |input: &StagePath| {
-                path.contains(input) || (run.name != writer.name && input.contains(&path))
-            };
-            if run.started.inputs.iter().map(|input| &input.path).any(reads) && varying.insert(&run.name) {
-                let installs = run.reported(EngineInstalled::KIND);
-                let installs = installs
-                    .filter_map(|install: EngineInstalled| install.repository.join(&install.name).ok());
-                let outputs = run.spec().outputs.iter().map(|output| output.path.clone());
-                loose.extend(outputs.chain(installs).map(|path| (run, path)));
+/// Returns some fields of the last event of one kind that each stage reported.
+fn reported_fields(runs: &[Success], varying: &BTreeSet<&StageName>, kind: &str, fields: &[&str]) -> Value {
+    by_stage(runs, |run| {
+        // These events describe a stage's files, so they may vary whenever its inputs or outputs may.
+        if varying.contains(&run.name) || !variation::varying_outputs(run).is_empty() {
+            return None;
+        }
+        let report = run.reports.iter().rfind(|report| report.kind == kind)?;
+        let mut picked = Map::new();
+        for &field in fields {
+            if let Some(value) = report.body.get(field) {
+                picked.insert(field.to_owned(), value.clone());
             }
         }
-    }
-    varying
+        Some(picked.into())
+    })
 }
 
 #[cfg(test)]
 mod tests {
-    use ledger_schema::Digest;
+    use ledger_schema::{Digest, body::Contract};
+    use serde_json::json;
 
     use super::*;
     use crate::testing::{Log, finished, started};
@@ -234,8 +138,8 @@ mod tests {
             let mut log = Log::new();
             for name in order {
                 let mut start = started(&[&format!("{home}/big data/set.bin")], &[name]);
-                (start.environment.project, start.environment.host) =
-                    (format!("{home}/project"), home.into());
+                start.environment.project = format!("{home}/project");
+                start.environment.host = home.into();
                 let run = format!(
                     "{home}/bin/fit --to={home}/project/{name} '{home}/big data/set.bin' 2>/dev/null"
                 );
