@@ -94,7 +94,10 @@ fn a_secret_reaches_the_container_and_not_the_ledger() {
         "export TOKEN=hunter2hunter2; {CONTAINED} contained --secret TOKEN -- sh -c 'echo is $TOKEN'"
     );
     assert_eq!(sandbox.ok(&script), "is hunter2hunter2\n");
-    assert_eq!(sandbox.ok("stagelog show job --stdout; ! grep -r hunter2 .stagelog"), "is [secret TOKEN]\n");
+    assert_eq!(
+        sandbox.ok("stagelog show job --stdout; fails 1 grep -r hunter2 .stagelog"),
+        "is [secret TOKEN]\n"
+    );
 }
 
 #[test]

@@ -107,8 +107,9 @@ fn a_refusal_or_a_missed_pin_leaves_nothing() {
     assert_nothing_partial(&sandbox);
 
     sandbox.edit("stagelog.toml", "http://", "http://me:hunter2@");
-    sandbox.expect("stagelog run", 2, "must hold no user, password or token");
-    sandbox.ok("! stagelog run 2>&1 | grep hunter2 && ! grep -r hunter2 .stagelog");
+    let refusal = sandbox.expect("stagelog run", 2, "must hold no user, password or token");
+    assert!(!refusal.stdout.contains("hunter2") && !refusal.stderr.contains("hunter2"), "{refusal}");
+    sandbox.ok("fails 1 grep -r hunter2 .stagelog");
 }
 
 #[test]

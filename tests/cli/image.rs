@@ -114,7 +114,7 @@ fn a_build_has_its_limits_and_no_network_and_is_recorded_file_by_file() {
     );
     assert_eq!(built["context"]["kept"], sandbox.ok("sha256sum context/kept")[..64]);
     assert_eq!(built["context"]["ignored"], json!(null));
-    sandbox.ok("! grep -r hunter2 .stagelog; echo >> context/ignored");
+    sandbox.ok("fails 1 grep -r hunter2 .stagelog; echo >> context/ignored");
     assert_eq!(sandbox.outcomes("", 0), "base:up-to-date tools:up-to-date");
     sandbox.expect(
         &format!("docker tag {0}-tools {0}-kept; docker tag {0} {0}-tools; stagelog run", base.tag),
@@ -188,7 +188,7 @@ fn a_dockerignore_can_take_files_back_in_and_leave_out_the_dockerfile() {
     sandbox.write("context/.dockerignore", "*\n!a/kept");
     sandbox.ok("cd context; mkdir a b; touch a/kept; echo hunter2 | tee a/key > b/key");
     sandbox.expect(
-        "stagelog run; stagelog replay; ! grep -r hunter2 .stagelog",
+        "stagelog run; stagelog replay; fails 1 grep -r hunter2 .stagelog",
         0,
         "| /given: a /given/a: kept\n",
     );

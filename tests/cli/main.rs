@@ -29,6 +29,7 @@ mod episodes;
 mod export;
 mod gc;
 mod handoff;
+mod harness;
 mod hydraulic;
 mod image;
 mod inference;

@@ -172,7 +172,7 @@ fn no_link_lets_a_live_file_be_read_or_written() {
 fn a_pass_says_what_it_does_not_show() {
     let sandbox = Sandbox::new();
     sandbox.ok("stagelog record a --out o -- touch o; echo edited > o; stagelog record b --out p -- cp o p");
-    let report = sandbox.json("! stagelog record c -- false; stagelog replay --json");
+    let report = sandbox.json("fails 1 stagelog record c -- false; stagelog replay --json");
     let expected = [
         "c has never succeeded, so it was not replayed",
         "b read another o than a wrote",

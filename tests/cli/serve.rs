@@ -238,7 +238,7 @@ fn beyond_loopback_it_needs_a_token_and_tls_and_with_them_it_serves() {
     host.expect(&append("wrong"), 3, "set STAGELOG_TOKEN");
     host.expect(&append("$(cat token)"), 0, "appended 1 event");
     host.ok(&format!(
-        "{}; stagelog record a --ledger {url} -- env; ! grep -rqf token .stagelog ~",
+        "{}; stagelog record a --ledger {url} -- env; fails 1 grep -rqf token .stagelog ~",
         append("$(cat token)")
     ));
     host.expect(&format!("STAGELOG_TOKEN=$(cat token) stagelog log --ledger {url}"), 3, "certificate");

@@ -73,7 +73,7 @@ fn it_overwrites_only_a_snapshot_and_believes_no_rolled_back_ledger() {
     );
     assert_eq!(sandbox.read("results/splits.json"), "mine");
 
-    sandbox.ok("stagelog snapshot write; cp -a .stagelog old; ! stagelog record a --out a -- false");
+    sandbox.ok("stagelog snapshot write; cp -a .stagelog old; fails 1 stagelog record a --out a -- false");
     sandbox.expect(
         "cp -a old/journal old/checkpoint .stagelog; stagelog snapshot check",
         4,

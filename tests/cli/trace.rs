@@ -68,7 +68,7 @@ fn a_renamed_folder_is_followed_and_a_file_that_was_only_listed_is_not_stored() 
     let script = "ls -l > /dev/null; test -e flag; cat out/x; mv out old; mkdir out; echo 2 > out/x";
     sandbox.expect(&format!("stagelog record a --trace -- sh -ec '{script}'"), 0, "it looked at passwords");
     assert_eq!(found(&sandbox), json!([["flag", "out/x"], ["old", "out"]]));
-    sandbox.ok("! grep -r hunter2 .stagelog");
+    sandbox.ok("fails 1 grep -r hunter2 .stagelog");
     assert_eq!(sandbox.verdicts("", 0), "a:identical");
 }
 
@@ -95,7 +95,7 @@ fn with_declarations_it_reports_what_they_miss() {
         .says("it read .env, which may hold secrets")
         .says("/far outside the project");
     assert_eq!(found(&sandbox), json!([["a", "b"], ["o"]]));
-    sandbox.ok("! grep -r hunter2 .stagelog");
+    sandbox.ok("fails 1 grep -r hunter2 .stagelog");
 }
 
 #[test]

@@ -70,7 +70,7 @@ fn a_checker_that_shares_no_code_agrees() {
         "events",
         format!(r#"{{"kind":"x.big","body":["{}", 1e21, {{"😂":1,"דּ":2}}]}}"#, "é".repeat(70_000)),
     );
-    sandbox.ok("stagelog run; stagelog replay; stagelog append events; ! stagelog record bad -- false");
+    sandbox.ok("stagelog run; stagelog replay; stagelog append events; fails 1 stagelog record bad -- false");
     sandbox.ok("stagelog schema --json > schemas.json");
     let check = "python $ORACLES/ledger.py .stagelog schemas.json \"$(stagelog key show)\"";
     assert_eq!(sandbox.ok(check), format!("{} events\n", sandbox.events("").len()));

@@ -258,7 +258,11 @@ fn ctrl_c_and_slurms_sigterm_end_the_child_and_are_recorded() {
             failed["cause"] == "interrupted" && failed["message"].as_str().unwrap().contains(signal),
             "{failed}"
         );
-        sandbox.expect("! kill -0 $(cat pid); rm pid; stagelog status", 0, "interrupted");
+        sandbox.expect(
+            "test -s pid; fails 1 test -e /proc/$(cat pid); rm pid; stagelog status",
+            0,
+            "interrupted",
+        );
     };
     let running = sandbox.start("stagelog run");
     sandbox.await_file("pid");

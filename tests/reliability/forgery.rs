@@ -11,7 +11,7 @@ const ORIGIN: &str = "lab.example/pumps";
 const HISTORY: &str = r#"for stage in a b c; do
     stagelog record $stage --out $stage -- sh -c "echo $stage > $stage"
     printf '{"kind":"x.approved","body":{"by":"%s"}}\n' $stage $stage | stagelog append
-done; ! stagelog record bad -- false"#;
+done; fails 1 stagelog record bad -- false"#;
 
 #[derive(Clone, Copy, Debug)]
 enum Mutation {

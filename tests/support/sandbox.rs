@@ -4,10 +4,11 @@ use std::{
     fs,
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
-    sync::Mutex,
+    sync::{LazyLock, Mutex},
     time::{Duration, Instant},
 };
 
+use regex::Regex;
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -156,11 +157,16 @@ impl Sandbox {
         self.write(path, text.replacen(old, new, 1));
     }
 
-    /// A shell in the project, with `stagelog` and the checkers' Python on its PATH, `$ORACLES` for
+    /// A shell in the project, with `stagelog`, `fails` and the checkers' Python on its PATH, `$ORACLES` for
     /// the checkers, `$STANDINS` for programs that need a GPU, `$TORCH` for the programs beside
     /// PyTorch's Python, `$TESTS` for `tests`, and `$SANDBOX` for the folder above the project.
     pub fn command(&self, script: &str) -> Command {
+        assert!(
+            !negates_a_command(script),
+            "`sh -e` ignores the result of `! command`; write `fails CODE command`: {script}"
+        );
         let programs = Path::new(env!("CARGO_BIN_EXE_stagelog")).parent().unwrap();
+        let helpers = parts::checkout().join("tests/support/bin");
         let python = parts::checkout().join(".tools/venv/bin");
         let mut command = Command::new("/usr/bin/env");
         // Tests that run in the background inherit an ignored SIGINT, and stagelog would respect that.
@@ -169,7 +175,15 @@ impl Sandbox {
             .current_dir(self.path("."))
             .env_clear()
             .envs(std::env::var_os("DOCKER_HOST").map(|host| ("DOCKER_HOST", host)))
-            .env("PATH", format!("{}:{}:/usr/local/bin:/usr/bin:/bin", programs.display(), python.display()))
+            .env(
+                "PATH",
+                format!(
+                    "{}:{}:{}:/usr/local/bin:/usr/bin:/bin",
+                    programs.display(),
+                    python.display(),
+                    helpers.display()
+                ),
+            )
             .env("HOME", self.root.path().join("home"))
             .env("TMPDIR", self.root.path().join("tmp"))
             .env("SANDBOX", self.root.path())
@@ -275,6 +289,13 @@ impl Sandbox {
         settings.add_filter(NOTE_OF_NO_NAMESPACE, "");
         settings.bind(|| insta::assert_snapshot!(name, text));
     }
+}
+
+/// Whether a script has a command that starts with `!`. As the condition of an `if` or a loop, that does no harm.
+pub fn negates_a_command(script: &str) -> bool {
+    static NEGATION: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"(^|[\n;&|({]|\b(do|then|else))\s*!\s").unwrap());
+    NEGATION.is_match(script)
 }
 
 /// A process in the background. It does not outlive a test that fails.
