@@ -33,10 +33,10 @@ use crate::{
     store::objects::{DockerIgnore, Pattern},
 };
 
-type Target = fn(&[u8]);
+type FuzzTarget = fn(&[u8]);
 
-/// Each gives all its bytes to a family of parsers.
-const TARGETS: [(&str, Target); 9] = [
+/// Each target gives all its bytes to a family of parsers.
+const TARGETS: [(&str, FuzzTarget); 9] = [
     ("ledger", ledger),
     ("pipeline", pipeline),
     ("tables", tables),
@@ -50,7 +50,7 @@ const TARGETS: [(&str, Target); 9] = [
 
 #[cfg(feature = "fuzz")]
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    static TARGET: std::sync::LazyLock<Target> = std::sync::LazyLock::new(|| {
+    static TARGET: std::sync::LazyLock<FuzzTarget> = std::sync::LazyLock::new(|| {
         let name = std::env::var("STAGELOG_FUZZ").expect("STAGELOG_FUZZ names a target");
         // On this thread alone, a run takes the same paths each time.
         rayon::ThreadPoolBuilder::new()
@@ -63,14 +63,15 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     TARGET(bytes);
 });
 
+/// Writes the bytes to a temporary file, for a parser that takes a path.
 fn saved(name: &str, bytes: &[u8]) -> PathBuf {
     thread_local!(static FOLDER: tempfile::TempDir = tempfile::tempdir().unwrap());
-    FOLDER
-        .with(|folder| std::fs::write(folder.path().join(name), bytes).map(|()| folder.path().join(name)))
-        .unwrap()
+    let path = FOLDER.with(|folder| folder.path().join(name));
+    std::fs::write(&path, bytes).unwrap();
+    path
 }
 
-fn exhibit(bytes: &[u8]) -> LoadedFile {
+fn loaded_file(bytes: &[u8]) -> LoadedFile {
     LoadedFile { path: "file".to_owned(), bytes: bytes.to_vec() }
 }
 
@@ -87,14 +88,16 @@ fn ledger(bytes: &[u8]) {
         assert!(path.parse::<StagePath>().unwrap().is_inside());
     }
     let tile = Tile::bundles(0, 2).next().unwrap();
-    let _ = (tile.read_entries(bytes), tile.read_hashes(bytes));
+    let _ = tile.read_entries(bytes);
+    let _ = tile.read_hashes(bytes);
     if let Some(request) = witness::Request::parse(bytes) {
         assert!(witness::Request::parse(request.to_string().as_bytes()).is_some());
     }
     let Ok(text) = str::from_utf8(bytes) else { return };
     let _ =
         Proof::parse(text).map(|proof| proof.check(Digest::of(""), PrivateKey::from_seed([1; 32]).public()));
-    let _ = (text.parse::<WitnessKey>(), Tile::parse(text).map(|tile| tile.lies_in(9)));
+    let _ = text.parse::<WitnessKey>();
+    let _ = Tile::parse(text).map(|tile| tile.lies_in(9));
     if let Ok(respelled) = canonical::respell(text) {
         let is_shallow = text.matches(['[', '{']).count() < canonical::MAX_DEPTH;
         assert!(
@@ -103,7 +106,8 @@ fn ledger(bytes: &[u8]) {
                     && canonical::is_canonical(text) == (respelled == text))
         );
     }
-    let _ = (cli::parse_statement(text), text.parse::<VerifierKey>());
+    let _ = cli::parse_statement(text);
+    let _ = text.parse::<VerifierKey>();
     if let Ok(note) = text.parse::<Note>() {
         let key = PrivateKey::from_seed([1; 32]);
         let own = VerifierKey::new("test", key.public()).unwrap();
@@ -118,12 +122,10 @@ fn pipeline(bytes: &[u8]) {
     let folder = crate::base::os::files::parent(&file);
     let _ = Pipeline::load(&file, &Project::around(folder, folder).unwrap());
     let line = String::from_utf8_lossy(bytes.split(|&byte| byte == b'\n').next().unwrap_or_default());
-    let _ = (
-        contract::parse_contract(&line),
-        quantity::parse_timeout(&line),
-        quantity::parse_memory(&line),
-        Pattern::new(&line),
-    );
+    let _ = contract::parse_contract(&line);
+    let _ = quantity::parse_timeout(&line);
+    let _ = quantity::parse_memory(&line);
+    let _ = Pattern::new(&line);
 }
 
 fn tables(bytes: &[u8]) {
@@ -132,7 +134,7 @@ fn tables(bytes: &[u8]) {
         Ok(())
     });
     // A time series, its totals and an item, with a form feed between them.
-    let parts: Vec<_> = bytes.splitn(3, |&byte| byte == 0x0c).map(exhibit).collect();
+    let parts: Vec<_> = bytes.splitn(3, |&byte| byte == 0x0c).map(loaded_file).collect();
     let [timeseries, totals, item] = [0, 1, 2].map(|at| parts.get(at).map(|part| part.path.clone()));
     let _ = profile::audit::Files { timeseries, totals, item, data: Some("RSS".to_owned()) }.audit(&parts);
     compared(bytes, "table.csv");
@@ -140,8 +142,11 @@ fn tables(bytes: &[u8]) {
 }
 
 fn benchmarks(bytes: &[u8]) {
-    let sides =
-        bench::Sides { first: vec![exhibit(bytes)], second: vec![exhibit(&nudged(bytes))], baseline: None };
+    let sides = bench::Sides {
+        first: vec![loaded_file(bytes)],
+        second: vec![loaded_file(&nudged(bytes))],
+        baseline: None,
+    };
     for read in [serde_json::json!({}), serde_json::json!({"key_fields": ["name"], "value_field": "time"})] {
         let settings = serde_json::from_value(serde_json::json!({"second": "file", "read": read})).unwrap();
         let _ = bench::compare("fuzz", &sides, &settings);
@@ -150,7 +155,8 @@ fn benchmarks(bytes: &[u8]) {
 }
 
 fn profiles(bytes: &[u8]) {
-    let (file, steps) = (exhibit(bytes), JobSteps::default());
+    let file = loaded_file(bytes);
+    let steps = JobSteps::default();
     let _ = profile::read_node(&file, "a");
     let Ok(profile) = profile::read_merged(&file) else { return };
     for series in profile.series(&steps) {
@@ -169,8 +175,11 @@ fn containers(bytes: &[u8]) {
     let Ok(text) = str::from_utf8(bytes) else { return };
     let _ = docker::dockerfile::pin(text, "Dockerfile", ("base", "sha256:0"), &BTreeMap::new());
     let _ = DockerIgnore::parse(text).map(|ignore| ignore.ignores("a/b.py".as_ref()));
-    let _ = (gpu::parse_cards(text), kinds::check_addition(text));
-    text.lines().for_each(|line| drop(kinds::Binding::parse(line)));
+    let _ = gpu::parse_cards(text);
+    let _ = kinds::check_addition(text);
+    for line in text.lines() {
+        let _ = kinds::Binding::parse(line);
+    }
 }
 
 fn checkpoints(bytes: &[u8]) {
@@ -188,23 +197,27 @@ fn archives(bytes: &[u8]) {
     compared(bytes, "archive");
 }
 
-/// With one bit changed, at a place that the bytes themselves choose.
+/// Returns the bytes with one bit changed, at a place that the bytes themselves choose.
 fn nudged(bytes: &[u8]) -> Vec<u8> {
     let mut nudged = bytes.to_vec();
     let place = bytes.iter().fold(0_usize, |hash, &byte| hash.wrapping_mul(31).wrapping_add(byte.into()));
-    nudged.get_mut(place % bytes.len().max(1)).into_iter().for_each(|byte| *byte ^= 1);
+    if !bytes.is_empty() {
+        nudged[place % bytes.len()] ^= 1;
+    }
     nudged
 }
 
-/// A comparison and the content digests must agree.
+/// Compares the bytes with a nudged copy. The verdict must agree with the two content digests.
 fn compared(bytes: &[u8], name: &str) {
-    let ([a, b], volatile) = ([bytes.to_vec(), nudged(bytes)].map(Side::of), ["/*/at".to_owned()]);
+    let a = Side::of(bytes.to_vec());
+    let b = Side::of(nudged(bytes));
+    let volatile = ["/*/at".to_owned()];
     let terms =
         Terms { contract: Contract::Tolerance(Tolerance::builder().rtol(1e-6).build()), volatile: &volatile };
     let [left, right] = [&a, &b].map(|side| diff::content_digest(side, name, &volatile));
     if let (Ok(found), Ok(left), Ok(right)) = (diff::compare(&a, &b, name, terms), left, right) {
         assert_eq!(found.verdict <= Verdict::SameContent, left == right);
-        // These go into events.
+        // The differences go into events, so they must have a canonical form.
         canonical::to_string(&found.differences);
         diff::advice::loosening(&found, terms);
     }

@@ -50,7 +50,8 @@ fn one_bad_line_keeps_all_lines_out() {
 #[test]
 fn an_assertion_cannot_make_a_stage_count_as_run() {
     let toml = "[stage.a]\nrun = 'echo 1 > a'\nout = 'a'";
-    let (real, claimed) = (Sandbox::with_pipeline(toml), Sandbox::with_pipeline(toml));
+    let real = Sandbox::with_pipeline(toml);
+    let claimed = Sandbox::with_pipeline(toml);
     real.ok("stagelog run");
     let copy = |event: &serde_json::Value| {
         format!("{}\n", json!({"kind": event["kind"], "stage": "a", "body": event["body"]}))

@@ -9,14 +9,18 @@ use crate::{
 };
 
 fn with_data() -> Option<Sandbox> {
-    let (data, sandbox) = (shared("data/bench")?, Sandbox::new());
+    let data = shared("data/bench")?;
+    let sandbox = Sandbox::new();
     sandbox.ok(&format!("ln -s '{}' data", data.display()));
     Some(sandbox)
 }
 
 #[test]
 fn every_real_file_gives_what_an_independent_reading_does() {
-    let Some(sandbox) = with_data().filter(|_| has_python()) else { return };
+    if !has_python() {
+        return;
+    }
+    let Some(sandbox) = with_data() else { return };
     assert_eq!(sandbox.ok("python $ORACLES/benchmarks.py data"), "27 files agree\n");
 }
 

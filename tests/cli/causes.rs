@@ -98,13 +98,18 @@ fn a_gzip_time() {
 
 #[test]
 fn a_locale_sort() {
-    has_locales().then(|| planted("locale-sort", "locale", "LC_ALL"));
+    if has_locales() {
+        planted("locale-sort", "locale", "LC_ALL");
+    }
 }
 
 #[test]
 fn a_locale_that_this_host_lacks_is_built_and_restores_the_record() {
     let setting = "localedef -f UTF-8 -i en_GB $SANDBOX/en_GB.UTF-8; LOCPATH=$SANDBOX LANG=en_GB.UTF-8";
-    let Some(report) = has_locales().then(|| vary("locale-sort", setting, "", 1)).flatten() else { return };
+    if !has_locales() {
+        return;
+    }
+    let Some(report) = vary("locale-sort", setting, "", 1) else { return };
     assert_eq!(causes(&report), ["locale"], "{report:#}");
     // Unless the host has it after all.
     assert!(

@@ -9,7 +9,10 @@ const STAGES: &str = r#"
 "#;
 
 fn ran() -> Option<Sandbox> {
-    let sandbox = has_python().then(|| Sandbox::with_pipeline(STAGES))?;
+    if !has_python() {
+        return None;
+    }
+    let sandbox = Sandbox::with_pipeline(STAGES);
     sandbox.ok("echo 1 > seed; stagelog run; stagelog snapshot write; stagelog key show > key");
     Some(sandbox)
 }
@@ -90,7 +93,10 @@ fn a_runner_with_no_gpu_can_accept_gpu_stages_as_not_replayed() {
         stage.cpu = { run = "touch a", out = "a" }
         stage.gpu = { run = "touch b", out = "b", gpus = 1 }
     "#;
-    let Some(sandbox) = has_python().then(|| Sandbox::with_pipeline(stages)) else { return };
+    if !has_python() {
+        return;
+    }
+    let sandbox = Sandbox::with_pipeline(stages);
     sandbox.ok(&format!("{} stagelog run", crate::preflight::on_two_cards(&sandbox)));
     assert_eq!(cases(&sandbox, "replay", 3), "passed cpu\nfailed gpu\n");
     assert_eq!(cases(&sandbox, "replay --accept-no-gpu", 0), "passed cpu\nskipped gpu\n");

@@ -36,7 +36,8 @@ impl Drop for Network<'_> {
 #[test]
 fn each_event_arrives_once_while_the_server_is_killed_and_an_operator_is_cut_off() {
     let Some(base) = Base::import() else { return };
-    let (sandbox, net) = (Sandbox::new(), &base.tag);
+    let sandbox = Sandbox::new();
+    let net = &base.tag;
     let _network = Network(&sandbox, net.clone());
     sandbox.write("work", WORK);
     sandbox.ok(&format!(

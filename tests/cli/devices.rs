@@ -14,12 +14,16 @@ fn assert_exact(backend: &str) {
 
 #[test]
 fn native_means_equal_exact_integer_sums() {
-    has_python().then(|| assert_exact("native"));
+    if has_python() {
+        assert_exact("native");
+    }
 }
 
 #[test]
 fn torch_means_equal_exact_integer_sums() {
-    has_torch().then(|| assert_exact("torch"));
+    if has_torch() {
+        assert_exact("torch");
+    }
 }
 
 #[test]

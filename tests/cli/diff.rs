@@ -27,7 +27,12 @@ fn brief(sandbox: &Sandbox, arguments: &str) -> String {
 }
 
 fn with_tensors() -> Option<Sandbox> {
-    has_python().then(Sandbox::new).inspect(|sandbox| drop(sandbox.ok("python $ORACLES/diff_files.py")))
+    if !has_python() {
+        return None;
+    }
+    let sandbox = Sandbox::new();
+    sandbox.ok("python $ORACLES/diff_files.py");
+    Some(sandbox)
 }
 
 #[test]

@@ -71,7 +71,8 @@ fn a_stopped_download_is_taken_up_by_the_next_run() {
 
 #[test]
 fn two_versions_of_a_file_are_never_joined() {
-    let (first, second) = (Some("\"1\""), Some("\"2\""));
+    let first = Some("\"1\"");
+    let second = Some("\"2\"");
     for (etags, ignores_if_range, ignores_range, keys, starts) in [
         ([first, second], false, false, String::new(), vec![1000]),
         ([first, second], true, false, String::new(), vec![1000, 0]),

@@ -39,7 +39,8 @@ late_seconds = 40"#;
         sandbox.write("stagelog.toml", format!("{GAS}{settings}"));
         sandbox.ok("stagelog run");
         let computed = sandbox.last("features.computed");
-        let (records, excluded) = (&computed["records"], computed["excluded"].as_array().unwrap().len());
+        let records = &computed["records"];
+        let excluded = computed["excluded"].as_array().unwrap().len();
         assert_eq!(
             sandbox.ok("python $ORACLES/episodes.py"),
             format!("{records} records and {excluded} exclusions agree\n")

@@ -255,7 +255,8 @@ fn the_audit_of_new_events_follows_a_chain_back_and_so_refuses_a_copy_of_an_old_
     sandbox.ok("stagelog record spanning -- sh -c 'stagelog checkpoint > seen'; stagelog export site; stagelog verify site --since seen");
     let origin = sandbox.last("ledger.created")["origin"].take();
     for copied in [1..2, 2..3, 1..3] {
-        let (forger, lines) = (sandbox.copy(), sandbox.lines());
+        let forger = sandbox.copy();
+        let lines = sandbox.lines();
         let lines = [&lines[..], &lines[copied]].concat();
         forger.write(JOURNAL, lines.concat());
         forger.write(

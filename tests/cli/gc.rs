@@ -81,7 +81,8 @@ fn a_running_stage_keeps_its_objects_and_a_killed_one_does_not() {
         sandbox.await_file(&format!("../{name}"));
         running
     };
-    let (lives, dies) = (start("lives"), start("dies"));
+    let lives = start("lives");
+    let dies = start("dies");
     dies.signal(rustix::process::Signal::KILL);
     dies.wait();
     let report = sandbox.json(&format!("{ALL} --json"));

@@ -53,7 +53,8 @@ fn sent() -> (Sandbox, Sandbox) {
 fn its_bytes_depend_on_neither_folder_times_umask_nor_locale() {
     let mut reversed = NAMES;
     reversed.reverse();
-    let (first, second) = (sender(NAMES), sender(reversed));
+    let first = sender(NAMES);
+    let second = sender(reversed);
     first.ok("umask 022; LC_ALL=C TZ=UTC stagelog run; stagelog snapshot write");
     second.ok("umask 077; chmod 700 src/a.py; find . -type f -exec touch -d 2001-01-01 {} +; \
                mv src/a ../elsewhere; ln -s ../../elsewhere src/a; LC_ALL=C.UTF-8 TZ=Asia/Tokyo stagelog run");

@@ -10,7 +10,8 @@ use crate::{
 const RUN: &str = "stagelog run -f hydraulic.toml --json";
 
 fn project() -> Option<Sandbox> {
-    let (data, pipeline) = (shared("data/hydraulic")?, shared("hydraulic.toml")?);
+    let data = shared("data/hydraulic")?;
+    let pipeline = shared("hydraulic.toml")?;
     let sandbox = has_python().then(Sandbox::new)?;
     sandbox.ok(&format!("cp '{}' '{}'/* .; chmod u+w *", pipeline.display(), data.display()));
     zip(&sandbox);
@@ -69,7 +70,10 @@ fn a_stranger_with_only_a_url_and_a_key_replays_it() {
 #[test]
 fn both_backends_give_the_expected_bits_and_replay_each_others_ledger() {
     for (recorder, replayer) in [("torch", "native"), ("native", "torch")] {
-        let Some(sandbox) = project().filter(|_| has_torch()) else { return };
+        if !has_torch() {
+            return;
+        }
+        let Some(sandbox) = project() else { return };
         sandbox.edit(
             "hydraulic.toml",
             r#"out = "prepared/split.json""#,

@@ -14,12 +14,12 @@ const MODELS: [&str; 4] = ["magika", "orientation", "minilm", "reader"];
 fn the_example_survives_a_kill_serves_its_sources_outputs_and_replays() {
     let models = parts::checkout().join(".tools/models");
     let has_models = MODELS.iter().all(|name| models.join(format!("{name}.onnx")).exists());
-    let Some(base) = Base::import()
-        .filter(|_| has_python() && parts::require("the models that scripts/test fetches", has_models))
-    else {
+    if !(has_python() && parts::require("the models that scripts/test fetches", has_models)) {
         return;
-    };
-    let (sandbox, example) = (Sandbox::new(), parts::checkout().join("examples/inference"));
+    }
+    let Some(base) = Base::import() else { return };
+    let sandbox = Sandbox::new();
+    let example = parts::checkout().join("examples/inference");
     sandbox.ok(&format!(
         "ln -s '{}' models; cd '{}'; cp -R stagelog.toml tooling snapshots $OLDPWD",
         models.display(),

@@ -21,7 +21,8 @@ pub fn with_member(name: &str, roles: &str) -> Sandbox {
 
 /// Has the key `../noor.pem` sign one more event, and the founder the checkpoint over it.
 pub fn append_behind_the_rules(sandbox: &Sandbox, last_key_event: u64) {
-    let (mut lines, noor) = (sandbox.lines(), PrivateKey::from_pem(&sandbox.read("../noor.pem")).unwrap());
+    let mut lines = sandbox.lines();
+    let noor = PrivateKey::from_pem(&sandbox.read("../noor.pem")).unwrap();
     let elsewhere = sandbox.copy();
     elsewhere.ok(NOTE);
     let draft = ledger_schema::Draft::asserted("x.note", "2").unwrap();

@@ -59,7 +59,9 @@ fn sixty_four_writers_all_get_their_turn() {
     let writers: Vec<_> = (0..64)
         .map(|n| sandbox.start(&format!("stagelog record s{n} --out {n}.txt -- sh -c 'echo {n} > {n}.txt'")))
         .collect();
-    writers.into_iter().for_each(|writer| drop(writer.wait().exits(0)));
+    for writer in writers {
+        writer.wait().exits(0);
+    }
 
     let finished = sandbox.events("--kind stage.finished");
     let own = |event: &serde_json::Value| {

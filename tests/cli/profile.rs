@@ -27,7 +27,8 @@ pub fn cases() -> impl Iterator<Item = String> {
 
 /// With sh5util's files in `real`, the nodes' in `prof/me`, and our merge of those as `ours.h5`. Also gives the job.
 pub fn case(name: &str) -> Option<(Sandbox, String)> {
-    let (data, sandbox) = (shared("data/slurm")?.join(name), Sandbox::new());
+    let data = shared("data/slurm")?.join(name);
+    let sandbox = Sandbox::new();
     let job = sandbox.ok(&format!(
         "ln -s '{}' real; mkdir -p prof/me; cp real/nodes/* prof/me; ls prof/me",
         data.display()
@@ -48,7 +49,8 @@ fn each_sound_output_of_sh5util_is_matched_byte_for_byte() {
     let mut matched = 0;
     for name in cases() {
         let Some((sandbox, job)) = case(&name) else { return };
-        let (is_old, notes) = (name.ends_with("22.05"), sandbox.read("real/README.txt"));
+        let is_old = name.ends_with("22.05");
+        let notes = sandbox.read("real/README.txt");
         let has_junk = notes.contains("uninitialised");
         let is_one_task_a_node = !name.starts_with(['b', 'i']);
         for (file, flags, is_sound) in [
@@ -62,13 +64,14 @@ fn each_sound_output_of_sh5util_is_matched_byte_for_byte() {
                 if is_old { name.starts_with('g') } else { is_one_task_a_node && !name.starts_with('c') },
             ),
         ] {
-            for merged in ["ours.h5", "real/merged.h5"]
-                .into_iter()
-                .filter(|_| is_sound && sandbox.has(&format!("real/{file}")))
-            {
+            if !is_sound || !sandbox.has(&format!("real/{file}")) {
+                continue;
+            }
+            for merged in ["ours.h5", "real/merged.h5"] {
                 let peaks = sandbox.ok(&format!("stagelog profile -i {merged} -j {job} -o out.csv {flags}"));
                 // sh5util stops at the empty step, before the batch script's.
-                let (ours, theirs) = (sandbox.read("out.csv"), sandbox.read(&format!("real/{file}")));
+                let ours = sandbox.read("out.csv");
+                let theirs = sandbox.read(&format!("real/{file}"));
                 let length = if name.starts_with('h') { theirs.len() } else { ours.len() };
                 assert_eq!(ours[..length], theirs, "{name}/{file}");
                 assert!(
@@ -115,7 +118,10 @@ fn where_sh5util_is_wrong_only_the_wrong_cells_differ() {
 #[test]
 fn every_merge_and_extract_has_the_values_that_h5py_finds() {
     for name in cases() {
-        let Some((sandbox, _)) = case(&name).filter(|_| has_python()) else { return };
+        if !has_python() {
+            return;
+        }
+        let Some((sandbox, _)) = case(&name) else { return };
         let series = match &name[..1] {
             "c" => "",
             "f" => " Network Tasks",
@@ -153,11 +159,10 @@ fn so_have_all_four_series_with_odd_tables_and_the_bytes_are_fixed() {
 fn debians_sh5util_and_h5dump_read_our_merges() {
     let has_tools = Sandbox::new().run("command -v sh5util && command -v h5dump").code == 0;
     for name in cases() {
-        let Some((sandbox, job)) =
-            case(&name).filter(|_| require("Debian's slurm-wlm-hdf5-plugin and hdf5-tools", has_tools))
-        else {
+        if !require("Debian's slurm-wlm-hdf5-plugin and hdf5-tools", has_tools) {
             return;
-        };
+        }
+        let Some((sandbox, job)) = case(&name) else { return };
         sandbox.expect("h5dump ours.h5", 0, "Number of Nodes");
         sandbox.write(
             "slurm.conf",

@@ -22,7 +22,8 @@ fn recorded() -> Sandbox {
 #[test]
 fn a_proof_is_checked_offline_through_the_key_events() {
     let operator = recorded();
-    let (auditor, proof) = (stranger_to(&operator), operator.ok("stagelog prove out/b"));
+    let auditor = stranger_to(&operator);
+    let proof = operator.ok("stagelog prove out/b");
     assert!(proof.len() < 16_000, "{}", proof.len());
     auditor.write("proof", proof.replace('\n', "\r\n"));
     let check = "stagelog prove file --check proof --trust";

@@ -134,7 +134,8 @@ fn an_editable_install_does_not_let_live_code_in() {
 
 #[test]
 fn a_strangers_commands_run_only_when_allowed() {
-    let (theirs, ours) = (Sandbox::with_pump_data(), Sandbox::new());
+    let theirs = Sandbox::with_pump_data();
+    let ours = Sandbox::new();
     theirs.ok("stagelog run");
     ours.ok(&format!("cp -R '{}' .", theirs.path(".stagelog").display()));
     assert_eq!(

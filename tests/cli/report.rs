@@ -26,14 +26,17 @@ fn browse(sandbox: &Sandbox, name: &str, code: i32, search: &str) -> Value {
 #[track_caller]
 fn shows(seen: &Value, texts: &[&str]) {
     let page = seen["text"].as_str().unwrap();
-    texts.iter().for_each(|text| assert!(page.contains(text), "no {text:?} in {page}"));
+    for text in texts {
+        assert!(page.contains(text), "no {text:?} in {page}");
+    }
 }
 
 #[test]
 fn it_shows_verdicts_a_tensor_splits_benchmarks_and_profiles() {
-    let Some(nodes) = shared("data/slurm/b-batch-two-steps-26.05/nodes").filter(|_| has_browser()) else {
+    if !has_browser() {
         return;
-    };
+    }
+    let Some(nodes) = shared("data/slurm/b-batch-two-steps-26.05/nodes") else { return };
     let sandbox = Sandbox::with_example("pump");
     sandbox.write(
         "tune.py",

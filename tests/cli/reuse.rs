@@ -21,7 +21,8 @@ fn a_second_candidate_shares_the_inode_until_a_byte_changes() {
     assert_eq!(sandbox.inode("candidates/a/model.onnx"), sandbox.inode("candidates/b/model.onnx"));
     assert_ne!(sandbox.inode("candidates/a/manifest.json"), sandbox.inode("candidates/b/manifest.json"));
     assert!(sandbox.read("candidates/b/config.pbtxt").contains("count: 4"));
-    let (built, reused) = (&sandbox.events("--kind engine.built")[..], sandbox.last("hardlink.reused"));
+    let built = &sandbox.events("--kind engine.built")[..];
+    let reused = sandbox.last("hardlink.reused");
     assert_eq!(
         (built.len(), &reused["origin"], &reused["engine"]),
         (1, &built[0]["index"], &built[0]["body"]["engine"])

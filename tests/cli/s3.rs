@@ -63,8 +63,8 @@ fn every_read_is_checked(sandbox: &Sandbox) {
 /// Through a proxy that drops its first connection, and the next two after a megabyte.
 fn broken_transfers_are_taken_up_again(sandbox: &Sandbox) {
     static CONNECTIONS: AtomicU32 = AtomicU32::new(0);
-    let (proxy, server) =
-        (TcpListener::bind("127.0.0.1:0").unwrap(), sandbox.ok("printf ${AWS_ENDPOINT_URL#http://}"));
+    let proxy = TcpListener::bind("127.0.0.1:0").unwrap();
+    let server = sandbox.ok("printf ${AWS_ENDPOINT_URL#http://}");
     let through = format!("AWS_ENDPOINT_URL=http://{}", proxy.local_addr().unwrap());
     std::thread::spawn(move || {
         for client in proxy.incoming().flatten() {
@@ -73,7 +73,8 @@ fn broken_transfers_are_taken_up_again(sandbox: &Sandbox) {
                 .unwrap_or(&u64::MAX);
             let server = TcpStream::connect(&server).unwrap();
             for (from, to) in [(&client, &server), (&server, &client)] {
-                let (from, mut to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
+                let from = from.try_clone().unwrap();
+                let mut to = to.try_clone().unwrap();
                 std::thread::spawn(move || {
                     io::copy(&mut from.take(most_bytes), &mut to).and(to.shutdown(Shutdown::Both))
                 });

@@ -46,8 +46,8 @@ fn ask(method: Method, url: &str, body: impl Into<Vec<u8>>) -> (u16, String) {
 
 /// What the server answers to these bytes.
 fn raw(url: &str, request: &str) -> String {
-    let (mut stream, mut answer) =
-        (TcpStream::connect(url.trim_start_matches("http://")).unwrap(), String::new());
+    let mut stream = TcpStream::connect(url.trim_start_matches("http://")).unwrap();
+    let mut answer = String::new();
     stream.write_all(request.as_bytes()).and_then(|()| stream.read_to_string(&mut answer)).unwrap();
     answer
 }
@@ -56,8 +56,9 @@ fn raw(url: &str, request: &str) -> String {
 fn operators_run_through_it_and_share_its_objects_and_an_auditor_reads_it_as_an_export() {
     let host = host();
     let (_server, url) = serve(&host, ANY_PORT);
-    let (first, second, at) =
-        (operator(&host, "first"), operator(&host, "second"), format!("export STAGELOG_LEDGER={url};"));
+    let first = operator(&host, "first");
+    let second = operator(&host, "second");
+    let at = format!("export STAGELOG_LEDGER={url};");
     first.write(
         "stagelog.toml",
         r#"stage.a = { run = "mkdir out; cp seed out/a; echo made", in = "seed", out = "out" }"#,
@@ -143,7 +144,9 @@ fn each_event_is_there_once_though_the_server_is_killed_again_and_again() {
         kills += 1;
         until("another stage", || finished() > before);
     }
-    running.into_iter().for_each(|running| drop(running.wait().exits(0)));
+    for running in running {
+        running.wait().exits(0);
+    }
     assert!(kills > 1);
     assert_eq!(
         ["started", "finished"].map(|kind| host.events(&format!("--kind stage.{kind}")).len()),
@@ -159,8 +162,8 @@ fn a_parcel_is_stored_once_and_only_if_it_is_signed_in_role_and_in_order() {
     let elsewhere = host.copy();
     elsewhere.ok("stagelog record a --key ../noor.pem --log-key ../log.pem -- true");
     let (_server, url) = serve(&host, ANY_PORT);
-    let (lines, post) =
-        (elsewhere.lines().split_off(3), |body: &str| ask(Method::POST, &format!("{url}/v1/events"), body));
+    let lines = elsewhere.lines().split_off(3);
+    let post = |body: &str| ask(Method::POST, &format!("{url}/v1/events"), body);
 
     assert_eq!(
         [

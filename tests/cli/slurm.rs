@@ -22,7 +22,9 @@ fn held(name: &str, sandbox: &Sandbox, keys: &str) -> String {
 fn start_held(sandbox: &Sandbox, command: &str, names: &[&str]) -> Running {
     sandbox.ok("touch ../hold; rm -f ../*.began");
     let running = sandbox.start(&format!("stagelog {command} --on slurm --json"));
-    names.iter().for_each(|name| sandbox.await_file(&format!("../{name}.began")));
+    for name in names {
+        sandbox.await_file(&format!("../{name}.began"));
+    }
     running
 }
 
@@ -141,7 +143,8 @@ fn twenty_stages_replay_across_two_nodes_from_s3_as_they_do_here() {
             13 => ("echo 1.0000000$(date +%N)", "{ rtol = 1e-6 }"),
             _ => ("sha256sum", "'bytes'"),
         };
-        let (input, output) = (format!("{}.json", n - 1), format!("{n}.json"));
+        let input = format!("{}.json", n - 1);
+        let output = format!("{n}.json");
         format!(
             "stage.s{n} = {{ run = 'echo said; {command} < {input} > {output}', in = '{input}', out = '{output}', compare = {compare} }}\n"
         )

@@ -4,7 +4,10 @@ use crate::sandbox::{Sandbox, has_python};
 
 #[test]
 fn the_example_logs_all_five_actions_with_no_docker_and_matches_its_committed_snapshot() {
-    let Some(sandbox) = has_python().then(|| Sandbox::with_example("pump")) else { return };
+    if !has_python() {
+        return;
+    }
+    let sandbox = Sandbox::with_example("pump");
     sandbox.ok("umask 077; DOCKER_HOST=unix://$SANDBOX/none stagelog run");
     for kind in ["image.resolved", "engine.built", "hardlink.reused", "split.computed", "benchmark.compared"]
     {

@@ -6,7 +6,10 @@ const TORCH: &str = "export PATH=$TORCH:$PATH;";
 
 #[test]
 fn the_example_trains_here_and_on_a_far_host_and_both_replay() {
-    let Some(near) = has_torch().then(|| Sandbox::with_example("training")) else { return };
+    if !has_torch() {
+        return;
+    }
+    let near = Sandbox::with_example("training");
     near.ok(&format!("{TORCH} stagelog run --backend torch; stagelog verify --objects --strict"));
     assert_eq!(near.read_json("prepared/summary.json")["all_primary_eligible"], true);
     for (series, scores) in near.read_json("results/scores.json").as_object().unwrap() {

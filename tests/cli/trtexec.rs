@@ -13,7 +13,8 @@ use crate::{
 fn project(keys: &str) -> Option<(Base, Sandbox)> {
     let tools =
         "[stage.tools]\nkind = 'image-build'\nimage = 'base'\ncontext = 'tools'\ntag = '$TAG-tools'\n";
-    let (base, sandbox) = (Base::import()?, Sandbox::with_models(&(tools.to_owned() + &plan("plan", keys)))?);
+    let base = Base::import()?;
+    let sandbox = Sandbox::with_models(&(tools.to_owned() + &plan("plan", keys)))?;
     base.pin_in(&sandbox);
     sandbox.write("tools/Dockerfile", "FROM $BASE\nCOPY trtexec /bin/");
     sandbox.ok("cp $STANDINS/trtexec tools; stagelog run tools");

@@ -92,7 +92,8 @@ fn a_rollback_or_a_fork_needs_a_kept_checkpoint_to_show() {
 
 #[test]
 fn a_strangers_ledger_or_checkpoint_does_not_pass_for_ours() {
-    let (ours, theirs) = (ledger(), ledger());
+    let ours = ledger();
+    let theirs = ledger();
     ours.write("their.key", theirs.ok("stagelog key show"));
     ours.expect("stagelog verify --trust their.key", 4, "not the key you trust");
     ours.expect("stagelog verify --trust nonsense", 2, "needs a verifier key");

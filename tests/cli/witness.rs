@@ -40,7 +40,9 @@ fn verify_demands_k_of_n_cosignatures() {
     sandbox.expect(&format!("{verify} --quorum 2"), 0, "the cosignatures of a at ");
     sandbox.expect(verify, 4, "2 of your witnesses cosigned the checkpoint, and 3 must");
     sandbox.expect("stagelog verify site --witness a.key --witness a.key", 2, "given twice");
-    has_python().then(|| sandbox.ok("python $ORACLES/cosignature.py site/checkpoint $(cat a.key)"));
+    if has_python() {
+        sandbox.ok("python $ORACLES/cosignature.py site/checkpoint $(cat a.key)");
+    }
 
     // The cosignature of an earlier checkpoint is put under a later one.
     sandbox.ok(&format!(

@@ -1,4 +1,4 @@
-"""Holds the stage `features` of stagelog.toml against docs/stages.md, for a zip with one table."""
+"""Holds the stage `features` of stagelog.toml against docs/reference/data.md, for a zip with one table."""
 
 import io
 import itertools

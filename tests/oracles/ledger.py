@@ -1,4 +1,4 @@
-"""Checks a ledger by docs/format.md, with other people's libraries and none of stagelog's code."""
+"""Checks a ledger by docs/reference/format.md, with other people's libraries and none of stagelog's code."""
 
 import hashlib
 import json

@@ -1,4 +1,4 @@
-"""Prints the split that docs/stages.md prescribes for the stage `split` of stagelog.toml."""
+"""Prints the split that docs/reference/data.md prescribes for the stage `split` of stagelog.toml."""
 
 import hashlib
 import itertools

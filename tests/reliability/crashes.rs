@@ -68,7 +68,9 @@ impl Scenario {
     }
 
     fn strike(&self, at: usize, fate: Fate) {
-        let (sandbox, mut calls, mut struck) = (self.sandbox(), 0.., None);
+        let sandbox = self.sandbox();
+        let mut calls = 0..;
+        let mut struck = None;
         let mut witness = Witness::default();
         let decide = |call: &Call| {
             witness.look(&sandbox);
@@ -84,8 +86,11 @@ impl Scenario {
     }
 
     fn cut_power(&self) {
-        let (sandbox, mut random, mut witness) = (self.sandbox(), effort::random(), Witness::default());
-        let (mut disk, mut cuts) = (Disk::new(sandbox.root()), HashSet::new());
+        let sandbox = self.sandbox();
+        let mut random = effort::random();
+        let mut witness = Witness::default();
+        let mut disk = Disk::new(sandbox.root());
+        let mut cuts = HashSet::new();
         let mut cut = |disk: &mut Disk, is_acknowledged: bool| {
             disk.observe();
             let images = [disk.image(None), disk.image(Some(&mut random))];
@@ -104,7 +109,9 @@ impl Scenario {
             Fate::Proceed
         };
         intercept::run(&sandbox, self.command, decide).exits(0);
-        (0..20).for_each(|_| cut(&mut disk, true));
+        for _ in 0..20 {
+            cut(&mut disk, true);
+        }
 
         let (after, during): (Vec<_>, Vec<_>) = cuts.into_iter().partition(|cut| cut.2);
         for (when, mut cuts) in [("during", during), ("after", after)] {
@@ -136,9 +143,15 @@ impl Scenario {
         };
         holds(self.next);
         // Founding a ledger is not acknowledged by its checkpoint, but by its journal.
-        let seen = witness.0.as_ref().filter(|_| is_acknowledged || self.before.has(JOURNAL));
-        seen.inspect(|checkpoint| sandbox.write("../seen", checkpoint));
-        holds(&format!("stagelog verify --objects {}", seen.map_or("", |_| "--since ../seen")));
+        match &witness.0 {
+            Some(checkpoint) if is_acknowledged || self.before.has(JOURNAL) => {
+                sandbox.write("../seen", checkpoint);
+                holds("stagelog verify --objects --since ../seen");
+            }
+            _ => {
+                holds("stagelog verify --objects");
+            }
+        }
 
         let journal = sandbox.read(JOURNAL);
         assert!(!is_acknowledged || journal.contains(self.promise), "{story}\nan acknowledged event is lost");

@@ -49,7 +49,8 @@ fn ledger() -> Sandbox {
 fn harm(sandbox: &Sandbox, file: &str, harm: Harm, random: &mut Rng) -> bool {
     let path = sandbox.path(file);
     let mut bytes = fs::read(&path).unwrap();
-    let (before, at) = (bytes.clone(), random.usize(..bytes.len().max(1)));
+    let before = bytes.clone();
+    let at = random.usize(..bytes.len().max(1));
     match harm {
         Harm::Flip if bytes.is_empty() => bytes.push(1),
         Harm::Flip => bytes[at] ^= 1 << random.u8(..8),
@@ -65,7 +66,8 @@ fn harm(sandbox: &Sandbox, file: &str, harm: Harm, random: &mut Rng) -> bool {
 
 #[test]
 fn no_command_panics_hangs_or_answers_wrongly_and_repair_mends_all() {
-    let (sound, mut random) = (ledger(), effort::random());
+    let sound = ledger();
+    let mut random = effort::random();
     let plain = |text: &str, sandbox: &Sandbox| text.replace(sandbox.root().to_str().unwrap(), "");
     let answers = QUESTIONS.map(|question| {
         sound.ok(&format!("stagelog {question}")).replace(sound.root().to_str().unwrap(), "")
@@ -76,7 +78,8 @@ fn no_command_panics_hangs_or_answers_wrongly_and_repair_mends_all() {
             copy.ok("stagelog checkpoint > ../kept; find .stagelog -type f -printf '%p %s\\n' | sort");
         (copy, files)
     };
-    let (mut vital, mut others) = (Vec::new(), Vec::new());
+    let mut vital = Vec::new();
+    let mut others = Vec::new();
     for (position, line) in sealed().1.lines().enumerate() {
         let is_vital = ["journal", "checkpoint", "objects"].iter().any(|part| line.contains(part));
         let harms = if line.ends_with(" 0") {

@@ -45,7 +45,9 @@ impl Disk {
     pub fn new(root: &Path) -> Self {
         let mut disk = Self { root: root.to_owned(), objects: HashMap::new() };
         disk.observe();
-        disk.objects.values_mut().for_each(|(_, object)| object.sync());
+        for (_, object) in disk.objects.values_mut() {
+            object.sync();
+        }
         disk
     }
 
@@ -73,9 +75,12 @@ impl Disk {
                 .filter_map(|entry| Some((entry.file_name(), self.visit(&entry.path())?)))
                 .collect::<Listing>()
         });
-        let (file, object) = self.objects.entry(found.ino()).or_insert_with(|| match found.is_dir() {
-            true => (file, Object::Folder(vec![Listing::new()])),
-            false => (file, Object::File { synced: Bytes::default(), now: Bytes::default(), mode: 0 }),
+        let (file, object) = self.objects.entry(found.ino()).or_insert_with(|| {
+            if found.is_dir() {
+                (file, Object::Folder(vec![Listing::new()]))
+            } else {
+                (file, Object::File { synced: Bytes::default(), now: Bytes::default(), mode: 0 })
+            }
         });
         match object {
             Object::Folder(listings) => {
@@ -95,8 +100,8 @@ impl Disk {
 
     /// With no generator, all that was not synced is lost.
     pub fn image(&self, mut random: Option<&mut Rng>) -> Image {
-        let (mut image, mut open) =
-            (Image::new(), vec![(PathBuf::new(), fs::metadata(&self.root).unwrap().ino())]);
+        let mut image = Image::new();
+        let mut open = vec![(PathBuf::new(), fs::metadata(&self.root).unwrap().ino())];
         while let Some((path, inode)) = open.pop() {
             match &self.objects[&inode].1 {
                 Object::Folder(listings) => {
@@ -106,9 +111,11 @@ impl Disk {
                     image.push((path, None));
                 }
                 Object::File { synced, now, mode } => {
-                    let torn =
-                        random.as_mut().filter(|_| synced != now).map(|random| tear(synced, now, random));
-                    image.push((path, Some((*mode, torn.unwrap_or_else(|| synced.clone())))));
+                    let bytes = match random.as_mut() {
+                        Some(random) if synced != now => tear(synced, now, random),
+                        _ => synced.clone(),
+                    };
+                    image.push((path, Some((*mode, bytes))));
                 }
             }
         }
@@ -131,9 +138,10 @@ fn tear(synced: &[u8], now: &[u8], random: &mut Rng) -> Bytes {
     let mut bytes = synced.to_vec();
     bytes.resize(if random.bool() { now.len() } else { random.usize(lengths) }, 0);
     let loses_sectors = random.bool();
-    for (old, new) in
-        bytes.chunks_mut(SECTOR).zip(now.chunks(SECTOR)).filter(|_| !loses_sectors || random.bool())
-    {
+    for (old, new) in bytes.chunks_mut(SECTOR).zip(now.chunks(SECTOR)) {
+        if loses_sectors && !random.bool() {
+            continue;
+        }
         let length = old.len().min(new.len());
         old[..length].copy_from_slice(&new[..length]);
     }

@@ -74,8 +74,8 @@ impl Forger {
     /// The old checkpoint, one of the forger's, one with the old signature, or the founder's of another log.
     fn checkpoint(&self, lines: &[Vec<u8>], random: &mut Rng) -> String {
         let own = forge::checkpoint(ORIGIN, lines, &self.key);
-        let (text, signature) =
-            (own.split_once("\n\n").unwrap().0, self.checkpoint.split_once("\n\n").unwrap().1);
+        let text = own.split_once("\n\n").unwrap().0;
+        let signature = self.checkpoint.split_once("\n\n").unwrap().1;
         let choices = [
             self.checkpoint.clone(),
             format!("{text}\n\n{signature}"),
@@ -90,7 +90,8 @@ impl Forger {
 fn no_mutation_passes() {
     let sandbox = Sandbox::new();
     sandbox.ok(&format!("stagelog init --origin {ORIGIN} > founder; stagelog record shared -- true"));
-    let (fork, other) = (sandbox.copy(), sandbox.copy());
+    let fork = sandbox.copy();
+    let other = sandbox.copy();
     other.ok(&format!("rm -rf .stagelog; stagelog init --origin {ORIGIN}; stagelog record shared -- true"));
     let [(lines, checkpoint), others @ ..] = [&sandbox, &fork, &other].map(|ledger| {
         ledger.ok(HISTORY);

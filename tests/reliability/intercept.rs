@@ -74,7 +74,8 @@ pub fn run(sandbox: &Sandbox, command: &str, mut decide: impl FnMut(&Call) -> Fa
             sender.send(listen()).unwrap();
             sandbox.start(command).wait()
         });
-        let (listener, mut processes) = (receiver.recv().unwrap(), HashMap::new());
+        let listener = receiver.recv().unwrap();
+        let mut processes = HashMap::new();
         while let Some(notice) = next(&listener) {
             let process = processes.get(&notice.pid).copied().or_else(|| stagelog_of(notice.pid));
             processes.extend(process.map(|process| (notice.pid, process)));
@@ -106,7 +107,8 @@ fn listen() -> OwnedFd {
     rustix::thread::set_no_new_privs(true).unwrap();
     // SAFETY: the program outlives the call, which returns a descriptor that nothing else owns.
     unsafe {
-        let (mode, flags) = (libc::SECCOMP_SET_MODE_FILTER, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER);
+        let mode = libc::SECCOMP_SET_MODE_FILTER;
+        let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
         let listener = libc::syscall(libc::SYS_seccomp, mode, flags, &raw const program);
         assert!(listener >= 0, "this needs seccomp and Linux 5.8: {}", std::io::Error::last_os_error());
         OwnedFd::from_raw_fd(listener as i32)
@@ -145,7 +147,7 @@ fn stagelog_of(thread: u32) -> Option<Pid> {
     let field = |name| status.lines().find_map(|line| line.strip_prefix(name)?.trim().parse::<i32>().ok());
     let is_ours = field("PPid:")? == std::process::id() as i32
         && fs::read_link(format!("/proc/{thread}/exe")).ok()?.ends_with("stagelog");
-    Pid::from_raw(field("Tgid:")?).filter(|_| is_ours)
+    if is_ours { Pid::from_raw(field("Tgid:")?) } else { None }
 }
 
 fn describe(&seccomp_notif { pid, data, .. }: &seccomp_notif) -> Option<Call> {

@@ -1,6 +1,6 @@
 //! What a ledger survives: crashes, damage, forgery, bad input and the years.
 //!
-//! These are the quick forms. `scripts/reliability` runs the long ones, and `docs/reliability.md` has their counts.
+//! These are the quick forms. `scripts/reliability` runs the long ones, and `docs/reference/reliability.md` has their counts.
 
 #[path = "../support/forge.rs"]
 #[expect(dead_code, reason = "the command's tests use other parts of it")]

@@ -23,7 +23,9 @@ fn every_kind_of_event_is_frozen() {
     let kinds: Vec<_> =
         names.filter(|name| name.ends_with(".tar.xz")).map(|name| unpacked(&name).kinds("")).collect();
     let kinds: BTreeSet<_> = kinds.iter().flat_map(|kinds| kinds.split(' ')).collect();
-    Body::KINDS.iter().for_each(|kind| assert!(kinds.contains(kind), "no fixture has {kind}"));
+    for kind in Body::KINDS {
+        assert!(kinds.contains(kind), "no fixture has {kind}");
+    }
 }
 
 #[test]

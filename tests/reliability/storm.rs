@@ -40,11 +40,16 @@ fn lock_holder(sandbox: &Sandbox) -> Option<u32> {
 
 #[test]
 fn no_acknowledged_event_is_lost_and_no_two_checkpoints_conflict() {
-    let (sandbox, mut random) = (Sandbox::new(), effort::random());
+    let sandbox = Sandbox::new();
+    let mut random = effort::random();
     let key: VerifierKey = sandbox.ok("stagelog init").trim().parse().unwrap();
     let wanted = if effort::is_long() { 1000 } else { 30 };
-    let (mut numbers, mut checkpoints) = (0.., BTreeSet::new());
-    let (mut writers, mut acknowledged, mut kills, mut of_holders) = (Vec::new(), Vec::new(), 0, 0);
+    let mut numbers = 0..;
+    let mut checkpoints = BTreeSet::new();
+    let mut writers = Vec::new();
+    let mut acknowledged = Vec::new();
+    let mut kills = 0;
+    let mut of_holders = 0;
 
     while kills < wanted || !writers.is_empty() {
         let room = if kills < wanted { WRITERS - writers.len() } else { 0 };
@@ -53,12 +58,17 @@ fn no_acknowledged_event_is_lost_and_no_two_checkpoints_conflict() {
         checkpoints.insert(sandbox.read(".stagelog/checkpoint"));
         // The writers must get somewhere between the kills.
         if kills < wanted && kills < 10 + 2 * acknowledged.len() {
-            let holder = lock_holder(&sandbox).filter(|_| random.u8(..4) > 0);
+            // Three kills in four aim at the holder of the lock.
+            let holder = match lock_holder(&sandbox) {
+                Some(holder) if random.u8(..4) > 0 => Some(holder),
+                _ => None,
+            };
             let holder = writers.iter().position(|(_, child)| Some(child.id()) == holder);
             let victim = holder.unwrap_or_else(|| random.usize(..writers.len()));
             let (_, child) = &mut writers[victim];
             if child.kill().and_then(|()| child.wait()).unwrap().signal().is_some() {
-                (kills, of_holders) = (kills + 1, of_holders + usize::from(holder.is_some()));
+                kills += 1;
+                of_holders += usize::from(holder.is_some());
                 writers.swap_remove(victim);
             }
         }

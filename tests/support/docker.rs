@@ -39,7 +39,8 @@ impl Base {
 
     /// A project whose pipeline starts with the stage `base`.
     pub fn with_pipeline(toml: &str) -> Option<(Self, Sandbox)> {
-        let (base, sandbox) = (Self::import()?, Sandbox::with_pipeline(toml));
+        let base = Self::import()?;
+        let sandbox = Sandbox::with_pipeline(toml);
         base.pin_in(&sandbox);
         Some((base, sandbox))
     }

@@ -11,13 +11,16 @@ use super::sandbox::{JOURNAL, Sandbox};
 
 /// Links and signs the events of these lines anew, so that all chains hold.
 pub fn resigned(lines: impl IntoIterator<Item = String>, key: &PrivateKey) -> Vec<String> {
-    let (mut chains, mut tree) = (BTreeMap::new(), Tree::default());
+    let mut chains = BTreeMap::new();
+    let mut tree = Tree::default();
     let resign = |line: String| {
         let entry = Entry::parse(line.trim_end().as_bytes()).unwrap();
-        let (event, body) = (entry.event(), entry.event().body.get());
-        let draft = match event.asserted {
-            true => Draft::asserted(&event.kind, body).unwrap(),
-            false => Draft::witnessed(&Body::parse(&event.kind, body).unwrap().unwrap()),
+        let event = entry.event();
+        let body = entry.event().body.get();
+        let draft = if event.asserted {
+            Draft::asserted(&event.kind, body).unwrap()
+        } else {
+            Draft::witnessed(&Body::parse(&event.kind, body).unwrap().unwrap())
         };
         let draft = event.stage.iter().cloned().fold(draft, Draft::about);
         let new_chain = || Chain::new(event.ledger, event.run, event.chain, key.public().id());
@@ -31,7 +34,9 @@ pub fn resigned(lines: impl IntoIterator<Item = String>, key: &PrivateKey) -> Ve
 
 pub fn tree(lines: &[impl AsRef<[u8]>]) -> Tree {
     let mut tree = Tree::default();
-    lines.iter().for_each(|line| tree.push(LeafHash::of(line.as_ref().trim_ascii_end())));
+    for line in lines {
+        tree.push(LeafHash::of(line.as_ref().trim_ascii_end()));
+    }
     tree
 }
 
@@ -52,7 +57,9 @@ pub fn retell(sandbox: &Sandbox, edit: impl Fn(String) -> Option<String>) {
 
 /// Writes a ledger of under 256 events as an export, which `stagelog export` would refuse if it breaks a rule.
 pub fn export(sandbox: &Sandbox, folder: &str) {
-    let (lines, mut bundle, mut hashes) = (sandbox.lines(), Vec::new(), Vec::new());
+    let lines = sandbox.lines();
+    let mut bundle = Vec::new();
+    let mut hashes = Vec::new();
     for entry in lines.iter().map(|line| line.trim_end().as_bytes()) {
         ledger_schema::tiles::add_entry(&mut bundle, entry);
         hashes.extend(LeafHash::of(entry).as_bytes());

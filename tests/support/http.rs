@@ -42,7 +42,9 @@ impl Server {
             Arc::new(Mutex::new(State { content: content.into(), etag: Some("\"1\""), ..State::default() }));
         let shared = state.clone();
         std::thread::spawn(move || {
-            listener.incoming().flatten().for_each(|stream| drop(shared.lock().unwrap().answer(stream)))
+            for stream in listener.incoming().flatten() {
+                shared.lock().unwrap().answer(stream);
+            }
         });
         Self { url, state }
     }
@@ -65,7 +67,8 @@ impl State {
         let asked = field("range: bytes=").map_or(0, |range| range.trim_end_matches('-').parse().unwrap());
         self.starts.push(asked);
         let is_same = self.ignores_if_range || field("if-range: ").is_none_or(|tag| Some(tag) == self.etag);
-        let (start, length) = (if is_same && !self.ignores_range { asked } else { 0 }, self.content.len());
+        let start = if is_same && !self.ignores_range { asked } else { 0 };
+        let length = self.content.len();
 
         let status = match (self.script.front(), start) {
             (Some(Answer::Head(head)), _) => head.to_string(),

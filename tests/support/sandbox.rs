@@ -37,7 +37,9 @@ pub struct Ended {
 impl Sandbox {
     pub fn new() -> Self {
         let root = tempfile::tempdir_in(std::env::temp_dir().canonicalize().unwrap()).unwrap();
-        ["home", "project", "tmp"].iter().for_each(|name| fs::create_dir(root.path().join(name)).unwrap());
+        for name in ["home", "project", "tmp"] {
+            fs::create_dir(root.path().join(name)).unwrap();
+        }
         Self { root, variables: Vec::new(), transcript: Mutex::default() }
     }
 
@@ -63,7 +65,10 @@ impl Sandbox {
 
     /// With small models in `models/`, which `tests/oracles/toy_models.py` describes.
     pub fn with_models(toml: &str) -> Option<Self> {
-        let sandbox = has_python().then(|| Self::with_pipeline(toml))?;
+        if !has_python() {
+            return None;
+        }
+        let sandbox = Self::with_pipeline(toml);
         sandbox.ok("python $ORACLES/toy_models.py models");
         Some(sandbox)
     }

@@ -21,7 +21,9 @@ const BLOCK_BYTES: usize = 256 << 10;
 /// Rates are for a second, and for one core unless they say otherwise.
 pub fn measure() -> Result<Value> {
     let key = SigningKey::from_bytes(&[1; 32]);
-    let (public, signature, block) = (key.verifying_key(), key.sign(&MESSAGE), vec![1; 128 << 10]);
+    let public = key.verifying_key();
+    let signature = key.sign(&MESSAGE);
+    let block = vec![1; 128 << 10];
     let verify = || public.verify_strict(black_box(&MESSAGE), &signature).expect("it was signed");
     let mut file = File::create("gauge.sync")?;
     let syncs = rate(|| file.write_all(&MESSAGE).and_then(|()| file.sync_data()).expect("it can be written"));
@@ -41,8 +43,8 @@ pub fn measure() -> Result<Value> {
 fn batch_rate() -> Result<f64> {
     let key = PrivateKey::from_seed([1; 32]);
     let mut chain = Chain::new([1; 16].into(), [2; 16].into(), [3; 16].into(), key.public().id());
-    let (draft, time) =
-        (Draft::asserted("x.padded", &format!("\"{:.<200}\"", ""))?, "2026-01-01T00:00:00Z".parse()?);
+    let draft = Draft::asserted("x.padded", &format!("\"{:.<200}\"", ""))?;
+    let time = "2026-01-01T00:00:00Z".parse()?;
     let sign = |_| Ok(chain.link(draft.clone(), time, || Tree::default().head())?.sign(&key));
     let entries = (0..4096).map(sign).collect::<Result<Vec<_>>>()?;
     let batch: Vec<_> = entries.iter().map(|entry| (entry, key.public())).collect();
@@ -51,7 +53,8 @@ fn batch_rate() -> Result<f64> {
 
 /// The seconds that it takes all cores to read these files.
 pub fn read(paths: &[&str]) -> Result<Value> {
-    let (files, start) = (paths.iter().map(File::open).collect::<std::io::Result<Vec<_>>>()?, Instant::now());
+    let files = paths.iter().map(File::open).collect::<std::io::Result<Vec<_>>>()?;
+    let start = Instant::now();
     on_all_cores(|core| {
         // Some processors copy slowly to a place that is not aligned.
         let mut bytes = vec![0; BLOCK_BYTES + 64];
@@ -69,7 +72,8 @@ pub fn read(paths: &[&str]) -> Result<Value> {
 /// The best of several spells, since other work can only lower it.
 fn rate<T>(mut work: impl FnMut() -> T) -> f64 {
     let spell = |_| {
-        let (start, mut rounds) = (Instant::now(), 0);
+        let start = Instant::now();
+        let mut rounds = 0;
         while start.elapsed() < Duration::from_millis(200) {
             black_box(work());
             rounds += 1;

@@ -31,7 +31,8 @@ pub fn run(address: &str, key: &str, clients: usize, events: usize) -> Result<Va
             };
             work.push((0..events).map(sign).collect::<Result<Vec<_>>>()?);
         }
-        let (mut tasks, start) = (JoinSet::new(), Instant::now());
+        let mut tasks = JoinSet::new();
+let start = Instant::now();
         for requests in work {
             tasks.spawn(Client::connect(address).await?.send_all(requests));
         }
