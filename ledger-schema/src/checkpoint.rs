@@ -121,4 +121,13 @@ mod tests {
             assert!(matches!(open(&note, &key), Err(NoteError::Malformed(_))), "{text}");
         }
     }
+
+    #[test]
+    fn the_last_key_event_has_a_line_only_once_there_is_one() {
+        let checkpoint = Checkpoint { origin: "lab".into(), head: Tree::default().head() };
+        assert_eq!(checkpoint.note(0).unwrap().text().lines().count(), 3);
+        for index in [0, 1, 42] {
+            assert_eq!(Checkpoint::claimed_key_event(&checkpoint.note(index).unwrap()), index);
+        }
+    }
 }

@@ -215,4 +215,28 @@ mod tests {
         let newer = line.replace(r#""version":1"#, r#""version":2"#).replace(r#""seq":0,"#, "");
         assert!(matches!(Entry::parse(newer.as_bytes()), Err(EntryError::Version(2))));
     }
+
+    #[test]
+    fn both_rules_refuse_the_signature_of_another_key() {
+        let entry = entries(&PrivateKey::from_seed([1; 32]), 1).remove(0);
+        let other = PrivateKey::from_seed([2; 32]).public();
+        assert!(!entry.is_signed_by(&other) && !entry.is_strictly_signed_by(&other));
+    }
+
+    #[test]
+    fn the_longest_event_fills_an_entry_and_a_longer_line_is_refused() {
+        let entry = entries(&PrivateKey::from_seed([1; 32]), 1).remove(0);
+        let padded =
+            |bytes: usize| entry.line.replace("x.counted", &format!("x.counted{}", "d".repeat(bytes)));
+        let room = MAX_EVENT_BYTES - entry.event_bytes().len();
+        assert_eq!(Entry::parse(padded(room).as_bytes()).unwrap().line().len(), MAX_ENTRY_BYTES);
+        assert!(matches!(Entry::parse(padded(room + 1).as_bytes()), Err(EntryError::TooLong)));
+    }
+
+    #[test]
+    fn an_event_that_is_not_canonical_is_refused() {
+        let line = entries(&PrivateKey::from_seed([1; 32]), 1).remove(0).line;
+        let spaced = line.replace(r#""seq":0"#, r#""seq": 0"#);
+        assert!(matches!(Entry::parse(spaced.as_bytes()), Err(EntryError::NotCanonical)));
+    }
 }

@@ -244,4 +244,18 @@ mod tests {
         assert!(named.to_string().replace("lab", "fab").parse::<VerifierKey>().is_err());
         assert!(VerifierKey::new("two words", key.public()).is_err());
     }
+
+    #[test]
+    fn a_witness_key_and_a_verifier_key_cannot_pass_for_each_other() {
+        let key = PrivateKey::from_seed([9; 32]).public();
+        let witness = WitnessKey::new("w", key).unwrap();
+        let verifier = VerifierKey::new("w", key).unwrap();
+        assert_eq!(witness.to_string().parse(), Ok(witness.clone()));
+        assert_ne!(witness.hash(), verifier.hash());
+        assert!(witness.to_string().parse::<VerifierKey>().is_err());
+        assert!(verifier.to_string().parse::<WitnessKey>().is_err());
+        for name in ["", "a+b", "a\u{7}"] {
+            assert!(WitnessKey::new(name, key).is_err(), "{name:?}");
+        }
+    }
 }

@@ -170,3 +170,74 @@ impl fmt::Display for Note {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn key(number: u8) -> PrivateKey {
+        PrivateKey::from_seed([number; 32])
+    }
+
+    fn witness(number: u8) -> WitnessKey {
+        WitnessKey::new("w", key(number).public()).unwrap()
+    }
+
+    fn note(text: &str) -> Note {
+        Note::new(text).unwrap().sign("log", &key(1)).unwrap()
+    }
+
+    /// Returns the line with which a witness would answer for this text.
+    fn cosignature(text: &str, number: u8, time: u64) -> String {
+        note(text).cosign("w", &key(number), time).unwrap().to_string().lines().last().unwrap().to_owned()
+    }
+
+    #[test]
+    fn a_cosignature_counts_only_for_its_own_text_and_witness() {
+        let cosigned = note("a\n").with_cosignature(&cosignature("a\n", 2, 77), &witness(2)).unwrap();
+        assert_eq!(cosigned.cosigned_at(&witness(2)), Ok(77));
+        assert_eq!(cosigned.cosigned_at(&witness(3)), Err(NoteError::Unsigned));
+        assert_eq!(
+            note("b\n").with_cosignature(&cosignature("a\n", 2, 77), &witness(2)),
+            Err(NoteError::BadSignature)
+        );
+        assert_eq!(
+            note("a\n").with_cosignature(&cosignature("a\n", 3, 77), &witness(2)),
+            Err(NoteError::Unsigned)
+        );
+    }
+
+    #[test]
+    fn a_new_cosignature_replaces_that_of_the_same_witness_and_no_other() {
+        let twice = note("a\n").cosign("w", &key(2), 5).unwrap().cosign("w", &key(3), 6).unwrap();
+        let renewed = twice.with_cosignature(&cosignature("a\n", 2, 7), &witness(2)).unwrap();
+        assert_eq!(renewed.signatures.len(), 3);
+        assert_eq!(renewed.cosigned_at(&witness(2)), Ok(7));
+        assert_eq!(renewed.cosigned_at(&witness(3)), Ok(6));
+
+        let log_key = VerifierKey::new("log", key(1).public()).unwrap();
+        assert_eq!(renewed.only_by(&[log_key]), note("a\n"));
+    }
+
+    #[test]
+    fn a_note_has_at_most_100_signatures_and_keeps_room_for_a_cosignature() {
+        let line = note("a\n").to_string().replace("a\n\n", "");
+        let with = |count| format!("a\n\n{}", line.repeat(count)).parse::<Note>();
+        assert!(with(MAX_SIGNATURES + 1).is_err());
+
+        let log_key = VerifierKey::new("log", key(1).public()).unwrap();
+        assert_eq!(with(MAX_SIGNATURES).unwrap().only_by(&[log_key]).signatures.len(), MAX_SIGNATURES - 1);
+    }
+
+    #[test]
+    fn a_malformed_text_or_signature_line_is_refused() {
+        assert!(Note::new("with spaces\n").is_ok());
+        for text in ["no newline", "a\ttab\n"] {
+            assert!(Note::new(text).is_err(), "{text:?}");
+        }
+        // The first has a hash and no signature, and the second a name that no key can have.
+        for line in ["— log AAAAAA==", "— a+b AAAAAAAA"] {
+            assert!(format!("a\n\n{line}\n").parse::<Note>().is_err(), "{line}");
+        }
+    }
+}

@@ -73,3 +73,17 @@ impl Artifact {
         self.object() == other.object() && self.executable == other.executable
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn two_artifacts_are_the_same_by_their_bytes_and_their_executable_bit() {
+        let file =
+            |path: &str, bytes| Artifact::new(path.parse().unwrap(), ObjectRef::of(ObjectType::File, bytes));
+        assert!(file("a", b"1").is_same_as(&file("b", b"1")));
+        assert!(!file("a", b"1").is_same_as(&file("a", b"2")));
+        assert!(!file("a", b"1").is_same_as(&Artifact { executable: true, ..file("a", b"1") }));
+    }
+}

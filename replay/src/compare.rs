@@ -101,4 +101,22 @@ mod tests {
         assert_eq!(said(changes(&old.0, Some(&new.0), |_| None)), ["shards changed"]);
         assert_eq!(changes(&old.0, Some(&old.0), lookup), []);
     }
+
+    #[test]
+    fn a_mode_a_link_and_a_type_are_each_told_from_other_bytes() {
+        let plain = crate::testing::file(&("tool", "1"));
+        let mut executable = plain.clone();
+        executable.executable = true;
+        assert_eq!(changes(&plain, Some(&executable), |_| None)[0].what, MODE);
+
+        let what = |old: Node, new: Node| {
+            let folder_with = |node| Manifest::from([("entry".parse().unwrap(), node)]);
+            entry_changes(&plain, &folder_with(old), &folder_with(new))[0].what
+        };
+        let file = |executable| Node::File { digest: Digest::of("1"), size: 1, executable };
+        let link = |target: &str| Node::Link { target: target.parse().unwrap() };
+        assert_eq!(what(file(false), file(true)), MODE);
+        assert_eq!(what(link("a"), link("b")), "links elsewhere");
+        assert_eq!(what(link("a"), Node::Folder), TYPE);
+    }
 }

@@ -72,3 +72,30 @@ fn check_detached(reference: &ObjectRef, fetched: Option<Vec<u8>>) -> Result<Str
         _ => Err(Violation::BadReference),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{Log, note};
+
+    /// Reads an event whose body is detached as `signed`, from a store that gives `stored` for it.
+    fn read_detached(signed: &str, stored: Option<&str>) -> Result<Logged, Violation> {
+        let mut log = Log::new();
+        log.push(note()).rewrite_last(|event| {
+            event["detached"] = true.into();
+            event["body"] = serde_json::json!(ObjectRef::of(ObjectType::File, signed.as_bytes()));
+        });
+        Logged::read(1, log.entries[1].clone(), |_| stored.map(Vec::from))
+    }
+
+    #[test]
+    fn a_detached_body_must_be_the_canonical_bytes_that_were_signed() {
+        let body = r#"{"a":1}"#;
+        assert_eq!(read_detached(body, Some(body)).unwrap().body_json(), body);
+        assert!(matches!(read_detached(body, Some(r#"{"a":2}"#)), Err(Violation::LostBody(_))));
+        assert!(matches!(read_detached(body, None), Err(Violation::LostBody(_))));
+
+        let spaced = r#"{"a": 1}"#;
+        assert!(matches!(read_detached(spaced, Some(spaced)), Err(Violation::BadReference)));
+    }
+}

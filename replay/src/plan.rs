@@ -113,7 +113,7 @@ mod tests {
     use Verdict::{Diverged, Identical, NotReplayable, Observed};
 
     use super::*;
-    use crate::testing::file;
+    use crate::testing::{file, lock, started};
 
     #[test]
     fn a_stage_is_as_weak_as_its_weakest_output() {
@@ -148,5 +148,25 @@ mod tests {
         assert_eq!(conclude(&[]), Conclusion::NothingRerun);
         assert_eq!(conclude(&[Identical, NotReplayable]), Conclusion::Incomplete);
         assert_eq!(conclude(&[NotReplayable, Diverged]), Conclusion::Diverged);
+    }
+
+    #[test]
+    fn a_stage_is_rerun_unless_it_has_no_outputs_or_only_measurements() {
+        let mut spec = started(&[], &["time", "model"]).spec;
+        spec.outputs[0].compare = Contract::Observed;
+        assert_eq!(step(&spec), Step::Rerun);
+        spec.outputs[1].compare = Contract::Observed;
+        assert_eq!(step(&spec), Step::Rehash);
+        spec.outputs.clear();
+        assert_eq!(step(&spec), Step::NoOutputs);
+    }
+
+    #[test]
+    fn a_report_of_another_kind_does_not_stand_in_for_the_recorded_one() {
+        let recorded = [Report { kind: "split.computed".into(), body: serde_json::json!({}) }];
+        assert_eq!(
+            misreport(&recorded, &[lock("1").into()]).unwrap(),
+            "the rerun did not report split.computed"
+        );
     }
 }

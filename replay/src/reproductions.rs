@@ -38,3 +38,24 @@ impl Reproduction {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use ledger_schema::Draft;
+
+    use super::*;
+    use crate::testing::{Log, replayed};
+
+    #[test]
+    fn only_a_witnessed_verdict_on_the_recorded_inputs_is_a_reproduction() {
+        let mut chained = replayed("1");
+        chained.fed.push("in".parse().unwrap());
+        let asserted =
+            Draft::asserted(StageReplayed::KIND, &serde_json::to_string(&replayed("1")).unwrap()).unwrap();
+        let mut log = Log::new();
+        log.witness("a", replayed("1")).witness("a", chained).push(asserted.about("a".parse().unwrap()));
+
+        let counted: Vec<bool> = (0..4).map(|index| Reproduction::of(&log.logged(index)).is_some()).collect();
+        assert_eq!(counted, [false, true, false, false]);
+    }
+}

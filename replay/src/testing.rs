@@ -1,8 +1,11 @@
 //! Builds signed histories for tests, with no disk.
 
 use ledger_schema::{
-    Artifact, Body, Chain, Draft, Entry, ObjectRef, ObjectType, PrivateKey,
-    body::{Cpu, Environment, Evidence, LedgerCreated, Os, Output, Spec, StageFinished, StageStarted},
+    Artifact, Body, Chain, Digest, Draft, Entry, ObjectRef, ObjectType, PrivateKey,
+    body::{
+        Cause, Contract, Cpu, Environment, Evidence, LedgerCreated, Os, Output, Phase, ProtocolLocked,
+        Recorded, SourceAcquired, Spec, StageFailed, StageFinished, StageReplayed, StageStarted,
+    },
     canonical,
     merkle::Tree,
 };
@@ -92,6 +95,23 @@ impl Log {
         successes.link(|_| None)
     }
 
+    /// Reads the event at `index`, as a fold would see it.
+    pub(crate) fn logged(&self, index: usize) -> Logged {
+        Logged::read(index as u64, self.entries[index].clone(), |_| None).unwrap()
+    }
+
+    pub(crate) fn rules(&self) -> Rules {
+        Rules::founded_by(&self.logged(0)).unwrap()
+    }
+
+    /// Says which rule the log breaks first. The text is empty if it breaks none.
+    pub(crate) fn refusal(&self) -> String {
+        match self.check() {
+            Ok(_) => String::new(),
+            Err((index, violation)) => format!("event {index} {violation}"),
+        }
+    }
+
     pub(crate) fn stages(&self) -> Vec<history::Stage> {
         history::stages(&self.check().unwrap()).unwrap()
     }
@@ -132,4 +152,36 @@ pub(crate) fn started(inputs: &[&str], outputs: &[&str]) -> StageStarted {
 pub(crate) fn finished(outputs: &[(&str, &str)]) -> StageFinished {
     let evidence = Evidence::builder().wall_ms(1).build();
     StageFinished::builder().outputs(outputs.iter().map(file).collect()).evidence(evidence).build()
+}
+
+pub(crate) fn failed() -> StageFailed {
+    StageFailed::builder().cause(Cause::Failed).message("no").build()
+}
+
+/// Locks the one file `plan`, with this content.
+pub(crate) fn lock(content: &str) -> ProtocolLocked {
+    ProtocolLocked::builder().files([("plan".parse().unwrap(), Digest::of(content))].into()).build()
+}
+
+/// Starts a stage that downloads the file `data`, and that may require a lock.
+pub(crate) fn download(lock: Option<&str>) -> StageStarted {
+    let mut started = started(&[], &["data"]);
+    started.spec.kind = "acquire".to_owned();
+    started.spec.lock = lock.map(|name| name.parse().unwrap());
+    started.spec.params.insert("url".to_owned(), "https://example.org".into());
+    started
+}
+
+/// Reports the file `data`, whose content is its name, as confirming the lock in the event `lock`.
+pub(crate) fn confirming(lock: u64) -> SourceAcquired {
+    let source = SourceAcquired::builder().path("data").sha256(Digest::of("data")).size(4);
+    source.phase(Phase::LockedConfirmation).lock(lock).build()
+}
+
+/// The verdict of a rerun that wrote one file with this content.
+pub(crate) fn replayed(content: &str) -> StageReplayed {
+    let output =
+        crate::plan::judge(Contract::Bytes, &file(&("out", "1")), Some(&file(&("out", content))), &[]);
+    let of = Recorded::builder().ledger(LEDGER.into()).run([1; 16].into()).index(0).build();
+    StageReplayed::builder().of(of).verdict(output.verdict).outputs(vec![output]).build()
 }

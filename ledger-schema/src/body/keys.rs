@@ -101,3 +101,22 @@ record! {
         pub previous: u64,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_new_key_can_consent_to_succeed_this_very_key() {
+        let old = PrivateKey::from_seed([1; 32]);
+        let new = PrivateKey::from_seed([2; 32]);
+        let has_consent = |consent: Option<String>| {
+            let rotated = KeyRotated::builder().from(old.public().id()).to(new.public()).previous(0);
+            rotated.maybe_consent(consent).build().has_consent()
+        };
+        assert!(has_consent(Some(KeyRotated::consent(old.public().id(), &new))));
+        assert!(!has_consent(Some(KeyRotated::consent(old.public().id(), &old))));
+        assert!(!has_consent(Some(KeyRotated::consent(new.public().id(), &new))));
+        assert!(!has_consent(None));
+    }
+}

@@ -252,3 +252,55 @@ impl fmt::Display for ContractLoosened {
         write!(f, "the contract of {} was loosened from {} to {}", to.path, from.terms(), to.terms())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn within(rtol: f64, atol: f64, ulp: u32) -> Contract {
+        Contract::Tolerance(Tolerance { rtol, atol, ulp })
+    }
+
+    fn output(compare: Contract, volatile: &[&str]) -> Output {
+        let mut output = Output::builder().path("out".parse().unwrap()).build();
+        output.compare = compare;
+        output.volatile = volatile.iter().map(|&pointer| pointer.to_owned()).collect();
+        output
+    }
+
+    #[test]
+    fn a_contract_accepts_its_own_verdict_and_no_weaker_one() {
+        let ladder = [
+            (Contract::Bytes, Verdict::Identical),
+            (Contract::Content, Verdict::SameContent),
+            (within(1.0, 0.0, 0), Verdict::WithinTolerance),
+            (Contract::Behaviour, Verdict::SameBehaviour),
+            (Contract::Observed, Verdict::Observed),
+        ];
+        for (own_rung, (contract, _)) in ladder.into_iter().enumerate() {
+            for (rung, (other, verdict)) in ladder.into_iter().enumerate() {
+                assert_eq!(contract.accepts(verdict), rung <= own_rung, "{contract} and {verdict}");
+                assert_eq!(output(contract, &[]).is_looser_than(&output(other, &[])), rung < own_rung);
+                assert!(verdict.passes());
+            }
+            for failure in [Verdict::NotReplayable, Verdict::Diverged] {
+                assert!(!contract.accepts(failure) && !failure.passes());
+            }
+            assert_eq!(contract.looks_inside(), own_rung == 1 || own_rung == 2);
+        }
+    }
+
+    #[test]
+    fn one_wider_limit_or_one_more_volatile_value_loosens_a_contract() {
+        let old = output(within(0.2, 0.2, 2), &["/a"]);
+        for looser in [within(0.3, 0.1, 1), within(0.1, 0.3, 1), within(0.1, 0.1, 3)] {
+            assert!(output(looser, &[]).is_looser_than(&old), "{looser}");
+        }
+        assert!(output(Contract::Content, &["/b"]).is_looser_than(&old));
+        assert!(!output(within(0.1, 0.1, 1), &["/a"]).is_looser_than(&old));
+
+        // Nothing is compared under `observed`, so no terms can be weaker.
+        assert!(!old.is_looser_than(&output(Contract::Observed, &[])));
+        assert_eq!(output(Contract::Content, &["/a", "/b"]).terms(), "content without /a, /b");
+    }
+}

@@ -213,4 +213,14 @@ mod tests {
             assert_eq!(frontier.head(), tree.head());
         }
     }
+
+    #[test]
+    fn a_proof_from_the_empty_tree_or_a_larger_one_is_refused() {
+        let tree = tree();
+        let Ok(new) = tree.head_at(4);
+        for size in [0, 5] {
+            let Ok(old) = tree.head_at(size);
+            assert_eq!(verify_consistency(&old, &new, &[]), Err(ProofError::OutOfRange));
+        }
+    }
 }

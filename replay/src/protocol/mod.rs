@@ -187,30 +187,13 @@ fn mentioned_digests(body: &Body) -> Vec<Digest> {
 
 #[cfg(test)]
 mod tests {
-    use ledger_schema::body::{Phase, ProtocolLocked, SourceAcquired, StageStarted};
+    use ledger_schema::body::{ProtocolLocked, SourceRejected};
 
     use super::*;
     use crate::{
         rules::Violation,
-        testing::{Log, started},
+        testing::{Log, confirming, download, failed, finished, lock, replayed, started},
     };
-
-    fn lock(text: &str) -> ProtocolLocked {
-        ProtocolLocked::builder().files([("plan".parse().unwrap(), Digest::of(text))].into()).build()
-    }
-
-    fn download(lock: Option<&str>) -> StageStarted {
-        let mut started = started(&[], &["data"]);
-        started.spec.kind = "acquire".to_owned();
-        started.spec.lock = lock.map(|name| name.parse().unwrap());
-        started.spec.params.insert("url".to_owned(), "https://example.org".into());
-        started
-    }
-
-    fn confirming(lock: u64) -> SourceAcquired {
-        let source = SourceAcquired::builder().path("data").sha256(Digest::of("data")).size(4);
-        source.phase(Phase::LockedConfirmation).lock(lock).build()
-    }
 
     fn refusal(log: &Log) -> Option<Standing> {
         match log.check().err()? {
@@ -251,5 +234,84 @@ mod tests {
             log.new_chain().witness("a", download(required)).witness("a", confirming(0));
             assert_eq!(refusal(&log), Some(Standing::Confirms(index)));
         }
+    }
+
+    #[test]
+    fn a_change_of_a_protocol_names_each_file_and_what_became_of_it() {
+        let files = |pairs: &[(&str, &str)]| {
+            pairs.iter().map(|(path, content)| (path.parse().unwrap(), Digest::of(content))).collect()
+        };
+        let lock = Lock {
+            name: "p".parse().unwrap(),
+            index: 1,
+            files: files(&[("a", "1"), ("b", "2"), ("same", "3")]),
+        };
+        assert_eq!(
+            lock.changes(&files(&[("b", "9"), ("c", "1"), ("same", "3")])),
+            ["a was removed", "b changed", "c was added"]
+        );
+        assert!(lock.changes(&lock.files).is_empty());
+    }
+
+    #[test]
+    fn only_an_acquire_with_a_url_can_confirm() {
+        let mut copy = download(None);
+        copy.spec.params.clear();
+        let mut command = download(None);
+        command.spec.kind = "command".to_owned();
+        for start in [copy, command] {
+            let mut log = Log::new();
+            log.witness("p", lock("1")).new_chain().witness("a", start).witness("a", confirming(1));
+            assert_eq!(refusal(&log), Some(Standing::NotDownloaded));
+            assert!(log.refusal().ends_with("it was not downloaded"));
+        }
+    }
+
+    #[test]
+    fn a_lock_that_directly_follows_the_seen_checkpoint_was_not_seen() {
+        // This chain begins after a checkpoint of one event, and the lock has the index 1.
+        let mut log = Log::new();
+        log.new_chain().witness("p", lock("1")).witness("a", download(None)).witness("a", confirming(1));
+        assert_eq!(refusal(&log), Some(Standing::NoLock));
+    }
+
+    #[test]
+    fn a_download_stands_under_its_lock_only_while_it_runs() {
+        let mut log = Log::new();
+        log.witness("p", lock("1")).witness("p", lock("2")).new_chain().witness("a", download(None));
+        let run = log.entries[3].event().run;
+        let lock_of_a = |log: &Log| download_lock(&log.check().unwrap(), run, &"a".parse().unwrap()).unwrap();
+        assert_eq!(lock_of_a(&log), Some(2));
+        assert_eq!(lock_of_a(log.witness("a", failed())), None);
+    }
+
+    #[test]
+    fn bytes_that_any_earlier_event_had_confirm_nothing() {
+        let as_protocol =
+            ProtocolLocked::builder().files([("notes".parse().unwrap(), Digest::of("data"))].into()).build();
+        let as_input: Body = started(&["data"], &[]).into();
+        for mention in
+            [as_input, finished(&[("out", "data")]).into(), replayed("data").into(), as_protocol.into()]
+        {
+            let mut log = Log::new();
+            log.witness("p", lock("1")).witness("b", started(&[], &["out"])).witness("b", mention);
+            log.new_chain().witness("a", download(Some("p"))).witness("a", confirming(1));
+            assert_eq!(refusal(&log), Some(Standing::Met(3)));
+        }
+    }
+
+    #[test]
+    fn a_download_that_was_thrown_away_counts_only_before_the_lock() {
+        let rejected =
+            || SourceRejected::builder().url("https://example.org").sha256(Digest::of("data")).build();
+        let mut before = Log::new();
+        before.witness("a", rejected()).witness("p", lock("1"));
+        before.new_chain().witness("a", download(None)).witness("a", confirming(2));
+        assert_eq!(refusal(&before), Some(Standing::Met(1)));
+
+        let mut after = Log::new();
+        after.witness("p", lock("1")).witness("a", rejected());
+        after.new_chain().witness("a", download(None)).witness("a", confirming(1));
+        assert_eq!(refusal(&after), None);
     }
 }

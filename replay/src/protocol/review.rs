@@ -148,3 +148,65 @@ impl Review {
         self.flags.push(Flag { index, lock, message });
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use ledger_schema::body::ProtocolChanged;
+
+    use super::*;
+    use crate::testing::{Log, confirming, finished, lock, started};
+
+    fn review(log: &Log) -> Review {
+        let mut review = Review::default();
+        for index in 0..log.entries.len() {
+            review.note(&log.logged(index));
+        }
+        review
+    }
+
+    fn flags(log: &Log) -> Vec<String> {
+        review(log).flags.into_iter().map(|flag| flag.message).collect()
+    }
+
+    #[test]
+    fn a_protocol_that_stands_still_is_not_flagged() {
+        // The content of an input is its path, so this is the locked file.
+        let mut log = Log::new();
+        log.witness("p", lock("plan")).succeed("a", &["plan"], &[("out", "1")]).witness("p", lock("plan"));
+        assert_eq!(flags(&log), [""; 0]);
+    }
+
+    #[test]
+    fn a_locked_file_that_a_stage_reads_writes_or_reports_as_changed_is_flagged_once() {
+        let reported = ProtocolChanged::builder().lock(1).changes(vec!["plan changed".to_owned()]).build();
+        let read: Body = started(&["plan"], &[]).into();
+        for sign in [read, finished(&[("plan", "2")]).into(), reported.into()] {
+            let mut log = Log::new();
+            log.witness("p", lock("1")).witness("a", sign.clone()).witness("b", sign);
+            assert_eq!(
+                flags(&log),
+                [
+                    "the protocol that event 1 locked changed: in event 2, the stage a showed that plan changed"
+                ]
+            );
+        }
+    }
+
+    #[test]
+    fn an_amendment_says_whether_the_data_of_that_lock_was_there() {
+        let mut log = Log::new();
+        log.witness("p", lock("1")).witness("a", confirming(1)).witness("a", confirming(1));
+        log.witness("p", started(&["plan"], &[])).witness("p", lock("2"));
+        log.witness("other", lock("2")).witness("other", lock("3"));
+        assert_eq!(
+            flags(&log),
+            [
+                "the protocol that event 1 locked changed: in event 5, the stage p locked it anew: plan changed; \
+ data had been downloaded by then",
+                "the protocol that event 6 locked changed: in event 7, the stage other locked it anew: plan changed",
+            ]
+        );
+        let sources: Vec<u64> = review(&log).sources.iter().map(|source| source.index).collect();
+        assert_eq!(sources, [2]);
+    }
+}

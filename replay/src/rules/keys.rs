@@ -275,12 +275,12 @@ fn roles_that_may_sign(logged: &Logged) -> &'static [Role] {
 #[cfg(test)]
 mod tests {
     use ledger_schema::{
-        Draft, PrivateKey,
-        body::{KeyAdded, KeyRevoked, KeyRotated},
+        Draft, ObjectRef, ObjectType, PrivateKey,
+        body::{KeyAdded, KeyRevoked, KeyRotated, SpoolAdopted},
     };
 
     use super::*;
-    use crate::testing::{Log, note};
+    use crate::testing::{Log, note, replayed};
 
     fn key(number: u8) -> PrivateKey {
         PrivateKey::from_seed([number; 32])
@@ -354,7 +354,7 @@ mod tests {
     fn a_checkpoint_needs_a_key_that_had_the_role_log_at_its_size() {
         let mut log = Log::new();
         log.add(2, &[Role::Operator]).rotate(1, 3).by(3).push(note());
-        let rules = Rules::founded_by(&Logged::read(0, log.entries[0].clone(), |_| None).unwrap()).unwrap();
+        let rules = log.rules();
         let store = log.check().unwrap();
         let opens = |size, last_key_event, signer| {
             let checkpoint =
@@ -364,5 +364,77 @@ mod tests {
         };
         assert!(opens(1, 0, 1) && opens(2, 1, 1) && opens(3, 2, 3) && opens(4, 2, 3));
         assert!(!(opens(3, 2, 1) || opens(2, 1, 3) || opens(4, 2, 2) || opens(4, 1, 3) || opens(4, 0, 3)));
+    }
+
+    #[test]
+    fn an_auditor_signs_verdicts_and_only_an_admin_adopts_a_spool() {
+        let mut log = Log::new();
+        log.add(2, &[Role::Operator]).add(3, &[Role::Auditor]).by(3).witness("a", replayed("1"));
+        assert_eq!(log.refusal(), "");
+
+        let entries = ObjectRef::of(ObjectType::File, b"");
+        let adopted = SpoolAdopted::builder()
+            .entries(entries)
+            .events(0)
+            .signers(Vec::new())
+            .refusal("no")
+            .objects(Vec::new());
+        assert!(
+            log.by(2)
+                .push(Draft::witnessed(&adopted.build().into()))
+                .refusal()
+                .contains("lacks the role admin")
+        );
+    }
+
+    #[test]
+    fn an_auditor_cannot_sign_an_unknown_kind_as_if_stagelog_had_seen_it() {
+        let mut log = Log::new();
+        log.add(3, &[Role::Auditor])
+            .by(3)
+            .push(note())
+            .rewrite_last(|event| event["asserted"] = false.into());
+        assert!(log.refusal().contains("lacks the role operator"));
+    }
+
+    #[test]
+    fn a_key_event_that_an_older_verifier_could_pass_over_is_refused() {
+        let mut log = Log::new();
+        log.add(2, &[Role::Operator]).rewrite_last(|event| event["critical"] = false.into());
+        assert!(log.refusal().contains("is not critical"));
+    }
+
+    #[test]
+    fn a_key_counts_from_the_event_after_its_admission_through_the_one_that_ends_it() {
+        let mut log = Log::new();
+        log.push(note()).add(2, &[Role::Operator]).by(2).push(note()).by(1).revoke(2);
+        let mut store = log.check().unwrap();
+        let rules = log.rules();
+        let mut answer_at = |index| {
+            let moved = Logged::read(index, log.entries[3].clone(), |_| None).unwrap();
+            rules.check_signer(&mut store, &moved)
+        };
+        assert!(matches!(answer_at(1), Err(Violation::NotAdmitted(_))));
+        assert!(answer_at(2).is_err());
+        assert!(answer_at(3).is_ok() && answer_at(4).is_ok());
+        assert!(matches!(answer_at(5), Err(Violation::Ended(_, 4))));
+    }
+
+    #[test]
+    fn a_forged_signature_of_one_log_key_condemns_a_checkpoint_that_another_signed() {
+        let mut log = Log::new();
+        log.add(2, &[Role::Log]);
+        let checkpoint = |size| {
+            Checkpoint { origin: "test".into(), head: TreeHead { size, root: [0; 32].into() } }
+                .note(1)
+                .unwrap()
+        };
+        let sound = checkpoint(2).sign("test", &key(1)).unwrap().to_string();
+        let of_another_text = checkpoint(3).sign("test", &key(2)).unwrap().to_string();
+        let note = format!("{sound}{}\n", of_another_text.lines().last().unwrap()).parse().unwrap();
+        assert_eq!(
+            log.rules().open_checkpoint(&log.check().unwrap(), &note).unwrap(),
+            Err(NoteError::BadSignature)
+        );
     }
 }

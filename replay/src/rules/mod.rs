@@ -114,11 +114,6 @@ mod tests {
     use super::*;
     use crate::testing::{Log, finished, note, started};
 
-    fn refusal(log: &Log) -> String {
-        let (index, violation) = log.check().expect_err("the log breaks a rule");
-        format!("event {index} {violation}")
-    }
-
     fn busy_log() -> Log {
         let mut log = Log::new();
         log.new_chain().succeed("a", &["in"], &[("out", "1")]);
@@ -148,7 +143,7 @@ mod tests {
     fn a_stranger_cannot_sign() {
         let mut log = Log::new();
         log.key = PrivateKey::from_seed([2; 32]);
-        assert!(refusal(log.new_chain().push(note())).contains("which this ledger has not admitted"));
+        assert!(log.new_chain().push(note()).refusal().contains("which this ledger has not admitted"));
     }
 
     #[test]
@@ -165,7 +160,7 @@ mod tests {
         ] {
             let mut log = Log::new();
             log.push(note()).rewrite_last(|event| event[field] = value);
-            assert!(refusal(&log).contains(expected), "{field}: {}", refusal(&log));
+            assert!(log.refusal().contains(expected), "{field}: {}", log.refusal());
         }
     }
 
@@ -184,15 +179,19 @@ mod tests {
     #[test]
     fn a_stage_finishes_once_and_as_it_promised() {
         let finish = || finished(&[("out", "1")]);
-        assert!(refusal(Log::new().witness("a", finish())).contains("did not start"));
+        assert!(Log::new().witness("a", finish()).refusal().contains("did not start"));
         assert!(
-            refusal(Log::new().succeed("a", &[], &[("out", "1")]).witness("a", finish())).contains("event 3")
+            Log::new()
+                .succeed("a", &[], &[("out", "1")])
+                .witness("a", finish())
+                .refusal()
+                .contains("event 3")
         );
         let mut log = Log::new();
         log.witness("a", started(&[], &["other"])).witness("a", finish());
-        assert!(refusal(&log).contains("other files"));
+        assert!(log.refusal().contains("other files"));
         for outside in ["../out", "/etc/passwd", "."] {
-            assert!(refusal(Log::new().witness("a", started(&[], &[outside]))).contains("not inside"));
+            assert!(Log::new().witness("a", started(&[], &[outside])).refusal().contains("not inside"));
         }
     }
 
@@ -205,6 +204,45 @@ mod tests {
         let mut log = Log::new();
         log.push(asserted(finished(&[]).into())).push(asserted(started(&[], &[]).into()));
         log.check().unwrap();
-        assert!(refusal(log.witness("a", finished(&[]))).contains("did not start"));
+        assert!(log.witness("a", finished(&[])).refusal().contains("did not start"));
+    }
+
+    #[test]
+    fn a_ledger_is_founded_once() {
+        let mut log = Log::new();
+        let founding = log.logged(0).body().unwrap().clone();
+        assert_eq!(
+            log.push(Draft::witnessed(&founding)).refusal(),
+            "event 1 creates the ledger a second time"
+        );
+    }
+
+    #[test]
+    fn event_0_admits_the_founder_alone() {
+        let log = Log::new();
+        assert_eq!(log.rules().admitted(log.key.public().id()), Some(log.key.public()));
+        assert_eq!(log.rules().admitted([7; 32].into()), None);
+    }
+
+    #[test]
+    fn a_chain_is_known_once_an_event_has_it() {
+        let log = Log::new();
+        let store = log.check().unwrap();
+        assert!(log.rules().knows_chain(&store, log.entries[0].event().chain).unwrap());
+        assert!(!log.rules().knows_chain(&store, [7; 16].into()).unwrap());
+    }
+
+    #[test]
+    fn a_chain_starts_at_0_with_a_checkpoint_of_this_log_and_no_predecessor() {
+        for (field, value, expected) in [
+            ("seq", json!(1), "where number 0 belongs"),
+            ("prev", json!(Digest::of("other")), "does not follow from"),
+            ("seen", json!(null), "must name a checkpoint"),
+            ("seen", json!({"size": 1, "root": Digest::of("other")}), "does not match"),
+        ] {
+            let mut log = Log::new();
+            log.new_chain().push(note()).rewrite_last(|event| event[field] = value);
+            assert!(log.refusal().contains(expected), "{field}: {}", log.refusal());
+        }
     }
 }

@@ -135,3 +135,97 @@ pub(super) fn fail(store: &mut impl Store, event: &Event) -> Result<(), Violatio
     PROMISES.take(store, &promise_key(event)?)?;
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{Log, confirming, download, failed, finished, lock, started};
+
+    #[test]
+    fn a_start_lists_the_inputs_of_its_spec_first() {
+        let mut with_more = started(&["a", "b"], &[]);
+        with_more.spec.inputs.pop();
+        assert_eq!(Log::new().witness("s", with_more).refusal(), "");
+
+        let mut with_fewer = started(&["a", "b"], &[]);
+        with_fewer.inputs.remove(0);
+        assert!(Log::new().witness("s", with_fewer).refusal().contains("other files"));
+    }
+
+    #[test]
+    fn no_folder_of_a_start_lies_outside_the_project() {
+        let outside: StagePath = "../elsewhere".parse().unwrap();
+        let mut starts = [started(&[], &[]), started(&[], &[]), started(&[], &[])];
+        starts[0].spec.folder = outside.clone();
+        starts[1].folders.push(outside.clone());
+        starts[2].environment.toolchains.push(outside);
+        for start in starts {
+            assert!(Log::new().witness("s", start).refusal().contains("../elsewhere, which is not inside"));
+        }
+    }
+
+    #[test]
+    fn a_stage_that_requires_a_lock_does_not_start_without_it() {
+        let mut log = Log::new();
+        log.witness("other", lock("1")).new_chain().witness("a", download(Some("p")));
+        assert!(log.refusal().contains("requires the lock p"));
+    }
+
+    #[test]
+    fn a_stage_that_has_failed_cannot_finish() {
+        let mut log = Log::new();
+        log.witness("a", started(&[], &[])).witness("a", failed());
+        assert_eq!(log.refusal(), "");
+        assert!(log.witness("a", finished(&[])).refusal().contains("did not start"));
+    }
+
+    #[test]
+    fn only_the_key_that_started_a_stage_can_finish_it() {
+        let mut log = Log::new();
+        log.witness("a", started(&[], &[])).witness("a", finished(&[]));
+        let mut store = crate::MemoryStore::default();
+        start(&mut store, log.entries[1].event(), &started(&[], &[]), 0).unwrap();
+
+        let mut by_another = log.entries[2].event().clone();
+        by_another.keyid = [7; 32].into();
+        assert!(matches!(finish(&mut store, &by_another, &finished(&[])), Err(Violation::NotStarted)));
+    }
+
+    fn downloading() -> Log {
+        let mut log = Log::new();
+        log.witness("p", lock("1")).new_chain().witness("a", download(None));
+        log
+    }
+
+    #[test]
+    fn a_phase_and_a_lock_come_together_or_not_at_all() {
+        let refusal = |phase, lock| {
+            let mut source = confirming(1);
+            source.phase = Some(phase);
+            source.lock = lock;
+            downloading().witness("a", source).refusal()
+        };
+        assert_eq!(refusal(Phase::OpenedDevelopment, None), "");
+        assert!(refusal(Phase::OpenedDevelopment, Some(1)).contains("does not bear out"));
+        assert!(refusal(Phase::LockedConfirmation, None).contains("does not bear out"));
+    }
+
+    #[test]
+    fn a_stage_finishes_with_the_one_source_that_it_confirmed() {
+        let finishing_with = |content| {
+            downloading().witness("a", confirming(1)).witness("a", finished(&[("data", content)])).refusal()
+        };
+        assert_eq!(finishing_with("data"), "");
+        assert!(finishing_with("seen before").contains("another source"));
+
+        let mut second = confirming(1);
+        second.sha256 = Digest::of("more");
+        assert!(
+            downloading()
+                .witness("a", confirming(1))
+                .witness("a", second)
+                .refusal()
+                .contains("another source")
+        );
+    }
+}
