@@ -9,8 +9,14 @@ use stagelog_replay::{
 };
 
 use crate::{
-    audit::{target::AuditTarget, verify::Checks},
-    base::error::{Error, Exit},
+    audit::{
+        target::{AuditTarget, AuditTargetError},
+        verify::Checks,
+    },
+    base::{
+        error::{Error, ErrorKind, Hint as _},
+        text,
+    },
     store::ledger::{SignedCheckpoint, invalid_checkpoint},
 };
 
@@ -50,42 +56,51 @@ impl Auditor {
 
     /// Like [`Self::verify`], and shows `visit` each event in order. Believe what it gathers only if this succeeds.
     pub fn verify_each(&self, place: &str, mut visit: impl FnMut(&Logged)) -> Result<Verified, AuditError> {
-        let claim = |note: &Note| SignedCheckpoint::parse(note.to_string().as_bytes());
-        let since = self.since.as_ref().map(claim).transpose();
-        let checks = Checks {
+        let checks = self.checks()?;
+        let target = AuditTarget::open(place)?;
+        let mut state = MemoryStore::default();
+        let audit = target.verify(&checks, |logged| {
+            visit(logged);
+            Ok(history::fold(&mut state, logged)?)
+        })?;
+        let (_keyring, checkpoint) = audit.into_parts()?;
+        let stages = history::stages(&state).map_err(Error::from)?;
+        Ok(Verified { target, checkpoint, stages })
+    }
+
+    fn checks(&self) -> Result<Checks, Error> {
+        let mut checks = Checks {
             trust: Some(self.founder.key()),
-            since: since
-                .map_err(|error| Error { hint: None, ..invalid_checkpoint(error).into_bad_input() })?,
             objects: self.objects,
             second_copy: true,
             ..Checks::default()
         };
-        let (source, mut state) = (AuditTarget::open(place)?, MemoryStore::default());
-        let audit = source.verify(&checks, |logged| {
-            visit(logged);
-            Ok(history::fold(&mut state, logged)?)
-        })?;
-        let (_, claim) = audit.into_parts()?;
-        Ok(Verified { source, claim, stages: history::stages(&state).map_err(Error::from)? })
+        if let Some(note) = &self.since {
+            let checkpoint = SignedCheckpoint::parse(note.to_string().as_bytes()).map_err(|error| {
+                AuditTargetError::BadEarlierCheckpoint { source: invalid_checkpoint(error) }
+            })?;
+            checks.since = Some(checkpoint);
+        }
+        Ok(checks)
     }
 }
 
 /// A ledger that has passed an audit, as it was then.
 pub struct Verified {
-    source: AuditTarget,
-    claim: SignedCheckpoint,
+    target: AuditTarget,
+    checkpoint: SignedCheckpoint,
     stages: Vec<Stage>,
 }
 
 impl Verified {
     /// The number of events.
     pub fn events(&self) -> u64 {
-        self.claim.head.size
+        self.checkpoint.head.size
     }
 
     /// The signed checkpoint, to keep for [`Auditor::since`].
     pub fn checkpoint(&self) -> &Note {
-        &self.claim.note
+        &self.checkpoint.note
     }
 
     /// What became of each stage.
@@ -95,18 +110,22 @@ impl Verified {
 
     /// Opens a stored input, output or log, once its digest is checked.
     pub fn open(&self, file: &ObjectRef) -> Result<File, AuditError> {
-        Ok(self.source.objects().open(file)?)
+        Ok(self.target.objects().open(file)?)
     }
 
     /// Lists an input or output that is a folder.
     pub fn manifest(&self, folder: &ObjectRef) -> Result<Manifest, AuditError> {
-        Ok(self.source.objects().manifest(folder)?)
+        Ok(self.target.objects().manifest(folder)?)
     }
 }
 
 /// Why a ledger did not pass, or a file could not be given.
 #[derive(Debug)]
-pub struct AuditError(Error);
+pub struct AuditError {
+    error: Error,
+    /// The hint is kept, so that [`Self::hint`] can lend it out.
+    hint: Option<String>,
+}
 
 /// The kinds of [`AuditError`], which are those of the command's exit codes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -123,22 +142,22 @@ pub enum AuditErrorKind {
 impl AuditError {
     /// Which kind it is.
     pub fn kind(&self) -> AuditErrorKind {
-        match self.0.exit {
-            Exit::Damaged => AuditErrorKind::Damaged,
-            Exit::BadInput => AuditErrorKind::BadInput,
-            Exit::Unavailable | Exit::Failed | Exit::Success => AuditErrorKind::Unavailable,
+        match self.error.kind() {
+            ErrorKind::Damaged => AuditErrorKind::Damaged,
+            ErrorKind::BadInput => AuditErrorKind::BadInput,
+            ErrorKind::Unavailable | ErrorKind::Failed => AuditErrorKind::Unavailable,
         }
     }
 
     /// What a user of the command would be told to try.
     pub fn hint(&self) -> Option<&str> {
-        self.0.hint.as_deref()
+        self.hint.as_deref()
     }
 }
 
 impl std::fmt::Display for AuditError {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&crate::base::text::one_line(&self.0))
+        f.write_str(&text::one_line(&self.error))
     }
 }
 
@@ -147,6 +166,6 @@ impl std::error::Error for AuditError {}
 #[doc(hidden)]
 impl From<Error> for AuditError {
     fn from(error: Error) -> Self {
-        Self(error)
+        Self { hint: error.hint(), error }
     }
 }

@@ -1,6 +1,6 @@
-//! What became of the stages, for the commands that must trust no cache.
+//! Works out what became of the stages from the verified journal, for the commands that must trust no cache.
 
-use ledger_schema::{PublicKey, RunId, StageName};
+use ledger_schema::{PublicKey, RunId};
 use stagelog_replay::{
     MemoryStore, history,
     lineage::{Lineage, Successes},
@@ -10,66 +10,85 @@ use stagelog_replay::{
 use crate::{
     audit::verify::Checks,
     base::{
-        error::{Error, Result},
+        error::{Error, ErrorKind, Fact, Result},
         notice, text,
     },
     store::ledger::Ledger,
 };
 
-/// Verifies the journal and folds it afresh: all of it, or one run's events. Audits trust no cache.
+/// The ledger has no record of what the user named.
+#[derive(Debug, thiserror::Error)]
+pub enum NamedStageError {
+    #[error("the ledger has no stage {name:?}")]
+    Unknown { name: String, known: Vec<String> },
+    #[error("the stage {name} has no successful run")]
+    NeverSucceeded { name: String },
+}
+
+impl Fact for NamedStageError {
+    fn kind(&self) -> ErrorKind {
+        ErrorKind::BadInput
+    }
+}
+
+/// Verifies the journal, and folds its events afresh: all of them, or only those of `run`.
 pub fn history(
     ledger: &Ledger,
     run: Option<RunId>,
     trust: Option<PublicKey>,
 ) -> Result<(Rules, MemoryStore)> {
     let mut store = MemoryStore::default();
-    let audit = ledger.verify(&Checks { trust, seal: true, ..Checks::default() }, |logged| match run {
-        Some(run) if run != logged.event().run => Ok(()),
-        _ => Ok(history::fold(&mut store, logged)?),
+    let audit = ledger.verify(&Checks { trust, seal: true, ..Checks::default() }, |logged| {
+        if run.is_none_or(|run| run == logged.event().run) {
+            history::fold(&mut store, logged)?;
+        }
+        Ok(())
     })?;
     Ok((audit.passed()?, store))
 }
 
-/// Verifies the journal, and links its runs.
+/// Verifies the journal, and links each run to the runs that wrote its inputs.
 pub fn lineage(ledger: &Ledger, trust: Option<PublicKey>) -> Result<(Rules, Lineage)> {
-    let (mut store, mut successes) = (MemoryStore::default(), Successes::default());
+    let mut store = MemoryStore::default();
+    let mut successes = Successes::default();
     let audit = ledger.verify(&Checks { trust, seal: true, ..Checks::default() }, |logged| {
-        Ok(history::fold(&mut store, logged).and_then(|()| successes.note(&store, logged))?)
+        history::fold(&mut store, logged)?;
+        successes.note(&store, logged)?;
+        Ok(())
     })?;
-    let (rules, lineage) = (audit.passed()?, successes.link(|tree| ledger.objects().manifest(tree).ok()));
-    if let unread @ 1.. = lineage.unread_folders() {
+    let rules = audit.passed()?;
+    let lineage = successes.link(|tree| ledger.objects().manifest(tree).ok());
+    if lineage.unread_folders() > 0 {
         notice::warn(format_args!(
             "the store lacks the manifests of {}, so the files in those are not followed",
-            text::count(unread, "folder")
+            text::count(lineage.unread_folders(), "folder")
         ));
     }
     Ok((rules, lineage))
 }
 
-/// The latest successful run of each named stage, or with no names, of each current one.
+/// Returns the latest successful run of each named stage. With no names, it returns that of each stage that is not
+/// retired and has one.
 pub fn successes(stages: Vec<history::Stage>, names: &[String]) -> Result<Vec<history::Success>> {
     if names.is_empty() {
-        return Ok(stages
-            .into_iter()
-            .filter(|stage| !stage.retired)
-            .filter_map(|stage| stage.success)
-            .collect());
+        let current = stages.into_iter().filter(|stage| !stage.retired);
+        return Ok(current.filter_map(|stage| stage.success).collect());
     }
-    let find = |name: &String| {
-        let stage = stages
-            .iter()
-            .find(|stage| stage.name.as_str() == name)
-            .ok_or_else(|| unknown_stage(name, &stages))?;
-        let never = || {
-            Error::bad_input(format!("the stage {name} has no successful run"))
-                .old_hint("`stagelog status` says why")
+    let mut successes = Vec::new();
+    for name in names {
+        let Some(stage) = stages.iter().find(|stage| stage.name.as_str() == name) else {
+            return Err(unknown_stage(name, &stages));
         };
-        stage.success.clone().ok_or_else(never)
-    };
-    names.iter().map(find).collect()
+        let Some(success) = &stage.success else {
+            return Err(NamedStageError::NeverSucceeded { name: name.clone() }.into());
+        };
+        successes.push(success.clone());
+    }
+    Ok(successes)
 }
 
+/// Returns the error for a name that none of `stages` has.
 pub fn unknown_stage(name: &str, stages: &[history::Stage]) -> Error {
-    Error::bad_input(format!("the ledger has no stage {name:?}"))
-        .suggest(name, stages.iter().map(|stage| StageName::as_str(&stage.name)))
+    let known = stages.iter().map(|stage| stage.name.as_str().to_owned()).collect();
+    NamedStageError::Unknown { name: name.to_owned(), known }.into()
 }

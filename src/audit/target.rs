@@ -1,4 +1,4 @@
-//! What an auditor is given: a ledger's folder, or an export on disk or on the web.
+//! Opens what an auditor is given: a ledger's folder, or an export on disk or on the web.
 
 use std::path::Path;
 
@@ -9,33 +9,68 @@ use crate::{
         export::Export,
         verify::{Audit, Checks},
     },
-    base::error::{Error, Result},
+    base::error::{Error, ErrorKind, Fact, Result},
     host::download,
     store::{bucket::Bucket, ledger::Ledger, objects::Objects},
 };
 
+/// What an auditor named is not what the audit needs.
+#[derive(Debug, thiserror::Error)]
+pub enum AuditTargetError {
+    #[error("the ledger's place is empty")]
+    EmptyPlace,
+    /// The place is no export, and cannot be opened as a ledger either.
+    #[error("{source}")]
+    NoLedger { source: Error },
+    #[error("{place} is a ledger, and no export")]
+    NotAnExport { place: String },
+    /// The note that a user of the library gave as an earlier checkpoint is none.
+    #[error("{source}")]
+    BadEarlierCheckpoint { source: Error },
+}
+
+impl Fact for AuditTargetError {
+    fn kind(&self) -> ErrorKind {
+        match self {
+            Self::NoLedger { source } => source.kind(),
+            Self::EmptyPlace | Self::NotAnExport { .. } | Self::BadEarlierCheckpoint { .. } => {
+                ErrorKind::BadInput
+            }
+        }
+    }
+}
+
 pub enum AuditTarget {
-    /// The user's.
+    /// The user's own ledger.
     Own(Ledger),
-    /// Someone else's, of which sled is not opened and nothing is written.
+    /// Someone else's ledger. Its sled database is not opened, and nothing in its folder is written.
     Foreign(Ledger),
     Export(Export),
 }
 
 impl AuditTarget {
+    /// Opens a project, a ledger's folder, or an export's folder, zip file or URL.
     pub fn open(place: &str) -> Result<Self> {
         if place.is_empty() {
-            return Err(Error::bad_input("the ledger's place is empty")
-                .old_hint("if it comes from a variable, set that"));
+            return Err(AuditTargetError::EmptyPlace.into());
         }
         if download::is_url(place) || Bucket::is_named_by(place) || Export::is_at(Path::new(place)) {
-            return Export::open(place).map(Self::Export);
+            return Ok(Self::Export(Export::open(place)?));
         }
         download::check_has_scheme(place)?;
-        let hint =
-            "name a project, its .stagelog folder, an export or a URL; git leaves .stagelog out of a clone";
-        let ledger = Ledger::open(&Ledger::named(Path::new(place))).map_err(|error| error.old_hint(hint))?;
-        ledger.with_cache_elsewhere().map(Self::Foreign)
+        let folder = Ledger::named(Path::new(place));
+        let ledger = Ledger::open(&folder).map_err(|source| AuditTargetError::NoLedger { source })?;
+        Ok(Self::Foreign(ledger.with_cache_elsewhere()?))
+    }
+
+    /// Opens a place at which only an export will do.
+    pub fn open_export(place: &str) -> Result<Export> {
+        match Self::open(place)? {
+            Self::Export(export) => Ok(export),
+            Self::Own(_) | Self::Foreign(_) => {
+                Err(AuditTargetError::NotAnExport { place: place.to_owned() }.into())
+            }
+        }
     }
 
     pub fn objects(&self) -> &Objects {
@@ -50,6 +85,7 @@ impl AuditTarget {
         match self {
             Self::Own(ledger) => ledger.verify(&Checks { seal: true, ..checks.clone() }, visit),
             Self::Foreign(ledger) => {
+                // The second copy is the sled database, which cannot be opened without writing to it.
                 let mut audit = ledger.verify(&Checks { second_copy: false, ..checks.clone() }, visit)?;
                 audit.disown();
                 Ok(audit)

@@ -1,11 +1,14 @@
+//! `stagelog export`: writes the ledger as static files.
+
 use std::path::PathBuf;
 
 use indicatif::HumanBytes;
-use serde_json::json;
+use schemars::JsonSchema;
+use serde::Serialize;
 
-use super::{CommonOptions, terminal, witness::Asked};
+use super::{CommonOptions, terminal, witness::WitnessesToAsk};
 use crate::{
-    audit::{export, export::Cargo},
+    audit::{export, export::ExportedObjects},
     base::{
         error::{Exit, Result},
         notice::Activity,
@@ -27,36 +30,65 @@ pub struct ExportArgs {
     to: PathBuf,
     /// Which stored files go along
     #[arg(long, value_name = "WHICH", default_value = "replay")]
-    objects: Cargo,
+    objects: ExportedObjects,
     #[command(flatten)]
-    witnesses: Asked,
+    witnesses: WitnessesToAsk,
+}
+
+/// What `stagelog export --json` prints.
+#[derive(Serialize, JsonSchema)]
+pub struct ExportOutput {
+    /// The names of the witnesses that cosigned the checkpoint.
+    cosigned: Vec<String>,
+    /// The number of events in the export.
+    events: u64,
+    /// The bytes of the objects that had to be written.
+    new_bytes: u64,
+    /// The number of events that the export did not have before.
+    new_events: u64,
+    /// The number of objects that go along, new or not.
+    objects: usize,
+    /// Where the export was written.
+    path: String,
 }
 
 impl ExportArgs {
     pub fn execute(self, common: &CommonOptions) -> Result<Exit> {
-        let (ledger, activity, mut cosigners) = (common.open()?, Activity::start("exporting"), Vec::new());
-        let written = export::write(&ledger, &self.to, self.objects, |checkpoint| {
-            let cosigned;
-            (cosigned, cosigners) = self.witnesses.gather(&ledger, checkpoint)?;
-            Ok(cosigned)
-        })?;
+        let ledger = common.open()?;
+        let activity = Activity::start("exporting");
+        let cosign = |checkpoint| self.witnesses.gather(&ledger, checkpoint);
+        let written = export::write(&ledger, &self.to, self.objects, cosign)?;
         drop(activity);
-        let (events, new_events, objects) =
-            (written.checkpoint.head.size, written.new_events, written.objects);
+
+        let output = ExportOutput {
+            cosigned: written.witnesses,
+            events: written.events,
+            new_bytes: written.new_bytes,
+            new_events: written.new_events,
+            objects: written.objects,
+            path: self.to.to_string_lossy().into_owned(),
+        };
         if common.json {
-            terminal::json(&json!({
-                "path": self.to.to_string_lossy(), "events": events, "new_events": new_events, "objects": objects,
-                "new_bytes": written.new_bytes, "cosigned": cosigners,
-            }));
+            terminal::json(&output);
         } else {
-            let (events, objects, bytes) =
-                (count(events, "event"), count(objects, "object"), HumanBytes(written.new_bytes));
-            terminal::line(format_args!(
-                "exported {events} ({new_events} new) and {objects} ({bytes} new) to {}",
-                self.to.display()
-            ));
-            cosigners.iter().for_each(|name| terminal::line(format_args!("cosigned by {name}")));
+            output.print();
         }
         Ok(Exit::Success)
+    }
+}
+
+impl ExportOutput {
+    fn print(&self) {
+        terminal::line(format_args!(
+            "exported {} ({} new) and {} ({} new) to {}",
+            count(self.events, "event"),
+            self.new_events,
+            count(self.objects, "object"),
+            HumanBytes(self.new_bytes),
+            self.path
+        ));
+        for name in &self.cosigned {
+            terminal::line(format_args!("cosigned by {name}"));
+        }
     }
 }

@@ -1,10 +1,13 @@
-use serde_json::json;
+//! `stagelog import`: makes a working ledger from an export.
+
+use schemars::JsonSchema;
+use serde::Serialize;
 
 use super::{CommonOptions, anchors::Anchors, terminal};
 use crate::{
     audit::target::AuditTarget,
     base::{
-        error::{Error, Exit, Result},
+        error::{Exit, Result},
         notice,
         notice::Activity,
         text::count,
@@ -23,17 +26,31 @@ pub struct ImportArgs {
     anchors: Anchors,
 }
 
+/// What `stagelog import --json` prints.
+#[derive(Serialize, JsonSchema)]
+pub struct ImportOutput {
+    /// The number of objects that events refer to, and that the export lacks.
+    absent: usize,
+    /// The number of events in the new ledger.
+    events: u64,
+    /// The number of objects that were copied.
+    objects: usize,
+    /// The folder of the new ledger.
+    path: String,
+}
+
 impl ImportArgs {
     pub fn execute(self, common: &CommonOptions) -> Result<Exit> {
-        let (checks, folder) = (self.anchors.checks()?, common.new_ledger()?);
-        let AuditTarget::Export(export) = AuditTarget::open(&self.source)? else {
-            return Err(Error::bad_input(format!("{} is a ledger, and no export", self.source))
-                .old_hint("`stagelog export` makes one of it"));
-        };
+        let checks = self.anchors.checks()?;
+        let folder = common.new_ledger()?;
+        let export = AuditTarget::open_export(&self.source)?;
         let activity = Activity::start("importing");
         let imported = export.import(&folder, &checks)?;
         drop(activity);
-        checks.trust.is_none().then(|| notice::warn("it was only checked against itself; pass --trust KEY"));
+
+        if checks.trust.is_none() {
+            notice::warn("it was only checked against itself; pass --trust KEY");
+        }
         if imported.absent > 0 {
             notice::note(format_args!(
                 "the export lacks {}, which `verify --objects` will miss; if they are in S3, run `stagelog store`",
@@ -41,12 +58,15 @@ impl ImportArgs {
             ));
         }
         if common.json {
-            let path = folder.to_string_lossy();
-            terminal::json(
-                &json!({ "path": path, "events": imported.events, "objects": imported.objects, "absent": imported.absent }),
-            );
+            terminal::json(&ImportOutput {
+                absent: imported.absent,
+                events: imported.events,
+                objects: imported.objects,
+                path: folder.to_string_lossy().into_owned(),
+            });
         } else {
-            let (events, objects) = (count(imported.events, "event"), count(imported.objects, "object"));
+            let events = count(imported.events, "event");
+            let objects = count(imported.objects, "object");
             terminal::line(format_args!("imported {events} and {objects} to {}", folder.display()));
         }
         Ok(Exit::Success)

@@ -1,6 +1,10 @@
+//! `stagelog init`: makes a ledger, and on request the files to start a pipeline from.
+
 use std::path::Path;
 
-use serde_json::json;
+use ledger_schema::LedgerId;
+use schemars::JsonSchema;
+use serde::Serialize;
 
 use super::{CommonOptions, terminal};
 use crate::{
@@ -29,6 +33,19 @@ pub struct InitArgs {
     starter: bool,
 }
 
+/// What `stagelog init --json` prints.
+#[derive(Serialize, JsonSchema)]
+pub struct InitOutput {
+    /// Whether the ledger was made just now. It is false if it was there already.
+    created: bool,
+    /// The founder's verifier key, which auditors pass to `verify --trust`.
+    key: String,
+    /// The id of the ledger.
+    ledger: LedgerId,
+    /// The folder of the ledger.
+    path: String,
+}
+
 impl InitArgs {
     pub fn execute(self, common: &CommonOptions) -> Result<Exit> {
         let folder = common.new_ledger()?;
@@ -38,12 +55,18 @@ impl InitArgs {
         if !created {
             notice::note(format_args!("there is a ledger at {} already", folder.display()));
         }
-        self.starter.then(write_starter).transpose()?;
+        if self.starter {
+            write_unless_present(pipeline::FILE_NAME, pipeline::STARTER)?;
+            write_unless_present("stagelog.schema.json", &format!("{:#}\n", pipeline::schema()))?;
+        }
+
         if common.json {
-            let key = rules.founder().to_string();
-            terminal::json(
-                &json!({ "created": created, "path": ledger.folder().to_string_lossy(), "ledger": rules.ledger(), "key": key }),
-            );
+            terminal::json(&InitOutput {
+                created,
+                key: rules.founder().to_string(),
+                ledger: rules.ledger(),
+                path: ledger.folder().to_string_lossy().into_owned(),
+            });
         } else {
             terminal::line(rules.founder());
         }
@@ -51,18 +74,17 @@ impl InitArgs {
     }
 }
 
-fn write_starter() -> Result<()> {
-    let schema = format!("{:#}\n", pipeline::schema());
-    for (name, text) in [(pipeline::FILE_NAME, pipeline::STARTER), ("stagelog.schema.json", &schema)] {
-        if files::occupied(Path::new(name)) {
-            notice::note(format_args!("there is a {name} already, which is left as it is"));
-            let first_line = text.lines().next().filter(|line| line.starts_with('#'));
-            first_line
-                .inspect(|line| notice::note(format_args!("for your editor, start it with the line {line}")));
-        } else {
-            files::save(Path::new(name), text.as_bytes())?;
-            notice::note(format_args!("wrote {name}"));
-        }
+fn write_unless_present(name: &str, text: &str) -> Result<()> {
+    if !files::occupied(Path::new(name)) {
+        files::save(Path::new(name), text.as_bytes())?;
+        notice::note(format_args!("wrote {name}"));
+        return Ok(());
+    }
+    notice::note(format_args!("there is a {name} already, which is left as it is"));
+    // The starter's first line is a comment that tells editors where the schema is.
+    let first_line = text.lines().next().unwrap_or_default();
+    if first_line.starts_with('#') {
+        notice::note(format_args!("for your editor, start it with the line {first_line}"));
     }
     Ok(())
 }

@@ -1,26 +1,26 @@
-use std::path::Path;
+//! `stagelog key`: shows the user's key, and lists and changes the keys that a ledger admits.
 
-use ledger_schema::{
-    Body, Draft, KeyId, PublicKey, VerifierKey,
-    body::{KeyAdded, KeyRevoked, KeyRotated, Role},
-};
-use serde_json::json;
-use stagelog_replay::{history::State, rules::Member};
+use ledger_schema::{KeyId, body::Role};
+use schemars::JsonSchema;
+use serde::Serialize;
+use stagelog_replay::Logged;
 
-use super::{CommonOptions, terminal};
+use super::{CommonOptions, log, terminal};
 use crate::{
     base::{
-        error::{Error, Exit, Result},
-        notice,
-        os::files,
-        text,
+        error::{ErrorKind, Exit, Result},
+        notice, text,
     },
     store::{
-        keys,
-        ledger::{Ledger, Locked, Writer},
+        keys::{self, Key},
+        ledger::Writer,
+        membership::{self, NamedMember},
     },
     views::tone::Tone,
 };
+
+/// The width of the longest word for a key's state.
+const STATE_WIDTH: usize = 7;
 
 /// Make, show, admit, rotate and revoke signing keys
 #[derive(clap::Subcommand)]
@@ -81,230 +81,203 @@ fn parse_role(text: &str) -> Result<Role, String> {
         .map_err(|_| format!("choose from {}", text::some_of(Role::ALL, 10)))
 }
 
+/// What `stagelog key show --json` and `stagelog key new --json` print.
+#[derive(Serialize, JsonSchema)]
+pub struct KeyShowOutput {
+    /// Whether the ledger has admitted the key, and has not ended it. It is null if there is no ledger.
+    admitted: Option<bool>,
+    /// The public key, as a signed-note verifier key.
+    key: String,
+    /// The id of the key.
+    keyid: KeyId,
+    /// The file that holds the private key.
+    path: String,
+    /// The public key in PEM.
+    pem: String,
+}
+
+/// What `stagelog key list --json` prints.
+#[derive(Serialize, JsonSchema)]
+pub struct KeyListOutput {
+    /// Every key that the ledger has ever admitted.
+    keys: Vec<ListedKey>,
+}
+
+/// A key that a ledger has admitted.
+#[derive(Serialize, JsonSchema)]
+struct ListedKey {
+    /// The index of the event that admitted the key.
+    admitted: u64,
+    /// The index of the event that rotated or revoked the key, if one did.
+    ended: Option<u64>,
+    /// The public key, as a signed-note verifier key.
+    key: String,
+    /// The id of the key.
+    keyid: KeyId,
+    /// Whose key it is, by the word of the admin who added it.
+    name: String,
+    /// What the key may do.
+    roles: Vec<Role>,
+    /// Whether the key still counts.
+    state: ListedKeyState,
+    /// The id of the key that this one was rotated to, if it was.
+    successor: Option<KeyId>,
+}
+
+/// Whether a key still counts, or how it ended.
+#[derive(Clone, Copy, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum ListedKeyState {
+    Active,
+    Rotated,
+    Revoked,
+}
+
 impl KeyArgs {
     pub fn execute(self, common: &CommonOptions) -> Result<Exit> {
         match self {
-            Self::Show { pem } => show(&keys::require(&common.key_path()?)?, pem, common),
-            Self::New => show(&keys::load_or_create(&common.key_path()?)?, false, common),
-            Self::List => list(common),
-            Self::Add { public, name, role } => {
-                let (key, ledger) = (keys::verifier(&public, "`key add`")?.key(), common.open()?);
-                let name = name.unwrap_or_else(|| format!("{:.8}", key.id()));
-                if !role.contains(&Role::Log) && role.contains(&Role::Operator) {
-                    notice::note(
-                        "without the role log, it can append only through a server, or beside a --log-key",
-                    );
-                }
-                change(&common.writer_as(&ledger, &[Role::Admin])?, common, |locked, previous| {
-                    check_is_new(locked, key)?;
-                    let is_taken =
-                        locked.members()?.iter().any(|member| member.ended.is_none() && member.name == name);
-                    if is_taken || !(1..=200).contains(&name.len()) {
-                        let fault = if is_taken { "is taken" } else { "must have 1 to 200 bytes" };
-                        return Err(Error::bad_input(format!("the name {name:?} {fault}"))
-                            .old_hint("choose another with --name"));
-                    }
-                    Ok(KeyAdded::builder()
-                        .key(key)
-                        .name(name)
-                        .roles(role.into_iter().collect())
-                        .previous(previous)
-                        .build()
-                        .into())
-                })
-            }
-            Self::Rotate { new, of } => rotate(&new, of.as_deref(), common),
-            Self::Revoke { member, reason } => {
-                let ledger = common.open()?;
-                change(&common.writer_as(&ledger, &[Role::Admin])?, common, |locked, previous| {
-                    let (members, gone) = (locked.members()?, find(locked, &member)?);
-                    let is_last = |role: &&Role| {
-                        gone.is(**role) && members.iter().filter(|member| member.is(**role)).count() == 1
-                    };
-                    if let Some(role) = [Role::Admin, Role::Log].iter().find(is_last) {
-                        return Err(Error::bad_input(format!("it is the last key with the role {role}"))
-                            .old_hint("add another first, or rotate it"));
-                    }
-                    Ok(KeyRevoked::builder()
-                        .keyid(gone.key.id())
-                        .maybe_reason(reason)
-                        .previous(previous)
-                        .build()
-                        .into())
-                })
-            }
+            Self::Show { pem } => show(&keys::require(&common.key_path()?)?, pem, common)?,
+            Self::New => show(&keys::load_or_create(&common.key_path()?)?, false, common)?,
+            Self::List => list(common)?,
+            Self::Add { public, name, role } => add(&public, name, &role, common)?,
+            Self::Rotate { new, of: None } => rotate_own(&new, common)?,
+            Self::Rotate { new, of: Some(member) } => rotate_other(&member, &new, common)?,
+            Self::Revoke { member, reason } => revoke(&member, reason, common)?,
         }
-        .map(|()| Exit::Success)
+        Ok(Exit::Success)
     }
 }
 
-fn show(key: &keys::Key, pem: bool, common: &CommonOptions) -> Result<()> {
-    // Keys are handed out before a server runs.
-    let is_away = |error: &Error| common.server().is_some() && error.exit == Exit::Unavailable;
-    let ledger =
-        common.open_if_present().or_else(|error| if is_away(&error) { Ok(None) } else { Err(error) })?;
+fn show(key: &Key, as_pem: bool, common: &CommonOptions) -> Result<()> {
+    let ledger = match common.open_if_present() {
+        Ok(ledger) => ledger,
+        // Keys are handed out before a server runs, so one that is out of reach for any reason is no obstacle.
+        Err(error) if common.server().is_some() && error.kind() == ErrorKind::Unavailable => None,
+        Err(error) => return Err(error),
+    };
     let public = key.private.public();
-    let rules = ledger.as_ref().map(Ledger::rules).transpose()?;
-    // Named after the ledger's origin, it verifies checkpoints in any signed-note library.
-    let named = VerifierKey::new(rules.as_ref().map_or("stagelog", |rules| rules.founder().name()), public)?;
+    let verifier_key = membership::verifier_key(ledger.as_ref(), public)?;
     if common.json {
-        let member = ledger.map(|ledger| ledger.locked(|locked| locked.member(public.id()))).transpose()?;
-        let admitted = member.map(|member| member.is_some_and(|member| member.ended.is_none()));
-        let path = key.path.to_string_lossy();
-        terminal::json(
-            &json!({ "key": named.to_string(), "keyid": public.id(), "path": path, "admitted": admitted, "pem": public.to_pem() }),
-        );
-    } else if pem {
+        let admitted = match &ledger {
+            Some(ledger) => Some(membership::is_active(ledger, public.id())?),
+            None => None,
+        };
+        terminal::json(&KeyShowOutput {
+            admitted,
+            key: verifier_key.to_string(),
+            keyid: public.id(),
+            path: key.path.to_string_lossy().into_owned(),
+            pem: public.to_pem(),
+        });
+    } else if as_pem {
         terminal::raw(public.to_pem().as_bytes());
     } else {
-        terminal::line(named);
+        terminal::line(verifier_key);
     }
     Ok(())
 }
 
 fn list(common: &CommonOptions) -> Result<()> {
-    let (members, origin) = common
-        .open()?
-        .locked(|locked| Ok((locked.members()?, locked.rules().founder().name().to_owned())))?;
-    let mut listed = Vec::new();
-    for Member { key, name, roles, admitted, ended, successor, .. } in members {
-        let (tone, state) = match (ended, successor) {
-            (None, _) => (Tone::Good, "active"),
-            (_, Some(_)) => (Tone::Neutral, "rotated"),
-            (_, None) => (Tone::Bad, "revoked"),
-        };
-        listed.push(json!({
-            "keyid": key.id(), "key": VerifierKey::new(&origin, key)?.to_string(), "name": name, "roles": roles,
-            "state": state, "admitted": admitted, "ended": ended, "successor": successor,
-        }));
-        let (roles, until) =
-            (text::some_of(&Vec::from_iter(roles), 10), ended.map(|ended| format!(" to {ended}")));
-        let text =
-            format!("{:.16}  {name}: {roles}; from event {admitted}{}", key.id(), until.unwrap_or_default());
-        (!common.json).then(|| terminal::verdict(tone, state, 7, text));
-    }
-    common.json.then(|| terminal::json(&json!({ "keys": listed })));
-    Ok(())
-}
-
-fn rotate(new: &str, of: Option<&str>, common: &CommonOptions) -> Result<()> {
-    let (ledger, mut log_keys) = (common.open()?, common.log_keys()?);
-    let own = keys::require(&common.key_path()?)?;
-    let own_id = own.private.public().id();
-    let (to, consent) = match of {
-        Some(_) => (keys::verifier(new, "`key rotate --of`")?.key(), None),
-        None => {
-            // Before a key is made for nothing.
-            common.writer_as(&ledger, Role::ALL)?;
-            crate::store::ledger::check_key_place(ledger.folder(), Path::new(new))?;
-            if Path::new(new).is_file() && keys::verifier(new, "").is_ok() {
-                return Err(Error::bad_input(format!("{new} is a public key")).old_hint(
-                    "say whose key it replaces with --of, or name a file for your new private key",
-                ));
-            }
-            let project = files::parent(ledger.folder());
-            if std::path::absolute(new).is_ok_and(|path| !new.starts_with("..") && path.starts_with(project))
-            {
-                notice::warn(format_args!(
-                    "{new} lies in the project, where a stage or git could pick it up; move it elsewhere"
-                ));
-            }
-            let key = keys::load_or_create(Path::new(new))?;
-            log_keys.push(key.clone());
-            (key.private.public(), Some(KeyRotated::consent(own_id, &key.private)))
-        }
-    };
-    let writer = Writer::new(&ledger, own, log_keys, if of.is_some() { &[Role::Admin] } else { Role::ALL })?;
-    // An earlier try may lie in an interrupted append.
-    writer.append(Vec::new())?;
-    if ledger.locked(|locked| locked.member(own_id))?.is_none_or(|own| own.successor != Some(to.id())) {
-        change(&writer, common, |locked, previous| {
-            check_is_new(locked, to)?;
-            let from = of.map_or(Ok(own_id), |of| find(locked, of).map(|member| member.key.id()))?;
-            check_is_idle(&ledger, locked, from)?;
-            Ok(KeyRotated::builder()
-                .from(from)
-                .to(to)
-                .maybe_consent(consent)
-                .previous(previous)
-                .build()
-                .into())
-        })?;
-    }
-    if of.is_none() {
-        notice::note(format_args!(
-            "from now on, sign with --key {new}; auditors go on trusting the founder's public key"
-        ));
-    }
-    Ok(())
-}
-
-/// A key that has ended cannot finish what it started.
-fn check_is_idle(ledger: &Ledger, locked: &Locked<'_>, key: KeyId) -> Result<()> {
-    for stage in locked.stages()? {
-        let is_running = stage.attempt.state == State::Started && ledger.is_alive(stage.attempt.run);
-        if is_running && locked.event(stage.attempt.index)?.event().keyid == key {
-            return Err(Error::unavailable(format!("the stage {} is running under that key", stage.name))
-                .old_hint("wait for it; `key revoke` does not"));
-        }
-    }
-    Ok(())
-}
-
-/// `body` is told the index of the last key event.
-fn change(
-    writer: &Writer<'_>,
-    common: &CommonOptions,
-    body: impl FnOnce(&Locked<'_>, u64) -> Result<Body>,
-) -> Result<()> {
-    let derive = |locked: &Locked<'_>| {
-        Ok(vec![Draft::witnessed(&body(locked, locked.key_events()?.pop().unwrap_or(0))?)])
-    };
-    let index = writer.append_derived(derive)?.start;
-    let (logged, members) = writer.ledger().locked(|locked| Ok((locked.event(index)?, locked.members()?)))?;
-    let is_changed = |member: &Member| member.admitted == index || member.ended == Some(index);
-    if members.iter().any(|member| is_changed(member) && member.roles.contains(&Role::Log)) {
-        notice::note("if witnesses cosign this ledger, they need its present log keys, and no others");
-    }
+    let members = membership::list(&common.open()?)?;
+    let output = KeyListOutput { keys: members.into_iter().map(ListedKey::of).collect() };
     if common.json {
-        terminal::json(&super::log::Listed::from(&logged));
+        terminal::json(&output);
+    } else {
+        for key in &output.keys {
+            key.print();
+        }
+    }
+    Ok(())
+}
+
+impl ListedKey {
+    fn of(NamedMember { member, verifier_key }: NamedMember) -> Self {
+        let state = if member.ended.is_none() {
+            ListedKeyState::Active
+        } else if member.successor.is_some() {
+            ListedKeyState::Rotated
+        } else {
+            ListedKeyState::Revoked
+        };
+        Self {
+            admitted: member.admitted,
+            ended: member.ended,
+            key: verifier_key.to_string(),
+            keyid: member.key.id(),
+            name: member.name,
+            roles: member.roles.into_iter().collect(),
+            state,
+            successor: member.successor,
+        }
+    }
+
+    fn print(&self) {
+        let roles = text::some_of(&self.roles, 10);
+        let until = self.ended.map(|ended| format!(" to {ended}")).unwrap_or_default();
+        let line = format!("{:.16}  {}: {roles}; from event {}{until}", self.keyid, self.name, self.admitted);
+        match self.state {
+            ListedKeyState::Active => terminal::verdict(Tone::Good, "active", STATE_WIDTH, line),
+            ListedKeyState::Rotated => terminal::verdict(Tone::Neutral, "rotated", STATE_WIDTH, line),
+            ListedKeyState::Revoked => terminal::verdict(Tone::Bad, "revoked", STATE_WIDTH, line),
+        }
+    }
+}
+
+fn add(public: &str, name: Option<String>, roles: &[Role], common: &CommonOptions) -> Result<()> {
+    let key = keys::verifier(public, "`key add`")?.key();
+    let ledger = common.open()?;
+    if roles.contains(&Role::Operator) && !roles.contains(&Role::Log) {
+        notice::note("without the role log, it can append only through a server, or beside a --log-key");
+    }
+    let admin = common.writer_as(&ledger, &[Role::Admin])?;
+    print_event(&membership::add(&admin, key, name, roles)?, common);
+    Ok(())
+}
+
+fn revoke(member: &str, reason: Option<String>, common: &CommonOptions) -> Result<()> {
+    let ledger = common.open()?;
+    let admin = common.writer_as(&ledger, &[Role::Admin])?;
+    print_event(&membership::revoke(&admin, member, reason)?, common);
+    Ok(())
+}
+
+fn rotate_own(new_file: &str, common: &CommonOptions) -> Result<()> {
+    let ledger = common.open()?;
+    let log_keys = common.log_keys()?;
+    let own = keys::require(&common.key_path()?)?;
+    // A user who may not write is refused before a key is made for nothing.
+    common.writer_as(&ledger, Role::ALL)?;
+    if let Some(event) = membership::rotate_own(&ledger, own, log_keys, new_file)? {
+        print_event(&event, common);
+    }
+    notice::note(format_args!(
+        "from now on, sign with --key {new_file}; auditors go on trusting the founder's public key"
+    ));
+    Ok(())
+}
+
+fn rotate_other(member: &str, new_public: &str, common: &CommonOptions) -> Result<()> {
+    let ledger = common.open()?;
+    let log_keys = common.log_keys()?;
+    let own = keys::require(&common.key_path()?)?;
+    let new = keys::verifier(new_public, "`key rotate --of`")?.key();
+    let admin = Writer::new(&ledger, own, log_keys, &[Role::Admin])?;
+    if let Some(event) = membership::rotate_other(&admin, member, new)? {
+        print_event(&event, common);
+    }
+    Ok(())
+}
+
+/// Prints the event that changed the keys. In JSON, it looks as `stagelog log` shows it.
+fn print_event(logged: &Logged, common: &CommonOptions) {
+    if common.json {
+        terminal::json(&log::Listed::from(logged));
     } else {
         terminal::line(format_args!(
-            "{} (event {index}): {}",
+            "{} (event {}): {}",
             logged.event().kind,
-            super::log::summary(&logged)
+            logged.index(),
+            log::summary(logged)
         ));
-    }
-    Ok(())
-}
-
-fn check_is_new(locked: &Locked<'_>, key: PublicKey) -> Result<()> {
-    locked.member(key.id())?.map_or(Ok(()), |member| {
-        Err(Error::bad_input(format!(
-            "event {} admitted that key already, as {}",
-            member.admitted, member.name
-        ))
-        .old_hint("a key is admitted once; to change its roles, revoke it and add a new one"))
-    })
-}
-
-/// The one key that counts, and that the user means.
-fn find(locked: &Locked<'_>, typed: &str) -> Result<Member> {
-    let (mut members, given) = (locked.members()?, keys::verifier(typed, "").ok().map(|key| key.key()));
-    let is_meant = |member: &&Member| {
-        member.name == typed
-            || Some(member.key) == given
-            || (typed.len() >= 6 && member.key.id().to_string().starts_with(typed))
-    };
-    let ended = members.iter().filter(is_meant).filter_map(|member| member.ended).max();
-    members.retain(|member| member.ended.is_none());
-    match members.iter().filter(is_meant).collect::<Vec<_>>()[..] {
-        [member] => Ok(member.clone()),
-        [] if ended.is_some() => Err(Error::bad_input("that key was rotated or revoked already")
-            .old_hint("`stagelog key list` says when")),
-        [] => Err(Error::bad_input("no key that still counts is known by that")
-            .suggest(typed, members.iter().map(|member| &member.name))),
-        _ => Err(Error::bad_input("several keys are known by that")
-            .old_hint("give more of its id, from `stagelog key list`")),
     }
 }

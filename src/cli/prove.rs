@@ -1,28 +1,30 @@
+//! `stagelog prove`: makes or checks an offline proof that a file came from a logged stage.
+
 use std::path::{Path, PathBuf};
 
-use ledger_schema::{Digest, StagePath};
-use serde_json::json;
+use ledger_schema::{Digest, KeyId, RunId, StageName, Time, body::Spec};
+use schemars::JsonSchema;
+use serde::Serialize;
 
 use super::{CommonOptions, anchors, anchors::Cosigners, common, terminal};
 use crate::{
     audit::{
         audited,
-        proof::{Proof, Proved},
+        proof::{CheckedProof, FileToProve, Proved},
     },
     base::{
-        error::{Error, Exit, Result},
+        error::{Exit, Result},
         notice,
         os::files,
     },
-    store::{
-        keys,
-        objects::{Scanner, Selection},
-    },
+    store::keys,
     views::tone::Tone,
 };
 
-const WIDTH: usize = 11;
-const UNCHECKED: [&str; 2] = [
+/// The width of the longest word that starts a line.
+const WORD_WIDTH: usize = 11;
+/// What no proof can show.
+const NOT_CHECKED: &[&str] = &[
     "a revocation: the proof cannot rule out that a key was revoked later, or in a history that it does not show",
     "the rest of the ledger, and whether the stage gives this file again; `verify` and `replay` do that",
 ];
@@ -48,89 +50,145 @@ pub struct ProveArgs {
     cosigners: Cosigners,
 }
 
+/// What `stagelog prove --json` prints when it makes a proof.
+#[derive(Serialize, JsonSchema)]
+pub struct ProveOutput {
+    /// The index of the event with which the stage finished.
+    index: u64,
+    /// The proof, in the format of c2sp.org/tlog-proof.
+    proof: String,
+    /// The stage that wrote the file.
+    stage: StageName,
+}
+
+/// What `stagelog prove --check --json` prints for a proof that holds.
+#[derive(Serialize, JsonSchema)]
+pub struct ProveCheckOutput {
+    /// The digest of the file.
+    digest: Digest,
+    /// The number of events that the proof's checkpoint covers.
+    events: u64,
+    /// The index of the event with which the stage finished.
+    index: u64,
+    /// The id of the key that signed that event.
+    keyid: KeyId,
+    /// What no proof can show.
+    not_checked: &'static [&'static str],
+    /// Always true. A proof that does not hold is an error.
+    ok: bool,
+    /// The path in the project at which the stage wrote the file.
+    path: String,
+    /// The run in which it did.
+    run: RunId,
+    /// The name of the key that signed the event.
+    signer: String,
+    /// What the stage was asked to do.
+    #[serde(serialize_with = "crate::base::json::sorted")]
+    #[schemars(with = "Spec")]
+    spec: Spec,
+    /// The stage that wrote the file.
+    stage: String,
+    /// When the stage finished, by the signer's clock.
+    time: Time,
+}
+
 impl ProveArgs {
     pub fn execute(self, common: &CommonOptions) -> Result<Exit> {
-        let scan = Scanner::new(&Selection::default()).scan(&StagePath::project(), &self.path)?;
-        let digest = scan
-            .ok_or_else(|| Error::bad_input(format!("there is no file {}", self.path.display())))?
-            .artifact
-            .digest;
-        match self.check.as_deref().zip(self.trust.as_deref()) {
-            Some((proof, trust)) => self.check(digest, proof, trust, common.json),
-            None => self.make(digest, common),
+        let file = FileToProve::hash(&self.path)?;
+        // clap makes sure that --check and --trust come together.
+        match (&self.check, &self.trust) {
+            (Some(proof_file), Some(trust)) => self.check(&file, proof_file, trust, common)?,
+            _ => self.make(&file, common)?,
         }
-        .map(|()| Exit::Success)
+        Ok(Exit::Success)
     }
 
-    fn make(&self, digest: Digest, common: &CommonOptions) -> Result<()> {
+    fn make(&self, file: &FileToProve<'_>, common: &CommonOptions) -> Result<()> {
         let ledger = common.open()?;
-        let (_, lineage) = audited::lineage(&ledger, None)?;
-        let name =
-            common::project(common::pipeline_file(None)?.as_deref(), ledger.folder())?.name_of(&self.path)?;
-        let origin = lineage.origin(name.as_str(), digest, u64::MAX).ok_or_else(|| {
-            Error::failed(format!("no stage has written a file with the bytes of {name}"))
-                .old_hint("`stagelog status` says what has changed")
-        })?;
-        let step = &lineage.steps()[origin.step];
-        let proof =
-            Proof::make(&ledger, [step.began, step.run.index], &step.run.finished.outputs[origin.output])?
-                .to_string();
-        match &self.output {
-            Some(output) => files::check_spares(output, "c2sp.org/tlog-proof")
-                .and_then(|()| files::save(output, proof.as_bytes()))?,
-            None if !common.json => terminal::raw(proof.as_bytes()),
-            None => {}
+        let (_rules, lineage) = audited::lineage(&ledger, None)?;
+        let project = common::project(common::pipeline_file(None)?.as_deref(), ledger.folder())?;
+        let name = project.name_of(&self.path)?;
+        let proof = file.prove(&name, &ledger, &lineage)?;
+
+        if let Some(output) = &self.output {
+            // The only file that a proof may replace is another proof.
+            files::check_spares(output, "c2sp.org/tlog-proof")?;
+            files::save(output, proof.text.as_bytes())?;
         }
-        common.json.then(|| {
-            terminal::json(&json!({ "stage": step.run.name, "index": step.run.index, "proof": proof }))
-        });
+        if common.json {
+            terminal::json(&ProveOutput {
+                index: proof.index,
+                proof: proof.text,
+                stage: proof.stage.clone(),
+            });
+        } else if self.output.is_none() {
+            terminal::raw(proof.text.as_bytes());
+        }
         notice::note(format_args!(
             "it proves that the stage {} wrote {name}, and cannot rule out a later revocation",
-            step.run.name
+            proof.stage
         ));
         Ok(())
     }
 
-    fn check(&self, digest: Digest, file: &Path, trust: &str, json: bool) -> Result<()> {
-        let (trust, witnesses) = (keys::trusted(trust)?, self.cosigners.read()?);
-        let proof = Proof::parse(&anchors::read_note(file)?).ok_or_else(|| {
-            Error::damaged(format!("{} is not a whole proof", file.display()))
-                .old_hint("`stagelog prove` writes one")
-        })?;
-        let proved = proof
-            .check(digest, trust)
-            .map_err(|error| Error { hint: error.hint.filter(|hint| !hint.contains("repair")), ..error });
-        let Proved { path, finished, spec, signer, checkpoint } =
-            proved.map_err(|error| error.at(file.display()))?.ok_or_else(|| {
-                Error::damaged(format!("{} is not the file that the proof is about", self.path.display()))
-                    .old_hint("check that the two belong together; if so, fetch both again")
-            })?;
-        let (event, cosigned) = (finished.event(), witnesses.check(&checkpoint.note)?);
-        let stage = event.stage.as_ref().map_or("", |stage| stage.as_str());
-        if json {
-            terminal::json(&json!({
-                "ok": true, "path": path, "digest": digest, "stage": stage, "run": event.run, "index": finished.index(),
-                "time": event.time, "keyid": event.keyid, "signer": signer.name, "spec": spec, "events": checkpoint.head.size,
-                "not_checked": UNCHECKED,
-            }));
-            return Ok(());
+    fn check(
+        &self,
+        file: &FileToProve<'_>,
+        proof_file: &Path,
+        trust: &str,
+        common: &CommonOptions,
+    ) -> Result<()> {
+        let trust = keys::trusted(trust)?;
+        let witnesses = self.cosigners.read()?;
+        let proof_text = anchors::read_note(proof_file)?;
+        let CheckedProof { proved, cosignatures } = file.check(&proof_text, proof_file, trust, &witnesses)?;
+
+        let output = ProveCheckOutput::of(proved, file.digest);
+        if common.json {
+            terminal::json(&output);
+        } else {
+            output.print(cosignatures.as_deref());
         }
-        terminal::verdict(Tone::Good, "ok", WIDTH, format_args!("the stage {stage} wrote it, as {path}"));
-        let line = |word, text: String| terminal::verdict(Tone::Neutral, word, WIDTH, text);
-        line(
-            "signed",
-            format!(
-                "by {} ({:.16}) at {}, in event {} of {}",
-                signer.name,
-                event.keyid,
-                event.time,
-                finished.index(),
-                checkpoint.head.size
-            ),
-        );
-        line("spec", format!("{} {}", spec.kind, json!(spec.params)));
-        cosigned.into_iter().for_each(|what| line("checked", what));
-        UNCHECKED.iter().for_each(|what| terminal::verdict(Tone::Doubtful, "not checked", WIDTH, what));
         Ok(())
+    }
+}
+
+impl ProveCheckOutput {
+    fn of(proved: Proved, digest: Digest) -> Self {
+        let event = proved.finished.event();
+        Self {
+            digest,
+            events: proved.checkpoint.head.size,
+            index: proved.finished.index(),
+            keyid: event.keyid,
+            not_checked: NOT_CHECKED,
+            ok: true,
+            path: proved.path,
+            run: event.run,
+            signer: proved.signer.name,
+            spec: proved.spec,
+            stage: event.stage.as_ref().map_or("", StageName::as_str).to_owned(),
+            time: event.time,
+        }
+    }
+
+    fn print(&self, cosignatures: Option<&str>) {
+        let Self { stage, path, signer, keyid, time, index, events, spec, .. } = self;
+        terminal::verdict(
+            Tone::Good,
+            "ok",
+            WORD_WIDTH,
+            format_args!("the stage {stage} wrote it, as {path}"),
+        );
+        let signed = format!("by {signer} ({keyid:.16}) at {time}, in event {index} of {events}");
+        terminal::verdict(Tone::Neutral, "signed", WORD_WIDTH, signed);
+        let params = serde_json::Value::Object(spec.params.clone());
+        terminal::verdict(Tone::Neutral, "spec", WORD_WIDTH, format_args!("{} {params}", spec.kind));
+        if let Some(cosignatures) = cosignatures {
+            terminal::verdict(Tone::Neutral, "checked", WORD_WIDTH, cosignatures);
+        }
+        for what in self.not_checked {
+            terminal::verdict(Tone::Doubtful, "not checked", WORD_WIDTH, what);
+        }
     }
 }

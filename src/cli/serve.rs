@@ -1,25 +1,20 @@
-use std::{
-    net::{TcpListener, ToSocketAddrs as _},
-    num::NonZeroU32,
-    path::PathBuf,
-};
+//! `stagelog serve`: runs the server of a shared ledger.
 
-use ledger_schema::body::Role;
-use serde_json::json;
+use std::{num::NonZeroU32, path::PathBuf};
 
-use super::{CommonOptions, terminal};
+use ledger_schema::{PrivateKey, body::Role};
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::{CommonOptions, log, terminal};
 use crate::{
     base::{
-        error::{Doing as _, Error, Exit, Result},
-        os::files,
+        error::{Exit, Result},
         quantity,
     },
-    serve,
-    serve::{Gate, Server},
+    serve::{self, EndpointOptions, Gate, Server, ServerEndpoint, TlsFiles},
     store::keys,
 };
-
-const SHORTEST_TOKEN: usize = 16;
 
 /// Be the one writer of a ledger that many hosts share
 ///
@@ -53,70 +48,52 @@ pub struct ServeArgs {
     largest_object: u64,
 }
 
+/// What `stagelog serve --json` prints once it listens.
+#[derive(Serialize, JsonSchema)]
+pub struct ServeOutput {
+    /// The URL that clients name as their `--ledger`.
+    url: String,
+}
+
 impl ServeArgs {
     pub fn execute(self, common: &CommonOptions) -> Result<Exit> {
-        let (token, tls) = (self.token()?, self.tls_cert.as_ref().zip(self.tls_key.as_ref()));
-        let tls = tls.map(|(chain, key)| serve::tls(chain, key)).transpose()?;
-        let addresses = self
-            .listen
-            .to_socket_addrs()
-            .map_err(|_| Error::bad_input(format!("{} is not an address with a port", self.listen)))?;
-        let addresses: Vec<_> = addresses.collect();
-        if !addresses.iter().all(|address| address.ip().is_loopback()) {
-            let lack = |what| Error::bad_input(format!("beyond loopback, it needs {what}"));
-            token.as_ref().ok_or_else(|| {
-                lack("a token").old_hint("run `openssl rand -hex 32 > token`, and pass --token-file token")
-            })?;
-            (tls.is_some() || self.no_tls).then_some(()).ok_or_else(|| {
-                lack("TLS").old_hint("pass --tls-cert and --tls-key, or --no-tls behind a proxy")
-            })?;
-        }
-
+        let endpoint = ServerEndpoint::new(&self.endpoint_options())?;
         let ledger = common.open()?;
         ledger.check_local()?;
-        common.writer_as(&ledger, Role::ALL)?.append(Vec::new())?;
-        let _sole = ledger.claim_whole()?;
-        // With a bucket out of reach, every client would wait.
-        ledger.owns_its_objects()?;
-        let keys = [keys::require(&common.key_path()?)?]
-            .into_iter()
-            .chain(common.log_keys()?)
-            .map(|key| key.private)
-            .collect();
-        let listener = TcpListener::bind(&addresses[..])
-            .doing("listen on", &self.listen)
-            .map_err(|error| error.old_hint("choose another --listen"))?;
-        let url = format!(
-            "http{}://{}",
-            if tls.is_some() { "s" } else { "" },
-            listener.local_addr().doing("listen on", &self.listen)?
-        );
-        let server = Server::new(
-            ledger,
-            keys,
-            Gate::new(token.as_deref(), self.rate.get()),
-            self.largest_object,
-            super::log::summary,
-        );
+        let _sole_server = serve::reserve(&common.writer_as(&ledger, Role::ALL)?)?;
+        let keys = checkpoint_keys(common)?;
+        let port = endpoint.bind()?;
+        let gate = Gate::new(endpoint.token(), self.rate.get());
+        let server = Server::new(ledger, keys, gate, self.largest_object, log::summary);
         server.stop_in_order()?;
+
         if common.json {
-            terminal::json(&json!({ "url": url }))
+            terminal::json(&ServeOutput { url: port.url.clone() });
         } else {
-            terminal::line(url)
+            terminal::line(&port.url);
         }
-        server.serve(listener, tls).map_err(Error::unavailable).map(|()| Exit::Success)
+        server.serve(port)?;
+        Ok(Exit::Success)
     }
 
-    fn token(&self) -> Result<Option<String>> {
-        let Some(file) = &self.token_file else { return Ok(None) };
-        let token = files::read_text(file)?.trim().to_owned();
-        if token.len() < SHORTEST_TOKEN || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
-            return Err(Error::bad_input(format!(
-                "{} must hold one word of at least {SHORTEST_TOKEN} ASCII characters",
-                file.display()
-            ))
-            .old_hint("`openssl rand -hex 32` makes one"));
+    fn endpoint_options(&self) -> EndpointOptions<'_> {
+        // clap makes sure that --tls-cert and --tls-key come together.
+        let tls = match (&self.tls_cert, &self.tls_key) {
+            (Some(certificate_chain), Some(private_key)) => Some(TlsFiles { certificate_chain, private_key }),
+            _ => None,
+        };
+        EndpointOptions {
+            listen: &self.listen,
+            token_file: self.token_file.as_deref(),
+            tls,
+            allows_plain_http: self.no_tls,
         }
-        Ok(Some(token))
     }
+}
+
+/// Reads the user's key and each --log-key. Those that have the role log sign the checkpoints.
+fn checkpoint_keys(common: &CommonOptions) -> Result<Vec<PrivateKey>> {
+    let mut private_keys = vec![keys::require(&common.key_path()?)?.private];
+    private_keys.extend(common.log_keys()?.into_iter().map(|key| key.private));
+    Ok(private_keys)
 }

@@ -1,5 +1,8 @@
+//! `stagelog store`: says where the ledger's objects are, or moves them to a bucket.
+
 use indicatif::HumanBytes;
-use serde_json::json;
+use schemars::JsonSchema;
+use serde::Serialize;
 
 use super::{CommonOptions, terminal};
 use crate::{
@@ -9,7 +12,7 @@ use crate::{
         notice::Activity,
         quantity, text,
     },
-    store::{bucket::Bucket, objects::Home},
+    store::{bucket::Bucket, ledger::Ledger, objects::Home},
 };
 
 const DEFAULT_CACHE_BYTES: u64 = 100 << 30;
@@ -32,31 +35,60 @@ pub struct StoreArgs {
     take_over: bool,
 }
 
+/// What `stagelog store --json` prints.
+#[derive(Serialize, JsonSchema)]
+pub struct StoreOutput {
+    /// How much of the objects is kept on this disk. It is null if they are not in a bucket.
+    cache_bytes: Option<u64>,
+    /// The folder or the `s3://` URL at which the objects live.
+    place: String,
+    /// The number of objects that this command uploaded.
+    uploaded: usize,
+}
+
 impl StoreArgs {
     pub fn execute(self, common: &CommonOptions) -> Result<Exit> {
-        let (mut ledger, mut uploaded) = (common.open()?, 0);
+        let mut ledger = common.open()?;
         ledger.check_local()?;
+        let mut uploaded = 0;
         if let Some(url) = &self.url {
-            let before = ledger.objects().home().map(|home| home.cache_bytes);
-            let cache_bytes = self.cache.or(before).unwrap_or(DEFAULT_CACHE_BYTES);
-            let activity = Activity::start("uploading");
-            uploaded = ledger.move_objects(Home { bucket: Bucket::at(url)?, cache_bytes }, self.take_over)?;
-            drop(activity);
+            uploaded = self.move_objects(&ledger, url)?;
             notice::note(format_args!("uploaded {}", text::count(uploaded, "object")));
+            // A ledger learns where its objects are when it is opened.
             ledger = common.open()?;
         }
-        let home = ledger.objects().home();
-        let place = home
-            .map_or(ledger.folder().join("objects").display().to_string(), |home| home.bucket.to_string());
-        match (common.json, home.map(|home| home.cache_bytes)) {
-            (true, cache) => {
-                terminal::json(&json!({ "place": place, "cache_bytes": cache, "uploaded": uploaded }))
-            }
-            (false, Some(cache)) => {
-                terminal::line(format_args!("{place}, with a cache of {}", HumanBytes(cache)))
-            }
-            (false, None) => terminal::line(place),
+
+        let output = StoreOutput::of(&ledger, uploaded);
+        if common.json {
+            terminal::json(&output);
+        } else if let Some(cache_bytes) = output.cache_bytes {
+            terminal::line(format_args!("{}, with a cache of {}", output.place, HumanBytes(cache_bytes)));
+        } else {
+            terminal::line(output.place);
         }
         Ok(Exit::Success)
+    }
+
+    /// Returns the number of objects that had to be uploaded.
+    fn move_objects(&self, ledger: &Ledger, url: &str) -> Result<usize> {
+        let present_cache_bytes = ledger.objects().home().map(|home| home.cache_bytes);
+        let cache_bytes = self.cache.or(present_cache_bytes).unwrap_or(DEFAULT_CACHE_BYTES);
+        let _activity = Activity::start("uploading");
+        ledger.move_objects(Home { bucket: Bucket::at(url)?, cache_bytes }, self.take_over)
+    }
+}
+
+impl StoreOutput {
+    fn of(ledger: &Ledger, uploaded: usize) -> Self {
+        match ledger.objects().home() {
+            Some(home) => {
+                Self { cache_bytes: Some(home.cache_bytes), place: home.bucket.to_string(), uploaded }
+            }
+            None => Self {
+                cache_bytes: None,
+                place: ledger.folder().join("objects").display().to_string(),
+                uploaded,
+            },
+        }
     }
 }

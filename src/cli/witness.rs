@@ -1,16 +1,22 @@
-use std::{net::TcpListener, num::NonZeroUsize, path::PathBuf};
+//! `stagelog witness`: asks witnesses for cosignatures, or runs a witness.
+
+use std::{
+    num::NonZeroUsize,
+    path::{Path, PathBuf},
+};
 
 use ledger_schema::WitnessKey;
-use serde_json::json;
+use schemars::JsonSchema;
+use serde::Serialize;
 
 use super::{CommonOptions, anchors, terminal};
 use crate::{
-    audit::{witness, witness::RemoteWitness},
+    audit::witness::{self, Cosigned, RemoteWitness},
     base::{
-        error::{Doing as _, Error, Exit, Result},
+        error::{Exit, Result},
         text,
     },
-    serve,
+    serve::{BoundPort, witness::Witness},
     store::{
         keys,
         ledger::{Ledger, SignedCheckpoint},
@@ -28,7 +34,7 @@ pub enum WitnessArgs {
     /// Ask witnesses to cosign the ledger's checkpoint, which keeps their signatures until it grows
     #[command(mut_arg("witness", |witness| witness.required(true)))]
     #[command(after_help = "Example:\n  stagelog witness ask --witness auditor.key@http://127.0.0.1:7380")]
-    Ask(Asked),
+    Ask(WitnessesToAsk),
     /// Print your key as a witness's, making it if you have none
     #[command(after_help = "Example:\n  stagelog witness key --name auditor.example > auditor.key")]
     Key {
@@ -57,7 +63,7 @@ pub enum WitnessArgs {
 }
 
 #[derive(clap::Args)]
-pub struct Asked {
+pub struct WitnessesToAsk {
     /// A witness to ask for a cosignature: its key or a file that holds it, an @, and its URL
     #[arg(long, value_name = "KEY@URL", value_parser = RemoteWitness::parse)]
     witness: Vec<RemoteWitness>,
@@ -66,57 +72,90 @@ pub struct Asked {
     quorum: Option<NonZeroUsize>,
 }
 
-impl Asked {
-    pub fn gather(
-        &self,
-        ledger: &Ledger,
-        checkpoint: SignedCheckpoint,
-    ) -> Result<(SignedCheckpoint, Vec<String>)> {
-        witness::gather(ledger, checkpoint, &self.witness, anchors::quorum(self.quorum, self.witness.len())?)
+impl WitnessesToAsk {
+    pub fn gather(&self, ledger: &Ledger, checkpoint: SignedCheckpoint) -> Result<Cosigned> {
+        let quorum = anchors::quorum(self.quorum, self.witness.len())?;
+        witness::gather(ledger, checkpoint, &self.witness, quorum)
     }
+}
+
+/// What `stagelog witness ask --json` prints.
+#[derive(Serialize, JsonSchema)]
+pub struct WitnessAskOutput {
+    /// The names of the witnesses that cosigned.
+    cosigned: Vec<String>,
+    /// The checkpoint, with their cosignatures.
+    note: String,
+    /// The number of events that the checkpoint covers.
+    size: u64,
+}
+
+/// What `stagelog witness key --json` prints.
+#[derive(Serialize, JsonSchema)]
+pub struct WitnessKeyOutput {
+    /// The key that others pass as `--witness`.
+    key: String,
+}
+
+/// What `stagelog witness serve --json` prints once it listens.
+#[derive(Serialize, JsonSchema)]
+pub struct WitnessServeOutput {
+    /// The key that others pass as `--witness`.
+    key: String,
+    /// The URL at which the witness takes checkpoints.
+    url: String,
 }
 
 impl WitnessArgs {
     pub fn execute(self, common: &CommonOptions) -> Result<Exit> {
         match self {
-            Self::Ask(asked) => {
-                let ledger = common.open()?;
-                let (claim, names) = asked.gather(&ledger, ledger.locked(|locked| locked.checkpoint())?)?;
-                let events = text::count(claim.head.size, "event");
-                match common.json {
-                    true => terminal::json(
-                        &json!({ "size": claim.head.size, "cosigned": names, "note": claim.note.to_string() }),
-                    ),
-                    false => names.iter().for_each(|name| {
-                        terminal::line(format_args!("{name} cosigned the checkpoint of {events}"))
-                    }),
-                }
-            }
-            Self::Key { name } => {
-                let key =
-                    WitnessKey::new(&name, keys::load_or_create(&common.key_path()?)?.private.public())?;
-                if common.json {
-                    terminal::json(&json!({ "key": key.to_string() }))
-                } else {
-                    terminal::line(key)
-                }
-            }
-            Self::Serve { name, log, state, listen } => {
-                let logs = log.iter().map(|key| keys::verifier(key, "--log")).collect::<Result<_>>()?;
-                let private = keys::load_or_create(&common.key_path()?)?.private;
-                let key = WitnessKey::new(&name, private.public())?;
-                let witness = serve::witness::Witness::open(&name, private, logs, &state)?;
-                let listener = TcpListener::bind(&listen)
-                    .doing("listen on", &listen)
-                    .map_err(|error| error.old_hint("choose another --listen"))?;
-                let url = format!("http://{}", listener.local_addr().doing("listen on", &listen)?);
-                match common.json {
-                    true => terminal::json(&json!({ "key": key.to_string(), "url": url })),
-                    false => terminal::line(format_args!("{key}@{url}")),
-                }
-                witness.serve(listener).map_err(Error::unavailable)?;
-            }
+            Self::Ask(witnesses) => ask(&witnesses, common)?,
+            Self::Key { name } => show_key(&name, common)?,
+            Self::Serve { name, log, state, listen } => serve(&name, &log, &state, &listen, common)?,
         }
         Ok(Exit::Success)
     }
+}
+
+fn ask(witnesses: &WitnessesToAsk, common: &CommonOptions) -> Result<()> {
+    let ledger = common.open()?;
+    let checkpoint = ledger.locked(|locked| locked.checkpoint())?;
+    let cosigned = witnesses.gather(&ledger, checkpoint)?;
+
+    let size = cosigned.checkpoint.head.size;
+    if common.json {
+        let note = cosigned.checkpoint.note.to_string();
+        terminal::json(&WitnessAskOutput { cosigned: cosigned.witnesses, note, size });
+    } else {
+        for name in &cosigned.witnesses {
+            terminal::line(format_args!("{name} cosigned the checkpoint of {}", text::count(size, "event")));
+        }
+    }
+    Ok(())
+}
+
+fn show_key(name: &str, common: &CommonOptions) -> Result<()> {
+    let private = keys::load_or_create(&common.key_path()?)?.private;
+    let key = WitnessKey::new(name, private.public())?;
+    if common.json {
+        terminal::json(&WitnessKeyOutput { key: key.to_string() });
+    } else {
+        terminal::line(key);
+    }
+    Ok(())
+}
+
+fn serve(name: &str, logs: &[String], state: &Path, listen: &str, common: &CommonOptions) -> Result<()> {
+    let log_keys = logs.iter().map(|key| keys::verifier(key, "--log")).collect::<Result<_>>()?;
+    let private = keys::load_or_create(&common.key_path()?)?.private;
+    let key = WitnessKey::new(name, private.public())?;
+    let witness = Witness::open(name, private, log_keys, state)?;
+    let port = BoundPort::plain(listen)?;
+
+    if common.json {
+        terminal::json(&WitnessServeOutput { key: key.to_string(), url: port.url.clone() });
+    } else {
+        terminal::line(format_args!("{key}@{}", port.url));
+    }
+    witness.serve(port)
 }

@@ -6,162 +6,111 @@
 //! come again.
 
 mod committer;
+mod connections;
 mod denial;
+mod endpoint;
+mod error;
+mod events;
 mod gate;
+mod http;
 mod metrics;
 mod objects;
 mod routes;
 pub mod witness;
 
-use std::{io, net::TcpListener, path::Path, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use axum::{Extension, Router, body::Bytes};
-use hyper_util::{
-    rt::{TokioIo, TokioTimer},
-    service::TowerToHyperService,
-};
+use axum::body::Bytes;
 use ledger_schema::PrivateKey;
 use stagelog_replay::Logged;
-use tokio::{
-    io::{AsyncRead, AsyncWrite},
-    sync::{Mutex, Semaphore},
-    time,
-};
-use tokio_rustls::{
-    TlsAcceptor,
-    rustls::{
-        ServerConfig,
-        crypto::aws_lc_rs,
-        pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject as _},
-    },
-};
+use tokio::sync::{Mutex, Semaphore};
 
-pub use self::gate::Gate;
-use self::{committer::Committer, denial::Denial, metrics::Metrics};
+use self::{committer::Committer, metrics::Metrics};
+pub use self::{
+    denial::Denial,
+    endpoint::{BoundPort, EndpointOptions, ServerEndpoint, TlsFiles},
+    error::ServeError,
+    gate::Gate,
+};
 use crate::{
-    base::{
-        error::{Error, Result},
-        os::{files, signals},
-    },
-    store::ledger::Ledger,
+    base::{error::Result, os::signals},
+    store::ledger::{Ledger, Reservation, Writer},
 };
 
 /// How long a client may take for a handshake, a request's head, a parcel, or the next part of an object.
-const PATIENCE: Duration = Duration::from_secs(20);
-const MOST_CONNECTIONS: usize = 4096;
+const CLIENT_TIMEOUT: Duration = Duration::from_secs(20);
 const MOST_UPLOADS: usize = 64;
-const PARCEL_ROOM_BYTES: usize = 320 << 20;
+/// How much memory all parcels may take together, with their detached bodies. A parcel is the entries of one append.
+const PARCEL_MEMORY_BYTES: usize = 320 << 20;
 
+/// What all requests share.
 pub struct Server {
     ledger: Arc<Ledger>,
     committer: Committer,
     gate: Gate,
     metrics: Arc<Metrics>,
-    largest_object: u64,
+    largest_object_bytes: u64,
+    /// Each upload of an object holds one permit.
     uploads: Arc<Semaphore>,
-    room: Semaphore,
-    /// The report, with the size of the log that it shows.
-    page: Arc<Mutex<(u64, Bytes)>>,
+    /// A parcel holds one permit for each of its bytes.
+    parcel_memory: Semaphore,
+    report: Arc<Mutex<CachedReport>>,
+    /// Puts an event into words for the report.
     summary: fn(&Logged) -> String,
 }
 
+/// The report's page, as it was last made.
+#[derive(Default)]
+struct CachedReport {
+    /// The size of the log that the page shows.
+    events: u64,
+    html: Bytes,
+}
+
+/// Gets the writer's ledger ready to be served. No other server can serve it while the reservation lasts.
+pub fn reserve(writer: &Writer<'_>) -> Result<Reservation> {
+    // To append nothing completes an append that was interrupted.
+    writer.append(Vec::new())?;
+    let reservation = writer.ledger().claim_whole()?;
+    // The answer does not matter, but the question fails if the ledger's bucket is out of reach. Every client would
+    // then wait.
+    writer.ledger().owns_its_objects()?;
+    Ok(reservation)
+}
+
 impl Server {
-    /// `keys` sign the checkpoints, and `summary` words an event for the report.
+    /// `keys` sign the checkpoints, and `summary` puts an event into words for the report.
     pub fn new(
         ledger: Ledger,
         keys: Vec<PrivateKey>,
         gate: Gate,
-        largest_object: u64,
+        largest_object_bytes: u64,
         summary: fn(&Logged) -> String,
     ) -> Self {
-        let (ledger, metrics) = (Arc::new(ledger), Arc::<Metrics>::default());
+        let ledger = Arc::new(ledger);
+        let metrics = Arc::new(Metrics::default());
         Self {
             committer: Committer::start(Arc::clone(&ledger), keys, Arc::clone(&metrics)),
             ledger,
             gate,
             metrics,
-            largest_object,
-            uploads: Semaphore::new(MOST_UPLOADS).into(),
-            room: Semaphore::new(PARCEL_ROOM_BYTES),
-            page: Arc::default(),
+            largest_object_bytes,
+            uploads: Arc::new(Semaphore::new(MOST_UPLOADS)),
+            parcel_memory: Semaphore::new(PARCEL_MEMORY_BYTES),
+            report: Arc::default(),
             summary,
         }
     }
 
-    /// Has a signal to stop wait for sled to be closed, which spares the next start a new index.
+    /// Makes a signal to stop wait until sled is closed, which spares the next start from building a new index.
     pub fn stop_in_order(&self) -> Result<()> {
         let ledger = Arc::clone(&self.ledger);
         signals::before_dying(move || ledger.pause())
     }
 
-    /// Returns only if it cannot go on.
-    pub fn serve(self, listener: TcpListener, tls: Option<TlsAcceptor>) -> io::Result<()> {
-        // Files for the ledger must be left when all connections are taken.
-        let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile);
-        rustix::process::setrlimit(
-            rustix::process::Resource::Nofile,
-            rustix::process::Rlimit { current: limit.maximum, ..limit },
-        )?;
-        let spare = limit.maximum.map_or(usize::MAX, |files| (files.saturating_sub(512) / 2).max(1) as usize);
-        let (routes, places) =
-            (routes::all(Arc::new(self)), Arc::new(Semaphore::new(MOST_CONNECTIONS.min(spare))));
-
-        listener.set_nonblocking(true)?;
-        tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-            let listener = tokio::net::TcpListener::from_std(listener)?;
-            loop {
-                let place = Arc::clone(&places).acquire_owned().await;
-                let Ok((stream, peer)) = listener.accept().await else {
-                    time::sleep(Duration::from_millis(10)).await;
-                    continue;
-                };
-                let (routes, tls) = (routes.clone().layer(Extension(peer.ip())), tls.clone());
-                // The kernel drops a client that takes no more of an answer.
-                let _ = rustix::net::sockopt::set_tcp_user_timeout(&stream, 3 * PATIENCE.as_millis() as u32);
-                let _ = stream.set_nodelay(true);
-                tokio::spawn(async move {
-                    match tls {
-                        None => talk(stream, routes).await,
-                        Some(tls) => {
-                            if let Ok(Ok(stream)) = time::timeout(PATIENCE, tls.accept(stream)).await {
-                                talk(stream, routes).await;
-                            }
-                        }
-                    }
-                    drop(place);
-                });
-            }
-        })
+    /// Answers requests. This returns only if the server cannot go on.
+    pub fn serve(self, port: BoundPort) -> Result<()> {
+        connections::serve(port, routes::all(Arc::new(self)))
+            .map_err(|source| ServeError::CannotServe { source }.into())
     }
-}
-
-async fn talk(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, routes: Router) {
-    let mut http = hyper::server::conn::http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(PATIENCE).max_buf_size(64 << 10);
-    let _the_client_broke_off =
-        http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes)).await;
-}
-
-/// From a chain of certificates and its private key, both in PEM.
-pub fn tls(chain: &Path, key: &Path) -> Result<TlsAcceptor> {
-    let chain_text = files::read_text(chain)?;
-    let certificates = CertificateDer::pem_slice_iter(chain_text.as_bytes())
-        .collect::<Result<Vec<_>, _>>()
-        .ok()
-        .filter(|all| !all.is_empty());
-    let certificates = certificates
-        .ok_or_else(|| Error::bad_input(format!("{} holds no certificate in PEM", chain.display())))?;
-    let private = PrivateKeyDer::from_pem_slice(files::read_text(key)?.as_bytes());
-    let private =
-        private.map_err(|_| Error::bad_input(format!("{} holds no private key in PEM", key.display())))?;
-    let config = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into())
-        .with_safe_default_protocol_versions();
-    let config =
-        config.and_then(|config| config.with_no_client_auth().with_single_cert(certificates, private));
-    Ok(Arc::new(
-        config.map_err(|error| {
-            Error::bad_input(format!("the certificate and its key do not serve: {error}"))
-        })?,
-    )
-    .into())
 }

@@ -1,4 +1,4 @@
-//! Objects, streamed in and out.
+//! The routes that stream objects in and out.
 
 use std::{
     fs::File,
@@ -9,110 +9,152 @@ use std::{
 use axum::{
     body::{Body, BodyDataStream, Bytes},
     extract::{Path, State},
-    http::{HeaderMap, StatusCode, header},
+    http::{HeaderMap, HeaderName, StatusCode, header},
     response::{IntoResponse, Response},
 };
 use futures_util::{StreamExt as _, stream};
 use ledger_schema::{Digest, ObjectRef, ObjectType};
 use tokio::{runtime::Handle, task, time};
 
-use super::{Denial, PATIENCE, Server, routes};
-use crate::base::{error::Doing as _, os::files};
+use super::{CLIENT_TIMEOUT, Denial, Server, http};
+use crate::{
+    base::{
+        error::{Doing as _, Result},
+        os::files,
+    },
+    store::objects::Objects,
+};
 
 const CHUNK_BYTES: u64 = 256 << 10;
 
-type Name = Path<(String, String)>;
+/// The two parts of a URL after `/objects/`: the first two digits of a digest, and the rest.
+type ObjectUrlParts = Path<(String, String)>;
 
-fn digest(Path((folder, rest)): Name) -> Result<Digest, Denial> {
-    format!("{folder}{rest}").parse().ok().filter(|_| folder.len() == 2).ok_or_else(Denial::absent)
+fn digest_in(Path((folder, rest)): ObjectUrlParts) -> Result<Digest, Denial> {
+    if folder.len() != 2 {
+        return Err(Denial::NotFound);
+    }
+    format!("{folder}{rest}").parse().map_err(|_| Denial::NotFound)
 }
 
-/// Fetches nothing from a bucket.
-pub async fn head(State(server): State<Arc<Server>>, name: Name) -> Result<Response, Denial> {
-    let digest = digest(name)?;
-    let size = routes::blocking(move || server.ledger.objects().length(&digest)).await?;
-    Ok((fields(size.ok_or_else(Denial::absent)?), Body::empty()).into_response())
-}
-
-fn fields(size: u64) -> [(header::HeaderName, String); 2] {
+fn object_headers(size: u64) -> [(HeaderName, String); 2] {
     [
         (header::CONTENT_TYPE, "application/octet-stream".to_owned()),
         (header::CONTENT_LENGTH, size.to_string()),
     ]
 }
 
-/// The client checks the digest.
-pub async fn get(State(server): State<Arc<Server>>, name: Name) -> Result<Response, Denial> {
-    let digest = digest(name)?;
-    let opened = routes::blocking(move || {
-        let (objects, path) = (server.ledger.objects(), server.ledger.objects().path(&digest));
-        let Some(size) = objects.length(&digest)? else { return Ok(None) };
-        objects.is_present(&ObjectRef { r#type: ObjectType::File, digest, size })?;
-        Ok(files::if_present(File::open(&path)).doing("read", &path)?.map(|file| (size, file)))
-    });
-    let (size, file) = opened.await?.ok_or_else(Denial::absent)?;
-    let chunks = stream::try_unfold(file, async |file| {
-        let read = task::spawn_blocking(move || {
-            let mut chunk = Vec::new();
-            (&file)
-                .take(CHUNK_BYTES)
-                .read_to_end(&mut chunk)
-                .map(|length| (length > 0).then_some((chunk, file)))
-        });
-        read.await?
-    });
-    Ok((fields(size), Body::from_stream(chunks)).into_response())
+/// Answers with an object's length. Nothing is fetched from a bucket.
+pub async fn head(State(server): State<Arc<Server>>, url: ObjectUrlParts) -> Result<Response, Denial> {
+    let digest = digest_in(url)?;
+    let size = http::blocking(move || server.ledger.objects().length(&digest)).await;
+    let size = size.map_err(Denial::own_failure)?.ok_or(Denial::NotFound)?;
+    Ok((object_headers(size), Body::empty()).into_response())
 }
 
-/// Answers once the object is durable.
+/// Answers with an object. It is not hashed here, since the client must check its digest anyway.
+pub async fn get(State(server): State<Arc<Server>>, url: ObjectUrlParts) -> Result<Response, Denial> {
+    let digest = digest_in(url)?;
+    let opened = http::blocking(move || open_unchecked(server.ledger.objects(), digest)).await;
+    let OpenObject { file, size } = opened.map_err(Denial::own_failure)?.ok_or(Denial::NotFound)?;
+    let chunks =
+        stream::try_unfold(file, async |file| task::spawn_blocking(move || next_chunk(file)).await?);
+    Ok((object_headers(size), Body::from_stream(chunks)).into_response())
+}
+
+struct OpenObject {
+    file: File,
+    size: u64,
+}
+
+fn open_unchecked(objects: &Objects, digest: Digest) -> Result<Option<OpenObject>> {
+    let Some(size) = objects.length(&digest)? else { return Ok(None) };
+    // This question brings an object that is only in a bucket into the folder.
+    objects.is_present(&ObjectRef { r#type: ObjectType::File, digest, size })?;
+    let path = objects.path(&digest);
+    let file = files::if_present(File::open(&path)).doing("read", &path)?;
+    Ok(file.map(|file| OpenObject { file, size }))
+}
+
+/// Reads a chunk, and hands the file back for the next one. Returns `None` at the file's end.
+fn next_chunk(file: File) -> io::Result<Option<(Vec<u8>, File)>> {
+    let mut chunk = Vec::new();
+    (&file).take(CHUNK_BYTES).read_to_end(&mut chunk)?;
+    if chunk.is_empty() {
+        return Ok(None);
+    }
+    Ok(Some((chunk, file)))
+}
+
+/// Stores an object, and answers once it is durable.
 pub async fn put(
     State(server): State<Arc<Server>>,
-    name: Name,
-    fields: HeaderMap,
+    url: ObjectUrlParts,
+    headers: HeaderMap,
     body: Body,
 ) -> Result<StatusCode, Denial> {
-    let digest = digest(name)?;
-    routes::length(&fields, server.largest_object, "--largest-object")?;
-    let turn = Arc::clone(&server.uploads).try_acquire_owned().map_err(|_| Denial::overloaded())?;
-    let mut upload = Upload {
-        runtime: Handle::current(),
-        chunks: body.into_data_stream(),
-        rest: Bytes::new(),
-        is_cut: false,
+    let digest = digest_in(url)?;
+    http::stated_length(&headers, server.largest_object_bytes, "--largest-object")?;
+    let permit = Arc::clone(&server.uploads).try_acquire_owned().map_err(|_| Denial::Overloaded)?;
+    let upload = UploadReader::new(body);
+    let work = move || {
+        // The permit moves to the thread, which goes on for a while even if the client goes away.
+        let _permit = permit;
+        Ok(store_upload(server.ledger.objects(), upload, digest))
     };
-    let store = move || {
-        let (batch, _turn) = (server.ledger.objects().batch(), turn);
-        Ok(match batch.put_stream(&mut upload) {
-            Err(_) if upload.is_cut => Err(routes::too_slow()),
-            Ok(object) if object.digest != digest => {
-                Err(Denial::new(StatusCode::UNPROCESSABLE_ENTITY, "the object does not have its digest"))
-            }
-            stored => Ok(stored.and_then(|_| batch.commit()).map(|()| StatusCode::NO_CONTENT)?),
-        })
-    };
-    routes::blocking(store).await?
+    let stored = http::blocking(work).await.map_err(Denial::own_failure)?;
+    stored.map(|()| StatusCode::NO_CONTENT)
 }
 
-/// A request's body, for a thread that may block.
-struct Upload {
+/// Stores what a client sends, unless it has another digest than the client said.
+fn store_upload(objects: &Objects, mut upload: UploadReader, digest: Digest) -> Result<(), Denial> {
+    let batch = objects.batch();
+    let object = match batch.put_stream(&mut upload) {
+        Ok(object) => object,
+        Err(_) if upload.was_cut_short => return Err(Denial::IncompleteBody),
+        Err(error) => return Err(Denial::own_failure(error)),
+    };
+    if object.digest != digest {
+        return Err(Denial::WrongDigest);
+    }
+    batch.commit().map_err(Denial::own_failure)
+}
+
+/// Lets a thread that may block read a request's body.
+struct UploadReader {
     runtime: Handle,
     chunks: BodyDataStream,
-    rest: Bytes,
-    is_cut: bool,
+    /// What is left of the last chunk that arrived.
+    unread: Bytes,
+    /// Whether a read has failed by the client's fault, and not by the server's.
+    was_cut_short: bool,
 }
 
-impl Read for Upload {
+impl UploadReader {
+    fn new(body: Body) -> Self {
+        Self {
+            runtime: Handle::current(),
+            chunks: body.into_data_stream(),
+            unread: Bytes::new(),
+            was_cut_short: false,
+        }
+    }
+}
+
+impl Read for UploadReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        while self.rest.is_empty() {
-            match self.runtime.block_on(async { time::timeout(PATIENCE, self.chunks.next()).await }) {
-                Ok(Some(Ok(chunk))) => self.rest = chunk,
+        while self.unread.is_empty() {
+            match self.runtime.block_on(async { time::timeout(CLIENT_TIMEOUT, self.chunks.next()).await }) {
+                Ok(Some(Ok(chunk))) => self.unread = chunk,
                 Ok(None) => return Ok(0),
-                _ => {
-                    self.is_cut = true;
+                Ok(Some(Err(_))) | Err(_) => {
+                    self.was_cut_short = true;
                     return Err(io::ErrorKind::UnexpectedEof.into());
                 }
             }
         }
-        (&*self.rest.split_to(buffer.len().min(self.rest.len()))).read(buffer)
+        let length = buffer.len().min(self.unread.len());
+        buffer[..length].copy_from_slice(&self.unread.split_to(length));
+        Ok(length)
     }
 }

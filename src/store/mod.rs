@@ -3,4 +3,6 @@
 pub mod bucket;
 pub mod keys;
 pub mod ledger;
+pub mod membership;
 pub mod objects;
+pub mod statements;

@@ -1,19 +1,18 @@
 //! The audit of a whole export.
 
+use std::collections::HashSet;
+
 use ledger_schema::{
     Checkpoint, VerifierKey,
     merkle::{LeafHash, Tree},
 };
 use stagelog_replay::Logged;
 
-use super::{Export, tiles::Tiles};
+use super::{Export, ExportReadError, tiles::Tiles};
 use crate::{
-    audit::{
-        verify,
-        verify::{Audit, Checks, objects},
-    },
+    audit::verify::{Audit, Checks, anchors, objects},
     base::{
-        error::{Error, Exit, Result},
+        error::{ErrorKind, Result},
         text::count,
     },
     store::{
@@ -23,82 +22,118 @@ use crate::{
 };
 
 impl Export {
-    /// Like [`crate::store::ledger::Ledger::verify`].
-    pub fn verify(&self, checks: &Checks, mut visit: impl FnMut(&Logged) -> Result<()>) -> Result<Audit> {
-        audited(|audit| {
-            let (claim, mut inventory) = (self.claim()?, Inventory::default());
-            let tiles = Tiles::of(&self.site, claim.head);
-            // Until it is known who signed the checkpoint, its size could lead on without end.
-            let keyring = tiles.keyring(&claim)?;
-            if let Some(Err(error)) = checks.trust.map(|key| verify::anchors::check_trust(&keyring, key)) {
-                audit.keyring = Some(keyring);
-                audit.problem(Some(0), error);
-                return Ok(());
-            }
-            let tree = audit.read(tiles.lines(0), Ok(claim), &self.objects, checks, |logged| {
-                checks.objects.then(|| inventory.note(logged));
-                visit(logged)
-            })?;
-            let Some(tree) = tree.filter(|_| audit.problems.is_empty()) else { return Ok(()) };
-            audit.checked.iter_mut().for_each(|what| *what = what.replace("the journal", "the entries"));
-            if checks.second_copy {
-                tiles.check_against(&tree)?;
-                audit.checked.push("the tiles of hashes, against the entries".into());
-            }
-            let mut survey = checks.objects.then(|| objects::survey(&inventory, &self.objects));
-            let needed: std::collections::HashSet<_> =
-                inventory.kept(1, None)?.map(|mention| mention.index).collect();
-            survey
-                .iter_mut()
-                .for_each(|survey| survey.excuse_absence(|mention| needed.contains(&mention.index)));
-            objects::report(survey, audit);
-            Ok(())
-        })
+    /// Audits the export, and shows `visit` each event. What that gathers may be believed only if the audit passes.
+    pub fn verify(&self, checks: &Checks, visit: impl FnMut(&Logged) -> Result<()>) -> Result<Audit> {
+        run_audit(|audit| self.audit_events(audit, checks, visit))
     }
 
-    /// Checks any tiled log, whatever its entries mean. `key` must have signed its checkpoints.
+    /// Audits any tiled log, whatever its entries mean. `key` must have signed its checkpoints.
     pub fn verify_tiles(&self, key: &VerifierKey, checks: &Checks) -> Result<Audit> {
-        audited(|audit| {
-            let claim = self.claim()?;
-            let head = Checkpoint::open(&claim.note, key).map_err(ledger::invalid_checkpoint)?.head;
-            let (tiles, mut tree) = (Tiles::of(&self.site, head), Tree::default());
-            tiles.lines(0).try_for_each(|line| line.map(|line| tree.push(LeafHash::of(&line.bytes))))?;
-            if tree.head() != head {
-                return Err(damage::mismatch(tree.size(), head));
+        run_audit(|audit| self.audit_tiles(audit, key, checks))
+    }
+
+    fn audit_events(
+        &self,
+        audit: &mut Audit,
+        checks: &Checks,
+        mut visit: impl FnMut(&Logged) -> Result<()>,
+    ) -> Result<()> {
+        let checkpoint = self.checkpoint()?;
+        let tiles = Tiles::of(&self.site, checkpoint.head);
+
+        // The signer of the checkpoint is checked before all entries are read, since a stranger's checkpoint could
+        // claim a size that keeps us reading without end.
+        let keyring = tiles.keyring(&checkpoint)?;
+        if let Some(trusted) = checks.trust
+            && let Err(error) = anchors::check_trust(&keyring, trusted)
+        {
+            audit.keyring = Some(keyring);
+            audit.problem(Some(0), error);
+            return Ok(());
+        }
+
+        let mut inventory = Inventory::default();
+        let tree = audit.read(tiles.lines(0), Ok(checkpoint), &self.objects, checks, |logged| {
+            if checks.objects {
+                inventory.note(logged);
             }
+            visit(logged)
+        })?;
+        let Some(tree) = tree else { return Ok(()) };
+        if !audit.problems.is_empty() {
+            return Ok(());
+        }
+
+        // `Audit::read` speaks of a ledger's folder, and an export has no journal.
+        for checked in &mut audit.checked {
+            *checked = checked.replace("the journal", "the entries");
+        }
+        if checks.second_copy {
             tiles.check_against(&tree)?;
-            audit.events = head.size;
-            audit.checked.push(format!(
-                "the checkpoint's signature, and the entries and tiles of {}",
-                count(head.size, "event")
-            ));
-            if let Some(kept) = &checks.since {
-                let old = Checkpoint::open(&kept.note, key)
-                    .map_err(|error| Error::damaged(error).at("your checkpoint"))?
-                    .head;
-                audit.conflicts = !(tree.extends(&old) && tiles.extends(&old)?);
-                match audit.conflicts {
-                    true => audit.problem(None, Error::damaged("the log does not extend your checkpoint")),
-                    false => audit.checked.push(format!(
-                        "that the log extends your checkpoint of {}",
-                        count(old.size, "event")
-                    )),
-                }
+            audit.checked.push("the tiles of hashes, against the entries".into());
+        }
+        self.audit_objects(audit, checks, &inventory)
+    }
+
+    fn audit_objects(&self, audit: &mut Audit, checks: &Checks, inventory: &Inventory) -> Result<()> {
+        if !checks.objects {
+            objects::report(None, audit);
+            return Ok(());
+        }
+        let mut survey = objects::survey(inventory, &self.objects);
+        // An export need hold only the objects of each stage's latest success, and those that belong to the log.
+        let needed: HashSet<u64> = inventory.kept(1, None)?.map(|mention| mention.index).collect();
+        survey.excuse_absence(|mention| needed.contains(&mention.index));
+        objects::report(Some(survey), audit);
+        Ok(())
+    }
+
+    fn audit_tiles(&self, audit: &mut Audit, key: &VerifierKey, checks: &Checks) -> Result<()> {
+        let checkpoint = self.checkpoint()?;
+        let head = Checkpoint::open(&checkpoint.note, key).map_err(ledger::invalid_checkpoint)?.head;
+        let tiles = Tiles::of(&self.site, head);
+
+        let mut tree = Tree::default();
+        for line in tiles.lines(0) {
+            tree.push(LeafHash::of(&line?.bytes));
+        }
+        if tree.head() != head {
+            return Err(damage::mismatch(tree.size(), head));
+        }
+        tiles.check_against(&tree)?;
+        audit.events = head.size;
+        let events = count(head.size, "event");
+        audit.checked.push(format!("the checkpoint's signature, and the entries and tiles of {events}"));
+
+        if let Some(kept) = &checks.since {
+            let opened = Checkpoint::open(&kept.note, key);
+            let old = opened.map_err(|source| ExportReadError::BadKeptCheckpoint { source })?.head;
+            if tree.extends(&old) && tiles.extends(&old)? {
+                let old_events = count(old.size, "event");
+                audit.checked.push(format!("that the log extends your checkpoint of {old_events}"));
+            } else {
+                audit.conflicts = true;
+                audit.problem(None, ExportReadError::KeptCheckpointNotExtended.into());
             }
-            audit.checked.extend(checks.witnesses.check(&claim.note)?);
-            audit.unchecked.push("what the entries say, and who signed them".into());
-            audit.checkpoint = Some(claim);
-            Ok(())
-        })
+        }
+        if let Some(cosignatures) = checks.witnesses.check(&checkpoint.note)? {
+            audit.checked.push(cosignatures);
+        }
+        audit.unchecked.push("what the entries say, and who signed them".into());
+        audit.checkpoint = Some(checkpoint);
+        Ok(())
     }
 }
 
-/// Damage that ends an audit early is one of its problems too.
-pub(super) fn audited(work: impl FnOnce(&mut Audit) -> Result<()>) -> Result<Audit> {
+/// Has `work` fill in a new audit, and completes that.
+pub(super) fn run_audit(work: impl FnOnce(&mut Audit) -> Result<()>) -> Result<Audit> {
     let mut audit = Audit::default();
     match work(&mut audit) {
-        Err(error) if error.exit == Exit::Damaged => audit.problem(None, error),
-        worked => worked?,
+        Ok(()) => {}
+        // Damage of any sort is a finding about the export, even if it ends the audit early.
+        Err(error) if error.kind() == ErrorKind::Damaged => audit.problem(None, error),
+        // Any other error says nothing about the export, so there is no audit to report.
+        Err(error) => return Err(error),
     }
     audit.disown();
     Ok(audit.finish())

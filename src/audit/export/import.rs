@@ -2,70 +2,91 @@
 
 use std::{collections::HashSet, path::Path};
 
+use ledger_schema::ObjectRef;
 use rayon::prelude::*;
 
-use super::{Export, tiles::Tiles};
+use super::{Export, ExportReadError, tiles::Tiles};
 use crate::{
     audit::verify::Checks,
-    base::error::{Error, Exit, Result},
+    base::error::{ErrorKind, Result},
     store::{
         ledger::{Inventory, Ledger, damage},
         objects::Objects,
     },
 };
 
+/// What an import has brought.
 pub struct Imported {
     pub events: u64,
     pub objects: usize,
-    /// Those that events refer to, and the export lacks.
+    /// The number of objects that events refer to, and that the export lacks.
     pub absent: usize,
 }
 
 impl Export {
-    /// Nothing is written unless the export passes `checks`.
+    /// Makes a ledger in `folder`. Nothing is written unless the export passes `checks`.
     pub fn import(&self, folder: &Path, checks: &Checks) -> Result<Imported> {
-        let taken = || {
-            Error::bad_input(format!("there is a ledger at {} already", folder.display()))
-                .old_hint("name a new place with --ledger")
-        };
         if Ledger::exists(folder) {
-            return Err(taken());
+            return Err(ExportReadError::LedgerInTheWay { folder: folder.to_owned() }.into());
         }
         let mut inventory = Inventory::default();
         let audit = self.verify(checks, |logged| {
             inventory.note(logged);
             Ok(())
         })?;
-        let (_, claim) = audit.into_parts()?;
+        let (_keyring, checkpoint) = audit.into_parts()?;
 
-        let mut wanted = HashSet::new();
-        for (object, whole) in
-            inventory.mentions.iter().map(|mention| (mention.object, mention.whole)).collect::<HashSet<_>>()
-        {
-            match whole.then(|| self.objects.parts(&object)) {
-                Some(Err(error)) if error.exit == Exit::Damaged => return Err(error),
-                parts => wanted.extend(parts.and_then(Result::ok).unwrap_or(vec![object])),
-            }
-        }
-        let is_there = wanted.par_iter().map(|object| Ok(self.objects.is_present(object)?.then_some(object)));
-        let present: Vec<_> = is_there.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect();
+        let wanted = self.mentioned_objects(&inventory)?;
+        let present = self.present_among(&wanted)?;
         present.par_iter().try_for_each(|object| self.objects.check(object))?;
-        let fill = |store: &Objects| {
+        let copy_objects = |store: &Objects| {
             let batch = store.batch();
-            present
-                .par_iter()
-                .try_for_each(|object| batch.put_from(&self.objects, object))
-                .and_then(|()| batch.commit())
+            present.par_iter().try_for_each(|object| batch.put_from(&self.objects, object))?;
+            batch.commit()
         };
 
-        // The server could answer otherwise the second time.
-        let lines = damage::giving(
-            claim.head,
-            Tiles::of(&self.site, claim.head).lines(0).map(|line| Ok(line?.bytes)),
-        );
-        if !Ledger::assemble(folder, lines, &claim.note, fill)? {
-            return Err(taken());
+        // The entries are fetched a second time, and a server could answer otherwise then. So they are held against
+        // the checkpoint again.
+        let lines = Tiles::of(&self.site, checkpoint.head).lines(0).map(|line| Ok(line?.bytes));
+        let lines = damage::giving(checkpoint.head, lines);
+        let was_made = Ledger::assemble(folder, lines, &checkpoint.note, copy_objects)?;
+        if !was_made {
+            return Err(ExportReadError::LedgerInTheWay { folder: folder.to_owned() }.into());
         }
-        Ok(Imported { events: claim.head.size, objects: present.len(), absent: wanted.len() - present.len() })
+        let absent = wanted.len() - present.len();
+        Ok(Imported { events: checkpoint.head.size, objects: present.len(), absent })
+    }
+
+    /// Returns every object that an event refers to, with the files of those that are folders.
+    fn mentioned_objects(&self, inventory: &Inventory) -> Result<HashSet<ObjectRef>> {
+        let mut objects = HashSet::new();
+        let mut expanded = HashSet::new();
+        for mention in &inventory.mentions {
+            objects.insert(mention.object);
+            // Many events may name one folder, whose manifest is read only once.
+            if !mention.whole || !expanded.insert(mention.object) {
+                continue;
+            }
+            match self.objects.parts(&mention.object) {
+                Ok(parts) => objects.extend(parts),
+                // Damage of any sort stops the import.
+                Err(error) if error.kind() == ErrorKind::Damaged => return Err(error),
+                // An export may leave out a manifest, and then the folder's files are unknown.
+                Err(_) => {}
+            }
+        }
+        Ok(objects)
+    }
+
+    /// Fetches objects on all cores, and returns those that the export has.
+    fn present_among(&self, wanted: &HashSet<ObjectRef>) -> Result<Vec<ObjectRef>> {
+        wanted
+            .par_iter()
+            .filter_map(|object| match self.objects.is_present(object) {
+                Ok(true) => Some(Ok(*object)),
+                Ok(false) => None,
+                Err(error) => Some(Err(error)),
+            })
+            .collect()
     }
 }

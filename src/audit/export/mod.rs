@@ -4,10 +4,13 @@
 //! checkpoint, and each read has a limit on its length.
 
 mod audit;
+mod error;
 mod import;
 mod since;
 mod sink;
 mod site;
+#[cfg(test)]
+mod tests;
 mod tiles;
 mod web;
 mod write;
@@ -16,14 +19,12 @@ use std::{path::Path, sync::Arc};
 
 use tempfile::TempDir;
 
-pub use write::{Cargo, write};
+pub use error::{ExportReadError, ExportWriteError};
+pub use write::{ExportedObjects, write};
 
 use self::site::Site;
 use crate::{
-    base::{
-        error::{Error, Result},
-        os::files,
-    },
+    base::{error::Result, os::files},
     store::{
         ledger,
         ledger::{LONGEST_NOTE_BYTES, SignedCheckpoint},
@@ -32,50 +33,60 @@ use crate::{
     },
 };
 
+/// The name of the checkpoint's file in an export.
 const CHECKPOINT: &str = "checkpoint";
+/// The name of the folder that holds an export's entries and hashes.
+const TILES: &str = "tile";
 
+/// An export that is open for reading. Nothing about it has been checked.
 pub struct Export {
     site: Arc<Site>,
-    /// As it was when the export was opened.
-    checkpoint: Vec<u8>,
+    /// The checkpoint's file, as it was when the export was opened.
+    checkpoint_bytes: Vec<u8>,
     objects: Objects,
-    /// Holds the objects that were fetched.
+    /// This folder holds the objects that were fetched.
     _cache: TempDir,
 }
 
 impl Export {
-    /// Whether a path is meant as an export, whole or not.
+    /// Says whether a path is meant as an export, whole or not.
     pub fn is_at(path: &Path) -> bool {
-        // A project may have a folder of that name.
-        path.is_file()
-            || (path.join("tile").is_dir()
-                && (path.join(CHECKPOINT).is_file() || !path.join(files::OWN_PREFIX).is_dir()))
+        if path.is_file() {
+            return true;
+        }
+        // A project may happen to have a folder named `tile`, so in a project that alone is not enough.
+        path.join(TILES).is_dir()
+            && (path.join(CHECKPOINT).is_file() || !path.join(files::OWN_PREFIX).is_dir())
     }
 
-    /// `place` is a folder, a zip file, a URL or a place in S3.
+    /// Opens the export in a folder, in a zip file, at a URL or in S3.
     pub fn open(place: &str) -> Result<Self> {
-        let (site, cache) = (Arc::new(Site::open(place)?), files::temporary_in(&std::env::temp_dir())?);
-        let checkpoint = site.get(CHECKPOINT, LONGEST_NOTE_BYTES)?.ok_or_else(|| match *site {
-            Site::Folder(_) => Error::damaged("the checkpoint is missing")
-                .old_hint("ask the export's owner for a whole copy"),
-            _ => Error::bad_input(format!("there is no export at {place}: it has no checkpoint"))
-                .old_hint("name the folder that `stagelog export` wrote"),
-        })?;
-        let remote = Arc::clone(&site);
-        let objects = match &*site {
-            Site::Folder(folder) => Objects::of(folder),
-            _ => Objects::of(cache.path()).supplied_by(Arc::new(move |object, file| {
-                remote.copy(&format!("objects/{}", objects::name(&object.digest)), object.size, file)
-            })),
+        let site = Arc::new(Site::open(place)?);
+        let cache = files::temporary_in(&std::env::temp_dir())?;
+        let Some(checkpoint_bytes) = site.get(CHECKPOINT, LONGEST_NOTE_BYTES)? else {
+            let error = match *site {
+                Site::Folder(_) => ExportReadError::MissingCheckpoint,
+                _ => ExportReadError::NoExport { place: place.to_owned() },
+            };
+            return Err(error.into());
         };
-        Ok(Self { site, checkpoint, objects, _cache: cache })
+        let objects = if let Site::Folder(folder) = &*site {
+            Objects::of(folder)
+        } else {
+            let site = Arc::clone(&site);
+            Objects::of(cache.path()).supplied_by(Arc::new(move |object, file| {
+                site.copy(&objects::path_from_top(&object.digest), object.size, file)
+            }))
+        };
+        Ok(Self { site, checkpoint_bytes, objects, _cache: cache })
     }
 
     pub fn objects(&self) -> &Objects {
         &self.objects
     }
 
-    fn claim(&self) -> Result<SignedCheckpoint> {
-        SignedCheckpoint::parse(&self.checkpoint).map_err(ledger::invalid_checkpoint)
+    /// Parses the checkpoint. Its signatures are not checked.
+    fn checkpoint(&self) -> Result<SignedCheckpoint> {
+        SignedCheckpoint::parse(&self.checkpoint_bytes).map_err(ledger::invalid_checkpoint)
     }
 }

@@ -1,137 +1,187 @@
-//! Where an export is written: to a folder, a zip file or a bucket.
+//! The places to which an export can be written: a folder, a zip file or a bucket.
 
 use std::{
     collections::HashSet,
+    fmt::Display,
     fs::{self, File},
     io::{self, BufWriter, Write as _},
     path::{Path, PathBuf},
 };
 
 use ledger_schema::{ObjectRef, tiles::Tile};
+use tempfile::NamedTempFile;
 use zip::{CompressionMethod, ZipWriter, write::SimpleFileOptions};
 
-use super::{CHECKPOINT, Export};
+use super::{CHECKPOINT, Export, ExportWriteError, TILES};
 use crate::{
     base::{
-        error::{Doing as _, Error, Result},
+        error::{Doing as _, Result},
         os::{files, files::Durability},
     },
-    store::{bucket::Bucket, ledger::SignedCheckpoint, objects, objects::Objects},
+    store::{
+        bucket::Bucket,
+        ledger::{BUCKET_OWNER, SignedCheckpoint},
+        objects,
+        objects::Objects,
+    },
 };
 
+/// A user who names a file with one of these extensions does not expect a folder.
+const OTHER_ARCHIVES: [&str; 6] = ["tar", "gz", "tgz", "xz", "zst", "7z"];
+/// Longer objects are mostly weights, which do not shrink, so a zip file stores them as they are.
+const LONGEST_DEFLATED_BYTES: u64 = 16 << 20;
+/// From this length on, a member of a zip file is written in the ZIP64 format.
+const ZIP64_BYTES: u64 = 1 << 31;
+/// Shorter objects go to a bucket in groups, and others one at a time.
+const GROUPED_BELOW_BYTES: u64 = 1 << 20;
+const MOST_OBJECTS_IN_GROUP: usize = 256;
+
+/// A place to which an export is being written.
 pub trait Sink {
-    /// That of the export which is there already.
+    /// Returns the checkpoint of the export that is there already, if there is one.
     fn checkpoint(&self) -> Result<Option<SignedCheckpoint>>;
 
-    /// Whether that export's files must be written again.
+    /// Says whether the files of the export that is there already are lost, and must be written again.
     fn starts_empty(&self) -> bool {
         false
     }
 
+    /// Writes one file, under its path from the top of the export.
     fn put(&mut self, name: &str, bytes: &[u8]) -> Result<()>;
 
-    /// Returns how many bytes it wrote.
+    /// Writes the objects that are not there yet, and returns how many bytes those have.
     fn put_objects(&mut self, store: &Objects, objects: &[ObjectRef]) -> Result<u64>;
 
-    /// Makes all durable, and then publishes the checkpoint. The `filled` tiles no longer need their partial forms.
+    /// Makes all files durable, and then publishes the checkpoint. The partial forms of the `filled` tiles may be
+    /// removed.
     fn finish(self: Box<Self>, checkpoint: &str, filled: &[Tile]) -> Result<()>;
 }
 
+/// Opens the kind of sink that the name `to` stands for.
 pub fn open(to: &Path) -> Result<Box<dyn Sink>> {
-    if let Some(url) = to.to_str().filter(|place| Bucket::is_named_by(place)) {
+    if let Some(url) = to.to_str()
+        && Bucket::is_named_by(url)
+    {
         return Ok(Box::new(Bucket::at(url)?));
     }
-    if to.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("zip")) {
-        files::create_folder(files::parent(to))?;
-        return Ok(Box::new(Pack {
-            path: to.to_owned(),
-            zip: ZipWriter::new(BufWriter::new(files::draft_of(to)?)),
-        }));
+    if to.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("zip")) {
+        return Ok(Box::new(ZipSink::open(to)?));
     }
-    let refusal = |what| {
-        Error::bad_input(format!("{} {what}", to.display()))
-            .old_hint("name a folder of its own, or a file that ends in .zip")
-    };
-    if to
-        .extension()
-        .is_some_and(|ending| ["tar", "gz", "tgz", "xz", "zst", "7z"].iter().any(|packed| ending == *packed))
-    {
-        return Err(refusal("names an archive, and only .zip is packed"));
+    check_folder(to.to_owned())?;
+    Ok(Box::new(FolderSink::open(to)?))
+}
+
+/// Refuses a path that was not meant as a folder, or at which an export would get mixed up with other files.
+fn check_folder(to: PathBuf) -> Result<(), ExportWriteError> {
+    let extension = to.extension().unwrap_or_default();
+    if OTHER_ARCHIVES.iter().any(|archive| extension == *archive) {
+        return Err(ExportWriteError::UnsupportedArchive { to });
     }
     if to.to_string_lossy().contains("://") {
-        return Err(refusal("is a URL, and only those of s3:// can be written"));
+        return Err(ExportWriteError::UnsupportedUrl { to });
     }
     if to.join(files::OWN_PREFIX).is_dir() {
-        return Err(refusal("is a project"));
+        return Err(ExportWriteError::IsProject { to });
     }
-    // A site may have other files, but they must not be taken for ours.
-    let is_taken =
-        [CHECKPOINT, "objects"].iter().any(|part| to.join(part).exists()) && !to.join("tile").is_dir();
-    if to.is_file() || is_taken {
-        return Err(refusal("is there, and is no export"));
+    // A web site may have other files, as long as none of them has a name that an export needs.
+    let uses_our_names = to.join(CHECKPOINT).exists() || to.join("objects").exists();
+    let is_export = to.join(TILES).is_dir();
+    if to.is_file() || (uses_our_names && !is_export) {
+        return Err(ExportWriteError::Occupied { to });
     }
-    files::create_folder(&to.join("tile"))?;
-    let locked = File::open(to).and_then(|folder| folder.lock().map(|()| folder)).doing("lock", to)?;
-    Ok(Box::new(Folder { path: to.to_owned(), locked }))
+    Ok(())
 }
 
-fn place_of(object: &ObjectRef) -> String {
-    format!("objects/{}", objects::name(&object.digest))
+fn parse_old_checkpoint(text: &str, place: impl Display) -> Result<SignedCheckpoint> {
+    SignedCheckpoint::parse(text.as_bytes())
+        .map_err(|source| ExportWriteError::BadOldCheckpoint { place: place.to_string(), source }.into())
 }
 
-fn parse_checkpoint(text: &str, place: impl std::fmt::Display) -> Result<SignedCheckpoint> {
-    SignedCheckpoint::parse(text.as_bytes()).map_err(|error| {
-        Error::bad_input(format!("{place}/{CHECKPOINT} is not a checkpoint: {error}"))
-            .old_hint("export to a new place")
-    })
-}
-
-struct Folder {
+struct FolderSink {
     path: PathBuf,
+    /// The folder itself, whose lock makes other exports to it wait.
     locked: File,
 }
 
-impl Sink for Folder {
+impl FolderSink {
+    fn open(path: &Path) -> Result<Self> {
+        files::create_folder(&path.join(TILES))?;
+        let locked = File::open(path).doing("lock", path)?;
+        locked.lock().doing("lock", path)?;
+        Ok(Self { path: path.to_owned(), locked })
+    }
+}
+
+impl Sink for FolderSink {
     fn checkpoint(&self) -> Result<Option<SignedCheckpoint>> {
         let path = self.path.join(CHECKPOINT);
-        path.exists().then(|| parse_checkpoint(&files::read_text(&path)?, self.path.display())).transpose()
+        if !path.exists() {
+            return Ok(None);
+        }
+        parse_old_checkpoint(&files::read_text(&path)?, self.path.display()).map(Some)
     }
 
     fn put(&mut self, name: &str, bytes: &[u8]) -> Result<()> {
-        files::create_folder(files::parent(&self.path.join(name)))?;
-        files::replace(&self.path.join(name), bytes, Durability::Cached)
+        let path = self.path.join(name);
+        files::create_folder(files::parent(&path))?;
+        // `finish` syncs all files at once.
+        files::replace(&path, bytes, Durability::Cached)
     }
 
     fn put_objects(&mut self, store: &Objects, objects: &[ObjectRef]) -> Result<u64> {
-        let (there, draft) = (Objects::of(&self.path), self.path.join("objects").join(files::OWN_PREFIX));
-        let put = |object: &ObjectRef| {
-            let place = self.path.join(place_of(object));
-            files::create_folder(files::parent(&place))?;
+        let exported = Objects::of(&self.path);
+        let draft = self.path.join("objects").join(files::OWN_PREFIX);
+        let mut new_bytes = 0;
+        for object in objects {
+            if exported.has(object) {
+                continue;
+            }
+            let path = exported.path(&object.digest);
+            files::create_folder(files::parent(&path))?;
+            // An interrupted export may have left its draft.
             files::remove(&draft);
             store.copy_out(object, &draft)?;
-            fs::rename(&draft, &place).doing("write", &place).map(|()| object.size)
-        };
-        objects.iter().filter(|object| !there.has(object)).map(put).sum()
+            fs::rename(&draft, &path).doing("write", &path)?;
+            new_bytes += object.size;
+        }
+        Ok(new_bytes)
     }
 
     fn finish(self: Box<Self>, checkpoint: &str, filled: &[Tile]) -> Result<()> {
         files::sync_file_system(&self.locked).doing("sync", &self.path)?;
         files::replace(&self.path.join(CHECKPOINT), checkpoint.as_bytes(), Durability::Synced)?;
-        filled.iter().for_each(|tile| files::remove(&self.path.join(format!("{tile}.p"))));
+        for tile in filled {
+            files::remove(&self.path.join(format!("{tile}.p")));
+        }
         Ok(())
     }
 }
 
-struct Pack {
+/// Writes a new zip file, which replaces the one at `path` when it is whole.
+struct ZipSink {
     path: PathBuf,
-    zip: ZipWriter<BufWriter<tempfile::NamedTempFile>>,
+    zip: ZipWriter<BufWriter<NamedTempFile>>,
 }
 
-impl Sink for Pack {
+impl ZipSink {
+    fn open(path: &Path) -> Result<Self> {
+        files::create_folder(files::parent(path))?;
+        let draft = files::draft_of(path)?;
+        Ok(Self { path: path.to_owned(), zip: ZipWriter::new(BufWriter::new(draft)) })
+    }
+}
+
+impl Sink for ZipSink {
     fn checkpoint(&self) -> Result<Option<SignedCheckpoint>> {
-        let is_there = self.path.metadata().is_ok_and(|file| file.len() > 0);
-        let packed = is_there.then(|| Export::open(&self.path.to_string_lossy())?.claim()).transpose();
-        packed.map_err(|error| error.into_bad_input().old_hint("name another file, or remove that one"))
+        // An empty file, such as `mktemp` makes, may be replaced.
+        let has_content = self.path.metadata().is_ok_and(|file| file.len() > 0);
+        if !has_content {
+            return Ok(None);
+        }
+        match Export::open(&self.path.to_string_lossy()).and_then(|export| export.checkpoint()) {
+            Ok(checkpoint) => Ok(Some(checkpoint)),
+            Err(source) => Err(ExportWriteError::OccupiedZip { source }.into()),
+        }
     }
 
     fn starts_empty(&self) -> bool {
@@ -144,39 +194,43 @@ impl Sink for Pack {
     }
 
     fn put_objects(&mut self, store: &Objects, objects: &[ObjectRef]) -> Result<u64> {
-        let put = |object: &ObjectRef| {
-            // Large ones are mostly weights, which do not shrink.
-            let method =
-                if object.size > 16 << 20 { CompressionMethod::Stored } else { CompressionMethod::Deflated };
-            let options =
-                SimpleFileOptions::default().compression_method(method).large_file(object.size >= 1 << 31);
-            self.zip.start_file(place_of(object), options).doing("write", &self.path)?;
-            io::copy(&mut store.open(object)?, &mut self.zip).doing("write", &self.path)
-        };
-        objects.iter().map(put).sum()
+        let mut new_bytes = 0;
+        for object in objects {
+            let method = if object.size > LONGEST_DEFLATED_BYTES {
+                CompressionMethod::Stored
+            } else {
+                CompressionMethod::Deflated
+            };
+            let options = SimpleFileOptions::default()
+                .compression_method(method)
+                .large_file(object.size >= ZIP64_BYTES);
+            self.zip
+                .start_file(objects::path_from_top(&object.digest), options)
+                .doing("write", &self.path)?;
+            new_bytes += io::copy(&mut store.open(object)?, &mut self.zip).doing("write", &self.path)?;
+        }
+        Ok(new_bytes)
     }
 
-    fn finish(mut self: Box<Self>, checkpoint: &str, _: &[Tile]) -> Result<()> {
+    fn finish(mut self: Box<Self>, checkpoint: &str, _filled: &[Tile]) -> Result<()> {
         self.put(CHECKPOINT, checkpoint.as_bytes())?;
         let Self { path, zip } = *self;
-        let draft = zip
-            .finish()
-            .doing("write", &path)?
-            .into_inner()
-            .map_err(io::Error::from)
-            .doing("write", &path)?;
-        draft.as_file().sync_all().and_then(|()| Ok(draft.persist(&path).map(drop)?)).doing("write", &path)
+        let buffered = zip.finish().doing("write", &path)?;
+        let draft = buffered.into_inner().doing("write", &path)?;
+        draft.as_file().sync_all().doing("write", &path)?;
+        draft.persist(&path).doing("write", &path)?;
+        Ok(())
     }
 }
 
 impl Sink for Bucket {
     fn checkpoint(&self) -> Result<Option<SignedCheckpoint>> {
-        // That ledger's `gc` would drop what the export needs.
-        if self.length(crate::store::ledger::BUCKET_OWNER)?.is_some() {
-            return Err(Error::bad_input(format!("{self} holds the objects of a ledger"))
-                .old_hint("name a prefix of its own"));
+        // If a ledger keeps its objects under this prefix, its `gc` would drop what the export needs.
+        if self.length(BUCKET_OWNER)?.is_some() {
+            return Err(ExportWriteError::LedgersOwnBucket { bucket: self.to_string() }.into());
         }
-        self.read_text(CHECKPOINT)?.map(|text| parse_checkpoint(&text, self)).transpose()
+        let Some(text) = self.read_text(CHECKPOINT)? else { return Ok(None) };
+        parse_old_checkpoint(&text, self).map(Some)
     }
 
     fn put(&mut self, name: &str, bytes: &[u8]) -> Result<()> {
@@ -184,21 +238,56 @@ impl Sink for Bucket {
     }
 
     fn put_objects(&mut self, store: &Objects, objects: &[ObjectRef]) -> Result<u64> {
-        let there: HashSet<_> = self.list("objects", usize::MAX)?.into_iter().collect();
-        let new: Vec<_> = objects
-            .iter()
-            .filter(|object| !there.contains(&(objects::name(&object.digest), object.size)))
-            .collect();
-        // Those of a few at a time stay in a cache, if the store is one.
-        for few in new.chunk_by(|a, b| a.size.max(b.size) < 1 << 20).flat_map(|small| small.chunks(256)) {
-            let rehashed = few.iter().map(|object| store.open(object).map(|_| store.path(&object.digest)));
-            let paths = rehashed.collect::<Result<Vec<_>>>()?;
-            self.upload(few.iter().map(|object| place_of(object)).zip(paths.iter().map(PathBuf::as_path)))?;
+        let exported: HashSet<_> = self.list("objects", usize::MAX)?.into_iter().collect();
+        let mut new = objects.to_vec();
+        new.retain(|object| !exported.contains(&(objects::name(&object.digest), object.size)));
+        // If the store is a cache, it can be relied on to hold only a few objects at a time.
+        for neighbours in new.chunk_by(|left, right| left.size.max(right.size) < GROUPED_BELOW_BYTES) {
+            for group in neighbours.chunks(MOST_OBJECTS_IN_GROUP) {
+                upload_group(self, store, group)?;
+            }
         }
         Ok(new.iter().map(|object| object.size).sum())
     }
 
-    fn finish(self: Box<Self>, checkpoint: &str, _: &[Tile]) -> Result<()> {
+    fn finish(self: Box<Self>, checkpoint: &str, _filled: &[Tile]) -> Result<()> {
         self.write(CHECKPOINT, checkpoint.into())
+    }
+}
+
+fn upload_group(bucket: &Bucket, store: &Objects, group: &[ObjectRef]) -> Result<()> {
+    let mut uploads = Vec::new();
+    for object in group {
+        // To open an object fetches it if need be, and hashes it.
+        store.open(object)?;
+        uploads.push((objects::path_from_top(&object.digest), store.path(&object.digest)));
+    }
+    bucket.upload(uploads.iter().map(|(name, path)| (name.clone(), path.as_path())))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_folder_may_hold_other_files_unless_they_have_our_names() {
+        let site = tempfile::tempdir().unwrap();
+        let check = || check_folder(site.path().to_owned());
+        fs::write(site.path().join("index.html"), "").unwrap();
+        assert!(check().is_ok());
+        fs::write(site.path().join(CHECKPOINT), "").unwrap();
+        assert!(matches!(check(), Err(ExportWriteError::Occupied { .. })));
+        fs::create_dir(site.path().join(TILES)).unwrap();
+        assert!(check().is_ok());
+        fs::create_dir(site.path().join(files::OWN_PREFIX)).unwrap();
+        assert!(matches!(check(), Err(ExportWriteError::IsProject { .. })));
+    }
+
+    #[test]
+    fn the_name_of_another_archive_is_not_taken_for_a_folder() {
+        assert!(matches!(
+            check_folder("audit.tar.gz".into()),
+            Err(ExportWriteError::UnsupportedArchive { .. })
+        ));
     }
 }

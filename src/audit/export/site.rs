@@ -1,18 +1,18 @@
-//! Where an export's files are: in a folder, in a zip file, on a web server or in a bucket.
+//! Reads an export's files from where they are: in a folder, in a zip file, on a web server or in a bucket.
 
 use std::{
     fs::File,
-    io::{self, Read, Seek, Write},
+    io::{self, BufReader, Read, Seek, Write},
     path::{Path, PathBuf},
     sync::Mutex,
 };
 
 use zip::{ZipArchive, result::ZipError};
 
-use super::{CHECKPOINT, web::Web};
+use super::{CHECKPOINT, ExportReadError, web::Web};
 use crate::{
     base::{
-        error::{Doing as _, Error, Result},
+        error::{Doing as _, Result},
         os::files,
     },
     host::download,
@@ -21,8 +21,7 @@ use crate::{
 
 pub enum Site {
     Folder(PathBuf),
-    /// With the folder in it that holds the export.
-    Pack(Mutex<ZipArchive<io::BufReader<File>>>, String),
+    Zip(ZipSite),
     Web(Web),
     Bucket(Box<Bucket>),
 }
@@ -30,65 +29,121 @@ pub enum Site {
 impl Site {
     pub fn open(place: &str) -> Result<Self> {
         if download::is_url(place) {
-            return Web::at(place).map(Self::Web);
+            Ok(Self::Web(Web::at(place)?))
+        } else if Bucket::is_named_by(place) {
+            Ok(Self::Bucket(Box::new(Bucket::at(place)?)))
+        } else if Path::new(place).is_dir() {
+            Ok(Self::Folder(place.into()))
+        } else {
+            Ok(Self::Zip(ZipSite::open(place)?))
         }
-        if Bucket::is_named_by(place) {
-            return Ok(Self::Bucket(Bucket::at(place)?.into()));
-        }
-        if Path::new(place).is_dir() {
-            return Ok(Self::Folder(place.into()));
-        }
-        let pack = ZipArchive::new(io::BufReader::new(File::open(place).doing("read", place)?)).map_err(
-            |error| {
-                Error::bad_input(format!("{place} is not a packed export: {error}"))
-                    .old_hint("name a ledger, a folder or .zip file that `stagelog export` wrote, or a URL")
-            },
-        )?;
-        let tops =
-            pack.file_names().flatten().filter_map(|name| Some(name.strip_suffix(CHECKPOINT)?.to_owned()));
-        let top = tops
-            .filter(|top| top.is_empty() || top.ends_with('/'))
-            .min_by_key(String::len)
-            .unwrap_or_default();
-        Ok(Self::Pack(pack.into(), top))
     }
 
-    /// A file that may have `most_bytes`. A longer one is cut just past that.
+    /// Reads a file, if it is there. One that is longer than `most_bytes` is cut one byte past that, so that the
+    /// caller finds it wrong.
     pub fn get(&self, path: &str, most_bytes: u64) -> Result<Option<Vec<u8>>> {
-        let mut bytes = io::Cursor::new(Vec::new());
-        let length = self.read(path, most_bytes, &mut bytes)?;
-        Ok(length.map(|length| bytes.into_inner()[..length as usize].to_vec()))
+        let mut buffer = io::Cursor::new(Vec::new());
+        let Some(length) = self.read(path, most_bytes, &mut buffer)? else { return Ok(None) };
+        let mut bytes = buffer.into_inner();
+        bytes.truncate(length as usize);
+        Ok(Some(bytes))
     }
 
-    /// Like [`Self::get`], into a new file. False if there is none.
+    /// Does what [`Self::get`] does, but into a new file. Returns false if the export has no such file.
     pub fn copy(&self, path: &str, most_bytes: u64, file: &mut File) -> Result<bool> {
-        let length = self.read(path, most_bytes, file)?;
-        length
-            .map(|length| file.set_len(length).doing("copy", path))
-            .transpose()
-            .map(|copied| copied.is_some())
+        let Some(length) = self.read(path, most_bytes, file)? else { return Ok(false) };
+        file.set_len(length).doing("copy", path)?;
+        Ok(true)
     }
 
+    /// Writes a file to the start of `to`, and returns its length. A download that broke off and was begun again
+    /// may have left more bytes after that, which the caller must cut off.
     fn read(&self, path: &str, most_bytes: u64, to: &mut (impl Write + Seek)) -> Result<Option<u64>> {
         let mut copy = |from: &mut dyn Read| {
-            to.rewind().and_then(|()| io::copy(&mut from.take(most_bytes.saturating_add(1)), to))
+            to.rewind()?;
+            io::copy(&mut from.take(most_bytes.saturating_add(1)), to)
         };
         let copied = match self {
-            Self::Folder(folder) => files::if_present(
-                files::open_regular(&folder.join(path)).and_then(|mut file| copy(&mut file)),
-            ),
-            Self::Pack(pack, top) => match pack.lock().unwrap().by_name(&format!("{top}{path}")) {
-                Err(ZipError::FileNotFound) => Ok(None),
-                member => member.map_err(io::Error::from).and_then(|mut member| copy(&mut member)).map(Some),
-            },
+            Self::Folder(folder) => {
+                let file = files::open_regular(&folder.join(path));
+                files::if_present(file.and_then(|mut file| copy(&mut file)))
+            }
+            Self::Zip(zip) => zip.read(path, copy),
             Self::Web(web) => return web.get(path, copy),
             Self::Bucket(bucket) => return bucket.read(path, most_bytes, to),
         };
         match copied {
-            Err(error) if error.raw_os_error().is_none() => {
-                Err(Error::damaged(format!("{path} cannot be read: {error}")))
+            // An error with no number is not this host's. The export has a corrupt member, or a pipe for a file.
+            Err(source) if source.raw_os_error().is_none() => {
+                Err(ExportReadError::UnreadableFile { path: path.to_owned(), source }.into())
             }
             copied => copied.doing("read", path),
         }
+    }
+}
+
+/// An export in a zip file.
+pub struct ZipSite {
+    archive: Mutex<ZipArchive<BufReader<File>>>,
+    /// The folder in the archive that holds the export. It is empty, or ends with a slash.
+    top: String,
+}
+
+impl ZipSite {
+    fn open(place: &str) -> Result<Self> {
+        let file = File::open(place).doing("read", place)?;
+        let archive = ZipArchive::new(BufReader::new(file))
+            .map_err(|source| ExportReadError::NotAZip { place: place.to_owned(), source })?;
+        let top = top_folder(archive.file_names().flatten());
+        Ok(Self { archive: Mutex::new(archive), top })
+    }
+
+    /// Hands `copy` a member of the archive. Returns `None` if there is no such member.
+    fn read(
+        &self,
+        path: &str,
+        copy: impl FnOnce(&mut dyn Read) -> io::Result<u64>,
+    ) -> io::Result<Option<u64>> {
+        let mut archive = self.archive.lock().unwrap();
+        match archive.by_name(&format!("{}{path}", self.top)) {
+            Ok(mut member) => copy(&mut member).map(Some),
+            Err(ZipError::FileNotFound) => Ok(None),
+            Err(error) => Err(error.into()),
+        }
+    }
+}
+
+/// Returns the folder with the shortest path that holds a checkpoint. Whoever zips an export's folder by hand puts
+/// that folder around all its files.
+fn top_folder(names: impl Iterator<Item = impl AsRef<str>>) -> String {
+    let mut folders = Vec::new();
+    for name in names {
+        if let Some(folder) = name.as_ref().strip_suffix(CHECKPOINT)
+            && (folder.is_empty() || folder.ends_with('/'))
+        {
+            folders.push(folder.to_owned());
+        }
+    }
+    folders.into_iter().min_by_key(String::len).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_export_in_a_zip_file_is_where_the_outermost_checkpoint_is() {
+        let names = ["old.checkpoint", "site/backup/checkpoint", "site/checkpoint"];
+        assert_eq!(top_folder(names.into_iter()), "site/");
+        assert_eq!(top_folder(["site/checkpoint", "checkpoint"].into_iter()), "");
+    }
+
+    #[test]
+    fn a_file_is_read_no_further_than_one_byte_past_its_limit() {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join("long"), "0123456789").unwrap();
+        let site = Site::Folder(folder.path().to_owned());
+        assert_eq!(site.get("long", 3).unwrap().unwrap(), b"0123");
+        assert_eq!(site.get("absent", 3).unwrap(), None);
     }
 }

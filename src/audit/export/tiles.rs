@@ -1,100 +1,108 @@
-//! Reads the entries and hashes of a tiled log.
+//! Reads the entries and hashes of a tiled log. A bundle is a file of entries, and a tile is a file of hashes.
 
 use std::{
     cell::RefCell,
-    collections::{HashMap, hash_map::Entry},
+    collections::{HashMap, hash_map},
+    iter,
     sync::Arc,
 };
 
 use ledger_schema::{
-    MAX_ENTRY_BYTES,
+    Entry, MAX_ENTRY_BYTES,
     merkle::{self, LeafHash, NodeHash, Nodes, Position, Tree, TreeHead},
     tiles::{Tile, WIDTH},
 };
 use rayon::prelude::*;
 
-use super::site::Site;
+use super::{ExportReadError, site::Site};
 use crate::{
     base::error::{Error, Result},
     store::ledger::{Keyring, Line, SignedCheckpoint, damage},
 };
 
-/// How many files are asked for at once.
-const AHEAD: usize = 4;
+const BUNDLES_AT_ONCE: usize = 4;
+/// In a bundle, two bytes with its length stand before each entry.
+const LONGEST_BUNDLE_BYTES: u64 = WIDTH * (MAX_ENTRY_BYTES as u64 + 2);
+const LONGEST_TILE_BYTES: u64 = WIDTH * 32;
 
-/// The log that a checkpoint claims. What it gives is unproved, unless a method says otherwise.
+/// The log that a checkpoint claims. What it returns is unproved, unless a method says otherwise.
 pub struct Tiles<'a> {
     site: &'a Site,
     head: TreeHead,
-    read: RefCell<HashMap<Tile, Vec<NodeHash>>>,
+    /// The tiles that have been fetched for proofs.
+    cache: RefCell<HashMap<Tile, Vec<NodeHash>>>,
 }
 
 impl<'a> Tiles<'a> {
     pub fn of(site: &'a Site, head: TreeHead) -> Self {
-        Self { site, head, read: RefCell::default() }
+        Self { site, head, cache: RefCell::default() }
     }
 
-    /// The entries from `first` on.
+    /// Returns the size and root that the checkpoint claims.
+    pub fn head(&self) -> TreeHead {
+        self.head
+    }
+
+    /// Returns the entries from the index `first` on. A bundle that cannot be read gives one error.
     pub fn lines(&self, first: u64) -> impl Iterator<Item = Result<Line>> + use<'a> {
-        let (site, mut bundles) = (self.site, Tile::bundles(first, self.head.size));
-        let groups = std::iter::from_fn(move || {
-            let group: Vec<_> = bundles.by_ref().take(AHEAD).collect();
-            (!group.is_empty())
-                .then(|| group.into_par_iter().map(|bundle| entries(site, bundle)).collect::<Vec<_>>())
-        });
-        let lines = groups.flatten().flat_map(|bundle| match bundle {
-            Ok(lines) => lines.into_iter().map(Ok).collect(),
-            Err(error) => vec![Err(error)],
-        });
-        // An error must not be among those that are skipped.
-        lines
-            .enumerate()
-            .filter(move |(at, line)| line.is_err() || *at as u64 >= first % WIDTH)
-            .map(|(_, line)| line)
+        let site = self.site;
+        let mut bundles = Tile::bundles(first, self.head.size);
+        let fetch_next_few = move || {
+            let few: Vec<Tile> = bundles.by_ref().take(BUNDLES_AT_ONCE).collect();
+            if few.is_empty() {
+                return None;
+            }
+            Some(few.into_par_iter().map(|bundle| lines_from(site, bundle, first)).collect::<Vec<_>>())
+        };
+        iter::from_fn(fetch_next_few).flatten().flatten()
     }
 
-    /// The log's keys, of which one must have signed `claim`.
-    pub fn keyring(&self, claim: &SignedCheckpoint) -> Result<Keyring> {
-        Keyring::of(claim, |index| {
-            ledger_schema::Entry::parse(&self.proved_line(index)?.bytes)
-                .map_err(|error| damage::unreadable(index, &error))
+    /// Returns the log's keys, of which one is shown to have signed `checkpoint`.
+    pub fn keyring(&self, checkpoint: &SignedCheckpoint) -> Result<Keyring> {
+        Keyring::of(checkpoint, |index| {
+            let line = self.proved_line(index)?;
+            Entry::parse(&line.bytes).map_err(|error| damage::unreadable(index, &error))
         })
     }
 
-    /// The entry at `index`, proved to be under the checkpoint.
+    /// Returns the entry at `index`, which is proved to be under the checkpoint.
     fn proved_line(&self, index: u64) -> Result<Line> {
         let bundle = Tile::bundles(index, self.head.size).next().expect("the index lies in the log");
-        let line = entries(self.site, bundle)?.swap_remove((index % WIDTH) as usize);
+        let line = fetch_entries(self.site, bundle)?.swap_remove((index % WIDTH) as usize);
         let proof = merkle::prove_inclusion(self, index, self.head.size)?;
-        let proved = merkle::verify_inclusion(LeafHash::of(&line.bytes), index, &self.head, &proof);
-        proved
-            .map_err(|_| damaged(format!("event {index} is not the one that the checkpoint signs")))
-            .map(|()| line)
+        if merkle::verify_inclusion(LeafHash::of(&line.bytes), index, &self.head, &proof).is_err() {
+            return Err(ExportReadError::EventNotCovered { index }.into());
+        }
+        Ok(line)
     }
 
-    /// Whether the log once had this head. Tiles that do not fit the checkpoint are an error, and show no fork.
+    /// Says whether the log once had the head `old`. The answer is proved either way.
     pub fn extends(&self, old: &TreeHead) -> Result<bool> {
-        if old.size == 0 || old.size > self.head.size {
+        if old.size > self.head.size {
+            return Ok(false);
+        }
+        if old.size == 0 {
             return Ok(*old == Tree::default().head());
         }
-        let (own, proof) =
-            (self.head_at(old.size)?, merkle::prove_consistency(self, old.size, self.head.size)?);
-        merkle::verify_consistency(&own, &self.head, &proof)
-            .map_err(|_| damaged("the tiles do not match the checkpoint"))?;
+        // The log's own head at that size is proved first. Tiles that do not fit the checkpoint are damage, and
+        // must not be taken for evidence of a fork.
+        let own = self.head_at(old.size)?;
+        let proof = merkle::prove_consistency(self, old.size, self.head.size)?;
+        if merkle::verify_consistency(&own, &self.head, &proof).is_err() {
+            return Err(ExportReadError::TilesContradictCheckpoint.into());
+        }
         Ok(own == *old)
     }
 
-    /// Holds every tile of hashes against the tree of the entries.
+    /// Holds every tile against the tree of the entries.
     pub fn check_against(&self, tree: &Tree) -> Result<()> {
         let site = self.site;
-        Tile::hashes(0, self.head.size).collect::<Vec<_>>().into_par_iter().try_for_each(|tile| {
-            let is_same =
-                tile.nodes().map(|node| tree.node(node)).eq(hashes(site, tile)?.into_iter().map(Ok));
-            if is_same {
-                Ok(())
-            } else {
-                Err(damaged(format!("{tile} does not hold the hashes of the entries")))
+        let tiles: Vec<Tile> = Tile::hashes(0, self.head.size).collect();
+        tiles.into_par_iter().try_for_each(|tile| {
+            if fetch_hashes(site, tile)? != hashes_in(tile, tree) {
+                return Err(ExportReadError::TileContradictsEntries { tile }.into());
             }
+            Ok(())
         })
     }
 }
@@ -103,49 +111,66 @@ impl Nodes for Tiles<'_> {
     type Error = Error;
 
     fn node(&self, position: Position) -> Result<NodeHash> {
+        // Tiles store only every eighth level of the tree. A node in between is computed from those below it.
         let (tile, below) = Tile::holding(position, self.head.size).expect("the node lies in the log");
-        let mut read = self.read.borrow_mut();
-        let hashes = match read.entry(tile) {
-            Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(place) => place.insert(hashes(self.site, tile)?),
+        let mut cache = self.cache.borrow_mut();
+        let hashes = match cache.entry(tile) {
+            hash_map::Entry::Occupied(cached) => cached.into_mut(),
+            hash_map::Entry::Vacant(slot) => slot.insert(fetch_hashes(self.site, tile)?),
         };
-        Ok(root(&hashes[below]))
+        Ok(root_of(&hashes[below]))
     }
 }
 
-fn root(hashes: &[NodeHash]) -> NodeHash {
-    match hashes.split_at(hashes.len() / 2) {
-        ([], [only]) => *only,
-        (left, right) => NodeHash::parent(root(left), root(right)),
-    }
-}
-
-fn entries(site: &Site, bundle: Tile) -> Result<Vec<Line>> {
-    let (bytes, name) =
-        (fetch(site, bundle, WIDTH * (MAX_ENTRY_BYTES as u64 + 2))?, Arc::<str>::from(bundle.to_string()));
-    let entries =
-        bundle.read_entries(&bytes).ok_or_else(|| damaged(format!("{bundle} is not a whole bundle")))?;
-    Ok(entries
-        .into_iter()
-        .zip(1..)
-        .map(|(entry, number)| Line::whole(entry.to_vec(), name.clone(), number))
-        .collect())
-}
-
-fn hashes(site: &Site, tile: Tile) -> Result<Vec<NodeHash>> {
-    tile.read_hashes(&fetch(site, tile, WIDTH * 32)?)
-        .ok_or_else(|| damaged(format!("{tile} is not a whole tile")))
-}
-
-/// The log may have grown, and replaced a partial tile by the full one.
-fn fetch(site: &Site, tile: Tile, most_bytes: u64) -> Result<Vec<u8>> {
-    let bytes = match site.get(&tile.to_string(), most_bytes)? {
-        None if tile != tile.full() => site.get(&tile.full().to_string(), most_bytes)?,
-        bytes => bytes,
+/// Returns the hashes that a tile of this tree must hold.
+pub fn hashes_in(tile: Tile, tree: &Tree) -> Vec<NodeHash> {
+    let hash_of = |position| {
+        let Ok(hash) = tree.node(position);
+        hash
     };
-    bytes.ok_or_else(|| damaged(format!("{tile} is missing")))
+    tile.nodes().map(hash_of).collect()
 }
 
-fn damaged(message: impl ToString) -> Error {
-    Error::damaged(message).old_hint("keep this copy as evidence, and ask its owner for a sound one")
+/// Returns the root of the subtree over `hashes`, whose number is a power of two.
+fn root_of(hashes: &[NodeHash]) -> NodeHash {
+    if let [only] = hashes {
+        return *only;
+    }
+    let (left, right) = hashes.split_at(hashes.len() / 2);
+    NodeHash::parent(root_of(left), root_of(right))
+}
+
+/// Returns those entries of a bundle whose index is `first` or more, or else the one error that it gave.
+fn lines_from(site: &Site, bundle: Tile, first: u64) -> Vec<Result<Line>> {
+    let skipped = first.saturating_sub(bundle.indices().start) as usize;
+    match fetch_entries(site, bundle) {
+        Ok(lines) => lines.into_iter().skip(skipped).map(Ok).collect(),
+        Err(error) => vec![Err(error)],
+    }
+}
+
+fn fetch_entries(site: &Site, bundle: Tile) -> Result<Vec<Line>> {
+    let bytes = fetch(site, bundle, LONGEST_BUNDLE_BYTES)?;
+    let entries = bundle.read_entries(&bytes).ok_or(ExportReadError::MalformedBundle { bundle })?;
+    let file = Arc::<str>::from(bundle.to_string());
+    let numbered = entries.into_iter().zip(1..);
+    Ok(numbered.map(|(entry, number)| Line::whole(entry.to_vec(), Arc::clone(&file), number)).collect())
+}
+
+fn fetch_hashes(site: &Site, tile: Tile) -> Result<Vec<NodeHash>> {
+    let bytes = fetch(site, tile, LONGEST_TILE_BYTES)?;
+    Ok(tile.read_hashes(&bytes).ok_or(ExportReadError::MalformedTile { tile })?)
+}
+
+fn fetch(site: &Site, tile: Tile, most_bytes: u64) -> Result<Vec<u8>> {
+    if let Some(bytes) = site.get(&tile.to_string(), most_bytes)? {
+        return Ok(bytes);
+    }
+    // The log may have grown since its checkpoint was read, and have replaced a partial file by the full one.
+    if tile != tile.full()
+        && let Some(bytes) = site.get(&tile.full().to_string(), most_bytes)?
+    {
+        return Ok(bytes);
+    }
+    Err(ExportReadError::MissingTile { tile }.into())
 }

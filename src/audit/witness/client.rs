@@ -2,23 +2,30 @@
 
 use std::io::Read as _;
 
-use ledger_schema::{Checkpoint, Digest, Note, WitnessKey, merkle};
-use reqwest::{StatusCode, Url, blocking::RequestBuilder};
+use ledger_schema::{
+    Checkpoint, Digest, Note, WitnessKey,
+    merkle::{self, Nodes as _, TreeHead},
+};
+use reqwest::{
+    StatusCode, Url,
+    blocking::{Client, RequestBuilder},
+};
 
-use super::{ADD_CHECKPOINT, request::Request};
+use super::{ADD_CHECKPOINT, CosignError, request::Request};
 use crate::{
     base::{
-        error::{Error, Exit, Result},
+        error::{Error, ErrorKind, Result},
         notice,
     },
     host::download,
     store::{
         keys,
-        ledger::{LONGEST_NOTE_BYTES, Ledger, SignedCheckpoint},
+        ledger::{self, LONGEST_NOTE_BYTES, Ledger, SignedCheckpoint},
     },
 };
 
-/// Others may be sending checkpoints too.
+/// The first request only learns which size the witness saw last. More than two may be needed, since others may be
+/// sending it checkpoints too.
 const ATTEMPTS: usize = 4;
 
 #[derive(Clone)]
@@ -27,118 +34,186 @@ pub struct RemoteWitness {
     prefix: Url,
 }
 
+/// A checkpoint with the cosignatures that were gathered for it.
+pub struct Cosigned {
+    pub checkpoint: SignedCheckpoint,
+    /// The names of the witnesses that cosigned.
+    pub witnesses: Vec<String>,
+}
+
+/// What a witness has said to a request, short of an error.
+enum WitnessResponse {
+    Cosigned(Note),
+    /// It last cosigned a log of this size, and needs a proof from there.
+    NeedsProofFrom(u64),
+    /// It has cosigned a log that the checkpoint does not extend.
+    NotExtended,
+}
+
 impl RemoteWitness {
-    /// `KEY@URL`, where the key may be a file that holds one.
+    /// Reads `KEY@URL`, where the key may be a file that holds one. The error is a text, as clap needs it.
     pub fn parse(text: &str) -> Result<Self, String> {
         let at = text.find("@http").ok_or("write the witness's key, an @, and its URL")?;
-        let parsed = keys::witness(&text[..at])
-            .and_then(|key| Ok(Self { key, prefix: download::parse_prefix(&text[at + 1..])? }));
-        parsed.map_err(|error| error.message)
+        let key = keys::witness(&text[..at]).map_err(|error| error.to_string())?;
+        let prefix = download::parse_prefix(&text[at + 1..]).map_err(|error| error.to_string())?;
+        Ok(Self { key, prefix })
     }
 
+    fn url(&self, path: &str) -> Url {
+        self.prefix.join(path).expect("the path is plain")
+    }
+
+    /// Returns the checkpoint's note with this witness's cosignature, which has been verified.
     fn cosign(&self, ledger: &Ledger, checkpoint: &SignedCheckpoint) -> Result<Note> {
-        let (client, size, mut old_size) =
-            (download::blocking_client(&self.prefix)?, checkpoint.head.size, 0);
-        let url = |path: &str| self.prefix.join(path).expect("the path is plain");
+        let client = download::blocking_client(&self.prefix)?;
+        let size = checkpoint.head.size;
+        let mut request = Request { old_size: 0, proof: Vec::new(), checkpoint: checkpoint.clone() };
         for _ in 0..ATTEMPTS {
-            let proof = (old_size > 0)
-                .then(|| ledger.locked(|locked| merkle::prove_consistency(locked.tree(), old_size, size)));
-            let request = Request {
-                old_size,
-                proof: proof.transpose()?.unwrap_or_default(),
-                checkpoint: checkpoint.clone(),
+            request.proof = match request.old_size {
+                0 => Vec::new(),
+                old_size => {
+                    ledger.locked(|locked| merkle::prove_consistency(locked.tree(), old_size, size))?
+                }
             };
-            let (status, body) = exchange(client.post(url(ADD_CHECKPOINT)).body(request.to_string()))?;
-            match (status, body.trim_end().parse()) {
-                (StatusCode::OK, _) => {
-                    let cosigned = checkpoint.note.clone().with_cosignature(&body, &self.key);
-                    return cosigned.map_err(|error| {
-                        Error::damaged(format!("its answer is no cosignature: {error}"))
-                            .old_hint("check its key")
-                    });
+            let answer = exchange(client.post(self.url(ADD_CHECKPOINT)).body(request.to_string()))?;
+            match self.interpret(&answer, checkpoint)? {
+                WitnessResponse::Cosigned(note) => return Ok(note),
+                WitnessResponse::NeedsProofFrom(old_size) => request.old_size = old_size,
+                WitnessResponse::NotExtended => {
+                    let theirs = self.latest_checkpoint(&client, checkpoint);
+                    return Err(explain_refusal(ledger, checkpoint, theirs.as_ref())?.into());
                 }
-                (StatusCode::CONFLICT, Ok(seen)) if seen <= size => old_size = seen,
-                (StatusCode::CONFLICT, Ok(_)) | (StatusCode::UNPROCESSABLE_ENTITY, _) => {
-                    let origin = Checkpoint::claimed(&checkpoint.note).expect("it was parsed").origin;
-                    let theirs = exchange(client.get(url(&format!("{}/checkpoint", Digest::of(origin)))));
-                    return Err(self.conflict(
-                        ledger,
-                        checkpoint,
-                        theirs.ok().and_then(|(_, body)| SignedCheckpoint::parse(body.as_bytes()).ok()),
-                    )?);
-                }
-                (StatusCode::NOT_FOUND, _) => {
-                    return Err(Error::unavailable(format!("{} does not know this log", url(ADD_CHECKPOINT)))
-                        .old_hint("check the URL; its keeper must pass as --log what `stagelog key show` prints in this project"));
-                }
-                (StatusCode::FORBIDDEN, _) => {
-                    return Err(Error::unavailable("it does not know the key that signed the checkpoint, which is that of whoever appended last")
-                        .old_hint("have it restarted with a --log for each key with the role log; `stagelog key list --json` has them"));
-                }
-                _ => return Err(Error::unavailable(format!("it answered {status}"))),
             }
         }
-        Err(Error::unavailable("it keeps cosigning other checkpoints").old_hint("try again"))
+        Err(CosignError::TooManyAttempts.into())
     }
 
-    fn conflict(
+    fn interpret(
         &self,
-        ledger: &Ledger,
+        answer: &WitnessHttpAnswer,
         ours: &SignedCheckpoint,
-        theirs: Option<SignedCheckpoint>,
-    ) -> Result<Error> {
-        use merkle::Nodes as _;
-        let is_ours = |head: merkle::TreeHead| {
-            ledger
-                .locked(|locked| Ok(head.size <= locked.size() && locked.tree().head_at(head.size)? == head))
-        };
-        if theirs.as_ref().map(|theirs| is_ours(theirs.head)).transpose()? == Some(true) {
-            return Ok(Error::unavailable("it has just cosigned a later checkpoint of this ledger")
-                .old_hint("try again"));
+    ) -> Result<WitnessResponse, CosignError> {
+        match answer.status {
+            StatusCode::OK => match ours.note.clone().with_cosignature(&answer.body, &self.key) {
+                Ok(note) => Ok(WitnessResponse::Cosigned(note)),
+                Err(source) => Err(CosignError::BadCosignature { source }),
+            },
+            StatusCode::CONFLICT => match answer.body.trim_end().parse::<u64>() {
+                Ok(seen) if seen <= ours.head.size => Ok(WitnessResponse::NeedsProofFrom(seen)),
+                Ok(_) => Ok(WitnessResponse::NotExtended),
+                Err(_) => Err(CosignError::UnexpectedStatus { status: answer.status }),
+            },
+            StatusCode::UNPROCESSABLE_ENTITY => Ok(WitnessResponse::NotExtended),
+            StatusCode::NOT_FOUND => Err(CosignError::UnknownLog { url: self.url(ADD_CHECKPOINT).into() }),
+            StatusCode::FORBIDDEN => Err(CosignError::UnknownLogKey),
+            status => Err(CosignError::UnexpectedStatus { status }),
         }
-        let folder = crate::store::ledger::keep_evidence(
-            &ledger.shelf(),
-            "fork",
-            theirs.as_ref().map(|theirs| &theirs.note),
-            &ours.note,
-        )?;
-        Ok(Error::damaged("it refuses: this ledger is a fork or a rollback of the log that it has cosigned")
-            .old_hint(format!("the checkpoints are kept in {}", folder.display())))
+    }
+
+    /// Fetches the last checkpoint that the witness cosigned for our log. Not every witness gives that out.
+    fn latest_checkpoint(&self, client: &Client, ours: &SignedCheckpoint) -> Option<SignedCheckpoint> {
+        let origin = Checkpoint::claimed(&ours.note).expect("it was parsed").origin;
+        let answer = exchange(client.get(self.url(&format!("{}/checkpoint", Digest::of(origin))))).ok()?;
+        SignedCheckpoint::parse(answer.body.as_bytes()).ok()
     }
 }
 
-fn exchange(request: RequestBuilder) -> Result<(StatusCode, String)> {
-    let response = request
-        .send()
-        .map_err(|error| Error::unavailable(download::cause(error)).old_hint("check its URL"))?;
-    let (status, mut body) = (response.status(), String::new());
-    response.take(LONGEST_NOTE_BYTES).read_to_string(&mut body).map_err(Error::unavailable)?;
-    Ok((status, body))
+/// Finds out why a witness that last cosigned `theirs` refuses `ours`. If that is a fork, the evidence is kept.
+fn explain_refusal(
+    ledger: &Ledger,
+    ours: &SignedCheckpoint,
+    theirs: Option<&SignedCheckpoint>,
+) -> Result<CosignError> {
+    // Someone may have appended to this ledger, and have been quicker to ask the witness.
+    if let Some(theirs) = theirs
+        && has_had_head(ledger, theirs.head)?
+    {
+        return Ok(CosignError::Overtaken);
+    }
+    let their_note = theirs.map(|theirs| &theirs.note);
+    let evidence = ledger::keep_evidence(&ledger.shelf(), "fork", their_note, &ours.note)?;
+    Ok(CosignError::Fork { evidence })
 }
 
-/// Gives the checkpoint with the cosignatures of at least `quorum` witnesses, and their names. The ledger keeps
-/// them until it grows. One that has seen a fork fails it all.
+fn has_had_head(ledger: &Ledger, head: TreeHead) -> Result<bool> {
+    ledger.locked(|locked| Ok(head.size <= locked.size() && locked.tree().head_at(head.size)? == head))
+}
+
+struct WitnessHttpAnswer {
+    status: StatusCode,
+    body: String,
+}
+
+fn exchange(request: RequestBuilder) -> Result<WitnessHttpAnswer, CosignError> {
+    let response =
+        request.send().map_err(|error| CosignError::Unreachable { cause: download::cause(error) })?;
+    let status = response.status();
+    let mut body = String::new();
+    response
+        .take(LONGEST_NOTE_BYTES)
+        .read_to_string(&mut body)
+        .map_err(|source| CosignError::UnreadableAnswer { source })?;
+    Ok(WitnessHttpAnswer { status, body })
+}
+
+/// Has at least `quorum` of the witnesses cosign the checkpoint. The ledger keeps their cosignatures until it
+/// grows. If any witness has seen a fork, this fails, whatever the others say.
 pub fn gather(
     ledger: &Ledger,
-    mut checkpoint: SignedCheckpoint,
+    checkpoint: SignedCheckpoint,
     witnesses: &[RemoteWitness],
     quorum: usize,
-) -> Result<(SignedCheckpoint, Vec<String>)> {
-    let (mut names, mut failures) = (Vec::new(), Vec::new());
+) -> Result<Cosigned> {
+    let mut cosigned = Cosigned { checkpoint, witnesses: Vec::new() };
+    let mut failures = Vec::new();
     for witness in witnesses {
-        match witness.cosign(ledger, &checkpoint) {
+        let name = witness.key.name();
+        match witness.cosign(ledger, &cosigned.checkpoint) {
             Ok(note) => {
-                checkpoint.note = note;
-                names.push(witness.key.name().to_owned());
+                cosigned.checkpoint.note = note;
+                cosigned.witnesses.push(name.to_owned());
             }
-            Err(error) => failures.push(error.at(format_args!("witness {}", witness.key.name()))),
+            Err(error) => failures.push(error.at(format_args!("witness {name}"))),
         }
     }
-    if !names.is_empty() && ledger.is_writable() {
-        ledger.locked(|locked| locked.keep_cosigned(&checkpoint))?;
+    if !cosigned.witnesses.is_empty() && ledger.is_writable() {
+        ledger.locked(|locked| locked.keep_cosigned(&cosigned.checkpoint))?;
     }
-    failures.sort_by_key(|error| error.exit);
-    let fatal = failures.pop_if(|error| error.exit == Exit::Damaged || names.len() < quorum);
-    failures.iter().for_each(notice::warn);
-    fatal.map_or(Ok((checkpoint, names)), Err)
+
+    let fatal = take_fatal(&mut failures, cosigned.witnesses.len() >= quorum);
+    for failure in &failures {
+        notice::warn(failure);
+    }
+    match fatal {
+        Some(error) => Err(error),
+        None => Ok(cosigned),
+    }
+}
+
+/// Sorts the failures by gravity, and removes and returns the gravest if it must end the command. A quorum makes up
+/// for a witness that is away, but for no sort of damage.
+fn take_fatal(failures: &mut Vec<Error>, has_quorum: bool) -> Option<Error> {
+    failures.sort_by_key(Error::kind);
+    failures.pop_if(|gravest| !has_quorum || gravest.kind() == ErrorKind::Damaged)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_quorum_makes_up_for_a_witness_that_is_away() {
+        let mut failures = vec![CosignError::TooManyAttempts.into()];
+        assert!(take_fatal(&mut failures, true).is_none());
+        assert!(take_fatal(&mut failures, false).is_some());
+    }
+
+    #[test]
+    fn no_quorum_makes_up_for_a_fork() {
+        let fork = CosignError::Fork { evidence: "aside".into() };
+        let mut failures = vec![fork.into(), CosignError::TooManyAttempts.into()];
+        let fatal = take_fatal(&mut failures, true).unwrap();
+        assert!(matches!(fatal.fact(), Some(CosignError::Fork { .. })));
+        assert_eq!(failures.len(), 1);
+    }
 }

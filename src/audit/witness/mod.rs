@@ -1,10 +1,13 @@
-//! Witnesses, as c2sp.org/tlog-witness specifies them. Each cosigns a checkpoint only if it extends the last one
-//! that it saw, so a log cannot show two auditors two histories.
+//! The client's side of witnesses, as c2sp.org/tlog-witness specifies them. A witness cosigns a checkpoint only if
+//! it extends the last one that it saw, so a log cannot show two auditors two histories.
 
 mod client;
+mod error;
 mod request;
 
-pub use client::{RemoteWitness, gather};
+pub use client::{Cosigned, RemoteWitness, gather};
+pub use error::CosignError;
 pub use request::Request;
 
+/// The path, below a witness's URL, to which checkpoints are posted.
 pub const ADD_CHECKPOINT: &str = "add-checkpoint";

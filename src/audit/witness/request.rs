@@ -1,27 +1,29 @@
-//! The body of `add-checkpoint`.
+//! The body of an `add-checkpoint` request.
 
 use std::fmt;
 
 use ledger_schema::merkle::NodeHash;
 
-use crate::{audit::proof::hashes, store::ledger::SignedCheckpoint};
+use crate::{audit::proof::text, store::ledger::SignedCheckpoint};
 
+/// Asks a witness to cosign a checkpoint.
 pub struct Request {
     /// The size that the witness is thought to have cosigned last.
     pub old_size: u64,
+    /// The proof that `checkpoint` extends the log of that size.
     pub proof: Vec<NodeHash>,
     pub checkpoint: SignedCheckpoint,
 }
 
 impl Request {
     pub fn parse(body: &[u8]) -> Option<Self> {
-        let (old_size, proof, checkpoint) = hashes::parse("old", str::from_utf8(body).ok()?)?;
-        Some(Self { old_size, proof, checkpoint })
+        let parts = text::parse("old", str::from_utf8(body).ok()?)?;
+        Some(Self { old_size: parts.number, proof: parts.hashes, checkpoint: parts.checkpoint })
     }
 }
 
 impl fmt::Display for Request {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        hashes::write(f, "old", self.old_size, &self.proof, &self.checkpoint)
+        text::write(f, "old", self.old_size, &self.proof, &self.checkpoint)
     }
 }

@@ -1,32 +1,77 @@
-//! Has `object_store` retry after every broken connection.
-//!
-//! By itself it gives up on one that closes just as it is taken from the pool, and on any that breaks as an upload in
-//! parts begins. All our requests can be repeated: a name in a bucket only ever gets the same bytes, or a later checkpoint.
+//! Sets up the S3 client from the environment.
+
+use std::time::Duration;
 
 use object_store::{
-    ClientOptions,
+    ClientConfigKey, ClientOptions, RetryConfig,
+    aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey},
     client::{
         HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse, HttpService,
         ReqwestConnector,
     },
 };
 
-#[derive(Debug)]
-pub struct Connector;
+use super::BucketError;
+use crate::{
+    base::{error::Result, os},
+    host::download,
+};
 
-impl HttpConnector for Connector {
+/// One of these variables must be set. With none, the client would try a metadata address that only EC2 has.
+const CREDENTIAL_SOURCES: [&str; 6] = [
+    "AWS_ACCESS_KEY_ID",
+    "AWS_WEB_IDENTITY_TOKEN_FILE",
+    "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
+    "AWS_CONTAINER_CREDENTIALS_FULL_URI",
+    "AWS_METADATA_ENDPOINT",
+    "AWS_SKIP_SIGNATURE",
+];
+
+/// Makes a client for the named bucket. No request is sent yet.
+pub(super) fn connect(bucket: &str) -> Result<AmazonS3> {
+    if CREDENTIAL_SOURCES.into_iter().all(|name| os::variable(name).is_none()) {
+        return Err(BucketError::NoCredentials.into());
+    }
+    let builder = AmazonS3Builder::from_env()
+        .with_bucket_name(bucket)
+        .with_http_connector(RetryingConnector)
+        // Only an endpoint that the user wrote can start with http.
+        .with_allow_http(true)
+        // A transfer may take hours, but must not stand still.
+        .with_config(AmazonS3ConfigKey::Client(ClientConfigKey::Timeout), "30days")
+        .with_config(AmazonS3ConfigKey::Client(ClientConfigKey::ReadTimeout), "10min")
+        .with_retry(RetryConfig { retry_timeout: Duration::MAX, ..RetryConfig::default() });
+    for key in [AmazonS3ConfigKey::Endpoint, AmazonS3ConfigKey::S3Endpoint] {
+        if let Some(endpoint) = builder.get_config_value(&key) {
+            download::parse_prefix(&endpoint).map_err(|error| error.at("AWS_ENDPOINT_URL"))?;
+        }
+    }
+    builder.build().map_err(|error| BucketError::BadSettings { source: error.into() }.into())
+}
+
+/// Makes `object_store` retry after every broken connection.
+///
+/// By itself it gives up on one that closes just as it is taken from the pool, and on any that breaks as an upload in
+/// parts begins. All our requests can be repeated: a name in a bucket only ever gets the same bytes, or a later
+/// checkpoint.
+#[derive(Debug)]
+struct RetryingConnector;
+
+impl HttpConnector for RetryingConnector {
     fn connect(&self, options: &ClientOptions) -> object_store::Result<HttpClient> {
-        Ok(HttpClient::new(Connection(ReqwestConnector::default().connect(options)?)))
+        let client = ReqwestConnector::default().connect(options)?;
+        Ok(HttpClient::new(RetryingConnection(client)))
     }
 }
 
 #[derive(Debug)]
-struct Connection(HttpClient);
+struct RetryingConnection(HttpClient);
 
 #[async_trait::async_trait]
-impl HttpService for Connection {
+impl HttpService for RetryingConnection {
     async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
         self.0.execute(request).await.map_err(|error| match error.kind() {
+            // `object_store` always retries an error of the kind `Request`.
             HttpErrorKind::Unknown | HttpErrorKind::Interrupted => {
                 HttpError::new(HttpErrorKind::Request, error)
             }

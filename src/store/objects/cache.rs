@@ -4,144 +4,182 @@
 //! said that it holds it.
 
 use std::{
+    collections::HashSet,
     fs::{self, File},
+    io::{self, Write},
     path::Path,
     sync::Arc,
     time::{Duration, SystemTime},
 };
 
-use ledger_schema::{Digest, Hasher, ObjectRef};
+use ledger_schema::{Digest, Hasher, ObjectRef, ObjectType};
 
-use super::{Objects, name};
+use super::{ObjectError, Objects, digest_named, path_from_top};
 use crate::{
     base::{
-        error::{Doing as _, Error, Result},
+        error::{Doing as _, Result},
         os::files,
     },
     store::bucket::Bucket,
 };
 
-/// What was used this lately may be about to be opened. The cache is also trimmed no more often.
+/// An object that was used this recently stays in the cache, since it may be about to be opened. The cache is also
+/// trimmed at most once in this time.
 const GRACE: Duration = Duration::from_secs(600);
 
-/// Where a store's objects live.
+/// The bucket in which a store's objects live.
 pub struct Home {
     pub bucket: Bucket,
+    /// How much of the objects the store's folder should keep.
     pub cache_bytes: u64,
 }
 
 impl Objects {
+    /// Makes this store a cache of the objects in a bucket.
     pub fn living_in(self, home: Home) -> Self {
         let home = Arc::new(home);
-        let (supplier, keeper) = (Arc::clone(&home), Arc::clone(&home));
-        let supply = move |object: &ObjectRef, file: &mut File| {
-            supplier
-                .fetch(object, &*file)?
-                .then(|| file.sync_all())
-                .transpose()
-                .doing("store", key(&object.digest))
-        };
-        let has = move |object: &ObjectRef| {
-            keeper.bucket.length(&key(&object.digest)).ok() == Some(Some(object.size))
-        };
+        let supplier = Arc::clone(&home);
+        let backing = Arc::clone(&home);
         Self { home: Some(home), ..self }
-            .supplied_by(Arc::new(move |object, file| supply(object, file).map(|kept| kept.is_some())))
-            .backed_by(Arc::new(has))
+            .supplied_by(Arc::new(move |object, file| supplier.download(object, file)))
+            .backed_by(Arc::new(move |object| backing.has(&object.digest, object.size).unwrap_or(false)))
     }
 
     pub fn home(&self) -> Option<&Home> {
         self.home.as_deref()
     }
 
-    /// The length of the object with this digest, wherever it is.
+    /// Returns the length of the object with this digest, wherever it is. Nothing is fetched.
     pub fn length(&self, digest: &Digest) -> Result<Option<u64>> {
         let path = self.path(digest);
-        match (files::if_present(fs::metadata(&path)).doing("read", &path)?, self.home()) {
-            (None, Some(home)) => home.bucket.length(&key(digest)),
-            (found, _) => Ok(found.map(|found| found.len())),
+        if let Some(metadata) = files::if_present(fs::metadata(&path)).doing("read", &path)? {
+            return Ok(Some(metadata.len()));
+        }
+        match self.home() {
+            Some(home) => home.bucket.length(&path_from_top(digest)),
+            None => Ok(None),
         }
     }
 
-    /// Gives the bucket what only the folder has. Returns how many objects that were.
+    /// Uploads the objects that only the folder has. Returns their number.
     pub fn upload_cached(&self) -> Result<usize> {
         let Some(home) = self.home() else { return Ok(0) };
-        let there: std::collections::HashSet<_> = home.list()?.into_iter().collect();
+        let in_bucket: HashSet<_> = home.list()?.into_iter().collect();
         let mut lacking = Vec::new();
-        for (digest, size) in self.list_folder()?.into_iter().filter(|object| !there.contains(object)) {
-            let object = ObjectRef { r#type: ledger_schema::ObjectType::File, digest, size };
-            lacking.push(self.open(&object).map(|_| (digest, self.path(&digest)))?);
+        for (digest, size) in self.list_folder()? {
+            if !in_bucket.contains(&(digest, size)) {
+                // To open an object hashes it, so that no damaged one is uploaded.
+                self.open(&ObjectRef { r#type: ObjectType::File, digest, size })?;
+                lacking.push((digest, self.path(&digest)));
+            }
         }
-        home.upload(lacking.iter().map(|(digest, path)| (digest, path.as_path()))).map(|()| lacking.len())
+        home.upload(lacking.iter().map(|(digest, path)| (digest, path.as_path())))?;
+        Ok(lacking.len())
     }
 
-    /// Keeps an object in the cache for longer.
+    /// Marks an object's file as used just now, which keeps it in the cache for longer.
     pub(super) fn note_use(&self, path: &Path) {
-        let _not_ours = self.home().map(|_| File::open(path)?.set_modified(SystemTime::now()));
+        if self.home().is_some()
+            && let Ok(file) = File::open(path)
+        {
+            // This fails for another user's file, which then merely leaves the cache sooner.
+            let _ = file.set_modified(SystemTime::now());
+        }
     }
 
-    /// Now and then, drops the copies that were used longest ago, until the rest fit the cache.
+    /// Drops the copies that were used longest ago, until the rest fit the cache. It does nothing if that was done
+    /// a short while ago.
     pub(super) fn trim(&self) -> Result<()> {
-        let idle = |path: &Path| fs::metadata(path).ok()?.modified().ok()?.elapsed().ok();
-        let mark = self.scratch.join("trimmed");
-        let Some(home) = self.home().filter(|_| idle(&mark).is_none_or(|idle| idle > GRACE)) else {
+        let Some(home) = self.home() else { return Ok(()) };
+        let last_trim = self.scratch.join("trimmed");
+        if idle_time(&last_trim).is_some_and(|idle| idle <= GRACE) {
             return Ok(());
-        };
+        }
         files::create_folder(&self.scratch)?;
-        files::replace(&mark, b"", files::Durability::Cached)?;
+        files::replace(&last_trim, b"", files::Durability::Cached)?;
+
         let mut cached = self.list_folder()?;
-        cached.sort_by_cached_key(|(digest, _)| idle(&self.path(digest)));
-        let mut bytes = 0;
+        cached.sort_by_cached_key(|(digest, _)| idle_time(&self.path(digest)));
+        let mut total_bytes = 0;
         for (digest, size) in cached {
-            bytes += size;
-            let is_spare = bytes > home.cache_bytes && idle(&self.path(&digest)) > Some(GRACE);
-            if is_spare && home.bucket.length(&key(&digest))? == Some(size) {
-                files::remove(&self.path(&digest));
+            total_bytes += size;
+            if total_bytes <= home.cache_bytes {
+                continue;
+            }
+            let path = self.path(&digest);
+            if idle_time(&path).is_some_and(|idle| idle > GRACE) && home.has(&digest, size)? {
+                files::remove(&path);
             }
         }
         Ok(())
     }
 }
 
+/// Returns how long ago a file was last modified, if that can be told.
+fn idle_time(path: &Path) -> Option<Duration> {
+    let modified = fs::metadata(path).ok()?.modified().ok()?;
+    modified.elapsed().ok()
+}
+
 impl Home {
-    /// Passes an object on as it comes, and fails if that was not the object. False if there is none.
-    pub(super) fn fetch(&self, object: &ObjectRef, to: impl std::io::Write) -> Result<bool> {
-        let mut hashing = Hashing(Hasher::default(), to);
-        let is_there = self.bucket.read(&key(&object.digest), object.size, &mut hashing)?.is_some();
-        if is_there && hashing.0.finish() != object.digest {
-            return Err(Error {
-                message: format!("object {} in {} does not match its digest", object.digest, self.bucket),
-                ..super::damaged(object)
-            });
+    /// Writes an object to `to` as it arrives, and fails afterwards if its digest was wrong. Returns false if the
+    /// bucket lacks it.
+    pub(super) fn fetch(&self, object: &ObjectRef, to: impl Write) -> Result<bool> {
+        let mut writer = DigestingWriter { hasher: Hasher::default(), inner: to };
+        if self.bucket.read(&path_from_top(&object.digest), object.size, &mut writer)?.is_none() {
+            return Ok(false);
         }
-        Ok(is_there)
+        if writer.hasher.finish() != object.digest {
+            let bucket = self.bucket.to_string();
+            return Err(ObjectError::DamagedInBucket { digest: object.digest, bucket }.into());
+        }
+        Ok(true)
     }
 
+    /// Fetches an object into a file, and syncs that. Returns false if the bucket lacks it.
+    fn download(&self, object: &ObjectRef, file: &File) -> Result<bool> {
+        if !self.fetch(object, file)? {
+            return Ok(false);
+        }
+        file.sync_all().doing("store", path_from_top(&object.digest))?;
+        Ok(true)
+    }
+
+    /// Says whether the bucket has a file of this length under the digest.
+    fn has(&self, digest: &Digest, size: u64) -> Result<bool> {
+        Ok(self.bucket.length(&path_from_top(digest))? == Some(size))
+    }
+
+    /// Stores each file under its digest, which the caller has checked.
     pub fn upload<'a>(&self, objects: impl Iterator<Item = (&'a Digest, &'a Path)>) -> Result<()> {
-        self.bucket.upload(objects.map(|(digest, path)| (key(digest), path)))
+        self.bucket.upload(objects.map(|(digest, path)| (path_from_top(digest), path)))
     }
 
+    /// Returns the digest and length of every object in the bucket.
     pub(super) fn list(&self) -> Result<Vec<(Digest, u64)>> {
-        let files = self.bucket.list("objects", usize::MAX)?.into_iter();
-        Ok(files.filter_map(|(name, size)| Some((name.replace('/', "").parse().ok()?, size))).collect())
+        let files = self.bucket.list("objects", usize::MAX)?;
+        Ok(files.into_iter().filter_map(|(name, size)| Some((digest_named(&name)?, size))).collect())
     }
 
     pub(super) fn remove(&self, digests: &[Digest]) -> Result<()> {
-        self.bucket.remove(digests.iter().map(key))
+        self.bucket.remove(digests.iter().map(path_from_top))
     }
 }
 
-fn key(digest: &Digest) -> String {
-    format!("objects/{}", name(digest))
+/// Hashes all that is written through it.
+struct DigestingWriter<W> {
+    hasher: Hasher,
+    inner: W,
 }
 
-struct Hashing<W>(Hasher, W);
-
-impl<W: std::io::Write> std::io::Write for Hashing<W> {
-    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
-        self.1.write(bytes).inspect(|&written| self.0.update(&bytes[..written]))
+impl<W: Write> Write for DigestingWriter<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let written = self.inner.write(bytes)?;
+        self.hasher.update(&bytes[..written]);
+        Ok(written)
     }
 
-    fn flush(&mut self) -> std::io::Result<()> {
-        self.1.flush()
+    fn flush(&mut self) -> io::Result<()> {
+        self.inner.flush()
     }
 }

@@ -1,63 +1,79 @@
-//! What a folder's `.dockerignore` leaves out.
+//! Reads a folder's `.dockerignore`, which says what a build is not given.
 
 use std::path::Path;
 
 use globset::{GlobBuilder, GlobMatcher};
 
-use crate::base::{
-    error::{Error, Result},
-    os::files,
-};
+use super::FilePatternError;
+use crate::base::{error::Result, os::files};
 
 const FILE: &str = ".dockerignore";
 
-/// Each pattern, and whether it leaves out or takes back in.
+/// The rules of a `.dockerignore`. The last one that matches a path decides.
 #[derive(Default)]
-pub struct DockerIgnore(Vec<(GlobMatcher, bool)>);
+pub struct DockerIgnore {
+    rules: Vec<IgnoreRule>,
+}
+
+struct IgnoreRule {
+    glob: GlobMatcher,
+    /// The line starts with `!`, and so takes back in what an earlier one left out.
+    is_exception: bool,
+}
+
+impl IgnoreRule {
+    fn parse(line: &str) -> Result<Self> {
+        let pattern = line.strip_prefix('!').unwrap_or(line);
+        let pattern = pattern.trim_start_matches("./").trim_matches('/');
+        let glob = GlobBuilder::new(pattern)
+            .literal_separator(true)
+            .build()
+            .map_err(|source| FilePatternError::MalformedDockerIgnore { source })?;
+        Ok(Self { glob: glob.compile_matcher(), is_exception: line.starts_with('!') })
+    }
+
+    /// Says whether the rule names this path, or a folder above it.
+    fn covers(&self, path: &Path) -> bool {
+        path.ancestors().any(|above| above != "" && self.glob.is_match(above))
+    }
+}
 
 impl DockerIgnore {
-    /// With no such file, nothing is left out.
+    /// Reads the rules of a folder. If it has no such file, nothing is left out.
     pub fn of(folder: &Path) -> Result<Self> {
-        let file = folder.join(FILE);
-        match file.symlink_metadata() {
-            Ok(found) if found.is_file() => {
-                Self::parse(&files::read_text(&file)?).map_err(|error| error.at(file.display()))
-            }
-            Ok(_) => Err(Error::bad_input(format!("{} is not a regular file", file.display()))
-                .old_hint("copy its target there")),
-            Err(_) => Ok(Self::default()),
+        let path = folder.join(FILE);
+        let Ok(metadata) = path.symlink_metadata() else { return Ok(Self::default()) };
+        if !metadata.is_file() {
+            return Err(FilePatternError::IrregularDockerIgnore { path }.into());
         }
+        Self::parse(&files::read_text(&path)?).map_err(|error| error.at(path.display()))
     }
 
     pub fn parse(text: &str) -> Result<Self> {
-        let rule = |line: &str| {
-            let (pattern, ignores) = line.strip_prefix('!').map_or((line, true), |pattern| (pattern, false));
-            let glob = GlobBuilder::new(pattern.trim_start_matches("./").trim_matches('/'))
-                .literal_separator(true)
-                .build();
-            Ok((glob.map_err(Error::bad_input)?.compile_matcher(), ignores))
-        };
-        let lines = text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
-        lines.map(rule).collect::<Result<_>>().map(Self)
+        let mut rules = Vec::new();
+        for line in text.lines().map(str::trim) {
+            if !line.is_empty() && !line.starts_with('#') {
+                rules.push(IgnoreRule::parse(line)?);
+            }
+        }
+        Ok(Self { rules })
     }
 
-    /// Whether a build is not given this path.
+    /// Says whether a build is not given this path.
     pub fn ignores(&self, path: &Path) -> bool {
-        let last = self
-            .0
-            .iter()
-            .rfind(|(glob, _)| path.ancestors().any(|above| above != "" && glob.is_match(above)));
-        last.is_some_and(|(_, ignores)| *ignores)
+        let last_match = self.rules.iter().rfind(|rule| rule.covers(path));
+        last_match.is_some_and(|rule| !rule.is_exception)
     }
 
-    /// Whether it is no input either. Two files steer the build even if it is not given them.
+    /// Says whether this path is no input of the build either. Two files steer a build even if it is not given
+    /// them.
     pub(super) fn hides(&self, path: &Path) -> bool {
         path != FILE && path != "Dockerfile" && self.ignores(path)
     }
 
-    /// Whether something in an ignored folder may count after all.
+    /// Says whether something in an ignored folder may count after all.
     pub(super) fn has_exceptions(&self) -> bool {
-        self.0.iter().any(|(_, ignores)| !ignores)
+        self.rules.iter().any(|rule| rule.is_exception)
     }
 }
 

@@ -9,13 +9,14 @@
 use std::{
     collections::HashSet,
     fs::{self, File, TryLockError},
-    io::Write as _,
-    path::PathBuf,
+    io::{self, Write as _},
+    path::{Path, PathBuf},
     time::Duration,
 };
 
 use ledger_schema::Digest;
 use tempfile::TempDir;
+use walkdir::WalkDir;
 
 use super::Objects;
 use crate::base::{
@@ -23,18 +24,20 @@ use crate::base::{
     os::files,
 };
 
+/// The file in which a process lists its objects, as 32 bytes for each digest.
 const HELD: &str = "held";
-/// What has no `held` file and has lain this long is a killed process's, or a download that was given up.
+/// A folder that has no `held` file and has lain untouched for this long was left by a killed process, or holds a
+/// download that was given up.
 const ABANDONED_AFTER: Duration = Duration::from_secs(7 * 86_400);
 
-/// This process's scratch folder.
+/// This process's own folder in the store's scratch folder.
 #[derive(Debug)]
-pub(super) struct Den {
+pub(super) struct ProcessFolder {
     held: File,
     folder: TempDir,
 }
 
-/// A lock on the store, until it is dropped.
+/// A lock on the store, which lasts until this value is dropped.
 pub struct StoreLock {
     _file: File,
 }
@@ -42,75 +45,125 @@ pub struct StoreLock {
 /// What other processes have in the store's scratch folder.
 #[derive(Default)]
 pub struct Holds {
+    /// Whether any process that has a folder there is alive.
     pub has_holders: bool,
+    /// The objects that living processes have listed.
     pub objects: HashSet<Digest>,
-    /// What dead ones left.
+    /// The folders that dead processes have left.
     pub litter: Vec<PathBuf>,
 }
 
+impl Holds {
+    /// Notes what one entry of the scratch folder stands for.
+    fn add(&mut self, folder: PathBuf) -> Result<()> {
+        let held = folder.join(HELD);
+        let Some(file) = files::if_present(File::open(&held)).doing("read", &held)? else {
+            if folder.is_dir() && is_abandoned(&folder) {
+                self.litter.push(folder);
+            }
+            return Ok(());
+        };
+        match file.try_lock_shared() {
+            // The kernel has freed the lock, so its process has ended.
+            Ok(()) => self.litter.push(folder),
+            Err(TryLockError::WouldBlock) => {
+                // The process may end, and remove its folder, at any moment.
+                let listed = files::if_present(fs::read(&held)).doing("read", &held)?.unwrap_or_default();
+                let (digests, _unfinished) = listed.as_chunks::<32>();
+                self.has_holders = true;
+                self.objects.extend(digests.iter().copied().map(Digest::from));
+            }
+            Err(TryLockError::Error(error)) => return Err(error).doing("lock", &held),
+        }
+        Ok(())
+    }
+}
+
 impl Objects {
-    /// Waits for a `gc` to end, and keeps the next from starting.
+    /// Waits for a running `gc` to end, and keeps the next one from starting.
     pub fn share(&self) -> Result<StoreLock> {
         self.lock(File::lock_shared)
     }
 
-    /// Waits until no process is adding objects, and keeps all from it.
+    /// Waits until no process is adding objects, keeps all from doing so, and returns what they hold.
     pub fn monopolise(&self) -> Result<(StoreLock, Holds)> {
-        let (lock, mut holds) = (self.lock(File::lock)?, Holds::default());
+        let lock = self.lock(File::lock)?;
+        let mut holds = Holds::default();
         for entry in fs::read_dir(&self.scratch).doing("read", &self.scratch)? {
-            let folder = entry.doing("read", &self.scratch)?.path();
-            let held = folder.join(HELD);
-            match files::if_present(File::open(&held))
-                .doing("read", &held)?
-                .map(|file| file.try_lock_shared())
-            {
-                Some(Err(TryLockError::WouldBlock)) => {
-                    let listed = files::if_present(fs::read(&held)).doing("read", &held)?.unwrap_or_default();
-                    holds.has_holders = true;
-                    holds.objects.extend(listed.as_chunks().0.iter().map(|&digest| Digest::from(digest)));
-                }
-                Some(Err(TryLockError::Error(error))) => return Err(error).doing("lock", &held),
-                Some(Ok(())) => holds.litter.push(folder),
-                None => holds.litter.extend((folder.is_dir() && is_abandoned(&folder)).then_some(folder)),
-            }
+            holds.add(entry.doing("read", &self.scratch)?.path())?;
         }
         Ok((lock, holds))
     }
 
-    fn lock(&self, take: fn(&File) -> std::io::Result<()>) -> Result<StoreLock> {
+    /// Makes a folder for large temporary files. If this process is killed, `gc` removes it.
+    pub fn temporary(&self) -> Result<TempDir> {
+        self.in_process_folder(|own| files::temporary_in(own.folder.path()))
+    }
+
+    /// Keeps `gc` off these objects for as long as this process lives.
+    pub(super) fn hold<'a>(&self, objects: impl Iterator<Item = &'a Digest>) -> Result<()> {
+        let listed: Vec<u8> = objects.flat_map(Digest::as_bytes).copied().collect();
+        self.in_process_folder(|own| (&own.held).write_all(&listed).doing("write in", own.folder.path()))
+    }
+
+    fn lock(&self, take_lock: fn(&File) -> io::Result<()>) -> Result<StoreLock> {
         files::create_folder(&self.scratch)?;
         let path = self.scratch.join("lock");
         let file = File::options().read(true).append(true).create(true).open(&path).doing("open", &path)?;
-        self.takes_locks.then(|| take(&file)).transpose().doing("take the lock", &path)?;
+        if self.takes_locks {
+            take_lock(&file).doing("take the lock", &path)?;
+        }
         Ok(StoreLock { _file: file })
     }
 
-    /// A folder for large temporary files. If this process is killed, `gc` removes it.
-    pub fn temporary(&self) -> Result<TempDir> {
-        self.in_den(|den| files::temporary_in(den.folder.path()))
-    }
-
-    pub(super) fn hold<'a>(&self, objects: impl Iterator<Item = &'a Digest>) -> Result<()> {
-        let listed: Vec<u8> = objects.flat_map(Digest::as_bytes).copied().collect();
-        self.in_den(|den| (&den.held).write_all(&listed).doing("write in", den.folder.path()))
-    }
-
-    fn in_den<T>(&self, work: impl FnOnce(&Den) -> Result<T>) -> Result<T> {
-        let mut den = self.den.lock().unwrap();
-        if den.is_none() {
-            // Until its file is locked, the folder would look like a dead process's.
-            let (_lock, folder) = (self.share()?, files::temporary_in(&self.scratch)?);
-            let path = folder.path().join(HELD);
-            let held = File::create_new(&path).doing("write", &path)?;
-            self.takes_locks.then(|| held.lock()).transpose().doing("lock", &path)?;
-            *den = Some(Den { held, folder });
+    fn in_process_folder<T>(&self, work: impl FnOnce(&ProcessFolder) -> Result<T>) -> Result<T> {
+        let mut own = self.process_folder.lock().unwrap();
+        if own.is_none() {
+            *own = Some(self.create_process_folder()?);
         }
-        work(den.as_ref().expect("it was made"))
+        work(own.as_ref().expect("it was made"))
+    }
+
+    fn create_process_folder(&self) -> Result<ProcessFolder> {
+        // Until its file is locked, the folder would look to `gc` like a dead process's.
+        let _no_gc = self.share()?;
+        let folder = files::temporary_in(&self.scratch)?;
+        let path = folder.path().join(HELD);
+        let held = File::create_new(&path).doing("write", &path)?;
+        if self.takes_locks {
+            held.lock().doing("lock", &path)?;
+        }
+        Ok(ProcessFolder { held, folder })
     }
 }
 
-/// Whether nothing at `path` was written for a long time.
-pub fn is_abandoned(path: &std::path::Path) -> bool {
-    let age = |entry: walkdir::DirEntry| entry.metadata().ok()?.modified().ok()?.elapsed().ok();
-    walkdir::WalkDir::new(path).into_iter().all(|entry| entry.ok().and_then(age) > Some(ABANDONED_AFTER))
+/// Says whether nothing at or below `path` was written for a long time. What cannot be read counts as recent.
+pub fn is_abandoned(path: &Path) -> bool {
+    WalkDir::new(path).into_iter().all(|entry| age(entry).is_some_and(|age| age > ABANDONED_AFTER))
+}
+
+fn age(entry: walkdir::Result<walkdir::DirEntry>) -> Option<Duration> {
+    let metadata = entry.ok()?.metadata().ok()?;
+    metadata.modified().ok()?.elapsed().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn gc_sees_the_objects_of_a_living_process_and_the_folder_of_a_dead_one() {
+        let folder = tempfile::tempdir().unwrap();
+        let living = Objects::of(folder.path());
+        living.store_all([&b"content"[..]]).unwrap();
+        let dead = living.scratch().join("dead");
+        fs::create_dir(&dead).unwrap();
+        fs::write(dead.join(HELD), Digest::of("other").as_bytes()).unwrap();
+        fs::create_dir(living.scratch().join("recent download")).unwrap();
+
+        let (_lock, holds) = Objects::of(folder.path()).monopolise().unwrap();
+        assert!(holds.has_holders);
+        assert_eq!(holds.objects, HashSet::from([Digest::of("content")]));
+        assert_eq!(holds.litter, [dead]);
+    }
 }

@@ -1,4 +1,4 @@
-//! The object store: files and folder manifests, by SHA-256.
+//! The object store, which keeps files and the manifests of folders under their SHA-256 digests.
 //!
 //! Invariant: a name in the store never holds other bytes than it says. Objects are checked on
 //! their way in and out, and are copies or reflinks, never hardlinks that an edit could reach.
@@ -6,9 +6,11 @@
 mod batch;
 mod cache;
 mod dockerignore;
+mod error;
 mod holds;
 mod patterns;
 mod prefix;
+mod read;
 mod scan;
 mod secrets;
 mod selection;
@@ -17,19 +19,18 @@ mod unpack;
 use std::{
     collections::BTreeMap,
     fs::{self, File},
+    io,
     path::{Path, PathBuf},
     sync::{Arc, Mutex},
 };
 
-use ledger_schema::{
-    Artifact, Digest, ObjectRef, ObjectType,
-    manifest::{self, Manifest, ManifestError, Node},
-};
-use rayon::prelude::*;
+use ledger_schema::{Digest, ObjectRef, ObjectType, manifest::Node};
+use walkdir::WalkDir;
 
 pub use batch::Batch;
 pub use cache::Home;
 pub use dockerignore::DockerIgnore;
+pub use error::{FilePatternError, ObjectError, SecretError};
 pub use holds::is_abandoned;
 pub use patterns::Pattern;
 pub use prefix::DigestPrefix;
@@ -39,45 +40,50 @@ pub use selection::{Selection, Stamps};
 pub use unpack::copy_scanned;
 
 use crate::base::{
-    error::{Doing as _, Error, Result},
-    hashing::{copy_checked, hash_file},
+    error::{Doing as _, Result},
     os::files,
 };
 
-const MEND: &str = "`stagelog repair --objects` takes it from the project if it is still there; or use a backup, or an export that has it";
+/// To look at one stored object takes about a tenth of the time that it takes to hash this many bytes.
+const HASHED_BYTES_PER_LOOK: u64 = 32 << 10;
 
-/// Says when and why an object was dropped, if it was.
+/// Says when and why `gc` dropped an object, if it did.
 pub type Obituaries = Arc<dyn Fn(&Digest) -> Option<String> + Send + Sync>;
 
-/// Writes what another store has under an object's name to a new file, unchecked. False if it has nothing.
-pub type Supplier = Arc<dyn Fn(&ObjectRef, &mut File) -> Result<bool> + Send + Sync>;
+/// Writes what another store has under an object's name to a new file, without checking it. Returns false if that
+/// store has nothing under the name.
+pub type ObjectSupplier = Arc<dyn Fn(&ObjectRef, &mut File) -> Result<bool> + Send + Sync>;
 
 /// Says whether another store has an object, without fetching it.
-pub type Backing = Arc<dyn Fn(&ObjectRef) -> bool + Send + Sync>;
+pub type PresenceCheck = Arc<dyn Fn(&ObjectRef) -> bool + Send + Sync>;
 
+/// A folder of objects. It may be the cache of another store: a bucket, a server or an export.
 #[derive(Clone)]
 pub struct Objects {
     folder: PathBuf,
-    /// On the same file system, so that a finished object can be renamed into place.
+    /// The folder for unfinished work. It is on the same file system, so that a finished object can be renamed
+    /// into place.
     scratch: PathBuf,
-    den: Arc<Mutex<Option<holds::Den>>>,
+    /// This process's own folder in `scratch`, which is made when it is first needed.
+    process_folder: Arc<Mutex<Option<holds::ProcessFolder>>>,
     obituaries: Obituaries,
-    /// Asked for each object that is not here yet.
-    supplier: Option<Supplier>,
-    backing: Option<Backing>,
+    /// The supplier is asked for each object that is not in the folder yet.
+    supplier: Option<ObjectSupplier>,
+    /// Asks the store that this one is a cache of.
+    backing: Option<PresenceCheck>,
+    /// The bucket in which the objects live, if they do.
     home: Option<Arc<Home>>,
-    /// False where nothing is ever collected.
+    /// This is false for a store that `gc` never runs on.
     takes_locks: bool,
 }
 
 impl Objects {
-    /// The store in a ledger's folder.
+    /// Returns the store in a ledger's folder.
     pub fn of(ledger: &Path) -> Self {
-        let (folder, scratch) = (ledger.join("objects"), ledger.join("tmp"));
         Self {
-            folder,
-            scratch,
-            den: Arc::default(),
+            folder: ledger.join("objects"),
+            scratch: ledger.join("tmp"),
+            process_folder: Arc::default(),
             obituaries: Arc::new(|_| None),
             supplier: None,
             backing: None,
@@ -86,216 +92,195 @@ impl Objects {
         }
     }
 
-    /// A store that `gc` never sees, and that so works on a file system with no locks.
+    /// Returns a store that `gc` never sees, and that therefore works on a file system with no locks.
     pub fn lockless(folder: &Path) -> Self {
         Self { takes_locks: false, ..Self::of(folder) }
     }
 
-    /// Takes what it lacks from `other`.
+    /// Makes this store take what it lacks from `other`.
     pub fn on_top_of(self, other: Self) -> Self {
-        let keeper = other.clone();
+        let backing = other.clone();
         let supply = move |object: &ObjectRef, file: &mut File| {
-            let copy =
-                || std::io::copy(&mut other.open(object)?, file).doing("copy", other.path(&object.digest));
-            other.is_present(object)?.then(copy).transpose().map(|copied| copied.is_some())
+            if !other.is_present(object)? {
+                return Ok(false);
+            }
+            io::copy(&mut other.open(object)?, file).doing("copy", other.path(&object.digest))?;
+            Ok(true)
         };
-        self.supplied_by(Arc::new(supply)).backed_by(Arc::new(move |object| keeper.has(object)))
+        self.supplied_by(Arc::new(supply)).backed_by(Arc::new(move |object| backing.has(object)))
     }
 
     pub fn with_obituaries(self, obituaries: Obituaries) -> Self {
         Self { obituaries, ..self }
     }
 
-    pub fn supplied_by(self, supplier: Supplier) -> Self {
+    pub fn supplied_by(self, supplier: ObjectSupplier) -> Self {
         Self { supplier: Some(supplier), ..self }
     }
 
-    pub fn backed_by(self, backing: Backing) -> Self {
+    pub fn backed_by(self, backing: PresenceCheck) -> Self {
         Self { backing: Some(backing), ..self }
     }
 
-    /// A place for temporary files with no name, and for work that a later run may take up.
+    /// Returns a folder for temporary files with no name, and for work that a later run may take up.
     pub fn scratch(&self) -> &Path {
         &self.scratch
     }
 
+    /// Returns the path at which an object is, or would be.
     pub fn path(&self, digest: &Digest) -> PathBuf {
         self.folder.join(name(digest))
     }
 
+    /// Says whether the store has a file with the object's name and length. Its bytes are not read.
     pub fn has(&self, object: &ObjectRef) -> bool {
-        if let Some(has) = self.backing.as_ref().filter(|_| !self.path(&object.digest).exists()) {
-            return has(object);
+        // To ask the backing store spares a download.
+        if let Some(backing_has) = &self.backing
+            && !self.path(&object.digest).exists()
+        {
+            return backing_has(object);
         }
-        self.look_up(object).is_ok_and(|found| found.is_some_and(|found| found.len() == object.size))
+        matches!(self.look_up(object), Ok(Some(found)) if found.len() == object.size)
     }
 
-    /// Like [`Self::has`], and for a folder, also all its files.
+    /// Says whether the store has an object and, if that is a folder, all its files.
     pub fn has_whole(&self, object: &ObjectRef) -> bool {
         self.parts(object).is_ok_and(|parts| parts.iter().all(|part| self.has(part)))
     }
 
-    /// Whether the store has an object, or had it until `gc` ran.
+    /// Says whether the store has an object, or had it until `gc` ran.
     pub fn has_had(&self, object: &ObjectRef) -> bool {
         self.has(object) || (self.obituaries)(&object.digest).is_some()
     }
 
-    /// The object, and for a folder, each of its files.
-    pub fn parts(&self, object: &ObjectRef) -> Result<Vec<ObjectRef>> {
-        let manifest = (object.r#type == ObjectType::Tree).then(|| self.manifest(object)).transpose()?;
-        let files = manifest.iter().flat_map(Manifest::values).filter_map(file).map(|(file, _)| file);
-        Ok(files.chain([*object]).collect())
+    /// Says whether anything stands under the object's name, sound or not. A cache fetches the object to find out.
+    pub fn is_present(&self, object: &ObjectRef) -> Result<bool> {
+        Ok(self.look_up(object)?.is_some())
     }
 
-    /// The digest and length of all that is stored.
+    /// Returns the digest and length of every object in the folder or the bucket, in the order of the digests.
     pub fn list(&self) -> Result<Vec<(Digest, u64)>> {
-        let afar = self.home().map(Home::list).transpose()?.unwrap_or_default();
-        Ok(Vec::from_iter(afar.into_iter().chain(self.list_folder()?).collect::<BTreeMap<_, _>>()))
+        let mut lengths = BTreeMap::new();
+        if let Some(home) = self.home() {
+            lengths.extend(home.list()?);
+        }
+        lengths.extend(self.list_folder()?);
+        Ok(lengths.into_iter().collect())
     }
 
-    /// Drops objects for good.
+    /// Drops objects for good, from the folder and from the bucket.
     pub fn remove(&self, digests: &[Digest]) -> Result<()> {
-        for path in digests.iter().map(|digest| self.path(digest)) {
+        for digest in digests {
+            let path = self.path(digest);
             files::if_present(fs::remove_file(&path)).doing("remove", &path)?;
         }
-        self.home().map_or(Ok(()), |home| home.remove(digests))
+        if let Some(home) = self.home() {
+            home.remove(digests)?;
+        }
+        Ok(())
     }
 
+    /// Walks over the files of objects, which lie one level below the store's folder.
+    fn walk_folder(&self) -> WalkDir {
+        WalkDir::new(&self.folder).min_depth(2).max_depth(2)
+    }
+
+    /// Returns the digest and length of every object in the folder. Files with other names are passed over.
     fn list_folder(&self) -> Result<Vec<(Digest, u64)>> {
         let mut objects = Vec::new();
-        for entry in walkdir::WalkDir::new(&self.folder).min_depth(2).max_depth(2).sort_by_file_name() {
+        for entry in self.walk_folder().sort_by_file_name() {
             let entry = entry.doing("read", &self.folder)?;
-            let name = entry.path().strip_prefix(&self.folder).expect("it lies below").to_string_lossy();
-            if let Ok(digest) = name.replace('/', "").parse() {
-                objects.push((digest, entry.metadata().doing("read", entry.path())?.len()));
+            let name = entry.path().strip_prefix(&self.folder).expect("it lies below");
+            if let Some(digest) = digest_named(&name.to_string_lossy()) {
+                let metadata = entry.metadata().doing("read", entry.path())?;
+                objects.push((digest, metadata.len()));
             }
         }
         Ok(objects)
     }
 
-    /// It gives up on a store with so many objects that to list them would cost a tenth of hashing `bytes`.
+    /// Returns false only if the store surely has no object of this length. The search gives up once it has cost
+    /// a tenth of the time that it would take to hash `bytes`.
     fn may_have_length(&self, bytes: u64) -> bool {
-        let entries = walkdir::WalkDir::new(&self.folder).min_depth(2).max_depth(2).into_iter();
-        let may_be_it = |(seen, entry): (u64, walkdir::Result<walkdir::DirEntry>)| {
-            seen > bytes >> 15
-                || entry.and_then(|entry| entry.metadata()).is_ok_and(|found| found.len() == bytes)
-        };
-        self.supplier.is_some() || (0..).zip(entries).any(may_be_it)
+        if self.supplier.is_some() {
+            return true;
+        }
+        let most_looks = bytes / HASHED_BYTES_PER_LOOK;
+        for (looks, entry) in (0..).zip(self.walk_folder()) {
+            if looks > most_looks {
+                return true;
+            }
+            let metadata = entry.and_then(|entry| entry.metadata());
+            if metadata.is_ok_and(|metadata| metadata.len() == bytes) {
+                return true;
+            }
+        }
+        false
     }
 
+    /// Returns the metadata of an object's file. If the folder lacks it, the supplier is asked for it first.
     fn look_up(&self, object: &ObjectRef) -> Result<Option<fs::Metadata>> {
         let path = self.path(&object.digest);
-        let look = || files::if_present(fs::metadata(&path)).doing("read", &path);
         self.note_use(&path);
-        let Some(supply) = self.supplier.as_ref().filter(|_| !path.exists()) else { return look() };
-        files::create_folder(files::parent(&path))?;
-        let mut copy = files::draft_of(&self.folder.join("any"))?;
-        supply(object, copy.as_file_mut())?.then(|| copy.persist(&path).doing("write", &path)).transpose()?;
-        self.trim().and_then(|()| look())
-    }
-
-    /// Gives `read` the file of an object. It must check the digest, and gives `None` if that is wrong.
-    fn with_file<T>(&self, object: &ObjectRef, read: impl Fn(&Path) -> Result<Option<T>>) -> Result<T> {
-        let path = self.path(&object.digest);
-        let attempt = || match self.look_up(object)? {
-            Some(found) if found.is_file() && found.len() == object.size => read(&path),
-            Some(_) => Ok(None),
-            None => Err(self.absence(&object.digest)),
-        };
-        let is_only_a_copy = || self.backing.as_ref().is_some_and(|has| has(object));
-        match attempt()? {
-            None if is_only_a_copy() && fs::remove_file(&path).is_ok() => attempt()?,
-            read => read,
+        if let Some(supply) = &self.supplier
+            && !path.exists()
+        {
+            files::create_folder(files::parent(&path))?;
+            let mut draft = files::draft_of(&self.folder.join("any"))?;
+            if supply(object, draft.as_file_mut())? {
+                draft.persist(&path).doing("write", &path)?;
+            }
+            self.trim()?;
         }
-        .ok_or_else(|| damaged(object))
-    }
-
-    fn absence(&self, digest: &Digest) -> Error {
-        match (self.obituaries)(digest) {
-            Some(why) => Error::unavailable(format!("object {digest} {why}")).old_hint("run the stage again"),
-            None => Error::unavailable(format!("object {digest} is not in the store")).old_hint(MEND),
-        }
-    }
-
-    /// Opens a file's object, once it is rehashed.
-    pub fn open(&self, object: &ObjectRef) -> Result<File> {
-        self.with_file(object, |path| {
-            (hash_file(path)?.digest == object.digest)
-                .then(|| File::open(path).doing("read", path))
-                .transpose()
-        })
-    }
-
-    /// Rehashes an object where it lives, and not in a cache.
-    pub fn audit(&self, object: &ObjectRef) -> Result<()> {
-        match self.home() {
-            Some(home) if home.fetch(object, std::io::sink())? => Ok(()),
-            Some(_) => Err(self.absence(&object.digest)),
-            None => self.open(object).map(drop),
-        }
-    }
-
-    /// Whether anything stands under the object's name, sound or not.
-    pub fn is_present(&self, object: &ObjectRef) -> Result<bool> {
-        Ok(self.look_up(object)?.is_some())
-    }
-
-    /// Copies one object, and not the files of a folder, to a new file.
-    pub fn copy_out(&self, object: &ObjectRef, to: &Path) -> Result<()> {
-        let object = ObjectRef { r#type: ObjectType::File, ..*object };
-        self.with_file(&object, |path| {
-            let is_sound = copy_checked(path, to, &object)?;
-            (!is_sound).then(|| files::remove(to));
-            Ok(is_sound.then_some(()))
-        })
-    }
-
-    /// Reads a whole object into memory.
-    pub fn read(&self, object: &ObjectRef) -> Result<Vec<u8>> {
-        self.with_file(object, |path| {
-            let bytes = File::open(path).and_then(|file| files::read_up_to(file, files::LONGEST_DATA_BYTES));
-            Ok(Some(bytes.doing("read", path)?).filter(|bytes| Digest::of(bytes) == object.digest))
-        })
-    }
-
-    pub fn manifest(&self, object: &ObjectRef) -> Result<Manifest> {
-        manifest::decode(&self.read(object)?).map_err(|error| match error {
-            ManifestError::Newer(_) => Error::unavailable(error).old_hint("upgrade stagelog"),
-            _ => Error::damaged(error).at(format_args!("object {}", object.digest)),
-        })
-    }
-
-    /// Rehashes an object, and every file of a folder.
-    pub fn check(&self, object: &ObjectRef) -> Result<()> {
-        self.parts(object)?.par_iter().try_for_each(|part| self.open(part).map(drop))
-    }
-
-    /// What a recorded artifact holds.
-    pub fn describe(&self, artifact: &Artifact) -> Result<Scan> {
-        let manifest =
-            (artifact.r#type == ObjectType::Tree).then(|| self.manifest(&artifact.object())).transpose()?;
-        Ok(Scan { artifact: artifact.clone(), manifest, stamps: None })
-    }
-
-    /// Makes a recorded file or folder at `to`, where nothing is yet.
-    pub fn check_out(&self, artifact: &Artifact, to: &Path) -> Result<()> {
-        unpack::unpack(&self.describe(artifact)?, to, |object, _, to| self.copy_out(object, to))
+        files::if_present(fs::metadata(&path)).doing("read", &path)
     }
 }
 
-/// Where an object lies below the folder `objects`.
+/// Returns the path of an object below the folder `objects`.
 pub fn name(digest: &Digest) -> String {
     let hex = digest.to_string();
     format!("{}/{}", &hex[..2], &hex[2..])
 }
 
-/// A manifest's name as a path of this system.
-
-fn file(node: &Node) -> Option<(ObjectRef, bool)> {
-    let Node::File { digest, size, executable } = *node else { return None };
-    Some((ObjectRef { r#type: ObjectType::File, digest, size }, executable))
+/// Returns the path of an object from the top of an export or a bucket.
+pub fn path_from_top(digest: &Digest) -> String {
+    format!("objects/{}", name(digest))
 }
 
-fn damaged(object: &ObjectRef) -> Error {
-    Error::damaged(format!("object {} does not match its digest", object.digest)).old_hint(MEND)
+/// Undoes [`name`]. Returns `None` for a path that is no object's.
+fn digest_named(name: &str) -> Option<Digest> {
+    name.replace('/', "").parse().ok()
+}
+
+/// Returns the object that holds the content of a manifest's entry, if that entry is a file.
+fn file_object(node: &Node) -> Option<ObjectRef> {
+    let Node::File { digest, size, .. } = *node else { return None };
+    Some(ObjectRef { r#type: ObjectType::File, digest, size })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_gives_back_its_digest_and_a_stray_file_gives_none() {
+        let digest = Digest::of("content");
+        assert_eq!(digest_named(&name(&digest)), Some(digest));
+        assert_eq!(digest_named("ab/notes.txt"), None);
+    }
+
+    #[test]
+    fn a_store_on_top_of_another_copies_an_object_only_when_it_is_read() {
+        let folder = tempfile::tempdir().unwrap();
+        let lower = Objects::of(&folder.path().join("lower"));
+        lower.store_all([&b"content"[..]]).unwrap();
+        let upper = Objects::of(&folder.path().join("upper")).on_top_of(lower);
+        let object = ObjectRef::of(ObjectType::File, b"content");
+
+        assert!(upper.has(&object));
+        assert!(!upper.path(&object.digest).exists());
+        assert_eq!(upper.read(&object).unwrap(), b"content");
+        assert_eq!(upper.list().unwrap(), [(object.digest, 7)]);
+        assert!(!upper.has(&ObjectRef::of(ObjectType::File, b"other")));
+    }
 }

@@ -18,9 +18,9 @@ use ledger_schema::{
 use rayon::prelude::*;
 use stagelog_replay::compare::{self, Change};
 
-use super::{Batch, Objects, Secrets, Selection, selection::Found};
+use super::{Batch, ObjectError, Objects, Secrets, Selection, file_object, selection::SelectedEntry};
 use crate::base::{
-    error::{Doing as _, Error, Result},
+    error::{Doing as _, Result},
     hashing::hash_file,
     os::{
         files,
@@ -28,54 +28,71 @@ use crate::base::{
     },
 };
 
-/// Saves a second read of a file that one stage writes and the next reads, or that is checked
-/// again after its stage.
+/// The files that this process has hashed. This saves a second read of a file that one stage writes and the next
+/// reads, or that is checked again after its stage.
 static HASHED: LazyLock<Mutex<HashMap<Stamp, ObjectRef>>> = LazyLock::new(Mutex::default);
 
-/// What stood at a path.
+/// What stood at a path when it was hashed.
 #[derive(Clone, Debug)]
 pub struct Scan {
     pub artifact: Artifact,
-    /// For a folder.
+    /// What the folder holds, or `None` for a file.
     pub manifest: Option<Manifest>,
-    /// Of a folder and all in it, unless a write could have left one as it was.
+    /// The metadata of a folder and all in it, as seen during the scan, which is used to skip a second hash. It is
+    /// `None` if a file was modified so recently that another write might not change its timestamp.
     pub(super) stamps: Option<Vec<Stamp>>,
 }
 
 impl Scan {
-    /// The digest of a file in a folder.
+    /// Returns the digest of a file in the scanned folder.
     pub fn file(&self, name: &str) -> Option<Digest> {
-        super::file(self.manifest.as_ref()?.get(&name.as_bytes().into())?).map(|(object, _)| object.digest)
+        let node = self.manifest.as_ref()?.get(&name.as_bytes().into())?;
+        Some(file_object(node)?.digest)
     }
 
-    /// The file, or each one in the folder, with its path if the whole is at `place`.
+    /// Returns the scanned file, or each file in the scanned folder, with the path that it has if the whole is at
+    /// `place`.
     pub fn files(&self, place: &Path) -> impl Iterator<Item = (ObjectRef, PathBuf)> {
-        let entries = self.manifest.iter().flatten();
-        let inner =
-            entries.filter_map(|(name, node)| Some((super::file(node)?.0, place.join(os_path(name)))));
-        inner.chain(self.manifest.is_none().then(|| (self.artifact.object(), place.to_owned())))
+        let single_file = match self.manifest {
+            Some(_) => None,
+            None => Some((self.artifact.object(), place.to_owned())),
+        };
+        let files_in_folder =
+            self.entries().filter_map(|(name, node)| Some((file_object(node)?, place.join(os_path(name)))));
+        files_in_folder.chain(single_file)
     }
 
-    /// The name and text of each link in a folder.
+    /// Returns the name and the target of each link in the scanned folder.
     pub fn links(&self) -> impl Iterator<Item = (&RawName, &RawName)> {
-        let entries = self.manifest.iter().flatten();
-        entries.filter_map(
-            |(name, node)| if let Node::Link { target } = node { Some((name, target)) } else { None },
-        )
+        self.entries().filter_map(|(name, node)| match node {
+            Node::Link { target } => Some((name, target)),
+            _ => None,
+        })
     }
 
-    /// Whether nothing has touched this folder since, which is quicker to tell than what it holds.
+    /// Returns what the scanned folder holds. A file has no entries.
+    fn entries(&self) -> impl Iterator<Item = (&RawName, &Node)> {
+        self.manifest.iter().flatten()
+    }
+
+    /// Returns true only if nothing has touched the folder since the scan. That is quicker to tell than what it
+    /// holds.
     pub fn is_untouched(&self, selection: &Selection, place: &Path) -> bool {
-        let now = || stamps_of(place, &selection.walk(&self.artifact.path, place).ok()?);
-        self.stamps.is_some() && self.stamps == now()
+        if self.stamps.is_none() {
+            return false;
+        }
+        let Ok(entries) = selection.walk(&self.artifact.path, place) else { return false };
+        self.stamps == stamps_of(place, &entries)
     }
 
-    /// How `now` differs from what was recorded.
+    /// Says how `now` differs from what was recorded.
     pub fn changes(recorded: &Artifact, now: Option<&Self>, objects: &Objects) -> Vec<Change> {
-        compare::changes(recorded, now.map(|now| &now.artifact), |object| match now {
+        // The manifest of what is there now may not have been stored.
+        let manifest_of = |object: &ObjectRef| match now {
             Some(now) if now.artifact.object() == *object => now.manifest.clone(),
             _ => objects.manifest(object).ok(),
-        })
+        };
+        compare::changes(recorded, now.map(|now| &now.artifact), manifest_of)
     }
 }
 
@@ -83,92 +100,152 @@ impl Scan {
 #[derive(Clone, Copy)]
 pub struct Scanner<'a> {
     pub selection: &'a Selection,
+    /// A file that holds one of these secrets is refused.
     pub secrets: Option<&'a Secrets>,
-    /// Gets the manifests of folders.
+    /// The batch that gets the manifests of folders.
     pub manifests: Option<&'a Batch<'a>>,
-    /// Gets the content of files.
+    /// The batch that gets the content of files.
     pub contents: Option<&'a Batch<'a>>,
 }
 
 impl<'a> Scanner<'a> {
-    /// A scanner that only looks.
+    /// Returns a scanner that stores nothing.
     pub fn new(selection: &'a Selection) -> Self {
         Self { selection, secrets: None, manifests: None, contents: None }
     }
 
-    /// Hashes `path`, which is at `place`. `None` if nothing is there.
+    /// Hashes the declared `path`, which is at `place` on this host. Returns `None` if nothing is there.
     pub fn scan(&self, path: &StagePath, place: &Path) -> Result<Option<Scan>> {
         let Some(metadata) = files::if_present(fs::metadata(place)).doing("read", place)? else {
             return Ok(None);
         };
-        let mut stamps = None;
-        let (object, manifest) = if metadata.is_dir() {
-            let entries = self.selection.walk(path, place)?;
-            stamps =
-                stamps_of(place, &entries).filter(|all| all.iter().all(|stamp| stamp.settles_in().is_zero()));
-            HASHED.lock().unwrap().reserve(entries.len());
-            let nodes = entries
-                .into_par_iter()
-                .map(|(name, place, metadata)| Ok((name, self.node(&place, &metadata)?)));
-            let mut nodes = nodes.collect::<Result<Vec<_>>>()?;
-            // From sorted entries, the map is built with no searching.
-            nodes.par_sort_unstable_by(|a, b| a.0.cmp(&b.0));
-            let manifest = Manifest::from_iter(nodes);
-            let bytes = manifest::encode(&manifest);
-            let stored = self.manifests.map(|batch| batch.put_bytes(ObjectType::Tree, &bytes)).transpose()?;
-            (stored.unwrap_or_else(|| ObjectRef::of(ObjectType::Tree, &bytes)), Some(manifest))
+        let mut scan = if metadata.is_dir() {
+            self.scan_folder(path, place)?
         } else {
-            (self.file(place, &metadata)?, None)
+            let object = self.scan_file(place, &metadata)?;
+            Scan { artifact: Artifact::new(path.clone(), object), manifest: None, stamps: None }
         };
-        let mut artifact = Artifact::new(path.clone(), object);
-        artifact.executable = is_executable(&metadata);
-        artifact.link = fs::read_link(place).ok().map(|target| raw(&target).to_string());
-        Ok(Some(Scan { artifact, manifest, stamps }))
+        scan.artifact.executable = is_executable(&metadata);
+        scan.artifact.link = fs::read_link(place).ok().map(|target| raw_name(&target).to_string());
+        Ok(Some(scan))
     }
 
-    fn node(&self, place: &Path, metadata: &Metadata) -> Result<Node> {
+    fn scan_folder(&self, path: &StagePath, place: &Path) -> Result<Scan> {
+        let entries = self.selection.walk(path, place)?;
+        let stamps = stamps_of(place, &entries).filter(|stamps| stamps.iter().all(is_settled));
+        HASHED.lock().unwrap().reserve(entries.len());
+
+        let mut nodes = entries
+            .into_par_iter()
+            .map(|entry| Ok((entry.name, self.scan_entry(&entry.place, &entry.metadata)?)))
+            .collect::<Result<Vec<_>>>()?;
+        // From sorted entries, the map is built with no searching.
+        nodes.par_sort_unstable_by(|(left, _), (right, _)| left.cmp(right));
+        let manifest = Manifest::from_iter(nodes);
+
+        let bytes = manifest::encode(&manifest);
+        let object = match self.manifests {
+            Some(batch) => batch.put_bytes(ObjectType::Tree, &bytes)?,
+            None => ObjectRef::of(ObjectType::Tree, &bytes),
+        };
+        Ok(Scan { artifact: Artifact::new(path.clone(), object), manifest: Some(manifest), stamps })
+    }
+
+    fn scan_entry(&self, place: &Path, metadata: &Metadata) -> Result<Node> {
         if metadata.is_dir() {
             return Ok(Node::Folder);
         }
         if metadata.is_symlink() {
-            return Ok(Node::Link { target: raw(&fs::read_link(place).doing("read", place)?) });
+            let target = fs::read_link(place).doing("read", place)?;
+            return Ok(Node::Link { target: raw_name(&target) });
         }
-        let ObjectRef { digest, size, .. } = self.file(place, metadata)?;
+        let ObjectRef { digest, size, .. } = self.scan_file(place, metadata)?;
         Ok(Node::File { digest, size, executable: is_executable(metadata) })
     }
 
-    fn file(&self, place: &Path, metadata: &Metadata) -> Result<ObjectRef> {
+    fn scan_file(&self, place: &Path, metadata: &Metadata) -> Result<ObjectRef> {
         if !metadata.is_file() {
-            return Err(Error::bad_input(format!(
-                "{} is a pipe, socket or device, which cannot be recorded",
-                place.display()
-            ))
-            .old_hint("save its content to a file, or exclude it"));
+            return Err(ObjectError::SpecialFile { path: place.to_owned() }.into());
         }
         let stamp = Stamp::of(metadata);
-        self.secrets.map_or(Ok(()), |secrets| secrets.guard(place, &stamp))?;
+        if let Some(secrets) = self.secrets {
+            secrets.guard(place, &stamp)?;
+        }
         let known = HASHED.lock().unwrap().get(&stamp).copied();
-        let settled = stamp.settles_in().is_zero();
-        let stored = self.contents.filter(|_| known.is_none()).map(|batch| batch.put_if_new(place, metadata));
-        let object = known.or(stored.transpose()?.flatten()).map_or_else(|| hash_file(place), Ok)?;
-        if known.is_none() && settled {
+        let object = match known {
+            Some(object) => object,
+            None => self.hash_and_remember(place, metadata, stamp)?,
+        };
+        if let Some(batch) = self.contents {
+            batch.put_file(place, &object)?;
+        }
+        Ok(object)
+    }
+
+    fn hash_and_remember(&self, place: &Path, metadata: &Metadata, stamp: Stamp) -> Result<ObjectRef> {
+        // This is asked before the file is read, so that a write during the read is sure to change the stamp.
+        let was_settled = is_settled(&stamp);
+        let stored = match self.contents {
+            Some(batch) => batch.put_if_new(place, metadata)?,
+            None => None,
+        };
+        let object = match stored {
+            Some(object) => object,
+            None => hash_file(place)?,
+        };
+        if was_settled {
             HASHED.lock().unwrap().insert(stamp, object);
         }
-        self.contents.map_or(Ok(()), |batch| batch.put_file(place, &object))?;
         Ok(object)
     }
 }
 
-/// A change of any name in a folder changes that folder's stamp.
-fn stamps_of(place: &Path, entries: &[Found]) -> Option<Vec<Stamp>> {
-    let own = [place.symlink_metadata().ok()?, place.metadata().ok()?];
-    Some(own.iter().chain(entries.iter().map(|(.., metadata)| metadata)).map(Stamp::of).collect())
+/// Says whether a file's last write is so long ago that the next one must change its stamp.
+fn is_settled(stamp: &Stamp) -> bool {
+    stamp.settles_in().is_zero()
+}
+
+/// Returns the stamps of a folder and its entries. Names need no stamps of their own, since a change of any name in
+/// a folder changes that folder's stamp.
+fn stamps_of(place: &Path, entries: &[SelectedEntry]) -> Option<Vec<Stamp>> {
+    // The place may be a link, and then both the link and the folder that it leads to count.
+    let mut stamps = vec![Stamp::of(&place.symlink_metadata().ok()?), Stamp::of(&place.metadata().ok()?)];
+    stamps.extend(entries.iter().map(|entry| Stamp::of(&entry.metadata)));
+    Some(stamps)
 }
 
 fn is_executable(metadata: &Metadata) -> bool {
     metadata.is_file() && metadata.permissions().mode() & 0o100 != 0
 }
 
-fn raw(path: &Path) -> RawName {
+fn raw_name(path: &Path) -> RawName {
     path.as_os_str().as_bytes().into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_folder_that_is_stored_and_checked_out_has_the_same_digest() {
+        let root = tempfile::tempdir().unwrap();
+        let original = root.path().join("original");
+        fs::create_dir_all(original.join("inner/empty")).unwrap();
+        fs::write(original.join("inner/file"), "content").unwrap();
+        std::os::unix::fs::symlink("inner/file", original.join("link")).unwrap();
+
+        let objects = Objects::of(&root.path().join("ledger"));
+        let batch = objects.batch();
+        let selection = Selection::default();
+        let storing = Scanner { manifests: Some(&batch), contents: Some(&batch), ..Scanner::new(&selection) };
+        let scan = storing.scan(&StagePath::project(), &original).unwrap().unwrap();
+        batch.commit().unwrap();
+        assert_eq!(scan.file("inner/file"), Some(Digest::of("content")));
+        assert_eq!(scan.links().count(), 1);
+
+        let copy = root.path().join("copy");
+        objects.check_out(&scan.artifact, &copy).unwrap();
+        let again = Scanner::new(&selection).scan(&StagePath::project(), &copy).unwrap().unwrap();
+        assert_eq!(again.artifact.digest, scan.artifact.digest);
+    }
 }

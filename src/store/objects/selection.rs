@@ -1,4 +1,4 @@
-//! Which entries of a folder count, and finding them.
+//! Decides which entries of a declared folder count, and finds them.
 
 use std::{
     collections::{BTreeMap, HashSet},
@@ -12,22 +12,32 @@ use globset::{GlobBuilder, GlobSet};
 use ledger_schema::{StagePath, manifest::RawName};
 use rayon::prelude::*;
 
-use super::DockerIgnore;
+use super::{DockerIgnore, FilePatternError};
 use crate::base::{
-    error::{Doing as _, Error, Result},
+    error::{Doing as _, Result},
     os::{
         files,
         files::{OWN_PREFIX, Stamp, os_path},
     },
 };
 
+/// It does not pay to give a thread fewer entries of one folder than this.
+const FEWEST_ENTRIES_PER_THREAD: usize = 1024;
+
 /// The stamps of all that a path holds. The empty name is the path itself.
 pub type Stamps = BTreeMap<RawName, Stamp>;
 
-/// An entry of a folder: its name there, its place, and what it is.
-pub(super) type Found = (RawName, PathBuf, Metadata);
+/// A file, link or folder that counts, at any depth below a declared folder.
+pub(super) struct SelectedEntry {
+    /// The entry's path from the declared folder.
+    pub name: RawName,
+    /// The entry's path on this host.
+    pub place: PathBuf,
+    /// For a link, this is the metadata of the link itself.
+    pub metadata: Metadata,
+}
 
-/// Which entries of a folder count.
+/// Says which entries of a folder count.
 #[derive(Clone, Default)]
 pub struct Selection {
     exclude: GlobSet,
@@ -37,22 +47,25 @@ pub struct Selection {
 }
 
 impl Selection {
-    /// Leaves out what matches a pattern: at any depth for one with no slash, and otherwise from
-    /// the declared folder or from the project.
+    /// Leaves out what matches a pattern. One with no slash matches at any depth. Any other matches from the
+    /// declared folder or from the project.
     pub fn excluding(patterns: &[String]) -> Result<Self> {
         let mut exclude = GlobSet::builder();
-        for pattern in patterns.iter().map(|pattern| pattern.trim_end_matches('/')) {
+        for pattern in patterns {
+            let pattern = pattern.trim_end_matches('/');
             let anchored = if pattern.contains('/') {
                 pattern.trim_start_matches("./").to_owned()
             } else {
                 format!("**/{pattern}")
             };
-            let glob = GlobBuilder::new(&anchored).literal_separator(true).build();
-            exclude.add(glob.map_err(|error| {
-                Error::bad_input(format!("the pattern {pattern:?} is malformed: {}", error.kind()))
-            })?);
+            let glob = GlobBuilder::new(&anchored)
+                .literal_separator(true)
+                .build()
+                .map_err(|source| FilePatternError::Malformed { pattern: pattern.to_owned(), source })?;
+            exclude.add(glob);
         }
-        Ok(Self { exclude: exclude.build().map_err(Error::bad_input)?, ..Self::default() })
+        let exclude = exclude.build().map_err(|source| FilePatternError::UnusableExclusions { source })?;
+        Ok(Self { exclude, ..Self::default() })
     }
 
     /// Also leaves out these places.
@@ -61,73 +74,42 @@ impl Selection {
         self
     }
 
-    /// Also leaves out virtualenvs, which are environment.
+    /// Also leaves out virtualenvs, which belong to the environment and not to the data.
     pub fn skipping_virtualenvs(self) -> Self {
         Self { skips_virtualenvs: true, ..self }
     }
 
+    /// Also leaves out what a declared folder's `.dockerignore` names, if `obeys` is set.
     pub fn obeying_dockerignore(self, obeys: bool) -> Self {
         Self { obeys_dockerignore: obeys, ..self }
     }
 
+    /// Says whether a pattern leaves out this path, or a folder above it.
     pub fn excludes(&self, path: &Path) -> bool {
         path.ancestors().any(|above| self.exclude.is_match(above))
     }
 
-    /// Whether something is left out wherever it is declared: for being ours, or environment.
+    /// Says whether a place is left out wherever it is declared, because it is stagelog's own or a virtualenv.
     pub(super) fn skips(&self, place: &Path) -> bool {
         self.skips_entry(place, place.is_dir())
     }
 
     fn skips_entry(&self, place: &Path, is_folder: bool) -> bool {
-        let name = place.file_name().unwrap_or_default().as_bytes().strip_prefix(OWN_PREFIX.as_bytes());
-        matches!(name, Some([] | [b'-', ..]))
+        has_own_name(place)
             || self.skipped.iter().any(|skipped| skipped == place)
             || (self.skips_virtualenvs && is_folder && place.join("pyvenv.cfg").exists())
     }
 
-    /// Lists what counts below the folder `path`, which is at `place`, a level at a time.
-    pub(super) fn walk(&self, path: &StagePath, place: &Path) -> Result<Vec<Found>> {
-        let ignore = if self.obeys_dockerignore { DockerIgnore::of(place)? } else { DockerIgnore::default() };
-        let is_hidden = |name: &RawName| self.obeys_dockerignore && ignore.hides(os_path(name));
-        let is_excluded = |below: &Path| {
-            !self.exclude.is_empty()
-                && (self.exclude.is_match(below)
-                    || self.exclude.is_match(Path::new(path.as_str()).join(below)))
+    /// Lists what counts below the declared folder `path`, which is at `place` on this host.
+    pub(super) fn walk(&self, path: &StagePath, place: &Path) -> Result<Vec<SelectedEntry>> {
+        let dockerignore = if self.obeys_dockerignore { Some(DockerIgnore::of(place)?) } else { None };
+        let walk = SelectionWalk {
+            selection: self,
+            declared: Path::new(path.as_str()),
+            prefix_bytes: place.join("").as_os_str().len(),
+            dockerignore,
         };
-        let start = place.join("").as_os_str().len();
-        let describe = |entry: fs::DirEntry| {
-            let place = entry.path();
-            let name = RawName::from(&place.as_os_str().as_bytes()[start..]);
-            let is_folder = entry.file_type().doing("read", &place)?.is_dir();
-            let is_left_out = self.skips_entry(&place, is_folder)
-                || is_excluded(os_path(&name))
-                || (is_hidden(&name) && !(is_folder && ignore.has_exceptions()));
-            let metadata = (!is_left_out).then(|| entry.metadata()).transpose().doing("read", &place)?;
-            Ok(metadata.map(|metadata| (name, place, metadata)))
-        };
-        let list = |folder: &PathBuf| {
-            let entries = fs::read_dir(folder)
-                .and_then(Iterator::collect::<io::Result<Vec<_>>>)
-                .doing("read", folder)?;
-            let described = entries.into_par_iter().with_min_len(1024).map(describe);
-            described.filter_map(Result::transpose).collect::<Result<Vec<_>>>()
-        };
-        let (mut found, mut level) = (Vec::<Found>::new(), vec![place.to_owned()]);
-        while !level.is_empty() {
-            let above = found.len();
-            found.extend(level.par_iter().map(list).collect::<Result<Vec<_>>>()?.into_iter().flatten());
-            let folders = found[above..].iter().filter(|(.., metadata)| metadata.is_dir());
-            level = folders.map(|(_, place, _)| place.clone()).collect();
-        }
-        if ignore.has_exceptions() {
-            // A hidden folder stays only for the sake of an exception in it.
-            let shown = found.iter().filter(|(name, ..)| !is_hidden(name));
-            let needed: HashSet<_> =
-                shown.flat_map(|(_, place, _)| place.ancestors().map(Path::to_owned)).collect();
-            found.retain(|(_, place, _)| needed.contains(place));
-        }
-        Ok(found)
+        walk.entries_below(place)
     }
 
     /// Stamps the files and links at `place` without reading them, and the place itself.
@@ -135,10 +117,141 @@ impl Selection {
         let Some(own) = files::if_present(fs::symlink_metadata(place)).doing("read", place)? else {
             return Ok(Stamps::new());
         };
-        let target = fs::metadata(place).unwrap_or_else(|_| own.clone());
+        // A link that leads nowhere is stamped itself.
+        let target = fs::metadata(place).unwrap_or(own);
         let entries = if target.is_dir() { self.walk(path, place)? } else { Vec::new() };
-        let files = entries.into_iter().filter(|(.., metadata)| !metadata.is_dir());
-        let stamps = files.map(|(name, _, metadata)| (name, Stamp::of(&metadata)));
-        Ok(stamps.chain([(RawName::from(&b""[..]), Stamp::of(&target))]).collect())
+        let mut stamps: Stamps = entries
+            .into_iter()
+            .filter(|entry| !entry.metadata.is_dir())
+            .map(|entry| (entry.name, Stamp::of(&entry.metadata)))
+            .collect();
+        stamps.insert(RawName::from(&b""[..]), Stamp::of(&target));
+        Ok(stamps)
+    }
+}
+
+/// Says whether a place is named `.stagelog` or `.stagelog-…`, as ledgers and stagelog's temporary files are.
+fn has_own_name(place: &Path) -> bool {
+    let name = place.file_name().unwrap_or_default().as_bytes();
+    name.strip_prefix(OWN_PREFIX.as_bytes()).is_some_and(|rest| rest.is_empty() || rest.starts_with(b"-"))
+}
+
+/// One walk through a declared folder.
+struct SelectionWalk<'a> {
+    selection: &'a Selection,
+    /// The folder's path in the project.
+    declared: &'a Path,
+    /// The length of the folder's path on this host, with a last slash. An entry's name is what follows that.
+    prefix_bytes: usize,
+    dockerignore: Option<DockerIgnore>,
+}
+
+impl SelectionWalk<'_> {
+    /// Goes down a level at a time, so that all cores can read the folders of one level.
+    fn entries_below(&self, top: &Path) -> Result<Vec<SelectedEntry>> {
+        let mut found = Vec::new();
+        let mut folders = vec![top.to_owned()];
+        while !folders.is_empty() {
+            let level =
+                folders.par_iter().map(|folder| self.entries_in(folder)).collect::<Result<Vec<_>>>()?;
+            folders.clear();
+            for entry in level.into_iter().flatten() {
+                if entry.metadata.is_dir() {
+                    folders.push(entry.place.clone());
+                }
+                found.push(entry);
+            }
+        }
+        if self.has_exceptions() {
+            self.drop_needless_hidden_folders(&mut found);
+        }
+        Ok(found)
+    }
+
+    fn entries_in(&self, folder: &Path) -> Result<Vec<SelectedEntry>> {
+        let entries = fs::read_dir(folder).doing("read", folder)?;
+        let entries = entries.collect::<io::Result<Vec<_>>>().doing("read", folder)?;
+        entries
+            .into_par_iter()
+            .with_min_len(FEWEST_ENTRIES_PER_THREAD)
+            .filter_map(|entry| self.select(&entry).transpose())
+            .collect()
+    }
+
+    /// Returns `None` for an entry that does not count.
+    fn select(&self, entry: &fs::DirEntry) -> Result<Option<SelectedEntry>> {
+        let place = entry.path();
+        let name = RawName::from(&place.as_os_str().as_bytes()[self.prefix_bytes..]);
+        let is_folder = entry.file_type().doing("read", &place)?.is_dir();
+        if self.selection.skips_entry(&place, is_folder) || self.is_excluded(os_path(&name)) {
+            return Ok(None);
+        }
+        // A hidden folder must still be entered if an exception could lie in it.
+        if self.is_hidden(&name) && !(is_folder && self.has_exceptions()) {
+            return Ok(None);
+        }
+        let metadata = entry.metadata().doing("read", &place)?;
+        Ok(Some(SelectedEntry { name, place, metadata }))
+    }
+
+    fn is_excluded(&self, name: &Path) -> bool {
+        let exclude = &self.selection.exclude;
+        !exclude.is_empty() && (exclude.is_match(name) || exclude.is_match(self.declared.join(name)))
+    }
+
+    fn is_hidden(&self, name: &RawName) -> bool {
+        self.dockerignore.as_ref().is_some_and(|rules| rules.hides(os_path(name)))
+    }
+
+    fn has_exceptions(&self) -> bool {
+        self.dockerignore.as_ref().is_some_and(DockerIgnore::has_exceptions)
+    }
+
+    /// A folder that `.dockerignore` hides stays only for the sake of an exception in it.
+    fn drop_needless_hidden_folders(&self, found: &mut Vec<SelectedEntry>) {
+        let mut needed = HashSet::new();
+        for entry in found.iter().filter(|entry| !self.is_hidden(&entry.name)) {
+            needed.extend(entry.place.ancestors().map(Path::to_owned));
+        }
+        found.retain(|entry| needed.contains(&entry.place));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Makes the files in a folder that is declared as `data`, and returns the names that count.
+    fn selected(selection: &Selection, files: &[(&str, &str)]) -> Vec<String> {
+        let folder = tempfile::tempdir().unwrap();
+        for (name, text) in files {
+            let path = folder.path().join(name);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, text).unwrap();
+        }
+        let entries = selection.walk(&"data".parse().unwrap(), folder.path()).unwrap();
+        let mut names: Vec<_> = entries.iter().map(|entry| entry.name.to_string()).collect();
+        names.sort();
+        names
+    }
+
+    #[test]
+    fn a_pattern_with_a_slash_is_anchored_and_one_without_is_not() {
+        let selection = Selection::excluding(&["*.tmp".into(), "data/top".into(), "a/b".into()]).unwrap();
+        let files = [("top", ""), ("a/top", ""), ("a/b", ""), ("a/c.tmp", "")];
+        assert_eq!(selected(&selection, &files), ["a", "a/top"]);
+    }
+
+    #[test]
+    fn our_own_files_never_count() {
+        let files = [(".stagelog/journal", ""), (".stagelog-draft", ""), (".stagelogs", "")];
+        assert_eq!(selected(&Selection::default(), &files), [".stagelogs"]);
+    }
+
+    #[test]
+    fn an_ignored_folder_stays_only_for_an_exception_in_it() {
+        let selection = Selection::default().obeying_dockerignore(true);
+        let files = [(".dockerignore", "*\n!a/kept"), ("a/kept", ""), ("a/gone", ""), ("b/gone", "")];
+        assert_eq!(selected(&selection, &files), [".dockerignore", "a", "a/kept"]);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, Permissions},
-    os::unix::fs::PermissionsExt as _,
+    os::unix::fs::{PermissionsExt as _, symlink},
     path::Path,
 };
 
@@ -12,51 +12,64 @@ use ledger_schema::{
 };
 use rayon::prelude::*;
 
-use super::Scan;
+use super::{ObjectError, Scan, file_object};
 use crate::base::{
-    error::{Doing as _, Error, Result},
+    error::{Doing as _, Result},
     hashing,
-    os::{files, files::os_path},
+    os::{self, files, files::os_path},
 };
 
-/// Copies what `scan` describes from `from` to `to`, if its files still have their digests.
+/// Copies what `scan` describes from `from` to `to`. Fails if a file has changed since the scan.
 pub fn copy_scanned(scan: &Scan, from: &Path, to: &Path) -> Result<()> {
     unpack(scan, to, |object, name, to| {
-        let from = name.map_or_else(|| from.to_owned(), |name| from.join(os_path(name)));
-        let changed = || Error::unavailable(format!("{} has changed since it was hashed", from.display()));
-        if hashing::copy_checked(&from, to, object)? { Ok(()) } else { Err(changed()) }
+        let original = match name {
+            Some(name) => from.join(os_path(name)),
+            None => from.to_owned(),
+        };
+        if !hashing::copy_checked(&original, to, object)? {
+            return Err(ObjectError::ChangedSinceHashed { path: original }.into());
+        }
+        Ok(())
     })
 }
 
-/// `fetch` writes one file's content. It is told the file's name in the folder, if it is in one.
+/// Makes what `scan` describes at `to`. `write_file` writes the content of one file to a path. It is told the
+/// file's name in the folder, if it is in one.
 pub(super) fn unpack(
     scan: &Scan,
     to: &Path,
-    fetch: impl Fn(&ObjectRef, Option<&RawName>, &Path) -> Result<()> + Sync,
+    write_file: impl Fn(&ObjectRef, Option<&RawName>, &Path) -> Result<()> + Sync,
 ) -> Result<()> {
-    let place = |object: &ObjectRef, executable: bool, name, to: &Path| {
-        fetch(object, name, to)?;
-        let mode = if executable { 0o777 } else { 0o666 } & !crate::base::os::umask();
-        fs::set_permissions(to, Permissions::from_mode(mode)).doing("set the mode of", to)
-    };
     let Some(manifest) = &scan.manifest else {
-        return place(&scan.artifact.object(), scan.artifact.executable, None, to);
+        write_file(&scan.artifact.object(), None, to)?;
+        return set_mode(to, scan.artifact.executable);
     };
+
+    // Parents come first in a manifest.
     files::create_folder(to)?;
-    // Parents come first in a manifest, and links are made last, so no write goes through one.
-    for (name, _) in manifest.iter().filter(|(_, node)| **node == Node::Folder) {
-        files::create_folder(&to.join(os_path(name)))?;
+    for (name, node) in manifest {
+        if *node == Node::Folder {
+            files::create_folder(&to.join(os_path(name)))?;
+        }
     }
     manifest.par_iter().try_for_each(|(name, node)| {
-        super::file(node).map_or(Ok(()), |(object, executable)| {
-            place(&object, executable, Some(name), &to.join(os_path(name)))
-        })
+        let Some(object) = file_object(node) else { return Ok(()) };
+        let path = to.join(os_path(name));
+        write_file(&object, Some(name), &path)?;
+        set_mode(&path, matches!(node, Node::File { executable: true, .. }))
     })?;
+    // Links are made last, so that no write goes through one.
     for (name, node) in manifest {
         if let Node::Link { target } = node {
             let link = to.join(os_path(name));
-            std::os::unix::fs::symlink(os_path(target), &link).doing("make the link", &link)?;
+            symlink(os_path(target), &link).doing("make the link", &link)?;
         }
     }
     Ok(())
+}
+
+/// Gives a file the mode that a new one would get. The store's own copies are read-only.
+fn set_mode(path: &Path, is_executable: bool) -> Result<()> {
+    let mode = if is_executable { 0o777 } else { 0o666 };
+    fs::set_permissions(path, Permissions::from_mode(mode & !os::umask())).doing("set the mode of", path)
 }

@@ -1,0 +1,189 @@
+//! Reading objects. Every object is hashed again before its bytes are given out.
+
+use std::{
+    fs::{self, File},
+    io,
+    path::Path,
+};
+
+use ledger_schema::{
+    Artifact, Digest, ObjectRef, ObjectType,
+    manifest::{self, Manifest, ManifestError},
+};
+use rayon::prelude::*;
+
+use super::{ObjectError, Objects, Scan, file_object, unpack::unpack};
+use crate::base::{
+    error::{Doing as _, Result},
+    hashing::{copy_checked, hash_file},
+    os::files,
+};
+
+impl Objects {
+    /// Hashes an object's file, and opens it if it is sound.
+    pub fn open(&self, object: &ObjectRef) -> Result<File> {
+        self.read_checked(object, |path| {
+            if hash_file(path)?.digest != object.digest {
+                return Ok(None);
+            }
+            Ok(Some(File::open(path).doing("read", path)?))
+        })
+    }
+
+    /// Reads a whole object into memory.
+    pub fn read(&self, object: &ObjectRef) -> Result<Vec<u8>> {
+        self.read_checked(object, |path| {
+            let file = File::open(path).doing("read", path)?;
+            let bytes = files::read_up_to(file, files::LONGEST_DATA_BYTES).doing("read", path)?;
+            if Digest::of(&bytes) != object.digest {
+                return Ok(None);
+            }
+            Ok(Some(bytes))
+        })
+    }
+
+    /// Copies one object to a new file. For a folder, that is its manifest and not its files.
+    pub fn copy_out(&self, object: &ObjectRef, to: &Path) -> Result<()> {
+        let object = ObjectRef { r#type: ObjectType::File, ..*object };
+        self.read_checked(&object, |path| {
+            if !copy_checked(path, to, &object)? {
+                files::remove(to);
+                return Ok(None);
+            }
+            Ok(Some(()))
+        })
+    }
+
+    /// Reads the list of what a folder holds.
+    pub fn manifest(&self, object: &ObjectRef) -> Result<Manifest> {
+        match manifest::decode(&self.read(object)?) {
+            Ok(manifest) => Ok(manifest),
+            Err(source @ ManifestError::Newer(_)) => Err(ObjectError::NewerManifest { source }.into()),
+            Err(source) => Err(ObjectError::BadManifest { digest: object.digest, source }.into()),
+        }
+    }
+
+    /// Returns each file of a folder, and then the object itself.
+    pub fn parts(&self, object: &ObjectRef) -> Result<Vec<ObjectRef>> {
+        let mut parts = Vec::new();
+        if object.r#type == ObjectType::Tree {
+            parts.extend(self.manifest(object)?.values().filter_map(file_object));
+        }
+        parts.push(*object);
+        Ok(parts)
+    }
+
+    /// Hashes an object again and, if it is a folder, each of its files.
+    pub fn check(&self, object: &ObjectRef) -> Result<()> {
+        self.parts(object)?.par_iter().try_for_each(|part| self.open(part).map(drop))
+    }
+
+    /// Hashes an object again where it lives. If that is a bucket, a sound copy in the cache does not count.
+    pub fn audit(&self, object: &ObjectRef) -> Result<()> {
+        let Some(home) = self.home() else {
+            self.open(object)?;
+            return Ok(());
+        };
+        if !home.fetch(object, io::sink())? {
+            return Err(self.absence(object.digest).into());
+        }
+        Ok(())
+    }
+
+    /// Returns what a recorded artifact holds, as a scan of it would have.
+    pub fn describe(&self, artifact: &Artifact) -> Result<Scan> {
+        let mut scan = Scan { artifact: artifact.clone(), manifest: None, stamps: None };
+        if artifact.r#type == ObjectType::Tree {
+            scan.manifest = Some(self.manifest(&artifact.object())?);
+        }
+        Ok(scan)
+    }
+
+    /// Makes a recorded file or folder at `to`, where nothing is yet.
+    pub fn check_out(&self, artifact: &Artifact, to: &Path) -> Result<()> {
+        unpack(&self.describe(artifact)?, to, |object, _name, to| self.copy_out(object, to))
+    }
+
+    /// Gives `read` the path of an object's file. `read` must check the digest, and return `None` if it is wrong.
+    fn read_checked<T>(&self, object: &ObjectRef, read: impl Fn(&Path) -> Result<Option<T>>) -> Result<T> {
+        let path = self.path(&object.digest);
+        let attempt = || match self.look_up(object)? {
+            Some(found) if found.is_file() && found.len() == object.size => read(&path),
+            Some(_) => Ok(None),
+            None => Err(self.absence(object.digest).into()),
+        };
+        if let Some(sound) = attempt()? {
+            return Ok(sound);
+        }
+        // A damaged file that is only a cached copy is removed, so that the second attempt fetches it again.
+        let is_only_a_copy = self.backing.as_ref().is_some_and(|backing_has| backing_has(object));
+        if is_only_a_copy
+            && fs::remove_file(&path).is_ok()
+            && let Some(sound) = attempt()?
+        {
+            return Ok(sound);
+        }
+        Err(ObjectError::Damaged { digest: object.digest }.into())
+    }
+
+    /// Explains why the store lacks an object.
+    fn absence(&self, digest: Digest) -> ObjectError {
+        match (self.obituaries)(&digest) {
+            Some(obituary) => ObjectError::Dropped { digest, obituary },
+            None => ObjectError::Missing { digest },
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+
+    fn store_content(folder: &Path) -> ObjectRef {
+        Objects::of(folder).store_all([&b"content"[..]]).unwrap();
+        ObjectRef::of(ObjectType::File, b"content")
+    }
+
+    fn damage(objects: &Objects, object: &ObjectRef) {
+        let path = objects.path(&object.digest);
+        fs::remove_file(&path).unwrap();
+        fs::write(&path, b"CONTENT").unwrap();
+    }
+
+    #[test]
+    fn a_damaged_object_is_neither_read_nor_left_at_the_destination() {
+        let folder = tempfile::tempdir().unwrap();
+        let object = store_content(folder.path());
+        let objects = Objects::of(folder.path());
+        damage(&objects, &object);
+
+        let copy = folder.path().join("copy");
+        for error in [objects.read(&object).unwrap_err(), objects.copy_out(&object, &copy).unwrap_err()] {
+            assert!(matches!(error.fact(), Some(ObjectError::Damaged { .. })), "{error}");
+        }
+        assert!(!copy.exists());
+    }
+
+    #[test]
+    fn a_damaged_copy_in_a_cache_is_fetched_again() {
+        let folder = tempfile::tempdir().unwrap();
+        let object = store_content(folder.path());
+        let cache = Objects::of(&folder.path().join("cache")).on_top_of(Objects::of(folder.path()));
+        cache.read(&object).unwrap();
+        damage(&cache, &object);
+        assert_eq!(cache.read(&object).unwrap(), b"content");
+    }
+
+    #[test]
+    fn an_object_that_gc_dropped_is_told_from_one_that_is_lost() {
+        let folder = tempfile::tempdir().unwrap();
+        let object = ObjectRef::of(ObjectType::File, b"content");
+        let objects = Objects::of(folder.path());
+        assert!(matches!(objects.read(&object).unwrap_err().fact(), Some(ObjectError::Missing { .. })));
+
+        let objects = objects.with_obituaries(Arc::new(|_| Some("was dropped".to_owned())));
+        assert!(matches!(objects.read(&object).unwrap_err().fact(), Some(ObjectError::Dropped { .. })));
+    }
+}
