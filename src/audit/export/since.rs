@@ -149,14 +149,14 @@ impl Export {
 
 /// The fields that tie an event to its place in a chain.
 #[derive(Clone, Copy, PartialEq)]
-struct ChainLink {
+struct EventLink {
     seq: u64,
     prev: Option<Digest>,
     keyid: KeyId,
     run: RunId,
 }
 
-impl ChainLink {
+impl EventLink {
     fn of(event: &Event) -> Self {
         Self { seq: event.seq, prev: event.prev, keyid: event.keyid, run: event.run }
     }
@@ -185,7 +185,7 @@ struct TailRules<'a> {
     /// The index of the first event that is read.
     start: u64,
     /// The link that the next event of each chain must have.
-    next_links: HashMap<ChainId, ChainLink>,
+    next_links: HashMap<ChainId, EventLink>,
 }
 
 impl<'a> TailRules<'a> {
@@ -249,8 +249,8 @@ impl<'a> TailRules<'a> {
 
     /// Notes an event as the latest of its chain, and says whether it follows the one before.
     fn follow_chain(&mut self, logged: &Logged) -> bool {
-        let link = ChainLink::of(logged.event());
-        match self.next_links.insert(logged.event().chain, ChainLink::after(logged)) {
+        let link = EventLink::of(logged.event());
+        match self.next_links.insert(logged.event().chain, EventLink::after(logged)) {
             Some(expected) => link == expected,
             // The whole log is being read, so this must be the chain's first event.
             None if self.start == 0 => link.begins_chain(),
