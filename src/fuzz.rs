@@ -15,12 +15,11 @@ use ledger_schema::{
 use crate::{
     audit::{proof::Proof, witness},
     base::{project::Project, quantity},
-    cli,
     formats::{
         bench, diff,
         diff::{Side, Terms},
         loaded_file::LoadedFile,
-        onnx::Model,
+        onnx::OnnxModel,
         profile,
         profile::{JobSteps, Query},
         table,
@@ -30,7 +29,10 @@ use crate::{
     kinds,
     kinds::handoff,
     pipeline::{Pipeline, contract},
-    store::objects::{DockerIgnore, Pattern},
+    store::{
+        objects::{DockerIgnore, Pattern},
+        statements,
+    },
 };
 
 type FuzzTarget = fn(&[u8]);
@@ -83,15 +85,17 @@ fn ledger(bytes: &[u8]) {
     for name in manifest::decode(bytes).iter().flat_map(BTreeMap::keys) {
         assert!(name.as_bytes().split(|&byte| byte == b'/').all(|part| !matches!(part, b"" | b"." | b"..")));
     }
-    for path in handoff::manifest::Manifest::parse(bytes).iter().flat_map(handoff::manifest::Manifest::paths)
+    for path in handoff::manifest::HandoffManifest::parse(bytes)
+        .iter()
+        .flat_map(handoff::manifest::HandoffManifest::paths)
     {
         assert!(path.parse::<StagePath>().unwrap().is_inside());
     }
     let tile = Tile::bundles(0, 2).next().unwrap();
     let _ = tile.read_entries(bytes);
     let _ = tile.read_hashes(bytes);
-    if let Some(request) = witness::Request::parse(bytes) {
-        assert!(witness::Request::parse(request.to_string().as_bytes()).is_some());
+    if let Some(request) = witness::CosignRequest::parse(bytes) {
+        assert!(witness::CosignRequest::parse(request.to_string().as_bytes()).is_some());
     }
     let Ok(text) = str::from_utf8(bytes) else { return };
     let _ =
@@ -106,7 +110,7 @@ fn ledger(bytes: &[u8]) {
                     && canonical::is_canonical(text) == (respelled == text))
         );
     }
-    let _ = cli::parse_statement(text);
+    let _ = statements::parse_statement(text);
     let _ = text.parse::<VerifierKey>();
     if let Ok(note) = text.parse::<Note>() {
         let key = PrivateKey::from_seed([1; 32]);
@@ -188,7 +192,7 @@ fn checkpoints(bytes: &[u8]) {
 }
 
 fn models(bytes: &[u8]) {
-    let _ = Model::read(&saved("model.onnx", bytes));
+    let _ = OnnxModel::read(&saved("model.onnx", bytes));
     compared(bytes, "model.onnx");
 }
 

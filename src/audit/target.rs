@@ -10,7 +10,7 @@ use crate::{
         verify::{Audit, Checks},
     },
     base::error::{Error, ErrorKind, Fact, Result},
-    host::download,
+    host::http,
     store::{bucket::Bucket, ledger::Ledger, objects::Objects},
 };
 
@@ -54,10 +54,10 @@ impl AuditTarget {
         if place.is_empty() {
             return Err(AuditTargetError::EmptyPlace.into());
         }
-        if download::is_url(place) || Bucket::is_named_by(place) || Export::is_at(Path::new(place)) {
+        if http::is_url(place) || Bucket::is_named_by(place) || Export::is_at(Path::new(place)) {
             return Ok(Self::Export(Export::open(place)?));
         }
-        download::check_has_scheme(place)?;
+        http::check_has_scheme(place)?;
         let folder = Ledger::named(Path::new(place));
         let ledger = Ledger::open(&folder).map_err(|source| AuditTargetError::NoLedger { source })?;
         Ok(Self::Foreign(ledger.with_cache_elsewhere()?))

@@ -43,141 +43,46 @@ pub trait Hint {
     fn hint(&self) -> Option<String>;
 }
 
-//OLD
-/// How a command ends. Where several apply, the greatest wins.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Exit {
-    /// All that was asked holds.
-    Success,
-    /// It could not be done here: something is absent, or there is no room.
-    Unavailable,
-    /// A stage failed, or something differs.
-    Failed,
-    /// Bad usage or bad input.
-    BadInput,
-    /// The ledger is damaged, untrusted or breaks its rules.
-    Damaged,
-}
-
-impl Exit {
-    pub fn code(self) -> u8 {
-        match self {
-            Self::Success => 0,
-            Self::Failed => 1,
-            Self::BadInput => 2,
-            Self::Unavailable => 3,
-            Self::Damaged => 4,
-        }
-    }
-}
-
-impl From<ErrorKind> for Exit {
-    fn from(kind: ErrorKind) -> Self {
-        match kind {
-            ErrorKind::Unavailable => Self::Unavailable,
-            ErrorKind::Failed => Self::Failed,
-            ErrorKind::BadInput => Self::BadInput,
-            ErrorKind::Damaged => Self::Damaged,
-        }
-    }
-}
-
-/// Any [`Fact`]. It is cheap to clone.
+/// Any [`Fact`]. It is cheap to clone. To another process, it is sent as a [`Relayed`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Error {
-    #[deprecated = "use `kind()` or `fact()`"]
-    pub exit: Exit,
-    #[deprecated = "use `Display`"]
-    pub message: String,
-    #[deprecated = "use `Hint::hint` in `cli`"]
-    pub hint: Option<String>,
-    #[serde(skip)]
-    #[deprecated = "use `fact()`"]
-    pub typed: Option<Arc<dyn Fact>>,
-}
+#[serde(into = "Relayed", from = "Relayed")]
+pub struct Error(Arc<dyn Fact>);
 
-#[allow(deprecated)]
-impl Error {
-    fn new(exit: Exit, message: impl ToString) -> Self {
-        Self { exit, message: message.to_string(), hint: None, typed: None }
-    }
-
-    #[deprecated = "return a fact"]
-    pub fn failed(message: impl ToString) -> Self {
-        Self::new(Exit::Failed, message)
-    }
-
-    #[deprecated = "return a fact"]
-    pub fn bad_input(message: impl ToString) -> Self {
-        Self::new(Exit::BadInput, message)
-    }
-
-    #[deprecated = "return a fact"]
-    pub fn unavailable(message: impl ToString) -> Self {
-        Self::new(Exit::Unavailable, message)
-    }
-
-    #[deprecated = "return a fact"]
-    pub fn damaged(message: impl ToString) -> Self {
-        Self::new(Exit::Damaged, message)
-    }
-
-    #[deprecated = "implement `Hint` in `cli/hints`"]
-    pub fn old_hint(self, hint: impl ToString) -> Self {
-        Self { hint: Some(hint.to_string()), ..self }
-    }
-
-    #[deprecated = "use `closest` in `cli/hints`"]
-    pub fn suggest<S: AsRef<str>>(self, typed: &str, known: impl IntoIterator<Item = S>) -> Self {
-        let known: Vec<S> = known.into_iter().collect();
-        Self { hint: crate::cli::hints::closest(typed, &known).or(self.hint), ..self }
-    }
-
-    pub fn kind(&self) -> ErrorKind {
-        match self.exit {
-            Exit::Success | Exit::Unavailable => ErrorKind::Unavailable,
-            Exit::Failed => ErrorKind::Failed,
-            Exit::BadInput => ErrorKind::BadInput,
-            Exit::Damaged => ErrorKind::Damaged,
-        }
-    }
-}
-
-#[allow(deprecated)]
 impl<F: Fact> From<F> for Error {
     fn from(fact: F) -> Self {
-        Self {
-            exit: fact.kind().into(),
-            message: fact.to_string(),
-            hint: fact.hint(),
-            typed: Some(Arc::new(fact)),
-        }
+        Self(Arc::new(fact))
     }
 }
 
-#[allow(deprecated)]
+impl From<Error> for Relayed {
+    fn from(error: Error) -> Self {
+        error.relayed()
+    }
+}
+
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
+        fmt::Display::fmt(&self.0, f)
     }
 }
 
-#[allow(deprecated)]
 impl std::error::Error for Error {
     fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
-        Some(self.typed.as_deref()?)
+        Some(self.0.as_ref())
     }
 }
 
-#[allow(deprecated)]
 impl Hint for Error {
     fn hint(&self) -> Option<String> {
-        self.hint.clone()
+        self.0.hint()
     }
 }
-//END
 
 impl Error {
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind()
+    }
+
     /// Returns the fact of type `F` that this error is, or that caused it. A fact that wraps another error names
     /// it as its `source`, and so is looked through.
     pub fn fact<F: Fact>(&self) -> Option<&F> {
@@ -203,7 +108,7 @@ impl Error {
 
     /// Returns this error in the form in which it is sent to another process.
     pub fn relayed(&self) -> Relayed {
-        Relayed { kind: self.kind(), message: self.to_string(), hint: Hint::hint(self) }
+        Relayed { kind: self.kind(), message: self.to_string(), hint: self.hint() }
     }
 }
 

@@ -1,18 +1,47 @@
 //! Reads sizes, times and other settings with a unit, as users write them in files and flags.
 //!
-//! Each function fails with a sentence about the text alone. Its caller, which is clap or the reader of the
+//! An error speaks of the text alone. The caller, which is clap or the reader of the
 //! pipeline file, adds the flag or the key.
 
 use std::time::Duration;
 
 use ledger_schema::body::Gpus;
 
+use super::error::{ErrorKind, Fact};
+
+/// A text is not the quantity that it should be. Each variant is named after that quantity.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum QuantityError {
+    #[error("{text:?} is not a timeout such as 90s or 2h")]
+    Timeout { text: String },
+    #[error("{text:?} is not a time such as 90m or 2h")]
+    JobTime { text: String },
+    #[error("{text:?} is not a size such as 2 GiB or 500 MB")]
+    Size { text: String },
+    #[error("{text} needs a unit, as in \"{text} GiB\"")]
+    DiskUnit { text: String },
+    #[error("{text} is under 6 MiB of memory; give a unit, as in \"2 GiB\"")]
+    Memory { text: String },
+    #[error("{text:?} is not a number of cores")]
+    Cores { text: String },
+    #[error("{text:?} is not a count of GPUs, or `all`")]
+    Gpus { text: String },
+    #[error("{text:?} is not a umask such as \"022\" that leaves the owner's rights")]
+    Umask { text: String },
+}
+
+impl Fact for QuantityError {
+    fn kind(&self) -> ErrorKind {
+        ErrorKind::BadInput
+    }
+}
+
 /// Reads a number of seconds, or a duration such as `90s` or `2h 30m`.
-pub fn parse_timeout(text: &str) -> Result<Duration, String> {
+pub fn parse_timeout(text: &str) -> Result<Duration, QuantityError> {
     let sensible = Duration::from_millis(1)..Duration::from_secs(1 << 32);
     match duration(text) {
         Some(timeout) if sensible.contains(&timeout) => Ok(timeout),
-        _ => Err(format!("{text:?} is not a timeout such as 90s or 2h")),
+        _ => Err(QuantityError::Timeout { text: text.into() }),
     }
 }
 
@@ -26,16 +55,16 @@ fn duration(text: &str) -> Option<Duration> {
 }
 
 /// Reads how long to wait. It is written like a timeout, but may be 0.
-pub fn parse_wait(text: &str) -> Result<Duration, String> {
+pub fn parse_wait(text: &str) -> Result<Duration, QuantityError> {
     if matches!(text, "0" | "0s") { Ok(Duration::ZERO) } else { parse_timeout(text) }
 }
 
 /// Reads a job's time limit, in milliseconds. It needs a unit, because Slurm takes a bare number for minutes and
 /// a stage's `timeout` takes it for seconds.
-pub fn parse_job_time(text: &str) -> Result<u64, String> {
+pub fn parse_job_time(text: &str) -> Result<u64, QuantityError> {
     match parse_timeout(text) {
         Ok(time) if has_unit(text) => Ok(time.as_millis() as u64),
-        _ => Err(format!("{text:?} is not a time such as 90m or 2h")),
+        _ => Err(QuantityError::JobTime { text: text.into() }),
     }
 }
 
@@ -44,12 +73,12 @@ fn has_unit(text: &str) -> bool {
 }
 
 /// Reads a size, in bytes. `GB` is 10^9 and `GiB` is 2^30, and so is a bare `g`, as in Docker and Slurm.
-pub fn parse_size(text: &str) -> Result<u64, String> {
+pub fn parse_size(text: &str) -> Result<u64, QuantityError> {
     // Past 2^53, a double does not hold every whole number.
     let exact = 0.0..2_f64.powi(53);
     match size_in_bytes(text.trim()) {
         Some(bytes) if exact.contains(&bytes) => Ok(bytes.round() as u64),
-        _ => Err(format!("{text:?} is not a size such as 2 GiB or 500 MB")),
+        _ => Err(QuantityError::Size { text: text.into() }),
     }
 }
 
@@ -79,47 +108,47 @@ fn power_of(prefix: u8) -> Option<i32> {
 
 /// Reads how much of a disk must be free. A small number with no unit is refused, since it was surely not meant
 /// as bytes.
-pub fn parse_free_disk(text: &str) -> Result<u64, String> {
+pub fn parse_free_disk(text: &str) -> Result<u64, QuantityError> {
     let bytes = parse_size(text)?;
     if bytes < (1 << 20) && !has_unit(text) {
-        return Err(format!("{text} needs a unit, as in \"{text} GiB\""));
+        return Err(QuantityError::DiskUnit { text: text.into() });
     }
     Ok(bytes)
 }
 
 /// Reads a limit on memory. Docker takes none below 6 MiB.
-pub fn parse_memory(text: &str) -> Result<u64, String> {
+pub fn parse_memory(text: &str) -> Result<u64, QuantityError> {
     let bytes = parse_size(text)?;
     if bytes < (6 << 20) {
-        return Err(format!("{text} is under 6 MiB of memory; give a unit, as in \"2 GiB\""));
+        return Err(QuantityError::Memory { text: text.into() });
     }
     Ok(bytes)
 }
 
 /// Reads a number of cores, which need not be whole.
-pub fn parse_cpus(text: &str) -> Result<f64, String> {
+pub fn parse_cpus(text: &str) -> Result<f64, QuantityError> {
     match text.parse() {
         Ok(cpus) if (0.01..=10_000.0).contains(&cpus) => Ok(cpus),
-        _ => Err(format!("{text:?} is not a number of cores")),
+        _ => Err(QuantityError::Cores { text: text.into() }),
     }
 }
 
 /// Reads `all`, or a count of GPUs.
-pub fn parse_gpus(text: &str) -> Result<Gpus, String> {
+pub fn parse_gpus(text: &str) -> Result<Gpus, QuantityError> {
     if text == "all" {
         return Ok(Gpus::All);
     }
     match text.parse() {
         Ok(count) => Ok(Gpus::Count(count)),
-        Err(_) => Err(format!("{text:?} is not a count of GPUs, or `all`")),
+        Err(_) => Err(QuantityError::Gpus { text: text.into() }),
     }
 }
 
 /// Reads a umask in octal, with or without `0o`.
-pub fn parse_umask(text: &str) -> Result<u32, String> {
+pub fn parse_umask(text: &str) -> Result<u32, QuantityError> {
     match u32::from_str_radix(text.trim_start_matches("0o"), 8) {
         Ok(umask) if umask <= 0o077 => Ok(umask),
-        _ => Err(format!("{text:?} is not a umask such as \"022\" that leaves the owner's rights")),
+        _ => Err(QuantityError::Umask { text: text.into() }),
     }
 }
 

@@ -10,12 +10,10 @@ use ledger_schema::{RunId, body::Role};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{CommonOptions, terminal};
-#[cfg(any(test, feature = "fuzz"))]
-pub use crate::store::statements::parse_statement;
+use super::{CommonOptions, exit::Exit, terminal};
 use crate::{
     base::{
-        error::{Doing as _, Error, Exit, Result},
+        error::{Doing as _, Error, Result},
         text,
     },
     store::statements,

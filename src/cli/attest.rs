@@ -2,13 +2,9 @@
 
 use std::path::PathBuf;
 
-use super::{CommonOptions, terminal};
+use super::{CommonOptions, exit::Exit, terminal};
 use crate::{
-    base::{
-        error::{Exit, Result},
-        os::files,
-        text,
-    },
+    base::{error::Result, os::files, text},
     store::keys,
     views::attestation,
 };

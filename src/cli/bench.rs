@@ -10,16 +10,16 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use stagelog_replay::benchmarks::Compared;
 
-use super::{CommonOptions, terminal};
+use super::{CommonOptions, ci_flags::Reports, exit::Exit, terminal};
 use crate::{
-    base::{
-        error::{Exit, Result},
-        notice,
+    base::{error::Result, notice},
+    formats::{
+        bench,
+        bench::{BenchSettings, Measurement, ResultReading},
     },
-    formats::bench::{self, Measurement, ResultReading, Settings},
-    kinds::bench_compare::{self, StandaloneComparison},
+    kinds::{bench_compare, bench_compare::StandaloneComparison},
     views::{
-        ci::{Case, Reports, Status},
+        ci::{Case, Status},
         tone::Tone,
     },
 };
@@ -49,7 +49,7 @@ pub struct BenchCompareArgs {
     #[arg(long, value_name = "FILE")]
     output: Option<PathBuf>,
     #[command(flatten)]
-    settings: Settings,
+    settings: BenchSettings,
     #[command(flatten)]
     reports: Reports,
 }
@@ -144,8 +144,8 @@ impl BenchCompareArgs {
         // Only a baseline needs a ledger. Two runs that the user names can be compared without one.
         let ledger =
             if self.settings.baseline.is_some() { Some(common.open()?) } else { common.open_if_present()? };
-        let scribe = common.scribe(ledger.as_ref())?;
-        let outcome = comparison.run(ledger.as_ref(), |event, evidence| scribe.append(event, evidence))?;
+        let writer = common.optional_writer(ledger.as_ref())?;
+        let outcome = comparison.run(ledger.as_ref(), |event, evidence| writer.append(event, evidence))?;
 
         for pair in &outcome.event.comparisons {
             // With no report to read, the user is shown each pair. Stdout is kept for the one promised line.

@@ -4,8 +4,8 @@ use ledger_schema::merkle::NodeHash;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{CommonOptions, terminal};
-use crate::base::error::{Exit, Result};
+use super::{CommonOptions, exit::Exit, terminal};
+use crate::base::error::Result;
 
 /// Print the latest signed checkpoint
 ///

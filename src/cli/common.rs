@@ -11,7 +11,7 @@ use crate::{
         os::{files, files::OWN_PREFIX},
         project::{Project, working_folder},
     },
-    host::{download, slurm::Ticket},
+    host::{http, slurm::Ticket},
     pipeline::Pipeline,
     store::{
         keys,
@@ -80,7 +80,7 @@ impl CommonOptions {
     /// Returns the URL in `--ledger`, if that is one.
     pub fn server(&self) -> Option<&str> {
         let text = self.ledger.as_deref()?.to_str()?;
-        if download::is_url(text) { Some(text) } else { None }
+        if http::is_url(text) { Some(text) } else { None }
     }
 
     /// Returns where `init` and `import` make a ledger. They never look upward for one.
@@ -103,7 +103,7 @@ impl CommonOptions {
         }
         if let Some(named) = &self.ledger {
             // A URL that lacks its scheme must not be taken for a folder.
-            download::check_has_scheme(&named.to_string_lossy())?;
+            http::check_has_scheme(&named.to_string_lossy())?;
         }
         let here = working_folder()?;
         if let Some(named) = &self.ledger {

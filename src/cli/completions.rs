@@ -2,8 +2,8 @@
 
 use clap::CommandFactory as _;
 
-use super::terminal;
-use crate::base::error::{Exit, Result};
+use super::{exit::Exit, terminal};
+use crate::base::error::Result;
 
 /// Print the script with which a shell completes stagelog's commands
 #[derive(clap::Args)]

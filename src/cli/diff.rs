@@ -6,19 +6,16 @@ use ledger_schema::body::{Contract, Difference, Distance, Verdict};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{CommonOptions, diff_runs, terminal};
+use super::{CommonOptions, diff_runs, exit::Exit, terminal};
 use crate::{
     base::{
-        error::{ErrorKind, Exit, Fact, Hint, Result},
+        error::{ErrorKind, Fact, Hint, Result},
         json::sorted,
         notice,
     },
-    formats::diff::{Comparison, Terms, advice},
+    formats::diff::{FileComparison, Terms, advice},
     pipeline::contract,
-    views::{
-        diff::{self, DiffOperand},
-        tone::Tone,
-    },
+    views::{diff, diff::DiffOperand, tone::Tone},
 };
 
 const SHOWN_DIFFERENCES: usize = 40;
@@ -107,14 +104,14 @@ impl DiffArgs {
 
     fn terms(&self) -> Result<Terms<'_>> {
         let wording = contract::Wording { compare: self.compare, volatile: self.volatile.clone() };
-        let contract = wording.contract(Contract::Bytes).map_err(DiffUsageError::Contradictory)?;
+        let contract = wording.contract(Contract::Bytes)?;
         if contract != Contract::Bytes && !contract.looks_inside() {
             return Err(DiffUsageError::ContractNeedsReplay { contract }.into());
         }
         Ok(Terms { contract, volatile: &self.volatile })
     }
 
-    fn print(&self, found: &Comparison, suggestion: Option<&str>) {
+    fn print(&self, found: &FileComparison, suggestion: Option<&str>) {
         let operands = format!("{} and {}", self.first, self.second);
         terminal::verdict(Tone::of(found.verdict), found.verdict, 0, operands);
         for difference in found.differences.iter().take(SHOWN_DIFFERENCES) {
@@ -141,9 +138,6 @@ impl DiffArgs {
 
 #[derive(Debug, thiserror::Error)]
 enum DiffUsageError {
-    /// `--compare` and `--volatile` do not go together, for the reason that `Wording::contract` gives.
-    #[error("{0}")]
-    Contradictory(String),
     #[error("only a replay can judge by the contract {contract}")]
     ContractNeedsReplay { contract: Contract },
     #[error("--exclude needs two folders")]
@@ -159,7 +153,6 @@ impl Fact for DiffUsageError {
 impl Hint for DiffUsageError {
     fn hint(&self) -> Option<String> {
         match self {
-            Self::Contradictory(_) => None,
             Self::ContractNeedsReplay { .. } => Some("use bytes, content, or limits".into()),
             Self::ExcludeWithoutFolders => Some("unpack or restore the other one".into()),
         }

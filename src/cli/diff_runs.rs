@@ -4,14 +4,12 @@ use std::fmt::Display;
 
 use stagelog_replay::lineage::Role;
 
-use super::{CommonOptions, terminal, verdicts};
+use super::{CommonOptions, exit::Exit, terminal, verdicts};
 use crate::{
-    base::{
-        error::{Exit, Result},
-        text,
-    },
+    base::{error::Result, text},
     views::{
-        run_diff::{self, FileDiffOutput, StageDiffOutput},
+        run_diff,
+        run_diff::{FileDiffOutput, StageDiffOutput},
         tone::Tone,
     },
 };

@@ -3,10 +3,10 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{CommonOptions, common, terminal};
+use super::{CommonOptions, common, exit::Exit, terminal};
 use crate::{
-    base::error::{Exit, Hint as _, Result},
-    host::survey::{self, OptionalPart},
+    base::error::{Hint as _, Result},
+    host::{survey, survey::OptionalPart},
     views::tone::Tone,
 };
 

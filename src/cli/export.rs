@@ -6,14 +6,10 @@ use indicatif::HumanBytes;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{CommonOptions, terminal, witness::WitnessesToAsk};
+use super::{CommonOptions, exit::Exit, terminal, witness::WitnessesToAsk};
 use crate::{
     audit::{export, export::ExportedObjects},
-    base::{
-        error::{Exit, Result},
-        notice::Activity,
-        text::count,
-    },
+    base::{error::Result, notice::Activity, text::count},
 };
 
 /// Write the ledger as static files that any web server can host

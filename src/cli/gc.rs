@@ -7,14 +7,10 @@ use ledger_schema::{Digest, StageName};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{CommonOptions, terminal};
+use super::{CommonOptions, exit::Exit, terminal};
 use crate::{
     audit::gc::{Collection, ObjectTally},
-    base::{
-        error::{Exit, Result},
-        quantity,
-        text::count,
-    },
+    base::{error::Result, quantity, text::count},
     store::ledger::Retention,
 };
 

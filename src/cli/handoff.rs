@@ -8,10 +8,10 @@ use ledger_schema::{
 };
 use serde::Serialize;
 
-use super::{CommonOptions, terminal};
+use super::{CommonOptions, exit::Exit, terminal};
 use crate::{
     base::{
-        error::{Exit, Result},
+        error::Result,
         project::{Project, working_folder},
         text::count,
     },

@@ -3,15 +3,10 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{CommonOptions, anchors::Anchors, terminal};
+use super::{CommonOptions, anchors::Anchors, exit::Exit, terminal};
 use crate::{
     audit::target::AuditTarget,
-    base::{
-        error::{Exit, Result},
-        notice,
-        notice::Activity,
-        text::count,
-    },
+    base::{error::Result, notice, notice::Activity, text::count},
 };
 
 /// Make a working ledger in this folder from an export

@@ -1,18 +1,12 @@
 //! `stagelog init`: makes a ledger, and on request the files to start a pipeline from.
 
-use std::path::Path;
-
 use ledger_schema::LedgerId;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{CommonOptions, terminal};
+use super::{CommonOptions, exit::Exit, terminal};
 use crate::{
-    base::{
-        error::{Exit, Result},
-        notice,
-        os::files,
-    },
+    base::{error::Result, notice},
     pipeline,
     store::ledger::Ledger,
 };
@@ -56,8 +50,7 @@ impl InitArgs {
             notice::note(format_args!("there is a ledger at {} already", folder.display()));
         }
         if self.starter {
-            write_unless_present(pipeline::FILE_NAME, pipeline::STARTER)?;
-            write_unless_present("stagelog.schema.json", &format!("{:#}\n", pipeline::schema()))?;
+            pipeline::write_starter()?;
         }
 
         if common.json {
@@ -72,19 +65,4 @@ impl InitArgs {
         }
         Ok(Exit::Success)
     }
-}
-
-fn write_unless_present(name: &str, text: &str) -> Result<()> {
-    if !files::occupied(Path::new(name)) {
-        files::save(Path::new(name), text.as_bytes())?;
-        notice::note(format_args!("wrote {name}"));
-        return Ok(());
-    }
-    notice::note(format_args!("there is a {name} already, which is left as it is"));
-    // The starter's first line is a comment that tells editors where the schema is.
-    let first_line = text.lines().next().unwrap_or_default();
-    if first_line.starts_with('#') {
-        notice::note(format_args!("for your editor, start it with the line {first_line}"));
-    }
-    Ok(())
 }

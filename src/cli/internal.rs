@@ -2,9 +2,9 @@
 
 use std::{ffi::OsString, io, path::PathBuf};
 
-use super::terminal;
+use super::{exit::Exit, terminal};
 use crate::{
-    base::error::{Exit, Result},
+    base::error::Result,
     host::{
         runners::{namespace, trace, worker::WorkerStreams},
         tasks,
@@ -32,7 +32,7 @@ pub enum InternalArgs {
 impl InternalArgs {
     pub fn execute(self) -> Result<Exit> {
         match self {
-            Self::DumpLog { what, folder } => ledger::dump(&folder, what)?,
+            Self::DumpLog { what, folder } => ledger::probe::write_dump(&folder, what, io::stdout().lock())?,
             Self::Work { task, file } => {
                 // The parent keeps what a worker writes here as the log of its stage.
                 let streams = WorkerStreams { stdout: &mut io::stdout(), stderr: &mut io::stderr() };

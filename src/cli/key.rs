@@ -5,18 +5,14 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use stagelog_replay::Logged;
 
-use super::{CommonOptions, log, terminal};
+use super::{CommonOptions, exit::Exit, log, terminal};
 use crate::{
     base::{
-        error::{ErrorKind, Exit, Result},
+        error::{ErrorKind, Result},
         notice, text,
     },
-    store::{
-        keys::{self, Key},
-        ledger::Writer,
-        membership::{self, NamedMember},
-    },
-    views::tone::Tone,
+    store::{keys, keys::Key, ledger::Writer, membership, membership::NamedMember},
+    views::{summary, tone::Tone},
 };
 
 /// The width of the longest word for a key's state.
@@ -271,13 +267,13 @@ fn rotate_other(member: &str, new_public: &str, common: &CommonOptions) -> Resul
 /// Prints the event that changed the keys. In JSON, it looks as `stagelog log` shows it.
 fn print_event(logged: &Logged, common: &CommonOptions) {
     if common.json {
-        terminal::json(&log::Listed::from(logged));
+        terminal::json(&log::LogOutput::from(logged));
     } else {
         terminal::line(format_args!(
             "{} (event {}): {}",
             logged.event().kind,
             logged.index(),
-            log::summary(logged)
+            summary::summary(logged)
         ));
     }
 }

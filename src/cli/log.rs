@@ -6,14 +6,11 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 use stagelog_replay::Logged;
 
-use super::{CommonOptions, terminal};
-pub use crate::views::summary::summary;
+use super::{CommonOptions, exit::Exit, terminal};
 use crate::{
-    base::{
-        error::{Exit, Result},
-        notice, text,
-    },
+    base::{error::Result, notice, text},
     store::ledger::Filter,
+    views::summary::summary,
 };
 
 /// List the events, oldest first
@@ -33,7 +30,7 @@ pub struct LogArgs {
 
 /// One event, as `stagelog log --json` prints it on each line.
 #[derive(Serialize, JsonSchema)]
-pub struct Listed<'a> {
+pub struct LogOutput<'a> {
     /// The event's position in the log, from 0.
     index: u64,
     /// The event's kind, such as `stage.finished`.
@@ -53,7 +50,7 @@ pub struct Listed<'a> {
     body: &'a RawValue,
 }
 
-impl<'a> From<&'a Logged> for Listed<'a> {
+impl<'a> From<&'a Logged> for LogOutput<'a> {
     fn from(logged: &'a Logged) -> Self {
         let event = logged.event();
         Self {
@@ -90,7 +87,7 @@ fn print_page(page: &[Logged], json: bool) {
     let mut lines = String::new();
     for logged in page {
         if json {
-            lines.push_str(&text::json_line(&Listed::from(logged)));
+            lines.push_str(&text::json_line(&LogOutput::from(logged)));
         } else {
             lines.push_str(&text::one_line(line(logged)));
             lines.push('\n');

@@ -10,9 +10,9 @@ use clap_mangen::roff::{Roff, roman};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{CommonOptions, terminal};
+use super::{CommonOptions, exit::Exit, terminal};
 use crate::base::{
-    error::{Doing as _, Exit, Result},
+    error::{Doing as _, Result},
     os::files,
 };
 

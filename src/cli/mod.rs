@@ -5,15 +5,17 @@ mod append;
 mod attest;
 mod bench;
 mod checkpoint;
+mod ci_flags;
 mod common;
 mod completions;
 mod diff;
 mod diff_runs;
 mod doctor;
+mod exit;
 mod export;
 mod gc;
 mod handoff;
-pub mod hints;
+mod hints;
 mod import;
 mod init;
 mod internal;
@@ -22,6 +24,7 @@ mod log;
 mod man;
 mod models;
 mod notices;
+mod outputs;
 mod placement;
 mod profile;
 mod prove;
@@ -35,7 +38,6 @@ mod restore;
 mod retire;
 mod run;
 mod schema;
-mod scribe;
 mod serve;
 mod show;
 mod snapshot;
@@ -47,15 +49,13 @@ mod verify;
 mod why;
 mod witness;
 
-use std::process::ExitCode;
+use std::{path::Path, process::ExitCode};
 
 use clap::{Parser, Subcommand};
 
-#[cfg(any(test, feature = "fuzz"))]
-pub use self::append::parse_statement;
-use self::common::CommonOptions;
+use self::{common::CommonOptions, exit::Exit};
 use crate::base::{
-    error::{Error, Exit, Result},
+    error::{ErrorKind, Fact, Hint, Result},
     notice,
     os::signals,
 };
@@ -130,90 +130,119 @@ enum Command {
 }
 
 impl Command {
-    /// The others check or administer the ledger itself.
+    /// Whether the command can sign into a spool, or read one. The others check or administer the ledger itself.
     fn works_on_spool(&self) -> bool {
         use Command::*;
         let appends = matches!(
             self,
             Record(_) | Run(_) | Append(_) | Retire(_) | Replay(_) | Handoff(_) | Bench(_) | Profile(_)
         );
-        appends || matches!(self, Status(_) | Log(_) | Show(_) | Models(_) | Restore(_))
+        let reads = matches!(self, Status(_) | Log(_) | Show(_) | Models(_) | Restore(_));
+        appends || reads
+    }
+
+    /// Runs the command, and returns its exit code.
+    fn execute(self, mut common: CommonOptions) -> Result<u8> {
+        // Any other command must not see the spool, or it would take the spool's events for the ledger's.
+        let unused_spool = if self.works_on_spool() { None } else { common.spool.take() };
+        let common = &common;
+        let exit = match self {
+            Self::Push(push) => push.execute(common, unused_spool),
+            _ if unused_spool.as_deref().is_some_and(was_typed) => Err(SpoolNotUsed.into()),
+            // The code of `record` is usually that of the command which it ran.
+            Self::Record(record) => return Ok(record.execute(common)),
+            Self::Init(init) => init.execute(common),
+            Self::Run(run) => run.execute(common),
+            Self::Append(append) => append.execute(common),
+            Self::Status(status) => status.execute(common),
+            Self::Log(log) => log.execute(common),
+            Self::Show(show) => show.execute(common),
+            Self::Why(why) => why.execute(common),
+            Self::Diff(diff) => diff.execute(common),
+            Self::Models(models) => models.execute(common),
+            Self::Doctor(doctor) => doctor.execute(common),
+            Self::Restore(restore) => restore.execute(common),
+            Self::Retire(retire) => retire.execute(common),
+            Self::Verify(verify) => verify.execute(common),
+            Self::Replay(replay) => replay.execute(common),
+            Self::Reproductions(reproductions) => reproductions.execute(common),
+            Self::Report(report) => report.execute(common),
+            Self::Export(export) => export.execute(common),
+            Self::Import(import) => import.execute(common),
+            Self::Prove(prove) => prove.execute(common),
+            Self::Attest(attest) => attest.execute(common),
+            Self::Serve(serve) => serve.execute(common),
+            Self::Store(store) => store.execute(common),
+            Self::Witness(witness) => witness.execute(common),
+            Self::Snapshot(snapshot) => snapshot.execute(common),
+            Self::Checkpoint(checkpoint) => checkpoint.execute(common),
+            Self::Handoff(handoff) => handoff.execute(common),
+            Self::Bench(bench) => bench.execute(common),
+            Self::Profile(profile) => profile.execute(common),
+            Self::Key(key) => key.execute(common),
+            Self::Repair(repair) => repair.execute(common),
+            Self::Gc(gc) => gc.execute(common),
+            Self::Schema(schema) => schema.execute(common),
+            Self::Completions(completions) => completions.execute(),
+            Self::Man(man) => man.execute(common),
+            Self::Internal(internal) => internal.execute(),
+        };
+        Ok(exit?.code())
     }
 }
 
-/// Is the `stagelog` command. Its process must be no other program, since it starts itself again.
-pub fn main() -> ExitCode {
-    notice::listen(&notices::Stderr);
-    let Cli { command, mut common } = match Cli::try_parse() {
-        Ok(cli) => cli,
-        // Every other code of `record` may be its command's own.
-        Err(error) if error.use_stderr() && is_meant("record") => {
-            let _ = error.print();
-            return record::OWN_FAILURE.into();
-        }
-        Err(error) => {
-            if error.use_stderr() && is_meant("bench") {
-                bench::clear_report_of_misuse();
-            }
-            error.exit()
-        }
-    };
-    let unused_spool = common.spool.take_if(|_| !command.works_on_spool());
-    // A job may well have the variable set for all its commands.
-    let is_typed =
-        unused_spool.is_some() && unused_spool != std::env::var_os("STAGELOG_SPOOL").map(Into::into);
-    let exit = match command {
-        Command::Push(push) => code(push.execute(&common, unused_spool)),
-        _ if is_typed => {
-            Err(Error::bad_input("this command works on the ledger itself").old_hint("leave out --spool"))
-        }
-        Command::Record(record) => Ok(record.execute(&common)),
-        Command::Init(init) => code(init.execute(&common)),
-        Command::Run(run) => code(run.execute(&common)),
-        Command::Append(append) => code(append.execute(&common)),
-        Command::Status(status) => code(status.execute(&common)),
-        Command::Log(log) => code(log.execute(&common)),
-        Command::Show(show) => code(show.execute(&common)),
-        Command::Why(why) => code(why.execute(&common)),
-        Command::Diff(diff) => code(diff.execute(&common)),
-        Command::Models(models) => code(models.execute(&common)),
-        Command::Doctor(doctor) => code(doctor.execute(&common)),
-        Command::Restore(restore) => code(restore.execute(&common)),
-        Command::Retire(retire) => code(retire.execute(&common)),
-        Command::Verify(verify) => code(verify.execute(&common)),
-        Command::Replay(replay) => code(replay.execute(&common)),
-        Command::Reproductions(reproductions) => code(reproductions.execute(&common)),
-        Command::Report(report) => code(report.execute(&common)),
-        Command::Export(export) => code(export.execute(&common)),
-        Command::Import(import) => code(import.execute(&common)),
-        Command::Prove(prove) => code(prove.execute(&common)),
-        Command::Attest(attest) => code(attest.execute(&common)),
-        Command::Serve(serve) => code(serve.execute(&common)),
-        Command::Store(store) => code(store.execute(&common)),
-        Command::Witness(witness) => code(witness.execute(&common)),
-        Command::Snapshot(snapshot) => code(snapshot.execute(&common)),
-        Command::Checkpoint(checkpoint) => code(checkpoint.execute(&common)),
-        Command::Handoff(handoff) => code(handoff.execute(&common)),
-        Command::Bench(bench) => code(bench.execute(&common)),
-        Command::Profile(profile) => code(profile.execute(&common)),
-        Command::Key(key) => code(key.execute(&common)),
-        Command::Repair(repair) => code(repair.execute(&common)),
-        Command::Gc(gc) => code(gc.execute(&common)),
-        Command::Schema(schema) => code(schema.execute(&common)),
-        Command::Completions(completions) => code(completions.execute()),
-        Command::Man(man) => code(man.execute(&common)),
-        Command::Internal(internal) => code(internal.execute()),
-    };
-    let exit = exit.unwrap_or_else(|error| {
-        notice::error(&error);
-        error.exit.code()
-    });
-    signals::honour_typed_interrupt();
-    exit.into()
+/// Whether a spool came from `--spool`. A job may well have the variable set for all its commands, so that is no mistake.
+fn was_typed(spool: &Path) -> bool {
+    std::env::var_os("STAGELOG_SPOOL").is_none_or(|variable| Path::new(&variable) != spool)
 }
 
-fn code(exit: Result<Exit>) -> Result<u8> {
-    exit.map(Exit::code)
+#[derive(Debug, thiserror::Error)]
+#[error("this command works on the ledger itself")]
+struct SpoolNotUsed;
+
+impl Fact for SpoolNotUsed {
+    fn kind(&self) -> ErrorKind {
+        ErrorKind::BadInput
+    }
+}
+
+impl Hint for SpoolNotUsed {
+    fn hint(&self) -> Option<String> {
+        Some("leave out --spool".into())
+    }
+}
+
+/// Runs the `stagelog` command. No other program may call this function, because stagelog starts its own executable
+/// again for some of its work.
+pub fn main() -> ExitCode {
+    notice::listen(&notices::Stderr);
+    let Cli { command, common } = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => return refuse_arguments(error),
+    };
+    let code = match command.execute(common) {
+        Ok(code) => code,
+        Err(error) => {
+            notice::error(&error);
+            Exit::from(error.kind()).code()
+        }
+    };
+    signals::honour_typed_interrupt();
+    code.into()
+}
+
+/// Ends a call whose arguments clap did not take. That includes `--help` and `--version`, which are no mistakes.
+fn refuse_arguments(error: clap::Error) -> ExitCode {
+    let is_mistake = error.use_stderr();
+    if is_mistake && is_meant("record") {
+        // clap would exit with 2, which the recorded command could have given too.
+        let _ = error.print();
+        return record::OWN_FAILURE.into();
+    }
+    if is_mistake && is_meant("bench") {
+        bench::clear_report_of_misuse();
+    }
+    error.exit()
 }
 
 /// Whether arguments that do not parse were meant for this command.
@@ -255,8 +284,12 @@ mod tests {
     /// The guides are also run, by `tests/cli/manual.rs`.
     #[test]
     fn each_command_in_the_docs_parses() {
-        let pages = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/docs")).unwrap();
-        let texts = pages.filter_map(|page| std::fs::read_to_string(page.unwrap().path()).ok());
+        let pages = walkdir::WalkDir::new(concat!(env!("CARGO_MANIFEST_DIR"), "/docs"))
+            .into_iter()
+            .map(|page| page.unwrap().into_path());
+        let texts = pages
+            .filter(|page| page.extension() == Some("md".as_ref()))
+            .map(|page| std::fs::read_to_string(page).unwrap());
         let text = texts.collect::<String>().replace("\\\n", "");
         let scripts =
             text.split("```sh\n").skip(1).flat_map(|rest| rest.split("```").next().unwrap().lines());

@@ -2,13 +2,13 @@
 
 use std::fmt::Display;
 
-use super::{CommonOptions, terminal};
+use super::{CommonOptions, exit::Exit, terminal};
 use crate::{
-    base::{
-        error::{Exit, Result},
-        notice,
+    base::{error::Result, notice},
+    views::{
+        models,
+        models::{InstalledVersionOutput, ModelOutput},
     },
-    views::models::{self, InstalledVersionOutput, ModelOutput},
 };
 
 /// List each model's source, image, engine, checks and installed versions

@@ -13,7 +13,7 @@ use crate::{
 };
 
 #[derive(clap::Args)]
-pub struct Device {
+pub struct DeviceArgs {
     /// Where built-in stages compute [default: the CPU, unless a stage says otherwise]
     #[arg(long, value_name = "cpu|cuda:N")]
     device: Option<gpu::Device>,
@@ -22,7 +22,7 @@ pub struct Device {
     backend: Option<Backend>,
 }
 
-impl Device {
+impl DeviceArgs {
     /// Returns the options for work on this host. It fails if the host lacks the GPU or the backend that is asked
     /// for, since neither is ever replaced by another.
     pub fn run_options(&self) -> Result<RunOptions> {

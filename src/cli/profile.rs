@@ -6,15 +6,12 @@ use ledger_schema::{Digest, StageName, body::ProfileAttached};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{CommonOptions, scribe::Scribe, terminal};
+use super::{CommonOptions, exit::Exit, terminal};
 use crate::{
-    base::{
-        error::{Exit, Result},
-        notice, quantity,
-        text::count,
-    },
+    base::{error::Result, notice, quantity, text::count},
     formats::profile::{JobSteps, audit::Files, extract::ExtractLevel},
-    kinds::profile::standalone::{self, ProfileRequest},
+    kinds::profile::{standalone, standalone::ProfileRequest},
+    store::ledger::OptionalWriter,
     views::tone::Tone,
 };
 
@@ -164,19 +161,19 @@ impl ProfileArgs {
         if self.list {
             ledger = None;
         }
-        let scribe = common.scribe(ledger.as_ref())?;
+        let writer = common.optional_writer(ledger.as_ref())?;
 
         // A merge removes files, so any flag of another mode counts as that mode.
         if self.audit || !self.audited.paths().is_empty() {
             // An item extract and an audit share the flag `--data`.
             self.audited.data = self.data.take();
-            self.audit(&scribe, common.json)?;
+            self.audit(&writer, common.json)?;
         } else if self.list {
             self.list(common.json)?;
         } else if self.extract || self.has_flag_of_extract() {
-            self.extract(&scribe, common.json)?;
+            self.extract(&writer, common.json)?;
         } else {
-            self.merge(&scribe, common.json)?;
+            self.merge(&writer, common.json)?;
         }
         Ok(Exit::Success)
     }
@@ -206,8 +203,8 @@ impl ProfileArgs {
         }
     }
 
-    fn merge(&self, scribe: &Scribe<'_>, json: bool) -> Result<()> {
-        let merged = self.request().merge(|event, evidence| scribe.append(event, evidence))?;
+    fn merge(&self, writer: &OptionalWriter<'_>, json: bool) -> Result<()> {
+        let merged = self.request().merge(|event, evidence| writer.append(event, evidence))?;
         let event = merged.event;
         let files = count(event.files.len(), "file");
         if json {
@@ -237,8 +234,8 @@ impl ProfileArgs {
         Ok(())
     }
 
-    fn extract(&self, scribe: &Scribe<'_>, json: bool) -> Result<()> {
-        let extracted = self.request().extract(|event, evidence| scribe.append(event, evidence))?;
+    fn extract(&self, writer: &OptionalWriter<'_>, json: bool) -> Result<()> {
+        let extracted = self.request().extract(|event, evidence| writer.append(event, evidence))?;
         let event = extracted.event;
         if json {
             terminal::json(&ProfileExtractOutput {
@@ -264,9 +261,9 @@ impl ProfileArgs {
     fn attach(&self, stage: &StageName, common: &CommonOptions) -> Result<()> {
         // To attach is only to append, so this mode cannot do without a ledger and a key.
         let ledger = common.open()?;
-        let scribe = Scribe::from(common.writer(&ledger)?);
+        let writer = OptionalWriter::from(common.writer(&ledger)?);
         let attached =
-            self.request().attach(stage, &ledger, |event, evidence| scribe.append(event, evidence))?;
+            self.request().attach(stage, &ledger, |event, evidence| writer.append(event, evidence))?;
         if common.json {
             terminal::json(&ProfileAttachOutput(attached));
         } else {
@@ -275,8 +272,8 @@ impl ProfileArgs {
         Ok(())
     }
 
-    fn audit(&self, scribe: &Scribe<'_>, json: bool) -> Result<()> {
-        let findings = standalone::audit(&self.audited, |event, evidence| scribe.append(event, evidence))?;
+    fn audit(&self, writer: &OptionalWriter<'_>, json: bool) -> Result<()> {
+        let findings = standalone::audit(&self.audited, |event, evidence| writer.append(event, evidence))?;
         let ok = findings.problems.is_empty();
         if json {
             terminal::json(&ProfileAuditOutput {

@@ -6,17 +6,13 @@ use ledger_schema::{Digest, KeyId, RunId, StageName, Time, body::Spec};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{CommonOptions, anchors, anchors::Cosigners, common, terminal};
+use super::{CommonOptions, anchors, anchors::Cosigners, common, exit::Exit, terminal};
 use crate::{
     audit::{
         audited,
         proof::{CheckedProof, FileToProve, Proved},
     },
-    base::{
-        error::{Exit, Result},
-        notice,
-        os::files,
-    },
+    base::{error::Result, notice, os::files},
     store::keys,
     views::tone::Tone,
 };

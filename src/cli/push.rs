@@ -6,10 +6,10 @@ use ledger_schema::body::Role;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{CommonOptions, terminal};
+use super::{CommonOptions, exit::Exit, terminal};
 use crate::{
     base::{
-        error::{ErrorKind, Exit, Fact, Hint, Result},
+        error::{ErrorKind, Fact, Hint, Result},
         notice,
         notice::Activity,
         text::count,

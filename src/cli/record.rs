@@ -10,7 +10,7 @@ use ledger_schema::{
     body::{Cause, Gpus, Resources},
 };
 
-use super::{CommonOptions, common};
+use super::{CommonOptions, common, terminal};
 use crate::{
     base::{
         error::{Hint as _, Result},
@@ -20,7 +20,7 @@ use crate::{
         quantity, text,
     },
     pipeline::{self, CommandStage, OutputDefinition, StageDefinition, contract::Wording},
-    stage::{Failure, Job, Recorded, RunOptions, Workspace},
+    stage::{Failure, Job, RecordedRun, RunOptions, Workspace},
 };
 
 /// The exit code if stagelog itself fails, and not the command. `env` and `timeout` use the same.
@@ -104,8 +104,8 @@ pub struct RecordArgs {
 impl RecordArgs {
     pub fn execute(self, common: &CommonOptions) -> u8 {
         let failure = match self.record(common) {
-            Ok(Recorded::Ran(_) | Recorded::Reused(_)) => return 0,
-            Ok(Recorded::Failed(failure)) => *failure,
+            Ok(RecordedRun::Ran(_) | RecordedRun::Reused(_)) => return 0,
+            Ok(RecordedRun::Failed(failure)) => *failure,
             Err(error) => Failure::from(error),
         };
         // A command that fails has said why, on a stream that is its own. Only a hint is worth adding to that.
@@ -115,7 +115,7 @@ impl RecordArgs {
         exit_code(&failure)
     }
 
-    fn record(self, common: &CommonOptions) -> Result<Recorded> {
+    fn record(self, common: &CommonOptions) -> Result<RecordedRun> {
         let ledger_folder = common.ledger_folder(None)?;
         let project = find_project(common, &ledger_folder)?;
         // The flags are checked first, so that a mistake in them makes no ledger.
@@ -125,9 +125,12 @@ impl RecordArgs {
         let workspace = Workspace::live(&project, &ledger);
 
         signals::watch()?;
-        let recorded =
-            pipeline::record_command(&job, &pipeline::recorder(&writer, &workspace, &RunOptions::default()))?;
-        if !matches!(recorded, Recorded::Failed(_)) {
+        let recorded = pipeline::record_command(
+            &job,
+            &pipeline::recorder(&writer, &workspace, &RunOptions::default()),
+            terminal::pass_on,
+        )?;
+        if !matches!(recorded, RecordedRun::Failed(_)) {
             confirm(&job);
         }
         Ok(recorded)

@@ -4,12 +4,9 @@ use ledger_schema::body::Role;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{CommonOptions, common, terminal};
+use super::{CommonOptions, common, exit::Exit, terminal};
 use crate::{
-    base::{
-        error::{Exit, Result},
-        notice,
-    },
+    base::{error::Result, notice},
     store::{keys, keys::Key},
 };
 

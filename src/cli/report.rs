@@ -5,15 +5,10 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{CommonOptions, anchors::Anchors, terminal};
+use super::{CommonOptions, anchors::Anchors, exit::Exit, terminal};
 use crate::{
     audit::verify::Checks,
-    base::{
-        error::{Exit, Result},
-        notice,
-        notice::Activity,
-        os::files,
-    },
+    base::{error::Result, notice, notice::Activity, os::files},
     views::{report, report::Findings, summary::summary},
 };
 

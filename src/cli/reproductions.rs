@@ -1,15 +1,9 @@
 //! `stagelog reproductions`.
 
-use super::{CommonOptions, anchors::Anchors, terminal};
+use super::{CommonOptions, anchors::Anchors, exit::Exit, terminal};
 use crate::{
-    base::{
-        error::{Exit, Result},
-        notice,
-    },
-    views::{
-        reproductions::{self, ReproductionOutput},
-        tone::Tone,
-    },
+    base::{error::Result, notice},
+    views::{reproductions, reproductions::ReproductionOutput, tone::Tone},
 };
 
 const WIDTH: usize = 14;

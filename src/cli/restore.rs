@@ -4,13 +4,13 @@ use ledger_schema::{StageName, StagePath};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{CommonOptions, common, status::WIDTH, terminal};
+use super::{CommonOptions, common, exit::Exit, status::WIDTH, terminal};
 use crate::{
-    base::{
-        error::{Exit, Result},
-        notice,
+    base::{error::Result, notice},
+    stage::{
+        restore,
+        restore::{Restoration, RestoreRequest, Restored},
     },
-    stage::restore::{self, Restoration, RestoreRequest, Restored},
     views::tone::Tone,
 };
 

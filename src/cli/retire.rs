@@ -3,11 +3,8 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{CommonOptions, common, terminal};
-use crate::{
-    base::error::{Exit, Result},
-    pipeline,
-};
+use super::{CommonOptions, common, exit::Exit, terminal};
+use crate::{base::error::Result, pipeline};
 
 /// Take recorded stages out of status, replay and snapshots
 ///

@@ -6,18 +6,19 @@ use ledger_schema::{RunId, StageName};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{CommonOptions, common, status, terminal};
+use super::{CommonOptions, common, exit::Exit, status, terminal};
 use crate::{
     base::{
-        error::{ErrorKind, Exit, Fact, Hint, Result},
-        notice::{self, Activity},
+        error::{ErrorKind, Fact, Hint, Result},
+        notice,
+        notice::Activity,
         os::signals,
         text,
     },
     host::{runners::Echo, slurm::JobFailure},
+    pipeline,
     pipeline::{
-        self, Observer, Pipeline, PipelineRun, RunSummary, StageForecast, StageOrder, StageOutcome,
-        StageSummary,
+        Observer, Pipeline, PipelineRun, RunSummary, StageForecast, StageOrder, StageOutcome, StageSummary,
     },
     stage::{Job, RunOptions, Workspace},
     views::tone::Tone,
@@ -63,7 +64,7 @@ pub struct RunArgs {
     #[command(flatten)]
     slurm: super::placement::Slurm,
     #[command(flatten)]
-    device: super::placement::Device,
+    device: super::placement::DeviceArgs,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]

@@ -6,14 +6,13 @@ use ledger_schema::{PrivateKey, body::Role};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{CommonOptions, log, terminal};
+use super::{CommonOptions, exit::Exit, terminal};
 use crate::{
-    base::{
-        error::{Exit, Result},
-        quantity,
-    },
-    serve::{self, EndpointOptions, Gate, Server, ServerEndpoint, TlsFiles},
+    base::{error::Result, quantity},
+    serve,
+    serve::{EndpointOptions, Gate, Server, ServerEndpoint, TlsFiles},
     store::keys,
+    views::summary,
 };
 
 /// Be the one writer of a ledger that many hosts share
@@ -64,7 +63,7 @@ impl ServeArgs {
         let keys = checkpoint_keys(common)?;
         let port = endpoint.bind()?;
         let gate = Gate::new(endpoint.token(), self.rate.get());
-        let server = Server::new(ledger, keys, gate, self.largest_object, log::summary);
+        let server = Server::new(ledger, keys, gate, self.largest_object, summary::summary);
         server.stop_in_order()?;
 
         if common.json {

@@ -8,17 +8,17 @@ use serde::Serialize;
 use serde_json::Value;
 use stagelog_replay::{history, snapshot::render};
 
-use super::{CommonOptions, common, status, terminal};
+use super::{CommonOptions, ci_flags::Reports, common, exit::Exit, status, terminal};
 use crate::{
     audit::audited,
-    base::{
-        error::{Exit, Result},
-        notice, text,
+    base::{error::Result, notice, text},
+    rerun::{
+        snapshot,
+        snapshot::{OutdatedStage, ProjectionComparison, SnapshotComparison, SnapshotSubject},
     },
-    rerun::snapshot::{self, OutdatedStage, ProjectionComparison, SnapshotComparison, SnapshotSubject},
     stage::Workspace,
     views::{
-        ci::{Case, Reports, Status},
+        ci::{Case, Status},
         tone::Tone,
     },
 };

@@ -6,12 +6,9 @@ use ledger_schema::StageName;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{CommonOptions, common, terminal};
+use super::{CommonOptions, common, exit::Exit, terminal};
 use crate::{
-    base::{
-        error::{Exit, Result},
-        notice,
-    },
+    base::{error::Result, notice},
     pipeline,
     views::tone::Tone,
 };

@@ -4,14 +4,9 @@ use indicatif::HumanBytes;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{CommonOptions, terminal};
+use super::{CommonOptions, exit::Exit, terminal};
 use crate::{
-    base::{
-        error::{Exit, Result},
-        notice,
-        notice::Activity,
-        quantity, text,
-    },
+    base::{error::Result, notice, notice::Activity, quantity, text},
     store::{bucket::Bucket, ledger::Ledger, objects::Home},
 };
 

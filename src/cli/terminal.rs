@@ -7,21 +7,20 @@ use std::{
 
 use console::Style;
 
+use super::{exit::Exit, outputs::JsonOutput};
 use crate::{
     base::{
-        error::{ErrorKind, Exit, Fact, Hint},
+        error::{ErrorKind, Fact, Hint},
         notice,
         text::{json_line, one_line},
     },
+    host::runners::OutputStream,
     views::tone::Tone,
 };
 
 /// Writes bytes to stdout as they are. If that fails, the program ends, since its result cannot be delivered.
 pub fn raw(bytes: &[u8]) {
-    let mut stdout = io::stdout().lock();
-    let written = stdout.write_all(bytes).and_then(|()| stdout.flush());
-    drop(stdout);
-    match written {
+    match write_at_once(io::stdout(), bytes) {
         Ok(()) => {}
         // The reader has seen enough, as `head` does. That needs no message.
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => std::process::exit(128 + libc::SIGPIPE),
@@ -30,6 +29,19 @@ pub fn raw(bytes: &[u8]) {
             std::process::exit(Exit::Unavailable.code().into());
         }
     }
+}
+
+/// Writes a piece of a recorded command's output to the same stream of this process.
+pub fn pass_on(stream: OutputStream, bytes: &[u8]) -> io::Result<()> {
+    match stream {
+        OutputStream::Stdout => write_at_once(io::stdout(), bytes),
+        OutputStream::Stderr => write_at_once(io::stderr(), bytes),
+    }
+}
+
+fn write_at_once(mut stream: impl io::Write, bytes: &[u8]) -> io::Result<()> {
+    stream.write_all(bytes)?;
+    stream.flush()
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -53,8 +65,8 @@ pub fn line(text: impl Display) {
     raw(format!("{}\n", one_line(text)).as_bytes());
 }
 
-/// Prints a value as one line of JSON.
-pub fn json(value: &impl serde::Serialize) {
+/// Prints a command's result as one line of JSON.
+pub fn json(value: &impl JsonOutput) {
     raw(json_line(value).as_bytes());
 }
 

@@ -7,21 +7,21 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use stagelog_replay::protocol::Review;
 
-use super::{CommonOptions, anchors::Anchors, notices, terminal};
+use super::{CommonOptions, anchors::Anchors, ci_flags::Reports, exit::Exit, notices, terminal};
 use crate::{
     audit::verify::{
         Audit, Checks, Problem,
         review::{AuditExtent, ReviewedAudit, audit_and_review},
     },
     base::{
-        error::{Exit, Hint as _, Result},
+        error::{Hint as _, Result},
         notice,
         notice::Activity,
         os::files,
         text,
     },
     views::{
-        ci::{Case, Reports, Status},
+        ci::{Case, Status},
         tone::Tone,
     },
 };

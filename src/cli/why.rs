@@ -5,18 +5,15 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use stagelog_replay::lineage::Lineage;
 
-use super::{CommonOptions, common, terminal};
+use super::{CommonOptions, common, exit::Exit, terminal};
 use crate::{
     audit::audited,
-    base::{
-        error::{Exit, Result},
-        json::sorted,
-        notice,
-        project::working_folder,
-        text,
-    },
+    base::{error::Result, json::sorted, notice, project::working_folder, text},
     store::keys,
-    views::lineage::{self, LineageEdge, LineageGraph, LineageNode, LineageSubject},
+    views::{
+        lineage,
+        lineage::{LineageEdge, LineageGraph, LineageNode, LineageSubject},
+    },
 };
 
 /// Show where a file came from, or all that it reached

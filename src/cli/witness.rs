@@ -9,13 +9,13 @@ use ledger_schema::WitnessKey;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{CommonOptions, anchors, terminal};
+use super::{CommonOptions, anchors, exit::Exit, terminal};
 use crate::{
-    audit::witness::{self, Cosigned, RemoteWitness},
-    base::{
-        error::{Exit, Result},
-        text,
+    audit::{
+        witness,
+        witness::{Cosigned, RemoteWitness},
     },
+    base::{error::Result, text},
     serve::{BoundPort, witness::Witness},
     store::{
         keys,

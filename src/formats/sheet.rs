@@ -34,10 +34,10 @@ impl Fact for SheetError {
 pub struct Sheet {
     pub path: String,
     pub header: Vec<String>,
-    pub rows: Vec<Row>,
+    pub rows: Vec<SheetRow>,
 }
 
-pub struct Row {
+pub struct SheetRow {
     /// The line of the file on which the row starts, from 1.
     pub line: usize,
     cells: StringRecord,
@@ -63,7 +63,7 @@ impl Sheet {
         let header = records.by_ref().take(MOST_TITLE_ROWS).find(is_header)?;
 
         let line_ends: Vec<usize> = memchr::memchr_iter(b'\n', text.as_bytes()).collect();
-        let to_row = |cells| Row { line: line_of(&cells, text, &line_ends), cells };
+        let to_row = |cells| SheetRow { line: line_of(&cells, text, &line_ends), cells };
         Some(Self {
             path: path.to_owned(),
             header: to_row(header).cells().map(str::to_owned).collect(),
@@ -92,12 +92,12 @@ impl Sheet {
     }
 
     /// Returns `path:line`, for a message about a row.
-    pub fn place(&self, row: &Row) -> String {
+    pub fn place(&self, row: &SheetRow) -> String {
         format!("{}:{}", self.path, row.line)
     }
 
     /// Refuses a row with more cells than there are columns.
-    pub fn check_width(&self, row: &Row) -> Result<()> {
+    pub fn check_width(&self, row: &SheetRow) -> Result<()> {
         let cells = row.cells().len();
         let columns = self.header.len();
         if cells > columns {
@@ -119,7 +119,7 @@ fn line_of(record: &StringRecord, text: &str, line_ends: &[usize]) -> usize {
     line_ends.partition_point(|&end| end < start) + 1
 }
 
-impl Row {
+impl SheetRow {
     /// Returns the text of a cell, which is empty if the row is too short to have it.
     pub fn cell(&self, column: usize) -> &str {
         self.cells.get(column).unwrap_or_default()

@@ -9,7 +9,7 @@ use stagelog_replay::benchmarks::Compared;
 use super::bench_compare::BenchCompareError;
 use crate::{
     base::{error::Result, notice},
-    formats::{bench::Settings, loaded_file::LoadedFile},
+    formats::{bench::BenchSettings, loaded_file::LoadedFile},
     store::objects::Objects,
 };
 
@@ -27,7 +27,7 @@ impl BenchBaseline {
     /// Finds the baseline that `settings` ask for in the `history` of the benchmark `name`. `second` is the new
     /// run. Returns `None` if the first side that the settings name is to be used instead.
     pub fn find(
-        settings: &Settings,
+        settings: &BenchSettings,
         name: &str,
         history: &[Compared],
         second: &[LoadedFile],

@@ -20,12 +20,13 @@ pub fn is(spec: &Spec) -> bool {
 /// Runs a command.
 #[derive(Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Command {
+#[schemars(rename = "Command")]
+pub struct CommandKind {
     /// A script for `/bin/sh -ec`, or a list of a program and its arguments.
     pub run: CommandLine,
 }
 
-impl Kind for Command {
+impl Kind for CommandKind {
     fn declaration(&self) -> Declaration<'_> {
         Declaration {
             command: Some(&self.run),

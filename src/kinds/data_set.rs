@@ -15,7 +15,7 @@ use crate::{
         os::files::os_path,
         text::count,
     },
-    formats::{table, table::Row},
+    formats::{table, table::NumberRow},
     stage::Input,
 };
 
@@ -106,7 +106,7 @@ impl DataSet {
     }
 
     /// Shows `each` the rows of a table, and returns their number.
-    pub fn table(&self, name: &str, each: impl FnMut(&Row) -> Result<()>) -> Result<usize> {
+    pub fn table(&self, name: &str, each: impl FnMut(&NumberRow) -> Result<()>) -> Result<usize> {
         let place = self.place(name);
         match &self.find(name)?.location {
             MemberLocation::OnDisk(path) => {

@@ -43,7 +43,7 @@ pub use split_summary::SplitSummaryError;
 pub use window_features::WindowError;
 
 use self::{
-    command::Command,
+    command::CommandKind,
     pin::{check_pin, digest_at, parse_pin},
     validation::{check_names, check_patterns, check_pin_spelling, invalid, repeated},
 };
@@ -71,7 +71,7 @@ macro_rules! kinds {
 }
 
 kinds! {
-    command::KIND => Command,
+    command::KIND => CommandKind,
     LOCK => lock::LockKind,
     "acquire" => acquire::Acquire,
     "window-features" => window_features::WindowFeatures,
@@ -83,7 +83,7 @@ kinds! {
     "image-build" => image_build::ImageBuild,
     "engine" => engine::EngineKind,
     "install" => install::Install,
-    "bench-compare" => crate::formats::bench::Settings,
+    "bench-compare" => crate::formats::bench::BenchSettings,
     "profile" => profile::Profile,
     "profile-audit" => crate::formats::profile::audit::Files,
 }

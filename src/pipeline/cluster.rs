@@ -23,7 +23,7 @@ use crate::{
         os,
     },
     formats::profile::{JobSteps, merge::Merge, nodes::Search, summary::Subject},
-    host::slurm::{Cluster, JobFailure, Request, Submission, Watch},
+    host::slurm::{Cluster, JobFailure, SlurmRequest, Submission, Watch},
     stage::Job,
 };
 
@@ -168,7 +168,7 @@ impl SlurmDispatch<'_> {
     }
 
     /// Returns the resources of a step's job, and the jobs that it waits for.
-    fn request(&self, step: usize) -> Request {
+    fn request(&self, step: usize) -> SlurmRequest {
         let device = self.run.recorder.run_options.device;
         let mut request = self.run.job(step).slurm_request(device).profiled(self.cluster.profiles.is_some());
         let active_needs = self.needs(step).iter().filter_map(|need| self.active.get(need));

@@ -18,19 +18,16 @@ use crate::{
     },
     host::{
         environment::pins,
-        runners::{Echo, trace},
+        runners::{Echo, Passthrough, trace},
     },
-    kinds::command::{self, Command},
-    stage::{Job, Kind as _, Recorded, Recorder, command_line::CommandLine},
+    kinds::command::{self, CommandKind},
+    stage::{Job, Kind as _, RecordedRun, Recorder, command_line::CommandLine},
 };
 
 #[derive(Debug, thiserror::Error)]
 pub enum CommandStageError {
     #[error("--{flag} {given} applies to no output")]
     NoSuchOutput { flag: &'static str, given: String },
-    /// `refusal` is that of a parser in [`contract`].
-    #[error("{refusal}")]
-    BadWording { refusal: String },
     #[error("a command cannot be compared by behaviour; an engine can")]
     ComparedByBehaviour,
 }
@@ -70,7 +67,7 @@ impl CommandStage {
         let trace = if self.trace { Some(trace_terms(general)?) } else { None };
         let umask = self.definition.deterministic.then_some(pins::UMASK);
 
-        let command = Command { run: CommandLine::Argv(self.argv) };
+        let command = CommandKind { run: CommandLine::Argv(self.argv) };
         command.validate()?;
         self.definition.check(command::KIND, &command.declaration())?;
         let mut spec = self.definition.into_spec(command::KIND, &command, project, folder)?;
@@ -92,11 +89,10 @@ impl CommandStage {
 
     /// Gives each declared output its wording, and returns the wording for all outputs.
     fn apply_wordings(&mut self, folder: &StagePath) -> Result<Wording> {
-        let bad_wording = |refusal| CommandStageError::BadWording { refusal };
         let mut general = Wording::default();
         for given in &self.compare {
             let flag = self.split_flag("compare", given, folder)?;
-            let contract = contract::parse_contract(flag.text).map_err(bad_wording)?;
+            let contract = contract::parse_contract(flag.text)?;
             if let Some(position) = flag.output {
                 self.definition.outputs[position].wording.compare = Some(contract);
                 continue;
@@ -109,7 +105,7 @@ impl CommandStage {
         }
         for given in &self.volatile {
             let flag = self.split_flag("volatile", given, folder)?;
-            let pointer = contract::parse_pointer(flag.text).map_err(bad_wording)?;
+            let pointer = contract::parse_pointer(flag.text)?;
             match flag.output {
                 Some(position) => self.definition.outputs[position].wording.volatile.push(pointer),
                 None => general.volatile.push(pointer),
@@ -152,8 +148,7 @@ impl CommandStage {
 /// Returns how the outputs that a trace finds will be compared. It fails if this host allows no tracing.
 fn trace_terms(general: Wording) -> Result<Trace> {
     trace::check_allowed()?;
-    let compare =
-        general.contract(Contract::Bytes).map_err(|refusal| CommandStageError::BadWording { refusal })?;
+    let compare = general.contract(Contract::Bytes)?;
     if compare == Contract::Behaviour {
         return Err(CommandStageError::ComparedByBehaviour.into());
     }
@@ -171,10 +166,11 @@ fn warn_of_redirection(job: &Job, project: &Project) {
     }
 }
 
-/// Runs the job of a [`CommandStage`] with this process's own streams, and records it.
-pub fn record_command(job: &Job, recorder: &Recorder<'_>) -> Result<Recorded> {
+/// Runs the job of a [`CommandStage`] and records it. The command has this process's stdin, and its output
+/// goes to `pass_on`.
+pub fn record_command(job: &Job, recorder: &Recorder<'_>, pass_on: Passthrough) -> Result<RecordedRun> {
     let reservation = recorder.reserve(job)?;
-    recorder.record(job, &reservation, Echo::Streams)
+    recorder.record(job, &reservation, Echo::Streams(pass_on))
 }
 
 #[cfg(test)]

@@ -1,26 +1,59 @@
 //! Contracts as users write them, in a file or in a flag.
-//!
-//! The parsers here serve as clap's value parsers, so they refuse a text in words, as those in
-//! `base::quantity` do.
 
 use ledger_schema::body::{Contract, Tolerance};
 
-const CHOICES: &str = "use `bytes`, `content`, limits such as `rtol=1e-5,atol=1e-8,ulp=4`, `observed` or, for an engine, `behaviour`";
+use crate::base::error::{ErrorKind, Fact};
+
+/// A contract, a limit or a pointer is not well written. clap shows no hint, so each message includes its cure.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum ContractError {
+    #[error(
+        "{text:?} is not a contract: use `bytes`, `content`, limits such as `rtol=1e-5,atol=1e-8,ulp=4`, \
+             `observed` or, for an engine, `behaviour`"
+    )]
+    UnknownContract { text: String },
+    #[error("{text:?} is not a limit: write NAME=NUMBER, with a decimal point")]
+    UnnamedLimit { text: String },
+    #[error("the limit {name} is given twice")]
+    RepeatedLimit { name: String },
+    #[error("{name:?} is not a limit: use rtol, atol or ulp")]
+    UnknownLimit { name: String },
+    #[error("a tolerance needs rtol, atol or ulp")]
+    NoLimits,
+    #[error("rtol is {text}, but must be a number from 0 and below 1")]
+    BadRtol { text: String },
+    #[error("atol is {text}, but must be a finite number from 0")]
+    BadAtol { text: String },
+    #[error("ulp is {text}, but must be a whole number from 0 to {}", u32::MAX)]
+    BadUlp { text: String },
+    #[error(
+        "{text:?} is not a JSON pointer: write one as /run/started, with ~1 for a slash in a key and ~0 for a tilde"
+    )]
+    BadPointer { text: String },
+    #[error("the contract {contract} has no volatile values: compare by content, or within a tolerance")]
+    VolatileWithoutContent { contract: Contract },
+}
+
+impl Fact for ContractError {
+    fn kind(&self) -> ErrorKind {
+        ErrorKind::BadInput
+    }
+}
 
 /// Parses a contract's name, or its limits. Those are written as `rtol=1e-5,ulp=4`, or as a TOML table.
-pub fn parse_contract(text: &str) -> Result<Contract, String> {
+pub fn parse_contract(text: &str) -> Result<Contract, ContractError> {
     let bare = text.trim().trim_start_matches('{').trim_end_matches('}');
     if !bare.contains('=') {
         // The names are those that the ledger records.
         let name = bare.replace("behavior", "behaviour");
         return serde_json::from_value(name.into())
-            .map_err(|_| format!("{text:?} is not a contract: {CHOICES}"));
+            .map_err(|_| ContractError::UnknownContract { text: text.into() });
     }
     let mut limits = Vec::new();
     for limit in bare.split(',').filter(|limit| !limit.trim().is_empty()) {
         // A decimal comma, as in `rtol=0,5`, leaves a piece with no name.
         let Some((name, value)) = limit.split_once('=') else {
-            return Err(format!("{limit:?} is not a limit: write NAME=NUMBER, with a decimal point"));
+            return Err(ContractError::UnnamedLimit { text: limit.into() });
         };
         limits.push((name.trim(), value.trim()));
     }
@@ -30,43 +63,43 @@ pub fn parse_contract(text: &str) -> Result<Contract, String> {
 /// Parses the limits of a tolerance, each given as its name and the text of its number.
 pub(super) fn parse_limits<'a>(
     limits: impl IntoIterator<Item = (&'a str, &'a str)>,
-) -> Result<Contract, String> {
+) -> Result<Contract, ContractError> {
     let mut tolerance = Tolerance::default();
     let mut given = Vec::new();
     for (name, text) in limits {
         if given.contains(&name) {
-            return Err(format!("the limit {name} is given twice"));
+            return Err(ContractError::RepeatedLimit { name: name.into() });
         }
         given.push(name);
         match name {
             "rtol" => tolerance.rtol = parse_rtol(text)?,
             "atol" => tolerance.atol = parse_atol(text)?,
             "ulp" => tolerance.ulp = parse_ulp(text)?,
-            _ => return Err(format!("{name:?} is not a limit: use rtol, atol or ulp")),
+            _ => return Err(ContractError::UnknownLimit { name: name.into() }),
         }
     }
     if given.is_empty() {
-        return Err("a tolerance needs rtol, atol or ulp".to_owned());
+        return Err(ContractError::NoLimits);
     }
     Ok(Contract::Tolerance(tolerance))
 }
 
-fn parse_rtol(text: &str) -> Result<f64, String> {
+fn parse_rtol(text: &str) -> Result<f64, ContractError> {
     match finite_from_zero(text) {
         Some(limit) if limit < 1.0 => Ok(limit),
-        _ => Err(format!("rtol is {text}, but must be a number from 0 and below 1")),
+        _ => Err(ContractError::BadRtol { text: text.into() }),
     }
 }
 
-fn parse_atol(text: &str) -> Result<f64, String> {
-    finite_from_zero(text).ok_or_else(|| format!("atol is {text}, but must be a finite number from 0"))
+fn parse_atol(text: &str) -> Result<f64, ContractError> {
+    finite_from_zero(text).ok_or_else(|| ContractError::BadAtol { text: text.into() })
 }
 
-fn parse_ulp(text: &str) -> Result<u32, String> {
+fn parse_ulp(text: &str) -> Result<u32, ContractError> {
     match finite_from_zero(text) {
         // Only a whole number that fits comes back unchanged from the cast.
         Some(limit) if f64::from(limit as u32) == limit => Ok(limit as u32),
-        _ => Err(format!("ulp is {text}, but must be a whole number from 0 to {}", u32::MAX)),
+        _ => Err(ContractError::BadUlp { text: text.into() }),
     }
 }
 
@@ -78,14 +111,12 @@ fn finite_from_zero(text: &str) -> Option<f64> {
 }
 
 /// Checks that a text is a JSON pointer (RFC 6901) to a part of a value, and not to the whole.
-pub fn parse_pointer(pointer: &str) -> Result<String, String> {
+pub fn parse_pointer(pointer: &str) -> Result<String, ContractError> {
     let has_valid_escapes = pointer.split('~').skip(1).all(|rest| rest.starts_with(['0', '1']));
     if pointer.starts_with('/') && has_valid_escapes {
         return Ok(pointer.to_owned());
     }
-    Err(format!(
-        "{pointer:?} is not a JSON pointer: write one as /run/started, with ~1 for a slash in a key and ~0 for a tilde"
-    ))
+    Err(ContractError::BadPointer { text: pointer.into() })
 }
 
 /// What a user says of how an output is compared.
@@ -107,16 +138,14 @@ impl Wording {
     }
 
     /// Returns the contract that this wording means. Volatile values imply a comparison of content.
-    pub fn contract(&self, default: Contract) -> Result<Contract, String> {
+    pub fn contract(&self, default: Contract) -> Result<Contract, ContractError> {
         if self.volatile.is_empty() {
             return Ok(self.compare.unwrap_or(default));
         }
         match self.compare {
             None => Ok(Contract::Content),
             Some(contract) if contract.looks_inside() => Ok(contract),
-            Some(contract) => Err(format!(
-                "the contract {contract} has no volatile values: compare by content, or within a tolerance"
-            )),
+            Some(contract) => Err(ContractError::VolatileWithoutContent { contract }),
         }
     }
 }

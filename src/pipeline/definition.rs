@@ -7,7 +7,7 @@ use ledger_schema::{
     body::{Contract, Output, Resources, Spec},
 };
 
-use super::contract::Wording;
+use super::contract::{ContractError, Wording};
 use crate::{
     base::{
         error::{ErrorKind, Fact, Result},
@@ -24,8 +24,8 @@ pub enum StageDefinitionError {
     #[error("the outputs {first} and {second} overlap")]
     OverlappingOutputs { first: StagePath, second: StagePath },
     /// `refusal` is that of [`Wording::contract`].
-    #[error("{output}: {refusal}")]
-    BadContract { output: StagePath, refusal: String },
+    #[error("{output}: {source}")]
+    BadContract { output: StagePath, source: ContractError },
     /// `name` stops before any `=`, since what follows would be the secret itself.
     #[error("the secret {name:?} must be just a variable's name")]
     BadSecretName { name: String },
@@ -220,7 +220,7 @@ impl StageDefinition {
             }
             let contract = wording
                 .contract(default)
-                .map_err(|refusal| StageDefinitionError::BadContract { output: path.clone(), refusal })?;
+                .map_err(|source| StageDefinitionError::BadContract { output: path.clone(), source })?;
             outputs.push(
                 Output::builder().path(path).compare(contract).volatile(wording.volatile.clone()).build(),
             );

@@ -25,9 +25,8 @@ pub enum PipelineFileError {
     /// A value has a type that its key does not take.
     #[error("{}", in_users_words(source.message()))]
     WrongType { source: Box<toml::de::Error> },
-    /// A parser that also serves a flag, such as that of a size or a contract, has refused a value.
-    #[error("{refusal}")]
-    BadValue { refusal: String },
+    #[error("{text:?} is not a name")]
+    NotAName { text: String },
 }
 
 /// The tables that a pipeline file must have in some places.

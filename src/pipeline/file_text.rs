@@ -10,7 +10,7 @@ use toml::{
 };
 
 use super::{PipelineFileError, TableShape};
-use crate::base::error::{Error, Result};
+use crate::base::error::{Error, Fact, Result};
 
 pub struct FileText<'a> {
     pub path: &'a StagePath,
@@ -95,17 +95,21 @@ impl<'a> FileText<'a> {
     }
 
     /// Reads a string or a number with the parser of a flag, so that the file and the flag take the same texts.
-    pub fn parsed<T>(&self, value: TomlValue<'_>, parse: impl Fn(&str) -> Result<T, String>) -> Result<T> {
+    pub fn parsed<T, E: Fact>(
+        &self,
+        value: TomlValue<'_>,
+        parse: impl Fn(&str) -> Result<T, E>,
+    ) -> Result<T> {
         let span = value.span();
         let text = self.scalar(value)?;
-        parse(&text).map_err(|refusal| self.error_at(&span, PipelineFileError::BadValue { refusal }))
+        parse(&text).map_err(|error| self.error_at(&span, error))
     }
 
     /// Reads a value as [`Self::parsed`] does, if it is there.
-    pub fn optional_parsed<T>(
+    pub fn optional_parsed<T, E: Fact>(
         &self,
         value: Option<TomlValue<'_>>,
-        parse: impl Fn(&str) -> Result<T, String>,
+        parse: impl Fn(&str) -> Result<T, E>,
     ) -> Result<Option<T>> {
         value.map(|value| self.parsed(value, parse)).transpose()
     }

@@ -13,6 +13,7 @@ mod retire;
 mod run;
 mod schedule;
 mod schema;
+mod starter;
 mod status;
 mod steps;
 
@@ -23,10 +24,9 @@ pub use error::{PipelineFileError, PipelineRunError, StageOrderingError, TableSh
 pub use retire::{RetireError, retire};
 pub use run::{Observer, PipelineRun, RunSummary, StageOutcome, StageSummary, recorder};
 pub use schema::schema;
-pub use status::{Inspector, StageForecast, Standing, StatusError, status};
+pub use starter::write_starter;
+pub use status::{Inspector, StageForecast, StageStanding, StatusError, status};
 pub use steps::{Pipeline, PipelineStep};
 
 /// The name under which a pipeline file is found without `--file`.
 pub const FILE_NAME: &str = "stagelog.toml";
-/// The pipeline file that `init --starter` writes.
-pub const STARTER: &str = include_str!("starter.toml");

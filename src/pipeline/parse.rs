@@ -288,7 +288,7 @@ impl FileText<'_> {
             limits.push((name.into_inner(), self.scalar(limit)?));
         }
         contract::parse_limits(limits.iter().map(|(name, limit)| (name.as_ref(), limit.as_str())))
-            .map_err(|refusal| self.error_at(&compare.span(), PipelineFileError::BadValue { refusal }))
+            .map_err(|error| self.error_at(&compare.span(), error))
     }
 
     /// Reads the key `env`: a list of names, or a table of values. Each variable is returned as `--env` takes it.
@@ -309,10 +309,10 @@ fn other_written_paths(kind: &dyn Kind, spec: &Spec, project: &Project) -> Resul
 }
 
 /// Reads the name of a required host or GPU model.
-fn parse_required_name(text: &str) -> Result<String, String> {
+fn parse_required_name(text: &str) -> Result<String, PipelineFileError> {
     // Any host would pass for one whose name has no words.
     if !text.contains(char::is_alphanumeric) {
-        return Err(format!("{text:?} is not a name"));
+        return Err(PipelineFileError::NotAName { text: text.into() });
     }
     Ok(text.trim().to_owned())
 }

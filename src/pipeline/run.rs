@@ -24,7 +24,7 @@ use crate::{
         slurm::{self, Cluster},
     },
     kinds,
-    stage::{Job, Recorded, Recorder, RunOptions, Workspace, preflight},
+    stage::{Job, RecordedRun, Recorder, RunOptions, Workspace, preflight},
     store::ledger::Writer,
 };
 
@@ -85,7 +85,7 @@ pub struct StageSummary {
     pub name: StageName,
     pub outcome: StageOutcome,
     /// The stage's job, if it went to Slurm.
-    pub slurm_job: Option<slurm::Report>,
+    pub slurm_job: Option<slurm::SlurmJobReport>,
 }
 
 /// Hears how a run is going. Any thread may call it.
@@ -269,9 +269,9 @@ impl PipelineRun<'_> {
 
         self.warn_of_undeclared_inputs(job);
         Ok(self.observer.watch(job, &mut |echo| match self.recorder.record(job, &reservation, echo) {
-            Ok(Recorded::Ran(evidence)) => StageOutcome::Ran(evidence),
-            Ok(Recorded::Reused(evidence)) => StageOutcome::Reused(evidence),
-            Ok(Recorded::Failed(failure)) => StageOutcome::Failed(failure.error),
+            Ok(RecordedRun::Ran(evidence)) => StageOutcome::Ran(evidence),
+            Ok(RecordedRun::Reused(evidence)) => StageOutcome::Reused(evidence),
+            Ok(RecordedRun::Failed(failure)) => StageOutcome::Failed(failure.error),
             Err(error) => StageOutcome::Failed(error),
         }))
     }

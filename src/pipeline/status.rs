@@ -41,7 +41,7 @@ impl Fact for StatusError {
 }
 
 /// How a stage stands against its last run.
-pub enum Standing {
+pub enum StageStanding {
     UpToDate,
     Running,
     Stale(Vec<Reason>),
@@ -49,7 +49,7 @@ pub enum Standing {
     Waiting(Vec<StageName>),
 }
 
-impl Standing {
+impl StageStanding {
     /// Returns the word for this standing in reports.
     pub fn word(&self) -> &'static str {
         match self {
@@ -117,7 +117,7 @@ pub fn status(
     project: &Project,
     names: &[String],
     load: impl FnOnce(&[PipelineDeclared]) -> Result<Vec<Pipeline>>,
-) -> Result<Vec<(StageName, Standing)>> {
+) -> Result<Vec<(StageName, StageStanding)>> {
     let mut standings = match ledger {
         Some(ledger) => {
             let (declared, history) = ledger.locked(|locked| Ok((locked.pipelines()?, locked.stages()?)))?;
@@ -140,9 +140,9 @@ pub fn status(
 }
 
 /// Returns the standings of stages that have no ledger yet.
-fn never_ran(pipelines: &[Pipeline]) -> Vec<(StageName, Standing)> {
+fn never_ran(pipelines: &[Pipeline]) -> Vec<(StageName, StageStanding)> {
     let names = pipelines.iter().flat_map(Pipeline::names);
-    names.map(|name| (name.clone(), Standing::Stale(vec![Reason::NeverRan]))).collect()
+    names.map(|name| (name.clone(), StageStanding::Stale(vec![Reason::NeverRan]))).collect()
 }
 
 impl Pipeline {
@@ -172,14 +172,14 @@ impl Pipeline {
 }
 
 impl StageForecast {
-    fn of(name: StageName, standing: &Standing, is_forced: bool) -> Self {
+    fn of(name: StageName, standing: &StageStanding, is_forced: bool) -> Self {
         if is_forced {
             return Self { name, outcome: Forecast::WouldRun, reasons: vec!["it is forced".to_owned()] };
         }
         let outcome = match standing {
-            Standing::UpToDate => Forecast::UpToDate,
-            Standing::Stale(_) => Forecast::WouldRun,
-            Standing::Running | Standing::Waiting(_) => Forecast::MayRun,
+            StageStanding::UpToDate => Forecast::UpToDate,
+            StageStanding::Stale(_) => Forecast::WouldRun,
+            StageStanding::Running | StageStanding::Waiting(_) => Forecast::MayRun,
         };
         Self { name, outcome, reasons: standing.reasons() }
     }
@@ -194,7 +194,11 @@ pub struct Inspector<'a> {
 
 impl Inspector<'_> {
     /// Returns the standing of each stage of `pipelines`, and then of the other current stages in `history`.
-    pub fn survey(&self, pipelines: &[Pipeline], history: &[Stage]) -> Result<Vec<(StageName, Standing)>> {
+    pub fn survey(
+        &self,
+        pipelines: &[Pipeline],
+        history: &[Stage],
+    ) -> Result<Vec<(StageName, StageStanding)>> {
         let by_name = history.iter().map(|stage| (&stage.name, stage)).collect();
         let mut listed = BTreeSet::new();
         let mut standings = Vec::new();
@@ -222,14 +226,14 @@ impl Inspector<'_> {
         &self,
         pipeline: &Pipeline,
         history: &BTreeMap<&StageName, &Stage>,
-    ) -> Result<Vec<Standing>> {
-        let mut standings: Vec<Standing> = Vec::new();
+    ) -> Result<Vec<StageStanding>> {
+        let mut standings: Vec<StageStanding> = Vec::new();
         for step in &pipeline.steps {
             let own = self.standing(Some(&step.job), history.get(&step.job.name).copied())?;
             let pending_needs = step.needs.iter().filter(|&&need| !standings[need].is_up_to_date());
             let pending: Vec<_> = pending_needs.map(|&need| pipeline.steps[need].job.name.clone()).collect();
             if own.is_up_to_date() && !pending.is_empty() {
-                standings.push(Standing::Waiting(pending));
+                standings.push(StageStanding::Waiting(pending));
             } else {
                 standings.push(own);
             }
@@ -239,12 +243,12 @@ impl Inspector<'_> {
 
     /// Returns a stage's own standing, whatever that of its needs. A stage has no job if `record` ran it, or if
     /// its pipeline file is gone.
-    fn standing(&self, job: Option<&Job>, stage: Option<&Stage>) -> Result<Standing> {
+    fn standing(&self, job: Option<&Job>, stage: Option<&Stage>) -> Result<StageStanding> {
         if let Some(stage) = stage
             && stage.attempt.state == State::Started
             && self.ledger.is_alive(stage.attempt.run)
         {
-            return Ok(Standing::Running);
+            return Ok(StageStanding::Running);
         }
         let reasons = if let Some(job) = job {
             self.reasons_to_run(job, stage)?
@@ -253,7 +257,7 @@ impl Inspector<'_> {
         } else {
             Vec::from_iter(freshness::unfinished(stage))
         };
-        Ok(if reasons.is_empty() { Standing::UpToDate } else { Standing::Stale(reasons) })
+        Ok(if reasons.is_empty() { StageStanding::UpToDate } else { StageStanding::Stale(reasons) })
     }
 
     /// Says whether a run may skip a stage. One that cannot even be checked is left for the run to fail on, so
@@ -351,7 +355,7 @@ mod tests {
         };
 
         let standings = status_of("b").unwrap();
-        assert!(matches!(standings.as_slice(), [(name, Standing::Stale(_))] if name.as_str() == "b"));
+        assert!(matches!(standings.as_slice(), [(name, StageStanding::Stale(_))] if name.as_str() == "b"));
         assert!(matches!(status_of("c").err().unwrap().fact(), Some(StatusError::UnknownStage { .. })));
     }
 
@@ -359,10 +363,10 @@ mod tests {
     fn a_forecast_is_sure_only_of_a_stale_or_forced_stage() {
         let forecast =
             |standing, is_forced| StageForecast::of("a".parse().unwrap(), &standing, is_forced).outcome;
-        assert_eq!(forecast(Standing::UpToDate, false), Forecast::UpToDate);
-        assert_eq!(forecast(Standing::UpToDate, true), Forecast::WouldRun);
-        assert_eq!(forecast(Standing::Stale(vec![Reason::NeverRan]), false), Forecast::WouldRun);
-        assert_eq!(forecast(Standing::Waiting(Vec::new()), false), Forecast::MayRun);
-        assert_eq!(forecast(Standing::Running, false), Forecast::MayRun);
+        assert_eq!(forecast(StageStanding::UpToDate, false), Forecast::UpToDate);
+        assert_eq!(forecast(StageStanding::UpToDate, true), Forecast::WouldRun);
+        assert_eq!(forecast(StageStanding::Stale(vec![Reason::NeverRan]), false), Forecast::WouldRun);
+        assert_eq!(forecast(StageStanding::Waiting(Vec::new()), false), Forecast::MayRun);
+        assert_eq!(forecast(StageStanding::Running, false), Forecast::MayRun);
     }
 }

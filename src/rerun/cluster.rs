@@ -17,7 +17,7 @@ use crate::{
         os::signals,
         text,
     },
-    host::slurm::{Cluster, Request, Submission, Watch},
+    host::slurm::{Cluster, SlurmRequest, Submission, Watch},
     store::objects::Objects,
 };
 
@@ -79,7 +79,7 @@ impl Replayer<'_> {
         at_once: Option<NonZeroUsize>,
     ) -> Result<(Vec<Replayed>, ReplayArrays)> {
         let mut results_by_position = BTreeMap::new();
-        let mut positions_by_request = BTreeMap::<Request, Vec<usize>>::new();
+        let mut positions_by_request = BTreeMap::<SlurmRequest, Vec<usize>>::new();
         for (position, run) in runs.iter().enumerate() {
             match self.allowed_job(run) {
                 Ok(job) => {
@@ -128,7 +128,12 @@ impl Replayer<'_> {
     }
 
     /// Submits an array, or picks up the one that an earlier command left.
-    fn start_array(&self, cluster: &Cluster, runs: Vec<Success>, request: &Request) -> Result<ArrayStart> {
+    fn start_array(
+        &self,
+        cluster: &Cluster,
+        runs: Vec<Success>,
+        request: &SlurmRequest,
+    ) -> Result<ArrayStart> {
         let stages = text::count(runs.len(), "stage");
         let order = ReplayOrder { ledger: self.ledger, own_keys: self.own_keys.clone(), runs };
         // Only the very same command may take an array's answers for its own.

@@ -21,7 +21,7 @@ use crate::{
     },
     formats::{
         diff,
-        diff::{Comparison, Side, advice},
+        diff::{FileComparison, Side, advice},
     },
     stage::sides,
     store::objects::Scan,
@@ -33,7 +33,7 @@ const MOST_DETAILS: usize = 20;
 pub struct JudgedOutput {
     pub verdict: OutputVerdict,
     /// The comparison is absent if the bytes are equal, or could not be compared.
-    pub comparison: Option<Comparison>,
+    pub comparison: Option<FileComparison>,
     pub clues: Vec<String>,
 }
 
@@ -84,7 +84,7 @@ impl Replayer<'_> {
         declared: &Output,
         recorded: &Artifact,
         replayed: &PlacedScan,
-    ) -> Result<Comparison> {
+    ) -> Result<FileComparison> {
         let original = self.original(run, recorded)?;
         diff::compare(&original, &replayed.side(), declared.path.as_str(), declared.into())
     }
@@ -107,7 +107,7 @@ impl Replayer<'_> {
 
 impl JudgedOutput {
     /// Takes details and clues from a comparison. Returns the strongest verdict that it found to hold.
-    fn note_comparison(&mut self, comparison: Comparison, declared: &Output) -> Verdict {
+    fn note_comparison(&mut self, comparison: FileComparison, declared: &Output) -> Verdict {
         let path = &declared.path;
         self.verdict.details = comparison.differences.iter().take(MOST_DETAILS).cloned().collect();
         self.verdict.distance = comparison.distance();

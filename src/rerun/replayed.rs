@@ -41,7 +41,7 @@ pub struct Explanation {
     /// What the experiments of `--vary` showed.
     pub variation: Option<Variation>,
     /// The Slurm job that replayed the stage.
-    pub job: Option<slurm::Report>,
+    pub job: Option<slurm::SlurmJobReport>,
 }
 
 impl Replayed {

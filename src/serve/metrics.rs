@@ -7,7 +7,7 @@ use std::{
 
 use axum::http::StatusCode;
 
-use crate::host::download;
+use crate::host::http;
 
 #[derive(Default)]
 pub struct Metrics {
@@ -25,7 +25,7 @@ impl Metrics {
     /// Counts a request by the status of its answer.
     pub fn count_request(&self, status: StatusCode) {
         self.requests.fetch_add(1, Relaxed);
-        if download::is_passing(status) {
+        if http::is_passing(status) {
             self.deferred.fetch_add(1, Relaxed);
         } else if status.is_client_error() && status != StatusCode::NOT_FOUND {
             // It is no fault to ask for what is absent: a client does so before it uploads an object.

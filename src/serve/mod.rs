@@ -71,7 +71,7 @@ struct CachedReport {
 pub fn reserve(writer: &Writer<'_>) -> Result<Reservation> {
     // To append nothing completes an append that was interrupted.
     writer.append(Vec::new())?;
-    let reservation = writer.ledger().claim_whole()?;
+    let reservation = writer.ledger().reserve_whole()?;
     // The answer does not matter, but the question fails if the ledger's bucket is out of reach. Every client would
     // then wait.
     writer.ledger().owns_its_objects()?;

@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// The objects that hold a stage's logs. A stream that has no log has none.
-pub(super) struct StoredLogs {
+pub struct StoredLogs {
     pub stdout: Option<ObjectRef>,
     pub stderr: Option<ObjectRef>,
 }
@@ -33,29 +33,13 @@ pub(super) fn since(logs: &Logs, mark: [u64; 2], secrets: &Secrets) -> Result<Ve
 }
 
 /// Adds both logs to `batch`, with secrets masked.
-pub(super) fn store_masked(
-    logs: Logs,
-    batch: &Batch<'_>,
-    secrets: &Secrets,
-    scratch: &Path,
-) -> Result<StoredLogs> {
+pub fn store_masked(logs: Logs, batch: &Batch<'_>, secrets: &Secrets, scratch: &Path) -> Result<StoredLogs> {
     let store_one = |log: Option<File>| -> Result<Option<ObjectRef>> {
         let Some(log) = log else { return Ok(None) };
         let masked = masked_copy(log, secrets, scratch).doing("write a log in", scratch)?;
         Ok(Some(batch.put_stream(masked)?))
     };
     Ok(StoredLogs { stdout: store_one(logs.stdout)?, stderr: store_one(logs.stderr)? })
-}
-
-/// Adds both logs to `batch`, with secrets masked. Returns the object of stdout and then that of stderr.
-pub fn store(
-    logs: Logs,
-    batch: &Batch<'_>,
-    secrets: &Secrets,
-    scratch: &Path,
-) -> Result<[Option<ObjectRef>; 2]> {
-    let stored = store_masked(logs, batch, secrets, scratch)?;
-    Ok([stored.stdout, stored.stderr])
 }
 
 /// Copies a whole log to a nameless file in `scratch`, which is ready to be read from its start.

@@ -46,7 +46,7 @@ pub use job::{Job, RunOptions};
 pub use judgement::{Judgement, Rerun};
 pub use kind::{Kind, LOCK, ReadSpec};
 pub use outcome::{Failure, Outcome, Products};
-pub use recorder::{Recorded, Recorder, pinned_image};
+pub use recorder::{RecordedRun, Recorder, pinned_image};
 pub use recording::Recording;
 pub use traced::is_private;
 pub use workspace::Workspace;

@@ -146,7 +146,7 @@ impl Context<'_> {
                 show_masked = move |line: &str| show(&execution.secrets.masked(line));
                 Echo::Lines(&show_masked)
             }
-            Echo::Streams => Echo::Streams,
+            Echo::Streams(pass_on) => Echo::Streams(pass_on),
         };
         let time_left =
             self.spec().timeout_ms.map(|ms| Duration::from_millis(ms).saturating_sub(self.began.elapsed()));

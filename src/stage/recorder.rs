@@ -43,7 +43,7 @@ pub struct Recorder<'a> {
 }
 
 /// A run whose record is durable.
-pub enum Recorded {
+pub enum RecordedRun {
     Ran(Evidence),
     Reused(Evidence),
     Failed(Box<Failure>),
@@ -52,12 +52,12 @@ pub enum Recorded {
 impl Recorder<'_> {
     /// Waits until what the job writes is this process's alone.
     pub fn reserve(&self, job: &Job) -> Result<Reservation> {
-        self.writer.ledger().claim(self.writer.run(), job.written_paths())
+        self.writer.ledger().reserve(self.writer.run(), job.written_paths())
     }
 
     /// Runs the job, for which the caller holds the result of [`Self::reserve`]. A stage's failure is recorded,
-    /// and returned as [`Recorded::Failed`]. An error means that the ledger could not take the record.
-    pub fn record(&self, job: &Job, _reservation: &Reservation, echo: Echo<'_>) -> Result<Recorded> {
+    /// and returned as [`RecordedRun::Failed`]. An error means that the ledger could not take the record.
+    pub fn record(&self, job: &Job, _reservation: &Reservation, echo: Echo<'_>) -> Result<RecordedRun> {
         self.withdraw_verdict(job)?;
         let recording = Recording { writer: self.writer, stage: &job.name };
         let StartingPoint { locks, last_run } = recording.starting_point()?;
@@ -84,7 +84,7 @@ impl Recorder<'_> {
 
         let recorded = self.execute(&execution, &guard, last_run.as_ref(), echo)?;
         // The new outputs are durably recorded, so the old ones may go.
-        if !matches!(recorded, Recorded::Failed(_)) {
+        if !matches!(recorded, RecordedRun::Failed(_)) {
             displaced.discard();
         }
         Ok(recorded)
@@ -207,7 +207,7 @@ impl Recorder<'_> {
         guard: &ProtocolGuard<'_>,
         last_run: Option<&Success>,
         echo: Echo<'_>,
-    ) -> Result<Recorded> {
+    ) -> Result<RecordedRun> {
         let job = execution.job;
         let recording = guard.recording;
         let trace_folder = if job.trace.is_some() { Some(self.objects().temporary()?) } else { None };
@@ -239,7 +239,7 @@ impl Recorder<'_> {
             .build();
         reports.push(finished.into());
         recording.append(reports)?;
-        Ok(if outcome.reused { Recorded::Reused(evidence) } else { Recorded::Ran(evidence) })
+        Ok(if outcome.reused { RecordedRun::Reused(evidence) } else { RecordedRun::Ran(evidence) })
     }
 
     /// Says how to start the job's command. It is traced if there is a folder for the trace.
@@ -286,7 +286,7 @@ fn started_event(execution: &Execution<'_>, launch: &Launch, echo: Echo<'_>) -> 
     let job = execution.job;
     let image = execution.setup.image;
     let mut environment = execution.environment(launch);
-    let inherits_stdin = matches!(echo, Echo::Streams) && image.is_none();
+    let inherits_stdin = matches!(echo, Echo::Streams(_)) && image.is_none();
     environment.piped_stdin = inherits_stdin && stdin_has_data();
     StageStarted::builder()
         .spec(job.spec.clone())
@@ -335,7 +335,7 @@ fn record_failure(
     failure: Failure,
     mut reports: Vec<Body>,
     evidence: Option<Evidence>,
-) -> Result<Recorded> {
+) -> Result<RecordedRun> {
     let failed = StageFailed::builder()
         .cause(failure.cause)
         .message(failure.error.to_string())
@@ -345,5 +345,5 @@ fn record_failure(
         .build();
     reports.push(failed.into());
     recording.append(reports)?;
-    Ok(Recorded::Failed(Box::new(failure)))
+    Ok(RecordedRun::Failed(Box::new(failure)))
 }

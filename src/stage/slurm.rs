@@ -5,7 +5,7 @@ use ledger_schema::body::Gpus;
 use super::Job;
 use crate::host::{
     environment::gpu::{self, Device},
-    slurm::Request,
+    slurm::SlurmRequest,
 };
 
 /// The time that a job gets beyond its stage's `timeout`, to hash and store its files.
@@ -18,8 +18,8 @@ const MIB: u64 = 1 << 20;
 
 impl Job {
     /// Returns the request for this stage's job.
-    pub fn slurm_request(&self, device: Option<Device>) -> Request {
-        Request::with_options(self.sbatch_options(device))
+    pub fn slurm_request(&self, device: Option<Device>) -> SlurmRequest {
+        SlurmRequest::with_options(self.sbatch_options(device))
     }
 
     /// Each resource is what the key `slurm` asks for, or else follows from the stage's own limits.

@@ -194,7 +194,7 @@ mod tests {
             Execution::prepare(&job, &project.workspace, &project.objects, Secrets::default(), setup)
                 .unwrap();
         let launch = Launch::default();
-        let mut context = Context::new(&execution, &launch, Echo::Streams);
+        let mut context = Context::new(&execution, &launch, Echo::Lines(&|_| {}));
         let (_, place) = context.output().unwrap();
         fs::write(place, "new").unwrap();
         finish(&mut context);

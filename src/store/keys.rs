@@ -17,7 +17,7 @@ use crate::{
         notice, os,
         os::files,
     },
-    host::download,
+    host::http,
 };
 
 /// The first line of every private key in PEM has these words.
@@ -65,7 +65,7 @@ impl NotAPublicKey {
             Self::Empty
         } else if text.contains(PEM_MARK) {
             Self::PrivateKey
-        } else if download::is_url(text) {
+        } else if http::is_url(text) {
             Self::Url
         } else if text == given && !given.contains('+') {
             // Every public key has a plus sign in it, so this was meant as a path.

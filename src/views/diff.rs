@@ -8,7 +8,7 @@ use super::ViewError;
 use crate::{
     audit::audited,
     base::error::{ErrorKind, Result},
-    formats::diff::{self, Comparison, Side, Terms},
+    formats::diff::{self, FileComparison, Side, Terms},
     stage::sides,
     store::{
         ledger::Ledger,
@@ -53,7 +53,11 @@ impl<'a> DiffOperand<'a> {
     }
 }
 
-pub fn compare(first: &DiffOperand<'_>, second: &DiffOperand<'_>, terms: Terms<'_>) -> Result<Comparison> {
+pub fn compare(
+    first: &DiffOperand<'_>,
+    second: &DiffOperand<'_>,
+    terms: Terms<'_>,
+) -> Result<FileComparison> {
     let only_second_names_format = !diff::names_format(&first.name) && diff::names_format(&second.name);
     let name = if only_second_names_format { &second.name } else { &first.name };
     match diff::compare(&first.side, &second.side, name, terms) {

@@ -12,7 +12,7 @@ use super::{ViewError, contrast::ContrastOutput};
 use crate::{
     audit::audited,
     base::{error::Result, json::sorted},
-    formats::diff::{self, Comparison, Terms},
+    formats::diff::{self, FileComparison, Terms},
     host::environment,
     stage::sides,
     store::{ledger::Ledger, objects::Objects},
@@ -170,7 +170,7 @@ impl VersionPair<'_> {
         file
     }
 
-    fn compare(&self, terms: Terms<'_>, objects: &Objects) -> Result<Comparison> {
+    fn compare(&self, terms: Terms<'_>, objects: &Objects) -> Result<FileComparison> {
         let old = sides::stored(self.old, objects)?;
         let new = sides::stored(self.new, objects)?;
         diff::compare(&old, &new, self.new.path.as_str(), terms)

@@ -19,8 +19,8 @@ fn block(value: &Value, depth: usize) -> String {
     if depth > 0 && line.chars().count() + 2 * depth <= WIDTH {
         return line;
     }
-    match Container::of(value, |item| block(item, depth + 1)) {
-        Some(Container { open, items, close }) if !items.is_empty() => {
+    match Bracketed::of(value, |item| block(item, depth + 1)) {
+        Some(Bracketed { open, items, close }) if !items.is_empty() => {
             let outer = "  ".repeat(depth);
             let inner = "  ".repeat(depth + 1);
             let items = items.join(&format!(",\n{inner}"));
@@ -31,20 +31,20 @@ fn block(value: &Value, depth: usize) -> String {
 }
 
 fn one_line(value: &Value) -> String {
-    match Container::of(value, one_line) {
-        Some(Container { open, items, close }) => format!("{open}{}{close}", items.join(", ")),
+    match Bracketed::of(value, one_line) {
+        Some(Bracketed { open, items, close }) => format!("{open}{}{close}", items.join(", ")),
         None => value.to_string(),
     }
 }
 
 /// An array or an object, with its brackets and the text of each of its items.
-struct Container {
+struct Bracketed {
     open: char,
     items: Vec<String>,
     close: char,
 }
 
-impl Container {
+impl Bracketed {
     /// Returns `None` for a value that is neither. `write` gives the text of a value inside it.
     fn of(value: &Value, write: impl Fn(&Value) -> String) -> Option<Self> {
         match value {

@@ -15,7 +15,7 @@ use crate::{
         error::{Doing as _, Result},
         os::files,
     },
-    host::download,
+    host::http,
     store::bucket::Bucket,
 };
 
@@ -28,7 +28,7 @@ pub enum Site {
 
 impl Site {
     pub fn open(place: &str) -> Result<Self> {
-        if download::is_url(place) {
+        if http::is_url(place) {
             Ok(Self::Web(Web::at(place)?))
         } else if Bucket::is_named_by(place) {
             Ok(Self::Bucket(Box::new(Bucket::at(place)?)))

@@ -18,7 +18,6 @@ use stagelog_replay::{Logged, MemoryStore, rules::Rules};
 pub use self::anchors::Witnesses;
 use self::error::VerifyError;
 #[allow(deprecated)]
-use crate::base::error::Exit;
 use crate::{
     base::{
         error::{Error, ErrorKind, Result},
@@ -87,11 +86,6 @@ impl Audit {
     /// Returns the kind of the gravest problem, or `None` if the log has passed.
     pub fn worst(&self) -> Option<ErrorKind> {
         self.problems.iter().map(|problem| problem.error.kind()).max()
-    }
-
-    #[deprecated = "use `worst`"]
-    pub fn exit(&self) -> Exit {
-        self.worst().map_or(Exit::Success, Exit::from)
     }
 
     /// Returns the rules of a ledger that passed, or else the first of its gravest problems.

@@ -13,7 +13,7 @@ use crate::{
     },
     store::{
         ledger::inventory::{Inventory, Mention},
-        objects::Objects,
+        objects::{ObjectError, Objects},
     },
 };
 
@@ -139,7 +139,8 @@ pub fn report(survey: Option<ObjectSurvey<'_>>, audit: &mut Audit) {
 
 /// Returns whether `error` is that of a lost or damaged object, which the ledger's owner may be able to put back.
 pub(super) fn is_repairable(error: &Error) -> bool {
-    // The object store's errors carry no fact that could be matched here, so only their hint tells them apart.
-    use crate::base::error::Hint as _;
-    error.hint().is_some_and(|hint| hint.contains("stagelog repair --objects"))
+    matches!(
+        error.fact(),
+        Some(ObjectError::Missing { .. } | ObjectError::Damaged { .. } | ObjectError::DamagedInBucket { .. })
+    )
 }

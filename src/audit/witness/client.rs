@@ -11,13 +11,13 @@ use reqwest::{
     blocking::{Client, RequestBuilder},
 };
 
-use super::{ADD_CHECKPOINT, CosignError, request::Request};
+use super::{ADD_CHECKPOINT, CosignError, request::CosignRequest};
 use crate::{
     base::{
         error::{Error, ErrorKind, Result},
         notice,
     },
-    host::download,
+    host::http,
     store::{
         keys,
         ledger::{self, LONGEST_NOTE_BYTES, Ledger, SignedCheckpoint},
@@ -55,7 +55,7 @@ impl RemoteWitness {
     pub fn parse(text: &str) -> Result<Self, String> {
         let at = text.find("@http").ok_or("write the witness's key, an @, and its URL")?;
         let key = keys::witness(&text[..at]).map_err(|error| error.to_string())?;
-        let prefix = download::parse_prefix(&text[at + 1..]).map_err(|error| error.to_string())?;
+        let prefix = http::parse_prefix(&text[at + 1..]).map_err(|error| error.to_string())?;
         Ok(Self { key, prefix })
     }
 
@@ -65,9 +65,9 @@ impl RemoteWitness {
 
     /// Returns the checkpoint's note with this witness's cosignature, which has been verified.
     fn cosign(&self, ledger: &Ledger, checkpoint: &SignedCheckpoint) -> Result<Note> {
-        let client = download::blocking_client(&self.prefix)?;
+        let client = http::blocking_client(&self.prefix)?;
         let size = checkpoint.head.size;
-        let mut request = Request { old_size: 0, proof: Vec::new(), checkpoint: checkpoint.clone() };
+        let mut request = CosignRequest { old_size: 0, proof: Vec::new(), checkpoint: checkpoint.clone() };
         for _ in 0..ATTEMPTS {
             request.proof = match request.old_size {
                 0 => Vec::new(),
@@ -145,8 +145,7 @@ struct WitnessHttpAnswer {
 }
 
 fn exchange(request: RequestBuilder) -> Result<WitnessHttpAnswer, CosignError> {
-    let response =
-        request.send().map_err(|error| CosignError::Unreachable { cause: download::cause(error) })?;
+    let response = request.send().map_err(|error| CosignError::Unreachable { cause: http::cause(error) })?;
     let status = response.status();
     let mut body = String::new();
     response

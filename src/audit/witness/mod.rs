@@ -7,7 +7,7 @@ mod request;
 
 pub use client::{Cosigned, RemoteWitness, gather};
 pub use error::CosignError;
-pub use request::Request;
+pub use request::CosignRequest;
 
 /// The path, below a witness's URL, to which checkpoints are posted.
 pub const ADD_CHECKPOINT: &str = "add-checkpoint";

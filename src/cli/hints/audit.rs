@@ -10,6 +10,7 @@ use crate::{
         witness::CosignError,
     },
     base::error::{Error, Hint},
+    store::ledger::damage,
 };
 
 impl Hint for NamedStageError {
@@ -102,7 +103,7 @@ impl Hint for FileProofError {
 /// Returns an error's hint, unless that is to repair the ledger. A proof is checked by the code that checks a
 /// ledger, but whoever holds a proof has no ledger to repair.
 fn hint_without_repair(error: &Error) -> Option<String> {
-    error.hint().filter(|hint| !hint.contains("repair"))
+    if damage::is_repairable(error) { None } else { error.hint() }
 }
 
 impl Hint for CosignError {

@@ -4,6 +4,7 @@ use crate::base::{
     error::Hint,
     os::{files::NamedFileError, signals::SignalError},
     project::ProjectPathError,
+    quantity::QuantityError,
     settings::Invalid,
 };
 
@@ -42,5 +43,12 @@ impl Hint for SignalError {
         match self {
             Self::CannotCatch { .. } | Self::Interrupted { .. } => None,
         }
+    }
+}
+
+impl Hint for QuantityError {
+    fn hint(&self) -> Option<String> {
+        // clap shows these errors too, and it shows no hint. So each message says itself what to write.
+        None
     }
 }

@@ -29,7 +29,7 @@ impl Hint for FileError {
             }
             // With no error number, the limit is one of ours and not the file system's.
             io::ErrorKind::FileTooLarge if self.source.raw_os_error().is_none() => {
-                "check that it is the right file; docs/reliability.md lists the limits"
+                "check that it is the right file; docs/reference/reliability.md lists the limits"
             }
             io::ErrorKind::PermissionDenied => "check its owner and mode",
             _ => return None,

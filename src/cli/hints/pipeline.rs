@@ -6,7 +6,7 @@ use crate::{
     kinds,
     pipeline::{
         CommandStageError, PipelineFileError, PipelineRunError, RetireError, StageDefinitionError,
-        StageOrderingError, StatusError, TableShape,
+        StageOrderingError, StatusError, TableShape, contract::ContractError,
     },
 };
 
@@ -21,7 +21,7 @@ impl Hint for PipelineFileError {
             Self::NotATable { expected, .. } => Some(how_to_write(*expected).into()),
             Self::UnknownKey { key, known } => closest(key, known),
             Self::UnknownKind { kind } => closest(kind, kinds::KINDS),
-            Self::MissingKey { .. } | Self::NoRunOrKind | Self::WrongType { .. } | Self::BadValue { .. } => {
+            Self::MissingKey { .. } | Self::NoRunOrKind | Self::WrongType { .. } | Self::NotAName { .. } => {
                 None
             }
         }
@@ -86,7 +86,7 @@ impl Hint for CommandStageError {
     fn hint(&self) -> Option<String> {
         match self {
             Self::NoSuchOutput { .. } => Some("declare it with --out".into()),
-            Self::BadWording { .. } | Self::ComparedByBehaviour => None,
+            Self::ComparedByBehaviour => None,
         }
     }
 }
@@ -104,5 +104,12 @@ impl Hint for StatusError {
         match self {
             Self::UnknownStage { name, known } => closest(name, known),
         }
+    }
+}
+
+impl Hint for ContractError {
+    fn hint(&self) -> Option<String> {
+        // clap shows these errors too, and it shows no hint. So each message says itself what to write.
+        None
     }
 }

@@ -15,11 +15,12 @@ use super::{CommonOptions, anchors::Anchors, common, placement, verdicts};
 use crate::{
     audit::target::AuditTarget,
     base::{
-        error::{Exit, Result},
+        error::Result,
         notice,
         os::files,
         project::{Project, working_folder},
     },
+    cli::{ci_flags::Reports, exit::Exit},
     rerun,
     rerun::{
         Locales, OutputChain, ReplayOn, ReplayOrder, ReplaySelection, ReplayWork, Replayed, ReplayedRuns,
@@ -32,7 +33,7 @@ use crate::{
         ledger::{Ledger, Writer},
         objects::Objects,
     },
-    views::ci::{Case, Reports},
+    views::ci::Case,
 };
 
 /// Rerun recorded stages, and compare their outputs with the record
@@ -83,7 +84,7 @@ pub struct ReplayArgs {
     #[command(flatten)]
     slurm: placement::Slurm,
     #[command(flatten)]
-    device: placement::Device,
+    device: placement::DeviceArgs,
     #[command(flatten)]
     anchors: Anchors,
     #[command(flatten)]

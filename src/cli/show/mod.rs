@@ -9,13 +9,14 @@ use serde::Serialize;
 use stagelog_replay::Logged;
 
 pub use self::describe::describe_profile;
-use super::{CommonOptions, log::Listed, terminal};
+use super::{CommonOptions, log::LogOutput, terminal};
 use crate::{
     base::{
-        error::{Doing as _, Exit, Result},
+        error::{Doing as _, Result},
         json::sorted,
         text,
     },
+    cli::exit::Exit,
     store::ledger::Ledger,
     views::events,
 };
@@ -48,7 +49,7 @@ pub struct ShowArgs {
 pub struct ShowStageOutput<'a> {
     /// The events of the stage's run, and then the last profile that was attached to it.
     #[serde(serialize_with = "sorted")]
-    events: Vec<Listed<'a>>,
+    events: Vec<LogOutput<'a>>,
     /// The stage's name.
     name: &'a str,
 }
@@ -72,9 +73,9 @@ impl ShowArgs {
             return self.print_log(ledger, &[event]);
         }
         if json {
-            terminal::json(&Listed::from(&event));
+            terminal::json(&LogOutput::from(&event));
         } else {
-            let value = serde_json::to_value(Listed::from(&event)).expect("an event is JSON");
+            let value = serde_json::to_value(LogOutput::from(&event)).expect("an event is JSON");
             terminal::raw(text::clean(&format!("{value:#}\n")).as_bytes());
         }
         Ok(())
@@ -87,7 +88,7 @@ impl ShowArgs {
         }
         if json {
             terminal::json(&ShowStageOutput {
-                events: stage_events.iter().map(Listed::from).collect(),
+                events: stage_events.iter().map(LogOutput::from).collect(),
                 name,
             });
         } else {

@@ -46,7 +46,7 @@ struct ReplayedStageOutput<'a> {
     /// The Slurm job that replayed the stage: its `id`, and its `job_failure` or null.
     #[serde(serialize_with = "sorted")]
     #[schemars(with = "Option<serde_json::Map<String, Value>>")]
-    job: Option<&'a slurm::Report>,
+    job: Option<&'a slurm::SlurmJobReport>,
     /// The stage's name.
     name: &'a StageName,
     /// The verdict of each output.

@@ -11,10 +11,11 @@ pub use self::{cases::cases, dry_run::preview, json::ReplayOutput, text::contras
 use super::terminal;
 use crate::{
     base::{
-        error::{ErrorKind, Exit, Fact, Hint},
+        error::{ErrorKind, Fact, Hint},
         notice,
         text::count,
     },
+    cli::exit::Exit,
     rerun::{ReplayConclusion, ReplayEnding, Replayed, ReplayedRuns},
 };
 

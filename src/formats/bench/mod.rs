@@ -30,7 +30,7 @@ pub use self::{
     measurement::Measurement,
     readers::read,
     report::{remove_stale_report, status_line},
-    settings::{ResultReading, Settings},
+    settings::{BenchSettings, ResultReading},
     wording::{describe, percent, quantity, with_margin},
 };
 use crate::{base::error::Result, formats::loaded_file::LoadedFile};
@@ -52,7 +52,7 @@ pub struct BenchOutcome {
 
 /// Compares the two sides of the benchmark `name`. It fails only if they cannot be compared:
 /// [`BenchOutcome::verdict`] says whether they pass.
-pub fn compare(name: &str, sides: &Sides, settings: &Settings) -> Result<BenchOutcome> {
+pub fn compare(name: &str, sides: &Sides, settings: &BenchSettings) -> Result<BenchOutcome> {
     let first = read(&sides.first, &settings.reading)?;
     let second = read(&sides.second, &settings.reading)?;
     if first.format != second.format {

@@ -10,7 +10,8 @@ const DEFAULT_THRESHOLD: f64 = 0.05;
 #[derive(clap::Args, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(description = "Compares two runs of a benchmark.")]
-pub struct Settings {
+#[schemars(rename = "Settings")]
+pub struct BenchSettings {
     /// The files or folders of the first run, or of the baseline
     #[arg(long, value_name = "FILE", num_args = 1.., required_unless_present = "baseline")]
     #[serde(default, deserialize_with = "one_or_more")]
@@ -93,7 +94,7 @@ pub enum Better {
     Higher,
 }
 
-impl Settings {
+impl BenchSettings {
     pub fn validate(&self) -> Result<(), Invalid> {
         if !is_finite_from_zero(self.max_relative_difference) {
             return Err(Invalid::new(
@@ -138,7 +139,7 @@ mod tests {
     use super::*;
 
     fn refused_key(settings: Value) -> Option<&'static str> {
-        let settings: Settings = serde_json::from_value(settings).unwrap();
+        let settings: BenchSettings = serde_json::from_value(settings).unwrap();
         settings.validate().err().map(|invalid| invalid.key)
     }
 

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use ledger_schema::body::{Contract, Difference, Tolerance, Verdict};
 
-use super::{Comparison, Terms};
+use super::{FileComparison, Terms};
 
 // Past these limits, two numbers differ by more than rounding, and a tolerance would only hide that.
 const MOST_ULP: f64 = 64.0;
@@ -35,7 +35,7 @@ const MOST_SECONDS_BETWEEN_RUNS: u64 = 10_000_000;
 
 /// Returns the strictest terms that hold, as the keys of a pipeline file. Returns `None` if `terms` already hold,
 /// or if no sensible ones would.
-pub fn loosening(found: &Comparison, terms: Terms<'_>) -> Option<String> {
+pub fn loosening(found: &FileComparison, terms: Terms<'_>) -> Option<String> {
     if terms.contract.accepts(found.verdict) {
         return None;
     }
@@ -58,17 +58,17 @@ pub fn loosening(found: &Comparison, terms: Terms<'_>) -> Option<String> {
 }
 
 /// Whether the gravest differences all look like times or durations.
-pub fn is_clockwork(found: &Comparison) -> bool {
+pub fn is_clockwork(found: &FileComparison) -> bool {
     gravest(found).next().is_some() && gravest(found).all(is_time)
 }
 
 /// Returns the differences that decide the verdict.
-fn gravest(found: &Comparison) -> impl Iterator<Item = &Difference> {
+fn gravest(found: &FileComparison) -> impl Iterator<Item = &Difference> {
     found.differences.iter().filter(|difference| difference.verdict == found.verdict)
 }
 
 /// Returns a tolerance that covers all differences, if rounding could explain them.
-fn covering_tolerance(found: &Comparison) -> Option<Tolerance> {
+fn covering_tolerance(found: &FileComparison) -> Option<Tolerance> {
     let distance = found.distance()?;
     // Integers are counts, ids and labels, which no rounding touches.
     if distance.incomparable > 0 || found.has_non_numeric || found.numbers.has_integers {

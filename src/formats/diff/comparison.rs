@@ -10,7 +10,7 @@ use super::{numbers::Tally, place::DiffPlace};
 const MOST_LISTED: usize = 1000;
 const MOST_POINTERS: usize = 8;
 
-pub struct Comparison {
+pub struct FileComparison {
     pub verdict: Verdict,
     /// The differences that are listed, the gravest first.
     pub differences: Vec<Difference>,
@@ -35,7 +35,7 @@ struct DifferenceCounts {
     diverged: usize,
 }
 
-impl Comparison {
+impl FileComparison {
     pub(super) fn new(verdict: Verdict) -> Self {
         Self {
             verdict,
@@ -126,7 +126,7 @@ mod tests {
     #[test]
     fn a_flood_of_packaging_does_not_push_a_grave_difference_off_the_list() {
         let place = DiffPlace::default();
-        let mut found = Comparison::new(Verdict::SameContent);
+        let mut found = FileComparison::new(Verdict::SameContent);
         for _ in 0..MOST_LISTED + 2 {
             found.add(&place, place.difference(DifferenceKind::Packaging, "time"));
         }

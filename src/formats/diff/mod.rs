@@ -32,7 +32,7 @@ use ledger_schema::{
     body::{Contract, Output, Tolerance, Verdict},
 };
 
-pub use self::{comparison::Comparison, lazy_blob::StoredFiles, readers::names_format, side::Side};
+pub use self::{comparison::FileComparison, lazy_blob::StoredFiles, readers::names_format, side::Side};
 use self::{place::DiffPlace, walk::Walk};
 use crate::base::error::Result;
 
@@ -62,11 +62,11 @@ impl Terms<'_> {
 /// Compares two sides. The verdict is the strongest that holds, whatever the contract asks.
 ///
 /// `name` tells a table from other text, and one line of JSON Lines from JSON.
-pub fn compare(a: &Side, b: &Side, name: &str, terms: Terms<'_>) -> Result<Comparison> {
+pub fn compare(a: &Side, b: &Side, name: &str, terms: Terms<'_>) -> Result<FileComparison> {
     let mut left = a.open(b)?;
     let mut right = b.open(a)?;
     if a.manifest() == b.manifest() && left.has_same_files(&right)? {
-        return Ok(Comparison::new(Verdict::Identical));
+        return Ok(FileComparison::new(Verdict::Identical));
     }
 
     let (left_document, right_document) = rayon::join(
@@ -78,7 +78,7 @@ pub fn compare(a: &Side, b: &Side, name: &str, terms: Terms<'_>) -> Result<Compa
     let left_bytes = left.bytes()?;
     let right_bytes = right.bytes()?;
 
-    let mut walk = Walk { terms, found: Comparison::new(Verdict::SameContent) };
+    let mut walk = Walk { terms, found: FileComparison::new(Verdict::SameContent) };
     let files = left_bytes.as_ref().zip(right_bytes.as_ref());
     walk.documents(&DiffPlace::default(), &left_document, &right_document, files)?;
     Ok(walk.found.finish())
@@ -92,7 +92,7 @@ pub fn content_digest(side: &Side, name: &str, volatile: &[String]) -> Result<Di
 
 /// Compares two files in memory, with no tolerance and no volatile values.
 #[cfg(test)]
-fn compare_bytes(name: &str, a: impl Into<Vec<u8>>, b: impl Into<Vec<u8>>) -> Comparison {
+fn compare_bytes(name: &str, a: impl Into<Vec<u8>>, b: impl Into<Vec<u8>>) -> FileComparison {
     let terms = Terms { contract: Contract::Content, volatile: &[] };
     compare(&Side::of(a.into()), &Side::of(b.into()), name, terms).unwrap()
 }

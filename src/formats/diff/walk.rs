@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use ledger_schema::body::{Difference, DifferenceKind};
 
 use super::{
-    Comparison, Terms,
+    FileComparison, Terms,
     changes::share,
     document::{ContentBody, ContentDocument, ContentFields, ContentNode, FormatDoubt, MemberFile},
     numbers::{ParsedNumber, Tally},
@@ -28,7 +28,7 @@ const SHOWN_BYTES: u64 = 16;
 
 pub struct Walk<'a> {
     pub terms: Terms<'a>,
-    pub found: Comparison,
+    pub found: FileComparison,
 }
 
 impl Walk<'_> {

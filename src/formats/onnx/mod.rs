@@ -1,6 +1,6 @@
 //! Reads ONNX files. It needs no runtime, and never loads a model's weights.
 //!
-//! [`Model`] says what a model takes, gives and needs, for building an engine. The comparison of files
+//! [`OnnxModel`] says what a model takes, gives and needs, for building an engine. The comparison of files
 //! (`diff/readers/onnx`) reads the whole graph. Both are built from the same parts:
 //!
 //! - [`wire`] decodes protocol buffers.
@@ -13,4 +13,4 @@ pub(super) mod schema;
 pub(super) mod tensor;
 pub(super) mod wire;
 
-pub use self::{error::OnnxFileError, model::Model, schema::DTYPES};
+pub use self::{error::OnnxFileError, model::OnnxModel};

@@ -32,7 +32,7 @@ const LFS_POINTER_START: &[u8] = b"version https://git-lfs";
 /// This is the limit of the common decoders of protocol buffers.
 const DEEPEST_MESSAGE: usize = 100;
 
-pub struct Model {
+pub struct OnnxModel {
     pub signature: Signature,
     /// For each input, the axes that have the same name as the first axis of the first input.
     pub batch_axes: Vec<Vec<usize>>,
@@ -40,7 +40,7 @@ pub struct Model {
     pub weights: BTreeSet<String>,
 }
 
-impl Model {
+impl OnnxModel {
     pub fn read(path: &Path) -> Result<Self> {
         let file = open(path).doing("read", path).map_err(Error::into_bad_input)?;
         match file {
@@ -97,7 +97,7 @@ fn batch_axes(inputs: &[DeclaredPort]) -> Vec<Vec<usize>> {
     }
 }
 
-/// The parts of a model from which a [`Model`] is made.
+/// The parts of a model from which a [`OnnxModel`] is made.
 #[derive(Default)]
 struct ModelOutline {
     inputs: Vec<DeclaredPort>,
@@ -327,13 +327,13 @@ mod tests {
     }
 
     fn refusal(encoded: &[u8]) -> String {
-        Model::decode(&Blob::of(encoded)).err().unwrap().to_string()
+        OnnxModel::decode(&Blob::of(encoded)).err().unwrap().to_string()
     }
 
     #[test]
     fn weights_are_not_inputs_and_are_found_in_nested_graphs() {
         let branch = message(attribute::GRAPHS, &[external_weight("v", "inner.bin")]);
-        let found = Model::decode(&Blob::of(encoded(&[
+        let found = OnnxModel::decode(&Blob::of(encoded(&[
             port(graph::INPUT, "w", &["3"]),
             port(graph::INPUT, "x", &["batch", "3"]),
             port(graph::INPUT, "y", &["2", "batch"]),

@@ -21,7 +21,7 @@ const BUFFER_BYTES: usize = 64 << 10;
 /// How much of a bad cell a message shows.
 const SHOWN_CHARS: usize = 40;
 
-pub type Row = [f64];
+pub type NumberRow = [f64];
 
 /// The first row of numbers, which all others must match.
 #[derive(Clone, Copy)]
@@ -32,7 +32,7 @@ struct FirstTableRow {
 }
 
 /// Calls `each` with every row, and returns the number of rows. An error starts with `place` and the line.
-pub fn read(reader: impl Read, place: &str, mut each: impl FnMut(&Row) -> Result<()>) -> Result<usize> {
+pub fn read(reader: impl Read, place: &str, mut each: impl FnMut(&NumberRow) -> Result<()>) -> Result<usize> {
     let mut lines = TableLines::new(BufReader::with_capacity(BUFFER_BYTES, files::decoded(reader)));
     let mut line = Vec::new();
     let mut row = Vec::new();
@@ -73,7 +73,7 @@ pub fn read(reader: impl Read, place: &str, mut each: impl FnMut(&Row) -> Result
 
 impl FirstTableRow {
     #[inline]
-    fn check_width(&self, row: &Row) -> Result<()> {
+    fn check_width(&self, row: &NumberRow) -> Result<()> {
         if row.len() == self.columns {
             return Ok(());
         }
@@ -122,7 +122,7 @@ fn is_word(cell: &[u8]) -> bool {
 }
 
 /// Whether a row is `0,1,2,…`, which pandas writes as the header of columns that have no names.
-fn may_be_pandas_header(line: &[u8], row: &Row) -> bool {
+fn may_be_pandas_header(line: &[u8], row: &NumberRow) -> bool {
     let counts_from_zero = row.iter().zip(0_u32..).all(|(&value, column)| value == f64::from(column));
     row.len() > 2 && !line.contains(&b'.') && counts_from_zero
 }
@@ -156,7 +156,7 @@ mod tests {
 
     fn rows(bytes: impl AsRef<[u8]>) -> Result<Vec<Vec<f64>>, String> {
         let mut rows = Vec::new();
-        let collect = |row: &Row| {
+        let collect = |row: &NumberRow| {
             rows.push(row.to_vec());
             Ok(())
         };

@@ -16,7 +16,6 @@ use reqwest::Url;
 use tokio::runtime::Runtime;
 
 pub use self::error::DownloadError;
-pub use super::http::{blocking_client, cause, check_has_scheme, is_passing, is_url, parse_prefix};
 use crate::{
     base::{
         error::{Error, Result},

@@ -12,5 +12,5 @@ mod values;
 
 pub use error::OnnxRuntimeError;
 pub use library::Library;
-pub use settings::{Optimization, Precision, Provider, Settings};
+pub use settings::{OnnxSettings, Optimization, Precision, Provider};
 pub use tasks::{Inference, Load, Optimize};

@@ -11,10 +11,10 @@ use ort::{
     },
 };
 
-use super::{OnnxRuntimeError, Precision, Provider, Settings};
+use super::{OnnxRuntimeError, OnnxSettings, Precision, Provider};
 use crate::base::error::Result;
 
-impl Settings {
+impl OnnxSettings {
     /// Starts to build a session that leaves its model as it is.
     pub(super) fn plain_session(&self) -> Result<SessionBuilder> {
         self.session(GraphOptimizationLevel::Disable, |tensorrt| tensorrt)

@@ -57,7 +57,7 @@ pub enum Precision {
 
 /// What every session of the runtime needs to know.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Settings {
+pub struct OnnxSettings {
     /// The runtime's shared library.
     pub library: PathBuf,
     pub provider: Provider,

@@ -8,7 +8,7 @@ use ort::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{OnnxRuntimeError, Optimization, Precision, Provider, Settings, values};
+use super::{OnnxRuntimeError, OnnxSettings, Optimization, Precision, Provider, values};
 use crate::{
     base::error::{Doing as _, Result},
     formats::{signature::Signature, tensors::TensorFile},
@@ -26,7 +26,7 @@ impl Task for Load {
     type Answer = ();
 
     fn perform(self, _: WorkerStreams<'_>) -> Result<()> {
-        let settings = Settings {
+        let settings = OnnxSettings {
             library: self.library,
             provider: Provider::Cpu,
             gpu: 0,
@@ -41,7 +41,7 @@ impl Task for Load {
 /// The task of writing an optimised ONNX file. With TensorRT, that file holds the compiled engine in one node.
 #[derive(Serialize, Deserialize)]
 pub struct Optimize {
-    pub settings: Settings,
+    pub settings: OnnxSettings,
     pub model: PathBuf,
     /// The file to write.
     pub engine: PathBuf,
@@ -104,7 +104,7 @@ impl Optimize {
 /// The task of running a model, exactly as it is saved, on the tensors of one file.
 #[derive(Serialize, Deserialize)]
 pub struct Inference {
-    pub settings: Settings,
+    pub settings: OnnxSettings,
     pub model: PathBuf,
     /// The file of input tensors.
     pub probes: PathBuf,

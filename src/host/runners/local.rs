@@ -11,7 +11,7 @@ use std::{
 
 use rustix::process::{Pid, Signal};
 
-use super::{Echo, Launch, Logs, namespace::EnterCall, streams::PipeDrain};
+use super::{Echo, Launch, Logs, OutputStream, namespace::EnterCall, streams::PipeDrain};
 use crate::base::{
     error::{Doing as _, Result},
     os::{process, process::Reaped, signals::Forwarding},
@@ -70,10 +70,8 @@ fn supervise(child: &mut Child, invocation: &Invocation<'_>, logs: &mut Logs) ->
     let pipes = PipeDrain { echo: invocation.echo, scratch: invocation.scratch, ended: &ended };
 
     std::thread::scope(|scope| {
-        // With `Echo::Streams`, these two pass the command's output through to this process's stdout and stderr.
-        // That output is the command's and not ours, so it does not go through `cli`.
-        let stdout_reader = scope.spawn(|| pipes.drain(stdout, io::stdout(), &mut logs.stdout));
-        let stderr_reader = scope.spawn(|| pipes.drain(stderr, io::stderr(), &mut logs.stderr));
+        let stdout_reader = scope.spawn(|| pipes.drain(stdout, OutputStream::Stdout, &mut logs.stdout));
+        let stderr_reader = scope.spawn(|| pipes.drain(stderr, OutputStream::Stderr, &mut logs.stderr));
         // Nothing is sent on this channel. Dropping `running` is what tells the timer that the command has ended.
         let (running, end) = mpsc::channel::<()>();
         let timer =
@@ -114,7 +112,7 @@ fn command(invocation: &Invocation<'_>, enter: Option<&EnterCall>) -> Command {
     command.env("PWD", invocation.folder);
 
     let stdin = match invocation.echo {
-        Echo::Streams => Stdio::inherit(),
+        Echo::Streams(_) => Stdio::inherit(),
         Echo::Lines(_) => Stdio::null(),
     };
     command.stdin(stdin).stdout(Stdio::piped()).stderr(Stdio::piped());

@@ -13,7 +13,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-pub use streams::{Echo, Logs};
+pub use streams::{Echo, Logs, OutputStream, Passthrough};
 
 use crate::host::{environment, environment::Variables};
 

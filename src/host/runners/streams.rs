@@ -22,11 +22,21 @@ const LINGER: Duration = Duration::from_secs(1);
 const POLL_TIMEOUT: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
 const LONGEST_LINE_BYTES: usize = 8192;
 
+/// One of the two streams that a command writes.
+#[derive(Clone, Copy)]
+pub enum OutputStream {
+    Stdout,
+    Stderr,
+}
+
+/// Hands on a piece of a command's output. An error means that the reader has gone.
+pub type Passthrough = fn(OutputStream, &[u8]) -> std::io::Result<()>;
+
 /// What becomes of a command's streams, besides being kept.
 #[derive(Clone, Copy)]
 pub enum Echo<'a> {
-    /// The command has our stdin, and its output goes to ours byte for byte.
-    Streams,
+    /// The command has our stdin, and its output goes to this function byte for byte.
+    Streams(Passthrough),
     /// The command has no stdin, and each line of either output goes to this function.
     Lines(&'a (dyn Fn(&str) + Sync)),
 }
@@ -61,11 +71,11 @@ pub(super) struct PipeDrain<'a> {
 }
 
 impl PipeDrain<'_> {
-    /// Reads one pipe to its end, into `log`. With [`Echo::Streams`], all of it is copied to `passthrough` too.
+    /// Reads one pipe to its end, into `log`. All of it is echoed too.
     pub fn drain(
         &self,
         mut pipe: impl Read + AsFd,
-        mut passthrough: impl Write,
+        stream: OutputStream,
         log: &mut Option<File>,
     ) -> Result<()> {
         let mut buffer = vec![0; 1 << 16];
@@ -87,9 +97,9 @@ impl PipeDrain<'_> {
             self.keep(chunk, log)?;
             match self.echo {
                 Echo::Lines(show) => split_lines(&mut line, chunk, show),
-                Echo::Streams => {
+                Echo::Streams(pass_on) => {
                     // Closing the pipe tells the command that its reader has gone, as it would learn without us.
-                    if passthrough.write_all(chunk).is_err() || passthrough.flush().is_err() {
+                    if pass_on(stream, chunk).is_err() {
                         break;
                     }
                 }

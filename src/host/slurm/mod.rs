@@ -29,8 +29,8 @@ use serde::Serialize;
 pub use self::{
     client::version,
     error::SlurmError,
-    request::Request,
-    state::{JobFailure, Report, SlurmJobState},
+    request::SlurmRequest,
+    state::{JobFailure, SlurmJobReport, SlurmJobState},
     submission::Submission,
     ticket::Ticket,
     watch::Watch,
@@ -83,7 +83,7 @@ impl Cluster {
         subject: &str,
         label: &str,
         order: &impl Serialize,
-        request: &Request,
+        request: &SlurmRequest,
     ) -> Result<Submission> {
         signals::check()?;
         let folder = self.folder_of(subject);

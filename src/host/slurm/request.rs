@@ -3,7 +3,7 @@
 use std::num::NonZeroUsize;
 
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Request {
+pub struct SlurmRequest {
     options: Vec<String>,
     /// The jobs that must succeed before this one starts.
     pub after_success: Vec<u64>,
@@ -11,7 +11,7 @@ pub struct Request {
     pub after_end: Vec<u64>,
 }
 
-impl Request {
+impl SlurmRequest {
     /// Asks for resources by options of `sbatch`.
     pub fn with_options(options: Vec<String>) -> Self {
         Self { options, ..Self::default() }
@@ -57,13 +57,14 @@ mod tests {
 
     #[test]
     fn an_array_counts_from_zero() {
-        assert_eq!(Request::default().array_of(3, None).options(), ["--array=0-2"]);
-        assert_eq!(Request::default().array_of(3, NonZeroUsize::new(2)).options(), ["--array=0-2%2"]);
+        assert_eq!(SlurmRequest::default().array_of(3, None).options(), ["--array=0-2"]);
+        assert_eq!(SlurmRequest::default().array_of(3, NonZeroUsize::new(2)).options(), ["--array=0-2%2"]);
     }
 
     #[test]
     fn a_job_with_dependencies_dies_if_they_fail() {
-        let request = Request { after_success: vec![1, 2], after_end: vec![3], ..Request::default() };
+        let request =
+            SlurmRequest { after_success: vec![1, 2], after_end: vec![3], ..SlurmRequest::default() };
         assert_eq!(
             request.options(),
             ["--dependency=afterok:1,afterok:2,afterany:3", "--kill-on-invalid-dep=yes"]

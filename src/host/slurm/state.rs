@@ -78,9 +78,10 @@ impl fmt::Display for JobFailure {
 
 /// A Slurm job that is over.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
-pub struct Report {
+pub struct SlurmJobReport {
     /// The job's id. That of a task in an array is `JOB_TASK`.
     pub id: String,
     /// Why the job gave no answer, or null if it gave one.
+    #[serde(rename = "mishap")]
     pub job_failure: Option<JobFailure>,
 }

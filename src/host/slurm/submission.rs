@@ -10,7 +10,7 @@ use std::{
 
 use serde::de::DeserializeOwned;
 
-use super::{JobFailure, Report, SlurmError, SlurmJobState, client::SlurmTask, folder};
+use super::{JobFailure, SlurmError, SlurmJobReport, SlurmJobState, client::SlurmTask, folder};
 use crate::base::{
     error::{Error, Relayed, Result},
     notice,
@@ -131,14 +131,14 @@ impl Submission {
     }
 
     /// Returns how a task that is over has ended, and what it has answered.
-    pub fn answer<T: DeserializeOwned>(&self, task: usize) -> (Report, Result<T>) {
+    pub fn answer<T: DeserializeOwned>(&self, task: usize) -> (SlurmJobReport, Result<T>) {
         let is_array_task = self.statuses.contains_key(&Some(task));
         let id = if is_array_task { format!("{}_{task}", self.id) } else { self.id.to_string() };
         match self.trusted_answer(task) {
-            Ok(answer) => (Report { id, job_failure: None }, answer.map_err(Error::from)),
+            Ok(answer) => (SlurmJobReport { id, job_failure: None }, answer.map_err(Error::from)),
             Err(failure) => {
                 let error = SlurmError::JobFailed { job: id.clone(), failure };
-                (Report { id, job_failure: Some(failure) }, Err(error.into()))
+                (SlurmJobReport { id, job_failure: Some(failure) }, Err(error.into()))
             }
         }
     }

@@ -20,13 +20,13 @@ use crate::{
         settings::Invalid,
     },
     formats::{
-        bench::{self, Settings, Sides},
+        bench::{self, BenchSettings, Sides},
         loaded_file::LoadedFile,
     },
     stage::{Context, Declaration, Kind},
 };
 
-impl Kind for Settings {
+impl Kind for BenchSettings {
     fn declaration(&self) -> Declaration<'_> {
         Declaration {
             inputs: self.first.iter().chain(&self.second).map(String::as_str).collect(),
@@ -36,7 +36,7 @@ impl Kind for Settings {
     }
 
     fn validate(&self) -> Result<(), Invalid> {
-        Settings::validate(self)
+        BenchSettings::validate(self)
     }
 
     fn run(&self, context: &mut Context<'_>) -> Result<()> {
@@ -66,7 +66,7 @@ impl Kind for Settings {
 }
 
 fn find_baseline(
-    settings: &Settings,
+    settings: &BenchSettings,
     name: &str,
     second: &[LoadedFile],
     context: &Context<'_>,

@@ -8,7 +8,7 @@ use stagelog_replay::benchmarks::{self, Compared};
 use super::BenchCompareError;
 use crate::{
     base::{error::Result, os::files},
-    formats::bench::{self, BenchOutcome, Settings, Sides},
+    formats::bench::{self, BenchOutcome, BenchSettings, Sides},
     kinds::bench_baseline::BenchBaseline,
     store::ledger::Ledger,
 };
@@ -17,7 +17,7 @@ use crate::{
 pub struct StandaloneComparison<'a> {
     /// The benchmark's name in the ledger.
     pub name: String,
-    settings: &'a Settings,
+    settings: &'a BenchSettings,
     /// Where the report goes, if it is wanted as a file.
     output: Option<&'a Path>,
 }
@@ -25,7 +25,7 @@ pub struct StandaloneComparison<'a> {
 impl<'a> StandaloneComparison<'a> {
     /// Removes an earlier report from `output`, and checks the settings. Call it before anything else that can
     /// fail, so that no failure leaves an earlier PASS standing.
-    pub fn prepare(settings: &'a Settings, output: Option<&'a Path>) -> Result<Self> {
+    pub fn prepare(settings: &'a BenchSettings, output: Option<&'a Path>) -> Result<Self> {
         if let Some(output) = output {
             bench::remove_stale_report(output)?;
         }

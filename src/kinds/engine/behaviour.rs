@@ -10,7 +10,7 @@ use super::{
     EngineCheckError, EngineKind, RecordedEngine,
     candidate::{self, CONFIG, PROFILE},
     checks::CandidateChecks,
-    tolerance::Tolerance,
+    tolerance::ProbeTolerance,
 };
 use crate::{
     base::error::Result,
@@ -169,7 +169,7 @@ impl RebuildFindings {
         old: &EngineChecked,
         new: &EngineChecked,
         rerun: &Rerun<'_>,
-        tolerance: Tolerance,
+        tolerance: ProbeTolerance,
     ) -> Result<()> {
         if old.probes != new.probes {
             self.problems.push("the recorded smoke run had other probes".to_owned());

@@ -16,10 +16,10 @@ use super::{
 };
 use crate::{
     base::error::{ErrorKind, Result},
-    formats::{onnx::Model, signature::Signature, tensors::TensorFile},
+    formats::{onnx::OnnxModel, signature::Signature, tensors::TensorFile},
     host::{
         environment::gpu,
-        onnx::{Inference, Library, Optimize, Precision, Provider, Settings},
+        onnx::{Inference, Library, OnnxSettings, Optimize, Precision, Provider},
     },
     stage::Context,
 };
@@ -27,7 +27,7 @@ use crate::{
 /// An engine stage with all that it needs of this host.
 pub struct EngineBuilder<'a> {
     pub settings: &'a EngineKind,
-    pub model: &'a Model,
+    pub model: &'a OnnxModel,
     pub probes: &'a Probes,
     pub provider: Provider,
     /// The GPUs of the run. There are none for the CPU, and with `gpus = 0`.
@@ -56,7 +56,7 @@ pub struct Observed {
 impl<'a> EngineBuilder<'a> {
     pub fn new(
         settings: &'a EngineKind,
-        model: &'a Model,
+        model: &'a OnnxModel,
         probes: &'a Probes,
         context: &Context<'_>,
     ) -> Result<Self> {
@@ -188,8 +188,8 @@ impl<'a> EngineBuilder<'a> {
         Ok(Inferred { signature, results: TensorFile::read_all(&task.results)?, providers })
     }
 
-    fn session_settings(&self, provider: Provider) -> Settings {
-        Settings {
+    fn session_settings(&self, provider: Provider) -> OnnxSettings {
+        OnnxSettings {
             library: self.library().path.clone(),
             provider,
             gpu: self.gpus.first().map_or(0, |gpu| gpu.number),

@@ -39,7 +39,7 @@ use crate::{
         os::files,
         settings::Invalid,
     },
-    formats::onnx::Model,
+    formats::onnx::OnnxModel,
     host::onnx::Provider,
     stage::{
         Context, Declaration, GpuUse, ImageUse, Input, Judgement, Kind, Outputs, Rerun, RunOptions,
@@ -160,9 +160,9 @@ impl Judge for EngineKind {
 }
 
 impl EngineKind {
-    fn read_model(&self, input: &Input<'_>) -> Result<Model> {
+    fn read_model(&self, input: &Input<'_>) -> Result<OnnxModel> {
         check_pin(self.sha256.as_deref(), &input.scan.artifact)?;
-        Model::read(&input.place).map_err(|error| error.at(&input.scan.artifact.path))
+        OnnxModel::read(&input.place).map_err(|error| error.at(&input.scan.artifact.path))
     }
 
     /// Returns the path, from the stage's folder, of a file that the model names.

@@ -6,7 +6,7 @@ use super::{EngineKind, EngineProbeError};
 use crate::{
     base::error::Result,
     formats::{
-        onnx::Model,
+        onnx::OnnxModel,
         signature::{ANY, Port},
         tensors::{self, Tensor, TensorFile},
     },
@@ -28,7 +28,7 @@ pub struct Probes {
 }
 
 impl Probes {
-    pub fn make(settings: &EngineKind, model: &Model, context: &Context<'_>) -> Result<Self> {
+    pub fn make(settings: &EngineKind, model: &OnnxModel, context: &Context<'_>) -> Result<Self> {
         let given = match &settings.probes {
             Some(path) => {
                 TensorFile::read_all(&context.input_at(path)?.place).map_err(|error| error.at(path))?
@@ -213,7 +213,7 @@ fn seeded_fractions(seed: u32, input: &str) -> impl Iterator<Item = f64> {
 }
 
 /// Spells the shapes of a model's inputs as TensorRT takes them, as in `x:8x3,y:8`, with `quote` around each name.
-pub fn spell_shapes(tensors: &TensorFile, model: &Model, quote: &str) -> String {
+pub fn spell_shapes(tensors: &TensorFile, model: &OnnxModel, quote: &str) -> String {
     let mut shapes = Vec::new();
     for port in &model.signature.inputs {
         // TensorRT refuses a shape for an input that has no open axis.

@@ -165,7 +165,7 @@ fn adopt(
         return Err(EngineReuseError::NothingToAdopt { from }.into());
     };
     if backend == EngineBackend::OnnxRuntime {
-        let model = onnx::Model::read(&engine.main_file().place).map_err(|error| error.at(&from))?;
+        let model = onnx::OnnxModel::read(&engine.main_file().place).map_err(|error| error.at(&from))?;
         if let Some(name) = model.weights.into_iter().find(|name| name != WEIGHTS) {
             return Err(EngineReuseError::WeightsElsewhere { from, name }.into());
         }

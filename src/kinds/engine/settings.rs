@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, num::NonZeroU32};
 
 use serde::{Deserialize, Serialize};
 
-use super::{tolerance::Tolerance, triton};
+use super::{tolerance::ProbeTolerance, triton};
 use crate::{
     base::settings::Invalid,
     host::onnx::{Optimization, Precision, Provider},
@@ -134,13 +134,13 @@ pub struct Adoption {
 
 impl EngineKind {
     /// Returns the user's tolerance, or else one that suits the precision.
-    pub(super) fn tolerance(&self) -> Tolerance {
+    pub(super) fn tolerance(&self) -> ProbeTolerance {
         let default = match self.precision {
-            Precision::Fp32 => Tolerance { rtol: 1e-3, atol: 1e-4 },
-            Precision::Tf32 | Precision::Fp16 => Tolerance { rtol: 1e-2, atol: 1e-2 },
-            Precision::Bf16 | Precision::Int8 => Tolerance { rtol: 5e-2, atol: 5e-2 },
+            Precision::Fp32 => ProbeTolerance { rtol: 1e-3, atol: 1e-4 },
+            Precision::Tf32 | Precision::Fp16 => ProbeTolerance { rtol: 1e-2, atol: 1e-2 },
+            Precision::Bf16 | Precision::Int8 => ProbeTolerance { rtol: 5e-2, atol: 5e-2 },
         };
-        Tolerance { rtol: self.rtol.unwrap_or(default.rtol), atol: self.atol.unwrap_or(default.atol) }
+        ProbeTolerance { rtol: self.rtol.unwrap_or(default.rtol), atol: self.atol.unwrap_or(default.atol) }
     }
 
     pub(super) fn check_settings(&self) -> Result<(), Invalid> {

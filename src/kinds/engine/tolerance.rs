@@ -10,7 +10,7 @@ use crate::{
 
 /// A float passes if it is within `atol + rtol × |expected|` of the expected one.
 #[derive(Clone, Copy)]
-pub struct Tolerance {
+pub struct ProbeTolerance {
     pub rtol: f64,
     pub atol: f64,
 }
@@ -23,7 +23,7 @@ pub struct OutputDeviation {
     pub largest_difference: f64,
 }
 
-impl Tolerance {
+impl ProbeTolerance {
     /// Holds `found` against `expected`. Integers must be equal. NaN never passes, because it would hide whatever it
     /// came from.
     pub fn compare(self, expected: &TensorFile, found: &TensorFile) -> OutputDeviation {
@@ -76,7 +76,7 @@ mod tests {
 
     use super::*;
 
-    const TOLERANCE: Tolerance = Tolerance { rtol: 0.01, atol: 0.5 };
+    const TOLERANCE: ProbeTolerance = ProbeTolerance { rtol: 0.01, atol: 0.5 };
 
     fn outputs(dtype: Dtype, values: &[f64]) -> TensorFile {
         let mut file = TensorFile::default();

@@ -7,7 +7,7 @@ use std::{collections::VecDeque, ops::Range};
 use ledger_schema::body::ExcludedEpisode;
 
 use super::{EpisodeError, EpisodeFeatures};
-use crate::{base::error::Result, formats::table::Row, host::arithmetic::Means};
+use crate::{base::error::Result, formats::table::NumberRow, host::arithmetic::Means};
 
 /// Each excluded episode is listed in the output and in an event. More than this many mean that a sensor is taken
 /// for a set point.
@@ -80,7 +80,7 @@ impl<'a> Cutter<'a> {
     }
 
     /// Takes the next row of the recording.
-    pub fn push(&mut self, row: &Row) -> Result<()> {
+    pub fn push(&mut self, row: &NumberRow) -> Result<()> {
         self.check(row)?;
         let time = row[0];
         let set_points = &row[1..=self.settings.factors.len()];
@@ -121,7 +121,7 @@ impl<'a> Cutter<'a> {
         Ok(Episodes { kept: self.kept, excluded: self.excluded, means: self.means.finish()? })
     }
 
-    fn check(&self, row: &Row) -> Result<(), EpisodeError> {
+    fn check(&self, row: &NumberRow) -> Result<(), EpisodeError> {
         if row.len() != self.settings.columns() {
             return Err(EpisodeError::WrongColumnCount {
                 found: row.len(),

@@ -14,7 +14,7 @@ use stagelog_replay::history::Success;
 use super::{
     CODE, FreezeError, MANIFEST, PLAN, SIGNATURE_SUFFIX,
     contents::{HandoffContents, HandoffFiles},
-    manifest::{self, EnclosedFile, Manifest},
+    manifest::{self, EnclosedFile, HandoffManifest},
     plan::{PlannedFile, TrainingPlan},
     signature, values,
 };
@@ -125,7 +125,7 @@ impl Kind for Handoff {
             Some(file) => Some(fs::read(&file.place).doing("read", &file.place)?),
             None => None,
         };
-        let manifest = Manifest {
+        let manifest = HandoffManifest {
             format: manifest::FORMAT.to_owned(),
             code_archive: EnclosedFile::of(CODE, &archive),
             code_files: contents.code.list().into_iter().map(|file| (file.path, file.sha256)).collect(),

@@ -31,7 +31,7 @@ pub const OWN_KEYS: [&str; 8] = [
 
 /// All that a hand-off consists of. Its paths lead from the folder that it is received into.
 #[derive(Serialize, Deserialize)]
-pub struct Manifest {
+pub struct HandoffManifest {
     pub format: String,
     pub code_archive: EnclosedFile,
     pub code_files: BTreeMap<String, Digest>,
@@ -71,7 +71,7 @@ pub struct ListedFile {
     pub sha256: Digest,
 }
 
-impl Manifest {
+impl HandoffManifest {
     pub fn parse(bytes: &[u8]) -> Result<Self> {
         let malformed = |source| HandoffManifestError::Malformed { source };
         // The format is checked first, because a later one may have other fields.
@@ -137,9 +137,9 @@ mod tests {
 
     #[test]
     fn a_later_format_is_told_from_a_malformed_manifest() {
-        let later = Manifest::parse(br#"{"format":"stagelog-handoff-v2"}"#).err().unwrap();
+        let later = HandoffManifest::parse(br#"{"format":"stagelog-handoff-v2"}"#).err().unwrap();
         assert!(matches!(later.fact(), Some(HandoffManifestError::UnknownFormat { .. })));
-        let partial = Manifest::parse(br#"{"format":"stagelog-handoff-v1"}"#).err().unwrap();
+        let partial = HandoffManifest::parse(br#"{"format":"stagelog-handoff-v1"}"#).err().unwrap();
         assert!(matches!(partial.fact(), Some(HandoffManifestError::Malformed { .. })));
     }
 }

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, path::Path};
 
 use ledger_schema::body::{Evidence, Rebuild};
 
-use super::{HandoffDifference, HandoffRefusal, manifest::Manifest};
+use super::{HandoffDifference, HandoffRefusal, manifest::HandoffManifest};
 
 #[derive(Default)]
 pub struct HandoffReceipt {
@@ -29,7 +29,12 @@ impl HandoffReceipt {
     }
 
     /// Returns why the hand-off in `folder` does not pass, or `None` if it does.
-    pub fn refusal(&self, manifest: &Manifest, folder: &Path, allow_extra: bool) -> Option<HandoffRefusal> {
+    pub fn refusal(
+        &self,
+        manifest: &HandoffManifest,
+        folder: &Path,
+        allow_extra: bool,
+    ) -> Option<HandoffRefusal> {
         if self.rebuild == Some(Rebuild::Failed) {
             return Some(HandoffRefusal::RebuildFailed);
         }
@@ -44,7 +49,7 @@ impl HandoffReceipt {
         Some(HandoffRefusal::FilesDiffer { difference: self.difference(manifest, folder, allow_extra) })
     }
 
-    fn difference(&self, manifest: &Manifest, folder: &Path, allow_extra: bool) -> HandoffDifference {
+    fn difference(&self, manifest: &HandoffManifest, folder: &Path, allow_extra: bool) -> HandoffDifference {
         let is_enclosed =
             |path: &String| manifest.enclosed_files().any(|file| folder.join(&file.name) == Path::new(path));
         let is_to_rebuild = |path: &String| manifest.rebuild_maps.iter().any(|file| file.path == *path);
@@ -76,7 +81,7 @@ mod tests {
 
     use super::*;
 
-    fn manifest() -> Manifest {
+    fn manifest() -> HandoffManifest {
         let digest = Digest::of("");
         let manifest = serde_json::json!({
             "format": "stagelog-handoff-v1",

@@ -239,11 +239,11 @@ impl HandoffReceiver<'_> {
             }
         };
         let batch = objects.batch();
-        let [stdout, stderr] = stage::logs::store(logs, &batch, &Secrets::default(), objects.scratch())?;
+        let stored = stage::logs::store_masked(logs, &batch, &Secrets::default(), objects.scratch())?;
         batch.commit()?;
         let evidence = Evidence::builder()
-            .maybe_stdout(stdout)
-            .maybe_stderr(stderr)
+            .maybe_stdout(stored.stdout)
+            .maybe_stderr(stored.stderr)
             .wall_ms(began.elapsed().as_millis() as u64)
             .maybe_cpu_ms(reaped.as_ref().map(|reaped| reaped.cpu_ms))
             .maybe_peak_memory_bytes(reaped.as_ref().map(|reaped| reaped.peak_memory_bytes));

@@ -8,7 +8,9 @@ use std::{
 
 use ledger_schema::{Body, Digest, Entry, Event, PublicKey, StagePath, body::HandoffFrozen, canonical};
 
-use super::{HandoffManifestError, HandoffSignatureError, MANIFEST, SIGNATURE_SUFFIX, manifest::Manifest};
+use super::{
+    HandoffManifestError, HandoffSignatureError, MANIFEST, SIGNATURE_SUFFIX, manifest::HandoffManifest,
+};
 use crate::{
     base::{
         error::{Doing as _, Error, Result},
@@ -94,7 +96,7 @@ pub struct SignedHandoff {
     /// The sender's event, and its body.
     pub event: Event,
     pub frozen: HandoffFrozen,
-    pub manifest: Manifest,
+    pub manifest: HandoffManifest,
 }
 
 impl SignedHandoff {
@@ -116,7 +118,7 @@ impl SignedHandoff {
             }
             .into());
         }
-        let manifest = Manifest::parse(&bytes).map_err(|error| error.at(path.display()))?;
+        let manifest = HandoffManifest::parse(&bytes).map_err(|error| error.at(path.display()))?;
         Ok(Self { event, frozen, manifest })
     }
 }

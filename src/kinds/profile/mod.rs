@@ -188,7 +188,8 @@ impl FindInputs for Profile {
 impl Profile {
     fn wait(&self) -> Result<Duration, Invalid> {
         let Some(wait) = &self.wait else { return Ok(nodes::DEFAULT_WAIT) };
-        quantity::parse_wait(&wait.text()).map_err(|message| Invalid { key: "wait", message })
+        quantity::parse_wait(&wait.text())
+            .map_err(|error| Invalid { key: "wait", message: error.to_string() })
     }
 
     /// Returns the job and the steps that the settings name, or else the job that the stage's environment names.

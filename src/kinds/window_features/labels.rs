@@ -1,7 +1,7 @@
 //! Reads the table that has a row of labels for each cycle.
 
 use super::{WindowError, WindowFactor, WindowFeatures};
-use crate::{base::error::Result, formats::table::Row, kinds::data_set::DataSet};
+use crate::{base::error::Result, formats::table::NumberRow, kinds::data_set::DataSet};
 
 /// From this number on, a double cannot tell one integer from the next.
 const LARGEST_INTEGER: f64 = (1_u64 << 53) as f64;
@@ -39,7 +39,7 @@ impl CycleLabels {
     }
 }
 
-fn level_in(row: &Row, column: usize, factor: &WindowFactor) -> Result<i64, WindowError> {
+fn level_in(row: &NumberRow, column: usize, factor: &WindowFactor) -> Result<i64, WindowError> {
     let value = row[column];
     match factor.levels.iter().position(|&level| level == value) {
         Some(index) => Ok(index as i64),
@@ -52,7 +52,7 @@ fn level_in(row: &Row, column: usize, factor: &WindowFactor) -> Result<i64, Wind
     }
 }
 
-fn integer_in(row: &Row, column: usize, name: &str) -> Result<i64, WindowError> {
+fn integer_in(row: &NumberRow, column: usize, name: &str) -> Result<i64, WindowError> {
     let value = row[column];
     if value.fract() != 0.0 || value.abs() >= LARGEST_INTEGER {
         return Err(WindowError::NotAnInteger { name: name.to_owned(), value, column });

@@ -1,10 +1,6 @@
 //! Decides whether `--accept-no-gpu` excuses a stage that could not be replayed.
 
-use crate::{
-    base::error::{Error, ErrorKind},
-    host::environment::gpu,
-    rerun::RerunError,
-};
+use crate::{base::error::Error, host::environment::gpu, rerun::RerunError};
 
 /// How far a stage needs a GPU, on a host that has none and where the user accepts that.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,7 +25,7 @@ impl GpuNeed {
 
 /// Says whether a rerun stopped because it looked for a GPU, and this host has none.
 fn is_absent_gpu(error: &Error) -> bool {
-    error.kind() == ErrorKind::Unavailable && error.to_string().starts_with(gpu::ABSENT)
+    error.fact().is_some_and(gpu::GpuError::is_absent)
 }
 
 #[cfg(test)]

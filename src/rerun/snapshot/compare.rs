@@ -78,7 +78,7 @@ impl<'a> SnapshotComparison<'a> {
 pub(super) mod tests {
     use super::*;
     use crate::{
-        pipeline::Standing,
+        pipeline::StageStanding,
         rerun::fixtures::{file, success},
     };
 
@@ -109,7 +109,9 @@ pub(super) mod tests {
     #[test]
     fn a_stage_that_is_not_up_to_date_fails_equal_projections() {
         let mut subject = subject("1");
-        subject.outdated.push(OutdatedStage { name: "train".parse().unwrap(), standing: Standing::Running });
+        subject
+            .outdated
+            .push(OutdatedStage { name: "train".parse().unwrap(), standing: StageStanding::Running });
         assert!(matches!(failure(&subject), Some(SnapshotError::Stale)));
     }
 

@@ -18,7 +18,7 @@ use crate::{
         error::{Error, ErrorKind, Fact, Result},
         text,
     },
-    pipeline::{Inspector, Pipeline, Standing},
+    pipeline::{Inspector, Pipeline, StageStanding},
     stage::{RunOptions, Workspace},
     store::ledger::Ledger,
 };
@@ -66,7 +66,7 @@ pub struct SnapshotSubject {
 /// A current stage that is not up to date.
 pub struct OutdatedStage {
     pub name: StageName,
-    pub standing: Standing,
+    pub standing: StageStanding,
 }
 
 impl SnapshotSubject {

@@ -19,7 +19,7 @@ use crate::{
     },
     formats::{
         diff,
-        diff::{Comparison, advice},
+        diff::{FileComparison, advice},
     },
     host::runners::trace::Traced,
     kinds::command,
@@ -285,7 +285,7 @@ struct OutputGap {
     /// The strongest verdict that holds, whatever the contract.
     verdict: Verdict,
     /// The comparison is absent if the bytes are equal, or could not be read.
-    comparison: Option<Comparison>,
+    comparison: Option<FileComparison>,
 }
 
 impl OutputGap {

@@ -19,7 +19,7 @@ use ledger_schema::{
 
 use super::{BoundPort, ServeError};
 use crate::{
-    audit::witness::Request,
+    audit::witness::CosignRequest,
     base::{
         error::{Doing as _, Result},
         notice,
@@ -87,8 +87,8 @@ impl Witness {
     }
 
     /// Cosigns the request's checkpoint, if its log has signed it and it extends the one that was cosigned last.
-    fn add_checkpoint(&self, request: Request) -> Result<CosignDecision> {
-        let Request { old_size, proof, checkpoint } = request;
+    fn add_checkpoint(&self, request: CosignRequest) -> Result<CosignDecision> {
+        let CosignRequest { old_size, proof, checkpoint } = request;
         let origin = Checkpoint::claimed(&checkpoint.note).expect("it was parsed").origin;
         let keys: Vec<_> = self.log_keys.iter().filter(|key| key.name() == origin).cloned().collect();
         if keys.is_empty() {
@@ -225,7 +225,7 @@ mod tests {
     }
 
     /// Makes a request for a log that has one event for each letter of `events`.
-    fn request_by(key: &PrivateKey, origin: &str, old_size: u64, events: &str) -> Request {
+    fn request_by(key: &PrivateKey, origin: &str, old_size: u64, events: &str) -> CosignRequest {
         let mut tree = Tree::default();
         for event in events.bytes() {
             tree.push(LeafHash::of(&[event]));
@@ -236,7 +236,7 @@ mod tests {
             proof = merkle::prove_consistency(&tree, old_size, head.size).unwrap();
         }
         let note = Checkpoint { origin: origin.to_owned(), head }.note(0).unwrap().sign(origin, key).unwrap();
-        Request { old_size, proof, checkpoint: SignedCheckpoint { note, head } }
+        CosignRequest { old_size, proof, checkpoint: SignedCheckpoint { note, head } }
     }
 
     fn ask(witness: &Witness, old_size: u64, events: &str) -> CosignDecision {

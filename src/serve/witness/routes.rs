@@ -13,7 +13,7 @@ use axum::{
 
 use super::{CosignDecision, Witness};
 use crate::{
-    audit::witness::{ADD_CHECKPOINT, Request},
+    audit::witness::{ADD_CHECKPOINT, CosignRequest},
     base::{error::Error, notice},
     serve::http,
 };
@@ -32,7 +32,7 @@ pub fn serve(witness: Witness, listener: TcpListener) -> io::Result<()> {
 }
 
 async fn add_checkpoint(State(witness): State<Arc<Witness>>, body: Bytes) -> Response {
-    let Some(request) = Request::parse(&body) else {
+    let Some(request) = CosignRequest::parse(&body) else {
         return refusal(StatusCode::BAD_REQUEST, "it is not an old size, a proof and a checkpoint");
     };
     match http::blocking(move || witness.add_checkpoint(request)).await {

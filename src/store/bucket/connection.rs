@@ -14,7 +14,7 @@ use object_store::{
 use super::BucketError;
 use crate::{
     base::{error::Result, os},
-    host::download,
+    host::http,
 };
 
 /// One of these variables must be set. With none, the client would try a metadata address that only EC2 has.
@@ -43,7 +43,7 @@ pub(super) fn connect(bucket: &str) -> Result<AmazonS3> {
         .with_retry(RetryConfig { retry_timeout: Duration::MAX, ..RetryConfig::default() });
     for key in [AmazonS3ConfigKey::Endpoint, AmazonS3ConfigKey::S3Endpoint] {
         if let Some(endpoint) = builder.get_config_value(&key) {
-            download::parse_prefix(&endpoint).map_err(|error| error.at("AWS_ENDPOINT_URL"))?;
+            http::parse_prefix(&endpoint).map_err(|error| error.at("AWS_ENDPOINT_URL"))?;
         }
     }
     builder.build().map_err(|error| BucketError::BadSettings { source: error.into() }.into())

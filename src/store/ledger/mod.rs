@@ -61,8 +61,6 @@ pub use lock::lock;
 pub use locked::Locked;
 pub use optional_writer::OptionalWriter;
 pub use probe::Dump;
-#[allow(deprecated)]
-pub use probe::dump;
 pub use push::Pushed;
 pub use query::Filter;
 pub use remote::{PAGE_ENTRIES, Refusal, Remote};

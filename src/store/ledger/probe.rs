@@ -3,7 +3,7 @@
 
 use std::{
     fs::{self, File},
-    io::{self, BufRead as _, BufReader, BufWriter, Write},
+    io::{BufRead as _, BufReader, BufWriter, Write},
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
     time::{Duration, Instant},
@@ -31,11 +31,6 @@ pub enum Dump {
     Leaves,
     /// Only for those that have a detached one.
     Bodies,
-}
-
-#[deprecated = "use `probe::write_dump`, and pass it stdout"]
-pub fn dump(folder: &Path, what: Dump) -> Result<()> {
-    write_dump(folder, what, io::stdout().lock())
 }
 
 /// Does the child's work: writes what the index in `folder` holds to the child's `stdout`.

@@ -105,16 +105,6 @@ impl Ledger {
         Ok(reservation)
     }
 
-    #[deprecated = "use `reserve`"]
-    pub fn claim<'a>(&self, run: RunId, outputs: impl Iterator<Item = &'a StagePath>) -> Result<Reservation> {
-        self.reserve(run, outputs)
-    }
-
-    #[deprecated = "use `reserve_whole`"]
-    pub fn claim_whole(&self) -> Result<Reservation> {
-        self.reserve_whole()
-    }
-
     /// Returns whether a process of `run` is at work on a stage.
     pub fn is_alive(&self, run: RunId) -> bool {
         self.is_reserved(run.as_bytes())

@@ -1,6 +1,5 @@
 //! Writes a check's results as JUnit XML and as Markdown.
 
-mod flags;
 mod junit;
 mod markdown;
 
@@ -9,8 +8,6 @@ use std::{
     io::Write as _,
     path::Path,
 };
-
-pub use flags::Reports;
 
 use crate::base::{
     error::{Doing as _, Result},

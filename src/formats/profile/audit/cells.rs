@@ -4,7 +4,7 @@ use crate::{
     base::error::Result,
     formats::{
         profile::number::ProfileNumber,
-        sheet::{self, Row, Sheet},
+        sheet::{self, Sheet, SheetRow},
     },
 };
 
@@ -14,7 +14,7 @@ pub fn column_name(sheet: &Sheet, column: usize) -> &str {
 }
 
 /// Reads a cell. What is written as an integer is read as one, so that it stays exact however large it is.
-pub fn read_number(sheet: &Sheet, row: &Row, column: usize) -> Result<ProfileNumber> {
+pub fn read_number(sheet: &Sheet, row: &SheetRow, column: usize) -> Result<ProfileNumber> {
     let text = row.cell(column);
     if let Ok(integer) = text.parse() {
         return Ok(ProfileNumber::Integer(integer));

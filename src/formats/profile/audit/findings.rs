@@ -11,7 +11,7 @@ use crate::{
     formats::{
         loaded_file::LoadedFile,
         profile::number::ProfileNumber,
-        sheet::{Row, Sheet},
+        sheet::{Sheet, SheetRow},
     },
 };
 
@@ -59,7 +59,7 @@ impl ExtractFindings {
     pub(super) fn check_cell(
         &mut self,
         sheet: &Sheet,
-        row: &Row,
+        row: &SheetRow,
         column: usize,
         expected: ExpectedCell,
     ) -> Result<()> {

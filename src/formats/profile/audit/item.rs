@@ -18,7 +18,7 @@ use crate::{
             item_extract::{ITEM_COLUMNS, ItemSlot},
             number::{ProfileNumber, SampleTotals},
         },
-        sheet::{Row, Sheet},
+        sheet::{Sheet, SheetRow},
     },
 };
 
@@ -60,7 +60,7 @@ pub fn audit(
     let all_slots: BTreeSet<ItemSlot<'_>> = series.tables.keys().map(SampleTableName::slot).collect();
     let audit = ItemAudit { sheet, series, item_column, all_slots: all_slots.into_iter().collect() };
 
-    let mut rows_by_step = BTreeMap::<&str, Vec<&Row>>::new();
+    let mut rows_by_step = BTreeMap::<&str, Vec<&SheetRow>>::new();
     for row in &sheet.rows {
         rows_by_step.entry(row.cell(STEP)).or_default().push(row);
     }
@@ -101,7 +101,7 @@ struct StepTable<'a> {
 }
 
 impl ItemAudit<'_> {
-    fn step(&self, step: &str, rows: &[&Row], findings: &mut ExtractFindings) -> Result<()> {
+    fn step(&self, step: &str, rows: &[&SheetRow], findings: &mut ExtractFindings) -> Result<()> {
         let mut tables = Vec::new();
         for (name, samples) in &self.series.tables {
             if name.step == step {
@@ -127,7 +127,7 @@ impl ItemAudit<'_> {
     /// Holds the row `number` of a step against the samples of that step's `tables`.
     fn row(
         &self,
-        row: &Row,
+        row: &SheetRow,
         number: usize,
         tables: &[StepTable<'_>],
         findings: &mut ExtractFindings,
@@ -153,7 +153,7 @@ impl ItemAudit<'_> {
 /// Holds a row against the `values` of its live tables. `slots` says whose value each of its cells is.
 fn audit_against_values(
     sheet: &Sheet,
-    row: &Row,
+    row: &SheetRow,
     slots: &[ItemSlot<'_>],
     values: &BTreeMap<ItemSlot<'_>, ProfileNumber>,
     findings: &mut ExtractFindings,
@@ -196,7 +196,7 @@ fn slot_named(label: &str) -> ItemSlot<'_> {
 /// series gave that. The header cannot give it, because sh5util's may have too few columns or too many.
 fn audit_against_own_cells(
     sheet: &Sheet,
-    row: &Row,
+    row: &SheetRow,
     step_tables: Option<usize>,
     findings: &mut ExtractFindings,
 ) -> Result<()> {

@@ -7,7 +7,7 @@ use crate::{
     base::error::Result,
     formats::{
         profile::{ELAPSED, item_extract::ItemSlot, number::ProfileNumber},
-        sheet::{Row, Sheet},
+        sheet::{Sheet, SheetRow},
     },
 };
 
@@ -49,7 +49,7 @@ impl NamingColumns {
         Ok(Self { step: sheet.column("Step")?, node: sheet.column("Node")?, task: sheet.find("Series") })
     }
 
-    pub fn table_of(&self, row: &Row) -> SampleTableName {
+    pub fn table_of(&self, row: &SheetRow) -> SampleTableName {
         SampleTableName {
             step: row.cell(self.step).to_owned(),
             node: row.cell(self.node).to_owned(),

@@ -13,7 +13,7 @@ use crate::{
             ELAPSED,
             number::{STATISTIC_PREFIXES, SampleTotals},
         },
-        sheet::{Row, Sheet},
+        sheet::{Sheet, SheetRow},
     },
 };
 
@@ -87,7 +87,7 @@ fn find_statistics(
 
 fn check_statistics(
     sheet: &Sheet,
-    row: &Row,
+    row: &SheetRow,
     statistics: &StatisticColumns,
     samples: &[SeriesSample],
     findings: &mut ExtractFindings,

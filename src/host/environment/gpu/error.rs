@@ -8,7 +8,7 @@ use crate::base::{
 };
 
 /// How the error for a missing GPU starts.
-pub const ABSENT: &str = "there is no GPU";
+const ABSENT: &str = "there is no GPU";
 
 #[derive(Debug, thiserror::Error)]
 pub enum GpuError {

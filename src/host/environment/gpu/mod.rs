@@ -7,7 +7,7 @@ use std::{fmt, str::FromStr, sync::LazyLock};
 
 use ledger_schema::body::{Gpu, Gpus};
 
-pub use self::error::{ABSENT, GpuError, SmiError};
+pub use self::error::{GpuError, SmiError};
 #[cfg(any(test, feature = "fuzz"))]
 pub use self::smi::parse_cards;
 use crate::base::error::Result;
@@ -139,8 +139,8 @@ pub fn find(number: u32) -> Result<Visible> {
 }
 
 /// Describes the compute processes on a card, or says why they cannot be listed. Either goes into the ledger.
-pub fn processes(card: &Gpu) -> Result<Vec<String>, String> {
-    smi::query_processes(card).map_err(|error| error.to_string())
+pub fn processes(card: &Gpu) -> Result<Vec<String>, SmiError> {
+    smi::query_processes(card)
 }
 
 /// Describes cards for people, and counts neighbours that are alike.

@@ -4,12 +4,16 @@
 
 use std::path::PathBuf;
 
+use super::exit::Exit;
 use crate::{
     base::{
-        error::{Exit, Hint as _, Result},
+        error::{Hint as _, Result},
         notice,
     },
-    views::ci::{self, Case, Status},
+    views::{
+        ci,
+        ci::{Case, Status},
+    },
 };
 
 #[derive(clap::Args)]
