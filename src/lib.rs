@@ -14,27 +14,63 @@
 //!
 //! It writes to no ledger and runs nothing from one. To append, run the command, or sign entries with [`schema`] and
 //! post them to `stagelog serve`: a writer takes over its process's signals, logger and panic hook.
+//!
+//! # Features
+//!
+//! By default this crate builds the whole command. With `default-features = false` it has just the [`Auditor`], and
+//! builds without Docker, ONNX Runtime, S3 and the server. The feature `s3` adds exports and objects in S3, and `cli`
+//! adds the command.
 
-// Everything that touches the world is in this crate. `docs/architecture.md` has the map.
-#![cfg_attr(feature = "fuzz", allow(dead_code))]
+// An auditor uses only a part of the lower layers. The default build is the one that finds code which nobody uses.
+#![cfg_attr(any(feature = "fuzz", not(feature = "cli")), allow(dead_code, unused_imports))]
 
-mod audit;
-mod auditor;
-mod base;
-mod cli;
-mod formats;
-#[cfg(any(test, feature = "fuzz"))]
+// The layers stand here from the highest to the lowest, and each imports only those below it.
+// `docs/architecture.md` has the map.
+
+#[cfg(any(all(test, feature = "cli"), feature = "fuzz"))]
 mod fuzz;
-mod host;
-mod kinds;
-mod pipeline;
-mod rerun;
+
+mod auditor;
+
+#[cfg(feature = "cli")]
+mod cli;
+/// Without the command, only its hints are needed: [`AuditError::hint`] gives them to programs.
+#[cfg(not(feature = "cli"))]
+mod cli {
+    mod hints;
+}
+
+#[cfg(feature = "cli")]
 mod serve;
-mod stage;
-mod store;
+
+#[cfg(feature = "cli")]
 mod views;
 
+#[cfg(feature = "cli")]
+mod rerun;
+
+#[cfg(feature = "cli")]
+mod pipeline;
+
+#[cfg(feature = "cli")]
+mod kinds;
+
+#[cfg(feature = "cli")]
+mod stage;
+
+mod audit;
+
+mod store;
+
+mod host;
+
+#[cfg(feature = "cli")]
+mod formats;
+
+mod base;
+
 pub use auditor::{AuditError, AuditErrorKind, Auditor, Verified};
+#[cfg(feature = "cli")]
 #[doc(hidden)]
 pub use cli::main as command_line;
 /// The bytes of a ledger: events, keys, proofs and checkpoints.

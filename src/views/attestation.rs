@@ -20,7 +20,7 @@ use crate::{
     store::{keys::Key, ledger::Ledger},
 };
 
-/// docs/audit.md says what the parameters of this build type are.
+/// docs/reference/audit.md says what the parameters of this build type are.
 const BUILD_TYPE: &str = "urn:stagelog:build-type:stage:v1";
 
 /// Verifies the ledger, and returns a DSSE envelope that `key` has signed, about the latest success of a stage.

@@ -29,7 +29,8 @@ use crate::{
 const PEM_BYTES: Range<u64> = 110..200;
 
 /// Which objects go along. Those that hold the bodies of events always do.
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 pub enum ExportedObjects {
     /// Those of each stage's latest success
     Replay,

@@ -4,17 +4,27 @@
 
 mod audit;
 mod base;
+#[cfg(feature = "cli")]
 mod formats;
 mod general;
+#[cfg(feature = "cli")]
 mod host;
+mod http;
+#[cfg(feature = "cli")]
 mod kinds;
 mod ledger;
+#[cfg(feature = "cli")]
 mod measurements;
 mod objects;
+#[cfg(feature = "cli")]
 mod pipeline;
+#[cfg(feature = "cli")]
 mod rerun;
+#[cfg(feature = "cli")]
 mod serve;
+#[cfg(feature = "cli")]
 mod stage;
+#[cfg(feature = "cli")]
 mod views;
 
 use crate::base::text::some_of;

@@ -69,6 +69,8 @@ impl Hint for BucketError {
             Self::NoCredentials => {
                 "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_SKIP_SIGNATURE=true for a public bucket"
             }
+            #[cfg(not(feature = "s3"))]
+            Self::NotInThisBuild => "turn on the Cargo feature s3 of the crate stagelog",
             Self::BadSettings { .. } => "check the variables that start with AWS_",
             Self::RequestFailed { .. } => {
                 "check the bucket's name, AWS_ENDPOINT_URL, AWS_REGION and the credentials"

@@ -17,6 +17,9 @@ pub enum BucketError {
     /// `cause` is S3's error code if it sent one, or else what broke the connection.
     #[error("cannot {verb} {url}: {cause}")]
     RequestFailed { verb: &'static str, url: String, cause: String },
+    #[cfg(not(feature = "s3"))]
+    #[error("this build of stagelog cannot reach S3")]
+    NotInThisBuild,
 }
 
 impl Fact for BucketError {
@@ -24,6 +27,8 @@ impl Fact for BucketError {
         match self {
             Self::BadUrl | Self::BadSettings { .. } => ErrorKind::BadInput,
             Self::NoCredentials | Self::RequestFailed { .. } => ErrorKind::Unavailable,
+            #[cfg(not(feature = "s3"))]
+            Self::NotInThisBuild => ErrorKind::Unavailable,
         }
     }
 }

@@ -9,7 +9,6 @@ use std::{
     time::{Duration, Instant},
 };
 
-use clap::ValueEnum as _;
 use ledger_schema::merkle::LeafHash;
 use tempfile::TempDir;
 use walkdir::WalkDir;
@@ -25,12 +24,24 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const POLL_PAUSE: Duration = Duration::from_millis(2);
 
 /// What the child writes for each entry, on a line.
-#[derive(Clone, Copy, clap::ValueEnum)]
+#[derive(Clone, Copy)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 pub enum Dump {
     Entries,
     Leaves,
     /// Only for those that have a detached one.
     Bodies,
+}
+
+impl Dump {
+    /// Returns the word by which `stagelog internal dump-log` is asked for this dump.
+    fn argument(self) -> &'static str {
+        match self {
+            Self::Entries => "entries",
+            Self::Leaves => "leaves",
+            Self::Bodies => "bodies",
+        }
+    }
 }
 
 /// Does the child's work: writes what the index in `folder` holds to the child's `stdout`.
@@ -71,9 +82,9 @@ impl Probe {
         copy_folder(folder, &copy)?;
 
         let output = scratch.path().join("dump");
-        let what = what.to_possible_value().expect("none is skipped");
+        let what = what.argument();
         let mut command = Command::new(process::OWN_EXECUTABLE);
-        command.args(["internal", "dump-log", what.get_name()]).arg(&copy);
+        command.args(["internal", "dump-log", what]).arg(&copy);
         // sled would otherwise find the program `sync`, and wait for every disk of the host.
         command.env("PATH", scratch.path());
         command.stdin(Stdio::null()).stderr(Stdio::null());

@@ -10,7 +10,7 @@ use crate::base::text;
 const DECLARATION: &[u8] = b"<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n";
 
 pub fn render(title: &str, cases: &[Case]) -> Vec<u8> {
-    let mut xml = Writer::new_with_indent(DECLARATION.to_vec(), ' ', 2);
+    let mut xml = Writer::new_with_indent(DECLARATION.to_vec(), b' ', 2);
     xml.create_element("testsuites")
         .write_inner_content(|xml| write_suite(xml, title, cases))
         .expect("memory does not fail");
