@@ -9,13 +9,18 @@ use crate::{
 };
 
 fn follow(page: &str) {
-    let (text, sandbox) = (std::fs::read_to_string(parts::checkout().join(page)).unwrap(), Sandbox::new());
-    let (mut script, mut shown) = ("set +e; exec 2>&1\n".to_owned(), Vec::new());
+    let text = std::fs::read_to_string(parts::checkout().join(page)).unwrap();
+    let sandbox = Sandbox::new();
+    let mut script = "set +e; exec 2>&1\n".to_owned();
+    let mut shown = Vec::new();
     for (fence, block) in text.split("```").skip(1).step_by(2).filter_map(|block| block.split_once('\n')) {
         if let Some(name) = fence.strip_prefix("toml ") {
             script += &format!("cat > {name} <<'END'\n{block}END\n");
         }
-        for step in format!("\n{block}").split("\n$ ").skip(1).filter(|_| fence == "console") {
+        if fence != "console" {
+            continue;
+        }
+        for step in format!("\n{block}").split("\n$ ").skip(1) {
             let (command, output) = step.split_once('\n').unwrap_or((step, ""));
             script += &format!("{command}\necho \"@$?@\"\n");
             shown.push((command.to_owned(), masked(output)));
@@ -58,18 +63,18 @@ fn the_readme() {
 }
 
 #[test]
-fn the_guide_for_operators() {
-    follow("docs/operators.md");
+fn the_tutorial() {
+    follow("docs/tutorial.md");
 }
 
 #[test]
 fn the_guide_for_auditors() {
-    follow("docs/auditors.md");
+    follow("docs/guides/audit.md");
 }
 
 #[test]
 fn the_guide_for_ci() {
-    follow("docs/ci.md");
+    follow("docs/guides/ci.md");
 }
 
 #[test]

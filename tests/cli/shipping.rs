@@ -25,7 +25,7 @@ fn the_schema_takes_every_example_and_refuses_what_stagelog_refuses() {
     let check = "python $ORACLES/pipeline_schema.py stagelog.schema.json";
     sandbox.ok(&format!(
         "stagelog init --starter; sed -n 's/^# \\(\\[\\|[a-z]* = \\)/\\1/p' stagelog.toml > uncommented.toml
-        {check} *.toml $TESTS/../examples/*/stagelog.toml $TESTS/../docs/*.md"
+        {check} *.toml $TESTS/../examples/*/stagelog.toml $TESTS/../docs/*.md $TESTS/../docs/*/*.md"
     ));
     for mistake in [
         "stage.a = { run = 'true', outs = 'a' }",
