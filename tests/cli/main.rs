@@ -34,6 +34,7 @@ mod hydraulic;
 mod image;
 mod inference;
 mod install;
+mod json;
 mod keys;
 mod ledger;
 mod library;
