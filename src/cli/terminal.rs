@@ -1,9 +1,6 @@
 //! Prints a command's results on stdout. Notices and errors go to stderr, in `super::notices`.
 
-use std::{
-    fmt::Display,
-    io::{self, Write as _},
-};
+use std::{fmt::Display, io};
 
 use console::Style;
 

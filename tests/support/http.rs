@@ -43,7 +43,8 @@ impl Server {
         let shared = state.clone();
         std::thread::spawn(move || {
             for stream in listener.incoming().flatten() {
-                shared.lock().unwrap().answer(stream);
+                // A client that hangs up is no failure of the server.
+                let _ = shared.lock().unwrap().answer(stream);
             }
         });
         Self { url, state }
