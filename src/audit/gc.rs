@@ -104,8 +104,8 @@ impl Ledger {
             return Err(GcError::BucketOfAnotherCopy.into());
         }
         if let Some(writer) = writer {
-            // A dead writer's last events may refer to objects, and count once an append has recovered them.
-            writer.append(Vec::new())?;
+            // A dead writer's last events may refer to objects, and count once they are recovered.
+            writer.recover()?;
         }
         // After a rollback, the objects of the lost events would look unused. The seal shows one.
         let inventory = self.audited_inventory(&Checks { seal: true, ..Checks::default() })?;

@@ -5,7 +5,7 @@
 //! [`Error::fact`] gives it back to a caller that can do something about it.
 //!
 //! Invariant: only `cli` decides what the user is told to try, and with which code the program exits. The hint of
-//! every fact is in `cli/hints`, and a fact that has none there does not compile.
+//! every fact is in `cli`, and a fact that has none there does not compile.
 //!
 //! Checked by `only_the_command_line_gives_hints` in `tests/structure`.
 

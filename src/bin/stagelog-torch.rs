@@ -57,6 +57,7 @@ fn run() -> TorchResult<()> {
     }
 }
 
+/// Finds the device that is named `cpu` or `cuda:N`. The caller has refused every other name.
 fn find_device(name: &str) -> TorchResult<Device> {
     let Some(number) = name.strip_prefix("cuda:") else { return Ok(Device::Cpu) };
     let number: u16 = number.parse()?;

@@ -35,9 +35,9 @@ impl RepairArgs {
         let ledger = common.open()?;
         ledger.check_writable()?;
         let mut done = ledger.repair(|| checkpoint_keys(common))?;
-        // Any append first deals with what lies past the checkpoint. A user with no key leaves that to the next.
+        // It takes a key to sign what lies past the checkpoint. A user with none leaves that to the next writer.
         if let Ok(writer) = common.writer_as(&ledger, Role::ALL) {
-            writer.append(Vec::new())?;
+            writer.recover()?;
         }
         let mut left = Vec::new();
         if self.objects {

@@ -92,7 +92,7 @@ struct StageGraph<'a> {
 }
 
 impl<'a> StageGraph<'a> {
-    /// Indexes the stages, and refuses two that write one file.
+    /// Indexes the stages, and refuses two whose outputs are the same, or lie inside each other.
     fn new(stages: &'a [ParsedStage], file: &'a FileText<'a>) -> Result<Self> {
         let mut graph = Self { stages, file, by_name: BTreeMap::new(), written: BTreeMap::new() };
         for (index, stage) in stages.iter().enumerate() {

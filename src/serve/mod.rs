@@ -69,8 +69,7 @@ struct CachedReport {
 
 /// Gets the writer's ledger ready to be served. No other server can serve it while the reservation lasts.
 pub fn reserve(writer: &Writer<'_>) -> Result<Reservation> {
-    // To append nothing completes an append that was interrupted.
-    writer.append(Vec::new())?;
+    writer.recover()?;
     let reservation = writer.ledger().reserve_whole()?;
     // The answer does not matter, but the question fails if the ledger's bucket is out of reach. Every client would
     // then wait.

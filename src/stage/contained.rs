@@ -209,7 +209,7 @@ impl<'a> AwaitedOutput<'a> {
 
     fn check_written(&self, project: &Path) -> Result<()> {
         // Outside the container, a link would lead to a file of the host's.
-        if has_link_at_or_above(project, &self.place) {
+        if files::link_at_or_above(project, &self.place).is_some() {
             return Err(StageOutputError::LinkFromContainer { path: self.path.clone() }.into());
         }
         match self.place.metadata() {
@@ -224,7 +224,7 @@ fn make_mount_point(mount: &Mount, project: &Path, root_inside: &Path) -> Result
     let Ok(below_root) = mount.target.strip_prefix(root_inside) else { return Ok(()) };
     let point = project.join(below_root);
     // Through a link, the mount point would be made among the host's files.
-    if has_link_at_or_above(project, &point) || point.exists() {
+    if files::link_at_or_above(project, &point).is_some() || point.exists() {
         return Ok(());
     }
     if mount.source.is_dir() {
@@ -243,10 +243,6 @@ fn make_room(project: &Path, path: &StagePath) -> Result<PathBuf> {
     }
     files::create_folder(files::parent(&place))?;
     Ok(place)
-}
-
-fn has_link_at_or_above(project: &Path, place: &Path) -> bool {
-    files::link_above(project, &place.join("any")).is_some()
 }
 
 /// Says whether an input is a folder that holds entries which its manifest does not list.

@@ -158,7 +158,7 @@ impl Fact for ParamsError {
 ///
 /// Invariant: only this error's own `Display` is shown or signed. `source` still holds the secrets, and is kept
 /// for its kind, its hint and [`Error::fact`].
-#[derive(Debug, thiserror::Error)]
+#[derive(thiserror::Error)]
 #[error("{masked_text}")]
 pub struct MaskedError {
     masked_text: String,
@@ -168,6 +168,13 @@ pub struct MaskedError {
 impl MaskedError {
     pub(super) fn new(source: Error, secrets: &Secrets) -> Self {
         Self { masked_text: secrets.masked(&source.to_string()), source }
+    }
+}
+
+/// A derived `Debug` would print `source`, and with it the secrets.
+impl std::fmt::Debug for MaskedError {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("MaskedError").field(&self.masked_text).finish()
     }
 }
 
@@ -192,6 +199,7 @@ mod tests {
         let masked = Error::from(MaskedError::new(inner.clone().at(&secret), &secrets));
 
         assert_eq!(masked.to_string(), "[secret PATH]: cannot run [secret PATH]: entity not found");
+        assert!(!format!("{masked:?}").contains(&secret));
         assert_eq!(masked.kind(), ErrorKind::Unavailable);
         assert!(inner.relayed().hint.is_some());
         assert_eq!(masked.relayed().hint, inner.relayed().hint);

@@ -1,6 +1,6 @@
 //! The four jobs that a kind may take over from the executor. Most kinds need none of them.
 //!
-//! A kind that does implements the trait, and names itself in that field of its `Declaration`.
+//! To take over a job, a kind implements its trait, and puts itself into the matching field of its `Declaration`.
 
 use std::path::{Path, PathBuf};
 

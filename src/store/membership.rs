@@ -177,8 +177,8 @@ pub fn rotate_other(admin: &Writer<'_>, typed: &str, to: PublicKey) -> Result<Op
 
 /// Says whether the writer's own key has been rotated to `to`.
 fn has_rotated_to(writer: &Writer<'_>, to: PublicKey) -> Result<bool> {
-    // An earlier try may lie in an interrupted append, which appending nothing completes.
-    writer.append(Vec::new())?;
+    // An earlier try may lie in an interrupted append.
+    writer.recover()?;
     let own_id = writer.key().private.public().id();
     let own = writer.ledger().locked(|locked| locked.member(own_id))?;
     Ok(own.is_some_and(|own| own.successor == Some(to.id())))

@@ -318,6 +318,18 @@ mod tests {
     }
 
     #[test]
+    fn a_rotated_key_names_its_successor() {
+        let mut log = Log::new();
+        log.rotate(1, 4);
+        let store = log.check().unwrap();
+
+        let old = log.rules().member(&store, key(1).public().id()).unwrap().unwrap();
+
+        assert_eq!(old.ended, Some(1));
+        assert_eq!(old.successor, Some(key(4).public().id()));
+    }
+
+    #[test]
     fn a_key_counts_in_its_roles_between_its_admission_and_its_end() {
         type Story = fn(&mut Log) -> &mut Log;
         let stories: [(Story, &str); 14] = [

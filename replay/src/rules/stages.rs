@@ -142,6 +142,23 @@ mod tests {
     use crate::testing::{Log, confirming, download, failed, finished, lock, started};
 
     #[test]
+    fn two_running_stages_are_each_held_to_their_own_promise() {
+        let both_started = || {
+            let mut log = Log::new();
+            log.witness("first", started(&[], &["a"])).witness("second", started(&[], &["b"]));
+            log
+        };
+
+        let mut honest = both_started();
+        honest.witness("first", finished(&[("a", "1")])).witness("second", finished(&[("b", "2")]));
+        assert_eq!(honest.refusal(), "");
+
+        let mut swapped = both_started();
+        swapped.witness("first", finished(&[("b", "2")]));
+        assert_ne!(swapped.refusal(), "");
+    }
+
+    #[test]
     fn a_start_lists_the_inputs_of_its_spec_first() {
         let mut with_more = started(&["a", "b"], &[]);
         with_more.spec.inputs.pop();

@@ -64,10 +64,7 @@ impl Export {
             return Ok(());
         }
 
-        // `Audit::read` speaks of a ledger's folder, and an export has no journal.
-        for checked in &mut audit.checked {
-            *checked = checked.replace("the journal", "the entries");
-        }
+        audit.word_for_export();
         if checks.second_copy {
             tiles.check_against(&tree)?;
             audit.checked.push("the tiles of hashes, against the entries".into());

@@ -17,7 +17,6 @@ use stagelog_replay::{Logged, MemoryStore, rules::Rules};
 
 pub use self::anchors::Witnesses;
 use self::error::VerifyError;
-#[allow(deprecated)]
 use crate::{
     base::{
         error::{Error, ErrorKind, Result},
@@ -33,6 +32,11 @@ use crate::{
         objects::Objects,
     },
 };
+
+/// How an audit says that the lines of a ledger's folder match its checkpoint.
+const JOURNAL_CHECKED: &str = "the journal, against the signed checkpoint";
+/// How an audit says the same of an export, which has no journal.
+const ENTRIES_CHECKED: &str = "the entries, against the signed checkpoint";
 
 /// What to check beyond the events and the checkpoint.
 #[derive(Clone, Default)]
@@ -182,11 +186,20 @@ impl Audit {
         let head = checkpoint.head;
         self.checkpoint = Some(checkpoint);
         if tree.extends(&head) {
-            self.checked.push("the journal, against the signed checkpoint".into());
+            self.checked.push(JOURNAL_CHECKED.into());
         } else {
             // A short journal is at fault where it ends. A root alone does not tell which event was changed.
             let first_missing = if tree.size() < head.size { Some(tree.size()) } else { None };
             self.problem(first_missing, damage::mismatch(tree.size(), head));
+        }
+    }
+
+    /// Words what [`Self::read`] has checked for an export, instead of a ledger's folder.
+    pub(super) fn word_for_export(&mut self) {
+        for checked in &mut self.checked {
+            if checked == JOURNAL_CHECKED {
+                *checked = ENTRIES_CHECKED.into();
+            }
         }
     }
 

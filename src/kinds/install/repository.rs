@@ -61,11 +61,11 @@ impl Installer<'_> {
         let version_folder = model.join(version.to_string());
         self.make_room_for_version(&version_folder)?;
         swap_in(&new_model.join(version.to_string()), &version_folder)?;
-        let shadow = higher_version(&model, *version);
-        self.replace_config(&new_model.join(CONFIG), &model.join(CONFIG), shadow)?;
+        let served_instead = higher_version(&model, *version);
+        self.replace_config(&new_model.join(CONFIG), &model.join(CONFIG), served_instead)?;
         files::make_searchable(&model)?;
         files::sync(&model)?;
-        Ok(shadow)
+        Ok(served_instead)
     }
 
     /// Writes a whole model with this one version into `folder`, and syncs it. Errors name `repository`, because the
@@ -112,9 +112,12 @@ impl Installer<'_> {
         Err(InstallError::ForeignVersion { place: place.to_owned(), names }.into())
     }
 
-    fn replace_config(&self, new: &Path, place: &Path, shadow: Option<u64>) -> Result<()> {
+    /// Moves the `new` configuration to `place`. All versions of a model share that file, and Triton serves the
+    /// highest. So if there is a `higher_version` than ours, a configuration that differs stays as it is.
+    fn replace_config(&self, new: &Path, place: &Path, higher_version: Option<u64>) -> Result<()> {
         let found = digest_at(place)?;
-        if shadow.is_some() && found != Some(self.installed.config) {
+        let our_digest = self.installed.config;
+        if higher_version.is_some() && found != Some(our_digest) {
             notice::warn(format_args!("{} is left to the version that is served", place.display()));
             return Ok(());
         }

@@ -24,6 +24,8 @@ impl GpuNeed {
 }
 
 /// Says whether a rerun stopped because it looked for a GPU, and this host has none.
+///
+/// An error that a worker process relayed is only text, so it is never taken for this. Such a stage is not excused.
 fn is_absent_gpu(error: &Error) -> bool {
     error.fact().is_some_and(gpu::GpuError::is_absent)
 }

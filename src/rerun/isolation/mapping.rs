@@ -145,9 +145,8 @@ impl PathMapper<'_> {
         let Exposure { run, mirror, .. } = *self.exposure;
         let live_root = mirror.live().root();
         for output in &run.spec().outputs {
-            // The made-up last name has the output itself checked for being a link.
-            let made_up_child = mirror.live().locate(&output.path).join("any");
-            let Some(link) = files::link_above(live_root, &made_up_child) else { continue };
+            let place = mirror.live().locate(&output.path);
+            let Some(link) = files::link_at_or_above(live_root, &place) else { continue };
             let Ok(target) = link.canonicalize() else { continue };
             if target.starts_with(live_root) {
                 continue;
@@ -156,8 +155,10 @@ impl PathMapper<'_> {
             let copy = mirror.workspace().root().join(link_in_project);
 
             if !self.can_mount || self.holds_mirror(&target) {
+                // No mount is possible, or one would hide the mirror. The command is told the copy's path instead.
                 self.rewrite(&target, &copy);
             } else if copy.is_dir() && !self.holds_input_or_interpreter(&target) {
+                // The copy covers the real place, which holds nothing that the command needs.
                 self.launch.mounts.push(Mount { source: copy, target, read_only: false });
             } else {
                 // The place cannot be covered, so it is at least kept from being written.

@@ -7,7 +7,7 @@
 //! | served | the server, and come back into the journal of the mirror | the mirror's folder | the server |
 //! | spooled | the spool | a temporary folder | whoever takes the spool later |
 //!
-//! Invariant: only this file asks which backend a ledger has, so a new one is a compile error at each decision.
+//! Invariant: only this file matches on the backend of a ledger, so a new one is a compile error at each decision.
 
 use std::{ops::Range, path::Path, sync::Arc};
 
@@ -192,6 +192,7 @@ impl Locked<'_> {
     pub(super) fn persist(&mut self, events: &[Logged], keys: &[&PrivateKey]) -> Result<()> {
         match &self.ledger.backend {
             Spooled { view, .. } => view.persist(self, events),
+            // A ledger that cannot be written gives no `Writer`, and a mirror's writers go through its server.
             Writable | ReadOnly { .. } | Served(_) => self.persist_in_journal(events, keys),
         }
     }

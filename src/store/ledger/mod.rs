@@ -8,7 +8,7 @@
 //! checkpoint. The index follows, and can always be rebuilt from those.
 //!
 //! Invariant: nothing writes the journal or the checkpoint, or opens the index, without the lock. The lock is never
-//! held while a stage runs or output is printed.
+//! held while a stage runs or results are printed.
 
 mod admit;
 mod backend;

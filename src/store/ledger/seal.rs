@@ -71,7 +71,8 @@ impl Seal {
         }
     }
 
-    /// The file is not synced, because a lost seal only costs a rebuild.
+    /// The file is not synced, because no event depends on it. A lost seal costs a rebuild of the index, and this
+    /// folder's memory of its newest head, by which it would notice a rollback.
     fn save(&self, cache: &Path) -> Result<()> {
         let json = serde_json::to_string(self).expect("a seal is JSON");
         let text = format!("{json}\n{}\n", Digest::of(&json));

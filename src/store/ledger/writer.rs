@@ -85,12 +85,19 @@ impl<'a> Writer<'a> {
         self.run
     }
 
-    /// Appends the drafts side by side, and returns their indices.
+    /// Appends the drafts at consecutive indices, and returns those.
     ///
     /// When it returns, they survive a power cut. If it fails, the first of them may be in the log.
     pub fn append(&self, drafts: Vec<Draft>) -> Result<Range<u64>> {
         let drafts = self.store_long_bodies(drafts)?;
         self.sign_and_append(|_| Ok([Ok(drafts)]))
+    }
+
+    /// Completes an append that was interrupted, if there is one. Every append does that first, so this appends
+    /// nothing.
+    pub fn recover(&self) -> Result<()> {
+        self.append(Vec::new())?;
+        Ok(())
     }
 
     /// Like [`Self::append`], for more drafts than memory holds. The events of a group share one sync. For a
@@ -101,7 +108,8 @@ impl<'a> Writer<'a> {
         self.sign_and_append(|_| Ok(groups.map(|drafts| self.store_long_bodies(drafts?))))
     }
 
-    /// Like [`Self::append`], for drafts that hold only of the log as `derive` is shown it.
+    /// Like [`Self::append`], for drafts that depend on what is in the log. `derive` reads the log and makes
+    /// the drafts, and no other event can come between what it read and them.
     pub fn append_derived(
         &self,
         derive: impl FnOnce(&Locked<'_>) -> Result<Vec<Draft>>,

@@ -12,8 +12,8 @@ use std::path::PathBuf;
 pub use self::{
     modes::{create_folder_under, make_searchable, rebase_modes, set_modes},
     paths::{
-        has_entries, if_present, is_empty_folder, is_replaceable, is_same, link_above, occupied, os_path,
-        parent,
+        has_entries, if_present, is_empty_folder, is_replaceable, is_same, link_above, link_at_or_above,
+        occupied, os_path, parent,
     },
     reading::{LONGEST_DATA_BYTES, decoded, open_regular, read_data, read_long_text, read_text, read_up_to},
     stamp::Stamp,

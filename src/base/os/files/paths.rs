@@ -53,6 +53,13 @@ pub fn link_above<'a>(root: &Path, path: &'a Path) -> Option<&'a Path> {
     between.filter(|folder| folder.is_symlink()).last()
 }
 
+/// Like [`link_above`], but `place` itself may be the link.
+pub fn link_at_or_above(root: &Path, place: &Path) -> Option<PathBuf> {
+    // What lies above any child of `place` is `place` and what lies above that.
+    let child = place.join("any");
+    link_above(root, &child).map(PathBuf::from)
+}
+
 /// Turns the error that a file is not there into `None`. Any other error stays one.
 pub fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {

@@ -1,4 +1,7 @@
 //! Audits an extract of totals against its time series.
+//!
+//! A *sheet* is a CSV file as it was read. A *table* is a part of a profile: the samples of one step, node and task.
+//! The sheet of totals has one row for each table.
 
 use std::collections::BTreeSet;
 
@@ -25,6 +28,7 @@ struct StatisticColumns {
     positions: [Option<usize>; 4],
 }
 
+/// Computes each table's totals again from its samples, and notes every cell of `sheet` that differs.
 pub fn audit(sheet: &Sheet, series: &AuditedSeries, findings: &mut ExtractFindings) -> Result<()> {
     let naming = NamingColumns::of(sheet)?;
     let elapsed_column = sheet.column(ELAPSED)?;
@@ -52,7 +56,8 @@ pub fn audit(sheet: &Sheet, series: &AuditedSeries, findings: &mut ExtractFindin
 
         // The time of a table's totals is that of its last sample.
         let last_time = samples[samples.len() - 1][series.elapsed];
-        findings.check_cell(sheet, row, elapsed_column, ExpectedCell::from_series(last_time, 1))?;
+        let from_one_sample = ExpectedCell::from_series(last_time, 1);
+        findings.check_cell(sheet, row, elapsed_column, from_one_sample)?;
         for statistics in &layout {
             check_statistics(sheet, row, statistics, samples, findings)?;
         }

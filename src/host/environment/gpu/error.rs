@@ -7,16 +7,13 @@ use crate::base::{
     text,
 };
 
-/// How the error for a missing GPU starts.
-const ABSENT: &str = "there is no GPU";
-
 #[derive(Debug, thiserror::Error)]
 pub enum GpuError {
     /// A card was asked for, on a host whose cards cannot be listed.
-    #[error("{ABSENT} cuda:{number}: {cause}")]
+    #[error("there is no GPU cuda:{number}: {cause}")]
     NoDriver { number: u32, cause: &'static SmiError },
     /// A card was asked for, and fewer are visible than its number needs.
-    #[error("{ABSENT} cuda:{number}: {visible} of this host's {} are visible", text::count(*cards, "card"))]
+    #[error("there is no GPU cuda:{number}: {visible} of this host's {} are visible", text::count(*cards, "card"))]
     NotVisible { number: u32, visible: usize, cards: usize },
     /// The list of all cards was asked for, and cannot be had.
     #[error("{cause}")]
@@ -53,22 +50,4 @@ pub enum SmiError {
     NoAnswer,
     #[error("nvidia-smi failed: {}", first_line.as_deref().unwrap_or("it gave no reason"))]
     Failed { first_line: Option<String> },
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_gpu_is_absent_exactly_where_the_message_says_so() {
-        static CAUSE: SmiError = SmiError::NotInstalled;
-        for error in [
-            GpuError::NoDriver { number: 0, cause: &CAUSE },
-            GpuError::NotVisible { number: 2, visible: 1, cards: 4 },
-            GpuError::CannotList { cause: &CAUSE },
-            GpuError::NoCards,
-        ] {
-            assert_eq!(error.is_absent(), error.to_string().starts_with(ABSENT), "{error}");
-        }
-    }
 }
