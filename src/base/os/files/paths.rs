@@ -1,6 +1,11 @@
 //! Answers questions about a path and what stands there. Nothing here changes a file.
 
-use std::{ffi::OsStr, fs, io, os::unix::ffi::OsStrExt as _, path::Path};
+use std::{
+    ffi::OsStr,
+    fs, io,
+    os::unix::ffi::OsStrExt as _,
+    path::{Path, PathBuf},
+};
 
 use ledger_schema::manifest::RawName;
 
@@ -57,7 +62,7 @@ pub fn link_above<'a>(root: &Path, path: &'a Path) -> Option<&'a Path> {
 pub fn link_at_or_above(root: &Path, place: &Path) -> Option<PathBuf> {
     // What lies above any child of `place` is `place` and what lies above that.
     let child = place.join("any");
-    link_above(root, &child).map(PathBuf::from)
+    link_above(root, &child).map(Path::to_owned)
 }
 
 /// Turns the error that a file is not there into `None`. Any other error stays one.
