@@ -119,7 +119,7 @@ fn what_is_served_is_held_against_the_record() {
     sandbox.ok("stagelog run");
     sandbox.damage("triton/toy/1/model.onnx");
     sandbox.expect("stagelog replay", 0, "not the recorded one: triton/toy/1/model.onnx changed");
-    sandbox.expect("fails 1 stagelog run; stagelog replay", 0, "the latest run of install-1 did not succeed");
+    sandbox.expect("fails 2 stagelog run; stagelog replay", 0, "the latest run of install-1 did not succeed");
 }
 
 #[test]

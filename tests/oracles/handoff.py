@@ -1,4 +1,4 @@
-"""Holds the hand-off in a folder against docs/reference/handoff.md and the files here, and prints its members."""
+"""Holds a hand-off against docs/reference/handoff.md and the files here, and prints its members."""
 
 import hashlib
 import json
