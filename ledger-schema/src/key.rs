@@ -246,6 +246,20 @@ mod tests {
     }
 
     #[test]
+    fn a_public_key_is_written_as_openssl_writes_it() {
+        // `openssl pkey -pubout` prints these lines for the same private key.
+        let expected = [
+            "-----BEGIN PUBLIC KEY-----",
+            "MCowBQYDK2VwAyEA/RckOFqgx1tk+3jNYC+h2ZH96/drE8WO1wLqyDXp9hg=",
+            "-----END PUBLIC KEY-----",
+        ];
+
+        let pem = PrivateKey::from_seed([9; 32]).public().to_pem();
+
+        assert_eq!(pem.lines().collect::<Vec<_>>(), expected);
+    }
+
+    #[test]
     fn a_witness_key_and_a_verifier_key_cannot_pass_for_each_other() {
         let key = PrivateKey::from_seed([9; 32]).public();
         let witness = WitnessKey::new("w", key).unwrap();
