@@ -7,11 +7,11 @@ use std::{fmt, io::Write, path::Path};
 use super::BucketError;
 use crate::base::error::Result;
 
-pub struct Bucket {
+pub struct AbsentBucket {
     url: String,
 }
 
-impl Bucket {
+impl AbsentBucket {
     pub fn at(url: &str) -> Result<Self> {
         Ok(Self { url: url.to_owned() })
     }
@@ -45,7 +45,7 @@ impl Bucket {
     }
 }
 
-impl fmt::Display for Bucket {
+impl fmt::Display for AbsentBucket {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.url)
     }

@@ -16,7 +16,7 @@ mod s3;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 #[cfg(not(feature = "s3"))]
-pub use absent::Bucket;
+pub use absent::AbsentBucket as Bucket;
 pub use error::BucketError;
 #[cfg(feature = "s3")]
 pub use s3::Bucket;

@@ -116,6 +116,8 @@ pub fn log_keys<'a>(
 
 #[cfg(test)]
 mod tests {
+    use ledger_schema::{Draft, body::KeyRevoked};
+
     use super::*;
     use crate::store::ledger::testing::{self, TestLedger};
 
@@ -134,6 +136,22 @@ mod tests {
             let checkpoint = test.sign_checkpoint(test.checkpoint().head, named, &test.founder);
             let error = keyring_of(&test, &checkpoint).err().unwrap();
             assert!(matches!(error.fact(), Some(LogDamage::NotAKeyEvent { index }) if *index == named));
+        }
+    }
+
+    #[test]
+    fn a_forged_key_event_cannot_lead_the_walk_in_a_circle() {
+        let test = TestLedger::with_events(4);
+        let checkpoint = test.sign_checkpoint(test.checkpoint().head, 2, &test.founder);
+        for previous in [2, 3] {
+            let revoked =
+                KeyRevoked::builder().keyid(testing::key(1).public().id()).previous(previous).build();
+            let mut forged = test.sign(&test.founder, vec![Draft::witnessed(&revoked.into())]);
+
+            let result =
+                Keyring::of(&checkpoint, |_| Ok(forged.pop().expect("the walk stops at the forgery")));
+
+            assert!(matches!(result.err().unwrap().fact(), Some(LogDamage::NotAKeyEvent { index: 2 })));
         }
     }
 

@@ -42,3 +42,23 @@ pub fn find_forgery(entries: &[(&Entry, PublicKey)]) -> Option<usize> {
     });
     forgeries.min()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Returns the length of the first window of a log that has `count` lines, each of these `bytes`.
+    fn first_window(bytes: &[u8], count: usize) -> usize {
+        let mut lines =
+            (1..=count as u64).map(|number| Ok(Line::whole(bytes.to_vec(), "entries".into(), number)));
+        next_window(&mut lines).unwrap().len()
+    }
+
+    #[test]
+    fn a_window_ends_at_whichever_limit_it_reaches_first() {
+        assert_eq!(first_window(b"{}", 3), 3);
+        assert_eq!(first_window(b"{}", MOST_LINES + 1), MOST_LINES);
+        assert_eq!(first_window(&vec![b' '; MOST_BYTES / 2], 3), 2);
+        assert_eq!(first_window(br#"{"detached":true}"#, 10), MOST_DETACHED_BODIES);
+    }
+}
