@@ -100,6 +100,24 @@ fn an_export_grows_in_place_and_an_auditor_fetches_only_what_is_new() {
 }
 
 #[test]
+fn an_import_needs_the_files_of_the_latest_folder_and_not_those_of_an_older_one() {
+    let operator = Sandbox::new();
+    for content in ["older", "latest"] {
+        operator.ok(&format!(
+            "stagelog record make --out made -- sh -c 'mkdir -p made; echo {content} > made/file'"
+        ));
+    }
+    operator.ok("stagelog export ../site");
+
+    let imported = operator.json("stagelog --ledger ../whole import ../site --json");
+    assert_eq!(imported["absent"], 1);
+
+    operator.ok("rm $(grep -rlx latest ../site/objects)");
+    operator.expect("stagelog --ledger ../partial import ../site", 3, "is not in the store");
+    assert!(!operator.has("../partial"));
+}
+
+#[test]
 fn a_rollback_a_fork_a_wrong_key_and_a_swapped_object_are_exit_4() {
     let operator = Sandbox::new();
     operator.ok(&format!("{SORT}; stagelog export ../rolled-back; stagelog key show > key"));

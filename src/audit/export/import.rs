@@ -2,7 +2,7 @@
 
 use std::{collections::HashSet, path::Path};
 
-use ledger_schema::ObjectRef;
+use ledger_schema::{ObjectRef, ObjectType};
 use rayon::prelude::*;
 
 use super::{Export, ExportReadError, tiles::Tiles};
@@ -38,7 +38,8 @@ impl Export {
 
         let wanted = self.mentioned_objects(&inventory)?;
         let present = self.present_among(&wanted)?;
-        present.par_iter().try_for_each(|object| self.objects.check(object))?;
+        present.par_iter().try_for_each(|object| self.objects.audit(object))?;
+        self.check_needed_folders(&inventory)?;
         let copy_objects = |store: &Objects| {
             let batch = store.batch();
             present.par_iter().try_for_each(|object| batch.put_from(&self.objects, object))?;
@@ -76,6 +77,23 @@ impl Export {
             }
         }
         Ok(objects)
+    }
+
+    /// Refuses an export that has the manifest of a folder which a replay needs, but lacks one of its files.
+    ///
+    /// Of any other folder, such as the output of an older run, an honest export has only the manifest.
+    fn check_needed_folders(&self, inventory: &Inventory) -> Result<()> {
+        let mut checked = HashSet::new();
+        for mention in inventory.kept(1, None)? {
+            let is_whole_folder = mention.whole && mention.object.r#type == ObjectType::Tree;
+            if is_whole_folder
+                && checked.insert(mention.object)
+                && self.objects.is_present(&mention.object)?
+            {
+                self.objects.check(&mention.object)?;
+            }
+        }
+        Ok(())
     }
 
     /// Fetches objects on all cores, and returns those that the export has.
