@@ -149,6 +149,7 @@ fn an_export_may_leave_out_what_is_not_needed_but_may_not_damage_it() {
     remove(&test, &needed(&test, b"left out"));
     test.overwrite_object(&needed(&test, b"right"), b"wrong");
     remove(&test, &needed(&test, b"also left out"));
+    remove(&test, &needed(&test, b"left out as well"));
     let inventory = test.ledger.audited_inventory(&Checks::default()).unwrap();
     let mut survey = survey(&inventory, test.ledger.objects());
     survey.excuse_absence(|mention| mention.index == 1);
@@ -157,7 +158,7 @@ fn an_export_may_leave_out_what_is_not_needed_but_may_not_damage_it() {
     report(Some(survey), &mut audit);
     let audit = audit.finish();
     assert_eq!(audit.problems.iter().map(|problem| problem.index).collect::<Vec<_>>(), [Some(1), Some(3)]);
-    assert_eq!(audit.unchecked, ["2 objects of older runs, which the export leaves out"]);
+    assert_eq!(audit.unchecked, ["3 objects of older runs, which the export leaves out"]);
 }
 
 #[test]
