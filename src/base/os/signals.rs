@@ -3,7 +3,7 @@
 use std::{
     io,
     sync::{
-        Mutex,
+        Arc, LazyLock, Mutex,
         atomic::{AtomicBool, AtomicI32, Ordering},
     },
 };
@@ -25,6 +25,8 @@ const STOPS: [Signal; 4] = [Signal::INT, Signal::TERM, Signal::HUP, Signal::QUIT
 /// Slurm sends these signals before a time limit, so that a job can save its state. They are only passed on.
 const MESSAGES: [Signal; 2] = [Signal::USR1, Signal::USR2];
 
+/// Whether a signal has asked us to stop. The handler itself sets this, a moment before the watching thread wakes.
+static STOP_WAS_CAUGHT: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 /// The number of the latest signal that asked us to stop, or 0 if none has.
 static STOPPED_BY: AtomicI32 = AtomicI32::new(0);
 /// Whether the latest signal that asked us to stop was a Ctrl-C at the terminal.
@@ -49,16 +51,21 @@ impl Fact for SignalError {
     }
 }
 
-/// Installs handlers for `signals`. A signal that our parent had us ignore, as `nohup` does, stays ignored.
-fn catch<'a>(signals: impl Iterator<Item = &'a Signal>) -> Result<SignalsInfo<WithOrigin>> {
+/// Returns the numbers of those `signals` that we may catch. One that our parent had us ignore, as `nohup` does,
+/// stays ignored.
+fn not_ignored<'a>(signals: impl Iterator<Item = &'a Signal>) -> Vec<i32> {
     // Bit n − 1 of this mask is set if signal n is ignored.
     let ignored_mask = match super::own_status("SigIgn") {
         Some(hex) => u64::from_str_radix(&hex, 16).unwrap_or(0),
         None => 0,
     };
     let is_ignored = |signal: i32| (ignored_mask >> (signal - 1)) & 1 == 1;
-    let wanted = signals.map(|signal| signal.as_raw()).filter(|&signal| !is_ignored(signal));
-    SignalsInfo::new(wanted).map_err(|source| SignalError::CannotCatch { source }.into())
+    signals.map(|signal| signal.as_raw()).filter(|&signal| !is_ignored(signal)).collect()
+}
+
+/// Installs handlers for `signals`.
+fn catch<'a>(signals: impl Iterator<Item = &'a Signal>) -> Result<SignalsInfo<WithOrigin>> {
+    SignalsInfo::new(not_ignored(signals)).map_err(|source| SignalError::CannotCatch { source }.into())
 }
 
 /// Starts to catch signals. From then on a signal does not end this process: it is passed on to the children,
@@ -70,6 +77,10 @@ pub fn watch() -> Result<()> {
             note_and_forward(&origin);
         }
     });
+    for signal in not_ignored(STOPS.iter()) {
+        signal_hook::flag::register(signal, Arc::clone(&STOP_WAS_CAUGHT))
+            .map_err(|source| SignalError::CannotCatch { source })?;
+    }
     Ok(())
 }
 
@@ -128,6 +139,11 @@ fn die_of(signal: i32) -> ! {
 
 /// Returns the signal that asked us to stop, if one did.
 pub fn stopped_by() -> Option<i32> {
+    // Ctrl-C ends a child at once, which we may see before the watching thread has noted the signal. Without this
+    // wait, the stage would be recorded as failed instead of interrupted.
+    while STOP_WAS_CAUGHT.load(Ordering::SeqCst) && STOPPED_BY.load(Ordering::SeqCst) == 0 {
+        std::thread::yield_now();
+    }
     match STOPPED_BY.load(Ordering::SeqCst) {
         0 => None,
         signal => Some(signal),
