@@ -155,8 +155,8 @@ impl FedOutput {
             return Ok(Some(self.clone()));
         };
         let place = self.output.place.join(inner_path);
-        // A link in the output could lead to a live file. The made-up last name has `place` itself checked too.
-        if files::link_above(&self.output.place, &place.join("any")).is_some() {
+        // A link in the output could lead to a live file.
+        if files::link_at_or_above(&self.output.place, &place).is_some() {
             return Ok(None);
         }
         let Some(scan) = Scanner::new(&Selection::default()).scan(input, &place)? else { return Ok(None) };
