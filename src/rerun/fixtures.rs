@@ -2,10 +2,7 @@
 
 use ledger_schema::{
     Artifact, KeyId, ObjectRef, ObjectType, PrivateKey, RunId,
-    body::{
-        Cpu, Environment, Evidence, Os, Output, Recorded, Spec, StageFinished, StageReplayed, StageStarted,
-        Verdict,
-    },
+    body::{Evidence, Output, Recorded, Spec, StageFinished, StageReplayed, StageStarted, Verdict},
 };
 use stagelog_replay::history::Success;
 
@@ -27,15 +24,7 @@ pub fn success(name: &str, index: u64, inputs: &[Artifact], outputs: &[Artifact]
         .inputs(inputs.iter().map(|input| input.path.clone()).collect())
         .outputs(outputs.iter().map(|output| Output::builder().path(output.path.clone()).build()).collect())
         .build();
-    let environment = Environment::builder()
-        .stagelog("0")
-        .host("host")
-        .os(Os::builder().name("os").kernel("kernel").build())
-        .cpu(Cpu::builder().architecture("cpu").model("model").features(Vec::new()).build())
-        .threads(1)
-        .umask(0)
-        .project("/project")
-        .build();
+    let environment = crate::stage::testing::environment();
     let started = StageStarted::builder().spec(spec).inputs(inputs.to_vec()).environment(environment).build();
     let evidence = Evidence::builder().wall_ms(1).build();
     let finished = StageFinished::builder().outputs(outputs.to_vec()).evidence(evidence).build();

@@ -31,7 +31,7 @@ pub mod sides;
 mod slurm;
 mod staging;
 #[cfg(test)]
-mod testing;
+pub mod testing;
 mod traced;
 mod workspace;
 

@@ -48,9 +48,9 @@ pub fn job(spec: Spec) -> Job {
     Job::new("test".parse().unwrap(), spec, Box::new(IdleKind))
 }
 
-/// Returns a run of the stage `test` that gave these outputs and events.
-pub fn success(spec: Spec, outputs: Vec<Artifact>, reports: &[Body]) -> Success {
-    let environment = Environment::builder()
+/// Returns the environment of a made-up host.
+pub fn environment() -> Environment {
+    Environment::builder()
         .stagelog("0")
         .host("host")
         .os(Os::builder().name("os").kernel("kernel").build())
@@ -58,7 +58,12 @@ pub fn success(spec: Spec, outputs: Vec<Artifact>, reports: &[Body]) -> Success 
         .threads(1)
         .umask(0)
         .project("/project")
-        .build();
+        .build()
+}
+
+/// Returns a run of the stage `test` that gave these outputs and events.
+pub fn success(spec: Spec, outputs: Vec<Artifact>, reports: &[Body]) -> Success {
+    let environment = environment();
     let reports: Vec<_> = reports.iter().map(|body| json!({ "kind": body.kind(), "body": body })).collect();
     // Only the crate that defines `Success` can build one field by field.
     let success = json!({
