@@ -37,14 +37,14 @@ pub fn changes(
     }
     match (old.r#type, new.r#type) {
         (ObjectType::File, ObjectType::File) if old.digest == new.digest => whole(MODE),
-        (ObjectType::File, ObjectType::File) => whole("changed"),
+        (ObjectType::File, ObjectType::File) => whole(CHANGED),
         (ObjectType::Tree, ObjectType::Tree) => {
             let entries = match (manifest(&old.object()), manifest(&new.object())) {
                 (Some(before), Some(after)) => entry_changes(old, &before, &after),
                 _ => Vec::new(),
             };
             // The digests differ, so something must be said even if no entry can be named.
-            if entries.is_empty() { whole("changed") } else { entries }
+            if entries.is_empty() { whole(CHANGED) } else { entries }
         }
         _ => whole(TYPE),
     }
@@ -52,6 +52,10 @@ pub fn changes(
 
 /// What is said of an entry that is new.
 pub const ADDED: &str = "was added";
+/// What is said of an entry that is gone.
+pub const REMOVED: &str = "was removed";
+/// What is said of a file that has other bytes.
+pub const CHANGED: &str = "changed";
 const MODE: &str = "changed its executable bit";
 const TYPE: &str = "changed its type";
 
@@ -62,9 +66,9 @@ fn entry_changes(folder: &Artifact, old: &Manifest, new: &Manifest) -> Vec<Chang
         let what = match (old.get(name), new.get(name)) {
             (old, new) if old == new => continue,
             (None, _) => ADDED,
-            (_, None) => "was removed",
+            (_, None) => REMOVED,
             (Some(Node::File { digest: a, .. }), Some(Node::File { digest: b, .. })) if a == b => MODE,
-            (Some(Node::File { .. }), Some(Node::File { .. })) => "changed",
+            (Some(Node::File { .. }), Some(Node::File { .. })) => CHANGED,
             (Some(Node::Link { .. }), Some(Node::Link { .. })) => "links elsewhere",
             _ => TYPE,
         };

@@ -3,7 +3,10 @@
 use std::fmt::Display;
 
 use ledger_schema::body::{Difference, DifferenceKind, OutputVerdict, Sensitivity, Verdict};
-use stagelog_replay::history::Success;
+use stagelog_replay::{
+    compare::{ADDED, CHANGED, REMOVED},
+    history::Success,
+};
 
 use super::clues;
 use crate::{
@@ -62,7 +65,7 @@ fn print_output(output: &OutputVerdict) {
     detail(format_args!("{}: {} ({digests})", output.path, output.verdict));
 
     // That the output itself changed is plain from its digests.
-    let plain_change = format!("{} changed", output.path);
+    let plain_change = format!("{} {CHANGED}", output.path);
     if output.differences.iter().any(|difference| *difference != plain_change) {
         detail(format_args!("  {}", text::some_of(&output.differences, 10)));
     }
@@ -77,8 +80,8 @@ fn print_output(output: &OutputVerdict) {
 
 /// Says whether the output's list of added and removed files has told of this difference already.
 fn is_listed_as_file(found: &Difference, output: &OutputVerdict) -> bool {
-    let verb = if found.kind == DifferenceKind::Added { "added" } else { "removed" };
-    output.differences.contains(&format!("{}/{} was {verb}", output.path, found.member))
+    let what = if found.kind == DifferenceKind::Added { ADDED } else { REMOVED };
+    output.differences.contains(&format!("{}/{} {what}", output.path, found.member))
 }
 
 /// Returns the lines of a table that sets two environments side by side, or none if they do not differ.
