@@ -2,18 +2,19 @@
 
 use std::path::PathBuf;
 
-use super::{CommonOptions, exit::Exit, terminal};
+use super::{CommonOptions, common, exit::Exit, terminal};
 use crate::{
     base::{error::Result, os::files, text},
+    stage::Workspace,
     store::keys,
-    views::attestation,
+    views::{attestation, present::PresentFiles},
 };
 
 /// Give a stage as an in-toto Statement with SLSA provenance, in a DSSE envelope that your key signs
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  stagelog attest train --output train.intoto.jsonl")]
 pub struct AttestArgs {
-    /// The stage, whose latest success is meant
+    /// The stage, of which the run whose outputs are in the project is meant, or else the latest
     stage: String,
     /// Take the run whose id starts so instead
     #[arg(long, value_name = "ID")]
@@ -27,15 +28,17 @@ impl AttestArgs {
     pub fn execute(self, common: &CommonOptions) -> Result<Exit> {
         let ledger = common.open()?;
         let key = keys::require(&common.key_path()?)?;
-        let envelope = attestation::attest(&ledger, &key, &self.stage, self.run.as_deref())?;
-        let line = text::json_line(&envelope);
-        match &self.output {
-            Some(output) => {
-                // Only an earlier envelope may be overwritten.
-                files::check_spares(output, r#"{"payload"#)?;
-                files::save(output, line.as_bytes())?;
-            }
-            None => terminal::raw(line.as_bytes()),
+        let project = common::project(common::pipeline_file(None)?.as_deref(), ledger.folder())?;
+        let workspace = Workspace::live(&project, &ledger);
+        let present = PresentFiles::of(&workspace);
+        let envelope = attestation::attest(&ledger, &key, &self.stage, self.run.as_deref(), &present)?;
+        if let Some(output) = &self.output {
+            // Only an earlier envelope may be overwritten.
+            files::check_spares(output, r#"{"payload"#)?;
+            files::save(output, text::json_line(&envelope).as_bytes())?;
+        }
+        if common.json || self.output.is_none() {
+            terminal::json(&envelope);
         }
         Ok(Exit::Success)
     }

@@ -34,6 +34,7 @@ macro_rules! outputs {
 
 outputs! {
     "append" => super::append::AppendOutput,
+    "attest" => ledger_schema::dsse::Envelope,
     "bench-history" => super::bench::BenchHistoryOutput,
     "bench-show" => super::bench::BenchShowOutput,
     "checkpoint" => super::checkpoint::CheckpointOutput,

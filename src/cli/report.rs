@@ -5,11 +5,12 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{CommonOptions, anchors::Anchors, exit::Exit, terminal};
+use super::{CommonOptions, anchors::Anchors, common, exit::Exit, terminal};
 use crate::{
-    audit::verify::Checks,
+    audit::{target::AuditTarget, verify::Checks},
     base::{error::Result, notice, notice::Activity, os::files},
-    views::{report, report::Findings, summary::summary},
+    stage::Workspace,
+    views::{present::PresentFiles, report, report::Findings, summary::summary},
 };
 
 /// Verify a ledger, and write what it shows as one HTML file that works offline
@@ -48,12 +49,24 @@ impl ReportArgs {
         let checks = Checks { objects: self.objects, second_copy: true, ..self.anchors.checks()? };
         let target = common.source(self.source.as_deref())?;
 
+        let workspace = match &target {
+            AuditTarget::Own(ledger) => {
+                let project = common::project(common::pipeline_file(None)?.as_deref(), ledger.folder())?;
+                Some(Workspace::live(&project, ledger))
+            }
+            AuditTarget::Foreign(_) | AuditTarget::Export(_) => None,
+        };
+        let present = workspace.as_ref().map(PresentFiles::of);
+
         let activity = Activity::start("verifying");
-        let findings = Findings::gather(&target, &checks, summary)?;
+        let findings = Findings::gather(&target, &checks, summary, present.as_ref())?;
         files::save(&self.output, report::page(&findings, target.objects()).as_bytes())?;
         drop(activity);
 
         self.anchors.keep_evidence(&findings.audit);
+        for other_version in &findings.other_versions {
+            notice::warn(other_version);
+        }
         let mut exit = Exit::Success;
         for problem in &findings.audit.problems {
             notice::error(&problem.error);

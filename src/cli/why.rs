@@ -9,10 +9,12 @@ use super::{CommonOptions, common, exit::Exit, terminal};
 use crate::{
     audit::audited,
     base::{error::Result, json::sorted, notice, project::working_folder, text},
+    stage::Workspace,
     store::keys,
     views::{
         lineage,
-        lineage::{LineageEdge, LineageGraph, LineageNode, LineageSubject},
+        lineage::{LineageEdge, LineageGraph, LineageNode, LineageSubject, SubjectSearch},
+        present::PresentFiles,
     },
 };
 
@@ -48,6 +50,8 @@ pub struct WhyOutput<'a> {
     nodes: &'a [LineageNode],
     /// The path or name of what was asked about.
     path: &'a str,
+    /// Whether a path was asked about, and this version is the one that stands there.
+    present: bool,
 }
 
 impl WhyArgs {
@@ -58,7 +62,10 @@ impl WhyArgs {
         let name = project.name(&folder_in_project, &self.subject)?;
         let founder = self.trust.as_deref().map(keys::trusted).transpose()?;
         let (_, runs) = audited::lineage(&ledger, founder)?;
-        let subject = LineageSubject::find(&runs, &self.subject, &name, &project.locate(&name))?;
+        let workspace = Workspace::live(&project, &ledger);
+        let present = PresentFiles::of(&workspace);
+        let search = SubjectSearch { lineage: &runs, objects: ledger.objects(), present: &present };
+        let subject = search.find(&self.subject, &name)?;
 
         if self.reverse {
             let graph = lineage::reach(&runs, &subject);
@@ -78,6 +85,7 @@ impl WhyArgs {
                 edges,
                 nodes: &graph.nodes,
                 path: &subject.path,
+                present: subject.is_there,
             });
             return;
         }

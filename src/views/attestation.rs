@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use ledger_schema::{
     Artifact, Digest, LedgerId, ObjectType, RunId, StageName, Time,
     body::{Environment, Spec},
-    canonical, dsse,
+    canonical,
+    dsse::Envelope,
 };
 use serde::Serialize;
 use stagelog_replay::{
@@ -13,25 +14,42 @@ use stagelog_replay::{
     rules::Rules,
 };
 
-use super::ViewError;
+use super::{
+    ViewError,
+    present::{PresentFiles, PresentRun},
+};
 use crate::{
     audit::audited,
-    base::error::Result,
+    base::{error::Result, notice, text},
     store::{keys::Key, ledger::Ledger},
 };
 
 /// docs/reference/audit.md says what the parameters of this build type are.
 const BUILD_TYPE: &str = "urn:stagelog:build-type:stage:v1";
 
-/// Verifies the ledger, and returns a DSSE envelope that `key` has signed, about the latest success of a stage.
-/// With `run`, it is about the success in the run whose id starts so.
-pub fn attest(ledger: &Ledger, key: &Key, stage: &str, run: Option<&str>) -> Result<serde_json::Value> {
+/// Verifies the ledger, and returns a DSSE envelope that `key` has signed, about the run of a stage whose
+/// outputs are among the `present` files. With `run`, it is about the success in the run whose id starts so.
+pub fn attest(
+    ledger: &Ledger,
+    key: &Key,
+    stage: &str,
+    run: Option<&str>,
+    present: &PresentFiles<'_>,
+) -> Result<Envelope> {
     let (rules, lineage) = audited::lineage(ledger, None)?;
     let run = match run {
         Some(start) => Some(ledger.locked(|locked| locked.run(start))?),
         None => None,
     };
-    let step = latest_success(&lineage, stage, run)?;
+    let latest = latest_success(&lineage, stage, run)?;
+    let step = match run {
+        Some(_) => {
+            let products = present.products(latest)?;
+            warn_of_products(latest, &products.changed, &products.absent);
+            latest
+        }
+        None => present_success(&lineage, latest, present)?,
+    };
     let (began, member) = ledger.locked(|locked| {
         let began = locked.event(step.began)?.event().time;
         Ok((began, locked.member(key.private.public().id())?))
@@ -48,7 +66,7 @@ pub fn attest(ledger: &Ledger, key: &Key, stage: &str, run: Option<&str>) -> Res
     if statement.subject.is_empty() {
         return Err(ViewError::NothingToAttest { name: stage.to_owned() }.into());
     }
-    Ok(dsse::envelope(canonical::to_string(&statement).as_bytes(), &key.private))
+    Ok(Envelope::sign(canonical::to_string(&statement).as_bytes(), &key.private))
 }
 
 fn latest_success<'a>(lineage: &'a Lineage, stage: &str, run: Option<RunId>) -> Result<&'a Step> {
@@ -59,6 +77,39 @@ fn latest_success<'a>(lineage: &'a Lineage, stage: &str, run: Option<RunId>) -> 
     }
     let known: BTreeSet<_> = steps.iter().map(|step| step.run.name.to_string()).collect();
     Err(ViewError::NeverSucceeded { name: stage.to_owned(), known: known.into_iter().collect() }.into())
+}
+
+/// Returns the run of a stage whose outputs are there. If there is none, it returns `latest`, and says so.
+fn present_success<'a>(
+    lineage: &'a Lineage,
+    latest: &'a Step,
+    present: &PresentFiles<'_>,
+) -> Result<&'a Step> {
+    match present.run_of_stage(lineage, latest)? {
+        PresentRun::Earlier { step } => {
+            let earlier = &lineage.steps()[step];
+            notice::note(format_args!(
+                "this attests run {:.8} of {}, whose outputs are in the project, and not its latest run {:.8}",
+                earlier.run.run, latest.run.name, latest.run.run
+            ));
+            warn_of_products(earlier, &[], &present.products(earlier)?.absent);
+            return Ok(earlier);
+        }
+        PresentRun::Latest { absent } => warn_of_products(latest, &[], &absent),
+        PresentRun::Unrecorded { changed } => warn_of_products(latest, &changed, &[]),
+    }
+    Ok(latest)
+}
+
+/// Says which of the files that an attestation names are not in the project as it names them.
+fn warn_of_products(step: &Step, changed: &[String], absent: &[String]) {
+    let attested = format!("this attests what run {:.8} of {} wrote", step.run.run, step.run.name);
+    if !changed.is_empty() {
+        notice::warn(format_args!("{attested}, but the project has another {}", text::some_of(changed, 5)));
+    }
+    if !absent.is_empty() {
+        notice::warn(format_args!("{attested}, but the project has no {}", text::some_of(absent, 5)));
+    }
 }
 
 fn statement<'a>(step: &'a Step, began: Time, lineage: &Lineage, rules: &'a Rules) -> InTotoStatement<'a> {

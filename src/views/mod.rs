@@ -8,6 +8,7 @@ mod error;
 pub mod events;
 pub mod lineage;
 pub mod models;
+pub mod present;
 pub mod report;
 pub mod reproductions;
 pub mod run_diff;

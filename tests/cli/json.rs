@@ -43,6 +43,7 @@ const COMMANDS: &[(&str, &str)] = &[
     ("report", "report -o report.html"),
     ("prove", "prove note --output proof"),
     ("prove-check", "prove note --check proof --trust founder.key"),
+    ("attest", "attest train"),
     ("restore", "restore train"),
     ("retire", "retire random"),
     ("append", "append note.jsonl"),

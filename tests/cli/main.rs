@@ -43,6 +43,7 @@ mod lock;
 mod manual;
 mod pipeline;
 mod preflight;
+mod present_version;
 mod profile;
 mod profile_audit;
 mod proofs;

@@ -267,6 +267,13 @@ impl Lineage {
         Some(Origin { step: writer.step, output: writer.output, is_copy: true })
     }
 
+    /// Returns each output that is or holds something with this path and digest, the oldest first.
+    pub fn writers_at(&self, path: &str, digest: Digest) -> Vec<Origin> {
+        let writers = self.writers.get(&digest).into_iter().flatten();
+        let at_path = writers.filter(|writer| self.has_file(writer, path, digest));
+        at_path.map(|writer| Origin { step: writer.step, output: writer.output, is_copy: false }).collect()
+    }
+
     /// Whether an output is, or holds, something with this path and digest.
     fn has_file(&self, writer: &StepOutput, path: &str, digest: Digest) -> bool {
         let output = &self.steps[writer.step].run.finished.outputs[writer.output];

@@ -13,7 +13,7 @@ use serde::Serialize;
 
 pub use self::{
     render::{mermaid, tree},
-    subject::LineageSubject,
+    subject::{LineageSubject, SubjectSearch},
     walk::{ancestry, reach},
 };
 

@@ -21,7 +21,8 @@ use crate::{
         target::AuditTarget,
         verify::{Audit, Checks},
     },
-    base::error::Result,
+    base::{error::Result, text},
+    views::present::{PresentFiles, PresentRun},
 };
 
 const LONGEST_SUMMARY_CHARS: usize = 160;
@@ -33,6 +34,8 @@ pub struct Findings {
     pub(super) stages: Vec<ReportedStage>,
     /// What a reader should know although the audit passed.
     pub(super) caveats: Vec<String>,
+    /// Those of the caveats that say where the project has other files than the page shows.
+    pub other_versions: Vec<String>,
     /// The comparisons, ordered by their benchmark's name and then by age.
     pub(super) benchmarks: Vec<Compared>,
     /// The latest profile of each stage.
@@ -84,8 +87,14 @@ impl EventRow {
 type ReplaysByRun = HashMap<(StageName, u64), Vec<Reproduction>>;
 
 impl Findings {
-    /// Audits a ledger. `summary` sums up an event for the table of events.
-    pub fn gather(target: &AuditTarget, checks: &Checks, summary: fn(&Logged) -> String) -> Result<Self> {
+    /// Audits a ledger. `summary` sums up an event for the table of events. `present` has the files of the ledger's
+    /// project, if that is at hand.
+    pub fn gather(
+        target: &AuditTarget,
+        checks: &Checks,
+        summary: fn(&Logged) -> String,
+        present: Option<&PresentFiles<'_>>,
+    ) -> Result<Self> {
         let mut store = MemoryStore::default();
         let mut successes = Successes::default();
         let mut review = Review::default();
@@ -115,10 +124,26 @@ impl Findings {
         let mut current = history::stages(&store)?;
         current.retain(|stage| !stage.retired);
         let lineage = successes.link(|tree| target.objects().manifest(tree).ok());
+        let stages = reported_stages(&current, &lineage, replays);
+        let mut other_versions = Vec::new();
+        match present {
+            // The paths in a ledger that failed its audit are not followed.
+            Some(present) if audit.problems.is_empty() => {
+                other_versions.extend(
+                    stages.iter().filter_map(|stage| other_version(stage, &stages, &lineage, present)),
+                );
+            }
+            Some(_) | None => {
+                audit.unchecked.push("whether any project's files are those that are named here".into())
+            }
+        }
+        let mut caveats = caveats(&review, &current);
+        caveats.extend(other_versions.iter().cloned());
         Ok(Self {
             audit,
-            stages: reported_stages(&current, &lineage, replays),
-            caveats: caveats(&review, &current),
+            stages,
+            caveats,
+            other_versions,
             benchmarks: benchmarks::all(&store)?,
             profiles,
             events,
@@ -162,6 +187,40 @@ fn reported_stages(
         stages.push(ReportedStage { step: step.clone(), parents, reproductions });
     }
     stages
+}
+
+/// Says so if the project has other outputs of a stage than those of its latest run, which the page shows.
+fn other_version(
+    stage: &ReportedStage,
+    stages: &[ReportedStage],
+    lineage: &Lineage,
+    present: &PresentFiles<'_>,
+) -> Option<String> {
+    let run = &stage.step.run;
+    let shown = format!("the page shows the latest run of {}, {:.8}", run.name, run.run);
+    match present.run_of_stage(lineage, &stage.step) {
+        // An output that is not in the project at all misleads nobody.
+        Ok(PresentRun::Latest { .. }) => None,
+        Ok(PresentRun::Earlier { step }) => {
+            let earlier = &lineage.steps()[step].run;
+            Some(format!(
+                "{shown}, but the project has the outputs of its earlier run {:.8} (event {})",
+                earlier.run, earlier.index
+            ))
+        }
+        Ok(PresentRun::Unrecorded { mut changed }) => {
+            // Where a later stage has written to the same path, the page shows that stage's version too.
+            let later_stages = stages.iter().filter(|later| later.step.run.index > run.index);
+            for output in later_stages.flat_map(|later| &later.step.run.finished.outputs) {
+                changed.retain(|path| path != output.path.as_str());
+            }
+            if changed.is_empty() {
+                return None;
+            }
+            Some(format!("{shown}, but the project has another {}", text::some_of(&changed, 5)))
+        }
+        Err(error) => Some(format!("{shown}, and the project's files were not checked against it: {error}")),
+    }
 }
 
 /// Lists what the review flagged, then the stages whose latest run did not succeed, then the loosened contracts.
