@@ -4,12 +4,9 @@
 
 use std::path::PathBuf;
 
-use super::exit::Exit;
+use super::{exit::Exit, pasted};
 use crate::{
-    base::{
-        error::{Hint as _, Result},
-        notice,
-    },
+    base::{error::Result, notice},
     views::{
         ci,
         ci::{Case, Status},
@@ -44,7 +41,7 @@ impl Reports {
         if has_failed && cases.iter().all(|case| case.status != Status::Failed) {
             let mut case = Case::new(command, Status::Failed, format_args!("exit {}", exit.code()));
             if let Err(error) = &result {
-                case = case.with([error]).with(error.hint());
+                case = case.with([error]).with(pasted::hint_of(error));
             }
             cases.push(case);
         }

@@ -4,26 +4,34 @@ use std::path::{Path, PathBuf};
 
 use ledger_schema::body::{PipelineDeclared, Role};
 
+use super::pasted::{self, LedgerAccess};
 use crate::{
-    audit::target::AuditTarget,
+    audit::{
+        export::{Export, ExportReadError},
+        target::AuditTarget,
+    },
     base::{
         error::{ErrorKind, Fact, Hint, Result},
         os::{files, files::OWN_PREFIX},
         project::{Project, working_folder},
     },
-    host::{http, slurm::Ticket},
+    host::{http, http::RemoteError, slurm::Ticket},
     pipeline::Pipeline,
     store::{
+        bucket::Bucket,
         keys,
         keys::Key,
-        ledger::{Ledger, OptionalWriter, Remote, Writer},
+        ledger::{Ledger, OptionalWriter, Remote, Writer, error::LedgerError},
     },
 };
+
+/// The folder in the project to which files are set aside while the ledger is an export.
+const SHELF_BESIDE_EXPORT: &str = ".stagelog-aside";
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Common options")]
 pub struct CommonOptions {
-    /// The ledger's folder, or its server's URL [default: the nearest .stagelog upward]
+    /// The ledger's folder, its server's URL, or an export to read [default: the nearest .stagelog upward]
     #[arg(long, global = true, env = "STAGELOG_LEDGER", value_name = "DIR|URL", hide_env_values = true)]
     ledger: Option<PathBuf>,
     /// The private key's file [default: ~/.config/stagelog/key.pem]
@@ -73,6 +81,21 @@ impl CommonOptions {
         keys::locate(self.key.as_deref())
     }
 
+    /// Returns the flags that name the ledger and the key, unless a variable names them too.
+    pub fn flags_to_repeat(&self) -> Vec<String> {
+        let mut flags = Vec::new();
+        for (flag, variable, path) in
+            [("--ledger", "STAGELOG_LEDGER", &self.ledger), ("--key", "STAGELOG_KEY", &self.key)]
+        {
+            if let Some(path) = path
+                && std::env::var_os(variable).is_none_or(|value| value != path.as_os_str())
+            {
+                flags.extend([flag.to_owned(), path.to_string_lossy().into_owned()]);
+            }
+        }
+        flags
+    }
+
     pub fn ticket(&self) -> Option<Ticket<'_>> {
         self.ticket.as_deref().map(Ticket::of)
     }
@@ -83,11 +106,26 @@ impl CommonOptions {
         if http::is_url(text) { Some(text) } else { None }
     }
 
+    /// Returns the place in `--ledger`, if that is an export on disk or in S3. Only its server can say what a URL is.
+    fn named_export(&self) -> Option<&str> {
+        let path = self.ledger.as_deref()?;
+        let place = path.to_str()?;
+        if Bucket::is_named_by(place) || Export::is_at(path) { Some(place) } else { None }
+    }
+
+    fn check_is_no_export(&self) -> Result<()> {
+        match self.named_export() {
+            Some(place) => Err(LedgerError::IsExport { place: place.to_owned() }.into()),
+            None => Ok(()),
+        }
+    }
+
     /// Returns where `init` and `import` make a ledger. They never look upward for one.
     pub fn new_ledger(&self) -> Result<PathBuf> {
         if self.server().is_some() {
             return Err(CommonOptionsError::NewLedgerAtUrl.into());
         }
+        self.check_is_no_export()?;
         let here = working_folder()?;
         match &self.ledger {
             Some(named) => Ok(Ledger::named(named)),
@@ -123,20 +161,41 @@ impl CommonOptions {
         self.find_at(&self.ledger_folder(None)?)
     }
 
-    /// Opens the ledger in `folder`, which is what [`Self::ledger_folder`] gave.
+    /// Opens the ledger in `folder`, which is what [`Self::ledger_folder`] gave. An export is audited, and gives a
+    /// ledger that can only be read.
     pub fn open_at(&self, folder: &Path) -> Result<Ledger> {
-        if let Some(spool) = &self.spool {
-            return Ledger::open_with_spool(folder, self.server(), spool);
+        match self.target_at(folder)? {
+            AuditTarget::Own(ledger) | AuditTarget::Foreign(ledger) => Ok(ledger),
+            AuditTarget::Export(export) => {
+                let project = project(pipeline_file(None)?.as_deref(), folder)?;
+                export.into_ledger(project.root().join(SHELF_BESIDE_EXPORT))
+            }
         }
-        match self.server() {
-            Some(url) => Ledger::mirror(url, folder),
-            None => Ledger::open(folder),
+    }
+
+    /// Opens the ledger in `folder`, or the export that `--ledger` names. Later hints then name it too.
+    fn target_at(&self, folder: &Path) -> Result<AuditTarget> {
+        let target = if let Some(spool) = &self.spool {
+            self.check_is_no_export()?;
+            AuditTarget::Own(Ledger::open_with_spool(folder, self.server(), spool)?)
+        } else if let Some(url) = self.server() {
+            open_url(url, folder)?
+        } else if let Some(place) = self.named_export() {
+            AuditTarget::Export(Export::open(place)?)
+        } else {
+            AuditTarget::Own(Ledger::open(folder)?)
+        };
+        if let Some(named) = &self.ledger {
+            let is_export = matches!(target, AuditTarget::Export(_));
+            let access = if is_export { LedgerAccess::ReadOnly } else { LedgerAccess::Own };
+            pasted::name_ledger(&named.to_string_lossy(), access);
         }
+        Ok(target)
     }
 
     /// Like [`Self::open_at`], but returns `None` if there is no ledger. A server always has one.
     pub fn find_at(&self, folder: &Path) -> Result<Option<Ledger>> {
-        if self.server().is_none() && !Ledger::exists(folder) {
+        if self.server().is_none() && self.named_export().is_none() && !Ledger::exists(folder) {
             return Ok(None);
         }
         self.open_at(folder).map(Some)
@@ -144,6 +203,7 @@ impl CommonOptions {
 
     /// Like [`Self::open_at`], but first makes the ledger if there is none. A server or a spool needs one that exists.
     pub fn open_or_create(&self, folder: &Path) -> Result<Ledger> {
+        self.check_is_no_export()?;
         if self.server().is_none() && self.spool.is_none() {
             Ledger::create(folder, &self.key_path()?, None)?;
         }
@@ -153,8 +213,12 @@ impl CommonOptions {
     /// Opens what the user named for an audit, or else their own ledger.
     pub fn source(&self, named: Option<&str>) -> Result<AuditTarget> {
         match named {
-            Some(place) => AuditTarget::open(place),
-            None => Ok(AuditTarget::Own(self.open()?)),
+            Some(place) => {
+                let target = AuditTarget::open(place)?;
+                pasted::name_ledger(place, LedgerAccess::ReadOnly);
+                Ok(target)
+            }
+            None => self.target_at(&self.ledger_folder(None)?),
         }
     }
 
@@ -176,6 +240,23 @@ impl CommonOptions {
     /// Like [`Self::writer`], for a command that goes on if there is no ledger or the user cannot write to it.
     pub fn optional_writer<'a>(&self, ledger: Option<&'a Ledger>) -> Result<OptionalWriter<'a>> {
         OptionalWriter::new(ledger, |ledger| self.writer(ledger))
+    }
+}
+
+/// Opens the mirror, in `folder`, of the server at `url`. If that is no server of ours, it may host an export.
+fn open_url(url: &str, folder: &Path) -> Result<AuditTarget> {
+    let error = match Ledger::mirror(url, folder) {
+        Ok(mirror) => return Ok(AuditTarget::Own(mirror)),
+        Err(error) => error,
+    };
+    // A log that this host has a mirror of must always be held against that mirror.
+    if !matches!(error.fact(), Some(RemoteError::NotStagelog { .. })) || Ledger::exists(folder) {
+        return Err(error);
+    }
+    match Export::open(url) {
+        Ok(export) => Ok(AuditTarget::Export(export)),
+        Err(other) if matches!(other.fact(), Some(ExportReadError::NoExport { .. })) => Err(error),
+        Err(other) => Err(other),
     }
 }
 

@@ -25,6 +25,7 @@ mod man;
 mod models;
 mod notices;
 mod outputs;
+mod pasted;
 mod placement;
 mod profile;
 mod prove;

@@ -10,8 +10,8 @@ use std::{
 use console::style;
 use indicatif::{HumanBytes, MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
 
+use super::pasted;
 use crate::base::{
-    error::Hint as _,
     notice::{self, Listener, Notice, Progress, Work},
     text::one_line,
 };
@@ -34,9 +34,11 @@ pub struct Stderr;
 impl Listener for Stderr {
     fn notice(&self, notice: Notice<'_>) {
         match notice {
-            Notice::Note(text) => print_labelled(style("note:").for_stderr().bold(), text),
-            Notice::Warning(text) => print_labelled(style("warning:").for_stderr().yellow().bold(), text),
-            Notice::Error(error) => print_error(error, error.hint()),
+            Notice::Note(text) => print_labelled(style("note:").for_stderr().bold(), pasted::completed(text)),
+            Notice::Warning(text) => {
+                print_labelled(style("warning:").for_stderr().yellow().bold(), pasted::completed(text))
+            }
+            Notice::Error(error) => print_error(error, pasted::hint_of(error)),
             Notice::StageLine { stage, line } => {
                 print_labelled(style(format!("{} |", one_line(stage))).for_stderr().dim(), line);
             }

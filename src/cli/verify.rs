@@ -7,19 +7,13 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use stagelog_replay::protocol::Review;
 
-use super::{CommonOptions, anchors::Anchors, ci_flags::Reports, exit::Exit, notices, terminal};
+use super::{CommonOptions, anchors::Anchors, ci_flags::Reports, exit::Exit, notices, pasted, terminal};
 use crate::{
     audit::verify::{
         Audit, Checks, Problem,
         review::{AuditExtent, ReviewedAudit, audit_and_review},
     },
-    base::{
-        error::{Hint as _, Result},
-        notice,
-        notice::Activity,
-        os::files,
-        text,
-    },
+    base::{error::Result, notice, notice::Activity, os::files, text},
     views::{
         ci::{Case, Status},
         tone::Tone,
@@ -255,15 +249,16 @@ fn print(audit: &Audit, review: &Review) {
         terminal::verdict(Tone::Neutral, "checked", WIDTH, what);
     }
     for what in &audit.unchecked {
-        terminal::verdict(Tone::Doubtful, "not checked", WIDTH, what);
+        terminal::verdict(Tone::Doubtful, "not checked", WIDTH, pasted::completed(what));
     }
 }
 
 /// Prints each problem on stderr. One cure often serves several in a row, and then follows only the last of them.
 fn print_problems(problems: &[Problem]) {
     for (position, problem) in problems.iter().enumerate() {
-        let hint = problem.error.hint();
-        let next_has_same_hint = problems.get(position + 1).is_some_and(|next| next.error.hint() == hint);
+        let hint = pasted::hint_of(&problem.error);
+        let next_has_same_hint =
+            problems.get(position + 1).is_some_and(|next| pasted::hint_of(&next.error) == hint);
         notices::print_error(&problem.error, if next_has_same_hint { None } else { hint });
     }
 }

@@ -23,6 +23,8 @@ pub struct DiffOperand<'a> {
     side: Side,
     /// Its file name, from which a format without a signature, such as CSV, can be told.
     name: String,
+    /// The ledger that has it, if it is a stored object. What was fetched from an export lasts only as long as that.
+    _ledger: Option<Ledger>,
 }
 
 impl<'a> DiffOperand<'a> {
@@ -36,11 +38,14 @@ impl<'a> DiffOperand<'a> {
         open_ledger: impl FnOnce() -> Result<Ledger>,
     ) -> Result<Self> {
         if let Some(side) = open_path(typed, exclude)? {
-            return Ok(Self { typed, side, name: typed.to_owned() });
+            return Ok(Self { typed, side, name: typed.to_owned(), _ledger: None });
         }
         let absent = || ViewError::NoSuchOperand { typed: typed.to_owned() }.into();
         let Some(prefix) = DigestPrefix::parse(typed) else { return Err(absent()) };
         let Ok(ledger) = open_ledger() else { return Err(absent()) };
+        if ledger.is_export() {
+            fetch_matching(&ledger, &prefix)?;
+        }
         let object = match ledger.objects().by_prefix(&prefix) {
             Ok(object) => object,
             Err(source) if ledger.locked(|locked| locked.run(typed)).is_ok() => {
@@ -49,7 +54,8 @@ impl<'a> DiffOperand<'a> {
             Err(error) => return Err(error),
         };
         let side = sides::stored(&Artifact::new(StagePath::project(), object), ledger.objects())?;
-        Ok(Self { typed, side, name: recorded_name(&ledger, object.digest)? })
+        let name = recorded_name(&ledger, object.digest)?;
+        Ok(Self { typed, side, name, _ledger: Some(ledger) })
     }
 }
 
@@ -86,6 +92,29 @@ fn open_path(typed: &str, exclude: &[String]) -> Result<Option<Side>> {
     }
     let scan = Scanner::new(&Selection::excluding(exclude)?).scan(&StagePath::project(), place)?;
     Ok(scan.map(|scan| sides::scanned(&scan, place)))
+}
+
+/// Fetches each recorded file or folder whose digest starts with `prefix`. The objects of an export in a zip file or
+/// on the web cannot be listed, so only those that were fetched can be found by the start of their digest.
+fn fetch_matching(ledger: &Ledger, prefix: &DigestPrefix) -> Result<()> {
+    let objects = ledger.objects();
+    let (_, lineage) = audited::lineage(ledger, None)?;
+    for step in lineage.steps() {
+        for artifact in step.run.started.inputs.iter().chain(&step.run.finished.outputs) {
+            if !lineage.parts(artifact).any(|(_, digest)| prefix.starts(&digest)) {
+                continue;
+            }
+            if !objects.is_present(&artifact.object())? {
+                continue;
+            }
+            for part in objects.parts(&artifact.object())? {
+                if prefix.starts(&part.digest) {
+                    objects.is_present(&part)?;
+                }
+            }
+        }
+    }
+    Ok(())
 }
 
 /// Returns the path under which an object was first recorded, or an empty name if no stage had it.

@@ -27,6 +27,7 @@ mod download;
 mod engine;
 mod episodes;
 mod export;
+mod export_reading;
 mod gc;
 mod handoff;
 mod harness;

@@ -10,7 +10,7 @@ use stagelog_replay::Logged;
 
 use super::{Export, ExportReadError, tiles::Tiles};
 use crate::{
-    audit::verify::{Audit, Checks, anchors, objects},
+    audit::verify::{Audit, Checks, LineSource, anchors, objects},
     base::{
         error::{ErrorKind, Result},
         text::count,
@@ -53,18 +53,24 @@ impl Export {
         }
 
         let mut inventory = Inventory::default();
-        let tree = audit.read(tiles.lines(0), Ok(checkpoint), &self.objects, checks, |logged| {
-            if checks.objects {
-                inventory.note(logged);
-            }
-            visit(logged)
-        })?;
+        let tree = audit.read(
+            LineSource::Export,
+            tiles.lines(0),
+            Ok(checkpoint),
+            &self.objects,
+            checks,
+            |logged| {
+                if checks.objects {
+                    inventory.note(logged);
+                }
+                visit(logged)
+            },
+        )?;
         let Some(tree) = tree else { return Ok(()) };
         if !audit.problems.is_empty() {
             return Ok(());
         }
 
-        audit.word_for_export();
         if checks.second_copy {
             tiles.check_against(&tree)?;
             audit.checked.push("the tiles of hashes, against the entries".into());

@@ -1,17 +1,21 @@
 //! Makes a working ledger of an export.
+//!
+//! Invariant: an import reads whatever an export writes. An export leaves out the files of older runs, those that
+//! `gc` dropped and those that were never stored, so an absent object is counted and stops nothing. But an object
+//! that cannot be fetched or read is never taken for an absent one.
 
 use std::{collections::HashSet, path::Path};
 
 use ledger_schema::{ObjectRef, ObjectType};
 use rayon::prelude::*;
 
-use super::{Export, ExportReadError, tiles::Tiles};
+use super::{Export, ExportReadError};
 use crate::{
     audit::verify::Checks,
-    base::error::{ErrorKind, Result},
+    base::error::Result,
     store::{
-        ledger::{Inventory, Ledger, damage},
-        objects::Objects,
+        ledger::{Inventory, Ledger},
+        objects::{ObjectError, Objects},
     },
 };
 
@@ -23,8 +27,16 @@ pub struct Imported {
     pub absent: usize,
 }
 
+/// The objects that the events of an export refer to.
+#[derive(Default)]
+struct WantedObjects {
+    all: HashSet<ObjectRef>,
+    /// The files that the export must have, because it has listed them for a replay.
+    promised: HashSet<ObjectRef>,
+}
+
 impl Export {
-    /// Makes a ledger in `folder`. Nothing is written unless the export passes `checks`.
+    /// Makes a ledger in `folder`. Nothing is left there unless the export passes `checks` and its objects are sound.
     pub fn import(&self, folder: &Path, checks: &Checks) -> Result<Imported> {
         if Ledger::exists(folder) {
             return Err(ExportReadError::LedgerInTheWay { folder: folder.to_owned() }.into());
@@ -36,75 +48,81 @@ impl Export {
         })?;
         let (_keyring, checkpoint) = audit.into_parts()?;
 
-        let wanted = self.mentioned_objects(&inventory)?;
+        let wanted = self.wanted_objects(&inventory)?;
         let present = self.present_among(&wanted)?;
-        present.par_iter().try_for_each(|object| self.objects.audit(object))?;
-        self.check_needed_folders(&inventory)?;
+        // Each file is hashed once, as it is copied.
         let copy_objects = |store: &Objects| {
             let batch = store.batch();
             present.par_iter().try_for_each(|object| batch.put_from(&self.objects, object))?;
             batch.commit()
         };
-
-        // The entries are fetched a second time, and a server could answer otherwise then. So they are held against
-        // the checkpoint again.
-        let lines = Tiles::of(&self.site, checkpoint.head).lines(0).map(|line| Ok(line?.bytes));
-        let lines = damage::giving(checkpoint.head, lines);
-        let was_made = Ledger::assemble(folder, lines, &checkpoint.note, copy_objects)?;
+        let was_made =
+            Ledger::assemble(folder, self.lines_under(&checkpoint), &checkpoint.note, copy_objects)?;
         if !was_made {
             return Err(ExportReadError::LedgerInTheWay { folder: folder.to_owned() }.into());
         }
-        let absent = wanted.len() - present.len();
+        let absent = wanted.all.len() - present.len();
         Ok(Imported { events: checkpoint.head.size, objects: present.len(), absent })
     }
 
-    /// Returns every object that an event refers to, with the files of those that are folders.
-    fn mentioned_objects(&self, inventory: &Inventory) -> Result<HashSet<ObjectRef>> {
-        let mut objects = HashSet::new();
+    /// Returns every object that an event refers to, with the files of each folder whose manifest is there.
+    fn wanted_objects(&self, inventory: &Inventory) -> Result<WantedObjects> {
+        let promising = promising_manifests(inventory)?;
+        let mut wanted = WantedObjects::default();
         let mut expanded = HashSet::new();
         for mention in &inventory.mentions {
-            objects.insert(mention.object);
+            let object = mention.object;
+            wanted.all.insert(object);
+            let is_stored_folder = mention.whole && object.r#type == ObjectType::Tree;
             // Many events may name one folder, whose manifest is read only once.
-            if !mention.whole || !expanded.insert(mention.object) {
+            if !is_stored_folder || !expanded.insert(object) {
                 continue;
             }
-            match self.objects.parts(&mention.object) {
-                Ok(parts) => objects.extend(parts),
-                // Damage of any sort stops the import.
-                Err(error) if error.kind() == ErrorKind::Damaged => return Err(error),
-                // An export may leave out a manifest, and then the folder's files are unknown.
-                Err(_) => {}
+            // An export may leave out a manifest, and then the folder's files are unknown.
+            if !self.objects.is_present(&object)? {
+                continue;
             }
+            let parts = self.objects.parts(&object)?;
+            if promising.contains(&object) {
+                wanted.promised.extend(&parts);
+            }
+            wanted.all.extend(parts);
         }
-        Ok(objects)
+        Ok(wanted)
     }
 
-    /// Refuses an export that has the manifest of a folder which a replay needs, but lacks one of its files.
-    ///
-    /// Of any other folder, such as the output of an older run, an honest export has only the manifest.
-    fn check_needed_folders(&self, inventory: &Inventory) -> Result<()> {
-        let mut checked = HashSet::new();
-        for mention in inventory.kept(1, None)? {
-            let is_whole_folder = mention.whole && mention.object.r#type == ObjectType::Tree;
-            if is_whole_folder
-                && checked.insert(mention.object)
-                && self.objects.is_present(&mention.object)?
-            {
-                self.objects.check(&mention.object)?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Fetches objects on all cores, and returns those that the export has.
-    fn present_among(&self, wanted: &HashSet<ObjectRef>) -> Result<Vec<ObjectRef>> {
+    /// Fetches objects on all cores, and returns those that the export has. It fails if a promised one is absent.
+    fn present_among(&self, wanted: &WantedObjects) -> Result<Vec<ObjectRef>> {
         wanted
+            .all
             .par_iter()
             .filter_map(|object| match self.objects.is_present(object) {
                 Ok(true) => Some(Ok(*object)),
+                Ok(false) if wanted.promised.contains(object) => {
+                    Some(Err(ObjectError::Missing { digest: object.digest }.into()))
+                }
                 Ok(false) => None,
                 Err(error) => Some(Err(error)),
             })
             .collect()
     }
+}
+
+/// Returns the manifests that an export holds only together with their files: those of the folders that a replay
+/// needs, and that no other event names.
+///
+/// For any other event, such as one of an older run, an export takes the manifest alone. That manifest stays if the
+/// export is later brought up to date without objects, even if a newer run has written the same folder again.
+fn promising_manifests(inventory: &Inventory) -> Result<HashSet<ObjectRef>> {
+    let needed_events: HashSet<u64> = inventory.kept(1, None)?.map(|mention| mention.index).collect();
+    let mut with_files = HashSet::new();
+    let mut alone = HashSet::new();
+    for mention in &inventory.mentions {
+        if mention.whole && needed_events.contains(&mention.index) {
+            with_files.insert(mention.object);
+        } else {
+            alone.insert(mention.object);
+        }
+    }
+    Ok(&with_files - &alone)
 }

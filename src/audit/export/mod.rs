@@ -15,19 +15,23 @@ mod tiles;
 mod web;
 mod write;
 
-use std::{path::Path, sync::Arc};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use tempfile::TempDir;
 
 pub use error::{ExportReadError, ExportWriteError};
 pub use write::{ExportedObjects, write};
 
-use self::site::Site;
+use self::{site::Site, tiles::Tiles};
 use crate::{
+    audit::verify::Checks,
     base::{error::Result, os::files},
     store::{
         ledger,
-        ledger::{LONGEST_NOTE_BYTES, SignedCheckpoint},
+        ledger::{ExportView, LONGEST_NOTE_BYTES, Ledger, SignedCheckpoint, damage},
         objects,
         objects::Objects,
     },
@@ -40,12 +44,14 @@ const TILES: &str = "tile";
 
 /// An export that is open for reading. Nothing about it has been checked.
 pub struct Export {
+    /// The export's place, as the user named it.
+    place: String,
     site: Arc<Site>,
     /// The checkpoint's file, as it was when the export was opened.
     checkpoint_bytes: Vec<u8>,
     objects: Objects,
-    /// This folder holds the objects that were fetched.
-    _cache: TempDir,
+    /// This folder holds the objects that were fetched, and all else that reading has to write.
+    cache: TempDir,
 }
 
 impl Export {
@@ -71,14 +77,31 @@ impl Export {
             return Err(error.into());
         };
         let objects = if let Site::Folder(folder) = &*site {
-            Objects::of(folder)
+            Objects::of(folder).with_scratch_in(cache.path())
         } else {
             let site = Arc::clone(&site);
             Objects::of(cache.path()).supplied_by(Arc::new(move |object, file| {
                 site.copy(&objects::path_from_top(&object.digest), object.size, file)
             }))
         };
-        Ok(Self { site, checkpoint_bytes, objects, _cache: cache })
+        Ok(Self { place: place.to_owned(), site, checkpoint_bytes, objects, cache })
+    }
+
+    /// Audits the export, and opens it as a ledger that is only read. Its log is copied to a temporary folder, and
+    /// its objects are read from the export. A file of the user's that is in the way goes to the folder `shelf`.
+    pub fn into_ledger(self, shelf: PathBuf) -> Result<Ledger> {
+        let (_keyring, checkpoint) = self.verify(&Checks::default(), |_| Ok(()))?.into_parts()?;
+        let folder = self.cache.path().join("ledger");
+        Ledger::assemble(&folder, self.lines_under(&checkpoint), &checkpoint.note, |_| Ok(()))?;
+        let view = ExportView { place: self.place, shelf, cache: self.cache };
+        Ok(Ledger::of_export(folder, self.objects, view))
+    }
+
+    /// Fetches the entries again after an audit. A server could answer otherwise the second time, so they are held
+    /// against the checkpoint again.
+    fn lines_under(&self, checkpoint: &SignedCheckpoint) -> impl Iterator<Item = Result<Vec<u8>>> {
+        let lines = Tiles::of(&self.site, checkpoint.head).lines(0).map(|line| Ok(line?.bytes));
+        damage::giving(checkpoint.head, lines)
     }
 
     pub fn objects(&self) -> &Objects {

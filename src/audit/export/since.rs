@@ -47,17 +47,16 @@ impl Export {
             audit.checkpoint = Some(checkpoint);
 
             anchors::check(audit, &keyring, checks, |old| tiles.extends(old))?;
-            if audit.problems.is_empty()
-                && let Some(problem) = self.first_new_problem(&tiles, &mut keyring, kept.head.size)?
-            {
-                audit.problems.push(problem);
-            }
-
             let old = count(kept.head.size, "event");
             let new = count(head.size.saturating_sub(kept.head.size), "event");
-            audit
-                .checked
-                .insert(0, format!("the hash, signature and chain of the {new} since your checkpoint"));
+            let new_events = format!("the hash, signature and chain of the {new} since your checkpoint");
+            if audit.problems.is_empty() {
+                audit.problems.extend(self.first_new_problem(&tiles, &mut keyring, kept.head.size)?);
+                audit.checked.insert(0, new_events);
+            } else {
+                // A log that is not the one the auditor knows has no events that are new to them.
+                audit.unchecked.push(new_events);
+            }
             audit.unchecked.push(format!(
                 "the {old} before it, and the rules on stages, engines and locks; pass --full"
             ));

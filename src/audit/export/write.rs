@@ -112,7 +112,7 @@ fn audit_source(ledger: &Ledger, old: Option<&SignedCheckpoint>, to: &Path) -> R
 /// Returns the objects that go along, in the order of their digests.
 fn choose_objects(inventory: &Inventory, store: &Objects, which: ExportedObjects) -> Result<Vec<ObjectRef>> {
     let mut chosen = required_objects(inventory, store, which)?;
-    chosen.extend(optional_objects(inventory, store, which));
+    chosen.extend(optional_objects(inventory, store, which)?);
     let mut chosen = Vec::from_iter(chosen);
     chosen.sort_by_key(|object| object.digest);
     // A file may have the same bytes as a manifest.
@@ -142,21 +142,30 @@ fn required_objects(
 }
 
 /// Returns the objects that go along only because the store still has them.
-fn optional_objects(inventory: &Inventory, store: &Objects, which: ExportedObjects) -> HashSet<ObjectRef> {
+fn optional_objects(
+    inventory: &Inventory,
+    store: &Objects,
+    which: ExportedObjects,
+) -> Result<HashSet<ObjectRef>> {
     let mut optional = HashSet::new();
     if which == ExportedObjects::None {
-        return optional;
+        return Ok(optional);
     }
+    let mut expanded = HashSet::new();
     for mention in &inventory.mentions {
+        let object = mention.object;
         if which == ExportedObjects::All && mention.whole {
-            optional.extend(store.parts(&mention.object).unwrap_or_default());
-        } else if mention.object.r#type == ObjectType::Tree {
+            // A ledger that was imported may lack a manifest. One that it has must be readable.
+            if expanded.insert(object) && store.has(&object) {
+                optional.extend(store.parts(&object)?);
+            }
+        } else if object.r#type == ObjectType::Tree {
             // Lineage needs the manifest of every folder.
-            optional.insert(mention.object);
+            optional.insert(object);
         }
     }
     optional.retain(|object| store.has(object));
-    optional
+    Ok(optional)
 }
 
 /// Refuses to publish the private key of any member. A stage refuses its own signer's key as a file, but cannot

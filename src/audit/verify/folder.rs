@@ -3,7 +3,7 @@
 use ledger_schema::merkle::{LeafHash, Tree};
 use stagelog_replay::Logged;
 
-use super::{Audit, Checks, objects};
+use super::{Audit, Checks, LineSource, objects};
 use crate::{
     base::{error::Result, text::count},
     store::{
@@ -46,12 +46,19 @@ impl Ledger {
 
         let mut audit = Audit::default();
         let mut inventory = Inventory::default();
-        let tree = audit.read(state.lines, state.checkpoint, self.objects(), checks, |logged| {
-            if checks.objects {
-                inventory.note(logged);
-            }
-            visit(logged)
-        })?;
+        let tree = audit.read(
+            LineSource::Journal,
+            state.lines,
+            state.checkpoint,
+            self.objects(),
+            checks,
+            |logged| {
+                if checks.objects {
+                    inventory.note(logged);
+                }
+                visit(logged)
+            },
+        )?;
         let Some(tree) = tree else { return Ok(audit) };
 
         audit.check_index(state.index, &tree);

@@ -33,10 +33,23 @@ use crate::{
     },
 };
 
-/// How an audit says that the lines of a ledger's folder match its checkpoint.
-const JOURNAL_CHECKED: &str = "the journal, against the signed checkpoint";
-/// How an audit says the same of an export, which has no journal.
-const ENTRIES_CHECKED: &str = "the entries, against the signed checkpoint";
+/// Where the lines that an audit reads come from.
+#[derive(Clone, Copy)]
+pub enum LineSource {
+    /// The journal in a ledger's folder.
+    Journal,
+    /// The bundles of an export, which has no journal.
+    Export,
+}
+
+impl LineSource {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Journal => "the journal",
+            Self::Export => "the entries",
+        }
+    }
+}
 
 /// What to check beyond the events and the checkpoint.
 #[derive(Clone, Default)]
@@ -127,6 +140,7 @@ impl Audit {
     /// read or `visit` fails: all that is wrong with the log becomes a problem.
     pub fn read(
         &mut self,
+        source: LineSource,
         lines: impl Iterator<Item = Result<Line>>,
         checkpoint: Result<SignedCheckpoint>,
         objects: &Objects,
@@ -156,7 +170,7 @@ impl Audit {
         self.problems.extend(entries.problem);
 
         let tree = entries.tree;
-        self.hold_against_checkpoint(&tree, checkpoint);
+        self.hold_against_checkpoint(source, &tree, checkpoint);
         if tree.size() > self.events || entries.ends_torn {
             self.unchecked.push(
                 "the end of the journal, past the checkpoint: an append is under way, or was interrupted"
@@ -169,7 +183,12 @@ impl Audit {
     }
 
     /// Notes how many events count, and whether they are those that the checkpoint signs.
-    fn hold_against_checkpoint(&mut self, tree: &Tree, checkpoint: Result<SignedCheckpoint>) {
+    fn hold_against_checkpoint(
+        &mut self,
+        source: LineSource,
+        tree: &Tree,
+        checkpoint: Result<SignedCheckpoint>,
+    ) {
         self.events = match &checkpoint {
             Ok(checkpoint) => checkpoint.head.size.min(tree.size()),
             Err(_) => tree.size(),
@@ -186,20 +205,11 @@ impl Audit {
         let head = checkpoint.head;
         self.checkpoint = Some(checkpoint);
         if tree.extends(&head) {
-            self.checked.push(JOURNAL_CHECKED.into());
+            self.checked.push(format!("{}, against the signed checkpoint", source.name()));
         } else {
             // A short journal is at fault where it ends. A root alone does not tell which event was changed.
             let first_missing = if tree.size() < head.size { Some(tree.size()) } else { None };
             self.problem(first_missing, damage::mismatch(tree.size(), head));
-        }
-    }
-
-    /// Words what [`Self::read`] has checked for an export, instead of a ledger's folder.
-    pub(super) fn word_for_export(&mut self) {
-        for checked in &mut self.checked {
-            if checked == JOURNAL_CHECKED {
-                *checked = ENTRIES_CHECKED.into();
-            }
         }
     }
 

@@ -41,6 +41,7 @@ impl Hint for LedgerError {
                 "`stagelog init` makes one, and so do `run` and `record`; --ledger names one elsewhere"
             }
             Self::ReadOnly { .. } => "check its owner and mode, or name another with --ledger",
+            Self::IsExport { .. } => "`stagelog import` makes a working ledger of it",
             Self::NotThroughServer => "run it on the server's host, in the ledger's folder",
             Self::FolderInUse { folder } => {
                 return Some(format!(

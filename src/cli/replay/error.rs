@@ -1,6 +1,9 @@
 //! What can be wrong with the way in which `stagelog replay` was called.
 
-use crate::base::error::{Error, ErrorKind, Fact, Hint};
+use crate::{
+    base::error::{Error, ErrorKind, Fact, Hint},
+    cli::pasted,
+};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ReplayUsageError {
@@ -30,7 +33,9 @@ impl Hint for ReplayUsageError {
     fn hint(&self) -> Option<String> {
         match self {
             Self::KeyNeeded { .. } => Some("`stagelog key new` makes one".into()),
-            Self::FromForgotten { place, .. } => Some(format!("for someone else's, write --from {place}")),
+            Self::FromForgotten { place, .. } => {
+                Some(format!("for someone else's, write --from {}", pasted::word(place)))
+            }
             Self::ChainOnSlurm | Self::NoKey => None,
         }
     }

@@ -8,6 +8,7 @@ use std::{
     sync::Mutex,
 };
 
+use clap::ValueEnum as _;
 use ledger_schema::{KeyId, LedgerId, body::Role};
 
 use self::error::ReplayUsageError;
@@ -194,11 +195,34 @@ impl ReplayArgs {
 
         let caveats = rerun::caveats(&work.runs, &work.expected_stages, &live, target.objects());
         let conclusion = replayed.conclusion(work.unchanged, self.allow_empty);
-        let exit = verdicts::report(&replayed, &conclusion, &caveats, common.json);
+        let exit =
+            verdicts::report(&replayed, &conclusion, &caveats, &self.flags_to_repeat(common), common.json);
         cases.extend(verdicts::cases(&replayed, &conclusion, &caveats));
         destination.sign(replayed, &work)?;
         arrays.discard();
         Ok(exit)
+    }
+
+    /// Returns the flags that say which runs are replayed, where, and with whose leave.
+    fn flags_to_repeat(&self, common: &CommonOptions) -> Vec<String> {
+        let place = self.on.and_then(|on| on.to_possible_value());
+        let with_values = [
+            ("--from", self.from.clone()),
+            ("--trust", self.anchors.trust.clone()),
+            ("--run", self.run.clone()),
+            ("--on", place.map(|place| place.get_name().to_owned())),
+            ("--threads", self.threads.map(|threads| threads.to_string())),
+        ];
+        let mut flags = common.flags_to_repeat();
+        for (flag, value) in with_values {
+            if let Some(value) = value {
+                flags.extend([flag.to_owned(), value]);
+            }
+        }
+        if self.allow_commands {
+            flags.push("--allow-commands".to_owned());
+        }
+        flags
     }
 
     /// Loads the user's key. Only `--verdicts` cannot do without one, and its file is checked here too, before

@@ -11,8 +11,8 @@ use serde::Serialize;
 use stagelog_replay::history::Success;
 
 use crate::{
-    base::{error::Hint as _, json::sorted},
-    cli::terminal,
+    base::json::sorted,
+    cli::{pasted, terminal},
     rerun::{Replayer, RerunWay},
     views::tone::Tone,
 };
@@ -66,7 +66,9 @@ impl<'a> PreviewedStageOutput<'a> {
             image: run.started.image.as_ref(),
             keyid: run.signer,
             name: &run.name,
-            refusal: preview.refusal.map(|error| format!("{error}; {}", error.hint().unwrap_or_default())),
+            refusal: preview
+                .refusal
+                .map(|error| format!("{error}; {}", pasted::hint_of(&error).unwrap_or_default())),
             spec: run.spec(),
             way: preview.way,
         }

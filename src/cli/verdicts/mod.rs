@@ -8,7 +8,7 @@ mod text;
 use ledger_schema::body::Verdict;
 
 pub use self::{cases::cases, dry_run::preview, json::ReplayOutput, text::contrast_table};
-use super::terminal;
+use super::{pasted, terminal};
 use crate::{
     base::{
         error::{ErrorKind, Fact, Hint},
@@ -19,11 +19,13 @@ use crate::{
     rerun::{ReplayConclusion, ReplayEnding, Replayed, ReplayedRuns},
 };
 
-/// Prints the results, and returns the code with which the command exits.
+/// Prints the results, and returns the code with which the command exits. A suggested command gets the
+/// `flags_to_repeat`, so that it replays the same run in the same way.
 pub fn report(
     replayed: &ReplayedRuns<'_>,
     conclusion: &ReplayConclusion,
     caveats: &[String],
+    flags_to_repeat: &[String],
     json: bool,
 ) -> Exit {
     if json {
@@ -44,9 +46,25 @@ pub fn report(
         notice::error(&NothingRerunError { left_out, had_runs: !replayed.is_empty() }.into());
     }
     if !json && let Some((run, _)) = replayed.iter().find(|(_, result)| calls_for_experiments(result)) {
-        notice::note(format_args!("`stagelog replay {} --vary` seeks the cause by experiment", run.name));
+        let command = command_to_vary(run.name.as_str(), flags_to_repeat);
+        notice::note(format_args!("`{command}` seeks the cause by experiment"));
     }
     exit_of(conclusion.ending)
+}
+
+fn command_to_vary(stage: &str, flags: &[String]) -> String {
+    let flags = flags.iter().map(String::as_str);
+    let mut words = vec!["stagelog", "replay"];
+    if stage.starts_with('-') {
+        // Such a name would be taken for a flag.
+        words.extend(flags);
+        words.extend(["--vary", "--", stage]);
+    } else {
+        words.push(stage);
+        words.extend(flags);
+        words.push("--vary");
+    }
+    words.into_iter().map(pasted::word).collect::<Vec<_>>().join(" ")
 }
 
 fn exit_of(ending: ReplayEnding) -> Exit {
@@ -75,7 +93,7 @@ fn calls_for_experiments(result: &Replayed) -> bool {
 fn clues(result: &Replayed) -> Vec<String> {
     let mut clues = result.explanation.clues.clone();
     if let Some(obstacle) = &result.explanation.obstacle {
-        clues.extend(obstacle.hint());
+        clues.extend(pasted::hint_of(obstacle));
     }
     clues
 }
@@ -110,6 +128,13 @@ impl Hint for NothingRerunError {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_suggested_command_keeps_each_name_one_word() {
+        let flags = ["--from".to_owned(), "my site".to_owned()];
+        assert_eq!(command_to_vary("a; b", &flags), "stagelog replay 'a; b' --from 'my site' --vary");
+        assert_eq!(command_to_vary("-a", &[]), "stagelog replay --vary -- -a");
+    }
 
     #[test]
     fn only_a_pass_exits_with_zero() {

@@ -1,21 +1,29 @@
-//! The four ways in which a process can have a ledger, and all that depends on which it is.
+//! The five ways in which a process can have a ledger, and all that depends on which it is.
 //!
 //! | Backend | New events go to | The index is in | The checkpoint is signed by |
 //! |---|---|---|---|
 //! | writable | the journal | the ledger's folder | this process |
 //! | read-only | nowhere | a temporary folder | nobody |
+//! | exported | nowhere | a temporary folder, with a copy of the log | nobody |
 //! | served | the server, and come back into the journal of the mirror | the mirror's folder | the server |
 //! | spooled | the spool | a temporary folder | whoever takes the spool later |
 //!
 //! Invariant: only this file matches on the backend of a ledger, so a new one is a compile error at each decision.
 
-use std::{ops::Range, path::Path, sync::Arc};
+use std::{
+    ops::Range,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use ledger_schema::{Draft, Entry, ObjectRef, PrivateKey, StageName};
 use stagelog_replay::Logged;
 use tempfile::TempDir;
 
-use super::{Ledger, Locked, Remote, Writer, error::LedgerError, push::PushTarget, spool::SpoolView};
+use super::{
+    JOURNAL, Ledger, Locked, Remote, Writer, error::LedgerError, journal::Journal, obituaries,
+    push::PushTarget, spool::SpoolView,
+};
 use crate::{
     base::{error::Result, os::files},
     store::objects::{Batch, Objects},
@@ -26,13 +34,25 @@ pub(super) enum LedgerBackend {
     Writable,
     /// A folder that this process cannot write, or must not because it is someone else's.
     ReadOnly { cache: TempDir },
+    /// A temporary copy of the log of an export, whose objects stay in that export.
+    Exported(ExportView),
     /// A mirror: this host's copy of the ledger of a server.
     Served(Arc<Remote>),
     /// A ledger that is only read, with a spool for all that is new.
     Spooled { view: Box<SpoolView>, cache: TempDir },
 }
 
-use LedgerBackend::{ReadOnly, Served, Spooled, Writable};
+/// What a ledger knows of the export that it was opened from.
+pub struct ExportView {
+    /// The export's place, as the user named it.
+    pub place: String,
+    /// The folder for what is set aside. It lies outside the export, and outlasts this process.
+    pub shelf: PathBuf,
+    /// The temporary folder that holds the copy of the log, and its index.
+    pub cache: TempDir,
+}
+
+use LedgerBackend::{Exported, ReadOnly, Served, Spooled, Writable};
 
 impl LedgerBackend {
     /// Returns the backend for a ledger in `folder`, according to this user's right to write there.
@@ -51,18 +71,33 @@ pub(super) fn temporary_cache() -> Result<TempDir> {
 }
 
 impl Ledger {
+    /// Opens the copy of an export's log that lies in `folder`, with the export's `objects`.
+    pub fn of_export(folder: PathBuf, objects: Objects, view: ExportView) -> Self {
+        let objects = objects.with_obituaries(obituaries::in_journal(Journal::at(folder.join(JOURNAL))));
+        Self { folder, objects, backend: Exported(view) }
+    }
+
+    /// Returns whether the ledger was opened from an export.
+    pub fn is_export(&self) -> bool {
+        match self.backend {
+            Exported(_) => true,
+            Writable | ReadOnly { .. } | Served(_) | Spooled { .. } => false,
+        }
+    }
+
     /// Returns whether this process may write in the ledger's own folder.
     pub fn is_writable(&self) -> bool {
         match self.backend {
             Writable | Served(_) => true,
-            ReadOnly { .. } | Spooled { .. } => false,
+            ReadOnly { .. } | Exported(_) | Spooled { .. } => false,
         }
     }
 
     /// Refuses a ledger that has no place for new events.
     pub fn check_writable(&self) -> Result<()> {
-        match self.backend {
+        match &self.backend {
             Writable | Served(_) | Spooled { .. } => Ok(()),
+            Exported(view) => Err(LedgerError::IsExport { place: view.place.clone() }.into()),
             ReadOnly { .. } => Err(LedgerError::ReadOnly { folder: self.folder.clone() }.into()),
         }
     }
@@ -70,20 +105,24 @@ impl Ledger {
     pub fn is_mirror(&self) -> bool {
         match self.backend {
             Served(_) => true,
-            Writable | ReadOnly { .. } | Spooled { .. } => false,
+            Writable | ReadOnly { .. } | Exported(_) | Spooled { .. } => false,
         }
     }
 
-    /// Refuses a mirror, for work that only the server's host can do.
+    /// Refuses a mirror and an export, for work that can be done only in the ledger's own folder.
     pub fn check_local(&self) -> Result<()> {
-        if self.is_mirror() { Err(LedgerError::NotThroughServer.into()) } else { Ok(()) }
+        match &self.backend {
+            Served(_) => Err(LedgerError::NotThroughServer.into()),
+            Exported(view) => Err(LedgerError::IsExport { place: view.place.clone() }.into()),
+            Writable | ReadOnly { .. } | Spooled { .. } => Ok(()),
+        }
     }
 
     /// Returns whether new events go to a server or a spool, and so need no checkpoint from this process.
     pub fn is_indirect(&self) -> bool {
         match self.backend {
             Served(_) | Spooled { .. } => true,
-            Writable | ReadOnly { .. } => false,
+            Writable | ReadOnly { .. } | Exported(_) => false,
         }
     }
 
@@ -92,6 +131,15 @@ impl Ledger {
         match &self.backend {
             Writable | Served(_) => &self.folder,
             ReadOnly { cache } | Spooled { cache, .. } => cache.path(),
+            Exported(view) => view.cache.path(),
+        }
+    }
+
+    /// Returns where bytes go that are in the way, but must not be lost.
+    pub fn shelf(&self) -> PathBuf {
+        match &self.backend {
+            Exported(view) => view.shelf.clone(),
+            Writable | ReadOnly { .. } | Served(_) | Spooled { .. } => self.own_folder().join("aside"),
         }
     }
 
@@ -99,7 +147,7 @@ impl Ledger {
     pub fn own_folder(&self) -> &Path {
         match &self.backend {
             Spooled { view, .. } => view.folder(),
-            Writable | ReadOnly { .. } | Served(_) => &self.folder,
+            Writable | ReadOnly { .. } | Exported(_) | Served(_) => &self.folder,
         }
     }
 
@@ -108,7 +156,7 @@ impl Ledger {
         match &self.backend {
             // A spool is for places where the ledger's file system may have no locks.
             Spooled { cache, .. } => cache.path(),
-            Writable | ReadOnly { .. } | Served(_) => &self.folder,
+            Writable | ReadOnly { .. } | Exported(_) | Served(_) => &self.folder,
         }
     }
 
@@ -116,7 +164,7 @@ impl Ledger {
     pub fn locked<T>(&self, work: impl FnOnce(&mut Locked<'_>) -> Result<T>) -> Result<T> {
         match &self.backend {
             Spooled { view, .. } => view.locked(self, work),
-            Writable | ReadOnly { .. } | Served(_) => self.with_file_lock(work),
+            Writable | ReadOnly { .. } | Exported(_) | Served(_) => self.with_file_lock(work),
         }
     }
 
@@ -124,7 +172,7 @@ impl Ledger {
     pub fn catch_up(&self) -> Result<()> {
         match &self.backend {
             Served(remote) => self.locked(|locked| locked.follow(remote)),
-            Writable | ReadOnly { .. } | Spooled { .. } => Ok(()),
+            Writable | ReadOnly { .. } | Exported(_) | Spooled { .. } => Ok(()),
         }
     }
 
@@ -132,7 +180,7 @@ impl Ledger {
     pub fn unpushed_stages(&self) -> Result<Vec<StageName>> {
         match self.backend {
             Spooled { .. } => self.locked(|locked| locked.stages_past_checkpoint()),
-            Writable | ReadOnly { .. } | Served(_) => Ok(Vec::new()),
+            Writable | ReadOnly { .. } | Exported(_) | Served(_) => Ok(Vec::new()),
         }
     }
 
@@ -143,7 +191,9 @@ impl Ledger {
     ) -> Result<PushTarget<'a>> {
         match &self.backend {
             Served(remote) => Ok(PushTarget::Server(remote)),
-            Writable | ReadOnly { .. } | Spooled { .. } => Ok(PushTarget::Local(Box::new(writer()?))),
+            Writable | ReadOnly { .. } | Exported(_) | Spooled { .. } => {
+                Ok(PushTarget::Local(Box::new(writer()?)))
+            }
         }
     }
 
@@ -167,7 +217,7 @@ impl Ledger {
                 remote.upload(object, &spool.path(&object.digest)).map_err(in_spool)?;
                 Ok(true)
             }
-            Writable | ReadOnly { .. } | Spooled { .. } => {
+            Writable | ReadOnly { .. } | Exported(_) | Spooled { .. } => {
                 let is_new = !self.objects.has(object);
                 batch.put_from(spool, object).map_err(in_spool)?;
                 Ok(is_new)
@@ -181,7 +231,7 @@ impl Locked<'_> {
     /// died, and a mirror follows its server.
     pub fn recover(&mut self, keys: &[&PrivateKey]) -> Result<()> {
         match &self.ledger.backend {
-            Writable | ReadOnly { .. } => self.recover_journal(keys),
+            Writable | ReadOnly { .. } | Exported(_) => self.recover_journal(keys),
             Served(remote) => self.follow(remote),
             // Each file of a spool appears whole, so nothing is ever half-done.
             Spooled { .. } => Ok(()),
@@ -193,7 +243,7 @@ impl Locked<'_> {
         match &self.ledger.backend {
             Spooled { view, .. } => view.persist(self, events),
             // A ledger that cannot be written gives no `Writer`, and a mirror's writers go through its server.
-            Writable | ReadOnly { .. } | Served(_) => self.persist_in_journal(events, keys),
+            Writable | ReadOnly { .. } | Exported(_) | Served(_) => self.persist_in_journal(events, keys),
         }
     }
 }
@@ -203,7 +253,7 @@ impl Writer<'_> {
     pub fn deliver(&self, entries: Vec<Entry>) -> Result<Range<u64>> {
         match &self.ledger().backend {
             Served(remote) => self.ledger().send(remote, &entries),
-            Writable | ReadOnly { .. } | Spooled { .. } => self.deliver_here(entries),
+            Writable | ReadOnly { .. } | Exported(_) | Spooled { .. } => self.deliver_here(entries),
         }
     }
 
@@ -217,7 +267,7 @@ impl Writer<'_> {
     {
         match &self.ledger().backend {
             Served(remote) => self.append_through_server(remote, groups),
-            Writable | ReadOnly { .. } | Spooled { .. } => self.append_here(groups),
+            Writable | ReadOnly { .. } | Exported(_) | Spooled { .. } => self.append_here(groups),
         }
     }
 }

@@ -59,6 +59,7 @@ impl Ledger {
         note: &Note,
         fill: impl FnOnce(&Objects) -> Result<()>,
     ) -> Result<bool> {
+        let was_absent = !files::occupied(folder);
         // The lock is the first thing that a founder makes, so with it there, the rest is ours.
         if files::has_entries(folder) && !folder.join("lock").exists() && !Self::exists(folder) {
             return Err(LedgerError::FolderInUse { folder: folder.to_owned() }.into());
@@ -70,20 +71,35 @@ impl Ledger {
             return Ok(false);
         }
 
-        // The unfinished journal comes first: while it is there, a checkpoint does not make the folder a ledger.
-        let unfinished = folder.join(UNFINISHED_JOURNAL);
-        files::create_folder(&unfinished)?;
-        files::create_folder(&folder.join("objects"))?;
-        fs::write(folder.join(".gitignore"), "*\n").doing("write in", folder)?;
-
-        // The objects, the lines and the checkpoint are all durable before the rename lets anyone see them.
-        fill(&Objects::of(folder))?;
-        Journal::at(unfinished.clone()).write_new(lines)?;
-        checkpoint::write(folder, note)?;
-        fs::rename(&unfinished, folder.join(JOURNAL)).doing("write in", folder)?;
+        if let Err(error) = write_parts(folder, lines, note, fill) {
+            // A folder that was made for this ledger holds nothing but its unfinished parts.
+            if was_absent {
+                files::remove(folder);
+            }
+            return Err(error);
+        }
+        fs::rename(folder.join(UNFINISHED_JOURNAL), folder.join(JOURNAL)).doing("write in", folder)?;
         files::sync_upward(folder)?;
         Ok(true)
     }
+}
+
+/// Makes the objects, the lines and the checkpoint durable. Nobody sees them until the journal is renamed.
+fn write_parts(
+    folder: &Path,
+    lines: impl IntoIterator<Item = Result<Vec<u8>>>,
+    note: &Note,
+    fill: impl FnOnce(&Objects) -> Result<()>,
+) -> Result<()> {
+    // The unfinished journal comes first: while it is there, a checkpoint does not make the folder a ledger.
+    let unfinished = folder.join(UNFINISHED_JOURNAL);
+    files::create_folder(&unfinished)?;
+    files::create_folder(&folder.join("objects"))?;
+    fs::write(folder.join(".gitignore"), "*\n").doing("write in", folder)?;
+
+    fill(&Objects::of(folder))?;
+    Journal::at(unfinished).write_new(lines)?;
+    checkpoint::write(folder, note)
 }
 
 /// Signs event 0, which names the ledger and its founder.

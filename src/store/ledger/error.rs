@@ -14,6 +14,8 @@ pub enum LedgerError {
     Missing { folder: PathBuf },
     #[error("the ledger at {} cannot be written", folder.display())]
     ReadOnly { folder: PathBuf },
+    #[error("{place} is an export, which can only be read")]
+    IsExport { place: String },
     #[error("that cannot be done through a server")]
     NotThroughServer,
     #[error("{} holds other files than a ledger", folder.display())]
@@ -34,6 +36,7 @@ impl Fact for LedgerError {
     fn kind(&self) -> ErrorKind {
         match self {
             Self::Missing { .. }
+            | Self::IsExport { .. }
             | Self::NotThroughServer
             | Self::FolderInUse { .. }
             | Self::KeyInside

@@ -1,8 +1,8 @@
 //! A ledger on disk: the journal, the checkpoint, and the index that commands query.
 //!
 //! The journal holds every entry, and the checkpoint signs them. The index is a cache of both. It lies in the
-//! folder `log`, and users know it as the sled log. [`backend`] says how a read-only, a served and a spooled
-//! ledger differ from a plain one.
+//! folder `log`, and users know it as the sled log. [`backend`] says how a read-only, an exported, a served and a
+//! spooled ledger differ from a plain one.
 //!
 //! Invariant: an event is acknowledged only once it would survive a power cut. The order is objects, journal,
 //! checkpoint. The index follows, and can always be rebuilt from those.
@@ -50,6 +50,7 @@ use std::path::{Path, PathBuf};
 use stagelog_replay::rules::Rules;
 
 pub use admit::{Checked, Receipt};
+pub use backend::ExportView;
 pub use checkpoint::{LONGEST_NOTE_BYTES, SignedCheckpoint, invalid as invalid_checkpoint, keep_evidence};
 pub use create::check_key_place;
 pub use event::{detached_bytes, founded_by, read};
@@ -141,11 +142,6 @@ impl Ledger {
 
     pub fn objects(&self) -> &Objects {
         &self.objects
-    }
-
-    /// Returns where bytes go that are in the way, but must not be lost.
-    pub fn shelf(&self) -> PathBuf {
-        self.own_folder().join("aside")
     }
 
     /// Returns the rules that event 0 sets up.

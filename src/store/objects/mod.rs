@@ -110,6 +110,11 @@ impl Objects {
         self.supplied_by(Arc::new(supply)).backed_by(Arc::new(move |object| backing.has(object)))
     }
 
+    /// Keeps unfinished work and locks below `folder`, for a store that is only read and in which nothing may be made.
+    pub fn with_scratch_in(self, folder: &Path) -> Self {
+        Self { scratch: folder.join("tmp"), ..self }
+    }
+
     pub fn with_obituaries(self, obituaries: Obituaries) -> Self {
         Self { obituaries, ..self }
     }
