@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use super::{Download, DownloadError};
 use crate::{
     base::{error::Doing as _, notice, notice::Meter, os::files},
-    host::http::{self, PassingFailure, Setback},
+    host::http::{self, PassingFailure, Setback, UnreachableReason},
 };
 
 /// What a server says of the whole file. It tells one version of the file from another.
@@ -136,7 +136,7 @@ impl Download<'_> {
 fn network_setback(error: reqwest::Error) -> Setback {
     let is_bad_redirect = error.is_redirect();
     let cause = PassingFailure::network(error);
-    if is_bad_redirect || cause.is_about_certificate() {
+    if is_bad_redirect || cause.reason() == UnreachableReason::Certificate {
         return Setback::Final(DownloadError::Untrusted { cause }.into());
     }
     Setback::Passing(cause)

@@ -56,7 +56,9 @@ pub enum RemoteError {
 /// The likeliest reason why a server has never answered.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum UnreachableReason {
+    /// The server's certificate was not accepted.
     Certificate,
+    /// The answer was not HTTP, as when a server speaks TLS to a client that does not.
     NotHttp,
     Unknown,
 }

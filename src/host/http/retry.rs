@@ -5,6 +5,7 @@ use std::{io, time::Duration};
 
 use reqwest::StatusCode;
 
+use super::UnreachableReason;
 use crate::base::error::{Error, Result};
 
 /// Says whether a request with this answer is worth another try.
@@ -17,7 +18,7 @@ pub fn is_passing(status: StatusCode) -> bool {
 pub enum PassingFailure {
     /// The connection failed. The cause is in the words of the HTTP or TLS library.
     #[error("{cause}")]
-    Network { cause: String },
+    Network { cause: String, reason: UnreachableReason },
     /// The server is busy or broken for now. `retry_after` is the wait that it asked for, or else zero.
     #[error("the server answered {status}")]
     Answered { status: StatusCode, retry_after: Duration },
@@ -34,19 +35,36 @@ pub enum PassingFailure {
 
 impl PassingFailure {
     pub fn network(error: reqwest::Error) -> Self {
-        Self::Network { cause: super::cause(error) }
+        let reason = reason_of(&error);
+        Self::Network { cause: super::cause(error), reason }
     }
 
-    /// Says whether the server's certificate was not accepted. reqwest has no type for that, so only the words of
-    /// the TLS library tell.
-    pub fn is_about_certificate(&self) -> bool {
-        self.to_string().contains("certificate")
+    /// Returns the likeliest reason why the server could not be reached.
+    pub fn reason(&self) -> UnreachableReason {
+        match self {
+            Self::Network { reason, .. } => *reason,
+            _ => UnreachableReason::Unknown,
+        }
     }
+}
 
-    /// Says whether the server's answer was not HTTP, as when it speaks TLS to a client that does not. reqwest has
-    /// no type for that, so only the words of the HTTP library tell.
-    pub fn is_not_http(&self) -> bool {
-        self.to_string().contains("invalid HTTP")
+/// Looks through an error and its causes for a refusal by the TLS library or the HTTP library.
+fn reason_of(error: &(dyn std::error::Error + 'static)) -> UnreachableReason {
+    if let Some(rustls::Error::InvalidCertificate(_) | rustls::Error::NoCertificatesPresented) =
+        error.downcast_ref()
+    {
+        return UnreachableReason::Certificate;
+    }
+    if error.downcast_ref().is_some_and(hyper::Error::is_parse) {
+        return UnreachableReason::NotHttp;
+    }
+    // The `source` of an I/O error skips the error that it wraps, so that one is asked for by name.
+    if let Some(wrapped) = error.downcast_ref().and_then(io::Error::get_ref) {
+        return reason_of(wrapped);
+    }
+    match error.source() {
+        Some(source) => reason_of(source),
+        None => UnreachableReason::Unknown,
     }
 }
 

@@ -28,9 +28,7 @@ use crate::{
         hashing, notice, os,
         os::signals,
     },
-    host::http::{
-        self, Backoff, PassingFailure, RemoteError, Retries, RetryPolicy, Setback, UnreachableReason,
-    },
+    host::http::{self, Backoff, PassingFailure, RemoteError, Retries, RetryPolicy, Setback},
     store::objects,
 };
 
@@ -241,7 +239,7 @@ impl RetryPolicy for RemotePolicy<'_> {
     fn pause_after(&self, failure: PassingFailure, failures: u32) -> Result<Duration> {
         if failures == FIRST_ATTEMPTS {
             if !self.has_answered.load(Ordering::Relaxed) {
-                let reason = likeliest_reason(&failure);
+                let reason = failure.reason();
                 let url = self.prefix.clone();
                 return Err(RemoteError::Unreachable { url, cause: failure, reason }.into());
             }
@@ -252,16 +250,6 @@ impl RetryPolicy for RemotePolicy<'_> {
         let [random_byte] = os::random();
         let jitter = 0.5 + f64::from(random_byte) / 256.0;
         Ok(BACKOFF.after(failures).mul_f64(jitter))
-    }
-}
-
-fn likeliest_reason(failure: &PassingFailure) -> UnreachableReason {
-    if failure.is_about_certificate() {
-        UnreachableReason::Certificate
-    } else if failure.is_not_http() {
-        UnreachableReason::NotHttp
-    } else {
-        UnreachableReason::Unknown
     }
 }
 
@@ -318,11 +306,14 @@ fn parse_refusal(status: StatusCode, body: &[u8]) -> Error {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::host::http::UnreachableReason;
 
     fn pause_after(failures: u32, has_answered: bool) -> Result<Duration> {
         let prefix = Url::parse("https://lab.example/").unwrap();
         let policy = RemotePolicy { prefix: &prefix, has_answered: &AtomicBool::new(has_answered) };
-        policy.pause_after(PassingFailure::Network { cause: "invalid peer certificate".into() }, failures)
+        let cause = "invalid peer certificate".to_owned();
+        policy
+            .pause_after(PassingFailure::Network { cause, reason: UnreachableReason::Certificate }, failures)
     }
 
     #[test]
