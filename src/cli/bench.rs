@@ -154,7 +154,7 @@ impl BenchCompareArgs {
             }
             cases.push(ci_case(&comparison.name, pair));
         }
-        terminal::line(bench::status_line(&outcome.event));
+        terminal::line(bench::BenchCompareOutput::of(&outcome.event));
         outcome.verdict()?;
         Ok(Exit::Success)
     }

@@ -8,7 +8,7 @@
 use schemars::{Schema, generate::SchemaSettings};
 use serde::Serialize;
 
-use crate::views;
+use crate::{formats, views};
 
 /// A type that a command may print as JSON.
 pub trait JsonOutput: Serialize {}
@@ -35,6 +35,7 @@ macro_rules! outputs {
 outputs! {
     "append" => super::append::AppendOutput,
     "attest" => ledger_schema::dsse::Envelope,
+    "bench-compare" => formats::bench::BenchCompareOutput,
     "bench-history" => super::bench::BenchHistoryOutput,
     "bench-show" => super::bench::BenchShowOutput,
     "checkpoint" => super::checkpoint::CheckpointOutput,

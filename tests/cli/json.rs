@@ -23,6 +23,10 @@ const COMMANDS: &[(&str, &str)] = &[
     ("why", "why triton/toy/1"),
     ("why", "why --reverse first.csv"),
     ("diff", "diff first.csv second.csv"),
+    (
+        "bench-compare",
+        "bench compare --first first.csv --second second.csv --key-field batch --value-field best_ns",
+    ),
     ("bench-history", "bench history"),
     ("bench-show", "bench show first.csv --key-field batch --value-field best_ns"),
     ("profile-merge", "profile -j 7 -p prof/someone --savefiles -o job_7.h5"),

@@ -29,7 +29,7 @@ pub use self::{
     gather::{gather, gather_named},
     measurement::Measurement,
     readers::read,
-    report::{remove_stale_report, status_line},
+    report::{BenchCompareOutput, remove_stale_report},
     settings::{BenchSettings, ResultReading},
     wording::{describe, percent, quantity, with_margin},
 };

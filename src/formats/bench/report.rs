@@ -3,9 +3,10 @@
 //! Invariant: these bytes are promised, and not one may change. [`python::dump`] sorts the keys of a report, so
 //! the order of the fields here does not matter.
 
-use std::{fs, path::Path};
+use std::{fmt, fs, path::Path};
 
 use ledger_schema::body::{BenchmarkCompared, BenchmarkStatus, Comparison};
+use schemars::JsonSchema;
 use serde::{Deserialize as _, Serialize};
 use serde_json::Value;
 
@@ -88,10 +89,27 @@ pub(super) fn general(event: &BenchmarkCompared) -> String {
     })
 }
 
-/// Returns the one line that `bench compare` prints on stdout, spaced as Python's `json.dumps` spaces it.
-pub fn status_line(event: &BenchmarkCompared) -> String {
-    let max = python::float(event.maximum_relative_difference);
-    format!(r#"{{"status": "{}", "max": {max}}}"#, event.status)
+/// The one line that `bench compare` prints on stdout, with or without `--json`.
+#[derive(Serialize, JsonSchema)]
+pub struct BenchCompareOutput {
+    /// The result of the whole comparison.
+    status: BenchmarkStatus,
+    /// The largest relative difference of any pair.
+    max: f64,
+}
+
+impl BenchCompareOutput {
+    pub fn of(event: &BenchmarkCompared) -> Self {
+        Self { status: event.status, max: event.maximum_relative_difference }
+    }
+}
+
+/// The line is spaced, and its number is spelled, as by Python's `json.dumps`.
+impl fmt::Display for BenchCompareOutput {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { status, max } = self;
+        write!(f, r#"{{"status": "{status}", "max": {}}}"#, python::float(*max))
+    }
 }
 
 /// Removes the report of an earlier comparison from `output`. Whatever goes wrong later, an earlier PASS must not
