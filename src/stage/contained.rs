@@ -181,8 +181,7 @@ impl Context<'_> {
         }
 
         for folder in self.execution.output_folders().iter().chain([&spec.folder]) {
-            // Making room for any file in a folder makes the folder itself.
-            make_room(&project, &folder.join("any")?)?;
+            make_folder(&project, folder)?;
         }
         Ok(mounts)
     }
@@ -243,6 +242,15 @@ fn make_room(project: &Path, path: &StagePath) -> Result<PathBuf> {
     }
     files::create_folder(files::parent(&place))?;
     Ok(place)
+}
+
+/// Makes the folder `path` in the scratch project.
+fn make_folder(project: &Path, path: &StagePath) -> Result<()> {
+    let place = project.join(path.as_str());
+    if files::link_at_or_above(project, &place).is_some() {
+        return Err(StageInputError::BehindLink { path: path.clone() }.into());
+    }
+    files::create_folder(&place)
 }
 
 /// Says whether an input is a folder that holds entries which its manifest does not list.

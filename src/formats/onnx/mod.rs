@@ -6,6 +6,10 @@
 //! - [`wire`] decodes protocol buffers.
 //! - [`schema`] has the numbers of the fields and of the element types.
 //! - [`tensor`] decodes a tensor, and says in which file its values are.
+//!
+//! Each has its own walk through the graph, because the two must accept different files. [`OnnxModel`] refuses what
+//! a runtime would refuse, and may become stricter with the runtimes. The comparison's walk decides content digests,
+//! which are signed, so neither what it accepts nor where it goes may ever change.
 
 mod error;
 mod model;
