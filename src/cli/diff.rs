@@ -68,6 +68,8 @@ pub struct DiffOutput<'a> {
     unlisted: u64,
     /// The strongest verdict that holds.
     verdict: Verdict,
+    /// What a pass rests on that is no rounding, and how the contract leaves nothing to compare.
+    warnings: &'a [String],
 }
 
 impl DiffArgs {
@@ -86,6 +88,7 @@ impl DiffArgs {
 
         let ok = terms.contract.accepts(found.verdict);
         let suggestion = advice::loosening(&found, terms);
+        let warnings = if ok { diff::weak_points(&first, &second, &found, terms)? } else { Vec::new() };
         if common.json {
             terminal::json(&DiffOutput {
                 differences: &found.differences,
@@ -95,9 +98,13 @@ impl DiffArgs {
                 suggestion: suggestion.as_deref(),
                 unlisted: found.unlisted,
                 verdict: found.verdict,
+                warnings: &warnings,
             });
         } else {
             self.print(&found, suggestion.as_deref());
+        }
+        for warning in &warnings {
+            notice::warn(warning);
         }
         Ok(if ok { Exit::Success } else { Exit::Failed })
     }

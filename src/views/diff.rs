@@ -59,14 +59,30 @@ impl<'a> DiffOperand<'a> {
     }
 }
 
+/// Returns the name from which the format of both operands is told.
+fn shared_name<'a>(first: &'a DiffOperand<'_>, second: &'a DiffOperand<'_>) -> &'a str {
+    let only_second_names_format = !diff::names_format(&first.name) && diff::names_format(&second.name);
+    if only_second_names_format { &second.name } else { &first.name }
+}
+
+/// Lists what a comparison that has fulfilled `terms` says less of than it seems to.
+pub fn weak_points(
+    first: &DiffOperand<'_>,
+    second: &DiffOperand<'_>,
+    found: &FileComparison,
+    terms: Terms<'_>,
+) -> Result<Vec<String>> {
+    let mut sentences = Vec::from_iter(diff::empty_terms(&first.side, shared_name(first, second), terms)?);
+    sentences.extend(found.weak_points(terms));
+    Ok(sentences)
+}
+
 pub fn compare(
     first: &DiffOperand<'_>,
     second: &DiffOperand<'_>,
     terms: Terms<'_>,
 ) -> Result<FileComparison> {
-    let only_second_names_format = !diff::names_format(&first.name) && diff::names_format(&second.name);
-    let name = if only_second_names_format { &second.name } else { &first.name };
-    match diff::compare(&first.side, &second.side, name, terms) {
+    match diff::compare(&first.side, &second.side, shared_name(first, second), terms) {
         // Whichever format was found malformed, the error does not know which of the two operands it is about.
         Err(error) if error.kind() == ErrorKind::BadInput => {
             Err(error.at(format_args!("{} or {}", first.typed, second.typed)))

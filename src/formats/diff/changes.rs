@@ -7,6 +7,7 @@ use ledger_schema::body::{Difference, DifferenceKind};
 use super::{
     numbers::Tally,
     place::{DiffPlace, shortened},
+    weak::ExactValue,
 };
 use crate::base::text::count;
 
@@ -34,6 +35,8 @@ pub struct Changes {
     /// How far apart they are, if they differ in numbers.
     pub tally: Tally,
     pub first: Option<ChangedText>,
+    /// The first of them in which a number differs that no rounding touches.
+    pub first_exact: Option<(ExactValue, ChangedText)>,
 }
 
 impl Changes {

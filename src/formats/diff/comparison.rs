@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::BTreeSet};
 
 use ledger_schema::body::{Difference, Distance, Verdict};
 
-use super::{numbers::Tally, place::DiffPlace};
+use super::{Terms, numbers::Tally, place::DiffPlace, weak::ExactValue};
 
 /// This many differences of each verdict are listed. Those past that are only counted.
 const MOST_LISTED: usize = 1000;
@@ -24,6 +24,8 @@ pub struct FileComparison {
     pub(super) has_non_numeric: bool,
     /// Pointers to the JSON values that diverge. It is `None` if there are many, or if anything else diverges.
     pub(super) pointers: Option<BTreeSet<String>>,
+    /// The first change of each sort of value that no rounding touches.
+    exact_changes: Vec<(ExactValue, Difference)>,
     counts: DifferenceCounts,
 }
 
@@ -45,6 +47,7 @@ impl FileComparison {
             numbers: Tally::default(),
             has_non_numeric: false,
             pointers: Some(BTreeSet::new()),
+            exact_changes: Vec::new(),
             counts: DifferenceCounts::default(),
         }
     }
@@ -53,6 +56,32 @@ impl FileComparison {
     pub fn distance(&self) -> Option<Distance> {
         let distance = self.numbers.distance;
         (distance.differing > 0).then_some(distance)
+    }
+
+    /// Returns a sentence for each thing that a pass under the tolerance of `terms` rests on, and that is no rounding.
+    pub fn weak_points(&self, terms: Terms<'_>) -> Vec<String> {
+        let mut sentences = Vec::new();
+        let Some(tolerance) = terms.tolerance() else { return sentences };
+        if self.verdict != Verdict::WithinTolerance {
+            return sentences;
+        }
+        for (sort, difference) in &self.exact_changes {
+            sentences.push(format!("the tolerance covered a change of {}: {difference}", sort.noun()));
+        }
+        // A small absolute limit is there for numbers near zero, and is rightly larger than those.
+        if tolerance.atol >= 1.0 && tolerance.atol >= self.numbers.scale {
+            sentences.push(format!(
+                "the tolerance {tolerance} is larger than every number that differs, which leaves nothing to compare of them"
+            ));
+        }
+        sentences
+    }
+
+    /// Notes that a value has changed which no rounding touches. The difference itself is added apart from this.
+    pub(super) fn note_exact(&mut self, sort: ExactValue, difference: &Difference) {
+        if self.exact_changes.iter().all(|(known, _)| *known != sort) {
+            self.exact_changes.push((sort, difference.clone()));
+        }
     }
 
     /// Returns how many differences have been found so far.

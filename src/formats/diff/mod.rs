@@ -26,13 +26,16 @@ mod table;
 mod tensor;
 mod text;
 mod walk;
+mod weak;
 
 use ledger_schema::{
     Digest,
     body::{Contract, Output, Tolerance, Verdict},
 };
 
-pub use self::{comparison::FileComparison, lazy_blob::StoredFiles, readers::names_format, side::Side};
+pub use self::{
+    comparison::FileComparison, lazy_blob::StoredFiles, readers::names_format, side::Side, weak::empty_terms,
+};
 use self::{place::DiffPlace, walk::Walk};
 use crate::base::error::Result;
 

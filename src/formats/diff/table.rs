@@ -12,6 +12,7 @@ use super::{
     readers::csv::CsvRows,
     text::lines,
     walk::Walk,
+    weak::ExactValue,
 };
 use crate::formats::{
     blob::{self, Blob},
@@ -64,8 +65,16 @@ impl TableChanges {
             let numbers = a.and_then(number_in).zip(b.and_then(number_in));
             let changes = self.cells.entry(CellGroup { column, are_numbers: numbers.is_some() }).or_default();
             changes.add(row, a.unwrap_or(NO_CELL), b.unwrap_or(NO_CELL));
-            if let Some((a, b)) = numbers {
-                changes.tally.numbers(a, b, tolerance);
+            let Some((left_number, right_number)) = numbers else { continue };
+            changes.tally.numbers(left_number, right_number, tolerance);
+            let name = self.names.get(column).map_or("", String::as_str);
+            if tolerance.is_some()
+                && changes.first_exact.is_none()
+                && a.map(<[u8]>::trim_ascii) != b.map(<[u8]>::trim_ascii)
+                && let Some(sort) = ExactValue::of(name, left_number, right_number)
+            {
+                let cell = ChangedText::new(row, a.unwrap_or(NO_CELL), b.unwrap_or(NO_CELL));
+                changes.first_exact = Some((sort, cell));
             }
         }
     }
@@ -181,6 +190,10 @@ impl Walk<'_> {
             let lead = format!("{}, first in row {}: ", share(changes.count, total, "cell"), first.line);
             let column = place.at(format_args!("column {}", table.column_name(group.column)));
             let difference = first.as_change(&column, DifferenceKind::Column, &lead);
+            if let Some((sort, cell)) = &changes.first_exact {
+                let lead = format!("in row {}, ", cell.line);
+                self.found.note_exact(*sort, &cell.as_change(&column, DifferenceKind::Column, &lead));
+            }
             if group.are_numbers {
                 let mut tally = changes.tally;
                 tally.distance.total = total;

@@ -14,6 +14,7 @@ use super::{
     place::{DiffPlace, shortened},
     readers::{self, json::JsonLines},
     tensor::TensorView,
+    weak::ExactValue,
 };
 use crate::{
     base::{error::Error, text::count},
@@ -194,6 +195,11 @@ impl Walk<'_> {
         tally.distance.total = 1;
         tally.numbers(a, b, self.terms.tolerance());
         let difference = place.change(DifferenceKind::Value, "", &a.to_string(), &b.to_string());
+        if self.terms.tolerance().is_some()
+            && let Some(sort) = ExactValue::of(&place.inner, a, b)
+        {
+            self.found.note_exact(sort, &difference);
+        }
         self.found.add_numbers(place, difference, &tally);
     }
 
@@ -217,6 +223,9 @@ impl Walk<'_> {
         let lead = format!("{how_many} in {}, first at {index:?}: ", a.signature());
         let mut difference = place.change(DifferenceKind::Tensor, &lead, &first.left, &first.right);
         difference.index = Some(index);
+        if mismatch.tally.has_integers {
+            self.found.note_exact(ExactValue::Integer, &difference);
+        }
         self.found.add_numbers(place, difference, &mismatch.tally);
         Ok(())
     }

@@ -28,6 +28,8 @@ const LARGEST_TREE_BYTES: usize = 256 << 20;
 const OBJECT_BYTES: usize = 640;
 /// Any other value is reckoned to take this much of the tree.
 const VALUE_BYTES: usize = 64;
+/// This atom stands for a volatile item of a list. No file can spell it, as a string has quotes.
+pub const VOLATILE_ITEM: &str = "volatile";
 
 pub fn may_start(head: &[u8]) -> bool {
     // The bytes of byte-order marks, and the zeros of UTF-16, are skipped like blanks.
@@ -190,7 +192,7 @@ fn set_aside(node: &mut ContentNode, above: &str, steps: &[&str], packaging: &mu
             for (index, item) in items.iter_mut().enumerate() {
                 // A list keeps its length, so that the other items keep their indices.
                 if is_taken(item, above, &index.to_string(), steps, packaging) {
-                    *item = ContentNode::Atom("volatile".to_owned());
+                    *item = ContentNode::Atom(VOLATILE_ITEM.to_owned());
                 }
             }
         }

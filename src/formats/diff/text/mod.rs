@@ -2,7 +2,10 @@
 
 pub mod lines;
 
-use std::time::{Duration, Instant};
+use std::{
+    ops::Range,
+    time::{Duration, Instant},
+};
 
 use ledger_schema::body::{DifferenceKind, Tolerance};
 use similar::{Algorithm, DiffTag};
@@ -13,6 +16,7 @@ use super::{
     numbers::{ParsedNumber, Tally},
     place::DiffPlace,
     walk::Walk,
+    weak::ExactValue,
 };
 use crate::{
     base::text::count,
@@ -23,6 +27,8 @@ use crate::{
 const LONGEST_ALIGNED_BYTES: u64 = 4 << 20;
 /// After this long, the search for added and removed lines settles for a rougher answer.
 const ALIGNING_TIME: Duration = Duration::from_secs(1);
+/// The name of a number is sought in this much of the text before it.
+const LONGEST_NAME_BYTES: usize = 64;
 
 /// What is found by comparing each line with the line of the same number.
 #[derive(Default)]
@@ -69,9 +75,12 @@ impl LineChanges {
 
     fn add_changed_line(&mut self, line: u64, a: &[u8], b: &[u8], tolerance: Option<Tolerance>) {
         match compare_numbers_in(a, b, tolerance) {
-            Some(tally) => {
+            Some(LineNumbers { tally, exact }) => {
                 self.numbers.add(line, a, b);
                 self.numbers.tally.add(&tally);
+                if let Some(sort) = exact {
+                    self.numbers.first_exact.get_or_insert_with(|| (sort, ChangedText::new(line, a, b)));
+                }
             }
             None => self.words.add(line, a, b),
         }
@@ -127,6 +136,10 @@ impl Walk<'_> {
             let lead = format!("{} in numbers, first ", share(changes.numbers.count, total, "line"));
             let difference = first.as_change(&at_line(place, first.line), DifferenceKind::Line, &lead);
             self.found.add_numbers(place, difference, &changes.numbers.tally);
+        }
+        if let Some((sort, text)) = &changes.numbers.first_exact {
+            self.found
+                .note_exact(*sort, &text.as_change(&at_line(place, text.line), DifferenceKind::Line, ""));
         }
         if let Some(first) = &changes.surplus.first {
             let place = at_line(place, first.line);
@@ -185,9 +198,18 @@ fn line_or_empty(lines: &[Vec<u8>], index: usize) -> &[u8] {
     lines.get(index).map(Vec::as_slice).unwrap_or_default()
 }
 
+/// How the numbers of two lines differ.
+struct LineNumbers {
+    tally: Tally,
+    /// The sort of the first number that differs and that no rounding touches. It is sought only under a tolerance.
+    exact: Option<ExactValue>,
+}
+
 /// Tallies the numbers that differ between two lines. Returns `None` if anything else differs.
-fn compare_numbers_in(mut a: &[u8], mut b: &[u8], tolerance: Option<Tolerance>) -> Option<Tally> {
+fn compare_numbers_in(mut a: &[u8], mut b: &[u8], tolerance: Option<Tolerance>) -> Option<LineNumbers> {
+    let line = a;
     let mut tally = Tally::default();
+    let mut exact = None;
     // Digits inside a word, as in `v2` or `1.2.3`, are not a number.
     let mut is_in_word = false;
     while !a.is_empty() || !b.is_empty() {
@@ -198,6 +220,10 @@ fn compare_numbers_in(mut a: &[u8], mut b: &[u8], tolerance: Option<Tolerance>) 
             tally.distance.total += 1;
             if a[..left_length] != b[..right_length] {
                 tally.numbers(left, right, tolerance);
+                if tolerance.is_some() && exact.is_none() {
+                    let start = line.len() - a.len();
+                    exact = exact_value_in(line, start..start + left_length, left, right);
+                }
             }
             a = &a[left_length..];
             b = &b[right_length..];
@@ -210,7 +236,22 @@ fn compare_numbers_in(mut a: &[u8], mut b: &[u8], tolerance: Option<Tolerance>) 
             is_in_word = byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'.');
         }
     }
-    Some(tally)
+    Some(LineNumbers { tally, exact })
+}
+
+/// Says whether the number at `span` of a line, which is `left` there and `right` in the other, is an exact value.
+fn exact_value_in(
+    line: &[u8],
+    span: Range<usize>,
+    left: ParsedNumber,
+    right: ParsedNumber,
+) -> Option<ExactValue> {
+    // The number goes on with a third part, as in `2.10.1`.
+    if matches!(line[span.end..], [b'.', b'0'..=b'9', ..]) {
+        return Some(ExactValue::Version);
+    }
+    let before = &line[span.start.saturating_sub(LONGEST_NAME_BYTES)..span.start];
+    ExactValue::of(&String::from_utf8_lossy(before), left, right)
 }
 
 /// Returns the number that `text` starts with, and its length. Words such as `inf` do not count.
@@ -229,7 +270,7 @@ mod tests {
 
     #[test]
     fn only_numbers_that_stand_alone_have_a_distance() {
-        let tally = compare_numbers_in(b"step 3 loss=0.5", b"step 3 loss=0.75", None).unwrap();
+        let tally = compare_numbers_in(b"step 3 loss=0.5", b"step 3 loss=0.75", None).unwrap().tally;
         assert_eq!([tally.distance.differing, tally.distance.total], [1, 2]);
         assert!(compare_numbers_in(b"v1", b"v2", None).is_none());
         assert!(compare_numbers_in(b"1.2.3", b"1.2.4", None).is_none());
