@@ -1,8 +1,8 @@
 //! `stagelog snapshot write` and `stagelog snapshot check`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use ledger_schema::StageName;
+use ledger_schema::{StageName, StagePath};
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
@@ -14,9 +14,13 @@ use crate::{
     base::{error::Result, notice, text},
     rerun::{
         snapshot,
-        snapshot::{OutdatedStage, ProjectionComparison, SnapshotComparison, SnapshotSubject},
+        snapshot::{
+            OutdatedStage, OutputFiles, ProjectionComparison, SnapshotComparison, SnapshotSubject,
+            UncheckedOutput,
+        },
     },
     stage::Workspace,
+    store::ledger::Ledger,
     views::{
         ci::{Case, Status},
         tone::Tone,
@@ -63,10 +67,25 @@ pub struct SnapshotWriteOutput {
 pub struct SnapshotCheckOutput<'a> {
     /// The places in which the ledger differs from the snapshot.
     differences: Vec<SnapshotDifferenceOutput<'a>>,
+    /// The outputs of which the check says nothing.
+    not_checked: Vec<UncheckedPathOutput<'a>>,
     /// Whether nothing differs and every stage is up to date.
     ok: bool,
     /// The stages that are not up to date.
     stale: Vec<OutdatedStageOutput<'a>>,
+    /// What a pass rests on that is no rounding, and which contracts leave nothing to compare.
+    warnings: &'a [String],
+}
+
+/// An output of which the check says nothing.
+#[derive(Serialize, JsonSchema)]
+struct UncheckedPathOutput<'a> {
+    /// The output's path.
+    path: &'a StagePath,
+    /// Why it was not checked.
+    reason: &'a str,
+    /// The stage that wrote it.
+    stage: &'a StageName,
 }
 
 /// One place in which the ledger differs from the snapshot.
@@ -109,43 +128,58 @@ impl<'a> SnapshotCheckOutput<'a> {
             .iter()
             .map(|stage| OutdatedStageOutput { name: &stage.name, reasons: stage.standing.reasons() })
             .collect();
-        Self { differences, ok: comparison.failure().is_none(), stale }
+        let not_checked = comparison
+            .unchecked
+            .iter()
+            .map(|UncheckedOutput { stage, path, reason }| UncheckedPathOutput { path, reason, stage })
+            .collect();
+        Self {
+            differences,
+            not_checked,
+            ok: comparison.failure().is_none(),
+            stale,
+            warnings: &comparison.warnings,
+        }
     }
 }
 
 impl SnapshotArgs {
     pub fn execute(self, common: &CommonOptions) -> Result<Exit> {
         match self {
-            Self::Write(place) => {
-                let (folder, subject) = place.survey(common)?;
-                write(&folder, &subject, common.json)
+            Self::Write(place) => write(&place.survey(common)?, common.json),
+            Self::Check { place, reports } => {
+                reports.around("snapshot check", |cases| check(&place.survey(common)?, common.json, cases))
             }
-            Self::Check { place, reports } => reports.around("snapshot check", |cases| {
-                let (folder, subject) = place.survey(common)?;
-                check(&folder, &subject, common.json, cases)
-            }),
         }
     }
 }
 
+/// A project as it is now, and the folder of its snapshot.
+struct SurveyedProject {
+    folder: PathBuf,
+    subject: SnapshotSubject,
+    ledger: Ledger,
+    live: Workspace,
+}
+
 impl SnapshotPlace {
-    /// Returns the snapshot's folder, and the present state of the project.
-    fn survey(&self, common: &CommonOptions) -> Result<(PathBuf, SnapshotSubject)> {
+    fn survey(&self, common: &CommonOptions) -> Result<SurveyedProject> {
         let file = common::pipeline_file(self.file.as_deref())?;
         let ledger = common.open_at(&common.ledger_folder(file.as_deref())?)?;
         let project = common::project(file.as_deref(), ledger.folder())?;
         let (_, store) = audited::history(&ledger, None, None)?;
         let pipelines = common::pipelines(file.as_deref(), &history::pipelines(&store)?, &project)?;
         let stages = history::stages(&store)?;
-        let subject =
-            SnapshotSubject::survey(stages, &pipelines, &Workspace::live(&project, &ledger), &ledger)?;
+        let live = Workspace::live(&project, &ledger);
+        let subject = SnapshotSubject::survey(stages, &pipelines, &live, &ledger)?;
         let folder = self.dir.clone().unwrap_or_else(|| project.root().join("snapshots"));
-        Ok((folder, subject))
+        Ok(SurveyedProject { folder, subject, ledger, live })
     }
 }
 
-fn write(folder: &Path, subject: &SnapshotSubject, json: bool) -> Result<Exit> {
-    let files = snapshot::write(folder, &subject.runs)?;
+fn write(project: &SurveyedProject, json: bool) -> Result<Exit> {
+    let SurveyedProject { folder, subject, ledger, .. } = project;
+    let files = snapshot::write(folder, &subject.runs, ledger.objects())?;
     if json {
         terminal::json(&SnapshotWriteOutput { files, folder: folder.to_string_lossy().into_owned() });
     } else {
@@ -162,10 +196,19 @@ fn write(folder: &Path, subject: &SnapshotSubject, json: bool) -> Result<Exit> {
     Ok(Exit::Success)
 }
 
-fn check(folder: &Path, subject: &SnapshotSubject, json: bool, cases: &mut Vec<Case>) -> Result<Exit> {
-    let comparison = snapshot::check(folder, subject, |projection| cases.push(case_of(projection)))?;
+fn check(project: &SurveyedProject, json: bool, cases: &mut Vec<Case>) -> Result<Exit> {
+    let SurveyedProject { folder, subject, ledger, live } = project;
+    let files = OutputFiles { objects: ledger.objects(), live };
+    let comparison = snapshot::check(folder, subject, files, |projection| cases.push(case_of(projection)))?;
     for OutdatedStage { name, standing } in comparison.outdated {
         cases.push(Case::new(name, Status::Failed, standing.word()).with(standing.reasons()));
+    }
+    for UncheckedOutput { stage, path, reason } in &comparison.unchecked {
+        cases.push(Case::new(format!("{stage}: {path}"), Status::Skipped, "not checked").with([reason]));
+    }
+    for warning in &comparison.warnings {
+        notice::warn(warning);
+        cases.push(Case::new(warning, Status::Skipped, "caveat"));
     }
     if json {
         terminal::json(&SnapshotCheckOutput::of(&comparison));
@@ -209,6 +252,9 @@ fn print_comparison(comparison: &SnapshotComparison<'_>) {
             print_value(Tone::Bad, "  -", difference.snapshot.as_ref());
             print_value(Tone::Good, "  +", difference.ledger.as_ref());
         }
+    }
+    for UncheckedOutput { stage, path, reason } in &comparison.unchecked {
+        terminal::verdict(Tone::Doubtful, "not checked", 0, format_args!("{path} of {stage}: {reason}"));
     }
 }
 

@@ -23,8 +23,8 @@ use crate::{
         diff,
         diff::{FileComparison, Side, advice},
     },
-    stage::sides,
-    store::objects::Scan,
+    stage::{Workspace, sides},
+    store::objects::{Objects, Scan},
 };
 
 /// How many differences an output's verdict lists.
@@ -85,24 +85,29 @@ impl Replayer<'_> {
         recorded: &Artifact,
         replayed: &PlacedScan,
     ) -> Result<FileComparison> {
-        let original = self.original(run, recorded)?;
+        let original = recorded_side(run, recorded, self.objects, self.live)?;
         diff::compare(&original, &replayed.side(), declared.path.as_str(), declared.into())
     }
+}
 
-    /// Returns the recorded output: from the store, or else from the project if it still has its digest there.
-    fn original(&self, run: &Success, recorded: &Artifact) -> Result<Side> {
-        if self.objects.has_whole(&recorded.object()) {
-            return sides::stored(recorded, self.objects);
-        }
-        if let Err(changed) = mirror::check_live(run, recorded, self.live, self.objects) {
-            if run.spec().no_store {
-                return Err(changed);
-            }
-            // The store ought to have had the output, so its error is the one that explains the loss.
-            self.objects.check(&recorded.object())?;
-        }
-        Ok(sides::scanned(&self.objects.describe(recorded)?, &self.live.locate(&recorded.path)))
+/// Returns a recorded output: from the store, or else from the project if it still has its digest there.
+pub(super) fn recorded_side(
+    run: &Success,
+    recorded: &Artifact,
+    objects: &Objects,
+    live: &Workspace,
+) -> Result<Side> {
+    if objects.has_whole(&recorded.object()) {
+        return sides::stored(recorded, objects);
     }
+    if let Err(changed) = mirror::check_live(run, recorded, live, objects) {
+        if run.spec().no_store {
+            return Err(changed);
+        }
+        // The store ought to have had the output, so its error is the one that explains the loss.
+        objects.check(&recorded.object())?;
+    }
+    Ok(sides::scanned(&objects.describe(recorded)?, &live.locate(&recorded.path)))
 }
 
 impl JudgedOutput {

@@ -58,6 +58,7 @@ mod serve;
 mod shipping;
 mod slurm;
 mod snapshot;
+mod snapshot_outputs;
 mod spool;
 mod trace;
 mod training;

@@ -17,6 +17,13 @@ pub struct Difference {
     pub ledger: Option<Value>,
 }
 
+impl Difference {
+    /// Says that the snapshot and the ledger have these values at `path`.
+    pub fn new(path: Vec<String>, snapshot: Option<Value>, ledger: Option<Value>) -> Self {
+        Self { path, snapshot, ledger }
+    }
+}
+
 /// Lists the innermost places at which the two differ.
 pub fn diff(snapshot: &Value, ledger: &Value) -> Vec<Difference> {
     let mut differences = Vec::new();

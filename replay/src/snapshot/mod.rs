@@ -1,7 +1,7 @@
 //! Projections that are the same on every machine, to be committed and compared.
 //!
-//! Invariant: two independent runs of one pipeline on the same data give equal snapshots. So a
-//! snapshot has no time, host, key, absolute path, finishing order or replay result, and no digest
+//! Invariant: two independent runs of one pipeline on the same data give equal projections. So a
+//! projection has no time, host, key, absolute path, finishing order or replay result, and no digest
 //! of anything that may vary.
 //!
 //! Invariant: a projection never changes its form. It names each field that it takes from an
@@ -9,6 +9,7 @@
 //!
 //! Checked by `machine_and_order_leave_no_trace`.
 
+mod coverage;
 mod diff;
 mod portable;
 mod render;
@@ -23,6 +24,7 @@ use ledger_schema::{
 };
 use serde_json::{Map, Value};
 
+pub use coverage::{Coverage, CoveredOutput, coverage};
 pub use diff::{Difference, diff};
 pub use render::render;
 

@@ -31,10 +31,49 @@ pub(super) fn varying_outputs(run: &Success) -> Vec<StagePath> {
 
 /// Returns the stages that read a varying output, directly or through other stages.
 pub(super) fn stages_with_varying_inputs(runs: &[Success]) -> BTreeSet<&StageName> {
+    stages_after(runs, varying_outputs)
+}
+
+/// Whether the output is a measurement, or a summary of measurements, of which two sound runs may give any two.
+pub(super) fn is_measured(run: &Success, output: &Output) -> bool {
+    output.compare == Contract::Observed || (always_varies(run) && !is_engine(run))
+}
+
+pub(super) fn is_engine(run: &Success) -> bool {
+    run.reports.iter().any(|report| report.kind == EngineChecked::KIND)
+}
+
+/// Returns the stages that read a measurement, directly or through other stages.
+pub(super) fn stages_after_measurements(runs: &[Success]) -> BTreeSet<&StageName> {
+    stages_after(runs, |run| {
+        let measured = run.spec().outputs.iter().filter(|output| is_measured(run, output));
+        measured.map(|output| output.path.clone()).collect()
+    })
+}
+
+/// Says, for each input of `reader`, whether its bytes may vary. `varying` has the stages whose inputs may.
+pub(super) fn varying_inputs(
+    reader: &Success,
+    runs: &[Success],
+    varying: &BTreeSet<&StageName>,
+) -> Vec<bool> {
+    let mut may_vary = vec![false; reader.started.inputs.len()];
+    for writer in runs {
+        let paths =
+            if varying.contains(&writer.name) { written_paths(writer) } else { varying_outputs(writer) };
+        for (position, input) in reader.started.inputs.iter().enumerate() {
+            may_vary[position] |= paths.iter().any(|path| is_read_as(&input.path, reader, writer, path));
+        }
+    }
+    may_vary
+}
+
+/// Returns the stages that read any of the outputs that `outputs_of` gives, directly or through other stages.
+fn stages_after(runs: &[Success], outputs_of: impl Fn(&Success) -> Vec<StagePath>) -> BTreeSet<&StageName> {
     // These paths vary, and their readers are still to be found. Each comes with the stage that wrote it.
     let mut to_follow: Vec<(&Success, StagePath)> = Vec::new();
     for run in runs {
-        to_follow.extend(varying_outputs(run).into_iter().map(|path| (run, path)));
+        to_follow.extend(outputs_of(run).into_iter().map(|path| (run, path)));
     }
 
     let mut varying = BTreeSet::new();
@@ -50,10 +89,14 @@ pub(super) fn stages_with_varying_inputs(runs: &[Success]) -> BTreeSet<&StageNam
 
 /// Whether `reader` read any of what `writer` wrote at `path`.
 fn reads(reader: &Success, writer: &Success, path: &StagePath) -> bool {
+    reader.started.inputs.iter().any(|input| is_read_as(&input.path, reader, writer, path))
+}
+
+/// Whether the `input` of `reader` has any of what `writer` wrote at `path`.
+fn is_read_as(input: &StagePath, reader: &Success, writer: &Success, path: &StagePath) -> bool {
     // A stage's own outputs are no part of an input folder that holds them.
     let is_own_output = reader.name == writer.name;
-    let mut inputs = reader.started.inputs.iter().map(|input| &input.path);
-    inputs.any(|input| path.contains(input) || (input.contains(path) && !is_own_output))
+    path.contains(input) || (input.contains(path) && !is_own_output)
 }
 
 /// Returns the paths of a stage's outputs, and the folders of the models that it installed.

@@ -37,7 +37,9 @@ impl Hint for SnapshotError {
             Self::NoSuccess | Self::Stale => "`stagelog run` comes first",
             Self::InTheWay { .. } => "give the snapshot a folder of its own",
             Self::Unreadable { .. } => "`stagelog snapshot write` makes a snapshot",
-            Self::Malformed { .. } => "restore the file from git, or write the snapshot again",
+            Self::Malformed { .. } | Self::AlteredCopy { .. } => {
+                "restore the file from git, or write the snapshot again"
+            }
             Self::NoProjections { .. } | Self::Differs { .. } => {
                 "if the change is intended, run `stagelog snapshot write` and commit the result"
             }

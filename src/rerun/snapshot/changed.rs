@@ -95,7 +95,7 @@ fn is_pinned(run: &Success, stages: &Value) -> bool {
     compared.all(|output| has_digest(&stages[run.name.as_str()]["outputs"][output.path.as_str()]))
 }
 
-fn has_digest(output: &Value) -> bool {
+pub(super) fn has_digest(output: &Value) -> bool {
     ["sha256", "tree_sha256", "content_sha256"].iter().any(|field| output.get(field).is_some())
 }
 

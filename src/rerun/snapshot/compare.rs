@@ -6,7 +6,7 @@ use stagelog_replay::{
     snapshot::{self, Difference},
 };
 
-use super::{OutdatedStage, SnapshotError, SnapshotSubject};
+use super::{OutdatedStage, SnapshotError, SnapshotSubject, UncheckedOutput};
 use crate::base::error::Result;
 
 /// A projection, as a snapshot has it.
@@ -39,6 +39,9 @@ pub struct ProjectionComparison {
 pub struct SnapshotComparison<'a> {
     pub projections: Vec<ProjectionComparison>,
     pub outdated: &'a [OutdatedStage],
+    pub unchecked: Vec<UncheckedOutput>,
+    /// What a pass rests on that is no rounding, and which contracts leave nothing to compare.
+    pub warnings: Vec<String>,
 }
 
 impl<'a> SnapshotComparison<'a> {
@@ -58,7 +61,7 @@ impl<'a> SnapshotComparison<'a> {
             on_projection(&comparison);
             projections.push(comparison);
         }
-        Ok(Self { projections, outdated: &subject.outdated })
+        Ok(Self { projections, outdated: &subject.outdated, unchecked: Vec::new(), warnings: Vec::new() })
     }
 
     /// Returns why the check fails, or `None` if it passes.

@@ -6,14 +6,23 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 use stagelog_replay::{history::Success, snapshot};
 
-use super::{SnapshotError, compare::StoredProjection};
-use crate::base::{
-    error::Result,
-    notice,
-    os::{files, files::Durability},
+use super::{
+    SnapshotError,
+    compare::StoredProjection,
+    references::{self, SnapshotReferences},
+};
+use crate::{
+    base::{
+        error::{Doing as _, Result},
+        notice,
+        os::{files, files::Durability},
+    },
+    store::objects::Objects,
 };
 
 const INDEX: &str = "projections.json";
+/// Every file of references has this text, even one that a merge has left with conflicts.
+const REFERENCES_MARK: &str = "\"stagelog_references\"";
 const INPUT_DIGESTS: &str = "input-digests.json";
 
 /// Says which projections a snapshot has, each with its version.
@@ -25,7 +34,7 @@ struct SnapshotIndex {
 }
 
 /// Writes a snapshot of `runs`. Returns the names of its files, in the order in which they were written.
-pub fn write(folder: &Path, runs: &[Success]) -> Result<Vec<String>> {
+pub fn write(folder: &Path, runs: &[Success], objects: &Objects) -> Result<Vec<String>> {
     if runs.is_empty() {
         return Err(SnapshotError::NoSuccess.into());
     }
@@ -33,6 +42,7 @@ pub fn write(folder: &Path, runs: &[Success]) -> Result<Vec<String>> {
         snapshot::PROJECTIONS.iter().map(|&(name, version)| (name.to_owned(), version)).collect();
     let index = SnapshotIndex { projections };
     check_overwrites_only_a_snapshot(folder, &index)?;
+    let references = SnapshotReferences::take(runs, objects)?;
     files::create_folder(folder)?;
 
     let mut written = Vec::new();
@@ -47,12 +57,24 @@ pub fn write(folder: &Path, runs: &[Success]) -> Result<Vec<String>> {
         }
     }
     write_file(INPUT_DIGESTS, &snapshot::input_digests(runs))?;
+    // The index does not list the references, so that earlier releases can still check the projections.
+    if references.is_empty() {
+        let file = folder.join(references::FILE);
+        files::if_present(std::fs::remove_file(&file)).doing("remove", &file)?;
+    } else {
+        write_file(references::FILE, &serde_json::to_value(references).expect("references are plain JSON"))?;
+    }
     write_file(INDEX, &serde_json::to_value(index).expect("an index is plain JSON"))?;
     Ok(written)
 }
 
 /// In a folder that has no index, a file with the name of a projection is one of the user's own.
 fn check_overwrites_only_a_snapshot(folder: &Path, index: &SnapshotIndex) -> Result<()> {
+    // The snapshots of earlier releases had no references, so an index does not show that this file is ours.
+    let file = folder.join(references::FILE);
+    if file.exists() && !files::read_long_text(&file)?.contains(REFERENCES_MARK) {
+        return Err(SnapshotError::InTheWay { file }.into());
+    }
     if folder.join(INDEX).exists() {
         return Ok(());
     }
@@ -94,6 +116,17 @@ pub fn read_input_digests(folder: &Path) -> Result<Value> {
     read_json(&file)
 }
 
+/// Reads the references of a snapshot. One that an earlier release wrote has none.
+pub fn read_references(folder: &Path) -> Result<SnapshotReferences> {
+    let file = folder.join(references::FILE);
+    if !file.exists() || !files::read_long_text(&file)?.contains(REFERENCES_MARK) {
+        return Ok(SnapshotReferences::default());
+    }
+    let references: SnapshotReferences = read_json(&file)?;
+    references.check(&file)?;
+    Ok(references)
+}
+
 fn read_json<T: DeserializeOwned>(file: &Path) -> Result<T> {
     let text = files::read_long_text(file).map_err(|source| SnapshotError::Unreadable { source })?;
     serde_json::from_str(&text)
@@ -106,6 +139,10 @@ mod tests {
 
     use super::*;
     use crate::rerun::fixtures::{file, success};
+
+    fn write(folder: &Path, runs: &[Success]) -> Result<Vec<String>> {
+        super::write(folder, runs, &Objects::of(folder))
+    }
 
     #[test]
     fn a_snapshot_reads_back_with_no_differences() {

@@ -3,15 +3,18 @@
 mod changed;
 mod compare;
 mod folder;
+mod outputs;
+mod references;
 
 use std::path::{Path, PathBuf};
 
-use ledger_schema::StageName;
+use ledger_schema::{StageName, StagePath};
 use stagelog_replay::history::{self, Success};
 
 pub use self::{
     compare::{ProjectionComparison, SnapshotComparison},
     folder::write,
+    outputs::{OutputFiles, UncheckedOutput},
 };
 use crate::{
     base::{
@@ -33,6 +36,8 @@ pub enum SnapshotError {
     Unreadable { source: Error },
     #[error("{}: {source}", file.display())]
     Malformed { file: PathBuf, source: serde_json::Error },
+    #[error("{}: the copy of {output} does not match its digest", file.display())]
+    AlteredCopy { file: PathBuf, output: StagePath },
     #[error("{} lists no projections", index.display())]
     NoProjections { index: PathBuf },
     #[error("this build has no projection {name:?} of version {version}")]
@@ -46,9 +51,11 @@ pub enum SnapshotError {
 impl Fact for SnapshotError {
     fn kind(&self) -> ErrorKind {
         match self {
-            Self::NoSuccess | Self::InTheWay { .. } | Self::Malformed { .. } | Self::NoProjections { .. } => {
-                ErrorKind::BadInput
-            }
+            Self::NoSuccess
+            | Self::InTheWay { .. }
+            | Self::Malformed { .. }
+            | Self::AlteredCopy { .. }
+            | Self::NoProjections { .. } => ErrorKind::BadInput,
             Self::Unreadable { source } => source.kind(),
             Self::UnknownProjection { .. } => ErrorKind::Unavailable,
             Self::Stale | Self::Differs { .. } => ErrorKind::Failed,
@@ -101,9 +108,24 @@ impl SnapshotSubject {
 pub fn check<'a>(
     snapshot_folder: &Path,
     subject: &'a SnapshotSubject,
-    on_projection: impl FnMut(&ProjectionComparison),
+    files: OutputFiles<'_>,
+    mut on_projection: impl FnMut(&ProjectionComparison),
 ) -> Result<SnapshotComparison<'a>> {
-    SnapshotComparison::of(&folder::read_projections(snapshot_folder)?, subject, on_projection)
+    let stored = folder::read_projections(snapshot_folder)?;
+    let mut comparison = SnapshotComparison::of(&stored, subject, &mut on_projection)?;
+
+    let references = folder::read_references(snapshot_folder)?;
+    let stages = stored.iter().find(|projection| projection.name == "stages");
+    let found = files.check(&subject.runs, stages.map(|stages| &stages.value), &references)?;
+    if !references.is_empty() {
+        let of_references =
+            ProjectionComparison { file_name: references::FILE.to_owned(), differences: found.differences };
+        on_projection(&of_references);
+        comparison.projections.push(of_references);
+    }
+    comparison.unchecked = found.unchecked;
+    comparison.warnings = found.warnings;
+    Ok(comparison)
 }
 
 /// Returns the runs that the snapshot in `snapshot_folder` does not vouch for.
