@@ -94,7 +94,7 @@ pub fn is_rewritten(spec: &Spec, input: &Artifact) -> bool {
 }
 
 /// Names the settings that differ: first those that every stage has, then variables, and then those of the kind.
-pub(crate) fn changed_settings(old: &Spec, new: &Spec) -> Vec<String> {
+pub fn changed_settings(old: &Spec, new: &Spec) -> Vec<String> {
     let mut names = changed_keys(&common_settings(old), &common_settings(new));
     names.extend(changed_keys(&variables(old), &variables(new)));
     names.extend(changed_keys(&old.params, &new.params));

@@ -48,6 +48,9 @@ impl Replayer<'_> {
         let trial = trials.run(&conditions)?;
         let is_fed = !conditions.supplies.is_empty();
         let JudgedTrial { mut findings, looks_like_clock } = self.judge(run, &job, &trial, is_fed)?;
+        if findings.verdict == Verdict::Diverged {
+            self.check_nothing_was_lacking(run, &job, &trial)?;
+        }
         findings.fed = conditions.supplies.iter().map(|supply| supply.path().clone()).collect();
 
         let clues = &mut findings.explanation.clues;
@@ -65,6 +68,9 @@ impl Replayer<'_> {
             FirstRerun { trial, has_diverged: findings.verdict == Verdict::Diverged, looks_like_clock };
         self.explain(&trials, conditions, first, &mut findings)?;
         mask_details(&mut findings.outputs, &secrets);
+        for sentence in &mut findings.explanation.untested {
+            *sentence = secrets.masked(sentence);
+        }
         Ok(findings)
     }
 

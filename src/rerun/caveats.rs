@@ -1,8 +1,9 @@
 //! Lists what a passed replay does not show, although a reader might think that it does.
 
-use ledger_schema::Artifact;
+use ledger_schema::{Artifact, body::Contract};
 use stagelog_replay::history::{Stage, State, Success};
 
+use super::{ReplayWork, ReplayedRuns, WorkingTree};
 use crate::{
     base::text,
     kinds,
@@ -10,9 +11,41 @@ use crate::{
     store::objects::Objects,
 };
 
-/// `stages` are those that the user expects `runs` to cover.
-pub fn caveats(runs: &[Success], stages: &[Stage], live: &Workspace, objects: &Objects) -> Vec<String> {
-    let mut caveats = about_history(stages);
+/// Returns the caveats of a replay: those about the ledger's history, then about the files that the user has, and
+/// then about the reruns.
+pub fn caveats(
+    work: &ReplayWork,
+    replayed: &ReplayedRuns<'_>,
+    tree: &WorkingTree<'_>,
+    objects: &Objects,
+) -> Vec<String> {
+    let mut caveats = about_history(&work.expected_stages);
+    caveats.extend(tree.caveats(work, objects));
+    caveats.extend(about_outputs(&[work.runs.as_slice(), &work.unchanged].concat(), tree.live, objects));
+    caveats.extend(work.unchanged.iter().filter_map(skipped_measurements));
+    for (_, result) in replayed.iter().filter(|(_, result)| result.event.verdict.passes()) {
+        caveats.extend(result.explanation.untested.iter().cloned());
+    }
+    caveats
+}
+
+/// Names a run that was left out as unchanged although all its outputs are `observed`. A snapshot has no result of it.
+fn skipped_measurements(run: &Success) -> Option<String> {
+    let outputs = &run.spec().outputs;
+    if outputs.iter().any(|output| output.compare != Contract::Observed) {
+        return None;
+    }
+    let paths: Vec<_> = outputs.iter().map(|output| &output.path).collect();
+    Some(format!(
+        "{} was left out as unchanged, but a snapshot holds nothing of an observed output, so {} was not checked",
+        run.name,
+        text::some_of(&paths, 5)
+    ))
+}
+
+/// Lists the outputs that the project has, or that another stage read, in another version than the recorded one.
+fn about_outputs(runs: &[Success], live: &Workspace, objects: &Objects) -> Vec<String> {
+    let mut caveats = Vec::new();
     for run in runs {
         for change in changes_beside_outputs(run, live) {
             caveats.push(format!("the project's copy is not the recorded one: {change}"));
@@ -25,11 +58,18 @@ pub fn caveats(runs: &[Success], stages: &[Stage], live: &Workspace, objects: &O
                 caveats.push(format!("{} read another {} than {} wrote", reader.name, output.path, run.name));
             }
             // An output that is not in the project at all misleads nobody.
-            let is_in_project = live.locate(&output.path).exists();
-            let changes = live.changes(run.spec(), output, objects).unwrap_or_default();
-            if is_in_project && !changes.is_empty() {
-                let changes = text::some_of(&changes, 3);
-                caveats.push(format!("the project's copy is not the recorded one: {changes}"));
+            if !live.locate(&output.path).exists() {
+                continue;
+            }
+            match live.changes(run.spec(), output, objects) {
+                Ok(changes) if changes.is_empty() => {}
+                Ok(changes) => {
+                    let changes = text::some_of(&changes, 3);
+                    caveats.push(format!("the project's copy is not the recorded one: {changes}"));
+                }
+                Err(error) => {
+                    caveats.push(format!("the project's copy of {} was not checked: {error}", output.path))
+                }
             }
         }
     }

@@ -3,7 +3,7 @@
 use ledger_schema::{DraftError, StageName, StagePath};
 use stagelog_replay::compare::Change;
 
-use super::decide::trust::ForeignRisk;
+use super::decide::{lack::LackingPackage, trust::ForeignRisk};
 use crate::base::{
     error::{Error, ErrorKind, Fact},
     text::some_of,
@@ -37,6 +37,14 @@ pub enum RerunError {
     InputNamesLivePaths { input: StagePath, paths: Vec<String> },
     #[error("the program {path} is not on this machine")]
     ProgramMissing { path: String },
+    #[error("it imports the package {package}, which is not on this machine")]
+    PackageMissing { package: LackingPackage },
+    #[error(
+        "it imports {module}, which is neither in the project nor installed; the record lists no packages"
+    )]
+    ModuleMissing { module: String },
+    #[error("it imports {module}, which its image {image} has and this machine has not")]
+    ModuleOfImageMissing { module: String, image: String },
     #[error("{failure}, and the project's {folder} is not here")]
     ToolchainMissing { failure: Error, folder: StagePath },
     #[error("{path} cannot be compared with the record: {source}")]
@@ -62,6 +70,9 @@ impl Fact for RerunError {
             | Self::WouldHideMirror { .. }
             | Self::InputNamesLivePaths { .. }
             | Self::ProgramMissing { .. }
+            | Self::PackageMissing { .. }
+            | Self::ModuleMissing { .. }
+            | Self::ModuleOfImageMissing { .. }
             | Self::ToolchainMissing { .. }
             | Self::Incomparable { .. }
             | Self::ThreadPool(_) => ErrorKind::Unavailable,

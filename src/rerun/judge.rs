@@ -8,6 +8,7 @@ use super::{
     outputs::JudgedOutput,
     replayed::{Explanation, RerunFindings, unjudged_outputs},
     trial::Trial,
+    untested,
 };
 use crate::{
     base::error::Result,
@@ -38,6 +39,7 @@ impl Replayer<'_> {
                 let judged = self.judge_outputs(run, &trial.outputs())?;
                 looks_like_clock = judged.iter().all(passes_or_looks_like_clock);
                 explanation.clues = judged.iter().flat_map(|output| output.clues.clone()).collect();
+                explanation.untested = untested::of_trial(run, trial, &judged)?;
                 job.judge(Rerun {
                     recorded: run,
                     objects: self.objects,

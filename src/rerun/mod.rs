@@ -18,6 +18,7 @@ mod error;
 pub mod fixtures;
 mod isolation;
 mod judge;
+mod lacking;
 mod local;
 mod mirror;
 mod outputs;
@@ -27,7 +28,9 @@ mod selection;
 mod signed;
 pub mod snapshot;
 mod trial;
+mod untested;
 mod vary;
+mod working_tree;
 
 use std::{num::NonZeroUsize, sync::Mutex};
 
@@ -46,11 +49,13 @@ pub use self::{
     cluster::{ReplayArrays, ReplayOrder},
     decide::conclusion::{ReplayConclusion, ReplayEnding, StageEnding},
     error::RerunError,
+    lacking::package_that_was_lacking,
     preview::RerunWay,
     replayed::{Replayed, ReplayedRuns},
     selection::{ReplaySelection, ReplayWork},
     signed::{append_verdicts, sign_verdicts},
     vary::{FoundCause, Locales, Variation},
+    working_tree::WorkingTree,
 };
 use self::{
     decide::{gpu::GpuNeed, trust},

@@ -34,6 +34,10 @@ pub struct Explanation {
     pub obstacle: Option<Error>,
     /// What may explain the verdict, or cure it.
     pub clues: Vec<String>,
+    /// What the rerun has not tested, although its verdict seems to cover it.
+    // A Slurm job of an earlier release answers without this field.
+    #[serde(default)]
+    pub untested: Vec<String>,
     /// The last lines that a failed rerun printed.
     pub last_lines: Vec<String>,
     /// How this host differs from the recorded one.

@@ -5,7 +5,7 @@ use std::{
     path::Path,
 };
 
-use ledger_schema::{Body, KeyId, LedgerId, RunId};
+use ledger_schema::{Body, KeyId, LedgerId, RunId, body::PipelineDeclared};
 use stagelog_replay::{
     MemoryStore,
     history::{self, Success},
@@ -53,8 +53,12 @@ pub struct ReplayWork {
     pub runs: Vec<Success>,
     /// The stages that the user expects the runs to cover.
     pub expected_stages: Vec<history::Stage>,
-    /// How many stages were left out because a snapshot vouched for them.
-    pub unchanged: usize,
+    /// The runs that were left out because a snapshot vouched for them.
+    pub unchanged: Vec<Success>,
+    /// The pipeline files that the ledger has seen run.
+    pub pipelines: Vec<PipelineDeclared>,
+    /// Whether the user asked for every stage, and not for some stages or one run.
+    pub(super) is_of_all_stages: bool,
 }
 
 impl ReplayWork {
@@ -116,11 +120,12 @@ impl ReplaySelection<'_> {
 
         let mut expected_stages = history::stages(&store)?;
         let mut runs = audited::successes(expected_stages.clone(), self.stages)?;
-        let selected = runs.len();
+        let mut unchanged = Vec::new();
         if let Some(folder) = self.changed_since {
+            unchanged = runs.clone();
             runs = snapshot::changed_since(folder, runs)?;
+            unchanged.retain(|selected| runs.iter().all(|run| run.index != selected.index));
         }
-        let unchanged = selected - runs.len();
 
         let has_names = !self.stages.is_empty();
         if self.is_chain {
@@ -132,6 +137,15 @@ impl ReplaySelection<'_> {
         if has_names {
             expected_stages.retain(|stage| runs.iter().any(|run| run.name == stage.name));
         }
-        Ok(ReplayWork { keyring, checkpoint, predecessors, runs, expected_stages, unchanged })
+        Ok(ReplayWork {
+            keyring,
+            checkpoint,
+            predecessors,
+            runs,
+            expected_stages,
+            unchanged,
+            pipelines: history::pipelines(&store)?,
+            is_of_all_stages: !has_names && self.run.is_none(),
+        })
     }
 }

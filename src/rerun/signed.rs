@@ -77,6 +77,7 @@ fn shorten(replayed: &mut StageReplayed) {
     }
     if let Some(environment) = &mut replayed.environment {
         environment.packages.clear();
+        environment.modules.clear();
     }
 }
 

@@ -97,6 +97,11 @@ pub struct Trial<'a> {
 }
 
 impl Trial<'_> {
+    /// Returns the folder that stood for the project.
+    pub fn root(&self) -> &Path {
+        self.mirror.workspace().root()
+    }
+
     /// Returns the outputs in the order in which the stage declares them. A rerun that failed has none.
     pub fn outputs(&self) -> Vec<PlacedScan> {
         let Ok(products) = &self.outcome.result else { return Vec::new() };

@@ -60,7 +60,9 @@ impl Execution<'_> {
                 variables.insert(name.clone(), value.clone());
             }
         }
-        environment.packages = python::packages(&executables, &folder, &variables);
+        let packages = python::packages(&executables, &folder, &variables);
+        environment.packages = packages.versions;
+        environment.modules = packages.modules;
 
         let words = command.words();
         let mut paths: Vec<PathBuf> =

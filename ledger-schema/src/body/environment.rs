@@ -40,6 +40,10 @@ record! {
         #[serde(default, skip_serializing_if = "is_default")]
         #[builder(default)]
         pub packages: BTreeMap<String, String>,
+        /// The top-level modules of each of those packages that has some under another name than its own.
+        #[serde(default, skip_serializing_if = "is_default")]
+        #[builder(default)]
+        pub modules: BTreeMap<String, Vec<String>>,
         /// Those variables of a fixed allow-list that were set.
         #[serde(default, skip_serializing_if = "is_default")]
         #[builder(default)]

@@ -2,6 +2,7 @@
 
 use crate::{
     base::error::Hint,
+    cli::pasted,
     rerun::{RerunError, snapshot::SnapshotError},
 };
 
@@ -21,6 +22,14 @@ impl Hint for RerunError {
             }
             Self::WouldHideMirror { .. } => "set TMPDIR to a folder outside it",
             Self::ProgramMissing { .. } => "install it, or put it on PATH",
+            Self::PackageMissing { package } => {
+                let requirement = format!("{}=={}", package.name, package.version);
+                return Some(format!("install it, as with `pip install {}`", pasted::word(&requirement)));
+            }
+            Self::ModuleMissing { .. } => {
+                "install its package; if it was a file of the project, declare that as an input"
+            }
+            Self::ModuleOfImageMissing { .. } => "install it, or leave out `--on local`",
             Self::ToolchainMissing { .. } => "make that environment again",
             Self::Incomparable { source, .. } => return source.hint(),
             Self::NeedsGpu | Self::InputsChanged { .. } | Self::ThreadPool(_) | Self::Unsignable(_) => {

@@ -22,10 +22,11 @@ use crate::{
         project::{Project, working_folder},
     },
     cli::{ci_flags::Reports, exit::Exit},
+    pipeline::Pipeline,
     rerun,
     rerun::{
         Locales, OutputChain, ReplayOn, ReplayOrder, ReplaySelection, ReplayWork, Replayed, ReplayedRuns,
-        Replayer,
+        Replayer, WorkingTree,
     },
     stage::{RunOptions, Workspace},
     store::{
@@ -193,8 +194,10 @@ impl ReplayArgs {
         let cluster = if on_slurm { Some(self.slurm.connect(live.root())?) } else { None };
         let (replayed, arrays) = replayer.replay_all(&work.runs, cluster.as_ref(), self.jobs)?;
 
-        let caveats = rerun::caveats(&work.runs, &work.expected_stages, &live, target.objects());
-        let conclusion = replayed.conclusion(work.unchanged, self.allow_empty);
+        let is_own = matches!(target, AuditTarget::Own(_));
+        let tree = WorkingTree { live: &live, is_own, pipelines: own_pipelines(&target, &work) };
+        let caveats = rerun::caveats(&work, &replayed, &tree, target.objects());
+        let conclusion = replayed.conclusion(work.unchanged.len(), self.allow_empty);
         let exit =
             verdicts::report(&replayed, &conclusion, &caveats, &self.flags_to_repeat(common), common.json);
         cases.extend(verdicts::cases(&replayed, &conclusion, &caveats));
@@ -326,4 +329,12 @@ fn live_files(target: &AuditTarget) -> Result<Workspace> {
     };
     let project = common::project(common::pipeline_file(None)?.as_deref(), ledger.folder())?;
     Ok(Workspace::live(&project, ledger))
+}
+
+/// Loads the pipeline files of the ledger's project. Those in the working folder say nothing of someone else's ledger.
+fn own_pipelines(target: &AuditTarget, work: &ReplayWork) -> Result<Vec<Pipeline>> {
+    let AuditTarget::Own(ledger) = target else { return Ok(Vec::new()) };
+    let file = common::pipeline_file(None)?;
+    let project = common::project(file.as_deref(), ledger.folder())?;
+    common::pipelines(file.as_deref(), &work.pipelines, &project)
 }

@@ -13,17 +13,31 @@ use ledger_schema::manifest::RawName;
 use super::{Variables, programs};
 use crate::base::os::{self, files};
 
-/// Returns the version of each package of the Python that one of `programs` is, or starts. Failing that, it
-/// describes the active environment.
-pub fn packages(programs: &[PathBuf], folder: &Path, variables: &Variables) -> BTreeMap<String, String> {
-    let mut packages = BTreeMap::new();
+/// What is installed in a Python environment, by the names of its packages.
+#[derive(Default)]
+pub struct PythonPackages {
+    pub versions: BTreeMap<String, String>,
+    /// The top-level modules that are not named as their package is, such as `yaml` of `pyyaml`.
+    pub modules: BTreeMap<String, Vec<String>>,
+}
+
+/// Returns the packages of the Python that one of `programs` is, or starts. Failing that, it describes the active
+/// environment.
+pub fn packages(programs: &[PathBuf], folder: &Path, variables: &Variables) -> PythonPackages {
+    let mut packages = PythonPackages::default();
     let Some(prefix) = prefix_in_use(programs, folder, variables) else { return packages };
     for site in import_path(&prefix, folder, variables) {
         for entry in list(&site) {
-            if let Some(package) = InstalledPackage::described_by(&entry) {
-                // The first on the path is the one that is imported.
-                packages.entry(package.name).or_insert(package.version);
+            let Some(package) = InstalledPackage::described_by(&entry) else { continue };
+            // The first on the path is the one that is imported.
+            if packages.versions.contains_key(&package.name) {
+                continue;
             }
+            let modules = package.other_modules(&site, &entry);
+            if !modules.is_empty() {
+                packages.modules.insert(package.name.clone(), modules);
+            }
+            packages.versions.insert(package.name, package.version);
         }
     }
     packages
@@ -44,6 +58,29 @@ impl InstalledPackage {
         let name = parts.next()?.to_lowercase().replace(['_', '.'], "-");
         let version = parts.next()?.to_owned();
         Some(Self { name, version })
+    }
+
+    /// Returns the package's public top-level modules, apart from the one with its own name. `description` is its
+    /// folder of metadata in `site`.
+    fn other_modules(&self, site: &Path, description: &Path) -> Vec<String> {
+        let own_module = self.name.replace('-', "_");
+        let listing = match fs::read_to_string(description.join("top_level.txt")) {
+            Ok(listing) => listing,
+            // The list of all files can have megabytes, and most packages have just the one module.
+            Err(_) if site.join(&own_module).is_dir() => return Vec::new(),
+            Err(_) => fs::read_to_string(description.join("RECORD")).unwrap_or_default(),
+        };
+        let mut modules = BTreeSet::new();
+        for line in listing.lines() {
+            let top = line.split(['/', ',']).next().unwrap_or_default();
+            let (module, extension) = top.split_once('.').unwrap_or((top, ""));
+            let is_code = matches!(extension, "" | "py") || top.ends_with(".so");
+            let is_public = module.starts_with(char::is_alphabetic) && !module.contains('-');
+            if is_code && is_public && module.to_lowercase() != own_module {
+                modules.insert(module.to_owned());
+            }
+        }
+        modules.into_iter().collect()
     }
 }
 
@@ -217,8 +254,23 @@ mod tests {
         let root = prefix.path();
         fs::create_dir_all(root.join("vendor/foo.bar-3.dist-info")).unwrap();
         let variables = Variables::from([("PYTHONPATH".into(), "vendor".into())]);
-        let found = packages(&[root.join("bin/python")], root, &variables);
+        let found = packages(&[root.join("bin/python")], root, &variables).versions;
         assert_eq!(found, BTreeMap::from([("foo-bar".into(), "3".into()), ("old".into(), "2".into())]));
+    }
+
+    #[test]
+    fn modules_are_listed_only_where_they_have_another_name_than_their_package() {
+        let record = "PIL/Image.py,,\n_private.py,,\nfast.abi3.so,,\npillow.libs/a.so,,\n../../bin/x,,\npillow-1.dist-info/RECORD,,\n";
+        let prefix = virtualenv(&[
+            ("pillow-1.dist-info/RECORD", record),
+            ("attrs-2.dist-info/top_level.txt", "attr\nattrs\n"),
+            ("Plain_One-3.dist-info/RECORD", "plain_one.py,,\n"),
+        ]);
+        let found = packages(&[prefix.path().join("bin/python")], prefix.path(), &Variables::new()).modules;
+        assert_eq!(
+            serde_json::json!(found),
+            serde_json::json!({"attrs": ["attr"], "pillow": ["PIL", "fast"]})
+        );
     }
 
     #[test]

@@ -6,5 +6,6 @@
 pub mod conclusion;
 pub mod failure;
 pub mod gpu;
+pub mod lack;
 pub mod output;
 pub mod trust;

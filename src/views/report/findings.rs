@@ -22,6 +22,8 @@ use crate::{
         verify::{Audit, Checks},
     },
     base::{error::Result, text},
+    rerun,
+    store::objects::Objects,
     views::present::{PresentFiles, PresentRun},
 };
 
@@ -57,6 +59,22 @@ impl ReportedStage {
     pub fn verdict(&self) -> Option<Verdict> {
         let verdicts: Vec<_> = self.reproductions.iter().map(|one| one.replayed.verdict).collect();
         headline::stage_verdict(&verdicts)
+    }
+
+    /// Shows a replay as `not-replayable` if it was signed as `diverged`, although its own log shows that its host
+    /// lacked a package. A stage that no later replay has passed is left as it was signed.
+    fn correct_false_divergences(&mut self, objects: &Objects) {
+        let Some(last_pass) = self.reproductions.iter().rposition(|one| one.replayed.verdict.passes()) else {
+            return;
+        };
+        for Reproduction { replayed, .. } in &mut self.reproductions[..last_pass] {
+            if let Some(package) = rerun::package_that_was_lacking(&self.step.run, replayed, objects) {
+                replayed.verdict = Verdict::NotReplayable;
+                replayed.reason = Some(format!(
+                    "it was signed as diverged, but its log shows that its host lacked the package {package}"
+                ));
+            }
+        }
     }
 }
 
@@ -124,7 +142,10 @@ impl Findings {
         let mut current = history::stages(&store)?;
         current.retain(|stage| !stage.retired);
         let lineage = successes.link(|tree| target.objects().manifest(tree).ok());
-        let stages = reported_stages(&current, &lineage, replays);
+        let mut stages = reported_stages(&current, &lineage, replays);
+        for stage in &mut stages {
+            stage.correct_false_divergences(target.objects());
+        }
         let mut other_versions = Vec::new();
         match present {
             // The paths in a ledger that failed its audit are not followed.
