@@ -303,10 +303,20 @@ impl Inspector<'_> {
     /// Returns the reasons that only the stage's kind can see.
     fn kinds_reasons(&self, job: &Job, last_run: &Success) -> Vec<String> {
         let Some(hook) = job.declaration().recheck else { return Vec::new() };
-        match hook.recheck(last_run, self.workspace, self.run_options) {
+        match self.recheck(hook, last_run) {
             Ok(reasons) => reasons,
             Err(error) => vec![format!("it cannot be checked: {error}")],
         }
+    }
+
+    fn recheck(&self, hook: &dyn stage::hooks::Recheck, last_run: &Success) -> Result<Vec<String>> {
+        let reasons = hook.recheck(last_run, self.workspace, self.run_options)?;
+        if !reasons.is_empty() {
+            return Ok(reasons);
+        }
+        let members = self.ledger.locked(|locked| locked.members())?;
+        let keys: Vec<_> = members.iter().map(|member| member.key).collect();
+        hook.recheck_signatures(last_run, self.workspace, &keys)
     }
 
     /// Returns a reason for each file that the kind's patterns or search find, and that the last run did not read.

@@ -1,6 +1,6 @@
 //! Lists what a passed replay does not show, although a reader might think that it does.
 
-use ledger_schema::{Artifact, body::Contract};
+use ledger_schema::{Artifact, PublicKey, body::Contract};
 use stagelog_replay::history::{Stage, State, Success};
 
 use super::{ReplayWork, ReplayedRuns, WorkingTree};
@@ -21,7 +21,7 @@ pub fn caveats(
 ) -> Vec<String> {
     let mut caveats = about_history(&work.expected_stages);
     caveats.extend(tree.caveats(work, objects));
-    caveats.extend(about_outputs(&[work.runs.as_slice(), &work.unchanged].concat(), tree.live, objects));
+    caveats.extend(about_outputs(work, tree.live, objects));
     caveats.extend(work.unchanged.iter().filter_map(skipped_measurements));
     for (_, result) in replayed.iter().filter(|(_, result)| result.event.verdict.passes()) {
         caveats.extend(result.explanation.untested.iter().cloned());
@@ -44,10 +44,11 @@ fn skipped_measurements(run: &Success) -> Option<String> {
 }
 
 /// Lists the outputs that the project has, or that another stage read, in another version than the recorded one.
-fn about_outputs(runs: &[Success], live: &Workspace, objects: &Objects) -> Vec<String> {
+fn about_outputs(work: &ReplayWork, live: &Workspace, objects: &Objects) -> Vec<String> {
+    let runs = &[work.runs.as_slice(), &work.unchanged].concat();
     let mut caveats = Vec::new();
     for run in runs {
-        for change in changes_beside_outputs(run, live) {
+        for change in changes_beside_outputs(run, live, &work.keys) {
             caveats.push(format!("the project's copy is not the recorded one: {change}"));
         }
         for output in &run.finished.outputs {
@@ -115,15 +116,20 @@ fn read_another_version(reader: &Success, output: &Artifact, writer: &Success) -
 }
 
 /// Says what has become of the places that a stage wrote besides its outputs, if they are on this host.
-fn changes_beside_outputs(run: &Success, live: &Workspace) -> Vec<String> {
+fn changes_beside_outputs(run: &Success, live: &Workspace, keys: &[PublicKey]) -> Vec<String> {
     let Ok(kind) = kinds::recorded(run.spec()) else { return Vec::new() };
     let declaration = kind.declaration();
     let places = declaration.also_writes.paths(run.spec()).unwrap_or_default();
     let are_here = places.iter().any(|path| live.locate(path).exists());
-    match declaration.recheck {
-        Some(hook) if are_here => hook.recheck(run, live, &RunOptions::default()).unwrap_or_default(),
-        _ => Vec::new(),
+    let Some(hook) = declaration.recheck else { return Vec::new() };
+    if !are_here {
+        return Vec::new();
     }
+    let changes = hook.recheck(run, live, &RunOptions::default()).unwrap_or_default();
+    if !changes.is_empty() {
+        return changes;
+    }
+    hook.recheck_signatures(run, live, keys).unwrap_or_default()
 }
 
 #[cfg(test)]

@@ -5,7 +5,7 @@ use std::{
     path::Path,
 };
 
-use ledger_schema::{Body, KeyId, LedgerId, RunId, body::PipelineDeclared};
+use ledger_schema::{Body, KeyId, LedgerId, PublicKey, RunId, body::PipelineDeclared};
 use stagelog_replay::{
     MemoryStore,
     history::{self, Success},
@@ -46,6 +46,8 @@ pub struct AuditedHistory {
 /// What is to be replayed of a ledger that has passed its audit.
 pub struct ReplayWork {
     pub(super) keyring: Keyring,
+    /// Every key that the ledger has ever admitted.
+    pub(super) keys: Vec<PublicKey>,
     /// The checkpoint that the audit verified.
     pub(super) checkpoint: SignedCheckpoint,
     /// For each key that its holder has rotated to, the key that they held before.
@@ -137,8 +139,10 @@ impl ReplaySelection<'_> {
         if has_names {
             expected_stages.retain(|stage| runs.iter().any(|run| run.name == stage.name));
         }
+        let keys = keyring.rules.members(&keyring.store)?.iter().map(|member| member.key).collect();
         Ok(ReplayWork {
             keyring,
+            keys,
             checkpoint,
             predecessors,
             runs,

@@ -4,7 +4,7 @@
 
 use std::path::{Path, PathBuf};
 
-use ledger_schema::body::Spec;
+use ledger_schema::{PublicKey, body::Spec};
 use stagelog_replay::history::Success;
 
 use super::{Input, Judgement, Rerun, RunOptions, Workspace};
@@ -23,6 +23,16 @@ pub trait FindInputs {
 pub trait Recheck {
     /// Returns the reasons to run the stage again that its spec, inputs and outputs do not show.
     fn recheck(&self, last: &Success, live: &Workspace, run_options: &RunOptions) -> Result<Vec<String>>;
+
+    /// Returns a reason for each signed file beside the outputs that none of the ledger's `keys` has signed.
+    fn recheck_signatures(
+        &self,
+        _last: &Success,
+        _live: &Workspace,
+        _keys: &[PublicKey],
+    ) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
 }
 
 pub trait Judge {

@@ -75,6 +75,23 @@ fn its_bytes_depend_on_neither_folder_times_umask_nor_locale() {
 }
 
 #[test]
+fn a_signature_that_a_receiver_would_refuse_makes_the_stage_stale() {
+    let sandbox = sender(NAMES);
+    sandbox.ok("stagelog run");
+    // The entry stays well formed, and its body is still the recorded one.
+    let signature = sandbox.read_json("handoff.sig")["sig"].take();
+    let signature = signature.as_str().unwrap();
+    let other_start = if signature.starts_with('0') { '1' } else { '0' };
+    sandbox.edit("handoff.sig", signature, &format!("{other_start}{}", &signature[1..]));
+
+    sandbox.expect("stagelog status", 0, "its signature handoff.sig is damaged");
+    sandbox.expect("stagelog replay", 0, "its signature handoff.sig is damaged");
+    assert_eq!(sandbox.outcomes("", 0), "handoff:ran");
+    assert_eq!(sandbox.outcomes("", 0), "handoff:up-to-date");
+    sandbox.ok("stagelog handoff receive");
+}
+
+#[test]
 fn patterns_order_the_stage_and_keep_it_fresh() {
     let sandbox = sender(NAMES);
     sandbox.append("stagelog.toml", "[stage.more]\nrun = 'echo c > data/c.bin'\nout = 'data/c.bin'");

@@ -6,7 +6,7 @@ use std::{
     path::Path,
 };
 
-use ledger_schema::{Digest, body::HandoffFrozen, canonical};
+use ledger_schema::{Digest, PublicKey, body::HandoffFrozen, canonical};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use stagelog_replay::history::Success;
@@ -179,6 +179,22 @@ impl Recheck for Handoff {
             return Ok(Vec::new());
         }
         Ok(vec![format!("its signature {path} is missing or changed")])
+    }
+
+    fn recheck_signatures(
+        &self,
+        last: &Success,
+        live: &Workspace,
+        keys: &[PublicKey],
+    ) -> Result<Vec<String>> {
+        let Some(frozen) = last.reported::<HandoffFrozen>(HandoffFrozen::KIND).next() else {
+            return Ok(Vec::new());
+        };
+        let path = signature::signature_path(&frozen.path)?;
+        if signature::is_signed_by_any(&live.locate(&path), keys) {
+            return Ok(Vec::new());
+        }
+        Ok(vec![format!("its signature {path} is damaged")])
     }
 }
 

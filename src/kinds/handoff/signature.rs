@@ -91,6 +91,12 @@ pub(super) fn holds_event(place: &Path, frozen: &HandoffFrozen) -> bool {
     entry.event().body.get() == canonical::to_string(frozen)
 }
 
+/// Says whether a receiver who trusts one of `keys` would accept the signature at `place`.
+pub(super) fn is_signed_by_any(place: &Path, keys: &[PublicKey]) -> bool {
+    let Ok(text) = files::read_text(place) else { return false };
+    keys.iter().any(|&key| verified_event(&text, Some(key)).is_ok())
+}
+
 /// A manifest that a trusted key has signed.
 pub struct SignedHandoff {
     /// The sender's event, and its body.
