@@ -102,8 +102,8 @@ impl Recorder<'_> {
             if !place.is_file() {
                 continue;
             }
-            if self.objects().has(&hashing::hash_file(&place)?) {
-                // The store has these bytes, so nothing is lost.
+            if self.objects().check(&hashing::hash_file(&place)?).is_ok() {
+                // The store has a sound copy of these bytes, so nothing is lost.
                 fs::remove_file(&place).doing("remove", &place)?;
             } else {
                 // The user may have written or edited this file.

@@ -217,3 +217,22 @@ fn a_stage_replays_from_stored_evidence_and_leaves_no_stale_pass() {
     sandbox.ok("rm -r runs a.json; stagelog verify --objects");
     assert_eq!(sandbox.verdicts("", 0), "check:identical");
 }
+
+#[test]
+fn an_earlier_verdict_is_set_aside_if_its_stored_copy_is_damaged() {
+    let sandbox = Sandbox::with_pipeline(
+        "[stage.check]\nkind = 'bench-compare'\nfirst = 'a.json'\nsecond = 'b.json'\nout = 'out.json'",
+    );
+    sandbox.write("a.json", rows(&[(1, "1")]));
+    sandbox.ok("cp a.json b.json; stagelog run");
+    let verdict = sandbox.read("out.json");
+    let digest = sandbox.last("stage.finished")["outputs"][0]["digest"].take();
+    let (folder, name) = digest.as_str().unwrap().split_at(2);
+    let stored = format!(".stagelog/objects/{folder}/{name}");
+    sandbox.ok(&format!("chmod u+w {stored}"));
+    sandbox.damage(&stored);
+
+    sandbox.write("b.json", rows(&[(1, "NaN")]));
+    sandbox.expect("stagelog run", 2, "out.json is now at");
+    assert_eq!(sandbox.ok("find .stagelog/aside -type f -exec cat {} +"), verdict);
+}
