@@ -107,7 +107,7 @@ pub struct ProfileMergeOutput {
     pub nodes: u64,
     /// The path of the merged file.
     pub output: String,
-    /// Whether the nodes' files were removed. One that has changed since it was merged stays even so.
+    /// Whether all the nodes' files were removed. One that has changed since it was merged stays.
     pub removed: bool,
     /// The SHA-256 of the merged file.
     pub sha256: Digest,
@@ -212,12 +212,12 @@ impl ProfileArgs {
                 files: event.files,
                 nodes: event.nodes,
                 output: merged.output.to_string_lossy().into_owned(),
-                removed: !self.savefiles,
+                removed: merged.has_removed_all,
                 sha256: event.merged.digest,
                 steps: event.steps,
             });
         }
-        let removed = if self.savefiles { "" } else { ", and removed them" };
+        let removed = if merged.has_removed_all { ", and removed them" } else { "" };
         notice::note(format_args!("merged {files} into {}{removed}", merged.output.display()));
         Ok(())
     }

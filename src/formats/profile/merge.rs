@@ -128,19 +128,22 @@ impl Merge {
     }
 
     /// Removes the nodes' files, once the merge that [`Self::save`] wrote to `output` is known to be safe there.
-    pub fn remove_inputs(&self, output: &Path) -> Result<()> {
+    /// Returns how many of them stay, because they have changed.
+    pub fn remove_inputs(&self, output: &Path) -> Result<usize> {
         if !self.reads_back_from(output)? {
             return Err(ProfileError::DoesNotReadBack { path: output.to_owned() }.into());
         }
         sync_folders_above(output)?;
+        let mut staying = 0;
         for MergedFile { place, digest } in &self.inputs {
             if hashing::hash_file(place)?.digest == *digest {
                 fs::remove_file(place).doing("remove", place)?;
             } else {
                 notice::warn(format_args!("{} has changed since it was merged, and stays", place.display()));
+                staying += 1;
             }
         }
-        Ok(())
+        Ok(staying)
     }
 
     fn reads_back_from(&self, output: &Path) -> Result<bool> {
@@ -222,7 +225,7 @@ mod tests {
         assert!(path("unchanged").exists());
 
         merge.save(&path("job.h5")).unwrap();
-        merge.remove_inputs(&path("job.h5")).unwrap();
+        assert_eq!(merge.remove_inputs(&path("job.h5")).unwrap(), 1);
         assert!(!path("unchanged").exists());
         assert!(path("changed").exists());
     }

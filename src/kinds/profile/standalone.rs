@@ -62,6 +62,8 @@ pub struct ProfileRequest<'a> {
 pub struct SavedMerge {
     pub output: PathBuf,
     pub event: ProfileMerged,
+    /// Whether every one of the nodes' files was removed.
+    pub has_removed_all: bool,
 }
 
 /// An extract that has been written to `output`.
@@ -85,10 +87,12 @@ impl ProfileRequest<'_> {
         merge.save(&output)?;
         let event = merge.event();
         append(event.clone().into(), vec![&merge.bytes])?;
+        let mut has_removed_all = false;
         if !self.keep_node_files {
-            merge.remove_inputs(&output)?;
+            let staying = merge.remove_inputs(&output)?;
+            has_removed_all = staying == 0;
         }
-        Ok(SavedMerge { output, event })
+        Ok(SavedMerge { output, event, has_removed_all })
     }
 
     /// Returns the items of the series in the merged file.
@@ -213,4 +217,45 @@ pub fn audit(
     let evidence = extracts.iter().map(|file| file.bytes.as_slice()).collect();
     append(findings.event(&extracts).into(), evidence)?;
     Ok(findings)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    #[test]
+    fn a_merge_claims_to_have_removed_the_files_only_if_none_stays() {
+        let folder = tempfile::tempdir().unwrap();
+        let node_file = folder.path().join("42_0_a.h5");
+        let output = folder.path().join("merged.h5");
+        let job = "42".parse().unwrap();
+        let request = ProfileRequest {
+            job: Some(&job),
+            input: None,
+            output: Some(&output),
+            folder: Some(folder.path()),
+            user: Some("nobody"),
+            nodes: None,
+            wait: None,
+            keep_node_files: false,
+            series: None,
+            node: None,
+            item: None,
+            level: ExtractLevel::Totals,
+        };
+        for is_changed in [false, true] {
+            fs::write(&node_file, include_bytes!("../../../tests/fuzz/profiles/node.h5")).unwrap();
+            // The event is appended between the merge and the removal.
+            let merged = request.merge(|_, _| {
+                if is_changed {
+                    fs::write(&node_file, "more samples").unwrap();
+                }
+                Ok(())
+            });
+            assert_eq!(merged.unwrap().has_removed_all, !is_changed);
+            assert_eq!(node_file.exists(), is_changed);
+        }
+    }
 }
