@@ -6,7 +6,11 @@ use serde::Serialize;
 
 use super::{CommonOptions, common, exit::Exit, terminal};
 use crate::{
-    base::{error::Result, notice},
+    audit::repair::RepairAction,
+    base::{
+        error::{Error, Result},
+        notice,
+    },
     store::{keys, keys::Key},
 };
 
@@ -32,18 +36,17 @@ pub struct RepairOutput {
 
 impl RepairArgs {
     pub fn execute(self, common: &CommonOptions) -> Result<Exit> {
-        let ledger = common.open()?;
-        ledger.check_writable()?;
-        let mut done = ledger.repair(|| checkpoint_keys(common))?;
-        // It takes a key to sign what lies past the checkpoint. A user with none leaves that to the next writer.
-        if let Ok(writer) = common.writer_as(&ledger, Role::ALL) {
-            writer.recover()?;
-        }
-        let mut left = Vec::new();
-        if self.objects {
-            let project = common::project(common::pipeline_file(None)?.as_deref(), ledger.folder())?;
-            left = ledger.repair_objects(&project, &mut done)?;
-        }
+        let mut done = Vec::new();
+        let left = match self.mend(common, &mut done) {
+            Ok(left) => left,
+            Err(error) => {
+                // What was changed before the error stays changed.
+                for action in &done {
+                    notice::note(action);
+                }
+                return Err(error);
+            }
+        };
 
         if common.json {
             terminal::json(&RepairOutput {
@@ -61,6 +64,22 @@ impl RepairArgs {
             exit = exit.max(error.kind().into());
         }
         Ok(exit)
+    }
+
+    /// Adds each step of the repair to `done`. Returns an error for each object that could not be put back.
+    fn mend(&self, common: &CommonOptions, done: &mut Vec<RepairAction>) -> Result<Vec<Error>> {
+        let ledger = common.open()?;
+        ledger.check_writable()?;
+        ledger.repair(|| checkpoint_keys(common), done)?;
+        // It takes a key to sign what lies past the checkpoint. A user with none leaves that to the next writer.
+        if let Ok(writer) = common.writer_as(&ledger, Role::ALL) {
+            writer.recover()?;
+        }
+        if !self.objects {
+            return Ok(Vec::new());
+        }
+        let project = common::project(common::pipeline_file(None)?.as_deref(), ledger.folder())?;
+        ledger.repair_objects(&project, done)
     }
 }
 

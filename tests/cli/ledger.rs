@@ -122,6 +122,20 @@ fn either_copy_restores_the_other_but_a_loss_is_never_signed() {
 }
 
 #[test]
+fn a_repair_that_fails_says_what_it_has_changed() {
+    let sandbox = Sandbox::new();
+    sandbox.write("note", format!(r#"{{"kind": "x.note", "body": "{}"}}"#, "long ".repeat(20_000)));
+    sandbox.ok("stagelog init; stagelog append note");
+    // The body can be restored, but the line after it is a bad event.
+    sandbox.ok(&format!(
+        "rm -r .stagelog/checkpoint .stagelog/objects/*; tail -1 {JOURNAL} > again; cat again >> {JOURNAL}"
+    ));
+    let ended =
+        sandbox.expect("stagelog repair", 4, "restored the event body").says("no checkpoint was signed");
+    assert!(!ended.stderr.contains("nothing was changed"), "{ended}");
+}
+
+#[test]
 fn names_and_logs_cannot_drive_the_terminal() {
     let sandbox =
         Sandbox::with_pipeline("[stage.a]\nrun = \"printf '\\\\033[2Jx' | tee o*\"\nout = \"o\\u001b[1m\"");

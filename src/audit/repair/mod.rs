@@ -100,9 +100,13 @@ impl fmt::Display for RepairAction {
 }
 
 impl Ledger {
-    /// Mends what can be proved, and returns what it has done. `keys` are asked for only if a checkpoint must be
-    /// signed.
-    pub fn repair(&self, keys: impl FnOnce() -> Result<Vec<Key>>) -> Result<Vec<RepairAction>> {
+    /// Mends what can be proved. Each step is added to `done`, so that it is known even if a later one fails. `keys`
+    /// are asked for only if a checkpoint must be signed.
+    pub fn repair(
+        &self,
+        keys: impl FnOnce() -> Result<Vec<Key>>,
+        done: &mut Vec<RepairAction>,
+    ) -> Result<()> {
         self.check_local()?;
         // Bodies may be stored under the ledger's lock, and the store's lock is always taken before that one.
         let _store_lock = self.objects().share()?;
@@ -123,21 +127,20 @@ impl Ledger {
             return Err(RepairError::NoProof.into());
         };
 
-        let mut done = Vec::new();
         if !copies.holds(LogCopy::Journal, &known_heads)? {
             if !copies.holds(LogCopy::Merged, &known_heads)? {
                 return Err(RepairError::EventsLost.into());
             }
-            self.restore_journal(&copies, &mut done)?;
+            self.restore_journal(&copies, done)?;
         }
         // The bodies come before all that reads events, because an event cannot be read without its body.
         if copies.is_index_readable() {
-            self.restore_bodies(&index_folder, &mut done)?;
+            self.restore_bodies(&index_folder, done)?;
         }
         let rules = self.rules()?;
         let checkpoint = match valid_checkpoint {
             Some(checkpoint) => checkpoint,
-            None => self.sign_again(newest_head, &keys()?, &mut done)?,
+            None => self.sign_again(newest_head, &keys()?, done)?,
         };
 
         // The rebuild deletes the old index, so one that may hold what the journal does not is shelved first.
@@ -152,7 +155,7 @@ impl Ledger {
         }
         self.rebuild(&rules, &checkpoint, &lock)?;
         done.push(RepairAction::RebuiltIndex { events: checkpoint.head.size });
-        Ok(done)
+        Ok(())
     }
 
     /// Returns the ledger's checkpoint, unless it is missing or damaged.
@@ -271,7 +274,9 @@ mod tests {
     }
 
     fn repair(test: &TestLedger) -> Result<Vec<RepairAction>> {
-        test.ledger.repair(|| Ok(vec![test.founder_key()]))
+        let mut done = Vec::new();
+        test.ledger.repair(|| Ok(vec![test.founder_key()]), &mut done)?;
+        Ok(done)
     }
 
     #[test]

@@ -207,7 +207,11 @@ impl Hint for VerifyError {
 impl Hint for RepairError {
     fn hint(&self) -> Option<String> {
         let hint = match self {
-            Self::NoProof | Self::EventsLost | Self::BadEvent { .. } => {
+            // The journal or a body may have been restored before the bad event was found.
+            Self::BadEvent { .. } => {
+                "no checkpoint was signed; restore the journal and the checkpoint from a backup, or move the ledger aside and `stagelog import` an export"
+            }
+            Self::NoProof | Self::EventsLost => {
                 "nothing was changed; restore the journal and the checkpoint from a backup, or move the ledger aside and `stagelog import` an export"
             }
             Self::ObjectLost { .. } => {
