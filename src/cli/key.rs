@@ -243,9 +243,7 @@ fn rotate_own(new_file: &str, common: &CommonOptions) -> Result<()> {
     let own = keys::require(&common.key_path()?)?;
     // A user who may not write is refused before a key is made for nothing.
     common.writer_as(&ledger, Role::ALL)?;
-    if let Some(event) = membership::rotate_own(&ledger, own, log_keys, new_file)? {
-        print_event(&event, common);
-    }
+    print_event(&membership::rotate_own(&ledger, own, log_keys, new_file)?, common);
     notice::note(format_args!(
         "from now on, sign with --key {new_file}; auditors go on trusting the founder's public key"
     ));
@@ -258,9 +256,7 @@ fn rotate_other(member: &str, new_public: &str, common: &CommonOptions) -> Resul
     let own = keys::require(&common.key_path()?)?;
     let new = keys::verifier(new_public, "`key rotate --of`")?.key();
     let admin = Writer::new(&ledger, own, log_keys, &[Role::Admin])?;
-    if let Some(event) = membership::rotate_other(&admin, member, new)? {
-        print_event(&event, common);
-    }
+    print_event(&membership::rotate_other(&admin, member, new)?, common);
     Ok(())
 }
 

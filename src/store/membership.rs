@@ -126,13 +126,8 @@ pub fn revoke(admin: &Writer<'_>, typed: &str, reason: Option<String>) -> Result
 }
 
 /// Replaces the user's own key by the private key in `new_file`, which is made if it is not there. Returns the
-/// event that did so, or `None` if an earlier try has done it already.
-pub fn rotate_own(
-    ledger: &Ledger,
-    own: Key,
-    mut log_keys: Vec<Key>,
-    new_file: &str,
-) -> Result<Option<Logged>> {
+/// event that did so, which may be that of an earlier try.
+pub fn rotate_own(ledger: &Ledger, own: Key, mut log_keys: Vec<Key>, new_file: &str) -> Result<Logged> {
     check_new_key_file(ledger, new_file)?;
     let new = keys::load_or_create(Path::new(new_file))?;
     let from = own.private.public().id();
@@ -142,10 +137,10 @@ pub fn rotate_own(
     // The new key signs the checkpoint that covers the rotation, if it inherits the role log.
     log_keys.push(new);
     let writer = Writer::new(ledger, own, log_keys, Role::ALL)?;
-    if has_rotated_to(&writer, to)? {
-        return Ok(None);
+    if let Some(earlier) = earlier_rotation(&writer, to)? {
+        return Ok(earlier);
     }
-    let logged = append_key_event(&writer, |locked| {
+    append_key_event(&writer, |locked| {
         check_is_new(locked, to)?;
         check_is_idle(ledger, locked, from)?;
         let previous = last_key_event(locked)?;
@@ -156,32 +151,36 @@ pub fn rotate_own(
             .previous(previous)
             .build()
             .into())
-    })?;
-    Ok(Some(logged))
+    })
 }
 
-/// Replaces the key that an admin means by `typed` with the key `to`. Returns the event that did so, or `None` if
-/// `to` has replaced the admin's own key already.
-pub fn rotate_other(admin: &Writer<'_>, typed: &str, to: PublicKey) -> Result<Option<Logged>> {
-    if has_rotated_to(admin, to)? {
-        return Ok(None);
+/// Replaces the key that an admin means by `typed` with the key `to`. Returns the event that did so, which is
+/// that of an earlier try if `to` has replaced the admin's own key already.
+pub fn rotate_other(admin: &Writer<'_>, typed: &str, to: PublicKey) -> Result<Logged> {
+    if let Some(earlier) = earlier_rotation(admin, to)? {
+        return Ok(earlier);
     }
-    let logged = append_key_event(admin, |locked| {
+    append_key_event(admin, |locked| {
         check_is_new(locked, to)?;
         let from = find(&locked.members()?, typed)?.key.id();
         check_is_idle(admin.ledger(), locked, from)?;
         Ok(KeyRotated::builder().from(from).to(to).previous(last_key_event(locked)?).build().into())
-    })?;
-    Ok(Some(logged))
+    })
 }
 
-/// Says whether the writer's own key has been rotated to `to`.
-fn has_rotated_to(writer: &Writer<'_>, to: PublicKey) -> Result<bool> {
+/// Returns the event that has rotated the writer's own key to `to`, if there is one.
+fn earlier_rotation(writer: &Writer<'_>, to: PublicKey) -> Result<Option<Logged>> {
     // An earlier try may lie in an interrupted append.
     writer.recover()?;
     let own_id = writer.key().private.public().id();
-    let own = writer.ledger().locked(|locked| locked.member(own_id))?;
-    Ok(own.is_some_and(|own| own.successor == Some(to.id())))
+    if let Some(own) = writer.ledger().locked(|locked| locked.member(own_id))?
+        && own.successor == Some(to.id())
+        && let Some(index) = own.ended
+    {
+        notice::note("your key has been rotated to that one already, so no event was added");
+        return writer.ledger().locked(|locked| locked.event(index)).map(Some);
+    }
+    Ok(None)
 }
 
 /// Appends the body that `make_body` derives from the log, while no one else can append.

@@ -139,3 +139,16 @@ fn a_rotation_spares_a_running_stage_and_can_be_repeated_after_a_crash() {
     sandbox.expect(NOTE, 4, "repeat that `stagelog key` command");
     sandbox.ok(&format!("stagelog key rotate ../new.pem; {NOTE} --key ../new.pem; stagelog verify"));
 }
+
+#[test]
+fn a_rotation_that_is_repeated_after_an_interruption_prints_the_event_of_the_first() {
+    let sandbox = Sandbox::new();
+    sandbox.ok("stagelog init; cp .stagelog/checkpoint old; stagelog key new --key ../new.pem > new.key");
+    let first = sandbox.json("stagelog key rotate ../new.pem --json");
+    for words in ["../new.pem", "new.key --of founder --log-key ../new.pem"] {
+        sandbox.ok("cp old .stagelog/checkpoint; rm .stagelog/seal");
+        let again = sandbox.expect(&format!("stagelog key rotate {words} --json"), 0, "no event was added");
+        assert_eq!(again.json(), first);
+    }
+    assert_eq!(sandbox.events("--kind key.rotated").len(), 1);
+}
