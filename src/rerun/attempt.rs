@@ -68,7 +68,7 @@ impl Replayer<'_> {
             FirstRerun { trial, has_diverged: findings.verdict == Verdict::Diverged, looks_like_clock };
         self.explain(&trials, conditions, first, &mut findings)?;
         mask_details(&mut findings.outputs, &secrets);
-        for sentence in &mut findings.explanation.untested {
+        for sentence in findings.explanation.untested.iter_mut().chain(&mut findings.explanation.clues) {
             *sentence = secrets.masked(sentence);
         }
         Ok(findings)

@@ -157,17 +157,18 @@ impl Fact for ParamsError {
 /// Another error, with the stage's secrets masked in its whole text.
 ///
 /// Invariant: only this error's own `Display` is shown or signed. `source` still holds the secrets, and is kept
-/// for its kind, its hint and [`Error::fact`].
+/// for its kind and [`Error::fact`], and for its hint, which is masked with `secrets` before it is shown.
 #[derive(thiserror::Error)]
 #[error("{masked_text}")]
 pub struct MaskedError {
     masked_text: String,
     pub source: Error,
+    pub secrets: Secrets,
 }
 
 impl MaskedError {
     pub(super) fn new(source: Error, secrets: &Secrets) -> Self {
-        Self { masked_text: secrets.masked(&source.to_string()), source }
+        Self { masked_text: secrets.masked(&source.to_string()), source, secrets: secrets.clone() }
     }
 }
 
@@ -187,6 +188,7 @@ impl Fact for MaskedError {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::base::error::Relayed;
 
     #[test]
     fn a_masked_error_hides_the_secret_and_keeps_the_rest() {
@@ -204,6 +206,15 @@ mod tests {
         assert!(inner.relayed().hint.is_some());
         assert_eq!(masked.relayed().hint, inner.relayed().hint);
         assert!(masked.fact::<StageProgramError>().is_some());
+    }
+
+    #[test]
+    fn the_hint_of_a_masked_error_hides_the_secret_too() {
+        let secrets = Secrets::from_environment(&["PATH".to_owned()], None).unwrap();
+        let hint = Some(format!("it has the column {}", std::env::var("PATH").unwrap()));
+        let inner = Relayed { kind: ErrorKind::BadInput, message: "no such column".to_owned(), hint };
+        let masked = Error::from(MaskedError::new(inner.into(), &secrets));
+        assert_eq!(masked.relayed().hint.unwrap(), "it has the column [secret PATH]");
     }
 
     #[test]

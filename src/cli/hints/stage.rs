@@ -105,7 +105,7 @@ impl Hint for ParamsError {
 
 impl Hint for MaskedError {
     fn hint(&self) -> Option<String> {
-        self.source.hint()
+        self.source.hint().map(|hint| self.secrets.masked(&hint))
     }
 }
 

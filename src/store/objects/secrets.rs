@@ -24,7 +24,7 @@ const SHORTEST_SOUGHT_BYTES: usize = 8;
 /// The variable with the token of a ledger's server. It is a secret of every stage, declared or not.
 pub const SERVER_TOKEN: &str = "STAGELOG_TOKEN";
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Secrets {
     /// The names of the variables, in the order of the patterns in `values`.
     names: Vec<String>,
