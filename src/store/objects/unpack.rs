@@ -52,12 +52,25 @@ pub(super) fn unpack(
             files::create_folder(&to.join(os_path(name)))?;
         }
     }
-    manifest.par_iter().try_for_each(|(name, node)| {
-        let Some(object) = file_object(node) else { return Ok(()) };
-        let path = to.join(os_path(name));
-        write_file(&object, Some(name), &path)?;
-        set_mode(&path, matches!(node, Node::File { executable: true, .. }))
+    // Some file systems list a folder in the order in which its entries were made. So the files are written in
+    // parallel under other names, and then get their own in the order of the manifest.
+    let unplaced = files::temporary_in(to)?;
+    let mut file_entries = Vec::new();
+    for (name, node) in manifest {
+        if let Some(object) = file_object(node) {
+            let path = unplaced.path().join(file_entries.len().to_string());
+            file_entries.push((name, node, object, path));
+        }
+    }
+    file_entries.par_iter().try_for_each(|(name, node, object, path)| {
+        write_file(object, Some(name), path)?;
+        set_mode(path, matches!(node, Node::File { executable: true, .. }))
     })?;
+    for (name, _, _, path) in &file_entries {
+        let place = to.join(os_path(name));
+        fs::rename(path, &place).doing("write", &place)?;
+    }
+    unplaced.close().doing("write in", to)?;
     // Links are made last, so that no write goes through one.
     for (name, node) in manifest {
         if let Node::Link { target } = node {
