@@ -6,7 +6,7 @@ use super::{exit::Exit, terminal};
 use crate::{
     base::error::Result,
     host::{
-        runners::{namespace, trace, worker::WorkerStreams},
+        runners::{intercept, namespace, trace, worker::WorkerStreams},
         tasks,
     },
     store::{ledger, ledger::Dump},
@@ -21,6 +21,8 @@ pub enum InternalArgs {
     Work { task: String, file: PathBuf },
     /// Note the files that a process opens
     Trace { pid: i32, folder: PathBuf, roots: Vec<PathBuf> },
+    /// Change what the kernel tells a process, as a file in the folder says
+    Intercept { pid: i32, folder: PathBuf },
     /// Set up a rerun's view of the file system, and become its command
     Enter {
         plan: PathBuf,
@@ -41,6 +43,7 @@ impl InternalArgs {
             Self::Trace { pid, folder, roots } => {
                 trace::serve(pid, trace::Plan { roots, folder }, |line| terminal::line(line))?;
             }
+            Self::Intercept { pid, folder } => intercept::serve(pid, &folder, |line| terminal::line(line))?,
             Self::Enter { plan, argv } => {
                 namespace::enter(&plan, &argv)?;
                 // This process has not become the command. Its parent finds the reason in the plan's file.

@@ -1,7 +1,10 @@
 //! Starts the processes that do a stage's work: its command, or a worker.
 
+mod attach;
+pub mod intercept;
 pub mod local;
 pub mod namespace;
+mod ptrace;
 mod streams;
 pub mod trace;
 pub mod worker;
@@ -39,6 +42,8 @@ pub struct Launch {
     pub one_core: bool,
     /// Has a tracer note the files that the command opens.
     pub trace: Option<trace::Plan>,
+    /// Has a tracer change what the kernel tells the command. A command has one tracer, so this excludes `trace`.
+    pub interception: Option<intercept::Interception>,
 }
 
 impl Launch {

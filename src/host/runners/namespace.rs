@@ -23,7 +23,7 @@ use rustix::{
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
-use super::{Launch, trace};
+use super::{Launch, intercept, trace};
 use crate::base::{
     error::{Doing as _, ErrorKind, Fact, Result},
     os::process,
@@ -44,6 +44,7 @@ struct EnterPlan {
     umask: Option<u32>,
     one_core: bool,
     trace: Option<trace::Plan>,
+    interception: Option<intercept::Interception>,
 }
 
 /// Why an empty command, started as a trial, did not run.
@@ -99,7 +100,8 @@ pub(super) struct EnterCall {
 impl EnterCall {
     /// Returns `None` if the command can be started directly.
     pub fn if_needed(launch: &Launch) -> Result<Option<Self>> {
-        if launch.mounts.is_empty() && launch.umask.is_none() && !launch.one_core && launch.trace.is_none() {
+        let has_tracer = launch.trace.is_some() || launch.interception.is_some();
+        if launch.mounts.is_empty() && launch.umask.is_none() && !launch.one_core && !has_tracer {
             return Ok(None);
         }
         let file = NamedTempFile::new().doing("write in", std::env::temp_dir())?;
@@ -108,6 +110,7 @@ impl EnterCall {
             umask: launch.umask,
             one_core: launch.one_core,
             trace: launch.trace.clone(),
+            interception: launch.interception.clone(),
         };
         serde_json::to_writer(&file, &plan).doing("write", file.path())?;
         Ok(Some(Self { file }))
@@ -171,6 +174,9 @@ impl EnterPlan {
         }
         if let Some(plan) = &self.trace {
             trace::trace_this_process(plan)?;
+        }
+        if let Some(interception) = &self.interception {
+            interception.apply_to_this_process()?;
         }
         // The umask comes last, so that the tracer does not inherit it.
         if let Some(umask) = self.umask {

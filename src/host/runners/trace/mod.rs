@@ -5,27 +5,18 @@
 
 mod calls;
 mod operands;
-mod ptrace;
 mod tracer;
 
-use std::{
-    collections::BTreeMap,
-    fs,
-    io::{BufRead as _, BufReader},
-    path::PathBuf,
-    process::{Command, Stdio},
-    sync::LazyLock,
-};
+use std::{collections::BTreeMap, fs, path::PathBuf, sync::LazyLock};
 
-use rustix::process::PTracer;
 use serde::{Deserialize, Serialize};
 
 pub use tracer::serve;
 
-use super::{Launch, namespace};
+use super::{Launch, attach, namespace, ptrace::WatchedCall};
 use crate::base::{
     error::{Doing as _, Error, ErrorKind, Fact, Result},
-    os::{files, files::Stamp, process},
+    os::{files, files::Stamp},
 };
 
 /// The name of the tracer's log in its folder. The log is a series of [`TraceNote`]s in JSON.
@@ -125,32 +116,8 @@ fn try_tracing() -> Result<()> {
 
 /// Puts this process, and all that it will start, under a new tracer.
 pub(super) fn trace_this_process(plan: &Plan) -> Result<()> {
-    // Where Yama is at work, only an ancestor may trace a process, unless that process says otherwise.
-    let _ = rustix::process::set_ptracer(PTracer::Any);
-    let answer = start_tracer(plan)?;
-    let _ = rustix::process::set_ptracer(PTracer::None);
-    match answer.trim_end() {
-        tracer::READY => ptrace::stop_at(&calls::numbers()).doing("install", "a seccomp filter"),
-        "" => Err(TracerError::EndedAtOnce.into()),
-        answer => Err(TracerError::Refused { answer: answer.to_owned() }.into()),
-    }
-}
-
-/// Starts a tracer for this process, and returns the one line that it prints.
-fn start_tracer(plan: &Plan) -> Result<String> {
-    let mut starter = Command::new(process::OWN_EXECUTABLE)
-        .args(["internal", "trace", &std::process::id().to_string()])
-        .arg(&plan.folder)
-        .args(&plan.roots)
-        .stdin(Stdio::null())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::null())
-        .spawn()
-        .doing("start", "the tracer")?;
-    let stdout = starter.stdout.take().expect("it is piped");
-    let mut answer = String::new();
-    BufReader::new(stdout).read_line(&mut answer).doing("hear", "the tracer")?;
-    // The tracer has gone on in a detached process. This one has ended, and the command must not inherit it.
-    starter.wait().doing("wait for", "the tracer")?;
-    Ok(answer)
+    let mut paths = vec![plan.folder.as_path()];
+    paths.extend(plan.roots.iter().map(PathBuf::as_path));
+    let watched: Vec<_> = calls::numbers().into_iter().map(WatchedCall::always).collect();
+    attach::start_tracer("trace", &paths, &watched)
 }

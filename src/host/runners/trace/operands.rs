@@ -7,10 +7,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{
-    calls::{self, ActionRule, PathAction, PathOperand},
-    ptrace::StoppedCall,
-};
+use super::calls::{self, ActionRule, PathAction, PathOperand};
+use crate::host::runners::ptrace::StoppedCall;
 
 /// What a system call is about to do with one path.
 pub struct PathAccess {

@@ -13,38 +13,26 @@ use super::{
     LOG, Plan, TraceNote, Use,
     calls::{self, PathAction},
     operands,
-    ptrace::{self, StoppedCall},
 };
 use crate::{
     base::{
         error::{Doing as _, Result},
         os::files::Stamp,
     },
-    host::environment,
+    host::{
+        environment,
+        runners::{
+            attach,
+            ptrace::{self, StoppedCall},
+        },
+    },
 };
-
-/// The line with which the tracer says that it has attached.
-pub const READY: &str = "ready";
 
 /// Traces `pid` until it and all its descendants have ended. It calls `answer` once, with the line that
 /// tells its parent whether it could.
 pub fn serve(pid: pid_t, plan: Plan, answer: impl Fn(&str)) -> Result<()> {
-    let mut tracer = match attach(pid, plan) {
-        Ok(tracer) => tracer,
-        Err(error) => {
-            answer(&error.to_string());
-            return Err(error);
-        }
-    };
-    answer(READY);
+    let mut tracer = attach::seize(pid, || Tracer::new(plan), answer)?;
     ptrace::follow(|call| tracer.on_call(call)).doing("trace", "the command")
-}
-
-fn attach(pid: pid_t, plan: Plan) -> Result<Tracer> {
-    ptrace::detach().doing("detach", "the tracer")?;
-    let tracer = Tracer::new(plan)?;
-    ptrace::seize(pid).doing("trace", "the command")?;
-    Ok(tracer)
 }
 
 /// A path's *name* here is `./…` if it lies in the project, and absolute otherwise.
