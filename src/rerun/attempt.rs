@@ -11,9 +11,7 @@ use stagelog_replay::history::Success;
 use super::{
     Replayer,
     chain::ChainFeed,
-    clues,
-    judge::JudgedTrial,
-    may_use_gpu,
+    clues, may_use_gpu,
     mirror::Mirror,
     replayed::RerunFindings,
     trial::{Conditions, Trials},
@@ -47,7 +45,7 @@ impl Replayer<'_> {
         let conditions = Conditions { supplies: feed.supplies(), ..Conditions::default() };
         let trial = trials.run(&conditions)?;
         let is_fed = !conditions.supplies.is_empty();
-        let JudgedTrial { mut findings, looks_like_clock } = self.judge(run, &job, &trial, is_fed)?;
+        let mut findings = self.judge(run, &job, &trial, is_fed)?;
         if findings.verdict == Verdict::Diverged {
             self.check_nothing_was_lacking(run, &job, &trial)?;
         }
@@ -64,8 +62,7 @@ impl Replayer<'_> {
             findings.chained_outputs = Some(chain.keep(run, &trial.outputs(), &findings.outputs)?);
         }
 
-        let first =
-            FirstRerun { trial, has_diverged: findings.verdict == Verdict::Diverged, looks_like_clock };
+        let first = FirstRerun { trial, has_diverged: findings.verdict == Verdict::Diverged };
         self.explain(&trials, conditions, first, &mut findings)?;
         mask_details(&mut findings.outputs, &secrets);
         for sentence in findings.explanation.untested.iter_mut().chain(&mut findings.explanation.clues) {
@@ -113,8 +110,8 @@ impl Replayer<'_> {
         }
 
         let failed_without_naming_a_file = first.trial.outcome.result.is_err() && undeclared.is_empty();
-        if let Some(locales) = &self.vary {
-            findings.explanation.variation = Some(vary::experiment(trials, locales, first)?);
+        if let Some(settings) = &self.vary {
+            findings.explanation.variation = Some(vary::experiment(trials, settings, first)?);
         } else if failed_without_naming_a_file
             && self.runs_command_on_host(run)
             && trace::check_allowed().is_ok()

@@ -5,23 +5,15 @@ use stagelog_replay::history::Success;
 
 use super::{
     Replayer,
-    outputs::JudgedOutput,
     replayed::{Explanation, RerunFindings, unjudged_outputs},
     trial::Trial,
     untested,
 };
 use crate::{
     base::error::Result,
-    formats::diff::advice,
     host::environment,
     stage::{Job, Judgement, Rerun},
 };
-
-pub struct JudgedTrial {
-    pub findings: RerunFindings,
-    /// Whether every difference that broke a contract looks like a date or a time.
-    pub looks_like_clock: bool,
-}
 
 impl Replayer<'_> {
     /// `is_fed` says that the rerun read what earlier reruns of a chain wrote.
@@ -31,13 +23,11 @@ impl Replayer<'_> {
         job: &Job,
         trial: &Trial<'_>,
         is_fed: bool,
-    ) -> Result<JudgedTrial> {
+    ) -> Result<RerunFindings> {
         let mut explanation = Explanation::default();
-        let mut looks_like_clock = false;
         let mut judgement = match &trial.outcome.result {
             Ok(products) => {
                 let judged = self.judge_outputs(run, &trial.outputs())?;
-                looks_like_clock = judged.iter().all(passes_or_looks_like_clock);
                 explanation.clues = judged.iter().flat_map(|output| output.clues.clone()).collect();
                 explanation.untested = untested::of_trial(run, trial, &judged)?;
                 job.judge(Rerun {
@@ -70,7 +60,7 @@ impl Replayer<'_> {
             explanation.contrasts = environment::contrasts(recorded, present);
         }
 
-        let findings = RerunFindings {
+        Ok(RerunFindings {
             verdict: judgement.verdict,
             outputs: judgement.outputs,
             reason: judgement.reason,
@@ -79,8 +69,7 @@ impl Replayer<'_> {
             fed: Vec::new(),
             chained_outputs: None,
             explanation,
-        };
-        Ok(JudgedTrial { findings, looks_like_clock })
+        })
     }
 }
 
@@ -91,8 +80,4 @@ fn forget_byte_differences(judgement: &mut Judgement, explanation: &mut Explanat
         output.distance = None;
     }
     explanation.clues.clear();
-}
-
-fn passes_or_looks_like_clock(output: &JudgedOutput) -> bool {
-    output.verdict.verdict.passes() || output.comparison.as_ref().is_some_and(advice::is_clockwork)
 }

@@ -1,12 +1,13 @@
 //! The mirror: the fresh folder in which one rerun takes place.
 
 use std::{
-    fs,
+    fs, io,
     os::unix::fs::{PermissionsExt as _, symlink},
     path::{Path, PathBuf},
 };
 
 use ledger_schema::{Artifact, StagePath};
+use rustix::fs::{AtFlags, CWD, Timespec, Timestamps};
 use stagelog_replay::history::Success;
 use tempfile::TempDir;
 
@@ -19,6 +20,18 @@ use crate::{
     stage::Workspace,
     store::{objects, objects::Objects},
 };
+
+/// The name of the new root in a mirror's scratch folder.
+const ROOT: &str = "root";
+
+/// The times that the files in a mirror are given.
+#[derive(Clone, Copy)]
+pub struct InputTimes {
+    /// The time of the first file, in seconds since 1970.
+    pub first_s: i64,
+    /// Each further file, in the order of their paths, is this much newer than the one before.
+    pub step_s: i64,
+}
 
 /// Holds the stage's recorded inputs, each at its recorded absolute path below a new root.
 pub struct Mirror<'a> {
@@ -52,7 +65,7 @@ impl<'a> Mirror<'a> {
             .rand_bytes(0)
             .tempdir_in(work_folder)
             .doing("write in", work_folder)?;
-        let root = scratch.path().join("root");
+        let root = scratch.path().join(ROOT);
         let workspace = Workspace::mirror(&root, recorded_project(run)?, scratch.path().join("aside"));
         Ok(Self { run, live, scratch, workspace })
     }
@@ -144,6 +157,21 @@ impl<'a> Mirror<'a> {
         files::remove(&place);
         files::create_folder(files::parent(&place))?;
         objects::copy_scanned(&supply.scan, &supply.place, &place)
+    }
+
+    /// Sets the times of all that has been put in place. A link gets its own time, and its target is left alone.
+    pub fn set_times(&self, times: InputTimes) -> Result<()> {
+        let root = self.scratch().join(ROOT);
+        let mut seconds = times.first_s;
+        for entry in walkdir::WalkDir::new(&root).sort_by_file_name() {
+            let entry = entry.map_err(io::Error::from).doing("read", &root)?;
+            let time = Timespec { tv_sec: seconds, tv_nsec: 0 };
+            let both = Timestamps { last_access: time, last_modification: time };
+            rustix::fs::utimensat(CWD, entry.path(), &both, AtFlags::SYMLINK_NOFOLLOW)
+                .doing("set the time of", entry.path())?;
+            seconds += times.step_s;
+        }
+        Ok(())
     }
 }
 

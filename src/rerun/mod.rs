@@ -54,7 +54,7 @@ pub use self::{
     replayed::{Replayed, ReplayedRuns},
     selection::{ReplaySelection, ReplayWork},
     signed::{append_verdicts, sign_verdicts},
-    vary::{FoundCause, Locales, Variation},
+    vary::{ErrorRate, FoundCause, UnvariedFactor, Variation, VarySettings},
     working_tree::WorkingTree,
 };
 use self::{
@@ -98,8 +98,8 @@ pub struct Replayer<'a> {
     pub gpu_turn: Mutex<()>,
     /// The chain is present if each rerun's outputs are to be fed to the stages that read them.
     pub chain: Option<OutputChain<'a>>,
-    /// The locales to experiment with are present if causes are to be sought by experiment.
-    pub vary: Option<Locales>,
+    /// These settings are present if causes are to be sought by experiment.
+    pub vary: Option<VarySettings>,
 }
 
 /// Where recorded commands run.

@@ -70,6 +70,13 @@ impl Replayer<'_> {
             };
             judged.verdict.verdict = under_contract(declared.compare, found);
         }
+        // Under `--vary`, a contract is suggested only once experiments have tried it.
+        if self.vary.is_none()
+            && let Some(comparison) = &judged.comparison
+            && let Some(line) = advice::loosening(comparison, declared.into())
+        {
+            judged.clues.push(format!("{} would pass with {line}", declared.path));
+        }
         // Snapshots show the recorded content digest, which is only its signer's word. The bytes decide.
         if content_digests.are_belied_by(judged.verdict.verdict) {
             let path = &declared.path;
@@ -118,9 +125,6 @@ impl JudgedOutput {
         self.verdict.distance = comparison.distance();
         for doubt in &comparison.doubts {
             self.clues.push(format!("{path}: {doubt}"));
-        }
-        if let Some(keys) = advice::loosening(&comparison, declared.into()) {
-            self.clues.push(format!("{path} would pass with {keys}"));
         }
         let found = comparison.verdict;
         self.comparison = Some(comparison);

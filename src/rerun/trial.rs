@@ -10,13 +10,23 @@ use std::{
 use ledger_schema::{StagePath, body::Environment};
 use stagelog_replay::history::Success;
 
-use super::{Replayer, RerunError, decide::failure, isolation::Exposure, mirror::Mirror};
+use super::{
+    Replayer, RerunError,
+    decide::failure,
+    isolation::Exposure,
+    mirror::{InputTimes, Mirror},
+};
 use crate::{
     base::{error::Result, os::files},
     formats::diff::Side,
     host::{
         environment::pins::Pins,
-        runners::{Echo, Launch, trace, trace::Traced},
+        runners::{
+            Echo, Launch,
+            intercept::{Interception, InterceptionReport, Pretence},
+            trace,
+            trace::Traced,
+        },
     },
     kinds,
     stage::{Execution, Job, Outcome, Purpose, RunOptions, RunSetup, sides},
@@ -35,8 +45,10 @@ pub struct Conditions {
     /// These variables are set or unset on top of the spec's.
     pub variables: Pins,
     pub umask: Option<u32>,
-    /// How many threads a built-in stage has. A command is kept to one core if this is 1.
+    /// How many threads a built-in stage has. A command is told its count by `variables`.
     pub threads: Option<usize>,
+    /// Whether a command is kept to one core.
+    pub one_core: bool,
     pub run_options: Option<RunOptions>,
     /// Whether the trial takes place in a folder whose path has another name and length.
     pub elsewhere: bool,
@@ -44,6 +56,12 @@ pub struct Conditions {
     pub supplies: Vec<PlacedScan>,
     /// Whether to note which files the command uses, where this host allows that.
     pub traced: bool,
+    /// What a command on the host is told in place of the truth. Such a command cannot also be `traced`.
+    pub pretence: Option<Pretence>,
+    /// The times of the inputs. By default they have the time at which they were copied.
+    pub input_times: Option<InputTimes>,
+    /// This limit takes the place of the stage's own timeout.
+    pub time_limit_ms: Option<u64>,
 }
 
 /// A file or folder that was hashed, and where it is.
@@ -94,6 +112,8 @@ pub struct Trial<'a> {
     pub hidden: Vec<StagePath>,
     /// The files that the rerun used. This is empty unless it was traced.
     pub traced: Traced,
+    /// What the tracer saw, if the rerun had a pretence.
+    pub interception: Option<InterceptionReport>,
 }
 
 impl Trial<'_> {
@@ -162,6 +182,10 @@ impl<'a> Trials<'a> {
             None => Launch::default(),
         };
         let environment = execution.environment(&launch);
+        // The launch has added folders to the mirror, so the times are set only now.
+        if let Some(times) = conditions.input_times {
+            mirror.set_times(times)?;
+        }
 
         let tail = OutputTail::default();
         let on_line = |line: &str| {
@@ -177,13 +201,25 @@ impl<'a> Trials<'a> {
             Some(plan) => plan.read()?,
             None => Traced::default(),
         };
+        let interception = launch.interception.as_ref().map(Interception::report).transpose()?;
         drop(execution);
-        Ok(Trial { mirror, outcome, environment, last_lines: tail.into_lines(), hidden, traced })
+        Ok(Trial {
+            mirror,
+            outcome,
+            environment,
+            last_lines: tail.into_lines(),
+            hidden,
+            traced,
+            interception,
+        })
     }
 
     fn job_under(&self, conditions: &Conditions) -> Result<Job> {
         let mut job = job(self.run)?;
         job.spec.variables.extend(conditions.variables.clone());
+        if conditions.time_limit_ms.is_some() {
+            job.spec.timeout_ms = conditions.time_limit_ms;
+        }
         // A container sees only what is declared, so a command's supplies must be inputs.
         if job.declaration().command.is_some() {
             for supply in &conditions.supplies {
@@ -223,8 +259,12 @@ impl<'a> Trials<'a> {
         if conditions.umask.is_some() {
             launch.umask = conditions.umask;
         }
-        launch.one_core = conditions.threads == Some(1);
-        if conditions.traced && trace::check_allowed().is_ok() {
+        launch.one_core = conditions.one_core;
+        if let Some(pretence) = &conditions.pretence {
+            let folder = mirror.scratch().join("interception");
+            files::create_folder(&folder)?;
+            launch.interception = Some(Interception { pretence: pretence.clone(), folder });
+        } else if conditions.traced && trace::check_allowed().is_ok() {
             let folder = mirror.scratch().join("trace");
             files::create_folder(&folder)?;
             launch.trace = Some(trace::Plan { roots: exposure.project_roots(), folder });

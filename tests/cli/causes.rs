@@ -13,8 +13,12 @@ fn vary(stage: &str, setting: &str, flags: &str, code: i32) -> Option<Value> {
     sandbox.ok(&format!(
         "cp $TESTS/causes/*.* .; sed -i \"s|TORCH|$TORCH|\" stagelog.toml; {setting} stagelog run {stage}"
     ));
-    let report =
-        sandbox.run(&format!("stagelog replay --vary --json {flags}")).exits(code).json()["stages"][0].take();
+    // In these stages, a value either always repeats or never does. So a loose rate saves reruns, and risks nothing.
+    let report = sandbox
+        .run(&format!("stagelog replay --vary --error-rate 0.25 --json {flags}"))
+        .exits(code)
+        .json()["stages"][0]
+        .take();
     assert_eq!(
         sandbox.last("stage.replayed")["causes"].as_array().map_or(0, Vec::len),
         causes(&report).len()
@@ -23,7 +27,7 @@ fn vary(stage: &str, setting: &str, flags: &str, code: i32) -> Option<Value> {
     Some(report)
 }
 
-fn causes(report: &Value) -> Vec<&str> {
+pub fn causes(report: &Value) -> Vec<&str> {
     report["vary"]["causes"]
         .as_array()
         .unwrap()
@@ -51,7 +55,8 @@ fn sound(stage: &str) {
     let Some(report) = vary(stage, "", "", 0) else { return };
     assert_eq!((&report["verdict"], causes(&report)), (&json!("identical"), Vec::new()), "{report:#}");
     let count = |list: &str| report["vary"][list].as_array().unwrap().len();
-    assert_eq!(count("no_effect") + count("pinned") + count("not_varied"), 8, "{report:#}");
+    assert_eq!(count("no_effect") + count("pinned") + count("not_varied"), 14, "{report:#}");
+    assert_eq!(count("not_established"), 0, "{report:#}");
     assert!(count("not_varied") <= 2, "{report:#}");
 }
 
@@ -161,12 +166,42 @@ fn modes_in_a_tar() {
 
 #[test]
 fn times_in_a_tar() {
-    planted("tar-times", "clock", "tar --mtime");
+    planted("tar-times", "file-time", "tar --mtime");
 }
 
 #[test]
 fn a_timestamp_in_json() {
     planted("timestamp", "clock", r#"volatile = ["/at"]"#);
+}
+
+#[test]
+fn a_throughput_is_the_work_of_the_clock() {
+    planted("trainer", "clock", r#"volatile = ["/samples_per_second"]"#);
+}
+
+#[test]
+fn a_throughput_is_the_work_of_the_clock_however_often_that_is_read() {
+    planted("threaded-timing", "clock", r#"volatile = ["/rate"]"#);
+}
+
+#[test]
+fn a_result_that_comes_from_the_clock_is_not_to_be_hidden() {
+    for stage in ["time-seeded", "time-limited"] {
+        let Some(report) = vary(stage, "", "", 1) else { return };
+        assert_eq!(causes(&report), ["clock"], "{report:#}");
+        assert_eq!(report["vary"]["causes"][0]["contract"], Value::Null, "{report:#}");
+    }
+}
+
+#[test]
+fn a_random_result_whose_name_ends_in_time_is_not_to_be_hidden() {
+    let Some(report) = vary("queue", "", "", 1) else { return };
+    assert_eq!(causes(&report), ["clock", "randomness"], "{report:#}");
+    let found = &report["vary"]["causes"];
+    assert_eq!(found[0]["contract"], r#"volatile = ["/made"]"#);
+    assert_eq!(found[1]["contract"], Value::Null);
+    assert!(found[1]["difference"].as_str().unwrap().starts_with("/wait_time"), "{report:#}");
+    assert_eq!(report.to_string().matches("volatile = ").count(), 1, "{report:#}");
 }
 
 #[test]
@@ -189,6 +224,11 @@ fn a_sort_in_the_c_locale_is_sound() {
 #[test]
 fn a_tidy_archive_is_sound() {
     sound("tidy-tar");
+}
+
+#[test]
+fn a_stage_that_sleeps_and_waits_is_sound() {
+    sound("patient");
 }
 
 #[test]

@@ -15,6 +15,8 @@ mod services;
 
 mod append;
 mod bench;
+mod cause_evidence;
+mod cause_surroundings;
 mod causes;
 mod ci;
 mod cluster;

@@ -25,8 +25,8 @@ use crate::{
     pipeline::Pipeline,
     rerun,
     rerun::{
-        Locales, OutputChain, ReplayOn, ReplayOrder, ReplaySelection, ReplayWork, Replayed, ReplayedRuns,
-        Replayer, WorkingTree,
+        ErrorRate, OutputChain, ReplayOn, ReplayOrder, ReplaySelection, ReplayWork, Replayed, ReplayedRuns,
+        Replayer, VarySettings, WorkingTree,
     },
     stage::{RunOptions, Workspace},
     store::{
@@ -80,9 +80,12 @@ pub struct ReplayArgs {
     /// Feed each rerun's outputs to the stages that read them, to see whether small differences grow
     #[arg(long)]
     chain: bool,
-    /// Find what changes the outputs: repeat each stage, then change one thing at a time. Some 15 reruns each
+    /// Find what changes the outputs: repeat each stage, then change one thing at a time. Some 25 reruns each
     #[arg(long, conflicts_with = "chain")]
     vary: bool,
+    /// The greatest chance that --vary blames an innocent factor. Each halving costs one more rerun for each cause
+    #[arg(long, value_name = "P", requires = "vary", default_value_t)]
+    error_rate: ErrorRate,
     #[command(flatten)]
     slurm: placement::Slurm,
     #[command(flatten)]
@@ -316,7 +319,7 @@ impl ReplayArgs {
             run_options,
             gpu_turn: Mutex::default(),
             chain: None,
-            vary: self.vary.then(Locales::default),
+            vary: self.vary.then(|| VarySettings::new(self.error_rate)),
         }
     }
 }

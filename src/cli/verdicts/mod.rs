@@ -1,6 +1,7 @@
 //! Reports what a replay found: as text, as JSON, as cases for CI, and as an exit code.
 
 mod cases;
+mod causes;
 pub mod dry_run;
 mod json;
 mod text;

@@ -2,22 +2,22 @@
 
 use std::fmt::Display;
 
-use ledger_schema::body::{Difference, DifferenceKind, OutputVerdict, Sensitivity, Verdict};
+use ledger_schema::body::{Difference, DifferenceKind, OutputVerdict, Verdict};
 use stagelog_replay::{
     compare::{ADDED, CHANGED, REMOVED},
     history::Success,
 };
 
-use super::clues;
+use super::{causes, clues};
 use crate::{
     base::text,
     cli::terminal,
-    rerun::{FoundCause, Replayed, Variation},
+    rerun::Replayed,
     views::{contrast::ContrastOutput, tone::Tone},
 };
 
 /// The column of verdicts is as wide as the longest of them but one, `within-tolerance`.
-const WIDTH: usize = 14;
+pub(super) const WIDTH: usize = 14;
 const SHOWN_LINES: usize = 10;
 const SHOWN_DETAILS: usize = 8;
 const SHOWN_CONTRASTS: usize = 25;
@@ -47,11 +47,11 @@ pub fn print_stage(run: &Success, result: &Replayed) {
         detail(line);
     }
     if let Some(variation) = &explanation.variation {
-        print_variation(variation);
+        causes::print_variation(variation);
     }
 }
 
-fn detail(text: impl Display) {
+pub(super) fn detail(text: impl Display) {
     terminal::line(format_args!("{:WIDTH$}   {text}", ""));
 }
 
@@ -108,48 +108,6 @@ pub fn contrast_table(contrasts: &[ContrastOutput], left_heading: &str, right_he
         lines.push(format!("and {} more; --json lists them", contrasts.len() - SHOWN_CONTRASTS));
     }
     lines
-}
-
-fn print_variation(variation: &Variation) {
-    for cause in &variation.causes {
-        print_cause(cause);
-    }
-    if variation.unexplained {
-        let leads = "no experiment explains it: look at other programs, packages or hardware, files outside the project, and variables that were not recorded";
-        finding(Tone::Doubtful, "no cause", leads);
-    }
-    if !variation.no_effect.is_empty() {
-        finding(Tone::Neutral, "no effect", variation.no_effect.join(", "));
-    }
-    if !variation.pinned.is_empty() {
-        finding(Tone::Neutral, "pinned", variation.pinned.join(", "));
-    }
-    for alike in variation.not_varied.chunk_by(|a, b| a.reason == b.reason) {
-        let factors: Vec<_> = alike.iter().map(|unvaried| unvaried.factor.as_str()).collect();
-        finding(Tone::Doubtful, "not varied", format_args!("{}: {}", factors.join(", "), alike[0].reason));
-    }
-}
-
-fn print_cause(cause: &FoundCause) {
-    let Sensitivity { cause: name, evidence, verdict, pin, contract, .. } = &cause.sensitivity;
-    let (tone, word) = if verdict.passes() { (Tone::Neutral, "tolerated") } else { (Tone::Bad, "cause") };
-    finding(tone, word, format_args!("{name}: {evidence}"));
-    if let Some(difference) = &cause.difference {
-        detail(format_args!("  {difference}"));
-    }
-    if let Some(pin) = pin
-        && !verdict.passes()
-    {
-        detail(format_args!("  pin it: {pin}"));
-    }
-    if let Some(contract) = contract {
-        detail(format_args!("  or allow it: {contract}"));
-    }
-}
-
-/// Prints one result of the experiments, indented below its stage's verdict.
-fn finding(tone: Tone, word: &str, text: impl Display) {
-    terminal::verdict(tone, format_args!("  {word}"), WIDTH + 2, text);
 }
 
 #[cfg(test)]

@@ -1,8 +1,10 @@
-//! What a comparison suggests: the least loosening that would cover it, and whether it looks like a clock's work.
+//! What a comparison suggests: the least loosening that would cover it.
+//!
+//! Invariant: a value's name is never a reason to set the value aside. `wait_time` may well be a result.
 
 use std::ops::Range;
 
-use ledger_schema::body::{Contract, Difference, Tolerance, Verdict};
+use ledger_schema::body::{Difference, Tolerance, Verdict};
 
 use super::{FileComparison, Terms};
 
@@ -10,30 +12,16 @@ use super::{FileComparison, Terms};
 const MOST_ULP: f64 = 64.0;
 const MOST_RELATIVE: f64 = 1e-3;
 
-const TIME_WORDS: [&str; 12] = [
-    "time",
-    "timestamp",
-    "date",
-    "elapsed",
-    "duration",
-    "seconds",
-    "ms",
-    "took",
-    "started",
-    "finished",
-    "created",
-    "runtime",
-];
-const CIRCUMSTANCE_WORDS: [&str; 9] = ["id", "uuid", "pid", "host", "hostname", "user", "path", "dir", "cwd"];
-/// These may end a name without saying what its value is.
-const FILLER_WORDS: [&str; 8] = ["", "at", "s", "sec", "us", "ns", "utc", "name"];
+/// The forms of a date or a time of day, with 0 for any digit.
+const TIME_FORMS: [&str; 5] =
+    ["0:00:00", "0000-00-00", "00000000-000000", "00000000_000000", "00000000T000000"];
 
 /// The years from 2001 to 2096, in Unix time.
 const PLAUSIBLE_SECONDS: Range<u64> = 1_000_000_000..4_000_000_000;
 /// Two numbers are taken for the times of two runs if they are closer than this, which is about four months.
 const MOST_SECONDS_BETWEEN_RUNS: u64 = 10_000_000;
 
-/// Returns the strictest terms that hold, as the keys of a pipeline file. Returns `None` if `terms` already hold,
+/// Returns the strictest terms that hold, as a line of a pipeline file. Returns `None` if `terms` already hold,
 /// or if no sensible ones would.
 pub fn loosening(found: &FileComparison, terms: Terms<'_>) -> Option<String> {
     if terms.contract.accepts(found.verdict) {
@@ -42,24 +30,29 @@ pub fn loosening(found: &FileComparison, terms: Terms<'_>) -> Option<String> {
     if found.verdict == Verdict::SameContent {
         return Some(r#"compare = "content""#.to_owned());
     }
-    if !is_clockwork(found)
+    // Two Unix times are close in relative terms, but no rounding has moved them.
+    if !gravest(found).all(is_time)
         && let Some(tolerance) = covering_tolerance(found)
     {
         return Some(format!("compare = {tolerance}"));
     }
-    // Only times and circumstances may be called volatile. To set a result aside would be no cure.
-    if !gravest(found).all(|difference| is_time(difference) || is_circumstance(difference)) {
+    // Only dates and paths may be called volatile. To set a result aside would be no cure.
+    if !gravest(found).all(|difference| is_time(difference) || is_path(difference)) {
         return None;
     }
-    let pointers = terms.volatile.iter().chain(found.pointers.as_ref()?);
-    let quoted: Vec<_> = pointers.map(|pointer| format!("{pointer:?}")).collect();
-    let contract = if terms.contract == Contract::Bytes { r#"compare = "content", "# } else { "" };
-    Some(format!("{contract}volatile = [{}]", quoted.join(", ")))
+    Some(volatile_key(terms.volatile.iter().chain(found.pointers.as_ref()?)))
 }
 
-/// Whether the gravest differences all look like times or durations.
-pub fn is_clockwork(found: &FileComparison) -> bool {
-    gravest(found).next().is_some() && gravest(found).all(is_time)
+/// Returns the TOML that makes these values volatile. It needs no `compare` beside it, because it implies `content`.
+pub fn volatile_key<'a>(pointers: impl IntoIterator<Item = &'a String>) -> String {
+    let quoted: Vec<_> = pointers.into_iter().map(|pointer| toml_string(pointer)).collect();
+    format!("volatile = [{}]", quoted.join(", "))
+}
+
+/// Quotes a text for TOML, on one line.
+pub fn toml_string(text: &str) -> String {
+    // TOML has the escapes of JSON, and needs one for DEL too.
+    serde_json::Value::from(text).to_string().replace('\u{7f}', "\\u007f")
 }
 
 /// Returns the differences that decide the verdict.
@@ -68,7 +61,7 @@ fn gravest(found: &FileComparison) -> impl Iterator<Item = &Difference> {
 }
 
 /// Returns a tolerance that covers all differences, if rounding could explain them.
-fn covering_tolerance(found: &FileComparison) -> Option<Tolerance> {
+pub fn covering_tolerance(found: &FileComparison) -> Option<Tolerance> {
     let distance = found.distance()?;
     // Integers are counts, ids and labels, which no rounding touches.
     if distance.incomparable > 0 || found.has_non_numeric || found.numbers.has_integers {
@@ -94,46 +87,33 @@ fn power_of_ten_above(limit: f64) -> Option<f64> {
     format!("1e{exponent}").parse().ok()
 }
 
-/// Returns the word of a name that says what its value is: `loss` in `time_steps_loss`, and `created` in
-/// `created_at`.
-fn telling_word(name: &str) -> String {
-    let mut words = name.rsplit(|c: char| !c.is_alphabetic()).map(str::to_lowercase);
-    words.find(|word| !FILLER_WORDS.contains(&word.as_str())).unwrap_or_default()
+/// Whether the value that differs, which may be cut to an excerpt, is a string with several slashes.
+fn is_path(difference: &Difference) -> bool {
+    let mut values = difference.values.iter().flatten();
+    values.any(|value| value.starts_with(['"', '…']) && value.matches('/').count() > 1)
 }
 
-/// Whether the value that differs says where or by whom a run was made.
-fn is_circumstance(difference: &Difference) -> bool {
-    CIRCUMSTANCE_WORDS.contains(&telling_word(&difference.place).as_str())
-        || difference.values.iter().flatten().any(|value| is_path(value))
-}
-
-/// Whether a value, which may be cut to an excerpt, is a string with several slashes.
-fn is_path(value: &str) -> bool {
-    value.starts_with(['"', '…']) && value.matches('/').count() > 1
-}
-
-/// Whether the value that differs is a time or a duration, by its name or by its looks.
+/// Whether the values are written as the times of two runs.
 fn is_time(difference: &Difference) -> bool {
-    let Some(values) = &difference.values else { return false };
-    has_time_word(&telling_word(&difference.place))
-        || are_unix_times(&values[0], &values[1])
-        || values.iter().all(|value| has_date_or_clock_time(value) || has_time_word(value))
+    is_date(difference)
+        || seconds_apart(difference).is_some_and(|seconds| seconds < MOST_SECONDS_BETWEEN_RUNS)
 }
 
-fn has_time_word(text: &str) -> bool {
-    text.to_lowercase().split(|c: char| !c.is_alphabetic()).any(|word| TIME_WORDS.contains(&word))
+/// Whether both values are written as a date or a time of day.
+pub fn is_date(difference: &Difference) -> bool {
+    let Some(values) = &difference.values else { return false };
+    values.iter().all(|value| has_date_or_clock_time(value))
 }
 
 fn has_date_or_clock_time(text: &str) -> bool {
     let form: String = text.chars().map(|c| if c.is_ascii_digit() { '0' } else { c }).collect();
-    form.contains("00:00:00") || form.contains("0000-00-00")
+    TIME_FORMS.iter().any(|time_form| form.contains(time_form))
 }
 
-fn are_unix_times(a: &str, b: &str) -> bool {
-    match (unix_seconds(a), unix_seconds(b)) {
-        (Some(a), Some(b)) => a.abs_diff(b) < MOST_SECONDS_BETWEEN_RUNS,
-        _ => false,
-    }
+/// Returns how far apart the values are, if both can be read as Unix times.
+pub fn seconds_apart(difference: &Difference) -> Option<u64> {
+    let [a, b] = difference.values.as_ref()?;
+    Some(unix_seconds(a)?.abs_diff(unix_seconds(b)?))
 }
 
 /// Reads the first number in `text` that is as long as a Unix time in seconds, or in units down to nanoseconds.
@@ -147,6 +127,8 @@ fn unix_seconds(text: &str) -> Option<u64> {
 
 #[cfg(test)]
 mod tests {
+    use ledger_schema::body::Contract;
+
     use super::*;
     use crate::formats::diff::compare_bytes;
 
@@ -158,9 +140,27 @@ mod tests {
     fn packaging_and_times_are_set_aside() {
         assert_eq!(advice("[1]", "[ 1 ]").unwrap(), r#"compare = "content""#);
         assert_eq!(
-            advice(r#"[{"created_at": 1}]"#, r#"[{"created_at": 2}]"#).unwrap(),
-            r#"compare = "content", volatile = ["/*/created_at"]"#
+            advice(r#"[{"created_at": 1700000000.5}]"#, r#"[{"created_at": 1700000002.5}]"#).unwrap(),
+            r#"volatile = ["/*/created_at"]"#
         );
+    }
+
+    #[test]
+    fn a_time_in_a_list_does_not_take_its_neighbours_along() {
+        assert_eq!(advice("[0.91, 1700000000]", "[0.91, 1700000002]").unwrap(), r#"volatile = ["/1"]"#);
+    }
+
+    #[test]
+    fn any_pointer_is_quoted_so_that_toml_reads_it_back() {
+        let pointer = "/a \"b\" \\ 'c'\n\u{7f}\u{200b}é".to_owned();
+        let table: toml::Table = volatile_key([&pointer]).parse().unwrap();
+        assert_eq!(table["volatile"][0].as_str(), Some(pointer.as_str()));
+    }
+
+    #[test]
+    fn a_name_is_no_reason_to_set_a_value_aside() {
+        assert_eq!(advice(r#"{"wait_time": 0.3}"#, r#"{"wait_time": 0.8}"#), None);
+        assert_eq!(advice(r#"{"best_id": 3}"#, r#"{"best_id": 8}"#), None);
     }
 
     #[test]
@@ -172,7 +172,8 @@ mod tests {
 
     #[test]
     fn a_unix_time_may_have_any_unit_but_no_implausible_year() {
-        assert!(are_unix_times("at 1700000000.5", "at 1700000060123"));
-        assert!(!are_unix_times("9700000000", "9700000001"));
+        assert_eq!(unix_seconds("at 1700000000.5"), Some(1_700_000_000));
+        assert_eq!(unix_seconds("at 1700000060123"), Some(1_700_000_060));
+        assert_eq!(unix_seconds("9700000000"), None);
     }
 }

@@ -140,10 +140,11 @@ impl FileComparison {
     }
 }
 
-/// Replaces each index in a JSON pointer with `*`.
+/// Replaces each index in a JSON pointer with `*`, except a last one: the neighbours of a value may be results.
 fn with_any_index(pointer: &str) -> String {
-    let steps = pointer.split('/').map(|step| if step.parse::<u64>().is_ok() { "*" } else { step });
-    steps.collect::<Vec<_>>().join("/")
+    let Some((parents, last)) = pointer.rsplit_once('/') else { return pointer.to_owned() };
+    let steps = parents.split('/').map(|step| if step.parse::<u64>().is_ok() { "*" } else { step });
+    steps.chain([last]).collect::<Vec<_>>().join("/")
 }
 
 #[cfg(test)]

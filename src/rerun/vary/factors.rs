@@ -1,10 +1,14 @@
-//! The things that can be changed about a rerun, and what would pin each.
+//! The things that can be changed about a rerun, and what would pin each. `surroundings` has those that describe the
+//! host, and `clock` has the clock.
 
 use std::path::Path;
 
 use stagelog_replay::history::Success;
 
-use super::Locales;
+use super::{
+    Locales,
+    remedies::{PinSetting, Remedy},
+};
 use crate::{
     base::{error::Result, text},
     host::{
@@ -24,7 +28,6 @@ use crate::{
 };
 
 pub const THREADS: &str = "threads";
-pub const PIN_THREADS: &str = "env = { OMP_NUM_THREADS = 1 }, or deterministic = true";
 const INSTRUCTIONS: &str = "instruction-set";
 const SEED: &str = "hash-seed";
 const ZONE: &str = "time-zone";
@@ -43,8 +46,8 @@ pub enum RerunFactor {
     Pinned { name: &'static str },
     /// The factor cannot be changed on this host.
     Unchangeable { name: &'static str, reason: &'static str },
-    /// The variants are tried until one has an effect. `pin` says how the user could fix the factor.
-    Free { name: &'static str, variants: Vec<FactorVariant>, pin: &'static str },
+    /// The variants are tried until one has an effect.
+    Free { name: &'static str, variants: Vec<FactorVariant>, remedy: Remedy },
 }
 
 /// One way to change a factor.
@@ -56,30 +59,12 @@ pub struct FactorVariant {
     pub may_fail: bool,
 }
 
-/// Returns the factors of a stage, in the order in which they are tried.
-pub fn all(
-    trials: &Trials<'_>,
-    locales: &Locales,
-    base: &Conditions,
-    seed_is_suspect: bool,
-) -> Result<Vec<RerunFactor>> {
-    let factors = FactorCatalogue { trials, base };
-    if !command::is(trials.run.spec()) {
-        let computes = trial::job(trials.run)?.declaration().computes;
-        return Ok(vec![factors.threads(), factors.folder(), factors.arithmetic(computes)]);
-    }
-    // A set of two things has the same order under half of all seeds, so a suspect gets more seeds.
-    let seeds = if seed_is_suspect { 12 } else { 2 };
-    Ok(vec![
-        factors.threads(),
-        factors.instructions(),
-        factors.seed(seeds),
-        factors.zone(),
-        factors.locale(locales),
-        factors.umask(),
-        factors.folder(),
-        factors.gpu(),
-    ])
+/// Says how the user could take away the effect of threads.
+pub fn threads_remedy() -> Remedy {
+    let settings =
+        vec![PinSetting::variables(&THREAD_COUNTS.map(|name| (name, "1"))), PinSetting::deterministic()];
+    Remedy::by_hand("fix the number of threads in the program, or join their results in one order")
+        .or(settings)
 }
 
 /// Says whether Python would draw a new hash seed each time that the stage runs.
@@ -92,15 +77,8 @@ pub fn has_loose_seed(run: &Success) -> bool {
     command::is(run.spec()) && !is_fixed
 }
 
-/// Returns `base` with one thread, or `None` if the stage has one thread already or its spec chooses the count.
-pub fn single_threaded(trials: &Trials<'_>, base: &Conditions) -> Option<Conditions> {
-    let factors = FactorCatalogue { trials, base };
-    let RerunFactor::Free { variants, .. } = factors.threads() else { return None };
-    variants.into_iter().map(|variant| variant.conditions).find(|conditions| conditions.threads == Some(1))
-}
-
 /// Returns the thread counts to try: the recorded one, then 1 and 4, but never the one that the control has.
-fn thread_counts(recorded: usize, present: usize) -> Vec<usize> {
+pub fn thread_counts(recorded: usize, present: usize) -> Vec<usize> {
     let mut counts = Vec::new();
     for count in [recorded, 1, 4] {
         if count != present && !counts.contains(&count) {
@@ -111,12 +89,47 @@ fn thread_counts(recorded: usize, present: usize) -> Vec<usize> {
 }
 
 /// Makes each factor of one stage, with variants that differ from `base` in that factor alone.
-struct FactorCatalogue<'a> {
-    trials: &'a Trials<'a>,
-    base: &'a Conditions,
+pub struct FactorCatalogue<'a> {
+    pub trials: &'a Trials<'a>,
+    pub base: &'a Conditions,
+    /// Why `base` has no pretence, if it has none.
+    pub why_no_pretence: &'static str,
 }
 
 impl FactorCatalogue<'_> {
+    /// Returns the factors of the stage other than the clock, in the order in which they are tried.
+    pub fn all(&self, locales: &Locales, seed_is_suspect: bool) -> Result<Vec<RerunFactor>> {
+        if !command::is(self.trials.run.spec()) {
+            let computes = trial::job(self.trials.run)?.declaration().computes;
+            return Ok(vec![self.threads(), self.folder(), self.arithmetic(computes)]);
+        }
+        // A set of two things has the same order under half of all seeds, so a suspect gets more seeds.
+        let seeds = if seed_is_suspect { 12 } else { 2 };
+        Ok(vec![
+            self.threads(),
+            self.instructions(),
+            self.seed(seeds),
+            self.zone(),
+            self.locale(locales),
+            self.umask(),
+            self.folder(),
+            self.file_time(),
+            self.listing_order(),
+            self.host_name(),
+            self.user_name(),
+            self.cpu_count(),
+            self.gpu(),
+        ])
+    }
+
+    /// Returns the base with one thread on one core, or `None` if the stage's spec chooses the count of threads.
+    pub fn single_threaded(&self) -> Option<Conditions> {
+        if self.declares(THREAD_COUNTS[0]) {
+            return None;
+        }
+        Some(Conditions { one_core: true, ..self.with_threads(1).conditions })
+    }
+
     /// Says whether the stage's spec gives a variable a value.
     fn declares(&self, name: &str) -> bool {
         matches!(self.trials.run.spec().variables.get(name), Some(Some(_)))
@@ -132,12 +145,12 @@ impl FactorCatalogue<'_> {
     }
 
     /// Returns a variant that has the base conditions, for the caller to change.
-    fn variant(&self, words: impl ToString) -> FactorVariant {
+    pub fn variant(&self, words: impl ToString) -> FactorVariant {
         FactorVariant { words: words.to_string(), conditions: self.base.clone(), may_fail: false }
     }
 
     /// Returns a variant that sets variables, except those that the stage's spec sets.
-    fn variant_with(&self, words: impl ToString, mut variables: Pins) -> FactorVariant {
+    pub fn variant_with(&self, words: impl ToString, mut variables: Pins) -> FactorVariant {
         variables.retain(|name, _| !self.declares(name));
         let mut variant = self.variant(words);
         variant.conditions.variables.extend(variables);
@@ -156,16 +169,18 @@ impl FactorCatalogue<'_> {
         let present =
             self.trials.replayer.threads.or(from_variable).unwrap_or_else(rayon::current_num_threads);
 
-        let mut variants = Vec::new();
-        for count in thread_counts(recorded, present) {
-            let mut variables = pins::threads(count);
-            // Left alone, MKL starts no more threads than there are cores, and PyTorch follows it.
-            variables.extend(pins::set([("MKL_DYNAMIC", "FALSE")]));
-            let mut variant = self.variant_with(format!("with {}", text::count(count, "thread")), variables);
-            variant.conditions.threads = Some(count);
-            variants.push(variant);
-        }
-        RerunFactor::Free { name: THREADS, variants, pin: PIN_THREADS }
+        let variants =
+            thread_counts(recorded, present).into_iter().map(|count| self.with_threads(count)).collect();
+        RerunFactor::Free { name: THREADS, variants, remedy: threads_remedy() }
+    }
+
+    fn with_threads(&self, count: usize) -> FactorVariant {
+        let mut variables = pins::threads(count);
+        // Left alone, MKL starts no more threads than there are cores, and PyTorch follows it.
+        variables.extend(pins::set([("MKL_DYNAMIC", "FALSE")]));
+        let mut variant = self.variant_with(format!("with {}", text::count(count, "thread")), variables);
+        variant.conditions.threads = Some(count);
+        variant
     }
 
     fn instructions(&self) -> RerunFactor {
@@ -186,7 +201,9 @@ impl FactorCatalogue<'_> {
         for variant in &mut variants {
             variant.may_fail = true;
         }
-        RerunFactor::Free { name: INSTRUCTIONS, variants, pin: "deterministic = true" }
+        let remedy = Remedy::by_hand("hold the program to one set of instructions")
+            .or(vec![PinSetting::deterministic()]);
+        RerunFactor::Free { name: INSTRUCTIONS, variants, remedy }
     }
 
     fn seed(&self, count: usize) -> RerunFactor {
@@ -203,7 +220,8 @@ impl FactorCatalogue<'_> {
             variant.conditions.variables.extend(pins::set([(HASH_SEED, seed.as_str())]));
             variants.push(variant);
         }
-        RerunFactor::Free { name: SEED, variants, pin: "sort the set, or env = { PYTHONHASHSEED = 0 }" }
+        let remedy = Remedy::by_hand("sort the set").or(vec![PinSetting::variables(&[(HASH_SEED, "0")])]);
+        RerunFactor::Free { name: SEED, variants, remedy }
     }
 
     fn zone(&self) -> RerunFactor {
@@ -217,7 +235,8 @@ impl FactorCatalogue<'_> {
             let zone = if is_known { name } else { rule };
             variants.push(self.variant_with(format!("with TZ={zone}"), pins::set([("TZ", zone)])));
         }
-        RerunFactor::Free { name: ZONE, variants, pin: r#"env = { TZ = "UTC" }"# }
+        let remedy = Remedy::by_hand("write times in UTC").or(vec![PinSetting::variables(&[("TZ", "UTC")])]);
+        RerunFactor::Free { name: ZONE, variants, remedy }
     }
 
     fn locale(&self, locales: &Locales) -> RerunFactor {
@@ -243,7 +262,9 @@ impl FactorCatalogue<'_> {
             }
             variants.push(self.variant_with(format!("with LANG={}", locale.name), variables));
         }
-        RerunFactor::Free { name: LOCALE, variants, pin: r#"env = { LC_ALL = "C.UTF-8" }"# }
+        let settings = vec![PinSetting::variables(&[("LC_ALL", "C.UTF-8")])];
+        let remedy = Remedy::by_hand("set the locale in the program").or(settings);
+        RerunFactor::Free { name: LOCALE, variants, remedy }
     }
 
     fn umask(&self) -> RerunFactor {
@@ -254,11 +275,9 @@ impl FactorCatalogue<'_> {
         let other = if started.environment.umask == 0o077 { 0o022 } else { 0o077 };
         let mut variant = self.variant(format!("with the umask {other:03o}"));
         variant.conditions.umask = Some(other);
-        RerunFactor::Free {
-            name: UMASK,
-            variants: vec![variant],
-            pin: r#"umask = "022", or deterministic = true"#,
-        }
+        let remedy =
+            Remedy::by_hand("set the modes of the files that it writes").or(vec![PinSetting::umask()]);
+        RerunFactor::Free { name: UMASK, variants: vec![variant], remedy }
     }
 
     fn folder(&self) -> RerunFactor {
@@ -267,11 +286,8 @@ impl FactorCatalogue<'_> {
         }
         let mut variant = self.variant("in another folder");
         variant.conditions.elsewhere = true;
-        RerunFactor::Free {
-            name: FOLDER,
-            variants: vec![variant],
-            pin: "write relative paths into the output",
-        }
+        let remedy = Remedy::by_hand("write relative paths into the output").or_volatile();
+        RerunFactor::Free { name: FOLDER, variants: vec![variant], remedy }
     }
 
     /// Returns the device as a factor of a command.
@@ -298,11 +314,8 @@ impl FactorCatalogue<'_> {
             variants.push(seeing_only(&format!("on {}", second.card.name), &second.id));
         }
         variants.push(seeing_only("with no GPU", ""));
-        RerunFactor::Free {
-            name: DEVICE,
-            variants,
-            pin: "require = { gpu_model = … }, with the recorded model",
-        }
+        let remedy = Remedy::by_hand("require = { gpu_model = … }, with the recorded model");
+        RerunFactor::Free { name: DEVICE, variants, remedy }
     }
 
     /// Returns the device as a factor of a built-in stage. `computes` says whether its kind has a choice of them.
@@ -327,8 +340,9 @@ impl FactorCatalogue<'_> {
         if !gpu::visible().is_empty() {
             variants.push(computing_on("on a GPU", Backend::Torch, Device::Cuda(0)));
         }
-        let pin = "built-in arithmetic is exact, so this is a fault in stagelog or in the device";
-        RerunFactor::Free { name: DEVICE, variants, pin }
+        let remedy =
+            Remedy::by_hand("built-in arithmetic is exact, so this is a fault in stagelog or in the device");
+        RerunFactor::Free { name: DEVICE, variants, remedy }
     }
 }
 

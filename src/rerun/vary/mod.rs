@@ -1,116 +1,77 @@
 //! Finds out what changes a stage's outputs, by changing one thing at a time.
 //!
-//! Invariant: a factor is blamed only if its effect repeats, and the control then gives what it gave before.
-//! That way chance and clocks are never taken for it.
+//! `search` holds still all that changes by itself, which gives a `control`. A `round` then tries the `clock` and the
+//! other `factors` against that control, and `noise` explains what differs even so. `remedies` and `contracts` try the
+//! cures.
+//!
+//! Invariant: a factor is blamed only if it passes a test against controls in random order, and the chance that any
+//! innocent factor passes is below the stated error rate. `significance` derives that.
 //!
 //! Invariant: no experiment changes a verdict. Some use live files, which a verdict must not.
 
+mod clock;
+mod contracts;
+mod control;
+mod effect;
 mod factors;
+mod findings;
 mod lab;
 mod locales;
+mod noise;
+mod remedies;
+mod round;
 mod search;
+mod significance;
+mod surroundings;
 mod undeclared;
 
-use ledger_schema::body::{Contract, Sensitivity, Verdict};
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use ledger_schema::body::Contract;
 
-pub use locales::Locales;
-
-use self::{lab::Lab, search::CauseSearch};
+pub use self::{
+    findings::{FoundCause, UnvariedFactor, Variation},
+    significance::ErrorRate,
+};
+use self::{lab::Lab, locales::Locales};
 use super::trial::{self, Trial, Trials};
 use crate::base::error::Result;
 
-/// What the experiments on one stage showed.
-#[derive(Default, Serialize, Deserialize, JsonSchema)]
-pub struct Variation {
-    /// What was found to change the outputs.
-    pub causes: Vec<FoundCause>,
-    /// The factors that changed nothing.
-    pub no_effect: Vec<String>,
-    /// The factors that the stage's spec fixes.
-    pub pinned: Vec<String>,
-    /// The factors that could not be tried.
-    pub not_varied: Vec<UnvariedFactor>,
-    /// Whether the replay diverged and no cause was found.
-    pub unexplained: bool,
-    /// How many times the stage was rerun, counting the replay itself.
-    pub reruns: u32,
+/// What the experiments on all stages of a replay share.
+pub struct VarySettings {
+    error_rate: ErrorRate,
+    locales: Locales,
 }
 
-/// Something that changes a stage's outputs.
-#[derive(Serialize, Deserialize, JsonSchema)]
-pub struct FoundCause {
-    /// The part that is signed with the verdict.
-    #[serde(flatten)]
-    pub sensitivity: Sensitivity,
-    /// The gravest difference that it made. This quotes the output, and is not signed.
-    pub difference: Option<String>,
-}
-
-/// A factor that no experiment could try.
-#[derive(Serialize, Deserialize, JsonSchema)]
-pub struct UnvariedFactor {
-    /// The factor's name, or `anything`.
-    pub factor: String,
-    /// Why it could not be tried.
-    pub reason: String,
+impl VarySettings {
+    pub fn new(error_rate: ErrorRate) -> Self {
+        Self { error_rate, locales: Locales::default() }
+    }
 }
 
 /// The rerun of the replay itself, which is the first sample of the experiments.
 pub struct FirstRerun<'a> {
     pub trial: Trial<'a>,
     pub has_diverged: bool,
-    /// Whether every difference that broke a contract looks like a date or a time.
-    pub looks_like_clock: bool,
 }
 
-const CLOCK: &str = "clock";
-const PIN_CLOCK: &str = "leave the time out, or take it from SOURCE_DATE_EPOCH; use gzip -n and tar --mtime";
-
-pub fn experiment(trials: &Trials<'_>, locales: &Locales, first: FirstRerun<'_>) -> Result<Variation> {
+pub fn experiment(trials: &Trials<'_>, settings: &VarySettings, first: FirstRerun<'_>) -> Result<Variation> {
+    let error_rate = settings.error_rate.as_fraction();
     let outputs = &trials.run.spec().outputs;
     let has_compared_output =
         outputs.iter().any(|output| output.compare == Contract::Bytes || output.compare.looks_inside());
     if !has_compared_output || trial::job(trials.run)?.declaration().makes_links {
-        let mut nothing = Variation::default();
+        let mut nothing = Variation { error_rate, ..Variation::default() };
         nothing.skip("anything", "it computes no output that is compared by bytes or content");
         return Ok(nothing);
     }
 
-    let lab = Lab::new(trials);
-    let first_sample = lab.keep(first.trial)?;
-    let mut found = CauseSearch::run(&lab, locales, first_sample, first.has_diverged)?;
-    found.reruns = lab.reruns();
-
-    let has_breaking_cause = found.causes.iter().any(|cause| !cause.sensitivity.verdict.passes());
-    if first.has_diverged && !has_breaking_cause {
-        if first.looks_like_clock {
-            // A date changes too slowly for two reruns to differ in it.
-            let evidence = "it repeats now, but differs from the record in what look like dates";
-            found.causes.push(FoundCause::of_divergence(CLOCK, evidence, PIN_CLOCK));
-        } else {
-            found.unexplained = true;
-        }
-    }
-    Ok(found)
-}
-
-impl Variation {
-    fn skip(&mut self, factor: &str, reason: &str) {
-        self.not_varied.push(UnvariedFactor { factor: factor.to_owned(), reason: reason.to_owned() });
-    }
-
-    fn blames(&self, name: &str) -> bool {
-        self.causes.iter().any(|cause| cause.sensitivity.cause == name)
-    }
-}
-
-impl FoundCause {
-    /// Returns a cause that breaks the contract, and of which there is no difference to quote.
-    fn of_divergence(name: &str, evidence: &str, pin: &str) -> Self {
-        let sensitivity =
-            Sensitivity::builder().cause(name).evidence(evidence).verdict(Verdict::Diverged).pin(pin).build();
-        Self { sensitivity, difference: None }
-    }
+    let lab = Lab::new(trials, settings.error_rate);
+    let replayed = lab.keep(first.trial)?;
+    let found = search::run(&lab, &settings.locales, &replayed, first.has_diverged)?;
+    Ok(Variation {
+        error_rate,
+        unexplained: first.has_diverged && !found.has_breaking_cause(),
+        unreached: lab.unreached(),
+        reruns: lab.reruns(),
+        ..found
+    })
 }

@@ -1,200 +1,206 @@
-//! The order of the experiments, and what each outcome is taken to show.
-
-use ledger_schema::body::Verdict;
+//! The order of the experiments.
 
 use super::{
-    CLOCK, Locales, PIN_CLOCK, Variation,
-    factors::{self, FactorVariant, RerunFactor},
-    lab::{Effect, Lab, Sample, Twins},
-    undeclared,
+    FoundCause, Locales, Variation, contracts,
+    control::{ControlGroup, FactorFinding},
+    effect::Effect,
+    factors,
+    lab::{Lab, Sample},
+    noise,
+    round::FactorRound,
+    undeclared::{self, MissingInputs},
 };
 use crate::{
     base::error::Result,
-    host::environment::{pins, pins::HASH_SEED},
-    rerun::trial::Conditions,
+    host::{
+        environment::{pins, pins::HASH_SEED},
+        runners::{
+            intercept::{Pretence, SteppedClock},
+            trace,
+        },
+    },
+    rerun::{
+        mirror::InputTimes,
+        trial::{Conditions, PlacedScan},
+    },
 };
 
-const PIN_RANDOMNESS: &str = "seed every generator; if all are, look for a race, a clock or a temporary name";
-const HIDDEN_BY_NOISE: &str = "the output does not repeat, which hides all else";
+/// A program may wait for ever on a clock that ticks in steps. So an experiment may take this many times as long as
+/// the longer of the record and the replay, and a minute more.
+const MOST_SLOWDOWN: u64 = 50;
+const GRACE_MS: u64 = 60_000;
 
-pub struct CauseSearch<'a> {
-    lab: &'a Lab<'a>,
-    /// The conditions that every experiment starts from.
-    base: Conditions,
-    found: Variation,
+/// Runs all experiments. `replayed` is the sample of the replay itself.
+pub fn run(lab: &Lab<'_>, locales: &Locales, replayed: &Sample, has_diverged: bool) -> Result<Variation> {
+    let mut found = Variation::default();
+    let mut supplies = Vec::new();
+    if has_diverged {
+        let traced = lab.sample(&Conditions { traced: true, ..Conditions::default() })?;
+        match undeclared::seek(lab, replayed, &traced)? {
+            Some(MissingInputs::Lendable(lendable)) => supplies = lendable,
+            Some(MissingInputs::Withheld(cause)) => found.causes.push(cause),
+            None => {}
+        }
+        if replayed.has_failed() && traced.has_failed() && supplies.is_empty() {
+            found.skip("anything", "the rerun fails");
+            return Ok(found);
+        }
+    }
+
+    let HeldSample { conditions, sample, why_no_pretence } = hold_still(lab, supplies, replayed)?;
+    if sample.has_failed() {
+        let failure = Effect::between(lab.outputs(), replayed, &sample)?;
+        if !failure.is_empty() {
+            let when = "with the hash seed and the times of the inputs fixed";
+            found.causes.push(FoundCause::not_established(lab, when, &failure, "the first one succeeded")?);
+        }
+        found.skip("anything", "the rerun fails");
+        return Ok(found);
+    }
+    let mut control = choose_control(lab, conditions, sample, &mut found)?;
+
+    let round = FactorRound { locales, replayed, has_diverged, why_no_pretence };
+    let known_causes = found.causes.len();
+    round.run(&mut control, &mut found)?;
+    if let Some((quiet, mut quiet_found)) = run_again_without_race(&round, &control)? {
+        // The second round has tried all factors anew, and has seen more.
+        quiet_found.causes.splice(0..0, found.causes.drain(..known_causes));
+        found = quiet_found;
+        control = quiet;
+    }
+    withdraw_causes_of_noise(&control, &mut found);
+    noise::report(&control, &mut found)?;
+
+    if found.causes.is_empty() && !control.effect_of(replayed)?.is_empty() {
+        found.leave_open(
+            "anything",
+            "the experiments agree with each other, but not with the replay's own rerun",
+        );
+    }
+    try_contract_on_record(lab, replayed, &mut found)?;
+    Ok(found)
 }
 
-/// A sample under the base conditions, with which each experiment is compared.
-struct ControlSample {
+/// A sample for which all that changes by itself was held still, as far as that is possible.
+struct HeldSample {
+    conditions: Conditions,
     sample: Sample,
-    /// For each output, how far two samples are apart when nothing is changed. Only more than that is an effect.
-    noise_floors: Vec<Verdict>,
+    /// Why the conditions have no pretence, if they have none.
+    why_no_pretence: &'static str,
 }
 
-impl<'a> CauseSearch<'a> {
-    /// Runs all experiments. `first` is the sample of the replay itself.
-    pub fn run(lab: &'a Lab<'a>, locales: &Locales, first: Sample, has_diverged: bool) -> Result<Variation> {
-        let mut search = Self { lab, base: Conditions::default(), found: Variation::default() };
-        let mut twins = search.repeat_with_all_inputs(first, has_diverged)?;
-        if twins.have_both_failed() {
-            search.found.skip("anything", "the rerun fails");
-            return Ok(search.found);
-        }
-        let noise_as_recorded = lab.effect(&twins.first, &twins.second)?;
-
-        // Python draws a new hash seed for each process, which would hide all else.
-        let has_loose_seed = factors::has_loose_seed(lab.trials.run);
-        if has_loose_seed {
-            twins = search.fix_hash_seed(twins, noise_as_recorded.is_some())?;
-        }
-        let noise_floors = lab.noise_floors(&twins)?;
-        if let Some(noise) = lab.effect(&twins.first, &twins.second)? {
-            search.blame_noise(&noise, &twins.first)?;
-        }
-
-        let control = ControlSample { sample: twins.first, noise_floors };
-        let seed_is_suspect =
-            has_loose_seed && (noise_as_recorded.is_some() || !lab.is_as_recorded(&control.sample));
-        for factor in factors::all(lab.trials, locales, &search.base, seed_is_suspect)? {
-            search.try_factor(factor, &control)?;
-        }
-
-        // A missing input cannot explain why two reruns differed from each other.
-        let explains_noise =
-            search.found.causes.iter().any(|cause| cause.sensitivity.cause != undeclared::CAUSE);
-        if let Some(noise) = noise_as_recorded
-            && !explains_noise
-        {
-            search.blame_chance(&noise, "two runs with nothing changed");
-        }
-        Ok(search.found)
+/// Takes a sample with a stepped clock, a fixed hash seed and fixed times of the inputs.
+fn hold_still(lab: &Lab<'_>, supplies: Vec<PlacedScan>, replayed: &Sample) -> Result<HeldSample> {
+    let run = lab.trials.run;
+    let clock = SteppedClock::starting_now();
+    let mut conditions = Conditions { supplies, ..Conditions::default() };
+    // Python draws a new hash seed for each process, which would hide all else.
+    if factors::has_loose_seed(run) {
+        conditions.variables.extend(pins::set([(HASH_SEED, "0")]));
+    }
+    if lab.is_command() {
+        // The inputs are as fresh as in any replay, but are too old to be taken for files that the command wrote.
+        let first_s = clock.new_files_since_ns / 1_000_000_000 - 1;
+        conditions.input_times = Some(InputTimes { first_s, step_s: 0 });
     }
 
-    /// Repeats the replay. If it diverged for want of undeclared inputs, those join the base conditions, and both
-    /// samples are taken again with them.
-    fn repeat_with_all_inputs(&mut self, first: Sample, has_diverged: bool) -> Result<Twins> {
-        let second = self.lab.sample_later(&Conditions { traced: has_diverged, ..Conditions::default() })?;
-        let twins = Twins { first, second };
-        if has_diverged && let Some(missing) = undeclared::seek(self.lab, &twins)? {
-            self.found.causes.push(missing.cause);
-            self.base = missing.cure;
-            return self.lab.twins(&self.base);
+    let why_no_pretence = if !lab.trials.replayer.runs_command_on_host(run) {
+        "stagelog cannot reach into a container; try `--on local`"
+    } else if trace::check_allowed().is_err() {
+        "this host allows no ptrace"
+    } else {
+        let mut held = conditions.clone();
+        held.pretence = Some(Pretence::of(clock));
+        held.time_limit_ms =
+            Some(replayed.wall_ms.max(run.finished.evidence.wall_ms) * MOST_SLOWDOWN + GRACE_MS);
+        let mut sample = lab.sample(&held)?;
+        // A stage that fails now and then gets a second chance.
+        if sample.has_failed() && !sample.has_timed_out {
+            sample = lab.sample(&held)?;
         }
-        Ok(twins)
-    }
+        if !sample.has_failed() {
+            return Ok(HeldSample { conditions: held, sample, why_no_pretence: "" });
+        }
+        "it fails or hangs under a tracer with a clock that ticks in steps"
+    };
+    let sample = lab.sample(&conditions)?;
+    Ok(HeldSample { conditions, sample, why_no_pretence })
+}
 
-    /// Adds a fixed hash seed to the base conditions, and returns twins that stand for the new conditions.
-    fn fix_hash_seed(&mut self, unseeded: Twins, did_differ: bool) -> Result<Twins> {
-        self.base.variables.extend(pins::set([(HASH_SEED, "0")]));
-        let seeded = self.lab.sample(&self.base)?;
-        // If all three samples agree, one of the earlier ones will do, and saves a rerun.
-        let all_agree = !did_differ && self.lab.agree(&unseeded.first, &seeded)?;
-        let second = if all_agree { unseeded.second } else { self.lab.sample_later(&self.base)? };
-        Ok(Twins { first: seeded, second })
+/// Tests whether the files that `conditions` lend make a difference. Returns a control that has them if they do.
+fn choose_control<'a>(
+    lab: &'a Lab<'a>,
+    conditions: Conditions,
+    sample: Sample,
+    found: &mut Variation,
+) -> Result<ControlGroup<'a>> {
+    if conditions.supplies.is_empty() {
+        return ControlGroup::around(lab, conditions, sample);
     }
+    let as_declared = Conditions { supplies: Vec::new(), ..conditions.clone() };
+    let reference = lab.sample(&as_declared)?;
+    let mut unlent = ControlGroup::around(lab, as_declared, reference)?;
+    match unlent.examine(&conditions, &sample)? {
+        FactorFinding::Confirmed(confirmed) => {
+            let cause = undeclared::cause(lab, &conditions.supplies, &unlent.reference, &sample);
+            found.causes.push(FoundCause { confirming_reruns: Some(confirmed.reruns), ..cause });
+            return ControlGroup::around(lab, conditions, sample);
+        }
+        FactorFinding::NoEffect if unlent.noise.is_empty() => {}
+        _ => found
+            .leave_open(undeclared::CAUSE, "files were lent to it, but the output also changes by itself"),
+    }
+    if unlent.reference.has_failed() {
+        return ControlGroup::around(lab, conditions, sample);
+    }
+    Ok(unlent)
+}
 
-    /// Finds a cause for a difference between two runs with nothing changed: threads, or else a clock or chance.
-    fn blame_noise(&mut self, noise: &Effect, control: &Sample) -> Result<()> {
-        if !noise.looks_like_clock && self.one_thread_cures_noise(control)? {
-            let evidence = format!(
-                "between two runs with nothing changed, {}; with one thread, it repeats",
-                noise.words()
-            );
-            self.found.causes.push(noise.cause(factors::THREADS, evidence, factors::PIN_THREADS));
-        } else {
-            self.blame_chance(noise, "two runs with nothing changed");
-        }
-        Ok(())
+/// If one thread ends some of the control's noise, tries all factors again with one thread. Returns the control of
+/// that round, and what it found.
+fn run_again_without_race<'a>(
+    round: &FactorRound<'_>,
+    control: &ControlGroup<'a>,
+) -> Result<Option<(ControlGroup<'a>, Variation)>> {
+    if control.unexplained_noise().is_empty() {
+        return Ok(None);
     }
+    let Some(one_thread) = round.catalogue(control).single_threaded() else { return Ok(None) };
+    let Some(noise::ThreadRace { cause, mut quiet }) = noise::find_race(control, one_thread)? else {
+        return Ok(None);
+    };
+    let mut found = Variation { causes: vec![cause], ..Variation::default() };
+    quiet.clockwork = Effect::default();
+    round.run(&mut quiet, &mut found)?;
+    // The many runs of that round may have shown that the noise had only paused.
+    if noise::cured_noise(control, &quiet).is_empty() {
+        return Ok(None);
+    }
+    Ok(Some((quiet, found)))
+}
 
-    /// Says whether three runs on one thread agree, while a further one on many threads differs again. That is
-    /// too much for chance.
-    fn one_thread_cures_noise(&self, control: &Sample) -> Result<bool> {
-        let lab = self.lab;
-        let Some(one_thread) = factors::single_threaded(lab.trials, &self.base) else { return Ok(false) };
-        let twins = lab.twins(&one_thread)?;
-        if !lab.agree(&twins.first, &twins.second)? {
-            return Ok(false);
+/// Takes back each cause whose whole effect was later seen with nothing changed. Its test has passed by chance.
+fn withdraw_causes_of_noise(control: &ControlGroup<'_>, found: &mut Variation) {
+    let noise = control.unexplained_noise();
+    for cause in std::mem::take(&mut found.causes) {
+        let is_noise = !cause.effect.is_empty() && cause.effect.beyond(&noise).is_empty();
+        if !is_noise {
+            found.causes.push(cause);
+        } else if cause.is_established() {
+            found.leave_open(&cause.sensitivity.cause, "what changed with it also changes by itself");
         }
-        let third = lab.sample(&one_thread)?;
-        if !lab.agree(&twins.first, &third)? {
-            return Ok(false);
-        }
-        let many_threads = lab.sample(&self.base)?;
-        Ok(!lab.agree(control, &many_threads)?)
     }
+}
 
-    /// Blames a clock or randomness, unless that has been blamed already. `runs` names the runs that differed.
-    fn blame_chance(&mut self, effect: &Effect, runs: &str) {
-        let (name, pin) =
-            if effect.looks_like_clock { (CLOCK, PIN_CLOCK) } else { ("randomness", PIN_RANDOMNESS) };
-        if !self.found.blames(name) {
-            self.found.causes.push(effect.cause(name, format!("between {runs}, {}", effect.words()), pin));
-        }
+/// Takes back the contract of the only cause that breaks one, unless the replay would pass under it.
+fn try_contract_on_record(lab: &Lab<'_>, replayed: &Sample, found: &mut Variation) -> Result<()> {
+    let mut breaking: Vec<_> =
+        found.causes.iter_mut().filter(|cause| !cause.sensitivity.verdict.passes()).collect();
+    if let [cause] = &mut breaking[..]
+        && let Some(outputs) = &cause.looser_outputs
+        && !contracts::lets_replay_pass(lab, outputs, replayed)?
+    {
+        cause.suggest(lab, None);
     }
-
-    fn try_factor(&mut self, factor: RerunFactor, control: &ControlSample) -> Result<()> {
-        match factor {
-            RerunFactor::Pinned { name } => self.found.pinned.push(name.to_owned()),
-            RerunFactor::Unchangeable { name, reason } => self.found.skip(name, reason),
-            // The search for the cause of noise may have blamed the threads already.
-            RerunFactor::Free { name, .. } if self.found.blames(name) => {}
-            RerunFactor::Free { name, variants, pin } => {
-                if control.noise_floors.iter().all(|&floor| floor == Verdict::Diverged) {
-                    self.found.skip(name, HIDDEN_BY_NOISE);
-                } else {
-                    self.try_variants(name, &variants, pin, control)?;
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// Tries the variants of one factor until one has an effect.
-    fn try_variants(
-        &mut self,
-        name: &str,
-        variants: &[FactorVariant],
-        pin: &str,
-        control: &ControlSample,
-    ) -> Result<()> {
-        for FactorVariant { words, conditions, may_fail } in variants {
-            let sample = self.lab.sample(conditions)?;
-            if *may_fail && sample.has_failed() {
-                self.found.skip(name, &format!("it fails {words}"));
-                return Ok(());
-            }
-            let Some(effect) = self.lab.effect_above(&control.noise_floors, &control.sample, &sample)? else {
-                continue;
-            };
-            if let Some(drift) = self.find_drift(conditions, &sample, control)? {
-                self.blame_chance(&drift, "two later runs with nothing changed");
-                self.found.skip(name, HIDDEN_BY_NOISE);
-                return Ok(());
-            }
-            let mut evidence = format!("{words}, {}", effect.words());
-            if self.lab.is_as_recorded(&sample) && !self.lab.is_as_recorded(&control.sample) {
-                evidence.push_str(", and is then as recorded");
-            }
-            self.found.causes.push(effect.cause(name, evidence, pin));
-            return Ok(());
-        }
-        self.found.no_effect.push(name.to_owned());
-        Ok(())
-    }
-
-    /// Repeats an experiment, and then the control. Returns how either differs from its earlier sample.
-    fn find_drift(
-        &self,
-        conditions: &Conditions,
-        sample: &Sample,
-        control: &ControlSample,
-    ) -> Result<Option<Effect>> {
-        let sample_again = self.lab.sample(conditions)?;
-        if let Some(drift) = self.lab.effect_above(&control.noise_floors, sample, &sample_again)? {
-            return Ok(Some(drift));
-        }
-        let control_again = self.lab.sample(&self.base)?;
-        self.lab.effect_above(&control.noise_floors, &control.sample, &control_again)
-    }
+    Ok(())
 }

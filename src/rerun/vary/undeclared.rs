@@ -6,7 +6,7 @@ use ledger_schema::StagePath;
 
 use super::{
     FoundCause,
-    lab::{Lab, Sample, Twins},
+    lab::{Lab, Sample},
 };
 use crate::{
     base::{error::Result, text},
@@ -27,24 +27,26 @@ const MOST_ROUNDS: usize = 12;
 const MOST_NEIGHBOURS: usize = 200;
 const LARGEST_NEIGHBOUR_BYTES: u64 = 16 << 20;
 
-/// Inputs that a stage was found to need, although it did not declare them.
-pub struct MissingInputs {
-    pub cause: FoundCause,
-    /// The conditions under which the stage has all that may be lent to it.
-    pub cure: Conditions,
+/// What a stage seems to miss.
+pub enum MissingInputs {
+    /// The stage uses these files when they are lent. Whether they change its outputs is still to be tested.
+    Lendable(Vec<PlacedScan>),
+    /// The stage fails, and looks for files that may hold secrets. Those are named, and never lent.
+    Withheld(FoundCause),
 }
 
-/// `as_recorded` are two reruns with nothing changed, of which the second was traced.
-pub fn seek(lab: &Lab<'_>, as_recorded: &Twins) -> Result<Option<MissingInputs>> {
+/// `first` and `traced` are two reruns with nothing changed.
+pub fn seek(lab: &Lab<'_>, first: &Sample, traced: &Sample) -> Result<Option<MissingInputs>> {
     let run = lab.trials.run;
     // A stranger's command could name any file of the user's.
     if !lab.trials.replayer.trusts(run) || !command::is(run.spec()) {
         return Ok(None);
     }
     let mut lent = Conditions { traced: true, ..Conditions::default() };
-    let cured = match lend_in_rounds(lab, &as_recorded.second, &mut lent)? {
+    let cured = match lend_in_rounds(lab, traced, &mut lent)? {
         Some(sample) if !sample.has_failed() => sample,
-        _ => return Ok(withheld(&as_recorded.second)),
+        _ if first.has_failed() => return Ok(withheld(traced)),
+        _ => return Ok(None),
     };
 
     // If the output is the recorded one and no lent file was opened, it was their names that counted.
@@ -55,22 +57,24 @@ pub fn seek(lab: &Lab<'_>, as_recorded: &Twins) -> Result<Option<MissingInputs>>
     if lent.supplies.is_empty() {
         return Ok(None);
     }
-    let outcome = if lab.is_as_recorded(&cured) {
-        "gives the recorded output"
-    } else if as_recorded.have_both_failed() {
-        "succeeds"
-    } else if has_repeatable_effect(lab, as_recorded, &lent, &cured)? {
-        "gives another output"
-    } else {
-        return Ok(None);
-    };
+    Ok(Some(MissingInputs::Lendable(lent.supplies)))
+}
 
-    let paths: Vec<_> = lent.supplies.iter().map(PlacedScan::path).collect();
+/// Blames the lent `supplies`, which were found to change the outputs. `without` and `with` are reruns that show how.
+pub fn cause(lab: &Lab<'_>, supplies: &[PlacedScan], without: &Sample, with: &Sample) -> FoundCause {
+    let outcome = if lab.is_as_recorded(with) {
+        "gives the recorded output"
+    } else if without.has_failed() {
+        "succeeds"
+    } else {
+        "gives another output"
+    };
+    let paths: Vec<_> = supplies.iter().map(PlacedScan::path).collect();
     let evidence = format!("with the project's {}, the rerun {outcome}", text::some_of(&paths, 10));
     let quoted: Vec<_> = paths.iter().map(|path| format!("{:?}", path.as_str())).collect();
     let pin = format!("add {} to `in`, or use `record --trace`", text::some_of(&quoted, 10));
-    let cause = FoundCause::of_divergence(CAUSE, &evidence, &pin);
-    Ok(Some(MissingInputs { cause, cure: Conditions { traced: false, ..lent } }))
+    // To lend the files is to try the pin.
+    FoundCause { pin_tried: true, ..FoundCause::of_divergence(CAUSE, &evidence, &pin) }
 }
 
 /// Adds to `lent` what each rerun missed, and reruns, until nothing more is missed. Returns the last rerun, or
@@ -163,15 +167,6 @@ fn was_used(lent: &StagePath, traced: &Traced) -> bool {
     false
 }
 
-/// Says whether the stage repeats without the lent files, differs with them, and repeats with them too.
-fn has_repeatable_effect(lab: &Lab<'_>, without: &Twins, lent: &Conditions, with: &Sample) -> Result<bool> {
-    if !lab.agree(&without.first, &without.second)? || lab.agree(&without.second, with)? {
-        return Ok(false);
-    }
-    let with_again = lab.sample(lent)?;
-    lab.agree(with, &with_again)
-}
-
 /// Blames the files that a failed rerun missed and that may hold secrets. Those are named, and never lent.
 fn withheld(sample: &Sample) -> Option<MissingInputs> {
     let private: Vec<_> = sample.missed.iter().filter(|path| is_private(path)).collect();
@@ -183,8 +178,5 @@ fn withheld(sample: &Sample) -> Option<MissingInputs> {
         text::some_of(&private, 10)
     );
     let pin = "add it to `in` if it is data, or else pass its values as `secrets`";
-    Some(MissingInputs {
-        cause: FoundCause::of_divergence(CAUSE, &evidence, pin),
-        cure: Conditions::default(),
-    })
+    Some(MissingInputs::Withheld(FoundCause::of_divergence(CAUSE, &evidence, pin)))
 }
