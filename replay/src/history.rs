@@ -1,7 +1,7 @@
 //! The projection that all others start from: what became of each stage.
 
 use ledger_schema::{
-    Body, Event, KeyId, RunId, StageName, StagePath,
+    Artifact, Body, Event, KeyId, RunId, StageName, StagePath,
     body::{
         Cause, ContractLoosened, ImageBuilt, ImageResolved, Output, PipelineDeclared, Spec, StageFinished,
         StageStarted,
@@ -16,7 +16,7 @@ use crate::{
 
 /// The version of the state that the folds keep. Raise it whenever a fold changes what it keeps, so that a store
 /// which an older build filled is rebuilt.
-pub const STATE_VERSION: u32 = 6;
+pub const STATE_VERSION: u32 = 7;
 
 /// All that the log says about a stage now.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -106,6 +106,12 @@ impl Success {
     /// What the stage was asked to do.
     pub fn spec(&self) -> &Spec {
         &self.started.spec
+    }
+
+    /// What the stage built on: its inputs, and then what it was allowed to find at its outputs.
+    pub fn ingredients(&self) -> impl Iterator<Item = &Artifact> {
+        let kept = self.started.started_from.iter().filter(|kept| kept.reason.counts_as_input());
+        self.started.inputs.iter().chain(kept.map(|kept| &kept.artifact))
     }
 
     /// The bodies of the events of one kind that it emitted.

@@ -8,11 +8,11 @@
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     fs,
-    path::PathBuf,
+    path::{Path, PathBuf},
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
-use ledger_schema::{Digest, Draft, ObjectType, StageName, Time, body::ObjectsCollected};
+use ledger_schema::{Digest, Draft, ObjectType, StageName, StagePath, Time, body::ObjectsCollected};
 
 use super::verify::Checks;
 use crate::{
@@ -22,7 +22,8 @@ use crate::{
     },
     store::{
         ledger::{Inventory, Ledger, Retention, Writer},
-        objects,
+        objects::{self, Scan},
+        shelf::{Shelf, ShelfEntry},
     },
 };
 
@@ -47,6 +48,10 @@ pub struct Collection {
     pub kept: ObjectTally,
     /// The files and folders that killed processes left.
     pub litter: Vec<PathBuf>,
+    /// What was set aside, and has all its bytes among the kept objects.
+    pub cleared: Vec<ShelfEntry>,
+    /// What was set aside, and may be the only copy.
+    pub still_set_aside: Vec<ShelfEntry>,
 }
 
 pub struct DroppedObject {
@@ -125,19 +130,23 @@ impl Ledger {
         let mut litter = holds.litter;
         litter.extend(self.abandoned_drafts());
 
-        let collection = Collection { dropped, kept, litter };
+        let (cleared, still_set_aside) =
+            self.set_aside().into_iter().partition(|entry| self.keeps_copy_of(entry, &needed));
+
+        let collection = Collection { dropped, kept, litter, cleared, still_set_aside };
         if let Some(writer) = writer {
             self.carry_out(&collection, rule, writer)?;
         }
         Ok(collection)
     }
 
-    /// Returns every manifest, and all objects of the events that `rule` keeps.
+    /// Returns every manifest, and all objects of the pinned runs and of the events that `rule` keeps.
     fn needed_objects(&self, inventory: &Inventory, rule: Retention) -> Result<HashSet<Digest>> {
         let manifests = inventory.mentions.iter().filter(|mention| mention.object.r#type == ObjectType::Tree);
         let mut needed: HashSet<_> = manifests.map(|mention| mention.object.digest).collect();
 
-        let kept_mentions = inventory.kept(rule.runs, start_of_last(rule.within))?;
+        let kept_mentions =
+            inventory.kept(rule.runs, start_of_last(rule.within))?.chain(inventory.pinned_mentions());
         let roots: HashSet<_> =
             kept_mentions.filter(|mention| mention.whole).map(|mention| mention.object).collect();
         for root in roots {
@@ -151,6 +160,21 @@ impl Ledger {
             }
         }
         Ok(needed)
+    }
+
+    /// Says whether the store has a sound copy of all that was set aside as `entry`, and keeps it as `needed`.
+    fn keeps_copy_of(&self, entry: &ShelfEntry, needed: &HashSet<Digest>) -> bool {
+        // A scan would describe a link's target, and not the link.
+        if entry.kept_at.is_symlink() {
+            return false;
+        }
+        let Ok(Some(scan)) = Scan::of_everything(&StagePath::project(), &entry.kept_at) else { return false };
+        // Only a stored manifest has a copy of the links in a folder.
+        if scan.links().next().is_some() && !needed.contains(&scan.artifact.digest) {
+            return false;
+        }
+        let mut files = scan.files(Path::new("")).filter(|(_, name)| !objects::is_in_python_cache(name));
+        files.all(|(file, _)| needed.contains(&file.digest) && self.objects().audit(&file).is_ok())
     }
 
     /// Notes in each dropped object the stages that used it.
@@ -194,6 +218,10 @@ impl Ledger {
         self.objects().remove(&digests)?;
         for path in &collection.litter {
             files::remove(path);
+        }
+        let shelf = Shelf::at(self.shelf());
+        for entry in &collection.cleared {
+            shelf.discard(&entry.kept_at);
         }
         Ok(())
     }

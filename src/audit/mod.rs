@@ -4,6 +4,7 @@ pub mod audited;
 pub mod export;
 pub mod gc;
 pub mod mend;
+pub mod pins;
 pub mod proof;
 pub mod repair;
 pub mod target;

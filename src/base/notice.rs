@@ -16,6 +16,8 @@ pub enum Notice<'a> {
     Note(&'a str),
     /// The result may not be what the user wants.
     Warning(&'a str),
+    /// As a warning, about something that would be an error under stricter settings, and so may have a cure.
+    Tolerated(&'a Error),
     /// One piece of work has failed and the rest goes on, as when a server cannot answer one request.
     Error(&'a Error),
     /// A stage has printed a line.
@@ -73,6 +75,10 @@ pub fn note(text: impl Display) {
 
 pub fn warn(text: impl Display) {
     tell(Notice::Warning(&text.to_string()));
+}
+
+pub fn tolerated(error: &Error) {
+    tell(Notice::Tolerated(error));
 }
 
 pub fn error(error: &Error) {

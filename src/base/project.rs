@@ -137,6 +137,12 @@ fn folder_above(ledger: &Path) -> Option<PathBuf> {
     files::parent(ledger).canonicalize().ok()
 }
 
+/// Returns a recorded path in the form in which the project's own folder is empty, and so is the last ancestor of
+/// all that lies in it.
+pub fn plain_path(path: &StagePath) -> &Path {
+    if *path == StagePath::project() { Path::new("") } else { Path::new(path.as_str()) }
+}
+
 pub fn working_folder() -> Result<PathBuf> {
     std::env::current_dir().doing("find", ".")
 }

@@ -45,6 +45,26 @@ pub fn json_line(value: &impl serde::Serialize) -> String {
     format!("{safe}\n")
 }
 
+/// Leaves out the middle of a text that has more than `most` characters.
+pub fn abridged(text: &str, most: usize) -> String {
+    let length = text.chars().count();
+    if length <= most {
+        return text.to_owned();
+    }
+    let start: String = text.chars().take(most / 2).collect();
+    let end: String = text.chars().skip(length - most / 2).collect();
+    format!("{start}…{end}")
+}
+
+/// Returns the part of a line that lies within `reach_bytes` of the byte `at`, and marks where it was cut.
+pub fn excerpt(line: &str, at: usize, reach_bytes: usize) -> String {
+    let start = line.floor_char_boundary(at.saturating_sub(reach_bytes));
+    let end = line.ceil_char_boundary(at.saturating_add(reach_bytes));
+    let before = if start > 0 { "…" } else { "" };
+    let after = if end < line.len() { "…" } else { "" };
+    format!("{before}{}{after}", &line[start..end])
+}
+
 /// Lists the first `most` items and counts the rest, as in `a, b and 3 more`.
 pub fn some_of(items: &[impl Display], most: usize) -> String {
     let shown: Vec<String> = items.iter().take(most).map(ToString::to_string).collect();
@@ -70,6 +90,14 @@ pub fn duration(ms: u64) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn long_texts_are_cut_between_characters() {
+        assert_eq!(abridged("äöüäöü", 6), "äöüäöü");
+        assert_eq!(abridged("äöüxäöü", 4), "äö…öü");
+        assert_eq!(excerpt("ääxää", 4, 1), "…äx…");
+        assert_eq!(excerpt("short", 5, 80), "short");
+    }
 
     #[test]
     fn escapes_are_spelled_out() {

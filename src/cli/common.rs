@@ -22,11 +22,9 @@ use crate::{
         keys,
         keys::Key,
         ledger::{Ledger, OptionalWriter, Remote, Writer, error::LedgerError},
+        shelf::SHELF_WITHOUT_LEDGER,
     },
 };
-
-/// The folder in the project to which files are set aside while the ledger is an export.
-const SHELF_BESIDE_EXPORT: &str = ".stagelog-aside";
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Common options")]
@@ -168,7 +166,7 @@ impl CommonOptions {
             AuditTarget::Own(ledger) | AuditTarget::Foreign(ledger) => Ok(ledger),
             AuditTarget::Export(export) => {
                 let project = project(pipeline_file(None)?.as_deref(), folder)?;
-                export.into_ledger(project.root().join(SHELF_BESIDE_EXPORT))
+                export.into_ledger(project.root().join(SHELF_WITHOUT_LEDGER))
             }
         }
     }

@@ -7,17 +7,18 @@ use ledger_schema::{Digest, StageName};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{CommonOptions, exit::Exit, terminal};
+use super::{CommonOptions, exit::Exit, set_aside::SetAsideOutput, terminal};
 use crate::{
     audit::gc::{Collection, ObjectTally},
-    base::{error::Result, quantity, text::count},
+    base::{error::Result, notice, quantity, text::count},
     store::ledger::Retention,
 };
 
 /// Drop the stored files of old runs
 ///
-/// It keeps all that the latest successes of each stage and all recent events refer to, and what running
-/// stages hold. No event is dropped, and one is added that lists what went.
+/// It keeps all that the latest successes of each stage, pinned runs and all recent events refer to, and what
+/// running stages hold. No event is dropped, and one is added that lists what went. Files that were set aside
+/// go only if the store keeps their bytes.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  stagelog gc --keep-runs 1 --keep-within 0 --dry-run")]
 pub struct GcArgs {
@@ -35,6 +36,8 @@ pub struct GcArgs {
 /// What `stagelog gc` has dropped and kept, or would with `--dry-run`.
 #[derive(Serialize, JsonSchema)]
 pub struct GcOutput {
+    /// What had been set aside, and was removed because the store keeps its bytes.
+    cleared: Vec<SetAsideOutput>,
     /// The objects that were dropped, in the order of their digests.
     dropped: Vec<GcOutputObject>,
     /// The total length of the dropped objects.
@@ -47,6 +50,8 @@ pub struct GcOutput {
     kept_bytes: u64,
     /// How many files and folders of killed runs were removed.
     leftovers: usize,
+    /// What stays set aside, because it may be the only copy.
+    set_aside: Vec<SetAsideOutput>,
 }
 
 /// An object that was dropped.
@@ -68,6 +73,8 @@ impl GcOutput {
             dropped.push(GcOutputObject { digest: object.digest, size: object.bytes, stages: object.stages });
         }
         Self {
+            cleared: collection.cleared.iter().map(SetAsideOutput::of).collect(),
+            set_aside: collection.still_set_aside.iter().map(SetAsideOutput::of).collect(),
             dropped,
             dropped_bytes,
             dry_run,
@@ -116,6 +123,15 @@ fn print(collection: &Collection, dry_run: bool) {
     if !collection.litter.is_empty() {
         let verb = if dry_run { "would remove" } else { "removed" };
         terminal::line(format_args!("{verb} {} of killed runs", count(collection.litter.len(), "leftover")));
+    }
+    if !collection.cleared.is_empty() {
+        let verb = if dry_run { "would clear" } else { "cleared" };
+        let cleared = count(collection.cleared.len(), "set-aside item");
+        terminal::line(format_args!("{verb} {cleared} that the store has"));
+    }
+    if !collection.still_set_aside.is_empty() {
+        let kept = count(collection.still_set_aside.len(), "set-aside item");
+        notice::note(format_args!("kept {kept} that the store lacks; `stagelog status` lists them"));
     }
 }
 

@@ -6,7 +6,7 @@ use super::{exit::Exit, terminal};
 use crate::{
     base::error::Result,
     host::{
-        runners::{intercept, namespace, trace, worker::WorkerStreams},
+        runners::{intercept, keeper, namespace, trace, worker::WorkerStreams},
         tasks,
     },
     store::{ledger, ledger::Dump},
@@ -19,6 +19,8 @@ pub enum InternalArgs {
     DumpLog { what: Dump, folder: PathBuf },
     /// Do the task that a file describes, and leave the answer in it
     Work { task: String, file: PathBuf },
+    /// Run the command that arrives on a descriptor, and outlive all that it starts
+    Keep { channel: i32 },
     /// Note the files that a process opens
     Trace { pid: i32, folder: PathBuf, roots: Vec<PathBuf> },
     /// Change what the kernel tells a process, as a file in the folder says
@@ -40,6 +42,7 @@ impl InternalArgs {
                 let streams = WorkerStreams { stdout: &mut io::stdout(), stderr: &mut io::stderr() };
                 tasks::serve(&task, &file, streams)?;
             }
+            Self::Keep { channel } => keeper::serve(channel)?,
             Self::Trace { pid, folder, roots } => {
                 trace::serve(pid, trace::Plan { roots, folder }, |line| terminal::line(line))?;
             }

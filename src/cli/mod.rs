@@ -26,6 +26,7 @@ mod models;
 mod notices;
 mod outputs;
 mod pasted;
+mod pin;
 mod placement;
 mod profile;
 mod prove;
@@ -40,6 +41,7 @@ mod retire;
 mod run;
 mod schema;
 mod serve;
+mod set_aside;
 mod show;
 mod snapshot;
 mod status;
@@ -122,6 +124,7 @@ enum Command {
     Key(key::KeyArgs),
     Repair(repair::RepairArgs),
     Gc(gc::GcArgs),
+    Pin(pin::PinArgs),
     Doctor(doctor::DoctorArgs),
     Schema(schema::SchemaArgs),
     Completions(completions::CompletionsArgs),
@@ -183,6 +186,7 @@ impl Command {
             Self::Key(key) => key.execute(common),
             Self::Repair(repair) => repair.execute(common),
             Self::Gc(gc) => gc.execute(common),
+            Self::Pin(pin) => pin.execute(common),
             Self::Schema(schema) => schema.execute(common),
             Self::Completions(completions) => completions.execute(),
             Self::Man(man) => man.execute(common),

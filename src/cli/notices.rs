@@ -13,7 +13,7 @@ use indicatif::{HumanBytes, MultiProgress, ProgressBar, ProgressDrawTarget, Prog
 use super::pasted;
 use crate::base::{
     notice::{self, Listener, Notice, Progress, Work},
-    text::one_line,
+    text::{abridged, one_line},
 };
 
 /// All spinners and bars. They are drawn only where colour is, which leaves them out of logs and pipes.
@@ -28,6 +28,9 @@ pub static BARS: LazyLock<MultiProgress> = LazyLock::new(|| {
 /// Where no bar is drawn, a download is reported in a note this often.
 const NOTE_EVERY: Duration = Duration::from_secs(10);
 
+/// An error may quote what a user's file holds, and that may have any length.
+const LONGEST_ERROR_CHARS: usize = 2000;
+
 /// The command line's listener.
 pub struct Stderr;
 
@@ -37,6 +40,10 @@ impl Listener for Stderr {
             Notice::Note(text) => print_labelled(style("note:").for_stderr().bold(), pasted::completed(text)),
             Notice::Warning(text) => {
                 print_labelled(style("warning:").for_stderr().yellow().bold(), pasted::completed(text))
+            }
+            Notice::Tolerated(error) => {
+                print_labelled(style("warning:").for_stderr().yellow().bold(), error);
+                print_hint(pasted::hint_of(error));
             }
             Notice::Error(error) => print_error(error, pasted::hint_of(error)),
             Notice::StageLine { stage, line } => {
@@ -58,9 +65,14 @@ impl Listener for Stderr {
 
 /// Prints `error:`, and `hint:` if there is one.
 pub fn print_error(message: impl Display, hint: Option<String>) {
+    let message = abridged(&message.to_string(), LONGEST_ERROR_CHARS);
     print_labelled(style("error:").for_stderr().red().bold(), message);
+    print_hint(hint);
+}
+
+fn print_hint(hint: Option<String>) {
     if let Some(hint) = hint {
-        print_labelled(style("hint:").for_stderr().cyan().bold(), hint);
+        print_labelled(style("hint:").for_stderr().cyan().bold(), abridged(&hint, LONGEST_ERROR_CHARS));
     }
 }
 

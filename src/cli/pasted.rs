@@ -19,6 +19,7 @@ const READING: &[&str] = &[
     "checkpoint",
     "key list",
     "log",
+    "pin",
     "prove",
     "restore",
     "show",

@@ -7,7 +7,7 @@ use std::{
 
 use ledger_schema::{
     StageName,
-    body::{Cause, Gpus, Resources},
+    body::{Background, Cause, Gpus, Resources},
 };
 
 use super::{CommonOptions, common, terminal};
@@ -58,9 +58,21 @@ pub struct RecordArgs {
     /// Pin threads, vector instructions, hash seed, time zone, locale and umask. Generators need their own seeds
     #[arg(long)]
     deterministic: bool,
-    /// A pattern for what does not count as part of a folder
-    #[arg(long, value_name = "GLOB")]
+    /// A pattern for what does not count as part of a folder, for all folders or for one
+    #[arg(long, value_name = "[PATH=]GLOB")]
     exclude: Vec<String>,
+    /// An output that the command may start from; what lies at any other is set aside first
+    #[arg(long, value_name = "PATH")]
+    persist: Vec<String>,
+    /// Start clean, even if an unfinished run of the same command has left something to resume from
+    #[arg(long)]
+    force: bool,
+    /// Fail on a failure inside a pipe or in the background, which otherwise draws a warning
+    #[arg(long)]
+    strict: bool,
+    /// What becomes of processes that outlive the command [default: they are waited for while they work]
+    #[arg(long, value_name = "WHAT")]
+    background: Option<BackgroundFlag>,
     /// A variable to record, and to set in a replay
     #[arg(long = "env", value_name = "NAME[=VALUE]")]
     variables: Vec<String>,
@@ -101,6 +113,23 @@ pub struct RecordArgs {
     command: Vec<String>,
 }
 
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum BackgroundFlag {
+    /// Wait for them, even while they are idle
+    Wait,
+    /// End them at once
+    Stop,
+}
+
+impl From<BackgroundFlag> for Background {
+    fn from(flag: BackgroundFlag) -> Self {
+        match flag {
+            BackgroundFlag::Wait => Self::Wait,
+            BackgroundFlag::Stop => Self::Stop,
+        }
+    }
+}
+
 impl RecordArgs {
     pub fn execute(self, common: &CommonOptions) -> u8 {
         let failure = match self.record(common) {
@@ -118,6 +147,8 @@ impl RecordArgs {
     fn record(self, common: &CommonOptions) -> Result<RecordedRun> {
         let ledger_folder = common.ledger_folder(None)?;
         let project = find_project(common, &ledger_folder)?;
+        let forced = if self.force { vec![self.name.clone()] } else { Vec::new() };
+        let run_options = RunOptions { forced, ..RunOptions::default() };
         // The flags are checked first, so that a mistake in them makes no ledger.
         let job = self.into_stage().into_job(&project)?;
         let ledger = common.open_or_create(&ledger_folder)?;
@@ -127,7 +158,7 @@ impl RecordArgs {
         signals::watch()?;
         let recorded = pipeline::record_command(
             &job,
-            &pipeline::recorder(&writer, &workspace, &RunOptions::default()),
+            &pipeline::recorder(&writer, &workspace, &run_options),
             terminal::pass_on,
         )?;
         if !matches!(recorded, RecordedRun::Failed(_)) {
@@ -137,7 +168,7 @@ impl RecordArgs {
     }
 
     fn into_stage(self) -> CommandStage {
-        let output = |path| OutputDefinition { path, wording: Wording::default() };
+        let output = |path| OutputDefinition { path, wording: Wording::default(), persist: false };
         let resources = Resources::builder()
             .maybe_memory_bytes(self.memory)
             .maybe_cpus(self.cpus)
@@ -148,6 +179,7 @@ impl RecordArgs {
             inputs: self.inputs,
             outputs: self.outputs.into_iter().map(output).collect(),
             exclude: self.exclude,
+            path_excludes: Vec::new(),
             variables: self.variables,
             secrets: self.secrets,
             image: self.image,
@@ -156,6 +188,8 @@ impl RecordArgs {
             timeout: self.timeout,
             no_store: self.no_store,
             deterministic: self.deterministic,
+            strict: self.strict,
+            background: self.background.map(Background::from),
         };
         CommandStage {
             name: self.name,
@@ -163,6 +197,7 @@ impl RecordArgs {
             definition,
             compare: self.compare,
             volatile: self.volatile,
+            persist: self.persist,
             trace: self.trace,
         }
     }

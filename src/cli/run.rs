@@ -18,7 +18,8 @@ use crate::{
     host::{runners::Echo, slurm::JobFailure},
     pipeline,
     pipeline::{
-        Observer, Pipeline, PipelineRun, RunSummary, StageForecast, StageOrder, StageOutcome, StageSummary,
+        MixedVersions, Observer, Pipeline, PipelineRun, RunSummary, StageForecast, StageOrder, StageOutcome,
+        StageSummary,
     },
     stage::{Job, RunOptions, Workspace},
     views::tone::Tone,
@@ -77,7 +78,10 @@ enum RunLocation {
 
 /// What `stagelog run --json` prints.
 #[derive(Serialize, JsonSchema)]
-pub struct RunOutput {
+pub struct RunOutput<'a> {
+    /// The files that were changed between two stages that both read them. It is absent if there are none.
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    mixed: &'a [MixedVersions],
     /// The id of this run.
     run: RunId,
     /// The stages that were asked for and those that they need, in the pipeline's order.
@@ -179,8 +183,9 @@ impl RunArgs {
 
         if common.json {
             let stages = summary.stages.iter().map(RunStageOutput::of).collect();
-            terminal::json(&RunOutput { run: writer.run(), stages });
+            terminal::json(&RunOutput { mixed: &summary.mixed, run: writer.run(), stages });
         }
+        warn_of_mixed_versions(&summary.mixed);
         if let Some(unmet) = &summary.unmet {
             notice::error(unmet);
         }
@@ -232,6 +237,22 @@ impl RunStageOutput {
             outcome: stage.outcome.word(),
             reasons: Vec::from_iter(stage.outcome.reason()),
         }
+    }
+}
+
+fn warn_of_mixed_versions(mixed: &[MixedVersions]) {
+    const MOST_FILES: usize = 5;
+    for file in mixed.iter().take(MOST_FILES) {
+        notice::warn(file);
+    }
+    if mixed.len() > MOST_FILES {
+        notice::warn(format_args!(
+            "the same holds for {} more, which --json lists",
+            mixed.len() - MOST_FILES
+        ));
+    }
+    if !mixed.is_empty() {
+        notice::note("`stagelog run` reruns the stages that read the older version");
     }
 }
 

@@ -1,15 +1,25 @@
 //! `stagelog status`, which says which stages are up to date, and why the others are not.
 
-use std::path::PathBuf;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+};
 
 use ledger_schema::StageName;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{CommonOptions, common, exit::Exit, terminal};
+use super::{
+    CommonOptions, common,
+    exit::Exit,
+    set_aside::{self, SetAsideOutput},
+    terminal,
+};
 use crate::{
-    base::{error::Result, notice},
-    pipeline,
+    base::{error::Result, notice, project::Project, text},
+    pipeline::{self, StageRemarks},
+    stage::Workspace,
+    store::ledger::Ledger,
     views::tone::Tone,
 };
 
@@ -33,6 +43,9 @@ pub struct StatusArgs {
 /// What `stagelog status --json` prints.
 #[derive(Serialize, JsonSchema)]
 pub struct StatusOutput {
+    /// The files and folders that were set aside. It is absent if there are none.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    set_aside: Vec<SetAsideOutput>,
     /// The stages of each pipeline in its order, and then the other recorded stages.
     stages: Vec<StageStatusOutput>,
 }
@@ -42,10 +55,16 @@ pub struct StatusOutput {
 struct StageStatusOutput {
     /// The stage's name.
     name: StageName,
+    /// What lies in the stage's folders and is hidden by an exclude. It is absent if nothing is.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    not_checked: Vec<String>,
     /// Why the stage would run, or may.
     reasons: Vec<String>,
     /// One of `up-to-date`, `running`, `stale` and `waiting`.
     state: &'static str,
+    /// What went wrong in the stage's last success without failing it. It is absent if nothing did.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    warnings: Vec<String>,
 }
 
 impl StatusArgs {
@@ -63,20 +82,70 @@ impl StatusArgs {
             common::pipelines(file, declared, &project)
         })?;
 
+        let mut remarks = BTreeMap::new();
+        let mut shelved = Vec::new();
+        if let Some(ledger) = &ledger {
+            let listed = standings.iter().map(|(name, _)| name).collect();
+            remarks = remarks_on(&listed, ledger, &project)?;
+            shelved = ledger.set_aside();
+        }
         let mut stages = Vec::new();
         for (name, standing) in standings {
-            stages.push(StageStatusOutput { name, reasons: standing.reasons(), state: standing.word() });
+            let StageRemarks { warnings, hidden } = remarks.remove(&name).unwrap_or_default();
+            let reasons = standing.reasons();
+            stages.push(StageStatusOutput {
+                name,
+                not_checked: hidden,
+                reasons,
+                state: standing.word(),
+                warnings,
+            });
         }
+
         if common.json {
-            terminal::json(&StatusOutput { stages });
-        } else if stages.is_empty() {
-            notice::note("the ledger has no stages yet");
-        } else {
-            for stage in &stages {
-                print(&stage.name, stage.state, &stage.reasons);
-            }
+            terminal::json(&StatusOutput {
+                set_aside: shelved.iter().map(SetAsideOutput::of).collect(),
+                stages,
+            });
+            return Ok(Exit::Success);
         }
+        if stages.is_empty() {
+            notice::note("the ledger has no stages yet");
+        }
+        for stage in &stages {
+            print(&stage.name, stage.state, &stage.reasons);
+            print_remarks(stage);
+        }
+        set_aside::note(&shelved, &project);
         Ok(Exit::Success)
+    }
+}
+
+fn remarks_on(
+    names: &BTreeSet<&StageName>,
+    ledger: &Ledger,
+    project: &Project,
+) -> Result<BTreeMap<StageName, StageRemarks>> {
+    let workspace = Workspace::live(project, ledger);
+    let mut remarks = BTreeMap::new();
+    for stage in ledger.locked(|locked| locked.stages())? {
+        if let Some(last_run) = &stage.success
+            && names.contains(&stage.name)
+        {
+            remarks.insert(stage.name.clone(), StageRemarks::of(last_run, &workspace));
+        }
+    }
+    Ok(remarks)
+}
+
+fn print_remarks(stage: &StageStatusOutput) {
+    let indent = " ".repeat(WIDTH + 3);
+    for warning in &stage.warnings {
+        terminal::line(format_args!("{indent}warning: when it last ran, {warning}"));
+    }
+    if !stage.not_checked.is_empty() {
+        let hidden = text::some_of(&stage.not_checked, 5);
+        terminal::line(format_args!("{indent}not checked, because `exclude` hides it: {hidden}"));
     }
 }
 

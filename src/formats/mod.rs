@@ -12,6 +12,7 @@ pub mod profile;
 pub mod pt;
 mod separator;
 pub mod sheet;
+pub mod shell;
 pub mod signature;
 pub mod table;
 pub mod tensors;

@@ -77,7 +77,7 @@ pub fn run(
         }
     }
     // Each job checks its own node, so this host has no requirements to meet.
-    Ok(RunSummary { stages: dispatch.ended.into_values().collect(), unmet: None })
+    Ok(RunSummary { stages: dispatch.ended.into_values().collect(), unmet: None, mixed: Vec::new() })
 }
 
 /// The state of one `run --on slurm`. Steps are known by their positions in the pipeline.

@@ -48,6 +48,8 @@ pub struct CommandStage {
     pub compare: Vec<String>,
     /// Each is `POINTER` for all outputs, or `PATH=POINTER` for one.
     pub volatile: Vec<String>,
+    /// The outputs that the command may start from.
+    pub persist: Vec<String>,
     /// A trace is to find what the command reads and writes.
     pub trace: bool,
 }
@@ -64,6 +66,8 @@ impl CommandStage {
     pub fn into_job(mut self, project: &Project) -> Result<Job> {
         let folder = project.name_of(&working_folder()?)?;
         let general = self.apply_wordings(&folder)?;
+        self.split_excludes(&folder);
+        self.apply_persist(&folder)?;
         let trace = if self.trace { Some(trace_terms(general)?) } else { None };
         let umask = self.definition.deterministic.then_some(pins::UMASK);
 
@@ -85,6 +89,33 @@ impl CommandStage {
         let job = Job { guessed_folders, trace, umask, ..Job::new(self.name, spec, Box::new(command)) };
         warn_of_redirection(&job, project);
         Ok(job)
+    }
+
+    /// Turns each exclude of the form `PATH=PATTERN`, where that path is declared, into one for that path alone.
+    fn split_excludes(&mut self, folder: &StagePath) {
+        let definition = &mut self.definition;
+        let outputs = definition.outputs.iter().map(|output| &output.path);
+        let declared: Vec<_> =
+            definition.inputs.iter().chain(outputs).map(|path| folder.join(path)).collect();
+        for given in std::mem::take(&mut definition.exclude) {
+            // Paths and patterns may hold an equals sign too, so each one is tried.
+            let mut splits = given.match_indices('=').map(|(at, _)| (&given[..at], &given[at + 1..]));
+            match splits.find(|(path, _)| declared.contains(&folder.join(path))) {
+                Some((path, pattern)) => definition.path_excludes.push((path.to_owned(), pattern.to_owned())),
+                None => definition.exclude.push(given),
+            }
+        }
+    }
+
+    fn apply_persist(&mut self, folder: &StagePath) -> Result<()> {
+        for given in &self.persist {
+            let mut outputs = self.definition.outputs.iter_mut();
+            let Some(output) = outputs.find(|output| folder.join(&output.path) == folder.join(given)) else {
+                return Err(CommandStageError::NoSuchOutput { flag: "persist", given: given.clone() }.into());
+            };
+            output.persist = true;
+        }
+        Ok(())
     }
 
     /// Gives each declared output its wording, and returns the wording for all outputs.
@@ -179,8 +210,13 @@ mod tests {
 
     /// Returns the contract that these `--compare` flags give to each of the outputs.
     fn contracts(outputs: &[&str], compare: &[&str]) -> Result<Vec<Option<Contract>>> {
-        let output = |&path: &&str| OutputDefinition { path: path.to_owned(), wording: Wording::default() };
+        let output = |&path: &&str| OutputDefinition {
+            path: path.to_owned(),
+            wording: Wording::default(),
+            persist: false,
+        };
         let mut stage = CommandStage {
+            persist: Vec::new(),
             name: "test".parse()?,
             argv: Vec::new(),
             definition: StageDefinition {

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use ledger_schema::{
     StageName, StagePath,
-    body::{Contract, Output, Resources, Spec},
+    body::{Background, Contract, Output, Resources, Spec},
 };
 
 use super::contract::{ContractError, Wording};
@@ -47,6 +47,8 @@ pub struct StageDefinition {
     pub inputs: Vec<String>,
     pub outputs: Vec<OutputDefinition>,
     pub exclude: Vec<String>,
+    /// More patterns to exclude, each with the one input or output that it is for.
+    pub path_excludes: Vec<(String, String)>,
     /// `NAME` takes the value that the variable has in this process, and `NAME=VALUE` sets one.
     pub variables: Vec<String>,
     pub secrets: Vec<String>,
@@ -57,11 +59,14 @@ pub struct StageDefinition {
     pub no_store: bool,
     /// The stage gets each of the [pins](pins::preset) that `variables` does not set.
     pub deterministic: bool,
+    pub strict: bool,
+    pub background: Option<Background>,
 }
 
 pub struct OutputDefinition {
     pub path: String,
     pub wording: Wording,
+    pub persist: bool,
 }
 
 impl StageDefinition {
@@ -71,9 +76,25 @@ impl StageDefinition {
         if self.deterministic && declaration.outputs != Outputs::Any {
             return refuse(kind, "deterministic", "runs no command of yours, so it has no `deterministic`");
         }
+        self.check_command_settings(kind, declaration)?;
         self.check_image(kind, declaration.image)?;
         self.check_program_settings(kind, declaration)?;
         self.check_container_limits()
+    }
+
+    /// Refuses the settings that only the user's own command has.
+    fn check_command_settings(&self, kind: &str, declaration: &Declaration<'_>) -> Result<(), Invalid> {
+        let settings = [
+            ("strict", self.strict),
+            ("background", self.background.is_some()),
+            ("persist", self.outputs.iter().any(|output| output.persist)),
+        ];
+        for (key, is_set) in settings {
+            if is_set && declaration.command.is_none() {
+                return refuse(kind, key, &format!("runs no command of yours, so it has no `{key}`"));
+            }
+        }
+        Ok(())
     }
 
     fn check_outputs(&self, kind: &str, declaration: &Declaration<'_>) -> Result<(), Invalid> {
@@ -156,12 +177,14 @@ impl StageDefinition {
         project: &Project,
         folder: StagePath,
     ) -> Result<Spec> {
-        // The selection is made only to refuse a bad pattern before anything runs.
-        Selection::excluding(&self.exclude)?;
         let declaration = kind.declaration();
         let inputs = self.recorded_inputs(&declaration, project, &folder)?;
         let outputs = self.recorded_outputs(declaration.contract, project, &folder)?;
         self.check_secret_names()?;
+        let mut path_excludes: BTreeMap<StagePath, Vec<String>> = BTreeMap::new();
+        for (path, pattern) in &self.path_excludes {
+            path_excludes.entry(project.name(&folder, path)?).or_default().push(pattern.clone());
+        }
         let spec = Spec::builder()
             .kind(kind_name)
             .params(kind.params()?)
@@ -176,8 +199,14 @@ impl StageDefinition {
             .maybe_lock(self.lock)
             .resources(self.resources)
             .maybe_timeout_ms(self.timeout.map(|timeout| timeout.as_millis() as u64))
-            .no_store(self.no_store);
-        Ok(spec.build())
+            .path_excludes(path_excludes)
+            .strict(self.strict)
+            .maybe_background(self.background)
+            .no_store(self.no_store)
+            .build();
+        // The selection is made only to refuse a bad pattern before anything runs.
+        Selection::of_spec(&spec)?;
+        Ok(spec)
     }
 
     fn recorded_inputs(
@@ -207,7 +236,7 @@ impl StageDefinition {
         folder: &StagePath,
     ) -> Result<Vec<Output>> {
         let mut outputs: Vec<Output> = Vec::new();
-        for OutputDefinition { path, wording } in &self.outputs {
+        for OutputDefinition { path, wording, persist } in &self.outputs {
             let path = project.name_output(folder, path)?;
             let overlapping =
                 outputs.iter().find(|other| other.path.contains(&path) || path.contains(&other.path));
@@ -222,7 +251,12 @@ impl StageDefinition {
                 .contract(default)
                 .map_err(|source| StageDefinitionError::BadContract { output: path.clone(), source })?;
             outputs.push(
-                Output::builder().path(path).compare(contract).volatile(wording.volatile.clone()).build(),
+                Output::builder()
+                    .path(path)
+                    .compare(contract)
+                    .volatile(wording.volatile.clone())
+                    .persist(*persist)
+                    .build(),
             );
         }
         Ok(outputs)
@@ -284,7 +318,7 @@ mod tests {
             let declaration = Declaration { outputs: Outputs::None, ..Declaration::default() };
             definition.check("test", &declaration).err().map(|invalid| invalid.key)
         };
-        let output = OutputDefinition { path: "out".to_owned(), wording: Wording::default() };
+        let output = OutputDefinition { path: "out".to_owned(), wording: Wording::default(), persist: false };
         let networked = Resources::builder().network(true).build();
         let plain = StageDefinition::default;
 

@@ -7,7 +7,7 @@ use crate::base::error::{ErrorKind, Fact};
 /// The text of a pipeline file cannot be understood. The file and the line are put before the message.
 #[derive(Debug, thiserror::Error)]
 pub enum PipelineFileError {
-    /// The file is not TOML. `line` is the text of the line at fault.
+    /// The file is not TOML. `line` is the line at fault, or of a long one, the part around the mistake.
     #[error("{}", source.message())]
     Syntax { source: Box<toml::de::Error>, line: String },
     #[error("it has no stages")]

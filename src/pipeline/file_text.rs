@@ -10,7 +10,13 @@ use toml::{
 };
 
 use super::{PipelineFileError, TableShape};
-use crate::base::error::{Error, Fact, Result};
+use crate::base::{
+    error::{Error, Fact, Result},
+    text,
+};
+
+/// An error shows this much of its line on each side of the mistake.
+const EXCERPT_REACH_BYTES: usize = 100;
 
 pub struct FileText<'a> {
     pub path: &'a StagePath,
@@ -38,7 +44,10 @@ impl<'a> FileText<'a> {
             Err(source) => Box::new(source),
         };
         let span = source.span().unwrap_or_default();
-        let line = self.text.lines().nth(self.line(&span) - 1).unwrap_or_default().to_owned();
+        let before = &self.text[..self.text.floor_char_boundary(span.start)];
+        let line_start = before.rfind('\n').map_or(0, |newline| newline + 1);
+        let whole_line = self.text[line_start..].lines().next().unwrap_or_default();
+        let line = text::excerpt(whole_line, before.len() - line_start, EXCERPT_REACH_BYTES);
         Err(self.error_at(&span, PipelineFileError::Syntax { source, line }))
     }
 

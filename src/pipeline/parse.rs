@@ -29,9 +29,10 @@ use crate::{
 
 /// The keys that every kind of stage has. The rest of a stage's table is the kind's own.
 #[rustfmt::skip]
-pub(super) const COMMON_KEYS: [&str; 21] = [
+pub(super) const COMMON_KEYS: [&str; 24] = [
     "kind", "in", "out", "after", "compare", "exclude", "env", "secrets", "timeout", "store",
     "image", "memory", "cpus", "gpus", "network", "require", "umask", "lock", "volatile", "deterministic", "slurm",
+    "persist", "strict", "background",
 ];
 
 pub struct ParsedPipeline {
@@ -64,6 +65,7 @@ impl StageSpans {
 struct FileDefaults {
     umask: Option<u32>,
     deterministic: bool,
+    strict: bool,
     slurm: Allocation,
 }
 
@@ -90,10 +92,13 @@ impl<'v> CommonValues<'v> {
 
 impl FileText<'_> {
     pub fn parse_pipeline(&self, project: &Project) -> Result<ParsedPipeline> {
-        let [stage_tables, require, umask, deterministic, slurm] =
-            self.only_keys(self.top_table()?, ["stage", "require", "umask", "deterministic", "slurm"])?;
+        let [stage_tables, require, umask, deterministic, strict, slurm] = self.only_keys(
+            self.top_table()?,
+            ["stage", "require", "umask", "deterministic", "strict", "slurm"],
+        )?;
         let defaults = FileDefaults {
             deterministic: self.optional(deterministic)?.unwrap_or(false),
+            strict: self.optional(strict)?.unwrap_or(false),
             umask: self.optional_parsed(umask, quantity::parse_umask)?,
             slurm: self.allocation(slurm, &Allocation::default())?,
         };
@@ -135,9 +140,7 @@ impl FileText<'_> {
         let kind_name = self.optional(common.take("kind"))?.unwrap_or_else(|| command::KIND.to_owned());
         let kind = self.kind(&kind_name, table, &spans)?;
 
-        // The file's `deterministic` passes over the stages that run no command, which would refuse it.
-        let deterministic_by_default = defaults.deterministic && kind.declaration().command.is_some();
-        let definition = self.definition(&mut common, deterministic_by_default)?;
+        let definition = self.definition(&mut common, defaults, kind.declaration().command.is_some())?;
         definition
             .check(&kind_name, &kind.declaration())
             .map_err(|invalid| self.error_at(spans.of_key(invalid.key), invalid))?;
@@ -175,10 +178,25 @@ impl FileText<'_> {
     fn definition(
         &self,
         common: &mut CommonValues<'_>,
-        deterministic_by_default: bool,
+        defaults: &FileDefaults,
+        is_command: bool,
     ) -> Result<StageDefinition> {
         let general = self.wording(common.take("compare"), common.take("volatile"))?;
-        let deterministic = self.optional(common.take("deterministic"))?.unwrap_or(deterministic_by_default);
+        // The file's own switches pass over the stages that run no command, which would refuse them.
+        let deterministic =
+            self.optional(common.take("deterministic"))?.unwrap_or(defaults.deterministic && is_command);
+        let strict = self.optional(common.take("strict"))?.unwrap_or(defaults.strict && is_command);
+        let persist = self.optional(common.take("persist"))?.unwrap_or(false);
+
+        let mut path_excludes = Vec::new();
+        let mut inputs = Vec::new();
+        for input in items(common.take("in")) {
+            inputs.push(self.input(input, &mut path_excludes)?);
+        }
+        let mut outputs = Vec::new();
+        for output in items(common.take("out")) {
+            outputs.push(self.output(output, &general, persist, &mut path_excludes)?);
+        }
         let resources = Resources::builder()
             .maybe_memory_bytes(self.optional_parsed(common.take("memory"), quantity::parse_memory)?)
             .maybe_cpus(self.optional_parsed(common.take("cpus"), quantity::parse_cpus)?)
@@ -186,8 +204,9 @@ impl FileText<'_> {
             .maybe_network(self.optional(common.take("network"))?)
             .build();
         Ok(StageDefinition {
-            inputs: self.list(common.take("in"))?,
-            outputs: self.outputs(common.take("out"), &general)?,
+            inputs,
+            outputs,
+            path_excludes,
             exclude: self.list(common.take("exclude"))?,
             variables: self.variables(common.take("env"))?,
             secrets: self.list(common.take("secrets"))?,
@@ -197,6 +216,8 @@ impl FileText<'_> {
             timeout: self.optional_parsed(common.take("timeout"), quantity::parse_timeout)?,
             no_store: self.optional(common.take("store"))? == Some(false),
             deterministic,
+            strict,
+            background: self.optional(common.take("background"))?,
         })
     }
 
@@ -247,26 +268,51 @@ impl FileText<'_> {
         }
     }
 
-    /// Reads the key `out`. `general` is what the stage says of all its outputs.
-    fn outputs(&self, out: Option<TomlValue<'_>>, general: &Wording) -> Result<Vec<OutputDefinition>> {
-        items(out).into_iter().map(|output| self.output(output, general)).collect()
+    /// Reads one input: a path, or a table with a path and its own excludes, which go to `path_excludes`.
+    fn input(&self, input: TomlValue<'_>, path_excludes: &mut Vec<(String, String)>) -> Result<String> {
+        let Some(table) = as_table(&input) else { return self.value(input) };
+        let [path, exclude] = self.only_keys(table, ["path", "exclude"])?;
+        self.path_with_excludes(&input, path, exclude, path_excludes)
     }
 
-    /// Reads one output: a path, or a table with a path and its own contract.
-    fn output(&self, output: TomlValue<'_>, general: &Wording) -> Result<OutputDefinition> {
+    /// Reads one output: a path, or a table with a path and its own settings. `general` and `persist` are what the
+    /// stage says of all its outputs.
+    fn output(
+        &self,
+        output: TomlValue<'_>,
+        general: &Wording,
+        persist: bool,
+        path_excludes: &mut Vec<(String, String)>,
+    ) -> Result<OutputDefinition> {
         let Some(table) = as_table(&output) else {
-            return Ok(OutputDefinition { path: self.value(output)?, wording: general.clone() });
+            return Ok(OutputDefinition { path: self.value(output)?, wording: general.clone(), persist });
         };
-        let [path, compare, volatile] = self.only_keys(table, ["path", "compare", "volatile"])?;
-        let Some(path) = path else {
+        let [path, compare, volatile, exclude, own_persist] =
+            self.only_keys(table, ["path", "compare", "volatile", "exclude", "persist"])?;
+        Ok(OutputDefinition {
+            path: self.path_with_excludes(&output, path, exclude, path_excludes)?,
+            wording: self.wording(compare, volatile)?.under(general),
+            persist: self.optional(own_persist)?.unwrap_or(persist),
+        })
+    }
+
+    /// Reads the keys `path` and `exclude` of the table of an input or output.
+    fn path_with_excludes(
+        &self,
+        table: &TomlValue<'_>,
+        path: Option<TomlValue<'_>>,
+        exclude: Option<TomlValue<'_>>,
+        path_excludes: &mut Vec<(String, String)>,
+    ) -> Result<String> {
+        let Some(path) = self.optional::<String>(path)? else {
             return Err(
-                self.error_at(&output.span(), PipelineFileError::MissingKey { key: "path".to_owned() })
+                self.error_at(&table.span(), PipelineFileError::MissingKey { key: "path".to_owned() })
             );
         };
-        Ok(OutputDefinition {
-            path: self.value(path)?,
-            wording: self.wording(compare, volatile)?.under(general),
-        })
+        for pattern in self.list(exclude)? {
+            path_excludes.push((path.clone(), pattern));
+        }
+        Ok(path)
     }
 
     fn wording(&self, compare: Option<TomlValue<'_>>, volatile: Option<TomlValue<'_>>) -> Result<Wording> {

@@ -1,7 +1,7 @@
 //! What all runs of a pipeline share, whether on this host or on Slurm: declaring the pipeline, checking the
 //! host, and bringing one stage up to date. `schedule.rs` and `cluster.rs` decide when each stage starts.
 
-use std::{num::NonZeroUsize, sync::OnceLock};
+use std::{collections::BTreeSet, num::NonZeroUsize, sync::OnceLock};
 
 use ledger_schema::{
     Draft, StageName, StagePath,
@@ -10,7 +10,9 @@ use ledger_schema::{
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use stagelog_replay::history::Stage;
 
-use super::{Inspector, Pipeline, PipelineRunError, StageOrder, cluster, schedule};
+use super::{
+    Inspector, MixedVersions, Pipeline, PipelineRunError, StageOrder, cluster, mixed, remarks, schedule,
+};
 use crate::{
     base::{
         error::{Error, Relayed, Result},
@@ -79,6 +81,8 @@ pub struct RunSummary {
     pub stages: Vec<StageSummary>,
     /// Why the host does not meet the pipeline's requirements.
     pub unmet: Option<Error>,
+    /// The files that were changed between two of the stages.
+    pub mixed: Vec<MixedVersions>,
 }
 
 pub struct StageSummary {
@@ -123,10 +127,33 @@ impl PipelineRun<'_> {
         at_once: Option<NonZeroUsize>,
     ) -> Result<RunSummary> {
         let history = self.declare()?;
-        match cluster {
-            Some(cluster) => cluster::run(self, cluster, selected, at_once),
-            None => Ok(schedule::run(self, &history, selected, at_once.unwrap_or(NonZeroUsize::MIN))),
+        let mut summary = match cluster {
+            Some(cluster) => cluster::run(self, cluster, selected, at_once)?,
+            None => schedule::run(self, &history, selected, at_once.unwrap_or(NonZeroUsize::MIN)),
+        };
+        // The stages have ended, and their outcomes must be reported even if the ledger cannot be read now.
+        match self.mixed_versions(&summary.stages) {
+            Ok(mixed) => summary.mixed = mixed,
+            Err(error) => {
+                notice::warn(format_args!("not checked whether the stages read the same files: {error}"))
+            }
         }
+        Ok(summary)
+    }
+
+    fn mixed_versions(&self, stages: &[StageSummary]) -> Result<Vec<MixedVersions>> {
+        let has_run =
+            |stage: &StageSummary| matches!(stage.outcome, StageOutcome::Ran(_) | StageOutcome::Reused(_));
+        if stages.len() < 2 || !stages.iter().any(has_run) {
+            return Ok(Vec::new());
+        }
+        let succeeded: BTreeSet<_> =
+            stages.iter().filter(|stage| stage.outcome.succeeded()).map(|stage| &stage.name).collect();
+        let ledger = self.recorder.writer.ledger();
+        let mut history = ledger.locked(|locked| locked.stages())?;
+        history.retain(|stage| succeeded.contains(&stage.name));
+        let runs: Vec<_> = history.into_iter().filter_map(|stage| stage.success).collect();
+        Ok(mixed::find(&runs, ledger.objects()))
     }
 
     /// Runs the stage of a Slurm job, unless it is up to date. The stages that it needs have succeeded.
@@ -251,7 +278,9 @@ impl PipelineRun<'_> {
         // The reservation comes first, so that no other process writes the outputs while they are checked.
         let reservation = self.recorder.reserve(job)?;
         let inspector = self.inspector();
+        self.note_hidden_inputs(job);
         if inspector.is_fresh(job, known) {
+            repeat_warnings(known);
             return Ok(StageOutcome::UpToDate);
         }
         // Another process may have run the stage since this one started.
@@ -276,6 +305,17 @@ impl PipelineRun<'_> {
         }))
     }
 
+    fn note_hidden_inputs(&self, job: &Job) {
+        let hidden = remarks::inputs_hidden_by_general_excludes(&job.spec, self.recorder.workspace);
+        if !hidden.is_empty() {
+            let hidden = text::some_of(&hidden, 5);
+            notice::note(format_args!(
+                "{}: not checked, because `exclude` hides it in an input: {hidden}",
+                job.name
+            ));
+        }
+    }
+
     /// Warns if a stage's command names files of the project that the stage does not declare.
     fn warn_of_undeclared_inputs(&self, job: &Job) {
         let Some(command) = job.declaration().command else { return };
@@ -290,6 +330,14 @@ impl PipelineRun<'_> {
                 text::some_of(&named, 5)
             ));
         }
+    }
+}
+
+/// A stage that is skipped keeps the outputs of its last run, so what went wrong in that run still matters.
+fn repeat_warnings(stage: Option<&Stage>) {
+    let Some(last_run) = stage.and_then(|stage| stage.success.as_ref()) else { return };
+    for warning in &last_run.finished.warnings {
+        notice::warn(format_args!("stage {}: when it last ran, {warning}", last_run.name));
     }
 }
 

@@ -61,7 +61,11 @@ pub fn run(
 
     let summary =
         |(step, outcome)| StageSummary { name: run.job(step).name.clone(), outcome, slurm_job: None };
-    RunSummary { stages: schedule.outcomes.into_iter().map(summary).collect(), unmet: host.into_error() }
+    RunSummary {
+        stages: schedule.outcomes.into_iter().map(summary).collect(),
+        unmet: host.into_error(),
+        mixed: Vec::new(),
+    }
 }
 
 /// Knows which steps have yet to start and which have ended, and so which may start next.

@@ -17,7 +17,7 @@ pub fn schema() -> Value {
         .collect();
 
     let mut top_keys = Map::new();
-    for key in ["require", "umask", "deterministic", "slurm"] {
+    for key in ["require", "umask", "deterministic", "strict", "slurm"] {
         top_keys.insert(key.into(), reference_to(key));
     }
     top_keys.insert(
@@ -63,11 +63,12 @@ fn reference_to(common_key: &str) -> Value {
 
 /// Describes the keys that all stages have, except for `kind`.
 fn common_keys() -> Map<String, Value> {
+    let inputs = any_of([string(), input_table(), list_of(any_of([string(), input_table()]))]);
     let outputs = any_of([string(), output_table(), list_of(any_of([string(), output_table()]))]);
     let variables = any_of([strings(), table_of(quantity())]);
     let gpus = any_of([quantity(), list_of(json!({ "type": "integer" }))]);
     Map::from_iter([
-        key("in", "Files and folders that it reads.", strings()),
+        key("in", "Files and folders that it reads.", inputs),
         key("out", "Files and folders that it writes.", outputs),
         key("after", "Stages that must succeed first, beyond those that write its inputs.", strings()),
         compare_key(),
@@ -86,6 +87,13 @@ fn common_keys() -> Map<String, Value> {
         key("umask", "The umask, such as \"022\".", quantity()),
         key("lock", "The lock stage without which it does not start.", string()),
         key("deterministic", "Pins threads, kernels, hash seed, time zone, locale and umask.", boolean()),
+        persist_key(),
+        key("strict", "Fails the stage on a failure inside a pipe or in the background.", boolean()),
+        key(
+            "background",
+            "What becomes of processes that outlive the command.",
+            json!({ "enum": ["wait", "stop"] }),
+        ),
         key("slurm", "What a job asks for, with --on slurm.", slurm_table()),
     ])
 }
@@ -113,8 +121,26 @@ fn volatile_key() -> (String, Value) {
     )
 }
 
+fn persist_key() -> (String, Value) {
+    key("persist", "Starts from what lies at the output, which is otherwise set aside.", boolean())
+}
+
+fn path_keys() -> [(String, Value); 2] {
+    [
+        key("path", "A file or folder.", string()),
+        key("exclude", "Patterns for what is no part of it.", strings()),
+    ]
+}
+
+fn input_table() -> Value {
+    let mut input = table_with(path_keys());
+    input["required"] = json!(["path"]);
+    input
+}
+
 fn output_table() -> Value {
-    let mut output = table_with([key("path", "A file or folder.", string()), compare_key(), volatile_key()]);
+    let [path, exclude] = path_keys();
+    let mut output = table_with([path, exclude, compare_key(), volatile_key(), persist_key()]);
     output["required"] = json!(["path"]);
     output
 }

@@ -21,6 +21,7 @@ use super::Pipeline;
 use crate::{
     base::{
         error::{ErrorKind, Fact, Result},
+        os::files,
         project::Project,
         text,
     },
@@ -288,6 +289,11 @@ impl Inspector<'_> {
         let mut reasons = freshness::reasons(spec, stage, |recorded| {
             self.workspace.changes(spec, recorded, self.ledger.objects())
         })?;
+        if reasons.is_empty()
+            && let Some(last_run) = last_run(stage)
+        {
+            reasons.extend(self.replaced_links(last_run));
+        }
         // Through a server or a spool, this host cannot see whether a run that has started is still alive.
         let has_started = stage.is_some_and(|stage| stage.attempt.state == State::Started);
         if self.ledger.is_indirect() && has_started {
@@ -298,6 +304,20 @@ impl Inspector<'_> {
             }
         }
         Ok(reasons)
+    }
+
+    /// Returns a reason for each link that the stage made, and that is no longer that link. A copy with the same
+    /// bytes would not follow the target when that changes.
+    fn replaced_links(&self, last_run: &Success) -> Vec<Reason> {
+        let mut reasons = Vec::new();
+        for output in &last_run.finished.outputs {
+            if last_run.finished.made_links.contains(&output.path)
+                && files::link_text(&self.workspace.locate(&output.path)) != output.link
+            {
+                reasons.push(Reason::Other(format!("output {} is not the link that it made", output.path)));
+            }
+        }
+        reasons
     }
 
     /// Returns the reasons that only the stage's kind can see.

@@ -7,7 +7,7 @@ use super::{ReplayWork, ReplayedRuns, WorkingTree};
 use crate::{
     base::text,
     kinds,
-    stage::{RunOptions, Workspace},
+    stage::{RunOptions, Workspace, signed_doubts},
     store::objects::Objects,
 };
 
@@ -20,6 +20,7 @@ pub fn caveats(
     objects: &Objects,
 ) -> Vec<String> {
     let mut caveats = about_history(&work.expected_stages);
+    caveats.extend(work.runs.iter().chain(&work.unchanged).flat_map(signed_doubts));
     caveats.extend(tree.caveats(work, objects));
     caveats.extend(about_outputs(work, tree.live, objects));
     caveats.extend(work.unchanged.iter().filter_map(skipped_measurements));
@@ -109,7 +110,8 @@ fn is_overwritten(output: &Artifact, writer: &Success, runs: &[Success]) -> bool
 /// Says whether `reader` read the path of `output`, but not the bytes that `writer` left there.
 fn read_another_version(reader: &Success, output: &Artifact, writer: &Success) -> bool {
     // Two stages that exclude different files give one folder different digests.
-    let are_comparable = reader.spec().exclude == writer.spec().exclude;
+    let are_comparable = reader.spec().exclude == writer.spec().exclude
+        && reader.spec().path_excludes.get(&output.path) == writer.spec().path_excludes.get(&output.path);
     reader.index != writer.index
         && are_comparable
         && reader.started.inputs.iter().any(|input| input.path == output.path && !input.is_same_as(output))

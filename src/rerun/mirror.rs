@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use ledger_schema::{Artifact, StagePath};
+use ledger_schema::{Artifact, StagePath, body::KeptBecause};
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps};
 use stagelog_replay::history::Success;
 use tempfile::TempDir;
@@ -93,14 +93,24 @@ impl<'a> Mirror<'a> {
 
     /// Like [`Self::place`], but `path` itself may not be a link either.
     fn place_that_is_no_link(&self, path: &StagePath) -> Result<PathBuf> {
-        let made_up_child = self.place(&path.join("any")?)?;
-        Ok(files::parent(&made_up_child).to_owned())
+        let place = self.place(path)?;
+        if place.is_symlink() {
+            return Err(RerunError::BehindLink { path: path.clone() }.into());
+        }
+        Ok(place)
     }
 
     /// Puts the recorded inputs and folders in place. `hidden` are live paths that the rerun will not see.
     pub fn fill(&self, objects: &Objects, hidden: &[StagePath]) -> Result<()> {
         let spec = self.run.spec();
         let mut inputs: Vec<_> = self.run.started.inputs.iter().collect();
+        for kept in self.run.started.started_from.iter().filter(|kept| kept.reason.counts_as_input()) {
+            // The stage has written over that output, so with no copy it is gone. Most stages never read it.
+            let is_lost = spec.no_store && kept.reason == KeptBecause::OtherStage;
+            if !is_lost {
+                inputs.push(&kept.artifact);
+            }
+        }
         // In this order, a folder comes before the inputs that lie in it.
         inputs.sort_by_key(|input| self.workspace.absolute(&input.path));
         for input in inputs {

@@ -240,7 +240,7 @@ impl<'a> Trials<'a> {
             if supplies.iter().any(overlaps) {
                 continue;
             }
-            let changes = Scan::changes(input, present.get(position), self.replayer.objects);
+            let changes = Scan::changes_besides_caches(input, present.get(position), self.replayer.objects);
             if let Some(change) = changes.into_iter().next() {
                 return Err(RerunError::InputsChanged { change }.into());
             }

@@ -70,7 +70,7 @@ fn undeclared_files(run: &Success, trial: &Trial<'_>) -> Result<Vec<String>> {
     if !command::is(spec) {
         return Ok(Vec::new());
     }
-    let selection = Selection::excluding(&spec.exclude)?;
+    let selection = Selection::of_spec(spec)?;
     let inputs = run.started.inputs.iter().map(|input| &input.path);
     let outputs = spec.outputs.iter().map(|output| &output.path);
     let toolchains = &run.started.environment.toolchains;

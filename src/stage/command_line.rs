@@ -85,7 +85,7 @@ impl CommandLine {
     /// Returns the project's files and folders that the command names, and that `spec` does not declare. A
     /// folder stands for all in it.
     pub fn undeclared_paths(&self, spec: &Spec, project: &Project) -> Result<Vec<StagePath>> {
-        let selection = Selection::excluding(&spec.exclude)?;
+        let selection = Selection::of_spec(spec)?;
         let search_path = std::env::var("PATH").ok();
         let mut named = self.named_paths(spec, project, search_path.as_deref());
 
@@ -137,10 +137,30 @@ impl CommandLine {
 }
 
 /// Returns the script of a command such as `sh -c SCRIPT` or `bash -ec SCRIPT`.
-fn shell_script(argv: &[String]) -> Option<&str> {
-    let [shell, flags, script, ..] = argv else { return None };
-    let runs_script = shell.ends_with("sh") && flags.starts_with('-') && flags.ends_with('c');
-    runs_script.then_some(script)
+pub(super) fn shell_script(argv: &[String]) -> Option<&str> {
+    let position = script_position(argv)?;
+    argv[0].ends_with("sh").then(|| argv[position].as_str())
+}
+
+/// Returns the position of the script among the words of a command that starts a POSIX shell with one.
+pub(super) fn posix_script_position(argv: &[String]) -> Option<usize> {
+    let position = script_position(argv)?;
+    let shell = argv[0].rsplit('/').next()?;
+    matches!(shell, "sh" | "dash" | "bash" | "ash").then_some(position)
+}
+
+/// Returns the position of the word that follows a shell's options, if the last of those is `-c`.
+fn script_position(argv: &[String]) -> Option<usize> {
+    let mut position = 1;
+    while let Some(flags) = argv.get(position)?.strip_prefix('-') {
+        if flags.ends_with('c') && !flags.starts_with('-') {
+            let script = argv.get(position + 1)?;
+            return (!script.starts_with('-')).then_some(position + 1);
+        }
+        // The option `-o` has a value, such as `pipefail`.
+        position += if flags.ends_with('o') { 2 } else { 1 };
+    }
+    None
 }
 
 /// Says whether a character ends a word in a script, for the purpose of finding file names in any language.

@@ -62,7 +62,12 @@ impl Context<'_> {
     }
 
     /// Runs a stage's own command in its image, and stages the outputs.
-    pub(super) fn run_contained(&mut self, argv: &[String], gpus: &[Visible]) -> Result<()> {
+    pub(super) fn run_contained(
+        &mut self,
+        argv: &[String],
+        more_mounts: Vec<Mount>,
+        gpus: &[Visible],
+    ) -> Result<()> {
         let scratch = self.scratch()?;
         let project = scratch.path().join(PROJECT);
         let mut mounts = self.lay_out_project(scratch.path())?;
@@ -82,7 +87,7 @@ impl Context<'_> {
         }
 
         let command =
-            InImage { argv: argv.to_vec(), folder: None, mounts: Vec::new(), variables: Vec::new(), gpus };
+            InImage { argv: argv.to_vec(), folder: None, mounts: more_mounts, variables: Vec::new(), gpus };
         self.run_container(command, scratch.path(), mounts)?;
 
         // All outputs are checked before any is moved.

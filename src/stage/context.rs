@@ -5,7 +5,7 @@
 
 use std::{
     collections::BTreeMap,
-    fs, mem,
+    mem,
     path::{Path, PathBuf},
     process::ExitStatus,
     time::Instant,
@@ -22,7 +22,10 @@ use super::{
     Execution, Failure, MaskedError, Purpose, Recording, RunOptions, StageInputError, staging::StagedOutput,
 };
 use crate::{
-    base::error::{Error, Result},
+    base::{
+        error::{Error, Result},
+        os::files,
+    },
     host::{
         arithmetic::Calculator,
         runners::{Echo, Launch, Logs, Usage},
@@ -51,6 +54,8 @@ pub struct Context<'a> {
     /// The emitted events that are not in the ledger yet.
     pub(super) reports: Vec<Body>,
     pub(super) reused: bool,
+    /// What went wrong without failing the stage, with secrets masked.
+    pub(super) warnings: Vec<String>,
 }
 
 /// An input, as it was hashed.
@@ -75,6 +80,7 @@ impl<'a> Context<'a> {
             logs: Logs::default(),
             reports: Vec::new(),
             reused: false,
+            warnings: Vec::new(),
         }
     }
 
@@ -229,7 +235,7 @@ impl<'a> Context<'a> {
     /// Moves a file or folder out of a scratch folder to the new place `to`. If the two are on different file
     /// systems it is copied, and the original goes when the scratch folder does.
     pub fn move_out(&self, from: &Path, to: &Path) -> Result<()> {
-        if fs::rename(from, to).is_ok() {
+        if files::move_to(from, to).is_ok() {
             return Ok(());
         }
         match Scanner::new(&Selection::default()).scan(&StagePath::project(), from)? {

@@ -11,6 +11,7 @@ use crate::{
         os::signals,
         text,
     },
+    host::runners::local::IDLE_SECONDS,
     store::objects::Secrets,
 };
 
@@ -61,6 +62,12 @@ pub enum StageOutputError {
     Unwritten { path: StagePath },
     #[error("the stage did not write {path}: what is there is from before")]
     Untouched { path: StagePath },
+    #[error(
+        "the output {path} is a link to something older, and no run has shown whether the stage makes that link"
+    )]
+    UnknownLink { path: StagePath },
+    #[error("{path} holds the output of the stage {owner}, which this one would start from")]
+    OfAnotherStage { path: StagePath, owner: StageName },
     #[error("this kind of stage has exactly one output")]
     NotExactlyOne,
     #[error("the container left a link at or above {path}")]
@@ -75,7 +82,9 @@ impl Fact for StageOutputError {
             Self::Unwritten { .. } | Self::Untouched { .. } | Self::LinkFromContainer { .. } => {
                 ErrorKind::Failed
             }
-            Self::NotExactlyOne => ErrorKind::BadInput,
+            Self::NotExactlyOne | Self::UnknownLink { .. } | Self::OfAnotherStage { .. } => {
+                ErrorKind::BadInput
+            }
             Self::LinkToLiveFile { .. } => ErrorKind::Unavailable,
         }
     }
@@ -107,6 +116,53 @@ impl Fact for StageProgramError {
             Self::Failed { .. } | Self::OutOfMemory | Self::TimedOut { .. } | Self::WorkerCrashed { .. } => {
                 ErrorKind::Failed
             }
+        }
+    }
+}
+
+/// Something went wrong, or may have, although the command exited with 0.
+#[derive(Debug, thiserror::Error)]
+pub enum HiddenFailure {
+    #[error("`{command}` exited with code {code} inside a pipe")]
+    InPipe { command: String, code: i32 },
+    #[error("`{command}` exited with code {code} in the background")]
+    InJob { command: String, code: i32 },
+    #[error("failures inside the script's pipes are not checked")]
+    PipesUnchecked,
+    #[error("{process}, which the command had left in the background, {}", ending(*status))]
+    InBackground { process: String, status: ExitStatus },
+    #[error(
+        "the command left {}, idle for {IDLE_SECONDS} s and then ended by stagelog",
+        text::some_of(processes, 3)
+    )]
+    Unfinished { processes: Vec<String> },
+    #[error("the command left {}, still running", text::some_of(processes, 3))]
+    LeftRunning { processes: Vec<String> },
+    #[error("the command left processes that were ended with its container after {IDLE_SECONDS} s")]
+    EndedWithContainer,
+}
+
+impl Fact for HiddenFailure {
+    fn kind(&self) -> ErrorKind {
+        ErrorKind::Failed
+    }
+}
+
+/// A command has failed, and what lay at its outputs may be the reason.
+#[derive(Debug, thiserror::Error)]
+pub enum FailedFromState {
+    /// It started from what an unfinished run had left.
+    #[error("{source}")]
+    Resumed { source: Error },
+    /// Files that it names were set aside before it started.
+    #[error("{source}")]
+    Cleared { source: Error, named: Vec<String> },
+}
+
+impl Fact for FailedFromState {
+    fn kind(&self) -> ErrorKind {
+        match self {
+            Self::Resumed { source } | Self::Cleared { source, .. } => source.kind(),
         }
     }
 }

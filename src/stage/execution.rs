@@ -17,7 +17,7 @@ use super::{
 use crate::{
     base::{
         error::Result,
-        os::{process, signals},
+        os::{files::ListingOrder, process, signals},
     },
     host::{
         arithmetic::Calculator,
@@ -55,6 +55,8 @@ pub struct Execution<'a> {
     pub(super) inputs: Vec<Scan>,
     /// The calculator starts before the stage, so that the record has the device that was really used.
     pub(super) calculator: Option<Calculator>,
+    /// What to list when the stage's command has ended, so that a later run can resume.
+    pub(super) listing: Option<ListingOrder>,
 }
 
 impl<'a> Execution<'a> {
@@ -72,7 +74,8 @@ impl<'a> Execution<'a> {
         } else {
             None
         };
-        let mut execution = Self { job, workspace, objects, secrets, setup, inputs: Vec::new(), calculator };
+        let mut execution =
+            Self { job, workspace, objects, secrets, setup, inputs: Vec::new(), calculator, listing: None };
         execution.inputs = execution.scan_inputs()?;
         Ok(execution)
     }
@@ -149,7 +152,8 @@ impl<'a> Execution<'a> {
             self.workspace.confine(&output.path)?;
         }
         let selection = self.workspace.output_selection(spec)?;
-        old.collect(spec, self.workspace, self.scanner(&selection, batch))
+        let products = old.collect(spec, self.workspace, self.scanner(&selection, batch))?;
+        Ok(Products { warnings: mem::take(&mut context.warnings), ..products })
     }
 
     fn commit_with_logs(&self, batch: Batch<'_>, logs: Logs) -> Result<StoredLogs> {

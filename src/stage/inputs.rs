@@ -6,7 +6,11 @@ use stagelog_replay::{compare, freshness};
 
 use super::{Execution, Input, StageInputError};
 use crate::{
-    base::{error::Result, notice, os::files::os_path},
+    base::{
+        error::Result,
+        notice,
+        os::{files::os_path, signals::SignalError},
+    },
     store::objects::{Scan, Scanner},
 };
 
@@ -86,6 +90,24 @@ impl Execution<'_> {
         loose
     }
 
+    /// Says whether an input is not as it was hashed, or cannot be hashed again.
+    pub(super) fn has_changed_inputs(&self) -> bool {
+        let Ok(selection) = self.workspace.input_selection(&self.job.spec) else { return true };
+        self.inputs.iter().any(|before| {
+            let place = self.workspace.locate(&before.artifact.path);
+            if before.is_untouched(&selection, &place) {
+                return false;
+            }
+            match Scanner::new(&selection).scan(&before.artifact.path, &place) {
+                Ok(after) => {
+                    !Scan::changes_besides_caches(&before.artifact, after.as_ref(), self.objects).is_empty()
+                }
+                // Nothing is hashed once this process is asked to stop. The next run hashes the inputs anyway.
+                Err(error) => error.fact::<SignalError>().is_none(),
+            }
+        })
+    }
+
     /// Fails if an input changed while the stage ran, since the record would then not say what the stage read.
     pub(super) fn check_inputs_unchanged(&self) -> Result<()> {
         let spec = &self.job.spec;
@@ -102,7 +124,7 @@ impl Execution<'_> {
                 continue;
             }
             let after = Scanner::new(&selection).scan(path, &place)?;
-            let changes = Scan::changes(&before.artifact, after.as_ref(), self.objects);
+            let changes = Scan::changes_besides_caches(&before.artifact, after.as_ref(), self.objects);
             if changes.is_empty() {
                 continue;
             }

@@ -7,6 +7,9 @@ use serde_json::{Map, Value};
 use super::{Context, Declaration, ParamsError};
 use crate::base::{error::Result, settings::Invalid};
 
+/// The name of the kind that runs the user's own command.
+pub const COMMAND: &str = "command";
+
 /// The name of the kind that locks a protocol. The executor guards such stages itself.
 pub const LOCK: &str = "lock";
 

@@ -3,6 +3,7 @@
 use std::{
     fs::File,
     io::{self, Seek as _},
+    os::unix::fs::FileExt as _,
     path::Path,
 };
 
@@ -30,6 +31,19 @@ pub(super) fn since(logs: &Logs, mark: [u64; 2], secrets: &Secrets) -> Result<Ve
         secrets.mask(log, &mut text).doing("read", "a log")?;
     }
     Ok(text)
+}
+
+/// Says whether the end of the stage's stderr speaks of a write to a pipe that nobody reads any more.
+pub(super) fn mention_broken_pipe(logs: &Logs) -> bool {
+    const SEARCHED_BYTES: u64 = 64 << 10;
+    let Some(stderr) = &logs.stderr else { return false };
+    let [_, length] = logs.mark();
+    let mut tail = vec![0; length.min(SEARCHED_BYTES) as usize];
+    if stderr.read_exact_at(&mut tail, length.saturating_sub(SEARCHED_BYTES)).is_err() {
+        return false;
+    }
+    let tail = String::from_utf8_lossy(&tail);
+    ["Broken pipe", "EPIPE", "terminated by signal 13"].iter().any(|words| tail.contains(words))
 }
 
 /// Adds both logs to `batch`, with secrets masked.

@@ -9,7 +9,7 @@ pub mod command_line;
 mod contained;
 mod context;
 mod declaration;
-mod displaced;
+mod doubts;
 mod environment;
 mod error;
 mod execution;
@@ -27,9 +27,11 @@ mod programs;
 mod recorder;
 mod recording;
 pub mod restore;
+mod shell_watch;
 pub mod sides;
 mod slurm;
 mod staging;
+mod start;
 #[cfg(test)]
 pub mod testing;
 mod traced;
@@ -38,13 +40,15 @@ mod workspace;
 pub use contained::InImage;
 pub use context::{Context, Input};
 pub use declaration::{AlsoWrites, Declaration, GpuUse, ImageUse, InputSearch, Outputs};
+pub use doubts::signed_doubts;
 pub use error::{
-    MaskedError, ParamsError, ProtocolLockError, StageInputError, StageOutputError, StageProgramError,
+    FailedFromState, HiddenFailure, MaskedError, ParamsError, ProtocolLockError, StageInputError,
+    StageOutputError, StageProgramError,
 };
 pub use execution::{Execution, Purpose, RunSetup};
 pub use job::{Job, RunOptions};
 pub use judgement::{Judgement, Rerun};
-pub use kind::{Kind, LOCK, ReadSpec};
+pub use kind::{COMMAND, Kind, LOCK, ReadSpec};
 pub use outcome::{Failure, Outcome, Products};
 pub use recorder::{RecordedRun, Recorder, pinned_image};
 pub use recording::Recording;

@@ -3,7 +3,7 @@
 use std::process::ExitStatus;
 
 use ledger_schema::{
-    Body,
+    Body, StagePath,
     body::{Cause, Evidence},
 };
 
@@ -30,6 +30,12 @@ pub struct Products {
     pub outputs: Vec<Scan>,
     /// The files in output folders that were there before the run, and that it did not touch.
     pub leftovers: Vec<String>,
+    /// The outputs that are links which the run has made.
+    pub made_links: Vec<StagePath>,
+    /// The outputs that are links through which the run has written.
+    pub followed_links: Vec<StagePath>,
+    /// What went wrong without failing the stage.
+    pub warnings: Vec<String>,
 }
 
 /// Why a stage did not succeed.

@@ -1,6 +1,6 @@
 //! Tells what a stage wrote from what was lying there already.
 
-use std::time::Duration;
+use std::{path::Path, time::Duration};
 
 use ledger_schema::body::{Output, Spec};
 use rayon::prelude::*;
@@ -10,15 +10,20 @@ use crate::{
     base::{
         error::Result,
         notice,
-        os::{files, signals},
-        text,
+        os::{files, files::Stamp, signals},
     },
     formats::diff,
     store::objects::{Scan, Scanner, Stamps},
 };
 
 /// The file metadata of each output before the stage ran, in the order of the spec.
-pub struct OldOutputs(Vec<Stamps>);
+pub struct OldOutputs(Vec<OldOutput>);
+
+struct OldOutput {
+    stamps: Stamps,
+    /// The stamp of the link itself, if the output was one.
+    link: Option<Stamp>,
+}
 
 impl OldOutputs {
     /// Notes what stands at the job's outputs, and waits until any write there would show.
@@ -28,51 +33,78 @@ impl OldOutputs {
             return Ok(Self(Vec::new()));
         }
         let selection = workspace.output_selection(&job.spec)?;
-        let mut stamps = Vec::new();
+        let mut outputs = Vec::new();
         for output in &job.spec.outputs {
-            stamps.push(selection.stamps(&output.path, &workspace.locate(&output.path))?);
+            let place = workspace.locate(&output.path);
+            outputs.push(OldOutput {
+                stamps: selection.stamps(&output.path, &place)?,
+                link: link_stamp(&place),
+            });
         }
         // Within one tick of the file system's clock, a rewrite could pass for no write at all.
-        let longest_wait = stamps.iter().flat_map(Stamps::values).map(|stamp| stamp.settles_in()).max();
-        std::thread::sleep(longest_wait.unwrap_or(Duration::ZERO));
-        Ok(Self(stamps))
+        let stamps = outputs.iter().flat_map(|output| output.stamps.values().chain(&output.link));
+        std::thread::sleep(stamps.map(Stamp::settles_in).max().unwrap_or(Duration::ZERO));
+        Ok(Self(outputs))
     }
 
     /// Hashes the outputs, each of which must be there and be new.
     pub fn collect(self, spec: &Spec, workspace: &Workspace, scanner: Scanner<'_>) -> Result<Products> {
-        let leftovers = self.leftovers(spec, workspace, scanner)?;
-        if !leftovers.is_empty() {
-            let some = text::some_of(&leftovers, 5);
-            notice::warn(format_args!("these count as output, but are from before: {some}"));
+        let mut made_links = Vec::new();
+        let mut followed_links = Vec::new();
+        let mut leftovers = Vec::new();
+        for (output, old) in spec.outputs.iter().zip(self.0) {
+            let link = link_stamp(&workspace.locate(&output.path));
+            if link.is_some() && link != old.link {
+                made_links.push(output.path.clone());
+                continue;
+            }
+            if link.is_some() {
+                followed_links.push(output.path.clone());
+            }
+            leftovers.extend(leftovers_in(output, &old.stamps, workspace, scanner)?);
         }
         let outputs =
             spec.outputs.par_iter().map(|output| scan(output, workspace, scanner)).collect::<Result<_>>()?;
-        Ok(Products { outputs, leftovers })
+        Ok(Products { outputs, leftovers, made_links, followed_links, warnings: Vec::new() })
     }
+}
 
-    /// Lists the old files in output folders that the stage did not touch. It fails if that is all of an output.
-    fn leftovers(self, spec: &Spec, workspace: &Workspace, scanner: Scanner<'_>) -> Result<Vec<String>> {
-        let mut leftovers = Vec::new();
-        for (output, before) in spec.outputs.iter().zip(self.0) {
-            if before.is_empty() {
-                continue;
-            }
-            let path = &output.path;
-            let place = workspace.locate(path);
-            let after = scanner.selection.stamps(path, &place)?;
-            // An empty folder holds nothing old, and a stage may well have nothing to put there.
-            if after == before && !files::is_empty_folder(&place) {
-                return Err(StageOutputError::Untouched { path: path.clone() }.into());
-            }
-            for (name, stamp) in &after {
-                let is_output_itself = name.as_bytes().is_empty();
-                if !is_output_itself && before.get(name) == Some(stamp) {
-                    leftovers.push(format!("{path}/{name}"));
-                }
-            }
-        }
-        Ok(leftovers)
+fn link_stamp(place: &Path) -> Option<Stamp> {
+    let metadata = place.symlink_metadata().ok()?;
+    metadata.is_symlink().then(|| Stamp::of(&metadata))
+}
+
+/// Lists the old files at an output that the stage did not touch. It fails if that is all of the output, unless the
+/// output persists.
+fn leftovers_in(
+    output: &Output,
+    before: &Stamps,
+    workspace: &Workspace,
+    scanner: Scanner<'_>,
+) -> Result<Vec<String>> {
+    if before.is_empty() {
+        return Ok(Vec::new());
     }
+    let path = &output.path;
+    let place = workspace.locate(path);
+    let after = scanner.selection.stamps(path, &place)?;
+    // An empty folder holds nothing old, and a stage may well have nothing to put there.
+    if after == *before && !files::is_empty_folder(&place) {
+        if !output.persist {
+            return Err(StageOutputError::Untouched { path: path.clone() }.into());
+        }
+        if !place.is_dir() {
+            return Ok(vec![path.to_string()]);
+        }
+    }
+    let mut leftovers = Vec::new();
+    for (name, stamp) in &after {
+        let is_output_itself = name.as_bytes().is_empty();
+        if !is_output_itself && before.get(name) == Some(stamp) {
+            leftovers.push(format!("{path}/{name}"));
+        }
+    }
+    Ok(leftovers)
 }
 
 /// Hashes the bytes of an output, and also its content if its contract compares that.

@@ -1,20 +1,32 @@
 //! Starts programs for a stage. They share its logs, and its one timeout.
 
 use std::{
-    collections::BTreeMap, io, os::unix::process::ExitStatusExt as _, path::Path, process::ExitStatus,
+    collections::BTreeMap,
+    io,
+    os::{fd::AsFd as _, unix::process::ExitStatusExt as _},
+    path::Path,
+    process::ExitStatus,
     time::Duration,
 };
 
-use ledger_schema::body::Gpus;
+use ledger_schema::body::{Background, Gpus};
 
-use super::{Context, StageProgramError, logs};
+use super::{
+    Context, HiddenFailure, MaskedError, StageProgramError, logs,
+    shell_watch::{ScriptPlace, ShellWatch},
+};
 use crate::{
-    base::{error::Result, os::signals},
+    base::{
+        error::{Error, Result},
+        notice,
+        os::signals,
+    },
     host::{
         environment::gpu,
         runners::{
             Echo, Usage,
-            local::{self, Ending, Invocation},
+            local::{self, Ending, Invocation, StragglerPolicy, StragglerTrouble},
+            namespace::Mount,
             worker::{Task, WorkerCall},
         },
     },
@@ -31,6 +43,7 @@ type VariableChanges = BTreeMap<String, Option<String>>;
 struct EndedProgram {
     status: ExitStatus,
     usage: Usage,
+    troubles: Vec<StragglerTrouble>,
 }
 
 /// What came of a worker that was started. It has used time and memory even if its task failed.
@@ -41,11 +54,38 @@ struct WorkerReply<T> {
 
 impl Context<'_> {
     /// Runs a program with its arguments in the stage's folder, and in the stage's image if it has one. What it
-    /// prints goes into the stage's logs. Anything but a clean exit is an error.
+    /// prints goes into the stage's logs. Anything but a clean exit is an error, and the failures that a shell
+    /// script's exit code hides are reported.
     pub fn run(&mut self, argv: &[String]) -> Result<()> {
+        let place =
+            if self.execution.setup.image.is_some() { ScriptPlace::Container } else { ScriptPlace::Host };
+        let watch = ShellWatch::of(argv, place, self.spec().background, || self.scratch())?;
+        let troubles = self.run_with(&watch.argv, Vec::from_iter(watch.mount()))?;
+        if watch.is_blind {
+            self.warn(HiddenFailure::PipesUnchecked);
+        }
+        let mut has_named_a_job = false;
+        for failure in watch.failures(logs::mention_broken_pipe(&self.logs))? {
+            has_named_a_job |= matches!(failure, HiddenFailure::InJob { .. });
+            self.fail_if_strict(failure)?;
+        }
+        for trouble in troubles {
+            // The script knows the command that has failed, where the keeper knows only a process.
+            let is_told_already = has_named_a_job && matches!(trouble, StragglerTrouble::Failed { .. });
+            if !is_told_already {
+                self.judge_stragglers(trouble)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns what went wrong with the processes that the program left. `mounts` are what a container sees besides
+    /// the stage's files.
+    fn run_with(&mut self, argv: &[String], mounts: Vec<Mount>) -> Result<Vec<StragglerTrouble>> {
         let gpus = self.gpus_or(0)?;
         if self.execution.setup.image.is_some() {
-            return self.run_contained(argv, &gpus);
+            self.run_contained(argv, mounts, &gpus)?;
+            return Ok(Vec::new());
         }
         let mut variables = self.spec().variables.clone();
         if self.spec().resources.gpus.is_some() {
@@ -57,7 +97,56 @@ impl Context<'_> {
         let ended = self.spawn(argv, &self.locate(&self.spec().folder), &variables)?;
         self.add_usage(ended.usage);
         self.check_running()?;
-        self.check_exit(ended.status)
+        self.check_exit(ended.status)?;
+        Ok(ended.troubles)
+    }
+
+    fn straggler_policy(&self) -> StragglerPolicy {
+        let spec = self.spec();
+        match spec.background {
+            Some(Background::Stop) => StragglerPolicy::Stop,
+            Some(Background::Wait) => StragglerPolicy::Wait,
+            // A stage with no outputs signs no file, and may be meant to start a service for later stages.
+            _ if spec.outputs.is_empty() && self.launch.trace.is_none() && !spec.strict => {
+                StragglerPolicy::WaitThenLeave
+            }
+            _ => StragglerPolicy::WaitWhileBusy,
+        }
+    }
+
+    fn judge_stragglers(&mut self, trouble: StragglerTrouble) -> Result<()> {
+        let failure = match trouble {
+            StragglerTrouble::Failed { process, status } => HiddenFailure::InBackground { process, status },
+            StragglerTrouble::LeftRunning { processes } => HiddenFailure::LeftRunning { processes },
+            StragglerTrouble::EndedIdle { processes, are_services } => {
+                let failure = HiddenFailure::Unfinished { processes };
+                // A service is idle because nobody asks it for anything. Any other process may have been about to
+                // write an output.
+                if !are_services && self.execution.is_recorded() {
+                    return Err(failure.into());
+                }
+                failure
+            }
+        };
+        self.fail_if_strict(failure)
+    }
+
+    fn fail_if_strict(&mut self, failure: HiddenFailure) -> Result<()> {
+        // A replay is judged by its outputs.
+        if self.spec().strict && self.execution.is_recorded() {
+            return Err(failure.into());
+        }
+        self.warn(failure);
+        Ok(())
+    }
+
+    /// Shows something that does not fail the stage, and has it signed with the stage's success.
+    fn warn(&mut self, failure: HiddenFailure) {
+        if self.execution.is_recorded() {
+            let masked = Error::from(MaskedError::new(failure.into(), &self.execution.secrets));
+            self.warnings.push(masked.to_string());
+            notice::tolerated(&masked.at(format_args!("stage {}", self.stage())));
+        }
     }
 
     /// Returns the GPUs that the spec asks for, or `count` of them if it does not say. It fails if this host
@@ -158,13 +247,16 @@ impl Context<'_> {
             launch: self.launch,
             echo,
             scratch: execution.objects.scratch(),
+            stragglers: self.straggler_policy(),
+            reservation: self.recording().map(|recording| recording.reservation.as_fd()),
+            listing: execution.listing.as_ref(),
         };
 
-        let reaped = match local::run(&invocation, &mut self.logs)? {
-            Ending::Ended(reaped) => reaped,
+        let (reaped, troubles) = match local::run(&invocation, &mut self.logs)? {
+            Ending::Ended(reaped, troubles) => (reaped, troubles),
             Ending::TimedOut(reaped) => {
                 self.timed_out = true;
-                reaped
+                (reaped, Vec::new())
             }
             Ending::Unstarted(source) => {
                 let is_missing = source.kind() == io::ErrorKind::NotFound;
@@ -177,7 +269,7 @@ impl Context<'_> {
         let has_failed = !reaped.status.success() && !self.timed_out;
         self.failed_status = has_failed.then_some(reaped.status);
         let usage = Usage { cpu_ms: Some(reaped.cpu_ms), peak_memory_bytes: Some(reaped.peak_memory_bytes) };
-        Ok(EndedProgram { status: reaped.status, usage })
+        Ok(EndedProgram { status: reaped.status, usage, troubles })
     }
 
     /// Counts what one more program used. Programs run one after another, so times add up and memory does not.

@@ -3,23 +3,26 @@
 use std::{
     fs,
     os::unix::{fs::FileTypeExt as _, process::ExitStatusExt as _},
+    path::{Path, PathBuf},
 };
 
 use ledger_schema::{
     Body, StagePath,
-    body::{Evidence, ImageResolved, SourceAcquired, StageFailed, StageFinished, StageStarted},
+    body::{
+        Evidence, ImageResolved, KeptBecause, KeptOutput, SourceAcquired, StageFailed, StageFinished,
+        StageStarted,
+    },
 };
 use stagelog_replay::{history::Success, protocol};
 use tempfile::TempDir;
 
 use super::{
-    Execution, Failure, Job, Outputs, Products, Purpose, ReadSpec, Recording, RunOptions, RunSetup,
-    StageInputError, Workspace, displaced::Displaced, locks::ProtocolGuard, preflight,
-    recording::StartingPoint,
+    Execution, Failure, Job, MaskedError, Products, Purpose, ReadSpec, Recording, RunOptions, RunSetup,
+    StageInputError, Workspace, locks::ProtocolGuard, preflight, recording::StartingPoint, start::Start,
 };
 use crate::{
     base::{
-        error::{Doing as _, Result},
+        error::{Doing as _, Error, Result},
         hashing, notice,
         os::files,
         text,
@@ -29,7 +32,7 @@ use crate::{
         runners::{Echo, Launch, trace},
     },
     store::{
-        ledger::{Ledger, Reservation, Writer},
+        ledger::{Ledger, Reservation, StageUse, Writer},
         objects::{Objects, Secrets},
     },
 };
@@ -50,16 +53,31 @@ pub enum RecordedRun {
 }
 
 impl Recorder<'_> {
-    /// Waits until what the job writes is this process's alone.
+    /// Waits until the job's name and what it writes are this process's alone, and nobody writes what it reads.
     pub fn reserve(&self, job: &Job) -> Result<Reservation> {
-        self.writer.ledger().reserve(self.writer.run(), job.written_paths())
+        // A folder that was only guessed to be an input may be where the runs of a sweep write, side by side.
+        let inputs = job.spec.inputs.iter().filter(|input| !job.guessed_folders.contains(input));
+        let usage = StageUse {
+            name: &job.name,
+            outputs: job.written_paths().collect(),
+            written: job.written_paths().flat_map(|path| self.names_of(path)).collect(),
+            read: inputs.flat_map(|path| self.names_of(path)).collect(),
+            is_fed_by_pipe: job.pipeline.is_none() && stdin_is_pipe(),
+        };
+        self.writer.ledger().reserve(self.writer.run(), &usage)
+    }
+
+    /// Returns where a path is, and where the links on it lead.
+    fn names_of(&self, path: &StagePath) -> [PathBuf; 2] {
+        let place = files::real_place(&self.workspace.locate(path));
+        [place.canonicalize().unwrap_or_else(|_| place.clone()), place]
     }
 
     /// Runs the job, for which the caller holds the result of [`Self::reserve`]. A stage's failure is recorded,
     /// and returned as [`RecordedRun::Failed`]. An error means that the ledger could not take the record.
-    pub fn record(&self, job: &Job, _reservation: &Reservation, echo: Echo<'_>) -> Result<RecordedRun> {
+    pub fn record(&self, job: &Job, reservation: &Reservation, echo: Echo<'_>) -> Result<RecordedRun> {
         self.withdraw_verdict(job)?;
-        let recording = Recording { writer: self.writer, stage: &job.name };
+        let recording = Recording { writer: self.writer, stage: &job.name, reservation };
         let StartingPoint { locks, last_run } = recording.starting_point()?;
         let guard = ProtocolGuard {
             job,
@@ -68,26 +86,22 @@ impl Recorder<'_> {
             locks,
             read_spec: self.read_spec,
         };
+        let refuse = |error| record_failure(&recording, masked_failure(error, job), Vec::new(), None);
+
         let image = match self.admit(job, &guard, &recording) {
             Ok(image) => image,
-            Err(error) => return record_failure(&recording, error.into(), Vec::new(), None),
+            Err(error) => return refuse(error),
         };
-
-        // Every return before `discard` drops this, which puts the last run's outputs back.
-        let mut displaced = Displaced::default();
-        let execution = match self.prepare(job, &recording, image.as_ref(), last_run.as_ref(), &mut displaced)
-        {
+        let mut execution = match self.prepare(job, &recording, image.as_ref()) {
             Ok(execution) => execution,
-            Err(error) => return record_failure(&recording, error.into(), Vec::new(), None),
+            Err(error) => return refuse(error),
         };
         warn_of_loose_links(&execution);
-
-        let recorded = self.execute(&execution, &guard, last_run.as_ref(), echo)?;
-        // The new outputs are durably recorded, so the old ones may go.
-        if !matches!(recorded, RecordedRun::Failed(_)) {
-            displaced.discard();
-        }
-        Ok(recorded)
+        let start = match Start::prepare(&mut execution, &recording, last_run.as_ref()) {
+            Ok(start) => start,
+            Err(error) => return refuse(error),
+        };
+        self.execute(&execution, start, &guard, last_run.as_ref(), echo)
     }
 
     /// Takes away the output of a stage that gives a verdict. An earlier pass must not be taken for that of a
@@ -107,7 +121,7 @@ impl Recorder<'_> {
                 fs::remove_file(&place).doing("remove", &place)?;
             } else {
                 // The user may have written or edited this file.
-                files::shelve(&place, self.workspace.shelf())?;
+                self.workspace.shelf().take_and_warn(&place)?;
             }
         }
         Ok(())
@@ -150,24 +164,16 @@ impl Recorder<'_> {
         Ok(Some(docker::Engine::connect()?.require(name)?))
     }
 
-    /// Clears the way for the outputs, and hashes and stores the inputs.
+    /// Makes the folders above the outputs, and hashes and stores the inputs.
     fn prepare<'e>(
         &'e self,
         job: &'e Job,
         recording: &'e Recording<'e>,
         image: Option<&'e ImageResolved>,
-        last_run: Option<&Success>,
-        displaced: &mut Displaced,
     ) -> Result<Execution<'e>> {
-        // A command that is recorded by itself finds the project as the user left it.
+        // A command that is recorded by itself finds the folders that the user has made, as it would without us.
         if job.pipeline.is_some() {
             self.make_output_folders(job, recording)?;
-            // A stage with a candidate decides itself whether to keep the one that is there.
-            if let Some(last_run) = last_run
-                && job.declaration().outputs != Outputs::Candidate
-            {
-                displaced.take(&job.spec, last_run, self.workspace, self.objects())?;
-            }
         }
         let secrets = Secrets::from_environment(&job.spec.secrets, Some(&self.writer.key().path))?;
         let setup = RunSetup {
@@ -204,6 +210,7 @@ impl Recorder<'_> {
     fn execute(
         &self,
         execution: &Execution<'_>,
+        start: Start,
         guard: &ProtocolGuard<'_>,
         last_run: Option<&Success>,
         echo: Echo<'_>,
@@ -213,7 +220,8 @@ impl Recorder<'_> {
         let trace_folder = if job.trace.is_some() { Some(self.objects().temporary()?) } else { None };
         let launch = self.launch(job, trace_folder.as_ref());
 
-        let started = started_event(execution, &launch, echo);
+        let mut started = started_event(execution, &launch, echo);
+        started.started_from.clone_from(&start.kept);
         guard.report_changes_in(execution.inputs())?;
         if job.spec.lock.is_some() || protocol::downloads(&job.spec) {
             // The lock may be younger than this process's chain.
@@ -224,21 +232,32 @@ impl Recorder<'_> {
         let outcome = execution.run(&launch, echo);
         let mut reports = outcome.reports;
         let evidence = outcome.evidence;
-        let mut products = match outcome.result {
+        let result = outcome.result.and_then(|mut products| {
+            start.check_written()?;
+            products.warnings.extend(start.warnings());
+            add_traced_files(execution, guard, &launch, started, last_run, &mut products)
+                .map_err(|error| masked_failure(error, job))?;
+            Ok(products)
+        });
+        let products = match result {
             Ok(products) => products,
-            Err(failure) => return record_failure(recording, failure, reports, Some(evidence)),
+            Err(failure) => {
+                return record_failure(recording, start.fail(execution, failure), reports, Some(evidence));
+            }
         };
-        if let Err(error) = add_traced_files(execution, guard, &launch, started, last_run, &mut products) {
-            return record_failure(recording, error.into(), reports, Some(evidence));
-        }
+        warn_of_leftovers(&products.leftovers, &start.kept);
 
         let finished = StageFinished::builder()
-            .outputs(products.outputs.into_iter().map(|output| output.artifact).collect())
+            .outputs(products.outputs.iter().map(|output| output.artifact.clone()).collect())
             .leftovers(products.leftovers)
+            .made_links(products.made_links)
+            .followed_links(products.followed_links)
+            .warnings(products.warnings)
             .evidence(evidence.clone())
             .build();
         reports.push(finished.into());
         recording.append(reports)?;
+        start.succeed(&products.outputs);
         Ok(if outcome.reused { RecordedRun::Reused(evidence) } else { RecordedRun::Ran(evidence) })
     }
 
@@ -282,6 +301,35 @@ fn warn_of_loose_links(execution: &Execution<'_>) {
     }
 }
 
+/// Warns of the old files that count as output, except where the stage was meant to build on them.
+fn warn_of_leftovers(leftovers: &[String], kept: &[KeptOutput]) {
+    let is_expected = |leftover: &&String| {
+        kept.iter().any(|kept| {
+            matches!(kept.reason, KeptBecause::Persist | KeptBecause::Unfinished)
+                && Path::new(leftover).starts_with(kept.artifact.path.as_str())
+        })
+    };
+    let unexpected: Vec<_> = leftovers.iter().filter(|leftover| !is_expected(leftover)).collect();
+    if !unexpected.is_empty() {
+        let some = text::some_of(&unexpected, 5);
+        notice::warn(format_args!("these count as output, but are from before: {some}"));
+    }
+}
+
+/// Makes a failure of an error from before or after the stage's own work. Its text will be signed, and may quote a
+/// path or a value that holds a secret.
+fn masked_failure(error: Error, job: &Job) -> Failure {
+    let failure = Failure::from(error);
+    // A secret that is not set may be the very error, and must not keep the others from being masked.
+    let mut names = job.spec.secrets.clone();
+    names.retain(|name| std::env::var_os(name).is_some_and(|value| !value.is_empty()));
+    let error = match Secrets::from_environment(&names, None) {
+        Ok(secrets) => MaskedError::new(failure.error, &secrets).into(),
+        Err(unsearchable) => unsearchable,
+    };
+    Failure { error, ..failure }
+}
+
 fn started_event(execution: &Execution<'_>, launch: &Launch, echo: Echo<'_>) -> StageStarted {
     let job = execution.job;
     let image = execution.setup.image;
@@ -300,6 +348,10 @@ fn started_event(execution: &Execution<'_>, launch: &Launch, echo: Echo<'_>) -> 
         .maybe_trace(job.trace.clone())
         .slurm(job.slurm.clone())
         .build()
+}
+
+fn stdin_is_pipe() -> bool {
+    fs::metadata("/proc/self/fd/0").is_ok_and(|stdin| stdin.file_type().is_fifo())
 }
 
 fn stdin_has_data() -> bool {

@@ -13,10 +13,11 @@ use stagelog_replay::{
     protocol::{self, Lock, Standing},
 };
 
+use super::Job;
 use crate::{
     base::{error::Result, notice},
     store::{
-        ledger::{Ledger, Locked, Writer},
+        ledger::{Ledger, Locked, Reservation, Writer},
         objects::Objects,
     },
 };
@@ -25,6 +26,7 @@ use crate::{
 pub struct Recording<'a> {
     pub(super) writer: &'a Writer<'a>,
     pub(super) stage: &'a StageName,
+    pub(super) reservation: &'a Reservation,
 }
 
 /// What the ledger says just before a stage starts.
@@ -94,6 +96,17 @@ impl Recording<'_> {
     /// Returns the last success of every stage.
     pub(super) fn last_runs(&self) -> Result<Vec<Success>> {
         let stages = self.ledger().locked(|locked| locked.stages())?;
+        Ok(stages.into_iter().filter_map(|stage| stage.success).collect())
+    }
+
+    /// Returns the last success of each current stage whose outputs may overlap those of `job`. The stages of one
+    /// pipeline file cannot, so what their older runs say is out of date.
+    pub(super) fn runs_beside(&self, job: &Job) -> Result<Vec<Success>> {
+        let mut stages = self.ledger().locked(|locked| locked.stages())?;
+        stages.retain(|stage| {
+            let is_of_same_file = job.pipeline.is_some() && stage.pipeline == job.pipeline;
+            !stage.retired && !is_of_same_file && stage.name != job.name
+        });
         Ok(stages.into_iter().filter_map(|stage| stage.success).collect())
     }
 

@@ -8,7 +8,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use ledger_schema::{Digest, ObjectRef, StagePath};
+use ledger_schema::{ObjectRef, StagePath};
 use tempfile::TempDir;
 
 use super::{Context, StageOutputError};
@@ -16,20 +16,24 @@ use crate::{
     base::{
         error::{Doing as _, Result},
         notice,
-        os::{
-            self,
-            files::{self, OWN_PREFIX},
-        },
+        os::{self, files},
     },
     host::docker,
-    store::objects::{Scanner, Selection},
+    store::objects::Scan,
 };
 
-/// An output that is being written beside its place, so that one rename can put it there.
+/// An output that is being written in a temporary folder, from which one rename can put it in its place.
 pub(super) struct StagedOutput<'a> {
     path: &'a StagePath,
     /// The folder that holds the new output. It is deleted, with all in it, when this value is dropped.
     folder: TempDir,
+}
+
+impl Drop for StagedOutput<'_> {
+    /// A temporary folder would not remove the read-only folders in it by itself.
+    fn drop(&mut self) {
+        files::remove(self.folder.path());
+    }
 }
 
 impl StagedOutput<'_> {
@@ -56,17 +60,7 @@ impl<'a> Context<'a> {
     /// Returns the place at which to make the output `path`, as [`Self::output`] does, for a stage that has
     /// several. Call this once for each of the spec's outputs.
     pub fn stage_output(&mut self, path: &'a StagePath) -> Result<PathBuf> {
-        let parent = files::parent(&self.destination(path)).to_owned();
-        files::create_folder(&parent)?;
-        // Only one process has an output at a time, so a folder of this name is that of a killed run.
-        let name = format!("{OWN_PREFIX}-{:.12}", Digest::of(path.as_str()));
-        files::remove(&parent.join(&name));
-        let folder = tempfile::Builder::new()
-            .prefix(&name)
-            .rand_bytes(0)
-            .tempdir_in(&parent)
-            .doing("write in", &parent)?;
-
+        let folder = files::staging_for(&self.destination(path), Some(self.scratch()?))?;
         let staged = StagedOutput { path, folder };
         let place = staged.new_output();
         self.staged.push(staged);
@@ -93,7 +87,7 @@ impl<'a> Context<'a> {
             let place = self.destination(staged.path);
             self.apply_umask(&new)?;
             self.vacate(&place, &staged)?;
-            fs::rename(&new, &place).doing("write", &place)?;
+            files::move_to(&new, &place).doing("write", &place)?;
         }
         Ok(())
     }
@@ -119,14 +113,14 @@ impl<'a> Context<'a> {
         if !files::occupied(place) {
             return Ok(());
         }
-        // A command's file replaces a file, as it would on the host. The rename does that in one step.
+        // A file that a command was allowed to start from is replaced, as it would be on the host.
         let is_command = self.execution.job.declaration().command.is_some();
         if is_command && place.is_file() && !staged.new_output().is_dir() {
             return Ok(());
         }
         if self.is_expendable(place, staged)? {
             // It is deleted with the staging folder. Deleting it here could leave half a folder at `place`.
-            fs::rename(place, staged.replaced_output()).doing("move", place)
+            files::move_to(place, &staged.replaced_output()).doing("move", place)
         } else {
             // Anything else may be the user's only copy.
             self.set_aside(place)
@@ -139,24 +133,24 @@ impl<'a> Context<'a> {
         if files::is_empty_folder(place) {
             return Ok(true);
         }
-        if old.is_some_and(|old| self.execution.objects.has_whole(&old)) {
+        if old.is_some_and(|old| self.execution.objects.has_sound_copy(&old)) {
             return Ok(true);
         }
-        Ok(old == hash_whole(staged.path, &staged.new_output())?)
+        Ok(old.is_some() && old == hash_whole(staged.path, &staged.new_output())?)
     }
 
     /// Moves a file or folder of the user's to the ledger's `aside` folder, and tells the user where it went.
     pub fn set_aside(&self, place: &Path) -> Result<()> {
-        files::shelve(place, self.execution.workspace.shelf())
+        self.execution.workspace.shelf().take_and_warn(place)
     }
 
     /// Copies a file that is about to be replaced to the ledger's `aside` folder, and tells the user where. The
     /// file itself stays, so a program that reads it never finds it missing.
     pub fn keep_copy(&self, file: &Path) -> Result<()> {
         let scratch = self.scratch()?;
-        let copy = scratch.path().join(file.file_name().unwrap_or_default());
+        let copy = scratch.path().join("copy");
         fs::copy(file, &copy).doing("copy", file)?;
-        let kept = files::set_aside(&copy, self.execution.workspace.shelf())?;
+        let kept = self.execution.workspace.shelf().take_copy(&copy, file)?;
         notice::warn(format_args!("what stood at {} is now at {}", file.display(), kept.display()));
         Ok(())
     }
@@ -164,7 +158,7 @@ impl<'a> Context<'a> {
 
 /// Hashes all that is at `place`. The stage's `exclude` does not apply, since an excluded file is in no store.
 fn hash_whole(path: &StagePath, place: &Path) -> Result<Option<ObjectRef>> {
-    let scan = Scanner::new(&Selection::default()).scan(path, place)?;
+    let scan = Scan::of_everything(path, place)?;
     Ok(scan.map(|scan| scan.artifact.object()))
 }
 

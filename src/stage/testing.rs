@@ -123,7 +123,7 @@ impl TestProject {
 
     /// Returns the text of each file that was set aside.
     pub fn shelved(&self) -> Vec<String> {
-        let Ok(entries) = fs::read_dir(self.workspace.shelf()) else { return Vec::new() };
-        entries.map(|entry| fs::read_to_string(entry.unwrap().path()).unwrap()).collect()
+        let entries = self.workspace.shelf().entries();
+        entries.iter().map(|entry| fs::read_to_string(&entry.kept_at).unwrap()).collect()
     }
 }

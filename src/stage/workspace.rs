@@ -9,7 +9,7 @@ use std::{
 use ledger_schema::{Artifact, StagePath, body::Spec};
 use stagelog_replay::compare::Change;
 
-use super::StageOutputError;
+use super::{COMMAND, StageOutputError};
 use crate::{
     base::{
         error::{Doing as _, Result},
@@ -19,6 +19,7 @@ use crate::{
     store::{
         ledger::Ledger,
         objects::{Objects, Scan, Scanner, Selection},
+        shelf::Shelf,
     },
 };
 
@@ -64,9 +65,18 @@ impl Workspace {
         &self.root
     }
 
-    /// Returns the folder to which something that is in an output's way is moved.
-    pub fn shelf(&self) -> &Path {
-        &self.shelf
+    /// Returns the shelf to which something that is in an output's way is moved.
+    pub fn shelf(&self) -> Shelf {
+        Shelf::at(&self.shelf)
+    }
+
+    pub(super) fn ledger_folders(&self) -> &[PathBuf] {
+        &self.ledger_folders
+    }
+
+    /// Spells a place for the user: from the project's folder, if it lies in that.
+    pub fn spell(&self, place: &Path) -> String {
+        place.strip_prefix(&self.root).unwrap_or(place).display().to_string()
     }
 
     /// Returns the absolute path that `path` stands for.
@@ -120,14 +130,15 @@ impl Workspace {
 
     /// Says which files of an output folder count.
     pub fn output_selection(&self, spec: &Spec) -> Result<Selection> {
-        Ok(Selection::excluding(&spec.exclude)?.skipping(self.ledger_folders.clone()))
+        Ok(Selection::of_spec(spec)?.skipping(self.ledger_folders.clone()))
     }
 
     /// Says which files of an input folder count. A stage may write into a folder that it reads, and its outputs
     /// are then no part of that input.
     pub fn input_selection(&self, spec: &Spec) -> Result<Selection> {
         let outputs = spec.outputs.iter().map(|output| self.locate(&output.path));
-        let selection = self.output_selection(spec)?;
+        // A built-in stage imports nothing, and may copy a cache into what it makes.
+        let selection = self.output_selection(spec)?.skipping_python_caches(spec.kind == COMMAND);
         Ok(selection.skipping(outputs).skipping_virtualenvs().obeying_dockerignore(spec.dockerignore))
     }
 
@@ -136,7 +147,7 @@ impl Workspace {
         let is_output = spec.outputs.iter().any(|output| output.path == recorded.path);
         let selection = if is_output { self.output_selection(spec)? } else { self.input_selection(spec)? };
         let present = Scanner::new(&selection).scan(&recorded.path, &self.locate(&recorded.path))?;
-        Ok(Scan::changes(recorded, present.as_ref(), objects))
+        Ok(Scan::changes_besides_caches(recorded, present.as_ref(), objects))
     }
 }
 

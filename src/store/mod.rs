@@ -5,4 +5,5 @@ pub mod keys;
 pub mod ledger;
 pub mod membership;
 pub mod objects;
+pub mod shelf;
 pub mod statements;

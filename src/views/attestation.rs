@@ -157,6 +157,9 @@ fn products(step: &Step, lineage: &Lineage) -> Vec<InTotoResource> {
 fn dependencies(step: &Step, lineage: &Lineage) -> Vec<InTotoResource> {
     let started = &step.run.started;
     let mut dependencies = files(&started.inputs, lineage);
+    for kept in started.started_from.iter().filter(|kept| kept.reason.counts_as_input()) {
+        dependencies.extend(files(std::slice::from_ref(&kept.artifact), lineage));
+    }
     if let Some(image) = &started.image {
         dependencies.push(InTotoResource::sha256(image.reference.clone(), image.id.0));
     }

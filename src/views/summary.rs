@@ -49,6 +49,8 @@ fn about_ledger(body: &Body) -> Option<String> {
         Body::ObjectsCollected(collected) => {
             format!("{}, of {}", count(collected.objects.len(), "object"), count(collected.bytes, "byte"))
         }
+        Body::RunPinned(pinned) => format!("run {:.8}", pinned.run),
+        Body::RunUnpinned(unpinned) => format!("run {:.8}", unpinned.run),
         Body::SpoolAdopted(spool) => {
             format!(
                 "{}, as evidence in object {:.12}",

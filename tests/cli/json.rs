@@ -49,6 +49,8 @@ const COMMANDS: &[(&str, &str)] = &[
     ("prove-check", "prove note --check proof --trust founder.key"),
     ("attest", "attest train"),
     ("restore", "restore train"),
+    ("restore", "restore train --inputs --into ../restored"),
+    ("pin", "pin train"),
     ("retire", "retire random"),
     ("append", "append note.jsonl"),
     ("push", "push spool"),

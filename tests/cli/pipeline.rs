@@ -137,7 +137,10 @@ fn a_rerun_deletes_neither_a_strangers_file_nor_the_only_good_output() {
     sandbox.write("d/notes", "mine\n");
     sandbox.ok("export RESULT=good; stagelog run; stagelog run --force");
     sandbox.expect("RESULT=bad stagelog run --force", 1, "the last good");
-    assert_eq!(sandbox.ok("cat d/notes .stagelog/aside/*"), "mine\ngood\n");
+    assert_eq!(
+        sandbox.ok("cat .stagelog/aside/d.*/notes .stagelog/aside/d.*/a .stagelog/aside/o.*"),
+        "mine\ngood\ngood\n"
+    );
 }
 
 #[test]
@@ -150,4 +153,14 @@ fn two_files_with_one_stage_are_variants_in_one_folder_and_a_clash_in_two() {
     assert_eq!(sandbox.run("stagelog status --json").stages("state"), "train:up-to-date");
     assert_eq!(sandbox.run("stagelog status -f a.toml --json").stages("state"), "train:stale");
     sandbox.expect("stagelog run -f other/c.toml", 2, "b.toml has a stage train too");
+}
+
+#[test]
+fn a_mistake_in_a_very_long_line_is_shown_in_an_excerpt() {
+    let items = "'file', ".repeat(25_000);
+    for line in [format!("in = [{items} oops, {items}]"), format!("{} = 1", "k".repeat(400_000))] {
+        let sandbox = Sandbox::with_pipeline(&format!("[stage.a]\nrun = 'true'\n{line}"));
+        let ended = sandbox.expect("stagelog run", 2, "stagelog.toml:3").says("…");
+        assert!(ended.stderr.len() < 5000, "{} bytes", ended.stderr.len());
+    }
 }

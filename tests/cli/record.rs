@@ -63,25 +63,31 @@ fn an_old_output_that_was_not_written_fails_the_stage() {
     sandbox.expect("stagelog record a --out model -- true", 125, "did not write model");
     sandbox.expect("stagelog record a --out results -- true", 125, "did not write results");
     sandbox.expect("stagelog record a --out never -- true", 125, "did not write never");
-    assert_eq!(sandbox.read("model"), "old\n");
+    assert_eq!(sandbox.ok("cat model results/a"), "old\nold\n");
     sandbox.ok("stagelog record a --out model -- sh -c 'echo old > model'");
-    sandbox.expect("stagelog record a --out results -- touch results/b", 0, "from before: results/a");
+    sandbox.expect(
+        "stagelog record a --out results -- touch results/b",
+        0,
+        "what stood in results is now in",
+    );
+    assert_eq!(sandbox.ok("ls results; cat .stagelog/aside/results.*/a"), "b\nold\n");
 }
 
 #[test]
 fn a_stage_that_changes_its_input_fails() {
     let sandbox = Sandbox::new();
     sandbox.ok("mkdir src; echo a > src/a");
-    let record =
-        "--in src --out o -- sh -c 'mkdir -p src/__pycache__; date +%N > src/__pycache__/a.pyc; touch o'";
+    let record = "--in src --out o -- sh -c 'mkdir -p src/cache; date +%N > src/cache/a; touch o'";
     sandbox.expect(
         "stagelog record a --in src/a -- sh -c 'echo b > src/a'",
         125,
         "while the stage ran: src/a changed",
     );
-    sandbox.expect(&format!("stagelog record a {record}"), 125, "src/__pycache__/a.pyc was added");
-    sandbox.ok(&format!("stagelog record a --exclude __pycache__ {record}"));
-    assert_eq!(sandbox.last("stage.started")["spec"]["exclude"], json!(["__pycache__"]));
+    sandbox.expect(&format!("stagelog record a {record}"), 125, "src/cache/a was added");
+    sandbox.ok(&format!("stagelog record a --exclude cache {record}"));
+    assert_eq!(sandbox.last("stage.started")["spec"]["exclude"], json!(["cache"]));
+    // Nor is there any time limit that was not asked for.
+    assert_eq!(sandbox.last("stage.started")["spec"]["timeout_ms"], json!(null));
 }
 
 #[test]
@@ -176,20 +182,6 @@ fn a_swapped_removed_or_added_shard_is_named_by_its_path() {
         reasons,
         json!(["input d/1 changed", "input d/2 changed", "input d/3 was removed", "input d/4 was added"])
     );
-}
-
-#[test]
-fn pycache_is_named_unless_the_signed_spec_excludes_it() {
-    let sandbox = Sandbox::new();
-    let command = "--in pkg -- sh -c 'mkdir -p pkg/__pycache__; date +%N > pkg/__pycache__/m.pyc'";
-    sandbox
-        .expect(&format!("mkdir pkg; stagelog record a {command}"), 125, "pkg/__pycache__")
-        .says("--exclude __pycache__");
-    sandbox.ok(&format!("stagelog record a --exclude __pycache__ {command}"));
-    let spec = sandbox.last("stage.started")["spec"].take();
-    assert_eq!(spec["exclude"], json!(["__pycache__"]));
-    // Nor is there any time limit that was not asked for.
-    assert_eq!(spec["timeout_ms"], json!(null));
 }
 
 #[test]

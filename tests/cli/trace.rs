@@ -109,9 +109,9 @@ fn the_command_keeps_its_streams_signals_and_exit_code() {
     sandbox.await_file("ready");
     running.signal(Signal::USR1);
     running.wait().exits(0).says("it wrote o, ready");
-    // A child that outlives the command can still open files.
-    sandbox.ok("stagelog record a --trace -- sh -c '(until test -e go; do sleep 0.01; done; touch late) >/dev/null 2>&1 &'; touch go");
-    sandbox.await_file("late");
+    // A child that outlives the command is traced too.
+    let in_background = "stagelog record a --trace -- sh -c '(sleep 0.3; touch late) >/dev/null 2>&1 &'";
+    sandbox.expect(in_background, 0, "it wrote late");
 }
 
 #[test]

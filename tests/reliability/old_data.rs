@@ -89,3 +89,23 @@ fn its_spools_are_pushed_or_refused_as_they_were() {
     assert_eq!(sandbox.outcomes("", 0), "sort:up-to-date");
     assert_eq!(sandbox.verdicts("", 0), "sort:identical");
 }
+
+#[test]
+fn its_pins_and_starting_states_keep_their_meaning() {
+    let sandbox = unpacked("format-1-pins.tar.xz");
+    sandbox.expect("stagelog verify --objects --trust founder.key", 0, "events");
+    assert_eq!(sandbox.outcomes("", 0), "log:up-to-date link:up-to-date count:up-to-date");
+    assert_eq!(sandbox.verdicts("", 0), "count:identical log:identical link:identical");
+    sandbox.expect("stagelog status", 0, "inside a pipe");
+
+    let pinned = sandbox.json("stagelog pin --json")["pinned"].take();
+    assert_eq!(pinned.as_array().unwrap().len(), 1);
+    sandbox.ok(&format!(
+        "stagelog gc --keep-runs 1 --keep-within 0; stagelog restore --run {}",
+        pinned[0]["run"]
+    ));
+    assert_eq!(
+        sandbox.ok("rm latest; stagelog restore --run $(cat first.run) >&2; cat $(readlink latest)"),
+        "1\n"
+    );
+}

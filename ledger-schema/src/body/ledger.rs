@@ -1,6 +1,6 @@
 //! Events about the ledger itself.
 
-use crate::{Digest, KeyId, LedgerId, ObjectRef, PublicKey};
+use crate::{Digest, KeyId, LedgerId, ObjectRef, PublicKey, RunId};
 
 record! {
     /// Event 0 of every ledger, signed by the key that it names.
@@ -25,6 +25,22 @@ record! {
         pub keep_runs: u32,
         /// It also kept all that events this recent refer to.
         pub keep_within_ms: u64,
+    }
+}
+
+record! {
+    /// `gc` keeps all that the events of a run refer to, however old it is.
+    RunPinned {
+        /// The run.
+        pub run: RunId,
+    }
+}
+
+record! {
+    /// A pinned run is subject to `gc` again.
+    RunUnpinned {
+        /// The run.
+        pub run: RunId,
     }
 }
 

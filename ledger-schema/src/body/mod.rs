@@ -109,6 +109,8 @@ kinds! {
     "key.rotated" => KeyRotated,
     "key.revoked" => KeyRevoked,
     "objects.collected" => ObjectsCollected,
+    "run.pinned" => RunPinned,
+    "run.unpinned" => RunUnpinned,
     "spool.adopted" => SpoolAdopted,
     "pipeline.declared" => PipelineDeclared,
     "preflight.checked" => PreflightChecked,

@@ -29,6 +29,10 @@ record! {
         #[serde(default, skip_serializing_if = "is_default")]
         #[builder(default)]
         pub exclude: Vec<String>,
+        /// More such patterns, for single inputs and outputs.
+        #[serde(default, skip_serializing_if = "is_default")]
+        #[builder(default)]
+        pub path_excludes: BTreeMap<StagePath, Vec<String>>,
         /// Nor does what an input folder's own `.dockerignore` lists, except that file and `Dockerfile`.
         #[serde(default, skip_serializing_if = "is_default")]
         #[builder(default)]
@@ -58,6 +62,13 @@ record! {
         #[serde(default, skip_serializing_if = "is_default")]
         #[builder(default)]
         pub no_store: bool,
+        /// A failure that its command's exit code hides, as inside a pipe, fails the stage.
+        #[serde(default, skip_serializing_if = "is_default")]
+        #[builder(default)]
+        pub strict: bool,
+        /// What becomes of processes that outlive its command. By default they are waited for while they work.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub background: Option<Background>,
         /// Settings from a later release. Whoever does not know them must not run the stage.
         #[serde(flatten)]
         #[schemars(skip)]
@@ -91,6 +102,17 @@ record! {
     }
 }
 
+/// What becomes of the processes that are left when a stage's command has ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Background {
+    /// They are waited for, even while they are idle.
+    Wait,
+    /// They are ended at once, since they have no part in the outputs.
+    Stop,
+}
+
 /// A request for GPUs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
@@ -118,6 +140,10 @@ record! {
         #[serde(default, skip_serializing_if = "is_default")]
         #[builder(default)]
         pub volatile: Vec<String>,
+        /// The stage starts from whatever lies at this path.
+        #[serde(default, skip_serializing_if = "is_default")]
+        #[builder(default)]
+        pub persist: bool,
     }
 }
 

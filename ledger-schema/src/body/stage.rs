@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Contract, Environment, ImageResolved, Requirements, Spec};
-use crate::{Artifact, ObjectRef, StageName, StagePath, text::is_default};
+use crate::{Artifact, ObjectRef, RunId, StageName, StagePath, text::is_default};
 
 record! {
     /// A pipeline file was run for the first time, or with another set of stages than before.
@@ -35,6 +35,10 @@ record! {
         #[serde(default, skip_serializing_if = "is_default")]
         #[builder(default)]
         pub folders: Vec<StagePath>,
+        /// What lay at its outputs when it started, apart from its inputs.
+        #[serde(default, skip_serializing_if = "is_default")]
+        #[builder(default)]
+        pub started_from: Vec<KeptOutput>,
         /// Where it runs.
         pub environment: Environment,
         /// The pipeline file that it comes from, if any.
@@ -51,6 +55,45 @@ record! {
         #[serde(default, skip_serializing_if = "is_default")]
         #[builder(default)]
         pub slurm: Allocation,
+    }
+}
+
+record! {
+    /// Something that lay at an output's path, and that the stage was allowed to start from.
+    KeptOutput {
+        /// All that was at the output's path.
+        pub artifact: Artifact,
+        /// Why it was not set aside.
+        pub reason: KeptBecause,
+        /// The unfinished run that left it, if one did.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub run: Option<RunId>,
+    }
+}
+
+/// Why a stage started from what lay at an output's path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum KeptBecause {
+    /// The output has `persist`.
+    Persist,
+    /// An unfinished run with the same spec and inputs left it.
+    Unfinished,
+    /// It is another stage's output.
+    OtherStage,
+    /// It lies behind a link through which the stage is not known to write.
+    BehindLink,
+    /// A reason from a later release.
+    #[serde(other)]
+    Other,
+}
+
+impl KeptBecause {
+    /// Whether the stage builds on what was kept as on an input. It is then stored, and a replay starts from it too.
+    /// Otherwise it is only hashed, and a replay must come to the same result without it.
+    pub fn counts_as_input(self) -> bool {
+        matches!(self, Self::Persist | Self::OtherStage)
     }
 }
 
@@ -98,6 +141,18 @@ record! {
         #[serde(default, skip_serializing_if = "is_default")]
         #[builder(default)]
         pub leftovers: Vec<String>,
+        /// The outputs that are links which this run made.
+        #[serde(default, skip_serializing_if = "is_default")]
+        #[builder(default)]
+        pub made_links: Vec<StagePath>,
+        /// The outputs that are links of the user's, through which this run wrote.
+        #[serde(default, skip_serializing_if = "is_default")]
+        #[builder(default)]
+        pub followed_links: Vec<StagePath>,
+        /// What went wrong although the command exited with 0, such as a failure inside a pipe. It is for people.
+        #[serde(default, skip_serializing_if = "is_default")]
+        #[builder(default)]
+        pub warnings: Vec<String>,
         /// What it printed and used.
         pub evidence: Evidence,
     }

@@ -177,7 +177,7 @@ impl Lineage {
     /// Lists the files of every folder that a step read or wrote.
     fn read_folders(&mut self, read_manifest: impl Fn(&ObjectRef) -> Option<Manifest>) {
         for Step { run, .. } in &self.steps {
-            for artifact in run.started.inputs.iter().chain(&run.finished.outputs) {
+            for artifact in run.ingredients().chain(&run.finished.outputs) {
                 if artifact.r#type != ObjectType::Tree || self.files.contains_key(&artifact.digest) {
                     continue;
                 }
@@ -210,7 +210,7 @@ impl Lineage {
     fn find_first_reads(&self) -> HashMap<(String, Digest), u64> {
         let mut first_reads = HashMap::new();
         for step in &self.steps {
-            for input in &step.run.started.inputs {
+            for input in step.run.ingredients() {
                 for (path, digest) in self.parts(input) {
                     if self.writers.contains_key(&digest) {
                         // Steps are in the order in which they finished, so a later one may have begun first.
@@ -319,7 +319,7 @@ impl Lineage {
 
     /// The steps that a step read from.
     pub fn parents(&self, step: &Step) -> BTreeSet<usize> {
-        let origins = step.run.started.inputs.iter().flat_map(|input| self.descent(step, input).origins);
+        let origins = step.run.ingredients().flat_map(|input| self.descent(step, input).origins);
         origins.map(|origin| origin.step).chain(self.image_origin(step)).collect()
     }
 

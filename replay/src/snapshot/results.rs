@@ -36,6 +36,9 @@ fn settings(run: &Success) -> Value {
     if spec.folder != StagePath::project() {
         settings["folder"] = json!(spec.folder);
     }
+    if !spec.path_excludes.is_empty() {
+        settings["path_excludes"] = json!(spec.path_excludes);
+    }
     if let Value::Object(fields) = &mut settings {
         fields.retain(|_, value| !value.is_null() && *value != json!([]));
     }

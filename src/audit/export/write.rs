@@ -32,7 +32,7 @@ const PEM_BYTES: Range<u64> = 110..200;
 #[derive(Clone, Copy, PartialEq)]
 #[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 pub enum ExportedObjects {
-    /// Those of each stage's latest success
+    /// Those of each stage's latest success, and of the pinned runs
     Replay,
     /// All that the store still has
     All,
@@ -154,7 +154,8 @@ fn optional_objects(
     let mut expanded = HashSet::new();
     for mention in &inventory.mentions {
         let object = mention.object;
-        if which == ExportedObjects::All && mention.whole {
+        let takes_files = which == ExportedObjects::All || inventory.pinned.contains(&mention.run);
+        if takes_files && mention.whole {
             // A ledger that was imported may lack a manifest. One that it has must be readable.
             if expanded.insert(object) && store.has(&object) {
                 optional.extend(store.parts(&object)?);

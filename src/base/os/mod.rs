@@ -4,6 +4,7 @@ mod buffer;
 pub mod files;
 pub mod process;
 pub mod signals;
+pub mod sockets;
 
 use std::{fs, process::Command, sync::LazyLock, time::SystemTime};
 

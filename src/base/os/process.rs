@@ -3,11 +3,17 @@
 use std::{
     fmt::Display,
     fs, io,
-    os::unix::process::{CommandExt as _, ExitStatusExt as _},
+    os::{
+        fd::{BorrowedFd, FromRawFd as _, OwnedFd, RawFd},
+        unix::process::{CommandExt as _, ExitStatusExt as _},
+    },
     process::{Child, Command, ExitStatus},
 };
 
-use rustix::process::{Pid, Signal, WaitId, WaitIdOptions};
+use rustix::{
+    io::FdFlags,
+    process::{Pid, Signal},
+};
 
 /// This path leads to this very program, even if an upgrade has replaced its file.
 pub const OWN_EXECUTABLE: &str = "/proc/self/exe";
@@ -31,24 +37,42 @@ pub fn die_with_us(command: &mut Command) {
     unsafe { command.pre_exec(ask_to_be_killed) };
 }
 
-/// Waits for the child to end, but does not reap it. Until it is reaped, no other process can get its id.
-pub fn wait_unreaped(child: &Child) -> io::Result<()> {
-    let pid = Pid::from_child(child);
-    let options = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
-    rustix::io::retry_on_intr(|| rustix::process::waitid(WaitId::Pid(pid), options))?;
-    Ok(())
+/// Lets the child inherit a descriptor, which must stay open until the child is started. No other child gets it.
+#[expect(unsafe_code, reason = "only `pre_exec` runs between fork and exec")]
+pub fn hand_down(command: &mut Command, descriptor: RawFd) {
+    let keep_open = move || {
+        // SAFETY: the caller keeps the descriptor open, so the fork has it too.
+        let descriptor = unsafe { BorrowedFd::borrow_raw(descriptor) };
+        rustix::io::fcntl_setfd(descriptor, FdFlags::empty())?;
+        Ok(())
+    };
+    // SAFETY: the closure makes one system call, and neither allocates nor takes a lock.
+    unsafe { command.pre_exec(keep_open) };
 }
 
-/// Reaps a child that has ended.
+/// Takes over a descriptor that the parent gave to [`hand_down`]. This process's own children do not inherit it.
+#[expect(unsafe_code, reason = "an inherited descriptor is known only by its number")]
+pub fn take_over(descriptor: RawFd) -> io::Result<OwnedFd> {
+    // SAFETY: the call takes only numbers, and fails unless the descriptor is open.
+    if unsafe { libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC) } < 0 {
+        return Err(io::Error::last_os_error());
+    }
+    // SAFETY: the descriptor is open, and was inherited, so nothing else in this process owns it.
+    Ok(unsafe { OwnedFd::from_raw_fd(descriptor) })
+}
+
+/// Waits for a child to end, and reaps it.
 #[expect(unsafe_code, reason = "only `wait4` gives the usage of one child among several")]
 pub fn reap(child: Child) -> io::Result<Reaped> {
     let mut status = 0;
     // SAFETY: all zeros is a valid `rusage`.
     let mut usage: libc::rusage = unsafe { std::mem::zeroed() };
     // SAFETY: both pointers outlive the call.
-    let reaped = unsafe { libc::wait4(child.id().cast_signed(), &raw mut status, 0, &raw mut usage) };
-    if reaped < 0 {
-        return Err(io::Error::last_os_error());
+    while unsafe { libc::wait4(child.id().cast_signed(), &raw mut status, 0, &raw mut usage) } < 0 {
+        let error = io::Error::last_os_error();
+        if error.kind() != io::ErrorKind::Interrupted {
+            return Err(error);
+        }
     }
     Ok(Reaped {
         status: ExitStatus::from_raw(status),
@@ -86,6 +110,37 @@ pub fn tree(root: Pid) -> Vec<Pid> {
         next += 1;
     }
     tree
+}
+
+/// Returns the descendants of `root`, without `root` itself.
+pub fn descendants(root: Pid) -> Vec<Pid> {
+    tree(root).split_off(1)
+}
+
+/// Returns this process's parent, that one's parent, and so on.
+pub fn ancestors() -> Vec<Pid> {
+    let parent_of = |pid: &Pid| ProcStat::of(pid.as_raw_pid())?.parent;
+    std::iter::successors(rustix::process::getppid(), parent_of).collect()
+}
+
+/// Returns the program and the arguments of a process. One that has ended has none.
+pub fn arguments(pid: Pid) -> Vec<String> {
+    let bytes = fs::read(format!("/proc/{}/cmdline", pid.as_raw_pid())).unwrap_or_default();
+    String::from_utf8_lossy(&bytes).split_terminator('\0').map(str::to_owned).collect()
+}
+
+/// Returns the processor time that some processes, and the children that they have reaped, have used so far.
+pub fn cpu_ms(processes: &[Pid]) -> u64 {
+    // Linux reports these times in hundredths of a second, whatever its own clock.
+    const MS_PER_TICK: u64 = 10;
+    let stats = processes.iter().filter_map(|pid| ProcStat::of(pid.as_raw_pid()));
+    stats.map(|stat| stat.cpu_ticks * MS_PER_TICK).sum()
+}
+
+/// Says whether a process has left this one's session, as a daemon does.
+pub fn is_detached(pid: Pid) -> bool {
+    let session_of = |process: &dyn Display| Some(ProcStat::of(process)?.session);
+    session_of(&pid.as_raw_pid()).is_some_and(|session| Some(session) != session_of(&"self"))
 }
 
 struct ProcessWithParent {
@@ -131,6 +186,9 @@ pub fn identity(pid: &str) -> Option<String> {
 struct ProcStat {
     is_zombie: bool,
     parent: Option<Pid>,
+    session: Option<Pid>,
+    /// The processor time of the process and of the children that it has reaped.
+    cpu_ticks: u64,
     /// When the process started, in clock ticks since boot.
     start_time: Option<String>,
 }
@@ -147,6 +205,8 @@ impl ProcStat {
         Some(Self {
             is_zombie: *fields.first()? == "Z",
             parent: fields.get(1).and_then(|parent| parse_pid(parent)),
+            session: fields.get(3).and_then(|session| parse_pid(session)),
+            cpu_ticks: fields.get(11..15)?.iter().filter_map(|ticks| ticks.parse::<u64>().ok()).sum(),
             start_time: fields.get(19).map(|time| time.to_string()),
         })
     }
@@ -162,6 +222,8 @@ mod tests {
             ProcStat::parse("7 (a) Z 9 (b) S 42 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 777 20").unwrap();
         assert!(!stat.is_zombie);
         assert_eq!(stat.parent, Pid::from_raw(42));
+        assert_eq!(stat.session, Pid::from_raw(3));
+        assert_eq!(stat.cpu_ticks, 11 + 12 + 13 + 14);
         assert_eq!(stat.start_time.as_deref(), Some("777"));
     }
 

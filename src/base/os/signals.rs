@@ -31,8 +31,15 @@ static STOP_WAS_CAUGHT: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 static STOPPED_BY: AtomicI32 = AtomicI32::new(0);
 /// Whether the latest signal that asked us to stop was a Ctrl-C at the terminal.
 static TYPED_INTERRUPT: AtomicBool = AtomicBool::new(false);
-/// The children to which signals are passed on. Each is here for as long as its [`Forwarding`] lives.
-static CHILDREN: Mutex<Vec<Pid>> = Mutex::new(Vec::new());
+/// The commands to which signals are passed on. Each is here for as long as its [`Forwarding`] lives.
+static COMMANDS: Mutex<Vec<KeptCommand>> = Mutex::new(Vec::new());
+
+/// A command, and the child of ours below which it and all its descendants stay.
+#[derive(Clone, Copy, PartialEq)]
+struct KeptCommand {
+    keeper: Pid,
+    command: Pid,
+}
 
 #[derive(Debug, thiserror::Error)]
 pub enum SignalError {
@@ -99,14 +106,24 @@ fn note_and_forward(origin: &Origin) {
     if is_typed {
         return;
     }
-    let children = CHILDREN.lock().unwrap();
-    for &child in children.iter() {
-        if is_stop {
-            process::signal_all(&process::tree(child), signal);
-        } else {
-            process::signal_all(&[child], signal);
+    for kept in COMMANDS.lock().unwrap().iter() {
+        let mut hearers = process::descendants(kept.keeper);
+        // A message would kill the processes that do not expect it, so only the command itself gets one.
+        if !is_stop {
+            hearers.retain(|&pid| pid == kept.command);
         }
+        process::signal_all(&hearers, signal);
     }
+}
+
+/// Is called instead of [`watch`], by a process that must outlive a command which is asked to stop. The signals
+/// are caught and not ignored, because the programs that this process starts would go on ignoring them.
+pub fn outlast() -> Result<()> {
+    for signal in not_ignored(STOPS.iter().chain(&MESSAGES)) {
+        signal_hook::flag::register(signal, Arc::default())
+            .map_err(|source| SignalError::CannotCatch { source })?;
+    }
+    Ok(())
 }
 
 /// Is called instead of [`watch`]. A signal to stop then ends this process as usual, but only once `prepare` has
@@ -173,23 +190,24 @@ pub fn name(signal: i32) -> String {
     }
 }
 
-/// Passes signals on to a child, until this value is dropped.
-pub struct Forwarding(Pid);
+/// Passes signals on to a command and its descendants, until this value is dropped.
+pub struct Forwarding(KeptCommand);
 
 impl Forwarding {
-    pub fn to(child: Pid) -> Self {
-        CHILDREN.lock().unwrap().push(child);
-        // The signal may have come while the child was being started.
+    pub fn to(keeper: Pid, command: Pid) -> Self {
+        let kept = KeptCommand { keeper, command };
+        COMMANDS.lock().unwrap().push(kept);
+        // The signal may have come while the command was being started.
         if let Some(signal) = stopped_by().and_then(Signal::from_named_raw) {
-            process::signal_all(&process::tree(child), signal);
+            process::signal_all(&process::descendants(keeper), signal);
         }
-        Self(child)
+        Self(kept)
     }
 }
 
 impl Drop for Forwarding {
     fn drop(&mut self) {
-        CHILDREN.lock().unwrap().retain(|&child| child != self.0);
+        COMMANDS.lock().unwrap().retain(|&kept| kept != self.0);
     }
 }
 

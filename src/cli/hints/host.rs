@@ -185,3 +185,9 @@ impl Hint for SlurmError {
         Some(hint.into())
     }
 }
+
+impl Hint for crate::host::runners::local::KeeperLost {
+    fn hint(&self) -> Option<String> {
+        Some("check that nothing of the command is still running, and run the stage again".into())
+    }
+}

@@ -2,7 +2,7 @@
 
 use super::closest;
 use crate::{
-    audit::{gc::GcError, repair::RepairError, verify::error::VerifyError},
+    audit::{gc::GcError, pins::RunPinError, repair::RepairError, verify::error::VerifyError},
     base::{
         error::{ErrorKind, Hint},
         os::files::OWN_PREFIX,
@@ -230,5 +230,16 @@ impl Hint for GcError {
             }
         };
         Some(hint.into())
+    }
+}
+
+impl Hint for RunPinError {
+    fn hint(&self) -> Option<String> {
+        match self {
+            Self::NotPinned { .. } => Some("`stagelog pin` lists those that are".into()),
+            Self::NothingStored { .. } => {
+                Some("a pin keeps only stored copies, and a stage with `store = false` has none".into())
+            }
+        }
     }
 }

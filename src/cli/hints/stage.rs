@@ -2,10 +2,10 @@
 
 use super::closest;
 use crate::{
-    base::error::Hint,
+    base::{error::Hint, text::some_of},
     stage::{
-        MaskedError, ParamsError, ProtocolLockError, StageInputError, StageOutputError, StageProgramError,
-        preflight::UnmetRequirements, restore::RestoreError,
+        FailedFromState, HiddenFailure, MaskedError, ParamsError, ProtocolLockError, StageInputError,
+        StageOutputError, StageProgramError, preflight::UnmetRequirements, restore::RestoreError,
     },
 };
 
@@ -14,17 +14,8 @@ impl Hint for StageInputError {
         match self {
             Self::Missing { path, is_link } => Some(missing_input_hint(path.as_str(), *is_link).into()),
             Self::Referred { referrer, .. } => Some(format!("{referrer} refers to it; put it there")),
-            Self::Changed { changes } => {
-                let is_pythons_cache =
-                    changes.first().is_some_and(|change| change.path.contains("__pycache__"));
-                if is_pythons_cache {
-                    Some(
-                        r#"add `exclude = ["__pycache__"]` to the stage, or pass --exclude __pycache__"#
-                            .into(),
-                    )
-                } else {
-                    Some("if the stage writes it, declare it as an output, or exclude it".into())
-                }
+            Self::Changed { .. } => {
+                Some("if the stage writes it, declare it as an output, or exclude it".into())
             }
             Self::TracedChanged { .. } => Some("wait until nothing else writes it, or exclude it".into()),
             Self::SecretInSpec { name } => {
@@ -58,6 +49,14 @@ impl Hint for StageOutputError {
             Self::Untouched { .. } => {
                 "check the output's name; if the command skips finished work, delete the old output first"
             }
+            Self::UnknownLink { .. } => {
+                "if the stage makes the link, remove it; if it writes through it, empty its target or set `persist`"
+            }
+            Self::OfAnotherStage { owner, .. } => {
+                return Some(format!(
+                    "if that stage is done with, run `stagelog retire {owner}`; if this one builds on it, set `persist`"
+                ));
+            }
             Self::LinkFromContainer { .. } => "write the file itself",
             Self::LinkToLiveFile { .. } => "declare the link's target as an input",
             Self::NotExactlyOne => return None,
@@ -78,6 +77,38 @@ impl Hint for StageProgramError {
             Self::Failed { .. } | Self::TimedOut { .. } | Self::WorkerCrashed { .. } => return None,
         };
         Some(hint.into())
+    }
+}
+
+impl Hint for HiddenFailure {
+    fn hint(&self) -> Option<String> {
+        let hint = match self {
+            Self::InPipe { .. } | Self::InJob { .. } => {
+                "with `strict = true`, that fails a stage; if it is expected, write `{ COMMAND || true; }`"
+            }
+            Self::PipesUnchecked => {
+                r#"set `shell = "bash"`, which has pipefail, or run bash -o pipefail yourself"#
+            }
+            Self::InBackground { .. } => "let the command `wait` for it, and act on its exit code",
+            Self::Unfinished { .. } | Self::LeftRunning { .. } | Self::EndedWithContainer => {
+                r#"set `background = "wait"` if that is part of the work, or "stop" if it is not; `record` has --background"#
+            }
+        };
+        Some(hint.into())
+    }
+}
+
+impl Hint for FailedFromState {
+    fn hint(&self) -> Option<String> {
+        match self {
+            Self::Resumed { source } => source
+                .hint()
+                .or(Some("it started from what an unfinished run had left; --force starts it clean".into())),
+            Self::Cleared { named, .. } => Some(format!(
+                "it started without {}; if it reads that, declare it as an input too, or use `persist`",
+                some_of(named, 3)
+            )),
+        }
     }
 }
 
@@ -118,9 +149,13 @@ impl Hint for UnmetRequirements {
 impl Hint for RestoreError {
     fn hint(&self) -> Option<String> {
         match self {
-            Self::NoOutputs { .. } => Some("`stagelog run` does its work again".into()),
+            Self::NoOutputs { .. } => {
+                Some("--inputs restores what it read, and `stagelog run` does its work again".into())
+            }
             Self::UnknownSubject { subject, known } => closest(subject, known),
-            Self::BehindRecordedLink { .. } => None,
+            Self::OnlyAnInput { .. } => Some("add --inputs".into()),
+            Self::BehindRecordedLink { .. } | Self::OffLimits => None,
+            Self::OutsideProject => Some("add --into DIR to get a copy in that folder".into()),
             Self::NotStored => Some("run the stage again".into()),
         }
     }

@@ -27,6 +27,9 @@ pub fn describe(logged: &Logged) {
         }
         Some(Body::StageFinished(finished)) => {
             describe_artifacts("output", &finished.outputs);
+            for warning in &finished.warnings {
+                field("warning", warning);
+            }
             field("finished", when);
         }
         Some(Body::ProfileAttached(profile)) => describe_profile(profile),
@@ -70,6 +73,11 @@ fn describe_start(started: &StageStarted) {
     }
     describe_environment(&started.environment);
     describe_artifacts("input", &started.inputs);
+    for kept in &started.started_from {
+        let reason = serde_json::to_value(kept.reason).expect("a reason is plain JSON");
+        let reason = reason.as_str().unwrap_or_default();
+        field("kept", format_args!("{}  {} ({reason})", kept.artifact.digest, kept.artifact.path));
+    }
     for output in &spec.outputs {
         if output.compare != Contract::Bytes {
             field("contract", format_args!("{}: {}", output.path, output.terms()));

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::base::{
     error::{Doing as _, Result},
-    os::process,
+    os::{process, signals},
 };
 
 /// The line with which a tracer says that it has attached.
@@ -66,6 +66,8 @@ pub fn seize<T>(pid: pid_t, prepare: impl FnOnce() -> Result<T>, answer: impl Fn
 
 fn detach_and_seize<T>(pid: pid_t, prepare: impl FnOnce() -> Result<T>) -> Result<T> {
     ptrace::detach().doing("detach", "the tracer")?;
+    // The command dies with its tracer, so a signal that is sent to the stage's whole tree must not end the tracer.
+    signals::outlast()?;
     let prepared = prepare()?;
     ptrace::seize(pid).doing("trace", "the command")?;
     Ok(prepared)

@@ -1,24 +1,33 @@
-//! Runs a command as a child of this process.
+//! Runs a command on this host, under a keeper, until all of it has ended.
 
 use std::{
     collections::BTreeMap,
-    io,
+    ffi::OsString,
+    io::{self, Write as _},
+    os::{
+        fd::{AsRawFd as _, BorrowedFd},
+        unix::net::UnixStream,
+    },
     path::Path,
-    process::{Child, Command, Stdio},
-    sync::{OnceLock, mpsc},
+    process::{Child, Command, ExitStatus, Stdio},
+    sync::OnceLock,
     time::Duration,
 };
 
-use rustix::process::{Pid, Signal};
+use rustix::process::Pid;
 
-use super::{Echo, Launch, Logs, OutputStream, namespace::EnterCall, streams::PipeDrain};
-use crate::base::{
-    error::{Doing as _, Result},
-    os::{process, process::Reaped, signals::Forwarding},
+pub use super::tree::{IDLE_SECONDS, StragglerPolicy, StragglerTrouble, WATCHED_SCRIPT_START};
+use super::{
+    Echo, Launch, Logs, OutputStream,
+    keeper::KeeperOrder,
+    namespace::EnterCall,
+    streams::PipeDrain,
+    tree::{ProcessTree, TreeEnding},
 };
-
-/// How long a command has to end by itself, once its time is up.
-const GRACE: Duration = Duration::from_secs(5);
+use crate::base::{
+    error::{Doing as _, ErrorKind, Fact, Result},
+    os::{files::ListingOrder, process, process::Reaped},
+};
 
 /// One run of a command.
 pub struct Invocation<'a> {
@@ -26,110 +35,140 @@ pub struct Invocation<'a> {
     pub folder: &'a Path,
     /// Variables to set, or with `None` to remove, on top of the launch's environment.
     pub variables: &'a BTreeMap<String, Option<String>>,
+    /// How long the command and all its descendants may take.
     pub timeout: Option<Duration>,
     pub launch: &'a Launch,
     pub echo: Echo<'a>,
     /// Where logs are kept until they are stored.
     pub scratch: &'a Path,
+    pub stragglers: StragglerPolicy,
+    /// A descriptor that stays open until the last process has ended, even if stagelog is killed.
+    pub reservation: Option<BorrowedFd<'a>>,
+    /// Places that are listed when the last process has ended, even if stagelog is killed.
+    pub listing: Option<&'a ListingOrder>,
 }
 
 /// How a run of a command came to its end.
 pub enum Ending {
     /// The command could not be started.
     Unstarted(io::Error),
-    Ended(Reaped),
+    Ended(Reaped, Vec<StragglerTrouble>),
     TimedOut(Reaped),
 }
 
-/// Runs a command to its end, and adds what it prints to `logs`.
-pub fn run(invocation: &Invocation<'_>, logs: &mut Logs) -> Result<Ending> {
-    let enter = EnterCall::if_needed(invocation.launch)?;
-    let mut child = match command(invocation, enter.as_ref()).spawn() {
-        Ok(child) => child,
-        Err(error) => return Ok(Ending::Unstarted(error)),
-    };
-    let forwarding = Forwarding::to(Pid::from_child(&child));
-    let supervised = supervise(&mut child, invocation, logs);
-    // Once the child is reaped, another process may get its id, and must not get its signals.
-    drop(forwarding);
-    let reaped = process::reap(child).doing("wait for", &invocation.argv[0])?;
-    let timed_out = supervised?;
-
-    if let Some(error) = enter.and_then(EnterCall::failure) {
-        return Ok(Ending::Unstarted(error));
-    }
-    Ok(if timed_out { Ending::TimedOut(reaped) } else { Ending::Ended(reaped) })
+#[derive(Debug, thiserror::Error)]
+#[error("the process that watches over the command was lost, with {status}")]
+pub struct KeeperLost {
+    status: ExitStatus,
 }
 
-/// Reads the child's output and keeps it to its timeout, until it has ended. Returns whether it timed out.
-fn supervise(child: &mut Child, invocation: &Invocation<'_>, logs: &mut Logs) -> Result<bool> {
-    let pid = Pid::from_child(child);
-    let stdout = child.stdout.take().expect("it is piped");
-    let stderr = child.stderr.take().expect("it is piped");
+impl Fact for KeeperLost {
+    fn kind(&self) -> ErrorKind {
+        ErrorKind::Unavailable
+    }
+}
+
+/// Runs a command and all that it starts to their end, and adds what they print to `logs`.
+pub fn run(invocation: &Invocation<'_>, logs: &mut Logs) -> Result<Ending> {
+    let enter = EnterCall::if_needed(invocation.launch)?;
+    let (mut keeper, channel) =
+        start_keeper(invocation, enter.as_ref()).doing("start", "the command's keeper")?;
+    let tree = ProcessTree::below(Pid::from_child(&keeper), channel, invocation.timeout);
+    let followed = follow(&mut keeper, tree, invocation, logs);
+    // The keeper has reaped the whole tree, so its usage is that of them all.
+    let reaped = process::reap(keeper).doing("wait for", &invocation.argv[0])?;
+
+    match followed? {
+        TreeEnding::Unstarted(error) => Ok(Ending::Unstarted(error)),
+        TreeEnding::Ended { status, timed_out, troubles } if reaped.status.success() => {
+            if let Some(error) = enter.and_then(EnterCall::failure) {
+                return Ok(Ending::Unstarted(error));
+            }
+            let reaped = Reaped { status, ..reaped };
+            Ok(if timed_out { Ending::TimedOut(reaped) } else { Ending::Ended(reaped, troubles) })
+        }
+        // Without its keeper, nobody knows whether the whole tree has ended.
+        TreeEnding::Ended { .. } | TreeEnding::Unknown => Err(KeeperLost { status: reaped.status }.into()),
+    }
+}
+
+/// Reads the output of the tree until that has ended.
+fn follow(
+    keeper: &mut Child,
+    tree: ProcessTree,
+    invocation: &Invocation<'_>,
+    logs: &mut Logs,
+) -> Result<TreeEnding> {
+    let stdout = keeper.stdout.take().expect("it is piped");
+    let stderr = keeper.stderr.take().expect("it is piped");
     let ended = OnceLock::new();
     let pipes = PipeDrain { echo: invocation.echo, scratch: invocation.scratch, ended: &ended };
 
     std::thread::scope(|scope| {
         let stdout_reader = scope.spawn(|| pipes.drain(stdout, OutputStream::Stdout, &mut logs.stdout));
         let stderr_reader = scope.spawn(|| pipes.drain(stderr, OutputStream::Stderr, &mut logs.stderr));
-        // Nothing is sent on this channel. Dropping `running` is what tells the timer that the command has ended.
-        let (running, end) = mpsc::channel::<()>();
-        let timer =
-            invocation.timeout.map(|timeout| scope.spawn(move || enforce_timeout(timeout, pid, &end)));
-
-        let waited = process::wait_unreaped(child).doing("wait for", &invocation.argv[0]);
+        let ending = tree.follow(invocation.stragglers);
         ended.get_or_init(|| ());
-        drop(running);
-
-        waited?;
         stdout_reader.join().expect("draining does not panic")?;
         stderr_reader.join().expect("draining does not panic")?;
-        match timer {
-            Some(timer) => Ok(timer.join().expect("the timer does not panic")),
-            None => Ok(false),
-        }
+        Ok(ending)
     })
 }
 
-fn command(invocation: &Invocation<'_>, enter: Option<&EnterCall>) -> Command {
-    let launch = invocation.launch;
-    let mut argv = invocation.argv.iter().map(|word| launch.rewritten(word));
-    let mut command = match enter {
-        Some(enter) => enter.command(),
-        None => Command::new(argv.next().unwrap_or_default()),
+/// Starts a keeper with the command's streams, and sends it its order.
+fn start_keeper(invocation: &Invocation<'_>, enter: Option<&EnterCall>) -> io::Result<(Child, UnixStream)> {
+    let order = KeeperOrder {
+        argv: whole_argv(invocation, enter),
+        folder: invocation.folder.into(),
+        variables: whole_environment(invocation),
+        is_worker: invocation.argv[0] == process::OWN_EXECUTABLE,
+        reservation: invocation.reservation.map(|descriptor| descriptor.as_raw_fd()),
+        listing: invocation.listing.cloned(),
     };
-    command.args(argv).current_dir(invocation.folder);
+    let line = serde_json::to_string(&order)? + "\n";
 
-    if let Some(variables) = &launch.variables {
-        command.env_clear().envs(variables.iter().cloned());
+    let (mut channel, keepers_end) = UnixStream::pair()?;
+    let mut command = Command::new(process::OWN_EXECUTABLE);
+    command.args(["internal", "keep", &keepers_end.as_raw_fd().to_string()]);
+    process::hand_down(&mut command, keepers_end.as_raw_fd());
+    if let Some(reservation) = order.reservation {
+        process::hand_down(&mut command, reservation);
     }
-    for (name, value) in invocation.variables {
-        match value {
-            Some(value) => command.env(name, launch.rewritten(value)),
-            None => command.env_remove(name),
-        };
-    }
-    command.env("PWD", invocation.folder);
-
     let stdin = match invocation.echo {
         Echo::Streams(_) => Stdio::inherit(),
         Echo::Lines(_) => Stdio::null(),
     };
-    command.stdin(stdin).stdout(Stdio::piped()).stderr(Stdio::piped());
-    process::die_with_us(&mut command);
-    command
+    let keeper = command.stdin(stdin).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+    drop(keepers_end);
+    // A keeper that does not take its order has died, which the caller learns from the channel.
+    let _ = channel.write_all(line.as_bytes());
+    Ok((keeper, channel))
 }
 
-/// Ends the command and its descendants unless `end` hangs up in time. Returns whether it had to.
-fn enforce_timeout(timeout: Duration, pid: Pid, end: &mpsc::Receiver<()>) -> bool {
-    if end.recv_timeout(timeout) != Err(mpsc::RecvTimeoutError::Timeout) {
-        return false;
+/// Returns the command's words, after those of the process that sets up its launch, if it needs one.
+fn whole_argv(invocation: &Invocation<'_>, enter: Option<&EnterCall>) -> Vec<OsString> {
+    let mut argv = Vec::new();
+    if let Some(enter) = enter {
+        let command = enter.command();
+        argv.push(command.get_program().to_owned());
+        argv.extend(command.get_args().map(OsString::from));
     }
-    let mut processes = process::tree(pid);
-    process::signal_all(&processes, Signal::TERM);
-    let _ = end.recv_timeout(GRACE);
-    // A child that outlives its parent has left the tree, so the earlier list is kept too.
-    processes.extend(process::tree(pid));
-    process::signal_all(&processes, Signal::KILL);
-    true
+    argv.extend(invocation.argv.iter().map(|word| invocation.launch.rewritten(word).into()));
+    argv
+}
+
+fn whole_environment(invocation: &Invocation<'_>) -> Vec<(OsString, OsString)> {
+    let launch = invocation.launch;
+    let mut variables: BTreeMap<OsString, OsString> = match &launch.variables {
+        Some(variables) => variables.iter().cloned().collect(),
+        None => std::env::vars_os().collect(),
+    };
+    for (name, value) in invocation.variables {
+        match value {
+            Some(value) => variables.insert(name.into(), launch.rewritten(value).into()),
+            None => variables.remove(&OsString::from(name)),
+        };
+    }
+    variables.insert("PWD".into(), invocation.folder.into());
+    variables.into_iter().collect()
 }

@@ -2,11 +2,13 @@
 
 mod attach;
 pub mod intercept;
+pub mod keeper;
 pub mod local;
 pub mod namespace;
 mod ptrace;
 mod streams;
 pub mod trace;
+mod tree;
 pub mod worker;
 
 use std::{

@@ -2,7 +2,7 @@
 
 use std::{
     fs::File,
-    io::{Read, Write},
+    io::{ErrorKind, Read, Write},
     os::fd::AsFd,
     path::Path,
     sync::OnceLock,
@@ -16,7 +16,7 @@ use crate::base::{
     os::files,
 };
 
-/// A process that the command left behind may hold its pipes for ever. It is heard for this long.
+/// A process that is left running, or that was handed the pipes, may hold them for ever. It is heard for this long.
 const LINGER: Duration = Duration::from_secs(1);
 /// How long one wait for output lasts, before the end of the command is checked for again.
 const POLL_TIMEOUT: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
@@ -29,7 +29,16 @@ pub enum OutputStream {
     Stderr,
 }
 
-/// Hands on a piece of a command's output. An error means that the reader has gone.
+impl OutputStream {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Stdout => "the command's stdout",
+            Self::Stderr => "the command's stderr",
+        }
+    }
+}
+
+/// Hands on a piece of a command's output.
 pub type Passthrough = fn(OutputStream, &[u8]) -> std::io::Result<()>;
 
 /// What becomes of a command's streams, besides being kept.
@@ -97,12 +106,13 @@ impl PipeDrain<'_> {
             self.keep(chunk, log)?;
             match self.echo {
                 Echo::Lines(show) => split_lines(&mut line, chunk, show),
-                Echo::Streams(pass_on) => {
+                Echo::Streams(pass_on) => match pass_on(stream, chunk) {
+                    Ok(()) => {}
                     // Closing the pipe tells the command that its reader has gone, as it would learn without us.
-                    if pass_on(stream, chunk).is_err() {
-                        break;
-                    }
-                }
+                    Err(error) if error.kind() == ErrorKind::BrokenPipe => break,
+                    // The command's own write has succeeded, so it cannot know that its output is lost.
+                    Err(error) => return Err(error).doing("write", stream.name()),
+                },
             }
         }
         // The last line may have no end of its own.

@@ -39,6 +39,7 @@ use crate::{
     store::{
         ledger::{Ledger, Writer},
         objects::{Pattern, Secrets, Selection},
+        shelf::Shelf,
     },
 };
 
@@ -205,7 +206,7 @@ impl HandoffReceiver<'_> {
     /// Sets aside whatever is at `place`, and makes the folder above it.
     fn make_room(&self, place: &Path) -> Result<()> {
         if files::occupied(place) {
-            files::shelve(place, &self.ledger.shelf())?;
+            Shelf::at(self.ledger.shelf()).take_and_warn(place)?;
         }
         files::create_folder(files::parent(place))
     }
@@ -230,9 +231,13 @@ impl HandoffReceiver<'_> {
             launch: &Launch::default(),
             echo: Echo::Lines(&|line| notice::stage_line("rebuild", line)),
             scratch: objects.scratch(),
+            stragglers: local::StragglerPolicy::WaitWhileBusy,
+            reservation: None,
+            listing: None,
         };
         let reaped = match local::run(&invocation, &mut logs)? {
-            Ending::Ended(reaped) | Ending::TimedOut(reaped) => Some(reaped),
+            // The rebuilt files are held against their signed digests, which shows any work that was cut short.
+            Ending::Ended(reaped, _) | Ending::TimedOut(reaped) => Some(reaped),
             Ending::Unstarted(error) => {
                 notice::warn(format_args!("cannot run {}: {error}", argv[0]));
                 None

@@ -72,7 +72,7 @@ impl<'a> TracedUses<'a> {
         toolchains.sort();
         toolchains.dedup();
 
-        let selection = Selection::excluding(&spec.exclude)?;
+        let selection = Selection::of_spec(spec)?;
         let mut recordable = UsesByPath::new();
         let mut private = UsesByPath::new();
         for (path, used) in inside {

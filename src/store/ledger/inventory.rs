@@ -22,7 +22,7 @@ pub struct Mention {
     pub path: Option<StagePath>,
     /// Whether the object is the event's own body.
     pub is_body: bool,
-    run: RunId,
+    pub run: RunId,
     time: Time,
     /// Whether no rule drops the object, because it belongs to the log or later runs are held against it.
     is_lasting: bool,
@@ -66,6 +66,8 @@ pub struct Retention {
 #[derive(Default)]
 pub struct Inventory {
     pub mentions: Vec<Mention>,
+    /// The runs that are pinned against `gc`.
+    pub pinned: BTreeSet<RunId>,
     history: MemoryStore,
     /// The running stages that keep no copies of their files, each with its run.
     unstored: BTreeSet<(RunId, Option<StageName>)>,
@@ -92,6 +94,10 @@ impl Inventory {
                     self.unstored.insert((event.run, stage.clone()));
                 }
                 self.note_artifacts(logged, &started.inputs, !started.spec.no_store);
+                for kept in &started.started_from {
+                    let is_stored = kept.reason.counts_as_input() && !started.spec.no_store;
+                    self.note_artifacts(logged, std::slice::from_ref(&kept.artifact), is_stored);
+                }
             }
             (Body::StageFinished(finished), Some(stage)) => {
                 self.successes.entry(stage.clone()).or_default().push(event.run);
@@ -102,6 +108,12 @@ impl Inventory {
                 for &digest in &collected.objects {
                     self.dropped.insert(digest, logged.index());
                 }
+            }
+            (Body::RunPinned(pinned), _) => {
+                self.pinned.insert(pinned.run);
+            }
+            (Body::RunUnpinned(unpinned), _) => {
+                self.pinned.remove(&unpinned.run);
             }
             _ => {}
         }
@@ -128,6 +140,11 @@ impl Inventory {
     /// Returns whether `gc` dropped an object after the event `index`.
     pub fn was_dropped_since(&self, digest: &Digest, index: u64) -> bool {
         self.dropped.get(digest).is_some_and(|&dropped| dropped > index)
+    }
+
+    /// Returns the mentions of the runs that are pinned.
+    pub fn pinned_mentions(&self) -> impl Iterator<Item = &Mention> {
+        self.mentions.iter().filter(|mention| self.pinned.contains(&mention.run))
     }
 
     /// Returns the mentions that keep their objects: the lasting ones, those of the last `runs` successes of each

@@ -65,7 +65,7 @@ pub use probe::Dump;
 pub use push::Pushed;
 pub use query::Filter;
 pub use remote::{PAGE_ENTRIES, Refusal, Remote};
-pub use reservations::Reservation;
+pub use reservations::{Reservation, StageUse};
 pub use spool::Spool;
 pub use writer::Writer;
 

@@ -4,21 +4,22 @@
 //! kernel frees it when its process ends. So reservations leave nothing behind, and a run that holds none is dead.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
+    fmt::Display,
     fs::File,
     io,
-    os::fd::AsRawFd as _,
+    os::fd::{AsFd, AsRawFd as _, BorrowedFd},
     path::{Path, PathBuf},
     time::Duration,
 };
 
-use ledger_schema::{Digest, RunId, StagePath};
+use ledger_schema::{Digest, RunId, StageName, StagePath};
 
 use super::{Ledger, error::LedgerError};
 use crate::base::{
     error::{Doing as _, Result},
     notice,
-    os::signals,
+    os::{self, process, signals},
 };
 
 const FILE: &str = "claims";
@@ -28,8 +29,13 @@ const WHOLE_LEDGER: &[u8] = b"/the whole ledger";
 const ANY_STAGE: &[u8] = b"/any stage";
 const WAITING_FOR_LOCK: &[u8] = b"/a turn at the lock";
 
+// These say what a stage does with a place.
+const READING: &str = "reading";
+const WRITING: &str = "writing";
+const WRITING_FROM_PIPE: &str = "writing, from a pipe,";
+
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
-/// A wait for an output is announced after this many attempts.
+/// A wait for another stage is announced after this many attempts.
 const SILENT_ATTEMPTS: u64 = 50;
 
 /// Subjects that stay reserved until this is dropped.
@@ -61,37 +67,144 @@ impl Reservation {
         }
     }
 
-    /// Waits until `output` can be reserved. It polls, so that a signal can end the wait.
-    fn take_output(&self, output: &StagePath) -> Result<()> {
-        let mut attempts = 0;
-        while !self.try_take(output.as_str().as_bytes())? {
-            signals::check()?;
-            if attempts == SILENT_ATTEMPTS {
-                notice::note(format_args!("waiting for another stage that is writing {output}"));
+    /// Says whether another holder has a subject. If that cannot be found out, the request that follows will fail.
+    fn is_held_by_another(&self, subject: &[u8]) -> bool {
+        is_held(&self.file, subject).unwrap_or(false)
+    }
+
+    /// Says whether this process was started by a stage that holds a reservation.
+    fn is_inside_a_stage(&self) -> bool {
+        process::ancestors()
+            .into_iter()
+            .any(|pid| self.is_held_by_another(&process_subject(pid.as_raw_pid())))
+    }
+
+    /// Reserves all that a stage uses. If another stage is in the way, it returns what that one has, and the
+    /// reservation must be dropped.
+    fn try_stage(&self, usage: &StageUse<'_>) -> Result<Option<String>> {
+        for output in &usage.outputs {
+            if !self.try_take(output.as_str().as_bytes())? {
+                return Ok(Some(format!("is writing {output}")));
             }
-            attempts += 1;
-            std::thread::sleep(RETRY_PAUSE);
         }
-        Ok(())
+        let marks = Marks::of(usage);
+        // Of two stages that set their marks at once, at least one sees those of the other afterwards.
+        for mark in &marks.own {
+            self.share(mark)?;
+        }
+        let obstacle = marks.conflicts.into_iter().find(|(mark, _)| self.is_held_by_another(mark));
+        match obstacle {
+            // A stage's command may record stages of its own, and would wait for them for ever.
+            Some((_, what)) if !self.is_inside_a_stage() => Ok(Some(what)),
+            _ => Ok(None),
+        }
     }
 }
 
-impl Ledger {
-    /// Marks `run` as alive, and waits until no other stage writes any of `outputs`.
-    pub fn reserve<'a>(
-        &self,
-        run: RunId,
-        outputs: impl Iterator<Item = &'a StagePath>,
-    ) -> Result<Reservation> {
-        let reservation = Reservation::open(self.reservations_folder())?;
-        reservation.share(run.as_bytes())?;
-        reservation.share(ANY_STAGE)?;
-        // All stages reserve their outputs in one order, so no two can wait for each other.
-        let in_order: BTreeSet<_> = outputs.collect();
-        for output in in_order {
-            reservation.take_output(output)?;
+impl AsFd for Reservation {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.file.as_fd()
+    }
+}
+
+/// What a stage needs to have to itself.
+pub struct StageUse<'a> {
+    pub name: &'a StageName,
+    pub outputs: Vec<&'a StagePath>,
+    /// The places that it writes, by all their names.
+    pub written: Vec<PathBuf>,
+    /// The places that it reads. Others may read them too.
+    pub read: Vec<PathBuf>,
+    /// Another stage may be writing into its stdin, and cannot end unless this one runs. So it takes turns only with
+    /// those that write the same places.
+    pub is_fed_by_pipe: bool,
+}
+
+/// The subjects by which stages tell each other what they use. A lock is on one subject and knows nothing of
+/// folders, so a stage marks each of its places, and each folder above those.
+#[derive(Default)]
+struct Marks {
+    own: BTreeSet<Vec<u8>>,
+    /// The marks of others that stand in the way, each with words for what its holder does.
+    conflicts: BTreeMap<Vec<u8>, String>,
+}
+
+impl Marks {
+    fn of(usage: &StageUse<'_>) -> Self {
+        let mut marks = Self::default();
+        let name = format!("/stage {}", usage.name).into_bytes();
+        marks.own.insert(name.clone());
+        marks.conflicts.insert(name, format!("has the name {}", usage.name));
+        for place in &usage.written {
+            marks.avoid(WRITING, place);
+            marks.avoid(WRITING_FROM_PIPE, place);
+            if usage.is_fed_by_pipe {
+                marks.announce(WRITING_FROM_PIPE, place);
+            } else {
+                marks.announce(WRITING, place);
+                marks.avoid(READING, place);
+            }
         }
-        Ok(reservation)
+        if !usage.is_fed_by_pipe {
+            for place in &usage.read {
+                marks.announce(READING, place);
+                marks.avoid(WRITING, place);
+            }
+        }
+        marks
+    }
+
+    fn announce(&mut self, doing: &str, place: &Path) {
+        self.own.insert(place_subject(doing, "at", place));
+        for folder in place.ancestors().skip(1) {
+            self.own.insert(place_subject(doing, "in", folder));
+        }
+    }
+
+    fn avoid(&mut self, doing: &str, place: &Path) {
+        self.conflicts
+            .insert(place_subject(doing, "in", place), format!("is {doing} in {}", place.display()));
+        for above in place.ancestors() {
+            self.conflicts
+                .insert(place_subject(doing, "at", above), format!("is {doing} {}", above.display()));
+        }
+    }
+}
+
+fn place_subject(doing: &str, relation: &str, place: &Path) -> Vec<u8> {
+    [format!("/{doing} {relation} ").as_bytes(), place.as_os_str().as_encoded_bytes()].concat()
+}
+
+fn process_subject(pid: impl Display) -> Vec<u8> {
+    // Hosts that share a ledger's folder have the same process ids.
+    format!("/process {pid} of {:?}", rustix::system::uname().nodename()).into_bytes()
+}
+
+impl Ledger {
+    /// Marks `run` as alive, and waits until no other stage has the same name, writes what this one uses, or reads
+    /// what it writes. It polls, so that a signal can end the wait.
+    pub fn reserve(&self, run: RunId, usage: &StageUse<'_>) -> Result<Reservation> {
+        let mut attempts = 0;
+        loop {
+            // A stage that waits holds nothing, so no two can wait for each other.
+            let reservation = Reservation::open(self.reservations_folder())?;
+            let Some(obstacle) = reservation.try_stage(usage)? else {
+                reservation.share(run.as_bytes())?;
+                reservation.share(ANY_STAGE)?;
+                reservation.share(&process_subject(std::process::id()))?;
+                return Ok(reservation);
+            };
+            drop(reservation);
+
+            signals::check()?;
+            if attempts == SILENT_ATTEMPTS {
+                notice::note(format_args!("waiting for another stage that {obstacle}"));
+            }
+            attempts += 1;
+            // Stages that have just stood in each other's way must not come back at the same moment.
+            let [fraction] = os::random();
+            std::thread::sleep(RETRY_PAUSE / 2 + RETRY_PAUSE * u32::from(fraction) / 255);
+        }
     }
 
     /// Reserves the whole ledger, or fails at once. A server must be the only one, and `gc` cannot know what the
@@ -170,12 +283,42 @@ mod tests {
     use super::*;
     use crate::{base::os, store::ledger::testing::TestLedger};
 
+    fn usage<'a>(name: &'a StageName, written: &str, read: &str) -> StageUse<'a> {
+        StageUse {
+            name,
+            outputs: Vec::new(),
+            written: vec![written.into()],
+            read: vec![read.into()],
+            is_fed_by_pipe: false,
+        }
+    }
+
+    #[test]
+    fn stages_exclude_each_other_by_name_and_by_overlapping_places() {
+        let test = TestLedger::with_events(1);
+        let first = "first".parse().unwrap();
+        let _held =
+            test.ledger.reserve(RunId::from(os::random()), &usage(&first, "/p/out/d", "/p/in/d")).unwrap();
+        let obstacle = |name: &str, written, read| {
+            let reservation = Reservation::open(test.ledger.reservations_folder()).unwrap();
+            reservation.try_stage(&usage(&name.parse().unwrap(), written, read)).unwrap().unwrap_or_default()
+        };
+
+        assert_eq!(obstacle("other", "/p/out/dd", "/p/in"), "");
+        assert_eq!(obstacle("first", "/x", "/y"), "has the name first");
+        assert_eq!(obstacle("other", "/p/out/d/y", "/y"), "is writing /p/out/d");
+        assert_eq!(obstacle("other", "/p/out", "/y"), "is writing in /p/out");
+        assert_eq!(obstacle("other", "/x", "/p/out/d/y"), "is writing /p/out/d");
+        assert_eq!(obstacle("other", "/p/in/d/y", "/y"), "is reading /p/in/d");
+        assert_eq!(obstacle("other", "/p/in", "/y"), "is reading in /p/in");
+    }
+
     #[test]
     fn a_reservation_marks_its_own_run_as_alive_and_no_other() {
         let test = TestLedger::with_events(1);
         let run = RunId::from(os::random());
         assert!(!test.ledger.has_running_stage());
-        let _reservation = test.ledger.reserve(run, [].into_iter()).unwrap();
+        let _reservation = test.ledger.reserve(run, &usage(&"a".parse().unwrap(), "/o", "/i")).unwrap();
         assert!(test.ledger.is_alive(run) && test.ledger.has_running_stage());
         assert!(!test.ledger.is_alive(RunId::from(os::random())));
     }

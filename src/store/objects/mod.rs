@@ -36,7 +36,7 @@ pub use patterns::Pattern;
 pub use prefix::DigestPrefix;
 pub use scan::{Scan, Scanner};
 pub use secrets::{SERVER_TOKEN, Secrets};
-pub use selection::{Selection, Stamps};
+pub use selection::{Selection, Stamps, is_in_python_cache};
 pub use unpack::copy_scanned;
 
 use crate::base::{

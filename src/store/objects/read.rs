@@ -1,9 +1,10 @@
 //! Reading objects. Every object is hashed again before its bytes are given out.
 
 use std::{
+    collections::HashMap,
     fs::{self, File},
     io,
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use ledger_schema::{
@@ -78,6 +79,15 @@ impl Objects {
         self.parts(object)?.par_iter().try_for_each(|part| self.open(part).map(drop))
     }
 
+    /// Says whether the store has all of an object, so that another copy may be deleted. Each file on this host is
+    /// hashed again. Those that only a bucket or a server has are not fetched.
+    pub fn has_sound_copy(&self, object: &ObjectRef) -> bool {
+        let Ok(parts) = self.parts(object) else { return false };
+        parts.par_iter().all(|part| {
+            if self.path(&part.digest).exists() { self.open(part).is_ok() } else { self.has(part) }
+        })
+    }
+
     /// Hashes an object again where it lives. If that is a bucket, a sound copy in the cache does not count.
     pub fn audit(&self, object: &ObjectRef) -> Result<()> {
         let Some(home) = self.home() else {
@@ -102,6 +112,16 @@ impl Objects {
     /// Makes a recorded file or folder at `to`, where nothing is yet.
     pub fn check_out(&self, artifact: &Artifact, to: &Path) -> Result<()> {
         unpack(&self.describe(artifact)?, to, |object, _name, to| self.copy_out(object, to))
+    }
+
+    /// Makes what `scan` describes at `to`. A file that `spares` has a place for is copied from there, and not from
+    /// the store.
+    pub fn check_out_with(&self, scan: &Scan, spares: &HashMap<ObjectRef, PathBuf>, to: &Path) -> Result<()> {
+        unpack(scan, to, |object, _name, to| match spares.get(object) {
+            Some(spare) if copy_checked(spare, to, object)? => Ok(()),
+            Some(spare) => Err(ObjectError::ChangedSinceHashed { path: spare.clone() }.into()),
+            None => self.copy_out(object, to),
+        })
     }
 
     /// Gives `read` the path of an object's file. `read` must check the digest, and return `None` if it is wrong.

@@ -18,7 +18,10 @@ use ledger_schema::{
 use rayon::prelude::*;
 use stagelog_replay::compare::{self, Change};
 
-use super::{Batch, ObjectError, Objects, Secrets, Selection, file_object, selection::SelectedEntry};
+use super::{
+    Batch, ObjectError, Objects, Secrets, Selection, file_object, is_in_python_cache,
+    selection::SelectedEntry,
+};
 use crate::base::{
     error::{Doing as _, Result},
     hashing::hash_file,
@@ -44,6 +47,16 @@ pub struct Scan {
 }
 
 impl Scan {
+    /// Hashes all that is at `place`, to find out whether it has another copy. Returns `None` if nothing is there, or
+    /// if it holds something that no scan covers, such as another ledger.
+    pub fn of_everything(path: &StagePath, place: &Path) -> Result<Option<Self>> {
+        let mut entries = walkdir::WalkDir::new(place).min_depth(1).into_iter().flatten();
+        if entries.any(|entry| files::has_own_name(entry.path())) {
+            return Ok(None);
+        }
+        Scanner::new(&Selection::default()).scan(path, place)
+    }
+
     /// Returns the digest of a file in the scanned folder.
     pub fn file(&self, name: &str) -> Option<Digest> {
         let node = self.manifest.as_ref()?.get(&name.as_bytes().into())?;
@@ -93,6 +106,17 @@ impl Scan {
             _ => objects.manifest(object).ok(),
         };
         compare::changes(recorded, now.map(|now| &now.artifact), manifest_of)
+    }
+
+    /// Does what [`Self::changes`] does, but passes over Python's caches of bytecode inside a folder. Any program
+    /// that imports from the folder writes those.
+    pub fn changes_besides_caches(recorded: &Artifact, now: Option<&Self>, objects: &Objects) -> Vec<Change> {
+        let mut changes = Self::changes(recorded, now, objects);
+        changes.retain(|change| {
+            let inside = change.path.strip_prefix(recorded.path.as_str()).unwrap_or_default();
+            !is_in_python_cache(Path::new(inside))
+        });
+        changes
     }
 }
 

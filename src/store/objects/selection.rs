@@ -9,7 +9,7 @@ use std::{
 };
 
 use globset::{GlobBuilder, GlobSet};
-use ledger_schema::{StagePath, manifest::RawName};
+use ledger_schema::{StagePath, body::Spec, manifest::RawName};
 use rayon::prelude::*;
 
 use super::{DockerIgnore, FilePatternError};
@@ -17,9 +17,11 @@ use crate::base::{
     error::{Doing as _, Result},
     os::{
         files,
-        files::{OWN_PREFIX, Stamp, os_path},
+        files::{Stamp, has_own_name, os_path},
     },
 };
+
+const PYTHON_CACHE: &str = "__pycache__";
 
 /// It does not pay to give a thread fewer entries of one folder than this.
 const FEWEST_ENTRIES_PER_THREAD: usize = 1024;
@@ -41,7 +43,10 @@ pub(super) struct SelectedEntry {
 #[derive(Clone, Default)]
 pub struct Selection {
     exclude: GlobSet,
+    /// More patterns, each for one declared folder.
+    path_excludes: BTreeMap<StagePath, GlobSet>,
     skipped: Vec<PathBuf>,
+    skips_python_caches: bool,
     skips_virtualenvs: bool,
     obeys_dockerignore: bool,
 }
@@ -50,22 +55,21 @@ impl Selection {
     /// Leaves out what matches a pattern. One with no slash matches at any depth. Any other matches from the
     /// declared folder or from the project.
     pub fn excluding(patterns: &[String]) -> Result<Self> {
-        let mut exclude = GlobSet::builder();
-        for pattern in patterns {
-            let pattern = pattern.trim_end_matches('/');
-            let anchored = if pattern.contains('/') {
-                pattern.trim_start_matches("./").to_owned()
-            } else {
-                format!("**/{pattern}")
-            };
-            let glob = GlobBuilder::new(&anchored)
-                .literal_separator(true)
-                .build()
-                .map_err(|source| FilePatternError::Malformed { pattern: pattern.to_owned(), source })?;
-            exclude.add(glob);
+        Ok(Self { exclude: compile(patterns)?, ..Self::default() })
+    }
+
+    /// Leaves out what a stage excludes: from all its folders, and from single ones.
+    pub fn of_spec(spec: &Spec) -> Result<Self> {
+        let mut selection = Self::excluding(&spec.exclude)?;
+        for (path, patterns) in &spec.path_excludes {
+            selection.path_excludes.insert(path.clone(), compile(patterns)?);
         }
-        let exclude = exclude.build().map_err(|source| FilePatternError::UnusableExclusions { source })?;
-        Ok(Self { exclude, ..Self::default() })
+        Ok(selection)
+    }
+
+    /// Also leaves out Python's caches of bytecode, if `skips` is set. Python writes them beside all that it imports.
+    pub fn skipping_python_caches(self, skips: bool) -> Self {
+        Self { skips_python_caches: skips, ..self }
     }
 
     /// Also leaves out these places.
@@ -86,7 +90,48 @@ impl Selection {
 
     /// Says whether a pattern leaves out this path, or a folder above it.
     pub fn excludes(&self, path: &Path) -> bool {
-        path.ancestors().any(|above| self.exclude.is_match(above))
+        if path.ancestors().any(|above| self.exclude.is_match(above)) {
+            return true;
+        }
+        self.path_excludes.keys().any(|folder| {
+            let Ok(name) = path.strip_prefix(folder.as_str()) else { return false };
+            self.excludes_from(folder, name)
+        })
+    }
+
+    /// Says whether a pattern leaves out the entry `name` of a declared folder, or a folder above that entry.
+    pub fn excludes_from(&self, folder: &StagePath, name: &Path) -> bool {
+        name.ancestors().any(|above| above != Path::new("") && self.is_excluded(folder, above))
+    }
+
+    fn is_excluded(&self, folder: &StagePath, name: &Path) -> bool {
+        let matches = |patterns: &GlobSet| {
+            !patterns.is_empty()
+                && (patterns.is_match(name) || patterns.is_match(Path::new(folder.as_str()).join(name)))
+        };
+        matches(&self.exclude) || self.path_excludes.get(folder).is_some_and(matches)
+    }
+
+    /// Lists what the patterns hide from the declared folder `path`. What lies in a hidden folder is not listed.
+    pub fn hidden(&self, path: &StagePath, place: &Path) -> Vec<String> {
+        let mut hidden = Vec::new();
+        if self.exclude.is_empty() && !self.path_excludes.contains_key(path) {
+            return hidden;
+        }
+        let mut entries = walkdir::WalkDir::new(place).min_depth(1).sort_by_file_name().into_iter();
+        while let Some(Ok(entry)) = entries.next() {
+            let name = entry.path().strip_prefix(place).expect("it lies below");
+            let is_folder = entry.file_type().is_dir();
+            let is_skipped = self.skips_entry(entry.path(), is_folder);
+            let is_hidden = !is_skipped && self.is_excluded(path, name);
+            if is_hidden {
+                hidden.push(format!("{path}/{}", name.display()));
+            }
+            if is_folder && (is_skipped || is_hidden) {
+                entries.skip_current_dir();
+            }
+        }
+        hidden
     }
 
     /// Says whether a place is left out wherever it is declared, because it is stagelog's own or a virtualenv.
@@ -97,6 +142,7 @@ impl Selection {
     fn skips_entry(&self, place: &Path, is_folder: bool) -> bool {
         has_own_name(place)
             || self.skipped.iter().any(|skipped| skipped == place)
+            || (self.skips_python_caches && is_folder && place.ends_with(PYTHON_CACHE))
             || (self.skips_virtualenvs && is_folder && place.join("pyvenv.cfg").exists())
     }
 
@@ -105,7 +151,7 @@ impl Selection {
         let dockerignore = if self.obeys_dockerignore { Some(DockerIgnore::of(place)?) } else { None };
         let walk = SelectionWalk {
             selection: self,
-            declared: Path::new(path.as_str()),
+            declared: path,
             prefix_bytes: place.join("").as_os_str().len(),
             dockerignore,
         };
@@ -130,17 +176,41 @@ impl Selection {
     }
 }
 
-/// Says whether a place is named `.stagelog` or `.stagelog-…`, as ledgers and stagelog's temporary files are.
-fn has_own_name(place: &Path) -> bool {
-    let name = place.file_name().unwrap_or_default().as_bytes();
-    name.strip_prefix(OWN_PREFIX.as_bytes()).is_some_and(|rest| rest.is_empty() || rest.starts_with(b"-"))
+/// Compiles patterns. One with no slash matches at any depth.
+fn compile(patterns: &[String]) -> Result<GlobSet> {
+    let mut exclude = GlobSet::builder();
+    for pattern in patterns {
+        let pattern = pattern.trim_end_matches('/');
+        let anchored = if pattern.contains('/') {
+            pattern.trim_start_matches("./").to_owned()
+        } else {
+            format!("**/{pattern}")
+        };
+        let glob = GlobBuilder::new(&anchored)
+            .literal_separator(true)
+            .build()
+            .map_err(|source| FilePatternError::Malformed { pattern: pattern.to_owned(), source })?;
+        exclude.add(glob);
+    }
+    Ok(exclude.build().map_err(|source| FilePatternError::UnusableExclusions { source })?)
+}
+
+/// Says whether a path is one of Python's folders of bytecode, or a file that Python or Numba keeps in one.
+pub fn is_in_python_cache(path: &Path) -> bool {
+    if path.ends_with(PYTHON_CACHE) {
+        return true;
+    }
+    // A file that is still being written has a further suffix.
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let is_compiled = name.split('.').skip(1).any(|suffix| ["pyc", "nbi", "nbc"].contains(&suffix));
+    is_compiled && files::parent(path).ends_with(PYTHON_CACHE)
 }
 
 /// One walk through a declared folder.
 struct SelectionWalk<'a> {
     selection: &'a Selection,
     /// The folder's path in the project.
-    declared: &'a Path,
+    declared: &'a StagePath,
     /// The length of the folder's path on this host, with a last slash. An entry's name is what follows that.
     prefix_bytes: usize,
     dockerignore: Option<DockerIgnore>,
@@ -183,7 +253,8 @@ impl SelectionWalk<'_> {
         let place = entry.path();
         let name = RawName::from(&place.as_os_str().as_bytes()[self.prefix_bytes..]);
         let is_folder = entry.file_type().doing("read", &place)?.is_dir();
-        if self.selection.skips_entry(&place, is_folder) || self.is_excluded(os_path(&name)) {
+        let selection = self.selection;
+        if selection.skips_entry(&place, is_folder) || selection.is_excluded(self.declared, os_path(&name)) {
             return Ok(None);
         }
         // A hidden folder must still be entered if an exception could lie in it.
@@ -192,11 +263,6 @@ impl SelectionWalk<'_> {
         }
         let metadata = entry.metadata().doing("read", &place)?;
         Ok(Some(SelectedEntry { name, place, metadata }))
-    }
-
-    fn is_excluded(&self, name: &Path) -> bool {
-        let exclude = &self.selection.exclude;
-        !exclude.is_empty() && (exclude.is_match(name) || exclude.is_match(self.declared.join(name)))
     }
 
     fn is_hidden(&self, name: &RawName) -> bool {

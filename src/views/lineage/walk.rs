@@ -20,7 +20,7 @@ pub fn ancestry(lineage: &Lineage, subject: &LineageSubject) -> LineageGraph {
     while let Some(position) = unvisited.pop_last() {
         let step = &lineage.steps()[position];
         let stage = graph.stage(position);
-        for input in &step.run.started.inputs {
+        for input in step.run.ingredients() {
             let descent = lineage.descent(step, input);
             let file = graph.file(input, !descent.sources.is_empty());
             graph.edge(file, stage);
@@ -123,7 +123,7 @@ impl ForwardWalk<'_> {
     /// Returns the nodes of the files that a step read, and that are the subject or were made from it.
     fn ways_through_inputs(&mut self, step: &Step) -> Vec<usize> {
         let mut ways = Vec::new();
-        for input in &step.run.started.inputs {
+        for input in step.run.ingredients() {
             let mut origins = self.lineage.descent(step, input).origins;
             origins.retain(|origin| self.reached.contains(&origin.step));
             if !origins.is_empty() {

@@ -23,6 +23,7 @@ use crate::{
     },
     base::{error::Result, text},
     rerun,
+    stage::signed_doubts,
     store::objects::Objects,
     views::present::{PresentFiles, PresentRun},
 };
@@ -159,6 +160,7 @@ impl Findings {
             }
         }
         let mut caveats = caveats(&review, &current);
+        caveats.extend(stages.iter().flat_map(|stage| signed_doubts(&stage.step.run)));
         caveats.extend(other_versions.iter().cloned());
         Ok(Self {
             audit,

@@ -1,7 +1,9 @@
 //! Files: writing them so that a crash leaves the old or the new, reading them within limits, and noticing that
 //! they changed.
 
+mod listing;
 mod modes;
+mod moving;
 mod paths;
 mod reading;
 mod stamp;
@@ -10,16 +12,18 @@ mod writing;
 use std::path::PathBuf;
 
 pub use self::{
+    listing::{FolderListing, ListingOrder, link_text},
     modes::{create_folder_under, make_searchable, rebase_modes, set_modes},
+    moving::{can_rename, move_to, remove, staging_for},
     paths::{
-        has_entries, if_present, is_empty_folder, is_replaceable, is_same, link_above, link_at_or_above,
-        occupied, os_path, parent,
+        behind_link, has_entries, has_own_name, if_present, is_empty_folder, is_replaceable, is_same,
+        link_above, link_at_or_above, occupied, os_path, parent, real_place,
     },
     reading::{LONGEST_DATA_BYTES, decoded, open_regular, read_data, read_long_text, read_text, read_up_to},
     stamp::Stamp,
     writing::{
-        Durability, check_spares, create_folder, draft_of, remove, replace, save, set_aside, shelve, sync,
-        sync_file_system, sync_tree, sync_upward, temporary_in,
+        Durability, check_spares, create_folder, dated_name, draft_of, replace, save, set_aside, shelve,
+        sync, sync_file_system, sync_tree, sync_upward, temporary_in,
     },
 };
 use crate::base::error::{Error, ErrorKind, Fact};

@@ -22,6 +22,34 @@ pub fn os_path(name: &RawName) -> &Path {
     Path::new(OsStr::from_bytes(name.as_bytes()))
 }
 
+/// Says whether a place is named `.stagelog` or `.stagelog-…`, as ledgers and stagelog's temporary files are.
+pub fn has_own_name(place: &Path) -> bool {
+    let name = place.file_name().unwrap_or_default().as_bytes();
+    name.strip_prefix(super::OWN_PREFIX.as_bytes())
+        .is_some_and(|rest| rest.is_empty() || rest.starts_with(b"-"))
+}
+
+/// Resolves the links in the folders above an absolute path, as far as those exist. A link at the path itself stays.
+pub fn real_place(place: &Path) -> PathBuf {
+    for folder in place.ancestors().skip(1) {
+        if let Ok(real) = folder.canonicalize() {
+            return real.join(place.strip_prefix(folder).expect("it lies below"));
+        }
+    }
+    place.to_owned()
+}
+
+/// Returns the place that a link leads to, even if nothing is there. Any other place only has its links resolved.
+pub fn behind_link(place: &Path) -> PathBuf {
+    if let Ok(target) = place.canonicalize() {
+        return target;
+    }
+    match place.read_link() {
+        Ok(text) => real_place(&parent(place).join(text)),
+        Err(_) => real_place(place),
+    }
+}
+
 /// Whether anything stands at `path`, even a dangling link.
 pub fn occupied(path: &Path) -> bool {
     path.symlink_metadata().is_ok()

@@ -5,6 +5,7 @@
 //! rename it, sync the folder.
 
 use std::{
+    ffi::OsString,
     fs::{self, File, Permissions},
     io::{self, Read as _, Write as _},
     os::unix::fs::{MetadataExt as _, PermissionsExt as _},
@@ -156,18 +157,18 @@ pub fn check_spares(path: &Path, start: &str) -> Result<()> {
     Ok(())
 }
 
-/// Removes a file or folder that nothing needs. What cannot be removed stays.
-pub fn remove(path: &Path) {
-    if fs::remove_file(path).is_err() {
-        let _ = fs::remove_dir_all(path);
-    }
+/// Returns the name of a file or folder with the present time added. A very long name is cut to make room.
+pub fn dated_name(path: &Path) -> OsString {
+    const LONGEST_STEM_BYTES: usize = 160;
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let stem = &name[..name.floor_char_boundary(LONGEST_STEM_BYTES)];
+    format!("{stem}.{}", os::now().to_string().replace(':', "")).into()
 }
 
 /// Moves something that is in the way into the folder `shelf`, with the time added to its name, and returns where
 /// it went. It is only ever renamed, so it is whole under one name or the other. Nothing is synced.
 pub fn set_aside(path: &Path, shelf: &Path) -> Result<PathBuf> {
-    let mut name = path.file_name().unwrap_or_default().to_owned();
-    name.push(format!(".{}", os::now()).replace(':', ""));
+    let mut name = dated_name(path);
     // Two outputs may have one name and move in one instant, and the second rename would replace the first.
     while occupied(&shelf.join(&name)) {
         name.push("+");
