@@ -19,5 +19,6 @@ mod disk;
 mod effort;
 mod forgery;
 mod intercept;
+mod model;
 mod old_data;
 mod storm;
