@@ -80,6 +80,13 @@ fn a_recorded_command_starts_clean_too() {
 }
 
 #[test]
+fn a_committed_output_that_is_made_again_is_not_kept_twice() {
+    let sandbox = with_trainer("");
+    let ended = sandbox.run("stagelog run; rm -r .stagelog; stagelog run >&2; ls .stagelog/aside").exits(0);
+    assert!(!ended.stderr.contains("warning") && !ended.stdout.contains("out."), "{ended}");
+}
+
+#[test]
 fn what_persists_is_signed_and_a_replay_starts_from_it() {
     let sandbox =
         Sandbox::with_pipeline("stage.log = { run = 'echo line >> log', out = 'log', persist = true }");

@@ -166,13 +166,13 @@ fn what_stands_at_an_output_fares_as_it_would_on_the_host() {
     sandbox.ok("echo old > log; mkdir state ../big; echo 1 > state/epoch; ln -s ../big far");
     let script = "echo new >> log; cat state/epoch > far/seen; echo 2 > state/epoch; echo > far/key; chmod 600 far/key";
     sandbox
-        .ok(&format!("umask 002; {CONTAINED} contained --out log --out state --out far -- sh -c '{script}'"));
+        .ok(&format!("umask 002; {CONTAINED} contained --out log --out state --out far --persist log --persist state -- sh -c '{script}'"));
     assert_eq!(
         sandbox.ok("cat log state/epoch ../big/seen; stat -c %a far/seen far/key"),
         "old\nnew\n2\n1\n664\n600\n"
     );
     assert!(sandbox.path("far").is_symlink());
-    sandbox.expect(&format!("{CONTAINED} contained --out log -- cat log"), 125, "did not write log");
+    sandbox.expect(&format!("{CONTAINED} contained --out log -- true"), 125, "did not write log");
 }
 
 #[test]

@@ -24,12 +24,9 @@ fn pin(salt: char) -> String {
 }
 
 pub fn assert_nothing_partial(sandbox: &Sandbox) {
-    assert_eq!(
-        sandbox.ok(
-            "find sources .stagelog/tmp -mindepth 1 ! -path sources/data ! -name lock 2>/dev/null || true"
-        ),
-        ""
-    );
+    // The empty folders of a killed process stay in the ledger until `gc`.
+    let partial = "find sources -mindepth 1 ! -path sources/data; find .stagelog/tmp -type f -size +0";
+    assert_eq!(sandbox.ok(&format!("({partial}) 2>/dev/null || true")), "");
 }
 
 /// Stops a download with `signal`, once 1,000 bytes have arrived.

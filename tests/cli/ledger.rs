@@ -137,8 +137,9 @@ fn a_repair_that_fails_says_what_it_has_changed() {
 
 #[test]
 fn names_and_logs_cannot_drive_the_terminal() {
-    let sandbox =
-        Sandbox::with_pipeline("[stage.a]\nrun = \"printf '\\\\033[2Jx' | tee o*\"\nout = \"o\\u001b[1m\"");
+    let sandbox = Sandbox::with_pipeline(
+        "[stage.a]\nrun = \"printf '\\\\033[2Jx' | tee o*\"\nout = \"o\\u001b[1m\"\npersist = true",
+    );
     sandbox.write("o\x1b[1m", "");
     let ended =
         sandbox.run("stagelog run; stagelog log; stagelog show a; rm o*; stagelog status; stagelog restore");

@@ -46,6 +46,8 @@ struct DisplacedOutput {
     entries: Option<MovedEntries>,
     /// The user's link that led to `place`, if there was one.
     link: Option<PathBuf>,
+    /// The digest of all that stood at `place`, if that could be hashed.
+    whole: Option<ObjectRef>,
     copies: OtherCopies,
 }
 
@@ -99,6 +101,7 @@ impl Displaced {
                     kept_at,
                     entries: None,
                     link: None,
+                    whole: None,
                     copies,
                 });
             }
@@ -122,7 +125,11 @@ impl Displaced {
         };
         let recorded =
             last_run.and_then(|run| run.finished.outputs.iter().find(|output| output.path == *plan.path));
-        let copies = other_copies(plan, recorded, execution);
+        // The stage's excludes do not apply, since an excluded file is in no store.
+        let present =
+            if place.is_symlink() { None } else { Scan::of_everything(plan.path, place).ok().flatten() };
+        let whole = present.as_ref().map(|present| present.artifact.object());
+        let copies = other_copies(place, present, recorded, execution);
 
         let (kept_at, entries) = match parts {
             Some(parts) => (
@@ -138,13 +145,21 @@ impl Displaced {
             (OtherCopies::None, Some(parts)) => {
                 let parts: Vec<_> = parts.iter().map(|part| part.display()).collect();
                 let parts = text::some_of(&parts, 3);
-                notice::warn(format_args!("what stood in {name} is now in {kept}: {parts}"));
+                notice::note(format_args!("what stood in {name} is now in {kept}: {parts}"));
             }
-            _ => notice::warn(format_args!("what stood at {name} is now at {kept}")),
+            _ => notice::note(format_args!("what stood at {name} is now at {kept}")),
         }
         let is_behind_link = files::real_place(&plan.declared_place) != *place;
         let link = is_behind_link.then(|| plan.declared_place.clone());
-        self.outputs.push(DisplacedOutput { name, place: place.clone(), kept_at, entries, link, copies });
+        self.outputs.push(DisplacedOutput {
+            name,
+            place: place.clone(),
+            kept_at,
+            entries,
+            link,
+            whole,
+            copies,
+        });
         Ok(())
     }
 
@@ -202,6 +217,14 @@ impl Displaced {
                     output.name,
                     output.kept_at.display()
                 )),
+                // A fresh clone has the outputs that were committed, and a ledger that knows nothing of them.
+                OtherCopies::None if output.whole.as_ref().is_some_and(is_repeated) => {
+                    self.shelf.discard(&output.kept_at);
+                    notice::note(format_args!(
+                        "the new {} has the same bytes, so the old one is removed",
+                        output.name
+                    ));
+                }
                 OtherCopies::OfFiles(stored) => {
                     for file in stored {
                         files::remove(&output.kept_at.join(file));
@@ -213,20 +236,20 @@ impl Displaced {
     }
 }
 
-/// Finds out where else the bytes at the plan's place are. `recorded` is what the last run wrote there.
+/// Finds out where else the bytes at `place` are. `present` is their scan, and `recorded` is what the last run wrote
+/// there.
 fn other_copies(
-    plan: &OutputPlan<'_>,
+    place: &Path,
+    present: Option<Scan>,
     recorded: Option<&Artifact>,
     execution: &Execution<'_>,
 ) -> OtherCopies {
-    if let Some(text) = files::link_text(&plan.place) {
+    if let Some(text) = files::link_text(place) {
         let is_recorded = recorded.is_some_and(|recorded| recorded.link.as_ref() == Some(&text));
         return if is_recorded { OtherCopies::All } else { OtherCopies::None };
     }
-    // The stage's excludes do not apply, since an excluded file is in no store. What cannot be hashed has no copy.
-    let Ok(Some(present)) = Scan::of_everything(plan.path, &plan.place) else {
-        return OtherCopies::None;
-    };
+    // What cannot be hashed has no copy.
+    let Some(present) = present else { return OtherCopies::None };
     let objects = execution.objects;
     if holds_nothing(&present) || objects.has_sound_copy(&present.artifact.object()) {
         return OtherCopies::All;

@@ -21,7 +21,7 @@ pub fn check_all(world: &mut World, random: &mut Rng) {
 
 /// Returns the word that `status` has for each stage.
 pub fn states(world: &World) -> BTreeMap<String, String> {
-    let status = world.sandbox.json("exec stagelog status --json");
+    let status = world.ask(&["status"]);
     let text = |value: &Value| value.as_str().unwrap().to_owned();
     status["stages"]
         .as_array()
@@ -79,14 +79,13 @@ fn why_names_the_right_run(world: &World, random: &mut Rng) {
     let wrote_it = |success: &&SignedRun| success.stage == stage && Some(success.output) == present;
     let writers: Vec<_> = successes.iter().filter(wrote_it).map(|success| success.run.to_string()).collect();
 
-    let ended = world.sandbox.run(&format!("exec stagelog why {output} --json")).exits(0);
-    let answer = ended.json();
+    let answer = world.ask(&["why", output]);
     if !writers.is_empty() {
         let named = answer["nodes"][1]["run"].as_str().unwrap_or_default().to_owned();
-        assert!(answer["present"] == true && writers.contains(&named), "{writers:?} wrote it: {ended}");
+        assert!(answer["present"] == true && writers.contains(&named), "{writers:?} wrote it: {answer}");
     } else if answer["present"] == true {
         // These bytes were recorded under another path, as when the link leads to a newer model.
-        assert_eq!(answer["digest"], present.unwrap().to_string(), "{ended}");
+        assert_eq!(answer["digest"], present.unwrap().to_string(), "{answer}");
     }
 }
 
@@ -96,10 +95,8 @@ fn the_export_imports(world: &mut World) {
         return;
     }
     world.memory.exported_events = world.memory.events;
-    let founder = &world.memory.founder;
-    world.sandbox.ok(&format!(
-        "stagelog export ../site; exec stagelog import ../site --trust '{founder}' --ledger ../imported"
-    ));
+    world.ask(&["export", "../site"]);
+    world.ask(&["import", "../site", "--trust", &world.memory.founder, "--ledger", "../imported"]);
     std::fs::remove_dir_all(world.sandbox.path("../imported")).unwrap();
 }
 

@@ -25,10 +25,10 @@ use crate::effort;
 
 const QUICK_SEQUENCES: u64 = 24;
 const LONG_SEQUENCES: u64 = 10_000;
-const STEPS_PER_SEQUENCE: std::ops::RangeInclusive<usize> = 4..=12;
+const STEPS_PER_SEQUENCE: std::ops::RangeInclusive<usize> = 3..=9;
 
 /// Commands also wait for clocks and locks, so it pays to have more sequences under way than there are cores.
-const SEQUENCES_PER_CORE: usize = 2;
+const SEQUENCES_PER_CORE: usize = 3;
 
 fn number_in(variable: &str) -> Option<u64> {
     Some(std::env::var(variable).ok()?.parse().expect("it is a number"))

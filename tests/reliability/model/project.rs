@@ -1,8 +1,9 @@
 //! The project that the sequences work on, and what the model knows of it.
 
-use std::{collections::BTreeSet, fs};
+use std::{collections::BTreeSet, fs, process::Command};
 
 use ledger_schema::{Body, Digest, Entry, RunId};
+use serde_json::Value;
 
 use super::tree::Tree;
 use crate::sandbox::{JOURNAL, Sandbox};
@@ -117,7 +118,21 @@ impl World {
         let mut sandbox = self.sandbox.copy();
         // Only a build with `faults.patch` reads this variable.
         sandbox.variables.extend(std::env::var("STAGELOG_FAULT").map(|fault| ("STAGELOG_FAULT", fault)));
+        sandbox.variables.push(("RAYON_NUM_THREADS", "1".to_owned()));
         Self { sandbox, memory: self.memory.clone() }
+    }
+
+    /// Runs a command of a check, which must succeed, and returns its JSON. It starts no shell, because starting
+    /// processes is most of what a sequence costs.
+    #[track_caller]
+    pub fn ask(&self, arguments: &[&str]) -> Value {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_stagelog"));
+        command.arg("--json").args(arguments).current_dir(self.sandbox.path("."));
+        command.env_clear().envs(self.sandbox.variables.clone());
+        command.env("HOME", self.sandbox.root().join("home")).env("TMPDIR", self.sandbox.root().join("tmp"));
+        let output = command.output().unwrap();
+        assert!(output.status.success(), "{arguments:?}: {}", String::from_utf8_lossy(&output.stderr));
+        serde_json::from_slice(&output.stdout).unwrap()
     }
 
     /// Returns a line that no file has had yet. It is precious from when it is first seen in a file.
