@@ -286,6 +286,11 @@ impl User<'_> {
 
     fn pin(&mut self) {
         let Some(run) = self.some_run() else { return };
+        // Of a run in which only the sweep succeeded, the store may have nothing to keep.
+        let mut of_run = self.world.memory.successes.iter().filter(|success| success.run == run);
+        if of_run.all(|success| success.stage == "sweep") {
+            return;
+        }
         let is_pinned = self.world.memory.pinned.remove(&run);
         if !is_pinned {
             self.world.memory.pinned.insert(run);
