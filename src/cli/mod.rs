@@ -11,6 +11,7 @@ mod completions;
 mod diff;
 mod diff_runs;
 mod doctor;
+mod env;
 mod exit;
 mod export;
 mod gc;
@@ -94,6 +95,8 @@ enum Command {
     Status(status::StatusArgs),
     Log(log::LogArgs),
     Show(show::ShowArgs),
+    #[command(subcommand)]
+    Env(env::EnvArgs),
     Why(why::WhyArgs),
     Diff(diff::DiffArgs),
     Models(models::ModelsArgs),
@@ -141,7 +144,7 @@ impl Command {
             self,
             Record(_) | Run(_) | Append(_) | Retire(_) | Replay(_) | Handoff(_) | Bench(_) | Profile(_)
         );
-        let reads = matches!(self, Status(_) | Log(_) | Show(_) | Models(_) | Restore(_));
+        let reads = matches!(self, Status(_) | Log(_) | Show(_) | Env(_) | Models(_) | Restore(_));
         appends || reads
     }
 
@@ -161,6 +164,7 @@ impl Command {
             Self::Status(status) => status.execute(common),
             Self::Log(log) => log.execute(common),
             Self::Show(show) => show.execute(common),
+            Self::Env(env) => env.execute(common),
             Self::Why(why) => why.execute(common),
             Self::Diff(diff) => diff.execute(common),
             Self::Models(models) => models.execute(common),

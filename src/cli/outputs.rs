@@ -42,6 +42,7 @@ outputs! {
     "diff" => super::diff::DiffOutput<'_>,
     "diff-runs" => views::run_diff::DiffRunsOutput,
     "doctor" => super::doctor::DoctorOutput,
+    "env-show" => super::env::EnvShowOutput<'_>,
     "export" => super::export::ExportOutput,
     "gc" => super::gc::GcOutput,
     "handoff-receive" => super::handoff::HandoffReceiveOutput,

@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     base::{error::Result, notice, project::Project, text},
-    pipeline::{self, StageRemarks},
+    pipeline::{self, ProjectStatus, StageRemarks},
     stage::Workspace,
     store::ledger::Ledger,
     views::tone::Tone,
@@ -53,6 +53,9 @@ pub struct StatusOutput {
 /// How one stage stands against its last run.
 #[derive(Serialize, JsonSchema)]
 struct StageStatusOutput {
+    /// How its programs and Python packages differ from those of its last run. It is absent if they do not.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    environment_changes: Vec<String>,
     /// The stage's name.
     name: StageName,
     /// What lies in the stage's folders and is hidden by an exclude. It is absent if nothing is.
@@ -78,9 +81,10 @@ impl StatusArgs {
             None => Some(common.open_at(&ledger_folder)?),
         };
         let project = common::project(file, &ledger_folder)?;
-        let standings = pipeline::status(ledger.as_ref(), &project, &self.stages, |declared| {
-            common::pipelines(file, declared, &project)
-        })?;
+        let ProjectStatus { standings, mut environment_changes } =
+            pipeline::status(ledger.as_ref(), &project, &self.stages, |declared| {
+                common::pipelines(file, declared, &project)
+            })?;
 
         let mut remarks = BTreeMap::new();
         let mut shelved = Vec::new();
@@ -94,6 +98,7 @@ impl StatusArgs {
             let StageRemarks { warnings, hidden } = remarks.remove(&name).unwrap_or_default();
             let reasons = standing.reasons();
             stages.push(StageStatusOutput {
+                environment_changes: environment_changes.remove(&name).unwrap_or_default(),
                 name,
                 not_checked: hidden,
                 reasons,
@@ -140,6 +145,13 @@ fn remarks_on(
 
 fn print_remarks(stage: &StageStatusOutput) {
     let indent = " ".repeat(WIDTH + 3);
+    if !stage.environment_changes.is_empty() {
+        let line = format!("its environment changed: {}", text::some_of(&stage.environment_changes, 5));
+        // A stage that tracks its environment has this among its reasons.
+        if !stage.reasons.contains(&line) {
+            terminal::line(format_args!("{indent}{line}"));
+        }
+    }
     for warning in &stage.warnings {
         terminal::line(format_args!("{indent}warning: when it last ran, {warning}"));
     }

@@ -14,6 +14,8 @@ pub mod http;
 #[cfg(feature = "cli")]
 pub mod onnx;
 #[cfg(feature = "cli")]
+pub mod python;
+#[cfg(feature = "cli")]
 pub mod runners;
 #[cfg(feature = "cli")]
 pub mod slurm;

@@ -5,6 +5,7 @@ mod cluster;
 mod command_stage;
 pub mod contract;
 mod definition;
+mod drift;
 mod error;
 mod file_text;
 mod graph;
@@ -29,7 +30,7 @@ pub use retire::{RetireError, retire};
 pub use run::{Observer, PipelineRun, RunSummary, StageOutcome, StageSummary, recorder};
 pub use schema::schema;
 pub use starter::write_starter;
-pub use status::{Inspector, StageForecast, StageStanding, StatusError, status};
+pub use status::{Inspector, ProjectStatus, StageForecast, StageStanding, StatusError, status};
 pub use steps::{Pipeline, PipelineStep};
 
 /// The name under which a pipeline file is found without `--file`.

@@ -21,6 +21,7 @@ use crate::{
         error::{Error, Result},
         project::Project,
         quantity,
+        settings::Invalid,
     },
     host::environment::pins,
     kinds::{self, command},
@@ -29,10 +30,10 @@ use crate::{
 
 /// The keys that every kind of stage has. The rest of a stage's table is the kind's own.
 #[rustfmt::skip]
-pub(super) const COMMON_KEYS: [&str; 24] = [
+pub(super) const COMMON_KEYS: [&str; 25] = [
     "kind", "in", "out", "after", "compare", "exclude", "env", "secrets", "timeout", "store",
     "image", "memory", "cpus", "gpus", "network", "require", "umask", "lock", "volatile", "deterministic", "slurm",
-    "persist", "strict", "background",
+    "persist", "strict", "background", "track_environment",
 ];
 
 pub struct ParsedPipeline {
@@ -66,6 +67,7 @@ struct FileDefaults {
     umask: Option<u32>,
     deterministic: bool,
     strict: bool,
+    tracks_environment: bool,
     slurm: Allocation,
 }
 
@@ -92,13 +94,15 @@ impl<'v> CommonValues<'v> {
 
 impl FileText<'_> {
     pub fn parse_pipeline(&self, project: &Project) -> Result<ParsedPipeline> {
-        let [stage_tables, require, umask, deterministic, strict, slurm] = self.only_keys(
-            self.top_table()?,
-            ["stage", "require", "umask", "deterministic", "strict", "slurm"],
-        )?;
+        let [stage_tables, require, umask, deterministic, strict, slurm, track_environment] = self
+            .only_keys(
+                self.top_table()?,
+                ["stage", "require", "umask", "deterministic", "strict", "slurm", "track_environment"],
+            )?;
         let defaults = FileDefaults {
             deterministic: self.optional(deterministic)?.unwrap_or(false),
             strict: self.optional(strict)?.unwrap_or(false),
+            tracks_environment: self.optional(track_environment)?.unwrap_or(false),
             umask: self.optional_parsed(umask, quantity::parse_umask)?,
             slurm: self.allocation(slurm, &Allocation::default())?,
         };
@@ -155,6 +159,15 @@ impl FileText<'_> {
         job.requirements = self.requirements(common.take("require"), project)?;
         let own_umask = self.optional_parsed(common.take("umask"), quantity::parse_umask)?;
         job.umask = own_umask.or(defaults.umask).or(pinned_umask);
+        let tracks_environment = self.optional(common.take("track_environment"))?;
+        if tracks_environment == Some(true) && job.declaration().command.is_none() {
+            let words = format_args!(
+                "a stage of the kind {kind_name} runs no command of yours, so it has no `track_environment`"
+            );
+            Invalid::unless(false, "track_environment", words)
+                .map_err(|invalid| self.error_at(spans.of_key(invalid.key), invalid))?;
+        }
+        job.tracks_environment = tracks_environment.unwrap_or(defaults.tracks_environment);
         job.slurm = self.allocation(common.take("slurm"), &defaults.slurm)?;
         Ok(ParsedStage { job, after: self.list(common.take("after"))?, spans })
     }

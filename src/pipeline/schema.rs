@@ -17,7 +17,7 @@ pub fn schema() -> Value {
         .collect();
 
     let mut top_keys = Map::new();
-    for key in ["require", "umask", "deterministic", "strict", "slurm"] {
+    for key in ["require", "umask", "deterministic", "strict", "slurm", "track_environment"] {
         top_keys.insert(key.into(), reference_to(key));
     }
     top_keys.insert(
@@ -87,6 +87,7 @@ fn common_keys() -> Map<String, Value> {
         key("umask", "The umask, such as \"022\".", quantity()),
         key("lock", "The lock stage without which it does not start.", string()),
         key("deterministic", "Pins threads, kernels, hash seed, time zone, locale and umask.", boolean()),
+        key("track_environment", "Other programs or Python packages make the stage stale.", boolean()),
         persist_key(),
         key("strict", "Fails the stage on a failure inside a pipe or in the background.", boolean()),
         key(

@@ -17,7 +17,7 @@ use stagelog_replay::{
     history::{Stage, State, Success},
 };
 
-use super::Pipeline;
+use super::{Pipeline, drift::EnvironmentDrift};
 use crate::{
     base::{
         error::{ErrorKind, Fact, Result},
@@ -111,6 +111,13 @@ impl Forecast {
     }
 }
 
+/// How the stages of a project stand.
+pub struct ProjectStatus {
+    pub standings: Vec<(StageName, StageStanding)>,
+    /// How each of those stages' programs and Python packages differ from those of its last run.
+    pub environment_changes: BTreeMap<StageName, Vec<String>>,
+}
+
 /// Returns the standing of the stages in `names`, or of all if there are no names. `load` is given the pipelines
 /// that the ledger has seen run, and returns those to look at. No ledger need exist.
 pub fn status(
@@ -118,13 +125,16 @@ pub fn status(
     project: &Project,
     names: &[String],
     load: impl FnOnce(&[PipelineDeclared]) -> Result<Vec<Pipeline>>,
-) -> Result<Vec<(StageName, StageStanding)>> {
+) -> Result<ProjectStatus> {
+    let mut environment_changes = BTreeMap::new();
     let mut standings = match ledger {
         Some(ledger) => {
             let (declared, history) = ledger.locked(|locked| Ok((locked.pipelines()?, locked.stages()?)))?;
             let workspace = Workspace::live(project, ledger);
             let inspector = Inspector { workspace: &workspace, ledger, run_options: &RunOptions::default() };
-            inspector.survey(&load(&declared)?, &history)?
+            let pipelines = load(&declared)?;
+            environment_changes = inspector.environment_changes(&pipelines, &history, names);
+            inspector.survey(&pipelines, &history)?
         }
         None => never_ran(&load(&[])?),
     };
@@ -137,7 +147,7 @@ pub fn status(
     if !names.is_empty() {
         standings.retain(|(stage, _)| names.iter().any(|name| name == stage.as_str()));
     }
-    Ok(standings)
+    Ok(ProjectStatus { standings, environment_changes })
 }
 
 /// Returns the standings of stages that have no ledger yet.
@@ -222,6 +232,26 @@ impl Inspector<'_> {
         Ok(standings)
     }
 
+    /// Compares the environments of the stages in `names`, or of all if there are no names, with their last runs.
+    fn environment_changes(
+        &self,
+        pipelines: &[Pipeline],
+        history: &[Stage],
+        names: &[String],
+    ) -> BTreeMap<StageName, Vec<String>> {
+        let mut drift = EnvironmentDrift::new(self.workspace, self.ledger.objects());
+        let mut changes = BTreeMap::new();
+        for stage in history.iter().filter(|stage| !stage.retired) {
+            let Some(last_run) = &stage.success else { continue };
+            if names.is_empty() || names.iter().any(|name| name == stage.name.as_str()) {
+                let mut jobs = pipelines.iter().flat_map(|pipeline| &pipeline.steps).map(|step| &step.job);
+                changes
+                    .insert(stage.name.clone(), drift.of(jobs.find(|job| job.name == stage.name), last_run));
+            }
+        }
+        changes
+    }
+
     /// Returns the standing of each step of a pipeline.
     fn survey_pipeline(
         &self,
@@ -281,6 +311,13 @@ impl Inspector<'_> {
         let mut reasons = Vec::from_iter(self.image_change(last_run)?);
         reasons.extend(self.added_inputs(job, last_run));
         reasons.extend(kinds_reasons);
+        if job.tracks_environment {
+            let changes =
+                EnvironmentDrift::new(self.workspace, self.ledger.objects()).of(Some(job), last_run);
+            if !changes.is_empty() {
+                reasons.push(format!("its environment changed: {}", text::some_of(&changes, 5)));
+            }
+        }
         Ok(reasons.into_iter().map(Reason::Other).collect())
     }
 
@@ -384,7 +421,7 @@ mod tests {
             status(None, &project, &[name.to_owned()], |_| Ok(vec![Pipeline::of_text(TWO_STAGES)?]))
         };
 
-        let standings = status_of("b").unwrap();
+        let standings = status_of("b").unwrap().standings;
         assert!(matches!(standings.as_slice(), [(name, StageStanding::Stale(_))] if name.as_str() == "b"));
         assert!(matches!(status_of("c").err().unwrap().fact(), Some(StatusError::UnknownStage { .. })));
     }

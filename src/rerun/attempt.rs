@@ -13,6 +13,7 @@ use super::{
     chain::ChainFeed,
     clues, may_use_gpu,
     mirror::Mirror,
+    python::{PythonUsed, StagePython},
     replayed::RerunFindings,
     trial::{Conditions, Trials},
     vary::{self, FirstRerun},
@@ -30,11 +31,15 @@ impl Replayer<'_> {
         &self,
         run: &Success,
         readings: &mut Option<PreflightChecked>,
+        used_python: &mut Option<PythonUsed>,
         show: &(dyn Fn(&str) + Sync),
     ) -> Result<RerunFindings> {
         let work_folder = Mirror::work_folder(run, self.live)?;
-        let trials = Trials { replayer: self, run, work_folder: work_folder.path(), show };
         let job = self.allowed_job(run)?;
+        let python = self.choose_python(run, work_folder.path())?;
+        *used_python = python.as_ref().and_then(StagePython::used);
+        let trials =
+            Trials { replayer: self, run, work_folder: work_folder.path(), python: python.as_ref(), show };
         let secrets = Secrets::from_environment(&run.spec().secrets, None)?;
         let feed = match &self.chain {
             Some(chain) => chain.await_inputs(run)?,
@@ -44,6 +49,9 @@ impl Replayer<'_> {
 
         let conditions = Conditions { supplies: feed.supplies(), ..Conditions::default() };
         let trial = trials.run(&conditions)?;
+        if let Some(python) = &python {
+            python.check_was_not_needed(run, &trial)?;
+        }
         let is_fed = !conditions.supplies.is_empty();
         let mut findings = self.judge(run, &job, &trial, is_fed)?;
         if findings.verdict == Verdict::Diverged {

@@ -1,5 +1,7 @@
 //! What can keep a stage from being replayed, or its verdict from being signed.
 
+use std::path::PathBuf;
+
 use ledger_schema::{DraftError, StageName, StagePath};
 use stagelog_replay::compare::Change;
 
@@ -45,6 +47,8 @@ pub enum RerunError {
     ModuleMissing { module: String },
     #[error("it imports {module}, which its image {image} has and this machine has not")]
     ModuleOfImageMissing { module: String, image: String },
+    #[error("its Python environment {} is gone, and no other is active or in the project{}", .recorded.display(), missing(.packages))]
+    NoPython { recorded: PathBuf, packages: Vec<String> },
     #[error("{failure}, and the project's {folder} is not here")]
     ToolchainMissing { failure: Error, folder: StagePath },
     #[error("{path} cannot be compared with the record: {source}")]
@@ -53,6 +57,10 @@ pub enum RerunError {
     ThreadPool(rayon::ThreadPoolBuildError),
     #[error("{0}")]
     Unsignable(DraftError),
+}
+
+fn missing(packages: &[String]) -> String {
+    if packages.is_empty() { String::new() } else { format!("; missing: {}", some_of(packages, 20)) }
 }
 
 impl Fact for RerunError {
@@ -73,6 +81,7 @@ impl Fact for RerunError {
             | Self::PackageMissing { .. }
             | Self::ModuleMissing { .. }
             | Self::ModuleOfImageMissing { .. }
+            | Self::NoPython { .. }
             | Self::ToolchainMissing { .. }
             | Self::Incomparable { .. }
             | Self::ThreadPool(_) => ErrorKind::Unavailable,

@@ -23,6 +23,7 @@ mod local;
 mod mirror;
 mod outputs;
 mod preview;
+mod python;
 mod replayed;
 mod selection;
 mod signed;
@@ -51,6 +52,7 @@ pub use self::{
     error::RerunError,
     lacking::package_that_was_lacking,
     preview::RerunWay,
+    python::{PythonSettings, PythonSource, PythonUsed},
     replayed::{Replayed, ReplayedRuns},
     selection::{ReplaySelection, ReplayWork},
     signed::{append_verdicts, sign_verdicts},
@@ -100,6 +102,7 @@ pub struct Replayer<'a> {
     pub chain: Option<OutputChain<'a>>,
     /// These settings are present if causes are to be sought by experiment.
     pub vary: Option<VarySettings>,
+    pub python: PythonSettings,
 }
 
 /// Where recorded commands run.
@@ -148,7 +151,8 @@ impl Replayer<'_> {
     pub fn replay(&self, run: &Success, show: &(dyn Fn(&str) + Sync)) -> Replayed {
         let gpu_need = self.unmet_gpu_need(run);
         let mut preflight = None;
-        let mut replayed = match self.examine(run, gpu_need, &mut preflight, show) {
+        let mut python = None;
+        let mut replayed = match self.examine(run, gpu_need, &mut preflight, &mut python, show) {
             Ok(findings) => self.conclude(run, findings),
             Err(error) => {
                 let lacks_gpu = gpu_need.excuses(&error);
@@ -156,17 +160,20 @@ impl Replayer<'_> {
             }
         };
         replayed.preflight = preflight;
+        replayed.explanation.python = python;
         replayed
     }
 
     /// Reruns or rehashes a stage, whichever its outputs call for. An error makes it `not-replayable`.
     ///
-    /// What was measured of this host is left in `preflight`, because it is signed even after an error.
+    /// What was measured of this host is left in `preflight`, because it is signed even after an error. The Python
+    /// that was chosen is left in `python`, because it is reported even then.
     fn examine(
         &self,
         run: &Success,
         gpu_need: GpuNeed,
         preflight: &mut Option<PreflightChecked>,
+        python: &mut Option<PythonUsed>,
         show: &(dyn Fn(&str) + Sync),
     ) -> Result<RerunFindings> {
         let step = plan::step(run.spec());
@@ -182,7 +189,7 @@ impl Replayer<'_> {
             return Err(RerunError::NoOutputs.into());
         }
         self.rehash_observed(run)?;
-        self.rerun(run, preflight, show)
+        self.rerun(run, preflight, python, show)
     }
 
     fn not_replayed(&self, run: &Success, why: Error) -> Replayed {

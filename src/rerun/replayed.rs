@@ -7,7 +7,7 @@ use ledger_schema::{
 use serde::{Deserialize, Serialize};
 use stagelog_replay::{history::Success, plan};
 
-use super::{ReplayConclusion, Variation, chain::FedOutput};
+use super::{PythonUsed, ReplayConclusion, Variation, chain::FedOutput};
 use crate::{
     base::error::{Error, ErrorKind},
     host::{environment::Contrast, slurm},
@@ -42,6 +42,9 @@ pub struct Explanation {
     pub last_lines: Vec<String>,
     /// How this host differs from the recorded one.
     pub contrasts: Vec<Contrast>,
+    /// The Python that the rerun was given.
+    #[serde(default)]
+    pub python: Option<PythonUsed>,
     /// What the experiments of `--vary` showed.
     pub variation: Option<Variation>,
     /// The Slurm job that replayed the stage.

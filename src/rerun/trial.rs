@@ -15,6 +15,7 @@ use super::{
     decide::failure,
     isolation::Exposure,
     mirror::{InputTimes, Mirror},
+    python::StagePython,
 };
 use crate::{
     base::{error::Result, os::files},
@@ -62,6 +63,8 @@ pub struct Conditions {
     pub input_times: Option<InputTimes>,
     /// This limit takes the place of the stage's own timeout.
     pub time_limit_ms: Option<u64>,
+    /// Python imports from these folders before its own packages.
+    pub import_first: Vec<PathBuf>,
 }
 
 /// A file or folder that was hashed, and where it is.
@@ -98,6 +101,7 @@ pub struct Trials<'a> {
     pub run: &'a Success,
     /// The folder that holds the mirrors.
     pub work_folder: &'a Path,
+    pub python: Option<&'a StagePython>,
     /// This function is given each line that a rerun prints.
     pub show: &'a (dyn Fn(&str) + Sync),
 }
@@ -151,7 +155,9 @@ impl<'a> Trials<'a> {
     /// in the trial's outcome.
     pub fn run(&self, conditions: &Conditions) -> Result<Trial<'a>> {
         let Self { replayer, run, .. } = *self;
-        let job = self.job_under(conditions)?;
+        let mut job = self.job_under(conditions)?;
+        let route = self.python.map(|python| python.route(run, &conditions.import_first)).unwrap_or_default();
+        job.spec.variables.retain(|name, _| !route.decides(name));
         let secrets = Secrets::from_environment(&job.spec.secrets, None)?;
 
         let mirror_name = if conditions.elsewhere { "elsewhere" } else { "here" };
@@ -160,7 +166,7 @@ impl<'a> Trials<'a> {
         let mut exposure = None;
         let mut hidden = Vec::new();
         if replayer.runs_command_on_host(run) {
-            let found = Exposure::of(run, &mirror, replayer.objects)?;
+            let found = Exposure::of(run, &mirror, replayer.objects, &route)?;
             hidden = found.indirect_targets().to_vec();
             exposure = Some(found);
         }
@@ -181,7 +187,10 @@ impl<'a> Trials<'a> {
             Some(exposure) => self.launch_on_host(exposure, &mirror, execution.inputs(), conditions)?,
             None => Launch::default(),
         };
-        let environment = execution.environment(&launch);
+        let mut environment = execution.environment(&launch);
+        if let Some(python) = self.python {
+            python.describe(&mut environment);
+        }
         // The launch has added folders to the mirror, so the times are set only now.
         if let Some(times) = conditions.input_times {
             mirror.set_times(times)?;

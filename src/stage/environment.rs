@@ -24,6 +24,9 @@ impl Execution<'_> {
             .retain(|name, value| !spec.variables.contains_key(name) && self.secrets.masked(value) == *value);
 
         let mut environment = environment::capture(self.workspace.root(), variables);
+        if self.is_recorded() && environment.git_commit.is_some() {
+            environment.git_dirty = environment::is_git_dirty(self.workspace.root());
+        }
         if let Some(umask) = launch.umask {
             environment.umask = umask;
         }

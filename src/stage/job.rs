@@ -35,6 +35,8 @@ pub struct Job {
     pub umask: Option<u32>,
     /// If this is set, a trace finds what the command reads and writes.
     pub trace: Option<Trace>,
+    /// Whether other programs or Python packages than those of its last run make the stage stale.
+    pub tracks_environment: bool,
     /// What the stage asks of Slurm, if it runs there.
     pub slurm: Allocation,
 }
@@ -68,6 +70,7 @@ impl Job {
             requirements: Requirements::default(),
             umask: None,
             trace: None,
+            tracks_environment: false,
             slurm: Allocation::default(),
         }
     }

@@ -221,6 +221,7 @@ impl Recorder<'_> {
         let launch = self.launch(job, trace_folder.as_ref());
 
         let mut started = started_event(execution, &launch, echo);
+        execution.lock_python(&mut started.environment)?;
         started.started_from.clone_from(&start.kept);
         guard.report_changes_in(execution.inputs())?;
         if job.spec.lock.is_some() || protocol::downloads(&job.spec) {

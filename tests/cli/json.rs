@@ -20,6 +20,7 @@ const COMMANDS: &[(&str, &str)] = &[
     ("log", "show 4"),
     ("show-stage", "show train"),
     ("models", "models"),
+    ("env-show", "env show locked"),
     ("why", "why triton/toy/1"),
     ("why", "why --reverse first.csv"),
     ("diff", "diff first.csv second.csv"),
@@ -97,6 +98,7 @@ fn project() -> Sandbox {
         install -m 600 key.pem ~/.config/stagelog
         mv prof/* prof/someone
         echo '{"kind": "x.note", "body": 1}' > note.jsonl
+        stagelog record locked --out locked -- python -c 'open("locked", "w")'
         stagelog append note.jsonl --spool spool
         for turn in 1 2; do stagelog record random --out random -- sh -c 'od -N8 /dev/urandom > random'; done"#);
     let finished = sandbox.events("--stage random --kind stage.finished");

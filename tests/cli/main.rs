@@ -29,6 +29,7 @@ mod devices;
 mod diff;
 mod download;
 mod engine;
+mod env;
 mod episodes;
 mod excludes;
 mod export;

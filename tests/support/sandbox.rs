@@ -191,6 +191,8 @@ impl Sandbox {
             )
             .env("HOME", self.root.path().join("home"))
             .env("TMPDIR", self.root.path().join("tmp"))
+            // All tests share this, so that the checkers' Python environment is hashed only once.
+            .env("STAGELOG_CACHE", Path::new(env!("CARGO_TARGET_TMPDIR")).join("cache"))
             .env("SANDBOX", self.root.path())
             .env("TORCH", parts::checkout().join(".tools/torch/bin"))
             .env("TESTS", parts::checkout().join("tests"))

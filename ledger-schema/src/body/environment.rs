@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, fmt};
 
+use super::PythonEnvironment;
 use crate::{Digest, StagePath, text::is_default};
 
 record! {
@@ -44,6 +45,9 @@ record! {
         #[serde(default, skip_serializing_if = "is_default")]
         #[builder(default)]
         pub modules: BTreeMap<String, Vec<String>>,
+        /// The Python that the command ran in, with the lock of its packages.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub python: Option<PythonEnvironment>,
         /// Those variables of a fixed allow-list that were set.
         #[serde(default, skip_serializing_if = "is_default")]
         #[builder(default)]
@@ -55,6 +59,9 @@ record! {
         /// The commit that was checked out.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub git_commit: Option<String>,
+        /// Whether any tracked file differed from that commit. It is absent where that was not asked.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub git_dirty: Option<bool>,
         /// The Slurm job that the stage ran in.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub slurm: Option<SlurmJob>,

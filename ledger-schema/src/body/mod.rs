@@ -32,6 +32,7 @@ mod keys;
 mod ledger;
 mod preflight;
 mod profile;
+mod python;
 mod replay;
 mod spec;
 mod stage;
@@ -47,6 +48,7 @@ pub use keys::*;
 pub use ledger::*;
 pub use preflight::*;
 pub use profile::*;
+pub use python::*;
 pub use replay::*;
 pub use spec::*;
 pub use stage::*;
@@ -193,6 +195,9 @@ impl Body {
     pub fn attachments(&self) -> Vec<ObjectRef> {
         let mut objects = Vec::new();
         match self {
+            Self::StageStarted(started) => {
+                objects.extend(started.environment.python.as_ref().and_then(|python| python.lock));
+            }
             Self::ImageBuilt(built) => objects.extend(built.files),
             Self::EngineChecked(checked) => {
                 objects.extend(

@@ -43,6 +43,9 @@ record! {
     Sensitivity {
         /// Such as `randomness`, `clock`, `threads` or `locale`.
         pub cause: String,
+        /// Which one it is, for a cause of which there are many, such as `package`.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub name: Option<String>,
         /// What was done, and what came of it, for people.
         pub evidence: String,
         /// The weakest verdict that the change left, under the contracts.

@@ -26,6 +26,9 @@ impl Hint for RerunError {
                 let requirement = format!("{}=={}", package.name, package.version);
                 return Some(format!("install it, as with `pip install {}`", pasted::word(&requirement)));
             }
+            Self::NoPython { .. } => {
+                "pass --rebuild, or activate an environment that has those packages, or name a Python with --python"
+            }
             Self::ModuleMissing { .. } => {
                 "install its package; if it was a file of the project, declare that as an input"
             }

@@ -1,6 +1,7 @@
 //! `stagelog replay`. What it prints is in `super::verdicts`.
 
 mod error;
+mod python;
 
 use std::{
     num::NonZeroUsize,
@@ -11,7 +12,7 @@ use std::{
 use clap::ValueEnum as _;
 use ledger_schema::{KeyId, LedgerId, body::Role};
 
-use self::error::ReplayUsageError;
+use self::{error::ReplayUsageError, python::PythonArgs};
 use super::{CommonOptions, anchors::Anchors, common, placement, verdicts};
 use crate::{
     audit::target::AuditTarget,
@@ -87,6 +88,8 @@ pub struct ReplayArgs {
     #[arg(long, value_name = "P", requires = "vary", default_value_t)]
     error_rate: ErrorRate,
     #[command(flatten)]
+    python: PythonArgs,
+    #[command(flatten)]
     slurm: placement::Slurm,
     #[command(flatten)]
     device: placement::DeviceArgs,
@@ -156,7 +159,7 @@ impl ReplayArgs {
         let target = common.source(self.from.as_deref())?;
         let live = live_files(&target)?;
         let run_options = RunOptions { refetch: self.refetch, ..self.device.run_options()? };
-        let replayer = self.replayer(order.ledger, order.own_keys, &target, evidence, &live, &run_options);
+        let replayer = self.replayer(order.ledger, order.own_keys, &target, evidence, &live, &run_options)?;
         Ok(replayer.replay(&order.runs[task], &notice::relay).relayed())
     }
 
@@ -186,7 +189,7 @@ impl ReplayArgs {
         };
 
         let own_keys = key.as_ref().map(|key| work.own_keys(key.private.public().id())).unwrap_or_default();
-        let mut replayer = self.replayer(work.ledger(), own_keys, &target, &evidence, &live, &run_options);
+        let mut replayer = self.replayer(work.ledger(), own_keys, &target, &evidence, &live, &run_options)?;
         if self.chain {
             replayer.chain = Some(OutputChain::new(&work.runs, target.objects())?);
         }
@@ -225,6 +228,7 @@ impl ReplayArgs {
                 flags.extend([flag.to_owned(), value]);
             }
         }
+        flags.extend(self.python.flags_to_repeat());
         if self.allow_commands {
             flags.push("--allow-commands".to_owned());
         }
@@ -305,8 +309,8 @@ impl ReplayArgs {
         evidence: &'a Objects,
         live: &'a Workspace,
         run_options: &'a RunOptions,
-    ) -> Replayer<'a> {
-        Replayer {
+    ) -> Result<Replayer<'a>> {
+        Ok(Replayer {
             ledger,
             objects: target.objects(),
             evidence,
@@ -320,7 +324,8 @@ impl ReplayArgs {
             gpu_turn: Mutex::default(),
             chain: None,
             vary: self.vary.then(|| VarySettings::new(self.error_rate)),
-        }
+            python: self.python.settings()?,
+        })
     }
 }
 

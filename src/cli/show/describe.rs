@@ -11,6 +11,7 @@ use stagelog_replay::Logged;
 
 use crate::{
     base::{text, text::count},
+    cli::env,
     cli::terminal,
     host::environment::gpu,
     views::summary::{mebibytes, summary},
@@ -104,7 +105,7 @@ fn describe_environment(environment: &Environment) {
     if !environment.packages.is_empty() {
         field("python", format_args!("{}; --json lists them", count(environment.packages.len(), "package")));
     }
-    if let Some(commit) = &environment.git_commit {
+    if let Some(commit) = env::commit_in_words(environment) {
         field("git", commit);
     }
     if let Some(job) = &environment.slurm {

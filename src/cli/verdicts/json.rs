@@ -13,7 +13,7 @@ use super::clues;
 use crate::{
     base::json::sorted,
     host::slurm,
-    rerun::{ReplayConclusion, ReplayEnding, Replayed, ReplayedRuns, Variation},
+    rerun::{PythonUsed, ReplayConclusion, ReplayEnding, Replayed, ReplayedRuns, Variation},
     views::contrast::ContrastOutput,
 };
 
@@ -52,6 +52,8 @@ struct ReplayedStageOutput<'a> {
     /// The verdict of each output.
     #[serde(serialize_with = "sorted")]
     outputs: &'a [OutputVerdict],
+    /// The Python that the rerun was given, or null.
+    python: Option<&'a PythonUsed>,
     /// Why the stage diverged or could not be replayed, where its outputs do not tell.
     reason: Option<&'a str>,
     /// The recorded run that was replayed.
@@ -94,6 +96,7 @@ impl<'a> ReplayedStageOutput<'a> {
             job: explanation.job.as_ref(),
             name: &run.name,
             outputs: &event.outputs,
+            python: explanation.python.as_ref(),
             reason: event.reason.as_deref(),
             run: run.run,
             vary: explanation.variation.as_ref(),

@@ -4,6 +4,7 @@ mod cases;
 mod causes;
 pub mod dry_run;
 mod json;
+mod python;
 mod text;
 
 use ledger_schema::body::Verdict;

@@ -8,7 +8,7 @@ use stagelog_replay::{
     history::Success,
 };
 
-use super::{causes, clues};
+use super::{causes, clues, python};
 use crate::{
     base::text,
     cli::terminal,
@@ -27,6 +27,9 @@ const WIDEST_COLUMN_CHARS: usize = 48;
 pub fn print_stage(run: &Success, result: &Replayed) {
     let Replayed { event, explanation, .. } = result;
     terminal::verdict(Tone::of(event.verdict), event.verdict, WIDTH, &run.name);
+    if let Some(used) = &explanation.python {
+        python::print(used);
+    }
     for output in &event.outputs {
         if output.verdict != Verdict::NotReplayable {
             print_output(output);

@@ -148,6 +148,18 @@ fn git_commit(root: &Path) -> Option<String> {
     Some(String::from_utf8_lossy(&output.stdout).trim().to_owned())
 }
 
+/// Says whether any tracked file differs from the commit that is checked out at `root`. git runs programs that the
+/// repository's settings name, so `root` must be the user's own project.
+pub fn is_git_dirty(root: &Path) -> Option<bool> {
+    let output = Command::new("git")
+        .args(["--no-optional-locks", "status", "--porcelain", "--untracked-files=no"])
+        .current_dir(root)
+        .stdin(Stdio::null())
+        .output()
+        .ok()?;
+    if output.status.success() { Some(!output.stdout.is_empty()) } else { None }
+}
+
 /// Describes the Slurm job that this process is part of, if there is one.
 fn slurm_job() -> Option<SlurmJob> {
     let job = SlurmJob::builder()

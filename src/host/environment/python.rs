@@ -24,9 +24,16 @@ pub struct PythonPackages {
 /// Returns the packages of the Python that one of `programs` is, or starts. Failing that, it describes the active
 /// environment.
 pub fn packages(programs: &[PathBuf], folder: &Path, variables: &Variables) -> PythonPackages {
+    match prefix_in_use(programs, folder, variables) {
+        Some(prefix) => packages_at(&prefix, folder, variables),
+        None => PythonPackages::default(),
+    }
+}
+
+/// Returns the packages of the environment at `prefix`, when its Python is started in `folder`.
+pub fn packages_at(prefix: &Path, folder: &Path, variables: &Variables) -> PythonPackages {
     let mut packages = PythonPackages::default();
-    let Some(prefix) = prefix_in_use(programs, folder, variables) else { return packages };
-    for site in import_path(&prefix, folder, variables) {
+    for site in import_path(prefix, folder, variables) {
         for entry in list(&site) {
             let Some(package) = InstalledPackage::described_by(&entry) else { continue };
             // The first on the path is the one that is imported.
@@ -43,15 +50,15 @@ pub fn packages(programs: &[PathBuf], folder: &Path, variables: &Variables) -> P
     packages
 }
 
-struct InstalledPackage {
+pub struct InstalledPackage {
     /// The name as package indexes spell it: in lower case, with hyphens.
-    name: String,
-    version: String,
+    pub name: String,
+    pub version: String,
 }
 
 impl InstalledPackage {
     /// Reads the name of a folder such as `Foo_Bar-1.0.dist-info`.
-    fn described_by(entry: &Path) -> Option<Self> {
+    pub fn described_by(entry: &Path) -> Option<Self> {
         let file_name = entry.file_name()?.to_string_lossy();
         let stem = file_name.strip_suffix(".dist-info").or(file_name.strip_suffix(".egg-info"))?;
         let mut parts = stem.split('-');
@@ -98,7 +105,7 @@ fn prefix_in_use(programs: &[PathBuf], folder: &Path, variables: &Variables) -> 
 }
 
 /// Returns the folders in which the Python at `prefix` looks for packages, in its order.
-fn import_path(prefix: &Path, folder: &Path, variables: &Variables) -> Vec<PathBuf> {
+pub fn import_path(prefix: &Path, folder: &Path, variables: &Variables) -> Vec<PathBuf> {
     let mut path = Vec::new();
     if let Some(entries) = variables.get("PYTHONPATH") {
         path.extend(std::env::split_paths(entries).map(|entry| folder.join(entry)));
@@ -138,7 +145,7 @@ fn sites(prefix: &Path) -> Vec<PathBuf> {
 }
 
 /// Returns the program itself if it is a Python, or else the Python that its first line names.
-fn interpreter(program: &Path, folder: &Path, variables: &Variables) -> Option<PathBuf> {
+pub fn interpreter(program: &Path, folder: &Path, variables: &Variables) -> Option<PathBuf> {
     if is_python(program) {
         return Some(program.to_owned());
     }
@@ -152,7 +159,7 @@ fn interpreter(program: &Path, folder: &Path, variables: &Variables) -> Option<P
 }
 
 /// Returns the top folder of the environment that an interpreter belongs to.
-fn prefix_of(interpreter: &Path, folder: &Path, variables: &Variables) -> Option<PathBuf> {
+pub fn prefix_of(interpreter: &Path, folder: &Path, variables: &Variables) -> Option<PathBuf> {
     let programs = interpreter.parent()?;
     let above = programs.parent()?;
     if programs.ends_with("shims") {
@@ -220,12 +227,13 @@ fn editable_source(dist_info: &Path) -> Option<PathBuf> {
     Some(files::os_path(&path).to_owned())
 }
 
-fn list(folder: &Path) -> Vec<PathBuf> {
+/// Returns the entries of a folder, or none if it cannot be read.
+pub fn list(folder: &Path) -> Vec<PathBuf> {
     let Ok(entries) = fs::read_dir(folder) else { return Vec::new() };
     entries.flatten().map(|entry| entry.path()).collect()
 }
 
-fn is_python(path: &Path) -> bool {
+pub fn is_python(path: &Path) -> bool {
     path.file_name().is_some_and(|name| name.to_string_lossy().starts_with("python"))
 }
 

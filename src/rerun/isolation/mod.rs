@@ -18,7 +18,7 @@ use ledger_schema::{Artifact, StagePath};
 use stagelog_replay::history::Success;
 
 use self::mapping::PathMapper;
-use super::mirror::Mirror;
+use super::{mirror::Mirror, python::PythonRoute};
 use crate::{
     base::{error::Result, os, os::files::os_path},
     host::{
@@ -34,6 +34,7 @@ pub struct Exposure<'a> {
     run: &'a Success,
     mirror: &'a Mirror<'a>,
     objects: &'a Objects,
+    python: &'a PythonRoute,
     /// The absolute paths of the project: where it was recorded, and where it is today.
     projects: BTreeSet<StagePath>,
     /// The folders that hold the command's interpreters, which must stay visible.
@@ -43,12 +44,18 @@ pub struct Exposure<'a> {
 }
 
 impl<'a> Exposure<'a> {
-    pub fn of(run: &'a Success, mirror: &'a Mirror<'a>, objects: &'a Objects) -> Result<Self> {
+    pub fn of(
+        run: &'a Success,
+        mirror: &'a Mirror<'a>,
+        objects: &'a Objects,
+        python: &'a PythonRoute,
+    ) -> Result<Self> {
         let project = StagePath::project();
         let mut exposure = Self {
             run,
             mirror,
             objects,
+            python,
             projects: BTreeSet::from([
                 mirror.workspace().absolute(&project),
                 mirror.live().absolute(&project),
@@ -56,6 +63,7 @@ impl<'a> Exposure<'a> {
             interpreter_folders: interpreter_folders(run, mirror),
             indirect_targets: Vec::new(),
         };
+        exposure.interpreter_folders.extend(python.folders.iter().cloned());
         exposure.indirect_targets = exposure.find_indirect_targets()?;
         Ok(exposure)
     }
@@ -111,7 +119,10 @@ impl<'a> Exposure<'a> {
     /// Returns a recorded folder of interpreters that this machine lacks, if there is one.
     pub fn missing_toolchain(&self) -> Option<&StagePath> {
         let toolchains = &self.run.started.environment.toolchains;
-        toolchains.iter().find(|folder| locate_toolchain(self.mirror, folder).is_none())
+        let replaced = self.python.toolchain.as_ref().map(|(folder, _)| folder);
+        toolchains
+            .iter()
+            .find(|folder| Some(*folder) != replaced && locate_toolchain(self.mirror, folder).is_none())
     }
 
     /// Finishes the mirror, whose `inputs` are in place, and says how to start the command in it.
@@ -123,8 +134,10 @@ impl<'a> Exposure<'a> {
             launch.umask = Some(recorded_umask);
         }
         PathMapper { exposure: self, launch: &mut launch, can_mount }.map_all()?;
+        self.python.add_rewrite(&mut launch);
         command::check_no_input_names_rewritten_paths(self.mirror, &launch, inputs)?;
         launch.variables = Some(command::variables(self.run, self.mirror, &launch, threads)?);
+        self.python.set_variables(self.run, self.mirror, &mut launch)?;
         command::check_programs_are_here(self.run, self.mirror, &launch)?;
         Ok(launch)
     }

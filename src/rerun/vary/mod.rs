@@ -18,6 +18,7 @@ mod findings;
 mod lab;
 mod locales;
 mod noise;
+mod packages;
 mod remedies;
 mod round;
 mod search;

@@ -6,7 +6,7 @@ use super::{
     effect::Effect,
     factors,
     lab::{Lab, Sample},
-    noise,
+    noise, packages,
     round::FactorRound,
     undeclared::{self, MissingInputs},
 };
@@ -35,6 +35,7 @@ pub fn run(lab: &Lab<'_>, locales: &Locales, replayed: &Sample, has_diverged: bo
     let mut found = Variation::default();
     let mut supplies = Vec::new();
     if has_diverged {
+        packages::seek(lab, &mut found)?;
         let traced = lab.sample(&Conditions { traced: true, ..Conditions::default() })?;
         match undeclared::seek(lab, replayed, &traced)? {
             Some(MissingInputs::Lendable(lendable)) => supplies = lendable,
