@@ -17,7 +17,7 @@ use super::{
 use crate::{
     base::{
         error::Result,
-        os::{files::ListingOrder, process, signals},
+        os::{files::ListingRequest, process, signals},
     },
     host::{
         arithmetic::Calculator,
@@ -56,7 +56,7 @@ pub struct Execution<'a> {
     /// The calculator starts before the stage, so that the record has the device that was really used.
     pub(super) calculator: Option<Calculator>,
     /// What to list when the stage's command has ended, so that a later run can resume.
-    pub(super) listing: Option<ListingOrder>,
+    pub(super) listing: Option<ListingRequest>,
 }
 
 impl<'a> Execution<'a> {

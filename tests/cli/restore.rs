@@ -60,6 +60,17 @@ fn a_path_stands_for_its_stage_or_for_one_input() {
 }
 
 #[test]
+fn an_input_that_lies_in_an_output_folder_comes_back_with_it() {
+    let sandbox = Sandbox::with_pipeline(
+        "stage.a = { run = 'echo 1 > d/model', out = 'd' }
+         stage.b = { run = 'cp d/model o', in = 'd/model', out = 'o' }",
+    );
+    sandbox
+        .ok("mkdir ../disk; ln -s ../disk d; stagelog run; echo mine > d/model; stagelog restore --inputs");
+    assert_eq!(sandbox.read("../disk/model"), "1\n");
+}
+
+#[test]
 fn an_input_outside_the_project_is_never_written_there() {
     let (sandbox, _) = with_two_runs();
     sandbox

@@ -23,7 +23,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::{
     error::{Doing as _, Result},
-    os::{files::ListingOrder, process, signals},
+    os::{files, files::ListingRequest, process, signals},
 };
 
 /// How long a worker of a killed stagelog has to remove its container.
@@ -45,7 +45,7 @@ pub(super) struct KeeperOrder {
     /// The descriptor that holds the stage's reservation.
     pub reservation: Option<RawFd>,
     /// What to list once the tree has ended.
-    pub listing: Option<ListingOrder>,
+    pub listing: Option<ListingRequest>,
 }
 
 /// What the keeper tells stagelog. Each status is as `wait` gives it.
@@ -94,6 +94,10 @@ pub fn serve(channel: RawFd) -> Result<()> {
     let _reservation =
         order.reservation.map(process::take_over).transpose().doing("hold", "the reservation")?;
 
+    if let Some(listing) = &order.listing {
+        // The listing from before the command would pass its work off as someone else's, if this process is killed too.
+        files::remove(&listing.file);
+    }
     let command = match start(&order) {
         Ok(command) => command,
         Err(error) => {

@@ -26,7 +26,7 @@ use super::{
 };
 use crate::base::{
     error::{Doing as _, ErrorKind, Fact, Result},
-    os::{files::ListingOrder, process, process::Reaped},
+    os::{files::ListingRequest, process, process::Reaped},
 };
 
 /// One run of a command.
@@ -45,7 +45,7 @@ pub struct Invocation<'a> {
     /// A descriptor that stays open until the last process has ended, even if stagelog is killed.
     pub reservation: Option<BorrowedFd<'a>>,
     /// Places that are listed when the last process has ended, even if stagelog is killed.
-    pub listing: Option<&'a ListingOrder>,
+    pub listing: Option<&'a ListingRequest>,
 }
 
 /// How a run of a command came to its end.

@@ -1,6 +1,10 @@
 //! Works out which recorded files a user means, and which version counts where several runs have one path.
 
-use std::{cmp::Reverse, collections::BTreeMap, path::Path};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, HashSet},
+    path::Path,
+};
 
 use ledger_schema::{Artifact, StagePath};
 use stagelog_replay::history::Success;
@@ -145,6 +149,13 @@ pub fn in_order<'a>(files: &[WantedFile<'a>], objects: &Objects) -> Vec<WantedFi
         }
     }
 
+    // An input that is just a part of an output folder comes back with that folder.
+    let all_chosen = chosen.clone();
+    chosen.retain(|path, &mut position| {
+        let mut outer_files = path.ancestors().skip(1).filter_map(|above| all_chosen.get(above));
+        !outer_files.any(|&outer| is_part_of(&files[position], &files[outer], objects))
+    });
+
     let depth = |file: &WantedFile<'_>| {
         file.plain_path().ancestors().filter(|above| chosen.contains_key(above)).count()
     };
@@ -163,6 +174,17 @@ fn is_brought_along(file: &WantedFile<'_>, outer: &WantedFile<'_>, objects: &Obj
     }
     let manifest = objects.manifest(&outer.artifact.object());
     manifest.is_ok_and(|manifest| manifest.contains_key(&name.as_bytes().into()))
+}
+
+/// Says whether the output folder `outer` has each file of `input`, with the same bytes.
+fn is_part_of(input: &WantedFile<'_>, outer: &WantedFile<'_>, objects: &Objects) -> bool {
+    if input.role != FileRole::Input || outer.role != FileRole::Output {
+        return false;
+    }
+    let Ok(part) = objects.describe(input.artifact) else { return false };
+    let Ok(whole) = objects.describe(outer.artifact) else { return false };
+    let in_whole: HashSet<_> = whole.files(outer.plain_path()).collect();
+    part.files(input.plain_path()).all(|file| in_whole.contains(&file))
 }
 
 fn note_other_version(input: &WantedFile<'_>, later: &WantedFile<'_>) {

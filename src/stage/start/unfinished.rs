@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use crate::{
     base::{
         error::{Doing as _, Result},
-        os::files::{self, Durability, FolderListing, ListingOrder},
+        os::files::{self, Durability, FolderListing, ListingRequest},
     },
     stage::Execution,
     store::ledger::Ledger,
@@ -103,16 +103,19 @@ impl RunNote {
         run: RunId,
         execution: &Execution<'_>,
         outputs: Vec<NotedOutput>,
-    ) -> Result<ListingOrder> {
+    ) -> Result<ListingRequest> {
         let places = outputs.iter().map(|output| output.place.clone()).collect();
         files::create_folder(files::parent(&self.file))?;
         self.remove();
+        // Until the command starts, this listing shows that whatever appears at the outputs is not its work.
+        let listing = ListingRequest { places, file: self.listing_file() };
+        listing.carry_out()?;
         self.save(&UnfinishedRun { run, identity: Some(identity(execution)), outputs, listings: None })?;
-        Ok(ListingOrder { places, file: self.listing_file() })
+        Ok(listing)
     }
 
     /// Notes what a run that has failed leaves, and whether the next may resume from that.
-    pub fn close(&self, listing: Option<&ListingOrder>, can_resume: bool) -> Result<()> {
+    pub fn close(&self, listing: Option<&ListingRequest>, can_resume: bool) -> Result<()> {
         if !can_resume && let Some(mut unfinished) = self.read() {
             unfinished.identity = None;
             self.save(&unfinished)?;

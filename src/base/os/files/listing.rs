@@ -112,12 +112,12 @@ pub fn link_text(place: &Path) -> Option<String> {
 
 /// Asks for a file with the listings of some places, which may be written by another process.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct ListingOrder {
+pub struct ListingRequest {
     pub places: Vec<PathBuf>,
     pub file: PathBuf,
 }
 
-impl ListingOrder {
+impl ListingRequest {
     /// Lists the places as they are now, into the file.
     pub fn carry_out(&self) -> Result<()> {
         let listings: Vec<_> = self.places.iter().map(|place| FolderListing::of(place)).collect();

@@ -12,7 +12,7 @@ mod writing;
 use std::path::PathBuf;
 
 pub use self::{
-    listing::{FolderListing, ListingOrder, link_text},
+    listing::{FolderListing, ListingRequest, link_text},
     modes::{create_folder_under, make_searchable, rebase_modes, set_modes},
     moving::{can_rename, move_to, remove, staging_for},
     paths::{
