@@ -68,7 +68,11 @@ impl CommandStage {
         let general = self.apply_wordings(&folder)?;
         self.split_excludes(&folder);
         self.apply_persist(&folder)?;
-        let trace = if self.trace { Some(trace_terms(general)?) } else { None };
+        let mut trace = None;
+        if self.trace {
+            trace::check_allowed()?;
+            trace = Some(trace_terms(&general)?);
+        }
         let umask = self.definition.deterministic.then_some(pins::UMASK);
 
         let command = CommandKind { run: CommandLine::Argv(self.argv) };
@@ -176,14 +180,13 @@ impl CommandStage {
     }
 }
 
-/// Returns how the outputs that a trace finds will be compared. It fails if this host allows no tracing.
-fn trace_terms(general: Wording) -> Result<Trace> {
-    trace::check_allowed()?;
+/// Returns how the outputs that a trace finds will be compared.
+pub(super) fn trace_terms(general: &Wording) -> Result<Trace> {
     let compare = general.contract(Contract::Bytes)?;
     if compare == Contract::Behaviour {
         return Err(CommandStageError::ComparedByBehaviour.into());
     }
-    Ok(Trace::builder().compare(compare).volatile(general.volatile).build())
+    Ok(Trace::builder().compare(compare).volatile(general.volatile.clone()).build())
 }
 
 /// Warns if an output is this process's stdout. In `stagelog record … -- sort a > b`, the shell's `>` is no part

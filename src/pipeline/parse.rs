@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, num::NonZeroU32, ops::Range};
 
 use ledger_schema::{
     StageName, StagePath,
-    body::{Allocation, Contract, Gpus, Requirements, Resources, Spec},
+    body::{Allocation, Contract, Gpus, Requirements, Resources, Spec, Trace},
 };
 use toml::{
     Spanned,
@@ -12,7 +12,7 @@ use toml::{
 };
 
 use super::{
-    OutputDefinition, PipelineFileError, StageDefinition, TableShape,
+    OutputDefinition, PipelineFileError, StageDefinition, TableShape, command_stage,
     contract::{self, Wording},
     file_text::{FileText, TomlValue, as_table, items},
 };
@@ -30,10 +30,10 @@ use crate::{
 
 /// The keys that every kind of stage has. The rest of a stage's table is the kind's own.
 #[rustfmt::skip]
-pub(super) const COMMON_KEYS: [&str; 25] = [
+pub(super) const COMMON_KEYS: [&str; 26] = [
     "kind", "in", "out", "after", "compare", "exclude", "env", "secrets", "timeout", "store",
     "image", "memory", "cpus", "gpus", "network", "require", "umask", "lock", "volatile", "deterministic", "slurm",
-    "persist", "strict", "background", "track_environment",
+    "persist", "strict", "background", "trace", "track_environment",
 ];
 
 pub struct ParsedPipeline {
@@ -144,16 +144,28 @@ impl FileText<'_> {
         let kind_name = self.optional(common.take("kind"))?.unwrap_or_else(|| command::KIND.to_owned());
         let kind = self.kind(&kind_name, table, &spans)?;
 
-        let definition = self.definition(&mut common, defaults, kind.declaration().command.is_some())?;
+        let general = self.wording(common.take("compare"), common.take("volatile"))?;
+        let trace = match self.optional(common.take("trace"))? {
+            Some(true) => Some(self.trace_terms(&general, &*kind, &spans)?),
+            Some(false) | None => None,
+        };
+        let definition =
+            self.definition(&mut common, &general, defaults, kind.declaration().command.is_some())?;
         definition
             .check(&kind_name, &kind.declaration())
             .map_err(|invalid| self.error_at(spans.of_key(invalid.key), invalid))?;
         let pinned_umask = definition.deterministic.then_some(pins::UMASK);
-        let spec = definition
+        let mut spec = definition
             .into_spec(&kind_name, &*kind, project, self.folder()?)
             .map_err(|error| self.error_at(&spans.name, error))?;
 
+        if trace.is_some() {
+            // Python writes these beside its sources, and they are no inputs.
+            spec.exclude.push("__pycache__".to_owned());
+        }
+
         let mut job = Job::new(name, spec, kind);
+        job.trace = trace;
         job.pipeline = Some(self.path.clone());
         job.writes = other_written_paths(&*job.kind, &job.spec, project)?;
         job.requirements = self.requirements(common.take("require"), project)?;
@@ -170,6 +182,17 @@ impl FileText<'_> {
         job.tracks_environment = tracks_environment.unwrap_or(defaults.tracks_environment);
         job.slurm = self.allocation(common.take("slurm"), &defaults.slurm)?;
         Ok(ParsedStage { job, after: self.list(common.take("after"))?, spans })
+    }
+
+    /// Returns how the outputs that a trace finds will be compared.
+    fn trace_terms(&self, general: &Wording, kind: &dyn Kind, spans: &StageSpans) -> Result<Trace> {
+        let place = spans.of_key("trace");
+        if kind.declaration().command.is_none() || spans.keys.contains_key("image") {
+            return Err(
+                self.error_at(place, Invalid::new("trace", "only a command on the host can be traced"))
+            );
+        }
+        command_stage::trace_terms(general).map_err(|error| self.error_at(place, error))
     }
 
     /// Reads and validates the keys that belong to the stage's kind.
@@ -191,10 +214,10 @@ impl FileText<'_> {
     fn definition(
         &self,
         common: &mut CommonValues<'_>,
+        general: &Wording,
         defaults: &FileDefaults,
         is_command: bool,
     ) -> Result<StageDefinition> {
-        let general = self.wording(common.take("compare"), common.take("volatile"))?;
         // The file's own switches pass over the stages that run no command, which would refuse them.
         let deterministic =
             self.optional(common.take("deterministic"))?.unwrap_or(defaults.deterministic && is_command);
@@ -208,7 +231,7 @@ impl FileText<'_> {
         }
         let mut outputs = Vec::new();
         for output in items(common.take("out")) {
-            outputs.push(self.output(output, &general, persist, &mut path_excludes)?);
+            outputs.push(self.output(output, general, persist, &mut path_excludes)?);
         }
         let resources = Resources::builder()
             .maybe_memory_bytes(self.optional_parsed(common.take("memory"), quantity::parse_memory)?)

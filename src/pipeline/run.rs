@@ -319,6 +319,10 @@ impl PipelineRun<'_> {
     /// Warns if a stage's command names files of the project that the stage does not declare.
     fn warn_of_undeclared_inputs(&self, job: &Job) {
         let Some(command) = job.declaration().command else { return };
+        // A trace finds and records those files.
+        if job.trace.is_some() {
+            return;
+        }
         // This is only a warning, so an error is left for the stage itself to fail on.
         let Ok(mut named) = command.undeclared_paths(&job.spec, &self.pipeline.project) else { return };
         // A folder that holds an output is likely to be named as a place to write to.

@@ -89,6 +89,7 @@ fn common_keys() -> Map<String, Value> {
         key("deterministic", "Pins threads, kernels, hash seed, time zone, locale and umask.", boolean()),
         key("track_environment", "Other programs or Python packages make the stage stale.", boolean()),
         persist_key(),
+        key("trace", "Finds what the command really reads, and counts that as input.", boolean()),
         key("strict", "Fails the stage on a failure inside a pipe or in the background.", boolean()),
         key(
             "background",

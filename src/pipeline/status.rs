@@ -301,7 +301,10 @@ impl Inspector<'_> {
     }
 
     fn reasons_to_run(&self, job: &Job, stage: Option<&Stage>) -> Result<Vec<Reason>> {
-        let changes = self.recorded_changes(&job.spec, stage)?;
+        let changes = match last_run(stage) {
+            Some(last_run) => self.recorded_changes(&job.spec_as_traced(last_run), stage)?,
+            None => self.recorded_changes(&job.spec, stage)?,
+        };
         // The other checks may be slow, and cannot make a stale stage fresh.
         if !changes.is_empty() {
             return Ok(changes);
@@ -317,6 +320,9 @@ impl Inspector<'_> {
             if !changes.is_empty() {
                 reasons.push(format!("its environment changed: {}", text::some_of(&changes, 5)));
             }
+        }
+        if job.trace.is_some() && last_run.started.trace.is_none() {
+            reasons.push("its last run was not traced".to_owned());
         }
         Ok(reasons.into_iter().map(Reason::Other).collect())
     }

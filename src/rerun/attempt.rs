@@ -9,19 +9,19 @@ use ledger_schema::{
 use stagelog_replay::history::Success;
 
 use super::{
-    Replayer,
+    Replayer, RerunError,
     chain::ChainFeed,
     clues, may_use_gpu,
     mirror::Mirror,
     python::{PythonUsed, StagePython},
     replayed::RerunFindings,
-    trial::{Conditions, Trials},
+    trial::{Conditions, Trial, Trials},
     vary::{self, FirstRerun},
 };
 use crate::{
     base::{error::Result, text},
     host::runners::trace,
-    stage::{Job, preflight},
+    stage::{Job, outside, preflight},
     store::objects::Secrets,
 };
 
@@ -47,8 +47,8 @@ impl Replayer<'_> {
         };
         let _gpu_turn = self.await_host(run, &job, work_folder.path(), readings)?;
 
-        let conditions = Conditions { supplies: feed.supplies(), ..Conditions::default() };
-        let trial = trials.run(&conditions)?;
+        let conditions = Conditions { supplies: feed.supplies(), traced: true, ..Conditions::default() };
+        let trial = self.first_trial(&trials, &conditions)?;
         if let Some(python) = &python {
             python.check_was_not_needed(run, &trial)?;
         }
@@ -57,6 +57,7 @@ impl Replayer<'_> {
         if findings.verdict == Verdict::Diverged {
             self.check_nothing_was_lacking(run, &job, &trial)?;
         }
+        self.weigh_borrowing(run, &trial, &secrets, &mut findings);
         findings.fed = conditions.supplies.iter().map(|supply| supply.path().clone()).collect();
 
         let clues = &mut findings.explanation.clues;
@@ -71,12 +72,55 @@ impl Replayer<'_> {
         }
 
         let first = FirstRerun { trial, has_diverged: findings.verdict == Verdict::Diverged };
-        self.explain(&trials, conditions, first, &mut findings)?;
+        self.explain(&trials, first, &mut findings)?;
         mask_details(&mut findings.outputs, &secrets);
         for sentence in findings.explanation.untested.iter_mut().chain(&mut findings.explanation.clues) {
             *sentence = secrets.masked(sentence);
         }
         Ok(findings)
+    }
+
+    /// Reruns the stage under a trace. A command that needs the tracer's place for itself gets a rerun without one.
+    fn first_trial<'t>(&self, trials: &Trials<'t>, conditions: &Conditions) -> Result<Trial<'t>> {
+        let trial = trials.run(conditions)?;
+        if !trial.traced.blind.iter().any(|what| what == trace::OWN_TRACER) {
+            return Ok(trial);
+        }
+        // The second rerun has the same folder as the first, which must therefore go.
+        drop(trial);
+        trials.run(&Conditions { traced: false, ..conditions.clone() })
+    }
+
+    /// Notes what the rerun borrowed. Under a seal, one that is not known to have borrowed nothing does not pass.
+    fn weigh_borrowing(
+        &self,
+        run: &Success,
+        trial: &Trial<'_>,
+        secrets: &Secrets,
+        findings: &mut RerunFindings,
+    ) {
+        let mut borrowing = trial.borrowing.clone();
+        for thing in borrowing.borrowed.iter_mut().chain(&mut borrowing.denied) {
+            thing.name = secrets.masked(&thing.name);
+        }
+        if findings.verdict.passes() {
+            // It has done without those.
+            borrowing.denied.clear();
+        }
+        if !borrowing.denied.is_empty() {
+            findings.add_reason(format!("the seal kept it from {}", outside::describe(&borrowing.denied)));
+        }
+        if self.sealed && findings.verdict.passes() && borrowing.is_sealed() != Some(true) {
+            let why = match &borrowing.unknown_because {
+                Some(reason) => reason.clone(),
+                None => format!(
+                    "it used {}, which no installed package lists",
+                    outside::describe(&borrowing.borrowed)
+                ),
+            };
+            *findings = RerunFindings::not_replayable(run, RerunError::NotSealed { why }.into());
+        }
+        findings.explanation.borrowing = Some(borrowing);
     }
 
     /// Waits for the GPUs if the stage may use them, and checks what it required of its host. The stage has the
@@ -106,38 +150,26 @@ impl Replayer<'_> {
     fn explain(
         &self,
         trials: &Trials<'_>,
-        conditions: Conditions,
         first: FirstRerun<'_>,
         findings: &mut RerunFindings,
     ) -> Result<()> {
         let run = trials.run;
         let has_diverged = first.has_diverged;
-        let mut undeclared = clues::undeclared(run, self.live, &first.trial);
+        let mut undeclared = clues::named_in_output(run, self.live, &first.trial);
+        if first.trial.outcome.result.is_err() && undeclared.is_empty() {
+            undeclared = clues::undeclared(run, self.live, &first.trial);
+        }
         if has_diverged {
             findings.explanation.clues.extend(clues::circumstances(run, self.live, &first.trial));
         }
 
-        let failed_without_naming_a_file = first.trial.outcome.result.is_err() && undeclared.is_empty();
         if let Some(settings) = &self.vary {
             findings.explanation.variation = Some(vary::experiment(trials, settings, first)?);
-        } else if failed_without_naming_a_file
-            && self.runs_command_on_host(run)
-            && trace::check_allowed().is_ok()
-        {
-            // The command is traced while it fails again, to see what it looks for. The second rerun has the
-            // same folder as the first, which must therefore go.
-            drop(first);
-            let traced = trials.run(&Conditions { traced: true, ..conditions })?;
-            undeclared = clues::undeclared(run, self.live, &traced);
         }
 
         if has_diverged && !undeclared.is_empty() {
             let files = text::some_of(&undeclared, 5);
-            let suspicion = format!("it seems to need {files}, which it did not declare as input");
-            findings.reason = Some(match &findings.reason {
-                Some(reason) => format!("{reason}; {suspicion}"),
-                None => suspicion,
-            });
+            findings.add_reason(format!("it seems to need {files}, which it did not declare as input"));
         }
         Ok(())
     }

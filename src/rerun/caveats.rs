@@ -7,7 +7,7 @@ use super::{ReplayWork, ReplayedRuns, WorkingTree};
 use crate::{
     base::text,
     kinds,
-    stage::{RunOptions, Workspace, signed_doubts},
+    stage::{RunOptions, Workspace, outside, signed_doubts},
     store::objects::Objects,
 };
 
@@ -24,6 +24,15 @@ pub fn caveats(
     caveats.extend(tree.caveats(work, objects));
     caveats.extend(about_outputs(work, tree.live, objects));
     caveats.extend(work.unchanged.iter().filter_map(skipped_measurements));
+    for (run, result) in replayed.iter() {
+        let Some(borrowing) = &result.explanation.borrowing else { continue };
+        if !borrowing.borrowed.is_empty() {
+            let things = outside::describe(&borrowing.borrowed);
+            caveats.push(format!("the rerun of {} borrowed from outside the record: {things}", run.name));
+        } else if let Some(reason) = &borrowing.unknown_because {
+            caveats.push(format!("what the rerun of {} borrowed was not checked: {reason}", run.name));
+        }
+    }
     for (_, result) in replayed.iter().filter(|(_, result)| result.event.verdict.passes()) {
         caveats.extend(result.explanation.untested.iter().cloned());
     }

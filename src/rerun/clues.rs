@@ -13,6 +13,18 @@ use crate::{
 
 /// Returns the project's files that a rerun named in its output or tried to open, and that were not in its folder.
 pub fn undeclared(run: &Success, live: &Workspace, trial: &Trial<'_>) -> Vec<StagePath> {
+    let mut suspects = BTreeSet::from_iter(named_in_output(run, live, trial));
+    for (path, used) in &trial.traced.uses {
+        let was_sought_in_vain = used.before.is_none() && !used.touched;
+        if was_sought_in_vain && let Ok(path) = StagePath::project().join(path) {
+            suspects.insert(path);
+        }
+    }
+    suspects.into_iter().filter(|path| is_missed(run, live, path)).collect()
+}
+
+/// Returns only those of the [`undeclared`] files that the rerun named in its output.
+pub fn named_in_output(run: &Success, live: &Workspace, trial: &Trial<'_>) -> Vec<StagePath> {
     let spec = run.spec();
     // An import is resolved beside the script, and other names from the working folder.
     let mut folders: BTreeSet<_> = spec.inputs.iter().filter_map(|input| input.join("..").ok()).collect();
@@ -21,12 +33,6 @@ pub fn undeclared(run: &Success, live: &Workspace, trial: &Trial<'_>) -> Vec<Sta
     let mut suspects = BTreeSet::new();
     for name in possible_file_names(&trial.last_lines, &run.started.environment.project) {
         suspects.extend(folders.iter().filter_map(|folder| folder.join(&name).ok()));
-    }
-    for (path, used) in &trial.traced.uses {
-        let was_sought_in_vain = used.before.is_none() && !used.touched;
-        if was_sought_in_vain && let Ok(path) = StagePath::project().join(path) {
-            suspects.insert(path);
-        }
     }
     suspects.into_iter().filter(|path| is_missed(run, live, path)).collect()
 }

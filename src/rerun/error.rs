@@ -19,6 +19,10 @@ pub enum RerunError {
     OnlyInSpool { stage: StageName },
     #[error("there is no GPU here, and it needs one")]
     NeedsGpu,
+    #[error("this host cannot seal a command: {cause}")]
+    CannotSeal { cause: Error },
+    #[error("it cannot pass as sealed, because {why}")]
+    NotSealed { why: String },
     #[error("it has no outputs to compare")]
     NoOutputs,
     #[error("it was recorded without an image")]
@@ -68,6 +72,8 @@ impl Fact for RerunError {
         match self {
             Self::OnlyInSpool { .. }
             | Self::NeedsGpu
+            | Self::CannotSeal { .. }
+            | Self::NotSealed { .. }
             | Self::NoOutputs
             | Self::NoImage
             | Self::Untrusted { .. }

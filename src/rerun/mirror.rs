@@ -2,7 +2,7 @@
 
 use std::{
     fs, io,
-    os::unix::fs::{PermissionsExt as _, symlink},
+    os::unix::fs::symlink,
     path::{Path, PathBuf},
 };
 
@@ -43,6 +43,9 @@ pub struct Mirror<'a> {
 }
 
 impl<'a> Mirror<'a> {
+    /// The name of a mirror in its work folder, unless an experiment wants another.
+    pub const USUAL_NAME: &'static str = "here";
+
     /// Makes the folder that holds all the mirrors of one stage.
     pub fn work_folder(run: &Success, live: &Workspace) -> Result<TempDir> {
         let recorded_project = recorded_project(run)?;
@@ -186,13 +189,9 @@ impl<'a> Mirror<'a> {
 }
 
 impl Drop for Mirror<'_> {
-    /// Makes all folders writable, because a read-only one that the stage left would stop the clean-up.
+    /// A temporary folder would not remove the read-only folders that a stage or an overlay leaves.
     fn drop(&mut self) {
-        for entry in walkdir::WalkDir::new(self.scratch()).into_iter().flatten() {
-            if entry.file_type().is_dir() {
-                let _ = fs::set_permissions(entry.path(), fs::Permissions::from_mode(0o700));
-            }
-        }
+        files::remove(self.scratch());
     }
 }
 

@@ -8,6 +8,7 @@
 //! rules that say what passes.
 
 mod attempt;
+mod borrowing;
 mod caveats;
 mod chain;
 mod clues;
@@ -91,6 +92,8 @@ pub struct Replayer<'a> {
     pub allow_commands: bool,
     /// Whether a stage that needs a GPU is excused if this host has none.
     pub accept_no_gpu: bool,
+    /// Whether reruns are kept from all that is outside the record.
+    pub sealed: bool,
     /// How many threads commands are told to use.
     pub threads: Option<usize>,
     /// Where commands run. By default they run in their recorded image, if they have one.
@@ -141,6 +144,9 @@ impl Replayer<'_> {
                 "this host allows no mount namespace, so absolute paths are mapped only in the commands' own text",
             );
         }
+        if runs.iter().any(|run| self.runs_command_on_host(run)) && !self.sealed && !isolation::can_guard() {
+            notice::warn("this host cannot keep a rerun from changing your files outside the project");
+        }
         signals::watch()?;
         let at_once = at_once.map_or_else(rayon::current_num_threads, NonZeroUsize::get);
         let results = self.replay_on_this_host(runs, at_once);
@@ -188,8 +194,21 @@ impl Replayer<'_> {
         if step == Step::NoOutputs && command::is(run.spec()) {
             return Err(RerunError::NoOutputs.into());
         }
+        if self.sealed {
+            self.check_can_seal(run)?;
+        }
         self.rehash_observed(run)?;
         self.rerun(run, preflight, python, show)
+    }
+
+    fn check_can_seal(&self, run: &Success) -> Result<()> {
+        if self.runs_command_on_host(run) {
+            return isolation::check_can_seal();
+        }
+        if run.spec().resources.network {
+            return Err(RerunError::NotSealed { why: "its container asks for a network".to_owned() }.into());
+        }
+        Ok(())
     }
 
     fn not_replayed(&self, run: &Success, why: Error) -> Replayed {

@@ -7,7 +7,7 @@ use ledger_schema::{
 use serde::{Deserialize, Serialize};
 use stagelog_replay::{history::Success, plan};
 
-use super::{PythonUsed, ReplayConclusion, Variation, chain::FedOutput};
+use super::{PythonUsed, ReplayConclusion, Variation, borrowing::Borrowing, chain::FedOutput};
 use crate::{
     base::error::{Error, ErrorKind},
     host::{environment::Contrast, slurm},
@@ -47,6 +47,9 @@ pub struct Explanation {
     pub python: Option<PythonUsed>,
     /// What the experiments of `--vary` showed.
     pub variation: Option<Variation>,
+    /// What the rerun took from outside the record, if there was a rerun.
+    #[serde(default)]
+    pub borrowing: Option<Borrowing>,
     /// The Slurm job that replayed the stage.
     pub job: Option<slurm::SlurmJobReport>,
 }
@@ -155,11 +158,19 @@ impl RerunFindings {
         findings
     }
 
+    pub fn add_reason(&mut self, more: String) {
+        self.reason = Some(match &self.reason {
+            Some(reason) => format!("{reason}; {more}"),
+            None => more,
+        });
+    }
+
     pub fn into_replayed(self, ledger: LedgerId, run: &Success) -> Replayed {
         let causes = match &self.explanation.variation {
             Some(variation) => variation.causes.iter().map(|cause| cause.sensitivity.clone()).collect(),
             None => Vec::new(),
         };
+        let borrowing = self.explanation.borrowing.as_ref();
         let event = StageReplayed::builder()
             .of(Recorded::builder().ledger(ledger).run(run.run).index(run.index).build())
             .verdict(self.verdict)
@@ -169,6 +180,8 @@ impl RerunFindings {
             .maybe_evidence(self.evidence)
             .fed(self.fed)
             .causes(causes)
+            .maybe_sealed(borrowing.and_then(Borrowing::is_sealed))
+            .borrowed(borrowing.map(|borrowing| borrowing.borrowed.clone()).unwrap_or_default())
             .build();
         // Damage of any sort counts, whichever layer found it.
         let found_damage =

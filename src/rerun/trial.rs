@@ -12,6 +12,7 @@ use stagelog_replay::history::Success;
 
 use super::{
     Replayer, RerunError,
+    borrowing::{Allowance, Borrowing},
     decide::failure,
     isolation::Exposure,
     mirror::{InputTimes, Mirror},
@@ -116,6 +117,8 @@ pub struct Trial<'a> {
     pub hidden: Vec<StagePath>,
     /// The files that the rerun used. This is empty unless it was traced.
     pub traced: Traced,
+    /// What the rerun took from outside the record. That is known only if it was traced, or was not on the host.
+    pub borrowing: Borrowing,
     /// What the tracer saw, if the rerun had a pretence.
     pub interception: Option<InterceptionReport>,
 }
@@ -160,7 +163,7 @@ impl<'a> Trials<'a> {
         job.spec.variables.retain(|name, _| !route.decides(name));
         let secrets = Secrets::from_environment(&job.spec.secrets, None)?;
 
-        let mirror_name = if conditions.elsewhere { "elsewhere" } else { "here" };
+        let mirror_name = if conditions.elsewhere { "elsewhere" } else { Mirror::USUAL_NAME };
         let mirror = Mirror::new(run, replayer.live, self.work_folder, mirror_name)?;
         // Only a command on the host can reach live files.
         let mut exposure = None;
@@ -183,7 +186,7 @@ impl<'a> Trials<'a> {
         };
         let execution = Execution::prepare(&job, mirror.workspace(), replayer.evidence, secrets, setup)?;
         self.check_inputs(execution.inputs(), &conditions.supplies)?;
-        let launch = match &exposure {
+        let mut launch = match &exposure {
             Some(exposure) => self.launch_on_host(exposure, &mirror, execution.inputs(), conditions)?,
             None => Launch::default(),
         };
@@ -191,6 +194,9 @@ impl<'a> Trials<'a> {
         if let Some(python) = self.python {
             python.describe(&mut environment);
         }
+        let allowance = exposure
+            .as_ref()
+            .map(|exposure| self.confine(exposure, &mirror, &mut launch, &environment, conditions));
         // The launch has added folders to the mirror, so the times are set only now.
         if let Some(times) = conditions.input_times {
             mirror.set_times(times)?;
@@ -212,15 +218,16 @@ impl<'a> Trials<'a> {
         };
         let interception = launch.interception.as_ref().map(Interception::report).transpose()?;
         drop(execution);
-        Ok(Trial {
-            mirror,
-            outcome,
-            environment,
-            last_lines: tail.into_lines(),
-            hidden,
-            traced,
-            interception,
-        })
+        let last_lines = tail.into_lines();
+        let borrowing = match &allowance {
+            None => {
+                Borrowing::of_contained(run, conditions.run_options.as_ref().unwrap_or(replayer.run_options))
+            }
+            Some(_) if launch.trace.is_none() => Borrowing::unknown("its command could not be traced here"),
+            Some(allowance) if replayer.sealed => allowance.judge_sealed(&traced, &last_lines),
+            Some(allowance) => allowance.judge(&traced),
+        };
+        Ok(Trial { mirror, outcome, environment, last_lines, borrowing, hidden, traced, interception })
     }
 
     fn job_under(&self, conditions: &Conditions) -> Result<Job> {
@@ -264,7 +271,7 @@ impl<'a> Trials<'a> {
         inputs: &[Scan],
         conditions: &Conditions,
     ) -> Result<Launch> {
-        let mut launch = exposure.launch(inputs, self.replayer.threads)?;
+        let mut launch = exposure.launch(inputs, self.replayer.threads, self.replayer.sealed)?;
         if conditions.umask.is_some() {
             launch.umask = conditions.umask;
         }
@@ -279,6 +286,30 @@ impl<'a> Trials<'a> {
             launch.trace = Some(trace::Plan { roots: exposure.project_roots(), folder });
         }
         Ok(launch)
+    }
+
+    /// Keeps the command from changing this host's files, or under a seal from seeing them. Returns what it may use.
+    fn confine(
+        &self,
+        exposure: &Exposure<'_>,
+        mirror: &Mirror<'_>,
+        launch: &mut Launch,
+        environment: &Environment,
+        conditions: &Conditions,
+    ) -> Allowance {
+        let programs: Vec<PathBuf> =
+            environment.executables.iter().map(|program| program.path.clone().into()).collect();
+        let installations = exposure.installations(launch, &programs);
+        if self.replayer.sealed {
+            // An experiment with locales builds them in a folder of its own.
+            let locales = conditions.variables.get("LOCPATH").cloned().flatten();
+            exposure.seal(launch, &installations, &Vec::from_iter(locales.map(PathBuf::from)));
+        } else {
+            exposure.guard(launch);
+        }
+        let mut recorded_places = exposure.recorded_places();
+        recorded_places.push(mirror.scratch().to_owned());
+        Allowance { installations, recorded_places }
     }
 
     /// Returns an error if the rerun failed for a reason that may lie with this host.

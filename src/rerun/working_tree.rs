@@ -132,7 +132,7 @@ fn other_definition(run: &Success, pipelines: &[Pipeline]) -> Option<String> {
     let name = &run.name;
     for pipeline in pipelines {
         let Some(step) = pipeline.steps.iter().find(|step| step.job.name == *name) else { continue };
-        let mut spec = step.job.spec.clone();
+        let mut spec = step.job.spec_as_traced(run);
         // A file may name a variable and leave its value to the shell. A replay's shell need not have that value.
         for (variable, value) in &mut spec.variables {
             if value.is_none() {

@@ -31,6 +31,7 @@ impl Execution<'_> {
             environment.umask = umask;
         }
         environment.arithmetic = self.calculator.as_ref().map(|calculator| calculator.description().clone());
+        environment.home = self.home_with_inputs();
         // In a container, the image stands for all programs.
         if let Some(command) = self.job.declaration().command
             && self.setup.image.is_none()
@@ -38,6 +39,14 @@ impl Execution<'_> {
             self.add_programs(&mut environment, command, launch, search_path.as_deref());
         }
         environment
+    }
+
+    /// Returns the home folder if the stage reads in it. A sealed replay needs it to make `~` lead to those inputs.
+    fn home_with_inputs(&self) -> Option<String> {
+        let home = std::env::home_dir()?;
+        let mut outside_inputs = self.job.spec.inputs.iter().filter(|input| !input.is_inside());
+        let reads_there = outside_inputs.any(|input| self.workspace.locate(input).starts_with(&home));
+        reads_there.then(|| home.to_string_lossy().into_owned())
     }
 
     /// Adds the executables, Python packages and toolchains that `command` will use.

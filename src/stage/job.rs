@@ -6,6 +6,7 @@ use ledger_schema::{
     StageName, StagePath,
     body::{Allocation, Gpus, Requirements, Spec, Trace},
 };
+use stagelog_replay::history::Success;
 
 use super::{Declaration, GpuUse, InputSearch, Kind, Workspace};
 use crate::{
@@ -59,6 +60,25 @@ pub struct RunOptions {
 }
 
 impl Job {
+    /// Returns the spec with what a trace added to it in `last_run`, so that the two can be compared.
+    pub fn spec_as_traced(&self, last_run: &Success) -> Spec {
+        let mut spec = self.spec.clone();
+        let recorded = last_run.spec();
+        if let Some(terms) = &self.trace
+            && let Some(recorded_terms) = &last_run.started.trace
+        {
+            if recorded.inputs.starts_with(&spec.inputs) {
+                spec.inputs.clone_from(&recorded.inputs);
+            }
+            let has_same_terms =
+                terms.compare == recorded_terms.compare && terms.volatile == recorded_terms.volatile;
+            if spec.outputs.is_empty() && has_same_terms {
+                spec.outputs.clone_from(&recorded.outputs);
+            }
+        }
+        spec
+    }
+
     pub fn new(name: StageName, spec: Spec, kind: Box<dyn Kind>) -> Self {
         Self {
             name,

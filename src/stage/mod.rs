@@ -22,6 +22,7 @@ mod locks;
 pub mod logs;
 mod outcome;
 mod outputs;
+pub mod outside;
 pub mod preflight;
 mod programs;
 mod python_lock;

@@ -140,6 +140,9 @@ impl Recorder<'_> {
     ) -> Result<Option<ImageResolved>> {
         guard.admit(self.run_options.relock)?;
         self.check_host(job, recording)?;
+        if job.trace.is_some() {
+            trace::check_allowed()?;
+        }
         self.image(job)
     }
 

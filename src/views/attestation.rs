@@ -3,14 +3,15 @@
 use std::collections::BTreeSet;
 
 use ledger_schema::{
-    Artifact, Digest, LedgerId, ObjectType, RunId, StageName, Time,
-    body::{Environment, Spec},
+    Artifact, Digest, KeyId, LedgerId, ObjectType, RunId, StageName, Time,
+    body::{Borrowed, Environment, Spec, StageReplayed, Verdict},
     canonical,
     dsse::Envelope,
 };
 use serde::Serialize;
 use stagelog_replay::{
     lineage::{Lineage, Step},
+    reproductions::Reproduction,
     rules::Rules,
 };
 
@@ -19,8 +20,9 @@ use super::{
     present::{PresentFiles, PresentRun},
 };
 use crate::{
-    audit::audited,
+    audit::{audited, verify::Checks},
     base::{error::Result, notice, text},
+    stage::outside,
     store::{keys::Key, ledger::Ledger},
 };
 
@@ -62,11 +64,31 @@ pub fn attest(
         ledger.objects().describe(artifact)?;
     }
 
-    let statement = statement(step, began, &lineage, &rules);
+    let mut statement = statement(step, began, &lineage, &rules);
+    statement.predicate.build_definition.internal_parameters.replays =
+        replays_of(step, ledger, rules.ledger())?;
     if statement.subject.is_empty() {
         return Err(ViewError::NothingToAttest { name: stage.to_owned() }.into());
     }
     Ok(Envelope::sign(canonical::to_string(&statement).as_bytes(), &key.private))
+}
+
+/// Returns the verdicts on a step's run, the oldest first.
+fn replays_of(step: &Step, ledger: &Ledger, id: LedgerId) -> Result<Vec<AttestedReplay>> {
+    let mut replays = Vec::new();
+    let audit = ledger.verify(&Checks::default(), |logged| {
+        if let Some(Reproduction { index, signer, replayed, .. }) = Reproduction::of(logged)
+            && replayed.of.ledger == id
+            && replayed.of.index == step.run.index
+        {
+            let declare = outside::declarations(&replayed.borrowed);
+            let StageReplayed { verdict, sealed, borrowed, .. } = replayed;
+            replays.push(AttestedReplay { event: index, signer, verdict, sealed, borrowed, declare });
+        }
+        Ok(())
+    })?;
+    audit.passed()?;
+    Ok(replays)
 }
 
 fn latest_success<'a>(lineage: &'a Lineage, stage: &str, run: Option<RunId>) -> Result<&'a Step> {
@@ -121,6 +143,7 @@ fn statement<'a>(step: &'a Step, began: Time, lineage: &Lineage, rules: &'a Rule
         internal_parameters: SlsaInternalParameters {
             environment,
             ledger: AttestedEvent { id: rules.ledger(), origin: rules.founder().name(), event: run.index },
+            replays: Vec::new(),
         },
         resolved_dependencies: dependencies(step, lineage),
     };
@@ -240,6 +263,20 @@ struct SlsaExternalParameters<'a> {
 struct SlsaInternalParameters<'a> {
     environment: &'a Environment,
     ledger: AttestedEvent<'a>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    replays: Vec<AttestedReplay>,
+}
+
+/// A signed verdict on the run.
+#[derive(Serialize)]
+struct AttestedReplay {
+    event: u64,
+    signer: KeyId,
+    verdict: Verdict,
+    sealed: Option<bool>,
+    borrowed: Vec<Borrowed>,
+    /// The lines that would declare what was borrowed.
+    declare: Vec<String>,
 }
 
 /// Says where the run's `stage.finished` event can be found.

@@ -12,6 +12,7 @@ pub mod present;
 pub mod report;
 pub mod reproductions;
 pub mod run_diff;
+pub mod sealing;
 pub mod summary;
 pub mod tone;
 

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use crate::{
     causes::causes,
     sandbox::{Sandbox, has_python},
+    turnstile::turnstile,
 };
 
 /// Records `script` as a stage that writes `o`, and returns its part of the report of `replay --vary`.
@@ -44,8 +45,8 @@ fn a_coin_flip_is_randomness_and_nothing_else() {
 #[test]
 fn an_output_that_changes_once_and_for_all_blames_no_factor_and_no_seed() {
     let sandbox = Sandbox::new();
-    let runs = sandbox.root().join("runs").display().to_string();
-    let report = vary_script(&sandbox, &format!("echo >> {runs}; echo $(($(wc -l < {runs}) > 8)) > o"), 1);
+    let count = turnstile(&sandbox, "runs");
+    let report = vary_script(&sandbox, &format!("echo $(($({count}) > 8)) > o"), 1);
     assert_eq!(causes(&report), ["randomness"], "{report:#}");
     let found = &report["vary"]["causes"][0];
     assert_eq!(found["pin_tried"], false, "{report:#}");
@@ -55,15 +56,15 @@ fn an_output_that_changes_once_and_for_all_blames_no_factor_and_no_seed() {
 #[test]
 fn an_effect_that_does_not_come_back_is_not_established() {
     let sandbox = Sandbox::new();
-    let once = sandbox.root().join("once").display().to_string();
+    let count = turnstile(&sandbox, "once");
     let script =
-        format!(r#"if [ "$USER" = another-user ] && mkdir {once}; then echo b; else echo a; fi > o"#);
+        format!(r#"if [ "$USER" = another-user ] && [ $({count}) = 1 ]; then echo b; else echo a; fi > o"#);
     let report = vary_script(&sandbox, &script, 1);
     assert_eq!(causes(&report), ["not-established"], "{report:#}");
     assert_eq!(factors(&report, "not_established"), ["user-name"]);
 
     sandbox.expect(
-        "rmdir ../once; stagelog replay --vary",
+        "rm ../once.began; stagelog replay --vary",
         1,
         "not established: as a user named another-user",
     );
@@ -72,11 +73,9 @@ fn an_effect_that_does_not_come_back_is_not_established() {
 #[test]
 fn a_factor_that_acts_only_in_some_runs_is_blamed() {
     let sandbox = Sandbox::new();
-    let runs = sandbox.root().join("runs").display().to_string();
+    let count = turnstile(&sandbox, "runs");
     // Under the other name, every second run differs, starting with the first.
-    let script = format!(
-        r#"echo 0 > o; [ "$USER" = another-user ] || exit 0; echo >> {runs}; echo $(($(wc -l < {runs}) % 2)) > o"#
-    );
+    let script = format!(r#"echo 0 > o; [ "$USER" = another-user ] || exit 0; echo $(($({count}) % 2)) > o"#);
     sandbox.write("stage.sh", script);
     sandbox.ok("stagelog record s --in stage.sh --out o -- sh stage.sh");
     let ended = sandbox.run("stagelog replay --vary --error-rate 0.05").exits(1);
@@ -100,7 +99,10 @@ fn the_error_rate_is_stated_and_sets_the_number_of_reruns() {
 #[test]
 fn where_the_clock_cannot_be_held_noise_is_not_called_randomness() {
     let sandbox = Sandbox::new();
-    let report = vary_script(&sandbox, "grep -q 'TracerPid:.0$' /proc/self/status && date +%N > o", 1);
+    // The script fails under the tracer that holds the clock, and under no other.
+    let script = "tracer=$(sed -n 's/TracerPid:.//p' /proc/self/status)
+                  if grep -qs intercept /proc/$tracer/cmdline; then exit 1; fi; date +%N > o";
+    let report = vary_script(&sandbox, script, 1);
     assert_eq!(causes(&report), ["not-established"], "{report:#}");
     assert!(factors(&report, "not_varied").contains(&"clock"), "{report:#}");
 }

@@ -81,10 +81,13 @@ fn a_replay_lays_its_inputs_out_in_one_order() {
     let in_memory = in_memory.unwrap();
     let sandbox = Sandbox::new();
     sandbox.ok("mkdir -p d/e; for n in $(seq 100); do seq $((n % 7 * 3000)) | tee d/$n > d/e/$n; done");
-    sandbox.ok(r#"stagelog record s --in d --out o -- sh -c "find d | cksum >> $SANDBOX/orders; echo > o""#);
+    sandbox.ok(r#"stagelog record s --in d --out o -- sh -c "find d | cksum; echo > o""#);
     let replay = format!("RAYON_NUM_THREADS=8 TMPDIR={} stagelog replay", in_memory.path().display());
-    sandbox.ok(&format!("rm ../orders; for n in 1 2 3 4 5 6; do {replay}; done"));
-    assert_eq!(sandbox.ok("wc -l < ../orders; sort -u ../orders | wc -l"), "6\n1\n");
+    sandbox.ok(&format!("for n in 1 2 3 4 5 6; do {replay}; done"));
+    let replays = sandbox.events("--kind stage.replayed");
+    let orders: Vec<_> =
+        replays.iter().map(|event| sandbox.object(&event["body"]["evidence"]["stdout"])).collect();
+    assert_eq!(orders, [orders[0].as_str(); 6]);
 }
 
 #[test]

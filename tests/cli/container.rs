@@ -172,7 +172,7 @@ fn what_stands_at_an_output_fares_as_it_would_on_the_host() {
         "old\nnew\n2\n1\n664\n600\n"
     );
     assert!(sandbox.path("far").is_symlink());
-    sandbox.expect(&format!("{CONTAINED} contained --out log -- true"), 125, "did not write log");
+    sandbox.expect(&format!("{CONTAINED} contained --out log -- sh -c :"), 125, "did not write log");
 }
 
 #[test]

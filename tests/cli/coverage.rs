@@ -92,7 +92,9 @@ fn a_pass_that_rests_on_no_rounding_or_on_nothing_draws_a_warning() {
         sandbox.write("../result", replayed);
         for command in ["replay".to_owned(), format!("diff o ../result {flags}")] {
             let ended = sandbox.run(&format!("stagelog {command}")).exits(0);
-            let said = ended.stderr.lines().find(|line| line.starts_with("warning:"));
+            // The stage reads its result from outside the record, which draws a warning of its own.
+            let said =
+                ended.stderr.lines().find(|line| line.starts_with("warning:") && !line.contains("borrowed"));
             match warning {
                 Some(warning) => assert!(said.is_some_and(|said| said.contains(warning)), "{ended}"),
                 None => assert_eq!(said, None),

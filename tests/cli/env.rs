@@ -187,6 +187,20 @@ fn a_stranger_rebuilds_only_with_consent_and_gets_editable_sources_from_the_reco
 }
 
 #[test]
+fn a_stranger_replays_from_a_url_in_a_rebuilt_environment_under_a_seal() {
+    let Some(sandbox) = project().filter(Sandbox::has_namespaces) else { return };
+    sandbox.ok(&format!("{RECORD}; stagelog export ../export; stagelog key show > ../founder.key"));
+    sandbox.ok("rm -r ../venv train.py; mkdir ../auditor");
+    let (_server, url) = sandbox.host("../export");
+    let flags = format!("--sealed --from {url} --trust ../founder.key --allow-commands");
+    sandbox.expect(
+        &format!("cd ../auditor; HOME=$PWD; {REBUILD} {flags}"),
+        0,
+        "identical      train (sealed)",
+    );
+}
+
+#[test]
 fn a_cached_environment_that_was_changed_is_built_again() {
     let Some(sandbox) = project() else { return };
     sandbox.ok(&format!("{RECORD}; rm -r ../venv; {REBUILD}; mkdir ../none"));

@@ -12,6 +12,8 @@ mod parts;
 mod sandbox;
 #[path = "../support/services.rs"]
 mod services;
+#[path = "../support/turnstile.rs"]
+mod turnstile;
 
 mod append;
 mod bench;
@@ -63,6 +65,7 @@ mod report;
 mod restore;
 mod reuse;
 mod s3;
+mod sealed;
 mod serve;
 mod shipping;
 mod slurm;

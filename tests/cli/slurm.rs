@@ -8,13 +8,12 @@ use serde_json::json;
 use crate::{
     sandbox::{Running, Sandbox, until},
     services::Service,
+    turnstile::turnstile,
 };
 
 /// It waits while `$SANDBOX/hold` is there, and counts its starts.
 fn held(name: &str, sandbox: &Sandbox, keys: &str) -> String {
-    let root = sandbox.root().display();
-    let run =
-        format!("echo >> {root}/{name}.began; while [ -e {root}/hold ]; do sleep 0.1; done; echo 1 > {name}");
+    let run = format!("{} > /dev/null; echo 1 > {name}", turnstile(sandbox, name));
     sandbox.write(&format!("hold-{name}"), run);
     format!("stage.{name} = {{ run = 'sh hold-{name}', in = 'hold-{name}', out = '{name}'{keys} }}\n")
 }

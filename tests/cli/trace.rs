@@ -90,8 +90,8 @@ fn with_declarations_it_reports_what_they_miss() {
         .run("stagelog record s --trace --in a --out o -- sh -c '. ./.env; cat a b > o; cat ../far > log'")
         .exits(0);
     ended
-        .says("it read b, which --in does not declare")
-        .says("it wrote log, which --out does not declare")
+        .says("it read b, which it does not declare")
+        .says("it wrote log, which it does not declare as output")
         .says("it read .env, which may hold secrets")
         .says("/far outside the project");
     assert_eq!(found(&sandbox), json!([["a", "b"], ["o"]]));

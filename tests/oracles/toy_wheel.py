@@ -1,4 +1,7 @@
-"""Builds a small wheel: `toy_wheel.py FOLDER NAME VERSION CODE`. It has the module NAME, a launcher and a script."""
+"""Builds a small wheel: `toy_wheel.py FOLDER NAME VERSION CODE`.
+
+It has the module NAME, a launcher and a script.
+"""
 
 import base64
 import hashlib

@@ -15,8 +15,9 @@ use tempfile::TempDir;
 use super::parts;
 
 pub const JOURNAL: &str = ".stagelog/journal/0000000000000000.jsonl";
-/// Matches the line that a replay adds on some hosts, as in most containers.
-pub const NOTE_OF_NO_NAMESPACE: &str = r"(! )?note: this host allows no mount namespace.*\n";
+/// Matches the lines that a replay adds on some hosts, as in most containers.
+pub const NOTE_OF_NO_NAMESPACE: &str =
+    r"(! )?(note: this host allows no mount namespace|warning: this host cannot keep a rerun).*\n";
 
 pub struct Sandbox {
     root: TempDir,
@@ -219,6 +220,11 @@ impl Sandbox {
     /// Whether a program is on the PATH. One that is not is said aloud.
     pub fn finds(&self, program: &str) -> bool {
         parts::require(program, self.run(&format!("command -v {program}")).code == 0)
+    }
+
+    /// Whether this host has the namespaces that a seal needs. Their absence is said aloud.
+    pub fn has_namespaces(&self) -> bool {
+        parts::require("user namespaces", self.run("unshare --map-root-user --mount --net true").code == 0)
     }
 
     /// Runs a script that must succeed, and returns its stdout.

@@ -29,6 +29,9 @@ record! {
         pub umask: u32,
         /// The absolute path of the project's folder.
         pub project: String,
+        /// The user's home folder, if an input outside the project lay in it.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub home: Option<String>,
         /// The programs that the command named, as they were resolved.
         #[serde(default, skip_serializing_if = "is_default")]
         #[builder(default)]

@@ -35,7 +35,34 @@ record! {
         #[serde(default, skip_serializing_if = "is_default")]
         #[builder(default)]
         pub causes: Vec<Sensitivity>,
+        /// Whether the rerun took nothing from outside the record. It is absent if there was no rerun, or if its host
+        /// could not tell.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub sealed: Option<bool>,
+        /// What the rerun took from outside the record.
+        #[serde(default, skip_serializing_if = "is_default")]
+        #[builder(default)]
+        pub borrowed: Vec<Borrowed>,
     }
+}
+
+record! {
+    /// Something outside the record that a rerun used. It is only named, since a file may be a credential.
+    Borrowed {
+        /// `file` for a file or folder, `network` for an address, or `service` for a Unix socket.
+        pub kind: String,
+        /// Its path or address.
+        pub name: String,
+    }
+}
+
+impl Borrowed {
+    /// The kind of a file or folder.
+    pub const FILE: &str = "file";
+    /// The kind of an address on any network, loopback included.
+    pub const NETWORK: &str = "network";
+    /// The kind of a Unix socket at which another program listens.
+    pub const SERVICE: &str = "service";
 }
 
 record! {

@@ -11,6 +11,10 @@ impl Hint for RerunError {
         let hint = match self {
             Self::OnlyInSpool { .. } => "run `stagelog push` first",
             Self::NoOutputs => "declare what it writes",
+            Self::CannotSeal { .. } => {
+                "replay on a host that allows user namespaces and ptrace, or leave out --sealed"
+            }
+            Self::NotSealed { .. } => "have the stage declare all that it needs, or leave out --sealed",
             Self::NoImage => "leave out `--on docker`",
             Self::Untrusted { .. } => {
                 "read it with --dry-run, and pass --allow-commands to run it with your rights"

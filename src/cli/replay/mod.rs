@@ -75,6 +75,9 @@ pub struct ReplayArgs {
     /// Run commands that someone else's key signed, with your rights
     #[arg(long)]
     allow_commands: bool,
+    /// Give commands only their recorded inputs and their environment: an empty home folder, and no network
+    #[arg(long, conflicts_with = "refetch")]
+    sealed: bool,
     /// Download sources again from their recorded URLs, instead of taking them from the store
     #[arg(long)]
     refetch: bool,
@@ -229,6 +232,9 @@ impl ReplayArgs {
             }
         }
         flags.extend(self.python.flags_to_repeat());
+        if self.sealed {
+            flags.push("--sealed".to_owned());
+        }
         if self.allow_commands {
             flags.push("--allow-commands".to_owned());
         }
@@ -318,6 +324,7 @@ impl ReplayArgs {
             own_keys,
             allow_commands: self.allow_commands,
             accept_no_gpu: self.accept_no_gpu,
+            sealed: self.sealed,
             threads: self.threads.map(NonZeroUsize::get),
             on: self.on,
             run_options,

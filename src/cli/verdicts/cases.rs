@@ -7,7 +7,10 @@ use super::clues;
 use crate::{
     base::text,
     rerun::{ReplayConclusion, Replayed, ReplayedRuns, StageEnding},
-    views::ci::{Case, Status},
+    views::{
+        ci::{Case, Status},
+        sealing,
+    },
 };
 
 pub fn cases(replayed: &ReplayedRuns<'_>, conclusion: &ReplayConclusion, caveats: &[String]) -> Vec<Case> {
@@ -32,6 +35,8 @@ fn stage_case(run: &Success, result: &Replayed) -> Case {
         .with(&result.event.reason)
         .with(result.event.outputs.iter().flat_map(differences))
         .with(result.breaking_causes().map(|cause| format!("{}: {}", cause.cause, cause.evidence)))
+        .with(sealing::word(&result.event))
+        .with(sealing::details(&result.event))
         .with(clues(result))
 }
 

@@ -2,7 +2,7 @@
 
 use ledger_schema::{
     RunId, StageName, StagePath,
-    body::{OutputVerdict, Verdict},
+    body::{Borrowed, OutputVerdict, Verdict},
 };
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -37,6 +37,8 @@ pub struct ReplayOutput<'a> {
 struct ReplayedStageOutput<'a> {
     /// Whether `--accept-no-gpu` excused the stage.
     accepted: bool,
+    /// What the rerun took from outside the record.
+    borrowed: &'a [Borrowed],
     /// What may explain the verdict, or cure it.
     clues: Vec<String>,
     /// How this host differs from the recorded one, if the verdict is `diverged` or `within-tolerance`.
@@ -49,6 +51,8 @@ struct ReplayedStageOutput<'a> {
     job: Option<&'a slurm::SlurmJobReport>,
     /// The stage's name.
     name: &'a StageName,
+    /// What a rerun that did not pass had sought outside the record, under `--sealed`.
+    needed: &'a [Borrowed],
     /// The verdict of each output.
     #[serde(serialize_with = "sorted")]
     outputs: &'a [OutputVerdict],
@@ -58,6 +62,9 @@ struct ReplayedStageOutput<'a> {
     reason: Option<&'a str>,
     /// The recorded run that was replayed.
     run: RunId,
+    /// Whether the rerun took nothing from outside the record. It is null if there was no rerun, or if this host
+    /// cannot tell.
+    sealed: Option<bool>,
     /// What the experiments of `--vary` showed.
     #[serde(serialize_with = "sorted")]
     vary: Option<&'a Variation>,
@@ -90,7 +97,10 @@ impl<'a> ReplayedStageOutput<'a> {
         }
         Self {
             accepted: result.lacks_gpu,
+            borrowed: &event.borrowed,
             clues,
+            needed: explanation.borrowing.as_ref().map_or(&[], |borrowing| &borrowing.denied),
+            sealed: event.sealed,
             environment: explanation.contrasts.iter().map(ContrastOutput::from).collect(),
             fed: &event.fed,
             job: explanation.job.as_ref(),

@@ -19,6 +19,7 @@ use crate::{
     },
     cli::exit::Exit,
     rerun::{ReplayConclusion, ReplayEnding, Replayed, ReplayedRuns},
+    stage::outside,
 };
 
 /// Prints the results, and returns the code with which the command exits. A suggested command gets the
@@ -94,6 +95,9 @@ fn calls_for_experiments(result: &Replayed) -> bool {
 /// Returns all clues of a stage. For one that could not be replayed, that is the hint of the error.
 fn clues(result: &Replayed) -> Vec<String> {
     let mut clues = result.explanation.clues.clone();
+    if let Some(borrowing) = &result.explanation.borrowing {
+        clues.extend(outside::declarations(&borrowing.denied));
+    }
     if let Some(obstacle) = &result.explanation.obstacle {
         clues.extend(pasted::hint_of(obstacle));
     }

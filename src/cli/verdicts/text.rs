@@ -13,7 +13,7 @@ use crate::{
     base::text,
     cli::terminal,
     rerun::Replayed,
-    views::{contrast::ContrastOutput, tone::Tone},
+    views::{contrast::ContrastOutput, sealing, tone::Tone},
 };
 
 /// The column of verdicts is as wide as the longest of them but one, `within-tolerance`.
@@ -26,7 +26,11 @@ const WIDEST_COLUMN_CHARS: usize = 48;
 
 pub fn print_stage(run: &Success, result: &Replayed) {
     let Replayed { event, explanation, .. } = result;
-    terminal::verdict(Tone::of(event.verdict), event.verdict, WIDTH, &run.name);
+    let subject = match sealing::word(event) {
+        Some(word) => format!("{} ({word})", run.name),
+        None => run.name.to_string(),
+    };
+    terminal::verdict(Tone::of(event.verdict), event.verdict, WIDTH, subject);
     if let Some(used) = &explanation.python {
         python::print(used);
     }
@@ -38,7 +42,7 @@ pub fn print_stage(run: &Success, result: &Replayed) {
     if let Some(reason) = &event.reason {
         detail(reason);
     }
-    for clue in clues(result) {
+    for clue in sealing::details(event).into_iter().chain(clues(result)) {
         detail(clue);
     }
     let first_shown = explanation.last_lines.len().saturating_sub(SHOWN_LINES);

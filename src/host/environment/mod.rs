@@ -1,14 +1,15 @@
 //! Describes the machine and the software that a stage runs on.
 
+pub mod belongings;
 mod contrast;
 pub mod gpu;
 pub mod pins;
 pub mod programs;
 pub mod python;
+pub mod variables;
 
 use std::{
     collections::BTreeMap,
-    ffi::OsString,
     fs::{self, File},
     io::{BufRead as _, BufReader},
     path::Path,
@@ -18,23 +19,12 @@ use std::{
 use ledger_schema::body::{Cpu, Environment, Os, SlurmJob};
 
 pub use contrast::{Contrast, contrasts};
+pub use variables::allowed;
 
 use crate::base::os;
 
 /// Environment variables, by name.
 pub type Variables = BTreeMap<String, String>;
-
-/// Variables that change what programs compute, and that nobody keeps a secret in. All others stay
-/// out of the ledger unless a stage names them.
-#[rustfmt::skip]
-const ALLOWED: &[&str] = &[
-    "ATEN_CPU_CAPABILITY", "CONDA_PREFIX", "CUBLAS_WORKSPACE_CONFIG", "CUDA_HOME", "CUDA_VISIBLE_DEVICES",
-    "LANG", "LANGUAGE", "LC_ALL", "LC_COLLATE", "LC_CTYPE", "LC_MESSAGES", "LC_NUMERIC", "LC_TIME",
-    "LD_LIBRARY_PATH", "MKL_CBWR", "MKL_NUM_THREADS", "NVIDIA_TF32_OVERRIDE", "OMP_NUM_THREADS",
-    "OPENBLAS_CORETYPE", "OPENBLAS_NUM_THREADS", "PATH", "PYENV_ROOT", "PYENV_VERSION",
-    "PYTHONDONTWRITEBYTECODE", "PYTHONHASHSEED", "PYTHONHOME", "PYTHONPATH", "PYTHONUTF8",
-    "RAYON_NUM_THREADS", "SOURCE_DATE_EPOCH", "TZ", "VIRTUAL_ENV",
-];
 
 /// What lies in these folders belongs to the operating system, and is no input of a stage.
 const SYSTEM: &[&str] =
@@ -47,20 +37,6 @@ const VECTOR_FEATURES: &[&str] =
 /// Says whether a path belongs to the operating system.
 pub fn is_system(path: &Path) -> bool {
     SYSTEM.iter().any(|system| path.starts_with(system))
-}
-
-/// Returns those of `variables` that may be recorded.
-pub fn allowed(variables: Vec<(OsString, OsString)>) -> Variables {
-    let mut allowed = Variables::new();
-    for (name, value) in variables {
-        if let Some(name) = name.to_str()
-            && ALLOWED.contains(&name)
-            && let Ok(value) = value.into_string()
-        {
-            allowed.insert(name.to_owned(), value);
-        }
-    }
-    allowed
 }
 
 /// Describes this host, for a stage in the project at `root`.

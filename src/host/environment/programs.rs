@@ -48,17 +48,6 @@ fn is_interpreter_home(folder: &Path) -> bool {
     folder.join("pyvenv.cfg").is_file() || folder.join("conda-meta").is_dir()
 }
 
-fn is_python_library(folder: &Path) -> bool {
-    folder.file_name().is_some_and(|name| name.to_string_lossy().starts_with("python3"))
-}
-
-/// Says whether a file belongs to an interpreter or its libraries.
-pub fn is_environment(file: &Path) -> bool {
-    let is_shared_library = file.to_string_lossy().contains(".so");
-    is_shared_library
-        || file.ancestors().any(|folder| is_python_library(folder) || is_interpreter_home(folder))
-}
-
 /// Returns the folders of the project at `root` that are environment, and not data.
 ///
 /// Those are the virtualenvs and conda environments at its top, in `folder`, or around any of

@@ -9,6 +9,7 @@ mod ptrace;
 mod streams;
 pub mod trace;
 mod tree;
+pub mod view;
 pub mod worker;
 
 use std::{
@@ -37,6 +38,8 @@ pub struct Launch {
     pub umask: Option<u32>,
     /// Makes recorded copies appear at live paths.
     pub mounts: Vec<namespace::Mount>,
+    /// What the command sees of the rest of the file system.
+    pub view: namespace::FileSystemView,
     /// Absolute paths to replace in the command's text, each with its replacement. They stand in where no mount
     /// could be put.
     pub rewrites: Vec<(String, String)>,

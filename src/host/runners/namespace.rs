@@ -10,37 +10,31 @@ use std::{
     fs::{self, File},
     io::{self, Seek as _, Write as _},
     os::unix::process::CommandExt as _,
-    path::{Path, PathBuf},
+    path::Path,
     process::{Command, ExitStatus, Stdio},
     sync::LazyLock,
 };
 
 use rustix::{
-    fs::{Mode, StatVfsMountFlags},
-    mount::{self, MountFlags, MountPropagationFlags},
-    thread::UnshareFlags,
+    fs::Mode,
+    mount::{self, MountPropagationFlags},
+    thread::{CapabilitySet, CapabilitySets, UnshareFlags},
 };
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
-use super::{Launch, intercept, trace};
+pub use super::view::{FileSystemView, Mount};
+use super::{Launch, intercept, trace, view};
 use crate::base::{
     error::{Doing as _, ErrorKind, Fact, Result},
     os::process,
 };
 
-/// Makes `source` appear at `target`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Mount {
-    pub source: PathBuf,
-    pub target: PathBuf,
-    pub read_only: bool,
-}
-
 /// The parts of a [`Launch`] that only the command's own process can apply.
 #[derive(Serialize, Deserialize)]
 struct EnterPlan {
     mounts: Vec<Mount>,
+    view: FileSystemView,
     umask: Option<u32>,
     one_core: bool,
     trace: Option<trace::Plan>,
@@ -72,12 +66,18 @@ pub fn is_available() -> bool {
     *AVAILABLE
 }
 
+/// Fails if this host does not allow a view.
+pub fn check_view(view: FileSystemView) -> Result<()> {
+    try_launch(&Launch { view, ..Launch::default() })
+}
+
 /// Starts an empty command, to see whether this host allows a launch.
 pub(super) fn try_launch(launch: &Launch) -> Result<()> {
     let Some(call) = EnterCall::if_needed(launch)? else { return Ok(()) };
     let status = call
         .command()
         .args(["/bin/sh", "-c", ""])
+        .current_dir("/")
         .stdout(Stdio::null())
         .stderr(Stdio::null())
         .status()
@@ -101,12 +101,14 @@ impl EnterCall {
     /// Returns `None` if the command can be started directly.
     pub fn if_needed(launch: &Launch) -> Result<Option<Self>> {
         let has_tracer = launch.trace.is_some() || launch.interception.is_some();
-        if launch.mounts.is_empty() && launch.umask.is_none() && !launch.one_core && !has_tracer {
+        let needs_namespace = !launch.mounts.is_empty() || !launch.view.is_live();
+        if !needs_namespace && launch.umask.is_none() && !launch.one_core && !has_tracer {
             return Ok(None);
         }
         let file = NamedTempFile::new().doing("write in", std::env::temp_dir())?;
         let plan = EnterPlan {
             mounts: launch.mounts.clone(),
+            view: launch.view.clone(),
             umask: launch.umask,
             one_core: launch.one_core,
             trace: launch.trace.clone(),
@@ -163,11 +165,13 @@ fn become_command(argv: &[OsString]) -> String {
 
 impl EnterPlan {
     fn apply(&self) -> Result<()> {
-        if !self.mounts.is_empty() {
+        if !self.mounts.is_empty() || !self.view.is_live() {
             enter_mount_namespace()?;
-            for mount in &self.mounts {
-                bind(mount)?;
+            if matches!(self.view, FileSystemView::Sealed(_)) {
+                unshare(UnshareFlags::NEWNET).doing("make", "a network namespace")?;
             }
+            view::set_up(&self.view, &self.mounts)?;
+            drop_rights_of_namespace()?;
         }
         if self.one_core {
             keep_to_one_core()?;
@@ -184,6 +188,17 @@ impl EnterPlan {
         }
         Ok(())
     }
+}
+
+/// The maker of a user namespace has all rights in it until it starts a program. A tracer is such a program, and may
+/// not trace a process with more rights than its own.
+fn drop_rights_of_namespace() -> Result<()> {
+    if rustix::process::geteuid().is_root() {
+        return Ok(());
+    }
+    let none = CapabilitySet::empty();
+    let no_rights = CapabilitySets { effective: none, permitted: none, inheritable: none };
+    rustix::thread::set_capabilities(None, no_rights).doing("give up", "the rights of a user namespace")
 }
 
 fn keep_to_one_core() -> Result<()> {
@@ -220,26 +235,6 @@ fn enter_user_and_mount_namespace() -> Result<()> {
 fn unshare(flags: UnshareFlags) -> rustix::io::Result<()> {
     // SAFETY: the hazard is `FILES`, which splits the descriptor table. Callers never pass it.
     unsafe { rustix::thread::unshare_unsafe(flags) }
-}
-
-fn bind(Mount { source, target, read_only }: &Mount) -> Result<()> {
-    mount::mount_bind_recursive(source, target).doing("mount over", target)?;
-    // A bind mount can only be made read-only in a second step.
-    if *read_only {
-        let flags = MountFlags::BIND | MountFlags::RDONLY | locked_flags(target)?;
-        mount::mount_remount(target, flags, "").doing("protect", target)?;
-    }
-    Ok(())
-}
-
-/// Returns those flags of a mount that a remount must repeat in a user namespace.
-fn locked_flags(target: &Path) -> Result<MountFlags> {
-    let present = rustix::fs::statvfs(target).doing("read", target)?.f_flag;
-    let mut flags = MountFlags::empty();
-    flags.set(MountFlags::NOSUID, present.contains(StatVfsMountFlags::NOSUID));
-    flags.set(MountFlags::NODEV, present.contains(StatVfsMountFlags::NODEV));
-    flags.set(MountFlags::NOEXEC, present.contains(StatVfsMountFlags::NOEXEC));
-    Ok(flags)
 }
 
 #[cfg(test)]

@@ -35,7 +35,7 @@ pub struct WatchedCall {
 }
 
 impl WatchedCall {
-    pub fn always(number: c_long) -> Self {
+    pub const fn always(number: c_long) -> Self {
         Self { number, needed_argument: None }
     }
 }

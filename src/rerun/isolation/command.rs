@@ -16,7 +16,7 @@ use crate::{
         os::{files, files::os_path},
     },
     host::{
-        environment::{pins::THREAD_COUNTS, programs},
+        environment::{pins::THREAD_COUNTS, programs, variables},
         runners::Launch,
     },
     rerun::{RerunError, mirror::Mirror},
@@ -82,7 +82,10 @@ pub fn variables(
     launch: &Launch,
     threads: Option<usize>,
 ) -> Result<Vec<(OsString, OsString)>> {
-    let mut recorded = run.started.environment.variables.clone();
+    let environment = &run.started.environment;
+    let present = variables::allowed(std::env::vars_os().collect());
+    let mut recorded =
+        variables::for_replay(&environment.variables, &present, Path::new(&environment.project));
     // On another machine, programs may be in other places, so the present PATH follows the recorded one.
     let search_paths: Vec<_> =
         [recorded.remove("PATH"), os::variable("PATH")].into_iter().flatten().collect();

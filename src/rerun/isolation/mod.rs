@@ -4,10 +4,12 @@
 //! it. Elsewhere the path is rewritten in the command, and a stage that could reach it in some other
 //! way is not replayable.
 //!
-//! This file finds the paths. `mapping` covers or rewrites them, and `command` prepares the command itself.
+//! This file finds the paths. `mapping` covers or rewrites them, `views` deals with all other files, and `command` prepares
+//! the command itself.
 
 mod command;
 mod mapping;
+mod views;
 
 use std::{
     collections::BTreeSet,
@@ -18,6 +20,7 @@ use ledger_schema::{Artifact, StagePath};
 use stagelog_replay::history::Success;
 
 use self::mapping::PathMapper;
+pub use self::views::{can_guard, check_can_seal};
 use super::{mirror::Mirror, python::PythonRoute};
 use crate::{
     base::{error::Result, os, os::files::os_path},
@@ -126,7 +129,7 @@ impl<'a> Exposure<'a> {
     }
 
     /// Finishes the mirror, whose `inputs` are in place, and says how to start the command in it.
-    pub fn launch(&self, inputs: &[Scan], threads: Option<usize>) -> Result<Launch> {
+    pub fn launch(&self, inputs: &[Scan], threads: Option<usize>, is_sealed: bool) -> Result<Launch> {
         let mut launch = Launch::default();
         let can_mount = namespace::is_available();
         let recorded_umask = self.run.started.environment.umask;
@@ -134,6 +137,10 @@ impl<'a> Exposure<'a> {
             launch.umask = Some(recorded_umask);
         }
         PathMapper { exposure: self, launch: &mut launch, can_mount }.map_all()?;
+        if is_sealed {
+            // A seal has a root of its own, in which each recorded path can be made.
+            launch.rewrites.clear();
+        }
         self.python.add_rewrite(&mut launch);
         command::check_no_input_names_rewritten_paths(self.mirror, &launch, inputs)?;
         launch.variables = Some(command::variables(self.run, self.mirror, &launch, threads)?);

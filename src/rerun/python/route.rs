@@ -24,7 +24,7 @@ use crate::{
 
 /// The stand-in prints this line, and leaves this file, if a command starts a Python although none was chosen.
 const NO_PYTHON_LINE: &str = "stagelog: the recorded Python environment is gone";
-const NO_PYTHON_MARK: &str = "started";
+const NO_PYTHON_MARK: &str = "python-was-started";
 
 /// What must change about a command for it to get the chosen Python. By default nothing does.
 #[derive(Default)]
@@ -72,7 +72,7 @@ impl StagePython {
                 // A virtualenv's Python finds its packages by the path that started it, so a link would not do.
                 Some(chosen) => format!("exec {} \"$@\"", quoted(&chosen.interpreter.program)),
                 None => {
-                    let mark = quoted(&self.stand_in.join(NO_PYTHON_MARK));
+                    let mark = quoted(&self.mark());
                     format!("touch {mark} 2>/dev/null; echo '{NO_PYTHON_LINE}' >&2; exit 127")
                 }
             };
@@ -82,10 +82,14 @@ impl StagePython {
         Ok(())
     }
 
+    /// Returns where the stand-in leaves its mark. That is in the rerun's own folder, since it can write nowhere else.
+    fn mark(&self) -> PathBuf {
+        files::parent(&self.stand_in).join(Mirror::USUAL_NAME).join(NO_PYTHON_MARK)
+    }
+
     /// Says whether a rerun that had no Python tried to start one. `last_lines` are those that it printed.
     pub(super) fn was_started(&self, last_lines: &[String]) -> bool {
-        self.stand_in.join(NO_PYTHON_MARK).exists()
-            || last_lines.iter().any(|line| line.contains(NO_PYTHON_LINE))
+        self.mark().exists() || last_lines.iter().any(|line| line.contains(NO_PYTHON_LINE))
     }
 
     /// Returns the route to this Python, with the folders `import_first` before its own packages.

@@ -39,7 +39,7 @@ pub fn run(lab: &Lab<'_>, locales: &Locales, replayed: &Sample, has_diverged: bo
         let traced = lab.sample(&Conditions { traced: true, ..Conditions::default() })?;
         match undeclared::seek(lab, replayed, &traced)? {
             Some(MissingInputs::Lendable(lendable)) => supplies = lendable,
-            Some(MissingInputs::Withheld(cause)) => found.causes.push(cause),
+            Some(MissingInputs::Withheld(cause)) => found.causes.push(*cause),
             None => {}
         }
         if replayed.has_failed() && traced.has_failed() && supplies.is_empty() {

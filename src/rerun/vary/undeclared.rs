@@ -32,7 +32,7 @@ pub enum MissingInputs {
     /// The stage uses these files when they are lent. Whether they change its outputs is still to be tested.
     Lendable(Vec<PlacedScan>),
     /// The stage fails, and looks for files that may hold secrets. Those are named, and never lent.
-    Withheld(FoundCause),
+    Withheld(Box<FoundCause>),
 }
 
 /// `first` and `traced` are two reruns with nothing changed.
@@ -178,5 +178,5 @@ fn withheld(sample: &Sample) -> Option<MissingInputs> {
         text::some_of(&private, 10)
     );
     let pin = "add it to `in` if it is data, or else pass its values as `secrets`";
-    Some(MissingInputs::Withheld(FoundCause::of_divergence(CAUSE, &evidence, pin)))
+    Some(MissingInputs::Withheld(Box::new(FoundCause::of_divergence(CAUSE, &evidence, pin))))
 }

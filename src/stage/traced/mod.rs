@@ -3,19 +3,21 @@
 mod notices;
 mod uses;
 
+use std::path::PathBuf;
+
 use ledger_schema::{
     StagePath,
-    body::{Output, StageStarted, Trace},
+    body::{Borrowed, Environment, Output, StageStarted, Trace},
 };
 use rayon::prelude::*;
 
 pub use uses::is_private;
 
 use self::uses::{TracedFiles, TracedUses};
-use super::{Execution, StageInputError, outputs};
+use super::{Execution, StageInputError, outputs, outside};
 use crate::{
     base::error::Result,
-    host::runners::trace::Traced,
+    host::{environment::belongings::Installations, runners::trace::Traced},
     store::objects::{Scan, Scanner},
 };
 
@@ -39,6 +41,8 @@ impl Execution<'_> {
         let uses = TracedUses::sort(traced, spec, self.workspace, &mut started.environment.toolchains)?;
         let files = uses.undeclared_files()?;
         notices::tell(&uses, &files, &traced.blind);
+        let outside_uses = self.outside_uses(&started.environment, traced);
+        notices::warn_of_outside_uses(&outside_uses, |text| self.secrets.masked(text));
 
         // Whoever declares outputs has chosen what counts, and the rest may be logs.
         let new_outputs = if spec.outputs.is_empty() { written_outputs(&files, terms) } else { Vec::new() };
@@ -70,6 +74,26 @@ impl Execution<'_> {
             trace.complete = true;
         }
         Ok(TraceFindings { started, inputs, outputs })
+    }
+
+    /// Returns what the command used outside its project, beyond its environment and its declared inputs.
+    fn outside_uses(&self, environment: &Environment, traced: &Traced) -> Vec<Borrowed> {
+        let spec = &self.job.spec;
+        let mut variables = environment.variables.clone();
+        variables
+            .extend(spec.variables.iter().filter_map(|(name, value)| Some((name.clone(), value.clone()?))));
+        let programs: Vec<PathBuf> =
+            environment.executables.iter().map(|program| program.path.clone().into()).collect();
+        let toolchains: Vec<_> =
+            environment.toolchains.iter().map(|folder| self.workspace.locate(folder)).collect();
+        let installations =
+            Installations::find(&variables, &programs, &toolchains, &[self.workspace.root().into()]);
+
+        let mut declared: Vec<_> = spec.inputs.iter().map(|input| self.workspace.locate(input)).collect();
+        declared.extend(self.workspace.ledger_folders().iter().cloned());
+        let mut uses = outside::files_used(traced, &installations, &declared);
+        uses.extend(outside::contacts(traced.contacts.iter().filter(|contact| contact.may_answer)));
+        uses
     }
 }
 

@@ -1,13 +1,11 @@
 //! Tells the user what a trace found, and what is not recorded.
 
-use std::path::Path;
-
-use ledger_schema::StagePath;
+use ledger_schema::{StagePath, body::Borrowed};
 
 use super::uses::{TracedFiles, TracedUses, UsesByPath};
 use crate::{
     base::{notice, text},
-    host::environment::programs,
+    stage::outside,
 };
 
 /// Gives all notices about a trace. `blind_spots` are what the tracer could not see.
@@ -19,7 +17,7 @@ pub fn tell(uses: &TracedUses<'_>, files: &TracedFiles, blind_spots: &[String]) 
             notice::note(format_args!("it read {read}"));
         } else {
             notice::warn(format_args!(
-                "it read {read}, which --in does not declare; that is recorded as input all the same"
+                "it read {read}, which it does not declare; that is recorded as input all the same"
             ));
         }
     }
@@ -27,7 +25,7 @@ pub fn tell(uses: &TracedUses<'_>, files: &TracedFiles, blind_spots: &[String]) 
         Some(written) if spec.outputs.is_empty() => notice::note(format_args!("it wrote {written}")),
         Some(written) => {
             notice::warn(format_args!(
-                "it wrote {written}, which --out does not declare, and so is not recorded"
+                "it wrote {written}, which it does not declare as output, and so is not recorded"
             ));
         }
         None if spec.outputs.is_empty() => {
@@ -36,33 +34,44 @@ pub fn tell(uses: &TracedUses<'_>, files: &TracedFiles, blind_spots: &[String]) 
         None => {}
     }
 
-    warn_of_unrecorded_reads(uses);
+    warn_of_private_reads(uses);
     for what in blind_spots {
         notice::warn(format_args!("the trace cannot see {what}"));
     }
     if let Some(looked_at) = listed(&files.looked_at) {
         notice::note(format_args!(
-            "it looked at {looked_at} but did not read there; if that matters, use --in"
+            "it looked at {looked_at} but did not read there; if that matters, declare it as an input"
         ));
     }
 }
 
-fn warn_of_unrecorded_reads(uses: &TracedUses<'_>) {
-    let mut private = undeclared_reads(&uses.private, uses);
-    // Many tools ask git for the commit, which is not worth a warning.
-    private.retain(|path| !path.as_str().starts_with(".git/"));
+fn warn_of_private_reads(uses: &TracedUses<'_>) {
+    let (of_git, private): (Vec<_>, Vec<_>) = undeclared_reads(&uses.private, uses)
+        .into_iter()
+        .partition(|path| path.as_str().starts_with(".git/"));
+    if !of_git.is_empty() {
+        notice::warn(
+            "it read .git, which is not recorded; if it needs the commit, pass that in a declared variable",
+        );
+    }
     if let Some(private) = listed(&private) {
         notice::warn(format_args!(
-            "it read {private}, which may hold secrets, and so is not recorded; if it is data, declare it with --in"
+            "it read {private}, which may hold secrets, and so is not recorded; if it is data, declare it as an input"
         ));
     }
+}
 
-    let mut outside = undeclared_reads(&uses.outside, uses);
-    outside.retain(|path| may_be_data(Path::new(path.as_str()), uses.workspace.root()));
-    if let Some(outside) = listed(&outside) {
-        notice::warn(format_args!(
-            "it read {outside} outside the project, which is not recorded; declare that with --in"
-        ));
+/// Warns of what a replay would borrow. `mask` takes secrets out of a text.
+pub fn warn_of_outside_uses(things: &[Borrowed], mask: impl Fn(&str) -> String) {
+    if things.is_empty() {
+        return;
+    }
+    notice::warn(mask(&format!(
+        "it used {} outside the project, which is not recorded",
+        outside::describe(things)
+    )));
+    for line in outside::declarations(things) {
+        notice::note(mask(&line));
     }
 }
 
@@ -82,27 +91,7 @@ fn undeclared_reads(paths: &UsesByPath<'_>, uses: &TracedUses<'_>) -> Vec<StageP
     reads
 }
 
-/// Says whether a file outside the project may be data, and not a setting, a cache or part of an environment.
-fn may_be_data(file: &Path, project: &Path) -> bool {
-    // Settings and caches lie in hidden folders. One that also holds the project says nothing about the file.
-    let unshared = project.ancestors().find_map(|above| file.strip_prefix(above).ok()).unwrap_or(file);
-    let is_hidden = unshared.iter().any(|part| part.as_encoded_bytes().starts_with(b"."));
-    !is_hidden && !programs::is_environment(file)
-}
-
 /// Lists some of the paths, or returns `None` if there are none.
 fn listed(paths: &[StagePath]) -> Option<String> {
     if paths.is_empty() { None } else { Some(text::some_of(paths, 10)) }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_hidden_folder_marks_settings_unless_it_holds_the_project() {
-        let file = Path::new("/home/nobody/.work/table.csv");
-        assert!(!may_be_data(file, Path::new("/home/nobody/project")));
-        assert!(may_be_data(file, Path::new("/home/nobody/.work/project")));
-    }
 }

@@ -31,8 +31,6 @@ pub struct TracedUses<'a> {
     recordable: UsesByPath<'a>,
     /// The paths in the project that may hold secrets.
     pub private: UsesByPath<'a>,
-    /// The paths outside the project.
-    pub outside: UsesByPath<'a>,
 }
 
 /// The files and folders that a command used, and that its spec does not declare.
@@ -52,13 +50,10 @@ impl<'a> TracedUses<'a> {
         toolchains: &mut Vec<StagePath>,
     ) -> Result<Self> {
         let mut inside = UsesByPath::new();
-        let mut outside = UsesByPath::new();
         for (path, used) in &traced.uses {
             let Ok(path) = StagePath::project().join(path) else { continue };
             if path.is_inside() {
                 inside.insert(path, used);
-            } else {
-                outside.insert(path, used);
             }
         }
 
@@ -89,7 +84,7 @@ impl<'a> TracedUses<'a> {
                 recordable.insert(path, used);
             }
         }
-        Ok(Self { spec, workspace, recordable, private, outside })
+        Ok(Self { spec, workspace, recordable, private })
     }
 
     /// Returns what the command read and wrote beyond its spec. It fails if something else changed a file that
@@ -315,7 +310,7 @@ mod tests {
     }
 
     fn undeclared(project: &TestProject, uses: Vec<(String, Use)>) -> Result<TracedFiles> {
-        let traced = Traced { uses: uses.into_iter().collect(), blind: Vec::new() };
+        let traced = Traced { contacts: Vec::new(), uses: uses.into_iter().collect(), blind: Vec::new() };
         TracedUses::sort(&traced, &spec(&["declared"], &[]), &project.workspace, &mut Vec::new())?
             .undeclared_files()
     }

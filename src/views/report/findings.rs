@@ -23,7 +23,7 @@ use crate::{
     },
     base::{error::Result, text},
     rerun,
-    stage::signed_doubts,
+    stage::{outside, signed_doubts},
     store::objects::Objects,
     views::present::{PresentFiles, PresentRun},
 };
@@ -60,6 +60,18 @@ impl ReportedStage {
     pub fn verdict(&self) -> Option<Verdict> {
         let verdicts: Vec<_> = self.reproductions.iter().map(|one| one.replayed.verdict).collect();
         headline::stage_verdict(&verdicts)
+    }
+
+    /// Returns a caveat if a replay that passed has borrowed, and none has passed without.
+    fn rests_on_borrowing(&self) -> Option<String> {
+        let passes =
+            self.reproductions.iter().map(|one| &one.replayed).filter(|replayed| replayed.verdict.passes());
+        if passes.clone().any(|replayed| replayed.sealed == Some(true)) {
+            return None;
+        }
+        let borrower = passes.rev().find(|replayed| !replayed.borrowed.is_empty())?;
+        let things = outside::describe(&borrower.borrowed);
+        Some(format!("the replay of {} borrowed from outside the record: {things}", self.step.run.name))
     }
 
     /// Shows a replay as `not-replayable` if it was signed as `diverged`, although its own log shows that its host
@@ -161,6 +173,7 @@ impl Findings {
         }
         let mut caveats = caveats(&review, &current);
         caveats.extend(stages.iter().flat_map(|stage| signed_doubts(&stage.step.run)));
+        caveats.extend(stages.iter().filter_map(ReportedStage::rests_on_borrowing));
         caveats.extend(other_versions.iter().cloned());
         Ok(Self {
             audit,

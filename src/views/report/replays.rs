@@ -7,7 +7,7 @@ use maud::{Markup, html};
 use stagelog_replay::reproductions::Reproduction;
 
 use super::widgets::{digest, moment, signer, table, verdict_class};
-use crate::{base::text, host::environment, store::ledger::Keyring};
+use crate::{base::text, host::environment, store::ledger::Keyring, views::sealing};
 
 const MOST_REPLAYS: usize = 10;
 
@@ -26,6 +26,7 @@ fn replay(reproduction: &Reproduction, keyring: &Keyring) -> Markup {
         div class={ "replay " (verdict_class(Some(replayed.verdict))) } {
             p {
                 strong { (replayed.verdict) }
+                @if let Some(word) = sealing::word(replayed) { ", " (word) }
                 " · replayed by " (signer(reproduction.signer, keyring))
                 ", " (moment(reproduction.time)) " UTC, in event " (reproduction.index)
                 @if let Some(environment) = &replayed.environment {
@@ -34,6 +35,7 @@ fn replay(reproduction: &Reproduction, keyring: &Keyring) -> Markup {
                 }
             }
             @if let Some(reason) = &replayed.reason { p { (reason) } }
+            @for line in sealing::details(replayed) { p { (line) } }
             @for output in &replayed.outputs { (changed_output(output)) }
             @for cause in &replayed.causes {
                 p {

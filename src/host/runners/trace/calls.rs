@@ -74,6 +74,7 @@ const CALLS: &[(c_long, &[PathOperand])] = &[
     (libc::SYS_renameat2, &[at(1, Always(Move)), at(3, Always(Write))]),
     // What goes through an io_uring cannot be seen. The tracer can only report that there is one.
     (libc::SYS_io_uring_setup, &[]),
+    (libc::SYS_ptrace, &[]),
 ];
 
 /// The older calls, which only x86 still has.

@@ -1,9 +1,10 @@
-//! Finds the files that a command and its children open.
+//! Finds the files that a command and its children open, and whom they call.
 //!
-//! A seccomp filter stops the command at each system call that takes a path, and at no other. A tracer, which
-//! is a process of its own, notes the path and lets it go on. The command keeps its id, parent and signals.
+//! A seccomp filter stops the command at each system call that takes a path or an address, and at no other. A tracer,
+//! which is a process of its own, notes that and lets it go on. The command keeps its id, parent and signals.
 
 mod calls;
+mod contacts;
 mod operands;
 mod tracer;
 
@@ -47,8 +48,22 @@ pub struct Use {
     pub copy: Option<PathBuf>,
 }
 
+/// An address that the command called, and at which it does not wait itself.
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Contact {
+    pub name: String,
+    /// It is an address on a network, and not a Unix socket.
+    pub is_on_network: bool,
+    /// This is false if it is on this host, and nobody waited there.
+    pub may_answer: bool,
+}
+
+/// The blind spot of a command that tries to trace a process itself. That fails, since a process has only one tracer.
+pub const OWN_TRACER: &str = "a program that traces others, as a debugger does";
+
 #[derive(Serialize, Deserialize)]
 enum TraceNote {
+    Called(Contact),
     /// The path is from the project's folder, or else absolute. A later note replaces an earlier one.
     Used(String, Use),
     /// Describes something that the tracer cannot see.
@@ -60,6 +75,8 @@ enum TraceNote {
 pub struct Traced {
     /// What was done with each path. A path is from the project's folder, or else absolute.
     pub uses: BTreeMap<String, Use>,
+    /// Whom the command called.
+    pub contacts: Vec<Contact>,
     /// What the trace could not see.
     pub blind: Vec<String>,
 }
@@ -92,6 +109,7 @@ impl Plan {
                 Ok(TraceNote::Used(path, used)) => {
                     traced.uses.insert(path, used);
                 }
+                Ok(TraceNote::Called(contact)) => traced.contacts.push(contact),
                 Ok(TraceNote::Blind(what)) => traced.blind.push(what),
                 // A child of the command may still be running, and the tracer may be in the middle of a note.
                 Err(_) => break,
@@ -118,6 +136,7 @@ fn try_tracing() -> Result<()> {
 pub(super) fn trace_this_process(plan: &Plan) -> Result<()> {
     let mut paths = vec![plan.folder.as_path()];
     paths.extend(plan.roots.iter().map(PathBuf::as_path));
-    let watched: Vec<_> = calls::numbers().into_iter().map(WatchedCall::always).collect();
+    let mut watched: Vec<_> = calls::numbers().into_iter().map(WatchedCall::always).collect();
+    watched.extend(contacts::WATCHED);
     attach::start_tracer("trace", &paths, &watched)
 }

@@ -10,8 +10,9 @@ use std::{
 use libc::pid_t;
 
 use super::{
-    LOG, Plan, TraceNote, Use,
+    Contact, LOG, OWN_TRACER, Plan, TraceNote, Use,
     calls::{self, PathAction},
+    contacts::{self, OwnSockets},
     operands,
 };
 use crate::{
@@ -20,7 +21,7 @@ use crate::{
         os::files::Stamp,
     },
     host::{
-        environment,
+        environment::belongings,
         runners::{
             attach,
             ptrace::{self, StoppedCall},
@@ -43,6 +44,9 @@ struct Tracer {
     uses: HashMap<PathBuf, Use>,
     /// What has been reported as not visible.
     blind_spots: HashSet<String>,
+    own_sockets: OwnSockets,
+    /// The contacts that have been reported.
+    contacts: HashSet<Contact>,
     /// A cache of folders outside the project, with their links resolved.
     real_folders: HashMap<PathBuf, Option<PathBuf>>,
 }
@@ -55,6 +59,8 @@ impl Tracer {
             log,
             uses: HashMap::new(),
             blind_spots: HashSet::new(),
+            own_sockets: OwnSockets::default(),
+            contacts: HashSet::new(),
             real_folders: HashMap::new(),
         })
     }
@@ -62,6 +68,9 @@ impl Tracer {
     fn on_call(&mut self, call: &StoppedCall) -> io::Result<()> {
         if call.number == libc::SYS_io_uring_setup {
             return self.note_blind_spot("files that it opens through io_uring".to_owned());
+        }
+        if call.number == libc::SYS_ptrace {
+            return self.note_blind_spot(OWN_TRACER.to_owned());
         }
         let memory = match File::open(format!("/proc/{}/mem", call.thread)) {
             Ok(memory) => memory,
@@ -71,6 +80,12 @@ impl Tracer {
             // The thread has been killed since it stopped.
             Err(_) => return Ok(()),
         };
+        if contacts::is_about_sockets(call.number)
+            && let Some(contact) = self.own_sockets.on_call(call, &memory)
+            && self.contacts.insert(contact.clone())
+        {
+            self.write(&TraceNote::Called(contact))?;
+        }
         for operand in calls::operands(call.number) {
             if let Some(access) = operands::read(call, &memory, operand) {
                 self.on_access(&access.path, access.action)?;
@@ -83,9 +98,6 @@ impl Tracer {
     fn on_access(&mut self, path: &Path, action: PathAction) -> io::Result<()> {
         let Some(name) = self.name_of(path) else { return Ok(()) };
         let is_in_project = name.is_relative();
-        if action == PathAction::Look && !is_in_project {
-            return Ok(());
-        }
         let Some(name_text) = name.to_str() else {
             return self.note_blind_spot(format!("{}, whose name is not UTF-8", name.display()));
         };
@@ -164,7 +176,7 @@ impl Tracer {
         if let Some(name) = name_in_project(&self.plan.roots, &path) {
             return Some(name);
         }
-        if environment::is_system(&path) {
+        if belongings::is_operating_system(&path) {
             return None;
         }
         // A path that seems to lie outside may lead into the project through a link.
@@ -261,9 +273,8 @@ mod tests {
     }
 
     #[test]
-    fn system_files_looks_outside_and_futile_makes_are_not_noted() {
-        let accesses =
-            [("/etc/hosts", PathAction::Read), ("../log", PathAction::Look), ("data", PathAction::Make)];
+    fn system_files_and_futile_makes_are_not_noted() {
+        let accesses = [("/etc/hosts", PathAction::Read), ("data", PathAction::Make)];
         assert!(traced(&accesses).uses.is_empty());
     }
 }

@@ -1,0 +1,256 @@
+//! Tells the files that belong to a command's environment from those that it has borrowed.
+//!
+//! The environment is the operating system, the installations that the command's programs come from, and what their
+//! packages list. A model that a package has downloaded into its own folder is no part of it.
+
+use std::{
+    cell::RefCell,
+    collections::{BTreeSet, HashMap, HashSet},
+    fs,
+    path::{Path, PathBuf},
+};
+
+use super::Variables;
+use crate::base::os;
+
+/// These hold the operating system, apart from [`NOT_SYSTEM`].
+#[rustfmt::skip]
+pub const SYSTEM_FOLDERS: &[&str] = &[
+    "/bin", "/dev", "/etc", "/gnu", "/lib", "/lib32", "/lib64", "/libx32", "/nix", "/proc", "/run/nvidia",
+    "/run/opengl-driver", "/sbin", "/snap", "/sys", "/usr", "/var/cache/fontconfig", "/var/lib/dpkg",
+];
+
+/// Users and their programs put things here, although these lie in the system's folders.
+const NOT_SYSTEM: &[&str] = &["/dev/shm", "/usr/local"];
+
+/// Each of these names the top folder of an installation.
+const PREFIX_VARIABLES: &[&str] = &["CONDA_PREFIX", "CUDA_HOME", "PYENV_ROOT", "PYTHONHOME", "VIRTUAL_ENV"];
+
+/// Says whether a path belongs to the operating system itself.
+pub fn is_operating_system(path: &Path) -> bool {
+    let lies_in = |folders: &[&str]| folders.iter().any(|folder| path.starts_with(folder));
+    lies_in(SYSTEM_FOLDERS) && !lies_in(NOT_SYSTEM)
+}
+
+/// The installations that one command may use.
+#[derive(Default)]
+pub struct Installations {
+    /// Their top folders, and single programs that lie in none.
+    places: BTreeSet<PathBuf>,
+    /// Folders from which Python imports. Only the files that a package lists there belong to the environment.
+    import_folders: BTreeSet<PathBuf>,
+    /// The folders that hold the user's work. No folder at or above one of them is an installation.
+    working_folders: Vec<PathBuf>,
+    /// The files that the packages in a folder list, for each folder that has been asked about.
+    listed: RefCell<HashMap<PathBuf, HashSet<PathBuf>>>,
+}
+
+impl Installations {
+    /// Finds the installations from a command's `variables` and the `programs` that it names. `prefixes` are top
+    /// folders that are known already, and `projects` are the paths of its project.
+    pub fn find(
+        variables: &Variables,
+        programs: &[PathBuf],
+        prefixes: &[PathBuf],
+        projects: &[PathBuf],
+    ) -> Self {
+        let mut found = Self { working_folders: projects.to_vec(), ..Self::default() };
+        found.working_folders.push(std::env::temp_dir());
+        if let Some(home) = std::env::home_dir() {
+            found.add(&home.join(".local/lib"));
+            // That folder also has the data of all the user's programs.
+            found.working_folders.push(home.join(".local"));
+        }
+
+        let folders_in = |name: &str| variables.get(name).into_iter().flat_map(std::env::split_paths);
+        for prefix in
+            PREFIX_VARIABLES.iter().flat_map(|name| folders_in(name)).chain(prefixes.iter().cloned())
+        {
+            found.add_prefix(&prefix);
+        }
+        for folder in folders_in("PATH") {
+            found.add_prefix_of(&folder);
+        }
+        for program in programs {
+            for name in [program.clone(), program.canonicalize().unwrap_or_default()] {
+                found.add(&name);
+                found.add_prefix_of(name.parent().unwrap_or(&name));
+            }
+        }
+        for folder in folders_in("LD_LIBRARY_PATH") {
+            found.add(&folder);
+        }
+        for folder in folders_in("PYTHONPATH").filter(|folder| folder.is_absolute() && folder.is_dir()) {
+            if !found.holds_work(&folder) && has_packages(&folder) {
+                found.import_folders.insert(folder);
+            }
+        }
+        found
+    }
+
+    /// Adds the installation that a folder of programs belongs to, if it is laid out as one.
+    fn add_prefix_of(&mut self, programs: &Path) {
+        let Some(prefix) = programs.parent() else { return };
+        let has_libraries =
+            ["lib", "lib64", "libexec", "versions"].iter().any(|name| prefix.join(name).is_dir());
+        if has_libraries && ["bin", "sbin", "shims"].iter().any(|name| programs.ends_with(name)) {
+            self.add(programs);
+            self.add_prefix(prefix);
+        }
+    }
+
+    fn add_prefix(&mut self, prefix: &Path) {
+        if !self.add(prefix) {
+            return;
+        }
+        // A virtualenv has only a link to its interpreter, which may go by way of other links.
+        let settings = fs::read_to_string(prefix.join("pyvenv.cfg")).unwrap_or_default();
+        if let Some(base_programs) = os::field(&settings, "home") {
+            self.add_prefix_of(Path::new(base_programs));
+        }
+        if let Ok(interpreter) = prefix.join("bin/python").canonicalize() {
+            self.add_prefix_of(os::files::parent(&interpreter));
+        }
+    }
+
+    /// Adds a place under its own name and its real one. Returns whether that is news.
+    fn add(&mut self, place: &Path) -> bool {
+        let Ok(real) = place.canonicalize() else { return false };
+        if place.is_relative() || is_operating_system(place) || self.holds_work(&real) {
+            return false;
+        }
+        let is_news = self.places.insert(place.to_owned());
+        self.places.insert(real);
+        is_news
+    }
+
+    fn holds_work(&self, folder: &Path) -> bool {
+        self.working_folders.iter().any(|working| working.starts_with(folder))
+    }
+
+    /// Returns all places that the command needs to see, besides the system's.
+    pub fn places(&self) -> impl Iterator<Item = &Path> {
+        self.places.iter().chain(&self.import_folders).map(PathBuf::as_path)
+    }
+
+    /// Says whether a file or folder belongs to the environment.
+    pub fn hold(&self, path: &Path) -> bool {
+        let real = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+        if is_operating_system(&real) {
+            return true;
+        }
+        if let Some(folder) = self.import_folder_around(&real) {
+            return real.is_dir() || is_of_installer(&real) || self.is_listed(&real, folder);
+        }
+        // An installer may link to the files in its cache instead of copying them.
+        if let Some(folder) = self.import_folder_around(path) {
+            return self.is_listed(path, folder);
+        }
+        self.places.iter().any(|place| real.starts_with(place)) || is_shared_library_of_system(&real)
+    }
+
+    fn import_folder_around<'p>(&self, path: &'p Path) -> Option<&'p Path> {
+        // A package may have such a folder inside itself, so the outermost counts.
+        let is_import_folder = |folder: &&Path| {
+            folder.ends_with("site-packages")
+                || folder.ends_with("dist-packages")
+                || self.import_folders.contains(*folder)
+        };
+        path.ancestors().filter(is_import_folder).last()
+    }
+
+    fn is_listed(&self, file: &Path, import_folder: &Path) -> bool {
+        let mut listed = self.listed.borrow_mut();
+        listed.entry(import_folder.to_owned()).or_insert_with(|| listed_files(import_folder)).contains(file)
+    }
+}
+
+fn entries_of(folder: &Path) -> Vec<PathBuf> {
+    let Ok(entries) = fs::read_dir(folder) else { return Vec::new() };
+    entries.flatten().map(|entry| entry.path()).collect()
+}
+
+fn has_extension(path: &Path, extensions: &[&str]) -> bool {
+    path.extension().is_some_and(|extension| extensions.iter().any(|known| extension == *known))
+}
+
+fn has_packages(folder: &Path) -> bool {
+    entries_of(folder).iter().any(|entry| has_extension(entry, &["dist-info"]))
+}
+
+/// Says whether a file among packages is bytecode, or was written by an installer or by the maker of a virtualenv.
+fn is_of_installer(file: &Path) -> bool {
+    let is_metadata = file.ancestors().any(|above| has_extension(above, &["dist-info", "egg-info", "egg"]));
+    is_metadata || has_extension(file, &["pyc", "pth", "egg-link"]) || file.ends_with("_virtualenv.py")
+}
+
+/// The loader also looks in folders that only the system's settings name.
+fn is_shared_library_of_system(file: &Path) -> bool {
+    let name = file.file_name().unwrap_or_default().to_string_lossy();
+    let is_library = name.ends_with(".so") || name.contains(".so.");
+    is_library && (file.starts_with("/usr/local") || file.starts_with("/opt"))
+}
+
+/// Returns the files that pip, uv, setuptools or conda have installed into a folder of packages.
+fn listed_files(import_folder: &Path) -> HashSet<PathBuf> {
+    let mut files = HashSet::new();
+    for entry in entries_of(import_folder) {
+        let record =
+            csv::ReaderBuilder::new().has_headers(false).flexible(true).from_path(entry.join("RECORD"));
+        for row in record.into_iter().flat_map(csv::Reader::into_records).flatten() {
+            files.extend(row.get(0).map(|name| import_folder.join(name)));
+        }
+        // The names in this older list start from the list's own folder.
+        let older_list = fs::read_to_string(entry.join("installed-files.txt")).unwrap_or_default();
+        files.extend(
+            older_list.lines().filter_map(|name| Some(import_folder.join(name.strip_prefix("../")?))),
+        );
+    }
+
+    // The folder of packages is `lib/python3.N/site-packages` in its prefix.
+    let Some(prefix) = import_folder.ancestors().nth(3) else { return files };
+    for entry in entries_of(&prefix.join("conda-meta")) {
+        #[derive(serde::Deserialize)]
+        struct CondaFileList {
+            files: Vec<PathBuf>,
+        }
+        if let Ok(list) = serde_json::from_slice::<CondaFileList>(&fs::read(entry).unwrap_or_default()) {
+            files.extend(list.files.iter().map(|name| prefix.join(name)));
+        }
+    }
+    files
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_a_package_lists_belongs_to_a_virtualenv() {
+        let top = tempfile::tempdir().unwrap();
+        let top = top.path().canonicalize().unwrap();
+        let write = |name: &str, text: &str| {
+            let path = top.join(name);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(&path, text).unwrap();
+            path
+        };
+        let site = "venv/lib/python3.12/site-packages";
+        write(&format!("{site}/a-1.dist-info/RECORD"), "a/code.py,,\n\"a/x,y.txt\",,\n");
+        let python = write("venv/bin/python", "");
+        let tool = write("work/bin/tool", "");
+        write("work/lib/data", "");
+        let installations =
+            Installations::find(&Variables::new(), &[python, tool.clone()], &[], &[top.join("work/p")]);
+
+        for name in ["a/code.py", "a/x,y.txt", "a/__pycache__/code.pyc", "a-1.dist-info/METADATA"] {
+            assert!(installations.hold(&write(&format!("{site}/{name}"), "")), "{name}");
+        }
+        assert!(installations.hold(&tool) && installations.hold(&write("venv/share/table", "")));
+        assert!(installations.hold(Path::new("/etc/passwd")));
+        for name in [&format!("{site}/a/downloaded.bin"), "work/lib/data", "elsewhere.so"] {
+            assert!(!installations.hold(&write(name, "")), "{name}");
+        }
+        assert!(!installations.hold(Path::new("/dev/shm/table")));
+    }
+}
