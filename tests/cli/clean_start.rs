@@ -1,6 +1,5 @@
 //! A stage starts from a known state, and nothing of the user's is lost on the way there.
 
-use rustix::process::Signal;
 use serde_json::json;
 
 use crate::sandbox::{Sandbox, has_python};
@@ -24,8 +23,7 @@ fn with_trainer(settings: &str) -> Sandbox {
 fn preempt(sandbox: &Sandbox) {
     let running = sandbox.start("env PREEMPTION='touch ../preempted; sleep 600' stagelog run --force");
     sandbox.await_file("../preempted");
-    running.signal(Signal::KILL);
-    running.wait();
+    sandbox.kill(running);
     sandbox.ok("rm ../preempted");
 }
 
@@ -162,8 +160,7 @@ fn restore_finds_the_output_that_a_killed_rerun_had_set_aside() {
     sandbox.await_file("../began");
     // The running stage may yet put it back.
     assert_eq!(sandbox.json("stagelog status --json")["set_aside"], json!(null));
-    running.signal(Signal::KILL);
-    running.wait();
+    sandbox.kill(running);
     sandbox.expect("stagelog restore", 0, "restored");
     assert_eq!(sandbox.ok("ls runs; cat runs/lr1 .stagelog/aside/*/new"), "lr1\n1\nhalf\n");
 }

@@ -111,6 +111,7 @@ fn no_container_outlives_a_timeout_an_interrupt_or_a_kill() {
         run.wait();
         if signal == Signal::KILL {
             until("the container's end", || base.containers().is_empty());
+            sandbox.await_no_stage();
         }
         assert_eq!(base.containers(), "");
         sandbox.expect("stagelog status deaf", 0, "its last run was interrupted");

@@ -1,6 +1,5 @@
 //! `examples/inference`, with its four real models.
 
-use rustix::process::Signal;
 
 use crate::{
     docker::Base,
@@ -32,8 +31,7 @@ fn the_example_survives_a_kill_serves_its_sources_outputs_and_replays() {
     until("the third engine", || {
         sandbox.has(JOURNAL) && sandbox.read(JOURNAL).contains(r#""stage":"minilm""#)
     });
-    run.signal(Signal::KILL);
-    run.wait();
+    sandbox.kill(run);
     let resumed = sandbox.outcomes("", 0);
     assert!(resumed.contains("magika:up-to-date install-magika:up-to-date orientation:up-to-date install-orientation:up-to-date minilm:r"), "{resumed}");
     let built: Vec<_> =

@@ -89,8 +89,7 @@ fn a_killed_run_resumes_where_it_stopped() {
     sandbox.edit("stagelog.toml", "wc -l", "[ -e ../began ] || { touch ../began; exec sleep 600; }; wc -l");
     let running = sandbox.start("stagelog run");
     sandbox.await_file("../began");
-    running.signal(Signal::KILL);
-    running.wait();
+    sandbox.kill(running);
     sandbox.expect("stagelog status count", 0, "its last run was interrupted");
     assert_eq!(outcomes(&sandbox, ""), "sort:up-to-date count:ran");
 }

@@ -1,6 +1,5 @@
 //! Reusing engines by hardlink, adopting them, and folders that cannot be trusted.
 
-use rustix::process::Signal;
 use serde_json::json;
 
 use crate::{
@@ -86,8 +85,7 @@ fn a_candidate_that_was_killed_before_its_smoke_run_is_reused_and_gets_one() {
     base.pin_in(&sandbox);
     let run = sandbox.start("stagelog run a");
     until("the smoke run", || !base.running().is_empty());
-    run.signal(Signal::KILL);
-    run.wait();
+    sandbox.kill(run);
     sandbox.expect("stagelog models", 0, "contract passed, smoke not-run");
 
     assert_eq!(sandbox.outcomes("b", 0), "b:reused");

@@ -1,6 +1,5 @@
 //! The `trtexec` backend, in a real container, with the stand-in from `tests/standins`.
 
-use rustix::process::Signal;
 
 use crate::{
     docker::Base,
@@ -97,8 +96,7 @@ fn a_kill_between_the_build_and_its_first_check_costs_no_build() {
     let Some((base, sandbox)) = project("args = ['--fault=hang']\n") else { return };
     let run = sandbox.start("stagelog run");
     until("the first load", || sandbox.has("candidates/plan") && !base.running().is_empty());
-    run.signal(Signal::KILL);
-    run.wait();
+    sandbox.kill(run);
 
     sandbox.append("stagelog.toml", "network = true");
     assert!(sandbox.outcomes("", 0).ends_with("plan:reused"));

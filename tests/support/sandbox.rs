@@ -263,6 +263,20 @@ impl Sandbox {
         until(path, || self.has(path));
     }
 
+    /// Kills the stagelog of the only stage that runs, and waits until its keeper has ended that stage. Until then,
+    /// the stage counts as running, and any write to its outputs as its own.
+    #[track_caller]
+    pub fn kill(&self, running: Running) {
+        running.signal(rustix::process::Signal::KILL);
+        running.wait();
+        self.await_no_stage();
+    }
+
+    #[track_caller]
+    pub fn await_no_stage(&self) {
+        until("the end of the stage", || !self.ok("stagelog status --json").contains(r#""running""#));
+    }
+
     /// Serves a folder on loopback with Python's web server. Gives its URL.
     pub fn host(&self, folder: &str) -> (Running, String) {
         self.write("../hosted", "");
