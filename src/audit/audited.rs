@@ -1,7 +1,7 @@
 //! Works out what became of the stages from the verified journal, for the commands that must trust no cache.
 
 use ledger_schema::{PublicKey, RunId};
-use stagelog_replay::{
+use stagelog_replay::{Logged, 
     MemoryStore, history,
     lineage::{Lineage, Successes},
     rules::Rules,
@@ -49,11 +49,17 @@ pub fn history(
 
 /// Verifies the journal, and links each run to the runs that wrote its inputs.
 pub fn lineage(ledger: &Ledger, trust: Option<PublicKey>) -> Result<(Rules, Lineage)> {
+    lineage_noting(ledger, trust, |_| {})
+}
+
+/// Does what [`lineage`] does, and shows each event to `note` on the way.
+pub fn lineage_noting(ledger: &Ledger, trust: Option<PublicKey>, mut note: impl FnMut(&Logged)) -> Result<(Rules, Lineage)> {
     let mut store = MemoryStore::default();
     let mut successes = Successes::default();
     let audit = ledger.verify(&Checks { trust, seal: true, ..Checks::default() }, |logged| {
         history::fold(&mut store, logged)?;
         successes.note(&store, logged)?;
+        note(logged);
         Ok(())
     })?;
     let rules = audit.passed()?;

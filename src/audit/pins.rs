@@ -45,34 +45,33 @@ impl Ledger {
     }
 
     pub fn pinned_runs(&self) -> Result<PinnedRuns> {
-        let inventory = self.audited_inventory(&Checks::default())?;
-        let mut pinned = PinnedRuns::new();
-        for mention in inventory.pinned_mentions() {
-            pinned.entry(mention.run).or_default().extend(mention.stage.clone());
-        }
-        Ok(pinned)
+        Ok(pinned_runs_of(&self.audited_inventory(&Checks::default())?))
     }
 
-    /// Signs that `gc` must keep the files of a run. A run that is pinned already stays so.
-    pub fn pin(&self, run: RunId, writer: &Writer<'_>) -> Result<()> {
+    /// Signs that `gc` must keep the files of a run. A run that is pinned already stays so. Returns all
+    /// pinned runs.
+    pub fn pin(&self, run: RunId, writer: &Writer<'_>) -> Result<PinnedRuns> {
         // No `gc` can drop a file between the look at the store and the event.
         let _no_gc = self.objects().share()?;
-        let inventory = self.audited_inventory(&Checks::default())?;
+        let mut inventory = self.audited_inventory(&Checks::default())?;
         if !inventory.mentions.iter().any(|mention| mention.run == run && mention.whole) {
             return Err(RunPinError::NothingStored { run }.into());
         }
         self.warn_of_absent_files(run, &inventory);
-        if !inventory.pinned.contains(&run) {
+        if inventory.pinned.insert(run) {
             sign(RunPinned::builder().run(run).build().into(), writer)?;
         }
-        Ok(())
+        Ok(pinned_runs_of(&inventory))
     }
 
-    pub fn unpin(&self, run: RunId, writer: &Writer<'_>) -> Result<()> {
-        if !self.audited_inventory(&Checks::default())?.pinned.contains(&run) {
+    /// Returns the runs that stay pinned.
+    pub fn unpin(&self, run: RunId, writer: &Writer<'_>) -> Result<PinnedRuns> {
+        let mut inventory = self.audited_inventory(&Checks::default())?;
+        if !inventory.pinned.remove(&run) {
             return Err(RunPinError::NotPinned { run }.into());
         }
-        sign(RunUnpinned::builder().run(run).build().into(), writer)
+        sign(RunUnpinned::builder().run(run).build().into(), writer)?;
+        Ok(pinned_runs_of(&inventory))
     }
 
     fn warn_of_absent_files(&self, run: RunId, inventory: &Inventory) {
@@ -89,6 +88,14 @@ impl Ledger {
             notice::warn(format_args!("the pin cannot keep what the store does not have: {absent}"));
         }
     }
+}
+
+fn pinned_runs_of(inventory: &Inventory) -> PinnedRuns {
+    let mut pinned = PinnedRuns::new();
+    for mention in inventory.pinned_mentions() {
+        pinned.entry(mention.run).or_default().extend(mention.stage.clone());
+    }
+    pinned
 }
 
 fn sign(body: Body, writer: &Writer<'_>) -> Result<()> {

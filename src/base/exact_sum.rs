@@ -171,7 +171,8 @@ mod tests {
 
     #[test]
     fn hard_sums_round_once() {
-        let (big, tiny) = (2_f64.powi(53), f64::from_bits(1));
+        let big = 2_f64.powi(53);
+        let tiny = f64::from_bits(1);
         for (values, expected) in [
             (vec![], 0.0),
             (vec![-0.0], 0.0),

@@ -40,17 +40,14 @@ struct PinnedRunOutput {
 impl PinArgs {
     pub fn execute(self, common: &CommonOptions) -> Result<Exit> {
         let ledger = common.open()?;
-        if let Some(name) = &self.run {
-            let writer = common.writer(&ledger)?;
-            let run = ledger.run_named(name)?;
-            if self.remove {
-                ledger.unpin(run, &writer)?;
-            } else {
-                ledger.pin(run, &writer)?;
+        let pinned = match &self.run {
+            Some(name) => {
+                let writer = common.writer(&ledger)?;
+                let run = ledger.run_named(name)?;
+                if self.remove { ledger.unpin(run, &writer)? } else { ledger.pin(run, &writer)? }
             }
-        }
-
-        let pinned = ledger.pinned_runs()?;
+            None => ledger.pinned_runs()?,
+        };
         if common.json {
             let pinned = pinned.into_iter().map(|(run, stages)| PinnedRunOutput { run, stages }).collect();
             terminal::json(&PinOutput { pinned });

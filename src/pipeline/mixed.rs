@@ -63,8 +63,7 @@ pub(super) fn find(runs: &[Success], objects: &Objects) -> Vec<MixedVersions> {
                     if inner.run.index < outer.run.index { (inner, outer) } else { (outer, inner) };
                 for path in contents.differences(inner, outer) {
                     if !was_written_since(&path, earlier.run, runs) {
-                        let (earlier, later) = (earlier.run.name.clone(), later.run.name.clone());
-                        mixed.insert(MixedVersions { path, earlier, later });
+                        mixed.insert(MixedVersions { path, earlier: earlier.run.name.clone(), later: later.run.name.clone() });
                     }
                 }
             }
@@ -94,8 +93,10 @@ impl FolderContents<'_> {
         self.load(outer.artifact);
         let files_of =
             |input: &ReadInput<'_>| &self.known[&(input.artifact.path.clone(), input.artifact.digest)];
-        let (inner_files, outer_files) = (files_of(inner), files_of(outer));
-        let (inner_spec, outer_spec) = (inner.run.spec(), outer.run.spec());
+        let inner_files = files_of(inner);
+        let outer_files = files_of(outer);
+        let inner_spec = inner.run.spec();
+        let outer_spec = outer.run.spec();
         let must_list_the_same = inner.artifact.path == outer.artifact.path
             && inner_spec.kind == outer_spec.kind
             && inner_spec.exclude == outer_spec.exclude

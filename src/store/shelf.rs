@@ -142,10 +142,10 @@ impl Shelf {
     /// Returns all that is set aside, in the order of the places.
     pub fn entries(&self) -> Vec<ShelfEntry> {
         let mut entries = BTreeMap::new();
-        for kept_at in paths_in(&self.folder) {
+        for kept_at in files::entries_of(&self.folder) {
             entries.insert(kept_at.clone(), ShelfEntry { kept_at, origin: None, run: None });
         }
-        for note in paths_in(&self.notes_folder()) {
+        for note in files::entries_of(&self.notes_folder()) {
             let Ok(json) = fs::read(&note) else { continue };
             let Ok(mut entry) = serde_json::from_slice::<ShelfEntry>(&json) else { continue };
             // The ledger may have been moved since. Nor may a note lead `gc` to a file that was never set aside.
@@ -180,11 +180,6 @@ impl Shelf {
     fn note_of(&self, kept_at: &Path) -> PathBuf {
         self.notes_folder().join(kept_at.file_name().unwrap_or_default())
     }
-}
-
-fn paths_in(folder: &Path) -> Vec<PathBuf> {
-    let Ok(entries) = fs::read_dir(folder) else { return Vec::new() };
-    entries.flatten().map(|entry| entry.path()).collect()
 }
 
 #[cfg(test)]

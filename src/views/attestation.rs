@@ -20,7 +20,7 @@ use super::{
     present::{PresentFiles, PresentRun},
 };
 use crate::{
-    audit::{audited, verify::Checks},
+    audit::audited,
     base::{error::Result, notice, text},
     stage::outside,
     store::{keys::Key, ledger::Ledger},
@@ -38,7 +38,8 @@ pub fn attest(
     run: Option<&str>,
     present: &PresentFiles<'_>,
 ) -> Result<Envelope> {
-    let (rules, lineage) = audited::lineage(ledger, None)?;
+    let mut reproductions = Vec::new();
+    let (rules, lineage) = audited::lineage_noting(ledger, None, |logged| reproductions.extend(Reproduction::of(logged)))?;
     let run = match run {
         Some(start) => Some(ledger.locked(|locked| locked.run(start))?),
         None => None,
@@ -66,7 +67,7 @@ pub fn attest(
 
     let mut statement = statement(step, began, &lineage, &rules);
     statement.predicate.build_definition.internal_parameters.replays =
-        replays_of(step, ledger, rules.ledger())?;
+        replays_of(step, reproductions, rules.ledger());
     if statement.subject.is_empty() {
         return Err(ViewError::NothingToAttest { name: stage.to_owned() }.into());
     }
@@ -74,21 +75,16 @@ pub fn attest(
 }
 
 /// Returns the verdicts on a step's run, the oldest first.
-fn replays_of(step: &Step, ledger: &Ledger, id: LedgerId) -> Result<Vec<AttestedReplay>> {
+fn replays_of(step: &Step, reproductions: Vec<Reproduction>, ledger: LedgerId) -> Vec<AttestedReplay> {
     let mut replays = Vec::new();
-    let audit = ledger.verify(&Checks::default(), |logged| {
-        if let Some(Reproduction { index, signer, replayed, .. }) = Reproduction::of(logged)
-            && replayed.of.ledger == id
-            && replayed.of.index == step.run.index
-        {
+    for Reproduction { index, signer, replayed, .. } in reproductions {
+        if replayed.of.ledger == ledger && replayed.of.index == step.run.index {
             let declare = outside::declarations(&replayed.borrowed);
             let StageReplayed { verdict, sealed, borrowed, .. } = replayed;
             replays.push(AttestedReplay { event: index, signer, verdict, sealed, borrowed, declare });
         }
-        Ok(())
-    })?;
-    audit.passed()?;
-    Ok(replays)
+    }
+    replays
 }
 
 fn latest_success<'a>(lineage: &'a Lineage, stage: &str, run: Option<RunId>) -> Result<&'a Step> {

@@ -7,7 +7,12 @@ use crate::sandbox::{Sandbox, has_python};
 
 /// Returns a sandbox, if this host has the namespaces that a seal needs.
 fn sealable() -> Option<Sandbox> {
-    Some(Sandbox::new()).filter(Sandbox::has_namespaces)
+    let sandbox = Sandbox::new();
+    if sandbox.has_namespaces() { Some(sandbox) } else { None }
+}
+
+fn sealable_with_python() -> Option<Sandbox> {
+    if has_python() { sealable() } else { None }
 }
 
 #[track_caller]
@@ -82,7 +87,7 @@ fn what_was_borrowed_is_signed_and_shown_everywhere_but_never_hashed() {
 
 #[test]
 fn a_web_server_is_borrowed_until_a_stage_acquires_from_it() {
-    let Some(sandbox) = sealable().filter(|_| has_python()) else { return };
+    let Some(sandbox) = sealable_with_python() else { return };
     sandbox.write("../www/data", "1");
     let (_server, url) = sandbox.host("../www");
     let fetch = format!("import urllib.request as u; u.urlretrieve('{url}data', 'o')");
@@ -109,7 +114,7 @@ fn a_web_server_is_borrowed_until_a_stage_acquires_from_it() {
 
 #[test]
 fn a_live_service_is_borrowed_and_stays_within_reach_of_an_open_replay() {
-    let Some(sandbox) = sealable().filter(|_| has_python()) else { return };
+    let Some(sandbox) = sealable_with_python() else { return };
     let path = sandbox.root().join("service");
     let _service = std::os::unix::net::UnixListener::bind(&path).unwrap();
     sandbox.write(
@@ -134,7 +139,7 @@ with multiprocessing.Pool(1) as pool:
 
 #[test]
 fn a_sound_stage_is_sealed_with_its_packages_its_own_server_and_its_temporary_files() {
-    let Some(sandbox) = sealable().filter(|_| has_python()) else { return };
+    let Some(sandbox) = sealable_with_python() else { return };
     sandbox.write("sound.py", SOUND);
     sandbox.ok("stagelog record a --out o.npy -- python sound.py");
     assert_sealed(&sandbox, "a");
@@ -142,7 +147,7 @@ fn a_sound_stage_is_sealed_with_its_packages_its_own_server_and_its_temporary_fi
 
 #[test]
 fn a_file_that_no_package_lists_does_not_pass_as_part_of_the_environment() {
-    let Some(sandbox) = sealable().filter(|_| has_python()) else { return };
+    let Some(sandbox) = sealable_with_python() else { return };
     sandbox.ok(
         "python -m venv --without-pip ../venv; cd ../venv/lib/python*/site-packages; echo x = 1 > dropped.py",
     );

@@ -10,8 +10,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::Variables;
-use crate::base::os;
+use super::{Variables, python};
+use crate::base::os::{self, files::entries_of};
 
 /// These hold the operating system, apart from [`NOT_SYSTEM`].
 #[rustfmt::skip]
@@ -165,11 +165,6 @@ impl Installations {
     }
 }
 
-fn entries_of(folder: &Path) -> Vec<PathBuf> {
-    let Ok(entries) = fs::read_dir(folder) else { return Vec::new() };
-    entries.flatten().map(|entry| entry.path()).collect()
-}
-
 fn has_extension(path: &Path, extensions: &[&str]) -> bool {
     path.extension().is_some_and(|extension| extensions.iter().any(|known| extension == *known))
 }
@@ -195,10 +190,8 @@ fn is_shared_library_of_system(file: &Path) -> bool {
 fn listed_files(import_folder: &Path) -> HashSet<PathBuf> {
     let mut files = HashSet::new();
     for entry in entries_of(import_folder) {
-        let record =
-            csv::ReaderBuilder::new().has_headers(false).flexible(true).from_path(entry.join("RECORD"));
-        for row in record.into_iter().flat_map(csv::Reader::into_records).flatten() {
-            files.extend(row.get(0).map(|name| import_folder.join(name)));
+        for name in python::paths_in_record(&fs::read(entry.join("RECORD")).unwrap_or_default()) {
+            files.insert(import_folder.join(name));
         }
         // The names in this older list start from the list's own folder.
         let older_list = fs::read_to_string(entry.join("installed-files.txt")).unwrap_or_default();

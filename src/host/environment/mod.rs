@@ -26,18 +26,9 @@ use crate::base::os;
 /// Environment variables, by name.
 pub type Variables = BTreeMap<String, String>;
 
-/// What lies in these folders belongs to the operating system, and is no input of a stage.
-const SYSTEM: &[&str] =
-    &["/bin", "/dev", "/etc", "/lib", "/lib64", "/nix", "/opt", "/proc", "/sbin", "/sys", "/usr"];
-
 /// The starts of the names under which Linux lists vector extensions, on x86 and on Arm.
 const VECTOR_FEATURES: &[&str] =
     &["sse", "ssse", "avx", "fma", "f16c", "amx", "asimd", "sve", "sme", "bf16", "i8mm"];
-
-/// Says whether a path belongs to the operating system.
-pub fn is_system(path: &Path) -> bool {
-    SYSTEM.iter().any(|system| path.starts_with(system))
-}
 
 /// Describes this host, for a stage in the project at `root`.
 pub fn capture(root: &Path, variables: Variables) -> Environment {

@@ -34,7 +34,7 @@ pub fn packages(programs: &[PathBuf], folder: &Path, variables: &Variables) -> P
 pub fn packages_at(prefix: &Path, folder: &Path, variables: &Variables) -> PythonPackages {
     let mut packages = PythonPackages::default();
     for site in import_path(prefix, folder, variables) {
-        for entry in list(&site) {
+        for entry in files::entries_of(&site) {
             let Some(package) = InstalledPackage::described_by(&entry) else { continue };
             // The first on the path is the one that is imported.
             if packages.versions.contains_key(&package.name) {
@@ -133,7 +133,7 @@ pub fn import_path(prefix: &Path, folder: &Path, variables: &Variables) -> Vec<P
 /// Returns the folders of packages in the environment at `prefix`.
 fn sites(prefix: &Path) -> Vec<PathBuf> {
     let mut sites = Vec::new();
-    for version in list(&prefix.join("lib")) {
+    for version in files::entries_of(&prefix.join("lib")) {
         if is_python(&version) {
             sites.push(version.join("site-packages"));
             // Debian has a name of its own for the folder.
@@ -192,7 +192,7 @@ pub fn editable_installs(prefix: &Path) -> BTreeSet<PathBuf> {
     let mut targets = BTreeSet::new();
     for site in sites(prefix) {
         if site.ends_with("site-packages") {
-            targets.extend(list(&site).iter().flat_map(|entry| targets_of(entry)));
+            targets.extend(files::entries_of(&site).iter().flat_map(|entry| targets_of(entry)));
         }
     }
     targets.retain(|target| {
@@ -227,10 +227,15 @@ fn editable_source(dist_info: &Path) -> Option<PathBuf> {
     Some(files::os_path(&path).to_owned())
 }
 
-/// Returns the entries of a folder, or none if it cannot be read.
-pub fn list(folder: &Path) -> Vec<PathBuf> {
-    let Ok(entries) = fs::read_dir(folder) else { return Vec::new() };
-    entries.flatten().map(|entry| entry.path()).collect()
+/// Returns the paths that a package's `RECORD` lists. Its hashes are not believed, because an edit of a file leaves
+/// them as they were.
+pub fn paths_in_record(record: &[u8]) -> Vec<String> {
+    let rows = csv::ReaderBuilder::new().has_headers(false).flexible(true).from_reader(record);
+    let mut paths = Vec::new();
+    for row in rows.into_byte_records().flatten() {
+        paths.push(String::from_utf8_lossy(&row[0]).into_owned());
+    }
+    paths
 }
 
 pub fn is_python(path: &Path) -> bool {
@@ -242,6 +247,12 @@ mod tests {
     use tempfile::TempDir;
 
     use super::*;
+
+    #[test]
+    fn a_path_in_a_record_may_be_quoted() {
+        let record = b"a.py,sha256=x,1\r\n\"b,\"\"c\"\".py\",,\n\n";
+        assert_eq!(paths_in_record(record), ["a.py", "b,\"c\".py"]);
+    }
 
     /// Makes an isolated virtualenv, with these files in its `site-packages`.
     fn virtualenv(files: &[(&str, &str)]) -> TempDir {

@@ -68,7 +68,7 @@ impl Library {
         // pip puts the library in `site-packages/onnxruntime/capi`. CUDA, cuDNN and TensorRT go into packages beside
         // that one, where the loader does not look.
         let site_packages = self.path.ancestors().nth(3).unwrap_or(Path::new("/"));
-        let nvidia_packages = list(&site_packages.join("nvidia"));
+        let nvidia_packages = files::entries_of(&site_packages.join("nvidia"));
         let mut beside: Vec<_> = nvidia_packages.iter().map(|package| package.join("lib")).collect();
         beside.push(site_packages.join("tensorrt_libs"));
         beside.retain(|folder| folder.is_dir());
@@ -134,13 +134,8 @@ fn system_folders() -> [PathBuf; 4] {
 fn library_in(folder: &Path, name_start: &str) -> Option<PathBuf> {
     let is_meant =
         |path: &PathBuf| path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(name_start));
-    let last = list(folder).into_iter().filter(is_meant).max()?;
+    let last = files::entries_of(folder).into_iter().filter(is_meant).max()?;
     last.canonicalize().ok()
-}
-
-fn list(folder: &Path) -> Vec<PathBuf> {
-    let Ok(entries) = fs::read_dir(folder) else { return Vec::new() };
-    entries.flatten().map(|entry| entry.path()).collect()
 }
 
 #[cfg(test)]

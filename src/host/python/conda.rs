@@ -14,6 +14,7 @@ use super::{
     digests::{PackageFile, PackageFiles, is_bytecode},
     origin,
 };
+use crate::base::os::files::entries_of;
 use crate::host::environment::python;
 
 /// What `conda-meta` has about one package.
@@ -47,7 +48,7 @@ struct CondaPath {
 
 /// Returns the conda packages at `prefix`. Any other environment has none.
 pub fn packages(prefix: &Path) -> Vec<FoundPackage> {
-    let mut records = python::list(&prefix.join("conda-meta"));
+    let mut records = entries_of(&prefix.join("conda-meta"));
     records.retain(|file| file.extension().is_some_and(|extension| extension == "json"));
     records.par_iter().filter_map(|file| package_of(file, prefix)).collect()
 }

@@ -16,11 +16,12 @@ use super::{
     digests::{PackageFile, PackageFiles, is_bytecode},
     origin,
 };
+use crate::base::os::files::entries_of;
 use crate::host::environment::python::{self, InstalledPackage};
 
 /// Returns the packages in `site`, apart from those whose metadata are among the `owned` files of a conda package.
 pub fn packages(site: &Path, owned: &HashSet<OsString>) -> Vec<FoundPackage> {
-    let mut entries = python::list(site);
+    let mut entries = entries_of(site);
     entries.sort();
     entries.retain(|entry| {
         let metadata = [entry.clone(), entry.join("METADATA"), entry.join("PKG-INFO")];
@@ -33,7 +34,7 @@ pub fn packages(site: &Path, owned: &HashSet<OsString>) -> Vec<FoundPackage> {
 fn described_by(description: &Path, site: &Path) -> Option<FoundPackage> {
     let InstalledPackage { name, version } = InstalledPackage::described_by(description)?;
     let listed = match fs::read(description.join("RECORD")) {
-        Ok(record) => paths_in_record(&record),
+        Ok(record) => python::paths_in_record(&record),
         // Debian's packages and those of `setup.py install` come without a list.
         Err(_) => paths_of_modules(&name, description, site),
     };
@@ -44,21 +45,6 @@ fn described_by(description: &Path, site: &Path) -> Option<FoundPackage> {
     }
     let package = LockedPackage::builder().name(name).version(version).origin(origin).build();
     Some(FoundPackage { package, files })
-}
-
-/// Returns the first column of a `RECORD`. Its hashes are not believed, because an edit of a file leaves them as
-/// they were.
-fn paths_in_record(record: &[u8]) -> Vec<String> {
-    let mut paths = Vec::new();
-    for line in String::from_utf8_lossy(record).lines() {
-        // The format is CSV, and only a path can need quotes.
-        let path = match line.strip_prefix('"') {
-            Some(quoted) => quoted.rsplit_once('"').map(|(path, _)| path.replace("\"\"", "\"")),
-            None => line.split_once(',').map(|(path, _)| path.to_owned()),
-        };
-        paths.extend(path);
-    }
-    paths
 }
 
 /// Returns the files of the top-level modules that a package names, or else of the module with its own name.
@@ -111,15 +97,4 @@ fn is_launcher(script: &str, entry_points: &str) -> bool {
     let unversioned = script.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
     let mut names = entry_points.lines().filter_map(|line| line.split_once('=')).map(|(name, _)| name.trim());
     names.any(|name| name == script || name == unversioned)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_path_in_a_record_may_be_quoted() {
-        let record = b"a.py,sha256=x,1\r\n\"b,\"\"c\"\".py\",,\n\n";
-        assert_eq!(paths_in_record(record), ["a.py", "b,\"c\".py"]);
-    }
 }

@@ -8,6 +8,7 @@ use std::{
 use ledger_schema::body::{PythonEnvironment, PythonLock};
 
 use super::{PythonError, unlisted};
+use crate::base::os::files::entries_of;
 use crate::{
     base::{error::Result, os},
     host::environment::{Variables, programs, python},
@@ -157,7 +158,7 @@ impl Interpreter {
 
 /// Says whether an installer has put packages into a folder. Any other folder on the import path holds sources.
 pub(super) fn is_site(folder: &Path) -> bool {
-    python::list(folder)
+    entries_of(folder)
         .iter()
         .any(|entry| entry.extension().is_some_and(|extension| extension == "dist-info"))
 }

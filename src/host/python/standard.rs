@@ -7,6 +7,7 @@ use reqwest::Url;
 use toml::{Table, Value};
 
 use super::{PythonError, installers::PackageSource, label, minor_version};
+use crate::base::os::files::entries_of;
 use crate::{
     base::{error::Result, hashing, text},
     host::environment::python,
@@ -143,7 +144,7 @@ fn files_on_index(package: &LockedPackage, resolved: &[Value]) -> Table {
 
 /// Returns the wheels in `folder` that have the package's name and version.
 fn wheels_in(folder: &Path, package: &LockedPackage) -> Result<Table> {
-    let mut places = python::list(folder);
+    let mut places = entries_of(folder);
     places.sort();
     let mut wheels = Vec::new();
     for place in places {

@@ -18,6 +18,7 @@ use super::{
     interpreter::is_site,
     origin,
 };
+use crate::base::os::files::entries_of;
 use crate::host::environment::python;
 
 /// uv and virtualenv put these into every environment that they make.
@@ -25,7 +26,7 @@ const OF_THE_ENVIRONMENT: &[&str] = &["_virtualenv.pth", "_virtualenv.py"];
 
 /// Returns the code in `site` that is not `owned`, with one entry for each file or folder at the top.
 pub fn code(site: &Path, owned: &HashSet<OsString>) -> Vec<FoundPackage> {
-    let places: Vec<_> = python::list(site).par_iter().flat_map(|top| unowned_code(top, owned)).collect();
+    let places: Vec<_> = entries_of(site).par_iter().flat_map(|top| unowned_code(top, owned)).collect();
     let mut by_top: BTreeMap<String, Vec<PackageFile>> = BTreeMap::new();
     for place in places {
         let name =
@@ -80,7 +81,7 @@ fn runs_code(path_file: &Path) -> bool {
 
 /// Returns the other folders of packages that the `.pth` files of `site` put on the import path.
 pub fn linked_sites(site: &Path) -> Vec<PathBuf> {
-    let mut path_files = python::list(site);
+    let mut path_files = entries_of(site);
     path_files.retain(|file| file.extension().is_some_and(|extension| extension == "pth"));
     path_files.sort();
     let folders = path_files.iter().flat_map(|file| origin::import_paths(file)).map(PathBuf::from);

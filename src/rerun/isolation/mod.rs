@@ -25,8 +25,7 @@ use super::{mirror::Mirror, python::PythonRoute};
 use crate::{
     base::{error::Result, os, os::files::os_path},
     host::{
-        environment,
-        environment::python,
+        environment::{belongings::SYSTEM_FOLDERS, python},
         runners::{Launch, namespace},
     },
     store::objects::{Objects, Scan},
@@ -79,7 +78,7 @@ impl<'a> Exposure<'a> {
         for input in &self.run.started.inputs {
             targets.extend(self.link_targets(input)?);
         }
-        targets.retain(|target| target.is_absolute() && target.exists() && !environment::is_system(target));
+        targets.retain(|target| target.is_absolute() && target.exists() && !holds_software(target));
         Ok(targets.iter().filter_map(|target| StagePath::project().join(target.to_str()?).ok()).collect())
     }
 
@@ -148,6 +147,11 @@ impl<'a> Exposure<'a> {
         command::check_programs_are_here(self.run, self.mirror, &launch)?;
         Ok(launch)
     }
+}
+
+/// Says whether a path lies where programs are installed for all users. A rerun may need those, so they stay visible.
+fn holds_software(path: &Path) -> bool {
+    path.starts_with("/opt") || SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder))
 }
 
 /// Returns the folders on this machine in which the recorded run's interpreters are installed.

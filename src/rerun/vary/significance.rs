@@ -175,11 +175,14 @@ mod tests {
 
     #[test]
     fn an_effect_that_comes_and_goes_is_confirmed_and_one_that_never_returns_is_not() {
-        let confirmed = (0..100).filter(|_| {
+        let mut confirmed = 0;
+        for _ in 0..100 {
             let tests = SignificanceTests::new(ErrorRate::default());
-            is_confirmed(&tests, |arm| arm == TestArm::Treated && fastrand::bool())
-        });
-        assert!(confirmed.count() > 85);
+            if is_confirmed(&tests, |arm| arm == TestArm::Treated && fastrand::bool()) {
+                confirmed += 1;
+            }
+        }
+        assert!(confirmed > 85);
         let outcome = SignificanceTests::new(ErrorRate(1e-9)).test(|_| Ok(false)).unwrap();
         assert_eq!(outcome, TestOutcome::TooRare);
     }

@@ -50,6 +50,12 @@ pub fn behind_link(place: &Path) -> PathBuf {
     }
 }
 
+/// Returns the paths of a folder's entries, in no order. A folder that cannot be read has none.
+pub fn entries_of(folder: &Path) -> Vec<PathBuf> {
+    let Ok(entries) = fs::read_dir(folder) else { return Vec::new() };
+    entries.flatten().map(|entry| entry.path()).collect()
+}
+
 /// Whether anything stands at `path`, even a dangling link.
 pub fn occupied(path: &Path) -> bool {
     path.symlink_metadata().is_ok()
