@@ -1,8 +1,8 @@
 //! Works out what became of the stages from the verified journal, for the commands that must trust no cache.
 
 use ledger_schema::{PublicKey, RunId};
-use stagelog_replay::{Logged, 
-    MemoryStore, history,
+use stagelog_replay::{
+    Logged, MemoryStore, history,
     lineage::{Lineage, Successes},
     rules::Rules,
 };
@@ -53,7 +53,11 @@ pub fn lineage(ledger: &Ledger, trust: Option<PublicKey>) -> Result<(Rules, Line
 }
 
 /// Does what [`lineage`] does, and shows each event to `note` on the way.
-pub fn lineage_noting(ledger: &Ledger, trust: Option<PublicKey>, mut note: impl FnMut(&Logged)) -> Result<(Rules, Lineage)> {
+pub fn lineage_noting(
+    ledger: &Ledger,
+    trust: Option<PublicKey>,
+    mut note: impl FnMut(&Logged),
+) -> Result<(Rules, Lineage)> {
     let mut store = MemoryStore::default();
     let mut successes = Successes::default();
     let audit = ledger.verify(&Checks { trust, seal: true, ..Checks::default() }, |logged| {

@@ -63,7 +63,11 @@ pub(super) fn find(runs: &[Success], objects: &Objects) -> Vec<MixedVersions> {
                     if inner.run.index < outer.run.index { (inner, outer) } else { (outer, inner) };
                 for path in contents.differences(inner, outer) {
                     if !was_written_since(&path, earlier.run, runs) {
-                        mixed.insert(MixedVersions { path, earlier: earlier.run.name.clone(), later: later.run.name.clone() });
+                        mixed.insert(MixedVersions {
+                            path,
+                            earlier: earlier.run.name.clone(),
+                            later: later.run.name.clone(),
+                        });
                     }
                 }
             }

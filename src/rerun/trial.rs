@@ -14,7 +14,7 @@ use super::{
     Replayer, RerunError,
     borrowing::{Allowance, Borrowing},
     decide::failure,
-    isolation::Exposure,
+    isolation::{Exposure, Loan},
     mirror::{InputTimes, Mirror},
     python::StagePython,
 };
@@ -66,6 +66,8 @@ pub struct Conditions {
     pub time_limit_ms: Option<u64>,
     /// Python imports from these folders before its own packages.
     pub import_first: Vec<PathBuf>,
+    /// If this is set, a command on the host is sealed in, and has only this much besides the record.
+    pub loan: Option<Loan>,
 }
 
 /// A file or folder that was hashed, and where it is.
@@ -224,10 +226,14 @@ impl<'a> Trials<'a> {
                 Borrowing::of_contained(run, conditions.run_options.as_ref().unwrap_or(replayer.run_options))
             }
             Some(_) if launch.trace.is_none() => Borrowing::unknown("its command could not be traced here"),
-            Some(allowance) if replayer.sealed => allowance.judge_sealed(&traced, &last_lines),
+            Some(allowance) if self.is_sealed(conditions) => allowance.judge_sealed(&traced, &last_lines),
             Some(allowance) => allowance.judge(&traced),
         };
         Ok(Trial { mirror, outcome, environment, last_lines, borrowing, hidden, traced, interception })
+    }
+
+    fn is_sealed(&self, conditions: &Conditions) -> bool {
+        self.replayer.sealed || conditions.loan.is_some()
     }
 
     fn job_under(&self, conditions: &Conditions) -> Result<Job> {
@@ -271,7 +277,7 @@ impl<'a> Trials<'a> {
         inputs: &[Scan],
         conditions: &Conditions,
     ) -> Result<Launch> {
-        let mut launch = exposure.launch(inputs, self.replayer.threads, self.replayer.sealed)?;
+        let mut launch = exposure.launch(inputs, self.replayer.threads, self.is_sealed(conditions))?;
         if conditions.umask.is_some() {
             launch.umask = conditions.umask;
         }
@@ -300,10 +306,13 @@ impl<'a> Trials<'a> {
         let programs: Vec<PathBuf> =
             environment.executables.iter().map(|program| program.path.clone().into()).collect();
         let installations = exposure.installations(launch, &programs);
-        if self.replayer.sealed {
+        if self.is_sealed(conditions) {
+            let mut loan = conditions.loan.clone().unwrap_or_default();
             // An experiment with locales builds them in a folder of its own.
-            let locales = conditions.variables.get("LOCPATH").cloned().flatten();
-            exposure.seal(launch, &installations, &Vec::from_iter(locales.map(PathBuf::from)));
+            if let Some(Some(locales)) = conditions.variables.get("LOCPATH") {
+                loan.files.push(locales.into());
+            }
+            exposure.seal(launch, &installations, &loan);
         } else {
             exposure.guard(launch);
         }

@@ -31,7 +31,10 @@ impl CommandPython {
     pub fn find(programs: &[PathBuf], project: &Path, folder: &Path, variables: &Variables) -> Option<Self> {
         let named = Interpreter::named_by(programs, folder, variables);
         let is_named = named.is_some();
-        let interpreter = named.or_else(|| Interpreter::active(variables))?;
+        // uv takes the project's environment, even if another is active.
+        let interpreter = named
+            .or_else(|| Interpreter::of_uv_project(programs, folder))
+            .or_else(|| Interpreter::active(variables))?;
         let sites = interpreter.sites(project, folder, variables);
         Some(Self { interpreter, sites, is_named })
     }

@@ -39,7 +39,8 @@ pub fn attest(
     present: &PresentFiles<'_>,
 ) -> Result<Envelope> {
     let mut reproductions = Vec::new();
-    let (rules, lineage) = audited::lineage_noting(ledger, None, |logged| reproductions.extend(Reproduction::of(logged)))?;
+    let (rules, lineage) =
+        audited::lineage_noting(ledger, None, |logged| reproductions.extend(Reproduction::of(logged)))?;
     let run = match run {
         Some(start) => Some(ledger.locked(|locked| locked.run(start))?),
         None => None,

@@ -1,6 +1,5 @@
 //! `examples/inference`, with its four real models.
 
-
 use crate::{
     docker::Base,
     parts,

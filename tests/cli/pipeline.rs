@@ -1,7 +1,5 @@
 //! Running `stagelog.toml`.
 
-use rustix::process::Signal;
-
 use crate::sandbox::Sandbox;
 
 /// Out of order on purpose.

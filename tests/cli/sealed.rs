@@ -257,3 +257,38 @@ fn a_traced_stage_of_a_pipeline_finds_its_gaps_and_goes_stale_with_what_it_read(
     sandbox.write("stagelog.toml", "stage.a = { run = 'true', image = 'base', trace = true }");
     sandbox.expect("stagelog run", 2, "only a command on the host can be traced");
 }
+
+/// Returns the name of each thing that `--vary` blames. It must find no other cause.
+#[track_caller]
+fn blamed(sandbox: &Sandbox, code: i32) -> Vec<String> {
+    let report = replayed(sandbox, "--vary --error-rate 0.25", code);
+    let mut names = Vec::new();
+    for cause in report["vary"]["causes"].as_array().unwrap() {
+        assert_eq!(cause["cause"], "borrowed", "{report:#}");
+        names.push(cause["name"].as_str().unwrap().to_owned());
+    }
+    names
+}
+
+#[test]
+fn vary_blames_the_borrowed_file_that_matters_and_no_other() {
+    let Some(sandbox) = sealable() else { return };
+    sandbox.write("fit.sh", "cat ~/.settings > /dev/null; cat ~/cached > o || echo fresh > o");
+    sandbox.ok("echo 1 | tee ~/.settings ~/cached; stagelog record a --out o -- sh fit.sh");
+    let cached = format!("{}/home/cached", sandbox.root().display());
+    assert_eq!(blamed(&sandbox, 1), [cached]);
+    assert_eq!(sandbox.read("../home/cached"), "1\n");
+
+    sandbox.ok("rm ~/cached; stagelog record a --out o -- sh fit.sh");
+    sandbox.expect("stagelog replay --vary", 0, "no effect      borrowed");
+}
+
+#[test]
+fn vary_blames_a_server_whose_answer_has_changed() {
+    let Some(sandbox) = sealable_with_python() else { return };
+    sandbox.write("../www/data", "1");
+    let (_server, url) = sandbox.host("../www");
+    sandbox.ok(&format!("stagelog record a --out o -- curl --silent --fail --output o {url}data"));
+    sandbox.write("../www/data", "2");
+    assert_eq!(blamed(&sandbox, 1), [url.trim_start_matches("http://").trim_end_matches('/')]);
+}

@@ -1,6 +1,5 @@
 //! The `trtexec` backend, in a real container, with the stand-in from `tests/standins`.
 
-
 use crate::{
     docker::Base,
     engine::engine,

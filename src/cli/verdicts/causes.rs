@@ -17,7 +17,7 @@ pub fn print_variation(variation: &Variation) {
         print_cause(cause);
     }
     if variation.unexplained && variation.causes.iter().all(FoundCause::is_established) {
-        let leads = "no experiment explains it: look at other programs, packages or hardware, files outside the project, and variables that were not recorded";
+        let leads = "no experiment explains it: look at other programs or hardware, files that the recorded run had and this host has not, and variables that were not recorded";
         finding(Tone::Doubtful, "no cause", leads);
     }
     if !variation.no_effect.is_empty() {

@@ -2,7 +2,6 @@
 
 use std::{
     collections::BTreeMap,
-    fs,
     path::{Path, PathBuf},
     process::{Command, Stdio},
 };
@@ -10,7 +9,11 @@ use std::{
 use ledger_schema::Digest;
 
 use super::{OnnxRuntimeError, Provider};
-use crate::base::{error::Result, hashing, os};
+use crate::base::{
+    error::Result,
+    hashing,
+    os::{self, files},
+};
 
 /// How the names of the libraries' files start. A version may follow.
 const RUNTIME_LIBRARY: &str = "libonnxruntime.so";

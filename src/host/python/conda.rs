@@ -15,7 +15,6 @@ use super::{
     origin,
 };
 use crate::base::os::files::entries_of;
-use crate::host::environment::python;
 
 /// What `conda-meta` has about one package.
 #[derive(Deserialize)]

@@ -16,8 +16,10 @@ use super::{
     digests::{PackageFile, PackageFiles, is_bytecode},
     origin,
 };
-use crate::base::os::files::entries_of;
-use crate::host::environment::python::{self, InstalledPackage};
+use crate::{
+    base::os::files::entries_of,
+    host::environment::python::{self, InstalledPackage},
+};
 
 /// Returns the packages in `site`, apart from those whose metadata are among the `owned` files of a conda package.
 pub fn packages(site: &Path, owned: &HashSet<OsString>) -> Vec<FoundPackage> {

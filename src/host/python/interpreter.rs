@@ -8,9 +8,11 @@ use std::{
 use ledger_schema::body::{PythonEnvironment, PythonLock};
 
 use super::{PythonError, unlisted};
-use crate::base::os::files::entries_of;
 use crate::{
-    base::{error::Result, os},
+    base::{
+        error::Result,
+        os::{self, files::entries_of},
+    },
     host::environment::{Variables, programs, python},
 };
 
@@ -51,6 +53,14 @@ impl Interpreter {
     pub fn active(variables: &Variables) -> Option<Self> {
         let prefix = variables.get("VIRTUAL_ENV").or(variables.get("CONDA_PREFIX"))?;
         Self::in_prefix(Path::new(prefix))
+    }
+
+    /// Returns the environment that `uv run` takes in `folder`, if uv is among a command's `programs`.
+    pub fn of_uv_project(programs: &[PathBuf], folder: &Path) -> Option<Self> {
+        if !programs.iter().any(|program| program.ends_with("uv")) {
+            return None;
+        }
+        folder.ancestors().find_map(|above| Self::in_prefix(&above.join(".venv")))
     }
 
     /// Returns the Python that the user means by a path, by an environment's folder, or by a name on PATH.
@@ -158,9 +168,7 @@ impl Interpreter {
 
 /// Says whether an installer has put packages into a folder. Any other folder on the import path holds sources.
 pub(super) fn is_site(folder: &Path) -> bool {
-    entries_of(folder)
-        .iter()
-        .any(|entry| entry.extension().is_some_and(|extension| extension == "dist-info"))
+    entries_of(folder).iter().any(|entry| entry.extension().is_some_and(|extension| extension == "dist-info"))
 }
 
 /// Returns `3.12` for `3.12.1`. Compiled packages fit only one such version.

@@ -7,11 +7,7 @@ use reqwest::Url;
 use toml::{Table, Value};
 
 use super::{PythonError, installers::PackageSource, label, minor_version};
-use crate::base::os::files::entries_of;
-use crate::{
-    base::{error::Result, hashing, text},
-    host::environment::python,
-};
+use crate::base::{error::Result, hashing, os::files::entries_of, text};
 
 /// A lock in a standard format.
 pub struct StandardLock {

@@ -19,7 +19,6 @@ use super::{
     origin,
 };
 use crate::base::os::files::entries_of;
-use crate::host::environment::python;
 
 /// uv and virtualenv put these into every environment that they make.
 const OF_THE_ENVIRONMENT: &[&str] = &["_virtualenv.pth", "_virtualenv.py"];

@@ -167,7 +167,7 @@ impl EnterPlan {
     fn apply(&self) -> Result<()> {
         if !self.mounts.is_empty() || !self.view.is_live() {
             enter_mount_namespace()?;
-            if matches!(self.view, FileSystemView::Sealed(_)) {
+            if matches!(&self.view, FileSystemView::Sealed(plan) if !plan.lends_network) {
                 unshare(UnshareFlags::NEWNET).doing("make", "a network namespace")?;
             }
             view::set_up(&self.view, &self.mounts)?;

@@ -20,7 +20,7 @@ use ledger_schema::{Artifact, StagePath};
 use stagelog_replay::history::Success;
 
 use self::mapping::PathMapper;
-pub use self::views::{can_guard, check_can_seal};
+pub use self::views::{Loan, can_guard, check_can_seal};
 use super::{mirror::Mirror, python::PythonRoute};
 use crate::{
     base::{error::Result, os, os::files::os_path},

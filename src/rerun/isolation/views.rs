@@ -21,6 +21,14 @@ use crate::{
     rerun::RerunError,
 };
 
+/// What an experiment lets a sealed command have of this host.
+#[derive(Clone, Default)]
+pub struct Loan {
+    /// These files and folders are visible, and read-only.
+    pub files: Vec<PathBuf>,
+    pub network: bool,
+}
+
 /// Says whether this host can keep a command from writing to its files. It is tried only once.
 pub fn can_guard() -> bool {
     static CAN_GUARD: LazyLock<bool> =
@@ -31,7 +39,14 @@ pub fn can_guard() -> bool {
 /// Fails if this host cannot seal a command in, and see what it tries to reach. It is tried only once.
 pub fn check_can_seal() -> Result<()> {
     static VERDICT: LazyLock<Result<()>> = LazyLock::new(|| {
-        let view = |scratch| FileSystemView::Sealed(SealPlan { scratch, visible: Vec::new(), home: None });
+        let view = |scratch| {
+            FileSystemView::Sealed(SealPlan {
+                scratch,
+                visible: Vec::new(),
+                home: None,
+                lends_network: false,
+            })
+        };
         try_view(view)
             .and_then(|()| trace::check_allowed())
             .map_err(|cause| RerunError::CannotSeal { cause }.into())
@@ -84,14 +99,14 @@ impl Exposure<'_> {
         }
     }
 
-    /// Leaves the command only its `installations`, its recorded files, and the `lent` folders of an experiment.
-    pub fn seal(&self, launch: &mut Launch, installations: &Installations, lent: &[PathBuf]) {
+    /// Leaves the command only its `installations`, its recorded files, and what an experiment lends it.
+    pub fn seal(&self, launch: &mut Launch, installations: &Installations, loan: &Loan) {
         let workspace = self.mirror.workspace();
         let mut visible = Vec::new();
         let mut show = |source: &Path, target: &Path, read_only| {
             visible.push(Mount { source: source.to_owned(), target: target.to_owned(), read_only });
         };
-        for place in installations.places().chain(lent.iter().map(PathBuf::as_path)) {
+        for place in installations.places().chain(loan.files.iter().map(PathBuf::as_path)) {
             show(place, place, true);
         }
         for project in &self.projects {
@@ -113,8 +128,12 @@ impl Exposure<'_> {
         if let (Some(home), Some(variables)) = (&home, &mut launch.variables) {
             variables.push(("HOME".into(), home.into()));
         }
-        launch.view =
-            FileSystemView::Sealed(SealPlan { scratch: self.mirror.scratch().to_owned(), visible, home });
+        launch.view = FileSystemView::Sealed(SealPlan {
+            scratch: self.mirror.scratch().to_owned(),
+            visible,
+            home,
+            lends_network: loan.network,
+        });
     }
 }
 

@@ -9,6 +9,8 @@
 //!
 //! Invariant: no experiment changes a verdict. Some use live files, which a verdict must not.
 
+mod bisection;
+mod borrowed;
 mod clock;
 mod contracts;
 mod control;
@@ -66,8 +68,13 @@ pub fn experiment(trials: &Trials<'_>, settings: &VarySettings, first: FirstReru
     }
 
     let lab = Lab::new(trials, settings.error_rate);
+    let borrowed = first.trial.borrowing.borrowed.clone();
     let replayed = lab.keep(first.trial)?;
-    let found = search::run(&lab, &settings.locales, &replayed, first.has_diverged)?;
+    let mut found = Variation::default();
+    if !replayed.has_failed() {
+        borrowed::seek(&lab, &borrowed, &mut found)?;
+    }
+    let found = search::run(&lab, &settings.locales, &replayed, first.has_diverged, found)?;
     Ok(Variation {
         error_rate,
         unexplained: first.has_diverged && !found.has_breaking_cause(),

@@ -30,9 +30,14 @@ use crate::{
 const MOST_SLOWDOWN: u64 = 50;
 const GRACE_MS: u64 = 60_000;
 
-/// Runs all experiments. `replayed` is the sample of the replay itself.
-pub fn run(lab: &Lab<'_>, locales: &Locales, replayed: &Sample, has_diverged: bool) -> Result<Variation> {
-    let mut found = Variation::default();
+/// Runs the experiments, and adds to what was `found` before. `replayed` is the sample of the replay itself.
+pub fn run(
+    lab: &Lab<'_>,
+    locales: &Locales,
+    replayed: &Sample,
+    has_diverged: bool,
+    mut found: Variation,
+) -> Result<Variation> {
     let mut supplies = Vec::new();
     if has_diverged {
         packages::seek(lab, &mut found)?;

@@ -16,8 +16,8 @@ pub use self::{
     modes::{create_folder_under, make_searchable, rebase_modes, set_modes},
     moving::{can_rename, move_to, remove, staging_for},
     paths::{
-        behind_link, entries_of, has_entries, has_own_name, if_present, is_empty_folder, is_replaceable, is_same,
-        link_above, link_at_or_above, occupied, os_path, parent, real_place,
+        behind_link, entries_of, has_entries, has_own_name, if_present, is_empty_folder, is_replaceable,
+        is_same, link_above, link_at_or_above, occupied, os_path, parent, real_place,
     },
     reading::{LONGEST_DATA_BYTES, decoded, open_regular, read_data, read_long_text, read_text, read_up_to},
     stamp::Stamp,

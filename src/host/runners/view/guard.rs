@@ -133,7 +133,12 @@ impl LayerRooms {
             // The overlay's top folder shows the mode and owner of this one. Only root can give it away.
             let _ = fs::set_permissions(&upper, metadata.permissions());
             let _ = chown(&upper, Some(metadata.uid()), Some(metadata.gid()));
-            let layers = format!("lowerdir={},upperdir={},workdir={},{options}", original.path().display(), upper.display(), work.display());
+            let layers = format!(
+                "lowerdir={},upperdir={},workdir={},{options}",
+                original.path().display(),
+                upper.display(),
+                work.display()
+            );
             let layers = CString::new(layers).expect("these paths have no NUL");
             mount::mount("overlay", place, "overlay", MountFlags::empty(), layers.as_c_str()).is_ok()
         })

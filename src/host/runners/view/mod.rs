@@ -30,7 +30,7 @@ pub enum FileSystemView {
     Live,
     /// The command can read the host's files, and what it writes outside `scratch` is lost when it ends.
     Guarded { scratch: PathBuf },
-    /// The command sees only the system and what the plan lists. It has a network of its own, too.
+    /// The command sees only the system and what the plan lists.
     Sealed(SealPlan),
 }
 
@@ -42,6 +42,8 @@ pub struct SealPlan {
     pub visible: Vec<Mount>,
     /// The command's home folder, which has only what is `visible` in it.
     pub home: Option<PathBuf>,
+    /// The command keeps the host's network. Only an experiment lends it that.
+    pub lends_network: bool,
 }
 
 impl FileSystemView {

@@ -25,9 +25,11 @@ use crate::{
 /// These stay writable, because a GPU's driver writes to them. They hold nobody's files.
 const OF_THE_KERNEL: [&str; 3] = ["/dev", "/proc", "/sys"];
 
-/// The process must be in a network namespace of its own already.
+/// Unless the plan lends the host's network, the process must be in a network namespace of its own already.
 pub fn set_up(plan: &SealPlan) -> Result<()> {
-    raise_loopback().doing("bring up", "the loopback interface")?;
+    if !plan.lends_network {
+        raise_loopback().doing("bring up", "the loopback interface")?;
+    }
     let root = NewRoot(plan.scratch.join("sealed"));
     files::create_folder(&root.0)?;
     // Only a mount point can become the root.
