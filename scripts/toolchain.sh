@@ -86,3 +86,10 @@ torch_tools() {
     LIBTORCH=$(<"$prefix/libtorch")
     export LIBTORCH
 }
+
+# Hugging Face's `Trainer`, beside that PyTorch.
+trainer_tools() {
+    cmp -s tests/steps/requirements.txt "$tools/torch/requirements.txt" && return
+    "$tools/torch/bin/python" -m pip install --quiet --disable-pip-version-check -r tests/steps/requirements.txt
+    cp tests/steps/requirements.txt "$tools/torch/requirements.txt"
+}

@@ -11,12 +11,13 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{
     Logged, Store, StoreError, contracts,
+    steps::SpotChecks,
     store::{Space, Table},
 };
 
 /// The version of the state that the folds keep. Raise it whenever a fold changes what it keeps, so that a store
 /// which an older build filled is rebuilt.
-pub const STATE_VERSION: u32 = 8;
+pub const STATE_VERSION: u32 = 9;
 
 /// All that the log says about a stage now.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -32,6 +33,9 @@ pub struct Stage {
     pub attempt: Attempt,
     /// Its latest successful run. A later failure leaves this standing.
     pub success: Option<Success>,
+    /// What the spot checks of that run have found together.
+    #[serde(default)]
+    pub spot_checks: SpotChecks,
     /// The outputs of that run, under the terms that they had before any loosening.
     #[serde(default)]
     strictest: Vec<Output>,
@@ -45,6 +49,7 @@ impl Stage {
             retired: false,
             attempt,
             success: None,
+            spot_checks: SpotChecks::default(),
             strictest: Vec::new(),
         }
     }
@@ -199,6 +204,7 @@ fn fold_stage_event(
             let Some(Pending { started, reports }) = pending else { return Ok(()) };
             stage.attempt = attempt(State::Finished);
             contracts::keep_strictest(&mut stage.strictest, &started.spec.outputs);
+            stage.spot_checks = SpotChecks::default();
             stage.success = Some(Success {
                 name: name.clone(),
                 run: event.run,
@@ -213,6 +219,13 @@ fn fold_stage_event(
             stage.attempt = attempt(State::Failed(failed.cause, failed.message.clone()))
         }
         Body::StageRetired(_) => stage.retired = true,
+        Body::StageReplayed(replayed) if pending.is_none() => {
+            let (Some(run), Some(checked)) = (&stage.success, &replayed.steps) else { return Ok(()) };
+            if replayed.of.ledger != event.ledger || replayed.of.index != run.index {
+                return Ok(());
+            }
+            stage.spot_checks.add(run, event.keyid, checked);
+        }
         // This event comes before a start, and is no report of the stage's work.
         Body::ContractLoosened(_) => return Ok(()),
         // Any other event of a running stage is one of its reports.

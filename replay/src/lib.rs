@@ -19,6 +19,7 @@ pub mod protocol;
 pub mod reproductions;
 pub mod rules;
 pub mod snapshot;
+pub mod steps;
 mod store;
 #[cfg(test)]
 mod testing;

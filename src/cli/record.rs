@@ -1,8 +1,8 @@
 //! `stagelog record`, which runs one command as a stage and exits as that command did.
 
 use std::{
-    io::IsTerminal as _, os::unix::process::ExitStatusExt as _, path::Path, process::ExitStatus,
-    time::Duration,
+    io::IsTerminal as _, num::NonZeroU32, os::unix::process::ExitStatusExt as _, path::Path,
+    process::ExitStatus, time::Duration,
 };
 
 use ledger_schema::{
@@ -55,7 +55,10 @@ pub struct RecordArgs {
     /// Find the project files that it reads and writes, and say what the declarations miss
     #[arg(long, conflicts_with = "image")]
     trace: bool,
-    /// Pin threads, vector instructions, hash seed, time zone, locale and umask. Generators need their own seeds
+    /// Sign a digest of the weights after each step of a PyTorch training, or after each EVERYth
+    #[arg(long, value_name = "EVERY", num_args = 0..=1, require_equals = true, default_missing_value = "1")]
+    steps: Option<NonZeroU32>,
+    /// Pin threads, vector instructions, hash seed, time zone, locale and umask. With --steps, seed generators too
     #[arg(long)]
     deterministic: bool,
     /// A pattern for what does not count as part of a folder, for all folders or for one
@@ -189,6 +192,7 @@ impl RecordArgs {
             no_store: self.no_store,
             deterministic: self.deterministic,
             strict: self.strict,
+            steps: self.steps.map(Into::into),
             background: self.background.map(Background::from),
         };
         CommandStage {

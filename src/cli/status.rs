@@ -8,6 +8,7 @@ use std::{
 use ledger_schema::StageName;
 use schemars::JsonSchema;
 use serde::Serialize;
+use stagelog_replay::{history::Stage, steps::RecordedSteps};
 
 use super::{
     CommonOptions, common,
@@ -20,7 +21,7 @@ use crate::{
     pipeline::{self, ProjectStatus, StageRemarks},
     stage::Workspace,
     store::ledger::Ledger,
-    views::tone::Tone,
+    views::{steps, tone::Tone},
 };
 
 /// The width of the first column, in reports that have a line for each stage.
@@ -65,9 +66,41 @@ struct StageStatusOutput {
     reasons: Vec<String>,
     /// One of `up-to-date`, `running`, `stale` and `waiting`.
     state: &'static str,
+    /// The steps of the stage's last success. It is absent unless they were watched.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    steps: Option<StepStandingOutput>,
     /// What went wrong in the stage's last success without failing it. It is absent if nothing did.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     warnings: Vec<String>,
+}
+
+/// The steps of a run, and what all spot checks of it have found together.
+#[derive(Serialize, JsonSchema)]
+struct StepStandingOutput {
+    /// The first step, and the step after the last, of each span that has failed a check.
+    failed_spans: Vec<[u64; 2]>,
+    /// How many steps can be checked.
+    recorded: u64,
+    /// How many keys have signed spot checks.
+    signers: usize,
+    /// How many steps lie in the spans that have passed.
+    spot_checked: u64,
+    /// The same in words.
+    summary: String,
+}
+
+impl StepStandingOutput {
+    fn of(stage: &Stage) -> Option<Self> {
+        let run = stage.success.as_ref()?;
+        let checks = &stage.spot_checks;
+        Some(Self {
+            failed_spans: checks.failed.iter().map(|span| [span.from, span.to]).collect(),
+            recorded: RecordedSteps::of(run)?.unwrap_or_default().count(),
+            signers: checks.signers.len(),
+            spot_checked: checks.passed_steps(),
+            summary: steps::standing(run, checks)?,
+        })
+    }
 }
 
 impl StatusArgs {
@@ -95,7 +128,7 @@ impl StatusArgs {
         }
         let mut stages = Vec::new();
         for (name, standing) in standings {
-            let StageRemarks { warnings, hidden } = remarks.remove(&name).unwrap_or_default();
+            let (StageRemarks { warnings, hidden }, steps) = remarks.remove(&name).unwrap_or_default();
             let reasons = standing.reasons();
             stages.push(StageStatusOutput {
                 environment_changes: environment_changes.remove(&name).unwrap_or_default(),
@@ -103,6 +136,7 @@ impl StatusArgs {
                 not_checked: hidden,
                 reasons,
                 state: standing.word(),
+                steps,
                 warnings,
             });
         }
@@ -130,14 +164,17 @@ fn remarks_on(
     names: &BTreeSet<&StageName>,
     ledger: &Ledger,
     project: &Project,
-) -> Result<BTreeMap<StageName, StageRemarks>> {
+) -> Result<BTreeMap<StageName, (StageRemarks, Option<StepStandingOutput>)>> {
     let workspace = Workspace::live(project, ledger);
     let mut remarks = BTreeMap::new();
     for stage in ledger.locked(|locked| locked.stages())? {
         if let Some(last_run) = &stage.success
             && names.contains(&stage.name)
         {
-            remarks.insert(stage.name.clone(), StageRemarks::of(last_run, &workspace));
+            remarks.insert(
+                stage.name.clone(),
+                (StageRemarks::of(last_run, &workspace), StepStandingOutput::of(&stage)),
+            );
         }
     }
     Ok(remarks)
@@ -151,6 +188,9 @@ fn print_remarks(stage: &StageStatusOutput) {
         if !stage.reasons.contains(&line) {
             terminal::line(format_args!("{indent}{line}"));
         }
+    }
+    if let Some(steps) = &stage.steps {
+        terminal::line(format_args!("{indent}{}", steps.summary));
     }
     for warning in &stage.warnings {
         terminal::line(format_args!("{indent}warning: when it last ran, {warning}"));

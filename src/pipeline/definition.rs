@@ -1,10 +1,10 @@
 //! Turns what a user declares about a stage, in a file or in flags, into its spec.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, num::NonZeroU64, time::Duration};
 
 use ledger_schema::{
     StageName, StagePath,
-    body::{Background, Contract, Output, Resources, Spec},
+    body::{Background, Contract, Output, Resources, Spec, StepWatch},
 };
 
 use super::contract::{ContractError, Wording};
@@ -61,6 +61,8 @@ pub struct StageDefinition {
     pub deterministic: bool,
     pub strict: bool,
     pub background: Option<Background>,
+    /// If this is set, the steps of the stage's training are watched, and one in this many gets a digest.
+    pub steps: Option<NonZeroU64>,
 }
 
 pub struct OutputDefinition {
@@ -86,6 +88,7 @@ impl StageDefinition {
     fn check_command_settings(&self, kind: &str, declaration: &Declaration<'_>) -> Result<(), Invalid> {
         let settings = [
             ("strict", self.strict),
+            ("steps", self.steps.is_some()),
             ("background", self.background.is_some()),
             ("persist", self.outputs.iter().any(|output| output.persist)),
         ];
@@ -185,7 +188,11 @@ impl StageDefinition {
         for (path, pattern) in &self.path_excludes {
             path_excludes.entry(project.name(&folder, path)?).or_default().push(pattern.clone());
         }
+        let watch = |every: NonZeroU64| {
+            StepWatch::builder().every(every.get()).deterministic(self.deterministic).build()
+        };
         let spec = Spec::builder()
+            .maybe_steps(self.steps.map(watch))
             .kind(kind_name)
             .params(kind.params()?)
             .folder(folder)

@@ -1,6 +1,10 @@
 //! Reads the stages and requirements of a pipeline file.
 
-use std::{collections::BTreeMap, num::NonZeroU32, ops::Range};
+use std::{
+    collections::BTreeMap,
+    num::{NonZeroU32, NonZeroU64},
+    ops::Range,
+};
 
 use ledger_schema::{
     StageName, StagePath,
@@ -30,10 +34,10 @@ use crate::{
 
 /// The keys that every kind of stage has. The rest of a stage's table is the kind's own.
 #[rustfmt::skip]
-pub(super) const COMMON_KEYS: [&str; 26] = [
+pub(super) const COMMON_KEYS: [&str; 27] = [
     "kind", "in", "out", "after", "compare", "exclude", "env", "secrets", "timeout", "store",
     "image", "memory", "cpus", "gpus", "network", "require", "umask", "lock", "volatile", "deterministic", "slurm",
-    "persist", "strict", "background", "trace", "track_environment",
+    "persist", "strict", "background", "trace", "track_environment", "steps",
 ];
 
 pub struct ParsedPipeline {
@@ -254,6 +258,7 @@ impl FileText<'_> {
             deterministic,
             strict,
             background: self.optional(common.take("background"))?,
+            steps: self.steps(common.take("steps"))?,
         })
     }
 
@@ -294,6 +299,22 @@ impl FileText<'_> {
             .maybe_time_ms(self.optional_parsed(time, quantity::parse_job_time)?.or(default.time_ms))
             .maybe_partition(self.optional::<String>(partition)?.or_else(|| default.partition.clone()));
         Ok(allocation.build())
+    }
+
+    /// Reads the key `steps`: a switch, or how many steps there are to each digest.
+    fn steps(&self, steps: Option<TomlValue<'_>>) -> Result<Option<NonZeroU64>> {
+        let Some(steps) = steps else { return Ok(None) };
+        if let Some(is_on) = steps.get_ref().as_bool() {
+            return Ok(NonZeroU64::new(is_on.into()));
+        }
+        let span = steps.span();
+        match self.value::<NonZeroU32>(steps) {
+            Ok(every) => Ok(Some(every.into())),
+            Err(_) => {
+                let forms = "`steps` is true, false, or how many steps there are to each digest, as in 10";
+                Err(self.error_at(&span, Invalid::new("steps", forms)))
+            }
+        }
     }
 
     /// Reads the key `gpus`: a count, `all`, or a list of device numbers.

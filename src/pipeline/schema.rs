@@ -90,6 +90,11 @@ fn common_keys() -> Map<String, Value> {
         key("track_environment", "Other programs or Python packages make the stage stale.", boolean()),
         persist_key(),
         key("trace", "Finds what the command really reads, and counts that as input.", boolean()),
+        key(
+            "steps",
+            "Signs a digest after each step of a training, or each Nth.",
+            any_of([boolean(), json!({ "type": "integer", "minimum": 1 })]),
+        ),
         key("strict", "Fails the stage on a failure inside a pipe or in the background.", boolean()),
         key(
             "background",

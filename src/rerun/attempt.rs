@@ -9,14 +9,14 @@ use ledger_schema::{
 use stagelog_replay::history::Success;
 
 use super::{
-    Replayer, RerunError,
+    ReplayTask, Replayer, RerunError,
     chain::ChainFeed,
     clues, may_use_gpu,
     mirror::Mirror,
     python::{PythonUsed, StagePython},
     replayed::RerunFindings,
     trial::{Conditions, Trial, Trials},
-    vary::{self, FirstRerun},
+    vary::{self, FirstRerun, Variation},
 };
 use crate::{
     base::{error::Result, text},
@@ -29,11 +29,12 @@ impl Replayer<'_> {
     /// Reruns a stage and judges it. What was measured of this host is left in `readings`, even after an error.
     pub(super) fn rerun(
         &self,
-        run: &Success,
+        task: ReplayTask<'_>,
         readings: &mut Option<PreflightChecked>,
         used_python: &mut Option<PythonUsed>,
         show: &(dyn Fn(&str) + Sync),
     ) -> Result<RerunFindings> {
+        let run = task.run;
         let work_folder = Mirror::work_folder(run, self.live)?;
         let job = self.allowed_job(run)?;
         let python = self.choose_python(run, work_folder.path())?;
@@ -47,16 +48,19 @@ impl Replayer<'_> {
         };
         let _gpu_turn = self.await_host(run, &job, work_folder.path(), readings)?;
 
-        let conditions = Conditions { supplies: feed.supplies(), traced: true, ..Conditions::default() };
+        let supplies = feed.supplies();
+        let is_fed = !supplies.is_empty();
+        let steps = self.step_task(run, task.part, is_fed);
+        let conditions = Conditions { supplies, traced: true, steps, ..Conditions::default() };
         let trial = self.first_trial(&trials, &conditions)?;
         if let Some(python) = &python {
             python.check_was_not_needed(run, &trial)?;
         }
-        let is_fed = !conditions.supplies.is_empty();
         let mut findings = self.judge(run, &job, &trial, is_fed)?;
         if findings.verdict == Verdict::Diverged {
             self.check_nothing_was_lacking(run, &job, &trial)?;
         }
+        findings.weigh_steps(run, steps, &trial.steps, &secrets);
         self.weigh_borrowing(run, &trial, &secrets, &mut findings);
         findings.fed = conditions.supplies.iter().map(|supply| supply.path().clone()).collect();
 
@@ -156,7 +160,7 @@ impl Replayer<'_> {
         let run = trials.run;
         let has_diverged = first.has_diverged;
         let mut undeclared = clues::named_in_output(run, self.live, &first.trial);
-        if first.trial.outcome.result.is_err() && undeclared.is_empty() {
+        if first.trial.outcome.result.is_err() && !first.trial.steps.was_stopped && undeclared.is_empty() {
             undeclared = clues::undeclared(run, self.live, &first.trial);
         }
         if has_diverged {
@@ -164,7 +168,12 @@ impl Replayer<'_> {
         }
 
         if let Some(settings) = &self.vary {
-            findings.explanation.variation = Some(vary::experiment(trials, settings, first)?);
+            let step_to_narrow = first.trial.steps.difference.as_ref().map(|difference| difference.step);
+            let variation = vary::experiment(trials, settings, first)?;
+            if let Some(step) = step_to_narrow {
+                narrow(trials, &variation, step, findings)?;
+            }
+            findings.explanation.variation = Some(variation);
         }
 
         if has_diverged && !undeclared.is_empty() {
@@ -173,6 +182,22 @@ impl Replayer<'_> {
         }
         Ok(())
     }
+}
+
+/// Seeks the operator at which reruns part in `step`, unless the record has told it already.
+fn narrow(trials: &Trials<'_>, variation: &Variation, step: u64, findings: &mut RerunFindings) -> Result<()> {
+    let Some(steps) = findings.steps.as_mut().filter(|steps| steps.operator.is_none()) else { return Ok(()) };
+    let clue = match vary::narrow(trials, variation, step)? {
+        Some((operator, how)) => {
+            steps.operator = Some(operator);
+            format!("the operator is that at which two reruns {how} part from each other")
+        }
+        None => format!(
+            "no two reruns part from each other by step {step}, so only the recorded run did something else"
+        ),
+    };
+    findings.explanation.clues.push(clue);
+    Ok(())
 }
 
 /// Takes the values of secrets out of the details, which quote the outputs.

@@ -33,6 +33,20 @@ impl Borrowing {
         if self.unknown_because.is_some() { None } else { Some(true) }
     }
 
+    /// Adds what another rerun of the same stage took.
+    pub fn add(&mut self, other: Self) {
+        for (ours, theirs) in [(&mut self.borrowed, other.borrowed), (&mut self.denied, other.denied)] {
+            for thing in theirs {
+                if !ours.contains(&thing) {
+                    ours.push(thing);
+                }
+            }
+        }
+        if self.unknown_because.is_none() {
+            self.unknown_because = other.unknown_because;
+        }
+    }
+
     pub fn unknown(reason: impl Into<String>) -> Self {
         Self { unknown_because: Some(reason.into()), ..Self::default() }
     }

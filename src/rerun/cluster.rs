@@ -8,7 +8,7 @@ use ledger_schema::{KeyId, LedgerId, ObjectRef};
 use serde::{Deserialize, Serialize};
 use stagelog_replay::history::Success;
 
-use super::{Replayed, Replayer};
+use super::{ReplayTask, Replayed, Replayer, RunPart};
 use crate::{
     base::{
         error::{Error, Result},
@@ -24,18 +24,28 @@ use crate::{
 /// Slurm's default `MaxArraySize` allows this many tasks in an array.
 const LONGEST_ARRAY: usize = 1000;
 
-/// What an array is to do. Each task replays the run that has its number.
+/// What an array is to do.
 #[derive(Serialize, Deserialize)]
 pub struct ReplayOrder {
     pub ledger: LedgerId,
     pub own_keys: Vec<KeyId>,
-    pub runs: Vec<Success>,
+    runs: Vec<Success>,
+    /// For each task, the position of its run, and the part of that run. An earlier release has one run for each task.
+    #[serde(default)]
+    tasks: Vec<(usize, Option<RunPart>)>,
+}
+
+impl ReplayOrder {
+    pub fn task(&self, number: usize) -> ReplayTask<'_> {
+        let (position, part) = self.tasks.get(number).copied().unwrap_or((number, None));
+        ReplayTask { run: &self.runs[position], part }
+    }
 }
 
 /// An array that Slurm has accepted.
 struct ReplayArray {
     submission: Submission,
-    /// For each task, the position of its run among all runs of the replay.
+    /// For each task, its position among all tasks of the replay.
     positions: Vec<usize>,
 }
 
@@ -71,16 +81,16 @@ enum ArrayStart {
 }
 
 impl Replayer<'_> {
-    /// Returns one result for each run, in the order of `runs`.
+    /// Returns one result for each task, in their order.
     pub(super) fn replay_on_cluster(
         &self,
         cluster: &Cluster,
-        runs: &[Success],
+        tasks: &[ReplayTask<'_>],
         at_once: Option<NonZeroUsize>,
     ) -> Result<(Vec<Replayed>, ReplayArrays)> {
         let mut results_by_position = BTreeMap::new();
         let mut positions_by_request = BTreeMap::<SlurmRequest, Vec<usize>>::new();
-        for (position, run) in runs.iter().enumerate() {
+        for (position, &ReplayTask { run, .. }) in tasks.iter().enumerate() {
             match self.allowed_job(run) {
                 Ok(job) => {
                     let request = job.slurm_request(self.run_options.device);
@@ -102,15 +112,15 @@ impl Replayer<'_> {
                 {
                     request.after_end.extend([previous.submission.id]);
                 }
-                let array_runs = positions.iter().map(|&position| runs[position].clone()).collect();
-                match self.start_array(cluster, array_runs, &request)? {
+                let array_tasks: Vec<_> = positions.iter().map(|&position| tasks[position]).collect();
+                match self.start_array(cluster, &array_tasks, &request)? {
                     ArrayStart::Accepted(submission) => {
                         arrays.push(ReplayArray { submission: *submission, positions: positions.to_vec() });
                     }
                     ArrayStart::Refused(refusal) => {
                         for &position in positions {
                             results_by_position
-                                .insert(position, self.not_replayed(&runs[position], refusal.clone()));
+                                .insert(position, self.not_replayed(tasks[position].run, refusal.clone()));
                         }
                     }
                 }
@@ -121,7 +131,8 @@ impl Replayer<'_> {
         await_arrays(&mut arrays, &activity)?;
         for ReplayArray { submission, positions } in &mut arrays {
             for (task, &position) in positions.iter().enumerate() {
-                results_by_position.insert(position, self.collect_answer(submission, task, &runs[position])?);
+                results_by_position
+                    .insert(position, self.collect_answer(submission, task, tasks[position].run)?);
             }
         }
         Ok((results_by_position.into_values().collect(), ReplayArrays(arrays)))
@@ -131,11 +142,24 @@ impl Replayer<'_> {
     fn start_array(
         &self,
         cluster: &Cluster,
-        runs: Vec<Success>,
+        tasks: &[ReplayTask<'_>],
         request: &SlurmRequest,
     ) -> Result<ArrayStart> {
-        let stages = text::count(runs.len(), "stage");
-        let order = ReplayOrder { ledger: self.ledger, own_keys: self.own_keys.clone(), runs };
+        let mut order = ReplayOrder {
+            ledger: self.ledger,
+            own_keys: self.own_keys.clone(),
+            runs: Vec::new(),
+            tasks: Vec::new(),
+        };
+        for task in tasks {
+            // The parts of one run follow each other, and share its record.
+            if order.runs.last().is_none_or(|last| last.index != task.run.index) {
+                order.runs.push(task.run.clone());
+            }
+            order.tasks.push((order.runs.len() - 1, task.part));
+        }
+        let noun = if order.runs.len() == tasks.len() { "stage" } else { "rerun" };
+        let stages = text::count(tasks.len(), noun);
         // Only the very same command may take an array's answers for its own.
         let arguments: Vec<_> = std::env::args_os().skip(1).collect();
         let subject = format!("{arguments:?} {}", text::json_line(&order));

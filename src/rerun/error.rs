@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use ledger_schema::{DraftError, StageName, StagePath};
-use stagelog_replay::compare::Change;
+use stagelog_replay::{compare::Change, steps::NoSteps};
 
 use super::decide::{lack::LackingPackage, trust::ForeignRisk};
 use crate::base::{
@@ -25,6 +25,12 @@ pub enum RerunError {
     NotSealed { why: String },
     #[error("it has no outputs to compare")]
     NoOutputs,
+    #[error("it cannot be spot-checked, because {why}")]
+    NoStepsToCheck { why: NoSteps },
+    #[error("it cannot be spot-checked, because it kept no states")]
+    NoKeptStates,
+    #[error("{stage} has only the steps 0..{count}")]
+    NoSuchSteps { stage: StageName, count: u64 },
     #[error("it was recorded without an image")]
     NoImage,
     #[error("{risk} was signed by someone else's key")]
@@ -76,6 +82,8 @@ impl Fact for RerunError {
             | Self::NotSealed { .. }
             | Self::NoOutputs
             | Self::NoImage
+            | Self::NoStepsToCheck { .. }
+            | Self::NoKeptStates
             | Self::Untrusted { .. }
             | Self::BehindLink { .. }
             | Self::NoCopy { .. }
@@ -91,6 +99,7 @@ impl Fact for RerunError {
             | Self::ToolchainMissing { .. }
             | Self::Incomparable { .. }
             | Self::ThreadPool(_) => ErrorKind::Unavailable,
+            Self::NoSuchSteps { .. } => ErrorKind::BadInput,
             Self::Unsignable(_) => ErrorKind::Failed,
         }
     }

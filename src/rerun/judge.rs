@@ -41,6 +41,11 @@ impl Replayer<'_> {
                     is_fed,
                 })?
             }
+            // The rerun was ended before it came to its outputs, so only its steps can tell.
+            Err(_) if trial.steps.was_stopped => Judgement {
+                outputs: unjudged_outputs(run, Verdict::NotReplayable),
+                ..Judgement::of(Verdict::NotReplayable)
+            },
             Err(failure) => {
                 explanation.last_lines = trial.last_lines.clone();
                 Judgement {
@@ -54,7 +59,9 @@ impl Replayer<'_> {
             forget_byte_differences(&mut judgement, &mut explanation);
         }
         explanation.clues.extend(judgement.clues);
-        if matches!(judgement.verdict, Verdict::Diverged | Verdict::WithinTolerance) {
+        if matches!(judgement.verdict, Verdict::Diverged | Verdict::WithinTolerance)
+            || trial.steps.difference.is_some()
+        {
             let recorded = (&run.started.environment, run.started.image.as_ref());
             let present = (&trial.environment, self.image(run));
             explanation.contrasts = environment::contrasts(recorded, present);
@@ -68,6 +75,7 @@ impl Replayer<'_> {
             evidence: Some(trial.outcome.evidence.clone()),
             fed: Vec::new(),
             chained_outputs: None,
+            steps: None,
             explanation,
         })
     }

@@ -29,6 +29,7 @@ mod replayed;
 mod selection;
 mod signed;
 pub mod snapshot;
+mod steps;
 mod trial;
 mod untested;
 mod vary;
@@ -43,6 +44,7 @@ use ledger_schema::{
 use stagelog_replay::{
     history::Success,
     plan::{self, Step},
+    steps::RecordedSteps,
 };
 
 pub use self::{
@@ -57,6 +59,7 @@ pub use self::{
     replayed::{Replayed, ReplayedRuns},
     selection::{ReplaySelection, ReplayWork},
     signed::{append_verdicts, sign_verdicts},
+    steps::{RunPart, SpotCheck},
     vary::{ErrorRate, FoundCause, UnvariedFactor, Variation, VarySettings},
     working_tree::WorkingTree,
 };
@@ -106,6 +109,17 @@ pub struct Replayer<'a> {
     /// These settings are present if causes are to be sought by experiment.
     pub vary: Option<VarySettings>,
     pub python: PythonSettings,
+    /// If this is set, only parts of each watched run are rerun.
+    pub spot_check: Option<SpotCheck>,
+    /// Whether a rerun goes on after its first step that differs.
+    pub to_end: bool,
+}
+
+/// One rerun: of a whole run, or of a part of it.
+#[derive(Clone, Copy)]
+pub struct ReplayTask<'a> {
+    pub run: &'a Success,
+    pub part: Option<RunPart>,
 }
 
 /// Where recorded commands run.
@@ -134,31 +148,63 @@ impl Replayer<'_> {
         cluster: Option<&Cluster>,
         at_once: Option<NonZeroUsize>,
     ) -> Result<(ReplayedRuns<'r>, ReplayArrays)> {
+        let mut plans = Vec::new();
+        let mut tasks = Vec::new();
+        for run in runs {
+            let plan = match &self.spot_check {
+                Some(check) => check.plan(run, !self.own_keys.contains(&run.signer))?,
+                None => None,
+            };
+            match &plan {
+                Some(plan) => tasks.extend(plan.parts().map(|part| ReplayTask { run, part: Some(part) })),
+                None => tasks.push(ReplayTask { run, part: None }),
+            }
+            plans.push(plan);
+        }
+
+        let (results, arrays) = self.replay_tasks(&tasks, cluster, at_once)?;
+        let mut results = results.into_iter();
+        let mut of_runs = Vec::new();
+        for (run, plan) in runs.iter().zip(plans) {
+            of_runs.push(match plan {
+                Some(plan) => plan.add_up(run, &mut results),
+                None => results.next().expect("each task has a result"),
+            });
+        }
+        Ok((ReplayedRuns::new(runs, of_runs), arrays))
+    }
+
+    fn replay_tasks(
+        &self,
+        tasks: &[ReplayTask<'_>],
+        cluster: Option<&Cluster>,
+        at_once: Option<NonZeroUsize>,
+    ) -> Result<(Vec<Replayed>, ReplayArrays)> {
         if let Some(cluster) = cluster {
             signals::watch()?;
-            let (results, arrays) = self.replay_on_cluster(cluster, runs, at_once)?;
-            return Ok((ReplayedRuns::new(runs, results), arrays));
+            return self.replay_on_cluster(cluster, tasks, at_once);
         }
-        if runs.iter().any(|run| self.runs_command_on_host(run)) && !namespace::is_available() {
+        let has_command_on_host = tasks.iter().any(|task| self.runs_command_on_host(task.run));
+        if has_command_on_host && !namespace::is_available() {
             notice::note(
                 "this host allows no mount namespace, so absolute paths are mapped only in the commands' own text",
             );
         }
-        if runs.iter().any(|run| self.runs_command_on_host(run)) && !self.sealed && !isolation::can_guard() {
+        if has_command_on_host && !self.sealed && !isolation::can_guard() {
             notice::warn("this host cannot keep a rerun from changing your files outside the project");
         }
         signals::watch()?;
         let at_once = at_once.map_or_else(rayon::current_num_threads, NonZeroUsize::get);
-        let results = self.replay_on_this_host(runs, at_once);
-        Ok((ReplayedRuns::new(runs, results), ReplayArrays::default()))
+        Ok((self.replay_on_this_host(tasks, at_once), ReplayArrays::default()))
     }
 
-    /// Replays one run. `show` is given each line that the rerun prints.
-    pub fn replay(&self, run: &Success, show: &(dyn Fn(&str) + Sync)) -> Replayed {
+    /// Does one task. `show` is given each line that the rerun prints.
+    pub fn replay(&self, task: ReplayTask<'_>, show: &(dyn Fn(&str) + Sync)) -> Replayed {
+        let run = task.run;
         let gpu_need = self.unmet_gpu_need(run);
         let mut preflight = None;
         let mut python = None;
-        let mut replayed = match self.examine(run, gpu_need, &mut preflight, &mut python, show) {
+        let mut replayed = match self.examine(task, gpu_need, &mut preflight, &mut python, show) {
             Ok(findings) => self.conclude(run, findings),
             Err(error) => {
                 let lacks_gpu = gpu_need.excuses(&error);
@@ -176,13 +222,14 @@ impl Replayer<'_> {
     /// that was chosen is left in `python`, because it is reported even then.
     fn examine(
         &self,
-        run: &Success,
+        task: ReplayTask<'_>,
         gpu_need: GpuNeed,
         preflight: &mut Option<PreflightChecked>,
         python: &mut Option<PythonUsed>,
         show: &(dyn Fn(&str) + Sync),
     ) -> Result<RerunFindings> {
-        let step = plan::step(run.spec());
+        let run = task.run;
+        let step = step_for(task)?;
         if step == Step::Rehash {
             self.rehash_observed(run)?;
             return Ok(RerunFindings::unjudged(run, Verdict::Observed));
@@ -198,7 +245,7 @@ impl Replayer<'_> {
             self.check_can_seal(run)?;
         }
         self.rehash_observed(run)?;
-        self.rerun(run, preflight, python, show)
+        self.rerun(task, preflight, python, show)
     }
 
     fn check_can_seal(&self, run: &Success) -> Result<()> {
@@ -294,6 +341,19 @@ impl Replayer<'_> {
         let job = trial::job(run)?;
         self.check_allowed(run, &job)?;
         Ok(job)
+    }
+}
+
+/// Chooses between a rerun and a rehash. The steps of a training are worth a rerun even if it has no outputs.
+fn step_for(task: ReplayTask<'_>) -> Result<Step> {
+    let step = plan::step(task.run.spec());
+    match RecordedSteps::of(task.run) {
+        Some(Err(why)) if task.part.is_some() => Err(RerunError::NoStepsToCheck { why }.into()),
+        Some(Ok(steps)) if task.part.is_some() && steps.entries().is_empty() => {
+            Err(RerunError::NoKeptStates.into())
+        }
+        Some(Ok(_)) if task.part.is_some() || step == Step::NoOutputs => Ok(Step::Rerun),
+        _ => Ok(step),
     }
 }
 

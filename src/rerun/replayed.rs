@@ -2,7 +2,10 @@
 
 use ledger_schema::{
     Body, LedgerId, StageName, StagePath,
-    body::{Environment, Evidence, OutputVerdict, PreflightChecked, Recorded, StageReplayed, Verdict},
+    body::{
+        Environment, Evidence, OutputVerdict, PreflightChecked, Recorded, StageReplayed, StepsChecked,
+        Verdict,
+    },
 };
 use serde::{Deserialize, Serialize};
 use stagelog_replay::{history::Success, plan};
@@ -132,6 +135,8 @@ pub(super) struct RerunFindings {
     pub fed: Vec<StagePath>,
     /// The outputs that a chain hands to later stages. This is `None` if no rerun succeeded.
     pub chained_outputs: Option<Vec<FedOutput>>,
+    /// What was found of the steps, if those were watched.
+    pub steps: Option<StepsChecked>,
     pub explanation: Explanation,
 }
 
@@ -147,6 +152,7 @@ impl RerunFindings {
             evidence: None,
             fed: Vec::new(),
             chained_outputs: None,
+            steps: None,
             explanation: Explanation::default(),
         }
     }
@@ -180,6 +186,7 @@ impl RerunFindings {
             .maybe_evidence(self.evidence)
             .fed(self.fed)
             .causes(causes)
+            .maybe_steps(self.steps)
             .maybe_sealed(borrowing.and_then(Borrowing::is_sealed))
             .borrowed(borrowing.map(|borrowing| borrowing.borrowed.clone()).unwrap_or_default())
             .build();

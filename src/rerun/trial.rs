@@ -8,7 +8,7 @@ use std::{
 };
 
 use ledger_schema::{StagePath, body::Environment};
-use stagelog_replay::history::Success;
+use stagelog_replay::{history::Success, steps::RecordedSteps};
 
 use super::{
     Replayer, RerunError,
@@ -17,9 +17,13 @@ use super::{
     isolation::{Exposure, Loan},
     mirror::{InputTimes, Mirror},
     python::StagePython,
+    steps::{StepFindings, StepFollower, StepTask},
 };
 use crate::{
-    base::{error::Result, os::files},
+    base::{
+        error::Result,
+        os::{files, signals},
+    },
     formats::diff::Side,
     host::{
         environment::pins::Pins,
@@ -68,6 +72,7 @@ pub struct Conditions {
     pub import_first: Vec<PathBuf>,
     /// If this is set, a command on the host is sealed in, and has only this much besides the record.
     pub loan: Option<Loan>,
+    pub steps: StepTask,
 }
 
 /// A file or folder that was hashed, and where it is.
@@ -123,6 +128,8 @@ pub struct Trial<'a> {
     pub borrowing: Borrowing,
     /// What the tracer saw, if the rerun had a pretence.
     pub interception: Option<InterceptionReport>,
+    /// What was seen of the steps. This is empty unless the conditions gave a task for them.
+    pub steps: StepFindings,
 }
 
 impl Trial<'_> {
@@ -211,8 +218,12 @@ impl<'a> Trials<'a> {
         };
         // A command is told its thread count by variables. Only a built-in stage computes in this process.
         let own_threads = if job.declaration().command.is_none() { conditions.threads } else { None };
-        let outcome = with_threads(own_threads, || execution.run(&launch, Echo::Lines(&on_line)))?;
-        self.check_host_is_blameless(&outcome, exposure.as_ref())?;
+        let work =
+            |launch: &Launch| with_threads(own_threads, || execution.run(launch, Echo::Lines(&on_line)));
+        let (outcome, steps) = self.with_channel(&mirror, &mut launch, conditions.steps, work)?;
+        if !steps.was_stopped {
+            self.check_host_is_blameless(&outcome, exposure.as_ref())?;
+        }
 
         let traced = match &launch.trace {
             Some(plan) => plan.read()?,
@@ -229,7 +240,37 @@ impl<'a> Trials<'a> {
             Some(allowance) if self.is_sealed(conditions) => allowance.judge_sealed(&traced, &last_lines),
             Some(allowance) => allowance.judge(&traced),
         };
-        Ok(Trial { mirror, outcome, environment, last_lines, borrowing, hidden, traced, interception })
+        Ok(Trial { mirror, outcome, environment, last_lines, borrowing, hidden, traced, interception, steps })
+    }
+
+    /// Gives a command its channel, has `work` run it, and follows its steps meanwhile.
+    fn with_channel(
+        &self,
+        mirror: &Mirror<'_>,
+        launch: &mut Launch,
+        task: StepTask,
+        work: impl FnOnce(&Launch) -> Result<Outcome>,
+    ) -> Result<(Outcome, StepFindings)> {
+        let Self { replayer, run, .. } = *self;
+        if !kinds::command::is(run.spec()) {
+            return Ok((work(launch)?, StepFindings::default()));
+        }
+        let recorded = match RecordedSteps::of(run) {
+            Some(Ok(recorded)) => recorded,
+            Some(Err(_)) | None => RecordedSteps::default(),
+        };
+        let is_in_container = replayer.image(run).is_some();
+        let mut channel = task.open_channel(run, &recorded, mirror, is_in_container, replayer.objects)?;
+        launch.channel = Some(channel.place());
+        if task == StepTask::Unwatched {
+            return Ok((work(launch)?, StepFindings::default()));
+        }
+        let mut follower = StepFollower::new(run, &recorded, task, replayer.objects);
+        let outcome = channel.while_looking(|| work(launch), |channel| follower.look(channel))?;
+        // After Ctrl-C, the steps that came say nothing of those that did not.
+        signals::check()?;
+        let findings = follower.finish(&mut channel, outcome.result.is_ok())?;
+        Ok((outcome, findings))
     }
 
     fn is_sealed(&self, conditions: &Conditions) -> bool {

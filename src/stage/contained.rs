@@ -19,11 +19,17 @@ use crate::{
         error::{Doing as _, Result},
         os::files::{self, Stamp},
     },
-    host::{docker, environment::gpu::Visible, runners::namespace::Mount},
+    host::{
+        docker,
+        environment::gpu::Visible,
+        runners::{ChannelPlace, namespace::Mount},
+    },
 };
 
 /// The name, in a scratch folder, of the folder that the container sees as the project.
 const PROJECT: &str = "project";
+/// Where a container sees the channel of a stage whose steps are watched.
+const CHANNEL: &str = "/.stagelog-channel";
 
 /// A command for [`Context::run_in_image`].
 pub struct InImage<'a> {
@@ -110,6 +116,13 @@ impl Context<'_> {
             make_mount_point(mount, &project, &root_inside)?;
         }
         mounts.push(Mount { source: project, target: root_inside, read_only: false });
+        let mut channel = None;
+        if let Some(outside) = &self.launch.channel
+            && outside.has_hook
+        {
+            mounts.push(Mount { source: outside.folder.clone(), target: CHANNEL.into(), read_only: false });
+            channel = Some(ChannelPlace { folder: CHANNEL.into(), has_hook: true });
+        }
 
         let mut variables = Vec::new();
         for (name, value) in &spec.variables {
@@ -132,6 +145,7 @@ impl Context<'_> {
             secrets: spec.secrets.clone(),
             resources: spec.resources.clone(),
             gpus: command.gpus.iter().map(Visible::lasting_id).collect(),
+            channel,
         })?;
         self.add_usage(exited.usage);
         let Err(error) = self.check_exit(exited_with(exited.code)) else { return Ok(()) };

@@ -55,6 +55,23 @@ impl Fact for StageInputError {
     }
 }
 
+/// A stage that was to be watched has no steps that a replay could check. That does not fail it.
+#[derive(Debug, thiserror::Error)]
+pub enum StepsUnseen {
+    #[error("no step was seen, so none can be checked")]
+    None,
+    #[error(
+        "several processes took steps at the same time and were no ranks of one training, so no step can be checked"
+    )]
+    Unordered,
+}
+
+impl Fact for StepsUnseen {
+    fn kind(&self) -> ErrorKind {
+        ErrorKind::BadInput
+    }
+}
+
 /// A stage did not leave the outputs that it declares.
 #[derive(Debug, thiserror::Error)]
 pub enum StageOutputError {

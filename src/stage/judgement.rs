@@ -2,7 +2,7 @@
 
 use ledger_schema::{
     Body,
-    body::{OutputVerdict, Verdict},
+    body::{OutputVerdict, StepsRecorded, Verdict},
 };
 use stagelog_replay::{history::Success, plan};
 
@@ -59,7 +59,10 @@ impl Rerun<'_> {
         if self.is_fed {
             return None;
         }
-        plan::misreport(&self.recorded.reports, self.reports).map(Judgement::diverged)
+        // Steps are compared one by one. How they fall into events depends on the clock.
+        let mut recorded = self.recorded.reports.clone();
+        recorded.retain(|report| report.kind != StepsRecorded::KIND);
+        plan::misreport(&recorded, self.reports).map(Judgement::diverged)
     }
 
     /// Judges a stage whose outputs must keep their contracts, and whose events must repeat exactly.

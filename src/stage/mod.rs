@@ -34,6 +34,7 @@ pub mod sides;
 mod slurm;
 mod staging;
 mod start;
+pub mod steps;
 #[cfg(test)]
 pub mod testing;
 mod traced;
@@ -45,7 +46,7 @@ pub use declaration::{AlsoWrites, Declaration, GpuUse, ImageUse, InputSearch, Ou
 pub use doubts::signed_doubts;
 pub use error::{
     FailedFromState, HiddenFailure, MaskedError, ParamsError, ProtocolLockError, StageInputError,
-    StageOutputError, StageProgramError,
+    StageOutputError, StageProgramError, StepsUnseen,
 };
 pub use execution::{Execution, Purpose, RunSetup};
 pub use job::{Job, RunOptions};

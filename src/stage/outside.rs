@@ -28,6 +28,10 @@ pub fn files_used(traced: &Traced, installations: &Installations, declared: &[Pa
         let path = Path::new(name);
         // That a file is there can decide a result, too. But any program looks at the folders on its way.
         let has_learnt = used.read || (used.before.is_some() && !used.was_folder && !used.touched);
+        // LLVM's OpenMP opens this folder in every program, only to see that it is there.
+        if path == Path::new("/dev/shm") {
+            continue;
+        }
         if path.is_absolute()
             && has_learnt
             && !is_declared(path)

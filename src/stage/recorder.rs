@@ -18,7 +18,12 @@ use tempfile::TempDir;
 
 use super::{
     Execution, Failure, Job, MaskedError, Products, Purpose, ReadSpec, Recording, RunOptions, RunSetup,
-    StageInputError, Workspace, locks::ProtocolGuard, preflight, recording::StartingPoint, start::Start,
+    StageInputError, Workspace,
+    locks::ProtocolGuard,
+    preflight,
+    recording::StartingPoint,
+    start::Start,
+    steps::{Resumption, RunWatch},
 };
 use crate::{
     base::{
@@ -97,11 +102,17 @@ impl Recorder<'_> {
             Err(error) => return refuse(error),
         };
         warn_of_loose_links(&execution);
-        let start = match Start::prepare(&mut execution, &recording, last_run.as_ref()) {
+        let resumption = Resumption::find(&execution, &recording, last_run.as_ref())?;
+        let start = match Start::prepare(&mut execution, &recording, last_run.as_ref(), resumption.is_some())
+        {
             Ok(start) => start,
             Err(error) => return refuse(error),
         };
-        self.execute(&execution, start, &guard, last_run.as_ref(), echo)
+        let watch = match RunWatch::open(&execution, &recording, resumption.as_ref()) {
+            Ok(watch) => watch,
+            Err(error) => return refuse(error),
+        };
+        self.execute(&execution, start, watch, &guard, last_run.as_ref(), echo)
     }
 
     /// Takes away the output of a stage that gives a verdict. An earlier pass must not be taken for that of a
@@ -214,6 +225,7 @@ impl Recorder<'_> {
         &self,
         execution: &Execution<'_>,
         start: Start,
+        mut watch: Option<RunWatch<'_>>,
         guard: &ProtocolGuard<'_>,
         last_run: Option<&Success>,
         echo: Echo<'_>,
@@ -221,7 +233,8 @@ impl Recorder<'_> {
         let job = execution.job;
         let recording = guard.recording;
         let trace_folder = if job.trace.is_some() { Some(self.objects().temporary()?) } else { None };
-        let launch = self.launch(job, trace_folder.as_ref());
+        let mut launch = self.launch(job, trace_folder.as_ref());
+        launch.channel = watch.as_ref().map(RunWatch::place);
 
         let mut started = started_event(execution, &launch, echo);
         execution.lock_python(&mut started.environment)?;
@@ -231,9 +244,18 @@ impl Recorder<'_> {
             // The lock may be younger than this process's chain.
             self.writer.end_chain();
         }
-        recording.announce(&started, last_run)?;
+        let inherited = watch.as_mut().map(RunWatch::take_inherited).unwrap_or_default();
+        recording.announce(&started, last_run, inherited)?;
 
-        let outcome = execution.run(&launch, echo);
+        let run = || execution.run(&launch, echo);
+        let (mut outcome, watched) = match watch {
+            Some(watch) => watch.during(run),
+            None => (run(), Ok(())),
+        };
+        // A record that lacks some of the steps would fail every replay.
+        if let Err(error) = watched {
+            outcome.result = Err(masked_failure(error, job));
+        }
         let mut reports = outcome.reports;
         let evidence = outcome.evidence;
         let result = outcome.result.and_then(|mut products| {
@@ -380,7 +402,8 @@ fn add_traced_files(
     guard.report_changes_in(&found.inputs)?;
     // The contracts of declared outputs were compared with the last run's at the first start.
     let compared_run = if job.spec.outputs.is_empty() { last_run } else { None };
-    guard.recording.announce(&found.started, compared_run)?;
+    // A start begins a run's reports anew, so its steps must follow it once more.
+    guard.recording.announce(&found.started, compared_run, guard.recording.own_steps(&job.spec)?)?;
     products.outputs.extend(found.outputs);
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use ledger_schema::{
     Artifact, Body, Digest, Draft, Entry, ObjectRef, RunId, StageName,
-    body::{EngineInstalled, SlurmJob, StageStarted},
+    body::{EngineInstalled, SlurmJob, Spec, StageStarted, StepsRecorded},
     manifest::Node,
 };
 use stagelog_replay::{
@@ -17,7 +17,7 @@ use super::Job;
 use crate::{
     base::{error::Result, notice},
     store::{
-        ledger::{Ledger, Locked, Reservation, Writer},
+        ledger::{Filter, Ledger, Locked, Reservation, Writer},
         objects::Objects,
     },
 };
@@ -51,8 +51,14 @@ impl Recording<'_> {
         Ok(())
     }
 
-    /// Appends the start of a run, after an event for each contract that is weaker than in `last_run`.
-    pub(super) fn announce(&self, started: &StageStarted, last_run: Option<&Success>) -> Result<()> {
+    /// Appends the start of a run, after an event for each contract that is weaker than in `last_run`. `steps` are
+    /// those that were taken before this start, and count as this run's.
+    pub(super) fn announce(
+        &self,
+        started: &StageStarted,
+        last_run: Option<&Success>,
+        steps: Vec<StepsRecorded>,
+    ) -> Result<()> {
         let mut bodies = Vec::new();
         if let Some(last_run) = last_run {
             for loosened in contracts::loosened(&last_run.spec().outputs, &started.spec.outputs) {
@@ -61,7 +67,30 @@ impl Recording<'_> {
             }
         }
         bodies.push(started.clone().into());
+        bodies.extend(steps.into_iter().map(Body::from));
         self.append(bodies)
+    }
+
+    /// Returns the steps that this run has signed since its latest start.
+    pub(super) fn own_steps(&self, spec: &Spec) -> Result<Vec<StepsRecorded>> {
+        let mut steps = Vec::new();
+        if spec.steps.is_none() {
+            return Ok(steps);
+        }
+        let run = self.writer.run().to_string();
+        self.ledger().find(
+            &Filter { run: Some(&run), stage: Some(self.stage.as_str()), kind: None },
+            |page| {
+                for logged in page {
+                    match logged.witnessed() {
+                        Some(Body::StageStarted(_)) => steps.clear(),
+                        Some(Body::StepsRecorded(recorded)) => steps.push(StepsRecorded::clone(recorded)),
+                        _ => {}
+                    }
+                }
+            },
+        )?;
+        Ok(steps)
     }
 
     /// Appends an event at once, and returns it as it was signed.

@@ -13,6 +13,7 @@ pub mod report;
 pub mod reproductions;
 pub mod run_diff;
 pub mod sealing;
+pub mod steps;
 pub mod summary;
 pub mod tone;
 

@@ -82,6 +82,15 @@ fn about_stage(body: &Body) -> Option<String> {
         Body::ContractLoosened(change) => {
             format!("{}, from {} to {}", change.to.path, change.from.terms(), change.to.terms())
         }
+        Body::StepsRecorded(steps) => {
+            format!(
+                "steps {}..{} of rank {}, with {}",
+                steps.first,
+                steps.end,
+                steps.rank,
+                count(steps.states.len(), "kept state")
+            )
+        }
         Body::StageReplayed(replayed) => replayed.verdict.to_string(),
         _ => return None,
     })

@@ -12,12 +12,12 @@ pub enum Tone {
 }
 
 impl Tone {
-    /// Returns the tone of a verdict. `observed` is neutral, because nothing was rerun for it.
+    /// Returns the tone of a verdict. It is neutral if not all was rerun for it.
     pub fn of(verdict: Verdict) -> Self {
         match verdict {
             Verdict::Diverged => Self::Bad,
             Verdict::NotReplayable => Self::Doubtful,
-            Verdict::Observed => Self::Neutral,
+            Verdict::SpotChecked | Verdict::Observed => Self::Neutral,
             _ => Self::Good,
         }
     }

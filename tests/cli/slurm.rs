@@ -8,6 +8,8 @@ use serde_json::json;
 use crate::{
     sandbox::{Running, Sandbox, until},
     services::Service,
+    spot_checks::await_state,
+    steps::with_programs,
     turnstile::turnstile,
 };
 
@@ -192,4 +194,30 @@ fn a_job_that_was_queued_for_earlier_inputs_or_settings_gives_no_stale_success()
     until("the jobs' end", || sandbox.ok("squeue -h").is_empty());
     assert!(sandbox.has("b") && !sandbox.has("c"));
     sandbox.expect("stagelog run --on slurm --sbatch=--bogus", 3, "unrecognized option");
+}
+
+#[test]
+fn a_requeued_training_resumes_and_its_spans_are_checked_as_jobs() {
+    let (Some(slurm), Some(sandbox)) = (Service::slurm(), with_programs()) else { return };
+    let sandbox = slurm.serve(sandbox);
+    // The first job hangs, and leaves a mark that keeps the second from it. A replay has no `FIRST`.
+    sandbox.write(
+        "walk.sh",
+        "if [ \"$FIRST\" ] && mkdir \"$FIRST\"; then export FAULT=hang@450; fi; python walk.py",
+    );
+    sandbox.write("stagelog.toml", "stage.walk = { run = 'sh walk.sh', in = ['walk.sh', 'walk.py', 'faults.py'], out = 'out', steps = true }");
+    let running = sandbox.start("env FIRST=../first stagelog run --on slurm --sbatch=--requeue");
+    await_state(&sandbox, 400);
+    sandbox.ok("job=$(squeue -h -o %i); scontrol requeue $job");
+    // Slurm holds a requeued job back for two minutes, unless it is told otherwise.
+    until("the second job", || {
+        sandbox.run("scontrol update jobid=$(squeue -h -o %i) starttime=now");
+        sandbox.events("--kind stage.started").len() == 2
+    });
+    running.wait().exits(0).says("walk resumes at step 400");
+
+    sandbox
+        .expect("stagelog replay --on slurm --steps 300..500", 0, "submitted 3 reruns")
+        .says("200 of 1000");
+    assert_eq!(sandbox.verdicts("", 0), "walk:identical");
 }

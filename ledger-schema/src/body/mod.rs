@@ -36,6 +36,7 @@ mod python;
 mod replay;
 mod spec;
 mod stage;
+mod steps;
 
 pub use benchmark::*;
 pub use data::*;
@@ -52,6 +53,7 @@ pub use python::*;
 pub use replay::*;
 pub use spec::*;
 pub use stage::*;
+pub use steps::*;
 
 /// Defines [`Body`], with a variant for each kind, and all that must name every kind.
 macro_rules! kinds {
@@ -121,6 +123,7 @@ kinds! {
     "stage.failed" => StageFailed,
     "stage.replayed" => StageReplayed,
     "stage.retired" => StageRetired,
+    "steps.recorded" => StepsRecorded,
     "contract.loosened" => ContractLoosened,
     "protocol.locked" => ProtocolLocked,
     "protocol.changed" => ProtocolChanged,
@@ -197,6 +200,11 @@ impl Body {
         match self {
             Self::StageStarted(started) => {
                 objects.extend(started.environment.python.as_ref().and_then(|python| python.lock));
+            }
+            Self::StepsRecorded(steps) => {
+                objects.extend(steps.digests);
+                objects.extend(steps.operators);
+                objects.extend(steps.states.iter().flat_map(KeptState::objects));
             }
             Self::ImageBuilt(built) => objects.extend(built.files),
             Self::EngineChecked(checked) => {

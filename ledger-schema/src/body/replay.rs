@@ -5,7 +5,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Difference, Distance, Environment, Evidence};
+use super::{Difference, Distance, Environment, Evidence, StepsChecked};
 use crate::{Digest, LedgerId, RunId, StagePath, text::is_default};
 
 record! {
@@ -43,6 +43,9 @@ record! {
         #[serde(default, skip_serializing_if = "is_default")]
         #[builder(default)]
         pub borrowed: Vec<Borrowed>,
+        /// What was found of its steps, if those were watched.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub steps: Option<StepsChecked>,
     }
 }
 
@@ -137,6 +140,8 @@ pub enum Verdict {
     WithinTolerance,
     /// A rebuilt engine has the same signature and probe outputs.
     SameBehaviour,
+    /// The start, the end and some spans of a training were rerun, and gave the recorded states.
+    SpotChecked,
     /// It was not compared with a rerun. The stored evidence is whole.
     Observed,
     /// It could not be rerun here.
@@ -159,6 +164,7 @@ impl fmt::Display for Verdict {
             Self::SameContent => "same-content",
             Self::WithinTolerance => "within-tolerance",
             Self::SameBehaviour => "same-behaviour",
+            Self::SpotChecked => "spot-checked",
             Self::Observed => "observed",
             Self::NotReplayable => "not-replayable",
             Self::Diverged => "diverged",

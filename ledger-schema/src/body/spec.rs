@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Verdict;
+use super::{StepWatch, Verdict};
 use crate::{StageName, StagePath, text::is_default};
 
 record! {
@@ -69,6 +69,9 @@ record! {
         /// What becomes of processes that outlive its command. By default they are waited for while they work.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub background: Option<Background>,
+        /// How the steps of its training are watched, if they are.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub steps: Option<StepWatch>,
         /// Settings from a later release. Whoever does not know them must not run the stage.
         #[serde(flatten)]
         #[schemars(skip)]

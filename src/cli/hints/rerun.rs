@@ -15,6 +15,11 @@ impl Hint for RerunError {
                 "replay on a host that allows user namespaces and ptrace, or leave out --sealed"
             }
             Self::NotSealed { .. } => "have the stage declare all that it needs, or leave out --sealed",
+            Self::NoStepsToCheck { .. } => "replay it whole",
+            Self::NoKeptStates => {
+                "replay it whole; a stored stage keeps states if its loop uses `stagelog.steps` or `stagelog.TrainerCallback`"
+            }
+            Self::NoSuchSteps { .. } => "name steps among those",
             Self::NoImage => "leave out `--on docker`",
             Self::Untrusted { .. } => {
                 "read it with --dry-run, and pass --allow-commands to run it with your rights"

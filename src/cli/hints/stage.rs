@@ -5,9 +5,31 @@ use crate::{
     base::{error::Hint, text::some_of},
     stage::{
         FailedFromState, HiddenFailure, MaskedError, ParamsError, ProtocolLockError, StageInputError,
-        StageOutputError, StageProgramError, preflight::UnmetRequirements, restore::RestoreError,
+        StageOutputError, StageProgramError, StepsUnseen, preflight::UnmetRequirements,
+        restore::RestoreError, steps::StepError,
     },
 };
+
+impl Hint for StepsUnseen {
+    fn hint(&self) -> Option<String> {
+        let hint = match self {
+            Self::None => {
+                "a step is a call of a torch optimizer, in a Python 3.10 or later that keeps PYTHONPATH and has no -I, -E or -S; set your own PYTHONPATH with `env`"
+            }
+            Self::Unordered => "make a stage of each training, or give each process its own number in RANK",
+        };
+        Some(hint.into())
+    }
+}
+
+impl Hint for StepError {
+    fn hint(&self) -> Option<String> {
+        match self {
+            Self::BadReport { .. } => Some("check that the disk is not full".into()),
+            Self::BadChunk { .. } => Some("upgrade stagelog".into()),
+        }
+    }
+}
 
 impl Hint for StageInputError {
     fn hint(&self) -> Option<String> {

@@ -17,12 +17,14 @@ pub enum ReplayUsageError {
     FromForgotten { place: String, source: Error },
     #[error("you have no key")]
     NoKey,
+    #[error("no stage to replay was recorded with its steps")]
+    NothingWatched,
 }
 
 impl Fact for ReplayUsageError {
     fn kind(&self) -> ErrorKind {
         match self {
-            Self::ChainOnSlurm => ErrorKind::BadInput,
+            Self::ChainOnSlurm | Self::NothingWatched => ErrorKind::BadInput,
             Self::KeyNeeded { source } | Self::FromForgotten { source, .. } => source.kind(),
             Self::NoKey => ErrorKind::Unavailable,
         }
@@ -36,6 +38,7 @@ impl Hint for ReplayUsageError {
             Self::FromForgotten { place, .. } => {
                 Some(format!("for someone else's, write --from {}", pasted::word(place)))
             }
+            Self::NothingWatched => Some("replay it whole, or record it with --steps".into()),
             Self::ChainOnSlurm | Self::NoKey => None,
         }
     }

@@ -2,6 +2,7 @@
 
 mod error;
 mod python;
+mod spot;
 
 use std::{
     num::NonZeroUsize,
@@ -12,7 +13,7 @@ use std::{
 use clap::ValueEnum as _;
 use ledger_schema::{KeyId, LedgerId, body::Role};
 
-use self::{error::ReplayUsageError, python::PythonArgs};
+use self::{error::ReplayUsageError, python::PythonArgs, spot::SpotArgs};
 use super::{CommonOptions, anchors::Anchors, common, placement, verdicts};
 use crate::{
     audit::target::AuditTarget,
@@ -45,7 +46,7 @@ use crate::{
 /// inputs, and its verdict is appended as a signed event.
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  stagelog replay features split\n  stagelog replay train --vary\n  stagelog replay --from https://lab.example/ledger --trust founder.key --dry-run"
+    after_help = "Examples:\n  stagelog replay features split\n  stagelog replay train --vary\n  stagelog replay train --sample 3\n  stagelog replay --from https://lab.example/ledger --trust founder.key --dry-run"
 )]
 pub struct ReplayArgs {
     /// Replay only these stages
@@ -90,6 +91,8 @@ pub struct ReplayArgs {
     /// The greatest chance that --vary blames an innocent factor. Each halving costs one more rerun for each cause
     #[arg(long, value_name = "P", requires = "vary", default_value_t)]
     error_rate: ErrorRate,
+    #[command(flatten)]
+    spot: SpotArgs,
     #[command(flatten)]
     python: PythonArgs,
     #[command(flatten)]
@@ -151,7 +154,7 @@ impl ReplayArgs {
         self.reports.around("replay", |cases| self.replay(common, cases))
     }
 
-    /// Replays the one run of an order that is this job's task.
+    /// Does the one task of an order that is this job's.
     fn replay_as_job(
         &self,
         order: ReplayOrder,
@@ -162,8 +165,9 @@ impl ReplayArgs {
         let target = common.source(self.from.as_deref())?;
         let live = live_files(&target)?;
         let run_options = RunOptions { refetch: self.refetch, ..self.device.run_options()? };
-        let replayer = self.replayer(order.ledger, order.own_keys, &target, evidence, &live, &run_options)?;
-        Ok(replayer.replay(&order.runs[task], &notice::relay).relayed())
+        let replayer =
+            self.replayer(order.ledger, order.own_keys.clone(), &target, evidence, &live, &run_options)?;
+        Ok(replayer.replay(order.task(task), &notice::relay).relayed())
     }
 
     fn replay(&self, common: &CommonOptions, cases: &mut Vec<Case>) -> Result<Exit> {
@@ -196,6 +200,7 @@ impl ReplayArgs {
         if self.chain {
             replayer.chain = Some(OutputChain::new(&work.runs, target.objects())?);
         }
+        replayer.spot_check = self.spot.check_of(&work.runs)?;
         if self.dry_run {
             verdicts::preview(&replayer, &work.runs, common.json);
             return Ok(Exit::Success);
@@ -306,7 +311,7 @@ impl ReplayArgs {
         }
     }
 
-    /// Returns a replayer that follows the flags, and that has no chain.
+    /// Returns a replayer that follows the flags, and that has no chain and no spot check.
     fn replayer<'a>(
         &self,
         ledger: LedgerId,
@@ -332,6 +337,8 @@ impl ReplayArgs {
             chain: None,
             vary: self.vary.then(|| VarySettings::new(self.error_rate)),
             python: self.python.settings()?,
+            spot_check: None,
+            to_end: self.spot.to_end,
         })
     }
 }

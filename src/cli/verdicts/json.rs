@@ -2,7 +2,7 @@
 
 use ledger_schema::{
     RunId, StageName, StagePath,
-    body::{Borrowed, OutputVerdict, Verdict},
+    body::{Borrowed, OutputVerdict, PartingOperator, SpanChecked, SpanSample, StepsChecked, Verdict},
 };
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -65,11 +65,56 @@ struct ReplayedStageOutput<'a> {
     /// Whether the rerun took nothing from outside the record. It is null if there was no rerun, or if this host
     /// cannot tell.
     sealed: Option<bool>,
+    /// What was found of the steps. It is absent unless those were watched, and there was a rerun.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    steps: Option<StepsOutput<'a>>,
     /// What the experiments of `--vary` showed.
     #[serde(serialize_with = "sorted")]
     vary: Option<&'a Variation>,
     /// The stage's verdict.
     verdict: Verdict,
+}
+
+/// What a replay found of a run's steps.
+#[derive(Serialize, JsonSchema)]
+struct StepsOutput<'a> {
+    /// How many steps were compared, counting the first that differs.
+    checked: u64,
+    /// For a spot check, whether the first state follows from the inputs, and the outputs from the last.
+    ends: Option<Verdict>,
+    /// The first step after which the rerun's state was not the recorded one, or null.
+    first_diverging: Option<u64>,
+    /// The operator at which two runs parted, or null.
+    #[serde(serialize_with = "sorted")]
+    operator: Option<&'a PartingOperator>,
+    /// The rank in which that step differed, if the run had several.
+    rank: Option<u32>,
+    /// How many steps the run had.
+    recorded: u64,
+    /// How the spans were drawn, if they were.
+    #[serde(serialize_with = "sorted")]
+    sample: Option<&'a SpanSample>,
+    /// For a spot check, each span that was chosen.
+    #[serde(serialize_with = "sorted")]
+    spans: &'a [SpanChecked],
+    /// The first of the tensors and generators that differed in that step.
+    tensors: &'a [String],
+}
+
+impl<'a> StepsOutput<'a> {
+    fn of(steps: &'a StepsChecked) -> Self {
+        Self {
+            checked: steps.checked,
+            ends: steps.ends,
+            first_diverging: steps.first_diverging,
+            operator: steps.operator.as_ref(),
+            rank: steps.rank,
+            recorded: steps.recorded,
+            sample: steps.sample.as_ref(),
+            spans: &steps.spans,
+            tensors: &steps.tensors,
+        }
+    }
 }
 
 impl<'a> ReplayOutput<'a> {
@@ -109,6 +154,7 @@ impl<'a> ReplayedStageOutput<'a> {
             python: explanation.python.as_ref(),
             reason: event.reason.as_deref(),
             run: run.run,
+            steps: event.steps.as_ref().map(StepsOutput::of),
             vary: explanation.variation.as_ref(),
             verdict: event.verdict,
         }

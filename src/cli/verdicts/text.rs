@@ -13,7 +13,7 @@ use crate::{
     base::text,
     cli::terminal,
     rerun::Replayed,
-    views::{contrast::ContrastOutput, sealing, tone::Tone},
+    views::{contrast::ContrastOutput, sealing, steps, tone::Tone},
 };
 
 /// The column of verdicts is as wide as the longest of them but one, `within-tolerance`.
@@ -38,6 +38,9 @@ pub fn print_stage(run: &Success, result: &Replayed) {
         if output.verdict != Verdict::NotReplayable {
             print_output(output);
         }
+    }
+    for line in steps::details(event, run) {
+        detail(line);
     }
     if let Some(reason) = &event.reason {
         detail(reason);

@@ -21,7 +21,7 @@ use super::{Container, DockerError, Engine, LABEL, orphans, refused, stopped};
 use crate::{
     base::error::Result,
     host::runners::{
-        Usage,
+        ChannelPlace, Usage,
         namespace::Mount,
         worker::{Task, WorkerStreams},
     },
@@ -45,6 +45,8 @@ pub struct Run {
     pub resources: Resources,
     /// The ids of the GPUs that the container may use.
     pub gpus: Vec<String>,
+    /// The command's channel, as the container sees it. It must be among the mounts.
+    pub channel: Option<ChannelPlace>,
 }
 
 /// How a container's command ended.
@@ -77,11 +79,20 @@ impl Run {
             return Err(DockerError::CannotLimitMemory.into());
         }
         let account = ContainerAccount::of_caller(&info);
+        let image = engine.id_of(&self.image)?;
+        let mut environment = self.environment();
+        if let Some(channel) = &self.channel {
+            let all = [engine.variables_of(image)?, environment.clone()].concat();
+            let python_path = all.iter().rev().find_map(|variable| variable.strip_prefix("PYTHONPATH="));
+            for (name, value) in channel.variables(python_path.map(AsRef::as_ref)) {
+                environment.push(format!("{}={}", name.display(), value.display()));
+            }
+        }
         Ok(ContainerCreateBody {
-            image: Some(engine.id_of(&self.image)?.to_string()),
+            image: Some(image.to_string()),
             entrypoint: Some(self.argv.clone()),
             working_dir: Some(self.folder.clone()),
-            env: Some(self.environment()),
+            env: Some(environment),
             user: Some(format!("{}:{}", account.user, account.group)),
             hostname: Some(LABEL.to_owned()),
             labels: Some(orphans::labels()),

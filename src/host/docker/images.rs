@@ -75,6 +75,12 @@ impl Engine {
         }
     }
 
+    /// Returns the variables that an image sets, each as `NAME=VALUE`.
+    pub fn variables_of(&self, id: OciDigest) -> Result<Vec<String>> {
+        let Some(image) = self.inspect(&id.to_string())? else { return Ok(Vec::new()) };
+        Ok(image.config.and_then(|config| config.env).unwrap_or_default())
+    }
+
     /// Says whether building on an image would run `ONBUILD` instructions of its own.
     pub fn has_triggers(&self, id: OciDigest) -> Result<bool> {
         let Some(image) = self.inspect(&id.to_string())? else { return Ok(false) };

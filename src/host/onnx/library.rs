@@ -143,6 +143,8 @@ fn library_in(folder: &Path, name_start: &str) -> Option<PathBuf> {
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use super::*;
 
     #[test]

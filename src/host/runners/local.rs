@@ -169,6 +169,10 @@ fn whole_environment(invocation: &Invocation<'_>) -> Vec<(OsString, OsString)> {
             None => variables.remove(&OsString::from(name)),
         };
     }
+    if let Some(channel) = &launch.channel {
+        let python_path = variables.get(&OsString::from("PYTHONPATH")).cloned();
+        variables.extend(channel.variables(python_path.as_deref()));
+    }
     variables.insert("PWD".into(), invocation.folder.into());
     variables.into_iter().collect()
 }

@@ -13,7 +13,7 @@ pub mod view;
 pub mod worker;
 
 use std::{
-    ffi::OsString,
+    ffi::{OsStr, OsString},
     path::{Path, PathBuf},
 };
 
@@ -49,6 +49,35 @@ pub struct Launch {
     pub trace: Option<trace::Plan>,
     /// Has a tracer change what the kernel tells the command. A command has one tracer, so this excludes `trace`.
     pub interception: Option<intercept::Interception>,
+    pub channel: Option<ChannelPlace>,
+}
+
+/// The folder through which a command's processes talk to stagelog.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct ChannelPlace {
+    pub folder: PathBuf,
+    /// The channel has the hook that watches steps, which every Python of the command must load.
+    pub has_hook: bool,
+}
+
+impl ChannelPlace {
+    /// The hook's folder in a channel.
+    pub const HOOK_FOLDER: &str = "python";
+
+    /// Returns the variables that lead a command to this channel. `python_path` is what it would have without it.
+    pub fn variables(&self, python_path: Option<&OsStr>) -> Vec<(OsString, OsString)> {
+        let mut variables = vec![("STAGELOG_CHANNEL".into(), self.folder.clone().into())];
+        if self.has_hook {
+            let mut entries = self.folder.join(Self::HOOK_FOLDER).into_os_string();
+            // An empty entry would stand for the working folder.
+            if let Some(others) = python_path.filter(|others| !others.is_empty()) {
+                entries.push(":");
+                entries.push(others);
+            }
+            variables.push(("PYTHONPATH".into(), entries));
+        }
+        variables
+    }
 }
 
 impl Launch {

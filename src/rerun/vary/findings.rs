@@ -12,7 +12,7 @@ use super::{
     lab::Lab,
     remedies::Remedy,
 };
-use crate::{base::error::Result, store::objects::Secrets};
+use crate::{base::error::Result, rerun::trial::Conditions, store::objects::Secrets};
 
 /// This stands in place of a cause's name where reruns were seen to differ, and no experiment showed why.
 const NOT_ESTABLISHED: &str = "not-established";
@@ -58,6 +58,9 @@ pub struct FoundCause {
     /// The stage's outputs under the suggested contract.
     #[serde(skip)]
     pub(super) looser_outputs: Option<Vec<Output>>,
+    /// Two sets of conditions that differ just in this cause.
+    #[serde(skip)]
+    pub(super) pair: Option<[Conditions; 2]>,
 }
 
 /// A factor about which the experiments say nothing.
@@ -109,6 +112,7 @@ impl FoundCause {
             pin_tried: false,
             effect: Effect::default(),
             looser_outputs: None,
+            pair: None,
         }
     }
 
@@ -147,6 +151,7 @@ impl FoundCause {
         let ConfirmedEffect { effect, samples, reruns, is_steady } = confirmed;
         let mut cause = Self::of_effect(lab, name, &variant.words, effect)?;
         cause.confirming_reruns = Some(*reruns);
+        cause.pair = Some([control.conditions.clone(), variant.conditions.clone()]);
         if !is_steady {
             cause.sensitivity.evidence += " in some runs";
         } else if samples.iter().all(|sample| lab.is_as_recorded(sample))

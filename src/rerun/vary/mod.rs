@@ -19,6 +19,7 @@ mod factors;
 mod findings;
 mod lab;
 mod locales;
+mod narrowing;
 mod noise;
 mod packages;
 mod remedies;
@@ -32,6 +33,7 @@ use ledger_schema::body::Contract;
 
 pub use self::{
     findings::{FoundCause, UnvariedFactor, Variation},
+    narrowing::narrow,
     significance::ErrorRate,
 };
 use self::{lab::Lab, locales::Locales};

@@ -203,6 +203,7 @@ fn confirm(
         None => format!("uninstall {name}"),
     });
     cause.pin_tried = is_cured;
+    cause.pair = Some([treated, control.conditions]);
     cause.confirming_reruns = Some(confirmed.reruns);
     found.causes.push(cause);
     Ok(())

@@ -43,11 +43,13 @@ pub struct Start {
 }
 
 impl Start {
-    /// Clears the way for the outputs of `execution`, whose inputs are hashed.
+    /// Clears the way for the outputs of `execution`, whose inputs are hashed. `has_kept_state` says that an
+    /// unfinished run has kept a state of its training, which this run starts from in place of that run's files.
     pub fn prepare(
         execution: &mut Execution<'_>,
         recording: &Recording<'_>,
         last_run: Option<&Success>,
+        has_kept_state: bool,
     ) -> Result<Self> {
         let job = execution.job;
         let shelf = execution.workspace.shelf().used_by(recording.writer.run());
@@ -63,7 +65,7 @@ impl Start {
         let unfinished = UnfinishedRuns::of(recording.writer.ledger());
         let note = unfinished.note_for(execution);
         let earlier = note.read();
-        let planner = Planner::new(execution, recording, last_run, earlier.as_ref());
+        let planner = Planner::new(execution, recording, last_run, earlier.as_ref(), has_kept_state);
         let mut noted = Vec::new();
         for output in &job.spec.outputs {
             let plan = planner.plan(output)?;

@@ -69,9 +69,12 @@ impl<'a> Planner<'a> {
         recording: &'a Recording<'a>,
         last_run: Option<&'a Success>,
         unfinished: Option<&'a UnfinishedRun>,
+        has_kept_state: bool,
     ) -> Self {
         let is_forced = execution.setup.run_options.forced.contains(&execution.job.name);
-        let may_resume = !is_forced && unfinished.is_some_and(|run| run.is_continued_by(execution));
+        // A kept state has the outputs as they were at its step. What the run left is later than that.
+        let may_resume =
+            !is_forced && !has_kept_state && unfinished.is_some_and(|run| run.is_continued_by(execution));
         Self {
             execution,
             recording,

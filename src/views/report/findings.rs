@@ -219,7 +219,13 @@ fn reported_stages(
             }
         }
         positions.insert(&step.run.name, stages.len());
-        let reproductions = replays.remove(&(step.run.name.clone(), step.run.index)).unwrap_or_default();
+        let mut reproductions = replays.remove(&(step.run.name.clone(), step.run.index)).unwrap_or_default();
+        for own in reproductions.iter_mut().filter(|reproduction| reproduction.signer == step.run.signer) {
+            // Whatever the event says, its signer is no auditor of their own run.
+            if let Some(sample) = own.replayed.steps.as_mut().and_then(|steps| steps.sample.as_mut()) {
+                sample.by_auditor = false;
+            }
+        }
         stages.push(ReportedStage { step: step.clone(), parents, reproductions });
     }
     stages

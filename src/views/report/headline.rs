@@ -13,8 +13,10 @@ pub struct Headline {
 /// Returns the weakest of the verdicts that a run's replays reached, or `None` if it has had no replay.
 pub fn stage_verdict(replays: &[Verdict]) -> Option<Verdict> {
     // A host that could not rerun the stage has shown nothing against it, and counts only if no other could.
-    let reached = replays.iter().copied().filter(|&verdict| verdict != Verdict::NotReplayable);
-    reached.max().or(replays.first().copied())
+    let reached = || replays.iter().copied().filter(|&verdict| verdict != Verdict::NotReplayable);
+    // A spot check that passed takes nothing from a whole replay.
+    let of_whole = reached().filter(|&verdict| verdict != Verdict::SpotChecked).max();
+    of_whole.or(reached().next()).or(replays.first().copied())
 }
 
 impl Headline {
@@ -26,12 +28,14 @@ impl Headline {
     pub(super) fn of_whole_ledger(stages: &[Option<Verdict>], has_caveats: bool) -> Self {
         let mut diverged = 0;
         let mut without_replay = 0;
+        let mut spot_checked = 0;
         let mut is_any_reproduced = false;
         for verdict in stages {
             match verdict {
                 Some(Verdict::Diverged) => diverged += 1,
                 // An observed stage passes, but nothing was rerun for it.
                 Some(Verdict::Observed) => {}
+                Some(Verdict::SpotChecked) => spot_checked += 1,
                 Some(verdict) if verdict.passes() => is_any_reproduced = true,
                 Some(_) | None => without_replay += 1,
             }
@@ -40,7 +44,9 @@ impl Headline {
         let all = count(stages.len(), "stage");
         let (tone, text) = if diverged > 0 {
             (Tone::Bad, format!("The ledger is whole, but {diverged} of {all} diverged"))
-        } else if !is_any_reproduced {
+        } else if spot_checked > 0 && without_replay == 0 {
+            (Tone::Doubtful, format!("The ledger is whole, but {spot_checked} of {all} had only spot checks"))
+        } else if !is_any_reproduced && spot_checked == 0 {
             (Tone::Doubtful, "The ledger is whole, but no stage has been reproduced".to_owned())
         } else if without_replay > 0 {
             (Tone::Doubtful, format!("The ledger is whole, but {without_replay} of {all} had no replay"))
@@ -76,6 +82,17 @@ mod tests {
         assert_eq!(stage_verdict(&[NotReplayable, Identical]), Some(Identical));
         assert_eq!(stage_verdict(&[NotReplayable]), Some(NotReplayable));
         assert_eq!(stage_verdict(&[]), None);
+    }
+
+    #[test]
+    fn a_spot_check_is_never_shown_as_a_whole_replay_and_does_not_hide_one() {
+        let spot = Verdict::SpotChecked;
+        assert_eq!(stage_verdict(&[NotReplayable, spot]), Some(spot));
+        assert_eq!(stage_verdict(&[spot, Identical]), Some(Identical));
+        assert_eq!(
+            text(&[Some(Identical), Some(spot)]),
+            "The ledger is whole, but 1 of 2 stages had only spot checks"
+        );
     }
 
     #[test]

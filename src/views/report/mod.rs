@@ -16,6 +16,7 @@ mod profiles;
 mod replays;
 mod splits;
 mod stage;
+mod steps;
 mod widgets;
 
 use base64::{Engine as _, prelude::BASE64_STANDARD};

@@ -1,5 +1,7 @@
 //! Draws a line chart whose vertical axis starts at zero. All lengths are in SVG units.
 
+use std::collections::BTreeSet;
+
 use maud::{Markup, html};
 
 const WIDTH: f64 = 480.0;
@@ -34,6 +36,18 @@ pub struct PlotDot {
     pub words: String,
 }
 
+/// A stretch of the horizontal axis that is tinted. One with no width is drawn as a line.
+pub struct PlotBand {
+    pub from: f64,
+    pub to: f64,
+    /// The CSS class that gives the band its colour.
+    pub class: &'static str,
+    /// What that colour stands for.
+    pub legend: &'static str,
+    /// What the band says when it is pointed at.
+    pub words: String,
+}
+
 impl PlotPoint {
     fn is_finite(&self) -> bool {
         self.x.is_finite() && self.y.is_finite()
@@ -49,7 +63,7 @@ struct PlotScale {
 }
 
 impl PlotScale {
-    fn fitting(lines: &[PlotLine]) -> Self {
+    fn fitting(lines: &[PlotLine], bands: &[PlotBand]) -> Self {
         let mut first_x = f64::MAX;
         let mut last_x = f64::MIN;
         let mut highest_y = 0.0_f64;
@@ -57,6 +71,10 @@ impl PlotScale {
             first_x = first_x.min(point.x);
             last_x = last_x.max(point.x);
             highest_y = highest_y.max(point.y);
+        }
+        for band in bands {
+            first_x = first_x.min(band.from);
+            last_x = last_x.max(band.to);
         }
         Self { first_x, last_x, tick_step: tick_step(highest_y) }
     }
@@ -84,11 +102,24 @@ pub fn draw(
     x_label: impl Fn(f64) -> String,
     y_label: impl Fn(f64) -> String,
 ) -> Markup {
-    let scale = PlotScale::fitting(lines);
+    draw_over(title, lines, &[], x_label, y_label)
+}
+
+/// Draws as [`draw`] does, over some `bands`. A later band covers an earlier one.
+pub fn draw_over(
+    title: &str,
+    lines: &[PlotLine],
+    bands: &[PlotBand],
+    x_label: impl Fn(f64) -> String,
+    y_label: impl Fn(f64) -> String,
+) -> Markup {
+    let scale = PlotScale::fitting(lines, bands);
+    let legends: BTreeSet<_> = bands.iter().map(|band| (band.legend, band.class)).collect();
     html! {
         figure.card {
             figcaption { (title) }
             svg.plot viewBox={ "0 0 " (WIDTH) " " (HEIGHT) } role="img" aria-label=(title) {
+                @for band in bands { (draw_band(band, &scale)) }
                 @for tick in 0..=TICKS {
                     @let level = f64::from(tick) * scale.tick_step;
                     @let y = scale.y(level);
@@ -105,12 +136,32 @@ pub fn draw(
                     (draw_line(number, line, &scale))
                 }
             }
+            @if !legends.is_empty() {
+                p.legend { @for (legend, class) in legends { span class=(class) { (legend) } } }
+            }
             @if lines.len() > 1 {
                 p.legend {
                     @for (number, line) in lines.iter().enumerate() {
                         span class={ "s" (number) } { (line.name) }
                     }
                 }
+            }
+        }
+    }
+}
+
+fn draw_band(band: &PlotBand, scale: &PlotScale) -> Markup {
+    let left = scale.x(band.from);
+    let bottom = HEIGHT - BOTTOM_MARGIN;
+    html! {
+        @if band.to > band.from {
+            rect class={ "band " (band.class) } x=(rounded(left)) y=(TOP_MARGIN)
+                width=(rounded((scale.x(band.to) - left).max(1.0))) height=(bottom - TOP_MARGIN) {
+                title { (band.words) }
+            }
+        } @else {
+            line class={ "mark " (band.class) } x1=(rounded(left)) x2=(rounded(left)) y1=(TOP_MARGIN) y2=(bottom) {
+                title { (band.words) }
             }
         }
     }

@@ -4,23 +4,28 @@ use std::cmp::Reverse;
 
 use ledger_schema::body::{Difference, OutputVerdict, Verdict};
 use maud::{Markup, html};
-use stagelog_replay::reproductions::Reproduction;
+use stagelog_replay::{history::Success, reproductions::Reproduction};
 
 use super::widgets::{digest, moment, signer, table, verdict_class};
-use crate::{base::text, host::environment, store::ledger::Keyring, views::sealing};
+use crate::{
+    base::text,
+    host::environment,
+    store::ledger::Keyring,
+    views::{sealing, steps},
+};
 
 const MOST_REPLAYS: usize = 10;
 
 /// Shows the latest replays. Those that diverged come first, so that later passes cannot crowd them out.
-pub fn list(reproductions: &[Reproduction], keyring: &Keyring) -> Markup {
+pub fn list(reproductions: &[Reproduction], run: &Success, keyring: &Keyring) -> Markup {
     let mut replays: Vec<_> = reproductions.iter().collect();
     replays.sort_by_key(|replay| (replay.replayed.verdict != Verdict::Diverged, Reverse(replay.index)));
     html! {
-        @for reproduction in replays.into_iter().take(MOST_REPLAYS) { (replay(reproduction, keyring)) }
+        @for reproduction in replays.into_iter().take(MOST_REPLAYS) { (replay(reproduction, run, keyring)) }
     }
 }
 
-fn replay(reproduction: &Reproduction, keyring: &Keyring) -> Markup {
+fn replay(reproduction: &Reproduction, run: &Success, keyring: &Keyring) -> Markup {
     let replayed = &reproduction.replayed;
     html! {
         div class={ "replay " (verdict_class(Some(replayed.verdict))) } {
@@ -34,6 +39,7 @@ fn replay(reproduction: &Reproduction, keyring: &Keyring) -> Markup {
                     span.muted { "on " (environment::hardware(environment)) }
                 }
             }
+            @for line in steps::details(replayed, run) { p { (line) } }
             @if let Some(reason) = &replayed.reason { p { (reason) } }
             @for line in sealing::details(replayed) { p { (line) } }
             @for output in &replayed.outputs { (changed_output(output)) }

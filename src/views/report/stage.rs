@@ -3,14 +3,17 @@
 use std::io::{Read as _, Seek as _, SeekFrom};
 
 use indicatif::HumanBytes;
-use ledger_schema::{Artifact, ObjectRef, ObjectType, body::Verdict};
+use ledger_schema::{
+    Artifact, ObjectRef, ObjectType,
+    body::{StepsRecorded, Verdict},
+};
 use maud::{Markup, html};
 use serde_json::Value;
 use stagelog_replay::{history::Success, lineage::Step};
 
 use super::{
     findings::ReportedStage,
-    replays,
+    replays, steps,
     widgets::{digest, moment, signer, table, verdict_class, verdict_word},
 };
 use crate::{
@@ -43,7 +46,8 @@ fn card(position: usize, stage: &ReportedStage, keyring: &Keyring, objects: &Obj
                 span.muted { (run.spec().kind) " · " (text::duration(evidence.wall_ms)) }
                 span class={ "badge " (verdict_class(verdict)) } { (verdict_word(verdict)) }
             }
-            (replays::list(&stage.reproductions, keyring))
+            (replays::list(&stage.reproductions, run, keyring))
+            (steps::section(stage, objects))
             (facts(&stage.step, keyring))
             (files(run))
             @if let Some(stdout) = &evidence.stdout { (log("stdout", stdout, objects)) }
@@ -56,7 +60,8 @@ fn card(position: usize, stage: &ReportedStage, keyring: &Keyring, objects: &Obj
 fn facts(step: &Step, keyring: &Keyring) -> Markup {
     let run = &step.run;
     let environment = &run.started.environment;
-    let reported_kinds: Vec<_> = run.reports.iter().map(|report| &report.kind).collect();
+    let mut reported_kinds: Vec<_> = run.reports.iter().map(|report| &report.kind).collect();
+    reported_kinds.retain(|kind| *kind != StepsRecorded::KIND);
     html! {
         dl {
             @for (name, value) in &run.spec().params {

@@ -1,0 +1,88 @@
+"""Takes the state of each value that a loop names, and puts it back into that same object."""
+
+from __future__ import annotations
+
+import collections
+import random
+from typing import Any
+
+from ._packing import is_of
+
+#: These are refilled in place, since the program holds on to them.
+CONTAINERS = (list, dict, collections.deque)
+
+
+def take(name: str, value: Any) -> Any:
+    if is_of(value, "torch.nn", "Module"):
+        return _take_module(value)
+    if is_of(value, "torch", "Tensor"):
+        return {"value": value, "grad": value.grad if value.is_leaf else None}
+    if hasattr(value, "state_dict") and hasattr(value, "load_state_dict"):
+        return value.state_dict()
+    if is_of(value, "torch", "Generator") or is_of(value, "numpy.random", "RandomState"):
+        return value.get_state()
+    if is_of(value, "numpy.random", "Generator"):
+        return value.bit_generator.state
+    if isinstance(value, random.Random):
+        return value.getstate()
+    if isinstance(value, CONTAINERS) or is_of(value, "numpy", "ndarray"):
+        return value
+    if is_of(value, "torch.utils.data", "DataLoader"):
+        cure = "take its batches from `stagelog.batches(loader)`, and name that"
+    else:
+        cure = "give it `state_dict` and `load_state_dict`, or put it into a dict and name that"
+    raise TypeError(f"stagelog cannot restore state[{name!r}], which is a {type(value).__name__}; {cure}")
+
+
+def put(value: Any, kept: Any) -> None:
+    if is_of(value, "torch.nn", "Module"):
+        _put_module(value, kept)
+    elif is_of(value, "torch", "Tensor"):
+        value.detach().copy_(kept["value"])
+        if value.is_leaf:
+            value.grad = kept["grad"]
+    elif hasattr(value, "load_state_dict"):
+        value.load_state_dict(kept)
+    elif hasattr(value, "set_state"):
+        value.set_state(kept)
+    elif hasattr(value, "bit_generator"):
+        value.bit_generator.state = kept
+    elif isinstance(value, random.Random):
+        value.setstate(kept)
+    elif isinstance(value, dict):
+        value.clear()
+        value.update(kept)
+    elif isinstance(value, CONTAINERS):
+        value.clear()
+        value.extend(kept)
+    else:
+        value[...] = kept
+
+
+def _take_module(module: Any) -> dict[str, Any]:
+    """A module's `state_dict` leaves out some of what the next step depends on."""
+    weights = module.state_dict()
+    parameters = dict(module.named_parameters())
+    return {
+        "weights": weights,
+        "buffers": {name: buffer for name, buffer in module.named_buffers() if name not in weights},
+        "grads": {name: parameter.grad for name, parameter in parameters.items()},
+        "frozen": [name for name, parameter in parameters.items() if not parameter.requires_grad],
+        "training": [inner.training for inner in module.modules()],
+    }
+
+
+def _put_module(module: Any, kept: dict[str, Any]) -> None:
+    # The module's own dict also says which version of each layer it is for.
+    weights = module.state_dict()
+    weights.update(kept["weights"])
+    module.load_state_dict(weights)
+    for name, buffer in kept["buffers"].items():
+        owner, _, attribute = name.rpartition(".")
+        setattr(module.get_submodule(owner), attribute, buffer)
+    frozen = set(kept["frozen"])
+    for name, parameter in module.named_parameters():
+        parameter.requires_grad_(name not in frozen)
+        parameter.grad = kept["grads"][name]
+    for inner, is_training in zip(module.modules(), kept["training"], strict=True):
+        inner.training = is_training

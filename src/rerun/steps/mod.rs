@@ -1,0 +1,21 @@
+//! Holds the steps of a rerun against the recorded ones.
+//!
+//! `task` says which steps a trial takes, and `follow` compares them as they come. `states` compares whole kept
+//! states, and `operators` finds where in a step two runs part. `verdict` says what all that means for the stage, and
+//! `spot` chooses the spans of a spot check and adds up their results.
+//!
+//! Invariant: steps and states are compared bit for bit, whatever the contracts of the outputs allow.
+
+mod follow;
+mod operators;
+mod spot;
+mod states;
+mod task;
+mod verdict;
+
+pub use self::{
+    follow::{StepFindings, StepFollower},
+    operators::parting_operator,
+    spot::SpotCheck,
+    task::{RunPart, StepTask},
+};

@@ -1,0 +1,151 @@
+//! Finds the latest state that an unfinished run has kept, so that the next run can go on from there.
+//!
+//! Invariant: a run resumes only what the same key began, with the same spec, image and inputs. It signs the steps
+//! that it inherits once more, so its own events are the whole record of the training.
+
+use ledger_schema::{
+    Body, ObjectType, RunId,
+    body::{Cause, StageStarted, StepsRecorded},
+};
+use stagelog_replay::{history::Success, steps::RecordedSteps};
+
+use super::{chunk, read_chunk};
+use crate::{
+    base::error::Result,
+    stage::{Execution, Recording},
+    store::{ledger::Filter, objects::Objects},
+};
+
+/// An unfinished run that has kept states.
+pub struct Resumption {
+    run: RunId,
+    pub(super) steps: RecordedSteps,
+    /// The step before which its latest state was kept.
+    pub(super) step: u64,
+}
+
+impl Resumption {
+    pub fn find(
+        execution: &Execution<'_>,
+        recording: &Recording<'_>,
+        last_run: Option<&Success>,
+    ) -> Result<Option<Self>> {
+        if !may_resume(execution) {
+            return Ok(None);
+        }
+        let Some(run) = latest_run_with_steps(recording, last_run)? else { return Ok(None) };
+        let Some(events) = steps_to_continue(run, execution, recording)? else { return Ok(None) };
+        let attachments: Vec<_> =
+            events.iter().flat_map(|event| Body::from(event.clone()).attachments()).collect();
+        // `gc` drops the files of a run that did not succeed.
+        if !attachments.iter().all(|object| execution.objects.has_whole(object)) {
+            return Ok(None);
+        }
+        let steps = RecordedSteps::gather(events);
+        match steps.entries().last() {
+            Some(&step) if !steps.is_unordered() => Ok(Some(Self { run, steps, step })),
+            _ => Ok(None),
+        }
+    }
+
+    /// Says whether the run came past its first state. Otherwise there is nothing to skip.
+    pub(super) fn saves_work(&self) -> bool {
+        self.steps.entries().len() > 1
+    }
+
+    /// Returns the events of the steps and states up to the one to start from.
+    pub(super) fn inherited_events(&self, objects: &Objects) -> Result<Vec<StepsRecorded>> {
+        let mut inherited = Vec::new();
+        for rank in self.steps.ranks() {
+            for event in self.steps.events(rank).iter().filter(|event| event.first <= self.step) {
+                let mut event = self.cut(event, objects)?;
+                event.inherited_from.get_or_insert(self.run);
+                inherited.push(event);
+            }
+        }
+        Ok(inherited)
+    }
+
+    /// Returns an event without the steps that will be taken again.
+    fn cut(&self, event: &StepsRecorded, objects: &Objects) -> Result<StepsRecorded> {
+        let mut event = event.clone();
+        event.states.retain(|state| state.step <= self.step);
+        if event.end > self.step
+            && let Some(digests) = &event.digests
+        {
+            let mut steps = read_chunk(digests, objects)?;
+            steps.retain(|step| step.number() < self.step);
+            let batch = objects.batch();
+            event.digests = Some(batch.put_bytes(ObjectType::File, chunk::encode(&steps).as_bytes())?);
+            batch.commit()?;
+        }
+        event.end = event.end.min(self.step);
+        Ok(event)
+    }
+}
+
+fn may_resume(execution: &Execution<'_>) -> bool {
+    let job = execution.job;
+    let is_forced = execution.setup.run_options.forced.contains(&job.name);
+    // What a traced run read is known only at its end, and what persists is not what the first run started from.
+    let has_known_start = job.trace.is_none() && !job.spec.outputs.iter().any(|output| output.persist);
+    job.spec.steps.is_some() && !is_forced && has_known_start
+}
+
+/// Returns the latest run of the stage that signed steps, unless the stage has succeeded since.
+fn latest_run_with_steps(recording: &Recording<'_>, last_run: Option<&Success>) -> Result<Option<RunId>> {
+    let ledger = recording.writer.ledger();
+    if ledger.locked(|locked| locked.stage(recording.stage))?.is_none() {
+        return Ok(None);
+    }
+    let filter = Filter { stage: Some(recording.stage.as_str()), kind: Some(StepsRecorded::KIND), run: None };
+    let mut latest = None;
+    ledger.find(&filter, |page| {
+        for logged in page {
+            if logged.witnessed().is_some() && last_run.is_none_or(|run| run.index < logged.index()) {
+                latest = Some(logged.event().run);
+            }
+        }
+    })?;
+    Ok(latest)
+}
+
+/// Returns the steps of `run`, if it did the same work as `execution` and was cut short.
+fn steps_to_continue(
+    run: RunId,
+    execution: &Execution<'_>,
+    recording: &Recording<'_>,
+) -> Result<Option<Vec<StepsRecorded>>> {
+    let own_key = recording.writer.key().private.public().id();
+    let filter = Filter { stage: Some(recording.stage.as_str()), kind: None, run: Some(&run.to_string()) };
+    let mut can_continue = false;
+    let mut events = Vec::new();
+    recording.writer.ledger().find(&filter, |page| {
+        for logged in page.iter().filter(|logged| logged.event().keyid == own_key) {
+            match logged.witnessed() {
+                // A job that Slurm has requeued starts again within the same run, and inherits what it needs.
+                Some(Body::StageStarted(started)) => {
+                    can_continue = is_same_work(started, execution);
+                    events.clear();
+                }
+                Some(Body::StepsRecorded(steps)) => events.push(StepsRecorded::clone(steps)),
+                // If the command ran to its end and the stage was refused, its states are no work to build on.
+                Some(Body::StageFailed(failed)) if failed.evidence.is_some() => {
+                    let has_died = failed.exit_code.is_some() || failed.signal.is_some();
+                    can_continue &= has_died || failed.cause != Cause::Failed;
+                }
+                _ => {}
+            }
+        }
+    })?;
+    Ok(if can_continue { Some(events) } else { None })
+}
+
+fn is_same_work(started: &StageStarted, execution: &Execution<'_>) -> bool {
+    let inputs = execution.inputs().iter().map(|input| &input.artifact);
+    let image = execution.setup.image.map(|image| &image.id);
+    started.spec == execution.job.spec
+        && started.inputs.iter().eq(inputs)
+        && started.image.as_ref().map(|image| &image.id) == image
+        && started.started_from.iter().all(|kept| kept.reason.counts_as_input())
+}

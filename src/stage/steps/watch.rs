@@ -1,0 +1,176 @@
+//! Signs a command's notes and steps while it runs, so that a kill does not lose them.
+
+use std::time::{Duration, Instant};
+
+use ledger_schema::{Draft, body::StepsRecorded};
+use tempfile::TempDir;
+
+use super::{Channel, HookOrder, Resumption, notes, signer::StepSigner};
+use crate::{
+    base::{
+        error::{Error, Result},
+        notice,
+    },
+    host::runners::ChannelPlace,
+    stage::{Execution, Recording, StepsUnseen},
+};
+
+/// The pause between two events is this share of the time since the first. So a kill loses little of any run, and a
+/// day's run has under 250 events for each rank.
+const PAUSE_SHARE: u32 = 8;
+const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_PAUSE: Duration = Duration::from_secs(600);
+
+/// The channel of one recorded command.
+pub struct RunWatch<'a> {
+    channel: Channel,
+    listener: ChannelListener<'a>,
+    _folder: TempDir,
+}
+
+struct ChannelListener<'a> {
+    execution: &'a Execution<'a>,
+    recording: &'a Recording<'a>,
+    /// This is absent unless the stage's steps are watched.
+    signer: Option<StepSigner<'a>>,
+    notes: Vec<Draft>,
+    /// When the first event was signed, and when the latest.
+    signed: Option<(Instant, Instant)>,
+    /// Reports were lost through this error, so the record has a gap.
+    loss: Option<Error>,
+}
+
+impl<'a> RunWatch<'a> {
+    /// Returns `None` for a stage that needs no channel: a built-in one, or a container whose steps are not watched.
+    pub fn open(
+        execution: &'a Execution<'a>,
+        recording: &'a Recording<'a>,
+        resumption: Option<&Resumption>,
+    ) -> Result<Option<Self>> {
+        let spec = &execution.job.spec;
+        let is_in_container = execution.setup.image.is_some();
+        if execution.job.declaration().command.is_none() || (is_in_container && spec.steps.is_none()) {
+            return Ok(None);
+        }
+        let resumption = resumption.filter(|resumption| resumption.saves_work());
+        let resumed_at = resumption.map(|resumption| resumption.step);
+
+        let mut order = None;
+        let mut signer = None;
+        if let Some(watch) = &spec.steps {
+            let order = order.insert(HookOrder::to_watch(watch, spec, execution.workspace, is_in_container));
+            order.keeps_states = !spec.no_store;
+            order.keeps_first_state = resumed_at.is_none();
+            order.start_at = resumed_at;
+            if resumed_at.is_some() {
+                order.operators_of = None;
+            }
+            signer = Some(StepSigner::new(execution, resumed_at.unwrap_or(0)));
+        }
+        let folder = execution.objects.temporary()?;
+        let channel = Channel::open(folder.path(), order.as_ref())?;
+
+        if let Some(resumption) = resumption
+            && let Some(signer) = &mut signer
+        {
+            for rank in resumption.steps.ranks() {
+                let state = resumption.steps.state(rank, resumption.step).expect("all ranks have kept it");
+                channel.supply_start(rank, state, &spec.outputs, |_| true, execution.objects)?;
+            }
+            signer.ready = resumption.inherited_events(execution.objects)?;
+            notice::note(format_args!("{} resumes at step {}", execution.job.name, resumption.step));
+        }
+        let listener =
+            ChannelListener { execution, recording, signer, notes: Vec::new(), signed: None, loss: None };
+        Ok(Some(Self { channel, listener, _folder: folder }))
+    }
+
+    pub fn place(&self) -> ChannelPlace {
+        self.channel.place()
+    }
+
+    /// Takes the events that the run inherits. They belong directly after its start.
+    pub fn take_inherited(&mut self) -> Vec<StepsRecorded> {
+        match &mut self.listener.signer {
+            Some(signer) => std::mem::take(&mut signer.ready),
+            None => Vec::new(),
+        }
+    }
+
+    /// Does `work`, which runs the command. Unless the second result is an error, all that it reported is signed.
+    pub fn during<T>(mut self, work: impl FnOnce() -> T) -> (T, Result<()>) {
+        let result = self.channel.while_looking(work, |channel| self.listener.look(channel));
+        (result, self.listener.finish(&mut self.channel))
+    }
+}
+
+impl ChannelListener<'_> {
+    fn look(&mut self, channel: &mut Channel) {
+        self.take_reports(channel);
+        if self.is_due() {
+            // What cannot be signed now, as while a server is away, waits for the next time.
+            let _ = self.sign();
+        }
+    }
+
+    fn take_reports(&mut self, channel: &mut Channel) {
+        if self.loss.is_some() {
+            return;
+        }
+        let mut take = || {
+            self.notes.extend(notes::new_drafts(channel, &self.execution.secrets)?);
+            match &mut self.signer {
+                Some(signer) => signer.take_reports(channel),
+                None => Ok(()),
+            }
+        };
+        if let Err(error) = take() {
+            // The stage will fail, so the training should not go on for days.
+            channel.tell_to_stop();
+            self.loss = Some(error);
+        }
+    }
+
+    fn is_due(&self) -> bool {
+        let Some((first, latest)) = self.signed else { return true };
+        latest.elapsed() >= (first.elapsed() / PAUSE_SHARE).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)
+    }
+
+    fn sign(&mut self) -> Result<()> {
+        let mut drafts = self.notes.clone();
+        if let Some(signer) = &mut self.signer {
+            signer.close_chunks()?;
+            drafts.extend(signer.ready.iter().map(|event| Draft::witnessed(&event.clone().into())));
+        }
+        if drafts.is_empty() {
+            return Ok(());
+        }
+        let now = Instant::now();
+        self.signed = Some((self.signed.map_or(now, |(first, _)| first), now));
+        let stage = self.recording.stage;
+        self.recording.writer.append(drafts.into_iter().map(|draft| draft.about(stage.clone())).collect())?;
+
+        self.notes.clear();
+        if let Some(signer) = &mut self.signer {
+            signer.ready.clear();
+        }
+        Ok(())
+    }
+
+    fn finish(mut self, channel: &mut Channel) -> Result<()> {
+        self.take_reports(channel);
+        if let Some(loss) = self.loss {
+            return Err(loss);
+        }
+        if let Some(signer) = &mut self.signer {
+            signer.take_counts(channel);
+            let stage = &self.execution.job.name;
+            if signer.is_unordered() {
+                notice::tolerated(&Error::from(StepsUnseen::Unordered).at(format_args!("stage {stage}")));
+            } else if !signer.has_seen_steps() {
+                notice::tolerated(&Error::from(StepsUnseen::None).at(format_args!("stage {stage}")));
+            }
+        }
+        self.sign()
+    }
+}

@@ -1,0 +1,255 @@
+//! A loop keeps whole states, resumes from them, and is audited span by span.
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use crate::{
+    docker::Base,
+    sandbox::{Sandbox, until},
+    steps::{record, replayed, with_programs, with_torch},
+};
+
+const WALK: &str = "stagelog record walk --steps --in faults.py --out out -- python walk.py";
+
+fn walk_with(fault: &str) -> Option<Sandbox> {
+    let sandbox = with_programs()?;
+    sandbox.ok(&format!("FAULT={fault} {WALK}"));
+    Some(sandbox)
+}
+
+/// Returns the first step of each span that has this verdict.
+fn spans(stage: &Value, verdict: &str) -> Vec<u64> {
+    let all = stage["steps"]["spans"].as_array().unwrap().iter();
+    all.filter(|span| span["verdict"] == verdict).map(|span| span["from"].as_u64().unwrap()).collect()
+}
+
+/// Waits until a state from which a run could resume at `step` is signed.
+pub fn await_state(sandbox: &Sandbox, step: u64) {
+    let signed = || sandbox.run("stagelog log --json --kind steps.recorded").stdout;
+    until("the kept state", || signed().contains(&format!(r#""step":{step},"#)));
+}
+
+#[test]
+fn a_passed_span_is_spot_checked_and_never_identical() {
+    let Some(sandbox) = walk_with("none") else { return };
+    let ended = sandbox.run("stagelog replay --steps 150..250 --sealed --json").exits(0);
+    let ended = ended.says("warning: 800 of the 1000 steps of walk were not checked");
+    assert!(!ended.stdout.contains("identical"), "{ended}");
+    let stage = ended.json()["stages"][0].take();
+    assert_eq!((&stage["verdict"], &stage["steps"]["checked"]), (&json!("spot-checked"), &json!(200)));
+    assert_eq!(spans(&stage, "spot-checked"), [100, 200]);
+
+    sandbox.expect("stagelog replay --steps 0..1000", 0, "spot-checked   walk").says("1000 of 1000");
+    sandbox.expect("stagelog replay --steps 900..1001", 2, "walk has only the steps 0..1000");
+    sandbox.expect("stagelog report -o ../report.html", 0, "had only spot checks");
+    assert_eq!(sandbox.verdicts("", 0), "walk:identical");
+}
+
+#[test]
+fn a_swap_fails_in_its_span_and_no_other_wherever_in_the_state_it_hides() {
+    for (fault, step, name) in
+        [("swap@450", 450, "walk"), ("list@450", 499, "peaks"), ("log@450", 499, "out/log.csv")]
+    {
+        let Some(sandbox) = walk_with(fault) else { return };
+        let stage = replayed(&sandbox, "--steps 300..600", 1);
+        assert_eq!(spans(&stage, "diverged"), [400], "{stage:#}");
+        assert_eq!(spans(&stage, "spot-checked"), [300, 500]);
+        assert_eq!(
+            json!([stage["steps"]["first_diverging"], stage["steps"]["ends"]]),
+            json!([step, "spot-checked"])
+        );
+        assert!(stage["steps"]["tensors"].to_string().contains(name), "{stage:#}");
+        sandbox.expect("stagelog status", 0, "200 spot-checked (20%) by 1 signer; failed: 400..500");
+    }
+}
+
+#[test]
+fn every_spot_check_includes_the_start_and_the_end() {
+    for (fault, reason) in [
+        ("start", "its first kept state does not follow from the inputs"),
+        ("end", "its outputs do not follow from its last kept state"),
+    ] {
+        let Some(sandbox) = walk_with(fault) else { return };
+        let stage = replayed(&sandbox, "--steps 500..600", 1);
+        assert_eq!((spans(&stage, "spot-checked"), &stage["reason"]), (vec![500], &json!(reason)));
+    }
+}
+
+#[test]
+fn a_tolerance_on_the_outputs_gives_a_span_none() {
+    let Some(sandbox) = with_programs() else { return };
+    sandbox.edit(
+        "walk.py",
+        "+ faults.is_planted(\"swap\", step)",
+        "+ 1e-12 * faults.is_planted(\"swap\", step)",
+    );
+    sandbox.edit("walk.py", "out/result", "out/result.csv");
+    sandbox.edit("walk.py", "{step} {walk.place + faults.is_planted('end')} {peaks}", "place\\n{walk.place}");
+    sandbox.ok(&format!("FAULT=swap@450 {}", WALK.replace("--steps", "--steps --compare atol=1e-6")));
+    sandbox.expect("stagelog replay", 0, "within-tolerance").says("part from the record at step 450");
+    assert_eq!(spans(&replayed(&sandbox, "--steps 400..500", 1), "diverged"), [400]);
+}
+
+#[test]
+fn the_samples_of_several_auditors_add_up_and_only_theirs_state_a_chance() {
+    let Some(sandbox) = walk_with("none") else { return };
+    let own = sandbox.expect("stagelog replay --sample 2 --seed 1", 0, "by the run's own signer");
+    assert!(!own.stdout.contains("chance"), "{own}");
+
+    sandbox.ok("stagelog export ../site; stagelog key show > ../founder.key; mkdir ../auditor");
+    let as_auditor = "cd ../auditor; export HOME=$PWD";
+    sandbox.ok(&format!("{as_auditor}; stagelog key new; stagelog key show > ../auditor.key"));
+    let replay = "stagelog replay --from ../site --trust ../founder.key --allow-commands --sample 3";
+    sandbox.expect(
+        &format!("{as_auditor}; {replay} --seed 2 --verdicts ../signed"),
+        0,
+        "the chance that they miss it is 70%",
+    );
+    sandbox.ok(
+        "stagelog key add ../auditor.key --name auditor --role auditor; stagelog append --signed ../signed",
+    );
+
+    let mut passed = std::collections::BTreeSet::new();
+    for event in sandbox.events("--kind stage.replayed") {
+        passed.extend(spans(&event["body"], "spot-checked"));
+    }
+    assert!(passed.len() > 3, "{passed:?}");
+    let standing = sandbox.json("stagelog status --json")["stages"][0]["steps"].take();
+    assert_eq!((&standing["spot_checked"], &standing["signers"]), (&json!(passed.len() * 100), &json!(2)));
+    sandbox.ok("stagelog report -o ../report.html");
+    assert!(sandbox.read("../report.html").contains(standing["summary"].as_str().unwrap()));
+
+    let seed = || {
+        sandbox.json(&format!("{as_auditor}; {replay} --json"))["stages"][0]["steps"]["sample"]["seed"].take()
+    };
+    assert_ne!(seed(), seed());
+}
+
+#[test]
+fn a_state_is_checked_against_its_signed_digest_and_outlasts_gc() {
+    let Some(sandbox) = walk_with("none") else { return };
+    sandbox.ok("stagelog gc --keep-runs 1 --keep-within 0; stagelog verify --objects");
+    let events = sandbox.events("--kind steps.recorded");
+    let mut states = events.iter().flat_map(|event| event["body"]["states"].as_array().into_iter().flatten());
+    let digest = states.find(|state| state["step"] == 300).unwrap()["values"]["digest"].as_str().unwrap();
+    let object = format!(".stagelog/objects/{}/{}", &digest[..2], &digest[2..]);
+    sandbox.ok(&format!("chmod u+w {object}"));
+    sandbox.damage(&object);
+    sandbox.expect("stagelog replay --steps 300..400", 4, "the state before step 300");
+    sandbox.ok("stagelog replay --steps 500..600");
+}
+
+#[test]
+fn a_run_that_is_killed_again_and_again_ends_as_one_that_was_not() {
+    let Some(sandbox) = walk_with("none") else { return };
+    sandbox.ok("mv out ../unbroken; rm -r .stagelog");
+    sandbox.run(&format!("FAULT=die@250 {WALK}")).exits(137);
+    for (signal, step) in [(Signal::KILL, 500), (Signal::TERM, 700)] {
+        let running = sandbox.start(&format!("env FAULT=hang@{} {WALK}", step + 50));
+        await_state(&sandbox, step);
+        running.signal(signal);
+        running.wait().says("walk resumes at step");
+        sandbox.await_no_stage();
+    }
+    sandbox.expect(WALK, 0, "walk resumes at step 700");
+    sandbox.ok("diff -r out ../unbroken; stagelog verify --objects");
+    sandbox.expect("stagelog replay", 0, "identical").says("1000 of 1000");
+    sandbox.ok("stagelog replay --steps 0..1000");
+}
+
+#[test]
+fn other_work_and_a_forced_run_start_from_step_0() {
+    let Some(sandbox) = with_programs() else { return };
+    let forced = WALK.replace("--steps", "--steps --force");
+    let collected = format!("stagelog gc --keep-within 0; {WALK}");
+    for script in [&format!("echo >> faults.py; {WALK}"), &forced, &collected] {
+        sandbox.run(&format!("FAULT=die@250 {WALK}")).exits(137);
+        let ended = sandbox.run(script).exits(0);
+        assert!(!ended.stderr.contains("resumes"), "{ended}");
+    }
+    let again = sandbox.run(WALK).exits(0);
+    assert!(!again.stderr.contains("resumes"), "{again}");
+}
+
+#[test]
+fn a_traced_run_keeps_its_steps() {
+    let Some(sandbox) = with_programs() else { return };
+    sandbox.ok("stagelog record walk --steps --trace --out out -- python walk.py");
+    sandbox.expect("stagelog replay --sample 1", 0, "100 of 1000");
+}
+
+#[test]
+fn a_state_that_cannot_be_restored_is_refused_at_the_first_step() {
+    let Some(sandbox) = with_programs() else { return };
+    sandbox.edit("walk.py", "\"peaks\": peaks", "\"best\": 0.5");
+    sandbox.expect(WALK, 1, "cannot restore state['best'], which is a float; give it");
+}
+
+#[test]
+fn a_torch_loop_resumes_to_the_same_bits_and_a_swap_fails_its_span_alone() {
+    let Some(sandbox) = with_torch() else { return };
+    let record = record("", "kept.py");
+    sandbox.ok("PYTHONPATH=$TESTS/../python $TORCH/python kept.py; mv model.pt ../unbroken");
+    sandbox.run(&format!("FAULT=die@27 {record}")).exits(137);
+    sandbox.expect(&format!("{record}; cmp model.pt ../unbroken"), 0, "resumes at step 20");
+
+    sandbox.ok(&format!("FAULT=swap@14 {record}"));
+    let stage = replayed(&sandbox, "--steps 0..30", 1);
+    assert_eq!(
+        (spans(&stage, "diverged"), spans(&stage, "spot-checked")),
+        (vec![10], vec![0, 20]),
+        "{stage:#}"
+    );
+    let steps = &stage["steps"];
+    assert_eq!(
+        json!([steps["first_diverging"], steps["tensors"], steps["ends"]]),
+        json!([14, ["model.4.weight"], "spot-checked"])
+    );
+}
+
+#[test]
+fn each_rank_of_torchrun_has_its_own_series() {
+    let Some(sandbox) = with_torch() else { return };
+    let two_ranks = "-m torch.distributed.run --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0 --local-addr 127.0.0.1 --nproc-per-node 2 kept.py";
+    sandbox.ok(&format!("FAULT=swap@24 {}", record("--env GLOO_SOCKET_IFNAME=lo", two_ranks)));
+    let stage = replayed(&sandbox, "--steps 10..30", 1);
+    assert_eq!((spans(&stage, "diverged"), spans(&stage, "spot-checked")), (vec![20], vec![10]), "{stage:#}");
+    let steps = &stage["steps"];
+    assert_eq!(
+        json!([steps["recorded"], steps["first_diverging"], steps["rank"], steps["ends"]]),
+        json!([40, 24, 1, "spot-checked"])
+    );
+}
+
+#[test]
+fn a_trainer_resumes_to_the_same_bits_and_is_spot_checked() {
+    let Some(sandbox) = with_torch() else { return };
+    let record = record("", "trainer.py kept");
+    sandbox.ok("$TORCH/python trainer.py; mv model.pt ../unbroken");
+    sandbox.run(&format!("FAULT=die@12 {record}")).exits(137);
+    sandbox.expect(&format!("{record}; cmp model.pt ../unbroken"), 0, "resumes at step 10");
+    // This span starts in the middle of an epoch, and ends in the next.
+    sandbox.expect("stagelog replay --steps 5..10", 0, "5 of 21 checked");
+}
+
+/// Makes an image of this host's Python, with a `PYTHONPATH` of its own, over the base `$TAG`.
+const PYTHON_IMAGE: &str = r#"
+python=$(readlink -f /usr/bin/python3); library=/usr/lib/${python##*/}
+needed=$(ldd $python $library/lib-dynload/_hashlib* $library/lib-dynload/_queue* | grep -o '/[^ ]*lib[^ ]*\.so[^ :]*')
+mkdir -p ../image/opt; cp faults.py ../image/opt
+cp -RL --parents $python $library $needed ../image
+printf 'FROM %s\nCOPY . /\nENV PYTHONPATH=/opt\n' $TAG > ../image/Dockerfile
+docker build --quiet --tag $TAG-python ../image
+stagelog record walk --steps --image $TAG-python --out out -- $python walk.py
+"#;
+
+#[test]
+fn a_training_in_a_container_is_watched_and_keeps_its_images_python_path() {
+    let (Some(base), Some(mut sandbox)) = (Base::import(), with_programs()) else { return };
+    if !sandbox.finds("/usr/bin/python3") {
+        return;
+    }
+    sandbox.variables.push(("TAG", base.tag.clone()));
+    sandbox.ok(PYTHON_IMAGE);
+    sandbox.expect("stagelog replay --sample 1", 0, "100 of 1000 checked");
+}
