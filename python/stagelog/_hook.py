@@ -31,7 +31,9 @@ def install() -> None:
 
     watcher = Watcher(channel, order)
     watcher.generators.watch_python()
-    sys.meta_path.insert(0, _AfterImport({"numpy.random": watcher.generators.watch_numpy, "torch": _watch_torch}))
+    sys.meta_path.insert(
+        0, _AfterImport({"numpy.random": watcher.generators.watch_numpy, "torch": _watch_torch})
+    )
     os.register_at_fork(after_in_child=watcher.forget_parent)
     _finish_at_exit(watcher)
 

@@ -110,7 +110,9 @@ def record(
 
     exit_code = subprocess.run([*arguments, "--", *_paths(command)]).returncode
     if exit_code != 0:
-        raise _binary.StagelogError(f"the stage {stage} has failed, with the exit code {exit_code}", exit_code)
+        raise _binary.StagelogError(
+            f"the stage {stage} has failed, with the exit code {exit_code}", exit_code
+        )
     return runs(stage, ledger=ledger)[-1]
 
 

@@ -35,7 +35,7 @@ def steps(count: int, state: Mapping[str, Any], keep_every: int = 100) -> Steps:
     """Counts from 0 like `range(count)`, and is just that unless stagelog watches the stage's steps.
 
     Under `record --steps`, each turn of the loop is a step, and the whole state is kept before every
-    `keep_every`th. A run that was killed, and a spot check, start from such a state and skip the turns before.
+    `keep_every`th. A run that was killed, and a spot check, start from such a state.
 
     `state` must name all that one turn hands to the next, or to the code after the loop: objects with
     `state_dict` and `load_state_dict`, tensors, arrays, generators, lists and dicts. The global generators
@@ -131,7 +131,7 @@ class KeptLoop:
         self._watcher.is_in_loop = False
 
     def _sort_state(self) -> None:
-        """Decides what the digest of each step covers. Lists and dicts may grow, and wait for a kept state."""
+        """Decides what the digest of each step covers. Lists and dicts may grow, and are left out."""
         models = {}
         optimizers = []
         for name, value in self._state.items():

@@ -45,7 +45,7 @@ class OperatorWatch(TorchDispatchMode):
     supports_higher_order_operators = True
 
     def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         #: This is None once the list has been given up.
         self._operators: list[dict[str, Any]] | None = []
         self.is_paused = False
@@ -119,7 +119,7 @@ def _is_watchable(func: Any, types: Any) -> bool:
     if not isinstance(func, torch._ops.OpOverload) or func.namespace in _IGNORED_NAMESPACES:
         return False
     # To read a tensor would break the recording of a CUDA graph.
-    if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():  # type: ignore[no-untyped-call]
+    if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
         return False
     return all(kind is torch.Tensor for kind in types)
 
@@ -170,7 +170,7 @@ class _Callers:
         self._of_nodes: dict[int, dict[str, Any]] = {}
 
     def find(self) -> dict[str, Any]:
-        node = torch._C._current_autograd_node()
+        node: Any = torch._C._current_autograd_node()
         if node is not None:
             forward = self._of_nodes.get(node._sequence_nr()) or self._from_stack()
             return {**forward, "backward": True}

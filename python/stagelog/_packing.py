@@ -67,7 +67,9 @@ class PackedState:
         if isinstance(value, bytes):
             return {"bytes": self._add(path, value, len(value), "uint8", [len(value)])}
         if isinstance(value, Mapping):
-            pairs = [[self._pack(key, path), self._pack(item, f"{path}.{key}")] for key, item in value.items()]
+            pairs = [
+                [self._pack(key, path), self._pack(item, f"{path}.{key}")] for key, item in value.items()
+            ]
             return {"counter" if isinstance(value, collections.Counter) else "dict": pairs}
         if isinstance(value, list | tuple | collections.deque):
             items = [self._pack(item, f"{path}.{position}") for position, item in enumerate(value)]
@@ -115,7 +117,9 @@ class PackedState:
 
     def is_content_of(self, file: Path) -> bool:
         with open(file, "rb") as stream:
-            return all(stream.read(len(piece)) == bytes(piece) for piece in self._pieces()) and not stream.read(1)
+            return all(
+                stream.read(len(piece)) == bytes(piece) for piece in self._pieces()
+            ) and not stream.read(1)
 
 
 class StateFile:

@@ -52,7 +52,7 @@ def put(value: Any, kept: Any) -> None:
     elif isinstance(value, dict):
         value.clear()
         value.update(kept)
-    elif isinstance(value, CONTAINERS):
+    elif isinstance(value, list | collections.deque):
         value.clear()
         value.extend(kept)
     else:

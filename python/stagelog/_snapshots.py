@@ -19,7 +19,9 @@ class Snapshot:
 
     def __init__(self, tensors: list[torch.Tensor]) -> None:
         self._layout = _layout_of(tensors)
-        self._are_ordinary = all(type(one) in _ORDINARY_TYPES and one.layout == torch.strided for one in tensors)
+        self._are_ordinary = all(
+            type(one) in _ORDINARY_TYPES and one.layout == torch.strided for one in tensors
+        )
         dense = [_tensors.plain(tensor) for tensor in tensors]
         self.size = sum(tensor.nbytes for tensor in dense)
         #: The types and shapes, which the digest of a step covers too.

@@ -40,10 +40,13 @@ def digest(tensor: torch.Tensor) -> bytes:
 def describe(tensor: torch.Tensor) -> dict[str, Any]:
     """Returns all that `from_bytes` needs besides the bytes."""
     dense = plain(tensor)
-    description: dict[str, Any] = {"dtype": str(dense.dtype).removeprefix("torch."), "shape": list(dense.shape)}
+    description: dict[str, Any] = {
+        "dtype": str(dense.dtype).removeprefix("torch."),
+        "shape": list(dense.shape),
+    }
     if not dense.is_contiguous():
         # Another layout in memory can select another kernel, and so give other bits.
-        order = sorted(range(dense.dim()), key=lambda axis: -dense.stride(axis))
+        order = sorted(range(dense.dim()), key=lambda axis: -dense.stride()[axis])
         if order != sorted(order):
             description["order"] = order
     if dense.device.type != "cpu":

@@ -75,7 +75,7 @@ def _watch_losses(watcher: Watcher) -> None:
             watcher.losses.append(tensors.detach())
         backward(tensors, *arguments, **keywords)
 
-    torch.autograd.backward = note_and_backward  # type: ignore[assignment]
+    torch.autograd.backward = note_and_backward
 
 
 def _yield_to_compiler(watcher: Watcher) -> None:

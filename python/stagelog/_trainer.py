@@ -96,11 +96,11 @@ class _Training:
         self._position = _DataPosition(watcher, trainer)
         self._loop: KeptLoop | None = None
         self._get_batch_samples = trainer.get_batch_samples
-        #: A `Trainer` works out where to resume from the step's number alone, which fails after a short epoch.
+        #: A `Trainer` resumes by the step's number alone, which misleads it after a short epoch.
         self._can_resume = True
 
     def prepare(self, folder: str) -> str | None:
-        """Returns the checkpoint that makes the `Trainer` start at the right step, if that is not its first."""
+        """Returns the checkpoint that makes the `Trainer` start at the right step, if it needs one."""
         trainer = self._trainer
         trainer.get_batch_samples = self._begin_step
         turn = turn_to_start_at(self._watcher)
@@ -136,7 +136,12 @@ class _Training:
         parts = {"model": trainer.model, "optimizer": trainer.optimizer, "scheduler": trainer.lr_scheduler}
         if trainer.accelerator.scaler is not None:
             parts["scaler"] = trainer.accelerator.scaler
-        return {**parts, **self._callback.state, "stagelog.trainer": self._progress, "stagelog.data": self._position}
+        return {
+            **parts,
+            **self._callback.state,
+            "stagelog.trainer": self._progress,
+            "stagelog.data": self._position,
+        }
 
     def end_step(self) -> None:
         self._progress.has_begun = True
@@ -213,7 +218,7 @@ class _DataPosition:
         self._generators = watcher.generators
         self._trainer = trainer
         self._trainers_iterator: Iterator[Any] | None = None
-        #: The iterator that gives the batches. It is the `Trainer`'s own, except in an epoch that was resumed.
+        #: The iterator that gives the batches. It is the `Trainer`'s own, except in a resumed epoch.
         self.iterator: Iterator[Any] = iter(())
         self._position: dict[str, Any] = {"epoch": -1}
 

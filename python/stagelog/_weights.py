@@ -50,7 +50,9 @@ class LoopWeights:
     def __init__(self, models: dict[str, torch.nn.Module], optimizers: list[Any]) -> None:
         self._optimizers = optimizers
         self._surroundings = _Surroundings(models, 0)
-        self._parameters = [parameter for model in models.values() for parameter in model.parameters()]
+        self._parameters: list[torch.Tensor] = [
+            parameter for model in models.values() for parameter in model.parameters()
+        ]
 
     def gather(self) -> WatchedTensors:
         # Frozen weights may be most of a model. They are hashed only with each kept state.

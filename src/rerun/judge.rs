@@ -26,6 +26,11 @@ impl Replayer<'_> {
     ) -> Result<RerunFindings> {
         let mut explanation = Explanation::default();
         let mut judgement = match &trial.outcome.result {
+            // The rerun was ended before it came to its outputs, so only its steps can tell.
+            _ if trial.steps.was_stopped => Judgement {
+                outputs: unjudged_outputs(run, Verdict::NotReplayable),
+                ..Judgement::of(Verdict::NotReplayable)
+            },
             Ok(products) => {
                 let judged = self.judge_outputs(run, &trial.outputs())?;
                 explanation.clues = judged.iter().flat_map(|output| output.clues.clone()).collect();
@@ -41,11 +46,6 @@ impl Replayer<'_> {
                     is_fed,
                 })?
             }
-            // The rerun was ended before it came to its outputs, so only its steps can tell.
-            Err(_) if trial.steps.was_stopped => Judgement {
-                outputs: unjudged_outputs(run, Verdict::NotReplayable),
-                ..Judgement::of(Verdict::NotReplayable)
-            },
             Err(failure) => {
                 explanation.last_lines = trial.last_lines.clone();
                 Judgement {

@@ -172,6 +172,13 @@ fn other_work_and_a_forced_run_start_from_step_0() {
 }
 
 #[test]
+fn a_script_that_goes_on_after_its_training_was_stopped_does_not_fail_the_span() {
+    let Some(sandbox) = with_programs() else { return };
+    sandbox.ok(&WALK.replace("python walk.py", "sh -c 'python walk.py; touch out/done'"));
+    sandbox.expect("stagelog replay --steps 0..1", 0, "100 of 1000");
+}
+
+#[test]
 fn a_traced_run_keeps_its_steps() {
     let Some(sandbox) = with_programs() else { return };
     sandbox.ok("stagelog record walk --steps --trace --out out -- python walk.py");

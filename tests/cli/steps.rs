@@ -4,13 +4,13 @@ use serde_json::{Value, json};
 
 use crate::sandbox::{Sandbox, has_python, has_torch};
 
-/// Returns a sandbox with the programs of `tests/steps`.
+/// Returns a sandbox with the programs of `tests/steps` and `examples/training/steps`.
 pub fn with_programs() -> Option<Sandbox> {
     if !has_python() {
         return None;
     }
     let mut sandbox = Sandbox::new();
-    sandbox.ok("cp $TESTS/steps/*.py .");
+    sandbox.ok("cp $TESTS/steps/*.py $TESTS/../examples/training/steps/*.py .");
     // With several tests at once, threads that wait for each other are slow.
     sandbox.variables.push(("OMP_NUM_THREADS", "1".to_owned()));
     Some(sandbox)

@@ -16,7 +16,9 @@ fn the_example_trains_here_and_on_a_far_host_and_both_replay() {
         // Chance is one in 16.
         assert!(scores["unseen"].as_f64() > Some(0.5), "{series}: {scores}");
     }
-    let verdicts = near.verdicts("", 0);
+    let replay = near.run("stagelog replay --json").exits(0);
+    assert!(replay.json()["stages"][9]["steps"]["checked"].as_u64() > Some(0), "{replay}");
+    let verdicts = replay.stages("verdict");
     assert_eq!(verdicts.matches(":identical").count(), 10, "{verdicts}");
 
     let far = Sandbox::new();

@@ -7,7 +7,7 @@ use ledger_schema::Body;
 
 use crate::{
     parts,
-    sandbox::{JOURNAL, Sandbox, has_python},
+    sandbox::{JOURNAL, Sandbox, has_python, has_torch},
 };
 
 fn unpacked(name: &str) -> Sandbox {
@@ -108,4 +108,17 @@ fn its_pins_and_starting_states_keep_their_meaning() {
         sandbox.ok("rm latest; stagelog restore --run $(cat first.run) >&2; cat $(readlink latest)"),
         "1\n"
     );
+}
+
+/// The rerun has today's hook, so this holds its digests and kept states to those that were frozen.
+#[test]
+fn its_steps_and_kept_states_are_what_the_hook_still_gives() {
+    let sandbox = unpacked("format-1-steps.tar.xz");
+    sandbox.expect("stagelog verify --objects --trust founder.key", 0, "events");
+    sandbox.expect("stagelog status", 0, "steps: 6 recorded, in 3 spans; 2 spot-checked");
+    if !has_torch() {
+        return;
+    }
+    sandbox.expect("stagelog replay --python $TORCH/python", 0, "6 of 6 checked");
+    sandbox.expect("stagelog replay --python $TORCH/python --steps 2..4", 0, "spot-checked");
 }

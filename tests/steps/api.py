@@ -34,7 +34,10 @@ subprocess.run(["stagelog", "replay", "sort"], check=True)
 (verdict,) = stagelog.verdicts("sort", ledger=".stagelog")
 assert (verdict.verdict, verdict.run, verdict.latest) == ("identical", first.id, True)
 
-for call, exit_code in [(lambda: stagelog.record("bad", ["sh", "-c", "exit 7"]), 7), (lambda: stagelog.runs("srot"), 2)]:
+for call, exit_code in [
+    (lambda: stagelog.record("bad", ["sh", "-c", "exit 7"]), 7),
+    (lambda: stagelog.runs("srot"), 2),
+]:
     try:
         call()
     except stagelog.StagelogError as error:

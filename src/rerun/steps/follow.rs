@@ -50,7 +50,7 @@ pub struct StepFindings {
     pub matched_until: u64,
     /// The rerun has done all that its task asks, and was not cut short before.
     pub is_complete: bool,
-    /// The rerun was ended on purpose, so its failure says nothing.
+    /// The rerun was ended on purpose, so its failure or its outputs say nothing.
     pub was_stopped: bool,
     pub is_unordered: bool,
     pub operator: Option<PartingOperator>,
@@ -323,9 +323,13 @@ impl<'a> StepFollower<'a> {
         findings.difference = earliest(ranks.values().map(|progress| &progress.difference));
         findings.generator_difference =
             earliest(ranks.values().map(|progress| &progress.generator_difference));
-        findings.was_stopped = !has_succeeded
-            && ((is_span && findings.is_complete)
-                || (findings.difference.is_some() && (self.has_told_to_stop || is_span)));
+        let has_differed = findings.difference.is_some();
+        // A script may go on after the training that was stopped in it. For a span, nothing of that counts.
+        findings.was_stopped = if is_span {
+            findings.is_complete || has_differed
+        } else {
+            has_differed && self.has_told_to_stop && !has_succeeded
+        };
 
         if let Some(difference) = &findings.difference {
             findings.other_facts = self.other_facts(difference.rank, &ranks[&difference.rank]);

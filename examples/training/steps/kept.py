@@ -1,20 +1,26 @@
-"""A training that keeps its states. Under `torchrun`, it has a rank in each process."""
+"""A training that keeps its states: `kept.py [DEVICE]`. Under `torchrun`, it has a rank in each process."""
 
 import os
+import sys
 
 import faults
 import torch
 
 import stagelog
 
+device = sys.argv[1] if len(sys.argv) > 1 else "cpu"
 rank = int(os.environ.get("RANK", 0))
 torch.manual_seed(0)
 data = torch.utils.data.TensorDataset(torch.randn(70, 1, 6, 6), torch.randn(70, 1))
 net = torch.nn.Sequential(
-    torch.nn.Conv2d(1, 2, 3), torch.nn.BatchNorm2d(2), torch.nn.Dropout(0.2), torch.nn.Flatten(), torch.nn.Linear(32, 1)
+    torch.nn.Conv2d(1, 2, 3),
+    torch.nn.BatchNorm2d(2),
+    torch.nn.Dropout(0.2),
+    torch.nn.Flatten(),
+    torch.nn.Linear(32, 1),
 )
-model: torch.nn.Module = net
-sampler = None
+model: torch.nn.Module = net.to(device)
+sampler: torch.utils.data.Sampler[int] | None = None
 if "RANK" in os.environ:
     torch.distributed.init_process_group("gloo")
     model = torch.nn.parallel.DistributedDataParallel(net)
@@ -29,7 +35,7 @@ state = {"model": model, "optimizer": optimizer, "scheduler": scheduler, "batche
 for step in stagelog.steps(40, state=state, keep_every=10):
     faults.strike(step)
     inputs, targets = next(batches)
-    loss = torch.nn.functional.mse_loss(model(inputs), targets)
+    loss = torch.nn.functional.mse_loss(model(inputs.to(device)), targets.to(device))
     loss.backward()
     # Gradients are still accumulating at some of the kept states.
     if step % 3 == 2:

@@ -14,9 +14,7 @@ inputs, targets = torch.randn(256, 8), torch.randn(256, 1)
 noise = torch.randn(100_000)
 # The sums of a batch norm depend on threads too, and come before the long one.
 norm = torch.nn.Identity() if flaw == "long-sum" else torch.nn.BatchNorm1d(16)
-model = torch.nn.Sequential(
-    torch.nn.Linear(8, 16), norm, torch.nn.Dropout(0.1), torch.nn.Linear(16, 1)
-)
+model = torch.nn.Sequential(torch.nn.Linear(8, 16), norm, torch.nn.Dropout(0.1), torch.nn.Linear(16, 1))
 optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
 order = random.Random(1 if faults.is_planted("order") else 0)
 if flaw == "unseeded":
