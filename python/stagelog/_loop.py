@@ -22,6 +22,7 @@ _OUTPUTS_FOLDER = "outputs"
 #: These parts are in every kept state, beside those that the program names.
 _TURN = "stagelog.turn"
 _GENERATORS = "stagelog.generators"
+_REMOVED = "stagelog.removed"
 
 
 class Steps(Protocol):
@@ -98,17 +99,17 @@ class KeptLoop:
         self._sort_state()
         if not watcher.order.keeps_states:
             return 0
-        self._keeps_states = watcher.series().may_keep_states()
+        self._keeps_states = watcher.flushed_series().may_keep_states()
         if not self._keeps_states:
             print("warning: only the first loop of a stage keeps states, and this is not it", file=sys.stderr)
             return 0
-        watcher.series().claim_states()
+        watcher.flushed_series().claim_states()
         if watcher.order.keeps_first_state:
             self._keep(0, "boundary")
         if watcher.order.start_at is None:
             return 0
         with watcher.unwatched():
-            turn = self._load(watcher.series().start_folder())
+            turn = self._load(watcher.flushed_series().start_folder())
         self._latest_kept = watcher.order.start_at
         watcher.losses.clear()
         watcher.go_to(watcher.order.start_at)
@@ -152,20 +153,23 @@ class KeptLoop:
 
     def _pack(self, turn: int) -> PackedState:
         parts = {name: _parts.take(name, value) for name, value in self._state.items()}
-        return PackedState({**parts, _TURN: turn, _GENERATORS: self._watcher.generators.states()})
+        parts[_TURN] = turn
+        parts[_GENERATORS] = self._watcher.generators.states()
+        parts[_REMOVED] = self._outputs.removed() if self._watcher.flushed_series().rank == 0 else []
+        return PackedState(parts)
 
     def _keep(self, turn: int, place: str) -> None:
         watcher = self._watcher
         if not self._keeps_states or self._latest_kept == watcher.step:
             return
-        series = watcher.series()
+        series = watcher.flushed_series()
         folder = series.state_folder(watcher.step)
         (folder / _OUTPUTS_FOLDER).mkdir(parents=True)
         with watcher.unwatched():
-            self._pack(turn).write(folder / _STATE_FILE)
             self._outputs.flush()
             # The outputs are those of all ranks, and must stand still while the first rank copies them.
             watcher.await_all_ranks()
+            self._pack(turn).write(folder / _STATE_FILE)
             if series.rank == 0:
                 self._outputs.copy_to(folder / _OUTPUTS_FOLDER)
             watcher.await_all_ranks()
@@ -179,6 +183,7 @@ class KeptLoop:
         with open(folder / _STATE_FILE, "rb") as stream:
             file = StateFile(stream)
             turn = operator.index(file.part(_TURN))
+            self._restore_outputs(folder / _OUTPUTS_FOLDER, file.part(_REMOVED))
             for name, value in self._state.items():
                 _parts.put(value, file.part(name))
             # The generators come last, since to find a position in the data may draw from them.
@@ -188,18 +193,21 @@ class KeptLoop:
                 f"the state before step {watcher.order.start_at} is not the same once it is loaded; "
                 "each `load_state_dict` must restore just what `state_dict` gave"
             )
-        self._outputs.flush()
-        watcher.await_all_ranks()
-        if watcher.series().rank == 0:
-            self._outputs.restore_from(folder / _OUTPUTS_FOLDER)
-        watcher.await_all_ranks()
-        self._outputs.seek_ends()
         return turn
+
+    def _restore_outputs(self, folder: Path, removed: list[tuple[int, str]]) -> None:
+        self._outputs.flush()
+        self._outputs.check_restorable(folder)
+        self._watcher.await_all_ranks()
+        if self._watcher.flushed_series().rank == 0:
+            self._outputs.restore_from(folder, removed)
+        self._watcher.await_all_ranks()
+        self._outputs.seek_ends()
 
 
 def turn_to_start_at(watcher: Watcher) -> int:
     """Returns the turn at which the next loop will start."""
-    series = watcher.series()
+    series = watcher.flushed_series()
     if watcher.order.start_at is None or not series.may_keep_states():
         return 0
     with open(series.start_folder() / _STATE_FILE, "rb") as stream:

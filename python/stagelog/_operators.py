@@ -15,12 +15,12 @@ from typing import Any
 
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
-from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode
 
-from . import _tensors
+from . import _dispatch, _tensors
 
-#: A program that never steps must not stay slow, so the list is given up past this length.
+#: A program that never steps must not stay slow, so the list is given up past either of these.
 _MOST_OPERATORS = 100_000
+_MOST_HASHED_BYTES = 32 << 30
 _DIGEST_CHARS = 16
 
 #: These leave memory as they find it, which differs from run to run.
@@ -34,18 +34,13 @@ _OVERWRITING = {
 }
 #: Operators with these words in their names also return work space that they do not wholly write.
 _WITH_WORK_SPACE = ("rnn", "attention", "cudnn")
-#: The optimizer's hooks, and collectives whose results have not arrived when they return.
-_IGNORED_NAMESPACES = ("profiler", "c10d", "_c10d_functional", "prim")
 _LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), os.path.dirname(__file__))
 
 
-class OperatorWatch(TorchDispatchMode):
+class OperatorWatch:
     """Calls each operator just as the program has asked, and takes notes on the side."""
 
-    supports_higher_order_operators = True
-
     def __init__(self) -> None:
-        super().__init__()
         #: This is None once the list has been given up.
         self._operators: list[dict[str, Any]] | None = []
         self.is_paused = False
@@ -54,22 +49,21 @@ class OperatorWatch(TorchDispatchMode):
         self._writers: dict[StorageWeakRef, int] = {}
         self._work_spaces: set[StorageWeakRef] = set()
         self._callers = _Callers()
+        self._hashed_bytes = 0
 
     def begin(self) -> None:
-        self.__enter__()  # type: ignore[no-untyped-call]
+        if not _dispatch.observe(self._observe):
+            self._operators = None
 
     def end(self) -> list[dict[str, Any]] | None:
         """Stops watching, and returns the list if it is whole."""
         operators = self._operators
         self._operators = None
-        # Below a mode of the program's own, this one cannot be taken away, and only passes calls on.
-        if _get_current_dispatch_mode() is self:
-            self.__exit__(None, None, None)  # type: ignore[no-untyped-call]
+        _dispatch.stop_observing()
         return operators
 
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        if self._operators is None or self.is_paused or not _is_watchable(func, types):
+    def _observe(self, func: Any, args: Any, kwargs: Any) -> Any:
+        if self._operators is None or self.is_paused or _is_capturing_graph():
             return func(*args, **kwargs)
         caller = self._callers.find()
         name = func.overloadpacket.__name__
@@ -93,8 +87,9 @@ class OperatorWatch(TorchDispatchMode):
                 "outputs": self._digest_outputs(name, list(outputs.values()), len(self._operators)),
             }
             self._operators.append(note)
-            if len(self._operators) > _MOST_OPERATORS:
-                self._operators = None
+        self._hashed_bytes += sum(tensor.nbytes for tensor in _tensors_in([read, result, written]))
+        if len(self._operators) > _MOST_OPERATORS or self._hashed_bytes > _MOST_HASHED_BYTES:
+            self._operators = None
         return result
 
     def _describe_input(self, tensor: torch.Tensor) -> dict[str, Any]:
@@ -115,13 +110,9 @@ class OperatorWatch(TorchDispatchMode):
         return _short(b"".join(digests))
 
 
-def _is_watchable(func: Any, types: Any) -> bool:
-    if not isinstance(func, torch._ops.OpOverload) or func.namespace in _IGNORED_NAMESPACES:
-        return False
-    # To read a tensor would break the recording of a CUDA graph.
-    if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
-        return False
-    return all(kind is torch.Tensor for kind in types)
+def _is_capturing_graph() -> bool:
+    """To read a tensor would break the recording of a CUDA graph."""
+    return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
 
 
 def _sort_arguments(func: Any, args: Any, kwargs: Any) -> tuple[list[Any], list[Any]]:
@@ -151,7 +142,12 @@ def _tensors_in(value: Any) -> Iterator[torch.Tensor]:
     for leaf in _leaves(value):
         if type(leaf) not in (torch.Tensor, torch.nn.Parameter):
             continue
-        if leaf.layout == torch.strided and not leaf.is_nested and not leaf._is_zerotensor():
+        if (
+            leaf.layout == torch.strided
+            and not leaf.is_meta
+            and not leaf.is_nested
+            and not leaf._is_zerotensor()
+        ):
             yield leaf
 
 

@@ -10,6 +10,7 @@ from ._packing import is_of
 
 #: These are refilled in place, since the program holds on to them.
 CONTAINERS = (list, dict, collections.deque)
+_OF_OBJECT = "stagelog.object"
 
 
 def take(name: str, value: Any) -> Any:
@@ -25,7 +26,11 @@ def take(name: str, value: Any) -> Any:
         return value.bit_generator.state
     if isinstance(value, random.Random):
         return value.getstate()
-    if isinstance(value, CONTAINERS) or is_of(value, "numpy", "ndarray"):
+    if isinstance(value, dict):
+        return {key: _take_item(f"{name}.{key}", item) for key, item in value.items()}
+    if isinstance(value, list | collections.deque):
+        return [_take_item(f"{name}.{position}", item) for position, item in enumerate(value)]
+    if is_of(value, "numpy", "ndarray"):
         return value
     if is_of(value, "torch.utils.data", "DataLoader"):
         cure = "take its batches from `stagelog.batches(loader)`, and name that"
@@ -50,13 +55,49 @@ def put(value: Any, kept: Any) -> None:
     elif isinstance(value, random.Random):
         value.setstate(kept)
     elif isinstance(value, dict):
+        items = {key: _put_item(value.get(key), item) for key, item in kept.items()}
         value.clear()
-        value.update(kept)
+        # A counter's `update` would add to its counts.
+        for key, item in items.items():
+            value[key] = item
     elif isinstance(value, list | collections.deque):
+        present = dict(enumerate(value))
         value.clear()
-        value.extend(kept)
+        value.extend(_put_item(present.get(position), item) for position, item in enumerate(kept))
     else:
         value[...] = kept
+
+
+def _take_item(name: str, item: Any) -> Any:
+    """Takes one item of a list or dict. An object's state is marked, because only that object can load it."""
+    is_parameter = is_of(item, "torch", "Tensor") and item.is_leaf and item.requires_grad
+    is_generator = (
+        isinstance(item, random.Random) or hasattr(item, "get_state") or hasattr(item, "bit_generator")
+    )
+    if is_parameter or is_generator or hasattr(item, "load_state_dict"):
+        return (_OF_OBJECT, take(name, item))
+    return take(name, item) if isinstance(item, CONTAINERS) else item
+
+
+def _put_item(present: Any, kept: Any) -> Any:
+    """Returns what is to stand in a list or dict. That is the present object if it can take the kept state,
+    since the program may hold it under another name too."""
+    if isinstance(kept, tuple) and len(kept) == 2 and isinstance(kept[0], str) and kept[0] == _OF_OBJECT:
+        if present is None:
+            raise TypeError("stagelog cannot restore an object that the loop has added to a list or dict")
+        put(present, kept[1])
+        return present
+    if isinstance(kept, dict | list):
+        is_alike = isinstance(present, CONTAINERS) and isinstance(present, dict) == isinstance(kept, dict)
+        container = present if is_alike else type(kept)()
+        put(container, kept)
+        return container
+    are_tensors = is_of(kept, "torch", "Tensor") and is_of(present, "torch", "Tensor")
+    are_arrays = is_of(kept, "numpy", "ndarray") and is_of(present, "numpy", "ndarray")
+    if (are_tensors or are_arrays) and (present.shape, present.dtype) == (kept.shape, kept.dtype):
+        (present.detach() if are_tensors else present)[...] = kept
+        return present
+    return kept
 
 
 def _take_module(module: Any) -> dict[str, Any]:

@@ -79,7 +79,7 @@ def _watch_losses(watcher: Watcher) -> None:
 
 
 def _yield_to_compiler(watcher: Watcher) -> None:
-    """torch does not compile while operators are watched, and the uncompiled step would give other bits."""
+    """A compiled graph calls no operators one by one, and the compiler must not meet our key."""
     compile_model = torch.compile
 
     @functools.wraps(compile_model)

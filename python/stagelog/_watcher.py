@@ -62,7 +62,7 @@ class Watcher:
             self._opened = (series, StepDigests(series))
         return self._opened
 
-    def series(self) -> Series:
+    def flushed_series(self) -> Series:
         """Returns the series, once the records of all steps so far are in it."""
         series, digests = self._open()
         digests.wait()
@@ -74,7 +74,7 @@ class Watcher:
         number = self.step
         operators = self._stop_operators()
         if operators is not None and number == self.order.operators_of:
-            self.series().write_operators(operators)
+            self.flushed_series().write_operators(operators)
         if not self._has_told_facts:
             self._tell_facts()
 
@@ -104,7 +104,9 @@ class Watcher:
 
     def _tell_facts(self) -> None:
         seeds = {f"{name} seed": seed for name, seed in self.generators.seeds().items()}
-        self.series().write("facts", {"python": platform.python_version(), **seeds, **self.torch_facts()})
+        self.flushed_series().write(
+            "facts", {"python": platform.python_version(), **seeds, **self.torch_facts()}
+        )
         self._has_told_facts = True
 
     def watch_first_operators(self) -> None:
@@ -145,7 +147,7 @@ class Watcher:
     def finish(self) -> None:
         self._stop_operators()
         if self._opened is not None:
-            self.series().write_count(self.step)
+            self.flushed_series().write_count(self.step)
 
     def await_all_ranks(self) -> None:
         if _is_distributed():

@@ -119,7 +119,7 @@ impl RecordedSteps {
     }
 
     /// Returns the steps of the states from which a loop can go on, in their order.
-    pub fn entries(&self) -> Vec<u64> {
+    pub fn starting_steps(&self) -> Vec<u64> {
         let states = self.common_states().into_iter();
         states.filter(|state| state.place != StatePlace::AfterLoop).map(|state| state.step).collect()
     }
@@ -157,6 +157,10 @@ pub fn draw(spans: &[StepSpan], count: usize, seed: &str) -> Vec<StepSpan> {
 pub struct SpotChecks {
     /// The spans that someone has seen pass, and nobody fail.
     pub passed: BTreeSet<StepSpan>,
+    /// Those of them that someone other than the run's signer has seen pass.
+    pub passed_by_others: BTreeSet<StepSpan>,
+    /// Someone has seen the run's start and end pass.
+    pub has_passed_ends: bool,
     /// The spans that someone has seen fail.
     pub failed: BTreeSet<StepSpan>,
     /// Someone has seen the run's start or end fail.
@@ -174,6 +178,7 @@ impl SpotChecks {
         }
         self.signers.insert(signer);
         self.has_failed_end |= checked.ends == Some(Verdict::Diverged);
+        self.has_passed_ends |= checked.ends == Some(Verdict::SpotChecked);
         let spans = steps.spans();
         for result in &checked.spans {
             let span = StepSpan { from: result.from, to: result.to };
@@ -182,9 +187,13 @@ impl SpotChecks {
             }
             if result.verdict == Verdict::Diverged {
                 self.passed.remove(&span);
+                self.passed_by_others.remove(&span);
                 self.failed.insert(span);
             } else if result.verdict == Verdict::SpotChecked && !self.failed.contains(&span) {
                 self.passed.insert(span);
+                if signer != run.signer {
+                    self.passed_by_others.insert(span);
+                }
             }
         }
     }
@@ -229,7 +238,7 @@ mod tests {
         let states = [(0, Boundary), (20, Boundary), (29, BeforeLastStep), (30, AfterLoop)];
         let steps = RecordedSteps::gather([event(0, &states)]);
         assert_eq!(steps.spans(), [span(0, 20), span(20, 30)]);
-        assert_eq!(steps.entries(), [0, 20, 29]);
+        assert_eq!(steps.starting_steps(), [0, 20, 29]);
     }
 
     #[test]

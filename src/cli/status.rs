@@ -85,6 +85,8 @@ struct StepStandingOutput {
     signers: usize,
     /// How many steps lie in the spans that have passed.
     spot_checked: u64,
+    /// How many of those have passed a check by someone other than the run's signer.
+    spot_checked_by_others: u64,
     /// The same in words.
     summary: String,
 }
@@ -98,6 +100,7 @@ impl StepStandingOutput {
             recorded: RecordedSteps::of(run)?.unwrap_or_default().count(),
             signers: checks.signers.len(),
             spot_checked: checks.passed_steps(),
+            spot_checked_by_others: checks.passed_by_others.iter().map(|span| span.steps()).sum(),
             summary: steps::standing(run, checks)?,
         })
     }

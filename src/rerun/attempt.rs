@@ -13,14 +13,14 @@ use super::{
     chain::ChainFeed,
     clues, may_use_gpu,
     mirror::Mirror,
-    python::{PythonUsed, StagePython},
+    python::{PythonUsed, StagePython, starts_uv},
     replayed::RerunFindings,
     trial::{Conditions, Trial, Trials},
     vary::{self, FirstRerun, Variation},
 };
 use crate::{
     base::{error::Result, text},
-    host::runners::trace,
+    host::{python::PythonError, runners::trace},
     stage::{Job, outside, preflight},
     store::objects::Secrets,
 };
@@ -56,7 +56,16 @@ impl Replayer<'_> {
         if let Some(python) = &python {
             python.check_was_not_needed(run, &trial)?;
         }
+        // Only now does it show that a script starts a Python, of which the record has no lock.
+        let lacks_lock = python.is_none() && (trial.has_used_packages || starts_uv(run));
+        if lacks_lock && self.python.rebuilds {
+            return Err(PythonError::NoLock.into());
+        }
         let mut findings = self.judge(run, &job, &trial, is_fed)?;
+        if lacks_lock {
+            let name = &run.name;
+            findings.explanation.untested.push(format!("{name} uses packages of a Python that its record has no lock of, so their versions were not checked"));
+        }
         if findings.verdict == Verdict::Diverged {
             self.check_nothing_was_lacking(run, &job, &trial)?;
         }
@@ -118,7 +127,7 @@ impl Replayer<'_> {
             let why = match &borrowing.unknown_because {
                 Some(reason) => reason.clone(),
                 None => format!(
-                    "it used {}, which no installed package lists",
+                    "it used {}, which is no input and which no installed package lists",
                     outside::describe(&borrowing.borrowed)
                 ),
             };
@@ -187,16 +196,9 @@ impl Replayer<'_> {
 /// Seeks the operator at which reruns part in `step`, unless the record has told it already.
 fn narrow(trials: &Trials<'_>, variation: &Variation, step: u64, findings: &mut RerunFindings) -> Result<()> {
     let Some(steps) = findings.steps.as_mut().filter(|steps| steps.operator.is_none()) else { return Ok(()) };
-    let clue = match vary::narrow(trials, variation, step)? {
-        Some((operator, how)) => {
-            steps.operator = Some(operator);
-            format!("the operator is that at which two reruns {how} part from each other")
-        }
-        None => format!(
-            "no two reruns part from each other by step {step}, so only the recorded run did something else"
-        ),
-    };
-    findings.explanation.clues.push(clue);
+    let narrowed = vary::narrow(trials, variation, step)?;
+    steps.operator = narrowed.operator;
+    findings.explanation.clues.push(narrowed.clue);
     Ok(())
 }
 

@@ -10,8 +10,14 @@ use serde::{Deserialize, Serialize};
 use stagelog_replay::{history::Success, protocol};
 
 use crate::{
-    host::{environment::belongings::Installations, runners::trace::Traced},
-    stage::{RunOptions, outside},
+    host::{
+        environment::belongings::{Installations, is_named_as_site},
+        runners::trace::Traced,
+    },
+    stage::{
+        RunOptions,
+        outside::{self, Toolchain},
+    },
 };
 
 /// What one rerun took from outside the record, or tried to.
@@ -72,17 +78,29 @@ pub struct Allowance {
     pub installations: Installations,
     /// The rerun's own folder, and the other paths of its project and its inputs.
     pub recorded_places: Vec<PathBuf>,
+    pub toolchains: Vec<Toolchain>,
 }
 
 impl Allowance {
     pub fn judge(&self, traced: &Traced) -> Borrowing {
-        let mut borrowed = outside::files_used(traced, &self.installations, &self.recorded_places);
+        let mut borrowed =
+            outside::files_used(traced, &self.installations, &self.recorded_places, &self.toolchains);
         borrowed.extend(outside::contacts(traced.contacts.iter().filter(|contact| contact.may_answer)));
         let unknown_because = traced.blind.first().map(|what| format!("the trace cannot see {what}"));
         Borrowing { borrowed, denied: Vec::new(), unknown_because }
     }
 
-    /// Under a seal, no call and no io_uring can reach anything. `last_lines` are what the command printed last.
+    /// Says whether the command used any package of Python that is not the system's own.
+    pub fn has_used_packages(&self, traced: &Traced) -> bool {
+        let mut read = traced.uses.iter().filter(|(_, used)| used.read && !used.was_folder);
+        read.any(|(name, _)| {
+            outside::place_outside(name, &self.toolchains)
+                .is_some_and(|file| file.ancestors().any(is_named_as_site))
+        })
+    }
+
+    /// Under a seal, what the trace cannot see can reach only the environment, and does not count against the rerun.
+    /// `last_lines` are what the command printed last.
     pub fn judge_sealed(&self, traced: &Traced, last_lines: &[String]) -> Borrowing {
         let mut sought = Vec::new();
         for (name, used) in &traced.uses {
@@ -91,14 +109,15 @@ impl Allowance {
                 continue;
             }
             // Programs look in vain for many things. This one was missed if the host has it, or the command says so.
-            let is_on_this_host = path.exists() && !self.installations.hold(path);
+            let is_on_this_host = path.exists() && !self.installations.contains(path);
             if is_on_this_host || last_lines.iter().any(|line| line.contains(name.as_str())) {
                 sought.push(path);
             }
         }
         let mut denied = outside::named_files(innermost(&sought));
         denied.extend(outside::contacts(traced.contacts.iter()));
-        let borrowed = outside::files_used(traced, &self.installations, &self.recorded_places);
+        let borrowed =
+            outside::files_used(traced, &self.installations, &self.recorded_places, &self.toolchains);
         Borrowing { borrowed, denied, unknown_because: None }
     }
 

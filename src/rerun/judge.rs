@@ -47,6 +47,7 @@ impl Replayer<'_> {
                 })?
             }
             Err(failure) => {
+                explanation.has_crashed = true;
                 explanation.last_lines = trial.last_lines.clone();
                 Judgement {
                     outputs: unjudged_outputs(run, Verdict::Diverged),

@@ -349,7 +349,7 @@ fn step_for(task: ReplayTask<'_>) -> Result<Step> {
     let step = plan::step(task.run.spec());
     match RecordedSteps::of(task.run) {
         Some(Err(why)) if task.part.is_some() => Err(RerunError::NoStepsToCheck { why }.into()),
-        Some(Ok(steps)) if task.part.is_some() && steps.entries().is_empty() => {
+        Some(Ok(steps)) if task.part.is_some() && steps.starting_steps().is_empty() => {
             Err(RerunError::NoKeptStates.into())
         }
         Some(Ok(_)) if task.part.is_some() || step == Step::NoOutputs => Ok(Step::Rerun),

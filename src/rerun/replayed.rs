@@ -41,6 +41,9 @@ pub struct Explanation {
     // A Slurm job of an earlier release answers without this field.
     #[serde(default)]
     pub untested: Vec<String>,
+    /// The rerun failed by itself, and not because it was stopped.
+    #[serde(default)]
+    pub has_crashed: bool,
     /// The last lines that a failed rerun printed.
     pub last_lines: Vec<String>,
     /// How this host differs from the recorded one.

@@ -126,6 +126,8 @@ pub struct Trial<'a> {
     pub traced: Traced,
     /// What the rerun took from outside the record. That is known only if it was traced, or was not on the host.
     pub borrowing: Borrowing,
+    /// The trace shows that the rerun used packages of Python.
+    pub has_used_packages: bool,
     /// What the tracer saw, if the rerun had a pretence.
     pub interception: Option<InterceptionReport>,
     /// What was seen of the steps. This is empty unless the conditions gave a task for them.
@@ -240,7 +242,19 @@ impl<'a> Trials<'a> {
             Some(allowance) if self.is_sealed(conditions) => allowance.judge_sealed(&traced, &last_lines),
             Some(allowance) => allowance.judge(&traced),
         };
-        Ok(Trial { mirror, outcome, environment, last_lines, borrowing, hidden, traced, interception, steps })
+        let has_used_packages = allowance.is_some_and(|allowance| allowance.has_used_packages(&traced));
+        Ok(Trial {
+            has_used_packages,
+            mirror,
+            outcome,
+            environment,
+            last_lines,
+            borrowing,
+            hidden,
+            traced,
+            interception,
+            steps,
+        })
     }
 
     /// Gives a command its channel, has `work` run it, and follows its steps meanwhile.
@@ -359,7 +373,7 @@ impl<'a> Trials<'a> {
         }
         let mut recorded_places = exposure.recorded_places();
         recorded_places.push(mirror.scratch().to_owned());
-        Allowance { installations, recorded_places }
+        Allowance { installations, recorded_places, toolchains: exposure.toolchains() }
     }
 
     /// Returns an error if the rerun failed for a reason that may lie with this host.

@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use ledger_schema::body::Borrowed;
+use ledger_schema::{StagePath, body::Borrowed};
 
 use crate::{
     base::text,
@@ -18,30 +18,46 @@ use crate::{
 /// No more than this many things of one kind are named. Beyond that, folders stand for the files in them.
 const MOST_NAMES: usize = 20;
 
-/// Returns the files and folders that the command found outside its project, and that belong neither to its
-/// environment nor to one of the `declared` places.
-pub fn files_used(traced: &Traced, installations: &Installations, declared: &[PathBuf]) -> Vec<Borrowed> {
+/// A folder of interpreters in the project, and where it really is.
+pub type Toolchain = (StagePath, PathBuf);
+
+/// Returns the files and folders that the command found outside its project or in its `toolchains`, and that belong
+/// neither to its environment nor to one of the `declared` places.
+pub fn files_used(
+    traced: &Traced,
+    installations: &Installations,
+    declared: &[PathBuf],
+    toolchains: &[Toolchain],
+) -> Vec<Borrowed> {
     let declared: Vec<PathBuf> = declared.iter().flat_map(|place| [place.clone(), real(place)]).collect();
-    let is_declared = |path: &Path| declared.iter().any(|place| path.starts_with(place));
     let mut files = Vec::new();
     for (name, used) in &traced.uses {
-        let path = Path::new(name);
+        let Some(path) = place_outside(name, toolchains) else { continue };
+        // A replay's whole project counts as declared, but for the toolchains that are put into it.
+        let covers = |place: &PathBuf| {
+            !toolchains.iter().any(|(_, source)| path.starts_with(source) && source.starts_with(place))
+        };
+        let real_path = real(&path);
+        let is_declared = declared
+            .iter()
+            .any(|place| (path.starts_with(place) || real_path.starts_with(place)) && covers(place));
         // That a file is there can decide a result, too. But any program looks at the folders on its way.
-        let has_learnt = used.read || (used.before.is_some() && !used.was_folder && !used.touched);
+        let has_learnt = used.read || (used.looked && !used.was_folder);
         // LLVM's OpenMP opens this folder in every program, only to see that it is there.
-        if path == Path::new("/dev/shm") {
-            continue;
-        }
-        if path.is_absolute()
-            && has_learnt
-            && !is_declared(path)
-            && !is_declared(&real(path))
-            && !installations.hold(path)
-        {
+        if has_learnt && !is_declared && path != Path::new("/dev/shm") && !installations.contains(&path) {
             files.push(path);
         }
     }
-    named_files(files)
+    named_files(files.iter().map(PathBuf::as_path).collect())
+}
+
+/// Returns where a traced path is on this host, unless it is one of the project's own files.
+pub fn place_outside(name: &str, toolchains: &[Toolchain]) -> Option<PathBuf> {
+    let path = Path::new(name);
+    if path.is_absolute() {
+        return Some(path.to_owned());
+    }
+    toolchains.iter().find_map(|(folder, source)| Some(source.join(path.strip_prefix(folder.as_str()).ok()?)))
 }
 
 fn real(path: &Path) -> PathBuf {
@@ -56,7 +72,8 @@ pub fn named_files(paths: Vec<&Path>) -> Vec<Borrowed> {
         for folder in names.iter().flat_map(|name| name.ancestors().skip(1)) {
             *counts.entry(folder).or_default() += 1;
         }
-        // The deepest folder that saves enough, or else half of what is too much.
+        // Each round takes the deepest folder that removes at least half of the names that are too many. A deep folder
+        // says more, and so a few rounds are better than one.
         let wanted = (names.len() - MOST_NAMES).div_ceil(2) + 1;
         let full_enough = counts.into_iter().filter(|&(_, count)| count >= wanted);
         let (folder, _) =
@@ -99,7 +116,10 @@ pub fn declarations(things: &[Borrowed]) -> Vec<String> {
     let files = things.iter().filter(|thing| thing.kind == Borrowed::FILE);
     let quoted: Vec<String> = files.map(|file| toml::Value::from(file.name.as_str()).to_string()).collect();
     if !quoted.is_empty() {
-        lines.push(format!("to declare what is data, and no credential, add: in = [{}]", quoted.join(", ")));
+        lines.push(format!(
+            "if that is data, and no credential or cache of results, declare it: in = [{}]",
+            quoted.join(", ")
+        ));
     }
     if things.iter().any(|thing| thing.kind != Borrowed::FILE) {
         lines.push(

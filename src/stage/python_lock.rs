@@ -9,7 +9,7 @@ use ledger_schema::{
 
 use super::Execution;
 use crate::{
-    base::error::Result,
+    base::{error::Result, notice},
     host::{
         environment::Variables,
         python::{self, Hashing, Interpreter},
@@ -29,12 +29,11 @@ pub struct CommandPython {
 impl CommandPython {
     /// Finds the Python of a command that starts `programs` in a `folder` of the `project`.
     pub fn find(programs: &[PathBuf], project: &Path, folder: &Path, variables: &Variables) -> Option<Self> {
-        let named = Interpreter::named_by(programs, folder, variables);
-        let is_named = named.is_some();
         // uv takes the project's environment, even if another is active.
-        let interpreter = named
-            .or_else(|| Interpreter::of_uv_project(programs, folder))
-            .or_else(|| Interpreter::active(variables))?;
+        let named = Interpreter::named_by(programs, folder, variables)
+            .or_else(|| Interpreter::of_uv_project(programs, folder));
+        let is_named = named.is_some();
+        let interpreter = named.or_else(|| Interpreter::active(variables))?;
         let sites = interpreter.sites(project, folder, variables);
         Some(Self { interpreter, sites, is_named })
     }
@@ -67,6 +66,12 @@ impl Execution<'_> {
         let variables = command_variables(environment.variables.clone(), spec);
         let folder = self.workspace.locate(&spec.folder);
         let Some(python) = CommandPython::find(&programs, self.workspace.root(), &folder, &variables) else {
+            if programs.iter().any(|program| python::is_uv(program)) {
+                notice::warn(format_args!(
+                    "{} starts uv with no .venv yet, so its packages are not locked; `uv sync` makes one",
+                    self.job.name
+                ));
+            }
             return Ok(());
         };
         let mut lock = python.lock();

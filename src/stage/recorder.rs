@@ -108,11 +108,7 @@ impl Recorder<'_> {
             Ok(start) => start,
             Err(error) => return refuse(error),
         };
-        let watch = match RunWatch::open(&execution, &recording, resumption.as_ref()) {
-            Ok(watch) => watch,
-            Err(error) => return refuse(error),
-        };
-        self.execute(&execution, start, watch, &guard, last_run.as_ref(), echo)
+        self.execute(&execution, start, resumption.as_ref(), &guard, last_run.as_ref(), echo)
     }
 
     /// Takes away the output of a stage that gives a verdict. An earlier pass must not be taken for that of a
@@ -225,13 +221,17 @@ impl Recorder<'_> {
         &self,
         execution: &Execution<'_>,
         start: Start,
-        mut watch: Option<RunWatch<'_>>,
+        resumption: Option<&Resumption>,
         guard: &ProtocolGuard<'_>,
         last_run: Option<&Success>,
         echo: Echo<'_>,
     ) -> Result<RecordedRun> {
         let job = execution.job;
         let recording = guard.recording;
+        let mut watch = match RunWatch::open(execution, recording, resumption) {
+            Ok(watch) => watch,
+            Err(error) => return record_failure(recording, masked_failure(error, job), Vec::new(), None),
+        };
         let trace_folder = if job.trace.is_some() { Some(self.objects().temporary()?) } else { None };
         let mut launch = self.launch(job, trace_folder.as_ref());
         launch.channel = watch.as_ref().map(RunWatch::place);
@@ -243,6 +243,10 @@ impl Recorder<'_> {
         if job.spec.lock.is_some() || protocol::downloads(&job.spec) {
             // The lock may be younger than this process's chain.
             self.writer.end_chain();
+        }
+        let resumed_elsewhere = resumption.and_then(|resumption| resumption.warning(&started));
+        if let Some(warning) = &resumed_elsewhere {
+            notice::warn(format_args!("stage {}: {warning}", job.name));
         }
         let inherited = watch.as_mut().map(RunWatch::take_inherited).unwrap_or_default();
         recording.announce(&started, last_run, inherited)?;
@@ -261,6 +265,7 @@ impl Recorder<'_> {
         let result = outcome.result.and_then(|mut products| {
             start.check_written()?;
             products.warnings.extend(start.warnings());
+            products.warnings.extend(resumed_elsewhere);
             add_traced_files(execution, guard, &launch, started, last_run, &mut products)
                 .map_err(|error| masked_failure(error, job))?;
             Ok(products)

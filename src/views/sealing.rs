@@ -21,5 +21,6 @@ pub fn details(replayed: &StageReplayed) -> Vec<String> {
     }
     let mut lines = vec![format!("it borrowed {}", outside::describe(&replayed.borrowed))];
     lines.extend(outside::declarations(&replayed.borrowed));
+    lines.push("a replay with --sealed shows what it gives without that".to_owned());
     lines
 }

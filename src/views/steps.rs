@@ -55,10 +55,9 @@ fn about_sample(sample: &SpanSample, drawn: u64) -> String {
     }
     // A chance of missing is rounded up.
     let missed_per_mille = (u128::from(of.saturating_sub(drawn)) * 1000).div_ceil(u128::from(*of).max(1));
-    format!(
-        "{choice}; if one span is bad, the chance that they miss it is {}%",
-        missed_per_mille as f64 / 10.0
-    )
+    let condition = if sample.seed_was_given { ", unless the run's signer could know that seed" } else { "" };
+    let percent = missed_per_mille as f64 / 10.0;
+    format!("{choice}; if one span is bad, the chance that they miss it is {percent}%{condition}")
 }
 
 fn about_difference(steps: &StepsChecked, step: u64, every: u64) -> String {
@@ -119,11 +118,17 @@ pub fn standing(run: &Success, checks: &SpotChecks) -> Option<String> {
         let signers = text::count(checks.signers.len(), "signer");
         line += &format!("; {passed} spot-checked ({}) by {signers}", share(passed, count));
     }
+    if checks.signers.contains(&run.signer) {
+        let by_others = checks.passed_by_others.iter().map(|span| span.steps()).sum();
+        line += &format!(", and {} without the run's own", share(by_others, count));
+    }
     if !checks.failed.is_empty() {
         line += &format!("; failed: {}", some_spans(&checks.failed));
     }
     if checks.has_failed_end {
         line += "; its start or its end has failed a check";
+    } else if !checks.signers.is_empty() && !checks.has_passed_ends {
+        line += "; its start and its end were not checked";
     }
     Some(line)
 }

@@ -273,3 +273,55 @@ fn vary_blames_an_added_package_for_a_failure_and_says_what_it_could_not_have() 
         sandbox.expect("stagelog replay --vary --error-rate 0.05 --wheels ../wheels", 1, "uninstall gamma");
     ended.says("package: beta 1 cannot be had");
 }
+
+/// A build backend that leaves a folder among its sources, as setuptools does.
+const BACKEND: &str = "
+import glob, os, shutil
+def build_wheel(folder, *_, **__):
+    os.makedirs('build', exist_ok=True)
+    return os.path.basename(shutil.copy(glob.glob('*.whl')[0], folder))
+";
+
+#[test]
+fn a_package_is_rebuilt_from_its_folder_without_a_change_to_that() {
+    let Some(sandbox) = project().filter(Sandbox::has_namespaces) else { return };
+    sandbox.write("../source/backend.py", BACKEND);
+    sandbox.write(
+        "../source/pyproject.toml",
+        "[build-system]\nrequires = []\nbuild-backend = 'backend'\nbackend-path = ['.']",
+    );
+    sandbox.edit("train.py", ", beta", "");
+    sandbox.ok("cp ../wheels/alpha-1-* ../source; rm -r ../venv; make-venv ../venv ../source");
+    sandbox.ok(&format!("{RECORD}; rm -r ../venv ../source/build"));
+    sandbox.expect("stagelog replay --rebuild", 0, "identical");
+    assert!(!sandbox.has("../source/build"));
+}
+
+#[test]
+fn a_uv_project_is_locked_and_uv_installs_nothing_in_a_replay() {
+    let Some(sandbox) = project() else { return };
+    let settings = "[project]\nname = 'p'\nversion = '1'\ndependencies = ['alpha==1', 'beta==1']";
+    let wheels = sandbox.root().join("wheels");
+    sandbox.write(
+        "pyproject.toml",
+        format!("{settings}\n[tool.uv]\nno-index = true\nfind-links = [{wheels:?}]"),
+    );
+    let record = "stagelog record train --in pyproject.toml --out o -- uv run python -B train.py";
+    sandbox.expect(record, 0, "its packages are not locked");
+    sandbox.expect(REBUILD, 3, "not-replayable");
+
+    sandbox.ok(record);
+    assert_eq!(locked(&sandbox, "train", "alpha")["version"], "1");
+    let uv = "mkdir ../uv; cp $(command -v uv) ../uv; rm -r .venv";
+    sandbox.expect(
+        &format!("{uv}; {ONLY_SYSTEM_PYTHON}; PATH=$PATH:$SANDBOX/uv stagelog replay"),
+        3,
+        "missing: alpha 1",
+    );
+    sandbox.expect(
+        "make-venv ../other alpha==1 beta==2; stagelog replay --python ../other",
+        0,
+        "beta 1 is now 2",
+    );
+    sandbox.expect(REBUILD, 0, "identical");
+}

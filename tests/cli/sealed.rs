@@ -292,3 +292,37 @@ fn vary_blames_a_server_whose_answer_has_changed() {
     sandbox.write("../www/data", "2");
     assert_eq!(blamed(&sandbox, 1), [url.trim_start_matches("http://").trim_end_matches('/')]);
 }
+
+#[test]
+fn a_virtualenv_in_the_project_is_held_to_its_packages_lists_too() {
+    let Some(sandbox) = sealable_with_python() else { return };
+    sandbox
+        .ok("make-venv .venv; cd .venv/lib/python*/site-packages; mkdir faces; echo 1 > faces/weights.pth");
+    sandbox.write(
+        "run.sh",
+        ".venv/bin/python -c 'print(1)'; cat .venv/lib/*/site-packages/faces/weights.pth > o",
+    );
+    sandbox.expect("stagelog record a --trace --out o -- sh run.sh", 0, "faces/weights.pth");
+    let ended = sandbox.expect("stagelog replay", 0, "(not sealed)").says("faces/weights.pth");
+    ended.says("its record has no lock of");
+    sandbox.expect("stagelog replay --sealed", 3, "which no installed package lists");
+    sandbox.expect("stagelog replay --rebuild", 3, "not-replayable");
+}
+
+#[test]
+fn a_commands_own_cache_logs_and_locks_are_not_borrowed_but_a_marker_is() {
+    let Some(sandbox) = sealable() else { return };
+    let own = "mkdir ~/new; echo 1 > ~/new/a; mv ~/new ~/cache; cat ~/cache/a > o; echo >> ~/log; true 3<> ~/lock; rm -r ~/cache";
+    sandbox.ok(&format!("echo old > ~/log; touch ~/lock; stagelog record a --out o -- sh -ec '{own}'"));
+    assert_sealed(&sandbox, "a");
+
+    for (script, name) in [
+        ("ln -s ~/data ~/link; cat ~/link/a > o; rm ~/link", "link/a"),
+        ("test -e ~/log; echo > ~/log; echo > o", "log"),
+    ] {
+        sandbox.ok(&format!(
+            "mkdir -p ~/data; echo 1 > ~/data/a; stagelog record a --out o -- sh -ec '{script}'"
+        ));
+        sandbox.expect("stagelog replay", 0, "(not sealed)").says(&format!("home/{name}"));
+    }
+}

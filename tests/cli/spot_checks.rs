@@ -59,7 +59,11 @@ fn a_swap_fails_in_its_span_and_no_other_wherever_in_the_state_it_hides() {
             json!([step, "spot-checked"])
         );
         assert!(stage["steps"]["tensors"].to_string().contains(name), "{stage:#}");
-        sandbox.expect("stagelog status", 0, "200 spot-checked (20%) by 1 signer; failed: 400..500");
+        sandbox.expect(
+            "stagelog status",
+            0,
+            "200 spot-checked (20%) by 1 signer, and 0% without the run's own; failed: 400..500",
+        );
     }
 }
 
@@ -88,6 +92,10 @@ fn a_tolerance_on_the_outputs_gives_a_span_none() {
     sandbox.ok(&format!("FAULT=swap@450 {}", WALK.replace("--steps", "--steps --compare atol=1e-6")));
     sandbox.expect("stagelog replay", 0, "within-tolerance").says("part from the record at step 450");
     assert_eq!(spans(&replayed(&sandbox, "--steps 400..500", 1), "diverged"), [400]);
+
+    sandbox.edit("walk.py", "{walk.place}", "{walk.place + 1e-9 * faults.is_planted('end')}");
+    sandbox.ok(&format!("FAULT=end {}", WALK.replace("--steps", "--steps --compare atol=1e-6")));
+    sandbox.expect("stagelog replay --steps 0..1", 1, "only within a tolerance");
 }
 
 #[test]
@@ -174,8 +182,71 @@ fn other_work_and_a_forced_run_start_from_step_0() {
 #[test]
 fn a_script_that_goes_on_after_its_training_was_stopped_does_not_fail_the_span() {
     let Some(sandbox) = with_programs() else { return };
-    sandbox.ok(&WALK.replace("python walk.py", "sh -c 'python walk.py; touch out/done'"));
-    sandbox.expect("stagelog replay --steps 0..1", 0, "100 of 1000");
+    sandbox.ok(&WALK.replace("python walk.py", "sh -c 'python walk.py; python walk.py; touch out/done'"));
+    sandbox.expect("stagelog replay --steps 0..1", 0, "1100 of 2000");
+}
+
+#[test]
+fn what_a_loop_has_removed_stays_removed_and_a_compressed_log_is_never_continued() {
+    let Some(sandbox) = with_programs() else { return };
+    sandbox.edit(
+        "walk.py",
+        "with open(\"out/log",
+        "os.mkdir('out/0'); open('out/0/first', 'w')\nwith open(\"out/log",
+    );
+    sandbox.edit(
+        "walk.py",
+        "faults.strike(step)",
+        "faults.strike(step); step == 150 and os.removedirs(os.remove('out/0/first') or 'out/0')",
+    );
+    sandbox.ok(&format!("{WALK}; stagelog replay --steps 100..300"));
+
+    sandbox.edit(
+        "walk.py",
+        "open(\"out/log.csv\", \"w\")",
+        "__import__('gzip').open('out/log.gz', 'wt', compresslevel=0)",
+    );
+    sandbox.edit("walk.py", "faults.strike(step)", "log.flush(); faults.strike(step)");
+    sandbox.run(&format!("FAULT=die@250 {WALK}")).exits(137);
+    sandbox.expect(WALK, 1, "cannot continue log.gz");
+}
+
+#[test]
+fn a_run_that_resumes_in_another_environment_signs_that() {
+    let Some(sandbox) = with_programs() else { return };
+    sandbox.run(&format!("FAULT=die@250 {WALK}")).exits(137);
+    sandbox.ok(&format!("OMP_NUM_THREADS=7 {WALK}"));
+    sandbox.expect(
+        "stagelog status",
+        0,
+        "it resumed at step 200 in another environment ($OMP_NUM_THREADS: 1 → 7)",
+    );
+}
+
+/// Its parameters lie in a list, and are used under other names.
+const BY_HAND: &str = "
+import stagelog, torch
+torch.manual_seed(0)
+weight = torch.randn(3, requires_grad=True)
+average = torch.zeros(3)
+optimizer = torch.optim.SGD([weight], 0.1, 0.9)
+for step in stagelog.steps(6, {'all': {'tensors': [weight, average], 'optimizer': optimizer}}, 2):
+    (weight * torch.rand(3)).cumprod(0).prod().backward()
+    optimizer.step()
+    average.lerp_(weight.detach(), 0.1)
+torch.save([weight, average], 'model.pt')
+";
+
+/// While a `TorchDispatchMode` is active, the gradients of `cumprod` and `prod` have other bits.
+#[test]
+fn tensors_in_a_list_are_refilled_and_listing_operators_changes_no_gradient() {
+    let Some(sandbox) = with_torch() else { return };
+    sandbox.write("by_hand.py", BY_HAND.replace("(3", "(9"));
+    sandbox.ok("PYTHONPATH=$TESTS/../python $TORCH/python by_hand.py; mv model.pt ../unwatched");
+    sandbox.ok(&format!(
+        "{}; cmp model.pt ../unwatched; stagelog replay --steps 2..4",
+        record("", "by_hand.py")
+    ));
 }
 
 #[test]

@@ -149,7 +149,7 @@ fn a_deterministic_stage_is_seeded_and_only_each_nth_step_has_a_digest() {
         digested.extend(chunk["steps"].as_array().unwrap().iter().map(|step| step[1]["number"].clone()));
     }
     assert_eq!(digested, [0, 9, 19]);
-    sandbox.expect("stagelog replay", 0, "steps: 25 of 25 checked (100%)");
+    sandbox.expect("stagelog replay", 0, "steps: 20 of 25 checked (80%)");
     sandbox.expect("stagelog replay --sample 1", 3, "it kept no states");
 }
 

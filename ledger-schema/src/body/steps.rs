@@ -184,6 +184,10 @@ record! {
     SpanSample {
         /// The text from which the choice follows.
         pub seed: String,
+        /// The user gave the seed. Otherwise it was drawn for this check, and nobody could have known it.
+        #[serde(default, skip_serializing_if = "is_default")]
+        #[builder(default)]
+        pub seed_was_given: bool,
         /// How many spans the run has.
         pub of: u64,
         /// The sample was drawn by someone other than the run's signer.

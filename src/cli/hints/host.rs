@@ -112,7 +112,7 @@ impl Hint for OnnxRuntimeError {
     fn hint(&self) -> Option<String> {
         let hint = match self {
             Self::NotInstalled | Self::NotAtNamedPath { .. } | Self::Unusable { .. } => {
-                "run `python3 -m venv .venv && .venv/bin/pip install onnxruntime` in the project \
+                "run `python3 -m venv .venv && .venv/bin/pip install onnxruntime` in this folder \
                  (onnxruntime-gpu for CUDA and TensorRT), or set ORT_DYLIB_PATH"
             }
             Self::NoProvider { .. } => {

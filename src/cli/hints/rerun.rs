@@ -33,7 +33,10 @@ impl Hint for RerunError {
             Self::ProgramMissing { .. } => "install it, or put it on PATH",
             Self::PackageMissing { package } => {
                 let requirement = format!("{}=={}", package.name, package.version);
-                return Some(format!("install it, as with `pip install {}`", pasted::word(&requirement)));
+                return Some(format!(
+                    "install it, as with `pip install {}`, or pass --rebuild",
+                    pasted::word(&requirement)
+                ));
             }
             Self::NoPython { .. } => {
                 "pass --rebuild, or activate an environment that has those packages, or name a Python with --python"

@@ -33,7 +33,7 @@ impl SpotArgs {
             (Some(range), _) => SpotCheck::Steps(range.clone()),
             (None, Some(count)) => {
                 let seed = self.seed.clone().unwrap_or_else(|| u64::from_le_bytes(os::random()).to_string());
-                SpotCheck::Sample { count: count.get(), seed }
+                SpotCheck::Sample { count: count.get(), seed, seed_was_given: self.seed.is_some() }
             }
             (None, None) => return Ok(None),
         };

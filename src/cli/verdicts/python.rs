@@ -40,6 +40,8 @@ pub fn print(python: &PythonUsed) {
         && *recorded != version
     {
         version += &format!(", recorded with {recorded}");
+    } else if python.other_interpreter {
+        version += ", in another build";
     }
     detail(format_args!("python: {} ({version}; {source})", python.path));
 }

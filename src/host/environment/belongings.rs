@@ -10,8 +10,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{Variables, python};
-use crate::base::os::{self, files::entries_of};
+use super::{Variables, programs::is_python_environment, python};
+use crate::{
+    base::os::{self, files::entries_of},
+    host::python::Interpreter,
+};
 
 /// These hold the operating system, apart from [`NOT_SYSTEM`].
 #[rustfmt::skip]
@@ -32,10 +35,14 @@ pub fn is_operating_system(path: &Path) -> bool {
     lies_in(SYSTEM_FOLDERS) && !lies_in(NOT_SYSTEM)
 }
 
+/// Of an installation that is known only because `PATH` leads into it, these folders belong to the environment.
+const FOLDERS_OF_PROGRAMS: &[&str] =
+    &["bin", "etc", "include", "lib", "lib64", "libexec", "sbin", "share", "shims", "versions"];
+
 /// The installations that one command may use.
 #[derive(Default)]
 pub struct Installations {
-    /// Their top folders, and single programs that lie in none.
+    /// Their folders, and single programs that lie in none.
     places: BTreeSet<PathBuf>,
     /// Folders from which Python imports. Only the files that a package lists there belong to the environment.
     import_folders: BTreeSet<PathBuf>,
@@ -57,9 +64,9 @@ impl Installations {
         let mut found = Self { working_folders: projects.to_vec(), ..Self::default() };
         found.working_folders.push(std::env::temp_dir());
         if let Some(home) = std::env::home_dir() {
+            // These have a `bin` and a `lib` as an installation does, but also the data of all the user's programs.
+            found.working_folders.extend([home.clone(), home.join(".local")]);
             found.add(&home.join(".local/lib"));
-            // That folder also has the data of all the user's programs.
-            found.working_folders.push(home.join(".local"));
         }
 
         let folders_in = |name: &str| variables.get(name).into_iter().flat_map(std::env::split_paths);
@@ -68,14 +75,14 @@ impl Installations {
         {
             found.add_prefix(&prefix);
         }
-        for folder in folders_in("PATH") {
-            found.add_prefix_of(&folder);
-        }
         for program in programs {
             for name in [program.clone(), program.canonicalize().unwrap_or_default()] {
                 found.add(&name);
                 found.add_prefix_of(name.parent().unwrap_or(&name));
             }
+        }
+        for folder in folders_in("PATH") {
+            found.add_searched(&folder);
         }
         for folder in folders_in("LD_LIBRARY_PATH") {
             found.add(&folder);
@@ -90,12 +97,26 @@ impl Installations {
 
     /// Adds the installation that a folder of programs belongs to, if it is laid out as one.
     fn add_prefix_of(&mut self, programs: &Path) {
-        let Some(prefix) = programs.parent() else { return };
-        let has_libraries =
-            ["lib", "lib64", "libexec", "versions"].iter().any(|name| prefix.join(name).is_dir());
-        if has_libraries && ["bin", "sbin", "shims"].iter().any(|name| programs.ends_with(name)) {
+        if let Some(prefix) = prefix_of(programs) {
             self.add(programs);
             self.add_prefix(prefix);
+        }
+    }
+
+    /// Adds a folder on `PATH`. The folder above it may be a lab's whole share, with its data sets.
+    fn add_searched(&mut self, programs: &Path) {
+        let Some(prefix) = prefix_of(programs) else { return };
+        self.add(programs);
+        if is_python_environment(prefix) {
+            self.add_prefix(prefix);
+        } else if prefix.canonicalize().is_ok_and(|real| !self.holds_work(&real)) {
+            for name in FOLDERS_OF_PROGRAMS {
+                self.add(&prefix.join(name));
+            }
+            // pyenv keeps its choice of a version beside its folders.
+            self.add(&prefix.join("version"));
+            self.add(&prefix.join("pyenv.d"));
+            self.add(&prefix.join("plugins"));
         }
     }
 
@@ -108,8 +129,12 @@ impl Installations {
         if let Some(base_programs) = os::field(&settings, "home") {
             self.add_prefix_of(Path::new(base_programs));
         }
-        if let Ok(interpreter) = prefix.join("bin/python").canonicalize() {
-            self.add_prefix_of(os::files::parent(&interpreter));
+        if let Some(interpreter) = Interpreter::in_prefix(prefix) {
+            self.add_prefix_of(os::files::parent(&interpreter.executable()));
+            // A `.pth` file may bring in the packages of another environment.
+            for site in interpreter.own_sites().iter().filter(|site| !site.starts_with(prefix)) {
+                self.add(site);
+            }
         }
     }
 
@@ -134,35 +159,75 @@ impl Installations {
     }
 
     /// Says whether a file or folder belongs to the environment.
-    pub fn hold(&self, path: &Path) -> bool {
+    pub fn contains(&self, path: &Path) -> bool {
         let real = path.canonicalize().unwrap_or_else(|_| path.to_owned());
         if is_operating_system(&real) {
             return true;
         }
         if let Some(folder) = self.import_folder_around(&real) {
-            return real.is_dir() || is_of_installer(&real) || self.is_listed(&real, folder);
+            return real.is_dir() || is_of_installer(&real, folder) || self.is_listed(&real, folder);
         }
         // An installer may link to the files in its cache instead of copying them.
         if let Some(folder) = self.import_folder_around(path) {
             return self.is_listed(path, folder);
         }
-        self.places.iter().any(|place| real.starts_with(place)) || is_shared_library_of_system(&real)
+        let Some(place) = self.places.iter().rfind(|place| real.starts_with(place)) else {
+            return is_shared_library_of_system(&real);
+        };
+        match real
+            .ancestors()
+            .take_while(|above| above.starts_with(place))
+            .find(|above| is_python_environment(above))
+        {
+            Some(prefix) => self.is_of_python_environment(&real, prefix),
+            None => true,
+        }
     }
 
+    /// Says whether a path in a virtualenv or conda environment, and outside its packages' folder, was installed there.
+    /// Libraries such as NLTK download their data beside what was.
+    fn is_of_python_environment(&self, path: &Path, prefix: &Path) -> bool {
+        let inside = path.strip_prefix(prefix).expect("it lies below");
+        let is_at_top = inside.components().count() <= 1;
+        let is_standard = ["bin", "conda-meta", "etc", "include", "lib", "lib64"]
+            .iter()
+            .any(|name| inside.starts_with(name));
+        if is_at_top || is_standard || path.is_dir() {
+            return true;
+        }
+        let sites = Interpreter::in_prefix(prefix).map(|python| python.own_sites()).unwrap_or_default();
+        sites.iter().any(|site| self.is_listed(path, site))
+    }
+
+    /// Returns the folder of packages that `path` lies in, if that is one of the command's own.
     fn import_folder_around<'p>(&self, path: &'p Path) -> Option<&'p Path> {
         // A package may have such a folder inside itself, so the outermost counts.
-        let is_import_folder = |folder: &&Path| {
-            folder.ends_with("site-packages")
-                || folder.ends_with("dist-packages")
-                || self.import_folders.contains(*folder)
-        };
-        path.ancestors().filter(is_import_folder).last()
+        let is_import_folder =
+            |folder: &&Path| is_named_as_site(folder) || self.import_folders.contains(*folder);
+        let folder = path.ancestors().filter(is_import_folder).last()?;
+        // Debian's own Python also looks below `/usr/local`, whatever its variables are.
+        let is_known =
+            folder.starts_with("/usr/local") || self.places().any(|place| folder.starts_with(place));
+        if is_known { Some(folder) } else { None }
     }
 
     fn is_listed(&self, file: &Path, import_folder: &Path) -> bool {
         let mut listed = self.listed.borrow_mut();
         listed.entry(import_folder.to_owned()).or_insert_with(|| listed_files(import_folder)).contains(file)
     }
+}
+
+/// Returns the folder above a folder of programs, if the two are laid out as an installation.
+fn prefix_of(programs: &Path) -> Option<&Path> {
+    let prefix = programs.parent()?;
+    let has_libraries = ["lib", "lib64", "libexec", "versions"].iter().any(|name| prefix.join(name).is_dir());
+    let is_of_programs = ["bin", "sbin", "shims"].iter().any(|name| programs.ends_with(name));
+    if has_libraries && is_of_programs { Some(prefix) } else { None }
+}
+
+/// Says whether a folder has the name under which Python's installers keep packages.
+pub fn is_named_as_site(folder: &Path) -> bool {
+    folder.ends_with("site-packages") || folder.ends_with("dist-packages")
 }
 
 fn has_extension(path: &Path, extensions: &[&str]) -> bool {
@@ -174,9 +239,11 @@ fn has_packages(folder: &Path) -> bool {
 }
 
 /// Says whether a file among packages is bytecode, or was written by an installer or by the maker of a virtualenv.
-fn is_of_installer(file: &Path) -> bool {
+fn is_of_installer(file: &Path, import_folder: &Path) -> bool {
     let is_metadata = file.ancestors().any(|above| has_extension(above, &["dist-info", "egg-info", "egg"]));
-    is_metadata || has_extension(file, &["pyc", "pth", "egg-link"]) || file.ends_with("_virtualenv.py")
+    // Further down, a `.pth` file has PyTorch's weights.
+    let is_path_file = file.parent() == Some(import_folder) && has_extension(file, &["pth", "egg-link"]);
+    is_metadata || is_path_file || has_extension(file, &["pyc"]) || file.ends_with("_virtualenv.py")
 }
 
 /// The loader also looks in folders that only the system's settings name.
@@ -191,7 +258,9 @@ fn listed_files(import_folder: &Path) -> HashSet<PathBuf> {
     let mut files = HashSet::new();
     for entry in entries_of(import_folder) {
         for name in python::paths_in_record(&fs::read(entry.join("RECORD")).unwrap_or_default()) {
-            files.insert(import_folder.join(name));
+            let file = import_folder.join(&name);
+            // Scripts and data lie outside the folder of packages.
+            files.insert(if name.starts_with("../") { os::files::real_place(&file) } else { file });
         }
         // The names in this older list start from the list's own folder.
         let older_list = fs::read_to_string(entry.join("installed-files.txt")).unwrap_or_default();
@@ -217,6 +286,7 @@ fn listed_files(import_folder: &Path) -> HashSet<PathBuf> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::base::os::files;
 
     #[test]
     fn only_what_a_package_lists_belongs_to_a_virtualenv() {
@@ -229,21 +299,40 @@ mod tests {
             path
         };
         let site = "venv/lib/python3.12/site-packages";
-        write(&format!("{site}/a-1.dist-info/RECORD"), "a/code.py,,\n\"a/x,y.txt\",,\n");
+        write(
+            &format!("{site}/a-1.dist-info/RECORD"),
+            "../../../share/table,,\na/code.py,,\n\"a/x,y.txt\",,\n",
+        );
         let python = write("venv/bin/python", "");
+        write("venv/pyvenv.cfg", "version = 3.12.1");
+        write("lab/lib/any.so", "");
+        let searched = Variables::from([(
+            "PATH".to_owned(),
+            files::parent(&write("lab/bin/any", "")).display().to_string(),
+        )]);
+        write("other/site-packages/m-1.dist-info/RECORD", "m.py,,\n");
         let tool = write("work/bin/tool", "");
         write("work/lib/data", "");
         let installations =
-            Installations::find(&Variables::new(), &[python, tool.clone()], &[], &[top.join("work/p")]);
+            Installations::find(&searched, &[python, tool.clone()], &[], &[top.join("work/p")]);
 
         for name in ["a/code.py", "a/x,y.txt", "a/__pycache__/code.pyc", "a-1.dist-info/METADATA"] {
-            assert!(installations.hold(&write(&format!("{site}/{name}"), "")), "{name}");
+            assert!(installations.contains(&write(&format!("{site}/{name}"), "")), "{name}");
         }
-        assert!(installations.hold(&tool) && installations.hold(&write("venv/share/table", "")));
-        assert!(installations.hold(Path::new("/etc/passwd")));
-        for name in [&format!("{site}/a/downloaded.bin"), "work/lib/data", "elsewhere.so"] {
-            assert!(!installations.hold(&write(name, "")), "{name}");
+        assert!(installations.contains(&tool) && installations.contains(&write("venv/share/table", "")));
+        assert!(installations.contains(Path::new("/etc/passwd")));
+        assert!(installations.contains(&top.join("lab/lib/any.so")));
+        let downloaded = format!("{site}/a/weights.pth");
+        for name in [
+            &downloaded,
+            "venv/nltk_data/punkt",
+            "lab/data/a.csv",
+            "other/site-packages/m.py",
+            "work/lib/data",
+            "elsewhere.so",
+        ] {
+            assert!(!installations.contains(&write(name, "")), "{name}");
         }
-        assert!(!installations.hold(Path::new("/dev/shm/table")));
+        assert!(!installations.contains(Path::new("/dev/shm/table")));
     }
 }

@@ -44,7 +44,7 @@ pub fn executables(programs: &[PathBuf]) -> Vec<Executable> {
 }
 
 /// Says whether a folder is a virtualenv or a conda environment.
-fn is_interpreter_home(folder: &Path) -> bool {
+pub fn is_python_environment(folder: &Path) -> bool {
     folder.join("pyvenv.cfg").is_file() || folder.join("conda-meta").is_dir()
 }
 
@@ -69,7 +69,7 @@ pub fn toolchains(
         let around = path.ancestors().filter(|above| above.starts_with(root));
         folders.extend(around.map(Path::to_owned));
     }
-    folders.retain(|folder| is_interpreter_home(folder));
+    folders.retain(|folder| is_python_environment(folder));
     folders.extend(searched.iter().filter_map(|entry| tool_folder_around(root, entry)));
 
     let names: BTreeSet<_> = folders.iter().filter_map(|folder| name_in_project(root, folder)).collect();

@@ -11,7 +11,10 @@ use std::{
 use ledger_schema::manifest::RawName;
 
 use super::{Variables, programs};
-use crate::base::os::{self, files};
+use crate::{
+    base::os::{self, files},
+    host::python::Interpreter,
+};
 
 /// What is installed in a Python environment, by the names of its packages.
 #[derive(Default)]
@@ -99,6 +102,9 @@ fn prefix_in_use(programs: &[PathBuf], folder: &Path, variables: &Variables) -> 
         {
             return Some(prefix);
         }
+    }
+    if let Some(of_uv) = Interpreter::of_uv_project(programs, folder) {
+        return Some(of_uv.prefix);
     }
     let active = variables.get("VIRTUAL_ENV").or(variables.get("CONDA_PREFIX"))?;
     Some(active.into())

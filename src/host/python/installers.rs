@@ -16,7 +16,7 @@ use crate::{
         os::{self, process, signals},
         text,
     },
-    host::environment::programs,
+    host::{environment::programs, runners::namespace},
 };
 
 /// This much of an installer's complaint is quoted.
@@ -133,6 +133,19 @@ impl PackageSource {
         }
         let requirements: Result<Vec<_>, _> =
             packages.iter().map(|package| self.requirement(package)).collect();
+        let in_place =
+            |package: &&&LockedPackage| package.origin.kind == OriginKind::Directory && self.wheels.is_none();
+        if target.is_none()
+            && let Some(package) = packages.iter().find(in_place)
+        {
+            let mut others = packages.to_vec();
+            others.retain(|other| other.name != package.name);
+            let mut unavailable = self.install(&others, python, target)?;
+            if let Err(why) = self.install_from_folder(package, python)? {
+                unavailable.push(UnavailablePackage::of(package, &why));
+            }
+            return Ok(unavailable);
+        }
         let answer = match requirements {
             Ok(requirements) => self.install_at_once(&requirements, python, target)?,
             Err(why) => Err(why.to_owned()),
@@ -146,6 +159,43 @@ impl PackageSource {
         let mut unavailable = self.install(first, python, target)?;
         unavailable.extend(self.install(second, python, target)?);
         Ok(unavailable)
+    }
+
+    /// Installs a package from its source folder. A build writes into that folder, which is the user's, so its wheel is
+    /// built behind a guard.
+    fn install_from_folder(&self, package: &LockedPackage, python: &Interpreter) -> Result<InstallerAnswer> {
+        let url = package.origin.url.as_deref().and_then(|url| Url::parse(url).ok());
+        let Some(mut source) = url.and_then(|url| url.to_file_path().ok()) else {
+            return Ok(Err("its folder was not recorded".to_owned()));
+        };
+        source.extend(&package.origin.subdirectory);
+        let scratch = os::files::temporary_in(&std::env::temp_dir())?;
+        let wheels = os::files::behind_link(scratch.path()).join("wheels");
+        let built =
+            namespace::guarded(self.uv()?.get_program(), os::files::parent(&wheels), |mut command| {
+                command
+                    .args(["--quiet", "--color", "never", "build", "--wheel", "--python"])
+                    .arg(&python.program);
+                command.arg("--out-dir").arg(&wheels).arg("--").arg(source);
+                command.env("TMPDIR", scratch.path()).env("UV_CACHE_DIR", scratch.path().join("cache"));
+                command.current_dir("/").stdin(Stdio::null());
+                process::die_with_us(&mut command);
+                run(command)
+            });
+        let answer = match built {
+            Ok(Ok(_)) => Self { wheels: Some(wheels) }.install_at_once(
+                &[format!("{}=={}", package.name, package.version)],
+                python,
+                None,
+            ),
+            Ok(Err(why)) => Ok(Err(why)),
+            Err(error) => {
+                Ok(Err(format!("this host cannot keep its build from changing its folder: {error}")))
+            }
+        };
+        // An overlay leaves a folder that not even its owner may read.
+        os::files::remove(scratch.path());
+        answer
     }
 
     fn install_at_once(

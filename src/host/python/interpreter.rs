@@ -57,7 +57,7 @@ impl Interpreter {
 
     /// Returns the environment that `uv run` takes in `folder`, if uv is among a command's `programs`.
     pub fn of_uv_project(programs: &[PathBuf], folder: &Path) -> Option<Self> {
-        if !programs.iter().any(|program| program.ends_with("uv")) {
+        if !programs.iter().any(|program| is_uv(program)) {
             return None;
         }
         folder.ancestors().find_map(|above| Self::in_prefix(&above.join(".venv")))
@@ -164,6 +164,10 @@ impl Interpreter {
             .digest(super::fingerprint(lock))
             .build()
     }
+}
+
+pub fn is_uv(program: &Path) -> bool {
+    program.ends_with("uv")
 }
 
 /// Says whether an installer has put packages into a folder. Any other folder on the import path holds sources.

@@ -32,7 +32,7 @@ use self::digests::{DigestCache, PackageFile, PackageFiles};
 pub use self::{
     digests::Hashing,
     error::PythonError,
-    interpreter::{Interpreter, minor_version},
+    interpreter::{Interpreter, is_uv, minor_version},
 };
 use crate::base::os;
 

@@ -6,7 +6,7 @@
 //! This guards against accidents. It is no sandbox for a hostile command.
 
 use std::{
-    ffi::OsString,
+    ffi::{OsStr, OsString},
     fs::{self, File},
     io::{self, Seek as _, Write as _},
     os::unix::process::CommandExt as _,
@@ -69,6 +69,21 @@ pub fn is_available() -> bool {
 /// Fails if this host does not allow a view.
 pub fn check_view(view: FileSystemView) -> Result<()> {
     try_launch(&Launch { view, ..Launch::default() })
+}
+
+/// Runs `program` so that nothing which it writes outside `scratch` lasts. `finish` gives the command its arguments, and
+/// runs it.
+pub fn guarded<T>(program: &OsStr, scratch: &Path, finish: impl FnOnce(Command) -> Result<T>) -> Result<T> {
+    let launch =
+        Launch { view: FileSystemView::Guarded { scratch: scratch.to_owned() }, ..Launch::default() };
+    let call = EnterCall::if_needed(&launch)?.expect("a guard needs a namespace");
+    let mut command = call.command();
+    command.arg(program);
+    let result = finish(command);
+    match call.failure() {
+        Some(reason) => Err(LaunchTrialError::Unstarted(reason).into()),
+        None => result,
+    }
 }
 
 /// Starts an empty command, to see whether this host allows a launch.

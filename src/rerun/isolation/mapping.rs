@@ -8,7 +8,7 @@ use std::{
 
 use ledger_schema::{Artifact, StagePath};
 
-use super::{Exposure, locate_toolchain};
+use super::Exposure;
 use crate::{
     base::{
         error::{Doing as _, Result},
@@ -38,20 +38,8 @@ impl PathMapper<'_> {
 
     /// Makes the project's folders of interpreters appear in the mirror. They are no inputs, so it has no copy.
     fn add_toolchains(&mut self) -> Result<()> {
-        let Exposure { run, mirror, .. } = *self.exposure;
-        // The chosen Python comes first, because it may take the place of a recorded folder.
-        let mut folders = Vec::from_iter(self.exposure.python.toolchain.clone());
-        for folder in &run.started.environment.toolchains {
-            folders.extend(locate_toolchain(mirror, folder).map(|source| (folder.clone(), source)));
-        }
-        if self.can_mount {
-            for (folder, source) in self.exposure.python.folders_in(&self.exposure.projects) {
-                if !folders.iter().any(|(other, _)| other.contains(&folder)) {
-                    folders.push((folder, source));
-                }
-            }
-        }
-        for (folder, source) in folders {
+        let mirror = self.exposure.mirror;
+        for (folder, source) in self.exposure.toolchains() {
             let target = mirror.place(&folder)?;
             if files::occupied(&target) {
                 continue;

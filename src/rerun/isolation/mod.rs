@@ -28,6 +28,7 @@ use crate::{
         environment::{belongings::SYSTEM_FOLDERS, python},
         runners::{Launch, namespace},
     },
+    stage::outside::Toolchain,
     store::objects::{Objects, Scan},
 };
 
@@ -116,6 +117,23 @@ impl<'a> Exposure<'a> {
     /// Returns the live paths that links and editable installs lead to. The rerun will not see what is there.
     pub fn indirect_targets(&self) -> &[StagePath] {
         &self.indirect_targets
+    }
+
+    /// Returns the folders of interpreters that are put into the mirror.
+    pub fn toolchains(&self) -> Vec<Toolchain> {
+        // The chosen Python comes first, because it may take the place of a recorded folder.
+        let mut folders = Vec::from_iter(self.python.toolchain.clone());
+        for folder in &self.run.started.environment.toolchains {
+            folders.extend(locate_toolchain(self.mirror, folder).map(|source| (folder.clone(), source)));
+        }
+        if namespace::is_available() {
+            for (folder, source) in self.python.folders_in(&self.projects) {
+                if !folders.iter().any(|(other, _)| other.contains(&folder)) {
+                    folders.push((folder, source));
+                }
+            }
+        }
+        folders
     }
 
     /// Returns a recorded folder of interpreters that this machine lacks, if there is one.

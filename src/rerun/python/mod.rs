@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use stagelog_replay::history::Success;
 
 use self::choice::RecordedPython;
-pub use self::route::PythonRoute;
+pub use self::route::{PythonRoute, starts_uv};
 use super::{Replayer, RerunError, trial::Trial};
 use crate::{
     base::{
@@ -69,6 +69,9 @@ pub enum PythonSource {
 pub struct PythonUsed {
     /// How its packages differ from the recorded ones. Those that are missing come first.
     pub changes: Vec<PackageChange>,
+    /// The interpreter's own file is not the recorded one, as with another build of the same version.
+    #[serde(default)]
+    pub other_interpreter: bool,
     /// The path of the interpreter.
     pub path: String,
     /// The version of the recorded Python, if that is known.
@@ -174,6 +177,10 @@ impl StagePython {
         }
         let used = PythonUsed {
             changes,
+            other_interpreter: self
+                .recorded_lock
+                .as_ref()
+                .is_some_and(|recorded| recorded.executable_digest != lock.executable_digest),
             path: interpreter.program.to_string_lossy().into_owned(),
             recorded_version: recorded.python.as_ref().and_then(|python| python.version.clone()),
             source,

@@ -17,7 +17,7 @@ use crate::{
         error::{Doing as _, Result},
         os::files,
     },
-    host::{environment::python::is_python, runners::Launch},
+    host::{environment::python::is_python, python::is_uv, runners::Launch},
     rerun::mirror::Mirror,
     stage,
 };
@@ -103,6 +103,10 @@ impl StagePython {
             route.folders.extend([chosen.interpreter.prefix.clone(), chosen.interpreter.base()]);
         }
         let recorded = &self.recorded;
+        if recorded.is_named && starts_uv(run) {
+            // uv would otherwise install into the chosen environment, which is the user's.
+            route.variables.insert("UV_NO_SYNC", Some("1".into()));
+        }
         if !self.is_replaced() {
             route.toolchain = recorded.toolchain.clone().map(|folder| (folder, recorded.prefix.clone()));
             // A shim of pyenv would choose anew in the mirror, which lacks the project's `.python-version`.
@@ -114,8 +118,7 @@ impl StagePython {
         }
 
         route.folders.push(self.stand_in.clone());
-        route.variables =
-            BTreeMap::from([("VIRTUAL_ENV", None), ("CONDA_PREFIX", None), ("PYTHONHOME", None)]);
+        route.variables.extend([("VIRTUAL_ENV", None), ("CONDA_PREFIX", None), ("PYTHONHOME", None)]);
         let mut replacement = &self.stand_in;
         if let Some(chosen) = &self.chosen
             && chosen.interpreter.is_isolated()
@@ -144,6 +147,10 @@ impl StagePython {
         }
         route
     }
+}
+
+pub fn starts_uv(run: &Success) -> bool {
+    run.started.environment.executables.iter().any(|program| is_uv(Path::new(&program.path)))
 }
 
 /// Says whether a command may start `python` by its path: in its own text, or by the first line of a script.

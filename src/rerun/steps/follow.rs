@@ -31,8 +31,8 @@ pub enum DifferenceSort {
     Digest,
     /// Only the state of a global generator differs, which may never reach a result.
     Generators,
-    /// One of the two runs has no such step.
-    Absent { in_rerun: bool },
+    MissingFromRerun,
+    MissingFromRecord,
     /// The state in which the loop begins is not the first kept one.
     FirstState,
     /// The steps agree, and the state that was kept after them does not.
@@ -129,6 +129,14 @@ impl<'a> StepFollower<'a> {
         self.covers_any(step, step.saturating_add(1))
     }
 
+    /// Says whether a rank has nothing more to show. A script may start another training after a span has ended.
+    fn is_done(&self, progress: &RankProgress) -> bool {
+        match self.task {
+            StepTask::Part(RunPart::Span(span)) if progress.matched_states.contains(&span.to) => true,
+            _ => progress.difference.is_some(),
+        }
+    }
+
     /// Compares what is new in the channel, and stops a rerun that has nothing more to show.
     pub fn look(&mut self, channel: &mut Channel) {
         if self.error.is_none() {
@@ -136,7 +144,8 @@ impl<'a> StepFollower<'a> {
         }
         let has_differed = self.ranks.values().any(|rank| rank.difference.is_some());
         let stops = !matches!(self.task, StepTask::Whole { stops: false }) && !channel.is_unordered();
-        if self.error.is_some() || (has_differed && stops) {
+        let are_all_done = !self.ranks.is_empty() && self.ranks.values().all(|rank| self.is_done(rank));
+        if self.error.is_some() || ((has_differed || are_all_done) && stops) {
             channel.tell_to_stop();
             self.has_told_to_stop = true;
         }
@@ -154,7 +163,7 @@ impl<'a> StepFollower<'a> {
                     HookReport::Step(step) if matches!(self.task, StepTask::Probe { .. }) => {
                         progress.probed.push(step)
                     }
-                    HookReport::Step(_) | HookReport::Kept { .. } if progress.difference.is_some() => {}
+                    HookReport::Step(_) | HookReport::Kept { .. } if self.is_done(&progress) => {}
                     HookReport::Step(step) => self.compare_step(rank, &mut progress, &step)?,
                     HookReport::Kept { step, place, files } => {
                         self.compare_state(rank, &mut progress, step, place, &files)?
@@ -193,13 +202,13 @@ impl<'a> StepFollower<'a> {
         match self.next_expected(progress)? {
             Some(expected) if expected.number() < number => {
                 progress.difference =
-                    differs(expected.number(), DifferenceSort::Absent { in_rerun: true }, Vec::new());
+                    differs(expected.number(), DifferenceSort::MissingFromRerun, Vec::new());
             }
             Some(expected) if expected.number() == number => {
-                let is_of_generators = expected.digests.state == seen.digests.state;
+                let has_same_weights = expected.digests.state == seen.digests.state;
                 if expected.is_same_as(seen) {
                     progress.matched_until = number + 1;
-                } else if is_of_generators && matches!(self.task, StepTask::Whole { .. }) {
+                } else if has_same_weights && matches!(self.task, StepTask::Whole { .. }) {
                     progress.matched_until = number + 1;
                     if progress.generator_difference.is_none() {
                         progress.generator_difference =
@@ -209,9 +218,7 @@ impl<'a> StepFollower<'a> {
                     progress.difference = differs(number, DifferenceSort::Digest, expected.differences(seen));
                 }
             }
-            _ => {
-                progress.difference = differs(number, DifferenceSort::Absent { in_rerun: false }, Vec::new())
-            }
+            _ => progress.difference = differs(number, DifferenceSort::MissingFromRecord, Vec::new()),
         }
         Ok(())
     }
@@ -275,7 +282,7 @@ impl<'a> StepFollower<'a> {
             return omitted(self.first_state, DifferenceSort::FirstState);
         }
         if let Some(expected) = self.next_expected(progress)? {
-            return omitted(expected.number(), DifferenceSort::Absent { in_rerun: true });
+            return omitted(expected.number(), DifferenceSort::MissingFromRerun);
         }
         if let Some(step) = unmatched {
             return omitted(step - 1, DifferenceSort::KeptState);
@@ -284,7 +291,12 @@ impl<'a> StepFollower<'a> {
         let recorded = self.recorded.count_of(rank);
         let taken = channel.count(rank).unwrap_or(0).max(progress.matched_until);
         if !matches!(self.task, StepTask::Part(RunPart::Span(_))) && taken != recorded {
-            return omitted(taken.min(recorded), DifferenceSort::Absent { in_rerun: taken < recorded });
+            let sort = if taken < recorded {
+                DifferenceSort::MissingFromRerun
+            } else {
+                DifferenceSort::MissingFromRecord
+            };
+            return omitted(taken.min(recorded), sort);
         }
         Ok(None)
     }

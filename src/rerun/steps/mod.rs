@@ -4,7 +4,8 @@
 //! states, and `operators` finds where in a step two runs part. `verdict` says what all that means for the stage, and
 //! `spot` chooses the spans of a spot check and adds up their results.
 //!
-//! Invariant: steps and states are compared bit for bit, whatever the contracts of the outputs allow.
+//! Invariant: no tolerance applies to a step, a kept state or the end of a spot check. Only the packaging and the
+//! volatile values of an output may differ, and only if its contract says so.
 
 mod follow;
 mod operators;

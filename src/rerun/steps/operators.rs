@@ -38,10 +38,9 @@ pub fn parting_operator(step: u64, first: &[u8], second: &[u8]) -> Option<Partin
     let are_aligned = pairs.len() == first.len() && pairs.len() == second.len();
     let on_path = if are_aligned { earliest_on_path_to_update(&pairs, &differs) } else { None };
     let Some(position) = on_path.or(differs.iter().position(|&differs| differs)) else {
-        let extra = second.get(pairs.len()).or(first.get(pairs.len()))?;
-        // One call more in the middle of a run shifts the other's next operator to this place.
-        let extra = if first.len() > second.len() { first.get(pairs.len())? } else { extra };
-        return Some(describe(step, extra, false, PartingCause::Program));
+        // The longer list has the call that the other lacks.
+        let longer = if first.len() > second.len() { &first } else { &second };
+        return Some(describe(step, longer.get(pairs.len())?, false, PartingCause::Program));
     };
 
     let (one, other) = pairs[position];

@@ -27,6 +27,7 @@ pub enum SpotCheck {
     Sample {
         count: usize,
         seed: String,
+        seed_was_given: bool,
     },
 }
 
@@ -54,8 +55,12 @@ impl SpotCheck {
                 let spans = all.into_iter().filter(|span| span.from < range.end && span.to > range.start);
                 SpotPlan { spans: spans.collect(), sample: None }
             }
-            Self::Sample { count, seed } => {
-                let sample = SpanSample::builder().seed(seed).of(all.len() as u64).by_auditor(is_auditor);
+            Self::Sample { count, seed, seed_was_given } => {
+                let sample = SpanSample::builder()
+                    .seed(seed)
+                    .seed_was_given(*seed_was_given)
+                    .of(all.len() as u64)
+                    .by_auditor(is_auditor);
                 SpotPlan { spans: steps::draw(&all, *count, seed), sample: Some(sample.build()) }
             }
         };

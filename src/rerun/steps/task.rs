@@ -44,9 +44,9 @@ impl StepTask {
     pub(super) fn start(self, recorded: &RecordedSteps) -> Option<u64> {
         match self {
             Self::Unwatched | Self::Whole { .. } => None,
-            Self::Part(RunPart::Ends) => recorded.entries().pop(),
+            Self::Part(RunPart::Ends) => recorded.starting_steps().pop(),
             Self::Part(RunPart::Span(span)) => Some(span.from),
-            Self::Probe { step } => recorded.entries().into_iter().rfind(|&entry| entry <= step),
+            Self::Probe { step } => recorded.starting_steps().into_iter().rfind(|&start| start <= step),
         }
     }
 
@@ -76,12 +76,15 @@ impl StepTask {
             Self::Part(RunPart::Ends) => order.keeps_first_state = true,
             Self::Part(RunPart::Span(span)) => order.stop_at_state = Some(span.to),
             Self::Probe { step } => {
+                order.every = 1;
                 order.operators_of = Some(step);
                 order.stop_after = Some(step);
             }
         }
         // To list operators takes time, and is of no use if their step is skipped.
-        if order.start_at > order.operators_of {
+        if let (Some(start), Some(listed)) = (order.start_at, order.operators_of)
+            && listed < start
+        {
             order.operators_of = None;
         }
 

@@ -65,33 +65,83 @@ impl RerunFindings {
         }
         self.explanation.clues.extend(seen.other_facts.iter().cloned());
 
-        match &seen.difference {
-            Some(difference) if !is_whole || steps_decide(run) => {
-                self.verdict = Verdict::Diverged;
-                self.add_reason(in_words(difference, task));
-            }
-            Some(difference) => self.explanation.untested.push(format!(
-                "the steps of {} part from the record at step {}, and only its outputs' tolerance was checked after that",
-                run.name, difference.step
-            )),
-            None if is_whole && seen.is_complete && run.spec().outputs.is_empty() && self.reason.is_none() => {
-                // With no outputs, the steps are all that the stage has promised.
-                self.verdict = Verdict::Identical;
-            }
-            None if !is_whole && seen.is_complete && self.verdict != Verdict::Diverged => self.pass_as_part(task),
-            None => {}
-        }
-        if seen.difference.is_none()
-            && let Some(difference) = &seen.generator_difference
-        {
-            self.explanation.untested.push(format!(
-                "in {}, {} differed from step {} on, although no weight did",
-                run.name,
-                text::some_of(&difference.names, 3),
-                difference.step
-            ));
+        match task {
+            StepTask::Part(part) => self.weigh_part(run, part, seen),
+            _ => self.weigh_whole(run, recorded.count(), seen),
         }
         self.steps = Some(steps);
+    }
+
+    fn weigh_whole(&mut self, run: &Success, count: u64, seen: &StepFindings) {
+        let name = &run.name;
+        if let Some(difference) = &seen.difference {
+            if steps_decide(run) {
+                self.verdict = Verdict::Diverged;
+                self.add_reason(in_words(difference, None));
+            } else {
+                self.explanation.untested.push(format!(
+                    "the steps of {name} part from the record at step {}, and only its outputs' tolerance was checked after that",
+                    difference.step
+                ));
+            }
+            return;
+        }
+        if let Some(difference) = &seen.generator_difference {
+            let generators = text::some_of(&difference.names, 3);
+            let step = difference.step;
+            self.explanation.untested.push(format!(
+                "in {name}, {generators} differed from step {step} on, although no weight did"
+            ));
+        }
+        // With no outputs, the steps are all that the stage has promised.
+        if run.spec().outputs.is_empty() && seen.is_complete && self.reason.is_none() {
+            if seen.matched_until == count {
+                self.verdict = Verdict::Identical;
+            } else {
+                self.add_reason("it has no outputs, and its last steps have no digest".to_owned());
+            }
+        }
+    }
+
+    fn weigh_part(&mut self, run: &Success, part: RunPart, seen: &StepFindings) {
+        if let Some(difference) = &seen.difference {
+            self.verdict = Verdict::Diverged;
+            self.add_reason(in_words(difference, Some(part)));
+            return;
+        }
+        if !seen.is_complete || self.verdict == Verdict::Diverged {
+            return;
+        }
+        self.verdict = if part == RunPart::Ends { self.weigh_end(run) } else { Verdict::SpotChecked };
+    }
+
+    /// Returns the verdict on outputs that were made from the last kept state. They were not made from the inputs, and
+    /// so are never called identical.
+    fn weigh_end(&mut self, run: &Success) -> Verdict {
+        let name = &run.name;
+        let mut verdict = Verdict::SpotChecked;
+        let mut tolerated = Vec::new();
+        for output in self.outputs.iter_mut().filter(|output| output.verdict != Verdict::Observed) {
+            if output.verdict == Verdict::WithinTolerance {
+                output.verdict = Verdict::Diverged;
+                tolerated.push(output.path.clone());
+            }
+            output.verdict = output.verdict.max(Verdict::SpotChecked);
+            verdict = verdict.max(output.verdict);
+        }
+        if !tolerated.is_empty() {
+            let paths = text::some_of(&tolerated, 5);
+            self.add_reason(format!("{paths} follows from the last kept state only within a tolerance, which a spot check never allows"));
+        }
+        if self.outputs.iter().all(|output| output.verdict == Verdict::Observed) {
+            self.explanation.untested.push(format!(
+                "{name} has no output to compare, so what it made of its last state was not checked"
+            ));
+        }
+        if run.spec().outputs.iter().any(|output| !output.volatile.is_empty()) {
+            self.explanation.untested.push(format!("the volatile values that {name} wrote during its steps were taken from the record, and not checked"));
+        }
+        verdict
     }
 
     fn leave_steps_unchecked(&mut self, run: &Success, recorded: u64, why: impl ToString) {
@@ -102,26 +152,11 @@ impl RerunFindings {
             why.to_string()
         ));
     }
-
-    /// Gives a part of a spot check its passing verdict. Outputs that follow from a kept state have not been made
-    /// from the inputs, and so are never called identical.
-    fn pass_as_part(&mut self, task: StepTask) {
-        if task == StepTask::Part(RunPart::Ends) {
-            if self.outputs.iter().any(|output| !output.verdict.passes()) {
-                return;
-            }
-            for output in self.outputs.iter_mut().filter(|output| output.verdict != Verdict::Observed) {
-                output.verdict = Verdict::SpotChecked;
-            }
-        }
-        self.verdict = Verdict::SpotChecked;
-    }
 }
 
 fn summary(recorded: &RecordedSteps, task: StepTask, seen: &StepFindings) -> StepsChecked {
     let compared_until = match &seen.difference {
         Some(difference) => difference.step + 1,
-        None if seen.is_complete && !matches!(task, StepTask::Part(RunPart::Span(_))) => recorded.count(),
         None => seen.matched_until,
     };
     let compared_until = compared_until.min(recorded.count());
@@ -150,18 +185,18 @@ fn summary(recorded: &RecordedSteps, task: StepTask, seen: &StepFindings) -> Ste
     steps
 }
 
-fn in_words(difference: &StepDifference, task: StepTask) -> String {
+fn in_words(difference: &StepDifference, part: Option<RunPart>) -> String {
     let step = difference.step;
     match difference.sort {
         DifferenceSort::Digest | DifferenceSort::Generators => {
             format!("its state after step {step} is not the recorded one")
         }
-        DifferenceSort::Absent { in_rerun: true } => format!("the rerun did not take step {step}"),
-        DifferenceSort::Absent { in_rerun: false } => {
+        DifferenceSort::MissingFromRerun => format!("the rerun did not take step {step}"),
+        DifferenceSort::MissingFromRecord => {
             format!("the rerun took a step {step}, which the record lacks")
         }
         DifferenceSort::FirstState => "its first kept state does not follow from the inputs".to_owned(),
-        DifferenceSort::KeptState if task == StepTask::Part(RunPart::Ends) => {
+        DifferenceSort::KeptState if part == Some(RunPart::Ends) => {
             "its last step does not end in the last kept state".to_owned()
         }
         DifferenceSort::KeptState => {

@@ -43,7 +43,7 @@ const LONGEST_LINE_BYTES: u64 = 64 << 20;
 /// What the hook is to do.
 #[derive(Serialize)]
 pub struct HookOrder {
-    every: u64,
+    pub every: u64,
     deterministic: bool,
     /// Without this, the hook only seeds, and `stagelog.steps` is a plain range.
     pub takes_digests: bool,

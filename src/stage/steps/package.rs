@@ -20,6 +20,7 @@ const MODULES: &[(&str, &str)] = embedded![
     "_binary.py",
     "_channel.py",
     "_digests.py",
+    "_dispatch.py",
     "_generators.py",
     "_hook.py",
     "_ledger.py",

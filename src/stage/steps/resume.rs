@@ -11,7 +11,8 @@ use stagelog_replay::{history::Success, steps::RecordedSteps};
 
 use super::{chunk, read_chunk};
 use crate::{
-    base::error::Result,
+    base::{error::Result, text},
+    host::environment,
     stage::{Execution, Recording},
     store::{ledger::Filter, objects::Objects},
 };
@@ -19,6 +20,8 @@ use crate::{
 /// An unfinished run that has kept states.
 pub struct Resumption {
     run: RunId,
+    /// How that run started.
+    started: StageStarted,
     pub(super) steps: RecordedSteps,
     /// The step before which its latest state was kept.
     pub(super) step: u64,
@@ -34,7 +37,7 @@ impl Resumption {
             return Ok(None);
         }
         let Some(run) = latest_run_with_steps(recording, last_run)? else { return Ok(None) };
-        let Some(events) = steps_to_continue(run, execution, recording)? else { return Ok(None) };
+        let Some((started, events)) = steps_to_continue(run, execution, recording)? else { return Ok(None) };
         let attachments: Vec<_> =
             events.iter().flat_map(|event| Body::from(event.clone()).attachments()).collect();
         // `gc` drops the files of a run that did not succeed.
@@ -42,15 +45,30 @@ impl Resumption {
             return Ok(None);
         }
         let steps = RecordedSteps::gather(events);
-        match steps.entries().last() {
-            Some(&step) if !steps.is_unordered() => Ok(Some(Self { run, steps, step })),
+        match steps.starting_steps().last() {
+            Some(&step) if !steps.is_unordered() => Ok(Some(Self { run, started, steps, step })),
             _ => Ok(None),
         }
     }
 
     /// Says whether the run came past its first state. Otherwise there is nothing to skip.
     pub(super) fn saves_work(&self) -> bool {
-        self.steps.entries().len() > 1
+        self.steps.starting_steps().len() > 1
+    }
+
+    /// Returns a warning if the run that `started` so goes on in another environment. No single host may then give all
+    /// of its steps.
+    pub fn warning(&self, started: &StageStarted) -> Option<String> {
+        let contrasts =
+            environment::contrasts((&self.started.environment, None), (&started.environment, None));
+        if contrasts.is_empty() || !self.saves_work() {
+            return None;
+        }
+        Some(format!(
+            "it resumed at step {} in another environment ({})",
+            self.step,
+            text::some_of(&contrasts, 3)
+        ))
     }
 
     /// Returns the events of the steps and states up to the one to start from.
@@ -110,14 +128,15 @@ fn latest_run_with_steps(recording: &Recording<'_>, last_run: Option<&Success>) 
     Ok(latest)
 }
 
-/// Returns the steps of `run`, if it did the same work as `execution` and was cut short.
+/// Returns the start and the steps of `run`, if it did the same work as `execution` and was cut short.
 fn steps_to_continue(
     run: RunId,
     execution: &Execution<'_>,
     recording: &Recording<'_>,
-) -> Result<Option<Vec<StepsRecorded>>> {
+) -> Result<Option<(StageStarted, Vec<StepsRecorded>)>> {
     let own_key = recording.writer.key().private.public().id();
     let filter = Filter { stage: Some(recording.stage.as_str()), kind: None, run: Some(&run.to_string()) };
+    let mut latest_start = None;
     let mut can_continue = false;
     let mut events = Vec::new();
     recording.writer.ledger().find(&filter, |page| {
@@ -126,6 +145,7 @@ fn steps_to_continue(
                 // A job that Slurm has requeued starts again within the same run, and inherits what it needs.
                 Some(Body::StageStarted(started)) => {
                     can_continue = is_same_work(started, execution);
+                    latest_start = Some(StageStarted::clone(started));
                     events.clear();
                 }
                 Some(Body::StepsRecorded(steps)) => events.push(StepsRecorded::clone(steps)),
@@ -138,7 +158,10 @@ fn steps_to_continue(
             }
         }
     })?;
-    Ok(if can_continue { Some(events) } else { None })
+    match latest_start {
+        Some(started) if can_continue => Ok(Some((started, events))),
+        _ => Ok(None),
+    }
 }
 
 fn is_same_work(started: &StageStarted, execution: &Execution<'_>) -> bool {

@@ -27,6 +27,8 @@ pub(super) struct StepSigner<'a> {
     /// The events whose objects are stored, and that are not in the ledger yet.
     pub ready: Vec<StepsRecorded>,
     is_unordered: bool,
+    /// For each rank that has reported a state, whether its first was stored. No later one is of use without that.
+    has_first_state: BTreeMap<u32, bool>,
 }
 
 /// What a rank has reported since its last event.
@@ -51,7 +53,14 @@ impl OpenChunk {
 
 impl<'a> StepSigner<'a> {
     pub fn new(execution: &'a Execution<'a>, resumed_at: u64) -> Self {
-        Self { execution, resumed_at, ranks: BTreeMap::new(), ready: Vec::new(), is_unordered: false }
+        Self {
+            execution,
+            resumed_at,
+            ranks: BTreeMap::new(),
+            ready: Vec::new(),
+            is_unordered: false,
+            has_first_state: BTreeMap::new(),
+        }
     }
 
     pub fn has_seen_steps(&self) -> bool {
@@ -94,22 +103,32 @@ impl<'a> StepSigner<'a> {
             }
             HookReport::Step(step) if step.number() < self.resumed_at => {}
             HookReport::Step(step) => self.take_step(rank, step)?,
-            HookReport::Kept { step, place, files } => match self.store_state(step, place, &files) {
-                Ok(state) => {
-                    let event = &mut self.open_chunk(rank).event;
-                    event.end = event.end.max(step);
-                    event.states.push(state);
-                }
-                // Nothing can be hashed once this process is asked to stop.
-                Err(_) if signals::stopped_by().is_some() => {}
-                // Without this state, a span is longer. That is not worth the loss of the run.
-                Err(error) => {
-                    let error = MaskedError::new(error, secrets);
-                    notice::warn(format_args!("the state before step {step} was not kept: {error}"));
-                }
-            },
+            HookReport::Kept { step, place, files } => self.take_state(rank, step, place, &files),
         }
         Ok(())
+    }
+
+    fn take_state(&mut self, rank: u32, step: u64, place: StatePlace, files: &StateFiles) {
+        if self.has_first_state.get(&rank) == Some(&false) {
+            return;
+        }
+        let stored = self.store_state(step, place, files);
+        self.has_first_state.entry(rank).or_insert(stored.is_ok() || self.resumed_at > 0);
+        match stored {
+            Ok(state) => {
+                let event = &mut self.open_chunk(rank).event;
+                event.end = event.end.max(step);
+                event.states.push(state);
+            }
+            // Nothing can be hashed once this process is asked to stop.
+            Err(_) if signals::stopped_by().is_some() => {}
+            // Without this state, a span is longer. That is not worth the loss of the run.
+            Err(error) => {
+                let error = MaskedError::new(error, &self.execution.secrets);
+                let later = if self.has_first_state[&rank] { "" } else { ", and so no later one will be" };
+                notice::warn(format_args!("the state before step {step} was not kept{later}: {error}"));
+            }
+        }
     }
 
     fn take_step(&mut self, rank: u32, step: SeenStep) -> Result<()> {

@@ -91,7 +91,8 @@ impl Execution<'_> {
 
         let mut declared: Vec<_> = spec.inputs.iter().map(|input| self.workspace.locate(input)).collect();
         declared.extend(self.workspace.ledger_folders().iter().cloned());
-        let mut uses = outside::files_used(traced, &installations, &declared);
+        let located: Vec<_> = environment.toolchains.iter().cloned().zip(toolchains).collect();
+        let mut uses = outside::files_used(traced, &installations, &declared, &located);
         uses.extend(outside::contacts(traced.contacts.iter().filter(|contact| contact.may_answer)));
         uses
     }

@@ -4,7 +4,7 @@ use libc::c_long;
 
 use self::{
     ActionRule::{Always, ByFlags, ByFlagsBehind},
-    PathAction::{Edit, Look, Make, Move, Read, Remove, Write},
+    PathAction::{Append, Edit, Look, Make, Move, Read, Remove, Write},
 };
 
 /// What a system call does with a path.
@@ -15,6 +15,8 @@ pub enum PathAction {
     Read,
     /// Opens the file for writing, and may use what it holds.
     Edit,
+    /// Opens the file only to add to its end.
+    Append,
     /// Puts something new in the file's place.
     Write,
     /// Makes the file, unless it is there.
@@ -122,6 +124,8 @@ pub fn action_of_open(flags: i32) -> PathAction {
     } else if access == libc::O_WRONLY && !has(libc::O_APPEND) {
         // Such a file is nearly always truncated next, as `sort -o` does.
         Write
+    } else if access == libc::O_WRONLY {
+        Append
     } else {
         Edit
     }
@@ -139,7 +143,7 @@ mod tests {
             (libc::O_RDWR | libc::O_CREAT | libc::O_EXCL, Make),
             (libc::O_RDWR | libc::O_TRUNC, Write),
             (libc::O_WRONLY, Write),
-            (libc::O_WRONLY | libc::O_APPEND, Edit),
+            (libc::O_WRONLY | libc::O_APPEND, Append),
             (libc::O_RDONLY | libc::O_CREAT, Edit),
             (libc::O_RDWR, Edit),
         ] {

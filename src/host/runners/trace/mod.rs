@@ -40,6 +40,8 @@ pub struct Use {
     pub was_folder: bool,
     /// The file was opened, or as a folder listed, before any write.
     pub read: bool,
+    /// The command saw that the file was there, before any write.
+    pub looked: bool,
     /// The file was opened for writing, made, or removed.
     pub touched: bool,
     /// What stood at the path is gone.

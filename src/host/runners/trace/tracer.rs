@@ -103,16 +103,26 @@ impl Tracer {
         };
 
         let known = self.uses.get(&name).cloned();
-        let mut used = known.clone().unwrap_or_else(|| first_use(path));
+        let mut used = match &known {
+            Some(used) => used.clone(),
+            None if !is_in_project && self.is_in_own_folder(path) => Use::default(),
+            None => first_use(path),
+        };
         // What stood at the path before the command ran is still there.
         let is_original = used.before.is_some() && !used.replaced;
         if action == PathAction::Make && is_original {
             // The call will fail, and change nothing.
             return Ok(());
         }
-        if is_original && matches!(action, PathAction::Read | PathAction::Edit | PathAction::Move) {
-            used.read = true;
-        }
+        let may_use_content = match action {
+            PathAction::Read | PathAction::Move => true,
+            // What an output starts from shapes it. A log or an empty lock file outside the project shapes nothing.
+            PathAction::Append => is_in_project,
+            PathAction::Edit => is_in_project || fs::metadata(path).is_ok_and(|file| file.len() > 0),
+            _ => false,
+        };
+        used.read |= is_original && may_use_content;
+        used.looked |= is_original && !used.touched && action == PathAction::Look;
 
         let is_change = !matches!(action, PathAction::Look | PathAction::Read);
         if is_change && is_in_project {
@@ -126,7 +136,7 @@ impl Tracer {
         }
         if is_change {
             used.touched = true;
-            let keeps_original = action == PathAction::Edit && is_original;
+            let keeps_original = matches!(action, PathAction::Edit | PathAction::Append) && is_original;
             used.replaced = !keeps_original;
         }
 
@@ -136,6 +146,15 @@ impl Tracer {
             self.uses.insert(name, used);
         }
         Ok(())
+    }
+
+    /// Says whether a path leads into a folder that was not there until the command made it, or renamed another to it.
+    fn is_in_own_folder(&self, path: &Path) -> bool {
+        let is_own =
+            |folder: &Path| self.uses.get(folder).is_some_and(|used| used.before.is_none() && used.touched);
+        // The command may also have made a link to the user's files, so the real path must agree.
+        path.ancestors().skip(1).any(is_own)
+            && path.canonicalize().is_ok_and(|real| real.ancestors().skip(1).any(is_own))
     }
 
     /// Copies a file into the tracer's folder, and returns the copy's path.
