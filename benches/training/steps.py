@@ -3,6 +3,7 @@
 It runs in a Python that has torch, with `stagelog` on PATH. It also is the training that it measures.
 """
 
+import itertools
 import os
 import statistics
 import subprocess
@@ -15,10 +16,15 @@ from pathlib import Path
 import torch
 
 ROUNDS = 3
-STEPS = {"mlp": 1500, "transformer": 8}
+STEPS = {"mlp": 302, "transformer": 5}
+#: Steps are timed in blocks of this many, so that each block has a digest under `--steps=10` too.
+STEPS_PER_BLOCK = {"mlp": 10, "transformer": 1}
+#: glibc returns less memory to the kernel once a large block has been freed, as the watch does. That alone would
+#: make a watched training the quicker one, so no training returns any.
+ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 32)}
 #: The run that is audited has this many spans, so one of them has 2% of its steps.
 SPANS = 50
-STEPS_PER_SPAN = 200
+STEPS_PER_SPAN = 100
 
 
 def model_and_batches(name: str) -> tuple[torch.nn.Module, Callable[[], tuple[torch.Tensor, torch.Tensor]]]:
@@ -48,7 +54,7 @@ def model_and_batches(name: str) -> tuple[torch.nn.Module, Callable[[], tuple[to
 
 
 def train(name: str, count: int, keep_every: int) -> None:
-    """Prints the time of a step. The first two are left out, because the first has its operators listed."""
+    """Prints the time of a step in the median block. The first two steps warm up, and are left out."""
     torch.manual_seed(0)
     model, next_batch = model_and_batches(name)
     optimizer = torch.optim.AdamW(model.parameters())
@@ -57,22 +63,24 @@ def train(name: str, count: int, keep_every: int) -> None:
         import stagelog
 
         steps = stagelog.steps(count, {"model": model, "optimizer": optimizer}, keep_every)
-    start = time.perf_counter()
-    for step in steps:
-        if step == 2:
-            start = time.perf_counter()
+    block = STEPS_PER_BLOCK[name]
+    moments = []
+    for _ in steps:
+        moments.append(time.perf_counter())
         inputs, targets = next_batch()
         torch.nn.functional.cross_entropy(model(inputs), targets).backward()
         optimizer.step()
         optimizer.zero_grad()
-    print((time.perf_counter() - start) / max(count - 2, 1))
+    moments.append(time.perf_counter())
+    blocks = [end - start for start, end in itertools.pairwise(moments[2::block])]
+    print(statistics.median(blocks) / block if blocks else 0)
     torch.save(model.state_dict(), "model.pt")
 
 
 def run(command: list[str], threads: int) -> tuple[float, str]:
     """Returns a command's time, and what it printed."""
     start = time.perf_counter()
-    variables = os.environ | {"OMP_NUM_THREADS": str(threads)}
+    variables = os.environ | ALLOCATOR | {"OMP_NUM_THREADS": str(threads)}
     ended = subprocess.run(command, capture_output=True, text=True, env=variables)
     if ended.returncode:
         sys.exit(ended.stdout + ended.stderr)
@@ -100,11 +108,12 @@ def watch(name: str, threads: int) -> None:
             seconds, printed = run(command, threads)
             step_times[position].append(float(printed))
             fixed_times[position].append(seconds - count * float(printed))
-    plain, *watched = [statistics.median(times) for times in step_times]
+    # Other work on the host only ever slows a run, so the quickest of each kind counts.
+    plain, *watched = [min(times) for times in step_times]
     once = statistics.median(fixed_times[1]) - statistics.median(fixed_times[0])
     more = " | ".join(f"{seconds / plain - 1:+.1%}" for seconds in watched)
     print(
-        f"| {name}, {threads} of {os.cpu_count()} cores | {plain * 1000:.3g} ms | {once:.1f} s | {more} |",
+        f"| {name}, {threads} of {os.cpu_count()} cores | {plain * 1000:,.1f} ms | {once:.1f} s | {more} |",
         flush=True,
     )
 
