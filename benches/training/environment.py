@@ -1,6 +1,6 @@
 """Measures what the lock of a Python environment and the watch on a rerun add to a command.
 
-It runs in a Python that has torch, with `stagelog` on PATH. That Python's environment is the one that is locked.
+It runs in a Python that has torch, with `stagelog` on PATH. That Python's environment is locked.
 """
 
 import os

@@ -19,8 +19,8 @@ ROUNDS = 3
 STEPS = {"mlp": 302, "transformer": 5}
 #: Steps are timed in blocks of this many, so that each block has a digest under `--steps=10` too.
 STEPS_PER_BLOCK = {"mlp": 10, "transformer": 1}
-#: glibc returns less memory to the kernel once a large block has been freed, as the watch does. That alone would
-#: make a watched training the quicker one, so no training returns any.
+#: glibc returns less memory to the kernel once a large block has been freed, as the watch does.
+#: That alone can make a watched training the quicker one, so no training returns any.
 ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 32)}
 #: The run that is audited has this many spans, so one of them has 2% of its steps.
 SPANS = 50
