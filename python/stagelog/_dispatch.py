@@ -2,7 +2,7 @@
 
 A `TorchDispatchMode` is the usual way to do that. But while one is active, torch takes other paths through
 `prod`, `cumprod`, `svdvals` and more, and those give other bits. So this takes a key of the dispatcher that
-torch has reserved and does not use, and that stands next to the key of such modes.
+torch has reserved and does not use.
 """
 
 from __future__ import annotations
@@ -16,7 +16,10 @@ import torch
 #: Is given an operator, its arguments and its keywords. It must call the operator, and return the result.
 Observer: TypeAlias = Callable[[Any, Any, Any], Any]
 
-_KEY_NAME = "Fake"
+#: This key comes after autograd and autocast, so it sees just what the kernels are given.
+_KEY_AFTER_AUTOGRAD = "Fake"
+#: Newer versions of torch use that key themselves. This one comes before both, so it sees no casts.
+_KEY_BEFORE_AUTOGRAD = "DeferredInit"
 #: torch makes a parameter or another subclass from the result of these, and fails if Python has seen that.
 _UNSEEN = ("detach", "alias", "lift_fresh", "empty.memory_format", "empty_strided")
 
@@ -41,8 +44,20 @@ def stop_observing() -> None:
 
 
 @functools.cache
+def comes_before_autograd() -> bool:
+    """Says whether an operator is observed before autograd has made its node."""
+    return bool(
+        _internals._dispatch_has_backend_fallback(_internals._parse_dispatch_key(_KEY_AFTER_AUTOGRAD))
+    )
+
+
+def _key_name() -> str:
+    return _KEY_BEFORE_AUTOGRAD if comes_before_autograd() else _KEY_AFTER_AUTOGRAD
+
+
+@functools.cache
 def _key() -> Any:
-    return _internals._parse_dispatch_key(_KEY_NAME)
+    return _internals._parse_dispatch_key(_key_name())
 
 
 @functools.cache
@@ -51,7 +66,7 @@ def _libraries() -> list[Any]:
     if not hasattr(torch.library.Library, "fallback") or _internals._dispatch_has_backend_fallback(_key()):
         return []
     others = torch.library.Library("_", "IMPL")
-    others.fallback(torch.library.fallthrough_kernel, _KEY_NAME)
+    others.fallback(torch.library.fallthrough_kernel, _key_name())
     # One fallback for all operators would be simpler, but torch fails on that under a mode or a subclass.
     aten: Any = torch.library.Library("aten", "IMPL")
     for whole_name in _internals._dispatch_get_all_op_names():
@@ -61,7 +76,7 @@ def _libraries() -> list[Any]:
             whole_name, "CompositeImplicitAutograd"
         )
         if namespace == "aten" and not is_composite and name not in _UNSEEN:
-            aten.m.impl(name, _KEY_NAME, functools.partial(_hand_over, name), False)
+            aten.m.impl(name, _key_name(), functools.partial(_hand_over, name), False)
     return [others, aten]
 
 

@@ -147,6 +147,8 @@ def _tensors_in(value: Any) -> Iterator[torch.Tensor]:
             and not leaf.is_meta
             and not leaf.is_nested
             and not leaf._is_zerotensor()
+            and not torch._C._functorch.is_functorch_wrapped_tensor(leaf)
+            and not torch._is_functional_tensor(leaf)
         ):
             yield leaf
 
@@ -171,8 +173,13 @@ class _Callers:
             forward = self._of_nodes.get(node._sequence_nr()) or self._from_stack()
             return {**forward, "backward": True}
         caller = self._from_stack()
-        # If this operator has a node, autograd has made that just now.
-        self._of_nodes.setdefault(torch._C._autograd._get_sequence_nr() - 1, caller)
+        next_node = torch._C._autograd._get_sequence_nr()
+        if _dispatch.comes_before_autograd():
+            # If this operator gets a node, it is the next. If not, a later operator takes its place.
+            self._of_nodes[next_node] = caller
+        else:
+            # If this operator has a node, autograd has made that just now.
+            self._of_nodes.setdefault(next_node - 1, caller)
         return caller
 
     def _from_stack(self) -> dict[str, Any]:

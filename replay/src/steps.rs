@@ -173,22 +173,26 @@ impl SpotChecks {
     /// Adds a replay of `run`. A span that the run does not have counts for nothing.
     pub fn add(&mut self, run: &Success, signer: KeyId, checked: &StepsChecked) {
         let Some(Ok(steps)) = RecordedSteps::of(run) else { return };
+        let spans = steps.spans();
         if checked.ends.is_none() {
+            // A whole replay is no spot check, but the span in which it has parted from the record has failed.
+            if let Some(step) = checked.first_diverging
+                && let Some(span) = spans.iter().find(|span| (span.from..span.to).contains(&step))
+            {
+                self.fail(*span);
+            }
             return;
         }
         self.signers.insert(signer);
         self.has_failed_end |= checked.ends == Some(Verdict::Diverged);
         self.has_passed_ends |= checked.ends == Some(Verdict::SpotChecked);
-        let spans = steps.spans();
         for result in &checked.spans {
             let span = StepSpan { from: result.from, to: result.to };
             if spans.binary_search(&span).is_err() {
                 continue;
             }
             if result.verdict == Verdict::Diverged {
-                self.passed.remove(&span);
-                self.passed_by_others.remove(&span);
-                self.failed.insert(span);
+                self.fail(span);
             } else if result.verdict == Verdict::SpotChecked && !self.failed.contains(&span) {
                 self.passed.insert(span);
                 if signer != run.signer {
@@ -196,6 +200,12 @@ impl SpotChecks {
                 }
             }
         }
+    }
+
+    fn fail(&mut self, span: StepSpan) {
+        self.passed.remove(&span);
+        self.passed_by_others.remove(&span);
+        self.failed.insert(span);
     }
 
     /// Returns how many steps the spans that passed have.

@@ -254,11 +254,13 @@ impl Recorder<'_> {
         let run = || execution.run(&launch, echo);
         let (mut outcome, watched) = match watch {
             Some(watch) => watch.during(run),
-            None => (run(), Ok(())),
+            None => (run(), Ok(None)),
         };
-        // A record that lacks some of the steps would fail every replay.
-        if let Err(error) = watched {
-            outcome.result = Err(masked_failure(error, job));
+        let mut resumed_otherwise = None;
+        match watched {
+            Ok(warning) => resumed_otherwise = warning,
+            // A record that lacks some of the steps would fail every replay.
+            Err(error) => outcome.result = Err(masked_failure(error, job)),
         }
         let mut reports = outcome.reports;
         let evidence = outcome.evidence;
@@ -266,6 +268,7 @@ impl Recorder<'_> {
             start.check_written()?;
             products.warnings.extend(start.warnings());
             products.warnings.extend(resumed_elsewhere);
+            products.warnings.extend(resumed_otherwise);
             add_traced_files(execution, guard, &launch, started, last_run, &mut products)
                 .map_err(|error| masked_failure(error, job))?;
             Ok(products)

@@ -46,7 +46,8 @@ fn a_coin_flip_is_randomness_and_nothing_else() {
 fn an_output_that_changes_once_and_for_all_blames_no_factor_and_no_seed() {
     let sandbox = Sandbox::new();
     let count = turnstile(&sandbox, "runs");
-    let report = vary_script(&sandbox, &format!("echo $(($({count}) > 8)) > o"), 1);
+    // Without the counter, the stage gives what it gave at first, so the counter itself is not found to be a cause.
+    let report = vary_script(&sandbox, &format!("runs=$({count}); echo $((${{runs:-0}} > 8)) > o"), 1);
     assert_eq!(causes(&report), ["randomness"], "{report:#}");
     let found = &report["vary"]["causes"][0];
     assert_eq!(found["pin_tried"], false, "{report:#}");

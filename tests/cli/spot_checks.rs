@@ -223,6 +223,26 @@ fn a_run_that_resumes_in_another_environment_signs_that() {
     );
 }
 
+#[test]
+fn a_run_that_resumes_from_an_incomplete_state_is_found_out() {
+    let Some(sandbox) = with_programs() else { return };
+    let otherwise = "it resumed at step 200, and its step 203 differs from that of the unfinished run";
+    sandbox.run(&format!("FAULT=die@250 {WALK}")).exits(137);
+    let sound = sandbox.run(WALK).exits(0).says("resumes at step 200");
+    assert!(!sound.stderr.contains("differs"), "{sound}");
+
+    // The list `seen` is in no state, so a resumed run walks elsewhere.
+    sandbox.edit("walk.py", "walk = Walk()", "walk = Walk(); seen = []");
+    sandbox.edit("walk.py", "peaks.append(step)", "seen.append(step); walk.place += len(seen)");
+    sandbox.run(&format!("FAULT=die@250 {WALK}")).exits(137);
+    sandbox.expect(WALK, 0, otherwise);
+    sandbox.expect("stagelog status", 0, otherwise);
+
+    sandbox.expect("stagelog replay --steps 200..300", 0, "resumed at step 200, and only a whole replay");
+    sandbox.expect("stagelog replay", 1, "first difference: step 203");
+    sandbox.expect("stagelog status", 0, "0 spot-checked").says("failed: 200..300");
+}
+
 /// Its parameters lie in a list, and are used under other names.
 const BY_HAND: &str = "
 import stagelog, torch

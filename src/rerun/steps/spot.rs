@@ -112,11 +112,26 @@ impl SpotPlan {
             }
             _ => {}
         }
+        if whole.event.verdict == Verdict::SpotChecked
+            && let Some(step) = resumed_at(&recorded)
+        {
+            whole.explanation.untested.push(format!(
+                "{} resumed at step {step}, and only a whole replay shows that an unbroken run gives the same",
+                run.name
+            ));
+        }
         steps.sample = self.sample;
         whole.event.steps = Some(steps);
         whole.event.reason = if reasons.is_empty() { None } else { Some(reasons.join("; ")) };
         whole
     }
+}
+
+/// Returns the step at which a run last resumed. If the state lacked something there, the span from it lacks that too,
+/// and passes.
+fn resumed_at(recorded: &RecordedSteps) -> Option<u64> {
+    let events = recorded.ranks().flat_map(|rank| recorded.events(rank));
+    events.filter(|event| event.inherited_from.is_some()).map(|event| event.end).max()
 }
 
 /// Counts the steps of one more part, and keeps the earliest difference.

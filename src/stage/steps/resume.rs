@@ -3,15 +3,17 @@
 //! Invariant: a run resumes only what the same key began, with the same spec, image and inputs. It signs the steps
 //! that it inherits once more, so its own events are the whole record of the training.
 
+use std::{collections::BTreeMap, fmt::Display};
+
 use ledger_schema::{
-    Body, ObjectType, RunId,
+    Body, Digest, ObjectType, RunId,
     body::{Cause, StageStarted, StepsRecorded},
 };
 use stagelog_replay::{history::Success, steps::RecordedSteps};
 
-use super::{chunk, read_chunk};
+use super::{SeenStep, chunk, read_chunk};
 use crate::{
-    base::{error::Result, text},
+    base::{error::Result, notice, text},
     host::environment,
     stage::{Execution, Recording},
     store::{ledger::Filter, objects::Objects},
@@ -84,6 +86,22 @@ impl Resumption {
         Ok(inherited)
     }
 
+    /// Returns the steps that the run took after its latest state, which the next run will take again.
+    pub(super) fn retaken_steps(&self, objects: &Objects) -> Result<RetakenSteps> {
+        let mut states = BTreeMap::new();
+        for rank in self.steps.ranks() {
+            for event in self.steps.events(rank).iter().filter(|event| event.end > self.step) {
+                let Some(digests) = &event.digests else { continue };
+                for step in read_chunk(digests, objects)? {
+                    if step.number() >= self.step {
+                        states.insert((rank, step.number()), step.digests.state);
+                    }
+                }
+            }
+        }
+        Ok(RetakenSteps { resumed_at: self.step, states, warning: None })
+    }
+
     /// Returns an event without the steps that will be taken again.
     fn cut(&self, event: &StepsRecorded, objects: &Objects) -> Result<StepsRecorded> {
         let mut event = event.clone();
@@ -99,6 +117,34 @@ impl Resumption {
         }
         event.end = event.end.min(self.step);
         Ok(event)
+    }
+}
+
+/// Holds a resumed run against the steps that the unfinished run took after its latest state. They differ if the loop
+/// hands on something that the state lacks. No spot check would see that, because its span lacks the same thing.
+#[derive(Default)]
+pub(super) struct RetakenSteps {
+    resumed_at: u64,
+    /// The digest of the state after each of those steps, by rank and step.
+    states: BTreeMap<(u32, u64), Digest>,
+    /// This tells of the first step that came out otherwise.
+    pub warning: Option<String>,
+}
+
+impl RetakenSteps {
+    pub fn compare(&mut self, rank: u32, step: &SeenStep, stage: &impl Display) {
+        let Some(earlier) = self.states.get(&(rank, step.number())) else { return };
+        if *earlier == step.digests.state || self.warning.is_some() {
+            return;
+        }
+        let warning = format!(
+            "it resumed at step {}, and its step {} differs from that of the unfinished run, so the loop's `state` \
+             lacks something or the training is not deterministic",
+            self.resumed_at,
+            step.number()
+        );
+        notice::warn(format_args!("stage {stage}: {warning}"));
+        self.warning = Some(warning);
     }
 }
 

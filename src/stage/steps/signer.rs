@@ -7,7 +7,7 @@ use ledger_schema::{
     body::{KeptState, StatePlace, StepsRecorded},
 };
 
-use super::{Channel, HookReport, SeenStep, StateFiles, chunk};
+use super::{Channel, HookReport, SeenStep, StateFiles, chunk, resume::RetakenSteps};
 use crate::{
     base::{error::Result, notice, os::signals},
     stage::{Execution, MaskedError},
@@ -26,6 +26,7 @@ pub(super) struct StepSigner<'a> {
     ranks: BTreeMap<u32, OpenChunk>,
     /// The events whose objects are stored, and that are not in the ledger yet.
     pub ready: Vec<StepsRecorded>,
+    pub retaken: RetakenSteps,
     is_unordered: bool,
     /// For each rank that has reported a state, whether its first was stored. No later one is of use without that.
     has_first_state: BTreeMap<u32, bool>,
@@ -58,6 +59,7 @@ impl<'a> StepSigner<'a> {
             resumed_at,
             ranks: BTreeMap::new(),
             ready: Vec::new(),
+            retaken: RetakenSteps::default(),
             is_unordered: false,
             has_first_state: BTreeMap::new(),
         }
@@ -132,6 +134,7 @@ impl<'a> StepSigner<'a> {
     }
 
     fn take_step(&mut self, rank: u32, step: SeenStep) -> Result<()> {
+        self.retaken.compare(rank, &step, &self.execution.job.name);
         let chunk = self.open_chunk(rank);
         // A process that was killed has not told the next one how far it came.
         if step.number() < chunk.next_step {

@@ -78,6 +78,7 @@ impl<'a> RunWatch<'a> {
                 channel.supply_start(rank, state, &spec.outputs, |_| true, execution.objects)?;
             }
             signer.ready = resumption.inherited_events(execution.objects)?;
+            signer.retaken = resumption.retaken_steps(execution.objects)?;
             notice::note(format_args!("{} resumes at step {}", execution.job.name, resumption.step));
         }
         let listener =
@@ -98,7 +99,8 @@ impl<'a> RunWatch<'a> {
     }
 
     /// Does `work`, which runs the command. Unless the second result is an error, all that it reported is signed.
-    pub fn during<T>(mut self, work: impl FnOnce() -> T) -> (T, Result<()>) {
+    /// That result may have a warning for the end of the run.
+    pub fn during<T>(mut self, work: impl FnOnce() -> T) -> (T, Result<Option<String>>) {
         let result = self.channel.while_looking(work, |channel| self.listener.look(channel));
         (result, self.listener.finish(&mut self.channel))
     }
@@ -157,7 +159,7 @@ impl ChannelListener<'_> {
         Ok(())
     }
 
-    fn finish(mut self, channel: &mut Channel) -> Result<()> {
+    fn finish(mut self, channel: &mut Channel) -> Result<Option<String>> {
         self.take_reports(channel);
         if let Some(loss) = self.loss {
             return Err(loss);
@@ -171,6 +173,7 @@ impl ChannelListener<'_> {
                 notice::tolerated(&Error::from(StepsUnseen::None).at(format_args!("stage {stage}")));
             }
         }
-        self.sign()
+        self.sign()?;
+        Ok(self.signer.and_then(|signer| signer.retaken.warning))
     }
 }
