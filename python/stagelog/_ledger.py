@@ -37,8 +37,9 @@ class Run:
     signer: str
     wall_ms: int
     outputs: tuple[File, ...]
+    #: Its notes, after those of the unfinished runs that it resumed.
     notes: tuple[str, ...]
-    #: The latest value of each metric.
+    #: The latest value of each metric, in it or in those runs.
     metrics: dict[str, float]
 
 
@@ -127,10 +128,26 @@ def runs(stage: str | None = None, *, ledger: StrPath | None = None) -> list[Run
         event = json.loads(line)
         of_run = earlier_events.setdefault((event["run"], event.get("stage")), [])
         if event["kind"] == "stage.finished" and not event["asserted"]:
-            found.append(_run(event, of_run))
+            inherited = []
+            for unfinished in _resumed_runs(event["run"], of_run):
+                inherited += earlier_events.get((unfinished, event["stage"]), [])
+            found.append(_run(event, inherited + of_run))
         else:
             of_run.append(event)
     return found
+
+
+def _resumed_runs(run: str, events: list[Any]) -> list[str]:
+    """Returns the ids of the unfinished runs whose steps a run has inherited, the oldest first."""
+    resumed = []
+    for event in events:
+        if event["kind"] != "steps.recorded":
+            continue
+        unfinished = event["body"].get("inherited_from")
+        # A job that Slurm has requeued inherits from its own run.
+        if unfinished not in (None, run, *resumed):
+            resumed.append(unfinished)
+    return resumed
 
 
 def _run(finished: Any, earlier_events: list[Any]) -> Run:

@@ -124,6 +124,37 @@ impl RecordedSteps {
         states.filter(|state| state.place != StatePlace::AfterLoop).map(|state| state.step).collect()
     }
 
+    /// Returns the steps at which the run, or an unfinished one before it, resumed from a kept state.
+    pub fn resumptions(&self) -> BTreeSet<u64> {
+        let mut steps = BTreeSet::new();
+        for events in self.ranks.values() {
+            for (earlier, later) in events.iter().zip(events.iter().skip(1)) {
+                // A job that Slurm has requeued inherits from its own run. There, only the facts that each new process
+                // reports tell where one attempt ends and the next begins.
+                let is_of_next_attempt =
+                    later.inherited_from != earlier.inherited_from || !later.facts.is_empty();
+                if earlier.inherited_from.is_some() && is_of_next_attempt {
+                    steps.insert(earlier.end);
+                }
+            }
+        }
+        // No run resumes from its first state, since that would save no work.
+        let starts = self.starting_steps();
+        steps.retain(|step| starts.contains(step) && starts.first() != Some(step));
+        steps
+    }
+
+    /// Returns the step of the state from which to rerun, in order to check what follows the state before `step`.
+    ///
+    /// That is `step` itself, unless the run resumed there. The resumed run lost whatever the state lacks, and a rerun
+    /// from the same state would lose the same and agree with it. So that rerun starts one state earlier.
+    pub fn start_to_check(&self, step: u64) -> u64 {
+        if !self.resumptions().contains(&step) {
+            return step;
+        }
+        self.starting_steps().into_iter().rfind(|&start| start < step).unwrap_or(step)
+    }
+
     /// Returns the spans, in their order. They reach from the first common state to the last.
     pub fn spans(&self) -> Vec<StepSpan> {
         let states = self.common_states();
@@ -268,6 +299,34 @@ mod tests {
         let all = [(0, Boundary), (10, Boundary), (20, Boundary)];
         let steps = RecordedSteps::gather([event(0, &all), event(1, &[all[0], all[2]])]);
         assert_eq!(steps.spans(), [span(0, 20)]);
+    }
+
+    #[test]
+    fn a_check_of_any_resumption_starts_one_state_earlier() {
+        // Each event has ten steps. It names the run that took them, and says whether a new process began with them.
+        let series = |attempts: [(Option<u8>, bool); 4]| {
+            let mut events = vec![StepsRecorded::builder().first(0).end(0).build()];
+            events[0].states = event(0, &[(0, Boundary)]).states;
+            events[0].inherited_from = attempts[0].0.map(|run| [run; 16].into());
+            for (first, (run, is_new_process)) in (0..).step_by(10).zip(attempts) {
+                let mut event = event(0, &[(first + 10, Boundary)]);
+                event.first = first;
+                event.end = first + 10;
+                event.inherited_from = run.map(|run| [run; 16].into());
+                if is_new_process {
+                    event.facts.insert("python".into(), "3".into());
+                }
+                events.push(event);
+            }
+            let steps = RecordedSteps::gather(events);
+            [0, 10, 20, 30].map(|step| steps.start_to_check(step))
+        };
+        let unbroken = [(None, true), (None, false), (None, true), (None, false)];
+        assert_eq!(series(unbroken), [0, 10, 20, 30]);
+        let killed_twice = [(Some(1), true), (Some(2), false), (Some(2), false), (None, false)];
+        assert_eq!(series(killed_twice), [0, 0, 20, 20]);
+        let requeued_twice = [(Some(1), true), (Some(1), false), (Some(1), true), (None, true)];
+        assert_eq!(series(requeued_twice), [0, 10, 10, 20]);
     }
 
     #[test]

@@ -244,21 +244,20 @@ impl Recorder<'_> {
             // The lock may be younger than this process's chain.
             self.writer.end_chain();
         }
-        let resumed_elsewhere = resumption.and_then(|resumption| resumption.warning(&started));
-        if let Some(warning) = &resumed_elsewhere {
-            notice::warn(format_args!("stage {}: {warning}", job.name));
-        }
-        let inherited = watch.as_mut().map(RunWatch::take_inherited).unwrap_or_default();
+        let inherited = match &mut watch {
+            Some(watch) => watch.begin(&started),
+            None => Vec::new(),
+        };
         recording.announce(&started, last_run, inherited)?;
 
         let run = || execution.run(&launch, echo);
         let (mut outcome, watched) = match watch {
             Some(watch) => watch.during(run),
-            None => (run(), Ok(None)),
+            None => (run(), Ok(Vec::new())),
         };
-        let mut resumed_otherwise = None;
+        let mut resumption_warnings = Vec::new();
         match watched {
-            Ok(warning) => resumed_otherwise = warning,
+            Ok(warnings) => resumption_warnings = warnings,
             // A record that lacks some of the steps would fail every replay.
             Err(error) => outcome.result = Err(masked_failure(error, job)),
         }
@@ -267,8 +266,7 @@ impl Recorder<'_> {
         let result = outcome.result.and_then(|mut products| {
             start.check_written()?;
             products.warnings.extend(start.warnings());
-            products.warnings.extend(resumed_elsewhere);
-            products.warnings.extend(resumed_otherwise);
+            products.warnings.extend(resumption_warnings);
             add_traced_files(execution, guard, &launch, started, last_run, &mut products)
                 .map_err(|error| masked_failure(error, job))?;
             Ok(products)

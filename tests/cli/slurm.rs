@@ -209,6 +209,9 @@ fn a_requeued_training_resumes_and_its_spans_are_checked_as_jobs() {
     let running = sandbox.start("env FIRST=../first stagelog run --on slurm --sbatch=--requeue");
     await_state(&sandbox, 400);
     sandbox.ok("job=$(squeue -h -o %i); scontrol requeue $job");
+    // A node refuses a job that starts again within the second in which it was ended.
+    until("the first job's end", || sandbox.ok("squeue -h -o %T") == "PENDING\n");
+    std::thread::sleep(std::time::Duration::from_millis(1100));
     // Slurm holds a requeued job back for two minutes, unless it is told otherwise.
     until("the second job", || {
         sandbox.run("scontrol update jobid=$(squeue -h -o %i) starttime=now");
@@ -218,6 +221,7 @@ fn a_requeued_training_resumes_and_its_spans_are_checked_as_jobs() {
 
     sandbox
         .expect("stagelog replay --on slurm --steps 300..500", 0, "submitted 3 reruns")
-        .says("200 of 1000");
+        .says("200 of 1000")
+        .says("resumed at step 400 and holds across that");
     assert_eq!(sandbox.verdicts("", 0), "walk:identical");
 }

@@ -76,6 +76,7 @@ fn every_spot_check_includes_the_start_and_the_end() {
         let Some(sandbox) = walk_with(fault) else { return };
         let stage = replayed(&sandbox, "--steps 500..600", 1);
         assert_eq!((spans(&stage, "spot-checked"), &stage["reason"]), (vec![500], &json!(reason)));
+        assert!(["diverged", "not-replayable"].contains(&stage["outputs"][0]["verdict"].as_str().unwrap()));
     }
 }
 
@@ -162,7 +163,12 @@ fn a_run_that_is_killed_again_and_again_ends_as_one_that_was_not() {
     sandbox.expect(WALK, 0, "walk resumes at step 700");
     sandbox.ok("diff -r out ../unbroken; stagelog verify --objects");
     sandbox.expect("stagelog replay", 0, "identical").says("1000 of 1000");
-    sandbox.ok("stagelog replay --steps 0..1000");
+    let checked = sandbox.expect("stagelog replay --steps 0..1000", 0, "1000 of 1000");
+    checked.says("resumed at step 200, 500, 700 and holds across that");
+
+    // The steps before a resumption are rerun with its span, and do not count for it.
+    let checked = sandbox.expect("stagelog replay --steps 500..600", 0, "100 of 1000");
+    checked.says("resumed at step 200, 700, and the span from there was not checked");
 }
 
 #[test]
@@ -238,9 +244,68 @@ fn a_run_that_resumes_from_an_incomplete_state_is_found_out() {
     sandbox.expect(WALK, 0, otherwise);
     sandbox.expect("stagelog status", 0, otherwise);
 
-    sandbox.expect("stagelog replay --steps 200..300", 0, "resumed at step 200, and only a whole replay");
-    sandbox.expect("stagelog replay", 1, "first difference: step 203");
+    sandbox.expect(
+        "stagelog replay --steps 200..300",
+        1,
+        "rerun from step 100 because the run resumed at 200",
+    );
     sandbox.expect("stagelog status", 0, "0 spot-checked").says("failed: 200..300");
+    sandbox.expect("stagelog replay", 1, "first difference: step 203");
+}
+
+/// A run that is killed at a kept state takes no step twice, so nothing shows while it is recorded.
+#[test]
+fn a_span_from_any_resumption_is_rerun_across_it() {
+    let Some(sandbox) = with_programs() else { return };
+    // The list `seen` is in no state. It matters only from step 99 to 100, and from step 299 to 300.
+    sandbox.edit("walk.py", "walk = Walk()", "walk = Walk(); seen = []");
+    sandbox.edit(
+        "walk.py",
+        "faults.strike(step)",
+        "faults.strike(step); walk.place += step in (100, 300) and bool(seen); seen.append(step)",
+    );
+    for step in [100, 300, 500] {
+        sandbox.run(&format!("FAULT=die@{step} {WALK}")).exits(137);
+    }
+    let resumed = sandbox.expect(WALK, 0, "resumes at step 500");
+    assert!(!resumed.stderr.contains("differs"), "{resumed}");
+
+    let stage = replayed(&sandbox, "--steps 100..600", 1);
+    assert_eq!(
+        (spans(&stage, "diverged"), spans(&stage, "spot-checked")),
+        (vec![100, 300], vec![200, 400, 500])
+    );
+    assert_eq!(json!([stage["steps"]["first_diverging"], stage["steps"]["checked"]]), json!([100, 302]));
+    assert_eq!(stage["outputs"][0]["verdict"], "not-replayable", "{stage:#}");
+    sandbox.expect("stagelog status", 0, "300 spot-checked").says("failed: 100..200, 300..400");
+}
+
+#[test]
+fn the_end_of_a_run_that_resumed_at_its_last_step_is_rerun_across_that() {
+    let Some(sandbox) = with_programs() else { return };
+    // The list `seen` is in no state, and only the code after the loop reads it.
+    sandbox.edit("walk.py", "walk = Walk()", "walk = Walk(); seen = []");
+    sandbox.edit("walk.py", "faults.strike(step)", "faults.strike(step); seen.append(step)");
+    sandbox.edit("walk.py", "{peaks}", "{len(seen)}");
+    sandbox.run(&format!("FAULT=die@999 {WALK}")).exits(137);
+    sandbox.expect(WALK, 0, "resumes at step 999");
+    sandbox.expect("stagelog replay --steps 0..1", 1, "its outputs do not follow from its last kept state");
+}
+
+#[test]
+fn a_resumed_run_has_the_notes_and_metrics_of_the_runs_that_it_resumed() {
+    let Some(sandbox) = with_programs() else { return };
+    sandbox.edit(
+        "walk.py",
+        "faults.strike(step)",
+        "faults.strike(step)\n        if step % 400 == 0: stagelog.note(step); stagelog.metric(f'm{step % 800}', step)",
+    );
+    for step in [250, 650] {
+        sandbox.run(&format!("FAULT=die@{step} {WALK}")).exits(137);
+    }
+    let show = "import stagelog; (run,) = stagelog.runs(); print(run.notes, run.metrics)";
+    let shown = sandbox.ok(&format!("{WALK}; PYTHONPATH=$TESTS/../python python -c '{show}'"));
+    assert_eq!(shown, "('0', '400', '800') {'m0': 800.0, 'm400': 400.0}\n");
 }
 
 /// Its parameters lie in a list, and are used under other names.
@@ -280,7 +345,8 @@ fn a_traced_run_keeps_its_steps() {
 fn a_state_that_cannot_be_restored_is_refused_at_the_first_step() {
     let Some(sandbox) = with_programs() else { return };
     sandbox.edit("walk.py", "\"peaks\": peaks", "\"best\": 0.5");
-    sandbox.expect(WALK, 1, "cannot restore state['best'], which is a float; give it");
+    let ended = sandbox.expect(WALK, 1, "cannot restore state['best'], which is a float; give it");
+    assert!(!ended.stderr.contains("no step was seen"), "{ended}");
 }
 
 #[test]
@@ -326,8 +392,8 @@ fn a_trainer_resumes_to_the_same_bits_and_is_spot_checked() {
     sandbox.ok("$TORCH/python trainer.py; mv model.pt ../unbroken");
     sandbox.run(&format!("FAULT=die@12 {record}")).exits(137);
     sandbox.expect(&format!("{record}; cmp model.pt ../unbroken"), 0, "resumes at step 10");
-    // This span starts in the middle of an epoch, and ends in the next.
-    sandbox.expect("stagelog replay --steps 5..10", 0, "5 of 21 checked");
+    // This span is rerun from step 5, in the middle of an epoch, and so across the resumption.
+    sandbox.expect("stagelog replay --steps 10..15", 0, "5 of 21 checked");
 }
 
 /// Makes an image of this host's Python, with a `PYTHONPATH` of its own, over the base `$TAG`.

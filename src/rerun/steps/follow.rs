@@ -120,7 +120,7 @@ impl<'a> StepFollower<'a> {
         match self.task {
             StepTask::Whole { .. } => true,
             StepTask::Part(RunPart::Ends) => first < self.first_state || end > self.start,
-            StepTask::Part(RunPart::Span(span)) => first < span.to && end > span.from,
+            StepTask::Part(RunPart::Span(span)) => first < span.to && end > self.start,
             StepTask::Unwatched | StepTask::Probe { .. } => false,
         }
     }
@@ -263,7 +263,7 @@ impl<'a> StepFollower<'a> {
         let StepTask::Part(part) = self.task else { return Vec::new() };
         let is_required = |&step: &u64| match part {
             RunPart::Ends => step == self.first_state || step > self.start,
-            RunPart::Span(span) => span.from < step && step <= span.to,
+            RunPart::Span(span) => self.start < step && step <= span.to,
         };
         self.recorded.common_states().iter().map(|state| state.step).filter(is_required).collect()
     }

@@ -5,20 +5,23 @@
 
 use std::ops::Range;
 
-use ledger_schema::body::{SpanChecked, SpanSample, StepsChecked, Verdict};
+use ledger_schema::body::{OutputVerdict, SpanChecked, SpanSample, StepsChecked, Verdict};
 use stagelog_replay::{
     history::Success,
     steps::{self, RecordedSteps, StepSpan},
 };
 
-use super::RunPart;
+use super::{RunPart, StepTask};
 use crate::{
-    base::error::Result,
+    base::{error::Result, text},
     rerun::{Replayed, RerunError},
 };
 
 const INCOMPLETE_STATE: &str =
     "if a whole replay passes, the loop hands on something that its `state` does not name";
+/// A whole replay tells nothing here, because an incomplete state has changed the recorded run itself.
+const INCOMPLETE_RESUMPTION: &str =
+    "the run resumed from a kept state, and so lost whatever its `state` does not name";
 
 /// Which spans of each watched run are to be rerun.
 pub enum SpotCheck {
@@ -85,6 +88,7 @@ impl SpotPlan {
             reasons.push("its outputs do not follow from its last kept state".to_owned());
         }
 
+        let resumptions = self.untested_at_resumptions(run, &recorded);
         for span in self.spans {
             let mut part = results.next().expect("each part has a result");
             let verdict = part.event.verdict;
@@ -95,13 +99,16 @@ impl SpotPlan {
                 && !(verdict == Verdict::NotReplayable
                     && reasons.iter().any(|other| other.ends_with(&reason)))
             {
-                reasons.push(format!("steps {}..{}: {reason}", span.from, span.to));
+                reasons.push(format!("{}: {reason}", in_words(span, &recorded)));
             }
             absorb(&mut whole, part);
         }
 
         match whole.event.verdict {
-            Verdict::Diverged => whole.explanation.clues.push(INCOMPLETE_STATE.to_owned()),
+            Verdict::Diverged if recorded.resumptions().is_empty() => {
+                whole.explanation.clues.push(INCOMPLETE_STATE.to_owned())
+            }
+            Verdict::Diverged => whole.explanation.clues.push(INCOMPLETE_RESUMPTION.to_owned()),
             Verdict::SpotChecked if steps.checked < steps.recorded => {
                 whole.explanation.untested.push(format!(
                     "{} of the {} steps of {} were not checked",
@@ -112,26 +119,63 @@ impl SpotPlan {
             }
             _ => {}
         }
-        if whole.event.verdict == Verdict::SpotChecked
-            && let Some(step) = resumed_at(&recorded)
-        {
-            whole.explanation.untested.push(format!(
-                "{} resumed at step {step}, and only a whole replay shows that an unbroken run gives the same",
-                run.name
-            ));
+        if whole.event.verdict == Verdict::SpotChecked {
+            whole.explanation.untested.extend(resumptions);
+        } else {
+            withdraw_passes(&mut whole.event.outputs);
         }
         steps.sample = self.sample;
         whole.event.steps = Some(steps);
         whole.event.reason = if reasons.is_empty() { None } else { Some(reasons.join("; ")) };
         whole
     }
+
+    /// Says what a pass of this plan leaves unknown about a run that resumed.
+    fn untested_at_resumptions(&self, run: &Success, recorded: &RecordedSteps) -> Option<String> {
+        let resumptions = recorded.resumptions();
+        if resumptions.is_empty() {
+            return None;
+        }
+        let start_of_ends = StepTask::Part(RunPart::Ends).start(recorded);
+        let mut uncrossed = Vec::new();
+        for &step in &resumptions {
+            let is_in_span =
+                self.spans.iter().any(|span| recorded.start_to_check(span.from) < step && step < span.to);
+            if !is_in_span && start_of_ends.is_none_or(|start| step <= start) {
+                uncrossed.push(step);
+            }
+        }
+        let name = &run.name;
+        if !uncrossed.is_empty() {
+            let steps = text::some_of(&uncrossed, 5);
+            return Some(format!("{name} resumed at step {steps}, and the span from there was not checked"));
+        }
+        let steps = text::some_of(&Vec::from_iter(resumptions), 5);
+        Some(format!(
+            "{name} resumed at step {steps} and holds across that, but only a whole replay shows a gap in its `state` \
+             that takes more than a span to matter"
+        ))
+    }
 }
 
-/// Returns the step at which a run last resumed. If the state lacked something there, the span from it lacks that too,
-/// and passes.
-fn resumed_at(recorded: &RecordedSteps) -> Option<u64> {
-    let events = recorded.ranks().flat_map(|rank| recorded.events(rank));
-    events.filter(|event| event.inherited_from.is_some()).map(|event| event.end).max()
+/// Names a span, and the earlier step from which it was rerun if there is one.
+fn in_words(span: StepSpan, recorded: &RecordedSteps) -> String {
+    let StepSpan { from, to } = span;
+    let start = recorded.start_to_check(from);
+    if start == from {
+        return format!("steps {from}..{to}");
+    }
+    format!("steps {from}..{to}, rerun from step {start} because the run resumed at {from}")
+}
+
+/// The outputs were made from the last kept state. Unless the whole check has passed, nothing vouches for that state,
+/// so they count as not judged.
+fn withdraw_passes(outputs: &mut [OutputVerdict]) {
+    for output in outputs {
+        if output.verdict.passes() && output.verdict != Verdict::Observed {
+            output.verdict = Verdict::NotReplayable;
+        }
+    }
 }
 
 /// Counts the steps of one more part, and keeps the earliest difference.

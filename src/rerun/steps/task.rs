@@ -14,7 +14,8 @@ use crate::{
     store::objects::Objects,
 };
 
-/// One rerun of a spot check.
+/// One rerun of a spot check. If the run resumed at the state from which a part would start, the rerun starts one
+/// state earlier, and must match the record from there on.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum RunPart {
     /// It goes from the inputs to the first kept state, and then from the loop's last step to the outputs.
@@ -44,8 +45,8 @@ impl StepTask {
     pub(super) fn start(self, recorded: &RecordedSteps) -> Option<u64> {
         match self {
             Self::Unwatched | Self::Whole { .. } => None,
-            Self::Part(RunPart::Ends) => recorded.starting_steps().pop(),
-            Self::Part(RunPart::Span(span)) => Some(span.from),
+            Self::Part(RunPart::Ends) => Some(recorded.start_to_check(recorded.starting_steps().pop()?)),
+            Self::Part(RunPart::Span(span)) => Some(recorded.start_to_check(span.from)),
             Self::Probe { step } => recorded.starting_steps().into_iter().rfind(|&start| start <= step),
         }
     }

@@ -66,7 +66,7 @@ impl RerunFindings {
         self.explanation.clues.extend(seen.other_facts.iter().cloned());
 
         match task {
-            StepTask::Part(part) => self.weigh_part(run, part, seen),
+            StepTask::Part(part) => self.weigh_part(run, &recorded, part, seen),
             _ => self.weigh_whole(run, recorded.count(), seen),
         }
         self.steps = Some(steps);
@@ -77,7 +77,7 @@ impl RerunFindings {
         if let Some(difference) = &seen.difference {
             if steps_decide(run) {
                 self.verdict = Verdict::Diverged;
-                self.add_reason(in_words(difference, None));
+                self.add_reason(in_words(difference));
             } else {
                 self.explanation.untested.push(format!(
                     "the steps of {name} part from the record at step {}, and only its outputs' tolerance was checked after that",
@@ -103,10 +103,17 @@ impl RerunFindings {
         }
     }
 
-    fn weigh_part(&mut self, run: &Success, part: RunPart, seen: &StepFindings) {
+    fn weigh_part(&mut self, run: &Success, recorded: &RecordedSteps, part: RunPart, seen: &StepFindings) {
         if let Some(difference) = &seen.difference {
             self.verdict = Verdict::Diverged;
-            self.add_reason(in_words(difference, Some(part)));
+            let last_state = recorded.common_states().last().map(|state| state.step);
+            let is_last_state =
+                difference.sort == DifferenceSort::KeptState && Some(difference.step + 1) == last_state;
+            if part == RunPart::Ends && is_last_state {
+                self.add_reason("its last step does not end in the last kept state".to_owned());
+            } else {
+                self.add_reason(in_words(difference));
+            }
             return;
         }
         if !seen.is_complete || self.verdict == Verdict::Diverged {
@@ -161,6 +168,7 @@ fn summary(recorded: &RecordedSteps, task: StepTask, seen: &StepFindings) -> Ste
     };
     let compared_until = compared_until.min(recorded.count());
     let checked = match task {
+        // A rerun may start before its span. Those steps belong to the span before it, and are not counted twice.
         StepTask::Part(RunPart::Span(span)) => compared_until.saturating_sub(span.from),
         // Only the steps before and after the loop count here. All others belong to a span.
         StepTask::Part(RunPart::Ends) => {
@@ -185,7 +193,7 @@ fn summary(recorded: &RecordedSteps, task: StepTask, seen: &StepFindings) -> Ste
     steps
 }
 
-fn in_words(difference: &StepDifference, part: Option<RunPart>) -> String {
+fn in_words(difference: &StepDifference) -> String {
     let step = difference.step;
     match difference.sort {
         DifferenceSort::Digest | DifferenceSort::Generators => {
@@ -196,9 +204,6 @@ fn in_words(difference: &StepDifference, part: Option<RunPart>) -> String {
             format!("the rerun took a step {step}, which the record lacks")
         }
         DifferenceSort::FirstState => "its first kept state does not follow from the inputs".to_owned(),
-        DifferenceSort::KeptState if part == Some(RunPart::Ends) => {
-            "its last step does not end in the last kept state".to_owned()
-        }
         DifferenceSort::KeptState => {
             format!("it does not end in the state that was kept before step {}", step + 1)
         }

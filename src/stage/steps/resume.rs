@@ -60,10 +60,10 @@ impl Resumption {
 
     /// Returns a warning if the run that `started` so goes on in another environment. No single host may then give all
     /// of its steps.
-    pub fn warning(&self, started: &StageStarted) -> Option<String> {
+    pub(super) fn warning(&self, started: &StageStarted) -> Option<String> {
         let contrasts =
             environment::contrasts((&self.started.environment, None), (&started.environment, None));
-        if contrasts.is_empty() || !self.saves_work() {
+        if contrasts.is_empty() {
             return None;
         }
         Some(format!(
@@ -73,55 +73,56 @@ impl Resumption {
         ))
     }
 
-    /// Returns the events of the steps and states up to the one to start from.
-    pub(super) fn inherited_events(&self, objects: &Objects) -> Result<Vec<StepsRecorded>> {
+    /// Splits the run's record at the state to start from. Returns the events before it, which the next run inherits,
+    /// and the steps after it, which the next run takes again.
+    pub(super) fn split(&self, objects: &Objects) -> Result<(Vec<StepsRecorded>, RetakenSteps)> {
         let mut inherited = Vec::new();
+        let mut retaken = RetakenSteps { resumed_at: self.step, ..RetakenSteps::default() };
         for rank in self.steps.ranks() {
-            for event in self.steps.events(rank).iter().filter(|event| event.first <= self.step) {
-                let mut event = self.cut(event, objects)?;
-                event.inherited_from.get_or_insert(self.run);
-                inherited.push(event);
-            }
-        }
-        Ok(inherited)
-    }
-
-    /// Returns the steps that the run took after its latest state, which the next run will take again.
-    pub(super) fn retaken_steps(&self, objects: &Objects) -> Result<RetakenSteps> {
-        let mut states = BTreeMap::new();
-        for rank in self.steps.ranks() {
-            for event in self.steps.events(rank).iter().filter(|event| event.end > self.step) {
-                let Some(digests) = &event.digests else { continue };
-                for step in read_chunk(digests, objects)? {
-                    if step.number() >= self.step {
-                        states.insert((rank, step.number()), step.digests.state);
+            for event in self.steps.events(rank) {
+                // Only a chunk that reaches past the state has to be read.
+                let mut earlier_steps = None;
+                if event.end > self.step
+                    && let Some(digests) = &event.digests
+                {
+                    let steps = read_chunk(digests, objects)?.into_iter();
+                    let (earlier, later): (Vec<_>, Vec<_>) =
+                        steps.partition(|step| step.number() < self.step);
+                    for step in later {
+                        retaken.states.insert((rank, step.number()), step.digests.state);
                     }
+                    earlier_steps = Some(earlier);
+                }
+                if event.first <= self.step {
+                    inherited.push(self.inherit(event, earlier_steps.as_deref(), objects)?);
                 }
             }
         }
-        Ok(RetakenSteps { resumed_at: self.step, states, warning: None })
+        Ok((inherited, retaken))
     }
 
-    /// Returns an event without the steps that will be taken again.
-    fn cut(&self, event: &StepsRecorded, objects: &Objects) -> Result<StepsRecorded> {
+    /// Returns an event as the next run signs it. `remaining` are its steps, if some of them have been cut off.
+    fn inherit(
+        &self,
+        event: &StepsRecorded,
+        remaining: Option<&[SeenStep]>,
+        objects: &Objects,
+    ) -> Result<StepsRecorded> {
         let mut event = event.clone();
+        event.inherited_from.get_or_insert(self.run);
         event.states.retain(|state| state.step <= self.step);
-        if event.end > self.step
-            && let Some(digests) = &event.digests
-        {
-            let mut steps = read_chunk(digests, objects)?;
-            steps.retain(|step| step.number() < self.step);
+        event.end = event.end.min(self.step);
+        if let Some(steps) = remaining {
             let batch = objects.batch();
-            event.digests = Some(batch.put_bytes(ObjectType::File, chunk::encode(&steps).as_bytes())?);
+            event.digests = Some(batch.put_bytes(ObjectType::File, chunk::encode(steps).as_bytes())?);
             batch.commit()?;
         }
-        event.end = event.end.min(self.step);
         Ok(event)
     }
 }
 
 /// Holds a resumed run against the steps that the unfinished run took after its latest state. They differ if the loop
-/// hands on something that the state lacks. No spot check would see that, because its span lacks the same thing.
+/// hands on something that the state lacks. So the user hears of that at once, and not only from an audit.
 #[derive(Default)]
 pub(super) struct RetakenSteps {
     resumed_at: u64,

@@ -2,7 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use ledger_schema::{Draft, body::StepsRecorded};
+use ledger_schema::{
+    Draft,
+    body::{StageStarted, StepsRecorded},
+};
 use tempfile::TempDir;
 
 use super::{Channel, HookOrder, Resumption, notes, signer::StepSigner};
@@ -12,7 +15,7 @@ use crate::{
         notice,
     },
     host::runners::ChannelPlace,
-    stage::{Execution, Recording, StepsUnseen},
+    stage::{Execution, Outcome, Recording, StepsUnseen},
 };
 
 /// The pause between two events is this share of the time since the first. So a kill loses little of any run, and a
@@ -25,6 +28,9 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(600);
 pub struct RunWatch<'a> {
     channel: Channel,
     listener: ChannelListener<'a>,
+    resumption: Option<&'a Resumption>,
+    /// The warnings about a resumption, which are signed with the end of the run.
+    warnings: Vec<String>,
     _folder: TempDir,
 }
 
@@ -45,7 +51,7 @@ impl<'a> RunWatch<'a> {
     pub fn open(
         execution: &'a Execution<'a>,
         recording: &'a Recording<'a>,
-        resumption: Option<&Resumption>,
+        resumption: Option<&'a Resumption>,
     ) -> Result<Option<Self>> {
         let spec = &execution.job.spec;
         let is_in_container = execution.setup.image.is_some();
@@ -77,21 +83,26 @@ impl<'a> RunWatch<'a> {
                 let state = resumption.steps.state(rank, resumption.step).expect("all ranks have kept it");
                 channel.supply_start(rank, state, &spec.outputs, |_| true, execution.objects)?;
             }
-            signer.ready = resumption.inherited_events(execution.objects)?;
-            signer.retaken = resumption.retaken_steps(execution.objects)?;
+            (signer.ready, signer.retaken) = resumption.split(execution.objects)?;
             notice::note(format_args!("{} resumes at step {}", execution.job.name, resumption.step));
         }
         let listener =
             ChannelListener { execution, recording, signer, notes: Vec::new(), signed: None, loss: None };
-        Ok(Some(Self { channel, listener, _folder: folder }))
+        Ok(Some(Self { channel, listener, resumption, warnings: Vec::new(), _folder: folder }))
     }
 
     pub fn place(&self) -> ChannelPlace {
         self.channel.place()
     }
 
-    /// Takes the events that the run inherits. They belong directly after its start.
-    pub fn take_inherited(&mut self) -> Vec<StepsRecorded> {
+    /// Takes note of how the run has `started`. Returns the events that it inherits, which belong directly after that.
+    pub fn begin(&mut self, started: &StageStarted) -> Vec<StepsRecorded> {
+        if let Some(resumption) = self.resumption
+            && let Some(warning) = resumption.warning(started)
+        {
+            notice::warn(format_args!("stage {}: {warning}", self.listener.execution.job.name));
+            self.warnings.push(warning);
+        }
         match &mut self.listener.signer {
             Some(signer) => std::mem::take(&mut signer.ready),
             None => Vec::new(),
@@ -99,10 +110,16 @@ impl<'a> RunWatch<'a> {
     }
 
     /// Does `work`, which runs the command. Unless the second result is an error, all that it reported is signed.
-    /// That result may have a warning for the end of the run.
-    pub fn during<T>(mut self, work: impl FnOnce() -> T) -> (T, Result<Option<String>>) {
-        let result = self.channel.while_looking(work, |channel| self.listener.look(channel));
-        (result, self.listener.finish(&mut self.channel))
+    /// That result has the warnings for the end of the run.
+    pub fn during(mut self, work: impl FnOnce() -> Outcome) -> (Outcome, Result<Vec<String>>) {
+        let outcome = self.channel.while_looking(work, |channel| self.listener.look(channel));
+        if let Err(error) = self.listener.finish(&mut self.channel, outcome.result.is_ok()) {
+            return (outcome, Err(error));
+        }
+        if let Some(signer) = self.listener.signer {
+            self.warnings.extend(signer.retaken.warning);
+        }
+        (outcome, Ok(self.warnings))
     }
 }
 
@@ -159,9 +176,9 @@ impl ChannelListener<'_> {
         Ok(())
     }
 
-    fn finish(mut self, channel: &mut Channel) -> Result<Option<String>> {
+    fn finish(&mut self, channel: &mut Channel, has_succeeded: bool) -> Result<()> {
         self.take_reports(channel);
-        if let Some(loss) = self.loss {
+        if let Some(loss) = self.loss.take() {
             return Err(loss);
         }
         if let Some(signer) = &mut self.signer {
@@ -169,11 +186,11 @@ impl ChannelListener<'_> {
             let stage = &self.execution.job.name;
             if signer.is_unordered() {
                 notice::tolerated(&Error::from(StepsUnseen::Unordered).at(format_args!("stage {stage}")));
-            } else if !signer.has_seen_steps() {
+            } else if has_succeeded && !signer.has_seen_steps() {
+                // A command that has failed may not have come to its first step, which says nothing about the hook.
                 notice::tolerated(&Error::from(StepsUnseen::None).at(format_args!("stage {stage}")));
             }
         }
-        self.sign()?;
-        Ok(self.signer.and_then(|signer| signer.retaken.warning))
+        self.sign()
     }
 }
