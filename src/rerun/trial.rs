@@ -16,7 +16,7 @@ use super::{
     decide::failure,
     isolation::{Exposure, Loan},
     mirror::{InputTimes, Mirror},
-    python::StagePython,
+    python::{CondaMix, StagePython},
     steps::{StepFindings, StepFollower, StepTask},
 };
 use crate::{
@@ -70,6 +70,8 @@ pub struct Conditions {
     pub time_limit_ms: Option<u64>,
     /// Python imports from these folders before its own packages.
     pub import_first: Vec<PathBuf>,
+    /// The command gets this copy of its conda environment, in place of the environment itself.
+    pub conda: Option<CondaMix>,
     /// If this is set, a command on the host is sealed in, and has only this much besides the record.
     pub loan: Option<Loan>,
     pub steps: StepTask,
@@ -170,7 +172,11 @@ impl<'a> Trials<'a> {
     pub fn run(&self, conditions: &Conditions) -> Result<Trial<'a>> {
         let Self { replayer, run, .. } = *self;
         let mut job = self.job_under(conditions)?;
-        let route = self.python.map(|python| python.route(run, &conditions.import_first)).unwrap_or_default();
+        let python = match &conditions.conda {
+            Some(mix) => Some(mix.arrange()?),
+            None => self.python,
+        };
+        let route = python.map(|python| python.route(run, &conditions.import_first)).unwrap_or_default();
         job.spec.variables.retain(|name, _| !route.decides(name));
         let secrets = Secrets::from_environment(&job.spec.secrets, None)?;
 
@@ -202,7 +208,7 @@ impl<'a> Trials<'a> {
             None => Launch::default(),
         };
         let mut environment = execution.environment(&launch);
-        if let Some(python) = self.python {
+        if let Some(python) = python {
             python.describe(&mut environment);
         }
         let allowance = exposure

@@ -16,6 +16,7 @@ fn project() -> Option<Sandbox> {
     let mut sandbox = has_python().then(Sandbox::new)?;
     let cache = sandbox.root().join("cache").display().to_string();
     sandbox.variables.extend([("STAGELOG_CACHE", cache), ("UV_OFFLINE", "1".to_owned())]);
+    sandbox.variables.push(("CONDA_PKGS_DIRS", sandbox.root().join("archives").display().to_string()));
     sandbox.ok(r#"for name in alpha beta; do for version in 1 2; do
             python -S $ORACLES/toy_wheel.py ../wheels $name $version "N = $version"
         done; done
@@ -222,6 +223,102 @@ fn a_rebuild_names_each_package_that_is_absent_or_has_other_files() {
     sandbox.expect("stagelog replay --rebuild --wheels absent", 2, "absent is not a folder");
 }
 
+/// Puts a conda package with one file among the wheels. `archive` is its `NAME-VERSION-BUILD`.
+fn conda_package(sandbox: &Sandbox, archive: &str, path: &str, text: &str) {
+    let [name, version, build] = archive.split('-').collect::<Vec<_>>()[..] else { panic!("{archive}") };
+    let index =
+        json!({"name": name, "version": version, "build": build, "build_number": 0, "subdir": "linux-64"});
+    let file = json!({"_path": path, "path_type": "hardlink", "file_mode": "text", "size_in_bytes": text.len(),
+        "prefix_placeholder": "/placeholder/prefix", "sha256": ledger_schema::Digest::of(text)});
+    sandbox.write(&format!("../{archive}/{path}"), text);
+    sandbox.write(&format!("../{archive}/info/index.json"), index.to_string());
+    sandbox.write(
+        &format!("../{archive}/info/paths.json"),
+        json!({"paths_version": 1, "paths": [file]}).to_string(),
+    );
+    sandbox
+        .ok(&format!("cd ../{archive}; chmod +x {path}; tar -cjf ../wheels/{archive}.tar.bz2 info {path}"));
+}
+
+/// Makes the environment `../conda` anew, from these archives.
+fn conda_environment(sandbox: &Sandbox, archives: &str) {
+    sandbox.ok(&format!(
+        "(echo @EXPLICIT; printf \"file://$SANDBOX/wheels/%s.tar.bz2\\n\" {archives}) > ../list.txt
+        rm -rf ../conda; micromamba create -qy --offline --prefix $SANDBOX/conda --file ../list.txt"
+    ));
+}
+
+/// Returns the name and the pin of each cause that `--vary` finds, and why it left any package out.
+fn blamed_packages(sandbox: &Sandbox, flags: &str) -> Value {
+    let ended = sandbox.run(&format!("stagelog replay --vary --error-rate 0.25 --json {flags}")).exits(1);
+    let vary = &ended.json()["stages"][0]["vary"];
+    let mut found = Vec::new();
+    for cause in vary["causes"].as_array().unwrap() {
+        found.push(json!([cause["name"], cause["pin"], cause["pin_tried"]]));
+    }
+    for unvaried in vary["not_varied"].as_array().unwrap() {
+        if unvaried["factor"] == "package" {
+            found.push(unvaried["reason"].clone());
+        }
+    }
+    found.into()
+}
+
+#[test]
+fn vary_names_just_the_conda_packages_to_blame() {
+    let Some(sandbox) = project().filter(|sandbox| sandbox.finds("micromamba")) else { return };
+    // This Python finds its libraries by the prefix that conda has written into it, and by no search path.
+    let python = "#!/bin/sh\ncd /placeholder/prefix/lib; (cat blas; ls -d plugins) > $OLDPWD/o; true\n";
+    conda_package(&sandbox, "python-1-0", "bin/python", python);
+    for (archive, path) in [
+        ("blas-1-old", "lib/blas"),
+        ("blas-1-new", "lib/blas"),
+        ("idle-1-0", "lib/idle"),
+        ("idle-2-0", "lib/idle"),
+        ("lost-1-0", "lib/lost"),
+        ("plugin-1-0", "lib/plugins/one"),
+    ] {
+        conda_package(&sandbox, archive, path, archive);
+    }
+    conda_environment(&sandbox, "python-1-0 blas-1-old idle-1-0 lost-1-0");
+    sandbox.ok("stagelog record train --out o -- $SANDBOX/conda/bin/python");
+
+    // One recorded package can now be had only with other files.
+    sandbox.ok("rm -r ../archives");
+    conda_package(&sandbox, "lost-1-0", "lib/lost", "other files");
+    // Each half of the cure is needed: another build of one package, and the removal of another.
+    conda_environment(&sandbox, "python-1-0 blas-1-new idle-2-0 plugin-1-0");
+    let listing = "find ../conda -printf '%p %n %C@\\n' | sort";
+    let before = sandbox.ok(listing);
+    let found = blamed_packages(&sandbox, "--wheels ../wheels");
+    assert_eq!(found[0], json!(["blas", "install blas=1=old", true]), "{found}");
+    assert_eq!(found[1], json!(["plugin", "uninstall plugin", true]), "{found}");
+    assert!(found[2].as_str().unwrap().starts_with("lost 1 can") && found[3].is_null(), "{found}");
+    assert_eq!(sandbox.ok(listing), before);
+}
+
+/// This downloads two Pythons' worth of packages from conda-forge, and so runs only with `STAGELOG_LONG` set.
+#[test]
+fn vary_tells_a_native_library_of_conda_forge_from_its_python_packages() {
+    let Some(sandbox) = project().filter(|sandbox| sandbox.finds("micromamba")) else { return };
+    if std::env::var_os("STAGELOG_LONG").is_none() {
+        return;
+    }
+    let create = "rm -rf ../conda; micromamba create -qy -p $SANDBOX/conda -c conda-forge python=3.12";
+    sandbox.write(
+        "train.py",
+        "import idna, six, zlib\nprint(zlib.ZLIB_RUNTIME_VERSION, six.__version__, file=open('o', 'w'))",
+    );
+    sandbox.ok(&format!(
+        "{create} libzlib=1.2.13=h4ab18f5_6 six=1.16.0=pyhd8ed1ab_1 idna=3.7
+        stagelog record train --out o -- $SANDBOX/conda/bin/python -B train.py
+        {create} libzlib=1.3.1 six=1.17 idna=3.10"
+    ));
+    let found = blamed_packages(&sandbox, "");
+    let pins = [["libzlib", "install libzlib=1.2.13=h4ab18f5_6"], ["six", "install six=1.16.0=pyhd8ed1ab_1"]];
+    assert_eq!(found, json!(pins.map(|[name, pin]| json!([name, pin, true]))));
+}
+
 #[test]
 fn a_conda_environment_is_rebuilt_at_another_prefix() {
     let Some(sandbox) = project() else { return };
@@ -229,16 +326,9 @@ fn a_conda_environment_is_rebuilt_at_another_prefix() {
         return;
     }
     // The package stands in for Python, and has its prefix written into one file.
-    sandbox.write("../package/bin/python", "#!/bin/sh\n# /placeholder/prefix\necho 1 > o\n");
-    sandbox.ok(r#"cd ../package; chmod +x bin/python; mkdir info
-        echo '{"name": "toy", "version": "1", "build": "0", "build_number": 0, "subdir": "linux-64"}' > info/index.json
-        echo '{"paths_version": 1, "paths": [{"_path": "bin/python", "path_type": "hardlink", "file_mode": "text",
-            "prefix_placeholder": "/placeholder/prefix", "size_in_bytes": '$(wc -c < bin/python)',
-            "sha256": "'$(sha256sum bin/python | cut -c-64)'"}]}' > info/paths.json
-        tar -cjf ../wheels/toy-1-0.tar.bz2 info bin
-        printf '@EXPLICIT\nfile://%s/wheels/toy-1-0.tar.bz2\n' $SANDBOX > ../list.txt
-        micromamba create -qy --offline --prefix $SANDBOX/conda --file ../list.txt
-        grep $SANDBOX/conda ../conda/bin/python"#);
+    conda_package(&sandbox, "toy-1-0", "bin/python", "#!/bin/sh\n# /placeholder/prefix\necho 1 > o\n");
+    conda_environment(&sandbox, "toy-1-0");
+    sandbox.ok("grep $SANDBOX/conda ../conda/bin/python");
     sandbox.ok("stagelog record train --out o -- $SANDBOX/conda/bin/python; rm -r ../conda");
     sandbox.expect("stagelog env show train --format conda", 0, "@EXPLICIT\nfile://");
     sandbox.expect(REBUILD, 0, "identical");

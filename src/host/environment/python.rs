@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// What is installed in a Python environment, by the names of its packages.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct PythonPackages {
     pub versions: BTreeMap<String, String>,
     /// The top-level modules that are not named as their package is, such as `yaml` of `pyyaml`.

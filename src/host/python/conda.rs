@@ -1,6 +1,9 @@
 //! Lists the packages of a conda environment, with their files.
 
-use std::{fs, path::Path};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 use ledger_schema::{
     Digest,
@@ -47,14 +50,42 @@ struct CondaPath {
 
 /// Returns the conda packages at `prefix`. Any other environment has none.
 pub fn packages(prefix: &Path) -> Vec<FoundPackage> {
-    let mut records = entries_of(&prefix.join("conda-meta"));
-    records.retain(|file| file.extension().is_some_and(|extension| extension == "json"));
-    records.par_iter().filter_map(|file| package_of(file, prefix)).collect()
+    record_files(prefix).par_iter().filter_map(|file| Some(package_of(read_record(file)?, prefix))).collect()
 }
 
-fn package_of(file: &Path, prefix: &Path) -> Option<FoundPackage> {
-    // The Python code of a package whose record cannot be read is locked as that of pip, or as unlisted code.
-    let record: CondaRecord = serde_json::from_slice(&fs::read(file).ok()?).ok()?;
+/// Returns the conda package of this name, if there is one at `prefix`.
+pub fn package(name: &str, prefix: &Path) -> Option<FoundPackage> {
+    let mut files = record_files(prefix);
+    files.retain(|file| file.file_name().unwrap_or_default().to_string_lossy().starts_with(name));
+    let record = files.iter().filter_map(|file| read_record(file)).find(|record| record.name == name)?;
+    Some(package_of(record, prefix))
+}
+
+/// Returns the files at `prefix` into which conda has written the path of their environment.
+pub fn files_with_prefix(prefix: &Path) -> Vec<PathBuf> {
+    let mut places = Vec::new();
+    for record in record_files(prefix).iter().filter_map(|file| read_record(file)) {
+        for path in record.paths_data.paths {
+            if path.sha256_in_prefix.is_some() && path.sha256 != path.sha256_in_prefix {
+                places.push(prefix.join(path.path));
+            }
+        }
+    }
+    places
+}
+
+fn record_files(prefix: &Path) -> Vec<PathBuf> {
+    let mut files = entries_of(&prefix.join("conda-meta"));
+    files.retain(|file| file.extension().is_some_and(|extension| extension == "json"));
+    files
+}
+
+/// The Python code of a package whose record cannot be read is locked as that of pip, or as unlisted code.
+fn read_record(file: &Path) -> Option<CondaRecord> {
+    serde_json::from_slice(&fs::read(file).ok()?).ok()
+}
+
+fn package_of(record: CondaRecord, prefix: &Path) -> FoundPackage {
     let mut files = PackageFiles { keeps_links: true, ..PackageFiles::default() };
     let mut launchers = Vec::new();
     for path in &record.paths_data.paths {
@@ -83,7 +114,7 @@ fn package_of(file: &Path, prefix: &Path) -> Option<FoundPackage> {
         .maybe_sha256(record.sha256)
         .build();
     let package = LockedPackage::builder().name(record.name).version(record.version).origin(origin).build();
-    Some(FoundPackage { package, files })
+    FoundPackage { package, files }
 }
 
 fn parse_digest(hexadecimal: Option<&str>) -> Option<Digest> {

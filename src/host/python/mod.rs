@@ -3,10 +3,11 @@
 //! Invariant: taking a lock starts no program. The environment may be one that the user has not agreed to run.
 //!
 //! `interpreter` finds an environment. `distributions`, `conda` and `unlisted` list what is in it, and `digests` hashes
-//! that. `rebuild` makes an environment from a lock, with the programs in `installers`.
+//! that. `rebuild` makes an environment from a lock, with the programs in `installers`, and `conda_copy` mixes two.
 
 pub mod changes;
 mod conda;
+pub mod conda_copy;
 mod digests;
 mod distributions;
 mod error;

@@ -11,7 +11,7 @@ use crate::host::{
 };
 
 /// What a record says of its Python. It need not be on this host. The default stands for a record with no Python.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct RecordedPython {
     pub program: PathBuf,
     pub prefix: PathBuf,

@@ -3,9 +3,11 @@
 //! Invariant: a stage that was locked in a virtualenv or a conda environment never runs in the host's own Python, unless
 //! the user has asked for that, or that Python has every recorded package.
 //!
-//! `choice` has the order of preference, and `route` leads the command to the Python that was chosen.
+//! `choice` has the order of preference, and `route` leads the command to the Python that was chosen. `mix` gives
+//! experiments a copy of a conda environment.
 
 mod choice;
+mod mix;
 mod route;
 
 use std::path::{Path, PathBuf};
@@ -16,7 +18,10 @@ use serde::{Deserialize, Serialize};
 use stagelog_replay::history::Success;
 
 use self::choice::RecordedPython;
-pub use self::route::{PythonRoute, starts_uv};
+pub use self::{
+    mix::CondaMix,
+    route::{PythonRoute, starts_uv},
+};
 use super::{Replayer, RerunError, trial::Trial};
 use crate::{
     base::{
@@ -92,10 +97,11 @@ pub struct StagePython {
     stand_in: PathBuf,
 }
 
+#[derive(Clone)]
 pub struct ChosenPython {
     pub interpreter: Interpreter,
     pub used: PythonUsed,
-    lock: PythonLock,
+    pub lock: PythonLock,
     /// The versions and modules of its packages, in the fields that an environment has for them.
     pub packages: PythonPackages,
 }

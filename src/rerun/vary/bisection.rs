@@ -24,9 +24,52 @@ pub fn smallest_sufficient<T: Copy>(
     Ok([of_first, of_second].concat())
 }
 
+/// Returns a smaller part of `found` that suffices, if some of its members only need each other.
+///
+/// The parts of one library work only in matching versions. A try that has just some of them `fails`, so a bisection
+/// takes each for needed, although they could all be left out together.
+pub fn without_bystanders<T: Copy>(
+    found: Vec<T>,
+    suffices: &mut impl FnMut(&[T]) -> Result<bool>,
+    fails: &mut impl FnMut(&[T]) -> Result<bool>,
+) -> Result<Vec<T>> {
+    // It takes two to need each other, and a third to have the effect.
+    if found.len() < 3 {
+        return Ok(found);
+    }
+    for &one in &found {
+        if suffices(&[one])? {
+            return Ok(vec![one]);
+        }
+    }
+    let mut independent = Vec::new();
+    for position in 0..found.len() {
+        let mut others = found.clone();
+        let one = others.remove(position);
+        if !fails(&others)? {
+            independent.push(one);
+        }
+    }
+    let is_smaller = !independent.is_empty() && independent.len() < found.len();
+    if is_smaller && suffices(&independent)? { Ok(independent) } else { Ok(found) }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn candidates_that_only_need_each_other_are_left_out() {
+        let is_mismatched = |tried: &[u32]| tried.contains(&1) != tried.contains(&2);
+        for needed in [vec![3], vec![0, 3], vec![1, 2, 3]] {
+            let mut suffices =
+                |tried: &[u32]| Ok(!is_mismatched(tried) && needed.iter().all(|one| tried.contains(one)));
+            let found = smallest_sufficient(&[], &[0, 1, 2, 3], &mut suffices).unwrap();
+            assert!(found.contains(&1) && found.contains(&2));
+            let mut fails = |tried: &[u32]| Ok(is_mismatched(tried));
+            assert_eq!(without_bystanders(found, &mut suffices, &mut fails).unwrap(), needed);
+        }
+    }
 
     #[test]
     fn bisection_finds_just_the_needed_candidates() {

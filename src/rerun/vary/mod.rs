@@ -21,6 +21,7 @@ mod lab;
 mod locales;
 mod narrowing;
 mod noise;
+mod package_suspects;
 mod packages;
 mod remedies;
 mod round;

@@ -40,7 +40,7 @@ pub fn run(
 ) -> Result<Variation> {
     let mut supplies = Vec::new();
     if has_diverged {
-        packages::seek(lab, &mut found)?;
+        packages::seek(lab, replayed, &mut found)?;
         let traced = lab.sample(&Conditions { traced: true, ..Conditions::default() })?;
         match undeclared::seek(lab, replayed, &traced)? {
             Some(MissingInputs::Lendable(lendable)) => supplies = lendable,
