@@ -20,6 +20,8 @@ pub enum Notice<'a> {
     Tolerated(&'a Error),
     /// One piece of work has failed and the rest goes on, as when a server cannot answer one request.
     Error(&'a Error),
+    /// Long work has come this far. An [`Activity`] shows the same, so this is for logs and pipes, where none is drawn.
+    Milestone(&'a str),
     /// A stage has printed a line.
     StageLine { stage: &'a str, line: &'a str },
     /// Another stagelog process, such as a Slurm job, has printed a line for the user.
@@ -83,6 +85,10 @@ pub fn tolerated(error: &Error) {
 
 pub fn error(error: &Error) {
     tell(Notice::Error(error));
+}
+
+pub fn milestone(text: impl Display) {
+    tell(Notice::Milestone(&text.to_string()));
 }
 
 pub fn stage_line(stage: impl Display, line: &str) {

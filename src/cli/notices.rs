@@ -46,6 +46,8 @@ impl Listener for Stderr {
                 print_hint(pasted::hint_of(error));
             }
             Notice::Error(error) => print_error(error, pasted::hint_of(error)),
+            Notice::Milestone(text) if BARS.is_hidden() => self.notice(Notice::Note(text)),
+            Notice::Milestone(_) => {}
             Notice::StageLine { stage, line } => {
                 print_labelled(style(format!("{} |", one_line(stage))).for_stderr().dim(), line);
             }

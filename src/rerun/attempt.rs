@@ -16,10 +16,10 @@ use super::{
     python::{PythonUsed, StagePython, starts_uv},
     replayed::RerunFindings,
     trial::{Conditions, Trial, Trials},
-    vary::{self, FirstRerun, Variation},
+    vary::{self, FirstRerun, Variation, VarySettings},
 };
 use crate::{
-    base::{error::Result, text},
+    base::{error::Result, os::signals, text},
     host::{python::PythonError, runners::trace},
     stage::{Job, outside, preflight},
     store::objects::Secrets,
@@ -177,12 +177,18 @@ impl Replayer<'_> {
         }
 
         if let Some(settings) = &self.vary {
-            let step_to_narrow = first.trial.steps.difference.as_ref().map(|difference| difference.step);
-            let variation = vary::experiment(trials, settings, first)?;
-            if let Some(step) = step_to_narrow {
-                narrow(trials, &variation, step, findings)?;
+            match experiment(trials, settings, first, findings) {
+                Ok(variation) => findings.explanation.variation = Some(variation),
+                // The replay itself had come to its end, so its verdict stands.
+                Err(_) if signals::stopped_by().is_some() => {
+                    findings.explanation.has_unfinished_experiments = true;
+                    findings
+                        .explanation
+                        .clues
+                        .push("its experiments were interrupted, and show nothing".to_owned());
+                }
+                Err(error) => return Err(error),
             }
-            findings.explanation.variation = Some(variation);
         }
 
         if has_diverged && !undeclared.is_empty() {
@@ -191,6 +197,21 @@ impl Replayer<'_> {
         }
         Ok(())
     }
+}
+
+/// Seeks the causes, and then the operator of the first step that differs.
+fn experiment(
+    trials: &Trials<'_>,
+    settings: &VarySettings,
+    first: FirstRerun<'_>,
+    findings: &mut RerunFindings,
+) -> Result<Variation> {
+    let step_to_narrow = first.trial.steps.difference.as_ref().map(|difference| difference.step);
+    let variation = vary::experiment(trials, settings, first)?;
+    if let Some(step) = step_to_narrow {
+        narrow(trials, &variation, step, findings)?;
+    }
+    Ok(variation)
 }
 
 /// Seeks the operator at which reruns part in `step`, unless the record has told it already.

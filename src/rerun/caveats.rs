@@ -5,7 +5,7 @@ use stagelog_replay::history::{Stage, State, Success};
 
 use super::{ReplayWork, ReplayedRuns, WorkingTree};
 use crate::{
-    base::text,
+    base::{os::signals, text},
     kinds,
     stage::{RunOptions, Workspace, outside, signed_doubts},
     store::objects::Objects,
@@ -21,8 +21,13 @@ pub fn caveats(
 ) -> Vec<String> {
     let mut caveats = about_history(&work.expected_stages);
     caveats.extend(work.runs.iter().chain(&work.unchanged).flat_map(signed_doubts));
-    caveats.extend(tree.caveats(work, objects));
-    caveats.extend(about_outputs(work, tree.live, objects));
+    let mut about_files = tree.caveats(work, objects);
+    about_files.extend(about_outputs(work, tree.live, objects));
+    if signals::stopped_by().is_some() {
+        // No file can be hashed once this process is asked to stop, so each would seem to differ.
+        about_files = vec!["the replay was interrupted, so the project's files were not checked".to_owned()];
+    }
+    caveats.extend(about_files);
     caveats.extend(work.unchanged.iter().filter_map(skipped_measurements));
     for (run, result) in replayed.iter() {
         let Some(borrowing) = &result.explanation.borrowing else { continue };

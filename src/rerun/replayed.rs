@@ -12,7 +12,10 @@ use stagelog_replay::{history::Success, plan};
 
 use super::{PythonUsed, ReplayConclusion, Variation, borrowing::Borrowing, chain::FedOutput};
 use crate::{
-    base::error::{Error, ErrorKind},
+    base::{
+        error::{Error, ErrorKind},
+        os::signals,
+    },
     host::{environment::Contrast, slurm},
 };
 
@@ -53,6 +56,9 @@ pub struct Explanation {
     pub python: Option<PythonUsed>,
     /// What the experiments of `--vary` showed.
     pub variation: Option<Variation>,
+    /// The experiments were interrupted. The verdict stands, but the replay has not done all that it was asked to.
+    #[serde(default)]
+    pub has_unfinished_experiments: bool,
     /// What the rerun took from outside the record, if there was a rerun.
     #[serde(default)]
     pub borrowing: Option<Borrowing>,
@@ -118,6 +124,12 @@ impl<'a> ReplayedRuns<'a> {
     pub(super) fn into_events(self) -> Vec<(StageName, Body)> {
         let mut events = Vec::new();
         for (run, result) in self.runs.iter().zip(self.results) {
+            // That the user has stopped a replay says nothing of the stage, and must not hide an earlier verdict.
+            let has_found_nothing =
+                result.event.verdict == Verdict::NotReplayable && result.event.steps.is_none();
+            if has_found_nothing && signals::stopped_by().is_some() {
+                continue;
+            }
             for body in result.into_bodies(run) {
                 events.push((run.name.clone(), body));
             }

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::{
     parts,
-    sandbox::{Sandbox, has_python, has_torch},
+    sandbox::{Sandbox, has_python, has_torch, until},
 };
 
 /// Records a stage after `setting`, and gives its part of the report.
@@ -270,4 +270,32 @@ fn built_in_stages_are_steady_on_every_backend() {
     let Some(sandbox) = has_torch().then(Sandbox::with_pump_data) else { return };
     let report = sandbox.json("stagelog run >&2; stagelog replay features --vary --json");
     assert_eq!(report["stages"][0]["vary"]["no_effect"], json!(["threads", "folder-path", "device"]));
+}
+
+#[test]
+fn an_interrupted_vary_signs_only_the_verdicts_that_it_has_reached_and_does_not_pass() {
+    let sandbox = Sandbox::new();
+    sandbox.write("in", "1");
+    // The control pins the hash seed, so the experiments never end by themselves.
+    sandbox.write("first.sh", "cp in a; test -z \"$PYTHONHASHSEED\" || tail -f /dev/null");
+    sandbox.ok("stagelog record first --in in --out a -- sh first.sh");
+    sandbox.ok("stagelog record second --in in --out b -- cp in b");
+    let running = sandbox.start("stagelog replay --vary --jobs 1 2> ../progress");
+    until("the first experiment", || {
+        sandbox.has("../progress")
+            && sandbox.read("../progress").contains("note: varying first: experiment 1")
+    });
+    running.signal(rustix::process::Signal::INT);
+    running.wait().exits(3).says("identical      first").says("its experiments were interrupted");
+    assert!(!sandbox.read("../progress").contains("other inputs"));
+
+    let signed = sandbox.events("--kind stage.replayed");
+    assert_eq!(signed.len(), 1);
+    assert_eq!([&signed[0]["stage"], &signed[0]["body"]["verdict"]], ["first", "identical"]);
+
+    // An interruption must not let the only stage pass, although its own rerun was identical.
+    let running = sandbox.start("stagelog replay first --vary 2> ../again");
+    until("the first experiment", || sandbox.has("../again") && sandbox.read("../again").contains("varying"));
+    running.signal(rustix::process::Signal::INT);
+    running.wait().exits(3);
 }

@@ -89,6 +89,7 @@ fn note_left_out(stages: usize, why: &str) {
 fn calls_for_experiments(result: &Replayed) -> bool {
     result.event.verdict == Verdict::Diverged
         && result.explanation.variation.is_none()
+        && !result.explanation.has_unfinished_experiments
         && result.event.fed.is_empty()
 }
 

@@ -1,6 +1,6 @@
 //! Adds up the verdicts of all stages to the result of a whole replay.
 
-use ledger_schema::body::Sensitivity;
+use ledger_schema::body::{Sensitivity, Verdict};
 use stagelog_replay::plan::{self, Conclusion};
 
 use crate::rerun::Replayed;
@@ -41,6 +41,10 @@ impl ReplayConclusion {
             verdicts.push(result.event.verdict);
             verdicts.extend(result.event.outputs.iter().map(|output| output.verdict));
             verdicts.extend(result.breaking_causes().map(|cause| cause.verdict));
+            if result.explanation.has_unfinished_experiments {
+                // They might have found a cause that breaks a contract.
+                verdicts.push(Verdict::NotReplayable);
+            }
         }
         let may_be_empty = allow_empty && (unchanged > 0 || excused > 0);
         let conclusion = plan::conclude(&verdicts);
@@ -79,6 +83,8 @@ impl Replayed {
     pub fn ending(&self) -> StageEnding {
         if self.lacks_gpu {
             StageEnding::Excused
+        } else if self.explanation.has_unfinished_experiments {
+            StageEnding::Failed
         } else if self.event.verdict.passes() && self.breaking_causes().next().is_none() {
             StageEnding::Passed
         } else {

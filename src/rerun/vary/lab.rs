@@ -14,7 +14,7 @@ use tempfile::TempDir;
 
 use super::significance::{ErrorRate, SignificanceTests};
 use crate::{
-    base::{error::Result, os::files},
+    base::{error::Result, notice, os::files},
     host::runners::trace::Traced,
     kinds::command,
     rerun::{
@@ -26,6 +26,9 @@ use crate::{
 /// Every clock moves on in this time. The coarsest is a zip's, which keeps times in steps of two seconds.
 const CLOCK_TICK: Duration = Duration::from_millis(2100);
 
+/// Where no spinner is drawn, the count of experiments is told at most this often.
+const MILESTONE_EVERY: Duration = Duration::from_secs(10);
+
 /// Takes samples of one stage.
 pub struct Lab<'a> {
     pub trials: &'a Trials<'a>,
@@ -33,6 +36,7 @@ pub struct Lab<'a> {
     reruns: Cell<u32>,
     /// When the latest rerun ended.
     latest_end: Cell<Instant>,
+    latest_milestone: Cell<Option<Instant>>,
     /// What any pretence could not reach, in words.
     unreached: RefCell<BTreeSet<String>>,
 }
@@ -65,6 +69,7 @@ impl<'a> Lab<'a> {
             tests: SignificanceTests::new(error_rate),
             reruns: Cell::new(0),
             latest_end: Cell::new(Instant::now()),
+            latest_milestone: Cell::new(None),
             unreached: RefCell::default(),
         }
     }
@@ -88,6 +93,10 @@ impl<'a> Lab<'a> {
 
     pub fn sample(&self, conditions: &Conditions) -> Result<Sample> {
         (self.trials.show)(&format!("experiment {}", self.reruns()));
+        if self.latest_milestone.get().is_none_or(|latest| latest.elapsed() >= MILESTONE_EVERY) {
+            notice::milestone(format_args!("varying {}: experiment {}", self.trials.run.name, self.reruns()));
+            self.latest_milestone.set(Some(Instant::now()));
+        }
         self.keep(self.trials.run(conditions)?)
     }
 
