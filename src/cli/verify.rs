@@ -166,7 +166,12 @@ impl VerifyArgs {
     }
 
     fn audit(&self, common: &CommonOptions) -> Result<ReviewedAudit> {
-        let checks = Checks { objects: self.objects, second_copy: true, ..self.anchors.checks()? };
+        let checks = Checks {
+            objects: self.objects,
+            second_copy: true,
+            keeps_checkpoint: self.keep.is_some(),
+            ..self.anchors.checks()?
+        };
         let target = common.source(self.source.as_deref())?;
         let _activity = Activity::start("verifying");
         audit_and_review(&target, &checks, self.extent())

@@ -61,6 +61,9 @@ pub enum RerunError {
     NoPython { recorded: PathBuf, packages: Vec<String> },
     #[error("{failure}, and the project's {folder} is not here")]
     ToolchainMissing { failure: Error, folder: StagePath },
+    /// ONNX Runtime is absent, and the record was made with this version.
+    #[error("{source}")]
+    RuntimeMissing { source: Error, version: String, is_for_gpu: bool },
     #[error("{path} cannot be compared with the record: {source}")]
     Incomparable { path: StagePath, source: Error },
     #[error("{0}")]
@@ -97,6 +100,7 @@ impl Fact for RerunError {
             | Self::ModuleOfImageMissing { .. }
             | Self::NoPython { .. }
             | Self::ToolchainMissing { .. }
+            | Self::RuntimeMissing { .. }
             | Self::Incomparable { .. }
             | Self::ThreadPool(_) => ErrorKind::Unavailable,
             Self::NoSuchSteps { .. } => ErrorKind::BadInput,

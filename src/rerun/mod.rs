@@ -26,6 +26,7 @@ mod outputs;
 mod preview;
 mod python;
 mod replayed;
+mod runtime;
 mod selection;
 mod signed;
 pub mod snapshot;
@@ -208,6 +209,7 @@ impl Replayer<'_> {
             Ok(findings) => self.conclude(run, findings),
             Err(error) => {
                 let lacks_gpu = gpu_need.excuses(&error);
+                let error = runtime::with_recorded_version(error, run);
                 Replayed { lacks_gpu, ..self.not_replayed(run, error) }
             }
         };

@@ -129,7 +129,14 @@ fn the_runtime_in_the_projects_virtualenv_is_found_unaided_but_not_a_strangers()
     sandbox.ok("ln -s $(dirname $(command -v python))/.. .venv; ln -s $(command -v stagelog) ..");
     assert_eq!(sandbox.json("PATH=$SANDBOX stagelog doctor --json")["parts"][1]["present"], true);
     sandbox.ok("export PATH=$SANDBOX; stagelog run; stagelog replay");
-    sandbox.expect("rm -r ~/.config; PATH=$SANDBOX stagelog replay", 3, "ONNX Runtime is not installed");
+    let version = sandbox.ok("python -c 'import onnxruntime; print(onnxruntime.__version__)'");
+    sandbox
+        .expect(
+            "rm -r ~/.config; PATH=$SANDBOX stagelog replay --rebuild",
+            3,
+            "ONNX Runtime is not installed",
+        )
+        .says(&format!("pip install onnxruntime=={}`", version.trim()));
 }
 
 #[test]

@@ -200,6 +200,7 @@ fn a_strangers_command_runs_only_when_allowed_and_the_verdict_travels_back() {
     let replay = format!("stagelog replay --from {} --trust key", operator.path("site").display());
     auditor.expect(&format!("{replay} --dry-run --allow-commands"), 0, &format!("touch a {mark}"));
     auditor.expect(&replay, 3, "--allow-commands");
+    auditor.expect(&format!("{replay} --dry-run"), 0, "someone else's key; pass --allow-commands");
     assert!(!operator.has("../ran"));
 
     auditor.ok(&format!("stagelog key new > mine; {replay} --allow-commands --verdicts verdicts"));

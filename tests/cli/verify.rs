@@ -85,6 +85,7 @@ fn a_rollback_or_a_fork_needs_a_kept_checkpoint_to_show() {
     sandbox.ok("cp -a .stagelog old; stagelog record d -- true; stagelog checkpoint > kept");
     sandbox.ok("stagelog verify --since kept; rm -rf .stagelog; mv old .stagelog");
     sandbox.expect("stagelog verify", 0, "not checked a rollback");
+    sandbox.expect("stagelog verify --keep seen", 0, "earlier state; the next audit checks that");
     sandbox.expect("stagelog verify --since kept", 4, "rolled back: it had 9 events, and has 7");
     sandbox.ok("stagelog record other -- true");
     sandbox.expect("stagelog verify --since kept", 4, "has forked");

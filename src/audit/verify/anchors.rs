@@ -42,6 +42,9 @@ pub fn check(
     }
     match &checks.since {
         Some(kept) => check_since(audit, keyring, kept, had_head)?,
+        None if checks.keeps_checkpoint => audit.unchecked.push(
+            "a rollback of the whole ledger to an earlier state; the next audit checks that against this one".into(),
+        ),
         None => audit.unchecked.push(
             "a rollback of the whole ledger to an earlier state; keep what `stagelog checkpoint` prints, and pass it as --since".into(),
         ),

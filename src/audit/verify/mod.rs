@@ -58,6 +58,8 @@ pub struct Checks {
     pub trust: Option<PublicKey>,
     /// An earlier checkpoint that the log must extend.
     pub since: Option<SignedCheckpoint>,
+    /// Whether the auditor keeps this audit's checkpoint for the next one, and so need not be told to.
+    pub keeps_checkpoint: bool,
     pub witnesses: Witnesses,
     /// Whether to rehash every object that an event refers to.
     pub objects: bool,

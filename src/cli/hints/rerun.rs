@@ -46,6 +46,13 @@ impl Hint for RerunError {
             }
             Self::ModuleOfImageMissing { .. } => "install it, or leave out `--on local`",
             Self::ToolchainMissing { .. } => "make that environment again",
+            Self::RuntimeMissing { version, is_for_gpu, .. } => {
+                let package = if *is_for_gpu { "onnxruntime-gpu" } else { "onnxruntime" };
+                return Some(format!(
+                    "run `python3 -m venv .venv && .venv/bin/pip install {package}=={version}` in this folder, \
+                     and put .venv/bin on PATH; or set ORT_DYLIB_PATH"
+                ));
+            }
             Self::Incomparable { source, .. } => return source.hint(),
             Self::NeedsGpu | Self::InputsChanged { .. } | Self::ThreadPool(_) | Self::Unsignable(_) => {
                 return None;

@@ -11,9 +11,9 @@ use serde::Serialize;
 use stagelog_replay::history::Success;
 
 use crate::{
-    base::json::sorted,
+    base::{error::Error, json::sorted},
     cli::{pasted, terminal},
-    rerun::{Replayer, RerunWay},
+    rerun::{Replayer, RerunError, RerunWay},
     views::tone::Tone,
 };
 
@@ -66,9 +66,7 @@ impl<'a> PreviewedStageOutput<'a> {
             image: run.started.image.as_ref(),
             keyid: run.signer,
             name: &run.name,
-            refusal: preview
-                .refusal
-                .map(|error| format!("{error}; {}", pasted::hint_of(&error).unwrap_or_default())),
+            refusal: preview.refusal.as_ref().map(refusal_in_words),
             spec: run.spec(),
             way: preview.way,
         }
@@ -91,6 +89,15 @@ impl<'a> PreviewedStageOutput<'a> {
             detail(format_args!("it would not run: {why}"));
         }
     }
+}
+
+fn refusal_in_words(error: &Error) -> String {
+    let hint = match error.fact() {
+        // The usual hint starts with a dry run, and this is one.
+        Some(RerunError::Untrusted { .. }) => "pass --allow-commands to run it with your rights".to_owned(),
+        _ => pasted::hint_of(error).unwrap_or_default(),
+    };
+    format!("{error}; {hint}")
 }
 
 fn as_json(map: &impl Serialize) -> String {

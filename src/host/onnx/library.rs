@@ -19,6 +19,14 @@ use crate::base::{
 const RUNTIME_LIBRARY: &str = "libonnxruntime.so";
 const TENSORRT_LIBRARY: &str = "libnvinfer.so";
 
+/// Returns the version in the name of ONNX Runtime's library, such as `1.24.1`. The name may be from a record.
+pub fn version_in(file_name: &str) -> Option<&str> {
+    let version = file_name.strip_prefix(RUNTIME_LIBRARY)?.strip_prefix('.')?;
+    let is_plain = version.chars().all(|c| c.is_ascii_digit() || c == '.');
+    // A bare `1` is the number of the library's interface.
+    if is_plain && version.contains('.') { Some(version) } else { None }
+}
+
 /// ONNX Runtime's shared library.
 pub struct Library {
     pub path: PathBuf,

@@ -11,6 +11,6 @@ mod tasks;
 mod values;
 
 pub use error::OnnxRuntimeError;
-pub use library::Library;
+pub use library::{Library, version_in};
 pub use settings::{OnnxSettings, Optimization, Precision, Provider};
 pub use tasks::{Inference, Load, Optimize};
