@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from ._batches import batches
 from ._binary import StagelogError
+from ._exact import NotExactError, exact
 from ._ledger import File, Lineage, Run, StageRun, Verdict, lineage, record, runs, verdicts
 from ._loop import steps
 from ._notes import metric, note
@@ -19,11 +20,13 @@ if TYPE_CHECKING:
 __all__ = [
     "File",
     "Lineage",
+    "NotExactError",
     "Run",
     "StageRun",
     "StagelogError",
     "Verdict",
     "batches",
+    "exact",
     "lineage",
     "metric",
     "note",

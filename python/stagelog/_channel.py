@@ -22,6 +22,15 @@ def folder() -> Path | None:
 
 
 @dataclass(frozen=True)
+class ExactOrder:
+    """The arithmetic that the program is to run under."""
+
+    version: int
+    #: The fields of `_exact.placement.Placement`, or None if the program's own devices are used.
+    placement: dict[str, Any] | None
+
+
+@dataclass(frozen=True)
 class Order:
     """What stagelog asks of the hook. `HookOrder` in `src/stage/steps/channel.rs` explains each field."""
 
@@ -35,12 +44,17 @@ class Order:
     stop_at_state: int | None
     stop_after: int | None
     outputs: list[str]
+    exact: ExactOrder | None
 
     @staticmethod
     def read(channel: Path) -> Order | None:
-        """Returns None if the stage's steps are not watched."""
+        """Returns None if the stage needs no hook."""
         file = channel / "order.json"
-        return Order(**json.loads(file.read_bytes())) if file.exists() else None
+        if not file.exists():
+            return None
+        fields = json.loads(file.read_bytes())
+        exact = fields.pop("exact", None)
+        return Order(**fields, exact=None if exact is None else ExactOrder(**exact))
 
 
 class Series:

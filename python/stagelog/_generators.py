@@ -17,9 +17,11 @@ UNSEEDED = "unseeded"
 
 
 class Generators:
-    def __init__(self, given_seed: int | None) -> None:
+    def __init__(self, given_seed: int | None, is_exact: bool) -> None:
         """Each generator gets `given_seed` when its library is imported, unless that is None."""
         self._given_seed = given_seed
+        #: Exact arithmetic draws from the CPU's generator alone.
+        self._uses_cuda_generator = not is_exact
         #: The latest seed of Python's and NumPy's generators, in words.
         self._seeds: dict[str, str] = {}
         #: The seed that torch drew for itself.
@@ -78,7 +80,7 @@ class Generators:
         if self._is_torch_seeded():
             torch = sys.modules["torch"]
             states["torch"] = torch.get_rng_state()
-            if torch.cuda.is_initialized():
+            if self._uses_cuda_generator and torch.cuda.is_initialized():
                 states["cuda"] = torch.cuda.get_rng_state()
         return states
 

@@ -45,7 +45,7 @@ def put(value: Any, kept: Any) -> None:
     elif is_of(value, "torch", "Tensor"):
         value.detach().copy_(kept["value"])
         if value.is_leaf:
-            value.grad = kept["grad"]
+            value.grad = _beside(value, kept["grad"])
     elif hasattr(value, "load_state_dict"):
         value.load_state_dict(kept)
     elif hasattr(value, "set_state"):
@@ -97,7 +97,13 @@ def _put_item(present: Any, kept: Any) -> Any:
     if (are_tensors or are_arrays) and (present.shape, present.dtype) == (kept.shape, kept.dtype):
         (present.detach() if are_tensors else present)[...] = kept
         return present
-    return kept
+    return _beside(present, kept)
+
+
+def _beside(present: Any, kept: Any) -> Any:
+    """Moves a kept tensor to the device of a present one, since a state need not name devices."""
+    are_tensors = is_of(kept, "torch", "Tensor") and is_of(present, "torch", "Tensor")
+    return kept.to(present.device) if are_tensors else kept
 
 
 def _take_module(module: Any) -> dict[str, Any]:
@@ -120,10 +126,11 @@ def _put_module(module: Any, kept: dict[str, Any]) -> None:
     module.load_state_dict(weights)
     for name, buffer in kept["buffers"].items():
         owner, _, attribute = name.rpartition(".")
-        setattr(module.get_submodule(owner), attribute, buffer)
+        inner = module.get_submodule(owner)
+        setattr(inner, attribute, _beside(getattr(inner, attribute, None), buffer))
     frozen = set(kept["frozen"])
     for name, parameter in module.named_parameters():
         parameter.requires_grad_(name not in frozen)
-        parameter.grad = kept["grads"][name]
+        parameter.grad = _beside(parameter, kept["grads"][name])
     for inner, is_training in zip(module.modules(), kept["training"], strict=True):
         inner.training = is_training

@@ -8,6 +8,9 @@ from typing import Any
 
 import torch
 
+#: A state that is kept under exact arithmetic must have the same bytes on every device.
+names_devices = True
+
 
 def plain(tensor: Any) -> torch.Tensor:
     """Returns an ordinary dense tensor with the values that this process holds of `tensor`."""
@@ -49,7 +52,7 @@ def describe(tensor: torch.Tensor) -> dict[str, Any]:
         order = sorted(range(dense.dim()), key=lambda axis: -dense.stride()[axis])
         if order != sorted(order):
             description["order"] = order
-    if dense.device.type != "cpu":
+    if names_devices and dense.device.type != "cpu":
         description["device"] = dense.device.type
     return description
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
+from . import _tensors
 from ._weights import Weights
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ def install(watcher: Watcher) -> None:
         _make_deterministic()
     if not watcher.order.takes_digests:
         return
+    _tensors.names_devices = watcher.order.exact is None
     watcher.torch_facts = facts
     _watch_optimizers(watcher)
     _watch_losses(watcher)

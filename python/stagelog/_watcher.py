@@ -33,7 +33,7 @@ class Watcher:
         self.order = order
         self._channel = channel
         # Ranks that are not seeded draw different numbers, and should go on doing so.
-        self.generators = Generators(_rank() if order.deterministic else None)
+        self.generators = Generators(_rank() if order.deterministic else None, order.exact is not None)
         self.torch_facts: Callable[[], dict[str, str]] = dict
         self.operators: OperatorWatch | None = None
         self._may_watch_operators = True

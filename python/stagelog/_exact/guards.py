@@ -1,0 +1,106 @@
+"""Refuses what would compute on tensors without passing the dispatch mode."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+import sys
+from collections.abc import Callable
+from importlib.machinery import ExtensionFileLoader
+from types import BuiltinFunctionType, ModuleType
+from typing import Any
+
+import torch
+
+from .patches import Patches
+from .refusal import refuse
+
+#: A library that is linked with libtorch can find this function of its stable interface.
+_SYMBOL_OF_LIBTORCH = "aoti_torch_dtype_float32"
+_internals: Any = torch._C
+
+
+def install(patches: Patches) -> None:
+    _refuse_compiled_graphs(patches)
+    _refuse_extensions(patches)
+    patches.after_import("triton", lambda: _refuse_triton(patches))
+
+
+def _refusing(what: str) -> Callable[..., Any]:
+    return lambda *_, **__: refuse(what)
+
+
+def _refuse_compiled_graphs(patches: Patches) -> None:
+    what = "a graph of torch.compile"
+
+    def compile_model(model: Any = None, **options: Any) -> Any:
+        if model is None:
+            return functools.partial(compile_model, **options)
+        if options.get("disable"):
+            return model
+        if isinstance(model, torch.nn.Module):
+            refuse(what)
+        # Libraries compile functions when they are imported, and may never call them.
+        return functools.wraps(model)(_refusing(what))
+
+    def refuse_earlier_graphs() -> None:
+        eval_frame = sys.modules["torch._dynamo.eval_frame"]
+        # A compiled function calls this each time that it starts, and so does one that switches compiling off.
+        set_callback = eval_frame._maybe_set_eval_frame
+
+        def check_callback(callback: Any) -> Any:
+            return refuse(what) if callable(callback) else set_callback(callback)
+
+        patches.replace(eval_frame, "_maybe_set_eval_frame", check_callback)
+
+    patches.replace(torch, "compile", compile_model)
+    patches.after_import("torch._dynamo.eval_frame", refuse_earlier_graphs)
+    for name in ("ScriptFunction", "ScriptMethod"):
+        if hasattr(_internals, name):
+            patches.replace(getattr(_internals, name), "__call__", _refusing("a graph of TorchScript"))
+    for name in ("run", "boxed_run"):
+        patches.replace(_internals._aoti.AOTIModelPackageLoader, name, _refusing("a graph of AOTInductor"))
+    for name in ("capture_begin", "replay"):
+        patches.replace(torch.cuda.CUDAGraph, name, _refusing("a CUDA graph"))
+
+
+def _refuse_triton(patches: Patches) -> None:
+    triton = sys.modules["triton"]
+    if hasattr(triton, "JITFunction"):
+        patches.replace(
+            triton.JITFunction, "run", lambda kernel, *_, **__: refuse(f"the Triton kernel {kernel.__name__}")
+        )
+
+
+def _refuse_extensions(patches: Patches) -> None:
+    """An extension may register operators, which the mode refuses, or have plain functions, as guarded here."""
+    execute = ExtensionFileLoader.exec_module
+
+    def execute_and_guard(loader: ExtensionFileLoader, module: ModuleType) -> None:
+        execute(loader, module)
+        _guard_functions(module, loader.path, patches)
+
+    patches.replace(ExtensionFileLoader, "exec_module", execute_and_guard)
+    for module in list(sys.modules.values()):
+        loader = vars(module).get("__loader__") if isinstance(module, ModuleType) else None
+        if isinstance(loader, ExtensionFileLoader):
+            _guard_functions(module, loader.path, patches)
+
+
+def _guard_functions(module: ModuleType, file: str, patches: Patches) -> None:
+    is_of_torch = file.startswith(os.path.dirname(torch.__file__) + os.sep)
+    if is_of_torch or not hasattr(ctypes.CDLL(file), _SYMBOL_OF_LIBTORCH):
+        return
+    for name, function in list(vars(module).items()):
+        if isinstance(function, BuiltinFunctionType):
+            patches.replace(
+                module, name, functools.partial(_call_without_tensors, f"{module.__name__}.{name}", function)
+            )
+
+
+def _call_without_tensors(name: str, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    leaves = torch.utils._pytree.tree_leaves([arguments, keywords])
+    if any(isinstance(leaf, torch.Tensor) for leaf in leaves):
+        refuse(f"the custom kernel {name}")
+    return function(*arguments, **keywords)
