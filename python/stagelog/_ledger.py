@@ -91,6 +91,7 @@ def record(
     outputs: StrPath | Iterable[StrPath] = (),
     steps: bool | int = False,
     deterministic: bool = False,
+    exact: bool = False,
     flags: Sequence[str] = (),
     ledger: StrPath | None = None,
 ) -> Run:
@@ -108,6 +109,8 @@ def record(
         arguments.append(f"--steps={int(steps)}")
     if deterministic:
         arguments.append("--deterministic")
+    if exact:
+        arguments.append("--exact")
 
     exit_code = subprocess.run([*arguments, "--", *_paths(command)]).returncode
     if exit_code != 0:

@@ -14,7 +14,7 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct DeviceArgs {
-    /// Where built-in stages compute [default: the CPU, unless a stage says otherwise]
+    /// Where built-in and exact stages compute [default: the CPU, unless a stage says otherwise]
     #[arg(long, value_name = "cpu|cuda:N")]
     device: Option<gpu::Device>,
     /// What computes features; both give the same bits [default: torch on a GPU, and otherwise native]

@@ -13,12 +13,13 @@ use ledger_schema::{
 use super::{CommonOptions, common, terminal};
 use crate::{
     base::{
-        error::{Hint as _, Result},
+        error::{ErrorKind, Fact, Hint, Result},
         notice,
         os::{files, signals},
         project::{Project, working_folder},
         quantity, text,
     },
+    host::environment::gpu::Device,
     pipeline::{self, CommandStage, OutputDefinition, StageDefinition, contract::Wording},
     stage::{Failure, Job, RecordedRun, RunOptions, Workspace},
 };
@@ -58,7 +59,10 @@ pub struct RecordArgs {
     /// Sign a digest of the weights after each step of a PyTorch training, or after each EVERYth
     #[arg(long, value_name = "EVERY", num_args = 0..=1, require_equals = true, default_missing_value = "1")]
     steps: Option<NonZeroU32>,
-    /// Pin threads, vector instructions, hash seed, time zone, locale and umask. With --steps, seed generators too
+    /// Run PyTorch under exact arithmetic, which gives the same bits on any CPU or GPU
+    #[arg(long)]
+    exact: bool,
+    /// Pin threads, vector instructions, hash seed, time zone, locale and umask. With --steps or --exact, seed generators too
     #[arg(long)]
     deterministic: bool,
     /// A pattern for what does not count as part of a folder, for all folders or for one
@@ -104,6 +108,10 @@ pub struct RecordArgs {
     #[arg(long, value_name = "N|all", value_parser = quantity::parse_gpus)]
     gpus: Option<Gpus>,
 
+    /// The first GPU that it gets. With --exact, cpu runs it on the CPU even where it says "cuda"
+    #[arg(long, value_name = "cpu|cuda:N")]
+    device: Option<Device>,
+
     /// Give the container a network
     #[arg(long, requires = "image")]
     network: bool,
@@ -133,6 +141,26 @@ impl From<BackgroundFlag> for Background {
     }
 }
 
+/// A flag that does nothing would mislead.
+#[derive(Debug, thiserror::Error)]
+#[error("--device {device} needs {needs}")]
+struct IdleDevice {
+    device: Device,
+    needs: &'static str,
+}
+
+impl Fact for IdleDevice {
+    fn kind(&self) -> ErrorKind {
+        ErrorKind::BadInput
+    }
+}
+
+impl Hint for IdleDevice {
+    fn hint(&self) -> Option<String> {
+        None
+    }
+}
+
 impl RecordArgs {
     pub fn execute(self, common: &CommonOptions) -> u8 {
         let failure = match self.record(common) {
@@ -151,7 +179,16 @@ impl RecordArgs {
         let ledger_folder = common.ledger_folder(None)?;
         let project = find_project(common, &ledger_folder)?;
         let forced = if self.force { vec![self.name.clone()] } else { Vec::new() };
-        let run_options = RunOptions { forced, ..RunOptions::default() };
+        let run_options = RunOptions { forced, device: self.device, ..RunOptions::default() };
+        match self.device {
+            Some(device @ Device::Cpu) if !self.exact => {
+                return Err(IdleDevice { device, needs: "--exact" }.into());
+            }
+            Some(device @ Device::Cuda(_)) if self.gpus.is_none() && !self.exact => {
+                return Err(IdleDevice { device, needs: "--gpus or --exact" }.into());
+            }
+            _ => {}
+        }
         // The flags are checked first, so that a mistake in them makes no ledger.
         let job = self.into_stage().into_job(&project)?;
         let ledger = common.open_or_create(&ledger_folder)?;
@@ -193,6 +230,7 @@ impl RecordArgs {
             deterministic: self.deterministic,
             strict: self.strict,
             steps: self.steps.map(Into::into),
+            exact: self.exact,
             background: self.background.map(Background::from),
         };
         CommandStage {

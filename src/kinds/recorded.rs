@@ -8,7 +8,7 @@ use crate::{
         error::{ErrorKind, Fact, Result},
         settings::Invalid,
     },
-    stage::{Kind, Outputs},
+    stage::{EXACT_VERSION, Kind, Outputs},
 };
 
 /// A recorded spec that this build does not understand. A later release may have written it.
@@ -18,6 +18,10 @@ pub enum UnrunnableSpec {
     UnknownSetting { setting: String },
     #[error("this build cannot run its spec: the kind {kind:?} is unknown")]
     UnknownKind { kind: String },
+    #[error(
+        "this build cannot run its spec: it has version {EXACT_VERSION} of exact arithmetic, and not version {version}"
+    )]
+    UnknownArithmetic { version: u32 },
     #[error("this build cannot run its spec: {source}")]
     UnreadableSettings { source: serde_json::Error },
     #[error("this build cannot run its spec: {}", invalid.message)]
@@ -37,6 +41,11 @@ pub fn recorded(spec: &Spec) -> Result<Box<dyn Kind>> {
     let mut unknown_settings = spec.unknown.keys().chain(spec.resources.unknown.keys());
     if let Some(setting) = unknown_settings.next() {
         return Err(UnrunnableSpec::UnknownSetting { setting: setting.clone() }.into());
+    }
+    if let Some(exact) = &spec.exact
+        && exact.version != EXACT_VERSION
+    {
+        return Err(UnrunnableSpec::UnknownArithmetic { version: exact.version }.into());
     }
     let Some(built) = build(&spec.kind, &spec.params) else {
         return Err(UnrunnableSpec::UnknownKind { kind: spec.kind.clone() }.into());

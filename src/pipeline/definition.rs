@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, num::NonZeroU64, time::Duration};
 
 use ledger_schema::{
     StageName, StagePath,
-    body::{Background, Contract, Output, Resources, Spec, StepWatch},
+    body::{Background, Contract, ExactArithmetic, Output, Resources, Spec, StepWatch},
 };
 
 use super::contract::{ContractError, Wording};
@@ -15,7 +15,7 @@ use crate::{
         settings::Invalid,
     },
     host::environment::pins,
-    stage::{Declaration, ImageUse, Kind, Outputs},
+    stage::{Declaration, EXACT_VERSION, ImageUse, Kind, Outputs},
     store::objects::Selection,
 };
 
@@ -63,6 +63,8 @@ pub struct StageDefinition {
     pub background: Option<Background>,
     /// If this is set, the steps of the stage's training are watched, and one in this many gets a digest.
     pub steps: Option<NonZeroU64>,
+    /// The stage's PyTorch runs under the newest version of exact arithmetic.
+    pub exact: bool,
 }
 
 pub struct OutputDefinition {
@@ -89,6 +91,7 @@ impl StageDefinition {
         let settings = [
             ("strict", self.strict),
             ("steps", self.steps.is_some()),
+            ("exact", self.exact),
             ("background", self.background.is_some()),
             ("persist", self.outputs.iter().any(|output| output.persist)),
         ];
@@ -191,7 +194,10 @@ impl StageDefinition {
         let watch = |every: NonZeroU64| {
             StepWatch::builder().every(every.get()).deterministic(self.deterministic).build()
         };
+        let exact =
+            ExactArithmetic::builder().version(EXACT_VERSION).deterministic(self.deterministic).build();
         let spec = Spec::builder()
+            .maybe_exact(self.exact.then_some(exact))
             .maybe_steps(self.steps.map(watch))
             .kind(kind_name)
             .params(kind.params()?)

@@ -34,10 +34,10 @@ use crate::{
 
 /// The keys that every kind of stage has. The rest of a stage's table is the kind's own.
 #[rustfmt::skip]
-pub(super) const COMMON_KEYS: [&str; 27] = [
+pub(super) const COMMON_KEYS: [&str; 28] = [
     "kind", "in", "out", "after", "compare", "exclude", "env", "secrets", "timeout", "store",
     "image", "memory", "cpus", "gpus", "network", "require", "umask", "lock", "volatile", "deterministic", "slurm",
-    "persist", "strict", "background", "trace", "track_environment", "steps",
+    "persist", "strict", "background", "trace", "track_environment", "steps", "exact",
 ];
 
 pub struct ParsedPipeline {
@@ -259,6 +259,7 @@ impl FileText<'_> {
             strict,
             background: self.optional(common.take("background"))?,
             steps: self.steps(common.take("steps"))?,
+            exact: self.optional(common.take("exact"))?.unwrap_or(false),
         })
     }
 

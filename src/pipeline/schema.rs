@@ -95,6 +95,7 @@ fn common_keys() -> Map<String, Value> {
             "Signs a digest after each step of a training, or each Nth.",
             any_of([boolean(), json!({ "type": "integer", "minimum": 1 })]),
         ),
+        key("exact", "Runs PyTorch under arithmetic that gives the same bits on any CPU or GPU.", boolean()),
         key("strict", "Fails the stage on a failure inside a pipe or in the background.", boolean()),
         key(
             "background",

@@ -11,7 +11,7 @@ use stagelog_replay::history::Success;
 use super::{
     ReplayTask, Replayer, RerunError,
     chain::ChainFeed,
-    clues, may_use_gpu,
+    clues, exact, may_use_gpu,
     mirror::Mirror,
     python::{PythonUsed, StagePython, starts_uv},
     replayed::RerunFindings,
@@ -19,7 +19,11 @@ use super::{
     vary::{self, FirstRerun, Variation, VarySettings},
 };
 use crate::{
-    base::{error::Result, os::signals, text},
+    base::{
+        error::{ErrorKind, Result},
+        os::signals,
+        text,
+    },
     host::{python::PythonError, runners::trace},
     stage::{Job, outside, preflight},
     store::objects::Secrets,
@@ -52,7 +56,13 @@ impl Replayer<'_> {
         let is_fed = !supplies.is_empty();
         let steps = self.step_task(run, task.part, is_fed);
         let conditions = Conditions { supplies, traced: true, steps, ..Conditions::default() };
-        let trial = self.first_trial(&trials, &conditions)?;
+        let mut trial = self.first_trial(&trials, &conditions)?;
+        if let Some(refusal) = trial.exact.refusal.clone() {
+            return Err(RerunError::RefusedInRerun { refusal }.into());
+        }
+        if exact::is_exact_twice(run, &trial) {
+            trial.steps.other_facts.retain(|fact| !exact::is_about_hardware(fact));
+        }
         if let Some(python) = &python {
             python.check_was_not_needed(run, &trial)?;
         }
@@ -70,6 +80,7 @@ impl Replayer<'_> {
             self.check_nothing_was_lacking(run, &job, &trial)?;
         }
         findings.weigh_steps(run, steps, &trial.steps, &secrets);
+        self.weigh_exact(run, &trial, &mut findings)?;
         self.weigh_borrowing(run, &trial, &secrets, &mut findings);
         findings.fed = conditions.supplies.iter().map(|supply| supply.path().clone()).collect();
 
@@ -187,7 +198,15 @@ impl Replayer<'_> {
                         .clues
                         .push("its experiments were interrupted, and show nothing".to_owned());
                 }
-                Err(error) => return Err(error),
+                // Damage to the ledger outweighs every verdict.
+                Err(error) if error.kind() == ErrorKind::Damaged => return Err(error),
+                Err(error) => {
+                    findings.explanation.has_unfinished_experiments = true;
+                    findings
+                        .explanation
+                        .clues
+                        .push(format!("its experiments failed, and show nothing: {error}"));
+                }
             }
         }
 

@@ -6,9 +6,12 @@ use ledger_schema::{DraftError, StageName, StagePath};
 use stagelog_replay::{compare::Change, steps::NoSteps};
 
 use super::decide::{lack::LackingPackage, trust::ForeignRisk};
-use crate::base::{
-    error::{Error, ErrorKind, Fact},
-    text::some_of,
+use crate::{
+    base::{
+        error::{Error, ErrorKind, Fact},
+        text::some_of,
+    },
+    host::environment::gpu::Device,
 };
 
 /// Most of these messages are signed into the ledger, as the reason for a `not-replayable` verdict. In those, "it"
@@ -19,6 +22,13 @@ pub enum RerunError {
     OnlyInSpool { stage: StageName },
     #[error("there is no GPU here, and it needs one")]
     NeedsGpu,
+    #[error("it was recorded on {gpu}, and there is no GPU here")]
+    RecordedOnGpu { gpu: String },
+    #[error("its rerun did not compute on {device}")]
+    NotOnDevice { device: Device },
+    /// The recorded run had no refusal, so this one may well be due to another torch or device.
+    #[error("in its rerun, {refusal}")]
+    RefusedInRerun { refusal: String },
     #[error("this host cannot seal a command: {cause}")]
     CannotSeal { cause: Error },
     #[error("it cannot pass as sealed, because {why}")]
@@ -81,6 +91,9 @@ impl Fact for RerunError {
         match self {
             Self::OnlyInSpool { .. }
             | Self::NeedsGpu
+            | Self::RecordedOnGpu { .. }
+            | Self::NotOnDevice { .. }
+            | Self::RefusedInRerun { .. }
             | Self::CannotSeal { .. }
             | Self::NotSealed { .. }
             | Self::NoOutputs

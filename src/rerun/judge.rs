@@ -4,7 +4,7 @@ use ledger_schema::body::Verdict;
 use stagelog_replay::history::Success;
 
 use super::{
-    Replayer,
+    Replayer, exact,
     replayed::{Explanation, RerunFindings, unjudged_outputs},
     trial::Trial,
     untested,
@@ -34,6 +34,7 @@ impl Replayer<'_> {
             Ok(products) => {
                 let judged = self.judge_outputs(run, &trial.outputs())?;
                 explanation.clues = judged.iter().flat_map(|output| output.clues.clone()).collect();
+                explanation.clues.extend(exact::clues_about_devices(run, trial, &judged));
                 explanation.untested = untested::of_trial(run, trial, &judged)?;
                 job.judge(Rerun {
                     recorded: run,
@@ -66,6 +67,9 @@ impl Replayer<'_> {
             let recorded = (&run.started.environment, run.started.image.as_ref());
             let present = (&trial.environment, self.image(run));
             explanation.contrasts = environment::contrasts(recorded, present);
+            if exact::is_exact_twice(run, trial) {
+                explanation.contrasts.retain(|contrast| !contrast.is_of_hardware());
+            }
         }
 
         Ok(RerunFindings {
@@ -77,6 +81,7 @@ impl Replayer<'_> {
             fed: Vec::new(),
             chained_outputs: None,
             steps: None,
+            exact: None,
             explanation,
         })
     }

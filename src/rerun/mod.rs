@@ -15,6 +15,7 @@ mod clues;
 mod cluster;
 mod decide;
 mod error;
+mod exact;
 #[cfg(test)]
 pub mod fixtures;
 mod isolation;
@@ -61,7 +62,7 @@ pub use self::{
     selection::{ReplaySelection, ReplayWork},
     signed::{append_verdicts, sign_verdicts},
     steps::{RunPart, SpotCheck},
-    vary::{ErrorRate, FoundCause, UnvariedFactor, Variation, VarySettings},
+    vary::{ErrorRate, ExactTried, FoundCause, UnvariedFactor, Variation, VarySettings},
     working_tree::WorkingTree,
 };
 use self::{
@@ -236,6 +237,7 @@ impl Replayer<'_> {
             self.rehash_observed(run)?;
             return Ok(RerunFindings::unjudged(run, Verdict::Observed));
         }
+        self.check_exact_device(run)?;
         if gpu_need == GpuNeed::Certain {
             return Err(RerunError::NeedsGpu.into());
         }
@@ -276,6 +278,9 @@ impl Replayer<'_> {
     fn unmet_gpu_need(&self, run: &Success) -> GpuNeed {
         let Ok(job) = trial::job(run) else { return GpuNeed::None };
         if !self.accept_no_gpu || !gpu::visible().is_empty() {
+            GpuNeed::None
+        } else if job.placement(self.run_options.device).is_some() {
+            // Exact arithmetic has moved it off the GPUs that its spec asks for.
             GpuNeed::None
         } else if job.gpu_request(None).is_some() {
             GpuNeed::Certain

@@ -3,8 +3,8 @@
 use ledger_schema::{
     Body, LedgerId, StageName, StagePath,
     body::{
-        Environment, Evidence, OutputVerdict, PreflightChecked, Recorded, StageReplayed, StepsChecked,
-        Verdict,
+        Environment, Evidence, ExactReplay, OutputVerdict, PreflightChecked, Recorded, StageReplayed,
+        StepsChecked, Verdict,
     },
 };
 use serde::{Deserialize, Serialize};
@@ -56,7 +56,7 @@ pub struct Explanation {
     pub python: Option<PythonUsed>,
     /// What the experiments of `--vary` showed.
     pub variation: Option<Variation>,
-    /// The experiments were interrupted. The verdict stands, but the replay has not done all that it was asked to.
+    /// The experiments were interrupted, or have failed. The verdict stands, but the replay has not done all that it was asked to.
     #[serde(default)]
     pub has_unfinished_experiments: bool,
     /// What the rerun took from outside the record, if there was a rerun.
@@ -152,6 +152,8 @@ pub(super) struct RerunFindings {
     pub chained_outputs: Option<Vec<FedOutput>>,
     /// What was found of the steps, if those were watched.
     pub steps: Option<StepsChecked>,
+    /// The devices of the record and of the rerun, if the stage is exact.
+    pub exact: Option<ExactReplay>,
     pub explanation: Explanation,
 }
 
@@ -168,6 +170,7 @@ impl RerunFindings {
             fed: Vec::new(),
             chained_outputs: None,
             steps: None,
+            exact: None,
             explanation: Explanation::default(),
         }
     }
@@ -202,6 +205,7 @@ impl RerunFindings {
             .fed(self.fed)
             .causes(causes)
             .maybe_steps(self.steps)
+            .maybe_exact(self.exact)
             .maybe_sealed(borrowing.and_then(Borrowing::is_sealed))
             .borrowed(borrowing.map(|borrowing| borrowing.borrowed.clone()).unwrap_or_default())
             .build();

@@ -7,7 +7,10 @@ use std::{
     sync::Mutex,
 };
 
-use ledger_schema::{StagePath, body::Environment};
+use ledger_schema::{
+    StagePath,
+    body::{Environment, ExactArithmetic, ExactRun},
+};
 use stagelog_replay::{history::Success, steps::RecordedSteps};
 
 use super::{
@@ -35,7 +38,10 @@ use crate::{
         },
     },
     kinds,
-    stage::{Execution, Job, Outcome, Purpose, RunOptions, RunSetup, sides},
+    stage::{
+        EXACT_VERSION, Execution, Job, Outcome, Purpose, RunOptions, RunSetup, sides,
+        steps::{ExactReports, HookOrder},
+    },
     store::{
         objects,
         objects::{Scan, Secrets},
@@ -75,6 +81,8 @@ pub struct Conditions {
     /// If this is set, a command on the host is sealed in, and has only this much besides the record.
     pub loan: Option<Loan>,
     pub steps: StepTask,
+    /// Whether a command runs under exact arithmetic although its spec does not ask for that.
+    pub exact: bool,
 }
 
 /// A file or folder that was hashed, and where it is.
@@ -134,12 +142,20 @@ pub struct Trial<'a> {
     pub interception: Option<InterceptionReport>,
     /// What was seen of the steps. This is empty unless the conditions gave a task for them.
     pub steps: StepFindings,
+    /// What exact arithmetic has reported. This is empty unless the rerun was under it.
+    pub exact: ExactReports,
+    is_placed: bool,
 }
 
 impl Trial<'_> {
     /// Returns the folder that stood for the project.
     pub fn root(&self) -> &Path {
         self.mirror.workspace().root()
+    }
+
+    /// Says where exact arithmetic has computed, if it has.
+    pub fn exact_run(&self) -> Option<ExactRun> {
+        self.exact.run(self.is_placed)
     }
 
     /// Returns the outputs in the order in which the stage declares them. A rerun that failed has none.
@@ -154,6 +170,13 @@ impl Trial<'_> {
     }
 }
 
+/// How a rerun ended, and what its hook has reported.
+struct HookedRun {
+    outcome: Outcome,
+    steps: StepFindings,
+    exact: ExactReports,
+}
+
 /// Returns the job that does again what `run` did.
 pub fn job(run: &Success) -> Result<Job> {
     let mut job = Job::new(run.name.clone(), run.spec().clone(), kinds::recorded(run.spec())?);
@@ -161,6 +184,7 @@ pub fn job(run: &Success) -> Result<Job> {
     // A replay may take place on any host that meets the other requirements.
     job.requirements.host = None;
     job.slurm = run.started.slurm.clone();
+    job.recorded_exact = run.finished.exact.clone();
     Ok(job)
 }
 
@@ -195,9 +219,10 @@ impl<'a> Trials<'a> {
             mirror.supply(supply)?;
         }
 
+        let run_options = conditions.run_options.as_ref().unwrap_or(replayer.run_options);
         let setup = RunSetup {
             purpose: Purpose::Replay(run, replayer.objects),
-            run_options: conditions.run_options.as_ref().unwrap_or(replayer.run_options),
+            run_options,
             image: replayer.image(run),
             trusted_project: if replayer.trusts(run) { Some(replayer.live.root()) } else { None },
         };
@@ -228,7 +253,13 @@ impl<'a> Trials<'a> {
         let own_threads = if job.declaration().command.is_none() { conditions.threads } else { None };
         let work =
             |launch: &Launch| with_threads(own_threads, || execution.run(launch, Echo::Lines(&on_line)));
-        let (outcome, steps) = self.with_channel(&mirror, &mut launch, conditions.steps, work)?;
+        let placement = job.placement(run_options.device);
+        let order = HookOrder::of(&job.spec, placement, mirror.workspace(), replayer.image(run).is_some());
+        let HookedRun { mut outcome, steps, exact } =
+            self.with_channel(&job, order, &mirror, &mut launch, conditions.steps, work)?;
+        if let Err(refusal) = exact.check() {
+            outcome.result = Err(refusal.into());
+        }
         if !steps.was_stopped {
             self.check_host_is_blameless(&outcome, exposure.as_ref())?;
         }
@@ -241,9 +272,7 @@ impl<'a> Trials<'a> {
         drop(execution);
         let last_lines = tail.into_lines();
         let borrowing = match &allowance {
-            None => {
-                Borrowing::of_contained(run, conditions.run_options.as_ref().unwrap_or(replayer.run_options))
-            }
+            None => Borrowing::of_contained(run, run_options),
             Some(_) if launch.trace.is_none() => Borrowing::unknown("its command could not be traced here"),
             Some(allowance) if self.is_sealed(conditions) => allowance.judge_sealed(&traced, &last_lines),
             Some(allowance) => allowance.judge(&traced),
@@ -260,37 +289,47 @@ impl<'a> Trials<'a> {
             traced,
             interception,
             steps,
+            exact,
+            is_placed: placement.is_some(),
         })
     }
 
     /// Gives a command its channel, has `work` run it, and follows its steps meanwhile.
     fn with_channel(
         &self,
+        job: &Job,
+        order: Option<HookOrder>,
         mirror: &Mirror<'_>,
         launch: &mut Launch,
         task: StepTask,
         work: impl FnOnce(&Launch) -> Result<Outcome>,
-    ) -> Result<(Outcome, StepFindings)> {
+    ) -> Result<HookedRun> {
         let Self { replayer, run, .. } = *self;
+        let mut exact = ExactReports::default();
         if !kinds::command::is(run.spec()) {
-            return Ok((work(launch)?, StepFindings::default()));
+            return Ok(HookedRun { outcome: work(launch)?, steps: StepFindings::default(), exact });
         }
         let recorded = match RecordedSteps::of(run) {
             Some(Ok(recorded)) => recorded,
             Some(Err(_)) | None => RecordedSteps::default(),
         };
-        let is_in_container = replayer.image(run).is_some();
-        let mut channel = task.open_channel(run, &recorded, mirror, is_in_container, replayer.objects)?;
+        let mut channel = task.open_channel(run, &recorded, order, mirror, replayer.objects)?;
         launch.channel = Some(channel.place());
+        let mut steps = StepFindings::default();
+        let outcome;
         if task == StepTask::Unwatched {
-            return Ok((work(launch)?, StepFindings::default()));
+            outcome = work(launch)?;
+        } else {
+            let mut follower = StepFollower::new(run, &recorded, task, replayer.objects);
+            outcome = channel.while_looking(|| work(launch), |channel| follower.look(channel))?;
+            // After Ctrl-C, the steps that came say nothing of those that did not.
+            signals::check()?;
+            steps = follower.finish(&mut channel, outcome.result.is_ok())?;
         }
-        let mut follower = StepFollower::new(run, &recorded, task, replayer.objects);
-        let outcome = channel.while_looking(|| work(launch), |channel| follower.look(channel))?;
-        // After Ctrl-C, the steps that came say nothing of those that did not.
-        signals::check()?;
-        let findings = follower.finish(&mut channel, outcome.result.is_ok())?;
-        Ok((outcome, findings))
+        if job.spec.exact.is_some() {
+            exact.take(&mut channel, &Secrets::from_environment(&job.spec.secrets, None)?)?;
+        }
+        Ok(HookedRun { outcome, steps, exact })
     }
 
     fn is_sealed(&self, conditions: &Conditions) -> bool {
@@ -300,6 +339,9 @@ impl<'a> Trials<'a> {
     fn job_under(&self, conditions: &Conditions) -> Result<Job> {
         let mut job = job(self.run)?;
         job.spec.variables.extend(conditions.variables.clone());
+        if conditions.exact {
+            job.spec.exact = Some(ExactArithmetic::builder().version(EXACT_VERSION).build());
+        }
         if conditions.time_limit_ms.is_some() {
             job.spec.timeout_ms = conditions.time_limit_ms;
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use ledger_schema::{
     StageName, StagePath,
-    body::{Allocation, Gpus, Requirements, Spec, Trace},
+    body::{Allocation, ExactRun, Gpus, Requirements, Spec, Trace},
 };
 use stagelog_replay::history::Success;
 
@@ -40,6 +40,8 @@ pub struct Job {
     pub tracks_environment: bool,
     /// What the stage asks of Slurm, if it runs there.
     pub slurm: Allocation,
+    /// In a replay, where the exact arithmetic of the recorded run computed.
+    pub recorded_exact: Option<ExactRun>,
 }
 
 /// Flags that steer a run, and are no part of a stage's identity.
@@ -92,6 +94,7 @@ impl Job {
             trace: None,
             tracks_environment: false,
             slurm: Allocation::default(),
+            recorded_exact: None,
         }
     }
 
@@ -152,6 +155,12 @@ impl Job {
 
     /// Returns the GPUs that the stage uses, or requires something of.
     pub fn gpu_request(&self, device: Option<Device>) -> Option<Gpus> {
+        match self.exact_gpus(device) {
+            // A stage that is placed on the CPU needs no GPU, and so requires nothing of one either.
+            Some(Gpus::Count(0)) => return None,
+            Some(gpus) => return Some(gpus),
+            None => {}
+        }
         match &self.spec.resources.gpus {
             // `gpus = 0` overrides the kind's need, but neither a requirement nor the arithmetic's device.
             Some(Gpus::Count(0)) => {}
@@ -161,7 +170,7 @@ impl Job {
         }
         let is_required = self.requirements.gpu_idle || self.requirements.gpu_model.is_some();
         let computes_on_gpu = self.declaration().computes && is_gpu(device);
-        (is_required || computes_on_gpu).then_some(Gpus::Count(1))
+        (is_required || computes_on_gpu || self.repeats_on_gpu(device)).then_some(Gpus::Count(1))
     }
 
     /// Returns the device numbers of the GPUs in [`Self::gpu_request`].

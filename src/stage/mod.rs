@@ -12,6 +12,7 @@ mod declaration;
 mod doubts;
 mod environment;
 mod error;
+mod exact;
 mod execution;
 pub mod hooks;
 mod inputs;
@@ -48,6 +49,7 @@ pub use error::{
     FailedFromState, HiddenFailure, MaskedError, ParamsError, ProtocolLockError, StageInputError,
     StageOutputError, StageProgramError, StepsUnseen,
 };
+pub use exact::{EXACT_VERSION, ExactPlacement};
 pub use execution::{Execution, Purpose, RunSetup};
 pub use job::{Job, RunOptions};
 pub use judgement::{Judgement, Rerun};

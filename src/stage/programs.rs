@@ -87,13 +87,22 @@ impl Context<'_> {
     /// Returns what went wrong with the processes that the program left. `mounts` are what a container sees besides
     /// the stage's files.
     fn run_with(&mut self, argv: &[String], mounts: Vec<Mount>) -> Result<Vec<StragglerTrouble>> {
-        let gpus = self.gpus_or(0)?;
+        let exact_gpus = self.execution.job.exact_gpus(self.run_options().device);
+        let gpus = match &exact_gpus {
+            Some(request) => self.find_gpus(request)?,
+            None => self.gpus_or(0)?,
+        };
         if self.execution.setup.image.is_some() {
             self.run_contained(argv, mounts, &gpus)?;
             return Ok(Vec::new());
         }
         let mut variables = self.spec().variables.clone();
-        if self.spec().resources.gpus.is_some() {
+        if exact_gpus.is_some() {
+            // The device of an exact stage is no part of its result, so `--device` overrides even the spec.
+            variables.remove("CUDA_VISIBLE_DEVICES");
+            variables.remove("CUDA_DEVICE_ORDER");
+        }
+        if self.spec().resources.gpus.is_some() || exact_gpus.is_some() {
             // The command sees only the GPUs that it asked for, unless the user has set these variables.
             let ids: Vec<_> = gpus.iter().map(|gpu| gpu.id.as_str()).collect();
             variables.entry("CUDA_VISIBLE_DEVICES".to_owned()).or_insert(Some(ids.join(",")));
@@ -158,7 +167,11 @@ impl Context<'_> {
     /// lacks one.
     pub fn gpus_or(&self, count: u32) -> Result<Vec<gpu::Visible>> {
         let request = self.spec().resources.gpus.clone().unwrap_or(Gpus::Count(count));
-        gpu::numbers(&request, self.run_options().device).into_iter().map(gpu::find).collect()
+        self.find_gpus(&request)
+    }
+
+    fn find_gpus(&self, request: &Gpus) -> Result<Vec<gpu::Visible>> {
+        gpu::numbers(request, self.run_options().device).into_iter().map(gpu::find).collect()
     }
 
     /// Has a worker process do a task in the Docker engine, and returns its answer. The worker's own time and

@@ -23,7 +23,7 @@ use super::{
     preflight,
     recording::StartingPoint,
     start::Start,
-    steps::{Resumption, RunWatch},
+    steps::{Resumption, RunWatch, WatchSummary},
 };
 use crate::{
     base::{
@@ -253,12 +253,12 @@ impl Recorder<'_> {
         let run = || execution.run(&launch, echo);
         let (mut outcome, watched) = match watch {
             Some(watch) => watch.during(run),
-            None => (run(), Ok(Vec::new())),
+            None => (run(), Ok(WatchSummary::default())),
         };
-        let mut resumption_warnings = Vec::new();
+        let mut summary = WatchSummary::default();
         match watched {
-            Ok(warnings) => resumption_warnings = warnings,
-            // A record that lacks some of the steps would fail every replay.
+            Ok(watched) => summary = watched,
+            // A record that lacks some of the steps would fail every replay, and so would one with a refusal.
             Err(error) => outcome.result = Err(masked_failure(error, job)),
         }
         let mut reports = outcome.reports;
@@ -266,7 +266,7 @@ impl Recorder<'_> {
         let result = outcome.result.and_then(|mut products| {
             start.check_written()?;
             products.warnings.extend(start.warnings());
-            products.warnings.extend(resumption_warnings);
+            products.warnings.extend(summary.warnings);
             add_traced_files(execution, guard, &launch, started, last_run, &mut products)
                 .map_err(|error| masked_failure(error, job))?;
             Ok(products)
@@ -285,6 +285,7 @@ impl Recorder<'_> {
             .made_links(products.made_links)
             .followed_links(products.followed_links)
             .warnings(products.warnings)
+            .maybe_exact(summary.exact)
             .evidence(evidence.clone())
             .build();
         reports.push(finished.into());

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use ledger_schema::{
     Artifact, Digest, KeyId, LedgerId, ObjectType, RunId, StageName, Time,
-    body::{Borrowed, Environment, Spec, StageReplayed, StepsChecked, Verdict},
+    body::{Borrowed, Environment, ExactReplay, Spec, StageReplayed, StepsChecked, Verdict},
     canonical,
     dsse::Envelope,
 };
@@ -81,8 +81,17 @@ fn replays_of(step: &Step, reproductions: Vec<Reproduction>, ledger: LedgerId) -
     for Reproduction { index, signer, replayed, .. } in reproductions {
         if replayed.of.ledger == ledger && replayed.of.index == step.run.index {
             let declare = outside::declarations(&replayed.borrowed);
-            let StageReplayed { verdict, sealed, borrowed, steps, .. } = replayed;
-            replays.push(AttestedReplay { event: index, signer, verdict, sealed, borrowed, declare, steps });
+            let StageReplayed { verdict, sealed, borrowed, steps, exact, .. } = replayed;
+            replays.push(AttestedReplay {
+                event: index,
+                signer,
+                verdict,
+                sealed,
+                borrowed,
+                declare,
+                steps,
+                exact,
+            });
         }
     }
     replays
@@ -276,6 +285,8 @@ struct AttestedReplay {
     declare: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     steps: Option<StepsChecked>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    exact: Option<ExactReplay>,
 }
 
 /// Says where the run's `stage.finished` event can be found.

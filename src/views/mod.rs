@@ -6,6 +6,7 @@ pub mod contrast;
 pub mod diff;
 mod error;
 pub mod events;
+pub mod exact;
 pub mod lineage;
 pub mod models;
 pub mod present;

@@ -1,6 +1,8 @@
 //! Puts into words what replays have found of a run's steps.
 
-use ledger_schema::body::{PartingCause, PartingOperator, SpanSample, StageReplayed, StepsChecked, Verdict};
+use ledger_schema::body::{
+    ExactReplay, PartingCause, PartingOperator, SpanSample, StageReplayed, StepsChecked, Verdict,
+};
 use stagelog_replay::{
     history::Success,
     steps::{RecordedSteps, SpotChecks, StepSpan},
@@ -32,7 +34,10 @@ pub fn details(replayed: &StageReplayed, run: &Success) -> Vec<String> {
         let every = run.spec().steps.as_ref().map_or(1, |watch| watch.every);
         lines.push(about_difference(steps, step, every));
     }
-    lines.extend(steps.operator.as_ref().map(about_operator));
+    if let Some(operator) = &steps.operator {
+        lines
+            .push(about_operator(operator, replayed.exact.as_ref().is_some_and(ExactReplay::is_exact_twice)));
+    }
     lines
 }
 
@@ -74,7 +79,7 @@ fn about_difference(steps: &StepsChecked, step: u64, every: u64) -> String {
     line
 }
 
-fn about_operator(operator: &PartingOperator) -> String {
+fn about_operator(operator: &PartingOperator, is_exact: bool) -> String {
     let mut line = format!("operator: {} in step {}", operator.name, operator.step);
     let pass = if operator.backward { "the backward pass of " } else { "" };
     match (&operator.module, &operator.line) {
@@ -87,6 +92,9 @@ fn about_operator(operator: &PartingOperator) -> String {
         (None, None) => {}
     }
     let cause = match operator.cause {
+        PartingCause::Kernel if is_exact => {
+            "its inputs were equal, so one of the two runs did not compute it as exact arithmetic defines it"
+        }
         PartingCause::Kernel => {
             "its inputs were equal, so its kernel differs, as with other threads or hardware"
         }

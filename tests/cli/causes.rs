@@ -82,6 +82,7 @@ fn a_torch_sum_that_depends_on_threads() {
         report["vary"]["causes"][0]["evidence"],
         "with 4 threads, sum.pt changes, and is then as recorded"
     );
+    assert_eq!(report["vary"]["causes"][0]["exact"], json!({"outcome": "agrees"}), "{report:#}");
     assert_eq!(report["outputs"][0]["details"][0]["place"], "total");
     assert!(
         report["environment"]

@@ -33,6 +33,7 @@ mod download;
 mod engine;
 mod env;
 mod episodes;
+mod exact;
 mod excludes;
 mod export;
 mod export_reading;

@@ -5,7 +5,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Difference, Distance, Environment, Evidence, StepsChecked};
+use super::{Difference, Distance, Environment, Evidence, ExactReplay, StepsChecked};
 use crate::{Digest, LedgerId, RunId, StagePath, text::is_default};
 
 record! {
@@ -46,6 +46,9 @@ record! {
         /// What was found of its steps, if those were watched.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub steps: Option<StepsChecked>,
+        /// The devices of the record and of the rerun, if the spec asks for exact arithmetic and there was a rerun.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub exact: Option<ExactReplay>,
     }
 }
 

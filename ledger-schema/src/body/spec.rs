@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{StepWatch, Verdict};
+use super::{ExactArithmetic, StepWatch, Verdict};
 use crate::{StageName, StagePath, text::is_default};
 
 record! {
@@ -72,6 +72,9 @@ record! {
         /// How the steps of its training are watched, if they are.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub steps: Option<StepWatch>,
+        /// The exact arithmetic under which its command runs, if it does.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub exact: Option<ExactArithmetic>,
         /// Settings from a later release. Whoever does not know them must not run the stage.
         #[serde(flatten)]
         #[schemars(skip)]

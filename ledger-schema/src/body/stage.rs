@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Contract, Environment, ImageResolved, Requirements, Spec};
+use super::{Contract, Environment, ExactRun, ImageResolved, Requirements, Spec};
 use crate::{Artifact, ObjectRef, RunId, StageName, StagePath, text::is_default};
 
 record! {
@@ -153,6 +153,9 @@ record! {
         #[serde(default, skip_serializing_if = "is_default")]
         #[builder(default)]
         pub warnings: Vec<String>,
+        /// Where exact arithmetic computed. It is absent if nothing did, whatever the spec asks for.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub exact: Option<ExactRun>,
         /// What it printed and used.
         pub evidence: Evidence,
     }

@@ -36,6 +36,9 @@ fn settings(run: &Success) -> Value {
     if spec.folder != StagePath::project() {
         settings["folder"] = json!(spec.folder);
     }
+    if let Some(exact) = &spec.exact {
+        settings["exact"] = json!(exact);
+    }
     if !spec.path_excludes.is_empty() {
         settings["path_excludes"] = json!(spec.path_excludes);
     }

@@ -10,6 +10,11 @@ impl Hint for RerunError {
     fn hint(&self) -> Option<String> {
         let hint = match self {
             Self::OnlyInSpool { .. } => "run `stagelog push` first",
+            Self::RecordedOnGpu { .. } => "its arithmetic is exact, so `--device cpu` replays it here",
+            Self::NotOnDevice { .. } => "give it a torch that is built for CUDA, or pass `--device cpu`",
+            Self::RefusedInRerun { .. } => {
+                "replay it with the recorded torch, as --rebuild does, or on another device"
+            }
             Self::NoOutputs => "declare what it writes",
             Self::CannotSeal { .. } => {
                 "replay on a host that allows user namespaces and ptrace, or leave out --sealed"

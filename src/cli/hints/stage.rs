@@ -27,6 +27,12 @@ impl Hint for StepError {
         match self {
             Self::BadReport { .. } => Some("check that the disk is not full".into()),
             Self::BadChunk { .. } => Some("upgrade stagelog".into()),
+            Self::NotExact { .. } => Some(
+                "compute that with other operators, or leave out `exact`; to catch the exception does not help".into(),
+            ),
+            Self::NothingExact => Some(
+                "it applies to torch, in a Python 3.10 or later that keeps PYTHONPATH and has no -I, -E or -S; set your own PYTHONPATH with `env`".into(),
+            ),
         }
     }
 }

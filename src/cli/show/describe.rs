@@ -14,7 +14,10 @@ use crate::{
     cli::env,
     cli::terminal,
     host::environment::gpu,
-    views::summary::{mebibytes, summary},
+    views::{
+        exact,
+        summary::{mebibytes, summary},
+    },
 };
 
 pub fn describe(logged: &Logged) {
@@ -28,6 +31,9 @@ pub fn describe(logged: &Logged) {
         }
         Some(Body::StageFinished(finished)) => {
             describe_artifacts("output", &finished.outputs);
+            if let Some(computed) = &finished.exact {
+                field("computed", format_args!("exactly, {}", exact::computed(computed)));
+            }
             for warning in &finished.warnings {
                 field("warning", warning);
             }
@@ -59,6 +65,9 @@ fn describe_start(started: &StageStarted) {
             Some(value) => field("variable", format_args!("{name}={value}")),
             None => field("variable", format_args!("{name} is not set")),
         }
+    }
+    if let Some(exact) = &spec.exact {
+        field("asks for", format_args!("exact arithmetic, version {}", exact.version));
     }
     if let Some(lock) = &spec.lock {
         field("lock", lock);

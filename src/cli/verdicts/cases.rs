@@ -9,7 +9,7 @@ use crate::{
     rerun::{ReplayConclusion, Replayed, ReplayedRuns, StageEnding},
     views::{
         ci::{Case, Status},
-        sealing, steps,
+        exact, sealing, steps,
     },
 };
 
@@ -35,6 +35,7 @@ fn stage_case(run: &Success, result: &Replayed) -> Case {
         .with(&result.event.reason)
         .with(result.event.outputs.iter().flat_map(differences))
         .with(result.breaking_causes().map(|cause| format!("{}: {}", cause.cause, cause.evidence)))
+        .with(exact::devices(&result.event))
         .with(steps::details(&result.event, run))
         .with(sealing::word(&result.event))
         .with(sealing::details(&result.event))

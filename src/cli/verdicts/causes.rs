@@ -2,22 +2,26 @@
 
 use std::fmt::Display;
 
-use ledger_schema::body::Sensitivity;
+use ledger_schema::body::{ExactReplay, Sensitivity, StageReplayed};
 
 use super::text::{WIDTH, detail};
 use crate::{
     base::text,
     cli::terminal,
-    rerun::{FoundCause, UnvariedFactor, Variation},
+    rerun::{ExactTried, FoundCause, UnvariedFactor, Variation},
     views::tone::Tone,
 };
 
-pub fn print_variation(variation: &Variation) {
+pub fn print_variation(variation: &Variation, event: &StageReplayed) {
     for cause in &variation.causes {
         print_cause(cause);
     }
     if variation.unexplained && variation.causes.iter().all(FoundCause::is_established) {
-        let leads = "no experiment explains it: look at other programs or hardware, files that the recorded run had and this host has not, and variables that were not recorded";
+        let is_exact = event.exact.as_ref().is_some_and(ExactReplay::is_exact_twice);
+        let first = if is_exact { "what it computes outside torch" } else { "other programs or hardware" };
+        let leads = format!(
+            "no experiment explains it: look at {first}, files that the recorded run had and this host has not, and variables that were not recorded"
+        );
         finding(Tone::Doubtful, "no cause", leads);
     }
     if !variation.no_effect.is_empty() {
@@ -78,8 +82,23 @@ fn print_cause(cause: &FoundCause) {
         let label = if cause.pin_tried { "pin it" } else { "by hand, not tried" };
         detail(format_args!("  {label}: {pin}"));
     }
+    if let Some(tried) = &cause.exact {
+        detail(format_args!("  {}", about_exact(tried)));
+    }
     if let Some(contract) = contract {
         detail(format_args!("  or allow it: {contract}"));
+    }
+}
+
+fn about_exact(tried: &ExactTried) -> String {
+    match tried {
+        ExactTried::Agrees => "or record it with exact = true: under that, reruns with and without it agree".to_owned(),
+        ExactTried::AgreesInContent => {
+            "or record it with exact = true and compare = \"content\": under those, reruns with and without it agree".to_owned()
+        }
+        ExactTried::Differs => "exact = true was tried, and reruns with and without it still differ".to_owned(),
+        ExactTried::Refused { reason } => format!("exact = true was tried, but {reason}"),
+        ExactTried::Failed { reason } => format!("exact = true was tried, but a rerun failed: {reason}"),
     }
 }
 

@@ -2,7 +2,9 @@
 
 use ledger_schema::{
     RunId, StageName, StagePath,
-    body::{Borrowed, OutputVerdict, PartingOperator, SpanChecked, SpanSample, StepsChecked, Verdict},
+    body::{
+        Borrowed, ExactReplay, OutputVerdict, PartingOperator, SpanChecked, SpanSample, StepsChecked, Verdict,
+    },
 };
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -43,6 +45,9 @@ struct ReplayedStageOutput<'a> {
     clues: Vec<String>,
     /// How this host differs from the recorded one, if the verdict is `diverged` or `within-tolerance`.
     environment: Vec<ContrastOutput>,
+    /// Where exact arithmetic computed. It is absent unless the stage is exact, and there was a rerun.
+    #[serde(skip_serializing_if = "Option::is_none", serialize_with = "sorted")]
+    exact: Option<&'a ExactReplay>,
     /// The inputs that came from earlier reruns, under `--chain`.
     fed: &'a [StagePath],
     /// The Slurm job that replayed the stage: its `id`, and its `job_failure` or null.
@@ -147,6 +152,7 @@ impl<'a> ReplayedStageOutput<'a> {
             needed: explanation.borrowing.as_ref().map_or(&[], |borrowing| &borrowing.denied),
             sealed: event.sealed,
             environment: explanation.contrasts.iter().map(ContrastOutput::from).collect(),
+            exact: event.exact.as_ref(),
             fed: &event.fed,
             job: explanation.job.as_ref(),
             name: &run.name,

@@ -13,7 +13,7 @@ use crate::{
     base::text,
     cli::terminal,
     rerun::Replayed,
-    views::{contrast::ContrastOutput, sealing, steps, tone::Tone},
+    views::{contrast::ContrastOutput, exact, sealing, steps, tone::Tone},
 };
 
 /// The column of verdicts is as wide as the longest of them but one, `within-tolerance`.
@@ -33,6 +33,9 @@ pub fn print_stage(run: &Success, result: &Replayed) {
     terminal::verdict(Tone::of(event.verdict), event.verdict, WIDTH, subject);
     if let Some(used) = &explanation.python {
         python::print(used);
+    }
+    if let Some(devices) = exact::devices(event) {
+        detail(devices);
     }
     for output in &event.outputs {
         if output.verdict != Verdict::NotReplayable {
@@ -57,7 +60,7 @@ pub fn print_stage(run: &Success, result: &Replayed) {
         detail(line);
     }
     if let Some(variation) = &explanation.variation {
-        causes::print_variation(variation);
+        causes::print_variation(variation, event);
     }
 }
 

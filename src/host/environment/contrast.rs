@@ -9,6 +9,8 @@ use ledger_schema::body::{Environment, ImageResolved};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::pins::{Instructions, THREAD_COUNTS};
+
 /// Stands for the value of a property that one side does not have.
 const ABSENT: &str = "none";
 
@@ -21,6 +23,19 @@ pub struct Contrast {
     pub recorded: String,
     /// Its value in the present environment, or `none`.
     pub present: String,
+}
+
+impl Contrast {
+    /// Says whether this is about the processor, the GPU, or a variable that chooses their threads or kernels.
+    pub fn is_of_hardware(&self) -> bool {
+        if let Some(variable) = self.name.strip_prefix('$') {
+            return THREAD_COUNTS.contains(&variable)
+                || Instructions::Oldest.pins().contains_key(variable)
+                || ["CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"].contains(&variable);
+        }
+        ["CPU", "CPU architecture", "CPU features", "threads", "GPU driver", "GPUs"]
+            .contains(&self.name.as_str())
+    }
 }
 
 impl fmt::Display for Contrast {

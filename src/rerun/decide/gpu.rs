@@ -19,7 +19,8 @@ impl GpuNeed {
         if self == Self::None {
             return false;
         }
-        matches!(error.fact(), Some(RerunError::NeedsGpu)) || is_absent_gpu(error)
+        matches!(error.fact(), Some(RerunError::NeedsGpu | RerunError::RecordedOnGpu { .. }))
+            || is_absent_gpu(error)
     }
 }
 

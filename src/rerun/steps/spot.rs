@@ -195,6 +195,12 @@ fn add_steps(whole: &mut StepsChecked, part: StepsChecked) {
 fn absorb(whole: &mut Replayed, part: Replayed) {
     whole.found_damage |= part.found_damage;
     whole.lacks_gpu &= part.lacks_gpu;
+    // A check has computed exactly only if each of its parts has, so a part that has not is the one to show.
+    if let Some(exact) = part.event.exact
+        && (whole.event.exact.is_none() || exact.replayed.is_none())
+    {
+        whole.event.exact = Some(exact);
+    }
     if part.event.verdict > whole.event.verdict {
         whole.event.verdict = part.event.verdict;
         whole.event.evidence = part.event.evidence;

@@ -51,21 +51,19 @@ impl StepTask {
         }
     }
 
-    /// Opens the channel of a rerun in its mirror. A stage that is not watched gets one that only swallows its notes.
+    /// Opens the channel of a rerun in its mirror. A stage that has no `order` for the hook gets one that only swallows its notes.
     pub fn open_channel(
         self,
         run: &Success,
         recorded: &RecordedSteps,
+        order: Option<HookOrder>,
         mirror: &Mirror<'_>,
-        is_in_container: bool,
         objects: &Objects,
     ) -> Result<Channel> {
         let spec = run.spec();
         let folder = mirror.scratch().join("channel");
         files::create_folder(&folder)?;
-        let Some(watch) = &spec.steps else { return Channel::open(&folder, None) };
-
-        let mut order = HookOrder::to_watch(watch, spec, mirror.workspace(), is_in_container);
+        let Some(mut order) = order else { return Channel::open(&folder, None) };
         order.start_at = self.start(recorded);
         order.keeps_states = order.start_at.is_some();
         match self {

@@ -28,13 +28,13 @@ use crate::{
 };
 
 pub const THREADS: &str = "threads";
-const INSTRUCTIONS: &str = "instruction-set";
+pub const INSTRUCTIONS: &str = "instruction-set";
 const SEED: &str = "hash-seed";
 const ZONE: &str = "time-zone";
 const LOCALE: &str = "locale";
 const UMASK: &str = "umask";
 const FOLDER: &str = "folder-path";
-const DEVICE: &str = "device";
+pub const DEVICE: &str = "device";
 
 /// Each of these variables would override `LANG`.
 const LOCALE_OVERRIDES: [&str; 7] =
@@ -293,6 +293,9 @@ impl FactorCatalogue<'_> {
     /// Returns the device as a factor of a command.
     fn gpu(&self) -> RerunFactor {
         let visible = gpu::visible();
+        if self.trials.run.finished.exact.is_some() && !visible.is_empty() {
+            return self.device_of_exact_stage();
+        }
         if self.declares("CUDA_VISIBLE_DEVICES") {
             return RerunFactor::Pinned { name: DEVICE };
         }
@@ -315,6 +318,20 @@ impl FactorCatalogue<'_> {
         }
         variants.push(seeing_only("with no GPU", ""));
         let remedy = Remedy::by_hand("require = { gpu_model = … }, with the recorded model");
+        RerunFactor::Free { name: DEVICE, variants, remedy }
+    }
+
+    /// An exact stage may be placed, and then takes no notice of which cards are visible. So it is moved as `--device` does.
+    fn device_of_exact_stage(&self) -> RerunFactor {
+        let mut variants = Vec::new();
+        for device in [Device::Cpu, Device::Cuda(0)] {
+            let own = self.trials.replayer.run_options.clone();
+            let mut variant = self.variant(format!("with --device {device}"));
+            variant.conditions.run_options = Some(RunOptions { device: Some(device), ..own });
+            variant.may_fail = true;
+            variants.push(variant);
+        }
+        let remedy = Remedy::by_hand("keep the device out of the outputs, and compute only with torch");
         RerunFactor::Free { name: DEVICE, variants, remedy }
     }
 

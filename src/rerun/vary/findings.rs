@@ -8,6 +8,7 @@ use super::{
     contracts,
     control::{ConfirmedEffect, ControlGroup},
     effect::Effect,
+    exact::ExactTried,
     factors::FactorVariant,
     lab::Lab,
     remedies::Remedy,
@@ -52,6 +53,9 @@ pub struct FoundCause {
     pub confirming_reruns: Option<u32>,
     /// Whether the pin was seen to work. If not, it is advice on what to change by hand.
     pub pin_tried: bool,
+    /// What came of trying exact arithmetic against it. It is absent if that was not tried.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exact: Option<ExactTried>,
     /// The changes that it was found to make.
     #[serde(skip)]
     pub(super) effect: Effect,
@@ -110,6 +114,7 @@ impl FoundCause {
             difference: None,
             confirming_reruns: None,
             pin_tried: false,
+            exact: None,
             effect: Effect::default(),
             looser_outputs: None,
             pair: None,

@@ -21,6 +21,7 @@ use crate::{
         clues,
         trial::{Conditions, PlacedScan, Trial, Trials},
     },
+    stage::steps::ExactReports,
 };
 
 /// Every clock moves on in this time. The coarsest is a zip's, which keeps times in steps of two seconds.
@@ -50,6 +51,7 @@ pub struct Sample {
     /// The project's files that the rerun seems to have missed.
     pub missed: Vec<StagePath>,
     pub traced: Traced,
+    pub exact: ExactReports,
     /// A checksum of all times that the rerun was told. It is `None` if the rerun may have read the real clock.
     pub clock_readings: Option<u64>,
     /// The outputs lie in this folder, which goes with the sample.
@@ -138,6 +140,7 @@ impl<'a> Lab<'a> {
             wall_ms: trial.outcome.evidence.wall_ms,
             missed,
             traced: trial.traced,
+            exact: trial.exact,
             clock_readings,
             _folder: folder,
         })

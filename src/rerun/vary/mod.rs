@@ -1,8 +1,8 @@
 //! Finds out what changes a stage's outputs, by changing one thing at a time.
 //!
 //! `search` holds still all that changes by itself, which gives a `control`. A `round` then tries the `clock` and the
-//! other `factors` against that control, and `noise` explains what differs even so. `remedies` and `contracts` try the
-//! cures.
+//! other `factors` against that control, and `noise` explains what differs even so. `remedies`, `contracts` and
+//! `exact` try the cures.
 //!
 //! Invariant: a factor is blamed only if it passes a test against controls in random order, and the chance that any
 //! innocent factor passes is below the stated error rate. `significance` derives that.
@@ -15,6 +15,7 @@ mod clock;
 mod contracts;
 mod control;
 mod effect;
+mod exact;
 mod factors;
 mod findings;
 mod lab;
@@ -33,6 +34,7 @@ mod undeclared;
 use ledger_schema::body::Contract;
 
 pub use self::{
+    exact::ExactTried,
     findings::{FoundCause, UnvariedFactor, Variation},
     narrowing::narrow,
     significance::ErrorRate,
@@ -77,7 +79,8 @@ pub fn experiment(trials: &Trials<'_>, settings: &VarySettings, first: FirstReru
     if !replayed.has_failed() {
         borrowed::seek(&lab, &borrowed, &mut found)?;
     }
-    let found = search::run(&lab, &settings.locales, &replayed, first.has_diverged, found)?;
+    let mut found = search::run(&lab, &settings.locales, &replayed, first.has_diverged, found)?;
+    exact::try_on_causes(&lab, &mut found)?;
     Ok(Variation {
         error_rate,
         unexplained: first.has_diverged && !found.has_breaking_cause(),

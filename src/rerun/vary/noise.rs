@@ -34,6 +34,7 @@ pub fn find_race<'a>(control: &ControlGroup<'a>, one_thread: Conditions) -> Resu
     let mut cause = FoundCause::of_effect(lab, THREADS, WITH_NOTHING_CHANGED, &confirmed.effect)?;
     cause.sensitivity.evidence += "; with one thread on one core, it repeats";
     cause.confirming_reruns = Some(confirmed.reruns);
+    cause.pair = Some([quiet.conditions.clone(), control.conditions.clone()]);
     let remedy = factors::threads_remedy();
     cause.sensitivity.pin = Some(remedy.by_hand.to_owned());
     for setting in remedy.settings {

@@ -9,6 +9,7 @@
 //! | `rank-R.state-N/`, `rank-R.operators` | the hook | What a report has announced. |
 //! | `rank-R.count` | the hook | How many steps the rank had taken when its latest process ended. |
 //! | `unordered` | the hook | Nothing. Two processes of one rank have taken steps at once. |
+//! | `exact.jsonl` | the hook | Where exact arithmetic has computed, and what it has refused. |
 //! | `notes.jsonl` | the program | Its notes and metrics. |
 //!
 //! Invariant: no link in a channel is followed. The command may be a stranger's, in a container.
@@ -22,7 +23,7 @@ use std::{
     time::Duration,
 };
 
-use ledger_schema::body::{KeptState, Output, Spec, StatePlace, StepWatch};
+use ledger_schema::body::{KeptState, Output, Spec, StatePlace};
 use serde::{Deserialize, Serialize};
 
 use super::{SeenStep, StepError, StepNames, chunk::StepDigests, package};
@@ -31,8 +32,8 @@ use crate::{
         error::{Doing as _, Error, Result},
         os::files,
     },
-    host::runners::ChannelPlace,
-    stage::Workspace,
+    host::{environment::gpu::Device, runners::ChannelPlace},
+    stage::{ExactPlacement, Workspace},
     store::objects::Objects,
 };
 
@@ -60,11 +61,50 @@ pub struct HookOrder {
     pub stop_after: Option<u64>,
     /// Where the command finds each of the stage's outputs.
     outputs: Vec<PathBuf>,
+    exact: Option<ExactOrder>,
+}
+
+/// The arithmetic under which the hook is to run torch.
+#[derive(Serialize)]
+struct ExactOrder {
+    version: u32,
+    /// Without this, the program's own devices are used.
+    placement: Option<PlacementOrder>,
+}
+
+#[derive(Serialize)]
+struct PlacementOrder {
+    sees_gpu: bool,
+    /// The name that the command has for the device.
+    computes_on: &'static str,
+}
+
+impl From<ExactPlacement> for PlacementOrder {
+    fn from(placement: ExactPlacement) -> Self {
+        let computes_on = match placement.device {
+            Device::Cpu => "cpu",
+            // A command that is placed on a card sees only that one.
+            Device::Cuda(_) => "cuda:0",
+        };
+        Self { sees_gpu: placement.sees_gpu, computes_on }
+    }
 }
 
 impl HookOrder {
-    /// Returns the order to take the digests of all steps, and to list the operators of the first.
-    pub fn to_watch(watch: &StepWatch, spec: &Spec, workspace: &Workspace, is_in_container: bool) -> Self {
+    /// Returns the order that a spec calls for, or `None` if it needs no hook. If its steps are watched, the order is to
+    /// take the digests of all of them, and to list the operators of the first.
+    pub fn of(
+        spec: &Spec,
+        placement: Option<ExactPlacement>,
+        workspace: &Workspace,
+        is_in_container: bool,
+    ) -> Option<Self> {
+        let deterministic = match (&spec.steps, &spec.exact) {
+            (Some(watch), _) => watch.deterministic,
+            (None, Some(exact)) => exact.deterministic,
+            (None, None) => return None,
+        };
+        let placement = placement.map(PlacementOrder::from);
         let place_of = |output: &Output| {
             if is_in_container {
                 workspace.absolute(&output.path).as_str().into()
@@ -72,18 +112,19 @@ impl HookOrder {
                 workspace.locate(&output.path)
             }
         };
-        Self {
-            every: watch.every.max(1),
-            deterministic: watch.deterministic,
-            takes_digests: true,
+        Some(Self {
+            every: spec.steps.as_ref().map_or(1, |watch| watch.every.max(1)),
+            deterministic,
+            takes_digests: spec.steps.is_some(),
             keeps_states: false,
             keeps_first_state: false,
-            operators_of: Some(0),
+            operators_of: if spec.steps.is_some() { Some(0) } else { None },
             start_at: None,
             stop_at_state: None,
             stop_after: None,
             outputs: spec.outputs.iter().map(place_of).collect(),
-        }
+            exact: spec.exact.as_ref().map(|exact| ExactOrder { version: exact.version, placement }),
+        })
     }
 }
 

@@ -61,8 +61,11 @@ impl Resumption {
     /// Returns a warning if the run that `started` so goes on in another environment. No single host may then give all
     /// of its steps.
     pub(super) fn warning(&self, started: &StageStarted) -> Option<String> {
-        let contrasts =
+        let mut contrasts =
             environment::contrasts((&self.started.environment, None), (&started.environment, None));
+        if started.spec.exact.is_some() {
+            contrasts.retain(|contrast| !contrast.is_of_hardware());
+        }
         if contrasts.is_empty() {
             return None;
         }

@@ -4,11 +4,11 @@ use std::time::{Duration, Instant};
 
 use ledger_schema::{
     Draft,
-    body::{StageStarted, StepsRecorded},
+    body::{ExactRun, StageStarted, StepsRecorded},
 };
 use tempfile::TempDir;
 
-use super::{Channel, HookOrder, Resumption, notes, signer::StepSigner};
+use super::{Channel, ExactReports, HookOrder, Resumption, StepError, notes, signer::StepSigner};
 use crate::{
     base::{
         error::{Error, Result},
@@ -31,7 +31,15 @@ pub struct RunWatch<'a> {
     resumption: Option<&'a Resumption>,
     /// The warnings about a resumption, which are signed with the end of the run.
     warnings: Vec<String>,
+    is_placed: bool,
     _folder: TempDir,
+}
+
+/// What a watch adds to the end of a successful run.
+#[derive(Default)]
+pub struct WatchSummary {
+    pub warnings: Vec<String>,
+    pub exact: Option<ExactRun>,
 }
 
 struct ChannelListener<'a> {
@@ -40,14 +48,15 @@ struct ChannelListener<'a> {
     /// This is absent unless the stage's steps are watched.
     signer: Option<StepSigner<'a>>,
     notes: Vec<Draft>,
+    exact: ExactReports,
     /// When the first event was signed, and when the latest.
     signed: Option<(Instant, Instant)>,
-    /// Reports were lost through this error, so the record has a gap.
+    /// No report was taken after this error, so the record has a gap.
     loss: Option<Error>,
 }
 
 impl<'a> RunWatch<'a> {
-    /// Returns `None` for a stage that needs no channel: a built-in one, or a container whose steps are not watched.
+    /// Returns `None` for a stage that needs no channel: a built-in one, or a container without the hook.
     pub fn open(
         execution: &'a Execution<'a>,
         recording: &'a Recording<'a>,
@@ -55,16 +64,18 @@ impl<'a> RunWatch<'a> {
     ) -> Result<Option<Self>> {
         let spec = &execution.job.spec;
         let is_in_container = execution.setup.image.is_some();
-        if execution.job.declaration().command.is_none() || (is_in_container && spec.steps.is_none()) {
+        let placement = execution.job.placement(execution.setup.run_options.device);
+        let mut order = HookOrder::of(spec, placement, execution.workspace, is_in_container);
+        if execution.job.declaration().command.is_none() || (is_in_container && order.is_none()) {
             return Ok(None);
         }
         let resumption = resumption.filter(|resumption| resumption.saves_work());
         let resumed_at = resumption.map(|resumption| resumption.step);
 
-        let mut order = None;
         let mut signer = None;
-        if let Some(watch) = &spec.steps {
-            let order = order.insert(HookOrder::to_watch(watch, spec, execution.workspace, is_in_container));
+        if let Some(order) = &mut order
+            && order.takes_digests
+        {
             order.keeps_states = !spec.no_store;
             order.keeps_first_state = resumed_at.is_none();
             order.start_at = resumed_at;
@@ -86,9 +97,23 @@ impl<'a> RunWatch<'a> {
             (signer.ready, signer.retaken) = resumption.split(execution.objects)?;
             notice::note(format_args!("{} resumes at step {}", execution.job.name, resumption.step));
         }
-        let listener =
-            ChannelListener { execution, recording, signer, notes: Vec::new(), signed: None, loss: None };
-        Ok(Some(Self { channel, listener, resumption, warnings: Vec::new(), _folder: folder }))
+        let listener = ChannelListener {
+            execution,
+            recording,
+            signer,
+            notes: Vec::new(),
+            exact: ExactReports::default(),
+            signed: None,
+            loss: None,
+        };
+        Ok(Some(Self {
+            channel,
+            listener,
+            resumption,
+            warnings: Vec::new(),
+            is_placed: placement.is_some(),
+            _folder: folder,
+        }))
     }
 
     pub fn place(&self) -> ChannelPlace {
@@ -110,8 +135,7 @@ impl<'a> RunWatch<'a> {
     }
 
     /// Does `work`, which runs the command. Unless the second result is an error, all that it reported is signed.
-    /// That result has the warnings for the end of the run.
-    pub fn during(mut self, work: impl FnOnce() -> Outcome) -> (Outcome, Result<Vec<String>>) {
+    pub fn during(mut self, work: impl FnOnce() -> Outcome) -> (Outcome, Result<WatchSummary>) {
         let outcome = self.channel.while_looking(work, |channel| self.listener.look(channel));
         if let Err(error) = self.listener.finish(&mut self.channel, outcome.result.is_ok()) {
             return (outcome, Err(error));
@@ -119,7 +143,14 @@ impl<'a> RunWatch<'a> {
         if let Some(signer) = self.listener.signer {
             self.warnings.extend(signer.retaken.warning);
         }
-        (outcome, Ok(self.warnings))
+        let job = self.listener.execution.job;
+        let exact = self.listener.exact.run(self.is_placed);
+        if job.spec.exact.is_some() && exact.is_none() && outcome.result.is_ok() {
+            let warning = Error::from(StepError::NothingExact);
+            self.warnings.push(warning.to_string());
+            notice::tolerated(&warning.at(format_args!("stage {}", job.name)));
+        }
+        (outcome, Ok(WatchSummary { warnings: self.warnings, exact }))
     }
 }
 
@@ -138,6 +169,11 @@ impl ChannelListener<'_> {
         }
         let mut take = || {
             self.notes.extend(notes::new_drafts(channel, &self.execution.secrets)?);
+            // This comes before the steps, so that no run can resume from a state that follows a refusal.
+            if self.execution.job.spec.exact.is_some() {
+                self.exact.take(channel, &self.execution.secrets)?;
+                self.exact.check()?;
+            }
             match &mut self.signer {
                 Some(signer) => signer.take_reports(channel),
                 None => Ok(()),

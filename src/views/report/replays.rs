@@ -11,7 +11,7 @@ use crate::{
     base::text,
     host::environment,
     store::ledger::Keyring,
-    views::{sealing, steps},
+    views::{exact, sealing, steps},
 };
 
 const MOST_REPLAYS: usize = 10;
@@ -39,6 +39,7 @@ fn replay(reproduction: &Reproduction, run: &Success, keyring: &Keyring) -> Mark
                     span.muted { "on " (environment::hardware(environment)) }
                 }
             }
+            @if let Some(devices) = exact::devices(replayed) { p { (devices) } }
             @for line in steps::details(replayed, run) { p { (line) } }
             @if let Some(reason) = &replayed.reason { p { (reason) } }
             @for line in sealing::details(replayed) { p { (line) } }

@@ -20,6 +20,7 @@ use crate::{
     base::text,
     host::environment,
     store::{ledger::Keyring, objects::Objects},
+    views::exact,
 };
 
 /// A card lists this many inputs, and as many outputs.
@@ -76,6 +77,10 @@ fn facts(step: &Step, keyring: &Keyring) -> Markup {
             dd { "by " (signer(run.signer, keyring)) ", " (moment(step.time)) " UTC, in event " (run.index) }
             dt { "On" }
             dd { (environment::hardware(environment)) ", " (environment.os.name) }
+            @if let Some(words) = exact::of_run(run) {
+                dt { "Exact arithmetic" }
+                dd { (words) }
+            }
             @if let Some(bytes) = run.finished.evidence.peak_memory_bytes {
                 dt { "Peak memory" }
                 dd { (HumanBytes(bytes)) }

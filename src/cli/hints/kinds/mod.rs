@@ -16,6 +16,7 @@ impl Hint for UnrunnableSpec {
         match self {
             Self::UnknownSetting { .. }
             | Self::UnknownKind { .. }
+            | Self::UnknownArithmetic { .. }
             | Self::UnreadableSettings { .. }
             | Self::InvalidSetting { .. }
             | Self::NotOneOutput { .. } => Some("upgrade stagelog".into()),

@@ -15,7 +15,7 @@ use crate::base::error::Result;
 /// A request for more cards than this is cut short. No host has so many, so it fails all the same.
 const MOST_CARDS: u32 = 1024;
 
-/// Where the user asked built-in stages to compute.
+/// Where the user asked built-in and exact stages to compute.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Device {
     Cpu,
