@@ -5,10 +5,12 @@
 use serde_json::{Value, json};
 
 use crate::{
+    docker::Base,
     forge::retell,
     preflight::on_two_cards,
     sandbox::{Sandbox, has_torch},
-    steps::replayed,
+    services::Service,
+    steps::{replayed, with_programs},
 };
 
 /// This says "cuda", and seeds nothing. With `AS_GPU`, it saves its tensors as a GPU's would be.
@@ -178,6 +180,50 @@ fn a_cpus_record_is_replayed_on_the_chosen_card_or_not_at_all() {
     assert!(log_of_rerun(&sandbox).contains(r#"{"sees_gpu":false,"computes_on":"cuda:0"}}} cards=1."#));
     sandbox.write("../says", "{\"computed\": {\"gpu\": null, \"sees_gpu\": false}}\n");
     sandbox.expect(&replay, 3, "its rerun did not compute on cuda:1");
+}
+
+#[test]
+fn a_stage_that_is_placed_on_the_cpu_asks_for_no_gpu_in_a_container() {
+    let Some(base) = Base::import() else { return };
+    let sandbox = with_stand_in("gpus = 1\nimage = 'base'");
+    base.pin_in(&sandbox);
+    sandbox.ok("stagelog run --device cpu");
+    sandbox.expect("stagelog replay train", 0, "recorded on the CPU, replayed on the CPU");
+}
+
+#[test]
+fn a_stage_that_is_placed_on_the_cpu_asks_slurm_for_no_gpu() {
+    let Some(slurm) = Service::slurm() else { return };
+    // No node has so many.
+    let sandbox = slurm.serve(with_stand_in("gpus = 64"));
+    sandbox.ok("stagelog run --on slurm --device cpu");
+    rewrite(&sandbox, &on("cpu", false, true).to_string(), &on("Tesla T4", true, false).to_string());
+    sandbox.expect("stagelog replay --on slurm --device cpu", 0, "on Tesla T4, replayed on the CPU");
+}
+
+#[test]
+fn every_way_of_replaying_reruns_under_exact_arithmetic() {
+    let sandbox = with_stand_in("");
+    sandbox.ok("stagelog run; stagelog snapshot write");
+    let exactly = "recorded on the CPU, replayed on the CPU";
+    sandbox.expect("stagelog replay --chain", 0, exactly);
+    if sandbox.has_namespaces() {
+        sandbox.expect("stagelog replay --sealed", 0, exactly);
+    }
+    // The output stays the same, so only the snapshot's settings can tell.
+    sandbox.write("train.sh", "echo result > out");
+    sandbox.ok("stagelog run; stagelog snapshot write");
+    sandbox.edit("stagelog.toml", "exact = true", "");
+    sandbox.expect("stagelog run; stagelog snapshot check", 1, "exact");
+}
+
+#[test]
+fn a_resumption_with_other_threads_draws_no_warning() {
+    let Some(sandbox) = with_programs() else { return };
+    let walk = "stagelog record walk --exact --steps --in faults.py --out out -- python walk.py";
+    sandbox.run(&format!("FAULT=die@250 {walk}")).exits(137);
+    let resumed = format!("OMP_NUM_THREADS=7 TZ=UTC {walk}");
+    sandbox.expect(&resumed, 0, "it resumed at step 200 in another environment ($TZ: none → UTC)");
 }
 
 #[test]
