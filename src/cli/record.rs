@@ -62,7 +62,8 @@ pub struct RecordArgs {
     /// Run PyTorch under exact arithmetic, which gives the same bits on any CPU or GPU
     #[arg(long)]
     exact: bool,
-    /// Pin threads, vector instructions, hash seed, time zone, locale and umask. With --steps or --exact, seed generators too
+    /// Pin threads, vector instructions, hash seed, time zone, locale and umask. With --steps or --exact, seed
+    /// generators too
     #[arg(long)]
     deterministic: bool,
     /// A pattern for what does not count as part of a folder, for all folders or for one

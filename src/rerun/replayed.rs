@@ -56,7 +56,8 @@ pub struct Explanation {
     pub python: Option<PythonUsed>,
     /// What the experiments of `--vary` showed.
     pub variation: Option<Variation>,
-    /// The experiments were interrupted, or have failed. The verdict stands, but the replay has not done all that it was asked to.
+    /// The experiments were interrupted, or have failed. The verdict stands, but the replay has not done all that it
+    /// was asked to.
     #[serde(default)]
     pub has_unfinished_experiments: bool,
     /// What the rerun took from outside the record, if there was a rerun.

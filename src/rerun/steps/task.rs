@@ -51,7 +51,8 @@ impl StepTask {
         }
     }
 
-    /// Opens the channel of a rerun in its mirror. A stage that has no `order` for the hook gets one that only swallows its notes.
+    /// Opens the channel of a rerun in its mirror. A stage that has no `order` for the hook gets one that only swallows
+    /// its notes.
     pub fn open_channel(
         self,
         run: &Success,

@@ -321,7 +321,8 @@ impl FactorCatalogue<'_> {
         RerunFactor::Free { name: DEVICE, variants, remedy }
     }
 
-    /// An exact stage may be placed, and then takes no notice of which cards are visible. So it is moved as `--device` does.
+    /// An exact stage may be placed, and then takes no notice of which cards are visible. So it is moved as `--device`
+    /// does.
     fn device_of_exact_stage(&self) -> RerunFactor {
         let mut variants = Vec::new();
         for device in [Device::Cpu, Device::Cuda(0)] {

@@ -91,8 +91,8 @@ impl From<ExactPlacement> for PlacementOrder {
 }
 
 impl HookOrder {
-    /// Returns the order that a spec calls for, or `None` if it needs no hook. If its steps are watched, the order is to
-    /// take the digests of all of them, and to list the operators of the first.
+    /// Returns the order that a spec calls for, or `None` if it needs no hook. If its steps are watched, the order is
+    /// to take the digests of all of them, and to list the operators of the first.
     pub fn of(
         spec: &Spec,
         placement: Option<ExactPlacement>,
