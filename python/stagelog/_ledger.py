@@ -142,7 +142,7 @@ def runs(stage: str | None = None, *, ledger: StrPath | None = None) -> list[Run
 
 def _resumed_runs(run: str, events: list[Any]) -> list[str]:
     """Returns the ids of the unfinished runs whose steps a run has inherited, the oldest first."""
-    resumed = []
+    resumed: list[str] = []
     for event in events:
         if event["kind"] != "steps.recorded":
             continue

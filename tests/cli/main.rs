@@ -16,6 +16,7 @@ mod services;
 mod turnstile;
 
 mod append;
+mod arithmetic;
 mod bench;
 mod cause_evidence;
 mod cause_surroundings;

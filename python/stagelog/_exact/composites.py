@@ -109,6 +109,25 @@ def embedding_bag(
     return result, *(offsets.new_empty(0) for _ in range(3))
 
 
+def binary_cross_entropy_of_logits(
+    x: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    weight_of_yes: Tensor | None = None,
+    reduction: int = 1,
+) -> Tensor:
+    """This is the same on each device, but torch's own formula for its gradient changes with the release."""
+    logits, target = x.to(working_type(x.dtype)), target.to(working_type(x.dtype))
+    of_yes = target if weight_of_yes is None else target * weight_of_yes
+    log_sigmoid = torch.nn.functional.logsigmoid
+    losses = (target - 1) * log_sigmoid(-logits) - of_yes * log_sigmoid(logits)
+    if weight is not None:
+        losses = losses * weight
+    if reduction != 0:
+        losses = losses.mean() if reduction == 1 else losses.sum()
+    return losses.to(x.dtype)
+
+
 KERNELS: dict[str, Callable[..., Any]] = {
     "linear": linear,
     "dropout": dropout,

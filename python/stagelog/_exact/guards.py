@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 
+from .mode import is_under_mode
 from .patches import Patches
 from .refusal import refuse
 
@@ -23,6 +24,7 @@ _internals: Any = torch._C
 
 def install(patches: Patches) -> None:
     _refuse_compiled_graphs(patches)
+    _refuse_torchscript(patches)
     _refuse_extensions(patches)
     patches.after_import("triton", lambda: _refuse_triton(patches))
 
@@ -33,6 +35,7 @@ def _refusing(what: str) -> Callable[..., Any]:
 
 def _refuse_compiled_graphs(patches: Patches) -> None:
     what = "a graph of torch.compile"
+    compile_for_real = torch.compile
 
     def compile_model(model: Any = None, **options: Any) -> Any:
         if model is None:
@@ -42,11 +45,17 @@ def _refuse_compiled_graphs(patches: Patches) -> None:
         if isinstance(model, torch.nn.Module):
             refuse(what)
         # Libraries compile functions when they are imported, and may never call them.
-        return functools.wraps(model)(_refusing(what))
+        compiled = functools.cache(lambda: compile_for_real(model, **options))
+
+        @functools.wraps(model)
+        def call(*arguments: Any, **keywords: Any) -> Any:
+            return refuse(what) if is_under_mode() else compiled()(*arguments, **keywords)
+
+        return call
 
     def refuse_earlier_graphs() -> None:
         eval_frame = sys.modules["torch._dynamo.eval_frame"]
-        # A compiled function calls this each time that it starts, and so does one that switches compiling off.
+        # A compiled function calls this when it starts, and so does one that switches compiling off.
         set_callback = eval_frame._maybe_set_eval_frame
 
         def check_callback(callback: Any) -> Any:
@@ -56,13 +65,24 @@ def _refuse_compiled_graphs(patches: Patches) -> None:
 
     patches.replace(torch, "compile", compile_model)
     patches.after_import("torch._dynamo.eval_frame", refuse_earlier_graphs)
-    for name in ("ScriptFunction", "ScriptMethod"):
-        if hasattr(_internals, name):
-            patches.replace(getattr(_internals, name), "__call__", _refusing("a graph of TorchScript"))
     for name in ("run", "boxed_run"):
         patches.replace(_internals._aoti.AOTIModelPackageLoader, name, _refusing("a graph of AOTInductor"))
     for name in ("capture_begin", "replay"):
         patches.replace(torch.cuda.CUDAGraph, name, _refusing("a CUDA graph"))
+
+
+def _refuse_torchscript(patches: Patches) -> None:
+    what = "a graph of TorchScript"
+    call_method = _internals.ScriptMethod.__call__
+
+    def call_unless_graph(method: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        # The methods of torch's C++ classes, such as those of a process group, have the same type.
+        if not str(method.schema.arguments[0].type).startswith("__torch__.torch.classes."):
+            refuse(what)
+        return call_method(method, *arguments, **keywords)
+
+    patches.replace(_internals.ScriptFunction, "__call__", _refusing(what))
+    patches.replace(_internals.ScriptMethod, "__call__", call_unless_graph)
 
 
 def _refuse_triton(patches: Patches) -> None:
@@ -74,7 +94,7 @@ def _refuse_triton(patches: Patches) -> None:
 
 
 def _refuse_extensions(patches: Patches) -> None:
-    """An extension may register operators, which the mode refuses, or have plain functions, as guarded here."""
+    """The mode refuses the operators that an extension registers. This guards its plain functions."""
     execute = ExtensionFileLoader.exec_module
 
     def execute_and_guard(loader: ExtensionFileLoader, module: ModuleType) -> None:
@@ -101,6 +121,6 @@ def _guard_functions(module: ModuleType, file: str, patches: Patches) -> None:
 
 def _call_without_tensors(name: str, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
     leaves = torch.utils._pytree.tree_leaves([arguments, keywords])
-    if any(isinstance(leaf, torch.Tensor) for leaf in leaves):
+    if is_under_mode() and any(isinstance(leaf, torch.Tensor) for leaf in leaves):
         refuse(f"the custom kernel {name}")
     return function(*arguments, **keywords)

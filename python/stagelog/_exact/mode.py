@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode_stack
 
 from .core.rounding import FLOATS, HALVES, convert, scalar
 from .refusal import refuse
@@ -26,7 +26,7 @@ _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 class ExactMode(TorchDispatchMode):
     def __init__(self, run_rule: Callable[[Handler, Any, Any, Any], Any]) -> None:
         """`run_rule` is given each rule with its operator, arguments and keywords, and must call it."""
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self._run_rule = run_rule
 
     @classmethod
@@ -58,6 +58,10 @@ class ExactMode(TorchDispatchMode):
             return self._run_rule(rule.compute, func, args, kwargs)
         with self:
             return rule.compute(*args, **kwargs)
+
+
+def is_under_mode() -> bool:
+    return any(isinstance(mode, ExactMode) for mode in _get_current_dispatch_mode_stack())
 
 
 def _names_of(operator: Any) -> tuple[str, str]:

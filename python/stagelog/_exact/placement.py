@@ -71,7 +71,7 @@ def install(placement: Placement, patches: Patches) -> None:
         torch.empty(1, device=placement.computes_on)
     _answer_for_cuda(placement.sees_gpu, patches)
     _rename_argument(patches, torch.autocast, "__init__", "device_type", _on_cpu)
-    _rename_argument(patches, torch.amp.GradScaler, "__init__", "device", _on_cpu)
+    _rename_argument(patches, torch.GradScaler, "__init__", "device", _on_cpu)
     _rename_argument(patches, torch.serialization, "default_restore_location", "location", _on_cpu)
     for name in ("is_autocast_enabled", "get_autocast_dtype"):
         ask = getattr(torch, name)

@@ -130,8 +130,9 @@ def _padded(cell: Cell, x: Tensor, *settings: Any) -> tuple[Tensor, ...]:
     return (output.transpose(0, 1) if is_batch_first else output, *state)
 
 
+_FORMS: dict[str, Callable[..., Any]] = {"_cell": _one_step, ".data": _packed, ".input": _padded}
 KERNELS: dict[str, Callable[..., Any]] = {
     f"{name}{form}": functools.partial(kernel, cell)
     for name, cell in _CELLS.items()
-    for form, kernel in [("_cell", _one_step), (".data", _packed), (".input", _padded)]
+    for form, kernel in _FORMS.items()
 }

@@ -89,6 +89,9 @@ def _change_process(moved: Placement | None) -> None:
     with Patches() as patches, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
         patches.replace_kernels("CompositeImplicitAutograd", {**composites.KERNELS, **recurrent.KERNELS})
+        patches.replace_kernels(
+            "Autograd", {"binary_cross_entropy_with_logits": composites.binary_cross_entropy_of_logits}
+        )
         autocast.install(patches)
         host_math.install(patches)
         guards.install(patches)

@@ -17,11 +17,12 @@ from torch import Tensor
 
 from .blocks import Block, block_elements, blocks_of
 from .rounding import UNIT_ROUNDOFF, bits_of, canonical, narrow, settle, wide
-from .sums import exact_sums
+from .sums import exact_sums, fold
 
 #: The device adds about this many terms at a time. Fewer give a tighter bound, and so fewer doubts.
-_TERMS_AT_ONCE = 512
-_MOST_TERMS_AT_ONCE = 8192
+_TERMS_AT_ONCE = 384
+_MOST_TERMS_AT_ONCE = 2048
+_WIDEST_NARROW_PRODUCT = 128
 #: If more than one element in this many is in doubt, a second product to tighten the bound pays.
 _TIGHTEN_FROM_ONE_IN = 64
 
@@ -111,18 +112,39 @@ class _Product:
             if in_doubt is not None:
                 doubts.append(in_doubt + in_doubt.new_tensor([stretch.start for stretch in place]))
         if doubts:
-            for batch in torch.cat(doubts).split(max(self._room // self._term_count, 1)):
-                groups, rows, columns = batch.unbind(1)
-                result[groups, rows, columns] = self._exact_elements(groups, rows, columns)
+            self._resolve(result, torch.cat(doubts))
         return result
+
+    def _resolve(self, result: Tensor, doubts: Tensor) -> None:
+        """Works out single elements: first in a fixed order, which errs far less, and if need be exactly."""
+        batch_size = max(self._room // self._term_count, 1)
+        sums = []
+        magnitudes = []
+        for batch in doubts.split(batch_size):
+            terms = self._terms_of(batch)
+            sums.append(fold(terms, 1)[:, 0])
+            magnitudes.append(terms.abs().sum(1))
+        # A term passes through at most two additions each time that its row is halved.
+        share = (2 * self._term_count.bit_length() + 4) * UNIT_ROUNDOFF * 1.01
+        values, still_in_doubt = self._settle(torch.cat(sums), torch.cat(magnitudes) * share, None)
+        result[doubts.unbind(1)] = values
+        if still_in_doubt is None:
+            return
+        for batch in doubts[still_in_doubt[:, 0]].split(batch_size):
+            terms = self._terms_of(batch)
+            result[batch.unbind(1)] = exact_sums(
+                terms, lambda digits: digits.sum(1), terms.shape[1], self._dtype
+            )
 
     def _plan(self) -> tuple[list[_Tile], list[Block]]:
         """Cuts the result into tiles, and the terms into blocks. This decides the speed and nothing else."""
         _, rows, columns = self._shape
-        tile_room = 4 * self._room
+        # A narrow product uses each copied number a few times only, so its copies should stay in the cache.
+        tile_room = self._room if min(rows, columns) <= _WIDEST_NARROW_PRODUCT else 4 * self._room
         # For a small result, the calls would take longer than the arithmetic.
         terms = min(max(32 * self._room // (rows * columns), _TERMS_AT_ONCE), _MOST_TERMS_AT_ONCE)
-        terms = min(terms, self._term_count)
+        if self._term_count <= 2 * terms:
+            terms = self._term_count
         columns = min(columns, max(math.isqrt(tile_room), tile_room // max(rows, terms)))
         rows = min(rows, max(tile_room // max(columns, terms), 1))
         groups = self._room // max(rows * columns, rows * terms, columns * terms)
@@ -152,7 +174,7 @@ class _Product:
         # A term passes through at most this many additions. The spare ones and the 1% cover the rounding of
         # the bound itself, and a square root that is off in its last bits.
         share = (longest + len(term_blocks) + 4) * UNIT_ROUNDOFF * 1.01
-        # By the Cauchy-Schwarz inequality, the product of the two norms is at least the sum of the magnitudes.
+        # By the Cauchy-Schwarz inequality, the product of the norms is at least the sum of the magnitudes.
         error = (left_squares.sqrt_() * share).unsqueeze(2) * right_squares.sqrt_().unsqueeze(1)
         checksum = left_squares.sum() + right_squares.sum() + (0 if addend is None else addend.sum())
         if not math.isfinite(checksum.item()):
@@ -214,12 +236,13 @@ class _Product:
         values = torch.where(is_special, bits_of(canonical(special)), bits_of(values)).view(self._dtype)
         return values, doubts if doubts is not None and len(doubts) else None
 
-    def _exact_elements(self, groups: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
-        terms = self._left.chosen_lines(groups, rows) * self._right.chosen_lines(groups, columns)
-        if self._addend is not None:
-            addends = self._addend.expand(self._shape)[groups, rows, columns]
-            terms = torch.cat([terms, wide(addends).unsqueeze(1)], 1)
-        return exact_sums(terms, lambda digits: digits.sum(1), terms.shape[1], self._dtype)
+    def _terms_of(self, elements: Tensor) -> Tensor:
+        groups, rows, columns = elements.unbind(1)
+        terms = self._left.chosen_lines(groups, rows).mul_(self._right.chosen_lines(groups, columns))
+        if self._addend is None:
+            return terms
+        addends = self._addend.expand(self._shape)[groups, rows, columns]
+        return torch.cat([terms, wide(addends).unsqueeze(1)], 1)
 
 
 def _stretch(block: Block, factor: Factor) -> slice:
@@ -231,10 +254,11 @@ def _stretch(block: Block, factor: Factor) -> slice:
 
 
 def _sum_of_squares(matrices: Tensor) -> Tensor:
+    """This may overwrite its argument."""
     if matrices.stride(2) == 1:
         return torch.linalg.vector_norm(matrices, dim=2).square_()  # type: ignore[no-any-return]
     # torch is slow to take a norm across the order of the memory.
-    return matrices.mT.square().sum(1)
+    return matrices.mT.mul_(matrices.mT).sum(1)
 
 
 def _signs_of_infinities(values: Tensor) -> Tensor:

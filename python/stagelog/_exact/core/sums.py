@@ -28,7 +28,7 @@ def exact_sums(terms: Tensor, add_up: AddUp, most_terms: int, dtype: torch.dtype
         return _sums_with_infinities(terms, add_up, most_terms, dtype)
     width = min(52, 61 - most_terms.bit_length())
     exponent = math.frexp(largest)[1]
-    digit_sums = []
+    digit_sums: list[Tensor] = []
     exponents = []
     rest = terms
     while not digit_sums or rest.count_nonzero():

@@ -15,9 +15,11 @@ from torch import Tensor
 
 from ..core.products import Factor, product
 from ..core.rounding import canonical
-from .operands import at_most_32_bits
+from .operands import at_most_32_bits, for_each_axis
 from .reductions import total
 from .table import rule
+
+_NARROWEST_ROWS_TO_KEEP = 16
 
 
 @dataclass(frozen=True)
@@ -36,19 +38,19 @@ class _Geometry:
     ) -> _Geometry:
         axes = weight.dim() - 2
         return _Geometry(
-            weight.shape[2:], *(_for_each(axes, given) for given in (stride, padding, dilation)), groups
+            weight.shape[2:],
+            for_each_axis(axes, stride),
+            for_each_axis(axes, padding),
+            for_each_axis(axes, dilation),
+            groups,
         )
 
     def reach(self, axis: int) -> int:
         return (self.kernel[axis] - 1) * self.dilation[axis] + 1
 
 
-def _for_each(axes: int, given: list[int]) -> list[int]:
-    return list(given) * axes if len(given) == 1 else list(given)
-
-
 def _by_group(images: Tensor, groups: int) -> Tensor:
-    return images.unflatten(1, (groups, -1)).movedim(2, -1).transpose(0, 1)
+    return torch.unflatten(images, 1, (groups, -1)).movedim(2, -1).transpose(0, 1)
 
 
 def _from_groups(images: Tensor) -> Tensor:
@@ -90,7 +92,7 @@ def _slide(patches: Tensor, kernels: Tensor, bias: Tensor | None) -> Tensor:
     place_axes = kernels.dim() - 2
     addend = None if bias is None else bias.reshape(len(kernels), 1, -1)
     sums = product(Factor(patches, place_axes), Factor(kernels.contiguous()), patches.dtype, addend)
-    return sums.unflatten(1, patches.shape[1 : 1 + place_axes])
+    return torch.unflatten(sums, 1, patches.shape[1 : 1 + place_axes])
 
 
 def _forward(x: Tensor, weight: Tensor, bias: Tensor | None, geometry: _Geometry) -> Tensor:
@@ -139,7 +141,7 @@ def _to_input(
             _Phase.of(rest, axis, sizes[axis], grad.shape[2 + axis], geometry)
             for axis, rest in enumerate(remainders)
         ]
-        places = target[(..., *map(slice, remainders, sizes, geometry.stride), slice(None))]
+        places = target[(slice(None), slice(None), *map(slice, remainders, sizes, geometry.stride))]
         if not all(phase.taps for phase in phases):
             if bias is not None:
                 places.copy_(canonical(bias + 0.0).reshape(geometry.groups, *[1] * (len(sizes) + 1), -1))
@@ -158,11 +160,18 @@ def _to_input(
 def _to_weight(grad: Tensor, x: Tensor, geometry: _Geometry) -> Tensor:
     axes = len(geometry.kernel)
     grads = _by_group(grad, geometry.groups)
-    patches = _input_patches(x, geometry)[tuple(map(slice, grads.shape[:-1]))]
+    if x.shape[-1] >= _NARROWEST_ROWS_TO_KEEP:
+        # Each sum runs along the rows of one channel, so those stay together in memory.
+        margins = [amount for amount in reversed(geometry.padding) for _ in range(2)]
+        padded = _by_group(torch.constant_pad_nd(x, margins).contiguous(), geometry.groups)
+        patches = _patches(padded, geometry.kernel, geometry.stride, geometry.dilation)
+    else:
+        patches = _input_patches(x, geometry)
+    patches = patches[tuple(map(slice, grads.shape[:-1]))]
     in_kernel = range(2 + axes, patches.dim())
     by_tap = patches.permute(0, *in_kernel, *range(1, 2 + axes))
     sums = product(Factor(grads.movedim(-1, 1)), Factor(by_tap, axes + 1), grad.dtype)
-    return sums.unflatten(2, by_tap.shape[1 : 2 + axes]).movedim(-1, 2).flatten(0, 1).contiguous()
+    return torch.unflatten(sums, 2, by_tap.shape[1 : 2 + axes]).movedim(-1, 2).flatten(0, 1).contiguous()
 
 
 @rule("convolution")
@@ -181,7 +190,7 @@ def convolution(
     channels = len(weight) if is_transposed else weight.shape[1] * groups
     if x.dim() != weight.dim() or x.shape[1] != channels:
         raise RuntimeError(
-            f"a weight of size {list(weight.shape)} expects {channels} channels, and the input is {list(x.shape)}"
+            f"a weight of size {list(weight.shape)} needs {channels} channels, but got {list(x.shape)}"
         )
     geometry = _Geometry.of(weight, stride, padding, dilation, groups)
     if not is_transposed:
@@ -191,7 +200,7 @@ def convolution(
         - 2 * geometry.padding[axis]
         + geometry.reach(axis)
         + extra
-        for axis, extra in enumerate(_for_each(x.dim() - 2, output_padding))
+        for axis, extra in enumerate(for_each_axis(x.dim() - 2, output_padding))
     ]
     return _to_input(x, weight, bias, sizes, geometry)
 

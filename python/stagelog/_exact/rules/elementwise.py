@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -323,6 +324,17 @@ def are_all_close(
 def choose(condition: Tensor, x: Tensor, other: Tensor) -> Tensor:
     dtype = torch.result_type(x, other)
     return torch.where(condition, _converted(x, dtype), _converted(other, dtype))
+
+
+def _add_joining_rule(name: str) -> None:
+    @rule(name, is_native_on_integers=True, takes_any_type=True)
+    def join(tensors: list[Tensor], dim: int = 0) -> Any:
+        dtype = functools.reduce(torch.promote_types, [tensor.dtype for tensor in tensors])
+        return getattr(torch, name)([_converted(tensor, dtype) for tensor in tensors], dim)
+
+
+_add_joining_rule("cat")
+_add_joining_rule("stack")
 
 
 def _converted(x: Tensor, dtype: torch.dtype) -> Tensor:

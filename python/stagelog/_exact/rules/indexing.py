@@ -14,13 +14,21 @@ from torch import Tensor
 
 from ..core import order
 from ..core.blocks import block_elements
-from ..core.rounding import canonical, convert, divide, rounded, wide
+from ..core.rounding import HALVES, bits_of, canonical, convert, divide, rounded, wide
 from ..core.sums import exact_sums
 from ..refusal import refuse
 from .elementwise import multiply
 from .operands import as_number, axis_of
 from .reductions import norm
 from .table import rule
+
+
+@rule("gather", takes_any_type=True)
+def gather(x: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
+    """Some of torch's kernels take a 16-bit float through float32 here, which changes a NaN."""
+    if x.dtype in HALVES:
+        return bits_of(x).gather(dim, index).view(x.dtype)
+    return x.gather(dim, index)
 
 
 def add_at(table: Tensor, rows: Tensor, terms: Tensor) -> Tensor:
@@ -118,6 +126,7 @@ def index_put_in_place(
     if not accumulate and (has_one_mask or values.numel() == 1):
         return aten.index_put_.default(x, indices, values)  # type: ignore[no-any-return]
     places = sum(aten.index.Tensor(offsets, indices) for offsets in _offsets_along_axes(x))
+    assert isinstance(places, Tensor)
     while values.dim() > places.dim() and len(values) == 1:
         values = values[0]
     return x.copy_(_write_elements(x, places, values, accumulate))

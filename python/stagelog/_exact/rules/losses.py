@@ -8,9 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .. import composites
 from ..core import functions
-from ..core.rounding import divide, rounded, wide, working_type
+from ..core.rounding import bits_of, divide, rounded, wide, working_type
 from .activations import keep_where, soft_plus
+from .indexing import gather
 from .operands import common_type, elementwise
 from .reductions import mean, total, total_as
 from .table import rule
@@ -123,19 +125,7 @@ def binary_cross_entropy_backward(
     return _gradient(slope, reduction, grad, x, target, _or_one(weight))
 
 
-@rule("binary_cross_entropy_with_logits")
-def binary_cross_entropy_of_logits(
-    x: Tensor,
-    target: Tensor,
-    weight: Tensor | None = None,
-    weight_of_yes: Tensor | None = None,
-    reduction: int = _MEAN,
-) -> Tensor:
-    def formula(logit: Tensor, target: Tensor, weight: Tensor, weight_of_yes: Tensor) -> Tensor:
-        of_yes = target * weight_of_yes * soft_plus(-logit, x.dtype)
-        return (of_yes + (1 - target) * soft_plus(logit, x.dtype)) * weight
-
-    return _loss(formula, reduction, x, target, _or_one(weight), _or_one(weight_of_yes))
+rule("binary_cross_entropy_with_logits", is_composed=True)(composites.binary_cross_entropy_of_logits)
 
 
 def _targets(
@@ -147,7 +137,7 @@ def _targets(
         target = target.reshape(())
     if target.is_floating_point() or target.shape != x.shape[:axis] + x.shape[axis + 1 :]:
         raise ValueError(
-            f"an input of size {list(x.shape)} does not fit {target.dtype} targets of size {list(target.shape)}"
+            f"an input of size {list(x.shape)} does not fit {target.dtype} targets of {list(target.shape)}"
         )
     counts = target != ignored
     classes = target.long() * counts
@@ -163,7 +153,7 @@ def likelihood(
     x: Tensor, target: Tensor, weight: Tensor | None, reduction: int, ignored: int
 ) -> tuple[Tensor, Tensor]:
     axis, counts, classes, weights = _targets(x, target, weight, ignored)
-    losses = keep_where(counts, -wide(x.gather(axis, classes).squeeze(axis)) * weights)
+    losses = keep_where(counts, -wide(gather(x, axis, classes).squeeze(axis)) * weights)
     all_weight = total(weights)
     if reduction == _MEAN:
         losses = divide(total(losses), all_weight)
@@ -186,4 +176,6 @@ def likelihood_backward(
     # The weight that the forward pass has handed on is rounded, in 16 bits by up to 0.4%.
     share = divide(wide(grad), total(weights)) if reduction == _MEAN else wide(grad)
     slopes = rounded(keep_where(counts, -weights * share), x.dtype)
-    return x.new_zeros(x.shape).scatter_(axis, classes, slopes.unsqueeze(axis))
+    result = x.new_zeros(x.shape)
+    bits_of(result).scatter_(axis, classes, bits_of(slopes).unsqueeze(axis))
+    return result

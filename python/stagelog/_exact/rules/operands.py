@@ -38,9 +38,10 @@ def as_operand(operand: Any, dtype: torch.dtype, device: torch.device) -> Tensor
     """Returns a tensor or number as a float tensor whose values the working type of `dtype` can hold."""
     if not isinstance(operand, Tensor):
         return torch.full((), scalar(operand, dtype), dtype=working_type(dtype), device=device)
-    if not operand.is_floating_point() or operand.dtype == torch.float64:
-        operand = operand.to(working_type(dtype))
-    return operand.to(device) if operand.dim() == 0 else operand
+    tensor = operand
+    if not tensor.is_floating_point() or tensor.dtype == torch.float64:
+        tensor = tensor.to(working_type(dtype))
+    return tensor.to(device) if tensor.dim() == 0 else tensor
 
 
 def elementwise(
@@ -57,7 +58,7 @@ def elementwise(
 
     # As in stock torch, the result lies in memory as the first operand of its shape does.
     result = _empty_result(tensors, shape, dtype)
-    axes = sorted(range(len(shape)), key=lambda axis: -result.stride(axis))
+    axes = sorted(range(len(shape)), key=lambda axis: -result.stride()[axis])
     aligned = [tensor[(None,) * (len(shape) - tensor.dim())].permute(axes) for tensor in tensors]
     fill_in_blocks([result.permute(axes)], formula, aligned, len(shape), formula_type)
     return result
@@ -84,6 +85,12 @@ def axis_of(tensor: Tensor, dim: int) -> int:
             f"Dimension out of range (expected to be in range of [{-count}, {count - 1}], but got {dim})"
         )
     return dim % count
+
+
+def for_each_axis(axes: int, given: int | Sequence[int]) -> list[int]:
+    """Spells out a setting that was given once for all axes."""
+    listed = [given] if isinstance(given, int) else list(given)
+    return listed * axes if len(listed) == 1 else listed
 
 
 class Rows:

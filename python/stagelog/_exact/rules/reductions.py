@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -17,7 +16,7 @@ from ..core.sums import exact_sums, fold
 from .operands import Rows, as_type, axis_of, elementwise, float_type
 from .table import rule
 
-Dims = int | Sequence[int] | None
+Dims = int | list[int] | None
 
 #: Short sums are often exactly between two floats, which no estimate decides.
 _SHORTEST_ESTIMATED_SUM = 32

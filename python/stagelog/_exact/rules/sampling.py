@@ -57,7 +57,6 @@ def _standard_normal(drawn: Tensor) -> Tensor:
     return radius * functions.cos(torch.float32, angle)
 
 
-@rule("normal_functional")
 def normal(x: Tensor, mean: float = 0.0, deviation: float = 1.0, *, generator: Generator = None) -> Tensor:
     if deviation < 0:
         raise RuntimeError(f"normal expects std >= 0.0, but found std {deviation}")

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ..core import order
 from ..core.rounding import canonical
+from .indexing import gather
 from .operands import Rows
 from .table import rule
 
@@ -45,7 +46,7 @@ def place_of_smallest(x: Tensor, dim: int | None = None, keepdim: bool = False) 
 
 def _picked(x: Tensor, dim: int, places: Tensor, keepdim: bool = True) -> Picked:
     places = places.contiguous()
-    values = x.gather(dim, places)
+    values = gather(x, dim, places)
     return (values, places) if keepdim else (values.squeeze(dim), places.squeeze(dim))
 
 

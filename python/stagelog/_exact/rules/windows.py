@@ -18,8 +18,8 @@ from ..core import order
 from ..core.blocks import block_elements, fill_in_blocks
 from ..core.rounding import divide, scalar
 from ..refusal import refuse
-from .indexing import add_at
-from .operands import at_most_32_bits
+from .indexing import add_at, gather
+from .operands import at_most_32_bits, for_each_axis
 from .table import rule
 
 #: For each place of the result, its taps.
@@ -99,7 +99,7 @@ def _largest(x: Tensor, taps_by_axis: Sequence[Taps]) -> tuple[Tensor, Tensor]:
         found.append(last_place - (keys & 0xFFFFFFFF))
     places = torch.cat(found).flatten(1)
     shape = [*x.shape[: -len(sizes)], *map(len, taps_by_axis)]
-    return planes.flatten(1).gather(1, places).view(shape), places.view(shape)
+    return gather(planes.flatten(1), 1, places).view(shape), places.view(shape)
 
 
 def _largest_backward(grad: Tensor, x: Tensor, places: Tensor, axes: int) -> Tensor:
@@ -116,17 +116,12 @@ def _largest_backward(grad: Tensor, x: Tensor, places: Tensor, axes: int) -> Ten
     return result
 
 
-def _for_each(axes: int, given: int | Sequence[int]) -> list[int]:
-    listed = [given] if isinstance(given, int) else list(given)
-    return listed * axes if len(listed) == 1 else listed
-
-
 def _sliding_windows(
     x: Tensor, axes: int, kernel: Any, stride: Any, padding: Any, dilation: Any, rounds_up: bool
 ) -> list[list[range]]:
     """Returns the windows along each axis. They may reach into the padding, and no further."""
     by_axis = []
-    settings = [_for_each(axes, given) for given in (kernel, stride or kernel, padding, dilation)]
+    settings = [for_each_axis(axes, given) for given in (kernel, stride or kernel, padding, dilation)]
     for size, taps, step, pad, gap in zip(x.shape[-axes:], *settings, strict=True):
         reach = (taps - 1) * gap + 1
         count = (size + 2 * pad - reach + (step - 1 if rounds_up else 0)) // step + 1
@@ -280,7 +275,9 @@ def _add_resizing_rules(name: str, taps_along_axis: Callable[..., Taps], shift: 
     def all_taps(sizes: Sequence[int], counts: Sequence[int], settings: tuple[Any, ...]) -> list[Taps]:
         manner, *scales = settings if shift is None else (shift, *settings)
         scales += [None] * (len(counts) - len(scales))
-        return [taps_along_axis(*of_axis, manner) for of_axis in zip(sizes, counts, scales, strict=True)]
+        by_axis = [taps_along_axis(*of_axis, manner) for of_axis in zip(sizes, counts, scales, strict=True)]
+        # A tap with no weight would spread an infinity as NaN.
+        return [tuple(tuple(tap for tap in of_place if tap[1] != 0) for of_place in taps) for taps in by_axis]
 
     @rule(f"{name}.default")
     def resize(x: Tensor, counts: list[int], *settings: Any) -> Tensor:
