@@ -45,7 +45,7 @@ fn five_programs_train_to_one_hash_each() {
 fn two_ranks_on_gloo_replay_on_other_kernels() {
     let Some(sandbox) = with_package() else { return };
     sandbox.ok("cp $TESTS/exact/ranks.py .");
-    let python = sandbox.ok("echo $TORCH/python").stdout;
+    let python = sandbox.ok("echo $TORCH/python");
     let torchrun = format!(
         "{} -m torch.distributed.run --standalone --local-addr 127.0.0.1 --nproc-per-node 2",
         python.trim()
