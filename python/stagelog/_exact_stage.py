@@ -39,11 +39,10 @@ class ExactStage:
         except Exception as error:
             refusal.refuse(f"this torch or its device: {type(error).__name__}: {error}")
 
-    def _report_device(self, device: Any) -> None:
-        cuda = sys.modules["torch"].cuda
-        name = cuda.get_device_properties(device).name if device.type == "cuda" else None
+    def _report_device(self, gpu: str | None) -> None:
         # Unlike `is_available`, this leaves CUDA usable in a process that is forked later.
-        self._report("computed", {"gpu": name, "sees_gpu": cuda.device_count() > 0})
+        sees_gpu = sys.modules["torch"].cuda.device_count() > 0
+        self._report("computed", {"gpu": gpu, "sees_gpu": sees_gpu})
 
     def _report(self, kind: str, record: Any) -> None:
         with contextlib.suppress(FileNotFoundError), open(self._reports, "a") as reports:

@@ -14,6 +14,9 @@ pub struct ExactPlacement {
     /// What torch tells a program that asks for a GPU. A rerun must take the path that the recorded run took.
     pub sees_gpu: bool,
     pub device: Device,
+    /// The program may send tensors to a GPU, and the CPU stands in for that. One that has run on the CPU without this
+    /// must not get it, since its autocast for CUDA would then take effect.
+    pub stands_in: bool,
 }
 
 impl Job {
@@ -22,21 +25,20 @@ impl Job {
     pub fn placement(&self, device: Option<Device>) -> Option<ExactPlacement> {
         self.spec.exact.as_ref()?;
         let Some(recorded) = &self.recorded_exact else {
-            return match device {
-                Some(Device::Cpu) => Some(ExactPlacement { sees_gpu: false, device: Device::Cpu }),
-                Some(Device::Cuda(_)) | None => None,
-            };
+            let on_cpu = ExactPlacement { sees_gpu: false, device: Device::Cpu, stands_in: true };
+            return if device == Some(Device::Cpu) { Some(on_cpu) } else { None };
         };
-        let placed_on = |device| Some(ExactPlacement { sees_gpu: recorded.sees_gpu, device });
-        match device {
-            Some(Device::Cpu) => placed_on(Device::Cpu),
-            Some(Device::Cuda(_)) | None if recorded.is_on_gpu() => None,
-            Some(card) => placed_on(card),
-            None if recorded.placed => placed_on(Device::Cpu),
-            // A program that ran on the CPU might choose otherwise if it got another answer from this host.
-            None if recorded.sees_gpu == gpu::visible().is_empty() => placed_on(Device::Cpu),
-            None => None,
+        let stands_in = recorded.is_on_gpu() || recorded.placed;
+        let placed_on = |device| Some(ExactPlacement { sees_gpu: recorded.sees_gpu, device, stands_in });
+        if recorded.is_on_gpu() {
+            return if device == Some(Device::Cpu) { placed_on(Device::Cpu) } else { None };
         }
+        if let Some(device) = device {
+            return placed_on(device);
+        }
+        // A program that ran on the CPU might choose otherwise if it got another answer from this host.
+        let host_has_gpu = !gpu::visible().is_empty();
+        if recorded.placed || recorded.sees_gpu != host_has_gpu { placed_on(Device::Cpu) } else { None }
     }
 
     /// Says whether this job repeats exact arithmetic that ran on a GPU, and is not moved off it.
@@ -90,7 +92,10 @@ mod tests {
     #[test]
     fn only_an_exact_stage_is_recorded_on_the_cpu_in_spite_of_its_gpus() {
         let mut job = exact_job();
-        assert_eq!(job.placement(CPU), Some(ExactPlacement { sees_gpu: false, device: Device::Cpu }));
+        assert_eq!(
+            job.placement(CPU),
+            Some(ExactPlacement { sees_gpu: false, device: Device::Cpu, stands_in: true })
+        );
         assert_eq!(job.gpu_request(CPU), None);
         assert_eq!(job.placement(CARD), None);
 
@@ -102,7 +107,10 @@ mod tests {
     #[test]
     fn the_record_of_a_gpu_leaves_it_only_when_the_user_asks() {
         let mut job = replay_of("H100", true, false);
-        assert_eq!(job.placement(CPU), Some(ExactPlacement { sees_gpu: true, device: Device::Cpu }));
+        assert_eq!(
+            job.placement(CPU),
+            Some(ExactPlacement { sees_gpu: true, device: Device::Cpu, stands_in: true })
+        );
         assert_eq!(job.gpu_request(CPU), None);
         assert!(job.repeats_on_gpu(None) && job.repeats_on_gpu(CARD) && !job.repeats_on_gpu(CPU));
 
@@ -114,7 +122,10 @@ mod tests {
     #[test]
     fn the_record_of_a_cpu_moves_to_just_the_chosen_card() {
         let job = replay_of(ExactRun::CPU, false, true);
-        assert_eq!(job.placement(CARD), Some(ExactPlacement { sees_gpu: false, device: Device::Cuda(1) }));
+        assert_eq!(
+            job.placement(CARD),
+            Some(ExactPlacement { sees_gpu: false, device: Device::Cuda(1), stands_in: true })
+        );
         assert_eq!(job.gpus(CARD), [1]);
         assert_eq!(job.placement(None), job.placement(CPU));
     }
@@ -123,6 +134,6 @@ mod tests {
     fn the_record_of_a_cpu_is_placed_on_a_host_that_would_answer_otherwise() {
         let has_gpu = !gpu::visible().is_empty();
         assert_eq!(replay_of(ExactRun::CPU, has_gpu, false).placement(None), None);
-        assert!(replay_of(ExactRun::CPU, !has_gpu, false).placement(None).is_some());
+        assert!(!replay_of(ExactRun::CPU, !has_gpu, false).placement(None).unwrap().stands_in);
     }
 }

@@ -162,11 +162,14 @@ fn a_gpus_record_needs_a_gpu_unless_it_is_moved_to_the_cpu() {
     sandbox.expect(&format!("{no_cards} replay"), 3, "it was recorded on Tesla T4").says("--device cpu");
     let moved = format!("{no_cards} replay --device cpu --accept-no-gpu");
     sandbox.expect(&moved, 0, "recorded on Tesla T4, replayed on the CPU");
-    assert!(log_of_rerun(&sandbox).contains(r#"{"sees_gpu":true,"computes_on":"cpu"}}} cards=."#));
+    assert!(
+        log_of_rerun(&sandbox)
+            .contains(r#"{"sees_gpu":true,"computes_on":"cpu","stands_in":true}}} cards=."#)
+    );
 
     // A stage that was placed when it was recorded is placed in its replays too.
     sandbox.ok(&format!("{no_cards} run --force --device cpu; {no_cards} replay"));
-    assert!(log_of_rerun(&sandbox).contains(r#"{"sees_gpu":false,"computes_on":"cpu"}"#));
+    assert!(log_of_rerun(&sandbox).contains(r#"{"sees_gpu":false,"computes_on":"cpu","stands_in":true}"#));
 }
 
 #[test]
@@ -177,7 +180,10 @@ fn a_cpus_record_is_replayed_on_the_chosen_card_or_not_at_all() {
 
     let replay = format!("{} stagelog replay --device cuda:1", on_two_cards(&sandbox));
     sandbox.expect(&replay, 0, "recorded on the CPU, replayed on Placed");
-    assert!(log_of_rerun(&sandbox).contains(r#"{"sees_gpu":false,"computes_on":"cuda:0"}}} cards=1."#));
+    assert!(
+        log_of_rerun(&sandbox)
+            .contains(r#"{"sees_gpu":false,"computes_on":"cuda:0","stands_in":false}}} cards=1."#)
+    );
     sandbox.write("../says", "{\"computed\": {\"gpu\": null, \"sees_gpu\": false}}\n");
     sandbox.expect(&replay, 3, "its rerun did not compute on cuda:1");
 }

@@ -333,6 +333,7 @@ CASES = {
     "clipping": ("ck k n", clipped),
     "loss scaler": ("ck", loss_scaler),
     "dropout": ("ck", lambda x: (F.dropout(x, 0.3), F.dropout1d(x, 0.5))),
+    "dropout in place": ("ck", lambda x: F.dropout(x.clone(), 0.3, inplace=True)),
     "random like": ("ck", lambda x: (torch.rand_like(x), torch.randn_like(x), torch.randint_like(x, 3, 9))),
     "random in place": (
         "ck",

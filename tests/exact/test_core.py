@@ -148,6 +148,26 @@ class Core(unittest.TestCase):
                     )
                 compared += 1
 
+    def test_each_estimate_keeps_well_within_its_margin(self):
+        points = [
+            *(self.source.uniform(0.01, 1) for _ in range(20)),
+            0.99999,
+            1 - 2.0**-24,
+            1e-9,
+            1.5,
+            9.0,
+            80.0,
+        ]
+        for name, reference in REFERENCES.items():
+            for point in points:
+                arguments = [point, 1.7] if name in ("power", "atan2", "hypot") else [point]
+                with torch.utils._python_dispatch._disable_current_modes(), mpmath.workprec(100):
+                    tensors = [torch.full([16], argument, dtype=torch.float64) for argument in arguments]
+                    estimate = getattr(functions, name).estimate(*tensors)[0].item()
+                    if math.isfinite(estimate) and estimate != 0:
+                        error = abs(estimate / reference(*map(mpmath.mpf, arguments)) - 1)
+                        self.assertLess(error, functions.MARGIN / 16, (name, point))
+
     def test_values_between_two_floats_are_left_to_the_slow_way(self):
         # The first lies just beyond a half-way point, and the second exactly on one.
         self.assertEqual(torch.tensor(2.0**-24).exp().item(), 1 + 2.0**-23)

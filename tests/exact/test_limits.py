@@ -66,6 +66,8 @@ class Refusals(unittest.TestCase):
         self.refuses("a matrix product in float64", lambda: x.double() @ x.double())
         self.refuses("complex64", lambda: torch.complex(x, x).exp())
         self.refuses("float8", lambda: x.to(torch.float8_e4m3fn))
+        self.refuses("beyond 1e280", lambda: torch.tensor([1e308], dtype=torch.float64).sum())
+        self.refuses("DataParallel", lambda: torch.nn.DataParallel.replicate(None, None, [0, 1]))
         self.refuses("sparse", lambda: sparse @ x)
 
     def test_a_processor_that_flushes_subnormals_is_refused(self):
@@ -94,6 +96,15 @@ class Refusals(unittest.TestCase):
         library.define("double(Tensor x) -> Tensor")
         library.impl("double", double, "CPU")
         self.refuses("custom.double", lambda: torch.ops.custom.double(x))
+        library.define("above(Tensor x) -> Tensor")
+        library.impl("above", lambda x: torch.from_numpy(x.numpy().cumsum()), "CompositeImplicitAutograd")
+        self.refuses("custom.above", lambda: torch.ops.custom.above(x))
+        self.refuses("custom.above", lambda: torch.ops.custom.above.default(x))
+        # Libraries ask such questions when they are imported.
+        library.define("version() -> int")
+        library.impl("version", lambda: 7, "CompositeExplicitAutograd")
+        with stagelog.exact():
+            self.assertEqual(torch.ops.custom.version(), 7)
 
         # A build of torch for CPUs brings no Triton.
         triton = types.SimpleNamespace(JITFunction=type("JITFunction", (), {"run": None}))
@@ -195,6 +206,26 @@ class Reach(unittest.TestCase):
         self.assertEqual(observe(), before)
         self.assertFalse(is_exact())
 
+    def test_a_thread_that_outlives_the_block_keeps_nothing_changed(self):
+        may_end = threading.Event()
+        self.addCleanup(may_end.set)
+        with stagelog.exact():
+            threading.Thread(target=may_end.wait).start()
+        self.assertTrue(torch.backends.cudnn.enabled)
+
+    def test_switches_that_would_part_the_devices_stay_off(self):
+        with stagelog.exact():
+            torch.backends.cudnn.enabled = True
+            torch.use_deterministic_algorithms(True)
+            self.assertFalse(torch.backends.cudnn.enabled or torch.are_deterministic_algorithms_enabled())
+            self.assertEqual(torch.optim.swa_utils._get_foreach_kernels_supported_devices(), [])
+
+
+def in_place_of_gpu():
+    return scope.entered(placement.Placement(sees_gpu=True, computes_on="cpu", stands_in=True))
+
+
+class StandIn(unittest.TestCase):
     def test_a_program_for_a_gpu_gives_the_bits_of_one_for_the_cpu(self):
         def train(device):
             torch.manual_seed(0)
@@ -204,7 +235,7 @@ class Reach(unittest.TestCase):
             source = torch.Generator(device).manual_seed(1)
             for _ in range(6):
                 x = torch.randn(4, 8, device=torch.device(device), generator=source)
-                with torch.autocast(device, torch.float16):
+                with torch.autocast(device, None if device == "cuda" else torch.float16):
                     loss = F.mse_loss(model(x), x.cuda() if device == "cuda" else x)
                 optimizer.zero_grad()
                 scaler.scale(loss).backward()
@@ -212,7 +243,7 @@ class Reach(unittest.TestCase):
                 scaler.update()
             return model.weight.tolist(), scaler.get_scale()
 
-        with scope.entered(placement.Placement(sees_gpu=True, computes_on="cpu")):
+        with in_place_of_gpu():
             self.assertTrue(torch.cuda.is_available())
             torch.cuda.synchronize()
             moved = train("cuda")
@@ -220,6 +251,45 @@ class Reach(unittest.TestCase):
             self.assertEqual(moved, train("cpu"))
         # The scale has fallen after an overflow, and has then let steps through.
         self.assertTrue(2.0**12 < moved[1] < 2.0**18, moved[1])
+
+    def test_a_tensor_is_copied_just_when_it_would_cross_to_the_gpu_or_back(self):
+        def is_shared(one, other):
+            return one.data_ptr() == other.data_ptr()
+
+        with in_place_of_gpu():
+            data = torch.ones(4)
+            model = torch.nn.Linear(4, 4).cuda()
+            for sent in (
+                data.to("cuda"),
+                data.cuda(),
+                data.to(0),
+                data.to(model.weight.device),
+                data.to(model.bias),
+            ):
+                self.assertFalse(is_shared(sent, data))
+                self.assertIs(sent.to("cuda:0"), sent)
+            model(data.cuda()).sum().backward()
+            for on_gpu in (
+                model.weight.detach(),
+                model.bias.grad,
+                model.bias * 2,
+                torch.ones(1, device="cuda"),
+            ):
+                self.assertFalse(is_shared(on_gpu.cpu(), on_gpu) or is_shared(on_gpu.to("cpu"), on_gpu))
+            self.assertIs(data.copy_(model.bias).cpu(), data)
+
+    def test_calls_that_need_a_gpu_have_answers(self):
+        with in_place_of_gpu():
+            self.assertEqual(torch.cuda.get_device_properties(0).major, 8)
+            model = torch.nn.DataParallel(torch.nn.Linear(2, 2).cuda())
+            optimizer = torch.optim.Adam(model.parameters(), capturable=True)
+            model(torch.ones(2, device="cuda")).sum().backward()
+            optimizer.step()
+            self.assertEqual(optimizer.state[model.module.bias]["step"].item(), 1)
+
+    def test_a_program_that_ran_on_the_cpu_keeps_its_autocast_for_cuda_off(self):
+        with scope.entered(placement.Placement(sees_gpu=False, computes_on="cpu")), torch.autocast("cuda"):
+            self.assertEqual((torch.ones(2, 2) @ torch.ones(2, 2)).dtype, torch.float32)
 
 
 if __name__ == "__main__":

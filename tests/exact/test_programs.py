@@ -17,9 +17,10 @@ from pathlib import Path
 from unittest import mock
 
 import torch
+import transformers
 
 import stagelog
-from stagelog._exact import scope
+from stagelog._exact import placement, scope
 
 EXAMPLES = Path(__file__).parents[2] / "examples/exact"
 PROGRAMS = ["mlp.py", "resnet.py", "lstm.py", "gpt2.py", "llama.py"]
@@ -73,6 +74,15 @@ class Programs(unittest.TestCase):
                 self.assertLess(
                     max(abs(ours - theirs) for ours, theirs in zip(exact, stock, strict=True)), 1e-3
                 )
+
+    def test_a_trainer_that_believes_in_a_gpu_gives_the_same_weights(self):
+        on_cpu = train("llama.py", 3, stagelog.exact())
+        transformers.training_args.AcceleratorState._reset_state(reset_partial_state=True)
+        self.addCleanup(transformers.training_args.AcceleratorState._reset_state, reset_partial_state=True)
+        with scope.entered(placement.Placement(sees_gpu=True, computes_on="cpu", stands_in=True)):
+            moved = train("llama.py", 3, contextlib.nullcontext())
+            self.assertEqual(transformers.TrainingArguments("unused").device.type, "cuda")
+        self.assertEqual(moved, on_cpu)
 
     def test_threads_and_kernels_change_stock_torch_and_not_exact(self):
         variables = {**os.environ, **OLDEST_KERNELS, "OMP_NUM_THREADS": "4", "OMP_WAIT_POLICY": "passive"}

@@ -1,9 +1,9 @@
 """Exact arithmetic: a dispatch mode in which each operator's result is fixed by its inputs alone.
 
 `mode` hands each operator to one of the `rules`, which are made from the `core`. Some of what torch does
-lies above its dispatcher and differs by device: `composites`, `recurrent`, `autocast` and `host_math`
-replace that. `guards` refuses what would get round the mode, and `placement` runs a program on another
-device than it names. `scope` switches all of this on and off.
+lies above its dispatcher and differs by device: `composites`, `recurrent`, `autocast`, `switches` and
+`host_math` replace that. `guards` refuses what would get round the mode, and `placement` runs a program on
+another device than it names. `scope` switches all of this on and off.
 
 This module imports no torch.
 """

@@ -28,7 +28,11 @@ _IN_FLOAT32 = """
 #: These take the widest type among their tensors.
 _IN_WIDEST = "addcdiv addcmul atan2 bilinear dot index_copy index_put scatter_add tensordot vdot"
 
-_POLICIES = {name: policy for policy in (_IN_16_BITS, _IN_FLOAT32, _IN_WIDEST) for name in policy.split()}
+_POLICIES = {
+    **dict.fromkeys(_IN_16_BITS.split(), "16 bits"),
+    **dict.fromkeys(_IN_FLOAT32.split(), "float32"),
+    **dict.fromkeys(_IN_WIDEST.split(), "widest"),
+}
 _CASTABLE = (torch.float16, torch.bfloat16, torch.float32)
 _internals: Any = torch._C
 
@@ -61,9 +65,9 @@ def _cast_and_call(
         return isinstance(value, Tensor) and value.dtype in _CASTABLE and value.device.type == device_type
 
     dtype = torch.get_autocast_dtype(device_type)
-    if policy is _IN_FLOAT32:
+    if policy == "float32":
         dtype = torch.float32
-    elif policy is _IN_WIDEST:
+    elif policy == "widest":
         dtype = functools.reduce(
             torch.promote_types, [value.dtype for value in arguments if is_castable(value)], dtype
         )

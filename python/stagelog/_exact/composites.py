@@ -32,6 +32,11 @@ def dropout(x: Tensor, chance: float, is_training: bool) -> Tensor:
     return torch.native_dropout(x, chance, True)[0]
 
 
+def dropout_in_place(x: Tensor, chance: float, is_training: bool) -> Tensor:
+    result = dropout(x, chance, is_training)
+    return x if result is x else x.copy_(result)
+
+
 def attention(
     query: Tensor,
     key: Tensor,
@@ -131,9 +136,14 @@ def binary_cross_entropy_of_logits(
 KERNELS: dict[str, Callable[..., Any]] = {
     "linear": linear,
     "dropout": dropout,
+    "dropout_": dropout_in_place,
     "scaled_dot_product_attention": attention,
     "embedding_bag": embedding_bag,
     "embedding_bag.padding_idx": embedding_bag,
     "rms_norm": root_mean_square_norm,
     "_weight_norm": weight_norm,
+}
+#: These are no composites in torch. Above autograd, they take the place of its formula for their gradient.
+KERNELS_OF_AUTOGRAD: dict[str, Callable[..., Any]] = {
+    "binary_cross_entropy_with_logits": binary_cross_entropy_of_logits,
 }

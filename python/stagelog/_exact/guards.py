@@ -13,19 +13,23 @@ from typing import Any
 
 import torch
 
-from .mode import is_under_mode
+from .mode import is_beside_arithmetic, is_under_mode
 from .patches import Patches
 from .refusal import refuse
 
 #: A library that is linked with libtorch can find this function of its stable interface.
 _SYMBOL_OF_LIBTORCH = "aoti_torch_dtype_float32"
+#: The mode sees the operators of these.
+_NAMESPACES_OF_TORCH = ("aten::", "c10d::", "prim::", "profiler::")
 _internals: Any = torch._C
 
 
 def install(patches: Patches) -> None:
     _refuse_compiled_graphs(patches)
     _refuse_torchscript(patches)
+    _refuse_custom_operators(patches)
     _refuse_extensions(patches)
+    _refuse_data_parallel(patches)
     patches.after_import("triton", lambda: _refuse_triton(patches))
 
 
@@ -87,14 +91,52 @@ def _refuse_torchscript(patches: Patches) -> None:
 
 def _refuse_triton(patches: Patches) -> None:
     triton = sys.modules["triton"]
-    if hasattr(triton, "JITFunction"):
-        patches.replace(
-            triton.JITFunction, "run", lambda kernel, *_, **__: refuse(f"the Triton kernel {kernel.__name__}")
-        )
+    if not hasattr(triton, "JITFunction"):
+        return
+    run = triton.JITFunction.run
+
+    def run_below_mode(kernel: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        # Some of torch's own kernels, which the rules call, are written in Triton.
+        if is_under_mode():
+            refuse(f"the Triton kernel {kernel.__name__}")
+        return run(kernel, *arguments, **keywords)
+
+    patches.replace(triton.JITFunction, "run", run_below_mode)
+
+
+def _refuse_custom_operators(patches: Patches) -> None:
+    """The mode never sees an operator whose kernel was registered above it, so it is refused when called."""
+
+    def guard(kind: Any, schemas_of: Callable[[Any], Any]) -> None:
+        call = kind.__call__
+
+        @functools.cache
+        def name_if_custom(operator: Any) -> str | None:
+            for schema in schemas_of(operator):
+                if not schema.name.startswith(_NAMESPACES_OF_TORCH) and not is_beside_arithmetic(schema):
+                    return str(schema.name.replace("::", "."))
+            return None
+
+        def call_unless_custom(operator: Any, /, *arguments: Any, **keywords: Any) -> Any:
+            name = name_if_custom(operator)
+            if name is not None and is_under_mode():
+                refuse(f"the custom operator {name}")
+            return call(operator, *arguments, **keywords)
+
+        patches.replace(kind, "__call__", call_unless_custom)
+
+    guard(torch._ops.OpOverload, lambda overload: [overload._schema])
+    guard(torch._ops.OpOverloadPacket, lambda packet: packet._schemas.values())
+
+
+def _refuse_data_parallel(patches: Patches) -> None:
+    """It adds its cards' gradients outside the dispatcher, and a CPU would not split the batch alike."""
+    what = "DataParallel on several GPUs; choose one with CUDA_VISIBLE_DEVICES, or use torchrun"
+    patches.replace(torch.nn.DataParallel, "replicate", _refusing(what))
 
 
 def _refuse_extensions(patches: Patches) -> None:
-    """The mode refuses the operators that an extension registers. This guards its plain functions."""
+    """An extension may have plain functions besides its operators."""
     execute = ExtensionFileLoader.exec_module
 
     def execute_and_guard(loader: ExtensionFileLoader, module: ModuleType) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import sys
 from collections.abc import Callable, Iterator
@@ -46,7 +47,7 @@ class ExactMode(TorchDispatchMode):
             with self:
                 return func._op_dk(_COMPOSITE, *args, **kwargs)
 
-        tensors = list(_tensors_in([args, list(kwargs.values())]))
+        tensors = list(tensors_in([args, list(kwargs.values())]))
         device = kwargs.get("device")
         if any(tensor.is_meta for tensor in tensors) or (device is not None and device.type == "meta"):
             return func(*args, **kwargs)
@@ -64,6 +65,12 @@ def is_under_mode() -> bool:
     return any(isinstance(mode, ExactMode) for mode in _get_current_dispatch_mode_stack())
 
 
+def is_beside_arithmetic(schema: Any) -> bool:
+    """Says whether a library's operator has no tensors, or is an image codec of torchvision."""
+    types = [str(argument.type) for argument in [*schema.arguments, *schema.returns]]
+    return schema.name.startswith("image::") or not any("Tensor" in one for one in types)
+
+
 def _names_of(operator: Any) -> tuple[str, str]:
     """Returns the operator's name, which has no namespace if that is torch's own, and its overload."""
     name = operator._schema.name.removeprefix("aten::")
@@ -78,7 +85,7 @@ def _without_underscore(name: str) -> str:
 def _is_exact_by_nature(operator: Any) -> bool:
     name, _ = _names_of(operator)
     if operator.namespace != "aten":
-        return name in MOVING_ONLY or operator.namespace == "prim"
+        return name in MOVING_ONLY or operator.namespace == "prim" or is_beside_arithmetic(operator._schema)
     if _is_composite(operator) or name in RULES:
         return False
     is_view = operator.is_view or torch.Tag.inplace_view in operator.tags
@@ -100,34 +107,37 @@ def _written_rule(name: str, overload: str) -> Rule | None:
 @functools.cache
 def _rule_for(operator: Any) -> Rule:
     name, overload = _names_of(operator)
-    outputs = [argument.name for argument in operator._schema.arguments if argument.is_out]
     if _without_underscore(name) in PLACING_A_NUMBER:
-        return Rule(
-            functools.partial(_with_rounded_numbers, operator),
-            is_native_on_integers=True,
-            takes_any_type=True,
-        )
-    rule = _written_rule(name, overload)
-    if rule is None and name.startswith("_foreach_") and not outputs:
-        return Rule(functools.partial(_for_each, operator), is_composed=True, takes_any_type=True)
-
+        compute = functools.partial(_with_rounded_numbers, operator)
+        return Rule(compute, is_native_on_integers=True, takes_any_type=True)
+    outputs = [argument.name for argument in operator._schema.arguments if argument.is_out]
     if outputs:
-        rule = rule or _written_rule(name, overload.removesuffix("out").removesuffix("_") or "default")
-        form: Handler = functools.partial(_into_outputs, outputs)
-    elif rule is None and name != _without_underscore(name):
-        rule = _written_rule(_without_underscore(name), overload)
-        form = _in_place
-    elif rule is not None:
+        rule = _rule_with_outputs(name, overload, outputs)
+    else:
+        rule = _written_rule(name, overload) or _derived_rule(operator)
+    if rule is not None:
         return rule
-    if rule is None:
-        what = f"{operator.namespace}.{name.rpartition('::')[2]}"
-        return Rule(lambda *_, **__: refuse(what), name in EXACT_ON_INTEGERS, takes_any_type=True)
-    return Rule(
-        functools.partial(form, rule.compute),
-        rule.is_native_on_integers,
-        rule.is_composed,
-        rule.takes_any_type,
-    )
+    what = f"{operator.namespace}.{name.rpartition('::')[2]}"
+    return Rule(lambda *_, **__: refuse(what), name in EXACT_ON_INTEGERS, takes_any_type=True)
+
+
+def _rule_with_outputs(name: str, overload: str, outputs: list[str]) -> Rule | None:
+    plain_overload = overload.removesuffix("out").removesuffix("_") or "default"
+    plain = _written_rule(name, overload) or _written_rule(name, plain_overload)
+    if plain is None:
+        return None
+    return dataclasses.replace(plain, compute=functools.partial(_into_outputs, outputs, plain.compute))
+
+
+def _derived_rule(operator: Any) -> Rule | None:
+    """Returns the rule of an operator that takes lists, or works in place."""
+    name, overload = _names_of(operator)
+    if name.startswith("_foreach_"):
+        return Rule(functools.partial(_for_each, operator), is_composed=True, takes_any_type=True)
+    plain = _written_rule(_without_underscore(name), overload)
+    if plain is None:
+        return None
+    return dataclasses.replace(plain, compute=functools.partial(_in_place, plain.compute))
 
 
 def _store(target: Tensor, result: Tensor) -> Tensor:
@@ -188,12 +198,12 @@ def _rounded_number(argument: Any, dtype: torch.dtype) -> Any:
     return scalar(argument, dtype) if isinstance(argument, float) and dtype in HALVES else argument
 
 
-def _tensors_in(values: Any) -> Iterator[Tensor]:
+def tensors_in(values: Any) -> Iterator[Tensor]:
     for value in values:
         if isinstance(value, Tensor):
             yield value
         elif isinstance(value, list | tuple):
-            yield from _tensors_in(value)
+            yield from tensors_in(value)
 
 
 def _has_floats(tensors: list[Tensor], args: Any, kwargs: Any) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -22,6 +23,16 @@ class Patches(contextlib.ExitStack):  # type: ignore[type-arg, unused-ignore]
             self.callback(delattr, owner, name)
         else:
             self.callback(setattr, owner, name, original)
+
+    def answer(self, owner: Any, name: str, answer: Any) -> None:
+        """Replaces a function by one that only returns `answer`."""
+        self.replace(owner, name, lambda *_, **__: answer)
+
+    def answer_in_optimizers(self, name: str, answer: Any) -> None:
+        """Each module of `torch.optim` that uses a helper has its own name for it."""
+        for module_name, module in list(sys.modules.items()):
+            if module_name.startswith("torch.optim.") and hasattr(module, name):
+                self.answer(module, name, answer)
 
     def after_import(self, name: str, action: Callable[[], None]) -> None:
         finder = AfterImport({name: action})

@@ -1,14 +1,13 @@
 """Switches exact arithmetic on and off.
 
 A dispatch mode belongs to one thread. All else that is changed here belongs to the process, and stays for as
-long as any thread is inside.
+long as any block is open.
 """
 
 from __future__ import annotations
 
 import contextlib
 import os
-import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator
@@ -16,21 +15,22 @@ from typing import Any
 
 import torch
 
-from . import autocast, composites, guards, host_math, placement, recurrent
-from .mode import ExactMode, Handler
+from . import autocast, composites, guards, host_math, offload, placement, recurrent, stand_in, switches
+from .mode import ExactMode, Handler, is_under_mode
 from .patches import Patches
 from .placement import Placement
+from .rules.table import computes
 
-#: Each of these is told the device on which the rules compute, when they first do.
-listeners: list[Callable[[torch.device], None]] = []
+#: Each of these is told the name of a GPU, or None for the CPU, when the rules first compute there.
+listeners: list[Callable[[str | None], None]] = []
 
 
 class _Process:
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        self.threads_inside = 0
+        self.open_blocks = 0
         self.patches = Patches()
-        self.placement: Placement | None = None
+        self.stands_in = False
         self.gpu_of_rules: torch.device | None = None
         self.used_devices: set[torch.device] = set()
 
@@ -41,34 +41,33 @@ class _Process:
 
 
 _process = _Process()
-_thread = threading.local()
 os.register_at_fork(after_in_child=_process.leave_gpu_to_parent)
 
 
 @contextlib.contextmanager
 def entered(moved: Placement | None = None) -> Iterator[None]:
-    if getattr(_thread, "is_inside", False):
-        yield
-        return
-    with contextlib.ExitStack() as stack:
-        with _process.lock:
-            if _process.threads_inside == 0:
-                _change_process(moved)
-            _process.threads_inside += 1
-        stack.callback(_leave)
-        if _process.placement is not None:
-            stack.enter_context(placement.TensorsOnCpu())
-        stack.enter_context(ExactMode(_run_rule))
-        _thread.is_inside = True
-        yield
-
-
-def _leave() -> None:
-    _thread.is_inside = False
     with _process.lock:
-        _process.threads_inside -= 1
-        if _process.threads_inside == 0:
-            _process.patches.close()
+        if _process.open_blocks == 0:
+            _change_process(moved)
+        _process.open_blocks += 1
+    try:
+        with _modes_of_thread():
+            yield
+    finally:
+        with _process.lock:
+            _process.open_blocks -= 1
+            if _process.open_blocks == 0:
+                _process.patches.close()
+
+
+@contextlib.contextmanager
+def _modes_of_thread() -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        if not is_under_mode():
+            if _process.stands_in:
+                stack.enter_context(stand_in.TensorsOnCpu())
+            stack.enter_context(ExactMode(_run_rule))
+        yield
 
 
 def _run_rule(compute: Handler, operator: Any, args: Any, kwargs: Any) -> Any:
@@ -77,67 +76,53 @@ def _run_rule(compute: Handler, operator: Any, args: Any, kwargs: Any) -> Any:
         result = compute(*args, **kwargs)
         device = result.device if isinstance(result, torch.Tensor) else None
     else:
-        result = placement.compute_on(device, compute, operator, args, kwargs)
-    if device is not None and device not in _process.used_devices:
+        result = offload.compute_on(device, compute, operator, args, kwargs)
+    if device is not None and device not in _process.used_devices and computes(operator):
         _process.used_devices.add(device)
         for listener in listeners:
-            listener(device)
+            listener(_name_of_gpu(device))
     return result
+
+
+def _name_of_gpu(device: torch.device) -> str | None:
+    """This asks below `get_device_properties`, which `placement` may have replaced."""
+    cuda: Any = torch.cuda
+    return str(cuda._get_device_properties(device.index).name) if device.type == "cuda" else None
 
 
 def _change_process(moved: Placement | None) -> None:
     with Patches() as patches, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
         patches.replace_kernels("CompositeImplicitAutograd", {**composites.KERNELS, **recurrent.KERNELS})
-        patches.replace_kernels(
-            "Autograd", {"binary_cross_entropy_with_logits": composites.binary_cross_entropy_of_logits}
-        )
+        patches.replace_kernels("Autograd", composites.KERNELS_OF_AUTOGRAD)
         autocast.install(patches)
         host_math.install(patches)
         guards.install(patches)
-        _avoid_paths_of_one_device(patches)
-        _make_generators_on_cpu(patches)
+        switches.install(patches)
         _follow_into_threads(patches)
+
+        _process.stands_in = moved is not None and moved.stands_in
+        _process.gpu_of_rules = None
         if moved is not None:
-            placement.install(moved, patches)
-        _process.placement = moved
-        _process.gpu_of_rules = (
-            None if moved is None or moved.computes_on == "cpu" else torch.device(moved.computes_on)
-        )
+            if moved.computes_on != "cpu":
+                _process.gpu_of_rules = torch.device(moved.computes_on)
+                # CUDA's start calls some of the functions that are about to be replaced.
+                torch.empty(1, device=_process.gpu_of_rules)
+            placement.answer_for_cuda(moved.sees_gpu, patches)
+        if _process.stands_in:
+            stand_in.install(patches)
         _process.patches = patches.pop_all()
-
-
-def _avoid_paths_of_one_device(patches: Patches) -> None:
-    patches.callback(torch._C._set_cudnn_enabled, torch._C._get_cudnn_enabled())
-    torch._C._set_cudnn_enabled(False)
-    patches.replace(torch.backends.mha, "_is_fastpath_enabled", False)
-    # Left to themselves, the optimizers take their `foreach` form on a GPU, and not on the CPU.
-    patches.replace(sys.modules["torch.optim.optimizer"], "_get_foreach_kernels_supported_devices", list)
-
-
-def _make_generators_on_cpu(patches: Patches) -> None:
-    """A generator only gives the keys of `core.words`, so one on the CPU serves any device."""
-    original: Any = torch.Generator
-
-    class AnyGenerator(type(original)):  # type: ignore[misc]
-        def __call__(cls, device: Any = "cpu") -> Any:
-            return original()
-
-        def __instancecheck__(cls, instance: Any) -> bool:
-            return isinstance(instance, original)
-
-    patches.replace(torch, "Generator", AnyGenerator("Generator", (original,), {}))
 
 
 def _follow_into_threads(patches: Patches) -> None:
     start = threading.Thread.start
 
     def start_inside(thread: threading.Thread) -> None:
-        if getattr(_thread, "is_inside", False):
+        if is_under_mode():
             run = thread.run
 
             def run_inside() -> None:
-                with entered():
+                with _modes_of_thread():
                     run()
 
             thread.run = run_inside  # type: ignore[method-assign]

@@ -77,6 +77,7 @@ struct PlacementOrder {
     sees_gpu: bool,
     /// The name that the command has for the device.
     computes_on: &'static str,
+    stands_in: bool,
 }
 
 impl From<ExactPlacement> for PlacementOrder {
@@ -86,7 +87,7 @@ impl From<ExactPlacement> for PlacementOrder {
             // A command that is placed on a card sees only that one.
             Device::Cuda(_) => "cuda:0",
         };
-        Self { sees_gpu: placement.sees_gpu, computes_on }
+        Self { sees_gpu: placement.sees_gpu, computes_on, stands_in: placement.stands_in }
     }
 }
 

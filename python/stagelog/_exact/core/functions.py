@@ -7,6 +7,7 @@ decides the rounding to float32 of all but about two elements in a million, and 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -50,6 +51,15 @@ class Function:
         return narrow(estimates.new_tensor(decided), dtype).reshape(estimates.shape)
 
 
+def _inverse_error_function(x: Tensor) -> Tensor:
+    """torch's own is off by 2^-35 near the ends. One step of Newton's method mends that."""
+    target = x.abs()
+    root = target.erfinv()
+    shortfall = torch.where(target < 0.5, target - root.erf(), root.erfc() - (1 - target))
+    step = shortfall * (root * root).exp() * (math.sqrt(math.pi) / 2)
+    return torch.where(root.isfinite(), root + step, root).copysign(x)
+
+
 exp = Function(torch.exp, reals.exp)
 exp2 = Function(torch.exp2, reals.exp2)
 expm1 = Function(torch.expm1, reals.expm1)
@@ -77,4 +87,4 @@ acosh = Function(torch.acosh, reals.acosh)
 hypot = Function(torch.hypot, reals.hypot)
 erf = Function(torch.erf, reals.erf)
 erfc = Function(torch.erfc, reals.erfc)
-erfinv = Function(torch.erfinv, reals.erfinv)
+erfinv = Function(_inverse_error_function, reals.erfinv)

@@ -8,12 +8,15 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from ..refusal import refuse
 from .rounding import bits_of, divide, rounded
 
 #: Adds up int64 terms, in any order and grouping: along an axis, by index, or as a running sum.
 AddUp = Callable[[Tensor], Tensor]
 
 _SMALLEST_EXPONENT = -1074
+#: Below this, no part of any sum can overflow.
+_LARGEST_TERM = 1e280
 
 
 def exact_sums(terms: Tensor, add_up: AddUp, most_terms: int, dtype: torch.dtype) -> Tensor:
@@ -26,6 +29,8 @@ def exact_sums(terms: Tensor, add_up: AddUp, most_terms: int, dtype: torch.dtype
     largest = terms.abs().max().item() if terms.numel() else 0.0
     if not math.isfinite(largest):
         return _sums_with_infinities(terms, add_up, most_terms, dtype)
+    if largest >= _LARGEST_TERM:
+        refuse("a float64 sum with a term beyond 1e280")
     width = min(52, 61 - most_terms.bit_length())
     exponent = math.frexp(largest)[1]
     digit_sums: list[Tensor] = []

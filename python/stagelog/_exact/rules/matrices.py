@@ -22,6 +22,7 @@ def _products(
         shapes = f"{list(left.shape[1:])} and {list(right.shape[1:])}"
         raise RuntimeError(f"mat1 and mat2 shapes cannot be multiplied ({shapes})")
     if addend is not None:
+        # This raises an error unless the addend can be broadcast to the result.
         addend.expand(*left.shape[:2], right.shape[2])
     if beta == 0:
         addend = None

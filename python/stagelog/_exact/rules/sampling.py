@@ -134,8 +134,9 @@ def dropout_backward(grad: Tensor, is_kept: Tensor, scale: float) -> Tensor:
 
 @rule("random")
 def integers(x: Tensor, *limits: int | None, generator: Generator = None) -> Tensor:
-    low, high = (0, *limits, None)[:2] if len(limits) < 2 else limits
-    assert low is not None
+    """`limits` are the lowest value and the one past the highest, or only the latter, or neither."""
+    low = (limits[0] or 0) if len(limits) == 2 else 0
+    high = limits[-1] if limits else None
     if high is None and x.is_floating_point():
         high = 2 ** _SIGNIFICAND_BITS[x.dtype] + 1
     elif high is None:

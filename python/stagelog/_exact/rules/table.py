@@ -64,3 +64,15 @@ PLACING_A_NUMBER = frozenset(
 EXACT_ON_INTEGERS = frozenset(
     "_unique bincount unique_consecutive unique_dim".split()  # noqa: SIM905
 )
+
+_ONLY_ALLOCATING = frozenset(
+    """
+    _to_copy copy_ empty empty_like empty_permuted empty_strided new_empty new_empty_strided resize_
+    resize_as_
+    """.split()  # noqa: SIM905
+)
+
+
+def computes(operator: Any) -> bool:
+    """Says whether an operator's rule does more than to make room for a tensor, or to copy one."""
+    return operator.overloadpacket.__name__ not in _ONLY_ALLOCATING
