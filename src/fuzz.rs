@@ -216,9 +216,11 @@ fn compared(bytes: &[u8], name: &str) {
     let a = Side::of(bytes.to_vec());
     let b = Side::of(nudged(bytes));
     let volatile = ["/*/at".to_owned()];
-    let terms =
-        Terms { contract: Contract::Tolerance(Tolerance::builder().rtol(1e-6).build()), volatile: &volatile };
-    let [left, right] = [&a, &b].map(|side| diff::content_digest(side, name, &volatile));
+    let terms = Terms {
+        volatile: &volatile,
+        ..Terms::new(Contract::Tolerance(Tolerance::builder().rtol(1e-6).build()))
+    };
+    let [left, right] = [&a, &b].map(|side| diff::content_digest(side, name, terms));
     if let (Ok(found), Ok(left), Ok(right)) = (diff::compare(&a, &b, name, terms), left, right) {
         assert_eq!(found.verdict <= Verdict::SameContent, left == right);
         // The differences go into events, so they must have a canonical form.

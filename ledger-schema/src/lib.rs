@@ -48,5 +48,5 @@ pub use event::{Event, FORMAT_VERSION, Time};
 pub use key::{PrivateKey, PublicKey, VerifierKey, WitnessKey};
 pub use name::{StageName, StagePath};
 pub use note::{Note, NoteError};
-pub use object::{Artifact, ObjectRef, ObjectType};
+pub use object::{Artifact, ContentVersion, ObjectRef, ObjectType};
 pub use text::InvalidText;

@@ -33,6 +33,18 @@ impl ObjectRef {
     }
 }
 
+/// Names the rules by which an output's content is read: which formats are opened, and what counts as packaging.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(transparent)]
+pub struct ContentVersion(pub u32);
+
+/// A record that names no version has the first.
+impl Default for ContentVersion {
+    fn default() -> Self {
+        Self(1)
+    }
+}
+
 /// An input or output of a stage: a path, and what was there.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
@@ -54,13 +66,17 @@ pub struct Artifact {
     /// For an output that is compared by content or within a tolerance: the digest of what it holds.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub content: Option<Digest>,
+    /// The version by which the content of such an output is read, even if it has no digest. It is 1 if it is absent.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub content_version: ContentVersion,
 }
 
 impl Artifact {
     /// Says that `object` was at `path`.
     pub fn new(path: StagePath, object: ObjectRef) -> Self {
         let ObjectRef { r#type, digest, size } = object;
-        Self { path, r#type, digest, size, executable: false, link: None, content: None }
+        let content_version = ContentVersion::default();
+        Self { path, r#type, digest, size, executable: false, link: None, content: None, content_version }
     }
 
     /// The object that holds the content.
@@ -71,6 +87,13 @@ impl Artifact {
     /// Whether a stage would find the same thing at both, however it got there.
     pub fn is_same_as(&self, other: &Self) -> bool {
         self.object() == other.object() && self.executable == other.executable
+    }
+
+    /// Whether both have one content digest. Digests of two versions say nothing about each other.
+    pub fn has_content_digest_of(&self, other: &Self) -> bool {
+        self.content.is_some()
+            && self.content == other.content
+            && self.content_version == other.content_version
     }
 }
 

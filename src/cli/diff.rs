@@ -115,7 +115,7 @@ impl DiffArgs {
         if contract != Contract::Bytes && !contract.looks_inside() {
             return Err(DiffUsageError::ContractNeedsReplay { contract }.into());
         }
-        Ok(Terms { contract, volatile: &self.volatile })
+        Ok(Terms { volatile: &self.volatile, ..Terms::new(contract) })
     }
 
     fn print(&self, found: &FileComparison, suggestion: Option<&str>) {

@@ -183,7 +183,10 @@ mod tests {
         let mut file = TensorFile::default();
         file.insert("w", tensor);
 
-        let digest = |side: Side| diff::content_digest(&side, "a", &[]).unwrap();
+        let digest = |side: Side| {
+            diff::content_digest(&side, "a", diff::Terms::new(ledger_schema::body::Contract::Content))
+                .unwrap()
+        };
         assert_eq!(digest(Side::named(&path)), digest(Side::of(file.to_bytes())));
     }
 

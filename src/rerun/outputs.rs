@@ -21,7 +21,7 @@ use crate::{
     },
     formats::{
         diff,
-        diff::{FileComparison, Side, advice},
+        diff::{FileComparison, Side, Terms, advice, version},
     },
     stage::{Workspace, sides},
     store::objects::{Objects, Scan},
@@ -59,16 +59,25 @@ impl Replayer<'_> {
         let changes = Scan::changes(recorded, Some(&replayed.scan), self.objects);
         let by_digest = plan::judge(declared.compare, recorded, Some(artifact), &changes);
         let mut judged = JudgedOutput { verdict: by_digest, comparison: None, clues: Vec::new() };
+        let terms = Terms::recorded(declared, recorded);
         let content_digests = ContentDigests::of(recorded, artifact);
 
         if needs_comparison(judged.verdict.verdict, recorded, artifact) {
-            let found = match self.compare(run, declared, recorded, replayed) {
+            let found = match self.compare(run, terms, recorded, replayed) {
                 Ok(comparison) => judged.note_comparison(comparison, declared),
                 // Damage of any sort is reported. Digests must not stand in for a damaged object.
                 Err(error) if error.kind() == ErrorKind::Damaged => return Err(error),
                 Err(error) => judged.fall_back_on_digests(declared, content_digests, error)?,
             };
             judged.verdict.verdict = under_contract(declared.compare, found);
+        }
+        // The record's own version gives the verdict. What the newest one finds is only told.
+        if terms.version < version::NEWEST && judged.comparison.is_some() {
+            let newest = self.compare(run, declared.into(), recorded, replayed);
+            signals::check()?;
+            if let Ok(newest) = newest {
+                judged.note_newest_version(declared, terms, newest.verdict);
+            }
         }
         // Under `--vary`, a contract is suggested only once experiments have tried it.
         if self.vary.is_none()
@@ -88,12 +97,12 @@ impl Replayer<'_> {
     fn compare(
         &self,
         run: &Success,
-        declared: &Output,
+        terms: Terms<'_>,
         recorded: &Artifact,
         replayed: &PlacedScan,
     ) -> Result<FileComparison> {
         let original = recorded_side(run, recorded, self.objects, self.live)?;
-        diff::compare(&original, &replayed.side(), declared.path.as_str(), declared.into())
+        diff::compare(&original, &replayed.side(), recorded.path.as_str(), terms)
     }
 }
 
@@ -129,6 +138,18 @@ impl JudgedOutput {
         let found = comparison.verdict;
         self.comparison = Some(comparison);
         found
+    }
+
+    /// Says so if the newest version of the readers, which `found` this verdict, disagrees with the record's.
+    fn note_newest_version(&mut self, declared: &Output, terms: Terms<'_>, found: Verdict) {
+        if declared.compare.accepts(found) != self.verdict.verdict.passes() {
+            self.clues.push(format!(
+                "{} was recorded with version {} of the content digest; a new run has version {}, by which it is {found}",
+                declared.path,
+                terms.version.0,
+                version::NEWEST.0
+            ));
+        }
     }
 
     /// Returns what the content digests show, after `error` has kept the bytes from being compared.

@@ -45,14 +45,15 @@ fn weak_contracts(run: &Success, trial: &Trial<'_>, judged: &[JudgedOutput]) -> 
         if declared.compare == Contract::Observed || !judged.verdict.verdict.passes() {
             continue;
         }
-        let mut points = match diff::empty_terms(&written.side(), declared.path.as_str(), declared.into()) {
+        let terms = diff::Terms::recorded(declared, &written.scan.artifact);
+        let mut points = match diff::empty_terms(&written.side(), declared.path.as_str(), terms) {
             Ok(point) => Vec::from_iter(point),
             // An output may have the recorded bytes, and still be too large or too deep to be opened.
             Err(error) => vec![format!("what its contract leaves to compare was not checked: {error}")],
         };
         signals::check()?;
         if let Some(comparison) = &judged.comparison {
-            points.extend(comparison.weak_points(declared.into()));
+            points.extend(comparison.weak_points(terms));
         }
         let lists_nothing = written.scan.manifest.as_ref().is_some_and(|manifest| manifest.is_empty());
         if lists_nothing && files::has_entries(&written.place) {

@@ -152,7 +152,11 @@ impl<'a> Execution<'a> {
             self.workspace.confine(&output.path)?;
         }
         let selection = self.workspace.output_selection(spec)?;
-        let products = old.collect(spec, self.workspace, self.scanner(&selection, batch))?;
+        let recorded = match self.setup.purpose {
+            Purpose::Replay(run, _) => run.finished.outputs.as_slice(),
+            Purpose::Record(_) => &[],
+        };
+        let products = old.collect(spec, recorded, self.workspace, self.scanner(&selection, batch))?;
         Ok(Products { warnings: mem::take(&mut context.warnings), ..products })
     }
 

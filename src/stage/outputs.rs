@@ -2,7 +2,10 @@
 
 use std::{path::Path, time::Duration};
 
-use ledger_schema::body::{Output, Spec};
+use ledger_schema::{
+    Artifact,
+    body::{Output, Spec},
+};
 use rayon::prelude::*;
 
 use super::{Job, Products, StageOutputError, Workspace, sides};
@@ -12,7 +15,7 @@ use crate::{
         notice,
         os::{files, files::Stamp, signals},
     },
-    formats::diff,
+    formats::diff::{self, Terms},
     store::objects::{Scan, Scanner, Stamps},
 };
 
@@ -47,8 +50,14 @@ impl OldOutputs {
         Ok(Self(outputs))
     }
 
-    /// Hashes the outputs, each of which must be there and be new.
-    pub fn collect(self, spec: &Spec, workspace: &Workspace, scanner: Scanner<'_>) -> Result<Products> {
+    /// Hashes the outputs, each of which must be there and be new. In a replay, `recorded` has those of the record.
+    pub fn collect(
+        self,
+        spec: &Spec,
+        recorded: &[Artifact],
+        workspace: &Workspace,
+        scanner: Scanner<'_>,
+    ) -> Result<Products> {
         let mut made_links = Vec::new();
         let mut followed_links = Vec::new();
         let mut leftovers = Vec::new();
@@ -63,8 +72,8 @@ impl OldOutputs {
             }
             leftovers.extend(leftovers_in(output, &old.stamps, workspace, scanner)?);
         }
-        let outputs =
-            spec.outputs.par_iter().map(|output| scan(output, workspace, scanner)).collect::<Result<_>>()?;
+        let scan_output = |(position, output)| scan(output, recorded.get(position), workspace, scanner);
+        let outputs = spec.outputs.par_iter().enumerate().map(scan_output).collect::<Result<_>>()?;
         Ok(Products { outputs, leftovers, made_links, followed_links, warnings: Vec::new() })
     }
 }
@@ -107,15 +116,26 @@ fn leftovers_in(
     Ok(leftovers)
 }
 
-/// Hashes the bytes of an output, and also its content if its contract compares that.
-pub fn scan(output: &Output, workspace: &Workspace, scanner: Scanner<'_>) -> Result<Scan> {
+/// Hashes the bytes of an output, and also its content if its contract compares that. The content is read by the version
+/// of `recorded`, or with none, by the newest.
+pub fn scan(
+    output: &Output,
+    recorded: Option<&Artifact>,
+    workspace: &Workspace,
+    scanner: Scanner<'_>,
+) -> Result<Scan> {
     let path = &output.path;
     let place = workspace.locate(path);
     let Some(mut scan) = scanner.scan(path, &place)? else {
         return Err(StageOutputError::Unwritten { path: path.clone() }.into());
     };
     if output.compare.looks_inside() {
-        let content = diff::content_digest(&sides::scanned(&scan, &place), path.as_str(), &output.volatile);
+        let terms = match recorded {
+            Some(recorded) => Terms::recorded(output, recorded),
+            None => Terms::from(output),
+        };
+        scan.artifact.content_version = terms.version;
+        let content = diff::content_digest(&sides::scanned(&scan, &place), path.as_str(), terms);
         // An interruption must not pass for a file whose content cannot be read.
         signals::check()?;
         scan.artifact.content = match content {
@@ -143,7 +163,7 @@ mod tests {
         let job = job(spec(&[], &["out"]));
         let old = OldOutputs::note(&job, &project.workspace)?;
         work();
-        old.collect(&job.spec, &project.workspace, Scanner::new(&Selection::default()))
+        old.collect(&job.spec, &[], &project.workspace, Scanner::new(&Selection::default()))
     }
 
     #[test]

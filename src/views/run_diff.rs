@@ -154,8 +154,8 @@ impl VersionPair<'_> {
     /// Compares the versions, under the contract that `spec` gives their path if it is an output.
     fn describe(&self, spec: &Spec, objects: &Objects) -> FileDiffOutput {
         let terms = match spec.outputs.iter().find(|output| output.path == self.new.path) {
-            Some(declared) => Terms::from(declared),
-            None => Terms { contract: Contract::Bytes, volatile: &[] },
+            Some(declared) => Terms::recorded(declared, self.new),
+            None => Terms::new(Contract::Bytes),
         };
         let mut file = FileDiffOutput {
             details: Vec::new(),

@@ -214,7 +214,7 @@ fn has_same_content(old: &Artifact, new: &Artifact) -> bool {
     if old.is_same_as(new) {
         return true;
     }
-    old.content.is_some() && old.content == new.content && old.executable == new.executable
+    old.has_content_digest_of(new) && old.executable == new.executable
 }
 
 /// Whether two steps gave the same outputs, as `is_same` judges those, and the same installs and image.

@@ -1,7 +1,7 @@
 //! What the projections `stages`, `benchmarks` and `models` say of one stage, each in its version 1.
 
 use ledger_schema::{
-    Artifact, ObjectType, StagePath,
+    Artifact, ContentVersion, ObjectType, StagePath,
     body::{BenchmarkCompared, Check, Contract, EngineChecked, EngineInstalled, Output},
 };
 use serde_json::{Map, Value, json};
@@ -56,6 +56,9 @@ fn output(run: &Success, declared: &Output, written: &Artifact, inputs_vary: boo
     }
     if inputs_vary || variation::always_varies(run) {
         return output;
+    }
+    if declared.compare == Contract::Content && written.content_version != ContentVersion::default() {
+        output["content_version"] = json!(written.content_version);
     }
     match (declared.compare, written.content) {
         (Contract::Bytes, _) if written.r#type == ObjectType::Tree => {

@@ -4,6 +4,7 @@ use super::closest;
 use crate::{
     base::error::Hint,
     formats::{
+        diff::version::UnknownContentVersion,
         fault::{Malformed, ReadLimit, StoppedRead},
         loaded_file::LoadedFileError,
         onnx::OnnxFileError,
@@ -123,5 +124,11 @@ impl Hint for TensorFileError {
             | Self::Invalid(_)
             | Self::WrongLength => None,
         }
+    }
+}
+
+impl Hint for UnknownContentVersion {
+    fn hint(&self) -> Option<String> {
+        Some("upgrade stagelog".to_owned())
     }
 }

@@ -133,7 +133,7 @@ mod tests {
     use crate::formats::diff::compare_bytes;
 
     fn advice(a: &str, b: &str) -> Option<String> {
-        loosening(&compare_bytes("a.json", a, b), Terms { contract: Contract::Bytes, volatile: &[] })
+        loosening(&compare_bytes("a.json", a, b), Terms::new(Contract::Bytes))
     }
 
     #[test]

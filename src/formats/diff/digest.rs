@@ -1,13 +1,14 @@
 //! The content digest: the SHA-256 of a document's body.
 //!
-//! Invariant: it is signed into ledgers, so it never changes. That covers which formats are opened, what
-//! counts as packaging, and every spelling that is hashed. A release that reads more needs a new field.
+//! Invariant: it is signed into ledgers, so within one [version](super::version) it never changes. That covers which
+//! formats are opened, what counts as packaging, and every spelling that is hashed.
 //!
 //! Checked by `content_digests_never_change`.
 
-use ledger_schema::{Digest, Hasher};
+use ledger_schema::{Digest, Hasher, body::Contract};
 
 use super::{
+    Terms,
     document::{ContentBody, ContentDocument, ContentFields, ContentNode, MemberFile},
     readers::{self, csv::CsvRows, json::JsonLines},
     tensor::TensorView,
@@ -36,15 +37,15 @@ mod tag {
     pub const EXECUTABLE_FILE: u8 = b'x';
 }
 
-pub fn of(document: &ContentDocument, volatile: &[String]) -> ReadResult<Digest> {
-    let mut encoder = ContentEncoder { hasher: Hasher::default(), volatile };
+pub fn of(document: &ContentDocument, terms: Terms<'_>) -> ReadResult<Digest> {
+    let mut encoder = ContentEncoder { hasher: Hasher::default(), terms };
     encoder.body(&document.body)?;
     Ok(encoder.hasher.finish())
 }
 
 /// Returns the digest of a value that must be known by a name, and has none.
 pub fn of_value(node: &ContentNode) -> ReadResult<Digest> {
-    let mut encoder = ContentEncoder { hasher: Hasher::default(), volatile: &[] };
+    let mut encoder = ContentEncoder { hasher: Hasher::default(), terms: Terms::new(Contract::Content) };
     encoder.node(node, "")?;
     Ok(encoder.hasher.finish())
 }
@@ -52,7 +53,7 @@ pub fn of_value(node: &ContentNode) -> ReadResult<Digest> {
 /// Hashes each value as a tag and then parts of known length, so that no two values give the same bytes.
 struct ContentEncoder<'a> {
     hasher: Hasher,
-    volatile: &'a [String],
+    terms: Terms<'a>,
 }
 
 impl ContentEncoder<'_> {
@@ -92,7 +93,7 @@ impl ContentEncoder<'_> {
 
     fn json_lines(&mut self, blob: &Blob) -> ReadResult<()> {
         self.start(tag::JSON_LINES, 0);
-        let mut lines = JsonLines::of(blob, self.volatile);
+        let mut lines = JsonLines::of(blob, self.terms);
         while let Some(line) = lines.next_value()? {
             self.node(&line.root, "")?;
         }
@@ -147,9 +148,9 @@ impl ContentEncoder<'_> {
     }
 
     fn file(&mut self, member: &MemberFile, name: &str) -> ReadResult<()> {
-        let document = readers::open_member(member, &member.source.open()?, name, self.volatile)?;
+        let document = readers::open_member(member, &member.source.open()?, name, self.terms)?;
         let tag = if member.executable { tag::EXECUTABLE_FILE } else { tag::FILE };
-        self.bytes(tag, of(&document, self.volatile)?.as_bytes());
+        self.bytes(tag, of(&document, self.terms)?.as_bytes());
         Ok(())
     }
 }
@@ -158,10 +159,11 @@ impl ContentEncoder<'_> {
 mod tests {
     use std::{fs, path::Path};
 
+    use super::*;
     use crate::formats::diff::{Side, content_digest};
 
     fn digest(name: &str, text: &str) -> String {
-        content_digest(&Side::of(text.into()), name, &[]).unwrap().to_string()
+        content_digest(&Side::of(text.into()), name, Terms::new(Contract::Content)).unwrap().to_string()
     }
 
     #[test]
@@ -178,7 +180,11 @@ mod tests {
         for entry in fs::read_dir(folder).unwrap() {
             let path = entry.unwrap().path();
             let side = Side::named(&path);
-            let document = side.open(&side).unwrap().take_document(path.to_str().unwrap(), &[]).unwrap();
+            let document = side
+                .open(&side)
+                .unwrap()
+                .take_document(path.to_str().unwrap(), Terms::new(Contract::Content))
+                .unwrap();
             assert!(document.doubt.is_none() && document.format != "bytes", "{}", path.display());
         }
     }

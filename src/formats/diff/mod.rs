@@ -25,11 +25,12 @@ mod side;
 mod table;
 mod tensor;
 mod text;
+pub mod version;
 mod walk;
 mod weak;
 
 use ledger_schema::{
-    Digest,
+    Artifact, ContentVersion, Digest,
     body::{Contract, Output, Tolerance, Verdict},
 };
 
@@ -39,21 +40,37 @@ pub use self::{
 use self::{place::DiffPlace, walk::Walk};
 use crate::base::error::Result;
 
-/// What may differ between two sides.
+/// How two sides are read, and what may differ between them.
 #[derive(Clone, Copy)]
 pub struct Terms<'a> {
     pub contract: Contract,
     /// Pointers to the JSON values that are not content.
     pub volatile: &'a [String],
+    pub version: ContentVersion,
 }
 
 impl<'a> From<&'a Output> for Terms<'a> {
     fn from(output: &'a Output) -> Self {
-        Self { contract: output.compare, volatile: &output.volatile }
+        Self { volatile: &output.volatile, ..Self::new(output.compare) }
     }
 }
 
-impl Terms<'_> {
+impl<'a> Terms<'a> {
+    /// Returns terms of the newest version that set nothing aside.
+    pub fn new(contract: Contract) -> Self {
+        Self { contract, volatile: &[], version: version::NEWEST }
+    }
+
+    /// Returns the terms that bind an output which a record or a snapshot holds as `recorded`.
+    pub fn recorded(declared: &'a Output, recorded: &Artifact) -> Self {
+        let mut terms = Self::from(declared);
+        // Under any other contract a comparison only explains, and the newest readers do that best.
+        if declared.compare.looks_inside() {
+            terms.version = recorded.content_version;
+        }
+        terms
+    }
+
     fn tolerance(self) -> Option<Tolerance> {
         match self.contract {
             Contract::Tolerance(tolerance) => Some(tolerance),
@@ -66,16 +83,15 @@ impl Terms<'_> {
 ///
 /// `name` tells a table from other text, and one line of JSON Lines from JSON.
 pub fn compare(a: &Side, b: &Side, name: &str, terms: Terms<'_>) -> Result<FileComparison> {
+    version::check(terms.version)?;
     let mut left = a.open(b)?;
     let mut right = b.open(a)?;
     if a.manifest() == b.manifest() && left.has_same_files(&right)? {
         return Ok(FileComparison::new(Verdict::Identical));
     }
 
-    let (left_document, right_document) = rayon::join(
-        || left.take_document(name, terms.volatile),
-        || right.take_document(name, terms.volatile),
-    );
+    let (left_document, right_document) =
+        rayon::join(|| left.take_document(name, terms), || right.take_document(name, terms));
     let left_document = left_document?;
     let right_document = right_document?;
     let left_bytes = left.bytes()?;
@@ -88,15 +104,16 @@ pub fn compare(a: &Side, b: &Side, name: &str, terms: Terms<'_>) -> Result<FileC
 }
 
 /// Returns the digest of what a file or folder holds, without its packaging and its volatile values.
-pub fn content_digest(side: &Side, name: &str, volatile: &[String]) -> Result<Digest> {
-    let document = side.open(side)?.take_document(name, volatile)?;
-    Ok(digest::of(&document, volatile)?)
+pub fn content_digest(side: &Side, name: &str, terms: Terms<'_>) -> Result<Digest> {
+    version::check(terms.version)?;
+    let document = side.open(side)?.take_document(name, terms)?;
+    Ok(digest::of(&document, terms)?)
 }
 
 /// Compares two files in memory, with no tolerance and no volatile values.
 #[cfg(test)]
 fn compare_bytes(name: &str, a: impl Into<Vec<u8>>, b: impl Into<Vec<u8>>) -> FileComparison {
-    let terms = Terms { contract: Contract::Content, volatile: &[] };
+    let terms = Terms::new(Contract::Content);
     compare(&Side::of(a.into()), &Side::of(b.into()), name, terms).unwrap()
 }
 

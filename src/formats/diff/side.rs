@@ -10,6 +10,7 @@ use std::{
 use ledger_schema::{ObjectRef, manifest::Manifest};
 
 use super::{
+    Terms,
     document::ContentDocument,
     lazy_blob::{LazyBlob, StoredFiles},
     readers::{self, folder, onnx},
@@ -151,10 +152,10 @@ impl OpenedSide {
     }
 
     /// Returns what the side holds. It may be called only once.
-    pub fn take_document(&mut self, name: &str, volatile: &[String]) -> ReadResult<ContentDocument> {
+    pub fn take_document(&mut self, name: &str, terms: Terms<'_>) -> ReadResult<ContentDocument> {
         match self.document.take() {
             Some(document) => Ok(document),
-            None => readers::open(&self.files[0].open()?, name, volatile),
+            None => readers::open(&self.files[0].open()?, name, terms),
         }
     }
 }

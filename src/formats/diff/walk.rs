@@ -248,14 +248,14 @@ impl Walk<'_> {
         if let (Some(a), Some(b)) = (&a.tensors, &b.tensors) {
             return self.fields(a, b, |name| place.below(name));
         }
-        let left_document = readers::open_member(a, &left, &place.member, self.terms.volatile)?;
-        let right_document = readers::open_member(b, &right, &place.member, self.terms.volatile)?;
+        let left_document = readers::open_member(a, &left, &place.member, self.terms)?;
+        let right_document = readers::open_member(b, &right, &place.member, self.terms)?;
         self.documents(place, &left_document, &right_document, Some((&left, &right)))
     }
 
     fn json_lines(&mut self, place: &DiffPlace, a: &Blob, b: &Blob) -> ReadResult<()> {
-        let mut left = JsonLines::of(a, self.terms.volatile);
-        let mut right = JsonLines::of(b, self.terms.volatile);
+        let mut left = JsonLines::of(a, self.terms);
+        let mut right = JsonLines::of(b, self.terms);
         // Only the first line whose volatile values differ is reported.
         let mut left_volatile = Packaging::default();
         let mut right_volatile = Packaging::default();

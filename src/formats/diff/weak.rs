@@ -9,6 +9,7 @@ use super::{
         self,
         json::{JsonLines, VOLATILE_ITEM},
     },
+    version,
 };
 use crate::{base::error::Result, formats::fault::ReadResult};
 
@@ -98,31 +99,32 @@ pub fn empty_terms(side: &Side, name: &str, terms: Terms<'_>) -> Result<Option<S
     if terms.volatile.is_empty() {
         return Ok(None);
     }
-    let has_values = |volatile| -> ReadResult<bool> {
-        document_has_values(&side.open(side)?.take_document(name, volatile)?, volatile)
+    version::check(terms.version)?;
+    let has_values = |terms| -> ReadResult<bool> {
+        document_has_values(&side.open(side)?.take_document(name, terms)?, terms)
     };
     // A file that holds no values at all has lost none to its contract.
-    if has_values(terms.volatile)? || !has_values(&[])? {
+    if has_values(terms)? || !has_values(Terms { volatile: &[], ..terms })? {
         return Ok(None);
     }
     let pointers = terms.volatile.join(", ");
     Ok(Some(format!("all its values are volatile ({pointers}), which leaves nothing to compare")))
 }
 
-fn document_has_values(document: &ContentDocument, volatile: &[String]) -> ReadResult<bool> {
+fn document_has_values(document: &ContentDocument, terms: Terms<'_>) -> ReadResult<bool> {
     match &document.body {
-        ContentBody::Json(root) => node_has_values(root, "", volatile),
+        ContentBody::Json(root) => node_has_values(root, "", terms),
         ContentBody::JsonLines(blob) => {
-            let mut lines = JsonLines::of(blob, volatile);
+            let mut lines = JsonLines::of(blob, terms);
             while let Some(line) = lines.next_value()? {
-                if node_has_values(&line.root, "", volatile)? {
+                if node_has_values(&line.root, "", terms)? {
                     return Ok(true);
                 }
             }
             Ok(false)
         }
         ContentBody::Members(members) => {
-            any_has_values(members.iter().map(|(name, node)| (name.as_str(), node)), volatile)
+            any_has_values(members.iter().map(|(name, node)| (name.as_str(), node)), terms)
         }
         // Only JSON has volatile values.
         ContentBody::Tensors(_)
@@ -133,27 +135,26 @@ fn document_has_values(document: &ContentDocument, volatile: &[String]) -> ReadR
     }
 }
 
-fn node_has_values(node: &ContentNode, name: &str, volatile: &[String]) -> ReadResult<bool> {
+fn node_has_values(node: &ContentNode, name: &str, terms: Terms<'_>) -> ReadResult<bool> {
     match node {
         ContentNode::Map(fields) => {
-            any_has_values(fields.iter().map(|(name, node)| (name.as_str(), node)), volatile)
+            any_has_values(fields.iter().map(|(name, node)| (name.as_str(), node)), terms)
         }
-        ContentNode::List(items) => any_has_values(items.iter().map(|item| ("", item)), volatile),
+        ContentNode::List(items) => any_has_values(items.iter().map(|item| ("", item)), terms),
         ContentNode::Atom(text) => Ok(text != VOLATILE_ITEM),
         ContentNode::Number(_) | ContentNode::Tensor(_) => Ok(true),
-        ContentNode::File(member) => document_has_values(
-            &readers::open_member(member, &member.source.open()?, name, volatile)?,
-            volatile,
-        ),
+        ContentNode::File(member) => {
+            document_has_values(&readers::open_member(member, &member.source.open()?, name, terms)?, terms)
+        }
     }
 }
 
 fn any_has_values<'a>(
     nodes: impl Iterator<Item = (&'a str, &'a ContentNode)>,
-    volatile: &[String],
+    terms: Terms<'_>,
 ) -> ReadResult<bool> {
     for (name, node) in nodes {
-        if node_has_values(node, name, volatile)? {
+        if node_has_values(node, name, terms)? {
             return Ok(true);
         }
     }
@@ -169,7 +170,7 @@ mod tests {
 
     fn within(rtol: f64, atol: f64) -> Terms<'static> {
         let tolerance = Tolerance::builder().rtol(rtol).atol(atol).build();
-        Terms { contract: Contract::Tolerance(tolerance), volatile: &[] }
+        Terms::new(Contract::Tolerance(tolerance))
     }
 
     fn warnings(name: &str, a: &str, b: &str, terms: Terms<'_>) -> String {
@@ -228,7 +229,7 @@ mod tests {
     #[test]
     fn terms_are_empty_only_if_they_take_every_value_away() {
         let is_empty = |name, text: &str, pointer: &str| {
-            let terms = Terms { contract: Contract::Content, volatile: &[pointer.to_owned()] };
+            let terms = Terms { volatile: &[pointer.to_owned()], ..Terms::new(Contract::Content) };
             empty_terms(&Side::of(text.into()), name, terms).unwrap().is_some()
         };
         assert!(is_empty("a.json", r#"{"a": 1, "b": [2]}"#, "/*"));

@@ -10,12 +10,15 @@ use ledger_schema::{
 pub enum ContentDigests {
     Equal,
     Unequal,
-    /// At least one of the outputs has no content digest.
+    /// At least one of the outputs has no content digest, or the two have other versions.
     Missing,
 }
 
 impl ContentDigests {
     pub fn of(recorded: &Artifact, replayed: &Artifact) -> Self {
+        if recorded.content_version != replayed.content_version {
+            return Self::Missing;
+        }
         match (recorded.content, replayed.content) {
             (Some(recorded), Some(replayed)) if recorded == replayed => Self::Equal,
             (Some(_), Some(_)) => Self::Unequal,
@@ -87,6 +90,10 @@ mod tests {
         assert_eq!(relate(Some("a"), None), Missing);
         assert_eq!(relate(None, Some("a")), Missing);
         assert_eq!(relate(None, None), Missing);
+
+        let mut later = with_content(Some("a"));
+        later.content_version = ledger_schema::ContentVersion(2);
+        assert_eq!(ContentDigests::of(&with_content(Some("a")), &later), Missing);
     }
 
     #[test]

@@ -6,7 +6,7 @@ use stagelog_replay::{
     snapshot::{self, Difference},
 };
 
-use super::{OutdatedStage, SnapshotError, SnapshotSubject, UncheckedOutput};
+use super::{OutdatedStage, SnapshotError, UncheckedOutput};
 use crate::base::error::Result;
 
 /// A projection, as a snapshot has it.
@@ -49,19 +49,20 @@ impl<'a> SnapshotComparison<'a> {
     /// it even if a later projection is refused.
     pub(super) fn of(
         stored: &[StoredProjection],
-        subject: &'a SnapshotSubject,
+        runs: &[Success],
+        outdated: &'a [OutdatedStage],
         mut on_projection: impl FnMut(&ProjectionComparison),
     ) -> Result<Self> {
         let mut projections = Vec::new();
         for projection in stored {
             let comparison = ProjectionComparison {
                 file_name: format!("{}.json", projection.name),
-                differences: projection.differences(&subject.runs)?,
+                differences: projection.differences(runs)?,
             };
             on_projection(&comparison);
             projections.push(comparison);
         }
-        Ok(Self { projections, outdated: &subject.outdated, unchecked: Vec::new(), warnings: Vec::new() })
+        Ok(Self { projections, outdated, unchecked: Vec::new(), warnings: Vec::new() })
     }
 
     /// Returns why the check fails, or `None` if it passes.
@@ -82,7 +83,10 @@ pub(super) mod tests {
     use super::*;
     use crate::{
         pipeline::StageStanding,
-        rerun::fixtures::{file, success},
+        rerun::{
+            fixtures::{file, success},
+            snapshot::SnapshotSubject,
+        },
     };
 
     pub fn projections_of(runs: &[Success]) -> Vec<StoredProjection> {
@@ -100,7 +104,7 @@ pub(super) mod tests {
 
     fn failure(subject_now: &SnapshotSubject) -> Option<SnapshotError> {
         let stored = projections_of(&subject("1").runs);
-        SnapshotComparison::of(&stored, subject_now, |_| {}).unwrap().failure()
+        SnapshotComparison::of(&stored, &subject_now.runs, &subject_now.outdated, |_| {}).unwrap().failure()
     }
 
     #[test]

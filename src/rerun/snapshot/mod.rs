@@ -5,6 +5,7 @@ mod compare;
 mod folder;
 mod outputs;
 mod references;
+mod versions;
 
 use std::path::{Path, PathBuf};
 
@@ -112,11 +113,12 @@ pub fn check<'a>(
     mut on_projection: impl FnMut(&ProjectionComparison),
 ) -> Result<SnapshotComparison<'a>> {
     let stored = folder::read_projections(snapshot_folder)?;
-    let mut comparison = SnapshotComparison::of(&stored, subject, &mut on_projection)?;
-
     let references = folder::read_references(snapshot_folder)?;
-    let stages = stored.iter().find(|projection| projection.name == "stages");
-    let found = files.check(&subject.runs, stages.map(|stages| &stages.value), &references)?;
+    let stages = stored.iter().find(|projection| projection.name == "stages").map(|stages| &stages.value);
+    let runs = versions::as_in_snapshot(&subject.runs, stages, &references, files)?;
+    let mut comparison = SnapshotComparison::of(&stored, &runs, &subject.outdated, &mut on_projection)?;
+
+    let found = files.check(&runs, stages, &references)?;
     if !references.is_empty() {
         let of_references =
             ProjectionComparison { file_name: references::FILE.to_owned(), differences: found.differences };

@@ -25,7 +25,7 @@ use crate::{
         os::files::os_path,
         text,
     },
-    formats::diff::{self, Side},
+    formats::diff::{self, Side, Terms},
     rerun::{decide::output::ContentDigests, outputs::recorded_side},
     stage::Workspace,
     store::objects::Objects,
@@ -117,9 +117,9 @@ impl OutputFiles<'_> {
         if declared.volatile.is_empty() {
             return Vec::new();
         }
-        let found = self
-            .side(output)
-            .and_then(|side| diff::empty_terms(&side, declared.path.as_str(), declared.into()));
+        let found = self.side(output).and_then(|side| {
+            diff::empty_terms(&side, declared.path.as_str(), Terms::recorded(declared, output.written))
+        });
         match found {
             Ok(sentence) => Vec::from_iter(sentence),
             Err(error) => vec![format!("what its contract leaves to compare was not checked: {error}")],
@@ -235,7 +235,7 @@ fn comparable_files(old: &Node, new: &Node) -> Option<(ObjectRef, ObjectRef)> {
 }
 
 fn compare_sides(then: &Side, now: &Side, name: &str, output: &CoveredOutput<'_>) -> Result<ReferenceMatch> {
-    let terms = output.declared.into();
+    let terms = Terms::recorded(output.declared, output.written);
     let mut found = diff::compare(then, now, name, terms)?;
     if output.declared.compare.accepts(found.verdict) {
         return Ok(ReferenceMatch::Holds { weak_points: found.weak_points(terms) });

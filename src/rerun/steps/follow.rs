@@ -241,7 +241,7 @@ impl<'a> StepFollower<'a> {
         }
         // The recorded run may have failed to store a state. Its span is then longer.
         let Some(recorded) = self.recorded.state(rank, step) else { return Ok(()) };
-        let mut names = states::differences(recorded, files, self.run.spec(), self.objects)?;
+        let mut names = states::differences(recorded, files, self.run, self.objects)?;
         if recorded.place != place {
             names.push("its place in the loop".to_owned());
         }

@@ -9,9 +9,10 @@ use std::{
 
 use ledger_schema::{
     Artifact, ObjectRef, StagePath,
-    body::{Contract, DifferenceKind, KeptState, Output, Spec, Verdict},
+    body::{Contract, DifferenceKind, KeptState, Verdict},
 };
 use serde::Deserialize;
+use stagelog_replay::history::Success;
 
 use crate::{
     base::{
@@ -27,7 +28,7 @@ use crate::{
 pub fn differences(
     recorded: &KeptState,
     rerun: &StateFiles,
-    spec: &Spec,
+    run: &Success,
     objects: &Objects,
 ) -> Result<Vec<String>> {
     let mut differing = Vec::new();
@@ -43,11 +44,13 @@ pub fn differences(
         }
     }
 
+    let spec = run.spec();
     let selection = Selection::of_spec(spec)?;
-    for (position, output) in spec.outputs.iter().enumerate() {
+    for (position, (output, finished)) in spec.outputs.iter().zip(&run.finished.outputs).enumerate() {
         if output.compare == Contract::Observed {
             continue;
         }
+        let terms = Terms::recorded(output, finished);
         let place = rerun.output(position)?;
         let kept = recorded.outputs.iter().find(|kept| kept.path == output.path);
         let scan = Scanner::new(&selection).scan(&output.path, &place)?;
@@ -55,7 +58,7 @@ pub fn differences(
             (None, None) => {}
             (Some(kept), Some(scan)) if kept.is_same_as(&scan.artifact) => {}
             (Some(kept), Some(scan))
-                if has_same_content(output, kept, &sides::scanned(&scan, &place), objects)? => {}
+                if has_same_content(terms, kept, &sides::scanned(&scan, &place), objects)? => {}
             (Some(kept), Some(scan)) if scan.manifest.is_some() => {
                 differing.push(output.path.to_string());
                 differing
@@ -70,7 +73,7 @@ pub fn differences(
 
 fn other_tensors(recorded: ObjectRef, rerun: &Path, objects: &Objects) -> Result<Vec<String>> {
     let stored = sides::stored(&Artifact::new(StagePath::project(), recorded), objects)?;
-    let terms = Terms { contract: Contract::Content, volatile: &[] };
+    let terms = Terms::new(Contract::Content);
     let comparison = diff::compare(&stored, &Side::at(rerun, None), "state.safetensors", terms)?;
     let of_content =
         comparison.differences.into_iter().filter(|found| found.kind != DifferenceKind::Packaging);
@@ -101,12 +104,12 @@ fn plain_parts(file: &Path) -> Option<BTreeMap<String, String>> {
 
 /// An output whose contract looks inside may differ in its packaging. It gets no tolerance here, because the next span
 /// starts from the recorded bytes, and small steps would add up.
-fn has_same_content(output: &Output, kept: &Artifact, rerun: &Side, objects: &Objects) -> Result<bool> {
-    if !output.compare.looks_inside() {
+fn has_same_content(terms: Terms<'_>, kept: &Artifact, rerun: &Side, objects: &Objects) -> Result<bool> {
+    if !terms.contract.looks_inside() {
         return Ok(false);
     }
-    let terms = Terms { contract: Contract::Content, volatile: &output.volatile };
-    match diff::compare(&sides::stored(kept, objects)?, rerun, output.path.as_str(), terms) {
+    let terms = Terms { contract: Contract::Content, ..terms };
+    match diff::compare(&sides::stored(kept, objects)?, rerun, kept.path.as_str(), terms) {
         Ok(comparison) => Ok(comparison.verdict <= Verdict::SameContent),
         Err(error) if error.kind() == ErrorKind::BadInput => Ok(false),
         Err(error) => Err(error),

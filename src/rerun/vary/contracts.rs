@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     base::error::Result,
-    formats::diff::{self, FileComparison, advice},
+    formats::diff::{self, FileComparison, Terms, advice, version},
     rerun::{RerunError, trial::PlacedScan},
 };
 
@@ -142,7 +142,10 @@ fn narrowed(pattern: String, written: &PlacedScan, comparisons: &[FileComparison
     if changed == whole {
         return Ok(whole);
     }
-    let content_without = |pointers| diff::content_digest(&written.side(), written.path().as_str(), pointers);
+    let content_without = |volatile| {
+        let terms = Terms { volatile, ..Terms::new(Contract::Content) };
+        diff::content_digest(&written.side(), written.path().as_str(), terms)
+    };
     if content_without(&whole)? == content_without(&changed)? { Ok(whole) } else { Ok(changed) }
 }
 
@@ -161,6 +164,15 @@ fn allows(outputs: &[Output], effect: &Effect, reference: &Sample, samples: &[Sa
 pub fn lets_replay_pass(lab: &Lab<'_>, outputs: &[Output], replayed: &Sample) -> Result<bool> {
     let Ok(written) = &replayed.outputs else { return Ok(false) };
     let mut run = lab.trials.run.clone();
+    // A changed contract leads to a new record, which has the newest version of the content digest.
+    for (position, recorded) in run.finished.outputs.iter_mut().enumerate() {
+        if outputs[position] != run.started.spec.outputs[position]
+            && recorded.content_version != version::NEWEST
+        {
+            recorded.content = None;
+            recorded.content_version = version::NEWEST;
+        }
+    }
     run.started.spec.outputs = outputs.to_vec();
     let judged = match lab.trials.replayer.judge_outputs(&run, written) {
         Ok(judged) => judged,

@@ -231,7 +231,9 @@ pub fn compare(declared: &Output, a: &PlacedScan, b: &PlacedScan) -> Result<Opti
     if left.r#type != right.r#type || left.executable != right.executable {
         return Ok(None);
     }
-    match diff::compare(&a.side(), &b.side(), declared.path.as_str(), declared.into()) {
+    // An output with no content digest may be under a contract that is only being tried, and no record binds that.
+    let terms = if left.content.is_some() { diff::Terms::recorded(declared, left) } else { declared.into() };
+    match diff::compare(&a.side(), &b.side(), declared.path.as_str(), terms) {
         Ok(comparison) => Ok(Some(comparison)),
         // Whichever format was found malformed, the two outputs differ and nothing more is known.
         Err(error) if error.kind() == ErrorKind::BadInput => {

@@ -153,7 +153,7 @@ impl<'a> Lab<'a> {
             self.outputs().iter().zip(&self.trials.run.finished.outputs).zip(outputs)
         {
             let sampled = &output.scan.artifact;
-            let has_content = recorded.content.is_some() && recorded.content == sampled.content;
+            let has_content = recorded.has_content_digest_of(sampled);
             if declared.compare != Contract::Observed && !has_content && !sampled.is_same_as(recorded) {
                 return false;
             }

@@ -61,7 +61,7 @@ impl Execution<'_> {
             .collect::<Result<_>>()?;
         let outputs = new_outputs
             .par_iter()
-            .map(|output| outputs::scan(output, self.workspace, output_scanner))
+            .map(|output| outputs::scan(output, None, self.workspace, output_scanner))
             .collect::<Result<_>>()?;
         batch.commit()?;
 

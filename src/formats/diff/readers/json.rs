@@ -12,6 +12,7 @@ use crate::{
     formats::{
         blob::Blob,
         diff::{
+            Terms,
             document::{self, ContentBody, ContentDocument, ContentFields, ContentNode, DEEPEST_VALUE},
             numbers::ParsedNumber,
             packaging::Packaging,
@@ -39,29 +40,29 @@ pub fn may_start(head: &[u8]) -> bool {
 }
 
 /// Opens a file as one JSON value, or else as JSON Lines.
-pub fn open(blob: &Blob, volatile: &[String]) -> ReadResult<ContentDocument> {
-    let cause = match open_single(blob, volatile) {
+pub fn open(blob: &Blob, terms: Terms<'_>) -> ReadResult<ContentDocument> {
+    let cause = match open_single(blob, terms) {
         Err(ReadFault::Malformed(cause)) => cause,
         opened => return opened,
     };
-    match open_lines(blob) {
+    match open_lines(blob, terms) {
         // If it is neither, the user should hear why it is not JSON.
         Err(ReadFault::Malformed(_)) => Err(cause.into()),
         opened => opened,
     }
 }
 
-fn open_single(blob: &Blob, volatile: &[String]) -> ReadResult<ContentDocument> {
+fn open_single(blob: &Blob, terms: Terms<'_>) -> ReadResult<ContentDocument> {
     ensure(blob.len() <= LONGEST_TEXT_BYTES, Malformed::LongJson)?;
     let mut text = Vec::new();
     files::decoded(blob.reader()).read_to_end(&mut text)?;
-    let value = JsonContent::parse(&text, volatile)?;
+    let value = JsonContent::parse(&text, terms)?;
     Ok(ContentDocument::new("JSON", ContentBody::Json(value.root), value.volatile_values))
 }
 
-pub fn open_lines(blob: &Blob) -> ReadResult<ContentDocument> {
+pub fn open_lines(blob: &Blob, terms: Terms<'_>) -> ReadResult<ContentDocument> {
     // Every line is parsed once here, so that a file with a bad line can still be opened as text.
-    let mut lines = JsonLines::of(blob, &[]);
+    let mut lines = JsonLines::of(blob, Terms { volatile: &[], ..terms });
     while lines.next_value()?.is_some() {}
     Ok(ContentDocument::new("JSON Lines", ContentBody::JsonLines(blob.clone()), Packaging::default()))
 }
@@ -70,13 +71,13 @@ pub fn open_lines(blob: &Blob) -> ReadResult<ContentDocument> {
 pub struct JsonLines<'a> {
     reader: BufReader<Box<dyn Read>>,
     line: Vec<u8>,
-    volatile: &'a [String],
+    terms: Terms<'a>,
 }
 
 impl<'a> JsonLines<'a> {
-    pub fn of(blob: &Blob, volatile: &'a [String]) -> Self {
+    pub fn of(blob: &Blob, terms: Terms<'a>) -> Self {
         let text: Box<dyn Read> = Box::new(files::decoded(blob.reader()));
-        Self { reader: BufReader::new(text), line: Vec::new(), volatile }
+        Self { reader: BufReader::new(text), line: Vec::new(), terms }
     }
 
     /// Returns the value of the next line that is not blank.
@@ -88,7 +89,7 @@ impl<'a> JsonLines<'a> {
                 return Ok(None);
             }
             if !self.line.trim_ascii().is_empty() {
-                return Ok(Some(JsonContent::parse(&self.line, self.volatile)?));
+                return Ok(Some(JsonContent::parse(&self.line, self.terms)?));
             }
         }
     }
@@ -101,7 +102,7 @@ pub struct JsonContent {
 }
 
 impl JsonContent {
-    fn parse(text: &[u8], volatile: &[String]) -> ReadResult<Self> {
+    fn parse(text: &[u8], terms: Terms<'_>) -> ReadResult<Self> {
         let mut builder =
             JsonTreeBuilder { parser: Jiter::new(text).with_allow_inf_nan(), room_bytes: LARGEST_TREE_BYTES };
         let first = builder.parser.peek()?;
@@ -109,7 +110,7 @@ impl JsonContent {
         builder.parser.finish()?;
 
         let mut volatile_values = Packaging::default();
-        for pointer in volatile {
+        for pointer in terms.volatile {
             let steps: Vec<_> = pointer.split('/').skip(1).collect();
             set_aside(&mut root, "", &steps, &mut volatile_values);
         }
@@ -224,12 +225,15 @@ fn is_taken(
 
 #[cfg(test)]
 mod tests {
+    use ledger_schema::body::Contract;
+
     use super::*;
     use crate::formats::diff::digest;
 
     fn content(text: &str, volatile: &[&str]) -> String {
         let volatile: Vec<_> = volatile.iter().map(ToString::to_string).collect();
-        digest::of_value(&JsonContent::parse(text.as_bytes(), &volatile).unwrap().root).unwrap().to_string()
+        let terms = Terms { volatile: &volatile, ..Terms::new(Contract::Content) };
+        digest::of_value(&JsonContent::parse(text.as_bytes(), terms).unwrap().root).unwrap().to_string()
     }
 
     #[test]
@@ -247,7 +251,7 @@ mod tests {
 
     #[test]
     fn endless_nesting_is_refused() {
-        let parsed = JsonContent::parse(&[b'['; 1000], &[]);
+        let parsed = JsonContent::parse(&[b'['; 1000], Terms::new(Contract::Content));
         assert!(matches!(parsed, Err(ReadFault::Malformed(Malformed::TooDeep))));
     }
 }

@@ -13,9 +13,13 @@ mod tar;
 mod torch;
 mod zip;
 
+use ledger_schema::ContentVersion;
+
 use super::{
+    Terms,
     document::{ContentBody, ContentDocument, ContentNode, FormatDoubt, MemberFile},
     packaging::Packaging,
+    version::V1,
 };
 use crate::formats::{
     blob::Blob,
@@ -25,84 +29,75 @@ use crate::formats::{
 /// The format is told from this much of a file.
 const SNIFFED_BYTES: u64 = 8192;
 
-/// The format that the start of a file suggests.
+/// A file is read as the first of these formats that its version has and that its start suggests. A row of a released
+/// version never changes. To add a format, add a row with the newest version.
+#[rustfmt::skip]
+const FORMATS: &[FileFormat] = &[
+    // Safetensors comes first, since the length that starts it may look like any other start.
+    sure(V1, "safetensors", |file| safetensors::may_start(file.head, file.blob.len()), |file| safetensors::open(file.blob)),
+    sure(V1, "tar", |file| tar::may_start(file.head), |file| tar::open(file.blob)),
+    sure(V1, "gzip", |file| gzip::may_start(file.head), |file| gzip::open(file.blob, file.name, file.terms)),
+    sure(V1, "zip", |file| zip::may_start(file.head), |file| zip::open(file.blob, file.terms.version)),
+    sure(V1, "NumPy", |file| npy::may_start(file.head), |file| npy::open(file.blob)),
+    sure(V1, "PyTorch", |file| torch::may_start_legacy(file.head), |file| torch::open_legacy(file.blob)),
+    unsure(V1, "ONNX", &[".onnx"], |file| onnx::may_start(file.head), |file| onnx::open(file.blob)),
+    sure(V1, "JSON Lines", may_be_json_lines, |file| json::open_lines(file.blob, file.terms)),
+    unsure(V1, "JSON", &[".json"], |file| json::may_start(file.head), |file| json::open(file.blob, file.terms)),
+];
+
+/// A file whose format is being told.
 #[derive(Clone, Copy)]
-enum SniffedFormat {
-    Safetensors,
-    Tar,
-    Gzip,
-    Zip,
-    NumPy,
-    LegacyTorch,
-    Onnx,
-    JsonLines,
-    Json,
+struct SniffedFile<'a> {
+    blob: &'a Blob,
+    head: &'a [u8],
+    name: &'a str,
+    terms: Terms<'a>,
 }
 
-impl SniffedFormat {
-    fn of(blob: &Blob, head: &[u8], name: &str) -> Option<Self> {
-        // Safetensors comes first, since the length that starts it may look like any other start.
-        if safetensors::may_start(head, blob.len()) {
-            Some(Self::Safetensors)
-        } else if tar::may_start(head) {
-            Some(Self::Tar)
-        } else if gzip::may_start(head) {
-            Some(Self::Gzip)
-        } else if zip::may_start(head) {
-            Some(Self::Zip)
-        } else if npy::may_start(head) {
-            Some(Self::NumPy)
-        } else if torch::may_start_legacy(head) {
-            Some(Self::LegacyTorch)
-        } else if onnx::may_start(head) {
-            Some(Self::Onnx)
-        } else if json::may_start(head) {
-            Some(if names_json_lines(name) { Self::JsonLines } else { Self::Json })
-        } else {
-            None
-        }
-    }
+type Sniffer = fn(SniffedFile<'_>) -> bool;
+type Opener = fn(SniffedFile<'_>) -> ReadResult<ContentDocument>;
 
-    fn open(self, blob: &Blob, name: &str, volatile: &[String]) -> ReadResult<ContentDocument> {
-        match self {
-            Self::Safetensors => safetensors::open(blob),
-            Self::Tar => tar::open(blob),
-            Self::Gzip => gzip::open(blob, name, volatile),
-            Self::Zip => zip::open(blob),
-            Self::NumPy => npy::open(blob),
-            Self::LegacyTorch => torch::open_legacy(blob),
-            Self::Onnx => onnx::open(blob),
-            Self::JsonLines => json::open_lines(blob),
-            Self::Json => json::open(blob, volatile),
-        }
-    }
+struct FileFormat {
+    /// The first version of the content digest that opens it.
+    since: ContentVersion,
+    name: &'static str,
+    /// The user hears that a file is not valid in this format only if the file's name has one of these endings.
+    endings: &'static [&'static str],
+    may_start: Sniffer,
+    open: Opener,
+}
 
-    /// Names the format if the user should hear that the file `name` is not read in it. Many files start as ONNX or
-    /// JSON do by chance, so for those the file's name must agree.
-    fn name_for_doubt(self, name: &str) -> Option<&'static str> {
-        match self {
-            Self::Safetensors => Some("safetensors"),
-            Self::Tar => Some("tar"),
-            Self::Gzip => Some("gzip"),
-            Self::Zip => Some("zip"),
-            Self::NumPy => Some("NumPy"),
-            Self::LegacyTorch => Some("PyTorch"),
-            Self::Onnx => name.ends_with(".onnx").then_some("ONNX"),
-            Self::JsonLines => Some("JSON Lines"),
-            Self::Json => name.ends_with(".json").then_some("JSON"),
-        }
-    }
+/// Describes a format that no file starts as by chance, so that a file of any name is expected to be valid in it.
+const fn sure(since: ContentVersion, name: &'static str, may_start: Sniffer, open: Opener) -> FileFormat {
+    FileFormat { since, name, endings: &[""], may_start, open }
+}
+
+/// Describes a format that many files start as by chance.
+const fn unsure(
+    since: ContentVersion,
+    name: &'static str,
+    endings: &'static [&'static str],
+    may_start: Sniffer,
+    open: Opener,
+) -> FileFormat {
+    FileFormat { since, name, endings, may_start, open }
+}
+
+fn may_be_json_lines(file: SniffedFile<'_>) -> bool {
+    json::may_start(file.head) && names_json_lines(file.name)
 }
 
 /// Opens a file. One that is not what it seems to be is opened as a table, as text or as bytes.
-pub fn open(blob: &Blob, name: &str, volatile: &[String]) -> ReadResult<ContentDocument> {
+pub fn open(blob: &Blob, name: &str, terms: Terms<'_>) -> ReadResult<ContentDocument> {
     let head = blob.head(SNIFFED_BYTES)?;
-    let Some(format) = SniffedFormat::of(blob, &head, name) else { return open_plain(blob, &head, name) };
-    match format.open(blob, name, volatile) {
+    let file = SniffedFile { blob, head: &head, name, terms };
+    let found = FORMATS.iter().find(|format| format.since <= terms.version && (format.may_start)(file));
+    let Some(format) = found else { return open_plain(blob, &head, name) };
+    match (format.open)(file) {
         Err(ReadFault::Malformed(cause)) => {
             let mut document = open_plain(blob, &head, name)?;
-            if let Some(seeming_format) = format.name_for_doubt(name) {
-                document.doubt = Some(FormatDoubt { seeming_format, cause });
+            if format.endings.iter().any(|ending| name.ends_with(ending)) {
+                document.doubt = Some(FormatDoubt { seeming_format: format.name, cause });
             }
             Ok(document)
         }
@@ -126,9 +121,9 @@ pub fn open_member(
     member: &MemberFile,
     blob: &Blob,
     name: &str,
-    volatile: &[String],
+    terms: Terms<'_>,
 ) -> ReadResult<ContentDocument> {
-    let Some(tensors) = &member.tensors else { return open(blob, name, volatile) };
+    let Some(tensors) = &member.tensors else { return open(blob, name, terms) };
     let body = ContentBody::Tensors(ContentNode::Map(tensors.clone()));
     Ok(ContentDocument::new("ONNX weights", body, Packaging::default()))
 }
@@ -169,7 +164,7 @@ mod tests {
     use super::*;
 
     fn opened(name: &str, bytes: &[u8]) -> ContentDocument {
-        open(&Blob::of(bytes), name, &[]).unwrap()
+        open(&Blob::of(bytes), name, Terms::new(ledger_schema::body::Contract::Content)).unwrap()
     }
 
     #[test]

@@ -3,7 +3,11 @@
 
 use std::{io::Read, ops::Range};
 
-use zip::{CompressionMethod, ZipArchive, read::ZipFile};
+use ledger_schema::ContentVersion;
+use zip::{
+    CompressionMethod, ZipArchive,
+    read::{ArchiveOffset, Config, ZipFile},
+};
 
 use super::{
     folder::{self, MemberList},
@@ -11,7 +15,7 @@ use super::{
 };
 use crate::formats::{
     blob::Blob,
-    diff::{document::ContentDocument, lazy_blob::LazyBlob},
+    diff::{document::ContentDocument, lazy_blob::LazyBlob, version::V2},
     fault::{Malformed, ReadResult, ensure},
 };
 
@@ -26,9 +30,12 @@ pub fn may_start(head: &[u8]) -> bool {
     head.starts_with(MEMBER_MAGIC) || head.starts_with(END_RECORD_MAGIC)
 }
 
-pub fn open(blob: &Blob) -> ReadResult<ContentDocument> {
+pub fn open(blob: &Blob, version: ContentVersion) -> ReadResult<ContentDocument> {
     let blob = blob.entered()?;
-    let mut archive = ZipArchive::new(blob.reader())?;
+    // Left to find the start itself, the zip crate misplaces it if the first entry of the directory is as long as
+    // the records of zip64. In a PyTorch file, that is so if the name has 21 characters.
+    let archive_offset = if version >= V2 { ArchiveOffset::Known(0) } else { ArchiveOffset::Detect };
+    let mut archive = ZipArchive::with_config(Config { archive_offset }, blob.reader())?;
     ensure(!archive.has_duplicate_names(), Malformed::RepeatedMember)?;
 
     let mut members = MemberList::default();
@@ -122,6 +129,6 @@ mod tests {
 
     #[test]
     fn two_zips_in_one_file_are_refused() {
-        assert!(open(&Blob::of(archive(CompressionMethod::Stored).repeat(2))).is_err());
+        assert!(open(&Blob::of(archive(CompressionMethod::Stored).repeat(2)), V2).is_err());
     }
 }
