@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import ctypes
 import importlib.util
 import json
+import mmap
 import sys
 import threading
 from pathlib import Path
@@ -25,6 +27,7 @@ class ExactStage:
         atexit.register(self._scope.close)
         refusal.listeners.append(lambda message: self._report("refused", message))
         _import_torch_before_any_thread()
+        _mark_as_hooked(channel)
 
     def begin(self) -> None:
         """Call this as soon as torch has been imported."""
@@ -47,6 +50,14 @@ class ExactStage:
     def _report(self, kind: str, record: Any) -> None:
         with contextlib.suppress(FileNotFoundError), open(self._reports, "a") as reports:
             reports.write(json.dumps({kind: record}) + "\n")
+
+
+def _mark_as_hooked(channel: Path) -> None:
+    """`src/stage/steps/unhooked.rs` looks for this mapping in each process that has loaded torch."""
+    with open(channel / "order.json", "rb") as order:
+        mark = mmap.mmap(order.fileno(), 0, access=mmap.ACCESS_READ)
+    # The mark must outlast the interpreter's own end, as torch's libraries do.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(mark))
 
 
 def _import_torch_before_any_thread() -> None:

@@ -265,3 +265,15 @@ fn an_experiment_that_cannot_be_made_leaves_the_verdict() {
     sandbox.expect("stagelog replay --vary", 3, "its experiments failed, and show nothing");
     assert_eq!(sandbox.last("stage.replayed")["verdict"], "identical");
 }
+
+#[test]
+fn a_python_that_gets_round_the_hook_fails_the_stage() {
+    let Some(sandbox) = has_torch().then(Sandbox::new) else { return };
+    sandbox.write("train.py", "import torch; print(torch.ones(3).sum())");
+    let command = "sh -c \"$TORCH/python train.py && PYTHONPATH=. $TORCH/python train.py > out\"";
+    sandbox.expect(
+        &format!("stagelog record train --exact --out out -- {command}"),
+        125,
+        "PYTHONPATH that lacks",
+    );
+}

@@ -147,6 +147,16 @@ def moved(x):
     )
 
 
+def into_outputs(x, y):
+    outputs = [x.new_empty(0) for _ in range(5)]
+    torch.stack([x, y], out=outputs[0])
+    torch.add(x, y, alpha=0.3, out=outputs[1])
+    torch.mm(x, y.T, out=outputs[2])
+    torch.linspace(0, 1, 7, out=outputs[3])
+    torch.max(x, 1, out=(outputs[4], x.new_empty(0, dtype=torch.int64)))
+    return outputs
+
+
 def resized(axes, mode, **options):
     size = [7, 13, 4][:axes]
     return "a2" + "cdb"[:axes], lambda x: F.interpolate(x, size, mode=mode, **options)
@@ -334,6 +344,27 @@ CASES = {
     "loss scaler": ("ck", loss_scaler),
     "dropout": ("ck", lambda x: (F.dropout(x, 0.3), F.dropout1d(x, 0.5))),
     "dropout in place": ("ck", lambda x: F.dropout(x.clone(), 0.3, inplace=True)),
+    "cholesky": (
+        "acc",
+        lambda x: torch.linalg.cholesky_ex(
+            x.tril(-1).clamp(-3, 3) / 64 + x.new_ones(x.shape[:2]).diag_embed()
+        ),
+    ),
+    "qr": ("akc cd", lambda tall, other: (*torch.linalg.qr(tall), *torch.linalg.qr(other))),
+    "random initialisers": (
+        "ck",
+        lambda x: (nn.init.trunc_normal_(x.clone(), std=0.02), nn.init.orthogonal_(x.float().clone())),
+    ),
+    "random shapes": (
+        "%ck",
+        lambda x: (
+            x.clone().log_normal_(),
+            x.clone().cauchy_(),
+            torch._standard_gamma(x * 3 + 0.1),
+            torch._sample_dirichlet(x + 0.1),
+        ),
+    ),
+    "into outputs": ("ck ck", into_outputs),
     "random like": ("ck", lambda x: (torch.rand_like(x), torch.randn_like(x), torch.randint_like(x, 3, 9))),
     "random in place": (
         "ck",
@@ -376,6 +407,7 @@ RANDOM = {name for name in CASES if name.startswith(("random", "dropout"))}
 WITHOUT_REFERENCE = {*RANDOM, "blanks", "to integers", "selection with ties", "writes to one place"}
 WITHOUT_REFERENCE |= {"bfloat16 autocast", "float16 autocast"}
 WITHOUT_GRADIENTS = {name for name in CASES if name.startswith(("random", *OPTIMIZERS))}
+WITHOUT_GRADIENTS |= {"cholesky", "qr", "into outputs"}
 WITHOUT_GRADIENTS |= {"floor_divide", "unique", "clipping", "loss scaler", "blanks", "writes to one place"}
 #: torch's releases compose these gradients from other operators, so only the results are frozen.
 WITH_CHANGING_GRADIENTS = {"clamp", "prod"}

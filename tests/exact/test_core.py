@@ -191,6 +191,14 @@ class Core(unittest.TestCase):
             "uniform": (torch.rand(count), lambda x: x),
             "normal": (torch.randn(count), lambda x: (1 + (x * 0.5**0.5).erf()) / 2),
             "exponential": (torch.empty(count).exponential_(2), lambda x: 1 - (-2 * x).exp()),
+            "gamma": (torch._standard_gamma(torch.full([count], 2.0)), lambda x: 1 - (1 + x) * (-x).exp()),
+            "small gamma": (torch._standard_gamma(torch.full([count], 0.5)), lambda x: x.sqrt().erf()),
+            "beta": (torch.distributions.Beta(2.0, 1.0).sample([count]), lambda x: x * x),
+            "cauchy": (torch.empty(count).cauchy_(), lambda x: x.atan() / math.pi + 0.5),
+            "truncated": (
+                torch.nn.init.trunc_normal_(torch.empty(count), a=0, b=9),
+                lambda x: (x * 0.5**0.5).erf(),
+            ),
             "integers": (torch.randint(10**6, [count]), lambda x: x / 10**6),
             "permutation": (torch.randperm(2 * count)[:count], lambda x: x / (2 * count)),
         }

@@ -37,6 +37,10 @@ def is_exact():
     return torch.tensor([1e30, 1.0, -1e30]).sum().item() == 1
 
 
+def collate_and_ask(rows):
+    return torch.utils.data.default_collate(rows)[0], is_exact()
+
+
 def double(x):
     return x * 2
 
@@ -161,8 +165,11 @@ class Reach(unittest.TestCase):
         with stagelog.exact():
             with ThreadPoolExecutor() as pool:
                 self.assertTrue(pool.submit(is_exact).result())
-            loader = torch.utils.data.DataLoader([0], num_workers=1, collate_fn=lambda _: is_exact())
-            self.assertEqual(list(loader), [True])
+            for start in ("fork", "spawn"):
+                rows = torch.utils.data.TensorDataset(torch.ones(2, 3))
+                options = {"num_workers": 1, "multiprocessing_context": start, "collate_fn": collate_and_ask}
+                [(batch, was_exact)] = torch.utils.data.DataLoader(rows, 2, **options)
+                self.assertTrue(was_exact and torch.equal(batch, torch.ones(2, 3)), start)
             layer = torch.nn.TransformerEncoderLayer(8, 2, 8, batch_first=True).eval()
             x = torch.randn(2, 5, 8)
             with torch.inference_mode():

@@ -187,6 +187,8 @@ class Operators(unittest.TestCase):
     def test_special_values_come_out_as_in_stock_torch_with_one_nan(self):
         # Stock torch has other formulas for these, which take an infinity to NaN in other places.
         others = {
+            "cholesky",
+            "qr",
             "unique",
             "batch_norm in use",
             "transposed conv2d",

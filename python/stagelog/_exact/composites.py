@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from .core.rounding import working_type
+from .host_math import EXACT_MATH
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -131,6 +132,21 @@ def binary_cross_entropy_of_logits(
     if reduction != 0:
         losses = losses.mean() if reduction == 1 else losses.sum()
     return losses.to(x.dtype)
+
+
+def truncated_normal(
+    x: Tensor, mean: float, std: float, a: float, b: float, generator: torch.Generator | None = None
+) -> Tensor:
+    """This stands in for the body of `trunc_normal_`, whose method changes with torch's release."""
+    if x.is_meta:
+        return x
+    width = std * math.sqrt(2)
+    low, high = (EXACT_MATH.erf((limit - mean) / width) for limit in (a, b))
+    with torch.no_grad():
+        values = torch.empty_like(x, dtype=working_type(x.dtype)).uniform_(low, high, generator=generator)
+        # The least value of a wide range would be -1, whose inverse is infinite.
+        values = values.clamp_min(-1 + torch.finfo(values.dtype).eps / 2).erfinv()
+        return x.copy_((values * width + mean).clamp(a, b))
 
 
 KERNELS: dict[str, Callable[..., Any]] = {

@@ -46,7 +46,7 @@ def _logarithm(x: float, base: float | None = None) -> float:
     return natural(x) if base is None else natural(x) / natural(base)
 
 
-_MATH = SimpleNamespace(
+EXACT_MATH = SimpleNamespace(
     **{
         **vars(math),
         **{name: _function(name) for name in _FUNCTIONS},
@@ -76,7 +76,7 @@ class _PowerAsCall(ast.NodeTransformer):
 def _rewrite(module: ModuleType, patches: Patches) -> None:
     """No hook sees a `**` of floats. So the module is compiled again, and its functions get the new code."""
     if getattr(module, "math", None) is math:
-        patches.replace(module, "math", _MATH)
+        patches.replace(module, "math", EXACT_MATH)
     source = inspect.getsource(module)
     if "**" not in source.replace("**kwargs", ""):
         return

@@ -158,7 +158,7 @@ def _in_place(compute: Handler, target: Tensor, /, *arguments: Any, **keywords: 
 
 def _into_outputs(names: list[str], compute: Handler, /, *arguments: Any, **keywords: Any) -> Any:
     targets = [keywords.pop(name) for name in names]
-    if not any(isinstance(argument, Tensor) for argument in arguments):
+    if not list(tensors_in(arguments)):
         # An operator that takes no tensor learns its type and device from its output.
         keywords.update(dtype=targets[0].dtype, device=targets[0].device)
     results = compute(*arguments, **keywords)

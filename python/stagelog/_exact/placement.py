@@ -43,6 +43,7 @@ def answer_for_cuda(sees_gpu: bool, patches: Patches) -> None:
         "get_device_name": _NAME,
         "get_device_properties": properties,
         "get_device_capability": (properties.major, properties.minor),
+        "memory_summary": "",
         "mem_get_info": (properties.total_memory, properties.total_memory),
         **dict.fromkeys(measures, 0),
         **dict.fromkeys(actions, None),

@@ -7,10 +7,12 @@ long as any block is open.
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import threading
 import warnings
 from collections.abc import Callable, Iterator
+from multiprocessing.process import BaseProcess
 from typing import Any
 
 import torch
@@ -95,11 +97,13 @@ def _change_process(moved: Placement | None) -> None:
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
         patches.replace_kernels("CompositeImplicitAutograd", {**composites.KERNELS, **recurrent.KERNELS})
         patches.replace_kernels("Autograd", composites.KERNELS_OF_AUTOGRAD)
+        patches.replace(torch.nn.init, "_no_grad_trunc_normal_", composites.truncated_normal)
         autocast.install(patches)
         host_math.install(patches)
         guards.install(patches)
         switches.install(patches)
         _follow_into_threads(patches)
+        _follow_into_processes(patches)
 
         _process.stands_in = moved is not None and moved.stands_in
         _process.gpu_of_rules = None
@@ -129,3 +133,20 @@ def _follow_into_threads(patches: Patches) -> None:
         start(thread)
 
     patches.replace(threading.Thread, "start", start_inside)
+
+
+def _follow_into_processes(patches: Patches) -> None:
+    """A process that is not forked starts with nothing of this one, except its pickled `Process`."""
+    start = BaseProcess.start
+
+    def start_inside(process: BaseProcess) -> None:
+        if is_under_mode():
+            process.run = functools.partial(_run_inside, process)  # type: ignore[method-assign]
+        start(process)
+
+    patches.replace(BaseProcess, "start", start_inside)
+
+
+def _run_inside(process: BaseProcess) -> None:
+    with entered():
+        type(process).run(process)

@@ -20,13 +20,13 @@ use std::{
     io::{BufRead as _, BufReader, Read as _, Seek as _, SeekFrom},
     path::{Path, PathBuf},
     sync::{Arc, mpsc},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use ledger_schema::body::{KeptState, Output, Spec, StatePlace};
 use serde::{Deserialize, Serialize};
 
-use super::{SeenStep, StepError, StepNames, chunk::StepDigests, package};
+use super::{SeenStep, StepError, StepNames, chunk::StepDigests, package, unhooked};
 use crate::{
     base::{
         error::{Doing as _, Error, Result},
@@ -38,6 +38,8 @@ use crate::{
 };
 
 const LOOK_EVERY: Duration = Duration::from_millis(100);
+/// To import torch takes longer than this, so no process that has it is missed.
+const SEARCH_PROCESSES_EVERY: Duration = Duration::from_millis(300);
 /// The names of a very large model's tensors fill a line of a megabyte.
 const LONGEST_LINE_BYTES: u64 = 64 << 20;
 
@@ -188,6 +190,9 @@ pub struct Channel {
     read_bytes: BTreeMap<String, u64>,
     /// The names that each rank has reported last.
     names: BTreeMap<u32, Arc<StepNames>>,
+    is_exact: bool,
+    /// The command line of a process that has got round exact arithmetic.
+    pub(super) unhooked: Option<String>,
 }
 
 impl Channel {
@@ -200,7 +205,8 @@ impl Channel {
             let file = place.folder.join("order.json");
             fs::write(&file, serde_json::to_vec(order).doing("write", &file)?).doing("write", &file)?;
         }
-        Ok(Self { place, read_bytes: BTreeMap::new(), names: BTreeMap::new() })
+        let is_exact = order.is_some_and(|order| order.exact.is_some());
+        Ok(Self { place, read_bytes: BTreeMap::new(), names: BTreeMap::new(), is_exact, unhooked: None })
     }
 
     pub fn place(&self) -> ChannelPlace {
@@ -244,7 +250,15 @@ impl Channel {
         let (working, ended) = mpsc::channel::<()>();
         std::thread::scope(|scope| {
             scope.spawn(move || {
+                let mut latest_search = Instant::now();
                 while ended.recv_timeout(LOOK_EVERY) == Err(mpsc::RecvTimeoutError::Timeout) {
+                    if self.is_exact
+                        && self.unhooked.is_none()
+                        && latest_search.elapsed() >= SEARCH_PROCESSES_EVERY
+                    {
+                        self.unhooked = unhooked::torch_without_hook(&self.place.folder);
+                        latest_search = Instant::now();
+                    }
                     look(self);
                 }
             });

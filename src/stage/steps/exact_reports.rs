@@ -53,6 +53,12 @@ impl ExactReports {
                 }
             }
         }
+        if let Some(command) = &channel.unhooked {
+            self.refusal.get_or_insert(fit_to_sign(&format!(
+                "exact arithmetic does not cover a Python that starts with -I, -E or -S, or with a PYTHONPATH that \
+                 lacks the stage's own: {command}"
+            )));
+        }
         Ok(())
     }
 

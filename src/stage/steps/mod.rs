@@ -13,6 +13,7 @@ mod notes;
 mod package;
 mod resume;
 mod signer;
+mod unhooked;
 mod watch;
 
 use std::path::PathBuf;

@@ -47,6 +47,7 @@ const MODULES: &[(&str, &str)] = embedded![
     "_exact/rules/convolutions.py",
     "_exact/rules/elementwise.py",
     "_exact/rules/factories.py",
+    "_exact/rules/factorisations.py",
     "_exact/rules/indexing.py",
     "_exact/rules/losses.py",
     "_exact/rules/matrices.py",

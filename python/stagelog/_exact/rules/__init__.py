@@ -10,6 +10,7 @@ from . import (  # noqa: F401
     convolutions,
     elementwise,
     factories,
+    factorisations,
     indexing,
     losses,
     matrices,

@@ -12,6 +12,7 @@ from torch import Tensor
 from ..core import functions, words
 from ..core.blocks import block_elements
 from ..core.rounding import convert, divide, wide
+from ..core.sums import fold
 from .elementwise import add, add_product, multiply
 from .operands import elementwise
 from .reductions import running_sum
@@ -88,6 +89,61 @@ def _standard_exponential(drawn: Tensor) -> Tensor:
 @rule("exponential")
 def exponential(x: Tensor, rate: float = 1.0, *, generator: Generator = None) -> Tensor:
     return _drawn(x, x.dtype, generator, lambda drawn: divide(_standard_exponential(drawn), rate))
+
+
+@rule("log_normal")
+def log_normal(
+    x: Tensor, mean: float = 1.0, deviation: float = 2.0, *, generator: Generator = None
+) -> Tensor:
+    def formula(drawn: Tensor) -> Tensor:
+        return functions.exp(torch.float32, _standard_normal(drawn) * deviation + mean)
+
+    return _drawn(x, x.dtype, generator, formula)
+
+
+@rule("cauchy")
+def cauchy(x: Tensor, median: float = 0.0, scale: float = 1.0, *, generator: Generator = None) -> Tensor:
+    def formula(drawn: Tensor) -> Tensor:
+        return functions.tan(torch.float32, (words.inner_fractions(drawn) - 0.5) * math.pi) * scale + median
+
+    return _drawn(x, x.dtype, generator, formula)
+
+
+def _gamma(shape: Tensor, generator: Generator) -> Tensor:
+    """This is the method of Marsaglia and Tsang. Each round draws for all elements, until each has one."""
+    if not (shape.isfinite() & (shape > 0)).all():
+        raise RuntimeError("the concentration of a gamma distribution must be positive and finite")
+
+    def draw(formula: Callable[[Tensor], Tensor]) -> Tensor:
+        return _drawn(shape, torch.float64, generator, formula)
+
+    # A shape below 1 is raised by 1, and this factor makes up for that.
+    factor = functions.power(torch.float32, draw(words.inner_fractions), divide(1.0, shape))
+    factor = torch.where(shape < 1, factor, 1.0)
+    centre = torch.where(shape < 1, shape + 1, shape) - 1 / 3
+    spread = functions.rsqrt(torch.float32, centre * 9)
+    samples = torch.full_like(shape, math.nan)
+    while samples.isnan().any():
+        noise = draw(_standard_normal)
+        root = noise * spread + 1
+        cube = root * root * root
+        slack = noise * noise * 0.5 + centre * (1 - cube + functions.log(torch.float32, cube))
+        is_taken = (draw(_standard_exponential) > -slack) & samples.isnan()
+        samples = torch.where(is_taken, centre * cube * factor, samples)
+    return samples
+
+
+@rule("_standard_gamma")
+def gamma(shape: Tensor, generator: Generator = None) -> Tensor:
+    return convert(_gamma(wide(shape), generator).clamp_min(torch.finfo(shape.dtype).tiny), shape.dtype)
+
+
+@rule("_sample_dirichlet")
+def dirichlet(concentration: Tensor, generator: Generator = None) -> Tensor:
+    limits = torch.finfo(concentration.dtype)
+    samples = _gamma(wide(concentration), generator).clamp_min(limits.tiny)
+    shares = divide(samples, fold(samples, samples.dim() - 1))
+    return convert(shares.clamp(limits.tiny, 1 - limits.eps / 2), concentration.dtype)
 
 
 def _happens(like: Tensor, chance: Tensor | float, generator: Generator) -> Tensor:

@@ -39,19 +39,20 @@ def rule(*names: str, **traits: bool) -> Callable[[_Compute], _Compute]:
 EXACT_BY_NATURE = frozenset(
     """
     __ilshift__ __irshift__ __lshift__ __rshift__ _assert_async _assert_scalar _assert_tensor_metadata
-    _conj_physical _efficientzerotensor _has_same_storage_numel _is_all_true _is_any_true _local_scalar_dense
-    _new_zeros_with_same_feature_meta _pack_padded_sequence _pin_memory _unsafe_index _unsafe_view alias_copy
-    all any as_strided_copy as_strided_scatter bitwise_and bitwise_left_shift bitwise_not bitwise_or
-    bitwise_right_shift bitwise_xor block_diag bucketize channel_shuffle clone complex conj_physical
-    count_nonzero diag_embed diagonal_backward diagonal_copy diagonal_scatter embedding equal expand_copy eye
-    flip gcd im2col index index_select is_pinned is_same_size is_set_to isin isinf isnan isneginf isposinf lcm
-    lift_fresh_copy logical_and logical_not logical_or logical_xor masked_scatter masked_scatter_backward
-    masked_select narrow_copy native_channel_shuffle new_ones new_zeros nonzero nonzero_static ones ones_like
-    permute_copy pixel_shuffle pixel_unshuffle record_stream reflection_pad1d reflection_pad2d
-    reflection_pad3d repeat repeat_interleave replication_pad1d replication_pad2d replication_pad3d roll rot90
-    searchsorted select_backward select_scatter set signbit slice_backward slice_scatter split_with_sizes_copy
-    squeeze_copy t_copy take transpose_copy tril tril_indices triu triu_indices unbind_copy unfold_copy
-    unsafe_split unsafe_split_with_sizes unsqueeze_copy view_copy zero zeros zeros_like
+    _conj_physical _efficientzerotensor _has_same_storage_numel _linalg_check_errors _is_all_true _is_any_true
+    _local_scalar_dense _new_zeros_with_same_feature_meta _pack_padded_sequence _pin_memory _unsafe_index
+    _unsafe_view alias_copy all any as_strided_copy as_strided_scatter bitwise_and bitwise_left_shift
+    bitwise_not bitwise_or bitwise_right_shift bitwise_xor block_diag bucketize channel_shuffle clone complex
+    conj_physical count_nonzero diag_embed diagonal_backward diagonal_copy diagonal_scatter embedding equal
+    expand_copy eye flip gcd im2col index index_select is_pinned is_same_size is_set_to isin isinf isnan
+    isneginf isposinf lcm lift_fresh_copy logical_and logical_not logical_or logical_xor masked_scatter
+    masked_scatter_backward masked_select narrow_copy native_channel_shuffle new_ones new_zeros nonzero
+    nonzero_static ones ones_like permute_copy pixel_shuffle pixel_unshuffle record_stream reflection_pad1d
+    reflection_pad2d reflection_pad3d repeat repeat_interleave replication_pad1d replication_pad2d
+    replication_pad3d roll rot90 searchsorted select_backward select_scatter set signbit slice_backward
+    slice_scatter split_with_sizes_copy squeeze_copy t_copy take transpose_copy tril tril_indices triu
+    triu_indices unbind_copy unfold_copy unsafe_split unsafe_split_with_sizes unsqueeze_copy view_copy zero
+    zeros zeros_like
     """.split()  # noqa: SIM905
 )
 

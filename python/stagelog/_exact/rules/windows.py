@@ -211,6 +211,8 @@ _add_pooling_rules(3)
 
 def _nearest_taps(size: int, count: int, scale: float | None, shift: float) -> Taps:
     """Stock torch finds the source in float32, and another rounding would pick other pixels."""
+    if count in (size, 2 * size):
+        scale = None
     step = scalar(1 / scale if scale else size / count, torch.float32)
     sources = [math.floor(scalar((place + shift) * step, torch.float32)) for place in range(count)]
     return tuple(((min(source, size - 1), 1.0),) for source in sources)
