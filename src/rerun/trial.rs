@@ -318,7 +318,8 @@ impl<'a> Trials<'a> {
         let mut steps = StepFindings::default();
         let outcome;
         if task == StepTask::Unwatched {
-            outcome = work(launch)?;
+            // The channel itself watches for a process that gets round exact arithmetic.
+            outcome = channel.while_looking(|| work(launch), |_| {})?;
         } else {
             let mut follower = StepFollower::new(run, &recorded, task, replayer.objects);
             outcome = channel.while_looking(|| work(launch), |channel| follower.look(channel))?;
