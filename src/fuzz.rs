@@ -133,7 +133,7 @@ fn pipeline(bytes: &[u8]) {
 }
 
 fn tables(bytes: &[u8]) {
-    let _ = table::read(bytes, "table", |row| {
+    let _ = table::read(bytes, "table", table::TableUse::default(), |row| {
         assert!(row.iter().all(|value| value.is_finite()));
         Ok(())
     });
@@ -189,6 +189,7 @@ fn containers(bytes: &[u8]) {
 fn checkpoints(bytes: &[u8]) {
     let _ = TensorFile::read(&saved("tensors", bytes), &["w"]);
     compared(bytes, "checkpoint");
+    compared(bytes, "model.pkl");
 }
 
 fn models(bytes: &[u8]) {

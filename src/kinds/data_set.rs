@@ -15,7 +15,10 @@ use crate::{
         os::files::os_path,
         text::count,
     },
-    formats::{table, table::NumberRow},
+    formats::{
+        table,
+        table::{NumberRow, TableUse},
+    },
     stage::Input,
 };
 
@@ -106,17 +109,22 @@ impl DataSet {
     }
 
     /// Shows `each` the rows of a table, and returns their number.
-    pub fn table(&self, name: &str, each: impl FnMut(&NumberRow) -> Result<()>) -> Result<usize> {
+    pub fn table(
+        &self,
+        name: &str,
+        usage: TableUse<'_>,
+        each: impl FnMut(&NumberRow) -> Result<()>,
+    ) -> Result<usize> {
         let place = self.place(name);
         match &self.find(name)?.location {
             MemberLocation::OnDisk(path) => {
                 let file = File::open(path).doing("read", path)?;
-                table::read(file, &place, each)
+                table::read(file, &place, usage, each)
             }
             MemberLocation::InZip { index } => {
                 let mut archive = self.open_zip()?;
                 let member = archive.by_index(*index).map_err(|error| self.broken(error))?;
-                table::read(member, &place, each)
+                table::read(member, &place, usage, each)
             }
         }
     }
@@ -236,7 +244,8 @@ mod tests {
 
     #[test]
     fn a_name_in_two_folders_is_refused() {
-        let error = data_set(&["a/t.txt", "b\\t.txt"]).table("t.txt", |_| Ok(())).unwrap_err();
+        let error =
+            data_set(&["a/t.txt", "b\\t.txt"]).table("t.txt", TableUse::default(), |_| Ok(())).unwrap_err();
         assert_eq!(error.to_string(), "d.zip: t.txt may be a/t.txt or b\\t.txt");
     }
 

@@ -39,6 +39,10 @@ pub enum StatementError {
     NotAnEntry { source: EntryError },
     #[error("{}", without_line_number(source))]
     NotAStatement { source: serde_json::Error, looks_signed: bool },
+    #[error("it starts a JSON array, and not one event")]
+    Array,
+    #[error("it has {word}, which JSON has no number for")]
+    NotFinite { word: &'static str },
     #[error("{source}")]
     UnknownKind { kind: String, source: DraftError },
     /// The body does not fit the schema of its built-in kind.
@@ -152,9 +156,8 @@ pub fn parse_statement(line: &str) -> Result<Option<Draft>> {
     if line.is_empty() {
         return Ok(None);
     }
-    let StatementLine { kind, body, stage } = serde_json::from_str(line).map_err(|source| {
-        StatementError::NotAStatement { source, looks_signed: line.starts_with(r#"{"event":"#) }
-    })?;
+    let StatementLine { kind, body, stage } =
+        serde_json::from_str(line).map_err(|source| refusal(line, source))?;
     let mut draft = Draft::asserted(&kind, body.get()).map_err(|source| match source {
         DraftError::UnknownKind(_) => StatementError::UnknownKind { kind, source },
         DraftError::Body(_) => StatementError::BadBody { kind, source },
@@ -164,6 +167,21 @@ pub fn parse_statement(line: &str) -> Result<Option<Draft>> {
         draft = draft.about(stage);
     }
     Ok(Some(draft))
+}
+
+/// Says why a line is no statement, given the parser's error.
+fn refusal(line: &str, source: serde_json::Error) -> StatementError {
+    if line.starts_with('[') {
+        return StatementError::Array;
+    }
+    // Python writes these words. The parser stops at their first letter, and counts columns from 1.
+    let rest = line.get(source.column().saturating_sub(1)..).unwrap_or_default();
+    for word in ["NaN", "Infinity"] {
+        if source.is_syntax() && rest.starts_with(word) {
+            return StatementError::NotFinite { word };
+        }
+    }
+    StatementError::NotAStatement { source, looks_signed: line.starts_with(r#"{"event":"#) }
 }
 
 struct InputLine {

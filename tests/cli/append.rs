@@ -88,3 +88,18 @@ fn many_events_cross_every_batch_and_keep_their_order() {
         sandbox.expect("stagelog verify .", 4, &format!("event {index} does not match its signature"));
     }
 }
+
+#[test]
+fn an_array_and_a_nan_are_named_as_the_cause() {
+    let sandbox = Sandbox::new();
+    sandbox.ok("stagelog init");
+    for (text, cause) in [
+        (r#"[{"kind": "x.a", "body": {}}]"#, "it starts a JSON array"),
+        ("[\n]", "it starts a JSON array"),
+        (r#"{"kind": "x.a", "body": {"loss": NaN}}"#, "it has NaN"),
+        (r#"{"kind": "x.a", "body": {"loss": -Infinity}}"#, "it has Infinity"),
+    ] {
+        sandbox.write("events", text);
+        sandbox.expect("stagelog append events", 2, cause);
+    }
+}

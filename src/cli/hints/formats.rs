@@ -93,6 +93,9 @@ impl Hint for NumberTableError {
         let hint = match self {
             Self::Unreadable { .. } | Self::LongLine | Self::NoRows => return None,
             Self::Ragged { .. } => "every row needs the same number of values",
+            Self::MisplacedColumn { .. } => {
+                "list `factors` and `sensors` in the order of the columns, which count from 0"
+            }
             Self::EmptyCell { .. } => GAP,
             Self::NotFinite { is_gzip: true, .. } => "the file is gzipped; unpack it, or make it a zip",
             Self::NotFinite { text, .. } => hint_for_cell(text),

@@ -16,6 +16,9 @@ impl Hint for BenchReadError {
     fn hint(&self) -> Option<String> {
         let hint = match self {
             Self::InvalidJson { .. } => "check that the benchmark ran to its end",
+            Self::JsonComment => "remove the comment",
+            Self::Skipped { .. } => "leave it out with --benchmark_filter, or let it run",
+            Self::SummaryRow { .. } => "remove that row; if it is a result, move it up or rename it",
             Self::NoRows => "check that the benchmark ran",
             Self::UnknownFormat => {
                 "name its fields with --key-field and --value-field, or in a stage's `read`"

@@ -125,6 +125,8 @@ impl Hint for StatementError {
             Self::NoEvents { .. } | Self::NotAStatement { looks_signed: false, .. } => {
                 r#"write each event on one line, as {"kind": "x.…", "body": {…}}"#
             }
+            Self::Array => "write each event on a line of its own, as `jq -c '.[]'` does",
+            Self::NotFinite { .. } => "write null, or the word in quotes",
             Self::LineTooLong => "record large data as a stage's output, and refer to it by its digest",
             Self::Unreadable { .. } => "save the file as UTF-8",
             Self::NotAnEntry { .. } => "take the file as it was written",

@@ -16,6 +16,8 @@ pub enum BenchReadError {
     NoResultFiles { path: String },
     #[error("it is not valid JSON: {source}")]
     InvalidJson { source: serde_json::Error },
+    #[error("it starts with a comment, which JSON does not allow")]
+    JsonComment,
     #[error("it has no rows")]
     NoRows,
     #[error("it has no `rows`, and is in no other format that is known")]
@@ -40,6 +42,8 @@ pub enum BenchReadError {
 
     #[error("the benchmark failed: its {field} is {}", console::truncate_str(json, 200, "…"))]
     ReportsFailure { field: String, json: String },
+    #[error("the benchmark {name} was skipped: {reason}")]
+    Skipped { name: String, reason: String },
     #[error("the benchmark failed: a run has the exit code {code}")]
     RunFailed { code: f64 },
     #[error("the benchmark failed: {completed} of {sent} requests completed")]
@@ -56,6 +60,8 @@ pub enum BenchReadError {
 
     #[error("{path} has no column {field}")]
     NoValueColumn { path: String, field: String },
+    #[error("the last row, {key}, sums up the others and is no result")]
+    SummaryRow { key: String },
     #[error("its rows may be {one} or {other}")]
     AmbiguousRows { one: String, other: String },
     #[error("{field} is a list of samples, so its row is not one")]

@@ -7,7 +7,7 @@ use crate::base::settings::{Invalid, one_or_more};
 
 const DEFAULT_THRESHOLD: f64 = 0.05;
 
-#[derive(clap::Args, Serialize, Deserialize, schemars::JsonSchema)]
+#[derive(clap::Args, Clone, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(description = "Compares two runs of a benchmark.")]
 #[schemars(rename = "Settings")]
@@ -50,7 +50,7 @@ fn default_threshold() -> f64 {
 }
 
 /// How the files are read.
-#[derive(clap::Args, Default, Serialize, Deserialize, schemars::JsonSchema)]
+#[derive(clap::Args, Clone, Default, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[schemars(rename = "Reading")]
 #[command(next_help_heading = "Reading")]
@@ -85,6 +85,10 @@ pub struct ResultReading {
     #[arg(long)]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub better: Option<Better>,
+    /// A replay takes a row of totals for a result, as the release that made its record may have.
+    #[arg(skip)]
+    #[serde(skip)]
+    pub is_replay: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum, Serialize, Deserialize, schemars::JsonSchema)]

@@ -17,6 +17,8 @@ pub enum NumberTableError {
     NoRows,
     #[error("the row has {}, but line {first_line} has {first_columns}", count(*columns, "column"))]
     Ragged { columns: usize, first_line: u64, first_columns: usize },
+    #[error("the header has {name} in column {found}, but the stage takes column {expected} for it")]
+    MisplacedColumn { name: String, found: usize, expected: usize },
     #[error("column {column} is empty")]
     EmptyCell { column: usize },
     #[error("column {column} holds {text:?}, which is not a finite number")]

@@ -53,7 +53,9 @@ impl Kind for BenchSettings {
             Some(baseline) => Sides { first: baseline.files, second, baseline: Some(baseline.index) },
             None => Sides { first: load_inputs(first_inputs, context)?, second, baseline: None },
         };
-        let outcome = bench::compare(&name, &sides, self)?;
+        let mut settings = self.clone();
+        settings.reading.is_replay = context.recording().is_none();
+        let outcome = bench::compare(&name, &sides, &settings)?;
 
         context.store_all(outcome.evidence(&sides))?;
         let (_, place) = context.output()?;

@@ -23,7 +23,7 @@ use crate::{
         settings::Invalid,
     },
     formats::{
-        table,
+        table::{self, TableUse},
         tensors::{Tensor, TensorFile},
     },
     stage::{Context, Declaration, Input, Kind},
@@ -118,7 +118,7 @@ impl Kind for EpisodeFeatures {
 
     fn run(&self, context: &mut Context<'_>) -> Result<()> {
         let mut cutter = Cutter::new(self, context.calculator().means());
-        let place = self.read(&context.input(0)?, &mut cutter)?;
+        let place = self.read(&context.input(0)?, context.recording().is_none(), &mut cutter)?;
         let Episodes { kept, excluded, means } = cutter.finish().map_err(|error| error.at(&place))?;
         if kept.is_empty() {
             notice::warn(format_args!(
@@ -153,12 +153,20 @@ impl EpisodeFeatures {
     }
 
     /// Gives all rows of the table to `cutter`. Returns how messages name the table.
-    fn read(&self, input: &Input<'_>, cutter: &mut Cutter<'_>) -> Result<String> {
+    fn read(&self, input: &Input<'_>, is_replay: bool, cutter: &mut Cutter<'_>) -> Result<String> {
+        let mut names: Vec<&str> = self.factors.iter().map(|factor| factor.name.as_str()).collect();
+        if let Sensors::Names(sensors) = &self.sensors {
+            names.extend(sensors.iter().map(String::as_str));
+        }
+        // The time has the first column.
+        let names: Vec<_> = (1..).zip(names).collect();
+        let usage = TableUse { names: &names, columns: None, is_replay };
+
         let is_the_table_itself = self.table.is_none() && !DataSet::fits(input);
         if is_the_table_itself {
             let file = File::open(&input.place).doing("read", &input.place)?;
             let place = input.scan.artifact.path.to_string();
-            table::read(file, &place, |row| cutter.push(row))?;
+            table::read(file, &place, usage, |row| cutter.push(row))?;
             return Ok(place);
         }
 
@@ -167,7 +175,7 @@ impl EpisodeFeatures {
             Some(name) => name,
             None => data_set.only_file()?,
         };
-        data_set.table(name, |row| cutter.push(row))?;
+        data_set.table(name, usage, |row| cutter.push(row))?;
         Ok(data_set.place(name))
     }
 

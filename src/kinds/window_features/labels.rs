@@ -1,7 +1,11 @@
 //! Reads the table that has a row of labels for each cycle.
 
 use super::{WindowError, WindowFactor, WindowFeatures};
-use crate::{base::error::Result, formats::table::NumberRow, kinds::data_set::DataSet};
+use crate::{
+    base::error::Result,
+    formats::table::{NumberRow, TableUse},
+    kinds::data_set::DataSet,
+};
 
 /// From this number on, a double cannot tell one integer from the next.
 const LARGEST_INTEGER: f64 = (1_u64 << 53) as f64;
@@ -16,14 +20,18 @@ pub struct CycleLabels {
 }
 
 impl CycleLabels {
-    pub fn read(settings: &WindowFeatures, data_set: &DataSet) -> Result<Self> {
+    pub fn read(settings: &WindowFeatures, data_set: &DataSet, is_replay: bool) -> Result<Self> {
         let mut needed_columns = settings.factors.len();
         for column in settings.keep.values() {
             needed_columns = needed_columns.max(column.saturating_add(1));
         }
 
+        let names: Vec<_> = settings.factors.iter().map(|factor| factor.name.as_str()).enumerate().collect();
+        let columns: Vec<_> = (0..settings.factors.len()).chain(settings.keep.values().copied()).collect();
+        let usage = TableUse { names: &names, columns: Some(&columns), is_replay };
+
         let mut labels = Self { rows: 0, levels: Vec::new(), kept: vec![Vec::new(); settings.keep.len()] };
-        labels.rows = data_set.table(&settings.labels, |row| {
+        labels.rows = data_set.table(&settings.labels, usage, |row| {
             if row.len() < needed_columns {
                 return Err(WindowError::TooFewLabels { found: row.len(), needed: needed_columns }.into());
             }

@@ -17,7 +17,10 @@ use crate::{
         error::{Error, Result},
         settings::Invalid,
     },
-    formats::tensors::{Tensor, TensorFile},
+    formats::{
+        table::TableUse,
+        tensors::{Tensor, TensorFile},
+    },
     host::arithmetic::Means,
     stage::{Context, Declaration, Kind},
 };
@@ -117,13 +120,14 @@ impl Kind for WindowFeatures {
     fn run(&self, context: &mut Context<'_>) -> Result<()> {
         let calculator = context.calculator();
         let data_set = DataSet::open(&context.input(0)?)?;
-        let CycleLabels { rows, levels, kept } = CycleLabels::read(self, &data_set)?;
+        let is_replay = context.recording().is_none();
+        let CycleLabels { rows, levels, kept } = CycleLabels::read(self, &data_set, is_replay)?;
 
         // All tables are read before an error is chosen, so that the error does not depend on the threads.
         let results: Vec<Result<Vec<f64>>> = self
             .sensors
             .par_iter()
-            .map(|sensor| self.read_means(&data_set, sensor, rows, calculator.means()))
+            .map(|sensor| self.read_means(&data_set, sensor, rows, is_replay, calculator.means()))
             .collect();
         let means_by_sensor = results.into_iter().collect::<Result<Vec<_>>>()?;
 
@@ -172,11 +176,12 @@ impl WindowFeatures {
         data_set: &DataSet,
         sensor: &Sensor,
         rows: usize,
+        is_replay: bool,
         mut means: Means<'_>,
     ) -> Result<Vec<f64>> {
         let table = sensor.file();
         let columns = self.columns(sensor);
-        let found_rows = data_set.table(&table, |row| {
+        let found_rows = data_set.table(&table, TableUse { is_replay, ..TableUse::default() }, |row| {
             if row.len() != columns {
                 return Err(WindowError::WrongSampleCount {
                     found: row.len(),

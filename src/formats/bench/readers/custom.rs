@@ -26,10 +26,34 @@ pub fn read(
     reading: &ResultReading,
 ) -> Result<Vec<Measurement>> {
     let format = CustomFormat { value_field, reading };
-    match json {
-        Some(json) => format.read_json(&file.path, json),
-        None => format.read_csv(file),
+    let measurements = match json {
+        Some(json) => format.read_json(&file.path, json)?,
+        None => format.read_csv(file)?,
+    };
+    if !reading.is_replay {
+        check_no_summary(&measurements)?;
     }
+    Ok(measurements)
+}
+
+/// Refuses a last row that sums up the rows before it. A benchmark may well be named `sum` or `mean`, so for those
+/// the value must agree too.
+fn check_no_summary(measurements: &[Measurement]) -> Result<()> {
+    let Some((last, others)) = measurements.split_last() else { return Ok(()) };
+    let key = last.key.to_string();
+    let total: f64 = others.iter().map(|measurement| measurement.value).sum();
+    // A spreadsheet rounds what it shows.
+    let is_near = |expected: f64| others.len() > 1 && (last.value - expected).abs() <= 0.01 * expected;
+    let is_summary = match key.trim().trim_end_matches(':').to_lowercase().as_str() {
+        "total" | "totals" | "grand total" => !others.is_empty(),
+        "sum" => is_near(total),
+        "mean" | "average" | "avg" => is_near(total / others.len() as f64),
+        _ => false,
+    };
+    if is_summary {
+        return Err(Error::from(BenchReadError::SummaryRow { key }).at(&last.place));
+    }
+    Ok(())
 }
 
 /// The user's description of a result file.

@@ -6,7 +6,9 @@ use super::row::ResultRow;
 use crate::{
     base::error::Result,
     formats::bench::{
+        BenchReadError,
         measurement::{Measurement, MeasurementKey},
+        python,
         statistics::MeasuredValue,
     },
 };
@@ -25,11 +27,15 @@ struct GoogleBenchmark<'a> {
 pub fn read(rows: &[ResultRow<'_>]) -> Result<Vec<Measurement>> {
     let mut benchmarks = BTreeMap::<String, GoogleBenchmark<'_>>::new();
     for row in rows {
-        for field in ["error_message", "error_occurred", "skipped"] {
+        for field in ["error_message", "error_occurred"] {
             row.check_no_failure(field)?;
         }
         // The `name` of an aggregate has a suffix that its `run_name` lacks, but old versions write only `name`.
         let name = row.text("run_name").or_else(|_| row.text("name"))?;
+        if row.get("skipped").is_some_and(python::is_true) {
+            let reason = row.text("skip_message").unwrap_or_else(|_| "it gives no reason".to_owned());
+            return Err(row.refusal(BenchReadError::Skipped { name, reason }));
+        }
         let benchmark = benchmarks.entry(name).or_default();
         if let Ok(aggregate) = row.text("aggregate_name") {
             benchmark.aggregates.insert(aggregate, row);

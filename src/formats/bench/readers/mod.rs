@@ -174,12 +174,31 @@ fn parse_json(file: &LoadedFile) -> Result<Option<Value>> {
         return Err(refusal(file, BenchReadError::NoRows));
     }
     if !text.trim_start().starts_with(['{', '[']) {
+        if starts_with_comment_before_json(&text) {
+            return Err(refusal(file, BenchReadError::JsonComment));
+        }
         return Ok(None);
     }
     match python::parse(&text) {
         Ok(mut values) if values.len() == 1 => Ok(values.pop()),
         Ok(values) => Ok(Some(Value::Array(values))),
         Err(source) => Err(refusal(file, BenchReadError::InvalidJson { source })),
+    }
+}
+
+/// A table may have a comment for a title too, so what follows the comment must be JSON.
+fn starts_with_comment_before_json(text: &str) -> bool {
+    let mut rest = text.trim_start();
+    loop {
+        let end = if rest.starts_with("/*") {
+            "*/"
+        } else if rest.starts_with("//") || rest.starts_with('#') {
+            "\n"
+        } else {
+            return rest.starts_with(['{', '[']) && python::parse(rest).is_ok();
+        };
+        let Some((_, after)) = rest.split_once(end) else { return false };
+        rest = after.trim_start();
     }
 }
 
@@ -297,6 +316,36 @@ mod tests {
             listed(&[HYPERFINE], json!({"metrics": "p99"})).unwrap_err(),
             "file0, row 0: it has no metric p99"
         );
+    }
+
+    #[test]
+    fn a_comment_before_json_and_a_skipped_benchmark_are_named() {
+        for comment in ["// by hand\n", "# by hand\n", "/* by\nhand */ "] {
+            let error = listed(&[&format!("{comment}{HYPERFINE}")], json!({})).unwrap_err();
+            assert_eq!(error, "file0: it starts with a comment, which JSON does not allow");
+        }
+        let row = json!({"name": "sort", "skipped": true, "skip_message": "no GPU", "time_unit": "s"});
+        let error = listed(&[&json!({"benchmarks": [row]}).to_string()], json!({})).unwrap_err();
+        assert_eq!(error, "file0, row 0: the benchmark sort was skipped: no GPU");
+    }
+
+    #[test]
+    fn parameters_tell_apart_the_runs_of_one_command() {
+        let row =
+            |command, threads| json!({"command": command, "mean": 2, "parameters": {"threads": threads}});
+        let file = json!({"results": [row("make", "1"), row("make", "2"), row("ls 2", "2")]}).to_string();
+        assert_eq!(
+            listed(&[&file], json!({})).unwrap()[1..],
+            ["ls 2 mean 2 s", "make (threads = 1) mean 2 s", "make (threads = 2) mean 2 s"]
+        );
+    }
+
+    #[test]
+    fn a_last_row_of_totals_is_refused() {
+        let reading = json!({"key_fields": "name", "value_field": "ms"});
+        let error = listed(&["name,ms\na,1\nb,2\nTotal,3\n"], reading.clone()).unwrap_err();
+        assert_eq!(error, "file0:4: the last row, Total, sums up the others and is no result");
+        assert!(listed(&["name,ms\nmin,1\nmax,2\nsum,7\n"], reading).is_ok());
     }
 
     #[test]
