@@ -62,6 +62,8 @@ pub enum Malformed {
 
     #[error("{0:?}")]
     Csv(csv::ErrorKind),
+    #[error("a quote is not closed, or text follows it in its cell")]
+    StrayQuote,
     #[error("it has an error: {0}")]
     Json(JiterError),
     #[error("it is longer than 32 MiB")]
@@ -108,6 +110,8 @@ pub enum Malformed {
     PickleCutShort,
     #[error("its pickle is nested too deep")]
     PickleTooDeep,
+    #[error("it has an array of an unknown size")]
+    UnknownArraySize,
     #[error("a set has no items")]
     SetWithoutItems,
     #[error("it has no pickle")]

@@ -29,6 +29,18 @@ pub const BINBYTES: u8 = b'B';
 pub const BINBYTES8: u8 = 0x8e;
 pub const BYTEARRAY8: u8 = 0x96;
 
+// Protocols 0 and 1 have these, most of which read a line of text.
+pub const INT: u8 = b'I';
+pub const LONG: u8 = b'L';
+pub const FLOAT: u8 = b'F';
+pub const STRING: u8 = b'S';
+pub const UNICODE: u8 = b'V';
+pub const PUT: u8 = b'p';
+pub const GET: u8 = b'g';
+pub const DICT: u8 = b'd';
+pub const INST: u8 = b'i';
+pub const OBJ: u8 = b'o';
+
 // These push a container.
 pub const EMPTY_TUPLE: u8 = b')';
 pub const TUPLE1: u8 = 0x85;

@@ -143,7 +143,7 @@ fn content_digests_never_change() {
         .iter()
         .map(|output| format!("{} {}\n", output["content"], output["path"]).replace('"', ""))
         .collect();
-    assert_eq!(listed, sandbox.ok("cat $TESTS/frozen/content.txt"));
+    assert_eq!(listed, sandbox.ok("cat $TESTS/frozen/content-2.txt"));
 }
 
 #[test]

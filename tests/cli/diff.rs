@@ -303,3 +303,120 @@ for name, order, value in [('a', False, 1), ('b', True, 2)]:
         .exits(1)
         .says("1 of 20000000 elements differs in f64[1000, 20000], first at [999, 12345]: 1.0 → 2.0");
 }
+
+#[test]
+fn compression_is_packaging_alone_and_around_tar() {
+    let sandbox = Sandbox::new();
+    sandbox.ok(r"mkdir d e; printf 'a,b\n1,2\n' > d/t.csv; printf 'a,b\n1,3\n' > e/t.csv; tar -cf d.tar -C d .; tar -cf e.tar -C e .");
+    for (program, ending) in [("zstd", "zst"), ("xz", "xz"), ("bzip2", "bz2")] {
+        if !sandbox.finds(program) {
+            continue;
+        }
+        sandbox.ok(&format!(
+            "p={program}; e={ending}; for f in d/t.csv e/t.csv d.tar e.tar; do $p -c $f > $(echo $f | tr / -).$e; done
+            (head -n1 d/t.csv | $p; tail -n1 d/t.csv | $p) > parts.csv.$e
+            (cat d-t.csv.$e; echo more) > trailing.csv.$e; head -c -3 d-t.csv.$e > cut.csv.$e
+            cp d.tar deep.$e; for n in 1 2 3 4 5 6 7 8; do $p < deep.$e > next; mv next deep.$e; done"
+        ));
+        let brief = |pair: &str| brief(&sandbox, &pair.replace('*', ending));
+        assert_eq!(brief("d-t.csv.* d/t.csv"), "same-content format", "{program}");
+        assert_eq!(brief("d-t.csv.* parts.csv.*"), "same-content", "{program}");
+        assert_eq!(brief("d-t.csv.* e-t.csv.*"), "diverged column b", "{program}");
+        assert!(brief("d.tar.* d").starts_with("same-content"), "{program}");
+        assert!(brief("d.tar.* e.tar.*").starts_with("diverged t.csv:column b"), "{program}");
+        for bad in ["trailing", "cut"] {
+            let command = format!("stagelog diff d-t.csv.{ending} {bad}.csv.{ending} --compare content");
+            sandbox.expect(&command, 1, &format!("not read as {program}"));
+        }
+        sandbox.expect(&format!("stagelog diff deep.{ending} d.tar"), 2, "nested more than 8 deep");
+    }
+    if sandbox.finds("zstd") {
+        sandbox.expect(
+            "head -c 400M /dev/zero | zstd > bomb; stagelog diff bomb d.tar",
+            2,
+            "it expands to more than",
+        );
+    }
+}
+
+#[test]
+fn a_stray_quote_is_content() {
+    let sandbox = Sandbox::new();
+    for (name, cell) in
+        [("plain", "no means no"), ("stray", r#""no" means no"#), ("escaped", r#""""no"" means no""#)]
+    {
+        sandbox.write(&format!("{name}.tsv"), format!("a\tb\n{cell}\t1\n"));
+        sandbox.write(&format!("{name}.csv"), format!("a,b\n{cell},1\n"));
+    }
+    assert_eq!(brief(&sandbox, "plain.tsv stray.tsv"), "diverged column a");
+    assert_eq!(brief(&sandbox, "escaped.tsv stray.tsv"), "same-content");
+    sandbox.expect("stagelog diff plain.csv stray.csv --compare content", 1, "text follows it in its cell");
+}
+
+#[test]
+fn pickles_and_joblib_files_are_compared_by_their_values_and_never_run() {
+    if !has_python() {
+        return;
+    }
+    let sandbox = Sandbox::new();
+    sandbox.ok("python $ORACLES/pickle_files.py");
+    let verdict = |pair: &str| diff(&sandbox, pair)["verdict"].as_str().unwrap().to_owned();
+    let one_step_apart = |pair: &str, place: &str, index: Value| {
+        let report = diff(&sandbox, &format!("{pair} --compare ulp=1"));
+        assert_eq!(report["verdict"], "within-tolerance", "{pair}: {report}");
+        let first = &report["differences"][0];
+        assert_eq!((&first["place"], &first["index"]), (&json!(place), &index), "{pair}");
+        assert_eq!(verdict(pair), "diverged");
+    };
+    for protocol in 0..=5 {
+        one_step_apart(&format!("a{protocol}.pkl b{protocol}.pkl"), "weights", json!([19, 29]));
+        assert_eq!(verdict(&format!("trap{protocol}.pkl a{protocol}.pkl")), "diverged");
+    }
+    assert!(!sandbox.has("ran"));
+    for method in ["zlib", "gzip", "bz2", "xz", "lz4"] {
+        assert_eq!(verdict(&format!("a.joblib a-{method}.joblib")), "same-content", "{method}");
+        one_step_apart(&format!("a.joblib b-{method}.joblib"), "weights", json!([19, 29]));
+    }
+    for ending in ["joblib", "pkl"] {
+        assert_eq!(verdict(&format!("forest.{ending} forest-again.{ending}")), "same-content");
+        let moved = brief(&sandbox, &format!("forest.{ending} forest-moved.{ending}"));
+        assert!(
+            moved.starts_with("diverged <state>/estimators_/1/<state>/tree_/<state>/nodes/threshold"),
+            "{moved}"
+        );
+    }
+    for pair in [
+        "a2.pkl a4.pkl",
+        "a3.pkl a5.pkl",
+        "records-a.npy records-same.npy",
+        "records-a.joblib records-same.npy",
+    ] {
+        assert_eq!(verdict(pair), "same-content", "{pair}");
+    }
+    one_step_apart("records-same.npy records-b.npy", "score", json!([1]));
+    one_step_apart("records-same.joblib records-b.joblib", "score", json!([1]));
+    sandbox.ok("stagelog diff objects-a.npy objects-b.npy --compare ulp=1");
+    sandbox.ok("stagelog diff long-a.npy long-same.npy --compare content");
+    assert_eq!(diff(&sandbox, "long-same.npy long-b.npy")["differences"][0]["index"], json!([2]));
+
+    sandbox.ok("cat a4.pkl a4.pkl > two.pkl; head -c -9 a.joblib > cut.joblib");
+    sandbox.expect("stagelog diff a4.pkl two.pkl --compare content", 1, "other bytes follow its end");
+    sandbox.expect("stagelog diff a.joblib cut.joblib --compare content", 1, "cut short");
+}
+
+#[test]
+fn what_pytorch_writes_twice_has_the_same_content() {
+    if !has_torch() {
+        return;
+    }
+    let sandbox = Sandbox::new();
+    sandbox.ok("for n in 1 2; do PYTHONHASHSEED=$n $TORCH/python $TESTS/torch/saved_twice.py $n; done");
+    for length in [20, 21, 22] {
+        sandbox.ok(&format!("stagelog diff 1/n.pt 1/{}.pt --compare content", "n".repeat(length)));
+    }
+    for file in ["script/m.pt", "bare.pkl"] {
+        assert!(brief(&sandbox, &format!("1/{file} 2/{file}")).starts_with("same-content"), "{file}");
+    }
+    assert!(brief(&sandbox, "1/script/m.pt 2/script-changed/m.pt").starts_with("diverged"));
+    assert_eq!(brief(&sandbox, "1/bare.pkl 2/bare-changed.pkl"), "diverged w");
+}

@@ -25,6 +25,7 @@ mod ci;
 mod clean_start;
 mod cluster;
 mod container;
+mod content_versions;
 mod contracts;
 mod coverage;
 mod data;

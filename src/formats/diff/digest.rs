@@ -10,7 +10,11 @@ use ledger_schema::{Digest, Hasher, body::Contract};
 use super::{
     Terms,
     document::{ContentBody, ContentDocument, ContentFields, ContentNode, MemberFile},
-    readers::{self, csv::CsvRows, json::JsonLines},
+    readers::{
+        self,
+        csv::{CsvRows, CsvTable},
+        json::JsonLines,
+    },
     tensor::TensorView,
 };
 use crate::formats::{blob::Blob, fault::ReadResult};
@@ -78,7 +82,7 @@ impl ContentEncoder<'_> {
             ContentBody::Graph(root) => self.tree(tag::GRAPH, root),
             ContentBody::Json(root) => self.tree(tag::JSON, root),
             ContentBody::JsonLines(blob) => self.json_lines(blob),
-            ContentBody::Table(blob) => self.table(blob),
+            ContentBody::Table(table) => self.table(table),
             ContentBody::Text(blob) | ContentBody::Bytes(blob) => {
                 self.bytes(tag::BYTES, blob.digest()?.as_bytes());
                 Ok(())
@@ -100,8 +104,8 @@ impl ContentEncoder<'_> {
         Ok(())
     }
 
-    fn table(&mut self, blob: &Blob) -> ReadResult<()> {
-        let mut rows = CsvRows::of(blob)?;
+    fn table(&mut self, table: &CsvTable) -> ReadResult<()> {
+        let mut rows = CsvRows::of(table, self.terms);
         self.start(tag::TABLE, 0);
         while rows.advance()? {
             self.start(tag::LIST, rows.row.len());
@@ -160,7 +164,7 @@ mod tests {
     use std::{fs, path::Path};
 
     use super::*;
-    use crate::formats::diff::{Side, content_digest};
+    use crate::formats::diff::{Side, content_digest, version::V1};
 
     fn digest(name: &str, text: &str) -> String {
         content_digest(&Side::of(text.into()), name, Terms::new(Contract::Content)).unwrap().to_string()
@@ -172,6 +176,19 @@ mod tests {
         assert_ne!(digest("a.csv", "a,b\n12,3\n"), digest("a.csv", "a,b\n1,23\n"));
         assert_eq!(digest("a", r#"{"a": 1.0, "b": NaN}"#), digest("a", r#"{"b":NaN,"a":1}"#));
         assert_ne!(digest("a", "[1]"), digest("a", r#"["1"]"#));
+    }
+
+    /// The first release made these digests. Those of the newest version are checked through the command.
+    #[test]
+    fn the_digests_of_version_1_never_change() {
+        let frozen = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/frozen");
+        let volatile = ["/*/at".to_owned()];
+        let terms = Terms { volatile: &volatile, version: V1, ..Terms::new(Contract::Content) };
+        for line in fs::read_to_string(frozen.join("content.txt")).unwrap().lines() {
+            let (expected, name) = line.split_once(' ').unwrap();
+            let side = Side::at(&frozen.join("content").join(name), None);
+            assert_eq!(content_digest(&side, name, terms).unwrap().to_string(), expected, "{name}");
+        }
     }
 
     #[test]

@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 
 use ledger_schema::Digest;
 
-use super::{lazy_blob::LazyBlob, numbers::ParsedNumber, packaging::Packaging, tensor::TensorView};
+use super::{
+    lazy_blob::LazyBlob, numbers::ParsedNumber, packaging::Packaging, readers::csv::CsvTable,
+    tensor::TensorView,
+};
 use crate::{
     base::text::count,
     formats::{blob::Blob, fault::Malformed},
@@ -13,7 +16,7 @@ use crate::{
 /// How deep values may nest, in JSON, a pickle or a graph.
 pub const DEEPEST_VALUE: usize = 128;
 /// Longer strings of bytes are spelled by their digest.
-const LONGEST_SPELLED_BYTES: usize = 64;
+pub const LONGEST_SPELLED_BYTES: usize = 64;
 /// This atom starts the list of the values that share one name. No file can spell it, as a string has quotes.
 const REPEAT_MARK: &str = "given more than once";
 
@@ -52,7 +55,7 @@ pub enum ContentBody {
     Graph(ContentNode),
     Json(ContentNode),
     JsonLines(Blob),
-    Table(Blob),
+    Table(CsvTable),
     Text(Blob),
     Bytes(Blob),
 }

@@ -20,6 +20,7 @@ mod lazy_blob;
 mod numbers;
 mod packaging;
 mod place;
+mod pointer;
 mod readers;
 mod side;
 mod table;

@@ -10,9 +10,6 @@ use ledger_schema::body::{Difference, DifferenceKind};
 
 use super::place::DiffPlace;
 
-/// Every file that was inside a gzip has this field.
-pub const GZIP_TIME: &str = "gzip time";
-
 /// The values of one field, by the member or tensor that has each. The file itself has the empty name.
 type ValuesBySubject = BTreeMap<String, String>;
 
@@ -21,15 +18,13 @@ pub struct Packaging {
     fields: BTreeMap<&'static str, ValuesBySubject>,
     /// The names of the members or tensors, as they lie in the file.
     pub order: Vec<String>,
+    /// The outermost compression around the file.
+    pub compression: Option<&'static str>,
 }
 
 impl Packaging {
     pub fn note(&mut self, field: &'static str, subject: &str, value: impl Display) {
         self.fields.entry(field).or_default().insert(subject.to_owned(), value.to_string());
-    }
-
-    pub fn is_gzipped(&self) -> bool {
-        self.fields.contains_key(GZIP_TIME)
     }
 
     pub fn has_same_fields(&self, other: &Self) -> bool {

@@ -9,15 +9,12 @@ use super::{
     changes::{Bag, ChangedText, Changes, share},
     numbers::ParsedNumber,
     place::DiffPlace,
-    readers::csv::CsvRows,
+    readers::csv::{CsvRows, CsvTable},
     text::lines,
     walk::Walk,
     weak::ExactValue,
 };
-use crate::formats::{
-    blob::{self, Blob},
-    fault::ReadResult,
-};
+use crate::formats::{blob, fault::ReadResult};
 
 /// Stands in a report for a cell that a short row lacks.
 const NO_CELL: &[u8] = b"(no cell)";
@@ -34,6 +31,7 @@ struct TableChanges {
     surplus: Changes,
     left_rows: Bag,
     right_rows: Bag,
+    has_volatile_columns: bool,
 }
 
 /// The changed cells of a column are reported in two groups, since a tolerance may cover only numbers.
@@ -113,10 +111,10 @@ impl TableChanges {
 }
 
 impl Walk<'_> {
-    pub fn tables(&mut self, place: &DiffPlace, a: &Blob, b: &Blob) -> ReadResult<()> {
+    pub fn tables(&mut self, place: &DiffPlace, a: &CsvTable, b: &CsvTable) -> ReadResult<()> {
         let found_before = self.found.count();
-        let mut left = CsvRows::of(a)?;
-        let mut right = CsvRows::of(b)?;
+        let mut left = CsvRows::of(a, self.terms);
+        let mut right = CsvRows::of(b, self.terms);
         let changes = self.read_tables(place, &mut left, &mut right)?;
         if let Some(first) = changes.first_out_of_order() {
             let lead = "the same rows in another order, first ";
@@ -132,13 +130,15 @@ impl Walk<'_> {
                 first.as_surplus(&place, changes.left_rows.count, changes.right_rows.count, "row"),
             );
         }
-        if self.found.count() == found_before && blob::first_difference(a, b)?.is_some() {
+        if self.found.count() == found_before && blob::first_difference(&a.blob, &b.blob)?.is_some() {
             let summary = if left.separator != right.separator {
                 "the separator only"
-            } else if lines::encoding(a)? != lines::encoding(b)? {
+            } else if lines::encoding(&a.blob)? != lines::encoding(&b.blob)? {
                 "encoding only"
-            } else if lines::are_same(a, b)? {
+            } else if lines::are_same(&a.blob, &b.blob)? {
                 "line endings only"
+            } else if changes.has_volatile_columns {
+                "volatile columns, quoting or blank lines only"
             } else {
                 "quoting or blank lines only"
             };
@@ -151,8 +151,8 @@ impl Walk<'_> {
     fn read_tables(
         &mut self,
         place: &DiffPlace,
-        left: &mut CsvRows,
-        right: &mut CsvRows,
+        left: &mut CsvRows<'_>,
+        right: &mut CsvRows<'_>,
     ) -> ReadResult<TableChanges> {
         let mut changes = TableChanges::default();
         for row in 1.. {
@@ -170,6 +170,9 @@ impl Walk<'_> {
             if left_has_row != right_has_row {
                 changes.surplus.add(row, &left.text(), &right.text());
                 continue;
+            }
+            if row == 1 {
+                changes.has_volatile_columns = !left.find_volatile_columns().is_empty();
             }
             let is_header = row == 1 && left.row.iter().any(|cell| number_in(cell).is_none());
             if is_header {

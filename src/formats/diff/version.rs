@@ -4,7 +4,8 @@
 //! into ledgers and committed in snapshots. So a new format, or the mending of a reader, goes into the newest version
 //! only while no release has that version, and otherwise into a new one.
 //!
-//! Checked by `content_digests_never_change`, and by the records of the first release in `content_versions.rs`.
+//! Checked by `content_digests_never_change`, `the_digests_of_version_1_never_change`, and the records of the first
+//! release in `tests/cli/content_versions.rs`.
 
 use ledger_schema::ContentVersion;
 

@@ -116,7 +116,7 @@ impl Walk<'_> {
         let is_json = matches!(document.body, ContentBody::Json(_) | ContentBody::JsonLines(_));
         if is_json && !self.terms.volatile.is_empty() {
             "volatile values, spacing or spelling only"
-        } else if is_json && !document.packaging.is_gzipped() {
+        } else if is_json && document.packaging.compression.is_none() {
             "spacing, key order or the spelling of values only"
         } else {
             "compression or layout only"
@@ -294,12 +294,11 @@ impl Walk<'_> {
     }
 }
 
-/// Names a document's format, with any gzip around it.
+/// Names a document's format, with any compression around it.
 fn full_format(document: &ContentDocument) -> String {
-    if document.packaging.is_gzipped() {
-        format!("{} in gzip", document.format)
-    } else {
-        document.format.to_owned()
+    match document.packaging.compression {
+        Some(compression) => format!("{} in {compression}", document.format),
+        None => document.format.to_owned(),
     }
 }
 

@@ -7,6 +7,7 @@ use super::{
     numbers::ParsedNumber,
     readers::{
         self,
+        csv::CsvRows,
         json::{JsonLines, VOLATILE_ITEM},
     },
     version,
@@ -126,12 +127,14 @@ fn document_has_values(document: &ContentDocument, terms: Terms<'_>) -> ReadResu
         ContentBody::Members(members) => {
             any_has_values(members.iter().map(|(name, node)| (name.as_str(), node)), terms)
         }
-        // Only JSON has volatile values.
-        ContentBody::Tensors(_)
-        | ContentBody::Graph(_)
-        | ContentBody::Table(_)
-        | ContentBody::Text(_)
-        | ContentBody::Bytes(_) => Ok(true),
+        ContentBody::Table(table) => {
+            let mut rows = CsvRows::of(table, terms);
+            Ok(rows.advance()? && rows.find_volatile_columns().len() < rows.row.len())
+        }
+        // Only JSON and tables have volatile values.
+        ContentBody::Tensors(_) | ContentBody::Graph(_) | ContentBody::Text(_) | ContentBody::Bytes(_) => {
+            Ok(true)
+        }
     }
 }
 

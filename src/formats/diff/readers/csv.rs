@@ -1,19 +1,23 @@
-//! Reads a CSV file one row at a time. Cells are content. Separators, quotes, line endings, blank lines and the
-//! encoding are packaging.
+//! Reads a CSV file one row at a time. Cells are content. Separators, quotes, line endings, blank lines, the
+//! encoding and volatile columns are packaging.
 
 use std::{
     cell::Cell,
-    io::{self, Read},
+    collections::BTreeSet,
+    io::{self, BufReader, Read},
     rc::Rc,
 };
 
 use csv::{ByteRecord, ReaderBuilder};
+use ledger_schema::ContentVersion;
 
+use super::csv_quotes;
 use crate::{
     base::os::files,
     formats::{
         blob::Blob,
-        fault::{ReadFault, ReadLimit, ReadResult},
+        diff::{Terms, pointer, version::V2},
+        fault::{Malformed, ReadFault, ReadLimit, ReadResult, ensure},
         separator,
     },
 };
@@ -22,38 +26,86 @@ const LONGEST_ROW_BYTES: usize = 16 << 20;
 /// The separator is told from this much of a file.
 const SNIFFED_BYTES: u64 = 64 << 10;
 
-/// Returns the separator of a table. Returns `None` for a single column, where a blank line is an empty cell and
-/// so cannot be packaging.
-pub fn separator_of(blob: &Blob) -> ReadResult<Option<u8>> {
-    let mut start = Vec::new();
-    files::decoded(blob.reader()).take(SNIFFED_BYTES).read_to_end(&mut start)?;
-    Ok(separator::most_used_in_header(&start))
+/// Stands in place of each cell of a volatile column.
+const VOLATILE_CELL: &[u8] = b"";
+
+/// A file that was found to be a table.
+pub struct CsvTable {
+    pub blob: Blob,
+    separator: u8,
+    /// If this is false, a quote is a character like any other.
+    has_quoting: bool,
 }
 
-pub struct CsvRows {
+impl CsvTable {
+    /// Returns `None` for a single column, where a blank line is an empty cell and so cannot be packaging.
+    pub fn open(blob: &Blob, version: ContentVersion) -> ReadResult<Option<Self>> {
+        let mut start = Vec::new();
+        files::decoded(blob.reader()).take(SNIFFED_BYTES).read_to_end(&mut start)?;
+        let Some(separator) = separator::most_used_in_header(&start) else { return Ok(None) };
+        let text = BufReader::new(files::decoded(blob.reader()));
+        let has_quoting = version < V2 || csv_quotes::are_sound(text, separator)?;
+        // Many programs write tabs with no quoting at all. Among commas, a stray quote leaves the cells in doubt.
+        ensure(has_quoting || separator == b'\t', Malformed::StrayQuote)?;
+        Ok(Some(Self { blob: blob.clone(), separator, has_quoting }))
+    }
+}
+
+pub struct CsvRows<'a> {
     reader: csv::Reader<Box<dyn Read>>,
     /// How much has been read for the present row. The [`RowLimiter`] inside `reader` shares it.
     row_bytes: Rc<Cell<usize>>,
+    terms: Terms<'a>,
+    /// This is `None` until the header has been read.
+    volatile_columns: Option<BTreeSet<usize>>,
     pub separator: u8,
     /// The row that was read last. It is empty after the end.
     pub row: ByteRecord,
 }
 
-impl CsvRows {
-    pub fn of(blob: &Blob) -> ReadResult<Self> {
-        let separator = separator_of(blob)?.unwrap_or(b',');
+impl<'a> CsvRows<'a> {
+    pub fn of(table: &CsvTable, terms: Terms<'a>) -> Self {
+        let CsvTable { ref blob, separator, has_quoting } = *table;
         let row_bytes = Rc::default();
         let text: Box<dyn Read> =
             Box::new(RowLimiter { text: files::decoded(blob.reader()), row_bytes: Rc::clone(&row_bytes) });
-        let reader =
-            ReaderBuilder::new().delimiter(separator).has_headers(false).flexible(true).from_reader(text);
-        Ok(Self { reader, row_bytes, separator, row: ByteRecord::new() })
+        let reader = ReaderBuilder::new()
+            .delimiter(separator)
+            .quoting(has_quoting)
+            .has_headers(false)
+            .flexible(true)
+            .from_reader(text);
+        Self { reader, row_bytes, terms, volatile_columns: None, separator, row: ByteRecord::new() }
     }
 
     /// Reads the next row. Returns false if there is none.
     pub fn advance(&mut self) -> ReadResult<bool> {
         self.row_bytes.set(0);
-        Ok(self.reader.read_byte_record(&mut self.row)?)
+        if !self.reader.read_byte_record(&mut self.row)? {
+            return Ok(false);
+        }
+        match &self.volatile_columns {
+            None => self.volatile_columns = Some(self.find_volatile_columns()),
+            Some(columns) if columns.is_empty() => {}
+            Some(columns) => {
+                let cells = self.row.iter().enumerate();
+                let kept =
+                    cells.map(|(column, cell)| if columns.contains(&column) { VOLATILE_CELL } else { cell });
+                self.row = kept.collect();
+            }
+        }
+        Ok(true)
+    }
+
+    /// Takes the present row for the header, and returns the columns that a volatile pointer names.
+    pub fn find_volatile_columns(&self) -> BTreeSet<usize> {
+        let mut columns = BTreeSet::new();
+        for (column, name) in self.row.iter().enumerate() {
+            if pointer::names_column(self.terms, &String::from_utf8_lossy(name)) {
+                columns.insert(column);
+            }
+        }
+        columns
     }
 
     pub fn cells(&self) -> Vec<&[u8]> {

@@ -6,6 +6,7 @@
 use std::io::{BufRead as _, BufReader, Read};
 
 use jiter::{Jiter, Peek};
+use ledger_schema::ContentVersion;
 
 use crate::{
     base::os::files,
@@ -16,6 +17,8 @@ use crate::{
             document::{self, ContentBody, ContentDocument, ContentFields, ContentNode, DEEPEST_VALUE},
             numbers::ParsedNumber,
             packaging::Packaging,
+            pointer::{ANY_DEPTH, step_matches},
+            version::V2,
         },
         fault::{Malformed, ReadFault, ReadResult, ensure},
     },
@@ -112,7 +115,7 @@ impl JsonContent {
         let mut volatile_values = Packaging::default();
         for pointer in terms.volatile {
             let steps: Vec<_> = pointer.split('/').skip(1).collect();
-            set_aside(&mut root, "", &steps, &mut volatile_values);
+            set_aside(&mut root, "", &steps, terms.version, &mut volatile_values);
         }
         Ok(Self { root, volatile_values })
     }
@@ -181,18 +184,24 @@ pub fn pointer_step(key: &str) -> String {
 }
 
 /// Moves the values that `steps` lead to from the content to the packaging. `node` lies at the pointer `above`.
-fn set_aside(node: &mut ContentNode, above: &str, steps: &[&str], packaging: &mut Packaging) {
+fn set_aside(
+    node: &mut ContentNode,
+    above: &str,
+    steps: &[&str],
+    version: ContentVersion,
+    packaging: &mut Packaging,
+) {
     if steps.is_empty() {
         return;
     }
     match node {
         ContentNode::Map(fields) => {
-            fields.retain(|key, child| !is_taken(child, above, key, steps, packaging));
+            fields.retain(|key, child| !is_taken(child, above, key, steps, version, packaging));
         }
         ContentNode::List(items) => {
             for (index, item) in items.iter_mut().enumerate() {
                 // A list keeps its length, so that the other items keep their indices.
-                if is_taken(item, above, &index.to_string(), steps, packaging) {
+                if is_taken(item, above, &index.to_string(), steps, version, packaging) {
                     *item = ContentNode::Atom(VOLATILE_ITEM.to_owned());
                 }
             }
@@ -208,15 +217,24 @@ fn is_taken(
     above: &str,
     key: &str,
     steps: &[&str],
+    version: ContentVersion,
     packaging: &mut Packaging,
 ) -> bool {
     let step = pointer_step(key);
-    if steps[0] != "*" && steps[0] != step {
+    if version >= V2 && steps[0] == ANY_DEPTH && steps.len() > 1 {
+        // The next step may name the child itself, or anything below it.
+        if is_taken(child, above, key, &steps[1..], version, packaging) {
+            return true;
+        }
+        set_aside(child, &format!("{above}/{step}"), steps, version, packaging);
+        return false;
+    }
+    if !step_matches(steps[0], &step, version) {
         return false;
     }
     let pointer = format!("{above}/{step}");
     if steps.len() > 1 {
-        set_aside(child, &pointer, &steps[1..], packaging);
+        set_aside(child, &pointer, &steps[1..], version, packaging);
         return false;
     }
     packaging.note("volatile value", &pointer, child.brief());

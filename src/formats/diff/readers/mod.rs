@@ -1,13 +1,16 @@
-//! Tells a file's format, and opens it as a document. The format goes by the bytes. Only a table, and a single line
-//! of JSON Lines, go by the name.
+//! Tells a file's format, and opens it as a document. The format goes by the bytes. Only a table, a single line
+//! of JSON Lines and a pickle of protocol 0 or 1 go by the name.
 
+mod compressed;
 pub mod csv;
+mod csv_quotes;
 pub mod folder;
-mod gzip;
 pub mod json;
 mod npy;
 pub mod onnx;
 mod pickle;
+mod python;
+mod records;
 mod safetensors;
 mod tar;
 mod torch;
@@ -15,11 +18,12 @@ mod zip;
 
 use ledger_schema::ContentVersion;
 
+use self::csv::CsvTable;
 use super::{
     Terms,
     document::{ContentBody, ContentDocument, ContentNode, FormatDoubt, MemberFile},
     packaging::Packaging,
-    version::V1,
+    version::{NEWEST, V1, V2},
 };
 use crate::formats::{
     blob::Blob,
@@ -36,18 +40,24 @@ const FORMATS: &[FileFormat] = &[
     // Safetensors comes first, since the length that starts it may look like any other start.
     sure(V1, "safetensors", |file| safetensors::may_start(file.head, file.blob.len()), |file| safetensors::open(file.blob)),
     sure(V1, "tar", |file| tar::may_start(file.head), |file| tar::open(file.blob)),
-    sure(V1, "gzip", |file| gzip::may_start(file.head), |file| gzip::open(file.blob, file.name, file.terms)),
+    sure(V1, "gzip", |file| file.head.starts_with(compressed::GZIP_MAGIC), compressed::open_gzip),
     sure(V1, "zip", |file| zip::may_start(file.head), |file| zip::open(file.blob, file.terms.version)),
-    sure(V1, "NumPy", |file| npy::may_start(file.head), |file| npy::open(file.blob)),
-    sure(V1, "PyTorch", |file| torch::may_start_legacy(file.head), |file| torch::open_legacy(file.blob)),
+    sure(V1, "NumPy", |file| npy::may_start(file.head), |file| npy::open(file.blob, file.terms.version)),
+    sure(V1, "PyTorch", |file| torch::may_start_legacy(file.head), |file| torch::open_legacy(file.blob, file.terms.version)),
     unsure(V1, "ONNX", &[".onnx"], |file| onnx::may_start(file.head), |file| onnx::open(file.blob)),
     sure(V1, "JSON Lines", may_be_json_lines, |file| json::open_lines(file.blob, file.terms)),
     unsure(V1, "JSON", &[".json"], |file| json::may_start(file.head), |file| json::open(file.blob, file.terms)),
+    sure(V2, "zstd", compressed::may_start_zstd, compressed::open_zstd),
+    sure(V2, "xz", |file| file.head.starts_with(compressed::XZ_MAGIC), compressed::open_xz),
+    sure(V2, "bzip2", compressed::may_start_bzip2, compressed::open_bzip2),
+    sure(V2, "LZ4", |file| file.head.starts_with(compressed::LZ4_MAGIC), compressed::open_lz4),
+    unsure(V2, "zlib", &[".z", ".zlib", ".pkl", ".joblib"], compressed::may_start_zlib, compressed::open_zlib),
+    unsure(V2, "a pickle", &[".pkl", ".pickle", ".joblib"], python::may_start, python::open),
 ];
 
 /// A file whose format is being told.
 #[derive(Clone, Copy)]
-struct SniffedFile<'a> {
+pub struct SniffedFile<'a> {
     blob: &'a Blob,
     head: &'a [u8],
     name: &'a str,
@@ -84,7 +94,7 @@ const fn unsure(
 }
 
 fn may_be_json_lines(file: SniffedFile<'_>) -> bool {
-    json::may_start(file.head) && names_json_lines(file.name)
+    json::may_start(file.head) && names_json_lines(file.name, file.terms.version)
 }
 
 /// Opens a file. One that is not what it seems to be is opened as a table, as text or as bytes.
@@ -92,10 +102,10 @@ pub fn open(blob: &Blob, name: &str, terms: Terms<'_>) -> ReadResult<ContentDocu
     let head = blob.head(SNIFFED_BYTES)?;
     let file = SniffedFile { blob, head: &head, name, terms };
     let found = FORMATS.iter().find(|format| format.since <= terms.version && (format.may_start)(file));
-    let Some(format) = found else { return open_plain(blob, &head, name) };
+    let Some(format) = found else { return open_plain(file) };
     match (format.open)(file) {
         Err(ReadFault::Malformed(cause)) => {
-            let mut document = open_plain(blob, &head, name)?;
+            let mut document = open_plain(file)?;
             if format.endings.iter().any(|ending| name.ends_with(ending)) {
                 document.doubt = Some(FormatDoubt { seeming_format: format.name, cause });
             }
@@ -105,15 +115,24 @@ pub fn open(blob: &Blob, name: &str, terms: Terms<'_>) -> ReadResult<ContentDocu
     }
 }
 
-fn open_plain(blob: &Blob, head: &[u8], name: &str) -> ReadResult<ContentDocument> {
+fn open_plain(file: SniffedFile<'_>) -> ReadResult<ContentDocument> {
+    let SniffedFile { blob, head, name, terms } = file;
     let document = |format, body| ContentDocument::new(format, body, Packaging::default());
     if !is_text(head) {
-        Ok(document("bytes", ContentBody::Bytes(blob.clone())))
-    } else if names_table(name) && csv::separator_of(blob)?.is_some() {
-        Ok(document("CSV", ContentBody::Table(blob.clone())))
-    } else {
-        Ok(document("text", ContentBody::Text(blob.clone())))
+        return Ok(document("bytes", ContentBody::Bytes(blob.clone())));
     }
+    let mut text = document("text", ContentBody::Text(blob.clone()));
+    if names_table(name, terms.version) {
+        match CsvTable::open(blob, terms.version) {
+            Ok(Some(table)) => return Ok(document("CSV", ContentBody::Table(table))),
+            Ok(None) => {}
+            Err(ReadFault::Malformed(cause)) => {
+                text.doubt = Some(FormatDoubt { seeming_format: "CSV", cause })
+            }
+            Err(stop) => return Err(stop),
+        }
+    }
+    Ok(text)
 }
 
 /// Opens a member of a folder or an archive, whose bytes are in `blob`.
@@ -130,20 +149,30 @@ pub fn open_member(
 
 /// Whether a file of this name is read in another way than its bytes alone suggest.
 pub fn names_format(name: &str) -> bool {
-    names_table(name) || names_json_lines(name)
+    names_table(name, NEWEST) || names_json_lines(name, NEWEST) || names_pickle(name, NEWEST)
 }
 
-fn names_table(name: &str) -> bool {
-    matches!(extension(name).as_deref(), Some("csv" | "tsv"))
+fn names_table(name: &str, version: ContentVersion) -> bool {
+    matches!(extension(name, version).as_deref(), Some("csv" | "tsv"))
 }
 
-fn names_json_lines(name: &str) -> bool {
-    matches!(extension(name).as_deref(), Some("jsonl" | "ndjson"))
+fn names_json_lines(name: &str, version: ContentVersion) -> bool {
+    matches!(extension(name, version).as_deref(), Some("jsonl" | "ndjson"))
 }
 
-/// Returns the extension that comes before any `.gz`, in lower case.
-fn extension(name: &str) -> Option<String> {
-    let (_, extension) = name.trim_end_matches(".gz").rsplit_once('.')?;
+fn names_pickle(name: &str, version: ContentVersion) -> bool {
+    matches!(extension(name, version).as_deref(), Some("pkl" | "pickle" | "joblib"))
+}
+
+/// Returns the extension that comes before that of any compression, in lower case.
+fn extension(name: &str, version: ContentVersion) -> Option<String> {
+    let mut name = name.trim_end_matches(".gz");
+    if version >= V2 {
+        for ending in [".zst", ".xz", ".bz2", ".lz4", ".z"] {
+            name = name.trim_end_matches(ending);
+        }
+    }
+    let (_, extension) = name.rsplit_once('.')?;
     Some(extension.to_ascii_lowercase())
 }
 

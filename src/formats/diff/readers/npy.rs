@@ -1,6 +1,8 @@
 //! Opens NumPy's `.npy` and `.npz` files. The order of an array in memory, and its byte order, are packaging.
 
-use super::folder::MemberList;
+use ledger_schema::ContentVersion;
+
+use super::{folder::MemberList, python, records::NumpyType};
 use crate::formats::{
     blob::Blob,
     diff::{
@@ -9,6 +11,7 @@ use crate::formats::{
         lazy_blob::LazyBlob,
         packaging::Packaging,
         tensor::{self, MOST_AXES, TensorView},
+        version::V2,
     },
     fault::{Malformed, ReadFault, ReadResult, ensure},
 };
@@ -21,9 +24,9 @@ pub fn may_start(head: &[u8]) -> bool {
     head.starts_with(MAGIC)
 }
 
-pub fn open(blob: &Blob) -> ReadResult<ContentDocument> {
+pub fn open(blob: &Blob, version: ContentVersion) -> ReadResult<ContentDocument> {
     let mut packaging = Packaging::default();
-    let array = read_array(LazyBlob::Slice(blob.clone()), "", &mut packaging)?;
+    let array = read_array(LazyBlob::Slice(blob.clone()), "", version, &mut packaging)?;
     Ok(ContentDocument::new("NumPy", ContentBody::Tensors(array), packaging))
 }
 
@@ -32,15 +35,15 @@ pub fn is_npz(members: &MemberList) -> bool {
     !members.nodes.is_empty() && members.nodes.keys().all(|name| name.ends_with(".npy"))
 }
 
-pub fn open_npz(members: MemberList) -> ReadResult<ContentDocument> {
+pub fn open_npz(members: MemberList, version: ContentVersion) -> ReadResult<ContentDocument> {
     let mut packaging = members.packaging;
     let mut arrays = ContentFields::new();
     for (file_name, mut node) in members.nodes {
         let name = file_name.strip_suffix(".npy").expect("it is an .npz");
         if let ContentNode::File(member) = &node {
-            match read_array(member.source.clone(), name, &mut packaging) {
+            match read_array(member.source.clone(), name, version, &mut packaging) {
                 Ok(array) => node = array,
-                // Such a member, as an array of objects, stays a file, and the others are still read as arrays.
+                // Such a member stays a file, and the others are still read as arrays.
                 Err(ReadFault::Malformed(_)) => {}
                 Err(stop) => return Err(stop),
             }
@@ -50,7 +53,12 @@ pub fn open_npz(members: MemberList) -> ReadResult<ContentDocument> {
     Ok(ContentDocument::new("npz", ContentBody::Tensors(ContentNode::Map(arrays)), packaging))
 }
 
-fn read_array(source: LazyBlob, name: &str, packaging: &mut Packaging) -> ReadResult<ContentNode> {
+fn read_array(
+    source: LazyBlob,
+    name: &str,
+    version: ContentVersion,
+    packaging: &mut Packaging,
+) -> ReadResult<ContentNode> {
     let head = source.head(LONGEST_HEADER_BYTES)?;
     // After the magic come a major and a minor version, and the length of the header.
     let header_range = match *head.strip_prefix(MAGIC).unwrap_or_default() {
@@ -59,8 +67,31 @@ fn read_array(source: LazyBlob, name: &str, packaging: &mut Packaging) -> ReadRe
         _ => return Err(Malformed::NumpyVersion.into()),
     };
     let data_start = header_range.end as u64;
-    let layout = head.get(header_range).and_then(NumpyLayout::parse).ok_or(Malformed::NumpyHeader)?;
+    let header = head.get(header_range).ok_or(Malformed::NumpyHeader)?;
+    // NumPy writes a header in Latin-1, unless the file has its third version.
+    let header = if version >= V2 && head[MAGIC.len()] < 3 {
+        header.iter().map(|&byte| char::from(byte)).collect()
+    } else {
+        String::from_utf8(header.to_vec()).map_err(|_| Malformed::NumpyHeader)?
+    };
+    let layout = NumpyLayout::parse(&header).ok_or(Malformed::NumpyHeader)?;
     let memory_order = if layout.is_fortran { "Fortran" } else { "C" };
+
+    if version >= V2 {
+        let data = || -> ReadResult<Blob> {
+            let file = source.open()?;
+            file.slice(data_start, file.len() - data_start)
+        };
+        if layout.descr.contains("|O") {
+            return python::tree(&data()?, version, packaging);
+        }
+        if let Some(element_type) = NumpyType::parse(&layout.descr)
+            && (!element_type.fields.is_empty() || element_type.descr == "<f16")
+        {
+            packaging.note("memory order", name, memory_order);
+            return element_type.array(&layout.shape, layout.is_fortran, &data()?);
+        }
+    }
 
     let file_bytes = source.len()?;
     // The size of a string or a record is not read from its description, but found from the length of the data.
@@ -84,8 +115,7 @@ pub struct NumpyLayout {
 
 impl NumpyLayout {
     /// Reads the header of a file. That is a Python dict, which NumPy writes with its keys in order.
-    fn parse(header: &[u8]) -> Option<Self> {
-        let header = str::from_utf8(header).ok()?;
+    fn parse(header: &str) -> Option<Self> {
         let (descr, rest) = header.strip_prefix("{'descr':")?.rsplit_once("'fortran_order':")?;
         let (order, rest) = rest.split_once("'shape':")?;
         let (lengths, _) = rest.trim_start().strip_prefix('(')?.split_once(')')?;
@@ -138,7 +168,7 @@ mod tests {
     use ledger_schema::body::Verdict;
 
     use super::*;
-    use crate::formats::diff::compare_bytes;
+    use crate::formats::diff::{compare_bytes, version::V1};
 
     fn file(descr: &str, fortran: &str, data: &[u8]) -> Vec<u8> {
         let header = format!("{{'descr': '{descr}', 'fortran_order': {fortran}, 'shape': (2, 2L), }}\n");
@@ -154,7 +184,7 @@ mod tests {
 
     #[test]
     fn objects_and_surplus_bytes_are_refused() {
-        let refusal = |bytes: Vec<u8>| open(&Blob::of(bytes)).err().unwrap().to_string();
+        let refusal = |bytes: Vec<u8>| open(&Blob::of(bytes), V1).err().unwrap().to_string();
         assert_eq!(refusal(file("|O", "False", &[0; 4])), "it holds pickled objects");
         assert_eq!(refusal(file("|u1", "False", &[0; 5])), "its length is not what its header says");
     }

@@ -23,6 +23,8 @@ const MEMBER_MAGIC: &[u8] = b"PK\x03\x04";
 const END_RECORD_MAGIC: &[u8] = b"PK\x05\x06";
 /// The length of the record that ends a zip, without the comment.
 const END_RECORD_BYTES: u64 = 22;
+/// The length of the two records that zip64 puts before that one.
+const ZIP64_RECORDS_BYTES: u64 = 76;
 /// A record of up to this length may follow a member's data, and the directory does not list it.
 const DESCRIPTOR_BYTES: u64 = 24;
 
@@ -45,23 +47,43 @@ pub fn open(blob: &Blob, version: ContentVersion) -> ReadResult<ContentDocument>
         format_args!("{:?}", String::from_utf8_lossy(archive.comment())),
     );
     let mut listed = Vec::new();
+    let mut last_header = None;
     for position in 0..archive.len() {
         let entry = archive.by_index_raw(position)?;
         let start = entry.data_start().ok_or(Malformed::MemberWithoutData)?;
         let packed = blob.slice(start, entry.compressed_size())?;
         listed.push(entry.header_start()..start + packed.len());
+        last_header = last_header.max(Some(entry.central_header_start()));
         add_member(&entry, packed, &mut members)?;
     }
     listed.push(archive.central_directory_start()..blob.len());
     check_all_is_listed(&blob, listed, archive.comment())?;
+    if version >= V2 {
+        let directory_end = match last_header {
+            Some(start) => header_end(&blob, start)?,
+            None => archive.central_directory_start(),
+        };
+        // If two zips are laid out alike, the end record of the second leads to the directory of the first.
+        let rest_bytes = blob.len().saturating_sub(directory_end + archive.comment().len() as u64);
+        let is_last = rest_bytes == END_RECORD_BYTES || rest_bytes == END_RECORD_BYTES + ZIP64_RECORDS_BYTES;
+        ensure(is_last, Malformed::UnlistedBytes)?;
+    }
 
     if let Some(top) = torch::top_folder(&members) {
-        torch::open(&top, members)
+        torch::open(&top, members, version)
     } else if npy::is_npz(&members) {
-        npy::open_npz(members)
+        npy::open_npz(members, version)
     } else {
         members.finish("zip")
     }
+}
+
+/// Returns where the entry of the directory that starts at `start` ends.
+fn header_end(blob: &Blob, start: u64) -> ReadResult<u64> {
+    // Its fixed part has 46 bytes, and among them the lengths of its name, its extra field and its comment.
+    let mut lengths = [[0; 2]; 3];
+    blob.read_at(start + 28, lengths.as_flattened_mut())?;
+    Ok(start + 46 + lengths.iter().map(|&length| u64::from(u16::from_le_bytes(length))).sum::<u64>())
 }
 
 /// Adds an entry whose bytes, as the zip stores them, are `packed`.

@@ -1,9 +1,13 @@
 //! The stack machine that a pickle is a program for. It only builds items.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, mem};
 
-use super::{ItemId, Pickle, PickleCall, PickleItem};
+use super::{
+    ItemId, Pickle, PickleCall, PickleItem, PickleSource, lines,
+    numpy_type::{JoblibArray, PickledType},
+};
 use crate::formats::{
+    diff::{readers::records, version::V2},
     fault::{Malformed, ReadLimit, ReadResult, ensure},
     pickle_opcodes as op,
 };
@@ -14,55 +18,68 @@ const MOST_STEPS: usize = 8_000_000;
 const GLOBAL_NAME_LIMIT_BYTES: usize = 1024;
 /// A longer tuple of arguments is not copied into its call, since many calls could share it.
 const MOST_COPIED_ARGUMENTS: usize = 16;
+/// From version 2, longer strings of bytes are left in the file. They are mostly the elements of arrays.
+const LONGEST_COPIED_BYTES: u64 = 256;
 
-pub fn run(bytes: &mut &[u8]) -> ReadResult<Pickle> {
+pub fn run(source: &mut PickleSource) -> ReadResult<Pickle> {
+    let pickle = Pickle { items: Vec::new(), root: 0, version: source.version };
     let mut machine = PickleMachine {
-        bytes,
-        items: Vec::new(),
+        source,
+        pickle,
         stack: Vec::new(),
         marks: Vec::new(),
         memo: HashMap::new(),
+        steps: 0,
+        is_in_array: false,
     };
-    for _ in 0..MOST_STEPS {
-        let opcode = machine.take(1)?[0];
-        if opcode == op::STOP {
-            let root = machine.pop()?;
-            return Ok(Pickle { items: machine.items, root });
-        }
-        machine.step(opcode)?;
-    }
-    Err(ReadLimit::PickleSteps { most: MOST_STEPS }.into())
+    machine.pickle.root = machine.run_to_stop()?;
+    Ok(machine.pickle)
 }
 
-struct PickleMachine<'a, 'b> {
-    /// The bytes that have not been read yet.
-    bytes: &'a mut &'b [u8],
-    items: Vec<PickleItem>,
+struct PickleMachine<'a> {
+    source: &'a mut PickleSource,
+    /// It has the items so far, and no root yet.
+    pickle: Pickle,
     stack: Vec<ItemId>,
     /// The height of the stack at each open mark.
     marks: Vec<usize>,
     memo: HashMap<u64, ItemId>,
+    steps: usize,
+    /// Whether the pickle of one of joblib's arrays of objects is being read.
+    is_in_array: bool,
 }
 
-impl<'b> PickleMachine<'_, 'b> {
+impl PickleMachine<'_> {
+    fn run_to_stop(&mut self) -> ReadResult<ItemId> {
+        while self.steps < MOST_STEPS {
+            self.steps += 1;
+            let opcode = self.source.take_unsigned(1)? as u8;
+            if opcode == op::STOP {
+                return self.pop();
+            }
+            self.step(opcode)?;
+        }
+        Err(ReadLimit::PickleSteps { most: MOST_STEPS }.into())
+    }
+
     fn step(&mut self, opcode: u8) -> ReadResult<()> {
         let item = match opcode {
             op::NONE => PickleItem::Constant("None"),
             op::NEWTRUE => PickleItem::Constant("True"),
             op::NEWFALSE => PickleItem::Constant("False"),
-            op::BININT1 => PickleItem::Integer(self.take_unsigned(1)?.into()),
-            op::BININT2 => PickleItem::Integer(self.take_unsigned(2)?.into()),
-            op::BININT => PickleItem::Integer((self.take_unsigned(4)? as i32).into()),
-            op::LONG1 => long_integer(self.take_counted(1)?),
-            op::LONG4 => long_integer(self.take_counted(4)?),
+            op::BININT1 => PickleItem::Integer(self.source.take_unsigned(1)?.into()),
+            op::BININT2 => PickleItem::Integer(self.source.take_unsigned(2)?.into()),
+            op::BININT => PickleItem::Integer((self.source.take_unsigned(4)? as i32).into()),
+            op::LONG1 => long_integer(&self.source.take_counted(1)?),
+            op::LONG4 => long_integer(&self.source.take_counted(4)?),
             // A float is the one number that is big-endian.
-            op::BINFLOAT => PickleItem::Float(f64::from_bits(self.take_unsigned(8)?.swap_bytes())),
-            op::SHORT_BINUNICODE | op::SHORT_BINSTRING => text(self.take_counted(1)?),
-            op::BINUNICODE | op::BINSTRING => text(self.take_counted(4)?),
-            op::BINUNICODE8 => text(self.take_counted(8)?),
-            op::SHORT_BINBYTES => PickleItem::Bytes(self.take_counted(1)?.into()),
-            op::BINBYTES => PickleItem::Bytes(self.take_counted(4)?.into()),
-            op::BINBYTES8 | op::BYTEARRAY8 => PickleItem::Bytes(self.take_counted(8)?.into()),
+            op::BINFLOAT => PickleItem::Float(f64::from_bits(self.source.take_unsigned(8)?.swap_bytes())),
+            op::SHORT_BINUNICODE | op::SHORT_BINSTRING => text(&self.source.take_counted(1)?),
+            op::BINUNICODE | op::BINSTRING => text(&self.source.take_counted(4)?),
+            op::BINUNICODE8 => text(&self.source.take_counted(8)?),
+            op::SHORT_BINBYTES => self.take_bytes(1)?,
+            op::BINBYTES => self.take_bytes(4)?,
+            op::BINBYTES8 | op::BYTEARRAY8 => self.take_bytes(8)?,
             op::EMPTY_TUPLE | op::EMPTY_LIST => PickleItem::Sequence(Vec::new()),
             op::TUPLE1 => PickleItem::Sequence(self.pop_many(1)?),
             op::TUPLE2 => PickleItem::Sequence(self.pop_many(2)?),
@@ -71,29 +88,29 @@ impl<'b> PickleMachine<'_, 'b> {
             op::EMPTY_DICT => PickleItem::Dict(Vec::new()),
             op::EMPTY_SET => PickleItem::Set(Vec::new()),
             op::FROZENSET => PickleItem::Set(self.pop_to_mark()?),
-            op::GLOBAL => PickleItem::Global(format!("{}.{}", self.take_line()?, self.take_line()?)),
+            op::GLOBAL => self.take_global()?,
             op::STACK_GLOBAL => self.pop_global()?,
             op::BINPERSID => PickleItem::Persistent(self.pop()?),
             op::REDUCE | op::NEWOBJ => self.pop_call()?,
             op::NEWOBJ_EX => self.pop_call_with_keywords()?,
             _ => return self.step_without_new_item(opcode),
         };
-        self.stack.push(self.items.len());
-        self.items.push(item);
+        let id = self.add(item);
+        self.stack.push(id);
         Ok(())
     }
 
     fn step_without_new_item(&mut self, opcode: u8) -> ReadResult<()> {
         match opcode {
             // The number of the protocol and the length of a frame change nothing.
-            op::PROTO => _ = self.take(1)?,
-            op::FRAME => _ = self.take(8)?,
+            op::PROTO => _ = self.source.take_unsigned(1)?,
+            op::FRAME => _ = self.source.take_unsigned(8)?,
             op::MARK => self.marks.push(self.stack.len()),
             op::POP => _ = self.pop()?,
             op::POP_MARK => _ = self.pop_to_mark()?,
             op::DUP => self.stack.push(self.top()?),
             op::BINPUT | op::LONG_BINPUT => {
-                let key = self.take_unsigned(if opcode == op::BINPUT { 1 } else { 4 })?;
+                let key = self.source.take_unsigned(if opcode == op::BINPUT { 1 } else { 4 })?;
                 self.memo.insert(key, self.top()?);
             }
             op::MEMOIZE => {
@@ -101,13 +118,16 @@ impl<'b> PickleMachine<'_, 'b> {
                 self.memo.insert(key, self.top()?);
             }
             op::BINGET | op::LONG_BINGET => {
-                let key = self.take_unsigned(if opcode == op::BINGET { 1 } else { 4 })?;
+                let key = self.source.take_unsigned(if opcode == op::BINGET { 1 } else { 4 })?;
                 let id = self.memo.get(&key).ok_or(Malformed::BrokenPickle)?;
                 self.stack.push(*id);
             }
             op::APPEND | op::BUILD => {
                 let more = self.pop_many(1)?;
                 self.extend_top(opcode, more)?;
+                if opcode == op::BUILD && self.pickle.version >= V2 && !self.is_in_array {
+                    self.take_joblib_array()?;
+                }
             }
             op::SETITEM => {
                 let more = self.pop_many(2)?;
@@ -117,16 +137,83 @@ impl<'b> PickleMachine<'_, 'b> {
                 let more = self.pop_to_mark()?;
                 self.extend_top(opcode, more)?;
             }
+            _ if self.pickle.version >= V2 => return self.step_of_early_protocol(opcode),
             _ => return Err(Malformed::UnknownOpcode { opcode }.into()),
         }
         Ok(())
+    }
+
+    /// Takes a step that only protocols 0 and 1 have.
+    fn step_of_early_protocol(&mut self, opcode: u8) -> ReadResult<()> {
+        let item = match opcode {
+            op::INT | op::LONG => self.take_parsed(lines::integer)?,
+            op::FLOAT => PickleItem::Float(self.take_parsed(lines::number)?),
+            op::STRING => text(&self.take_parsed(lines::string)?),
+            op::UNICODE => PickleItem::Text(self.take_parsed(lines::unicode)?),
+            op::DICT => {
+                let entries = self.pop_to_mark()?;
+                ensure(entries.len().is_multiple_of(2), Malformed::BrokenPickle)?;
+                PickleItem::Dict(entries)
+            }
+            op::INST => {
+                let class = self.take_global()?;
+                call(self.add(class), self.pop_to_mark()?)
+            }
+            op::OBJ => {
+                let items = self.pop_to_mark()?;
+                let (&class, arguments) = items.split_first().ok_or(Malformed::BrokenPickle)?;
+                call(class, arguments.to_vec())
+            }
+            op::PUT => {
+                let key = self.take_parsed(lines::number)?;
+                self.memo.insert(key, self.top()?);
+                return Ok(());
+            }
+            op::GET => {
+                let key = self.take_parsed(lines::number)?;
+                self.stack.push(*self.memo.get(&key).ok_or(Malformed::BrokenPickle)?);
+                return Ok(());
+            }
+            _ => return Err(Malformed::UnknownOpcode { opcode }.into()),
+        };
+        let id = self.add(item);
+        self.stack.push(id);
+        Ok(())
+    }
+
+    /// If joblib's wrapper of an array has just been given its state, takes the array that follows it in the file.
+    fn take_joblib_array(&mut self) -> ReadResult<()> {
+        let Some(array) = JoblibArray::of(&self.pickle, self.top()?) else { return Ok(()) };
+        let element_type = PickledType::of(&self.pickle, array.dtype).ok_or(Malformed::UnknownArraySize)?;
+        let data = if element_type.has_objects() {
+            // An array of objects is a whole pickle, with a stack and a memo of its own.
+            let stack = mem::take(&mut self.stack);
+            let marks = mem::take(&mut self.marks);
+            let memo = mem::take(&mut self.memo);
+            self.is_in_array = true;
+            let root = self.run_to_stop()?;
+            self.is_in_array = false;
+            self.stack = stack;
+            self.marks = marks;
+            self.memo = memo;
+            root
+        } else {
+            let descr = element_type.descr().ok_or(Malformed::UnknownArraySize)?;
+            let length = records::array_bytes(&descr, &array.shape).ok_or(Malformed::UnknownArraySize)?;
+            if array.is_aligned {
+                self.source.take_counted(1)?;
+            }
+            let bytes = self.source.leave(length)?;
+            self.add(PickleItem::LongBytes(bytes))
+        };
+        self.extend_top(op::APPEND, vec![data])
     }
 
     /// Adds items to the container or object on top of the stack, in the way that `opcode` says.
     fn extend_top(&mut self, opcode: u8, more: Vec<ItemId>) -> ReadResult<()> {
         let top = self.top()?;
         let are_pairs = more.len().is_multiple_of(2);
-        let list = match (&mut self.items[top], opcode) {
+        let list = match (&mut self.pickle.items[top], opcode) {
             (PickleItem::Sequence(items), op::APPEND | op::APPENDS) => items,
             (PickleItem::Set(items), op::ADDITEMS) => items,
             (PickleItem::Dict(entries), op::SETITEM | op::SETITEMS) if are_pairs => entries,
@@ -142,7 +229,8 @@ impl<'b> PickleMachine<'_, 'b> {
     fn pop_global(&mut self) -> ReadResult<PickleItem> {
         let name = self.pop()?;
         let module = self.pop()?;
-        let (PickleItem::Text(module), PickleItem::Text(name)) = (&self.items[module], &self.items[name])
+        let (PickleItem::Text(module), PickleItem::Text(name)) =
+            (&self.pickle.items[module], &self.pickle.items[name])
         else {
             return Err(Malformed::BrokenPickle.into());
         };
@@ -153,7 +241,7 @@ impl<'b> PickleMachine<'_, 'b> {
     fn pop_call(&mut self) -> ReadResult<PickleItem> {
         let tuple = self.pop()?;
         let callee = self.pop()?;
-        let arguments = match &self.items[tuple] {
+        let arguments = match &self.pickle.items[tuple] {
             PickleItem::Sequence(arguments) if arguments.len() <= MOST_COPIED_ARGUMENTS => arguments.clone(),
             _ => vec![tuple],
         };
@@ -166,25 +254,29 @@ impl<'b> PickleMachine<'_, 'b> {
         Ok(call(self.pop()?, arguments))
     }
 
-    fn take(&mut self, length: u64) -> ReadResult<&'b [u8]> {
-        self.bytes.split_off(..length as usize).ok_or_else(|| Malformed::PickleCutShort.into())
-    }
-
-    /// Takes a little-endian number of `length` bytes.
-    fn take_unsigned(&mut self, length: u64) -> ReadResult<u64> {
-        Ok(self.take(length)?.iter().rfold(0, |number, &byte| number << 8 | u64::from(byte)))
-    }
-
     /// Takes a count that has `count_bytes` itself, and then that many bytes.
-    fn take_counted(&mut self, count_bytes: u64) -> ReadResult<&'b [u8]> {
-        let count = self.take_unsigned(count_bytes)?;
-        self.take(count)
+    fn take_bytes(&mut self, count_bytes: u64) -> ReadResult<PickleItem> {
+        let count = self.source.take_unsigned(count_bytes)?;
+        if self.pickle.version >= V2 && count > LONGEST_COPIED_BYTES {
+            return Ok(PickleItem::LongBytes(self.source.leave(count)?));
+        }
+        Ok(PickleItem::Bytes(self.source.take(count)?))
     }
 
-    fn take_line(&mut self) -> ReadResult<String> {
-        let length = memchr::memchr(b'\n', self.bytes).ok_or(Malformed::BrokenPickle)?;
-        let line = self.take(length as u64 + 1)?;
-        Ok(line[..length].escape_ascii().to_string())
+    fn take_global(&mut self) -> ReadResult<PickleItem> {
+        let module = self.source.take_line()?;
+        let name = self.source.take_line()?;
+        Ok(PickleItem::Global(format!("{}.{}", module.escape_ascii(), name.escape_ascii())))
+    }
+
+    /// Takes a line, which `parse` must be able to read.
+    fn take_parsed<T>(&mut self, parse: fn(&[u8]) -> Option<T>) -> ReadResult<T> {
+        parse(&self.source.take_line()?).ok_or_else(|| Malformed::BrokenPickle.into())
+    }
+
+    fn add(&mut self, item: PickleItem) -> ItemId {
+        self.pickle.items.push(item);
+        self.pickle.items.len() - 1
     }
 
     fn top(&self) -> ReadResult<ItemId> {

@@ -3,26 +3,34 @@
 //! Tensors and all other pickled values are content. Devices, strides, shared storage and the order of
 //! keys are packaging, but for the order of a module's layers.
 
+mod arrays;
 mod numpy;
+mod script;
 mod storage;
-mod tree;
+pub mod tree;
 
 use std::collections::BTreeMap;
 
+use ledger_schema::ContentVersion;
+
 use self::storage::StorageRef;
-use super::{folder::MemberList, pickle::Pickle};
+use super::{
+    folder::MemberList,
+    pickle::{Pickle, PickleSource},
+};
 use crate::formats::{
     blob::Blob,
     diff::{
         document::{ContentBody, ContentDocument, ContentFields, ContentNode},
+        element::ElementType,
         lazy_blob::LazyBlob,
         packaging::Packaging,
+        version::V2,
     },
     fault::{Malformed, ReadResult, ensure},
     pickle_opcodes as op,
 };
 
-const LONGEST_PICKLE_BYTES: u64 = 64 << 20;
 /// The pickled number that starts a file of the older form.
 const LEGACY_MAGIC: &[u8] = b"\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
 const SERIALIZATION_ID: &str = ".data/serialization_id";
@@ -41,7 +49,7 @@ pub fn top_folder(members: &MemberList) -> Option<String> {
 }
 
 /// Opens the members of a zip whose [`top_folder`] is `top`.
-pub fn open(top: &str, members: MemberList) -> ReadResult<ContentDocument> {
+pub fn open(top: &str, members: MemberList, version: ContentVersion) -> ReadResult<ContentDocument> {
     let mut packaging = Packaging::default();
     packaging.note("archive name", "", top.trim_end_matches('/'));
     let mut files = ContentFields::new();
@@ -51,28 +59,49 @@ pub fn open(top: &str, members: MemberList) -> ReadResult<ContentDocument> {
     let pickled = take_file(&mut files, "data.pkl").ok_or(Malformed::NoPickle)?.open()?;
     take_bookkeeping(&mut files, &mut packaging)?;
 
-    let mut storages = BTreeMap::new();
-    for (name, node) in &files {
-        if let (Some(key), ContentNode::File(member)) = (name.strip_prefix("data/"), node) {
-            storages.insert(key.to_owned(), member.source.clone());
+    let data = take_tree(&pickled, "data/", &mut files, version, &mut packaging)?;
+    if version >= V2 {
+        script::sort_constants(&mut files)?;
+        // A traced module keeps the tensors that its code uses in a second pickle.
+        if let Some(constants) = take_file(&mut files, "constants.pkl") {
+            let tree =
+                take_tree(&constants.open()?, "constants/", &mut files, version, &mut Packaging::default())?;
+            files.insert("constants.pkl".to_owned(), tree);
         }
-    }
-    let pickle = Pickle::read(&mut pickled.head(LONGEST_PICKLE_BYTES)?.as_slice())?;
-    let tree = tree::build(&pickle, &pickled, storages, &mut packaging)?;
-    for key in tree.used_storages {
-        files.remove(&format!("data/{key}"));
     }
 
     // Any files that are left, such as the code of a TorchScript module, are content too.
     let root = if files.is_empty() {
-        tree.root
+        data
     } else {
         ContentNode::Map(ContentFields::from([
-            ("data.pkl".to_owned(), tree.root),
+            ("data.pkl".to_owned(), data),
             ("files".to_owned(), ContentNode::Map(files)),
         ]))
     };
     Ok(ContentDocument::new("PyTorch", ContentBody::Tensors(root), packaging))
+}
+
+/// Builds the tree of a pickle whose storages lie in `folder`, and takes those that it uses out of `files`.
+fn take_tree(
+    pickled: &Blob,
+    folder: &str,
+    files: &mut ContentFields,
+    version: ContentVersion,
+    packaging: &mut Packaging,
+) -> ReadResult<ContentNode> {
+    let mut storages = BTreeMap::new();
+    for (name, node) in &*files {
+        if let (Some(key), ContentNode::File(member)) = (name.strip_prefix(folder), node) {
+            storages.insert(key.to_owned(), member.source.clone());
+        }
+    }
+    let pickle = Pickle::read(&mut PickleSource::of(pickled, version))?;
+    let tree = tree::build(&pickle, pickled, storages, packaging)?;
+    for key in tree.used_storages {
+        files.remove(&format!("{folder}{key}"));
+    }
+    Ok(tree.root)
 }
 
 fn take_file(files: &mut ContentFields, name: &str) -> Option<LazyBlob> {
@@ -102,23 +131,35 @@ pub fn may_start_legacy(head: &[u8]) -> bool {
     head.first() == Some(&op::PROTO) && (has_magic_at(2) || has_magic_at(11))
 }
 
-/// Opens the older form. It has five pickles, and then the bytes of each storage.
-pub fn open_legacy(blob: &Blob) -> ReadResult<ContentDocument> {
-    let head = blob.head(LONGEST_PICKLE_BYTES)?;
-    let mut rest = head.as_slice();
-    // The magic number, a version and facts of the host are only skipped, so a fault in them is let pass.
-    for _ in 0..3 {
-        let _ = Pickle::read(&mut rest);
-    }
-    let pickle = Pickle::read(&mut rest)?;
-    let keys = Pickle::read(&mut rest)?;
-    let storages_start = (head.len() - rest.len()) as u64;
-    drop(head);
-
-    let storages = legacy_storages(blob, storages_start, &pickle, &keys)?;
+pub fn open_legacy(blob: &Blob, version: ContentVersion) -> ReadResult<ContentDocument> {
+    let (pickle, storages) = read_legacy(blob, version)?;
     let mut packaging = Packaging::default();
     let tree = tree::build(&pickle, blob, storages, &mut packaging)?;
     Ok(ContentDocument::new("PyTorch before 1.6", ContentBody::Tensors(tree.root), packaging))
+}
+
+/// Reads the older form. It has five pickles, and then the bytes of each storage.
+fn read_legacy(blob: &Blob, version: ContentVersion) -> ReadResult<(Pickle, BTreeMap<String, LazyBlob>)> {
+    let mut source = PickleSource::of(blob, version);
+    // The magic number, a version and facts of the host are only skipped, so a fault in them is let pass.
+    for _ in 0..3 {
+        let _ = Pickle::read(&mut source);
+    }
+    let pickle = Pickle::read(&mut source)?;
+    let keys = Pickle::read(&mut source)?;
+    let storages = legacy_storages(blob, source.position(), &pickle, &keys)?;
+    Ok((pickle, storages))
+}
+
+/// Reads a storage that `pickle.dump` has written. That is a whole file of the older form, whose key for the storage
+/// is an address in memory. Returns the type of its elements, and its bytes.
+fn embedded_storage(blob: &Blob, version: ContentVersion) -> ReadResult<(ElementType, LazyBlob)> {
+    blob.charge(blob.len())?;
+    let (pickle, mut storages) = read_legacy(blob, version)?;
+    let storage = StorageRef::of(&pickle, pickle.root).ok_or(Malformed::UnknownStorage)?;
+    let element_type =
+        storage::element_type(storage.class).unwrap_or_else(|| ElementType::opaque(storage.class, 1));
+    Ok((element_type, storages.remove(storage.key).ok_or(Malformed::MissingStorage)?))
 }
 
 /// Finds the storages that lie from `offset` to the end of the file, in the order that `keys` lists them.

@@ -1,5 +1,7 @@
 //! Recognises NumPy's arrays and scalars of numbers in a pickle. Checkpoints hold them as metrics, and as the state
 //! of a random generator.
+//!
+//! This is how version 1 of the content digest reads them. Later versions have [`super::arrays`].
 
 use crate::formats::diff::readers::{
     npy::NumpyLayout,

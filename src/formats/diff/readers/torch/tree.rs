@@ -1,4 +1,4 @@
-//! Turns the items of a PyTorch pickle into a tree of content.
+//! Turns the items of a pickle into a tree of content.
 //!
 //! Calls that PyTorch and NumPy are known for become what they would give. Any other object becomes a map of its
 //! class, arguments and state, under names in angle brackets.
@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 
 use super::{
+    arrays::{self, DescribedArray},
     numpy::PickledArray,
     storage::{self, PickledTensor, StorageRef},
 };
@@ -13,15 +14,16 @@ use crate::formats::{
     blob::Blob,
     diff::{
         digest,
-        document::{self, ContentFields, ContentNode, DEEPEST_VALUE},
+        document::{self, ContentFields, ContentNode, DEEPEST_VALUE, LONGEST_SPELLED_BYTES},
         element::ElementType,
         lazy_blob::LazyBlob,
         numbers::ParsedNumber,
         packaging::Packaging,
         readers::pickle::{ItemId, Pickle, PickleCall, PickleItem},
         tensor::TensorView,
+        version::V2,
     },
-    fault::{Malformed, ReadLimit, ReadResult, ensure},
+    fault::{Malformed, ReadFault, ReadLimit, ReadResult, ensure},
 };
 
 /// A tree may take about this much memory. A shared item is in it once for each use, so a short pickle can stand
@@ -104,6 +106,13 @@ impl<'a> Unpickler<'a, '_> {
             PickleItem::Bytes(bytes) => {
                 self.spend(bytes.len())?;
                 Ok(ContentNode::bytes(bytes))
+            }
+            PickleItem::LongBytes(blob) => {
+                blob.charge(blob.len())?;
+                if blob.len() <= LONGEST_SPELLED_BYTES as u64 {
+                    return Ok(ContentNode::bytes(&blob.head(blob.len())?));
+                }
+                Ok(ContentNode::long_bytes(blob.len(), blob.digest()?))
             }
             PickleItem::Global(name) => {
                 self.spend(name.len())?;
@@ -210,8 +219,15 @@ impl<'a> Unpickler<'a, '_> {
     fn known_call(&mut self, id: ItemId, place: &str) -> ReadResult<Option<ContentNode>> {
         let pickle = self.pickle;
         let Some((name, call)) = pickle.call(id) else { return Ok(None) };
-        if name.starts_with("numpy.") {
+        if pickle.version < V2 && name.starts_with("numpy.") {
             return self.array(name, call);
+        }
+        if pickle.version >= V2 {
+            match self.known_since_version_2(id, name, call, place) {
+                // What cannot be read as an array is still compared as an object.
+                Ok(None) | Err(ReadFault::Malformed(_)) => {}
+                found => return found,
+            }
         }
         if is_ordered_dict(pickle, name, call) {
             return Ok(Some(ContentNode::Map(self.dict(&call.entries, place)?)));
@@ -234,6 +250,60 @@ impl<'a> Unpickler<'a, '_> {
             },
         };
         Ok(Some(node))
+    }
+
+    /// Returns the array, set, bytes or tensor outside an archive that a call would give.
+    fn known_since_version_2(
+        &mut self,
+        id: ItemId,
+        name: &str,
+        call: &PickleCall,
+        place: &str,
+    ) -> ReadResult<Option<ContentNode>> {
+        let pickle = self.pickle;
+        if let Some(array) = DescribedArray::of(pickle, id) {
+            self.spend(TENSOR_BYTES * (1 + array.element_type.fields.len()))?;
+            let Some(data) = self.bytes_of(array.data)? else { return Ok(None) };
+            return array.element_type.array(&array.shape, array.is_fortran, &data).map(Some);
+        }
+        if let ("builtins.frozenset", &[items], true) = (name, &call.arguments[..], call.is_plain())
+            && let Some(items) = pickle.sequence(items)
+        {
+            return self.set(items, place).map(Some);
+        }
+        if let Some(bytes) = arrays::short_bytes(pickle, id) {
+            self.spend(bytes.len())?;
+            return Ok(Some(ContentNode::bytes(&bytes)));
+        }
+        if let ("torch._utils._rebuild_tensor_v2", &[storage, offset, shape, strides, _requires_grad, _hooks]) =
+            (name, &call.arguments[..])
+            && let Some(("torch.storage._load_from_bytes", load)) = pickle.call(storage)
+            && let (&[data], true) = (&load.arguments[..], call.is_plain() && load.is_plain())
+            && let (Some(offset), Some(shape), Some(strides)) =
+                (pickle.count(offset), pickle.counts(shape), pickle.counts(strides))
+            && let Some(data) = self.bytes_of(data)?
+        {
+            self.spend(TENSOR_BYTES + 16 * (shape.len() + strides.len()))?;
+            let (element_type, source) = super::embedded_storage(&data, pickle.version)?;
+            let offset_bytes = offset.saturating_mul(element_type.value_bytes());
+            return Ok(Some(
+                TensorView::new(element_type, shape, Some(strides), source, offset_bytes)?.into(),
+            ));
+        }
+        Ok(None)
+    }
+
+    /// Returns the bytes that an item stands for, if it stands for bytes.
+    fn bytes_of(&mut self, id: ItemId) -> ReadResult<Option<Blob>> {
+        let bytes = match &self.pickle.items[id] {
+            PickleItem::LongBytes(blob) => return Ok(Some(blob.clone())),
+            // Python 2 has one type for text and bytes.
+            PickleItem::Text(text) if text.is_ascii() => Some(text.clone().into_bytes()),
+            _ => arrays::short_bytes(self.pickle, id),
+        };
+        let Some(bytes) = bytes else { return Ok(None) };
+        self.spend(bytes.len())?;
+        Ok(Some(self.blob.unpack(bytes.as_slice())?))
     }
 
     fn tensor(&mut self, tensor: PickledTensor<'a>, place: &str) -> ReadResult<ContentNode> {
@@ -313,8 +383,8 @@ fn below(place: &str, name: &str) -> String {
 mod tests {
     use super::*;
 
-    fn tree(mut bytes: &[u8]) -> ContentNode {
-        let pickle = Pickle::read(&mut bytes).unwrap();
+    fn tree(bytes: &[u8]) -> ContentNode {
+        let pickle = Pickle::of(bytes).unwrap();
         build(&pickle, &Blob::of(""), BTreeMap::new(), &mut Packaging::default()).unwrap().root
     }
 
