@@ -7,7 +7,11 @@ use std::{
 };
 
 use ledger_schema::{StagePath, body::Member, manifest::Node};
-use zip::{ZipArchive, result::ZipError};
+use zip::{
+    ZipArchive,
+    read::{ArchiveOffset, Config},
+    result::ZipError,
+};
 
 use crate::{
     base::{
@@ -156,8 +160,15 @@ impl DataSet {
 
     fn open_zip(&self) -> Result<ZipArchive<BufReader<File>>> {
         let file = File::open(&self.place).doing("read", &self.place)?;
-        let reader = BufReader::with_capacity(ZIP_BUFFER_BYTES, file);
-        Ok(ZipArchive::new(reader).map_err(|error| self.broken(error))?)
+        let again = file.try_clone().doing("read", &self.place)?;
+        let error = match ZipArchive::new(BufReader::with_capacity(ZIP_BUFFER_BYTES, file)) {
+            Ok(archive) => return Ok(archive),
+            Err(error) => error,
+        };
+        // The zip crate misplaces the start of a zip64 whose first entry in the directory has 76 bytes.
+        let config = Config { archive_offset: ArchiveOffset::Known(0) };
+        let reader = BufReader::with_capacity(ZIP_BUFFER_BYTES, again);
+        Ok(ZipArchive::with_config(config, reader).map_err(|_| self.broken(error))?)
     }
 
     fn list_zip(&self) -> Result<Vec<DataSetFile>> {

@@ -131,3 +131,12 @@ fn the_bytes_of_a_pt_file_never_change_with_its_name_or_the_release() {
         "fbadfcb378bbeeca1c3de09e0e0b37bae0a63d05a0f48d176292257eee490b34"
     );
 }
+
+#[test]
+fn a_zip64_is_opened_whatever_the_length_of_its_first_name() {
+    let sandbox = Sandbox::with_pipeline(
+        r#"stage.a = { kind = "episode-features", source = "a.zip", table = "t.txt", factors = [{ name = "g" }], out = "o" }"#,
+    );
+    let ended = sandbox.run("cp $TESTS/frozen/content/name-of-21-characters.pt a.zip; stagelog run");
+    ended.exits(2).says("t.txt");
+}

@@ -5,10 +5,10 @@ import pickle
 from pathlib import Path
 from typing import Any
 
-import joblib
+import joblib  # type: ignore[import-untyped]
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.ensemble import RandomForestClassifier
+from sklearn.ensemble import RandomForestClassifier  # type: ignore[import-untyped]
 
 
 def with_padding(array: NDArray[Any], padding: slice, filler: int) -> NDArray[Any]:
@@ -67,4 +67,7 @@ for name, last, filler in [("a", 0.25, 0), ("same", 0.25, 0xAA), ("b", NEXT, 0)]
     np.save(f"objects-{name}.npy", np.array({"loss": last}))
     long = np.array([0, 1, last], np.longdouble)
     # Only an x86 leaves six of the sixteen bytes unused.
-    np.save(f"long-{name}.npy", with_padding(long, slice(10, 16), filler) if np.finfo(long.dtype).nmant == 63 else long)
+    np.save(
+        f"long-{name}.npy",
+        with_padding(long, slice(10, 16), filler) if np.finfo(long.dtype).nmant == 63 else long,
+    )

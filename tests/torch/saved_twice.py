@@ -1,4 +1,4 @@
-"""Saves equal tensors under names of many lengths, as a script and as a bare pickle, into the folder that is named."""
+"""Saves equal tensors under several names, as a script and as a bare pickle, into the named folder."""
 
 import pickle
 import sys
