@@ -38,14 +38,17 @@ pub struct DiffArgs {
     /// What must hold: bytes (the default), content, or limits such as rtol=1e-5,atol=1e-8,ulp=4
     #[arg(long, value_name = "CONTRACT", value_parser = contract::parse_contract)]
     compare: Option<Contract>,
-    /// A JSON value that is no part of the content, such as /run/started; * stands for any key or index
+    /// A JSON value or a column that is no part of the content, such as /run/started; * stands for any key or index
     #[arg(long, value_name = "POINTER", value_parser = contract::parse_pointer)]
     volatile: Vec<String>,
+    /// The order of a table's rows is no part of the content
+    #[arg(long)]
+    unordered: bool,
     /// A pattern for what does not count as part of a folder
     #[arg(long, value_name = "GLOB")]
     exclude: Vec<String>,
     /// A and B start the ids of two runs: set the first causes of their difference apart from the effects
-    #[arg(long, conflicts_with_all = ["compare", "volatile", "exclude"])]
+    #[arg(long, conflicts_with_all = ["compare", "volatile", "unordered", "exclude"])]
     runs: bool,
 }
 
@@ -110,12 +113,17 @@ impl DiffArgs {
     }
 
     fn terms(&self) -> Result<Terms<'_>> {
-        let wording = contract::Wording { compare: self.compare, volatile: self.volatile.clone() };
+        let wording = contract::Wording {
+            compare: self.compare,
+            volatile: self.volatile.clone(),
+            unordered: self.unordered,
+            members: Vec::new(),
+        };
         let contract = wording.contract(Contract::Bytes)?;
         if contract != Contract::Bytes && !contract.looks_inside() {
             return Err(DiffUsageError::ContractNeedsReplay { contract }.into());
         }
-        Ok(Terms { volatile: &self.volatile, ..Terms::new(contract) })
+        Ok(Terms { volatile: &self.volatile, unordered: self.unordered, ..Terms::new(contract) })
     }
 
     fn print(&self, found: &FileComparison, suggestion: Option<&str>) {

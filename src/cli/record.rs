@@ -50,7 +50,7 @@ pub struct RecordArgs {
     /// rtol=1e-5,atol=1e-8,ulp=4, or observed
     #[arg(long, value_name = "[PATH=]CONTRACT")]
     compare: Vec<String>,
-    /// A JSON value that is no part of the content, such as /run/started; * stands for any key or index
+    /// A JSON value or a column that is no part of the content, such as /run/started; * stands for any key or index
     #[arg(long, value_name = "[PATH=]POINTER")]
     volatile: Vec<String>,
     /// Find the project files that it reads and writes, and say what the declarations miss

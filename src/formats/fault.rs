@@ -160,6 +160,8 @@ pub enum ReadLimit {
     Members { most: usize },
     #[error("a row is longer than 16 MiB, or a quote is not closed")]
     RowLength,
+    #[error("its rows take more than 512 MiB to sort")]
+    UnorderedRows,
     #[error("its pickle has more than {most} steps")]
     PickleSteps { most: usize },
     #[error("its pickle expands to more than 256 MiB")]

@@ -1,8 +1,11 @@
 //! Contracts as users write them, in a file or in a flag.
 
-use ledger_schema::body::{Contract, Tolerance};
+use ledger_schema::body::{Contract, MemberTerms, Output, Tolerance};
 
-use crate::base::error::{ErrorKind, Fact};
+use crate::{
+    base::error::{ErrorKind, Fact},
+    formats::diff,
+};
 
 /// A contract, a limit or a pointer is not well written. clap shows no hint, so each message includes its cure.
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -32,6 +35,14 @@ pub enum ContractError {
     BadPointer { text: String },
     #[error("the contract {contract} has no volatile values: compare by content, or within a tolerance")]
     VolatileWithoutContent { contract: Contract },
+    #[error(
+        "the contract {contract} cannot leave the order of rows open: compare by content, or within a tolerance"
+    )]
+    UnorderedWithoutContent { contract: Contract },
+    #[error("{text:?} is not a pattern: {source}")]
+    BadPattern { text: String, source: globset::Error },
+    #[error("a member cannot have the contract behaviour, which is for engines")]
+    MemberByBehaviour,
 }
 
 impl Fact for ContractError {
@@ -119,12 +130,23 @@ pub fn parse_pointer(pointer: &str) -> Result<String, ContractError> {
     Err(ContractError::BadPointer { text: pointer.into() })
 }
 
+pub(super) fn parse_pattern(pattern: &str) -> Result<String, ContractError> {
+    match diff::compile_pattern(pattern) {
+        Ok(_) => Ok(pattern.to_owned()),
+        Err(source) => Err(ContractError::BadPattern { text: pattern.into(), source }),
+    }
+}
+
 /// What a user says of how an output is compared.
 #[derive(Clone, Default)]
 pub struct Wording {
     pub compare: Option<Contract>,
     /// JSON pointers to values that are no part of the content.
     pub volatile: Vec<String>,
+    /// The order of a table's rows is no part of the content.
+    pub unordered: bool,
+    /// The pattern and the wording of some members of a folder.
+    pub members: Vec<(String, Wording)>,
 }
 
 impl Wording {
@@ -134,17 +156,53 @@ impl Wording {
         let inherits_volatile = self.compare.is_none_or(Contract::looks_inside);
         let mut volatile = if inherits_volatile { general.volatile.clone() } else { Vec::new() };
         volatile.extend(self.volatile);
-        Self { compare: self.compare.or(general.compare), volatile }
+        let unordered = self.unordered || (inherits_volatile && general.unordered);
+        Self { compare: self.compare.or(general.compare), volatile, unordered, members: self.members }
     }
 
-    /// Returns the contract that this wording means. Volatile values imply a comparison of content.
+    /// Gives `output` the terms that this wording means.
+    pub(super) fn apply(&self, default: Contract, output: &mut Output) -> Result<(), ContractError> {
+        if self.members.is_empty() {
+            output.compare = self.contract(default)?;
+            output.volatile.clone_from(&self.volatile);
+            output.unordered = self.unordered;
+            return Ok(());
+        }
+        // A member that sets values aside must be opened, even if the rest of its folder is not.
+        let mut inherited = self.clone();
+        inherited.compare = self.compare.filter(|contract| contract.looks_inside());
+        for (pattern, wording) in &self.members {
+            output.members.push(wording.clone().under(&inherited).member_terms(pattern, default)?);
+        }
+        output.members.push(self.member_terms("**", default)?);
+        // Each member is held to its own limits. This says only whether `within-tolerance` is a pass.
+        let has_tolerance =
+            output.members.iter().any(|member| matches!(member.compare, Contract::Tolerance(_)));
+        output.compare =
+            if has_tolerance { Contract::Tolerance(Tolerance::default()) } else { Contract::Content };
+        Ok(())
+    }
+
+    fn member_terms(&self, pattern: &str, default: Contract) -> Result<MemberTerms, ContractError> {
+        let contract = self.contract(default)?;
+        if contract == Contract::Behaviour {
+            return Err(ContractError::MemberByBehaviour);
+        }
+        let terms = MemberTerms::builder().pattern(pattern).compare(contract);
+        Ok(terms.volatile(self.volatile.clone()).unordered(self.unordered).build())
+    }
+
+    /// Returns the contract that this wording means. Volatile values and `unordered` imply a comparison of content.
     pub fn contract(&self, default: Contract) -> Result<Contract, ContractError> {
-        if self.volatile.is_empty() {
+        if self.volatile.is_empty() && !self.unordered {
             return Ok(self.compare.unwrap_or(default));
         }
         match self.compare {
             None => Ok(Contract::Content),
             Some(contract) if contract.looks_inside() => Ok(contract),
+            Some(contract) if self.volatile.is_empty() => {
+                Err(ContractError::UnorderedWithoutContent { contract })
+            }
             Some(contract) => Err(ContractError::VolatileWithoutContent { contract }),
         }
     }
@@ -190,8 +248,8 @@ mod tests {
 
     #[test]
     fn volatile_values_go_only_with_a_comparison_of_content() {
-        let general = Wording { compare: None, volatile: vec!["/time".to_owned()] };
-        let bytes = Wording { compare: Some(Contract::Bytes), volatile: Vec::new() };
+        let general = Wording { volatile: vec!["/time".to_owned()], ..Wording::default() };
+        let bytes = Wording { compare: Some(Contract::Bytes), ..Wording::default() };
         assert_eq!(Wording::default().under(&general).contract(Contract::Bytes), Ok(Contract::Content));
         assert_eq!(bytes.clone().under(&general).contract(Contract::Content), Ok(Contract::Bytes));
         assert!(general.under(&bytes).contract(Contract::Content).is_err());

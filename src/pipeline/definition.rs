@@ -260,17 +260,11 @@ impl StageDefinition {
                 }
                 .into());
             }
-            let contract = wording
-                .contract(default)
-                .map_err(|source| StageDefinitionError::BadContract { output: path.clone(), source })?;
-            outputs.push(
-                Output::builder()
-                    .path(path)
-                    .compare(contract)
-                    .volatile(wording.volatile.clone())
-                    .persist(*persist)
-                    .build(),
-            );
+            let mut output = Output::builder().path(path.clone()).persist(*persist).build();
+            wording
+                .apply(default, &mut output)
+                .map_err(|source| StageDefinitionError::BadContract { output: path, source })?;
+            outputs.push(output);
         }
         Ok(outputs)
     }

@@ -345,13 +345,33 @@ impl FileText<'_> {
         let Some(table) = as_table(&output) else {
             return Ok(OutputDefinition { path: self.value(output)?, wording: general.clone(), persist });
         };
-        let [path, compare, volatile, exclude, own_persist] =
-            self.only_keys(table, ["path", "compare", "volatile", "exclude", "persist"])?;
+        let [path, compare, volatile, unordered, members, exclude, own_persist] = self.only_keys(
+            table,
+            ["path", "compare", "volatile", "unordered", "members", "exclude", "persist"],
+        )?;
+        let mut wording = self.wording(compare, volatile)?;
+        wording.unordered = self.optional(unordered)?.unwrap_or(false);
+        for member in items(members) {
+            wording.members.push(self.member(&member)?);
+        }
         Ok(OutputDefinition {
             path: self.path_with_excludes(&output, path, exclude, path_excludes)?,
-            wording: self.wording(compare, volatile)?.under(general),
+            wording: wording.under(general),
             persist: self.optional(own_persist)?.unwrap_or(persist),
         })
+    }
+
+    /// Reads one entry of `members`: a pattern, and the wording of the members that it matches.
+    fn member(&self, member: &TomlValue<'_>) -> Result<(String, Wording)> {
+        let no_pattern =
+            || self.error_at(&member.span(), PipelineFileError::MissingKey { key: "pattern".to_owned() });
+        let table = as_table(member).ok_or_else(no_pattern)?;
+        let [pattern, compare, volatile, unordered] =
+            self.only_keys(table, ["pattern", "compare", "volatile", "unordered"])?;
+        let pattern = self.parsed(pattern.ok_or_else(no_pattern)?, contract::parse_pattern)?;
+        let mut wording = self.wording(compare, volatile)?;
+        wording.unordered = self.optional(unordered)?.unwrap_or(false);
+        Ok((pattern, wording))
     }
 
     /// Reads the keys `path` and `exclude` of the table of an input or output.

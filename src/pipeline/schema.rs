@@ -148,7 +148,14 @@ fn input_table() -> Value {
 
 fn output_table() -> Value {
     let [path, exclude] = path_keys();
-    let mut output = table_with([path, exclude, compare_key(), volatile_key(), persist_key()]);
+    let unordered = || key("unordered", "The order of a table's rows is no part of the content.", boolean());
+    let pattern = key("pattern", "Which members are meant, such as *.json.", string());
+    let mut member = table_with([pattern, compare_key(), volatile_key(), unordered()]);
+    member["required"] = json!(["pattern"]);
+    let members =
+        key("members", "Contracts for members of a folder. The first that matches counts.", list_of(member));
+    let mut output =
+        table_with([path, exclude, compare_key(), volatile_key(), unordered(), members, persist_key()]);
     output["required"] = json!(["path"]);
     output
 }

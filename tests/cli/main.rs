@@ -54,6 +54,7 @@ mod library;
 mod lineage;
 mod lock;
 mod manual;
+mod member_contracts;
 mod pipeline;
 mod preflight;
 mod present_version;

@@ -146,6 +146,15 @@ record! {
         #[serde(default, skip_serializing_if = "is_default")]
         #[builder(default)]
         pub volatile: Vec<String>,
+        /// The order of the rows of its tables is no part of its content.
+        #[serde(default, skip_serializing_if = "is_default")]
+        #[builder(default)]
+        pub unordered: bool,
+        /// Each member of a folder or an archive has the first of these terms that matches it, in place of the
+        /// output's own. `compare` then says only which verdicts pass.
+        #[serde(default, skip_serializing_if = "is_default")]
+        #[builder(default)]
+        pub members: Vec<MemberTerms>,
         /// The stage starts from whatever lies at this path.
         #[serde(default, skip_serializing_if = "is_default")]
         #[builder(default)]
@@ -153,17 +162,82 @@ record! {
     }
 }
 
+record! {
+    /// How some members of a folder or an archive are compared.
+    MemberTerms {
+        /// A glob pattern for their paths. One with no slash matches at any depth.
+        pub pattern: String,
+        /// What a replay must give. Members that are `observed` need not even have the same names.
+        pub compare: Contract,
+        /// Pointers to values that are no part of their content.
+        #[serde(default, skip_serializing_if = "is_default")]
+        #[builder(default)]
+        pub volatile: Vec<String>,
+        /// The order of their rows is no part of their content.
+        #[serde(default, skip_serializing_if = "is_default")]
+        #[builder(default)]
+        pub unordered: bool,
+    }
+}
+
 impl Output {
-    /// Describes the output's contract and its volatile values, for people.
+    /// Describes the output's contract and what it sets aside, for people.
     pub fn terms(&self) -> String {
-        match self.volatile.as_slice() {
-            [] => self.compare.to_string(),
-            pointers => format!("{} without {}", self.compare, pointers.join(", ")),
+        let all = self.terms_by_pattern();
+        if self.members.is_empty() {
+            return all[0].describe();
         }
+        let parts: Vec<_> =
+            all.iter().map(|terms| format!("{} for {}", terms.describe(), terms.pattern)).collect();
+        parts.join("; ")
     }
 
-    /// Whether something could pass under its terms that could not under those of `other`.
+    /// Whether some of its values, or some of its members, are not compared.
+    pub fn sets_values_aside(&self) -> bool {
+        let is_observed = |terms: &MemberTerms| terms.compare == Contract::Observed;
+        self.members.iter().any(is_observed)
+            || self.terms_by_pattern().iter().any(|terms| !terms.volatile.is_empty())
+    }
+
+    /// Whether something could pass under its terms that could not under those of `other`. Two patterns are taken to
+    /// overlap unless both outputs have the same list of them.
     pub fn is_looser_than(&self, other: &Self) -> bool {
+        let own = self.terms_by_pattern();
+        let others = other.terms_by_pattern();
+        if own.iter().map(|terms| &terms.pattern).eq(others.iter().map(|terms| &terms.pattern)) {
+            return own.iter().zip(&others).any(|(own, other)| own.is_looser_than(other));
+        }
+        own.iter().any(|own| others.iter().any(|other| own.is_looser_than(other)))
+    }
+
+    /// Returns the terms of its members, or else its own as those of all members.
+    fn terms_by_pattern(&self) -> Vec<MemberTerms> {
+        if !self.members.is_empty() {
+            return self.members.clone();
+        }
+        let volatile = self.volatile.clone();
+        vec![MemberTerms {
+            pattern: "**".to_owned(),
+            compare: self.compare,
+            volatile,
+            unordered: self.unordered,
+        }]
+    }
+}
+
+impl MemberTerms {
+    fn describe(&self) -> String {
+        let mut words = self.compare.to_string();
+        if !self.volatile.is_empty() {
+            words += &format!(" without {}", self.volatile.join(", "));
+        }
+        if self.unordered {
+            words += " in any order of rows";
+        }
+        words
+    }
+
+    fn is_looser_than(&self, other: &Self) -> bool {
         let rank = |contract| match contract {
             Contract::Bytes => 0,
             Contract::Content => 1,
@@ -178,7 +252,8 @@ impl Output {
             }
             (own, other) => rank(own) > rank(other),
         };
-        widens || self.volatile.iter().any(|pointer| !other.volatile.contains(pointer))
+        let frees_order = self.unordered && !other.unordered;
+        widens || frees_order || self.volatile.iter().any(|pointer| !other.volatile.contains(pointer))
     }
 }
 

@@ -54,6 +54,12 @@ fn output(run: &Success, declared: &Output, written: &Artifact, inputs_vary: boo
     if !declared.volatile.is_empty() {
         output["volatile"] = json!(declared.volatile);
     }
+    if declared.unordered {
+        output["unordered"] = json!(true);
+    }
+    if !declared.members.is_empty() {
+        output["members"] = json!(declared.members);
+    }
     if inputs_vary || variation::always_varies(run) {
         return output;
     }

@@ -29,6 +29,7 @@ impl Hint for Malformed {
 impl Hint for ReadLimit {
     fn hint(&self) -> Option<String> {
         match self {
+            Self::UnorderedRows => Some("sort the rows in the stage, and leave out `unordered`".into()),
             Self::ArchiveDepth { .. }
             | Self::Expansion { .. }
             | Self::Members { .. }

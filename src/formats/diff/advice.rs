@@ -12,6 +12,8 @@ use super::{FileComparison, Terms};
 const MOST_ULP: f64 = 64.0;
 const MOST_RELATIVE: f64 = 1e-3;
 
+const UNORDERED_KEY: &str = "unordered = true";
+
 /// The forms of a date or a time of day, with 0 for any digit.
 const TIME_FORMS: [&str; 5] =
     ["0:00:00", "0000-00-00", "00000000-000000", "00000000_000000", "00000000T000000"];
@@ -26,6 +28,41 @@ const MOST_SECONDS_BETWEEN_RUNS: u64 = 10_000_000;
 pub fn loosening(found: &FileComparison, terms: Terms<'_>) -> Option<String> {
     if terms.contract.accepts(found.verdict) {
         return None;
+    }
+    if terms.members.is_empty()
+        && let Some(key) = one_key(found, terms)
+    {
+        return Some(key);
+    }
+    let entries = found.member_entries.as_ref().filter(|entries| !entries.is_empty())?;
+    let comment = if terms.members.is_empty() { "" } else { " # put these before its other members" };
+    Some(format!("members = [{}]{comment}", entries.join(", ")))
+}
+
+/// Returns the entry of `members` that would cover what was `found` in one member, which has `terms`.
+pub(super) fn member_entry(name: &str, found: &FileComparison, terms: Terms<'_>) -> Option<String> {
+    let new_key = one_key(found, terms)?;
+    // The entry takes the place of the member's terms, so it must repeat what those allow already.
+    let mut keys = vec![format!("pattern = {}", toml_string(&format!("./{}", globset::escape(name))))];
+    if let Some(tolerance) = terms.tolerance()
+        && !new_key.starts_with("compare")
+    {
+        keys.push(format!("compare = {tolerance}"));
+    }
+    if !terms.volatile.is_empty() && !new_key.starts_with("volatile") {
+        keys.push(volatile_key(terms.volatile));
+    }
+    if terms.unordered {
+        keys.push(UNORDERED_KEY.to_owned());
+    }
+    keys.push(new_key);
+    Some(format!("{{ {} }}", keys.join(", ")))
+}
+
+/// Returns the one key that would cover all that was `found`, if there is a sensible one.
+fn one_key(found: &FileComparison, terms: Terms<'_>) -> Option<String> {
+    if found.has_only_reordered_tables() {
+        return Some(UNORDERED_KEY.to_owned());
     }
     if found.verdict == Verdict::SameContent {
         return Some(r#"compare = "content""#.to_owned());
@@ -97,6 +134,20 @@ fn is_path(difference: &Difference) -> bool {
 fn is_time(difference: &Difference) -> bool {
     is_date(difference)
         || seconds_apart(difference).is_some_and(|seconds| seconds < MOST_SECONDS_BETWEEN_RUNS)
+}
+
+/// Whether two cells are the times of two runs, and have nothing else in them that could be a result.
+pub(super) fn are_times(a: &[u8], b: &[u8]) -> bool {
+    let (Ok(a), Ok(b)) = (str::from_utf8(a), str::from_utf8(b)) else { return false };
+    let is_date = |text: &str| {
+        text.split(' ').all(has_date_or_clock_time)
+            && text.chars().all(|c| c.is_ascii_digit() || "-:.+_ TZ".contains(c))
+    };
+    let seconds = |text: &str| if text.parse::<f64>().is_ok() { unix_seconds(text) } else { None };
+    match (seconds(a), seconds(b)) {
+        (Some(a), Some(b)) => a.abs_diff(b) < MOST_SECONDS_BETWEEN_RUNS,
+        _ => is_date(a) && is_date(b),
+    }
 }
 
 /// Whether both values are written as a date or a time of day.

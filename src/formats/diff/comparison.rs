@@ -9,6 +9,7 @@ use super::{Terms, numbers::Tally, place::DiffPlace, weak::ExactValue};
 /// This many differences of each verdict are listed. Those past that are only counted.
 const MOST_LISTED: usize = 1000;
 const MOST_POINTERS: usize = 8;
+const MOST_MEMBER_ENTRIES: usize = 16;
 
 pub struct FileComparison {
     pub verdict: Verdict,
@@ -24,6 +25,11 @@ pub struct FileComparison {
     pub(super) has_non_numeric: bool,
     /// Pointers to the JSON values that diverge. It is `None` if there are many, or if anything else diverges.
     pub(super) pointers: Option<BTreeSet<String>>,
+    /// How many of the differences are of tables that have the same rows in another order.
+    pub(super) reordered_tables: usize,
+    /// An entry of `members` for each member that breaks its terms. It is `None` if there are many, or if no sensible
+    /// terms would cover one of them.
+    pub(super) member_entries: Option<Vec<String>>,
     /// The first change of each sort of value that no rounding touches.
     exact_changes: Vec<(ExactValue, Difference)>,
     counts: DifferenceCounts,
@@ -47,6 +53,8 @@ impl FileComparison {
             numbers: Tally::default(),
             has_non_numeric: false,
             pointers: Some(BTreeSet::new()),
+            reordered_tables: 0,
+            member_entries: Some(Vec::new()),
             exact_changes: Vec::new(),
             counts: DifferenceCounts::default(),
         }
@@ -95,13 +103,18 @@ impl FileComparison {
         if difference.verdict != Verdict::SameContent && difference.distance.is_none() {
             self.has_non_numeric = true;
         }
+        if difference.verdict > Verdict::WithinTolerance {
+            self.note_pointer(place);
+        }
+        self.list(difference);
+    }
+
+    /// Counts a difference, and lists it if there is room.
+    fn list(&mut self, difference: Difference) {
         let count = match difference.verdict {
             Verdict::SameContent => &mut self.counts.same_content,
             Verdict::WithinTolerance => &mut self.counts.within_tolerance,
-            _ => {
-                self.note_pointer(place);
-                &mut self.counts.diverged
-            }
+            _ => &mut self.counts.diverged,
         };
         *count += 1;
         if *count <= MOST_LISTED {
@@ -109,6 +122,42 @@ impl FileComparison {
         } else {
             self.unlisted += 1;
         }
+    }
+
+    pub(super) fn has_only_reordered_tables(&self) -> bool {
+        self.reordered_tables > 0 && self.reordered_tables == self.counts.diverged
+    }
+
+    pub(super) fn note_member_advice(&mut self, entry: Option<String>) {
+        match (&mut self.member_entries, entry) {
+            (Some(entries), Some(entry)) if entries.len() < MOST_MEMBER_ENTRIES => entries.push(entry),
+            _ => self.member_entries = None,
+        }
+    }
+
+    /// Adds all that the comparison of one member has found.
+    pub(super) fn absorb(&mut self, member: Self) {
+        self.verdict = self.verdict.max(member.verdict);
+        self.doubts.extend(member.doubts);
+        self.numbers.add(&member.numbers);
+        self.has_non_numeric |= member.has_non_numeric;
+        self.reordered_tables += member.reordered_tables;
+        match (&mut self.pointers, member.pointers) {
+            (Some(pointers), Some(more)) if pointers.union(&more).count() <= MOST_POINTERS => {
+                pointers.extend(more)
+            }
+            _ => self.pointers = None,
+        }
+        for (sort, difference) in &member.exact_changes {
+            self.note_exact(*sort, difference);
+        }
+        for difference in member.differences {
+            self.list(difference);
+        }
+        self.unlisted += member.unlisted;
+        self.counts.same_content += member.counts.same_content.saturating_sub(MOST_LISTED);
+        self.counts.within_tolerance += member.counts.within_tolerance.saturating_sub(MOST_LISTED);
+        self.counts.diverged += member.counts.diverged.saturating_sub(MOST_LISTED);
     }
 
     fn note_pointer(&mut self, place: &DiffPlace) {

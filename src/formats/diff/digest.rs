@@ -8,7 +8,7 @@
 use ledger_schema::{Digest, Hasher, body::Contract};
 
 use super::{
-    Terms,
+    MemberPatterns, Terms,
     document::{ContentBody, ContentDocument, ContentFields, ContentNode, MemberFile},
     readers::{
         self,
@@ -76,7 +76,7 @@ impl ContentEncoder<'_> {
         match body {
             ContentBody::Members(members) => {
                 self.start(tag::MEMBERS, 0);
-                self.fields(members)
+                self.members(members)
             }
             ContentBody::Tensors(root) => self.tree(tag::TENSORS, root),
             ContentBody::Graph(root) => self.tree(tag::GRAPH, root),
@@ -88,6 +88,20 @@ impl ContentEncoder<'_> {
                 Ok(())
             }
         }
+    }
+
+    fn members(&mut self, members: &ContentFields) -> ReadResult<()> {
+        let outer = self.terms;
+        let patterns = MemberPatterns::of(outer);
+        self.start(tag::MAP, members.keys().filter(|name| patterns.terms_of(name).is_some()).count());
+        for (name, node) in members {
+            let Some(terms) = patterns.terms_of(name) else { continue };
+            self.terms = terms;
+            self.bytes(tag::KEY, name.as_bytes());
+            self.node(node, name)?;
+        }
+        self.terms = outer;
+        Ok(())
     }
 
     fn tree(&mut self, tag: u8, root: &ContentNode) -> ReadResult<()> {

@@ -17,6 +17,7 @@ mod digest;
 mod document;
 mod element;
 mod lazy_blob;
+mod members;
 mod numbers;
 mod packaging;
 mod place;
@@ -32,11 +33,16 @@ mod weak;
 
 use ledger_schema::{
     Artifact, ContentVersion, Digest,
-    body::{Contract, Output, Tolerance, Verdict},
+    body::{Contract, MemberTerms, Output, Tolerance, Verdict},
 };
 
 pub use self::{
-    comparison::FileComparison, lazy_blob::StoredFiles, readers::names_format, side::Side, weak::empty_terms,
+    comparison::FileComparison,
+    lazy_blob::StoredFiles,
+    members::{MemberPatterns, compile_pattern},
+    readers::names_format,
+    side::Side,
+    weak::empty_terms,
 };
 use self::{place::DiffPlace, walk::Walk};
 use crate::base::error::Result;
@@ -45,21 +51,38 @@ use crate::base::error::Result;
 #[derive(Clone, Copy)]
 pub struct Terms<'a> {
     pub contract: Contract,
-    /// Pointers to the JSON values that are not content.
+    /// Pointers to the JSON values and the columns that are not content.
     pub volatile: &'a [String],
+    /// Whether the order of a table's rows is no content.
+    pub unordered: bool,
+    pub members: &'a [MemberTerms],
+    /// Whether a file is read only as text or bytes, as a member with the contract `bytes` is.
+    pub is_unopened: bool,
     pub version: ContentVersion,
 }
 
 impl<'a> From<&'a Output> for Terms<'a> {
     fn from(output: &'a Output) -> Self {
-        Self { volatile: &output.volatile, ..Self::new(output.compare) }
+        Self {
+            volatile: &output.volatile,
+            unordered: output.unordered,
+            members: &output.members,
+            ..Self::new(output.compare)
+        }
     }
 }
 
 impl<'a> Terms<'a> {
     /// Returns terms of the newest version that set nothing aside.
     pub fn new(contract: Contract) -> Self {
-        Self { contract, volatile: &[], version: version::NEWEST }
+        Self {
+            contract,
+            volatile: &[],
+            unordered: false,
+            members: &[],
+            is_unopened: false,
+            version: version::NEWEST,
+        }
     }
 
     /// Returns the terms that bind an output which a record or a snapshot holds as `recorded`.

@@ -11,8 +11,9 @@ use ledger_schema::{ObjectRef, manifest::Manifest};
 
 use super::{
     Terms,
-    document::ContentDocument,
+    document::{ContentBody, ContentDocument},
     lazy_blob::{LazyBlob, StoredFiles},
+    packaging::Packaging,
     readers::{self, folder, onnx},
 };
 use crate::{
@@ -153,9 +154,18 @@ impl OpenedSide {
 
     /// Returns what the side holds. It may be called only once.
     pub fn take_document(&mut self, name: &str, terms: Terms<'_>) -> ReadResult<ContentDocument> {
-        match self.document.take() {
-            Some(document) => Ok(document),
-            None => readers::open(&self.files[0].open()?, name, terms),
+        let document = match self.document.take() {
+            Some(document) => document,
+            None => readers::open(&self.files[0].open()?, name, terms)?,
+        };
+        // Terms for members say nothing of a file that has none, so nothing in it may differ.
+        if !terms.members.is_empty() && !matches!(document.body, ContentBody::Members(_)) {
+            return Ok(ContentDocument::new(
+                "bytes",
+                ContentBody::Bytes(self.files[0].open()?),
+                Packaging::default(),
+            ));
         }
+        Ok(document)
     }
 }

@@ -1,15 +1,19 @@
 //! Compares two CSV files by row and column.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use csv::ByteRecord;
 use ledger_schema::body::{DifferenceKind, Tolerance};
 
 use super::{
+    advice,
     changes::{Bag, ChangedText, Changes, share},
     numbers::ParsedNumber,
     place::DiffPlace,
-    readers::csv::{CsvRows, CsvTable},
+    readers::{
+        csv::{CsvRows, CsvTable},
+        json,
+    },
     text::lines,
     walk::Walk,
     weak::ExactValue,
@@ -32,6 +36,8 @@ struct TableChanges {
     left_rows: Bag,
     right_rows: Bag,
     has_volatile_columns: bool,
+    /// The columns in which some cell has changed that is not a time.
+    changed_results: BTreeSet<usize>,
 }
 
 /// The changed cells of a column are reported in two groups, since a tolerance may cover only numbers.
@@ -59,6 +65,11 @@ impl TableChanges {
             let b = right.get(partner);
             if a == b {
                 continue;
+            }
+            if !self.changed_results.contains(&column)
+                && (row == 1 || !advice::are_times(a.unwrap_or(NO_CELL), b.unwrap_or(NO_CELL)))
+            {
+                self.changed_results.insert(column);
             }
             let numbers = a.and_then(number_in).zip(b.and_then(number_in));
             let changes = self.cells.entry(CellGroup { column, are_numbers: numbers.is_some() }).or_default();
@@ -103,6 +114,17 @@ impl TableChanges {
         }
     }
 
+    /// Returns the place of a column as a pointer, if it could be made volatile and so hide nothing but times.
+    fn place_for_advice(&self, table: &DiffPlace, column: usize) -> DiffPlace {
+        let Some(name) = self.names.get(column) else { return table.clone() };
+        let names_only_it =
+            !name.contains('*') && self.names.iter().filter(|other| *other == name).count() == 1;
+        if !names_only_it || self.changed_results.contains(&column) {
+            return table.clone();
+        }
+        DiffPlace { is_json: true, ..table.at(format_args!("/{}", json::pointer_step(name))) }
+    }
+
     /// Returns how many rows both tables have, not counting a header.
     fn shared_rows(&self) -> u64 {
         let header_rows = if self.names.is_empty() { 0 } else { 1 };
@@ -119,6 +141,8 @@ impl Walk<'_> {
         if let Some(first) = changes.first_out_of_order() {
             let lead = "the same rows in another order, first ";
             self.found.add(place, first.as_change(&at_row(place, first.line), DifferenceKind::Order, lead));
+            // The first row keeps its place under any contract.
+            self.found.reordered_tables += usize::from(first.line > 1);
             return Ok(());
         }
 
@@ -137,6 +161,8 @@ impl Walk<'_> {
                 "encoding only"
             } else if lines::are_same(&a.blob, &b.blob)? {
                 "line endings only"
+            } else if self.terms.unordered {
+                "the order of rows, volatile columns or quoting only"
             } else if changes.has_volatile_columns {
                 "volatile columns, quoting or blank lines only"
             } else {
@@ -197,6 +223,7 @@ impl Walk<'_> {
                 let lead = format!("in row {}, ", cell.line);
                 self.found.note_exact(*sort, &cell.as_change(&column, DifferenceKind::Column, &lead));
             }
+            let place = &table.place_for_advice(place, group.column);
             if group.are_numbers {
                 let mut tally = changes.tally;
                 tally.distance.total = total;

@@ -3,10 +3,10 @@
 
 use std::collections::BTreeSet;
 
-use ledger_schema::body::{Difference, DifferenceKind};
+use ledger_schema::body::{Difference, DifferenceKind, Verdict};
 
 use super::{
-    FileComparison, Terms,
+    FileComparison, MemberPatterns, Terms, advice,
     changes::share,
     document::{ContentBody, ContentDocument, ContentFields, ContentNode, FormatDoubt, MemberFile},
     numbers::{ParsedNumber, Tally},
@@ -47,7 +47,7 @@ impl Walk<'_> {
         self.note_doubts(place, a.doubt.as_ref(), b.doubt.as_ref());
         let in_json = DiffPlace { is_json: true, ..place.clone() };
         match (&a.body, &b.body) {
-            (Members(a), Members(b)) => self.fields(a, b, |name| place.member(name))?,
+            (Members(a), Members(b)) => self.member_lists(place, a, b)?,
             (Tensors(a), Tensors(b)) | (Graph(a), Graph(b)) => self.nodes(place, a, b)?,
             (Json(a), Json(b)) => self.nodes(&in_json, a, b)?,
             (JsonLines(a), JsonLines(b)) => self.json_lines(&in_json, a, b)?,
@@ -114,7 +114,9 @@ impl Walk<'_> {
     /// Says what can differ between two files like `document` that agree in content and in all noted packaging.
     fn unnoted_packaging(&self, document: &ContentDocument) -> &'static str {
         let is_json = matches!(document.body, ContentBody::Json(_) | ContentBody::JsonLines(_));
-        if is_json && !self.terms.volatile.is_empty() {
+        if matches!(document.body, ContentBody::Members(_)) && !self.terms.members.is_empty() {
+            "observed members, compression or layout only"
+        } else if is_json && !self.terms.volatile.is_empty() {
             "volatile values, spacing or spelling only"
         } else if is_json && document.packaging.compression.is_none() {
             "spacing, key order or the spelling of values only"
@@ -127,6 +129,23 @@ impl Walk<'_> {
         for difference in a.differences(b, place) {
             self.found.add(place, difference);
         }
+    }
+
+    /// Compares each member under its own terms.
+    fn member_lists(&mut self, place: &DiffPlace, a: &ContentFields, b: &ContentFields) -> ReadResult<()> {
+        let patterns = MemberPatterns::of(self.terms);
+        let names: BTreeSet<_> = a.keys().chain(b.keys()).collect();
+        for name in names {
+            let Some(terms) = patterns.terms_of(name) else { continue };
+            let mut walk = Walk { terms, found: FileComparison::new(Verdict::SameContent) };
+            walk.optional_nodes(&place.member(name), a.get(name), b.get(name))?;
+            let is_of_output = place.member.is_empty();
+            if is_of_output && walk.found.count() > 0 && !terms.contract.accepts(walk.found.verdict) {
+                self.found.note_member_advice(advice::member_entry(name, &walk.found, terms));
+            }
+            self.found.absorb(walk.found);
+        }
+        Ok(())
     }
 
     fn fields(
@@ -236,7 +255,7 @@ impl Walk<'_> {
             self.found.add(place, place.change(DifferenceKind::Type, "", mode(a), mode(b)));
         }
         // Equal bytes settle nothing for weights, since their models may read other tensors from them.
-        let are_plain = a.tensors.is_none() && b.tensors.is_none();
+        let are_plain = self.terms.is_unopened || (a.tensors.is_none() && b.tensors.is_none());
         if are_plain && a.digest.is_some() && a.digest == b.digest {
             return Ok(());
         }
@@ -245,7 +264,7 @@ impl Walk<'_> {
         if are_plain && left.len() == right.len() && blob::first_difference(&left, &right)?.is_none() {
             return Ok(());
         }
-        if let (Some(a), Some(b)) = (&a.tensors, &b.tensors) {
+        if let (Some(a), Some(b), false) = (&a.tensors, &b.tensors, are_plain) {
             return self.fields(a, b, |name| place.below(name));
         }
         let left_document = readers::open_member(a, &left, &place.member, self.terms)?;

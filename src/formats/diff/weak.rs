@@ -2,7 +2,7 @@
 //! and terms that leave nothing to compare. None of this changes a verdict.
 
 use super::{
-    Side, Terms,
+    MemberPatterns, Side, Terms,
     document::{ContentBody, ContentDocument, ContentNode},
     numbers::ParsedNumber,
     readers::{
@@ -97,7 +97,7 @@ fn last_word(name: &str) -> String {
 
 /// Says so, in a sentence, if the volatile values of `terms` are all that `side` holds.
 pub fn empty_terms(side: &Side, name: &str, terms: Terms<'_>) -> Result<Option<String>> {
-    if terms.volatile.is_empty() {
+    if terms.volatile.is_empty() && terms.members.is_empty() {
         return Ok(None);
     }
     version::check(terms.version)?;
@@ -105,8 +105,13 @@ pub fn empty_terms(side: &Side, name: &str, terms: Terms<'_>) -> Result<Option<S
         document_has_values(&side.open(side)?.take_document(name, terms)?, terms)
     };
     // A file that holds no values at all has lost none to its contract.
-    if has_values(terms)? || !has_values(Terms { volatile: &[], ..terms })? {
+    if has_values(terms)? || !has_values(Terms { volatile: &[], members: &[], ..terms })? {
         return Ok(None);
+    }
+    if !terms.members.is_empty() {
+        return Ok(Some(
+            "all its values are volatile or observed, which leaves nothing to compare".to_owned(),
+        ));
     }
     let pointers = terms.volatile.join(", ");
     Ok(Some(format!("all its values are volatile ({pointers}), which leaves nothing to compare")))
@@ -125,7 +130,15 @@ fn document_has_values(document: &ContentDocument, terms: Terms<'_>) -> ReadResu
             Ok(false)
         }
         ContentBody::Members(members) => {
-            any_has_values(members.iter().map(|(name, node)| (name.as_str(), node)), terms)
+            let patterns = MemberPatterns::of(terms);
+            for (name, node) in members {
+                if let Some(terms) = patterns.terms_of(name)
+                    && node_has_values(node, name, terms)?
+                {
+                    return Ok(true);
+                }
+            }
+            Ok(false)
         }
         ContentBody::Table(table) => {
             let mut rows = CsvRows::of(table, terms);

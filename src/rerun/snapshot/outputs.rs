@@ -25,7 +25,7 @@ use crate::{
         os::files::os_path,
         text,
     },
-    formats::diff::{self, Side, Terms},
+    formats::diff::{self, MemberPatterns, Side, Terms},
     rerun::{decide::output::ContentDigests, outputs::recorded_side},
     stage::Workspace,
     store::objects::Objects,
@@ -114,12 +114,12 @@ impl OutputFiles<'_> {
     fn empty_terms(self, output: &CoveredOutput<'_>) -> Vec<String> {
         let declared = output.declared;
         // Most outputs have no volatile values, and need not be opened.
-        if declared.volatile.is_empty() {
+        if !declared.sets_values_aside() {
             return Vec::new();
         }
-        let found = self.side(output).and_then(|side| {
-            diff::empty_terms(&side, declared.path.as_str(), Terms::recorded(declared, output.written))
-        });
+        let found = self
+            .side(output)
+            .and_then(|side| diff::empty_terms(&side, declared.path.as_str(), terms_of(output)));
         match found {
             Ok(sentence) => Vec::from_iter(sentence),
             Err(error) => vec![format!("what its contract leaves to compare was not checked: {error}")],
@@ -164,7 +164,13 @@ impl OutputFiles<'_> {
         let files = Arc::new(reference.unpack(self.objects)?);
         let manifest = reference.manifest(self.objects)?;
         let then = Side::in_store(files.clone(), reference.artifact.object(), manifest.clone());
-        let whole = compare_sides(&then, &self.side(output)?, output.declared.path.as_str(), output);
+        let whole = compare_sides(
+            &then,
+            &self.side(output)?,
+            output.declared.path.as_str(),
+            terms_of(output),
+            output,
+        );
         match (whole, manifest) {
             // A folder may have one large file with no copy, beside the small ones that hold its results.
             (Err(error), Some(manifest)) if error.kind() == ErrorKind::Unavailable => {
@@ -180,7 +186,13 @@ impl OutputFiles<'_> {
         then: &Manifest,
         files: &Arc<ReferenceFiles>,
     ) -> Result<ReferenceMatch> {
-        let now = self.objects.manifest(&output.written.object())?;
+        let patterns = MemberPatterns::of(terms_of(output));
+        let compared = |mut manifest: Manifest| {
+            manifest.retain(|name, _| patterns.terms_of(&name.to_string()).is_some());
+            manifest
+        };
+        let then = compared(then.clone());
+        let now = compared(self.objects.manifest(&output.written.object())?);
         if !then.keys().eq(now.keys()) {
             return Ok(ReferenceMatch::Differs { places: Vec::new() });
         }
@@ -197,7 +209,8 @@ impl OutputFiles<'_> {
                 // The whole folder was opened, so what the store lacks is in the project as it was recorded.
                 Side::at(&self.live.locate(&output.written.path).join(os_path(name)), None)
             };
-            match compare_sides(&old_side, &new_side, &name.to_string(), output) {
+            let terms = patterns.terms_of(&name.to_string()).expect("the others were left out");
+            match compare_sides(&old_side, &new_side, &name.to_string(), terms, output) {
                 Ok(ReferenceMatch::Differs { places: found }) => {
                     for mut place in found {
                         let separator = if place.member.is_empty() { "" } else { "!" };
@@ -234,8 +247,17 @@ fn comparable_files(old: &Node, new: &Node) -> Option<(ObjectRef, ObjectRef)> {
     if was_executable == is_executable { Some((old_file, new_file)) } else { None }
 }
 
-fn compare_sides(then: &Side, now: &Side, name: &str, output: &CoveredOutput<'_>) -> Result<ReferenceMatch> {
-    let terms = Terms::recorded(output.declared, output.written);
+fn terms_of<'a>(output: &CoveredOutput<'a>) -> Terms<'a> {
+    Terms::recorded(output.declared, output.written)
+}
+
+fn compare_sides(
+    then: &Side,
+    now: &Side,
+    name: &str,
+    terms: Terms<'_>,
+    output: &CoveredOutput<'_>,
+) -> Result<ReferenceMatch> {
     let mut found = diff::compare(then, now, name, terms)?;
     if output.declared.compare.accepts(found.verdict) {
         return Ok(ReferenceMatch::Holds { weak_points: found.weak_points(terms) });

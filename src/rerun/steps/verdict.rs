@@ -145,7 +145,7 @@ impl RerunFindings {
                 "{name} has no output to compare, so what it made of its last state was not checked"
             ));
         }
-        if run.spec().outputs.iter().any(|output| !output.volatile.is_empty()) {
+        if run.spec().outputs.iter().any(|output| output.sets_values_aside()) {
             self.explanation.untested.push(format!("the volatile values that {name} wrote during its steps were taken from the record, and not checked"));
         }
         verdict

@@ -10,8 +10,9 @@ use std::{
 
 use csv::{ByteRecord, ReaderBuilder};
 use ledger_schema::ContentVersion;
+use rayon::slice::ParallelSliceMut as _;
 
-use super::csv_quotes;
+use super::{csv_quotes, row_order};
 use crate::{
     base::os::files,
     formats::{
@@ -23,6 +24,8 @@ use crate::{
 };
 
 const LONGEST_ROW_BYTES: usize = 16 << 20;
+/// Rows are sorted in memory, of which they may take about this much.
+const LARGEST_SORTED_BYTES: usize = 512 << 20;
 /// The separator is told from this much of a file.
 const SNIFFED_BYTES: u64 = 64 << 10;
 
@@ -58,6 +61,8 @@ pub struct CsvRows<'a> {
     terms: Terms<'a>,
     /// This is `None` until the header has been read.
     volatile_columns: Option<BTreeSet<usize>>,
+    /// The rows that are still to come, once they have been sorted.
+    sorted: Option<std::vec::IntoIter<ByteRecord>>,
     pub separator: u8,
     /// The row that was read last. It is empty after the end.
     pub row: ByteRecord,
@@ -75,11 +80,50 @@ impl<'a> CsvRows<'a> {
             .has_headers(false)
             .flexible(true)
             .from_reader(text);
-        Self { reader, row_bytes, terms, volatile_columns: None, separator, row: ByteRecord::new() }
+        Self {
+            reader,
+            row_bytes,
+            terms,
+            volatile_columns: None,
+            sorted: None,
+            separator,
+            row: ByteRecord::new(),
+        }
     }
 
     /// Reads the next row. Returns false if there is none.
     pub fn advance(&mut self) -> ReadResult<bool> {
+        // The first row may be a header, and keeps its place.
+        let is_at_start = self.volatile_columns.is_none();
+        if !self.terms.unordered || is_at_start {
+            return self.advance_in_file();
+        }
+        if self.sorted.is_none() {
+            self.sorted = Some(self.sorted_rest()?.into_iter());
+        }
+        let next = self.sorted.as_mut().and_then(Iterator::next);
+        let has_row = next.is_some();
+        self.row = next.unwrap_or_default();
+        Ok(has_row)
+    }
+
+    fn sorted_rest(&mut self) -> ReadResult<Vec<ByteRecord>> {
+        let mut rows = Vec::new();
+        let mut room_bytes = LARGEST_SORTED_BYTES;
+        while self.advance_in_file()? {
+            let cells = self.row.as_slice().len();
+            room_bytes =
+                room_bytes.checked_sub(128 + cells + 8 * self.row.len()).ok_or(ReadLimit::UnorderedRows)?;
+            // A clone would have all the room that the longest row has needed.
+            let mut row = ByteRecord::with_capacity(cells, self.row.len());
+            row.extend(&self.row);
+            rows.push(row);
+        }
+        rows.par_sort_unstable_by(row_order::compare);
+        Ok(rows)
+    }
+
+    fn advance_in_file(&mut self) -> ReadResult<bool> {
         self.row_bytes.set(0);
         if !self.reader.read_byte_record(&mut self.row)? {
             return Ok(false);

@@ -11,6 +11,7 @@ pub mod onnx;
 mod pickle;
 mod python;
 mod records;
+mod row_order;
 mod safetensors;
 mod tar;
 mod torch;
@@ -101,6 +102,9 @@ fn may_be_json_lines(file: SniffedFile<'_>) -> bool {
 pub fn open(blob: &Blob, name: &str, terms: Terms<'_>) -> ReadResult<ContentDocument> {
     let head = blob.head(SNIFFED_BYTES)?;
     let file = SniffedFile { blob, head: &head, name, terms };
+    if terms.is_unopened {
+        return open_plain(file);
+    }
     let found = FORMATS.iter().find(|format| format.since <= terms.version && (format.may_start)(file));
     let Some(format) = found else { return open_plain(file) };
     match (format.open)(file) {
@@ -122,7 +126,7 @@ fn open_plain(file: SniffedFile<'_>) -> ReadResult<ContentDocument> {
         return Ok(document("bytes", ContentBody::Bytes(blob.clone())));
     }
     let mut text = document("text", ContentBody::Text(blob.clone()));
-    if names_table(name, terms.version) {
+    if names_table(name, terms.version) && !terms.is_unopened {
         match CsvTable::open(blob, terms.version) {
             Ok(Some(table)) => return Ok(document("CSV", ContentBody::Table(table))),
             Ok(None) => {}
@@ -142,7 +146,7 @@ pub fn open_member(
     name: &str,
     terms: Terms<'_>,
 ) -> ReadResult<ContentDocument> {
-    let Some(tensors) = &member.tensors else { return open(blob, name, terms) };
+    let (Some(tensors), false) = (&member.tensors, terms.is_unopened) else { return open(blob, name, terms) };
     let body = ContentBody::Tensors(ContentNode::Map(tensors.clone()));
     Ok(ContentDocument::new("ONNX weights", body, Packaging::default()))
 }
