@@ -203,6 +203,7 @@ impl StageDefinition {
             .params(kind.params()?)
             .folder(folder)
             .inputs(inputs)
+            .has_members(outputs.iter().any(|output| !output.members.is_empty()))
             .outputs(outputs)
             .variables(self.recorded_variables()?)
             .exclude(self.exclude)

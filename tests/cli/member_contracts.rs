@@ -67,6 +67,7 @@ fn each_member_is_held_to_its_own_contract_and_the_rest_to_their_bytes() {
         change(&sandbox, ":");
         sandbox.ok("stagelog run --force");
     }
+    assert_eq!(sandbox.last("stage.started")["spec"]["has_members"], true);
 }
 
 #[test]

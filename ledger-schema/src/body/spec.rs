@@ -75,6 +75,11 @@ record! {
         /// The exact arithmetic under which its command runs, if it does.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub exact: Option<ExactArithmetic>,
+        /// Some output has `members`. A release that would pass over those, and so check too little, does not know this
+        /// setting either, and refuses the stage.
+        #[serde(default, skip_serializing_if = "is_default")]
+        #[builder(default)]
+        pub has_members: bool,
         /// Settings from a later release. Whoever does not know them must not run the stage.
         #[serde(flatten)]
         #[schemars(skip)]
