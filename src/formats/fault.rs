@@ -38,6 +38,9 @@ pub enum Malformed {
     /// Another crate's reader has refused the bytes with an I/O error that did not come from the system.
     #[error("{0}")]
     Undecodable(io::Error),
+    /// A parser has refused the text, in these words.
+    #[error("it has an error: {0}")]
+    Syntax(String),
 
     #[error("{0}")]
     Zip(ZipError),

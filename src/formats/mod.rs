@@ -16,3 +16,4 @@ pub mod shell;
 pub mod signature;
 pub mod table;
 pub mod tensors;
+pub mod yaml;
