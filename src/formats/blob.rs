@@ -169,6 +169,11 @@ impl Blob {
         Ok(self.with_backing(BlobBacking::File(file), length))
     }
 
+    /// Is like [`unpack`](Self::unpack), for a decoder that gives one piece for each call, and `None` at its end.
+    pub fn unpack_pieces(&self, next_piece: impl FnMut() -> ReadResult<Option<Vec<u8>>>) -> ReadResult<Self> {
+        self.unpack(PieceReader { next_piece: Some(next_piece), piece: io::Cursor::default() })
+    }
+
     fn unpack_chunk(&self, from: &mut impl Read, chunk: &mut Vec<u8>) -> ReadResult<()> {
         chunk.clear();
         from.take(IN_MEMORY_BYTES).read_to_end(chunk)?;
@@ -178,6 +183,25 @@ impl Blob {
     /// Returns other bytes that share this blob's allowance and depth.
     fn with_backing(&self, backing: BlobBacking, length: u64) -> Self {
         Self { backing: Arc::new(backing), start: 0, length, ..self.rewound() }
+    }
+}
+
+struct PieceReader<F> {
+    /// This is `None` after the last piece.
+    next_piece: Option<F>,
+    piece: io::Cursor<Vec<u8>>,
+}
+
+impl<F: FnMut() -> ReadResult<Option<Vec<u8>>>> Read for PieceReader<F> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while self.piece.position() == self.piece.get_ref().len() as u64 {
+            let Some(next_piece) = &mut self.next_piece else { return Ok(0) };
+            match next_piece()? {
+                Some(piece) => self.piece = io::Cursor::new(piece),
+                None => self.next_piece = None,
+            }
+        }
+        self.piece.read(buffer)
     }
 }
 

@@ -41,6 +41,11 @@ pub enum Malformed {
     /// A parser has refused the text, in these words.
     #[error("it has an error: {0}")]
     Syntax(String),
+    /// The file has this, and its reader cannot make sense of it.
+    #[error("it has {0}")]
+    Unsupported(&'static str),
+    #[error("it is so damaged that its reader gave up")]
+    BrokeItsReader,
 
     #[error("{0}")]
     Zip(ZipError),
@@ -165,6 +170,10 @@ pub enum ReadLimit {
     RowLength,
     #[error("its rows take more than 512 MiB to sort")]
     UnorderedRows,
+    #[error("a cell takes more than 128 MiB")]
+    CellSize,
+    #[error("a batch of rows takes more than 2 GiB")]
+    BatchSize,
     #[error("its pickle has more than {most} steps")]
     PickleSteps { most: usize },
     #[error("its pickle expands to more than 256 MiB")]

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::sandbox::{Sandbox, has_python, has_torch};
 
-fn diff(sandbox: &Sandbox, arguments: &str) -> Value {
+pub fn diff(sandbox: &Sandbox, arguments: &str) -> Value {
     let ended = sandbox.run(&format!("stagelog diff --json {arguments}"));
     let report = ended.json();
     ended.exits((report["ok"] != true).into());
@@ -12,7 +12,7 @@ fn diff(sandbox: &Sandbox, arguments: &str) -> Value {
 }
 
 /// The verdict, and the place of each difference.
-fn brief(sandbox: &Sandbox, arguments: &str) -> String {
+pub fn brief(sandbox: &Sandbox, arguments: &str) -> String {
     let report = diff(sandbox, arguments);
     let place = |found: &Value| {
         [&found["member"], &found["place"]]

@@ -31,6 +31,7 @@ mod coverage;
 mod data;
 mod devices;
 mod diff;
+mod diff_formats;
 mod download;
 mod engine;
 mod env;

@@ -30,6 +30,8 @@ impl Hint for ReadLimit {
     fn hint(&self) -> Option<String> {
         match self {
             Self::UnorderedRows => Some("sort the rows in the stage, and leave out `unordered`".into()),
+            Self::BatchSize => Some("write the table in smaller batches, or as Parquet".into()),
+            Self::CellSize => Some("keep such a value in a file of its own".into()),
             Self::ArchiveDepth { .. }
             | Self::Expansion { .. }
             | Self::Members { .. }

@@ -150,6 +150,31 @@ pub(super) fn are_times(a: &[u8], b: &[u8]) -> bool {
     }
 }
 
+/// Whether two texts have the same numbers, apart from those in their dates, times and paths. A line such as
+/// `12:00:03 loss 0.5` has a time, but to set it aside would hide a result.
+pub(super) fn have_same_results(a: &str, b: &str) -> bool {
+    results_in(a).eq(results_in(b))
+}
+
+/// Returns the words of a text that have a digit, and are neither a time nor a path.
+fn results_in(text: &str) -> impl Iterator<Item = String> {
+    let words = text.split(|c: char| c.is_whitespace() || "\"',;=()[]".contains(c));
+    let is_path = |word: &str| word.matches('/').count() > 1 && word.contains(char::is_alphabetic);
+    let remains = words.filter(move |word| !is_path(word)).map(without_times);
+    remains.filter(|word| word.contains(|c: char| c.is_ascii_digit()))
+}
+
+fn without_times(word: &str) -> String {
+    let is_time_character = |c: char| c.is_ascii_digit() || "-:.+_T".contains(c);
+    let mut kept = String::new();
+    for piece in word.split_inclusive(|c| !is_time_character(c)) {
+        let run = piece.trim_end_matches(|c| !is_time_character(c));
+        let is_time = has_date_or_clock_time(run) || unix_seconds(run).is_some();
+        kept += if is_time { &piece[run.len()..] } else { piece };
+    }
+    kept
+}
+
 /// Whether both values are written as a date or a time of day.
 pub fn is_date(difference: &Difference) -> bool {
     let Some(values) = &difference.values else { return false };
@@ -194,6 +219,18 @@ mod tests {
             advice(r#"[{"created_at": 1700000000.5}]"#, r#"[{"created_at": 1700000002.5}]"#).unwrap(),
             r#"volatile = ["/*/created_at"]"#
         );
+    }
+
+    #[test]
+    fn a_text_with_a_time_or_a_path_is_not_set_aside_if_a_number_in_it_has_changed() {
+        let advice_on =
+            |a: &str, b: &str| advice(&format!(r#"{{"log": "{a}"}}"#), &format!(r#"{{"log": "{b}"}}"#));
+        assert!(advice_on("at 12:00:03 loss 0.5", "at 12:00:09 loss 0.5").is_some());
+        assert!(advice_on("run-20240501-120000x", "run-20240502-130000x").is_some());
+        assert_eq!(advice_on("at 12:00:03 loss 0.5", "at 12:00:09 loss 0.6"), None);
+        assert_eq!(advice_on("2024-05-01 loss=0.5", "2024-05-01 loss=0.6"), None);
+        assert_eq!(advice_on("/data/a/b has 7 rows", "/data/a/b has 8 rows"), None);
+        assert_eq!(advice_on("1/2/3", "1/2/4"), None);
     }
 
     #[test]

@@ -166,7 +166,7 @@ impl FileComparison {
             self.pointers = None;
             return;
         }
-        pointers.insert(with_any_index(&place.inner));
+        pointers.insert(if place.keeps_indices { place.inner.clone() } else { with_any_index(&place.inner) });
         if pointers.len() > MOST_POINTERS {
             self.pointers = None;
         }

@@ -13,11 +13,13 @@ use super::{
     readers::{
         self,
         csv::{CsvRows, CsvTable},
-        json::JsonLines,
+        json::{JsonLines, ValueStream},
+        reports::events::EventReader,
     },
     tensor::TensorView,
+    typed::TypedTable,
 };
-use crate::formats::{blob::Blob, fault::ReadResult};
+use crate::formats::fault::ReadResult;
 
 /// The byte that starts each part of the encoding.
 mod tag {
@@ -27,6 +29,7 @@ mod tag {
     pub const GRAPH: u8 = b'G';
     pub const JSON: u8 = b'J';
     pub const JSON_LINES: u8 = b'L';
+    pub const EVENTS: u8 = b'E';
     pub const TABLE: u8 = b'C';
     pub const BYTES: u8 = b'B';
 
@@ -35,6 +38,8 @@ mod tag {
     pub const KEY: u8 = b'k';
     pub const LIST: u8 = b'l';
     pub const ATOM: u8 = b'a';
+    pub const LINE: u8 = b'p';
+    pub const TYPED_TABLE: u8 = b'c';
     pub const NUMBER: u8 = b'n';
     pub const TENSOR: u8 = b't';
     pub const FILE: u8 = b'f';
@@ -81,7 +86,8 @@ impl ContentEncoder<'_> {
             ContentBody::Tensors(root) => self.tree(tag::TENSORS, root),
             ContentBody::Graph(root) => self.tree(tag::GRAPH, root),
             ContentBody::Json(root) => self.tree(tag::JSON, root),
-            ContentBody::JsonLines(blob) => self.json_lines(blob),
+            ContentBody::JsonLines(blob) => self.stream(tag::JSON_LINES, JsonLines::of(blob, self.terms)),
+            ContentBody::Events(blob) => self.stream(tag::EVENTS, EventReader::of(blob, self.terms)),
             ContentBody::Table(table) => self.table(table),
             ContentBody::Text(blob) | ContentBody::Bytes(blob) => {
                 self.bytes(tag::BYTES, blob.digest()?.as_bytes());
@@ -109,11 +115,23 @@ impl ContentEncoder<'_> {
         self.node(root, "")
     }
 
-    fn json_lines(&mut self, blob: &Blob) -> ReadResult<()> {
-        self.start(tag::JSON_LINES, 0);
-        let mut lines = JsonLines::of(blob, self.terms);
-        while let Some(line) = lines.next_value()? {
-            self.node(&line.root, "")?;
+    fn stream(&mut self, tag: u8, mut values: impl ValueStream) -> ReadResult<()> {
+        self.start(tag, 0);
+        while let Some(value) = values.next_value()? {
+            self.node(&value.root, "")?;
+        }
+        Ok(())
+    }
+
+    fn typed_table(&mut self, table: &TypedTable) -> ReadResult<()> {
+        let (rows, digests) = table.column_digests(self.terms)?;
+        self.start(tag::TYPED_TABLE, table.columns.len());
+        self.hasher.update(&table.first_row.to_be_bytes());
+        self.hasher.update(&rows.to_be_bytes());
+        for (column, digest) in table.columns.iter().zip(digests) {
+            self.bytes(tag::KEY, column.name.as_bytes());
+            self.bytes(tag::ATOM, column.type_name.as_bytes());
+            self.hasher.update(digest.as_bytes());
         }
         Ok(())
     }
@@ -151,6 +169,8 @@ impl ContentEncoder<'_> {
             }
             ContentNode::Atom(text) => self.bytes(tag::ATOM, text.as_bytes()),
             ContentNode::Number(number) => self.bytes(tag::NUMBER, number.canonical().as_bytes()),
+            ContentNode::Line(text) => self.bytes(tag::LINE, text.as_bytes()),
+            ContentNode::Table(table) => self.typed_table(table)?,
             ContentNode::Tensor(tensor) => self.tensor(tensor)?,
             ContentNode::File(member) => self.file(member, name)?,
         }

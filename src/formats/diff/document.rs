@@ -6,11 +6,14 @@ use ledger_schema::Digest;
 
 use super::{
     lazy_blob::LazyBlob, numbers::ParsedNumber, packaging::Packaging, readers::csv::CsvTable,
-    tensor::TensorView,
+    tensor::TensorView, typed::TypedTable,
 };
 use crate::{
     base::text::count,
-    formats::{blob::Blob, fault::Malformed},
+    formats::{
+        blob::Blob,
+        fault::{Malformed, ReadResult, ensure},
+    },
 };
 
 /// How deep values may nest, in JSON, a pickle or a graph.
@@ -53,8 +56,11 @@ pub enum ContentBody {
     Members(ContentFields),
     Tensors(ContentNode),
     Graph(ContentNode),
+    /// Values that are found by JSON pointers, and so can be volatile.
     Json(ContentNode),
     JsonLines(Blob),
+    /// The events of TensorBoard.
+    Events(Blob),
     Table(CsvTable),
     Text(Blob),
     Bytes(Blob),
@@ -69,8 +75,11 @@ pub enum ContentNode {
     List(Vec<ContentNode>),
     /// A value that is equal or not, spelled so that unlike values differ.
     Atom(String),
+    /// A piece of printed or drawn text, in which a tolerance may cover the numbers.
+    Line(String),
     Number(ParsedNumber),
     Tensor(Box<TensorView>),
+    Table(Box<TypedTable>),
     File(Box<MemberFile>),
 }
 
@@ -78,6 +87,16 @@ impl ContentNode {
     /// Spells a string as JSON does.
     pub fn text(text: &str) -> Self {
         Self::Atom(serde_json::Value::from(text).to_string())
+    }
+
+    pub fn line(text: &str) -> Self {
+        Self::Line(text.to_owned())
+    }
+
+    /// Takes a file that lies inside a value of the file `around` it, as a picture does in a notebook.
+    pub fn embedded_file(bytes: &[u8], around: &Blob) -> ReadResult<Self> {
+        let blob = around.entered()?.unpack(bytes)?;
+        Ok(MemberFile::new(LazyBlob::Slice(blob), false).into())
     }
 
     /// Spells a string of bytes.
@@ -100,6 +119,11 @@ impl ContentNode {
         }
     }
 
+    /// Returns the string that [`text`](Self::text) has spelled.
+    pub fn as_text(&self) -> Option<String> {
+        serde_json::from_str(self.as_atom()?).ok()
+    }
+
     /// Describes the value in a few words, for a report.
     pub fn brief(&self) -> String {
         match self {
@@ -107,6 +131,8 @@ impl ContentNode {
             Self::List(items) if is_repeat(items) => format!("{} values under one name", items.len() - 1),
             Self::List(items) => format!("a list of {}", items.len()),
             Self::Atom(text) => text.clone(),
+            Self::Line(text) => format!("{text:?}"),
+            Self::Table(table) => table.brief(),
             Self::Number(number) => number.to_string(),
             Self::Tensor(tensor) => tensor.signature(),
             Self::File(member) if member.executable => "an executable file".to_owned(),
@@ -118,6 +144,12 @@ impl ContentNode {
 impl From<TensorView> for ContentNode {
     fn from(tensor: TensorView) -> Self {
         Self::Tensor(Box::new(tensor))
+    }
+}
+
+impl From<TypedTable> for ContentNode {
+    fn from(table: TypedTable) -> Self {
+        Self::Table(Box::new(table))
     }
 }
 
@@ -142,6 +174,33 @@ pub fn insert(fields: &mut ContentFields, name: String, node: ContentNode) {
         Some(earlier) => ContentNode::List(vec![ContentNode::Atom(REPEAT_MARK.to_owned()), earlier, node]),
     };
     fields.insert(name, node);
+}
+
+/// Keeps count of the memory that the tree of one file is reckoned to take.
+#[derive(Default)]
+pub struct TreeRoom {
+    pub used_bytes: usize,
+}
+
+impl TreeRoom {
+    const LARGEST_TREE_BYTES: usize = 256 << 20;
+
+    pub fn spend(&mut self, bytes: usize) -> ReadResult<()> {
+        self.used_bytes = self.used_bytes.saturating_add(bytes);
+        ensure(self.used_bytes <= Self::LARGEST_TREE_BYTES, Malformed::TooManyValues)
+    }
+
+    pub fn spend_on_value(&mut self) -> ReadResult<()> {
+        self.spend(64)
+    }
+
+    pub fn spend_on_tensor(&mut self) -> ReadResult<()> {
+        self.spend(256)
+    }
+
+    pub fn spend_on_map(&mut self) -> ReadResult<()> {
+        self.spend(640)
+    }
 }
 
 /// A file in a folder or an archive.

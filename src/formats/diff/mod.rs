@@ -6,7 +6,7 @@
 //! Invariant: a comparison and a content digest read the same document. So two files of one name
 //! are `same-content` exactly when their content digests are equal.
 //!
-//! Invariant: nothing in a file is run, and no tensor, text or table is held in memory whole.
+//! Invariant: nothing in a file is run, and whatever is held in memory whole has a limit on its size.
 //!
 //! Checked by `the_content_digest_agrees_with_every_verdict`.
 
@@ -27,6 +27,7 @@ mod side;
 mod table;
 mod tensor;
 mod text;
+mod typed;
 pub mod version;
 mod walk;
 mod weak;

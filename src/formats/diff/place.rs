@@ -20,6 +20,8 @@ pub struct DiffPlace {
     pub inner: String,
     /// Whether `inner` is a JSON pointer.
     pub is_json: bool,
+    /// Whether a suggested pointer must keep its indices. The cells of a notebook are not alike, as records are.
+    pub keeps_indices: bool,
 }
 
 impl DiffPlace {
@@ -44,6 +46,11 @@ impl DiffPlace {
         } else {
             self.at(format_args!("{}/{key}", self.inner))
         }
+    }
+
+    /// Returns this place as suggestions see it. Only a harmless difference has a pointer that they may name.
+    pub fn for_advice(&self, is_harmless: bool) -> Self {
+        Self { is_json: self.is_json && is_harmless, ..self.clone() }
     }
 
     /// Describes a difference that lies here. Unless it is one of packaging, it has the verdict `diverged`.

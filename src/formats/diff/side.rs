@@ -155,7 +155,7 @@ impl OpenedSide {
     /// Returns what the side holds. It may be called only once.
     pub fn take_document(&mut self, name: &str, terms: Terms<'_>) -> ReadResult<ContentDocument> {
         let document = match self.document.take() {
-            Some(document) => document,
+            Some(document) => readers::with_lasting_names(document, terms),
             None => readers::open(&self.files[0].open()?, name, terms)?,
         };
         // Terms for members say nothing of a file that has none, so nothing in it may differ.

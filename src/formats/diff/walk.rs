@@ -12,7 +12,11 @@ use super::{
     numbers::{ParsedNumber, Tally},
     packaging::Packaging,
     place::{DiffPlace, shortened},
-    readers::{self, json::JsonLines},
+    readers::{
+        self,
+        json::{JsonLines, ValueStream},
+        reports::events::EventReader,
+    },
     tensor::TensorView,
     weak::ExactValue,
 };
@@ -41,7 +45,7 @@ impl Walk<'_> {
         b: &ContentDocument,
         files: Option<(&Blob, &Blob)>,
     ) -> ReadResult<()> {
-        use ContentBody::{Bytes, Graph, Json, JsonLines, Members, Table, Tensors, Text};
+        use ContentBody::{Bytes, Events, Graph, Json, Members, Table, Tensors, Text};
 
         let found_before = self.found.count();
         self.note_doubts(place, a.doubt.as_ref(), b.doubt.as_ref());
@@ -50,7 +54,17 @@ impl Walk<'_> {
             (Members(a), Members(b)) => self.member_lists(place, a, b)?,
             (Tensors(a), Tensors(b)) | (Graph(a), Graph(b)) => self.nodes(place, a, b)?,
             (Json(a), Json(b)) => self.nodes(&in_json, a, b)?,
-            (JsonLines(a), JsonLines(b)) => self.json_lines(&in_json, a, b)?,
+            (ContentBody::JsonLines(a), ContentBody::JsonLines(b)) => {
+                self.streams(&in_json, JsonLines::of(a, self.terms), JsonLines::of(b, self.terms), true)?;
+            }
+            (Events(a), Events(b)) => {
+                self.streams(
+                    &in_json,
+                    EventReader::of(a, self.terms),
+                    EventReader::of(b, self.terms),
+                    false,
+                )?;
+            }
             (Table(a), Table(b)) => self.tables(place, a, b)?,
             (Text(a), Text(b)) => self.texts(place, a, b)?,
             (Bytes(a), Bytes(b)) => self.bytes(place, a, b)?,
@@ -113,13 +127,20 @@ impl Walk<'_> {
 
     /// Says what can differ between two files like `document` that agree in content and in all noted packaging.
     fn unnoted_packaging(&self, document: &ContentDocument) -> &'static str {
-        let is_json = matches!(document.body, ContentBody::Json(_) | ContentBody::JsonLines(_));
+        let is_json = matches!(document.format, "JSON" | "JSON Lines" | "UBJSON" | "YAML" | "TOML");
+        let has_pointers = matches!(document.body, ContentBody::Json(_) | ContentBody::Events(_));
         if matches!(document.body, ContentBody::Members(_)) && !self.terms.members.is_empty() {
             "observed members, compression or layout only"
         } else if is_json && !self.terms.volatile.is_empty() {
             "volatile values, spacing or spelling only"
         } else if is_json && document.packaging.compression.is_none() {
             "spacing, key order or the spelling of values only"
+        } else if has_pointers && !is_json && (self.terms.unordered || !self.terms.volatile.is_empty()) {
+            "what the contract sets aside, metadata or layout only"
+        } else if matches!(document.body, ContentBody::Events(_)) {
+            "wall times or the writer only"
+        } else if matches!(document.format, "notebook" | "SVG" | "PDF" | "xlsx") {
+            "metadata, ids or layout only"
         } else {
             "compression or layout only"
         }
@@ -184,12 +205,14 @@ impl Walk<'_> {
     }
 
     fn nodes(&mut self, place: &DiffPlace, a: &ContentNode, b: &ContentNode) -> ReadResult<()> {
-        use ContentNode::{Atom, File, List, Map, Number, Tensor};
+        use ContentNode::{Atom, File, Line, List, Map, Number, Table, Tensor};
 
         match (a, b) {
             (Map(a), Map(b)) => self.fields(a, b, |name| place.below(name))?,
             (List(a), List(b)) => self.lists(place, a, b)?,
             (Atom(a), Atom(b)) if a == b => {}
+            (Line(a), Line(b)) => self.single_lines(place, a, b),
+            (Table(a), Table(b)) => self.typed_tables(place, a, b)?,
             (Number(a), Number(b)) => self.numbers(place, *a, *b),
             (Tensor(a), Tensor(b)) if a.is_like(b) => self.tensors(place, a, b)?,
             (File(a), File(b)) => {
@@ -199,7 +222,9 @@ impl Walk<'_> {
                     .map_err(|fault| ReadFault::Stop(Error::from(fault).at(&place.member)))?;
             }
             (Atom(_) | Number(_), Atom(_) | Number(_)) => {
-                self.found.add(place, place.change(DifferenceKind::Value, "", &a.brief(), &b.brief()));
+                let (a, b) = (a.brief(), b.brief());
+                let for_advice = place.for_advice(advice::have_same_results(&a, &b));
+                self.found.add(&for_advice, place.change(DifferenceKind::Value, "", &a, &b));
             }
             _ => self.found.add(place, place.change(DifferenceKind::Type, "", &a.brief(), &b.brief())),
         }
@@ -245,7 +270,8 @@ impl Walk<'_> {
         if mismatch.tally.has_integers {
             self.found.note_exact(ExactValue::Integer, &difference);
         }
-        self.found.add_numbers(place, difference, &mismatch.tally);
+        // The first element that differs may be a time, and the next a result.
+        self.found.add_numbers(&place.for_advice(distance.total == 1), difference, &mismatch.tally);
         Ok(())
     }
 
@@ -272,18 +298,25 @@ impl Walk<'_> {
         self.documents(place, &left_document, &right_document, Some((&left, &right)))
     }
 
-    fn json_lines(&mut self, place: &DiffPlace, a: &Blob, b: &Blob) -> ReadResult<()> {
-        let mut left = JsonLines::of(a, self.terms);
-        let mut right = JsonLines::of(b, self.terms);
+    /// Compares each value of a stream with the one at the same position. If they `are_lines`, reports number them.
+    fn streams<S: ValueStream>(
+        &mut self,
+        place: &DiffPlace,
+        mut left: S,
+        mut right: S,
+        are_lines: bool,
+    ) -> ReadResult<()> {
         // Only the first line whose volatile values differ is reported.
         let mut left_volatile = Packaging::default();
         let mut right_volatile = Packaging::default();
         for line in 1.. {
-            let place = DiffPlace { line: Some(line), ..place.clone() };
+            let place = DiffPlace { line: are_lines.then_some(line), ..place.clone() };
             match (left.next_value()?, right.next_value()?) {
                 (None, None) => break,
-                (Some(a), None) => self.optional_nodes(&place, Some(&a.root), None)?,
-                (None, Some(b)) => self.optional_nodes(&place, None, Some(&b.root))?,
+                (Some(a), None) if are_lines => self.optional_nodes(&place, Some(&a.root), None)?,
+                (None, Some(b)) if are_lines => self.optional_nodes(&place, None, Some(&b.root))?,
+                (Some(a), None) => self.optional_nodes(&place.at(first_key(&a.root)), Some(&a.root), None)?,
+                (None, Some(b)) => self.optional_nodes(&place.at(first_key(&b.root)), None, Some(&b.root))?,
                 (Some(a), Some(b)) => {
                     self.nodes(&place, &a.root, &b.root)?;
                     if left_volatile.has_same_fields(&right_volatile) {
@@ -310,6 +343,15 @@ impl Walk<'_> {
         let at_offset = place.at(format_args!("offset {offset}"));
         self.found.add(place, at_offset.change(DifferenceKind::Bytes, &lead, &left, &right));
         Ok(())
+    }
+}
+
+/// Returns the pointer to the first field of a value, which for an event is its tag.
+fn first_key(node: &ContentNode) -> String {
+    let ContentNode::Map(fields) = node else { return String::new() };
+    match fields.keys().next() {
+        Some(key) => format!("/{}", readers::json::pointer_step(key)),
+        None => String::new(),
     }
 }
 

@@ -8,7 +8,8 @@ use super::{
     readers::{
         self,
         csv::CsvRows,
-        json::{JsonLines, VOLATILE_ITEM},
+        json::{JsonLines, VOLATILE_ITEM, ValueStream},
+        reports::events::EventReader,
     },
     version,
 };
@@ -120,15 +121,8 @@ pub fn empty_terms(side: &Side, name: &str, terms: Terms<'_>) -> Result<Option<S
 fn document_has_values(document: &ContentDocument, terms: Terms<'_>) -> ReadResult<bool> {
     match &document.body {
         ContentBody::Json(root) => node_has_values(root, "", terms),
-        ContentBody::JsonLines(blob) => {
-            let mut lines = JsonLines::of(blob, terms);
-            while let Some(line) = lines.next_value()? {
-                if node_has_values(&line.root, "", terms)? {
-                    return Ok(true);
-                }
-            }
-            Ok(false)
-        }
+        ContentBody::JsonLines(blob) => stream_has_values(JsonLines::of(blob, terms), terms),
+        ContentBody::Events(blob) => stream_has_values(EventReader::of(blob, terms), terms),
         ContentBody::Members(members) => {
             let patterns = MemberPatterns::of(terms);
             for (name, node) in members {
@@ -144,11 +138,20 @@ fn document_has_values(document: &ContentDocument, terms: Terms<'_>) -> ReadResu
             let mut rows = CsvRows::of(table, terms);
             Ok(rows.advance()? && rows.find_volatile_columns().len() < rows.row.len())
         }
-        // Only JSON and tables have volatile values.
+        // These have no volatile values.
         ContentBody::Tensors(_) | ContentBody::Graph(_) | ContentBody::Text(_) | ContentBody::Bytes(_) => {
             Ok(true)
         }
     }
+}
+
+fn stream_has_values(mut values: impl ValueStream, terms: Terms<'_>) -> ReadResult<bool> {
+    while let Some(value) = values.next_value()? {
+        if node_has_values(&value.root, "", terms)? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 fn node_has_values(node: &ContentNode, name: &str, terms: Terms<'_>) -> ReadResult<bool> {
@@ -158,7 +161,8 @@ fn node_has_values(node: &ContentNode, name: &str, terms: Terms<'_>) -> ReadResu
         }
         ContentNode::List(items) => any_has_values(items.iter().map(|item| ("", item)), terms),
         ContentNode::Atom(text) => Ok(text != VOLATILE_ITEM),
-        ContentNode::Number(_) | ContentNode::Tensor(_) => Ok(true),
+        ContentNode::Line(_) | ContentNode::Number(_) | ContentNode::Tensor(_) => Ok(true),
+        ContentNode::Table(table) => Ok(table.has_values(terms)),
         ContentNode::File(member) => {
             document_has_values(&readers::open_member(member, &member.source.open()?, name, terms)?, terms)
         }

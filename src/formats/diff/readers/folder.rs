@@ -116,6 +116,13 @@ impl MemberList {
         Ok(ContentDocument::new(format, ContentBody::Members(self.nodes), self.packaging))
     }
 
+    /// Returns the folder, with its slash, that holds all members.
+    pub fn only_folder(&self) -> Option<String> {
+        let (folder, _) = self.nodes.keys().next()?.split_once('/')?;
+        let top = format!("{folder}/");
+        self.nodes.keys().all(|name| name.starts_with(&top)).then_some(top)
+    }
+
     fn has_members_in(&self, folder: &str) -> bool {
         let prefix = format!("{folder}/");
         let next = self.nodes.range(prefix.clone()..).next();

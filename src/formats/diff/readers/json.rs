@@ -8,13 +8,16 @@ use std::io::{BufRead as _, BufReader, Read};
 use jiter::{Jiter, Peek};
 use ledger_schema::ContentVersion;
 
+use super::reports::notebook;
 use crate::{
     base::os::files,
     formats::{
         blob::Blob,
         diff::{
             Terms,
-            document::{self, ContentBody, ContentDocument, ContentFields, ContentNode, DEEPEST_VALUE},
+            document::{
+                self, ContentBody, ContentDocument, ContentFields, ContentNode, DEEPEST_VALUE, TreeRoom,
+            },
             numbers::ParsedNumber,
             packaging::Packaging,
             pointer::{ANY_DEPTH, step_matches},
@@ -26,12 +29,6 @@ use crate::{
 
 /// The text of one value is held in memory whole, so it may be no longer than this.
 const LONGEST_TEXT_BYTES: u64 = 32 << 20;
-/// The tree of one value may take about this much memory.
-const LARGEST_TREE_BYTES: usize = 256 << 20;
-/// An object is reckoned to take this much of the tree.
-const OBJECT_BYTES: usize = 640;
-/// Any other value is reckoned to take this much of the tree.
-const VALUE_BYTES: usize = 64;
 /// This atom stands for a volatile item of a list. No file can spell it, as a string has quotes.
 pub const VOLATILE_ITEM: &str = "volatile";
 
@@ -56,11 +53,54 @@ pub fn open(blob: &Blob, terms: Terms<'_>) -> ReadResult<ContentDocument> {
 }
 
 fn open_single(blob: &Blob, terms: Terms<'_>) -> ReadResult<ContentDocument> {
+    let mut root = tree(blob)?;
+    let mut format = "JSON";
+    if terms.version >= V2 && notebook::is_notebook(&root) {
+        notebook::keep_content(&mut root, blob)?;
+        format = "notebook";
+    }
+    Ok(document(format, root, terms, Packaging::default()))
+}
+
+/// Reads the one JSON value that must be all of `blob`.
+pub fn tree(blob: &Blob) -> ReadResult<ContentNode> {
     ensure(blob.len() <= LONGEST_TEXT_BYTES, Malformed::LongJson)?;
     let mut text = Vec::new();
     files::decoded(blob.reader()).read_to_end(&mut text)?;
-    let value = JsonContent::parse(&text, terms)?;
-    Ok(ContentDocument::new("JSON", ContentBody::Json(value.root), value.volatile_values))
+    parse_tree(&text)
+}
+
+fn parse_tree(text: &[u8]) -> ReadResult<ContentNode> {
+    let mut builder =
+        JsonTreeBuilder { parser: Jiter::new(text).with_allow_inf_nan(), room: TreeRoom::default() };
+    let first = builder.parser.peek()?;
+    let root = builder.value(first, 0)?;
+    builder.parser.finish()?;
+    Ok(root)
+}
+
+/// Makes the document of any format whose values are found by pointers, and takes the volatile ones out.
+pub fn document(
+    format: &'static str,
+    mut root: ContentNode,
+    terms: Terms<'_>,
+    mut packaging: Packaging,
+) -> ContentDocument {
+    set_aside_all(&mut root, terms, &mut packaging);
+    ContentDocument::new(format, ContentBody::Json(root), packaging)
+}
+
+/// Moves the volatile values of `terms` from the content to the packaging.
+pub fn set_aside_all(root: &mut ContentNode, terms: Terms<'_>, packaging: &mut Packaging) {
+    for pointer in terms.volatile {
+        let steps: Vec<_> = pointer.split('/').skip(1).collect();
+        set_aside(root, "", &steps, terms.version, packaging);
+    }
+}
+
+/// The values of a file that is read one value at a time.
+pub trait ValueStream {
+    fn next_value(&mut self) -> ReadResult<Option<JsonContent>>;
 }
 
 pub fn open_lines(blob: &Blob, terms: Terms<'_>) -> ReadResult<ContentDocument> {
@@ -82,9 +122,11 @@ impl<'a> JsonLines<'a> {
         let text: Box<dyn Read> = Box::new(files::decoded(blob.reader()));
         Self { reader: BufReader::new(text), line: Vec::new(), terms }
     }
+}
 
+impl ValueStream for JsonLines<'_> {
     /// Returns the value of the next line that is not blank.
-    pub fn next_value(&mut self) -> ReadResult<Option<JsonContent>> {
+    fn next_value(&mut self) -> ReadResult<Option<JsonContent>> {
         loop {
             self.line.clear();
             let read = self.reader.by_ref().take(LONGEST_TEXT_BYTES).read_until(b'\n', &mut self.line)?;
@@ -106,34 +148,27 @@ pub struct JsonContent {
 
 impl JsonContent {
     fn parse(text: &[u8], terms: Terms<'_>) -> ReadResult<Self> {
-        let mut builder =
-            JsonTreeBuilder { parser: Jiter::new(text).with_allow_inf_nan(), room_bytes: LARGEST_TREE_BYTES };
-        let first = builder.parser.peek()?;
-        let mut root = builder.value(first, 0)?;
-        builder.parser.finish()?;
-
+        let mut root = parse_tree(text)?;
         let mut volatile_values = Packaging::default();
-        for pointer in terms.volatile {
-            let steps: Vec<_> = pointer.split('/').skip(1).collect();
-            set_aside(&mut root, "", &steps, terms.version, &mut volatile_values);
-        }
+        set_aside_all(&mut root, terms, &mut volatile_values);
         Ok(Self { root, volatile_values })
     }
 }
 
 struct JsonTreeBuilder<'a> {
     parser: Jiter<'a>,
-    /// How much more memory the tree may take.
-    room_bytes: usize,
+    room: TreeRoom,
 }
 
 impl JsonTreeBuilder<'_> {
     /// Reads the value whose start the parser has seen as `peek`.
     fn value(&mut self, peek: Peek, depth: usize) -> ReadResult<ContentNode> {
         ensure(depth <= DEEPEST_VALUE, Malformed::TooDeep)?;
-        let cost = if peek == Peek::Object { OBJECT_BYTES } else { VALUE_BYTES };
-        ensure(cost <= self.room_bytes, Malformed::TooManyValues)?;
-        self.room_bytes -= cost;
+        if peek == Peek::Object {
+            self.room.spend_on_map()?;
+        } else {
+            self.room.spend_on_value()?;
+        }
         match peek {
             Peek::Null => {
                 self.parser.known_null()?;
@@ -237,8 +272,19 @@ fn is_taken(
         set_aside(child, &pointer, &steps[1..], version, packaging);
         return false;
     }
+    // A pointer names a column of a table, and must not take a whole table that has the column's name.
+    if holds_table(child) {
+        return false;
+    }
     packaging.note("volatile value", &pointer, child.brief());
     true
+}
+
+fn holds_table(node: &ContentNode) -> bool {
+    match node {
+        ContentNode::Map(fields) => fields.values().any(|child| matches!(child, ContentNode::Table(_))),
+        other => matches!(other, ContentNode::Table(_)),
+    }
 }
 
 #[cfg(test)]

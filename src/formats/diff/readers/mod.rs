@@ -1,25 +1,35 @@
-//! Tells a file's format, and opens it as a document. The format goes by the bytes. Only a table, a single line
-//! of JSON Lines and a pickle of protocol 0 or 1 go by the name.
+//! Tells a file's format, and opens it as a document. The format goes by the bytes. Only CSV, YAML, TOML, a single
+//! line of JSON Lines and a pickle of protocol 0 or 1 go by the name.
 
+mod binary;
 mod compressed;
 pub mod csv;
 mod csv_quotes;
 pub mod folder;
 pub mod json;
+mod library;
+mod models;
 mod npy;
 pub mod onnx;
 mod pickle;
 mod python;
 mod records;
+pub mod reports;
 mod row_order;
 mod safetensors;
+mod tables;
 mod tar;
 mod torch;
 mod zip;
 
 use ledger_schema::ContentVersion;
 
-use self::csv::CsvTable;
+use self::{
+    csv::CsvTable,
+    models::{gguf, hdf5, ubjson},
+    reports::{event_names, events, image, pdf, settings, svg},
+    tables::{arrow, parquet, sqlite},
+};
 use super::{
     Terms,
     document::{ContentBody, ContentDocument, ContentNode, FormatDoubt, MemberFile},
@@ -42,9 +52,14 @@ const FORMATS: &[FileFormat] = &[
     sure(V1, "safetensors", |file| safetensors::may_start(file.head, file.blob.len()), |file| safetensors::open(file.blob)),
     sure(V1, "tar", |file| tar::may_start(file.head), |file| tar::open(file.blob)),
     sure(V1, "gzip", |file| file.head.starts_with(compressed::GZIP_MAGIC), compressed::open_gzip),
-    sure(V1, "zip", |file| zip::may_start(file.head), |file| zip::open(file.blob, file.terms.version)),
+    sure(V1, "zip", |file| zip::may_start(file.head), |file| zip::open(file.blob, file.terms)),
     sure(V1, "NumPy", |file| npy::may_start(file.head), |file| npy::open(file.blob, file.terms.version)),
     sure(V1, "PyTorch", |file| torch::may_start_legacy(file.head), |file| torch::open_legacy(file.blob, file.terms.version)),
+    // These come before ONNX and JSON, since a file of theirs may start as one of those does.
+    sure(V2, "TensorBoard", events::may_start, events::open),
+    unsure(V2, "UBJSON", &[".ubj"], |file| ubjson::may_start(file) && !is_text(file.head), ubjson::open),
+    sure(V2, "YAML", |file| is_text(file.head) && names_yaml(file.name, file.terms.version), settings::open_yaml),
+    sure(V2, "TOML", |file| is_text(file.head) && names_toml(file.name, file.terms.version), settings::open_toml),
     unsure(V1, "ONNX", &[".onnx"], |file| onnx::may_start(file.head), |file| onnx::open(file.blob)),
     sure(V1, "JSON Lines", may_be_json_lines, |file| json::open_lines(file.blob, file.terms)),
     unsure(V1, "JSON", &[".json"], |file| json::may_start(file.head), |file| json::open(file.blob, file.terms)),
@@ -53,6 +68,16 @@ const FORMATS: &[FileFormat] = &[
     sure(V2, "bzip2", compressed::may_start_bzip2, compressed::open_bzip2),
     sure(V2, "LZ4", |file| file.head.starts_with(compressed::LZ4_MAGIC), compressed::open_lz4),
     unsure(V2, "zlib", &[".z", ".zlib", ".pkl", ".joblib"], compressed::may_start_zlib, compressed::open_zlib),
+    sure(V2, "Parquet", |file| file.head.starts_with(parquet::MAGIC) && !is_text(file.head), parquet::open),
+    sure(V2, "Arrow", |file| file.head.starts_with(arrow::FILE_MAGIC), arrow::open_file),
+    unsure(V2, "Arrow", &[".arrow", ".arrows"], |file| file.head.starts_with(arrow::MESSAGE_MAGIC), arrow::open_stream),
+    sure(V2, "SQLite", |file| file.head.starts_with(sqlite::MAGIC), sqlite::open),
+    sure(V2, "HDF5", |file| file.head.starts_with(hdf5::MAGIC), hdf5::open),
+    sure(V2, "GGUF", gguf::may_start, gguf::open),
+    sure(V2, "PNG", |file| file.head.starts_with(image::PNG_MAGIC), image::open_png),
+    sure(V2, "JPEG", |file| file.head.starts_with(image::JPEG_MAGIC), image::open_jpeg),
+    sure(V2, "PDF", |file| file.head.starts_with(pdf::MAGIC), pdf::open),
+    sure(V2, "SVG", svg::may_start, svg::open),
     unsure(V2, "a pickle", &[".pkl", ".pickle", ".joblib"], python::may_start, python::open),
 ];
 
@@ -115,8 +140,16 @@ pub fn open(blob: &Blob, name: &str, terms: Terms<'_>) -> ReadResult<ContentDocu
             }
             Ok(document)
         }
-        opened => opened,
+        opened => Ok(with_lasting_names(opened?, terms)),
     }
+}
+
+/// Renames the members whose names differ in every run.
+pub fn with_lasting_names(mut document: ContentDocument, terms: Terms<'_>) -> ContentDocument {
+    if let (ContentBody::Members(members), true) = (&mut document.body, terms.version >= V2) {
+        event_names::rename(members, &mut document.packaging);
+    }
+    document
 }
 
 fn open_plain(file: SniffedFile<'_>) -> ReadResult<ContentDocument> {
@@ -153,7 +186,16 @@ pub fn open_member(
 
 /// Whether a file of this name is read in another way than its bytes alone suggest.
 pub fn names_format(name: &str) -> bool {
-    names_table(name, NEWEST) || names_json_lines(name, NEWEST) || names_pickle(name, NEWEST)
+    let tests = [names_table, names_json_lines, names_pickle, names_yaml, names_toml];
+    tests.iter().any(|names| names(name, NEWEST))
+}
+
+fn names_yaml(name: &str, version: ContentVersion) -> bool {
+    matches!(extension(name, version).as_deref(), Some("yaml" | "yml"))
+}
+
+fn names_toml(name: &str, version: ContentVersion) -> bool {
+    extension(name, version).as_deref() == Some("toml")
 }
 
 fn names_table(name: &str, version: ContentVersion) -> bool {

@@ -151,7 +151,7 @@ fn is_from_x86(data: &Blob) -> ReadResult<bool> {
 }
 
 /// Copies the same part out of each record of `data`.
-fn part_of_each(data: &Blob, record_bytes: u64, part: Range<u64>) -> ReadResult<Blob> {
+pub fn part_of_each(data: &Blob, record_bytes: u64, part: Range<u64>) -> ReadResult<Blob> {
     ensure(part.start < part.end && part.end <= record_bytes, Malformed::UnusableTensor)?;
     data.charge(data.len())?;
     let mut records = data.reader();

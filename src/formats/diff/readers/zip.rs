@@ -1,9 +1,8 @@
-//! Opens zip files, among which are NumPy's `.npz` and PyTorch's files. Names, bytes, links and the executable bit
-//! are content. The rest is packaging.
+//! Opens zip files, among which are workbooks and the files of NumPy, PyTorch and Keras. Names, bytes, links and the
+//! executable bit are content. The rest is packaging.
 
 use std::{io::Read, ops::Range};
 
-use ledger_schema::ContentVersion;
 use zip::{
     CompressionMethod, ZipArchive,
     read::{ArchiveOffset, Config, ZipFile},
@@ -11,11 +10,14 @@ use zip::{
 
 use super::{
     folder::{self, MemberList},
-    npy, torch,
+    models::{keras, pt2},
+    npy,
+    tables::xlsx,
+    torch,
 };
 use crate::formats::{
     blob::Blob,
-    diff::{document::ContentDocument, lazy_blob::LazyBlob, version::V2},
+    diff::{Terms, document::ContentDocument, lazy_blob::LazyBlob, version::V2},
     fault::{Malformed, ReadResult, ensure},
 };
 
@@ -32,7 +34,8 @@ pub fn may_start(head: &[u8]) -> bool {
     head.starts_with(MEMBER_MAGIC) || head.starts_with(END_RECORD_MAGIC)
 }
 
-pub fn open(blob: &Blob, version: ContentVersion) -> ReadResult<ContentDocument> {
+pub fn open(blob: &Blob, terms: Terms<'_>) -> ReadResult<ContentDocument> {
+    let version = terms.version;
     let blob = blob.entered()?;
     // Left to find the start itself, the zip crate misplaces it if the first entry of the directory is as long as
     // the records of zip64. In a PyTorch file, that is so if the name has 21 characters.
@@ -73,6 +76,14 @@ pub fn open(blob: &Blob, version: ContentVersion) -> ReadResult<ContentDocument>
         torch::open(&top, members, version)
     } else if npy::is_npz(&members) {
         npy::open_npz(members, version)
+    } else if version < V2 {
+        members.finish("zip")
+    } else if let Some(top) = pt2::top_folder(&members) {
+        pt2::open(&top, members, terms)
+    } else if xlsx::is_workbook(&members) {
+        xlsx::open(&blob, members, terms)
+    } else if keras::is_model(&members) {
+        keras::open(members)
     } else {
         members.finish("zip")
     }
@@ -129,7 +140,7 @@ fn check_all_is_listed(blob: &Blob, mut listed: Vec<Range<u64>>, comment: &[u8])
 mod tests {
     use std::io::{Cursor, Write as _};
 
-    use ledger_schema::body::Verdict;
+    use ledger_schema::body::{Contract, Verdict};
     use zip::{ZipWriter, write::SimpleFileOptions};
 
     use super::*;
@@ -151,6 +162,9 @@ mod tests {
 
     #[test]
     fn two_zips_in_one_file_are_refused() {
-        assert!(open(&Blob::of(archive(CompressionMethod::Stored).repeat(2)), V2).is_err());
+        assert!(
+            open(&Blob::of(archive(CompressionMethod::Stored).repeat(2)), Terms::new(Contract::Content))
+                .is_err()
+        );
     }
 }

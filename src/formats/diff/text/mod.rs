@@ -12,6 +12,7 @@ use similar::{Algorithm, DiffTag};
 
 use self::lines::LineEnding;
 use super::{
+    advice,
     changes::{Bag, ChangedText, Changes, share},
     numbers::{ParsedNumber, Tally},
     place::DiffPlace,
@@ -98,6 +99,24 @@ impl LineChanges {
 }
 
 impl Walk<'_> {
+    /// Compares two lines that are values in a document.
+    pub fn single_lines(&mut self, place: &DiffPlace, a: &str, b: &str) {
+        if a == b {
+            return;
+        }
+        let difference = place.change(DifferenceKind::Value, "", &format!("{a:?}"), &format!("{b:?}"));
+        let for_advice =
+            DiffPlace { keeps_indices: true, ..place.for_advice(advice::have_same_results(a, b)) };
+        let Some(numbers) = compare_numbers_in(a.as_bytes(), b.as_bytes(), self.terms.tolerance()) else {
+            self.found.add(&for_advice, difference);
+            return;
+        };
+        if let Some(sort) = numbers.exact {
+            self.found.note_exact(sort, &difference);
+        }
+        self.found.add_numbers(&for_advice, difference, &numbers.tally);
+    }
+
     /// Compares two texts whose bytes differ.
     pub fn texts(&mut self, place: &DiffPlace, a: &Blob, b: &Blob) -> ReadResult<()> {
         let found_before = self.found.count();

@@ -40,24 +40,28 @@ const BOOKKEEPING: [&str; 6] =
 
 /// Returns the folder, with its slash, that holds all members of a zip, if the zip is PyTorch's.
 pub fn top_folder(members: &MemberList) -> Option<String> {
-    let (folder, _) = members.nodes.keys().next()?.split_once('/')?;
-    let top = format!("{folder}/");
+    let top = members.only_folder()?;
     let has = |name| members.nodes.contains_key(&format!("{top}{name}"));
     let is_torch = has("data.pkl") && (has("version") || has(".data/version"));
-    let holds_all = members.nodes.keys().all(|name| name.starts_with(&top));
-    (is_torch && holds_all).then_some(top)
+    is_torch.then_some(top)
 }
 
-/// Opens the members of a zip whose [`top_folder`] is `top`.
-pub fn open(top: &str, members: MemberList, version: ContentVersion) -> ReadResult<ContentDocument> {
-    let mut packaging = Packaging::default();
+/// Returns the members of a zip by their names inside `top`, without those that say how the zip was written.
+pub fn files_in(top: &str, members: MemberList, packaging: &mut Packaging) -> ReadResult<ContentFields> {
     packaging.note("archive name", "", top.trim_end_matches('/'));
     let mut files = ContentFields::new();
     for (name, node) in members.nodes {
         files.insert(name[top.len()..].to_owned(), node);
     }
+    take_bookkeeping(&mut files, packaging)?;
+    Ok(files)
+}
+
+/// Opens the members of a zip whose [`top_folder`] is `top`.
+pub fn open(top: &str, members: MemberList, version: ContentVersion) -> ReadResult<ContentDocument> {
+    let mut packaging = Packaging::default();
+    let mut files = files_in(top, members, &mut packaging)?;
     let pickled = take_file(&mut files, "data.pkl").ok_or(Malformed::NoPickle)?.open()?;
-    take_bookkeeping(&mut files, &mut packaging)?;
 
     let data = take_tree(&pickled, "data/", &mut files, version, &mut packaging)?;
     if version >= V2 {

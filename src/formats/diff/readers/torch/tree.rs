@@ -10,6 +10,7 @@ use super::{
     numpy::PickledArray,
     storage::{self, PickledTensor, StorageRef},
 };
+use crate::formats::diff::readers::models::ubjson;
 use crate::formats::{
     blob::Blob,
     diff::{
@@ -94,7 +95,34 @@ impl<'a> Unpickler<'a, '_> {
         Ok(node)
     }
 
+    /// Returns the trees of an XGBoost model, if an item is the bytes in which its pickle holds them.
+    fn booster(&mut self, id: ItemId) -> ReadResult<Option<ContentNode>> {
+        let may_be_booster = match &self.pickle.items[id] {
+            PickleItem::Bytes(bytes) => bytes.starts_with(ubjson::XGBOOST_MAGIC),
+            PickleItem::LongBytes(blob) => {
+                blob.head(ubjson::XGBOOST_MAGIC.len() as u64)? == ubjson::XGBOOST_MAGIC
+            }
+            _ => false,
+        };
+        if self.pickle.version < V2 || !may_be_booster {
+            return Ok(None);
+        }
+        let Some(blob) = self.bytes_of(id)? else { return Ok(None) };
+        blob.charge(blob.len())?;
+        match ubjson::tree(&blob) {
+            Ok((root, tree_bytes)) => {
+                self.spend(tree_bytes)?;
+                Ok(Some(ContentNode::Map(ContentFields::from([("<UBJSON>".to_owned(), root)]))))
+            }
+            Err(ReadFault::Malformed(_)) => Ok(None),
+            Err(stop) => Err(stop),
+        }
+    }
+
     fn convert(&mut self, id: ItemId, place: &str) -> ReadResult<ContentNode> {
+        if let Some(booster) = self.booster(id)? {
+            return Ok(booster);
+        }
         match &self.pickle.items[id] {
             PickleItem::Constant(name) => Ok(ContentNode::Atom((*name).to_owned())),
             PickleItem::Integer(number) => Ok(ContentNode::Number(ParsedNumber::Integer(*number))),

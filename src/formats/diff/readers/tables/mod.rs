@@ -1,0 +1,7 @@
+//! Opens the formats whose tables have typed cells.
+
+pub mod arrow;
+mod columnar;
+pub mod parquet;
+pub mod sqlite;
+pub mod xlsx;

@@ -1,0 +1,130 @@
+//! Opens Parquet files. Row groups, pages, encodings, codecs, statistics and the writer are packaging.
+
+use std::{
+    collections::BTreeSet,
+    io::{BufReader, Seek as _, SeekFrom},
+};
+
+use bytes::Bytes;
+use parquet::{
+    arrow::{
+        ArrowBinaryType, ArrowStringType,
+        arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder},
+    },
+    errors::ParquetError,
+    file::{
+        metadata::{ParquetMetaData, RowGroupMetaData},
+        reader::{ChunkReader, Length},
+    },
+};
+
+use super::columnar;
+use crate::formats::{
+    diff::{
+        document::ContentDocument,
+        packaging::Packaging,
+        readers::{
+            SniffedFile,
+            library::{LibrarySource, refusal},
+        },
+        typed::BatchReceiver,
+    },
+    fault::{Malformed, ReadResult, ensure},
+};
+
+pub const MAGIC: &[u8] = b"PAR1";
+/// A batch has about this much decoded data, and at most [`MOST_BATCH_ROWS`] rows.
+const BATCH_BYTES: i64 = 4 << 20;
+const MOST_BATCH_ROWS: i64 = 8192;
+/// Only the header of a page is read through a buffer.
+const HEADER_BUFFER_BYTES: usize = 1024;
+
+pub fn open(file: SniffedFile<'_>) -> ReadResult<ContentDocument> {
+    let source = LibrarySource::of(file.blob);
+    // A view of a text in a dictionary does not copy that text for each row.
+    let options = ArrowReaderOptions::new()
+        .with_arrow_string_type(Some(ArrowStringType::Utf8View))
+        .with_arrow_binary_type(Some(ArrowBinaryType::BinaryView));
+    let footer = source.call(|| ArrowReaderMetadata::load(&source, options).map_err(refusal))?;
+    let mut chunks = footer.metadata().row_groups().iter().flat_map(RowGroupMetaData::columns);
+    ensure(
+        chunks.all(|chunk| chunk.file_path().is_none()),
+        Malformed::Unsupported("columns in other files"),
+    )?;
+
+    let packaging = packaging_of(footer.metadata());
+    let schema = footer.schema().clone();
+    columnar::document("Parquet", file, &schema, packaging, move |receiver| {
+        read_rows(&source, &footer, receiver)
+    })
+}
+
+fn packaging_of(footer: &ParquetMetaData) -> Packaging {
+    let mut codecs = BTreeSet::new();
+    for chunk in footer.row_groups().iter().flat_map(RowGroupMetaData::columns) {
+        codecs.insert(format!("{:?}", chunk.compression_codec()).to_lowercase());
+    }
+    let mut packaging = Packaging::default();
+    packaging.note("writer", "", footer.file_metadata().created_by().unwrap_or("unnamed"));
+    packaging.note("row groups", "", footer.num_row_groups());
+    packaging.note("codec", "", Vec::from_iter(codecs).join(", "));
+    packaging
+}
+
+fn read_rows(
+    source: &LibrarySource,
+    footer: &ArrowReaderMetadata,
+    receiver: &mut BatchReceiver<'_>,
+) -> ReadResult<()> {
+    for (position, group) in footer.metadata().row_groups().iter().enumerate() {
+        let mut batches = source.call(|| {
+            let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(source.clone(), footer.clone());
+            builder
+                .with_row_groups(vec![position])
+                .with_batch_size(batch_rows(group))
+                .build()
+                .map_err(refusal)
+        })?;
+        let mut rows = 0;
+        while let Some(batch) = source.call(|| batches.next().transpose().map_err(refusal))? {
+            rows += batch.num_rows() as i64;
+            receiver(columnar::row_batch(batch, &source.blob)?)?;
+        }
+        // Another reader would go by the footer, and so see other rows.
+        ensure(rows == group.num_rows(), Malformed::Unsupported("a row group with a wrong count of rows"))?;
+    }
+    Ok(())
+}
+
+fn batch_rows(group: &RowGroupMetaData) -> usize {
+    // An encoded value may take next to no room, but a decoded one takes about eight bytes.
+    let values = group.columns().iter().fold(0_i64, |sum, chunk| sum.saturating_add(chunk.num_values()));
+    let group_bytes = group.total_byte_size().max(values.saturating_mul(8));
+    let row_bytes = group_bytes / group.num_rows().max(1);
+    (BATCH_BYTES / row_bytes.max(1)).clamp(1, MOST_BATCH_ROWS) as usize
+}
+
+impl Length for LibrarySource {
+    fn len(&self) -> u64 {
+        self.blob.len()
+    }
+}
+
+impl ChunkReader for LibrarySource {
+    type T = BufReader<Self>;
+
+    fn get_read(&self, start: u64) -> Result<Self::T, ParquetError> {
+        let mut reader = self.clone();
+        reader.seek(SeekFrom::Start(start))?;
+        Ok(BufReader::with_capacity(HEADER_BUFFER_BYTES, reader))
+    }
+
+    fn get_bytes(&self, start: u64, length: usize) -> Result<Bytes, ParquetError> {
+        if length as u64 > self.blob.len() {
+            return Err(ParquetError::EOF("a part is longer than the file".to_owned()));
+        }
+        let mut bytes = vec![0; length];
+        self.read_at(start, &mut bytes)?;
+        Ok(bytes.into())
+    }
+}
