@@ -7,6 +7,8 @@ from pathlib import Path
 
 import h5py  # type: ignore[import-untyped]
 import numpy as np
+import pyarrow as pa  # type: ignore[import-untyped]
+import pyarrow.parquet as pq  # type: ignore[import-untyped]
 from safetensors.numpy import save_file
 
 RANDOM = np.random.default_rng(0)
@@ -61,6 +63,31 @@ def weights() -> None:
     save_file(dict.fromkeys(tensors, shifted), "all")
 
 
+def parquet() -> None:
+    """Of 2 GiB each. `one` differs from `base` in its last row, in its row groups and in its codec."""
+    rows = 1 << 20
+    groups = 29
+    with (
+        pq.ParquetWriter("base", (schema := measurements(0, 1).schema), compression="snappy") as base,
+        pq.ParquetWriter("one", schema, compression="zstd") as one,
+    ):
+        for group in range(groups):
+            table = measurements(group * rows, rows)
+            base.write_table(table)
+            if group == groups - 1:
+                scores = table["x0"].to_numpy().copy()
+                scores[-1] += 1
+                table = table.set_column(schema.get_field_index("x0"), "x0", [scores])
+            one.write_table(table, row_group_size=300_000)
+
+
+def measurements(first: int, rows: int) -> pa.Table:
+    """It has an id, a label, a count and eight floats."""
+    labels = pa.array([f"station {number}" for number in range(500)]).take(RANDOM.integers(0, 500, rows))
+    columns = {"id": np.arange(first, first + rows), "label": labels, "count": RANDOM.integers(0, 1 << 30, rows)}
+    return pa.table(columns | {f"x{number}": RANDOM.normal(size=rows) for number in range(8)})
+
+
 def profile(user: str) -> None:
     """Job 7, laid out as Slurm does it: 1,000 nodes of 4 tasks, with a sample every 30 s for an hour."""
     floats = ["CPUTime", "CPUUtilization", "ReadMB", "WriteMB"]
@@ -86,4 +113,4 @@ match sys.argv[1:]:
     case ["profile", user]:
         profile(user)
     case [kind]:
-        {"small-files": small_files, "tables": tables, "weights": weights}[kind]()
+        {"small-files": small_files, "tables": tables, "weights": weights, "parquet": parquet}[kind]()

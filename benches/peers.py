@@ -132,6 +132,17 @@ def diff() -> None:
         )
 
 
+def parquet() -> None:
+    shell("python $BENCHES/inputs.py parquet")
+    ours = timed("stagelog diff --json base one", code=1)
+    assert printed()["distance"]["differing"] == 1
+    compare = "import pyarrow.parquet as pq; exit(not pq.read_table('base').equals(pq.read_table('one')))"
+    peer = timed(f'python -c "{compare}"', code=1)
+    gibibytes = Path("base").stat().st_size / 2**30
+    work = f"`diff` of {gibibytes:.1f} GiB of Parquet, apart in the last row"
+    row(work, ours, f"pyarrow, in {peer.megabytes:,.0f} MB", peer.seconds, 1)
+
+
 def profile() -> None:
     shell(
         f"python $BENCHES/inputs.py profile {getpass.getuser()}; echo ProfileHDF5Dir=nodes > acct_gather.conf"
@@ -276,6 +287,7 @@ def main(names: list[str]) -> None:
         server,
         features,
         diff,
+        parquet,
         profile,
     ]
     known = {work.__name__.replace("_", "-"): work for work in works}

@@ -38,7 +38,7 @@ use crate::{
 type FuzzTarget = fn(&[u8]);
 
 /// Each target gives all its bytes to a family of parsers.
-const TARGETS: [(&str, FuzzTarget); 9] = [
+const TARGETS: [(&str, FuzzTarget); 12] = [
     ("ledger", ledger),
     ("pipeline", pipeline),
     ("tables", tables),
@@ -48,6 +48,9 @@ const TARGETS: [(&str, FuzzTarget); 9] = [
     ("checkpoints", checkpoints),
     ("onnx", models),
     ("archives", archives),
+    ("typed-tables", typed_tables),
+    ("models", other_models),
+    ("reports", reports),
 ];
 
 #[cfg(feature = "fuzz")]
@@ -200,6 +203,20 @@ fn models(bytes: &[u8]) {
 fn archives(bytes: &[u8]) {
     let _ = handoff::archive::unpack(bytes);
     compared(bytes, "archive");
+}
+
+fn typed_tables(bytes: &[u8]) {
+    compared(bytes, "table");
+}
+
+fn other_models(bytes: &[u8]) {
+    compared(bytes, "model");
+}
+
+fn reports(bytes: &[u8]) {
+    for name in ["report", "settings.yaml", "settings.toml"] {
+        compared(bytes, name);
+    }
 }
 
 /// Returns the bytes with one bit changed, at a place that the bytes themselves choose.

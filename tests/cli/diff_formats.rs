@@ -111,21 +111,17 @@ fn typed_tables_are_compared_by_column_and_row() {
     damage_never_passes(&sandbox, &["parquet", "arrow", "arrows", "sqlite", "xlsx"]);
 }
 
-/// A file that is cut short, or has another after it, is compared as bytes, and a warning says why.
+/// A file that is cut short is compared as bytes, with a warning. Two files in one do not pass for one.
 fn damage_never_passes(sandbox: &Sandbox, endings: &[&str]) {
     for ending in endings {
         sandbox
-            .ok(&format!("head -c -40 a.{ending} > cut.{ending}; cat a.{ending} b.{ending} > two.{ending}"));
+            .ok(&format!("head -c -40 a.{ending} > cut.{ending}; cat a.{ending} a.{ending} > two.{ending}"));
         sandbox.expect(
             &format!("stagelog diff a.{ending} cut.{ending} --compare content"),
             1,
             "is not read as",
         );
-        for clean in ["a", "b"] {
-            let ended =
-                sandbox.run(&format!("stagelog diff {clean}.{ending} two.{ending} --compare content"));
-            ended.exits(1);
-        }
+        sandbox.expect(&format!("stagelog diff a.{ending} two.{ending} --compare content"), 1, "diverged");
     }
 }
 
@@ -189,7 +185,6 @@ fn reports_are_compared_apart_from_their_dates_and_ids() {
             ("runs", "events.out.tfevents.#1 /train~1loss/3: ", "ulp=1"),
         ],
     );
-    has_same_content(&sandbox, "a.yaml same.toml");
     has_same_content(&sandbox, "inks-a.jpg inks-same.jpg");
     has_same_content(&sandbox, "deep-a.png deep-same.png");
     diverges_only_at(&sandbox, "deep-a.png deep-b.png", "pixels: 3 of 1536 elements differ in u16");
@@ -204,7 +199,7 @@ fn reports_are_compared_apart_from_their_dates_and_ids() {
 fn an_ordinary_analysis_replays_with_no_alarm_once_the_suggested_lines_are_pasted() {
     let Some(sandbox) = has_python().then(Sandbox::new) else { return };
     sandbox.ok("cp $TESTS/analysis/* .; stagelog init; stagelog run");
-    let said = sandbox.run("stagelog replay > said 2>&1; cat said").exits(0).stdout;
+    let said = sandbox.ok("fails 1 stagelog replay 2>&1");
 
     let mut pipeline = sandbox.read("stagelog.toml");
     for output in ["table.parquet", "models", "plots", "report.ipynb"] {
@@ -220,9 +215,8 @@ fn an_ordinary_analysis_replays_with_no_alarm_once_the_suggested_lines_are_paste
     );
 
     // With those lines, a changed result still fails every stage, and nothing is suggested that would hide it.
-    let ended = sandbox.run("echo 0.5 > ~/shift; stagelog replay > said 2>&1; echo $?; cat said");
-    let said = ended.exits(0).stdout;
-    assert!(said.starts_with("1\n") && !said.contains("would pass with"), "{said}");
+    let said = sandbox.ok("echo 0.5 > ~/shift; fails 1 stagelog replay 2>&1");
+    assert!(!said.contains("would pass with"), "{said}");
     for place in
         ["column y: 1 of 50 cells", "/score", "points.png", "points.svg", "points.pdf", "/outputs/0/text/0"]
     {

@@ -24,7 +24,7 @@ def weights(is_changed: bool) -> NDArray[np.float32]:
 
 def write_hdf5(name: str, is_changed: bool = False, is_repacked: bool = False, **attributes: Any) -> None:
     packing = {"chunks": (3, 5), "compression": "gzip", "shuffle": True, "dtype": ">f4"} if is_repacked else {}
-    with h5py.File(name, "w", libver="latest" if is_repacked else "earliest") as file:
+    with h5py.File(name, "w", libver=("v114", "v114") if is_repacked else "earliest") as file:
         file.attrs.update({"made": "2024-05-01 12:00:00", "rate": 0.5, "shuffled": True, **attributes})
         file.create_dataset("layer/weights", data=weights(is_changed), **packing)
         file["names"] = ["a", "é"]

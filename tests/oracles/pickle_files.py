@@ -50,7 +50,7 @@ for protocol in range(6):
     Path(f"trap{protocol}.pkl").write_bytes(pickle.dumps(Trap(), protocol))
 
 joblib.dump(values(0.25), "a.joblib")
-for method in ["zlib", "gzip", "bz2", "xz", "lz4"]:
+for method in ["zlib", "gzip", "bz2", "xz", "lzma", "lz4"]:
     joblib.dump(values(0.25), f"a-{method}.joblib", compress=(method, 3))
     joblib.dump(values(NEXT), f"b-{method}.joblib", compress=(method, 3))
 

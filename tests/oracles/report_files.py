@@ -28,7 +28,7 @@ def write_plots(stem: str, last: float) -> None:
     # A date is taken from this variable, so that the test need not wait for the clock.
     os.environ["SOURCE_DATE_EPOCH"] = "1700000060" if stem == "same" else "1700000000"
     figure.savefig(f"{stem}.svg")
-    with rc_context({"pdf.compression": 0 if stem == "same" else 6, "pdf.fonttype": 42}):
+    with rc_context({"pdf.compression": 1 if stem == "same" else 9, "pdf.fonttype": 42}):
         figure.savefig(f"{stem}.pdf")
 
 

@@ -8,7 +8,7 @@ use std::io::{BufRead, BufReader, Read};
 use bzip2::bufread::MultiBzDecoder;
 use flate2::bufread::{MultiGzDecoder, ZlibDecoder};
 use lz4_flex::frame::FrameDecoder;
-use lzma_rust2::XzReader;
+use lzma_rust2::{LzmaReader, XzReader};
 
 use super::{SniffedFile, folder};
 use crate::formats::{
@@ -22,6 +22,8 @@ const MOST_DECODER_KIB: u32 = 256 << 10;
 
 pub const GZIP_MAGIC: &[u8] = b"\x1f\x8b\x08";
 pub const XZ_MAGIC: &[u8] = b"\xfd7zXZ\0";
+/// The format from before xz has no mark, but every writer starts it with the same settings.
+pub const LZMA_START: &[u8] = b"\x5d\0\0";
 pub const LZ4_MAGIC: &[u8] = b"\x04\x22\x4d\x18";
 
 /// `pzstd` starts with a frame that decoders skip.
@@ -59,6 +61,10 @@ pub fn open_zstd(file: SniffedFile<'_>) -> ReadResult<ContentDocument> {
 
 pub fn open_xz(file: SniffedFile<'_>) -> ReadResult<ContentDocument> {
     open_with(file, "xz", |packed| Ok(Box::new(XzReader::new_mem_limit(packed, true, MOST_DECODER_KIB))))
+}
+
+pub fn open_lzma(file: SniffedFile<'_>) -> ReadResult<ContentDocument> {
+    open_with(file, "LZMA", |packed| Ok(Box::new(LzmaReader::new_mem_limit(packed, MOST_DECODER_KIB, None)?)))
 }
 
 pub fn open_bzip2(file: SniffedFile<'_>) -> ReadResult<ContentDocument> {

@@ -67,6 +67,7 @@ const FORMATS: &[FileFormat] = &[
     sure(V2, "xz", |file| file.head.starts_with(compressed::XZ_MAGIC), compressed::open_xz),
     sure(V2, "bzip2", compressed::may_start_bzip2, compressed::open_bzip2),
     sure(V2, "LZ4", |file| file.head.starts_with(compressed::LZ4_MAGIC), compressed::open_lz4),
+    unsure(V2, "LZMA", &[".lzma", ".pkl", ".joblib"], |file| file.head.starts_with(compressed::LZMA_START), compressed::open_lzma),
     unsure(V2, "zlib", &[".z", ".zlib", ".pkl", ".joblib"], compressed::may_start_zlib, compressed::open_zlib),
     sure(V2, "Parquet", |file| file.head.starts_with(parquet::MAGIC) && !is_text(file.head), parquet::open),
     sure(V2, "Arrow", |file| file.head.starts_with(arrow::FILE_MAGIC), arrow::open_file),
@@ -214,7 +215,7 @@ fn names_pickle(name: &str, version: ContentVersion) -> bool {
 fn extension(name: &str, version: ContentVersion) -> Option<String> {
     let mut name = name.trim_end_matches(".gz");
     if version >= V2 {
-        for ending in [".zst", ".xz", ".bz2", ".lz4", ".z"] {
+        for ending in [".zst", ".xz", ".bz2", ".lz4", ".lzma", ".z"] {
             name = name.trim_end_matches(ending);
         }
     }

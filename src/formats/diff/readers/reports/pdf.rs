@@ -35,7 +35,10 @@ const LOSSLESS_FILTERS: [&[u8]; 3] = [b"FlateDecode", b"ASCII85Decode", b"LZWDec
 pub fn open(file: SniffedFile<'_>) -> ReadResult<ContentDocument> {
     ensure(file.blob.len() <= LARGEST_HELD_BYTES as u64, Malformed::Unsupported("more than 256 MiB"))?;
     let bytes = file.blob.head(file.blob.len())?;
-    ensure(bytes.trim_ascii_end().ends_with(b"%%EOF"), Malformed::TrailingBytes)?;
+    let ends_a_file = |end: usize| bytes[..end].trim_ascii_end().ends_with(b"%%EOF");
+    ensure(ends_a_file(bytes.len()), Malformed::Unsupported("no mark at its end"))?;
+    // If two files are laid out alike and joined, the table of the second leads to the objects of the first.
+    ensure(!memchr::memmem::find_iter(&bytes, MAGIC).any(ends_a_file), Malformed::TrailingBytes)?;
     LibrarySource::of(file.blob).call(|| {
         let options =
             LoadOptions { strict: true, ..LoadOptions::with_max_decompressed_size(LARGEST_HELD_BYTES) };

@@ -43,6 +43,7 @@ pub fn open_file(file: SniffedFile<'_>) -> ReadResult<ContentDocument> {
 
     let blocks = footer.dictionaries().into_iter().chain(footer.recordBatches()).flatten();
     let mut messages = 0;
+    let mut last_end = 0;
     for block in blocks {
         let start = block.offset().cast_unsigned();
         let listed_bytes = i64::from(block.metaDataLength()).saturating_add(block.bodyLength());
@@ -52,7 +53,10 @@ pub fn open_file(file: SniffedFile<'_>) -> ReadResult<ContentDocument> {
             Malformed::Unsupported("a batch of a wrong length"),
         )?;
         messages += 1;
+        last_end = last_end.max(end);
     }
+    // If two files are laid out alike and joined, the footer of the second leads to the batches of the first.
+    ensure(messages == 0 || footer_start <= last_end + MESSAGE_PREFIX_BYTES, Malformed::UnlistedBytes)?;
     open_with(file, messages, |reader| Ok(Box::new(FileReader::try_new(reader, None).map_err(refusal)?)))
 }
 

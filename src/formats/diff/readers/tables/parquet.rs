@@ -5,6 +5,7 @@ use std::{
     io::{BufReader, Seek as _, SeekFrom},
 };
 
+use aho_corasick::AhoCorasick;
 use bytes::Bytes;
 use parquet::{
     arrow::{
@@ -20,6 +21,7 @@ use parquet::{
 
 use super::columnar;
 use crate::formats::{
+    blob::Blob,
     diff::{
         document::ContentDocument,
         packaging::Packaging,
@@ -52,11 +54,29 @@ pub fn open(file: SniffedFile<'_>) -> ReadResult<ContentDocument> {
         Malformed::Unsupported("columns in other files"),
     )?;
 
+    check_is_one_file(file.blob, footer.metadata())?;
+
     let packaging = packaging_of(footer.metadata());
     let schema = footer.schema().clone();
     columnar::document("Parquet", file, &schema, packaging, move |receiver| {
         read_rows(&source, &footer, receiver)
     })
+}
+
+/// If two files are laid out alike and joined, the footer of the second leads to the rows of the first. The joint
+/// then lies after those rows.
+fn check_is_one_file(blob: &Blob, footer: &ParquetMetaData) -> ReadResult<()> {
+    let mut rows_end = 0;
+    for chunk in footer.row_groups().iter().flat_map(RowGroupMetaData::columns) {
+        let start = chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset());
+        rows_end = rows_end.max(start.saturating_add(chunk.compressed_size()).cast_unsigned());
+    }
+    let rest = blob.slice(rows_end, blob.len().saturating_sub(rows_end))?;
+    let joint = AhoCorasick::new([MAGIC.repeat(2)]).expect("one short pattern can be sought");
+    match joint.stream_find_iter(rest).next().transpose()? {
+        Some(_) => Err(Malformed::UnlistedBytes.into()),
+        None => Ok(()),
+    }
 }
 
 fn packaging_of(footer: &ParquetMetaData) -> Packaging {

@@ -44,7 +44,10 @@ pub fn open(file: SniffedFile<'_>) -> ReadResult<ContentDocument> {
     let setting =
         |name: &str| -> ReadResult<i64> { Ok(connection.pragma_query_value(None, name, |row| row.get(0))?) };
     let page_bytes = setting("page_size")?;
-    ensure(setting("page_count")? * page_bytes >= file.blob.len().cast_signed(), Malformed::TrailingBytes)?;
+    let listed_bytes = (setting("page_count")? * page_bytes).cast_unsigned();
+    // SQLite would fill a last page that is cut short with zeros.
+    ensure(file.blob.len() >= listed_bytes, Malformed::CutShort)?;
+    ensure(file.blob.len() == listed_bytes, Malformed::TrailingBytes)?;
     let mut packaging = Packaging::default();
     packaging.note("page size", "", page_bytes);
     packaging.note("free pages", "", setting("freelist_count")?);
