@@ -84,7 +84,11 @@ def parquet() -> None:
 def measurements(first: int, rows: int) -> pa.Table:
     """It has an id, a label, a count and eight floats."""
     labels = pa.array([f"station {number}" for number in range(500)]).take(RANDOM.integers(0, 500, rows))
-    columns = {"id": np.arange(first, first + rows), "label": labels, "count": RANDOM.integers(0, 1 << 30, rows)}
+    columns = {
+        "id": np.arange(first, first + rows),
+        "label": labels,
+        "count": RANDOM.integers(0, 1 << 30, rows),
+    }
     return pa.table(columns | {f"x{number}": RANDOM.normal(size=rows) for number in range(8)})
 
 

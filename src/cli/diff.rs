@@ -22,8 +22,9 @@ const SHOWN_DIFFERENCES: usize = 40;
 
 /// Show where two files, folders, stored objects or runs differ
 ///
-/// It reads tensors (safetensors, .npy, .npz, .pt, ONNX), pickles and joblib, archives (tar, zip), compression
-/// (gzip, zstd, xz, bzip2), JSON, CSV and text, and gives the strongest verdict that holds. It exits 0 if that fulfils the contract, and otherwise 1.
+/// It reads tables (CSV, Parquet, Arrow, xlsx, SQLite), models (safetensors, NumPy, PyTorch, ONNX, pickles, HDF5,
+/// Keras, UBJSON, GGUF), reports (PNG, JPEG, SVG, PDF, notebooks, TensorBoard), JSON, YAML, TOML, text and archives,
+/// and gives the strongest verdict that holds. It exits 0 if that fulfils the contract, and otherwise 1.
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  stagelog diff a.safetensors b.safetensors --compare rtol=1e-5\n  stagelog diff 9543d0793f06 model.pt\n  stagelog diff --runs 3f2a 9c1e"

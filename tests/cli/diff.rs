@@ -369,19 +369,22 @@ fn pickles_and_joblib_files_are_compared_by_their_values_and_never_run() {
         assert_eq!(verdict(pair), "diverged");
     };
     for protocol in 0..=5 {
-        one_step_apart(&format!("a{protocol}.pkl b{protocol}.pkl"), "weights", json!([19, 29]));
+        one_step_apart(&format!("a{protocol}.pkl b{protocol}.pkl"), "/weights", json!([19, 29]));
         assert_eq!(verdict(&format!("trap{protocol}.pkl a{protocol}.pkl")), "diverged");
     }
     assert!(!sandbox.has("ran"));
-    for method in ["zlib", "gzip", "bz2", "xz", "lz4"] {
+    assert_eq!(verdict("a4.pkl b4.pkl --volatile /weights"), "same-content");
+    sandbox.ok("cat a-lzma.joblib b-lzma.joblib > two.joblib");
+    assert_eq!(verdict("a-lzma.joblib two.joblib"), "diverged");
+    for method in ["zlib", "gzip", "bz2", "xz", "lzma", "lz4"] {
         assert_eq!(verdict(&format!("a.joblib a-{method}.joblib")), "same-content", "{method}");
-        one_step_apart(&format!("a.joblib b-{method}.joblib"), "weights", json!([19, 29]));
+        one_step_apart(&format!("a.joblib b-{method}.joblib"), "/weights", json!([19, 29]));
     }
     for ending in ["joblib", "pkl"] {
         assert_eq!(verdict(&format!("forest.{ending} forest-again.{ending}")), "same-content");
         let moved = brief(&sandbox, &format!("forest.{ending} forest-moved.{ending}"));
         assert!(
-            moved.starts_with("diverged <state>/estimators_/1/<state>/tree_/<state>/nodes/threshold"),
+            moved.starts_with("diverged /<state>/estimators_/1/<state>/tree_/<state>/nodes/threshold"),
             "{moved}"
         );
     }
@@ -394,7 +397,7 @@ fn pickles_and_joblib_files_are_compared_by_their_values_and_never_run() {
         assert_eq!(verdict(pair), "same-content", "{pair}");
     }
     one_step_apart("records-same.npy records-b.npy", "score", json!([1]));
-    one_step_apart("records-same.joblib records-b.joblib", "score", json!([1]));
+    one_step_apart("records-same.joblib records-b.joblib", "/score", json!([1]));
     sandbox.ok("stagelog diff objects-a.npy objects-b.npy --compare ulp=1");
     sandbox.ok("stagelog diff long-a.npy long-same.npy --compare content");
     assert_eq!(diff(&sandbox, "long-same.npy long-b.npy")["differences"][0]["index"], json!([2]));
@@ -418,5 +421,5 @@ fn what_pytorch_writes_twice_has_the_same_content() {
         assert!(brief(&sandbox, &format!("1/{file} 2/{file}")).starts_with("same-content"), "{file}");
     }
     assert!(brief(&sandbox, "1/script/m.pt 2/script-changed/m.pt").starts_with("diverged"));
-    assert_eq!(brief(&sandbox, "1/bare.pkl 2/bare-changed.pkl"), "diverged w");
+    assert_eq!(brief(&sandbox, "1/bare.pkl 2/bare-changed.pkl"), "diverged /w");
 }

@@ -2,7 +2,7 @@
 //!
 //! Of each format, the oracles write `a` and `same`, which have the same content, and `b`, which has one value moved.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::{
     diff::diff,
@@ -108,6 +108,13 @@ fn typed_tables_are_compared_by_column_and_row() {
         assert_eq!(found.len(), 16, "{found:#?}");
         assert!(found.iter().all(|line| line.contains("1 of 2 cells differs, first in row 2")), "{found:#?}");
     }
+    for subtle in ["rank", "arrow-rank", "zone", "name", "attrs", "cutoff", "unit", "link"] {
+        let report = diff(&sandbox, &format!("subtle-{subtle}-1 subtle-{subtle}-2"));
+        assert!(report["verdict"] == "diverged" && report["notes"] == json!([]), "{subtle}: {report:#}");
+    }
+    has_same_content(&sandbox, "parts parts-again");
+    sandbox.expect("stagelog diff deep.parquet a.parquet", 1, "it is nested too deep");
+    sandbox.expect("stagelog diff corner.xlsx a.xlsx", 2, "it expands to more than");
     damage_never_passes(&sandbox, &["parquet", "arrow", "arrows", "sqlite", "xlsx"]);
 }
 
@@ -136,14 +143,14 @@ fn models_are_compared_by_their_tensors() {
             ("h5", &format!("/layer/weights: {weight}"), "ulp=1"),
             ("gguf", &format!("/tensors/dense: {weight}"), "ulp=1"),
             ("ubj", &format!("/{splits}"), "ulp=1"),
-            ("joblib", &format!("<state>/handle/<arguments>/0/<UBJSON>/Model/{splits}"), "ulp=1"),
+            ("joblib", &format!("/<state>/handle/<arguments>/0/<UBJSON>/Model/{splits}"), "ulp=1"),
         ],
     );
     sandbox.expect("stagelog diff a.h5 later.h5", 1, r#"volatile = ["/@made"]"#);
     has_same_content(&sandbox, "a.h5 later.h5 --volatile /@made");
 
     let hidden = sandbox.ok("ls hidden-*-1.h5");
-    assert_eq!(hidden.lines().count(), 12);
+    assert_eq!(hidden.lines().count(), 13);
     for first in hidden.lines() {
         let second = first.replace("-1.h5", "-2.h5");
         sandbox.expect(

@@ -23,7 +23,9 @@ def weights(is_changed: bool) -> NDArray[np.float32]:
 
 
 def write_hdf5(name: str, is_changed: bool = False, is_repacked: bool = False, **attributes: Any) -> None:
-    packing = {"chunks": (3, 5), "compression": "gzip", "shuffle": True, "dtype": ">f4"} if is_repacked else {}
+    packing = (
+        {"chunks": (3, 5), "compression": "gzip", "shuffle": True, "dtype": ">f4"} if is_repacked else {}
+    )
     with h5py.File(name, "w", libver=("v114", "v114") if is_repacked else "earliest") as file:
         file.attrs.update({"made": "2024-05-01 12:00:00", "rate": 0.5, "shuffled": True, **attributes})
         file.create_dataset("layer/weights", data=weights(is_changed), **packing)
@@ -43,7 +45,10 @@ def write_gguf(name: str, is_changed: bool, is_repacked: bool) -> None:
     writer.add_token_list([b"a", b"\xff"])
     writer.add_token_scores([0.0, -1.0])
     quantized = gguf.GGMLQuantizationType.Q8_0
-    tensors = [("dense", weights(is_changed), None), ("packed", gguf.quantize(weights(False), quantized), quantized)]
+    tensors = [
+        ("dense", weights(is_changed), None),
+        ("packed", gguf.quantize(weights(False), quantized), quantized),
+    ]
     for tensor, values, sort in reversed(tensors) if is_repacked else tensors:
         writer.add_tensor(tensor, values, raw_dtype=sort)
     writer.write_header_to_file()
@@ -84,6 +89,9 @@ for number in [1, 2]:
                 file["group/x"] = value
     with h5py.File(f"hidden-record-{number}.h5", "w") as file:
         file.attrs["x"] = np.array((number,), [("field", "i4")])
+    with h5py.File(f"hidden-type-{number}.h5", "w") as file:
+        file["x"] = np.dtype("f4")
+        file["x"].attrs["x"] = number
     with h5py.File(f"hidden-outside-{number}.h5", "w") as file:
         file.create_dataset("x", (2,), "f4", external=[(f"raw{number}", 0, 8)])
     with h5py.File(f"hidden-virtual-{number}.h5", "w") as file:

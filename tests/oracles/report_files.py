@@ -71,7 +71,9 @@ def write_events(stem: str, loss: float, runtime: float = 1.0) -> None:
         writer.add_text("note", "hello", 5)
     (written,) = Path(f"{stem}.runs").iterdir()
     shutil.copy(written, f"{stem}.tfevents")
-    written.rename(written.with_name(f"events.out.tfevents.{1700000000 + len(stem)}.{stem}-host.{len(stem)}.0"))
+    written.rename(
+        written.with_name(f"events.out.tfevents.{1700000000 + len(stem)}.{stem}-host.{len(stem)}.0")
+    )
 
 
 for stem in ["a", "same", "b"]:

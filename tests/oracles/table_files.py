@@ -86,7 +86,7 @@ frame().set_axis(pd.RangeIndex(1, ROWS + 1)).to_parquet("index.parquet")
 frame().astype({"id": "int32"}).to_parquet("narrow.parquet")
 frame()[["name", "id", "score", "loaded"]].to_parquet("moved.parquet")
 for stem, made, accuracy in [("a", "12:00:00", "0.9"), ("same", "12:00:05", "0.9"), ("b", "12:00:00", "0.8")]:
-    noted = plain.replace_schema_metadata({"made": f"2024-05-01T{made}", "accuracy": accuracy})
+    noted = plain.replace_schema_metadata({"created": f"2024-05-01T{made}", "accuracy": accuracy})
     pq.write_table(noted, f"noted-{stem}.parquet")
 
 # Each column has two rows here. The third value takes the place of the second in the other file.
@@ -109,7 +109,9 @@ SORTS: dict[str, tuple[Any, list[Any]]] = {
     "category": (pa.dictionary(pa.int8(), pa.string()), ["x", "y", "z"]),
 }
 for stem, second in [("a", 1), ("b", 2)]:
-    sorts = pa.table({name: pa.array([cells[0], cells[second]], sort) for name, (sort, cells) in SORTS.items()})
+    sorts = pa.table(
+        {name: pa.array([cells[0], cells[second]], sort) for name, (sort, cells) in SORTS.items()}
+    )
     pq.write_table(sorts, f"sorts-{stem}.parquet")
     write_arrow(sorts, f"sorts-{stem}.arrow", 1)
 
@@ -118,3 +120,32 @@ for stem, cell, value in [("a", "B2", "=A2*2"), ("formula", "B2", "=A2*3"), ("mo
     book.worksheets[0]["A2"] = 1
     book.worksheets[0][cell] = value
     book.save(f"sum-{stem}.xlsx")
+
+# Each of these pairs differs in one thing that is easy to lose on the way from the file to its cells.
+for number, order, zone in [(1, ["low", "high"], "UTC"), (2, ["high", "low"], "Asia/Tokyo")]:
+    ranked = pd.DataFrame({"x": pd.Categorical(["low", "high"], order, ordered=True)})
+    ranked.to_parquet(f"subtle-rank-{number}")
+    ranked.to_feather(f"subtle-arrow-rank-{number}")
+    pq.write_table(pa.table({"x": pa.array([0], pa.timestamp("s", zone))}), f"subtle-zone-{number}")
+    pd.DataFrame({"x": [1]}).rename_axis(columns=zone).to_parquet(f"subtle-name-{number}")
+    noted = pd.DataFrame({"x": [1]})
+    noted.attrs["count"] = 2**70 + number
+    noted.to_feather(f"subtle-attrs-{number}")
+    cutoff = {"cutoff": f"202{number}-01-01 00:00:00"}
+    pq.write_table(plain.replace_schema_metadata(cutoff), f"subtle-cutoff-{number}")
+    inner = pa.struct([pa.field("length", pa.int8(), metadata={"unit": zone})])
+    pq.write_table(pa.table({"x": pa.array([{"length": 1}], inner)}), f"subtle-unit-{number}")
+    book = openpyxl.Workbook()
+    book.worksheets[0].append(["x", "x"])
+    book.worksheets[0].cell(1, number).hyperlink = "file:///report"
+    book.save(f"subtle-link-{number}")
+
+deep = pa.array([1])
+for _ in range(1000):
+    deep = pa.StructArray.from_arrays([deep], ["x"])
+pq.write_table(pa.table({"x": deep}), "deep.parquet", store_schema=False)
+book = openpyxl.Workbook()
+book.worksheets[0]["XFD1048576"] = 1
+book.save("corner.xlsx")
+for stem in ["parts", "parts-again"]:
+    frame().to_parquet(stem, partition_cols=["name"])

@@ -9,7 +9,7 @@ use ledger_schema::body::{Difference, Tolerance, Verdict};
 use super::{FileComparison, Terms};
 
 // Past these limits, two numbers differ by more than rounding, and a tolerance would only hide that.
-const MOST_ULP: f64 = 64.0;
+pub(super) const MOST_ULP: f64 = 64.0;
 const MOST_RELATIVE: f64 = 1e-3;
 
 const UNORDERED_KEY: &str = "unordered = true";
@@ -20,8 +20,6 @@ const TIME_FORMS: [&str; 5] =
 
 /// The years from 2001 to 2096, in Unix time.
 const PLAUSIBLE_SECONDS: Range<u64> = 1_000_000_000..4_000_000_000;
-/// Two numbers are taken for the times of two runs if they are closer than this, which is about four months.
-const MOST_SECONDS_BETWEEN_RUNS: u64 = 10_000_000;
 
 /// Returns the strictest terms that hold, as a line of a pipeline file. Returns `None` if `terms` already hold,
 /// or if no sensible ones would.
@@ -68,15 +66,12 @@ fn one_key(found: &FileComparison, terms: Terms<'_>) -> Option<String> {
         return Some(r#"compare = "content""#.to_owned());
     }
     // Two Unix times are close in relative terms, but no rounding has moved them.
-    if !gravest(found).all(is_time)
+    if !found.has_harmless
         && let Some(tolerance) = covering_tolerance(found)
     {
         return Some(format!("compare = {tolerance}"));
     }
-    // Only dates and paths may be called volatile. To set a result aside would be no cure.
-    if !gravest(found).all(|difference| is_time(difference) || is_path(difference)) {
-        return None;
-    }
+    // Only times and paths have pointers here. To set a result aside would be no cure.
     Some(volatile_key(terms.volatile.iter().chain(found.pointers.as_ref()?)))
 }
 
@@ -90,11 +85,6 @@ pub fn volatile_key<'a>(pointers: impl IntoIterator<Item = &'a String>) -> Strin
 pub fn toml_string(text: &str) -> String {
     // TOML has the escapes of JSON, and needs one for DEL too.
     serde_json::Value::from(text).to_string().replace('\u{7f}', "\\u007f")
-}
-
-/// Returns the differences that decide the verdict.
-fn gravest(found: &FileComparison) -> impl Iterator<Item = &Difference> {
-    found.differences.iter().filter(|difference| difference.verdict == found.verdict)
 }
 
 /// Returns a tolerance that covers all differences, if rounding could explain them.
@@ -122,57 +112,6 @@ fn power_of_ten_above(limit: f64) -> Option<f64> {
     let exponent = (limit * 1.001).log10().ceil();
     // It is made by way of text, so that it is the very number that the user will type.
     format!("1e{exponent}").parse().ok()
-}
-
-/// Whether the value that differs, which may be cut to an excerpt, is a string with several slashes.
-fn is_path(difference: &Difference) -> bool {
-    let mut values = difference.values.iter().flatten();
-    values.any(|value| value.starts_with(['"', '…']) && value.matches('/').count() > 1)
-}
-
-/// Whether the values are written as the times of two runs.
-fn is_time(difference: &Difference) -> bool {
-    is_date(difference)
-        || seconds_apart(difference).is_some_and(|seconds| seconds < MOST_SECONDS_BETWEEN_RUNS)
-}
-
-/// Whether two cells are the times of two runs, and have nothing else in them that could be a result.
-pub(super) fn are_times(a: &[u8], b: &[u8]) -> bool {
-    let (Ok(a), Ok(b)) = (str::from_utf8(a), str::from_utf8(b)) else { return false };
-    let is_date = |text: &str| {
-        text.split(' ').all(has_date_or_clock_time)
-            && text.chars().all(|c| c.is_ascii_digit() || "-:.+_ TZ".contains(c))
-    };
-    let seconds = |text: &str| if text.parse::<f64>().is_ok() { unix_seconds(text) } else { None };
-    match (seconds(a), seconds(b)) {
-        (Some(a), Some(b)) => a.abs_diff(b) < MOST_SECONDS_BETWEEN_RUNS,
-        _ => is_date(a) && is_date(b),
-    }
-}
-
-/// Whether two texts have the same numbers, apart from those in their dates, times and paths. A line such as
-/// `12:00:03 loss 0.5` has a time, but to set it aside would hide a result.
-pub(super) fn have_same_results(a: &str, b: &str) -> bool {
-    results_in(a).eq(results_in(b))
-}
-
-/// Returns the words of a text that have a digit, and are neither a time nor a path.
-fn results_in(text: &str) -> impl Iterator<Item = String> {
-    let words = text.split(|c: char| c.is_whitespace() || "\"',;=()[]".contains(c));
-    let is_path = |word: &str| word.matches('/').count() > 1 && word.contains(char::is_alphabetic);
-    let remains = words.filter(move |word| !is_path(word)).map(without_times);
-    remains.filter(|word| word.contains(|c: char| c.is_ascii_digit()))
-}
-
-fn without_times(word: &str) -> String {
-    let is_time_character = |c: char| c.is_ascii_digit() || "-:.+_T".contains(c);
-    let mut kept = String::new();
-    for piece in word.split_inclusive(|c| !is_time_character(c)) {
-        let run = piece.trim_end_matches(|c| !is_time_character(c));
-        let is_time = has_date_or_clock_time(run) || unix_seconds(run).is_some();
-        kept += if is_time { &piece[run.len()..] } else { piece };
-    }
-    kept
 }
 
 /// Whether both values are written as a date or a time of day.
@@ -222,15 +161,11 @@ mod tests {
     }
 
     #[test]
-    fn a_text_with_a_time_or_a_path_is_not_set_aside_if_a_number_in_it_has_changed() {
-        let advice_on =
-            |a: &str, b: &str| advice(&format!(r#"{{"log": "{a}"}}"#), &format!(r#"{{"log": "{b}"}}"#));
-        assert!(advice_on("at 12:00:03 loss 0.5", "at 12:00:09 loss 0.5").is_some());
-        assert!(advice_on("run-20240501-120000x", "run-20240502-130000x").is_some());
-        assert_eq!(advice_on("at 12:00:03 loss 0.5", "at 12:00:09 loss 0.6"), None);
-        assert_eq!(advice_on("2024-05-01 loss=0.5", "2024-05-01 loss=0.6"), None);
-        assert_eq!(advice_on("/data/a/b has 7 rows", "/data/a/b has 8 rows"), None);
-        assert_eq!(advice_on("1/2/3", "1/2/4"), None);
+    fn no_line_is_suggested_that_would_reach_a_result() {
+        assert_eq!(advice(r#"{"log": "12:00:03 loss 0.5"}"#, r#"{"log": "12:00:09 loss 0.6"}"#), None);
+        assert_eq!(advice(r#"{"a*": 1700000000, "ab": 1}"#, r#"{"a*": 1700000002, "ab": 1}"#), None);
+        assert_eq!(advice("[0.3, 1700000000.5]", "[0.30000000000000004, 1700000002.5]"), None);
+        assert!(advice("[1700000000.5]", "[1700000000.5000002]").unwrap().contains("ulp"));
     }
 
     #[test]

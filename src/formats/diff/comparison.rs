@@ -23,7 +23,9 @@ pub struct FileComparison {
     pub(super) numbers: Tally,
     /// Whether some content other than a number differs.
     pub(super) has_non_numeric: bool,
-    /// Pointers to the JSON values that diverge. It is `None` if there are many, or if anything else diverges.
+    /// Whether some value diverges only as the times or the folders of two runs do.
+    pub(super) has_harmless: bool,
+    /// Pointers to such values. It is `None` if there are many, or if anything else diverges.
     pub(super) pointers: Option<BTreeSet<String>>,
     /// How many of the differences are of tables that have the same rows in another order.
     pub(super) reordered_tables: usize,
@@ -52,6 +54,7 @@ impl FileComparison {
             doubts: Vec::new(),
             numbers: Tally::default(),
             has_non_numeric: false,
+            has_harmless: false,
             pointers: Some(BTreeSet::new()),
             reordered_tables: 0,
             member_entries: Some(Vec::new()),
@@ -141,6 +144,7 @@ impl FileComparison {
         self.doubts.extend(member.doubts);
         self.numbers.add(&member.numbers);
         self.has_non_numeric |= member.has_non_numeric;
+        self.has_harmless |= member.has_harmless;
         self.reordered_tables += member.reordered_tables;
         match (&mut self.pointers, member.pointers) {
             (Some(pointers), Some(more)) if pointers.union(&more).count() <= MOST_POINTERS => {
@@ -161,8 +165,10 @@ impl FileComparison {
     }
 
     fn note_pointer(&mut self, place: &DiffPlace) {
+        self.has_harmless |= place.is_harmless;
         let Some(pointers) = &mut self.pointers else { return };
-        if !place.is_json || place.inner.is_empty() {
+        // A star in a key would stand for other keys too.
+        if !place.is_harmless || !place.is_json || place.inner.is_empty() || place.inner.contains('*') {
             self.pointers = None;
             return;
         }

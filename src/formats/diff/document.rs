@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use ledger_schema::Digest;
 
 use super::{
-    lazy_blob::LazyBlob, numbers::ParsedNumber, packaging::Packaging, readers::csv::CsvTable,
+    Terms, lazy_blob::LazyBlob, numbers::ParsedNumber, packaging::Packaging, pointer, readers::csv::CsvTable,
     tensor::TensorView, typed::TypedTable,
 };
 use crate::{
@@ -27,13 +27,28 @@ pub struct ContentDocument {
     /// The name that reports give the format.
     pub format: &'static str,
     pub body: ContentBody,
+    /// Whether JSON pointers find its values, so that those can be volatile.
+    pub has_pointers: bool,
     pub packaging: Packaging,
     pub doubt: Option<FormatDoubt>,
 }
 
 impl ContentDocument {
     pub fn new(format: &'static str, body: ContentBody, packaging: Packaging) -> Self {
-        Self { format, body, packaging, doubt: None }
+        let has_pointers =
+            matches!(body, ContentBody::Json(_) | ContentBody::JsonLines(_) | ContentBody::Events(_));
+        Self { format, body, has_pointers, packaging, doubt: None }
+    }
+
+    /// Makes the document of any format whose values are found by pointers, and takes the volatile ones out.
+    pub fn of_values(
+        format: &'static str,
+        mut root: ContentNode,
+        terms: Terms<'_>,
+        mut packaging: Packaging,
+    ) -> Self {
+        pointer::set_aside_all(&mut root, terms, &mut packaging);
+        Self::new(format, ContentBody::Json(root), packaging)
     }
 }
 
@@ -56,7 +71,7 @@ pub enum ContentBody {
     Members(ContentFields),
     Tensors(ContentNode),
     Graph(ContentNode),
-    /// Values that are found by JSON pointers, and so can be volatile.
+    /// The values of JSON, or of any format that is read like it.
     Json(ContentNode),
     JsonLines(Blob),
     /// The events of TensorBoard.

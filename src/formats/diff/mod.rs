@@ -16,6 +16,7 @@ mod comparison;
 mod digest;
 mod document;
 mod element;
+mod harmless;
 mod lazy_blob;
 mod members;
 mod numbers;

@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use ledger_schema::body::{Difference, DifferenceKind, Verdict};
 
-use super::readers::json;
+use super::pointer;
 
 /// How much of a value a report shows.
 const SHOWN_CHARS: usize = 80;
@@ -20,6 +20,8 @@ pub struct DiffPlace {
     pub inner: String,
     /// Whether `inner` is a JSON pointer.
     pub is_json: bool,
+    /// Whether what differs here is only a time or a folder, so that it may be suggested as volatile.
+    pub is_harmless: bool,
     /// Whether a suggested pointer must keep its indices. The cells of a notebook are not alike, as records are.
     pub keeps_indices: bool,
 }
@@ -40,7 +42,7 @@ impl DiffPlace {
     /// Returns the place of a field or an item of what lies here.
     pub fn below(&self, key: &str) -> Self {
         if self.is_json {
-            self.at(format_args!("{}/{}", self.inner, json::pointer_step(key)))
+            self.at(format_args!("{}/{}", self.inner, pointer::pointer_step(key)))
         } else if self.inner.is_empty() {
             self.at(key)
         } else {
@@ -48,9 +50,13 @@ impl DiffPlace {
         }
     }
 
-    /// Returns this place as suggestions see it. Only a harmless difference has a pointer that they may name.
-    pub fn for_advice(&self, is_harmless: bool) -> Self {
-        Self { is_json: self.is_json && is_harmless, ..self.clone() }
+    pub fn harmless_if(&self, is_harmless: bool) -> Self {
+        Self { is_harmless, ..self.clone() }
+    }
+
+    /// Returns the place by which a column of the table here can be set aside.
+    pub fn harmless_column(&self, name: &str) -> Self {
+        Self { is_json: true, is_harmless: true, ..self.at(format_args!("/{}", pointer::pointer_step(name))) }
     }
 
     /// Describes a difference that lies here. Unless it is one of packaging, it has the verdict `diverged`.

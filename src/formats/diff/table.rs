@@ -6,14 +6,11 @@ use csv::ByteRecord;
 use ledger_schema::body::{DifferenceKind, Tolerance};
 
 use super::{
-    advice,
     changes::{Bag, ChangedText, Changes, share},
+    harmless,
     numbers::ParsedNumber,
     place::DiffPlace,
-    readers::{
-        csv::{CsvRows, CsvTable},
-        json,
-    },
+    readers::csv::{CsvRows, CsvTable},
     text::lines,
     walk::Walk,
     weak::ExactValue,
@@ -22,6 +19,9 @@ use crate::formats::{blob, fault::ReadResult};
 
 /// Stands in a report for a cell that a short row lacks.
 const NO_CELL: &[u8] = b"(no cell)";
+
+/// In this many rows, the cells that are equal are looked at too.
+const SAMPLED_ROWS: u64 = 100;
 
 /// What is found by comparing each row with the row of the same number.
 #[derive(Default)]
@@ -36,8 +36,8 @@ struct TableChanges {
     left_rows: Bag,
     right_rows: Bag,
     has_volatile_columns: bool,
-    /// The columns in which some cell has changed that is not a time.
-    changed_results: BTreeSet<usize>,
+    /// The columns that have been seen to hold something other than times.
+    result_columns: BTreeSet<usize>,
 }
 
 /// The changed cells of a column are reported in two groups, since a tolerance may cover only numbers.
@@ -64,12 +64,17 @@ impl TableChanges {
             let a = left.get(column);
             let b = right.get(partner);
             if a == b {
+                // A column that has results beside its times is not offered as volatile.
+                let cell = a.unwrap_or_default();
+                if (2..SAMPLED_ROWS).contains(&row) && !cell.is_empty() && !harmless::are_times(cell, cell) {
+                    self.result_columns.insert(column);
+                }
                 continue;
             }
-            if !self.changed_results.contains(&column)
-                && (row == 1 || !advice::are_times(a.unwrap_or(NO_CELL), b.unwrap_or(NO_CELL)))
+            if !self.result_columns.contains(&column)
+                && (row == 1 || !harmless::are_times(a.unwrap_or(NO_CELL), b.unwrap_or(NO_CELL)))
             {
-                self.changed_results.insert(column);
+                self.result_columns.insert(column);
             }
             let numbers = a.and_then(number_in).zip(b.and_then(number_in));
             let changes = self.cells.entry(CellGroup { column, are_numbers: numbers.is_some() }).or_default();
@@ -117,12 +122,11 @@ impl TableChanges {
     /// Returns the place of a column as a pointer, if it could be made volatile and so hide nothing but times.
     fn place_for_advice(&self, table: &DiffPlace, column: usize) -> DiffPlace {
         let Some(name) = self.names.get(column) else { return table.clone() };
-        let names_only_it =
-            !name.contains('*') && self.names.iter().filter(|other| *other == name).count() == 1;
-        if !names_only_it || self.changed_results.contains(&column) {
+        let names_only_it = self.names.iter().filter(|other| *other == name).count() == 1;
+        if !names_only_it || self.result_columns.contains(&column) {
             return table.clone();
         }
-        DiffPlace { is_json: true, ..table.at(format_args!("/{}", json::pointer_step(name))) }
+        table.harmless_column(name)
     }
 
     /// Returns how many rows both tables have, not counting a header.

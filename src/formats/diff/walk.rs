@@ -9,9 +9,11 @@ use super::{
     FileComparison, MemberPatterns, Terms, advice,
     changes::share,
     document::{ContentBody, ContentDocument, ContentFields, ContentNode, FormatDoubt, MemberFile},
+    harmless,
     numbers::{ParsedNumber, Tally},
     packaging::Packaging,
     place::{DiffPlace, shortened},
+    pointer,
     readers::{
         self,
         json::{JsonLines, ValueStream},
@@ -49,21 +51,17 @@ impl Walk<'_> {
 
         let found_before = self.found.count();
         self.note_doubts(place, a.doubt.as_ref(), b.doubt.as_ref());
-        let in_json = DiffPlace { is_json: true, ..place.clone() };
+        let inside = DiffPlace { is_json: a.has_pointers && b.has_pointers, ..place.clone() };
         match (&a.body, &b.body) {
             (Members(a), Members(b)) => self.member_lists(place, a, b)?,
-            (Tensors(a), Tensors(b)) | (Graph(a), Graph(b)) => self.nodes(place, a, b)?,
-            (Json(a), Json(b)) => self.nodes(&in_json, a, b)?,
+            (Tensors(a), Tensors(b)) | (Graph(a), Graph(b)) | (Json(a), Json(b)) => {
+                self.nodes(&inside, a, b)?
+            }
             (ContentBody::JsonLines(a), ContentBody::JsonLines(b)) => {
-                self.streams(&in_json, JsonLines::of(a, self.terms), JsonLines::of(b, self.terms), true)?;
+                self.streams(&inside, JsonLines::of(a, self.terms), JsonLines::of(b, self.terms), true)?;
             }
             (Events(a), Events(b)) => {
-                self.streams(
-                    &in_json,
-                    EventReader::of(a, self.terms),
-                    EventReader::of(b, self.terms),
-                    false,
-                )?;
+                self.streams(&inside, EventReader::of(a, self.terms), EventReader::of(b, self.terms), false)?;
             }
             (Table(a), Table(b)) => self.tables(place, a, b)?,
             (Text(a), Text(b)) => self.texts(place, a, b)?,
@@ -128,14 +126,16 @@ impl Walk<'_> {
     /// Says what can differ between two files like `document` that agree in content and in all noted packaging.
     fn unnoted_packaging(&self, document: &ContentDocument) -> &'static str {
         let is_json = matches!(document.format, "JSON" | "JSON Lines" | "UBJSON" | "YAML" | "TOML");
-        let has_pointers = matches!(document.body, ContentBody::Json(_) | ContentBody::Events(_));
         if matches!(document.body, ContentBody::Members(_)) && !self.terms.members.is_empty() {
             "observed members, compression or layout only"
         } else if is_json && !self.terms.volatile.is_empty() {
             "volatile values, spacing or spelling only"
         } else if is_json && document.packaging.compression.is_none() {
             "spacing, key order or the spelling of values only"
-        } else if has_pointers && !is_json && (self.terms.unordered || !self.terms.volatile.is_empty()) {
+        } else if document.has_pointers
+            && !is_json
+            && (self.terms.unordered || !self.terms.volatile.is_empty())
+        {
             "what the contract sets aside, metadata or layout only"
         } else if matches!(document.body, ContentBody::Events(_)) {
             "wall times or the writer only"
@@ -223,7 +223,7 @@ impl Walk<'_> {
             }
             (Atom(_) | Number(_), Atom(_) | Number(_)) => {
                 let (a, b) = (a.brief(), b.brief());
-                let for_advice = place.for_advice(advice::have_same_results(&a, &b));
+                let for_advice = place.harmless_if(harmless::are_harmless(&a, &b));
                 self.found.add(&for_advice, place.change(DifferenceKind::Value, "", &a, &b));
             }
             _ => self.found.add(place, place.change(DifferenceKind::Type, "", &a.brief(), &b.brief())),
@@ -244,7 +244,8 @@ impl Walk<'_> {
         {
             self.found.note_exact(sort, &difference);
         }
-        self.found.add_numbers(place, difference, &tally);
+        let is_harmless = harmless::are_moved_times(&a.to_string(), &b.to_string(), &tally);
+        self.found.add_numbers(&place.harmless_if(is_harmless), difference, &tally);
     }
 
     fn lists(&mut self, place: &DiffPlace, a: &[ContentNode], b: &[ContentNode]) -> ReadResult<()> {
@@ -270,8 +271,10 @@ impl Walk<'_> {
         if mismatch.tally.has_integers {
             self.found.note_exact(ExactValue::Integer, &difference);
         }
-        // The first element that differs may be a time, and the next a result.
-        self.found.add_numbers(&place.for_advice(distance.total == 1), difference, &mismatch.tally);
+        // In a longer tensor, the first element that differs may be a time, and the next a result.
+        let is_harmless =
+            distance.total == 1 && harmless::are_moved_times(&first.left, &first.right, &mismatch.tally);
+        self.found.add_numbers(&place.harmless_if(is_harmless), difference, &mismatch.tally);
         Ok(())
     }
 
@@ -350,7 +353,7 @@ impl Walk<'_> {
 fn first_key(node: &ContentNode) -> String {
     let ContentNode::Map(fields) = node else { return String::new() };
     match fields.keys().next() {
-        Some(key) => format!("/{}", readers::json::pointer_step(key)),
+        Some(key) => format!("/{}", pointer::pointer_step(key)),
         None => String::new(),
     }
 }

@@ -5,10 +5,11 @@ use super::{
     MemberPatterns, Side, Terms,
     document::{ContentBody, ContentDocument, ContentNode},
     numbers::ParsedNumber,
+    pointer::VOLATILE_ITEM,
     readers::{
         self,
         csv::CsvRows,
-        json::{JsonLines, VOLATILE_ITEM, ValueStream},
+        json::{JsonLines, ValueStream},
         reports::events::EventReader,
     },
     version,
@@ -120,6 +121,7 @@ pub fn empty_terms(side: &Side, name: &str, terms: Terms<'_>) -> Result<Option<S
 
 fn document_has_values(document: &ContentDocument, terms: Terms<'_>) -> ReadResult<bool> {
     match &document.body {
+        ContentBody::Tensors(root) if document.has_pointers => node_has_values(root, "", terms),
         ContentBody::Json(root) => node_has_values(root, "", terms),
         ContentBody::JsonLines(blob) => stream_has_values(JsonLines::of(blob, terms), terms),
         ContentBody::Events(blob) => stream_has_values(EventReader::of(blob, terms), terms),

@@ -64,7 +64,13 @@ pub fn open_xz(file: SniffedFile<'_>) -> ReadResult<ContentDocument> {
 }
 
 pub fn open_lzma(file: SniffedFile<'_>) -> ReadResult<ContentDocument> {
-    open_with(file, "LZMA", |packed| Ok(Box::new(LzmaReader::new_mem_limit(packed, MOST_DECODER_KIB, None)?)))
+    let blob = file.blob.entered()?;
+    let mut decoder = LzmaReader::new_mem_limit(blob.reader(), MOST_DECODER_KIB, None)?;
+    let inner = blob.unpack(&mut decoder)?;
+    // This decoder reads past the end of its stream.
+    let (mut packed, read_ahead) = decoder.into_parts();
+    ensure(read_ahead.is_empty() && packed.fill_buf()?.is_empty(), Malformed::TrailingBytes)?;
+    open_inner(file, &inner, "LZMA")
 }
 
 pub fn open_bzip2(file: SniffedFile<'_>) -> ReadResult<ContentDocument> {

@@ -6,7 +6,6 @@
 use std::io::{BufRead as _, BufReader, Read};
 
 use jiter::{Jiter, Peek};
-use ledger_schema::ContentVersion;
 
 use super::reports::notebook;
 use crate::{
@@ -20,7 +19,7 @@ use crate::{
             },
             numbers::ParsedNumber,
             packaging::Packaging,
-            pointer::{ANY_DEPTH, step_matches},
+            pointer::set_aside_all,
             version::V2,
         },
         fault::{Malformed, ReadFault, ReadResult, ensure},
@@ -29,8 +28,6 @@ use crate::{
 
 /// The text of one value is held in memory whole, so it may be no longer than this.
 const LONGEST_TEXT_BYTES: u64 = 32 << 20;
-/// This atom stands for a volatile item of a list. No file can spell it, as a string has quotes.
-pub const VOLATILE_ITEM: &str = "volatile";
 
 pub fn may_start(head: &[u8]) -> bool {
     // The bytes of byte-order marks, and the zeros of UTF-16, are skipped like blanks.
@@ -59,7 +56,7 @@ fn open_single(blob: &Blob, terms: Terms<'_>) -> ReadResult<ContentDocument> {
         notebook::keep_content(&mut root, blob)?;
         format = "notebook";
     }
-    Ok(document(format, root, terms, Packaging::default()))
+    Ok(ContentDocument::of_values(format, root, terms, Packaging::default()))
 }
 
 /// Reads the one JSON value that must be all of `blob`.
@@ -70,32 +67,13 @@ pub fn tree(blob: &Blob) -> ReadResult<ContentNode> {
     parse_tree(&text)
 }
 
-fn parse_tree(text: &[u8]) -> ReadResult<ContentNode> {
+pub fn parse_tree(text: &[u8]) -> ReadResult<ContentNode> {
     let mut builder =
         JsonTreeBuilder { parser: Jiter::new(text).with_allow_inf_nan(), room: TreeRoom::default() };
     let first = builder.parser.peek()?;
     let root = builder.value(first, 0)?;
     builder.parser.finish()?;
     Ok(root)
-}
-
-/// Makes the document of any format whose values are found by pointers, and takes the volatile ones out.
-pub fn document(
-    format: &'static str,
-    mut root: ContentNode,
-    terms: Terms<'_>,
-    mut packaging: Packaging,
-) -> ContentDocument {
-    set_aside_all(&mut root, terms, &mut packaging);
-    ContentDocument::new(format, ContentBody::Json(root), packaging)
-}
-
-/// Moves the volatile values of `terms` from the content to the packaging.
-pub fn set_aside_all(root: &mut ContentNode, terms: Terms<'_>, packaging: &mut Packaging) {
-    for pointer in terms.volatile {
-        let steps: Vec<_> = pointer.split('/').skip(1).collect();
-        set_aside(root, "", &steps, terms.version, packaging);
-    }
 }
 
 /// The values of a file that is read one value at a time.
@@ -210,80 +188,6 @@ impl JsonTreeBuilder<'_> {
             // A number that is too large to hold is compared as it is written.
             None => Ok(ContentNode::Atom(digits.escape_ascii().to_string())),
         }
-    }
-}
-
-/// Spells a key as a step of a JSON pointer (RFC 6901).
-pub fn pointer_step(key: &str) -> String {
-    key.replace('~', "~0").replace('/', "~1")
-}
-
-/// Moves the values that `steps` lead to from the content to the packaging. `node` lies at the pointer `above`.
-fn set_aside(
-    node: &mut ContentNode,
-    above: &str,
-    steps: &[&str],
-    version: ContentVersion,
-    packaging: &mut Packaging,
-) {
-    if steps.is_empty() {
-        return;
-    }
-    match node {
-        ContentNode::Map(fields) => {
-            fields.retain(|key, child| !is_taken(child, above, key, steps, version, packaging));
-        }
-        ContentNode::List(items) => {
-            for (index, item) in items.iter_mut().enumerate() {
-                // A list keeps its length, so that the other items keep their indices.
-                if is_taken(item, above, &index.to_string(), steps, version, packaging) {
-                    *item = ContentNode::Atom(VOLATILE_ITEM.to_owned());
-                }
-            }
-        }
-        _ => {}
-    }
-}
-
-/// Follows the first of `steps` to `child`, if that step is `key` or `*`. Returns true if the steps end there: the
-/// child is then noted as packaging, and the caller must take it out.
-fn is_taken(
-    child: &mut ContentNode,
-    above: &str,
-    key: &str,
-    steps: &[&str],
-    version: ContentVersion,
-    packaging: &mut Packaging,
-) -> bool {
-    let step = pointer_step(key);
-    if version >= V2 && steps[0] == ANY_DEPTH && steps.len() > 1 {
-        // The next step may name the child itself, or anything below it.
-        if is_taken(child, above, key, &steps[1..], version, packaging) {
-            return true;
-        }
-        set_aside(child, &format!("{above}/{step}"), steps, version, packaging);
-        return false;
-    }
-    if !step_matches(steps[0], &step, version) {
-        return false;
-    }
-    let pointer = format!("{above}/{step}");
-    if steps.len() > 1 {
-        set_aside(child, &pointer, &steps[1..], version, packaging);
-        return false;
-    }
-    // A pointer names a column of a table, and must not take a whole table that has the column's name.
-    if holds_table(child) {
-        return false;
-    }
-    packaging.note("volatile value", &pointer, child.brief());
-    true
-}
-
-fn holds_table(node: &ContentNode) -> bool {
-    match node {
-        ContentNode::Map(fields) => fields.values().any(|child| matches!(child, ContentNode::Table(_))),
-        other => matches!(other, ContentNode::Table(_)),
     }
 }
 

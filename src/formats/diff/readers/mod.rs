@@ -7,6 +7,7 @@ pub mod csv;
 mod csv_quotes;
 pub mod folder;
 pub mod json;
+mod lasting_names;
 mod library;
 mod models;
 mod npy;
@@ -27,7 +28,7 @@ use ledger_schema::ContentVersion;
 use self::{
     csv::CsvTable,
     models::{gguf, hdf5, ubjson},
-    reports::{event_names, events, image, pdf, settings, svg},
+    reports::{events, image, pdf, settings, svg},
     tables::{arrow, parquet, sqlite},
 };
 use super::{
@@ -148,7 +149,7 @@ pub fn open(blob: &Blob, name: &str, terms: Terms<'_>) -> ReadResult<ContentDocu
 /// Renames the members whose names differ in every run.
 pub fn with_lasting_names(mut document: ContentDocument, terms: Terms<'_>) -> ContentDocument {
     if let (ContentBody::Members(members), true) = (&mut document.body, terms.version >= V2) {
-        event_names::rename(members, &mut document.packaging);
+        lasting_names::rename(members, &mut document.packaging);
     }
     document
 }

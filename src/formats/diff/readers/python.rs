@@ -15,8 +15,9 @@ use crate::formats::{
     diff::{
         document::{ContentBody, ContentDocument, ContentNode},
         packaging::Packaging,
+        pointer,
     },
-    fault::{Malformed, ReadResult, ensure},
+    fault::{Malformed, ReadFault, ReadLimit, ReadResult, ensure},
     pickle_opcodes as op,
 };
 
@@ -31,8 +32,19 @@ pub fn open(file: SniffedFile<'_>) -> ReadResult<ContentDocument> {
         [op::PROTO, protocol, ..] => packaging.note("protocol", "", protocol),
         _ => packaging.note("protocol", "", "0 or 1"),
     }
-    let root = tree(file.blob, file.terms.version, &mut packaging)?;
-    Ok(ContentDocument::new("pickle", ContentBody::Tensors(root), packaging))
+    match tree(file.blob, file.terms.version, &mut packaging) {
+        Ok(mut root) => {
+            pointer::set_aside_all(&mut root, file.terms, &mut packaging);
+            // With this body, a pickled array can be compared with one in any other file of tensors.
+            let document = ContentDocument::new("pickle", ContentBody::Tensors(root), packaging);
+            Ok(ContentDocument { has_pointers: true, ..document })
+        }
+        // A few objects that all refer to one another, as those of a figure do, stand for a vast tree.
+        Err(ReadFault::Stop(error)) if matches!(error.fact(), Some(ReadLimit::PickleSize)) => {
+            Err(Malformed::TooManyValues.into())
+        }
+        Err(fault) => Err(fault),
+    }
 }
 
 /// Reads the pickle that must be all of `blob`.

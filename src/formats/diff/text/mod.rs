@@ -12,8 +12,8 @@ use similar::{Algorithm, DiffTag};
 
 use self::lines::LineEnding;
 use super::{
-    advice,
     changes::{Bag, ChangedText, Changes, share},
+    harmless,
     numbers::{ParsedNumber, Tally},
     place::DiffPlace,
     walk::Walk,
@@ -105,8 +105,7 @@ impl Walk<'_> {
             return;
         }
         let difference = place.change(DifferenceKind::Value, "", &format!("{a:?}"), &format!("{b:?}"));
-        let for_advice =
-            DiffPlace { keeps_indices: true, ..place.for_advice(advice::have_same_results(a, b)) };
+        let for_advice = DiffPlace { keeps_indices: true, ..place.harmless_if(harmless::are_harmless(a, b)) };
         let Some(numbers) = compare_numbers_in(a.as_bytes(), b.as_bytes(), self.terms.tolerance()) else {
             self.found.add(&for_advice, difference);
             return;

@@ -93,7 +93,7 @@ pub fn type_name(data_type: &DataType) -> String {
 }
 
 /// Returns the cell in one row of an array that was read from `file`.
-pub fn cell(array: &ArrayRef, row: usize, file: &Blob) -> ReadResult<TypedCell> {
+pub fn cell(array: &dyn Array, row: usize, file: &Blob) -> ReadResult<TypedCell> {
     let mut reader = ArrowCellReader { used_bytes: 0 };
     let cell = reader.cell(array, row)?;
     if reader.used_bytes > SMALL_CELL_BYTES {

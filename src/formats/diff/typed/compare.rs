@@ -1,7 +1,7 @@
 //! Compares two typed tables by column and row. Each is decoded on a thread of its own.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::mpsc,
     thread,
 };
@@ -13,11 +13,11 @@ use crate::{
     base::text::count,
     formats::{
         diff::{
-            Terms, advice,
+            Terms,
             changes::{Bag, share},
+            harmless,
             numbers::Tally,
             place::DiffPlace,
-            readers::json,
             walk::Walk,
             weak::ExactValue,
         },
@@ -100,8 +100,8 @@ struct TypedChanges {
     /// The changes by the column's position on the left, and by whether they are in numbers, which a tolerance may
     /// cover.
     cells: BTreeMap<(usize, bool), ChangedCells>,
-    /// Whether each column has a changed cell that is not a time.
-    has_changed_result: Vec<bool>,
+    /// Whether each column has been seen to hold something other than times, changed or not.
+    has_results: Vec<bool>,
     /// The rows that differ. Those that are equal would add the same to both bags.
     left_rows: Bag,
     right_rows: Bag,
@@ -129,6 +129,9 @@ impl TypedChanges {
             for (offset, has_changed) in has_changed.iter_mut().enumerate() {
                 let left_cell = a.cell(left.start + offset, &left.table.file)?;
                 let right_cell = b.cell(right.start + offset, &right.table.file)?;
+                if !self.has_results[pair.left] && !are_times(&left_cell, &right_cell) {
+                    self.has_results[pair.left] = true;
+                }
                 if left_cell != right_cell {
                     *has_changed = true;
                     let row = left.table.first_row + left.passed_rows + offset as u64;
@@ -156,9 +159,6 @@ impl TypedChanges {
         [a, b]: [&TypedCell; 2],
         tolerance: Option<Tolerance>,
     ) {
-        if !self.has_changed_result[column] && !are_times(a, b) {
-            self.has_changed_result[column] = true;
-        }
         let mut tally = Tally::default();
         let are_numbers = a.tally_numbers(b, tolerance, &mut tally);
         let changes = self.cells.entry((column, are_numbers)).or_insert_with(|| ChangedCells {
@@ -182,6 +182,11 @@ impl TypedChanges {
     fn first_out_of_order(&self) -> Option<u64> {
         let is_beyond_tolerance =
             self.cells.iter().any(|(&(_, are_numbers), changes)| !are_numbers || changes.tally.beyond > 0);
+        // If only one column has changed, its values may as well be other results.
+        let changed_columns: BTreeSet<_> = self.cells.keys().map(|&(column, _)| column).collect();
+        if changed_columns.len() < 2 {
+            return None;
+        }
         if self.is_too_large_to_sort || self.left_rows != self.right_rows || !is_beyond_tolerance {
             return None;
         }
@@ -191,8 +196,9 @@ impl TypedChanges {
 
 fn are_times(a: &TypedCell, b: &TypedCell) -> bool {
     match (a, b) {
-        (TypedCell::Text(a), TypedCell::Text(b)) => advice::are_times(a.as_bytes(), b.as_bytes()),
-        _ => advice::are_times(a.to_string().as_bytes(), b.to_string().as_bytes()),
+        (TypedCell::Null, TypedCell::Null) => true,
+        (TypedCell::Text(a), TypedCell::Text(b)) => harmless::are_times(a.as_bytes(), b.as_bytes()),
+        _ => harmless::are_times(a.to_string().as_bytes(), b.to_string().as_bytes()),
     }
 }
 
@@ -204,8 +210,7 @@ impl Walk<'_> {
         let have_same_columns = self.found.count() == found_before;
 
         let terms = self.terms;
-        let mut changes =
-            TypedChanges { has_changed_result: vec![false; a.columns.len()], ..Default::default() };
+        let mut changes = TypedChanges { has_results: vec![false; a.columns.len()], ..Default::default() };
         let [left_rows, right_rows] = thread::scope(|scope| -> ReadResult<_> {
             let mut left = RowCursor::spawn(scope, a, terms);
             let mut right = RowCursor::spawn(scope, b, terms);
@@ -295,11 +300,9 @@ impl Walk<'_> {
             let difference = at_column(place, column).change(DifferenceKind::Column, &lead, a, b);
 
             // A column is offered as volatile only if that would hide nothing but times.
-            let mut for_advice = place.clone();
-            if !changes.has_changed_result[position] && !column.name.contains('*') {
-                let pointer = format!("/{}", json::pointer_step(&column.name));
-                for_advice = DiffPlace { is_json: true, ..place.at(pointer) };
-            }
+            let names_only_it = table.columns.iter().filter(|other| other.name == column.name).count() == 1;
+            let is_harmless = names_only_it && column.type_name != "date" && !changes.has_results[position];
+            let for_advice = if is_harmless { place.harmless_column(&column.name) } else { place.clone() };
             if !are_numbers {
                 self.found.add(&for_advice, difference);
                 continue;

@@ -9,7 +9,7 @@ mod compare;
 
 use std::{borrow::Cow, sync::Arc};
 
-use arrow_array::ArrayRef;
+use arrow_array::{ArrayRef, cast::AsArray as _};
 use ledger_schema::{Digest, Hasher};
 use rayon::prelude::*;
 
@@ -61,6 +61,8 @@ pub struct RowBatch {
 /// The cells of one column in one batch.
 pub enum ColumnValues {
     Arrow(ArrayRef),
+    /// A dictionary whose values have an order, as pandas' ordered categories do. Each cell has its rank too.
+    Ranked(ArrayRef),
     Cells(Vec<TypedCell>),
     /// Every cell counts as null.
     Volatile,
@@ -70,6 +72,11 @@ impl ColumnValues {
     fn cell(&self, row: usize, file: &Blob) -> ReadResult<Cow<'_, TypedCell>> {
         match self {
             Self::Arrow(array) => Ok(Cow::Owned(arrow_cells::cell(array, row, file)?)),
+            Self::Ranked(array) => {
+                let rank = arrow_cells::cell(array.as_any_dictionary().keys(), row, file)?;
+                let rank = TypedCell::Spelled(format!("rank {rank}"));
+                Ok(Cow::Owned(TypedCell::Parts(vec![arrow_cells::cell(array, row, file)?, rank])))
+            }
             Self::Cells(cells) => Ok(Cow::Borrowed(&cells[row])),
             Self::Volatile => Ok(Cow::Owned(TypedCell::Null)),
         }

@@ -9,7 +9,7 @@ use crate::formats::{
         lazy_blob::LazyBlob,
         numbers::ParsedNumber,
         packaging::Packaging,
-        readers::{SniffedFile, binary::BinaryReader, json},
+        readers::{SniffedFile, binary::BinaryReader},
         tensor::{MOST_AXES, TensorView},
     },
     fault::{Malformed, ReadResult, ensure},
@@ -80,7 +80,7 @@ pub fn open(file: SniffedFile<'_>) -> ReadResult<ContentDocument> {
         ("metadata".to_owned(), ContentNode::Map(metadata)),
         ("tensors".to_owned(), ContentNode::Map(tensors)),
     ]);
-    Ok(json::document("GGUF", ContentNode::Map(root), file.terms, packaging))
+    Ok(ContentDocument::of_values("GGUF", ContentNode::Map(root), file.terms, packaging))
 }
 
 fn name(reader: &mut BinaryReader) -> ReadResult<String> {

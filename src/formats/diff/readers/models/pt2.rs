@@ -11,6 +11,7 @@ use crate::formats::{
         document::{self, ContentBody, ContentDocument, ContentFields, ContentNode},
         element::ElementType,
         packaging::Packaging,
+        pointer,
         readers::{folder::MemberList, json, library::refusal, torch},
         tensor::TensorView,
     },
@@ -71,7 +72,7 @@ pub fn open(top: &str, members: MemberList, terms: Terms<'_>) -> ReadResult<Cont
         let ContentNode::File(member) = node else { continue };
         if name.starts_with("models/") && name.ends_with(".json") {
             let mut graph = json::tree(&member.source.open()?)?;
-            json::set_aside_all(&mut graph, Terms { volatile: &graph_packaging, ..terms }, &mut packaging);
+            pointer::set_aside_all(&mut graph, Terms { volatile: &graph_packaging, ..terms }, &mut packaging);
             opened.insert(name.clone(), graph);
             used_files.insert(name.clone());
         } else if name.ends_with("_weights_config.json") || name.ends_with("_constants_config.json") {

@@ -6,7 +6,7 @@ use crate::formats::{
     diff::{
         document::{self, ContentDocument, ContentFields, ContentNode, DEEPEST_VALUE},
         packaging::Packaging,
-        readers::{SniffedFile, binary::BinaryReader, json},
+        readers::{SniffedFile, binary::BinaryReader},
     },
     fault::{Malformed, ReadResult, ensure},
 };
@@ -22,7 +22,7 @@ pub fn may_start(file: SniffedFile<'_>) -> bool {
 
 pub fn open(file: SniffedFile<'_>) -> ReadResult<ContentDocument> {
     let (root, _) = tree(file.blob)?;
-    Ok(json::document("UBJSON", root, file.terms, Packaging::default()))
+    Ok(ContentDocument::of_values("UBJSON", root, file.terms, Packaging::default()))
 }
 
 /// Reads the value that must be all of `blob`. Returns it with the memory that it is reckoned to take.

@@ -14,9 +14,10 @@ use crate::formats::{
         element::ElementType,
         numbers::ParsedNumber,
         packaging::Packaging,
+        pointer,
         readers::{
             SniffedFile,
-            json::{self, JsonContent, ValueStream},
+            json::{JsonContent, ValueStream},
         },
         tensor::TensorView,
     },
@@ -90,7 +91,7 @@ impl ValueStream for EventReader<'_> {
         let event = self.next_record()?;
         let mut root = EventTreeBuilder { room: TreeRoom::default() }.event(&event)?;
         let mut volatile_values = Packaging::default();
-        json::set_aside_all(&mut root, self.terms, &mut volatile_values);
+        pointer::set_aside_all(&mut root, self.terms, &mut volatile_values);
         Ok(Some(JsonContent { root, volatile_values }))
     }
 }
@@ -124,7 +125,7 @@ impl EventTreeBuilder {
                     }
                 }
                 3 => named.push(("<version>".to_owned(), plain(&field)?)),
-                4 => named.push(("<graph>".to_owned(), plain(&field)?)),
+                4 => named.push(("<graph>".to_owned(), self.graph(field.bytes()?)?)),
                 number => named.push((format!("<field {number}>"), plain(&field)?)),
             }
         }
@@ -137,6 +138,34 @@ impl EventTreeBuilder {
             );
         }
         Ok(ContentNode::Map(root))
+    }
+
+    /// Reads a `GraphDef`. The attributes of a node are a map, which a writer puts in any order.
+    fn graph(&mut self, graph: &Blob) -> ReadResult<ContentNode> {
+        let mut items = Vec::new();
+        for field in wire::valid_fields(graph) {
+            let field = field?;
+            self.room.spend_on_map()?;
+            let mut parts = ContentFields::new();
+            if field.number != 1 {
+                parts.insert(format!("graph's field {}", field.number), plain(&field)?);
+                items.push(ContentNode::Map(parts));
+                continue;
+            }
+            let mut attributes = Vec::new();
+            for part in wire::valid_fields(field.bytes()?) {
+                let part = part?;
+                self.room.spend_on_value()?;
+                match part.number {
+                    5 => attributes.push(plain(&part)?),
+                    number => document::insert(&mut parts, format!("field {number}"), plain(&part)?),
+                }
+            }
+            attributes.sort_by_key(ContentNode::brief);
+            parts.insert("attributes".to_owned(), ContentNode::List(attributes));
+            items.push(ContentNode::Map(parts));
+        }
+        Ok(ContentNode::List(items))
     }
 
     /// Returns the tag of a value, and the value.

@@ -111,19 +111,20 @@ fn keep_output_content(output: &mut ContentFields, file: &Blob) -> ReadResult<()
 
 fn printed_lines(text: &str) -> ContentNode {
     // Python shows an object by its address, and a warning names a folder that has the kernel's process id.
-    let text = without_number(text, " at 0x", '>');
-    let text = without_number(&text, "/ipykernel_", '/');
+    let text = without_number(text, " at 0x", '>', 8);
+    let text = without_number(&text, "/ipykernel_", '/', 1);
     ContentNode::List(text.split('\n').map(ContentNode::line).collect())
 }
 
-/// Leaves out each run of hexadecimal digits that lies between `before` and `after`.
-fn without_number(text: &str, before: &str, after: char) -> String {
+/// Leaves out each run of at least `least_digits` hexadecimal digits that lies between `before` and `after`.
+fn without_number(text: &str, before: &str, after: char, least_digits: usize) -> String {
     let mut pieces = text.split(before);
     let mut kept = pieces.next().unwrap_or_default().to_owned();
     for piece in pieces {
         let rest = piece.trim_start_matches(|c: char| c.is_ascii_hexdigit());
         kept += before;
-        kept += if rest.starts_with(after) { rest } else { piece };
+        kept +=
+            if rest.starts_with(after) && piece.len() - rest.len() >= least_digits { rest } else { piece };
     }
     kept
 }
@@ -144,8 +145,9 @@ mod tests {
 
     #[test]
     fn how_streams_are_cut_is_packaging_but_a_printed_number_is_content() {
-        let whole = notebook(&[("stdout", "<a at 0x7f00>\nloss 0.5\n"), ("stderr", "slow\n")]);
-        let cut = notebook(&[("stdout", "<a at 0x7f10>\nloss"), ("stderr", "slow\n"), ("stdout", " 0.5\n")]);
+        let whole = notebook(&[("stdout", "<a at 0x7f0000aa00>\nloss 0.5\n"), ("stderr", "slow\n")]);
+        let cut =
+            notebook(&[("stdout", "<a at 0x7f0000bb00>\nloss"), ("stderr", "slow\n"), ("stdout", " 0.5\n")]);
         assert_eq!(summaries("a.ipynb", whole.clone(), cut), ["|metadata, ids or layout only"]);
 
         let changed = summaries("a.ipynb", whole.clone(), whole.replace("0.5", "0.6"));
@@ -153,8 +155,11 @@ mod tests {
             changed[0].starts_with(r#"/cells/0/outputs/0/text/1|"loss 0.5" → "loss 0.6""#),
             "{changed:?}"
         );
-        let moved =
-            summaries("a.ipynb", notebook(&[("stdout", "at 0x10")]), notebook(&[("stdout", "at 0x20")]));
+        let moved = summaries(
+            "a.ipynb",
+            notebook(&[("stdout", "<code at 0x10>")]),
+            notebook(&[("stdout", "<code at 0x20>")]),
+        );
         assert!(moved[0].starts_with("/cells/0/outputs/0/text/0|"));
     }
 }

@@ -7,6 +7,7 @@ use std::collections::{HashMap, HashSet, VecDeque};
 
 use lopdf::{Dictionary, Document, LoadOptions, Object, ObjectId, Stream};
 
+use super::pdf_filters;
 use crate::formats::{
     blob::Blob,
     diff::{
@@ -15,7 +16,7 @@ use crate::formats::{
         numbers::ParsedNumber,
         packaging::Packaging,
         readers::{
-            SniffedFile, json,
+            SniffedFile,
             library::{LibrarySource, refusal},
         },
         tensor::TensorView,
@@ -29,8 +30,6 @@ const LARGEST_HELD_BYTES: usize = 256 << 20;
 /// An object whose name would be longer than this gets a number.
 const LONGEST_NAME_BYTES: usize = 100;
 const DATE_KEYS: [&[u8]; 4] = [b"CreationDate", b"ModDate", b"LastModified", b"M"];
-/// These filters lose nothing, so what they pack is the content.
-const LOSSLESS_FILTERS: [&[u8]; 3] = [b"FlateDecode", b"ASCII85Decode", b"LZWDecode"];
 
 pub fn open(file: SniffedFile<'_>) -> ReadResult<ContentDocument> {
     ensure(file.blob.len() <= LARGEST_HELD_BYTES as u64, Malformed::Unsupported("more than 256 MiB"))?;
@@ -56,7 +55,7 @@ pub fn open(file: SniffedFile<'_>) -> ReadResult<ContentDocument> {
             packaging: Packaging::default(),
         };
         let root = walker.all_objects()?;
-        Ok(json::document("PDF", root, file.terms, walker.packaging))
+        Ok(ContentDocument::of_values("PDF", root, file.terms, walker.packaging))
     })
 }
 
@@ -125,7 +124,7 @@ impl PdfWalker<'_> {
             Object::Boolean(truth) => ContentNode::Atom(truth.to_string()),
             Object::Integer(number) => ContentNode::Number(ParsedNumber::Integer((*number).into())),
             Object::Real(number) => ContentNode::Number(ParsedNumber::Float(*number)),
-            Object::Name(name) => ContentNode::Atom(format!("/{}", without_subset_tag(name).escape_ascii())),
+            Object::Name(name) => ContentNode::Atom(format!("/{}", name.escape_ascii())),
             Object::String(bytes, _) => ContentNode::Atom(format!("({})", bytes.escape_ascii())),
             Object::Reference(id) => ContentNode::Atom(format!("a link to {}", self.name_object(*id, path))),
             Object::Dictionary(dictionary) => ContentNode::Map(self.dictionary(dictionary, path, depth)?),
@@ -153,6 +152,12 @@ impl PdfWalker<'_> {
                 Object::String(date, _) if DATE_KEYS.contains(&key.as_slice()) && date.starts_with(b"D:") => {
                     self.packaging.note("date", &name, date.escape_ascii());
                 }
+                Object::Name(font) if key == b"BaseFont" || key == b"FontName" => {
+                    fields.insert(
+                        name,
+                        ContentNode::Atom(format!("/{}", without_subset_tag(font).escape_ascii())),
+                    );
+                }
                 // XMP repeats the dates, the producer and the file's id.
                 Object::Reference(_) if key == b"Metadata" => {}
                 _ => {
@@ -167,20 +172,18 @@ impl PdfWalker<'_> {
     fn stream(&mut self, stream: &Stream, path: &str, depth: usize) -> ReadResult<ContentNode> {
         let mut dictionary = stream.dict.clone();
         dictionary.remove(b"Length");
-        let is_unpackable = stream
-            .filters()
-            .is_ok_and(|filters| filters.iter().all(|filter| LOSSLESS_FILTERS.contains(filter)));
-        let bytes = if is_unpackable {
-            dictionary.remove(b"Filter");
-            dictionary.remove(b"DecodeParms");
-            stream.decompressed_content_with_limit(LARGEST_HELD_BYTES).map_err(refusal)?
-        } else {
-            stream.content.clone()
+        let data = match pdf_filters::unpacked(stream, self.file)? {
+            Some(data) => {
+                dictionary.remove(b"Filter");
+                data
+            }
+            None => self.file.unpack(stream.content.as_slice())?,
         };
-        let data = self.file.unpack(bytes.as_slice())?;
         let is_picture = dictionary.has(b"BitsPerComponent");
 
-        let content = if !is_picture && let Ok(text) = str::from_utf8(&bytes) {
+        let may_be_text = !is_picture && data.len() <= LARGEST_HELD_BYTES as u64;
+        let bytes = if may_be_text { data.head(data.len())? } else { Vec::new() };
+        let content = if may_be_text && let Ok(text) = str::from_utf8(&bytes) {
             // The commands that draw a page are text, with numbers that a tolerance may cover.
             let mut lines = Vec::new();
             for line in text.split('\n') {

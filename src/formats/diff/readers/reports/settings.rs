@@ -2,16 +2,18 @@
 
 use std::io::Read as _;
 
+use toml::de::{DeTable, DeValue};
+
 use crate::{
     base::os::files,
     formats::{
         blob::Blob,
         diff::{
             digest,
-            document::{self, ContentDocument, ContentFields, ContentNode},
+            document::{self, ContentDocument, ContentFields, ContentNode, DEEPEST_VALUE},
             numbers::ParsedNumber,
             packaging::Packaging,
-            readers::{SniffedFile, json, library::refusal},
+            readers::{SniffedFile, library::refusal},
         },
         fault::{Malformed, ReadResult, ensure},
         yaml::{self, YamlNode, YamlValue},
@@ -33,12 +35,33 @@ pub fn open_toml(file: SniffedFile<'_>) -> ReadResult<ContentDocument> {
     ensure(file.blob.len() <= LONGEST_TOML_BYTES, Malformed::Unsupported("more than 4 MiB of text"))?;
     // The parser would keep the carriage returns in a string of several lines.
     let text = text_of(file.blob)?.replace("\r\n", "\n");
-    let table: toml::Table = text.parse().map_err(|error: toml::de::Error| {
+    let with_line = |error: toml::de::Error| {
         let start = error.span().map_or(0, |span| span.start);
         let line = text.bytes().take(start).filter(|&byte| byte == b'\n').count() + 1;
         refusal(format_args!("{} at line {line}", error.message().trim_end()))
-    })?;
-    Ok(json::document("TOML", toml_node(toml::Value::Table(table)), file.terms, Packaging::default()))
+    };
+    // Dotted keys can nest tables so deep that making values of them would overflow the stack.
+    check_toml_depth(&DeValue::Table(DeTable::parse(&text).map_err(with_line)?.into_inner()), 0)?;
+    let table: toml::Table = text.parse().map_err(with_line)?;
+    Ok(ContentDocument::of_values(
+        "TOML",
+        toml_node(toml::Value::Table(table)),
+        file.terms,
+        Packaging::default(),
+    ))
+}
+
+fn check_toml_depth(value: &DeValue<'_>, depth: usize) -> ReadResult<()> {
+    ensure(depth <= DEEPEST_VALUE, Malformed::TooDeep)?;
+    match value {
+        DeValue::Array(items) => {
+            items.iter().try_for_each(|item| check_toml_depth(item.get_ref(), depth + 1))
+        }
+        DeValue::Table(fields) => {
+            fields.values().try_for_each(|field| check_toml_depth(field.get_ref(), depth + 1))
+        }
+        _ => Ok(()),
+    }
 }
 
 fn toml_node(value: toml::Value) -> ContentNode {
@@ -70,7 +93,7 @@ pub fn open_yaml(file: SniffedFile<'_>) -> ReadResult<ContentDocument> {
             ContentNode::Map(ContentFields::from([("<documents>".to_owned(), ContentNode::List(documents))]))
         }
     };
-    Ok(json::document("YAML", root, file.terms, Packaging::default()))
+    Ok(ContentDocument::of_values("YAML", root, file.terms, Packaging::default()))
 }
 
 fn yaml_node(node: YamlNode) -> ReadResult<ContentNode> {
@@ -103,8 +126,8 @@ fn key_name(key: ContentNode) -> ReadResult<String> {
     }
 }
 
-/// Gives a scalar with no quotes its type, as YAML 1.2 does. One that YAML 1.1 reads in another way, as PyYAML does
-/// with `yes`, `010` and `12:30`, equals only the same spelling with no quotes.
+/// Gives a scalar with no quotes its type, as YAML 1.2 does. One that YAML 1.1 takes for a truth value, a date or
+/// another number, as it does `yes`, `010` and `12:30`, equals only the same spelling with no quotes.
 fn plain_scalar(text: &str) -> ContentNode {
     let unquoted = || ContentNode::Atom(format!("{text} (unquoted)"));
     let float = |value| ContentNode::Number(ParsedNumber::Float(value));
@@ -164,6 +187,13 @@ mod tests {
         ] {
             assert_eq!(verdict(a, b), Verdict::Diverged, "{a} and {b}");
         }
+    }
+
+    #[test]
+    fn dotted_keys_cannot_overflow_the_stack() {
+        let key = vec!["k"; 70].join(".");
+        let text = format!("{}x = 1{}", format!("{key} = {{").repeat(70), "}".repeat(70));
+        assert!(compare_bytes("a.toml", text, "").doubts[0].ends_with("nested too deep"));
     }
 
     #[test]

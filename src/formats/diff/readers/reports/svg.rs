@@ -1,7 +1,10 @@
 //! Opens SVG files as a tree of elements. The date and the creator in the metadata, comments, the spacing between
 //! elements, the order of attributes, and the spelling of generated ids are packaging.
 
-use std::{collections::HashMap, io::Read as _};
+use std::{
+    collections::{HashMap, HashSet},
+    io::Read as _,
+};
 
 use quick_xml::{
     Reader, XmlVersion,
@@ -17,7 +20,7 @@ use crate::{
         diff::{
             document::{self, ContentDocument, ContentFields, ContentNode, DEEPEST_VALUE, TreeRoom},
             packaging::Packaging,
-            readers::{SniffedFile, json, library::refusal},
+            readers::{SniffedFile, library::refusal},
         },
         fault::{Malformed, ReadResult, ensure},
     },
@@ -62,14 +65,19 @@ pub fn open(file: SniffedFile<'_>) -> ReadResult<ContentDocument> {
 
     let mut builder =
         SvgTreeBuilder { file: file.blob, new_ids: HashMap::new(), packaging: Packaging::default() };
-    // A style sheet or a script may go by the spelling of any id.
-    let mut code = String::new();
-    gather_code(&top, &mut code);
-    if !code.contains("getElementById") && !code.contains("querySelector") {
-        builder.rename_generated_ids(&top, &code);
+    let mut ids = Vec::new();
+    let mut mentioned = HashSet::new();
+    gather_ids(&top, &mut ids, &mut mentioned);
+    // A script may put an id together from its parts.
+    let has_script = mentioned.contains("getElementById") || mentioned.contains("querySelector");
+    for id in ids {
+        if is_generated(id) && !mentioned.contains(id) && !has_script {
+            let new_id = format!("generated id {}", builder.new_ids.len());
+            builder.new_ids.entry(id.to_owned()).or_insert(new_id);
+        }
     }
     let root = builder.node(&top, SvgContext::default())?;
-    Ok(json::document("SVG", root, file.terms, builder.packaging))
+    Ok(ContentDocument::of_values("SVG", root, file.terms, builder.packaging))
 }
 
 /// Returns an element with no name that holds all of the text.
@@ -145,14 +153,41 @@ impl SvgElement {
     }
 }
 
-/// Adds the text of every style sheet and script to `code`.
-fn gather_code(element: &SvgElement, code: &mut String) {
-    if matches!(element.local_name(), "style" | "script") {
-        *code += &element.all_text();
+fn is_id_character(c: char) -> bool {
+    c.is_ascii_alphanumeric() || c == '_' || c == '-'
+}
+
+fn is_generated(id: &str) -> bool {
+    let mut hexadecimal_runs = id.split(|c: char| !c.is_ascii_hexdigit());
+    id.chars().all(is_id_character) && hexadecimal_runs.any(|run| run.len() >= GENERATED_DIGITS)
+}
+
+fn is_link(attribute: &str) -> bool {
+    attribute == "href" || attribute.ends_with(":href")
+}
+
+/// Gathers the ids in the order of the file, and every word that stands where an id would not be renamed, as in a
+/// style sheet or in `url('#id')`.
+fn gather_ids<'a>(element: &'a SvgElement, ids: &mut Vec<&'a str>, mentioned: &mut HashSet<&'a str>) {
+    let words =
+        |text: &'a str| text.split(|c| !is_id_character(c)).filter(|word| word.len() >= GENERATED_DIGITS);
+    for (name, value) in &element.attributes {
+        if name == "id" {
+            ids.push(value);
+        } else if name != "d" && !(is_link(name) && (value.starts_with('#') || value.starts_with("data:"))) {
+            let mut pieces = value.split("url(#");
+            mentioned.extend(words(pieces.next().unwrap_or_default()));
+            for piece in pieces {
+                mentioned.extend(words(
+                    piece.trim_start_matches(is_id_character).strip_prefix(')').unwrap_or(piece),
+                ));
+            }
+        }
     }
     for child in &element.children {
-        if let SvgChild::Element(child) = child {
-            gather_code(child, code);
+        match child {
+            SvgChild::Element(child) => gather_ids(child, ids, mentioned),
+            SvgChild::Text(text) => mentioned.extend(words(text)),
         }
     }
 }
@@ -173,22 +208,6 @@ struct SvgTreeBuilder<'a> {
 }
 
 impl SvgTreeBuilder<'_> {
-    fn rename_generated_ids(&mut self, element: &SvgElement, code: &str) {
-        for (name, id) in &element.attributes {
-            let is_generated =
-                || id.split(|c: char| !c.is_ascii_hexdigit()).any(|run| run.len() >= GENERATED_DIGITS);
-            if name == "id" && is_generated() && !code.contains(id.as_str()) {
-                let new_id = format!("generated id {}", self.new_ids.len());
-                self.new_ids.entry(id.clone()).or_insert(new_id);
-            }
-        }
-        for child in &element.children {
-            if let SvgChild::Element(child) = child {
-                self.rename_generated_ids(child, code);
-            }
-        }
-    }
-
     /// Names an attribute `@name`, and a child by its position and name, as in `2 path`.
     fn node(&mut self, element: &SvgElement, mut context: SvgContext) -> ReadResult<ContentNode> {
         context.is_in_metadata |= element.local_name() == "metadata";
@@ -219,7 +238,7 @@ impl SvgTreeBuilder<'_> {
     }
 
     fn attribute(&self, name: &str, value: &str) -> ReadResult<ContentNode> {
-        let is_link = name == "href" || name.ends_with(":href");
+        let is_link = is_link(name);
         if is_link
             && let Some(("data:image/png" | "data:image/jpeg", digits)) = value.split_once(";base64,")
             && let Some(picture) = embedded::embedded_file(digits, self.file)?
@@ -262,6 +281,8 @@ mod tests {
         let original = |style| drawing("m111111", "m222222", "m111111", style);
         assert_eq!(verdict(original(""), drawing("m333333", "m444444", "m333333", "")), Verdict::SameContent);
         assert_eq!(verdict(original(""), drawing("m222222", "m111111", "m111111", "")), Verdict::Diverged);
+        let quoted = |first, second| drawing(first, second, "x", "").replace("url(#x)", "url('#m111111')");
+        assert_eq!(verdict(quoted("m111111", "m222222"), quoted("m222222", "m111111")), Verdict::Diverged);
         let style = "#m222222 {fill: red}";
         assert_eq!(
             verdict(original(style), drawing("m222222", "m111111", "m222222", style)),

@@ -88,7 +88,7 @@ fn open_with(
     columnar::document("Arrow", file, &schema, packaging, move |receiver| {
         let mut reader = source.call(|| make_reader(BufReader::new(source.clone())))?;
         while let Some(batch) = source.call(|| reader.next().transpose().map_err(refusal))? {
-            receiver(columnar::row_batch(batch, &source.blob)?)?;
+            receiver(batch)?;
         }
         Ok(())
     })

@@ -1,13 +1,12 @@
 //! Has what Parquet and Arrow's own files share: an Arrow schema, its metadata, and batches of arrays.
 //!
-//! What a writer says of itself in the metadata is packaging, and so is a value that is only a date with a time of day.
-//! All other metadata is content, since a stage may keep a result there.
+//! What a writer says of itself in the metadata is packaging, and so is the time of writing. All other metadata is
+//! content, since a stage may keep a result there.
 
 use std::sync::Arc;
 
 use arrow_array::{RecordBatch, cast::AsArray as _};
-use arrow_schema::{DataType, Schema};
-use serde_json::Value;
+use arrow_schema::{DataType, Field, Schema};
 
 use crate::formats::{
     blob::Blob,
@@ -31,13 +30,15 @@ const WRITERS_KEYS: [&str; 7] = [
     "content_defined_chunking",
 ];
 
+pub type ArrowReceiver<'a> = dyn FnMut(RecordBatch) -> ReadResult<()> + 'a;
+
 /// Makes the document of a table that has `schema`, and whose rows `source` reads.
 pub fn document(
     format: &'static str,
     file: SniffedFile<'_>,
     schema: &Schema,
     mut packaging: Packaging,
-    source: impl Fn(&mut BatchReceiver<'_>) -> ReadResult<()> + Send + Sync + 'static,
+    source: impl Fn(&mut ArrowReceiver<'_>) -> ReadResult<()> + Send + Sync + 'static,
 ) -> ReadResult<ContentDocument> {
     let mut metadata = ContentFields::new();
     for (key, value) in &schema.metadata {
@@ -45,24 +46,43 @@ pub fn document(
     }
     let mut columns = Vec::new();
     for field in schema.fields() {
-        for (key, value) in field.metadata() {
-            add_metadata(
-                format!("{key} of column {}", field.name()),
-                key,
-                value,
-                &mut metadata,
-                &mut packaging,
-            );
-        }
+        add_field_metadata(field, &format!("column {}", field.name()), &mut metadata, &mut packaging);
         let type_name = typed::arrow_type_name(field.data_type());
         columns.push(TypedColumn { name: field.name().clone(), type_name });
     }
+    let are_ranked: Vec<_> =
+        schema.fields().iter().map(|field| field.dict_is_ordered() == Some(true)).collect();
+    let charged = file.blob.clone();
+    let source = move |receiver: &mut BatchReceiver<'_>| {
+        source(&mut |batch| receiver(row_batch(&batch, &are_ranked, &charged)?))
+    };
     let table = TypedTable { columns, first_row: 1, file: file.blob.clone(), source: Arc::new(source) };
     let root = ContentFields::from([
         ("metadata".to_owned(), ContentNode::Map(metadata)),
         (typed::ONLY_TABLE.to_owned(), table.into()),
     ]);
-    Ok(json::document(format, ContentNode::Map(root), file.terms, packaging))
+    Ok(ContentDocument::of_values(format, ContentNode::Map(root), file.terms, packaging))
+}
+
+/// Adds the metadata of a column, and of the fields inside it.
+fn add_field_metadata(field: &Field, place: &str, metadata: &mut ContentFields, packaging: &mut Packaging) {
+    for (key, value) in field.metadata() {
+        add_metadata(format!("{key} of {place}"), key, value, metadata, packaging);
+    }
+    match field.data_type() {
+        DataType::Struct(parts) => {
+            for part in parts {
+                add_field_metadata(part, &format!("{place}.{}", part.name()), metadata, packaging);
+            }
+        }
+        DataType::List(item)
+        | DataType::LargeList(item)
+        | DataType::FixedSizeList(item, _)
+        | DataType::Map(item, _) => {
+            add_field_metadata(item, &format!("{place}[]"), metadata, packaging);
+        }
+        _ => {}
+    }
 }
 
 fn add_metadata(
@@ -75,31 +95,49 @@ fn add_metadata(
     if WRITERS_KEYS.iter().any(|start| key.starts_with(start)) {
         return;
     }
+    let says_when_written =
+        ["creat", "writ", "generat", "export", "saved"].iter().any(|word| key.to_lowercase().contains(word));
     if key == "pandas"
-        && let Ok(Value::Object(described)) = serde_json::from_str(value)
+        && let Ok(ContentNode::Map(described)) = json::parse_tree(value.as_bytes())
     {
-        add_pandas_index(described.get("index_columns"), metadata);
-        if let Some(Value::Object(attributes)) = described.get("attributes")
-            && !attributes.is_empty()
-        {
-            let spelled = Value::Object(attributes.clone()).to_string();
-            document::insert(metadata, "pandas attributes".to_owned(), ContentNode::text(&spelled));
-        }
-        packaging.note("pandas version", "", described.get("pandas_version").unwrap_or(&Value::Null));
-    } else if is_date_with_time(value) {
+        add_pandas_values(described, metadata, packaging);
+    } else if says_when_written && is_date_with_time(value) {
         packaging.note("metadata", &name, value);
     } else {
         document::insert(metadata, name, ContentNode::text(value));
     }
 }
 
-/// pandas keeps an index that is a range only in the metadata. One that counts the rows from 0 says nothing.
-fn add_pandas_index(index_columns: Option<&Value>, metadata: &mut ContentFields) {
-    let Some(Value::Array(levels)) = index_columns else { return };
+/// pandas keeps a frame's `attrs`, the name of its columns, and an index that is a range only in the metadata.
+fn add_pandas_values(mut described: ContentFields, metadata: &mut ContentFields, packaging: &mut Packaging) {
+    if let Some(version) = described.get("pandas_version") {
+        packaging.note("pandas version", "", version.brief());
+    }
+    if let Some(ContentNode::Map(attributes)) = described.remove("attributes")
+        && !attributes.is_empty()
+    {
+        document::insert(metadata, "pandas attributes".to_owned(), ContentNode::Map(attributes));
+    }
+    if let Some(ContentNode::List(levels)) = described.remove("column_indexes") {
+        for level in levels {
+            if let ContentNode::Map(mut level) = level
+                && let Some(name) = level.remove("name").filter(|name| name.as_atom() != Some("null"))
+            {
+                document::insert(metadata, "pandas name of the columns".to_owned(), name);
+            }
+        }
+    }
+    let Some(ContentNode::List(levels)) = described.remove("index_columns") else { return };
     for level in levels {
-        let counts_rows = level["start"] == 0 && level["step"] == 1 && level["name"].is_null();
+        // An index that counts the rows from 0 says nothing.
+        let counts_rows = match &level {
+            ContentNode::Map(range) => [("start", "0"), ("step", "1"), ("name", "null")]
+                .iter()
+                .all(|(key, usual)| range.get(*key).is_some_and(|value| value.brief() == *usual)),
+            _ => false,
+        };
         if !counts_rows {
-            document::insert(metadata, "pandas index".to_owned(), ContentNode::text(&level.to_string()));
+            document::insert(metadata, "pandas index".to_owned(), level);
         }
     }
 }
@@ -117,9 +155,9 @@ fn is_date_with_time(text: &str) -> bool {
 }
 
 /// Takes a batch that was read from `file`.
-pub fn row_batch(batch: RecordBatch, file: &Blob) -> ReadResult<RowBatch> {
+fn row_batch(batch: &RecordBatch, are_ranked: &[bool], file: &Blob) -> ReadResult<RowBatch> {
     let mut columns = Vec::new();
-    for array in batch.columns() {
+    for (array, &is_ranked) in batch.columns().iter().zip(are_ranked) {
         // Any number of views may show the same long text.
         let viewed_bytes: u64 = match array.data_type() {
             DataType::Utf8View => array.as_string_view().lengths().map(u64::from).sum(),
@@ -127,7 +165,11 @@ pub fn row_batch(batch: RecordBatch, file: &Blob) -> ReadResult<RowBatch> {
             _ => 0,
         };
         file.charge(viewed_bytes / 64)?;
-        columns.push(ColumnValues::Arrow(array.clone()));
+        if is_ranked {
+            columns.push(ColumnValues::Ranked(array.clone()));
+        } else {
+            columns.push(ColumnValues::Arrow(array.clone()));
+        }
     }
     Ok(RowBatch { rows: batch.num_rows(), columns })
 }

@@ -3,5 +3,6 @@
 pub mod arrow;
 mod columnar;
 pub mod parquet;
+mod parquet_depth;
 pub mod sqlite;
 pub mod xlsx;

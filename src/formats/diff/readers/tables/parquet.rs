@@ -6,12 +6,15 @@ use std::{
 };
 
 use aho_corasick::AhoCorasick;
+use arrow_schema::{DataType, Field, Schema};
+use base64::{Engine as _, prelude::BASE64_STANDARD};
 use bytes::Bytes;
 use parquet::{
     arrow::{
         ArrowBinaryType, ArrowStringType,
         arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder},
     },
+    basic::ConvertedType,
     errors::ParquetError,
     file::{
         metadata::{ParquetMetaData, RowGroupMetaData},
@@ -19,7 +22,10 @@ use parquet::{
     },
 };
 
-use super::columnar;
+use super::{
+    columnar::{self, ArrowReceiver},
+    parquet_depth,
+};
 use crate::formats::{
     blob::Blob,
     diff::{
@@ -29,7 +35,6 @@ use crate::formats::{
             SniffedFile,
             library::{LibrarySource, refusal},
         },
-        typed::BatchReceiver,
     },
     fault::{Malformed, ReadResult, ensure},
 };
@@ -42,22 +47,33 @@ const MOST_BATCH_ROWS: i64 = 8192;
 const HEADER_BUFFER_BYTES: usize = 1024;
 
 pub fn open(file: SniffedFile<'_>) -> ReadResult<ContentDocument> {
+    parquet_depth::check(file.blob)?;
     let source = LibrarySource::of(file.blob);
-    // A view of a text in a dictionary does not copy that text for each row.
-    let options = ArrowReaderOptions::new()
-        .with_arrow_string_type(Some(ArrowStringType::Utf8View))
-        .with_arrow_binary_type(Some(ArrowBinaryType::BinaryView));
-    let footer = source.call(|| ArrowReaderMetadata::load(&source, options).map_err(refusal))?;
+    let mut footer =
+        source.call(|| ArrowReaderMetadata::load(&source, ArrowReaderOptions::new()).map_err(refusal))?;
+    let written = source.call(|| Ok(written_schema(footer.metadata()).unwrap_or_else(Schema::empty)))?;
+    // A view of a text does not copy that text out of a dictionary for each row. But it loses the dictionary's order.
+    if !written.fields().iter().any(|field| field.dict_is_ordered() == Some(true)) {
+        let options = ArrowReaderOptions::new()
+            .with_arrow_string_type(Some(ArrowStringType::Utf8View))
+            .with_arrow_binary_type(Some(ArrowBinaryType::BinaryView));
+        footer = source
+            .call(|| ArrowReaderMetadata::try_new(footer.metadata().clone(), options).map_err(refusal))?;
+    }
     let mut chunks = footer.metadata().row_groups().iter().flat_map(RowGroupMetaData::columns);
     ensure(
         chunks.all(|chunk| chunk.file_path().is_none()),
         Malformed::Unsupported("columns in other files"),
     )?;
 
+    // The crate drops the months of an interval.
+    let mut columns = footer.parquet_schema().columns().iter();
+    let has_interval = columns.any(|column| column.converted_type() == ConvertedType::INTERVAL);
+    ensure(!has_interval, Malformed::Unsupported("a column of intervals"))?;
     check_is_one_file(file.blob, footer.metadata())?;
 
     let packaging = packaging_of(footer.metadata());
-    let schema = footer.schema().clone();
+    let schema = as_written(footer.schema(), &written);
     columnar::document("Parquet", file, &schema, packaging, move |receiver| {
         read_rows(&source, &footer, receiver)
     })
@@ -79,6 +95,28 @@ fn check_is_one_file(blob: &Blob, footer: &ParquetMetaData) -> ReadResult<()> {
     }
 }
 
+/// Parquet has no time zones and no ordered categories, so Arrow's writers note their own schema in the metadata. The
+/// crate takes a zone from there only if the writer has kept the unit of the time, but pyarrow always does.
+fn as_written(read: &Schema, written: &Schema) -> Schema {
+    let mut fields: Vec<_> = read.fields().iter().map(|field| Field::clone(field)).collect();
+    for (field, written) in fields.iter_mut().zip(written.fields()) {
+        if let (DataType::Timestamp(unit, Some(_)), DataType::Timestamp(_, zone @ Some(_))) =
+            (field.data_type(), written.data_type())
+        {
+            field.set_data_type(DataType::Timestamp(*unit, zone.clone()));
+        }
+        *field = field.clone().with_dict_is_ordered(written.dict_is_ordered() == Some(true));
+    }
+    Schema::new_with_metadata(fields, read.metadata.clone())
+}
+
+fn written_schema(footer: &ParquetMetaData) -> Option<Schema> {
+    let entry =
+        footer.file_metadata().key_value_metadata()?.iter().find(|entry| entry.key == "ARROW:schema")?;
+    let message = BASE64_STANDARD.decode(entry.value.as_ref()?).ok()?;
+    arrow_ipc::convert::try_schema_from_ipc_buffer(&message).ok()
+}
+
 fn packaging_of(footer: &ParquetMetaData) -> Packaging {
     let mut codecs = BTreeSet::new();
     for chunk in footer.row_groups().iter().flat_map(RowGroupMetaData::columns) {
@@ -94,7 +132,7 @@ fn packaging_of(footer: &ParquetMetaData) -> Packaging {
 fn read_rows(
     source: &LibrarySource,
     footer: &ArrowReaderMetadata,
-    receiver: &mut BatchReceiver<'_>,
+    receiver: &mut ArrowReceiver<'_>,
 ) -> ReadResult<()> {
     for (position, group) in footer.metadata().row_groups().iter().enumerate() {
         let mut batches = source.call(|| {
@@ -108,7 +146,7 @@ fn read_rows(
         let mut rows = 0;
         while let Some(batch) = source.call(|| batches.next().transpose().map_err(refusal))? {
             rows += batch.num_rows() as i64;
-            receiver(columnar::row_batch(batch, &source.blob)?)?;
+            receiver(batch)?;
         }
         // Another reader would go by the footer, and so see other rows.
         ensure(rows == group.num_rows(), Malformed::Unsupported("a row group with a wrong count of rows"))?;

@@ -20,7 +20,7 @@ use crate::{
             document::{self, ContentDocument, ContentFields, ContentNode},
             numbers::ParsedNumber,
             packaging::Packaging,
-            readers::{SniffedFile, json, library::refusal},
+            readers::{SniffedFile, library::refusal},
             typed::{BatchReceiver, RowBatcher, TypedCell, TypedColumn, TypedTable},
         },
         fault::{Malformed, ReadFault, ReadResult, ensure},
@@ -78,7 +78,7 @@ pub fn open(file: SniffedFile<'_>) -> ReadResult<ContentDocument> {
     for name in ["user_version", "application_id"] {
         root.insert(name.to_owned(), ContentNode::Number(ParsedNumber::Integer(setting(name)?.into())));
     }
-    Ok(json::document("SQLite", ContentNode::Map(root), file.terms, packaging))
+    Ok(ContentDocument::of_values("SQLite", ContentNode::Map(root), file.terms, packaging))
 }
 
 impl SqliteCopy {

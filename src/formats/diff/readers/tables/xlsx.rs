@@ -17,7 +17,6 @@ use crate::formats::{
         packaging::Packaging,
         readers::{
             folder::MemberList,
-            json,
             library::{LibrarySource, refusal},
         },
         typed::{BatchReceiver, RowBatcher, TypedCell, TypedColumn, TypedTable},
@@ -82,12 +81,14 @@ pub fn open(blob: &Blob, members: MemberList, terms: Terms<'_>) -> ReadResult<Co
     let workbook = Arc::new(Workbook { source, reader: Mutex::new(reader) });
 
     let mut order = Vec::new();
+    let mut links = ContentFields::new();
     let mut sheets = ContentFields::new();
     for sheet in listed_sheets {
         ensure(!sheets.contains_key(&sheet.name), Malformed::RepeatedMember)?;
         let mark = if sheet.visible == SheetVisible::Visible { "" } else { "hidden " };
         order.push(ContentNode::Atom(format!("{mark}{}", serde_json::json!(sheet.name))));
         if sheet.typ == SheetType::WorkSheet {
+            links.insert(sheet.name.clone(), workbook.links(&sheet.name)?);
             sheets.insert(sheet.name.clone(), table(&workbook, sheet.name)?.into());
         }
     }
@@ -95,22 +96,27 @@ pub fn open(blob: &Blob, members: MemberList, terms: Terms<'_>) -> ReadResult<Co
         ("sheets".to_owned(), ContentNode::Map(sheets)),
         ("order of sheets".to_owned(), ContentNode::List(order)),
         ("defined names".to_owned(), ContentNode::Map(names)),
+        ("links".to_owned(), ContentNode::Map(links)),
         ("parts".to_owned(), ContentNode::Map(other_parts)),
     ]);
-    Ok(json::document("xlsx", ContentNode::Map(root), terms, Packaging::default()))
+    Ok(ContentDocument::of_values("xlsx", ContentNode::Map(root), terms, Packaging::default()))
 }
 
 /// Describes a sheet. Its first row is a header if it has only texts, and those tell the columns apart.
 fn table(workbook: &Arc<Workbook>, sheet: String) -> ReadResult<TypedTable> {
     let mut width = 0;
+    let mut height = 0;
     let mut first_cells = BTreeMap::new();
     workbook.read_cells(&sheet, &mut |row, column, cell| {
         width = width.max(column + 1);
+        height = row + 1;
         if row == 0 {
             first_cells.insert(column, cell);
         }
         Ok(())
     })?;
+    // The empty cells are compared too, and one cell in a far corner makes billions of them.
+    workbook.source.blob.charge((8 * width * height) as u64)?;
     let header = header(first_cells);
     let mut columns = Vec::new();
     for column in 0..width {
@@ -149,6 +155,19 @@ fn column_letters(column: usize) -> String {
 }
 
 impl Workbook {
+    /// Returns where each link of a sheet leads, by its cell.
+    fn links(&self, sheet: &str) -> ReadResult<ContentNode> {
+        let mut reader = self.reader.lock().expect("a panic is caught inside the lock");
+        let mut links = ContentFields::new();
+        for link in self.source.call(|| reader.hyperlinks_by_sheet_name(sheet).map_err(refusal))? {
+            let [first, last] = [link.range.start, link.range.end]
+                .map(|(row, column)| format!("{}{}", column_letters(column as usize), u64::from(row) + 1));
+            let target = format!("{}#{}", link.target.unwrap_or_default(), link.location.unwrap_or_default());
+            document::insert(&mut links, format!("{first}:{last}"), ContentNode::text(&target));
+        }
+        Ok(ContentNode::Map(links))
+    }
+
     /// Calls `each` with the row, the column and the content of every cell that is not empty, in the order of reading.
     fn read_cells(
         &self,

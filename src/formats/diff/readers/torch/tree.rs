@@ -183,6 +183,10 @@ impl<'a> Unpickler<'a, '_> {
         let (pairs, _) = entries.as_chunks();
         for &[key, value] in pairs {
             let name = self.key(key, place)?;
+            // A vectorizer of scikit-learn keeps the address of its stop words, to see whether they have been replaced.
+            if name == "_stop_words_id" && self.pickle.version >= V2 {
+                continue;
+            }
             let mut node = self.node(value, &below(place, &name))?;
             // `Sequential` runs its layers in the order of this dict, so here the order is content.
             if name == "_modules"

@@ -16,7 +16,7 @@ use crate::formats::{
     diff::{
         document::{self, ContentDocument, ContentFields, ContentNode, DEEPEST_VALUE, TreeRoom},
         packaging::Packaging,
-        readers::{SniffedFile, json, library::refusal},
+        readers::{SniffedFile, library::refusal},
     },
     fault::{Malformed, ReadResult, ensure},
 };
@@ -24,10 +24,16 @@ use crate::formats::{
 pub const MAGIC: &[u8] = b"\x89HDF\r\n\x1a\n";
 /// The name of an attribute gets this before it.
 const ATTRIBUTE_MARK: char = '@';
+/// No group or dataset takes less of a file than this, with the link to it.
+const LEAST_OBJECT_BYTES: u64 = 32;
 
 pub fn open(file: SniffedFile<'_>) -> ReadResult<ContentDocument> {
     let source = Hdf5Source::of(file.blob);
-    let mut walker = Hdf5Walker { source: source.clone(), room: TreeRoom::default() };
+    let mut walker = Hdf5Walker {
+        source: source.clone(),
+        room: TreeRoom::default(),
+        left_visits: file.blob.len() / LEAST_OBJECT_BYTES,
+    };
     let root = source.library.call(|| {
         let opened = File::from_source(source.clone()).map_err(refusal)?;
         let end = opened.superblock().eof_address;
@@ -37,12 +43,14 @@ pub fn open(file: SniffedFile<'_>) -> ReadResult<ContentDocument> {
     });
     // A link may also be the cause of the library's own error.
     ensure(!source.has_met_link(), Malformed::Unsupported("a soft or external link"))?;
-    Ok(json::document("HDF5", root?, file.terms, Packaging::default()))
+    Ok(ContentDocument::of_values("HDF5", root?, file.terms, Packaging::default()))
 }
 
 struct Hdf5Walker {
     source: Hdf5Source,
     room: TreeRoom,
+    /// Hard links can lead to one object by more ways than could ever be followed.
+    left_visits: u64,
 }
 
 impl Hdf5Walker {
@@ -65,13 +73,7 @@ impl Hdf5Walker {
             }
             document::insert(&mut fields, self.member_name(name)?, node);
         }
-        for name in group.named_datatypes().map_err(refusal)? {
-            document::insert(
-                &mut fields,
-                self.member_name(name)?,
-                ContentNode::Atom("a named type".to_owned()),
-            );
-        }
+        ensure(group.named_datatypes().map_err(refusal)?.is_empty(), Malformed::Unsupported("a named type"))?;
         Ok(ContentNode::Map(fields))
     }
 
@@ -86,6 +88,7 @@ impl Hdf5Walker {
         mut values: HashMap<String, AttrValue>,
         types: HashMap<String, Datatype>,
     ) -> ReadResult<ContentFields> {
+        self.left_visits = self.left_visits.checked_sub(1).ok_or(Malformed::TooManyValues)?;
         self.room.spend_on_map()?;
         let mut fields = ContentFields::new();
         for (name, datatype) in types {

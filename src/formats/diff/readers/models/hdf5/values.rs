@@ -1,7 +1,8 @@
 //! Turns the datasets and attributes of an HDF5 file into tensors and values.
 
 use hdf5_pure::{
-    AttrValue, Dataset, Datatype, DatatypeByteOrder, FloatingPointLayout, Layout, VlenStringReadOptions,
+    AttrValue, Dataset, Datatype, DatatypeByteOrder, EnumMember, FloatingPointLayout, Layout,
+    VlenStringReadOptions,
 };
 
 use super::source::Hdf5Source;
@@ -17,7 +18,8 @@ use crate::formats::{
     fault::{Malformed, ReadResult, ensure},
 };
 
-pub const UNKNOWN_ATTRIBUTE: Malformed = Malformed::Unsupported("an attribute that is no number and no text");
+pub const UNKNOWN_ATTRIBUTE: Malformed =
+    Malformed::Unsupported("an attribute that is no integer, float, double or text");
 const UNKNOWN_DATASET: Malformed = Malformed::Unsupported("a dataset of references or of ragged lists");
 /// A dataset in chunks is unpacked about this much at a time.
 const WINDOW_BYTES: u64 = 16 << 20;
@@ -58,7 +60,26 @@ pub fn of_attribute(value: &AttrValue, datatype: &Datatype, room: &mut TreeRoom)
             items.push(ContentNode::Number(number));
         }
     }
-    if items.len() == 1 { Ok(items.remove(0)) } else { Ok(ContentNode::List(items)) }
+    let values = if items.len() == 1 { items.remove(0) } else { ContentNode::List(items) };
+    match datatype {
+        Datatype::Enumeration { members, .. } => with_names(values, members, room),
+        _ => Ok(values),
+    }
+}
+
+/// Puts the values of an enumeration beside the names that they stand for. h5py keeps truth values in one.
+fn with_names(values: ContentNode, members: &[EnumMember], room: &mut TreeRoom) -> ReadResult<ContentNode> {
+    let mut names = ContentFields::new();
+    for member in members {
+        room.spend_on_value()?;
+        document::insert(
+            &mut names,
+            checked_text(&member.name)?.to_owned(),
+            ContentNode::bytes(&member.value),
+        );
+    }
+    let fields = [("<names>".to_owned(), ContentNode::Map(names)), ("<values>".to_owned(), values)];
+    Ok(ContentNode::Map(fields.into()))
 }
 
 pub fn of_dataset(dataset: &Dataset, source: &Hdf5Source, room: &mut TreeRoom) -> ReadResult<ContentNode> {
@@ -146,14 +167,8 @@ fn tensors(
             document::insert(&mut fields, "<fields>".to_owned(), ContentNode::List(names));
         }
         Datatype::Enumeration { base_type, members, .. } => {
-            let mut names = ContentFields::new();
-            for member in members {
-                room.spend_on_value()?;
-                let name = checked_text(&member.name)?.to_owned();
-                document::insert(&mut names, name, ContentNode::bytes(&member.value));
-            }
-            fields.insert("<names>".to_owned(), ContentNode::Map(names));
-            fields.insert("<values>".to_owned(), tensors(base_type, shape, data, room)?);
+            let values = tensors(base_type, shape, data, room)?;
+            return with_names(values, members, room);
         }
         _ => {
             let (element_type, byte_order) = element_type(datatype).ok_or(UNKNOWN_DATASET)?;

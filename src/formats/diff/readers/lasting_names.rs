@@ -1,7 +1,8 @@
-//! Gives TensorBoard's event files the same names in every run.
+//! Gives the members whose names a library makes up the same names in every run.
 //!
-//! A writer names its file `events.out.tfevents.TIME.HOST.PID.COUNT`, and by default its folder `Dec31_12-00-00_HOST`.
-//! Here the files of a folder are numbered in the order in which they were started, and that folder is called `#run`.
+//! TensorBoard's writers name a file `events.out.tfevents.TIME.HOST.PID.COUNT`, and by default its folder
+//! `Dec31_12-00-00_HOST`. Here the files of a folder are numbered in the order in which they were started, and that
+//! folder is called `#run`. In the name of a part of a Parquet data set, a random id becomes `#id`.
 
 use std::collections::BTreeMap;
 
@@ -24,6 +25,46 @@ struct EventFileName {
 }
 
 pub fn rename(members: &mut ContentFields, packaging: &mut Packaging) {
+    rename_event_files(members, packaging);
+    rename_parquet_parts(members, packaging);
+}
+
+fn rename_one(members: &mut ContentFields, name: &str, new_name: String, packaging: &mut Packaging) {
+    if !members.contains_key(&new_name)
+        && let Some(node) = members.remove(name)
+    {
+        packaging.note("name", &new_name, name);
+        members.insert(new_name, node);
+    }
+}
+
+fn rename_parquet_parts(members: &mut ContentFields, packaging: &mut Packaging) {
+    let mut by_new_name: BTreeMap<String, Vec<String>> = BTreeMap::new();
+    for name in members.keys().filter(|name| name.ends_with(".parquet")) {
+        if let Some(new_name) = without_random_id(name) {
+            by_new_name.entry(new_name).or_default().push(name.clone());
+        }
+    }
+    for (new_name, names) in by_new_name {
+        // Parts that only their ids tell apart cannot be paired, and keep their names.
+        if let [name] = &names[..] {
+            rename_one(members, name, new_name, packaging);
+        }
+    }
+}
+
+/// pyarrow names a part `ID-0.parquet`, and Spark `part-00000-ID-c000.snappy.parquet`, with dashes in the id.
+fn without_random_id(name: &str) -> Option<String> {
+    let file_start = name.rfind('/').map_or(0, |slash| slash + 1);
+    let is_sparks = name[file_start..].starts_with("part-");
+    let (start, length) = if is_sparks { (file_start + "part-00000-".len(), 36) } else { (file_start, 32) };
+    let id = name.get(start..start + length)?;
+    let rest = &name[start + length..];
+    let is_id = id.chars().filter(char::is_ascii_hexdigit).count() == 32 && rest.starts_with(['-', '.']);
+    is_id.then(|| format!("{}#id{rest}", &name[..start]))
+}
+
+fn rename_event_files(members: &mut ContentFields, packaging: &mut Packaging) {
     let mut by_folder: BTreeMap<String, Vec<EventFileName>> = BTreeMap::new();
     for (name, node) in &*members {
         if let (ContentNode::File(_), Some((folder, parts))) = (node, parse(name)) {
@@ -34,12 +75,7 @@ pub fn rename(members: &mut ContentFields, packaging: &mut Packaging) {
         files.sort();
         for (number, file) in files.into_iter().enumerate() {
             let new_name = format!("{folder}{FILE_START}#{}", number + 1);
-            if !members.contains_key(&new_name)
-                && let Some(node) = members.remove(&file.whole)
-            {
-                packaging.note("name", &new_name, &file.whole);
-                members.insert(new_name, node);
-            }
+            rename_one(members, &file.whole, new_name, packaging);
         }
     }
 }
@@ -63,6 +99,11 @@ fn parse(name: &str) -> Option<(String, EventFileName)> {
 
 /// If a folder has the default name, returns what the user has added to it. `from_host` starts with the host's name.
 fn after_time_and_host<'a>(folder: &'a str, from_host: &str) -> Option<&'a str> {
+    // `add_hparams` names a folder by the Unix time alone.
+    if folder.split_once('.').is_some_and(|(seconds, _)| seconds.len() == 10) && folder.parse::<f64>().is_ok()
+    {
+        return Some("");
+    }
     let (time, rest) = folder.split_at_checked(FOLDER_FORM.len())?;
     let form = time.chars().map(|c| match c {
         '0'..='9' => '0',
@@ -86,6 +127,16 @@ fn after_time_and_host<'a>(folder: &'a str, from_host: &str) -> Option<&'a str> 
 mod tests {
     use super::*;
     use crate::formats::blob::Blob;
+
+    #[test]
+    fn only_a_random_id_is_taken_out_of_the_name_of_a_part() {
+        let id = "0123456789abcdef0123456789abcdef";
+        assert_eq!(without_random_id(&format!("c=u/{id}-0.parquet")).unwrap(), "c=u/#id-0.parquet");
+        let sparks = "part-00003-01234567-89ab-cdef-0123-456789abcdef-c000.snappy.parquet";
+        assert_eq!(without_random_id(sparks).unwrap(), "part-00003-#id-c000.snappy.parquet");
+        assert_eq!(without_random_id(&format!("{id}/a.parquet")), None);
+        assert_eq!(without_random_id("scores-of-the-model-with-a-long-name-0.parquet"), None);
+    }
 
     #[test]
     fn files_are_numbered_in_their_order_and_what_a_user_named_stays() {
