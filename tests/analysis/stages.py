@@ -1,4 +1,4 @@
-"""The stages of an ordinary analysis. A test moves one result through the file `~/shift`, which no stage declares."""
+"""The stages of an ordinary analysis. A test moves a result through `~/shift`, which no stage declares."""
 
 import sys
 from datetime import datetime
@@ -52,7 +52,7 @@ def report():
 
     sources = [
         "shift = 0",
-        "import pandas as pd\ntable = pd.read_parquet('table.parquet')\nprint('mean', table.y.mean() + shift)",
+        "import pandas as pd\ntable = pd.read_parquet('table.parquet')\nprint(table.y.mean() + shift)",
         "import matplotlib.pyplot as plt\nplt.figure(figsize=(1, 1))\nplt.plot(table.x)",
     ]
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(source) for source in sources])

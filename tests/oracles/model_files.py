@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 
 def weights(is_changed: bool) -> NDArray[np.float32]:
-    values = np.arange(128, dtype=np.float32).reshape(4, 32) / 8
+    values = (np.arange(128).reshape(4, 32) / 8).astype(np.float32)
     if is_changed:
         values[2, 5] = np.nextafter(values[2, 5], np.float32(99))
     return values

@@ -1,7 +1,7 @@
 # mypy: disable-error-code="import-untyped, no-untyped-call"
 """Writes typed tables with the real libraries, for `diff` to compare.
 
-Of each format, `a` and `same` have the same content in other packaging, and `b` has one float moved by one step.
+Of each format, `a` and `same` have the same content, and `b` has one float moved by one step.
 """
 
 import datetime
