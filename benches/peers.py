@@ -90,6 +90,21 @@ def small_files() -> None:
     store("20,000 files", "small")
 
 
+def nothing_to_do() -> None:
+    shell(f"stagelog init; {DVC_INIT}; head -c 2G /dev/urandom > large; python $BENCHES/inputs.py small-files")
+    command = "ls small | wc -l > count"
+    Path("stagelog.toml").write_text(f'stage.a = {{ run = "{command}", in = ["large", "small"], out = "count" }}')
+    stage = {"cmd": command, "deps": ["large", "small"], "outs": ["count"]}
+    Path("dvc.yaml").write_text(json.dumps({"stages": {"a": stage}}))
+    shell("dvc repro; stagelog run")
+    ours = timed("stagelog run --json", 10)
+    assert [stage["outcome"] for stage in printed()["stages"]] == ["up-to-date"]
+    peer = timed("dvc repro")
+    assert "up to date" in shell("dvc repro")
+    limit = "`find`", timed("find large small -size +1000G", 10).seconds
+    row("`run` with nothing to do, 2 GiB and 20,000 files", ours, "`dvc repro`", peer.seconds, 10, limit)
+
+
 def store(what: str, path: str) -> None:
     ours = timed(f"stagelog record a --in {path} -- true", before="rm -rf .stagelog/objects/*")
     peer = timed(f"dvc add {path}", before=f"rm -rf .dvc/cache {path}.dvc $DVC_SITE_CACHE_DIR")
@@ -271,6 +286,7 @@ def main(names: list[str]) -> None:
         short_commands,
         large_files,
         small_files,
+        nothing_to_do,
         long_ledgers,
         longest_ledger,
         server,

@@ -1,6 +1,9 @@
 //! Decides whether a stage's last run still stands for it, and says why not.
 
-use std::{collections::BTreeSet, fmt};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
 
 use ledger_schema::{
     Artifact,
@@ -10,7 +13,7 @@ use serde_json::{Map, Value};
 
 use crate::{
     compare::Change,
-    history::{Stage, State},
+    history::{Stage, State, Success},
 };
 
 /// A reason to run a stage.
@@ -68,7 +71,7 @@ pub fn reasons<E>(
         return Ok(reasons);
     }
     // A file that the stage edits in place is now its output.
-    for input in success.started.inputs.iter().filter(|input| !is_rewritten(spec, input)) {
+    for input in whole_inputs(success).filter(|input| !is_rewritten(spec, input)) {
         reasons.extend(changes(input)?.into_iter().map(Reason::Input));
     }
     for output in &success.finished.outputs {
@@ -88,17 +91,45 @@ pub fn unfinished(stage: Option<&Stage>) -> Option<Reason> {
     }
 }
 
+/// Returns the inputs of a run that count by their bytes. A parameter file counts only by the values in the spec.
+pub fn whole_inputs(run: &Success) -> impl Iterator<Item = &Artifact> {
+    run.started.inputs.iter().filter(|input| !run.spec().reads_only_keys_of(&input.path))
+}
+
 /// Whether an input is also declared as an output, or lies in one.
 pub fn is_rewritten(spec: &Spec, input: &Artifact) -> bool {
     spec.outputs.iter().any(|output| output.path.contains(&input.path))
 }
 
-/// Names the settings that differ: first those that every stage has, then variables, and then those of the kind.
+/// Names the settings that differ: first parameters, with their values, then the settings that every stage has, then
+/// variables, and then those of the kind.
 pub fn changed_settings(old: &Spec, new: &Spec) -> Vec<String> {
-    let mut names = changed_keys(&common_settings(old), &common_settings(new));
+    let mut names = changed_parameters(old, new);
+    names.extend(changed_keys(&common_settings(old), &common_settings(new)));
     names.extend(changed_keys(&variables(old), &variables(new)));
     names.extend(changed_keys(&old.params, &new.params));
     names
+}
+
+fn changed_parameters(old: &Spec, new: &Spec) -> Vec<String> {
+    let mut values: BTreeMap<_, [Option<String>; 2]> = BTreeMap::new();
+    for (side, spec) in [old, new].into_iter().enumerate() {
+        for parameter in &spec.parameters {
+            values.entry((&parameter.key, &parameter.file)).or_default()[side] = Some(parameter.spelled());
+        }
+    }
+    let mut changes = Vec::new();
+    for ((key, _), sides) in values {
+        match sides {
+            [Some(old), Some(new)] if old != new => {
+                changes.push(format!("parameter {key}, from {old} to {new}"))
+            }
+            [None, Some(new)] => changes.push(format!("parameter {key} was added, as {new}")),
+            [Some(_), None] => changes.push(format!("parameter {key} was removed")),
+            _ => {}
+        }
+    }
+    changes
 }
 
 /// Returns the fields of a spec by way of JSON, so that a field which is added later cannot be forgotten here.
@@ -107,6 +138,7 @@ fn common_settings(spec: &Spec) -> Map<String, Value> {
         unreachable!("a spec is an object")
     };
     settings.remove("params");
+    settings.remove("parameters");
     settings.remove("variables");
     settings
 }

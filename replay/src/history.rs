@@ -17,7 +17,7 @@ use crate::{
 
 /// The version of the state that the folds keep. Raise it whenever a fold changes what it keeps, so that a store
 /// which an older build filled is rebuilt.
-pub const STATE_VERSION: u32 = 9;
+pub const STATE_VERSION: u32 = 10;
 
 /// All that the log says about a stage now.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

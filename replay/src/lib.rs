@@ -17,6 +17,7 @@ pub mod models;
 pub mod plan;
 pub mod protocol;
 pub mod reproductions;
+pub mod reuse;
 pub mod rules;
 pub mod snapshot;
 pub mod steps;

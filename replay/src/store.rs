@@ -81,6 +81,9 @@ pub(crate) enum Space {
     Benchmarks,
     Members,
     KeyEvents,
+    Results,
+    ResultsByWork,
+    LatestResults,
 }
 
 impl Space {

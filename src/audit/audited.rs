@@ -11,7 +11,7 @@ use crate::{
     audit::verify::Checks,
     base::{
         error::{Error, ErrorKind, Fact, Result},
-        notice, text,
+        names, notice, text,
     },
     store::ledger::Ledger,
 };
@@ -86,13 +86,18 @@ pub fn successes(stages: Vec<history::Stage>, names: &[String]) -> Result<Vec<hi
     }
     let mut successes = Vec::new();
     for name in names {
-        let Some(stage) = stages.iter().find(|stage| stage.name.as_str() == name) else {
+        let mut meant = names::meant_by(name, stages.iter().map(|stage| &stage.name));
+        // A point that has left its sweep is meant only by its own name.
+        meant.retain(|&position| !stages[position].retired || stages[position].name.as_str() == name);
+        if meant.is_empty() {
             return Err(unknown_stage(name, &stages));
-        };
-        let Some(success) = &stage.success else {
-            return Err(NamedStageError::NeverSucceeded { name: name.clone() }.into());
-        };
-        successes.push(success.clone());
+        }
+        for stage in meant.into_iter().map(|position| &stages[position]) {
+            let Some(success) = &stage.success else {
+                return Err(NamedStageError::NeverSucceeded { name: stage.name.to_string() }.into());
+            };
+            successes.push(success.clone());
+        }
     }
     Ok(successes)
 }

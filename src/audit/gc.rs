@@ -46,6 +46,8 @@ impl Fact for GcError {
 pub struct Collection {
     pub dropped: Vec<DroppedObject>,
     pub kept: ObjectTally,
+    /// Those of the kept objects that only the age of their events keeps. They are counted only if nothing is dropped.
+    pub kept_for_age: ObjectTally,
     /// The files and folders that killed processes left.
     pub litter: Vec<PathBuf>,
     /// What was set aside, and has all its bytes among the kept objects.
@@ -116,14 +118,25 @@ impl Ledger {
         let inventory = self.audited_inventory(&Checks { seal: true, ..Checks::default() })?;
         let needed = self.needed_objects(&inventory, rule)?;
 
+        let stored = self.objects().list()?;
         let mut kept = ObjectTally::default();
         let mut dropped = Vec::new();
-        for (digest, bytes) in self.objects().list()? {
+        for &(digest, bytes) in &stored {
             // A running stage holds objects that no event refers to yet.
             if needed.contains(&digest) || holds.objects.contains(&digest) {
                 kept.add(bytes);
             } else {
                 dropped.push(DroppedObject { digest, bytes, stages: BTreeSet::new() });
+            }
+        }
+        let mut kept_for_age = ObjectTally::default();
+        if dropped.is_empty() && !rule.within.is_zero() {
+            let needed_at_any_age =
+                self.needed_objects(&inventory, Retention { within: Duration::ZERO, ..rule })?;
+            for (digest, bytes) in &stored {
+                if needed.contains(digest) && !needed_at_any_age.contains(digest) {
+                    kept_for_age.add(*bytes);
+                }
             }
         }
         self.note_stages(&mut dropped, &inventory);
@@ -133,7 +146,7 @@ impl Ledger {
         let (cleared, still_set_aside) =
             self.set_aside().into_iter().partition(|entry| self.keeps_copy_of(entry, &needed));
 
-        let collection = Collection { dropped, kept, litter, cleared, still_set_aside };
+        let collection = Collection { dropped, kept, kept_for_age, litter, cleared, still_set_aside };
         if let Some(writer) = writer {
             self.carry_out(&collection, rule, writer)?;
         }

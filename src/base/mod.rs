@@ -4,6 +4,7 @@ pub mod error;
 pub mod exact_sum;
 pub mod hashing;
 pub mod json;
+pub mod names;
 pub mod notice;
 pub mod os;
 pub mod project;

@@ -10,6 +10,7 @@ use crate::{
     views::{
         run_diff,
         run_diff::{FileDiffOutput, StageDiffOutput},
+        runs,
         tone::Tone,
     },
 };
@@ -43,6 +44,11 @@ fn print_stage(stage: &StageDiffOutput) {
         reasons.push(format!("it follows {}", text::some_of(&stage.after, 5)));
     }
     terminal::verdict(tone, word, WIDTH, format_args!("{}: {}", stage.name, reasons.join("; ")));
+    for (name, values) in &stage.metrics {
+        let [old, new] =
+            values.each_ref().map(|value| value.as_ref().map_or_else(|| "none".to_owned(), runs::in_words));
+        detail(format_args!("metric {name}: {old} → {new}"));
+    }
     for input in &stage.inputs {
         print_file("input", input);
     }

@@ -121,7 +121,7 @@ impl EnvShowArgs {
 fn print(environment: &Environment, python: &PythonEnvironment, lock: &PythonLock) {
     let version = lock.version.as_deref().unwrap_or("of an unknown version");
     terminal::line(format_args!("Python {version} at {}", python.interpreter));
-    if let Some(commit) = commit_in_words(environment) {
+    if let Some(commit) = crate::host::environment::commit_in_words(environment) {
         terminal::line(format_args!("git {commit}"));
     }
     let name_width = lock.packages.iter().map(|package| package.name.len()).max().unwrap_or(0);
@@ -132,13 +132,6 @@ fn print(environment: &Environment, python: &PythonEnvironment, lock: &PythonLoc
         let origin = origin_in_words(package);
         terminal::line(format_args!("  {name:name_width$}  {version:version_width$}  {files:12}  {origin}"));
     }
-}
-
-/// Returns the commit that was checked out, and says if the tree differed from it.
-pub fn commit_in_words(environment: &Environment) -> Option<String> {
-    let commit = environment.git_commit.as_ref()?;
-    let remark = if environment.git_dirty == Some(true) { " (dirty)" } else { "" };
-    Some(format!("{commit}{remark}"))
 }
 
 fn origin_in_words(package: &LockedPackage) -> String {

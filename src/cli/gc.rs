@@ -104,6 +104,7 @@ impl GcArgs {
             terminal::json(&GcOutput::new(collection, self.dry_run));
         } else {
             print(&collection, self.dry_run);
+            note_why_all_is_kept(&collection, rule);
         }
         Ok(Exit::Success)
     }
@@ -132,6 +133,23 @@ fn print(collection: &Collection, dry_run: bool) {
     if !collection.still_set_aside.is_empty() {
         let kept = count(collection.still_set_aside.len(), "set-aside item");
         notice::note(format_args!("kept {kept} that the store lacks; `stagelog status` lists them"));
+    }
+}
+
+fn note_why_all_is_kept(collection: &Collection, rule: Retention) {
+    if !collection.dropped.is_empty() || collection.kept.objects == 0 {
+        return;
+    }
+    if collection.kept_for_age.objects > 0 {
+        notice::note(format_args!(
+            "--keep-within alone keeps {}; 0 lets them go",
+            amount(collection.kept_for_age)
+        ));
+    } else {
+        let runs = count(rule.runs, "run");
+        notice::note(format_args!(
+            "all belong to the last {runs} of a stage, which --keep-runs keeps, or to a pin or the log"
+        ));
     }
 }
 

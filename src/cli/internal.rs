@@ -25,6 +25,8 @@ pub enum InternalArgs {
     Trace { pid: i32, folder: PathBuf, roots: Vec<PathBuf> },
     /// Change what the kernel tells a process, as a file in the folder says
     Intercept { pid: i32, folder: PathBuf },
+    /// Give a process each second file when it asks for the one before
+    Redirect { pid: i32, paths: Vec<PathBuf> },
     /// Set up a rerun's view of the file system, and become its command
     Enter {
         plan: PathBuf,
@@ -47,6 +49,9 @@ impl InternalArgs {
                 trace::serve(pid, trace::Plan { roots, folder }, |line| terminal::line(line))?;
             }
             Self::Intercept { pid, folder } => intercept::serve(pid, &folder, |line| terminal::line(line))?,
+            Self::Redirect { pid, paths } => {
+                intercept::redirect::serve(pid, &paths, |line| terminal::line(line))?;
+            }
             Self::Enter { plan, argv } => {
                 namespace::enter(&plan, &argv)?;
                 // This process has not become the command. Its parent finds the reason in the plan's file.

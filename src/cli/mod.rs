@@ -15,6 +15,7 @@ mod env;
 mod exit;
 mod export;
 mod gc;
+mod graph;
 mod handoff;
 mod hints;
 mod import;
@@ -40,6 +41,7 @@ mod reproductions;
 mod restore;
 mod retire;
 mod run;
+mod runs;
 mod schema;
 mod serve;
 mod set_aside;
@@ -55,7 +57,10 @@ mod witness;
 
 use std::{path::Path, process::ExitCode};
 
-use clap::{Parser, Subcommand};
+use clap::{
+    Parser, Subcommand,
+    error::{ContextKind, ContextValue},
+};
 
 use self::{common::CommonOptions, exit::Exit};
 use crate::base::{
@@ -76,6 +81,16 @@ Exit codes:
   3  it could not be done here
   4  the ledger is damaged, untrusted or breaks its rules";
 
+/// Commands of DVC's, each with the one that does its work here.
+const DVC_COMMANDS: [(&str, &str); 6] = [
+    ("repro", "run"),
+    ("dag", "graph"),
+    ("exp", "runs"),
+    ("metrics", "runs"),
+    ("params", "runs"),
+    ("checkout", "restore"),
+];
+
 /// A signed, append-only ledger for pipelines, which proves that a result can be made again.
 #[derive(Parser)]
 #[command(version, after_help = AFTER_HELP)]
@@ -93,6 +108,8 @@ enum Command {
     Run(run::RunArgs),
     Append(append::AppendArgs),
     Status(status::StatusArgs),
+    Graph(graph::GraphArgs),
+    Runs(runs::RunsArgs),
     Log(log::LogArgs),
     Show(show::ShowArgs),
     #[command(subcommand)]
@@ -162,6 +179,8 @@ impl Command {
             Self::Run(run) => run.execute(common),
             Self::Append(append) => append.execute(common),
             Self::Status(status) => status.execute(common),
+            Self::Graph(graph) => graph.execute(common),
+            Self::Runs(runs) => runs.execute(common),
             Self::Log(log) => log.execute(common),
             Self::Show(show) => show.execute(common),
             Self::Env(env) => env.execute(common),
@@ -241,7 +260,12 @@ pub fn main() -> ExitCode {
 }
 
 /// Ends a call whose arguments clap did not take. That includes `--help` and `--version`, which are no mistakes.
-fn refuse_arguments(error: clap::Error) -> ExitCode {
+fn refuse_arguments(mut error: clap::Error) -> ExitCode {
+    // The nearest spelling of a command of DVC's may do something else altogether.
+    let typed = error.get(ContextKind::InvalidSubcommand).map(ToString::to_string);
+    if let Some((_, ours)) = DVC_COMMANDS.iter().find(|(theirs, _)| typed.as_deref() == Some(theirs)) {
+        error.insert(ContextKind::SuggestedSubcommand, ContextValue::Strings(vec![(*ours).to_owned()]));
+    }
     let is_mistake = error.use_stderr();
     if is_mistake && is_meant("record") {
         // clap would exit with 2, which the recorded command could have given too.

@@ -14,21 +14,23 @@ use super::{
     terminal,
 };
 use crate::{
-    base::{error::Result, notice},
+    base::{error::Result, notice, project::Project},
+    pipeline::Reversion,
     stage::{
-        restore,
+        Workspace, restore,
         restore::{FileRole, Restoration, RestoreRequest, RestoreSummary, Restored},
     },
-    store::keys,
+    store::{keys, ledger::Ledger},
     views::tone::Tone,
 };
 
 /// Bring back the outputs of recorded runs, and their scripts and inputs if you ask
 ///
-/// Whatever stands in the way is kept in the ledger's `aside` folder. Nothing is run.
+/// Whatever stands in the way is kept in the ledger's `aside` folder. Nothing is run. With --run, a
+/// stage that has parameters or uses the run cache also gets that run's values back, and is up to date.
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  stagelog restore model.pt\n  stagelog restore --ledger site --inputs --into audit"
+    after_help = "Examples:\n  stagelog restore model.pt\n  stagelog restore train --run 3f2a9c1e\n  stagelog restore --ledger site --inputs --into audit"
 )]
 pub struct RestoreArgs {
     /// Stages, or recorded paths [default: all]
@@ -51,6 +53,9 @@ pub struct RestoreArgs {
 /// What `stagelog restore --json` prints.
 #[derive(Serialize, JsonSchema)]
 pub struct RestoreOutput {
+    /// The stages whose restored runs have become their latest. It is absent if there are none.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    current: Vec<StageName>,
     /// The inputs that were asked for, apart from those that are among the outputs.
     inputs: Vec<RestoredPathOutput>,
     /// The outputs that were asked for.
@@ -86,12 +91,18 @@ impl RestoreArgs {
         };
         let summary =
             restore::restore(&ledger, &project, &request, |restoration| self.show(restoration, common.json))?;
+        let has_restored_all = summary.restorations.iter().all(|restoration| restoration.result.is_ok());
+        let current =
+            if has_restored_all { self.make_current(&ledger, &project, common)? } else { Vec::new() };
 
         if common.json {
-            terminal::json(&RestoreOutput::of(&summary));
+            terminal::json(&RestoreOutput::of(&summary, current));
         } else if summary.restorations.is_empty() {
             notice::note("the ledger has no outputs yet");
         } else {
+            for stage in &current {
+                terminal::verdict(Tone::Good, "current", WIDTH, stage);
+            }
             set_aside::note(&summary.earlier_set_aside, &project);
         }
         let mut exit = Exit::Success;
@@ -101,6 +112,30 @@ impl RestoreArgs {
             }
         }
         Ok(exit)
+    }
+
+    /// Makes the run that was restored into the project the latest of its stages, and returns those.
+    fn make_current(
+        &self,
+        ledger: &Ledger,
+        project: &Project,
+        common: &CommonOptions,
+    ) -> Result<Vec<StageName>> {
+        let Some(start) = &self.run else { return Ok(Vec::new()) };
+        if self.into.is_some() || ledger.check_writable().is_err() {
+            return Ok(Vec::new());
+        }
+        let run = ledger.locked(|locked| locked.run(start))?;
+        let Some(reversion) = Reversion::of(ledger, project, run, &self.subjects)? else {
+            return Ok(Vec::new());
+        };
+        match common.writer(ledger) {
+            Ok(writer) => reversion.carry_out(&writer, &Workspace::live(project, ledger)),
+            Err(error) => {
+                notice::warn(format_args!("the files are back, but the run is not current: {error}"));
+                Ok(Vec::new())
+            }
+        }
     }
 
     /// Tells the user what became of one file. With `json`, only what goes to stderr is printed here.
@@ -126,7 +161,7 @@ impl RestoreArgs {
 }
 
 impl RestoreOutput {
-    fn of(summary: &RestoreSummary) -> Self {
+    fn of(summary: &RestoreSummary, current: Vec<StageName>) -> Self {
         let mut inputs = Vec::new();
         let mut outputs = Vec::new();
         for restoration in &summary.restorations {
@@ -142,6 +177,7 @@ impl RestoreOutput {
             }
         }
         Self {
+            current,
             inputs,
             outputs,
             set_aside: summary.earlier_set_aside.iter().map(SetAsideOutput::of).collect(),

@@ -1,6 +1,10 @@
 //! `stagelog run`, which brings the stages of a pipeline up to date.
 
-use std::{io::IsTerminal as _, num::NonZeroUsize, path::PathBuf};
+use std::{
+    io::IsTerminal as _,
+    num::NonZeroUsize,
+    path::{Path, PathBuf},
+};
 
 use ledger_schema::{RunId, StageName};
 use schemars::JsonSchema;
@@ -19,9 +23,10 @@ use crate::{
     pipeline,
     pipeline::{
         MixedVersions, Observer, Pipeline, PipelineRun, RunSummary, StageForecast, StageOrder, StageOutcome,
-        StageSummary,
+        StageSummary, TriedAssignment,
     },
     stage::{Job, RunOptions, Workspace},
+    store::ledger::Ledger,
     views::tone::Tone,
 };
 
@@ -30,7 +35,7 @@ use crate::{
 /// A stage is skipped only after its spec, inputs and outputs are checked against its last run.
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  stagelog run --jobs 4 split\n  stagelog run --on slurm --sbatch=--account=lab"
+    after_help = "Examples:\n  stagelog run --jobs 4 split\n  stagelog run --set train.lr=0.01\n  stagelog run --on slurm --sbatch=--account=lab"
 )]
 pub struct RunArgs {
     /// Run only these stages, and those that they need
@@ -42,6 +47,12 @@ pub struct RunArgs {
     /// Run the named stages, or all, even if they are up to date
     #[arg(long)]
     force: bool,
+    /// Try a value of a parameter, or values of a sweep's axis, and leave the files as they are
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<TriedAssignment>,
+    /// Read every file, even if its size, times and inode say that it is unchanged
+    #[arg(long)]
+    rehash: bool,
     /// Move a partial candidate, or an installed version that is not stagelog's, out of the way
     #[arg(long)]
     set_aside: bool,
@@ -56,7 +67,7 @@ pub struct RunArgs {
     /// Say what would run, and change nothing
     #[arg(long)]
     dry_run: bool,
-    /// How many stages may run at once [default: 1, and on Slurm, any number]
+    /// How many stages may run at once [default: 1, or the points of a sweep that fit; on Slurm, any number]
     #[arg(short, long, value_name = "N")]
     jobs: Option<NonZeroUsize>,
     /// Where the stages run
@@ -96,7 +107,7 @@ struct RunStageOutput {
     job: Option<RunJobOutput>,
     /// The stage's name.
     name: StageName,
-    /// One of `ran`, `reused`, `up-to-date`, `failed` and `blocked`.
+    /// One of `ran`, `reused`, `up-to-date`, `frozen`, `failed` and `blocked`.
     outcome: &'static str,
     /// Why the stage failed or was blocked. It is empty if the stage succeeded.
     reasons: Vec<String>,
@@ -140,9 +151,19 @@ impl Hint for NoPipelineToRun {
 }
 
 /// The pipeline to run, and where its ledger is or will be.
-struct PipelineToRun {
-    pipeline: Pipeline,
-    ledger_folder: PathBuf,
+pub struct PipelineToRun {
+    pub pipeline: Pipeline,
+    pub ledger_folder: PathBuf,
+}
+
+impl PipelineToRun {
+    /// Loads the file that was named, or else the nearest.
+    pub fn find(named: Option<&Path>, common: &CommonOptions) -> Result<Self> {
+        let file = common::pipeline_file(named)?.ok_or(NoPipelineToRun)?;
+        let ledger_folder = common.ledger_folder(Some(&file))?;
+        let project = common::project(Some(&file), &ledger_folder)?;
+        Ok(Self { pipeline: Pipeline::load(&file, &project)?, ledger_folder })
+    }
 }
 
 impl RunArgs {
@@ -165,14 +186,21 @@ impl RunArgs {
 
         if self.dry_run {
             let ledger = common.find_at(&ledger_folder)?;
-            print_forecast(pipeline.forecast(&selected, ledger.as_ref(), &run_options)?, common.json);
+            let workspace = match &ledger {
+                Some(ledger) => self.workspace(&pipeline, ledger)?,
+                None => Workspace::beside(&pipeline.project),
+            };
+            print_forecast(
+                pipeline.forecast(&selected, ledger.as_ref(), &workspace, &run_options)?,
+                common.json,
+            );
             return Ok(Exit::Success);
         }
 
         let cluster = if on_slurm { Some(self.slurm.connect(pipeline.project.root())?) } else { None };
         let ledger = common.open_or_create(&ledger_folder)?;
         let writer = common.writer(&ledger)?;
-        let workspace = Workspace::live(&pipeline.project, &ledger);
+        let workspace = self.workspace(&pipeline, &ledger)?;
         let run = PipelineRun {
             pipeline: &pipeline,
             recorder: pipeline::recorder(&writer, &workspace, &run_options),
@@ -180,6 +208,7 @@ impl RunArgs {
         };
         signals::watch()?;
         let summary = run.run(&selected, cluster.as_ref(), self.jobs)?;
+        workspace.save_stat_cache();
 
         if common.json {
             let stages = summary.stages.iter().map(RunStageOutput::of).collect();
@@ -197,7 +226,7 @@ impl RunArgs {
         let run_options = self.run_options(&pipeline, self.device.run_options()?);
         let ledger = common.open_at(&ledger_folder)?;
         let writer = common.writer(&ledger)?.in_run(order.run);
-        let workspace = Workspace::live(&pipeline.project, &ledger);
+        let workspace = self.workspace(&pipeline, &ledger)?;
         let run = PipelineRun {
             pipeline: &pipeline,
             recorder: pipeline::recorder(&writer, &workspace, &run_options),
@@ -207,10 +236,14 @@ impl RunArgs {
     }
 
     fn load(&self, common: &CommonOptions) -> Result<PipelineToRun> {
-        let file = common::pipeline_file(self.file.as_deref())?.ok_or(NoPipelineToRun)?;
-        let ledger_folder = common.ledger_folder(Some(&file))?;
-        let project = common::project(Some(&file), &ledger_folder)?;
-        Ok(PipelineToRun { pipeline: Pipeline::load(&file, &project)?, ledger_folder })
+        let found = PipelineToRun::find(self.file.as_deref(), common)?;
+        Ok(PipelineToRun { pipeline: found.pipeline.trying(&self.set)?, ..found })
+    }
+
+    fn workspace(&self, pipeline: &Pipeline, ledger: &Ledger) -> Result<Workspace> {
+        let mut workspace = Workspace::live(&pipeline.project, ledger).with_stat_cache(ledger, self.rehash);
+        pipeline.cover_files(&mut workspace, ledger.objects())?;
+        Ok(workspace)
     }
 
     /// Adds this command's own flags to those about the device.
@@ -265,10 +298,11 @@ fn exit_of(summary: &RunSummary) -> Exit {
     for stage in &summary.stages {
         if let StageOutcome::Failed(error) = &stage.outcome {
             exit = exit.max(error.kind().into());
-        } else if signals::stopped_by().is_some() {
-            // A run that was stopped has not done all that was asked, although no stage may have failed.
-            exit = exit.max(Exit::Failed);
         }
+    }
+    if signals::stopped_by().is_some() {
+        // A run that was stopped has not done all that was asked, although no stage may have failed.
+        exit = exit.max(Exit::Failed);
     }
     exit
 }
@@ -311,7 +345,7 @@ fn print_outcome(name: &StageName, outcome: &StageOutcome) {
         StageOutcome::Ran(evidence) | StageOutcome::Reused(evidence) => {
             print(Tone::Good, format!("{name} ({})", text::duration(evidence.wall_ms)));
         }
-        StageOutcome::UpToDate => print(Tone::Neutral, name.to_string()),
+        StageOutcome::UpToDate | StageOutcome::Frozen => print(Tone::Neutral, name.to_string()),
         StageOutcome::Failed(_) => print(Tone::Bad, name.to_string()),
         StageOutcome::Blocked(reason) => print(Tone::Doubtful, format!("{name}: {reason}")),
     }

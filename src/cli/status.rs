@@ -8,6 +8,7 @@ use std::{
 use ledger_schema::StageName;
 use schemars::JsonSchema;
 use serde::Serialize;
+use serde_json::Value;
 use stagelog_replay::{history::Stage, steps::RecordedSteps};
 
 use super::{
@@ -21,7 +22,7 @@ use crate::{
     pipeline::{self, ProjectStatus, StageRemarks},
     stage::Workspace,
     store::ledger::Ledger,
-    views::{steps, tone::Tone},
+    views::{runs, steps, tone::Tone},
 };
 
 /// The width of the first column, in reports that have a line for each stage.
@@ -39,6 +40,9 @@ pub struct StatusArgs {
     /// A pipeline file, besides those that were run [default: the nearest stagelog.toml upward]
     #[arg(short, long)]
     file: Option<PathBuf>,
+    /// Read every file, even if its size, times and inode say that it is unchanged
+    #[arg(long)]
+    rehash: bool,
 }
 
 /// What `stagelog status --json` prints.
@@ -62,9 +66,12 @@ struct StageStatusOutput {
     /// What lies in the stage's folders and is hidden by an exclude. It is absent if nothing is.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     not_checked: Vec<String>,
+    /// The values that its parameters have now. It is absent if it has none.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    params: BTreeMap<String, Value>,
     /// Why the stage would run, or may.
     reasons: Vec<String>,
-    /// One of `up-to-date`, `running`, `stale` and `waiting`.
+    /// One of `up-to-date`, `running`, `stale`, `waiting` and `frozen`.
     state: &'static str,
     /// The steps of the stage's last success. It is absent unless they were watched.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -117,8 +124,8 @@ impl StatusArgs {
             None => Some(common.open_at(&ledger_folder)?),
         };
         let project = common::project(file, &ledger_folder)?;
-        let ProjectStatus { standings, mut environment_changes } =
-            pipeline::status(ledger.as_ref(), &project, &self.stages, |declared| {
+        let ProjectStatus { standings, mut environment_changes, mut parameters } =
+            pipeline::status(ledger.as_ref(), &project, &self.stages, self.rehash, |declared| {
                 common::pipelines(file, declared, &project)
             })?;
 
@@ -135,6 +142,7 @@ impl StatusArgs {
             let reasons = standing.reasons();
             stages.push(StageStatusOutput {
                 environment_changes: environment_changes.remove(&name).unwrap_or_default(),
+                params: runs::parameter_values(&parameters.remove(&name).unwrap_or_default()),
                 name,
                 not_checked: hidden,
                 reasons,
@@ -185,6 +193,10 @@ fn remarks_on(
 
 fn print_remarks(stage: &StageStatusOutput) {
     let indent = " ".repeat(WIDTH + 3);
+    if !stage.params.is_empty() {
+        let values = runs::values_in_words(&stage.params);
+        terminal::line(format_args!("{indent}with {}", text::abridged(&text::some_of(&values, 8), 400)));
+    }
     if !stage.environment_changes.is_empty() {
         let line = format!("its environment changed: {}", text::some_of(&stage.environment_changes, 5));
         // A stage that tracks its environment has this among its reasons.

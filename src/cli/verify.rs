@@ -14,6 +14,7 @@ use crate::{
         review::{AuditExtent, ReviewedAudit, audit_and_review},
     },
     base::{error::Result, notice, notice::Activity, os::files, text},
+    stage::values::SignedValues,
     views::{
         ci::{Case, Status},
         tone::Tone,
@@ -174,7 +175,10 @@ impl VerifyArgs {
         };
         let target = common.source(self.source.as_deref())?;
         let _activity = Activity::start("verifying");
-        audit_and_review(&target, &checks, self.extent())
+        let mut values = SignedValues::default();
+        let mut reviewed = audit_and_review(&target, &checks, self.extent(), |logged| values.note(logged))?;
+        values.report(self.objects.then(|| target.objects()), &mut reviewed.audit);
+        Ok(reviewed)
     }
 
     /// Audits, prints the result, and adds it to the `cases` of a report for CI.

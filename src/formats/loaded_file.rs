@@ -48,6 +48,18 @@ impl LoadedFile {
             .map_err(|_| LoadedFileError::NotText { path: self.path.clone() }.into())
     }
 
+    /// Returns this file with another text, under the same byte-order mark.
+    pub fn with_text(&self, text: &str) -> Self {
+        let marked = format!("\u{feff}{text}");
+        let bytes = match self.bytes.as_slice() {
+            [0xef, 0xbb, 0xbf, ..] => marked.into_bytes(),
+            [0xff, 0xfe, ..] => marked.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+            [0xfe, 0xff, ..] => marked.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+            _ => text.into(),
+        };
+        Self { path: self.path.clone(), bytes }
+    }
+
     /// Returns the record of this file that goes into an event.
     pub fn stored(&self) -> StoredFile {
         StoredFile::builder().path(&self.path).object(ObjectRef::of(ObjectType::File, &self.bytes)).build()

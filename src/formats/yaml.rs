@@ -124,7 +124,8 @@ impl<'a> YamlTreeBuilder<'a> {
         if anchor != 0 {
             let bytes = self.used_bytes - bytes_before;
             self.spend(bytes)?;
-            self.anchors.insert(anchor, YamlAnchor { node: node.clone(), bytes, height: self.deepest - depth });
+            self.anchors
+                .insert(anchor, YamlAnchor { node: node.clone(), bytes, height: self.deepest - depth });
         }
         self.deepest = self.deepest.max(deepest_before);
         Ok(node)

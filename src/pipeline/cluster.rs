@@ -15,7 +15,7 @@ use ledger_schema::{
 use serde::{Deserialize, Serialize};
 use stagelog_replay::history::State;
 
-use super::{PipelineRun, PipelineRunError, RunSummary, StageOutcome, StageSummary};
+use super::{PipelineRun, PipelineRunError, PipelineStep, RunSummary, StageOutcome, StageSummary};
 use crate::{
     base::{
         error::Result,
@@ -24,7 +24,6 @@ use crate::{
     },
     formats::profile::{JobSteps, merge::Merge, nodes::Search, summary::Subject},
     host::slurm::{Cluster, JobFailure, SlurmRequest, Submission, Watch},
-    stage::Job,
 };
 
 /// A stage's submission is no job array, so this is the number of its only task.
@@ -40,8 +39,13 @@ pub struct StageOrder {
 }
 
 impl StageOrder {
-    /// Says whether `job` is the stage as it was submitted.
-    pub(super) fn is_for(&self, job: &Job) -> bool {
+    /// Says whether `step` is the stage as it was submitted.
+    pub(super) fn is_for(&self, step: &PipelineStep) -> bool {
+        let job = &step.job;
+        // Such a stage's spec was not known yet.
+        if step.awaits_parameters {
+            return self.stage == job.name;
+        }
         // A variable may have another value on a node, so only the names of the variables are compared.
         let has_same_variables = self.spec.variables.keys().eq(job.spec.variables.keys());
         let mut spec = self.spec.clone();
@@ -131,8 +135,11 @@ impl SlurmDispatch<'_> {
             return Ok(StepStart::Settled(StageOutcome::Blocked(reason)));
         }
 
-        let request = self.request(step);
         let known = run.latest_history(&job.name)?;
+        if let Some(outcome) = run.leave_if_frozen(job, known.as_ref())? {
+            return Ok(StepStart::Settled(outcome));
+        }
+        let request = self.request(step);
         // While a need has a job, the stage's inputs may yet change, so only its own job can tell if it is fresh.
         if request.after_success.is_empty() && run.inspector().is_fresh(job, known.as_ref()) {
             return Ok(StepStart::Settled(StageOutcome::UpToDate));
@@ -190,7 +197,7 @@ impl SlurmDispatch<'_> {
     /// Shows the news of a step's job, and ends the step if the job is over.
     fn follow(&mut self, step: usize) -> Result<()> {
         // A step ends only after its needs, so that it is known whether one of them has failed.
-        let needs_have_ended = self.needs(step).iter().all(|need| self.ended.contains_key(need));
+        let needs_have_ended = self.needs(step).iter().all(|need| !self.active.contains_key(need));
         let job = self.active.get_mut(&step).expect("it is listed");
         job.activity.say(&job.submission.progress(ONLY_TASK));
         relay_new_lines(&mut job.submission);
@@ -240,10 +247,10 @@ impl SlurmDispatch<'_> {
         if let Some(history) = self.run.latest_history(&stage)?
             && history.attempt.run == run
         {
-            // A job that Slurm cut short could not record its own end.
+            // A job that Slurm cut short may not have had the time to record its own end.
             if let Some(job_failure) = report.job_failure
                 && let Err(error) = &answer
-                && history.attempt.state != State::Finished
+                && history.attempt.state == State::Started
             {
                 let failed =
                     StageFailed::builder().cause(job_failure.cause()).message(error.to_string()).build();
@@ -290,13 +297,13 @@ mod tests {
     use super::*;
     use crate::pipeline::Pipeline;
 
-    fn job(keys: &str) -> Job {
-        Pipeline::of_text(&format!("stage.a = {{ {keys} }}")).unwrap().steps.remove(0).job
+    fn job(keys: &str) -> PipelineStep {
+        Pipeline::of_text(&format!("stage.a = {{ {keys} }}")).unwrap().steps.remove(0)
     }
 
     #[test]
     fn only_the_values_of_variables_may_differ_from_an_order() {
-        let submitted = job("run = 'x', env = 'A=1'");
+        let submitted = job("run = 'x', env = 'A=1'").job;
         let order =
             StageOrder { run: "0".repeat(32).parse().unwrap(), stage: submitted.name, spec: submitted.spec };
         assert!(order.is_for(&job("run = 'x', env = 'A=2'")));

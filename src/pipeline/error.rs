@@ -2,6 +2,7 @@
 
 use ledger_schema::{StageName, StagePath};
 
+use super::{parameters::MOST_PARAMETERS, sweep::MOST_POINTS};
 use crate::base::error::{ErrorKind, Fact};
 
 /// The text of a pipeline file cannot be understood. The file and the line are put before the message.
@@ -36,6 +37,7 @@ pub enum TableShape {
     Require,
     FreeDisk,
     Slurm,
+    Rule,
 }
 
 impl Fact for PipelineFileError {
@@ -54,13 +56,60 @@ fn in_users_words(message: &str) -> String {
         .replace("expected f64", "expected a number")
 }
 
+/// Something is wrong with a stage's parameters, its sweep or its rules, or with a value that is tried.
+#[derive(Debug, thiserror::Error)]
+pub enum ExperimentError {
+    #[error("{{{{{name}}}}} is neither an axis of the stage nor among its params")]
+    UnknownPlaceholder { name: String, known: Vec<String> },
+    #[error("the stage has {{{{{name}}}}} from two files")]
+    AmbiguousPlaceholder { name: String },
+    #[error("{{{{{name}}}}} is a table or a list, or has a NUL, and so cannot stand there")]
+    NoWord { name: String },
+    #[error("{{{{{name}}}}} has characters that cannot be kept as text in that part of the script")]
+    UnsafePlace { name: String },
+    #[error("the name of a file has a dot, and no quotes")]
+    UnquotedFileName,
+    #[error("{file} is a program, and parameters are read only from YAML, TOML and JSON")]
+    PythonParameters { file: StagePath },
+    #[error("the stage has more than {MOST_PARAMETERS} parameters")]
+    TooManyParameters,
+    #[error("`matrix` needs axes, or the name of another sweep")]
+    NoAxes,
+    #[error("the axis {name} needs a plain name, and a list of values")]
+    BadAxis { name: String },
+    #[error("`matrix` names no sweep above it: {name}")]
+    UnknownSweep { name: String, known: Vec<String> },
+    #[error("the sweep has more than {MOST_POINTS} points")]
+    TooManyPoints,
+    #[error("two points of the sweep are both called {label}")]
+    RepeatedPoint { label: String },
+    #[error("the working folder {folder} is outside the project")]
+    WorkdirOutside { folder: StagePath },
+    #[error("a rule needs a `metric` with a finite `min` or `max`, or `replayed = true`")]
+    EmptyRule,
+    #[error("no stage depends on {key}")]
+    UnusedKey { key: String, known: Vec<String> },
+    #[error("both {} and {} have {key}", files[0], files[1])]
+    KeyInTwoFiles { key: String, files: [StagePath; 2] },
+    #[error("a stage writes {file}")]
+    WrittenParameters { file: StagePath },
+}
+
+impl Fact for ExperimentError {
+    fn kind(&self) -> ErrorKind {
+        ErrorKind::BadInput
+    }
+}
+
 /// The stages of a pipeline file cannot be put into an order.
 #[derive(Debug, thiserror::Error)]
 pub enum StageOrderingError {
     #[error("the stages {first} (line {first_line}) and {second} both write {path}")]
     SharedOutput { first: StageName, first_line: usize, second: StageName, path: StagePath },
-    #[error("`after` names no stage: {name}")]
-    UnknownAfter { name: String, known: Vec<String> },
+    #[error("`{key}` names no stage: {name}")]
+    UnknownName { key: &'static str, name: String, known: Vec<String> },
+    #[error("there are two stages {name}")]
+    RepeatedName { name: StageName },
     #[error("`lock` must name a stage of the kind lock, and {name} is none")]
     NotALock { name: StageName },
     /// `known` has the stages that do give an image.
@@ -88,6 +137,10 @@ pub enum PipelineRunError {
     ChangedSinceSubmitted { file: StagePath },
     #[error("Slurm job {job_id} is still at work on an earlier form of it, or on earlier inputs")]
     EarlierJobAtWork { job_id: u64 },
+    #[error("its paths have changed with the parameters that an earlier stage has just written")]
+    PathsChanged,
+    #[error("it is frozen, and its output {path} is missing")]
+    FrozenWithoutOutput { stage: StageName, path: StagePath },
 }
 
 impl Fact for PipelineRunError {
@@ -96,7 +149,9 @@ impl Fact for PipelineRunError {
             Self::UnknownStage { .. } | Self::NameTaken { .. } | Self::ChangedSinceSubmitted { .. } => {
                 ErrorKind::BadInput
             }
-            Self::EarlierJobAtWork { .. } => ErrorKind::Unavailable,
+            Self::EarlierJobAtWork { .. } | Self::PathsChanged | Self::FrozenWithoutOutput { .. } => {
+                ErrorKind::Unavailable
+            }
         }
     }
 }

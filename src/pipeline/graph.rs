@@ -8,12 +8,12 @@ use std::{
     path::Path,
 };
 
-use ledger_schema::StagePath;
+use ledger_schema::{StageName, StagePath};
 
-use super::{PipelineStep, StageOrderingError, file_text::FileText, parse::ParsedStage};
+use super::{PipelineStep, StageOrderingError, file_text::FileText, link, parse::ParsedStage};
 use crate::{
     base::error::{Error, Result},
-    stage::LOCK,
+    stage::{InputPattern, LOCK},
     store::objects::Pattern,
 };
 
@@ -27,7 +27,15 @@ pub fn order(stages: Vec<ParsedStage>, file: &FileText<'_>) -> Result<Vec<Pipeli
     let mut steps = BTreeMap::new();
     for (index, stage) in stages.into_iter().enumerate() {
         let needs = needs[index].iter().map(|&need| positions[need]).collect();
-        steps.insert(positions[index], PipelineStep { job: stage.job, needs });
+        let step = PipelineStep {
+            job: stage.job,
+            needs,
+            is_point: stage.is_point,
+            cores: stage.cores,
+            awaits_parameters: stage.awaits_parameters,
+            unread_parameters: stage.unread_files.into_iter().next().map(|(_, error)| error),
+        };
+        steps.insert(positions[index], step);
     }
     Ok(steps.into_values().collect())
 }
@@ -87,6 +95,7 @@ struct StageGraph<'a> {
     stages: &'a [ParsedStage],
     file: &'a FileText<'a>,
     by_name: BTreeMap<&'a str, usize>,
+    names: Vec<StageName>,
     /// The keys are `Path`s, so that what lies in a folder sorts right after it.
     written: BTreeMap<&'a Path, WrittenPath<'a>>,
 }
@@ -94,7 +103,8 @@ struct StageGraph<'a> {
 impl<'a> StageGraph<'a> {
     /// Indexes the stages, and refuses two whose outputs are the same, or lie inside each other.
     fn new(stages: &'a [ParsedStage], file: &'a FileText<'a>) -> Result<Self> {
-        let mut graph = Self { stages, file, by_name: BTreeMap::new(), written: BTreeMap::new() };
+        let names = stages.iter().map(|stage| stage.job.name.clone()).collect();
+        let mut graph = Self { stages, file, names, by_name: BTreeMap::new(), written: BTreeMap::new() };
         for (index, stage) in stages.iter().enumerate() {
             graph.by_name.insert(stage.job.name.as_str(), index);
             for path in stage.job.written_paths() {
@@ -132,13 +142,9 @@ impl<'a> StageGraph<'a> {
         let mut needs = Vec::from_iter(self.feeders_of(stage)?);
         let parsed = &self.stages[stage];
         for name in &parsed.after {
-            let Some(&named) = self.by_name.get(name.get_ref().as_str()) else {
-                let known = self.by_name.keys().map(|&name| name.to_owned()).collect();
-                let unknown = StageOrderingError::UnknownAfter { name: name.get_ref().clone(), known };
-                return Err(self.file.error_at(&name.span(), unknown));
-            };
-            needs.push(named);
+            needs.extend(link::stages_named(name, "after", &self.names, self.file)?);
         }
+        needs.extend(parsed.job.spec.rules.iter().map(|rule| self.by_name[rule.stage.as_str()]));
         needs.extend(self.lock_of(parsed)?);
         needs.extend(self.image_of(parsed)?);
         Ok(needs)
@@ -161,6 +167,16 @@ impl<'a> StageGraph<'a> {
                 }
             }
         }
+        for pattern in &job.spec.patterns {
+            let pattern = InputPattern::new(pattern)?;
+            for written in self.written.values() {
+                // A name does not show that it is a folder. The file's order then tells whether it is meant as one.
+                if pattern.needs(written.path) || (written.stage < stage && pattern.may_lie_in(written.path))
+                {
+                    feeders.insert(written.stage);
+                }
+            }
+        }
         if let Some(search) = declaration.search {
             let folder = job.spec.folder.join(search.folder)?;
             feeders.extend(self.overlapping(&folder).iter().map(|written| written.stage));
@@ -171,7 +187,7 @@ impl<'a> StageGraph<'a> {
         // A pattern or a search passes over what the stage writes itself.
         feeders.remove(&stage);
 
-        for input in &job.spec.inputs {
+        for input in job.spec.inputs.iter().chain(&self.stages[stage].parameter_files) {
             for written in self.overlapping(input) {
                 // A stage may write into a folder that it reads. If it reads what it writes, it needs itself,
                 // which is refused as a cycle.

@@ -12,7 +12,7 @@ use std::{
 use ledger_schema::{Artifact, Digest, ObjectRef, StageName, StagePath};
 use schemars::JsonSchema;
 use serde::Serialize;
-use stagelog_replay::history::Success;
+use stagelog_replay::{freshness, history::Success};
 
 use crate::{base::project::plain_path, store::objects::Objects};
 
@@ -46,7 +46,7 @@ pub(super) fn find(runs: &[Success], objects: &Objects) -> Vec<MixedVersions> {
     // Many stages may read one version of a path, and one of them can stand for all.
     let mut versions: BTreeMap<&Path, BTreeMap<Digest, ReadInput<'_>>> = BTreeMap::new();
     for run in runs {
-        for artifact in &run.started.inputs {
+        for artifact in freshness::whole_inputs(run) {
             let of_path = versions.entry(plain_path(&artifact.path)).or_default();
             of_path.entry(artifact.digest).or_insert(ReadInput { run, artifact });
         }

@@ -7,8 +7,8 @@ use std::{
 };
 
 use ledger_schema::{
-    StageName, StagePath,
-    body::{Allocation, Contract, Gpus, Requirements, Resources, Spec, Trace},
+    StagePath,
+    body::{Allocation, Contract, Gpus, Requirements, Resources, Spec, StageRule, Trace},
 };
 use toml::{
     Spanned,
@@ -16,9 +16,14 @@ use toml::{
 };
 
 use super::{
-    OutputDefinition, PipelineFileError, StageDefinition, TableShape, command_stage,
+    ExperimentError, OutputDefinition, PipelineFileError, StageDefinition, TableShape, command_stage,
     contract::{self, Wording},
+    expand::{PipelineReading, StageSetting},
     file_text::{FileText, TomlValue, as_table, items},
+    link,
+    parameters::ParameterFiles,
+    sweep::SweepAxis,
+    tried::TriedValues,
 };
 use crate::{
     base::{
@@ -34,16 +39,18 @@ use crate::{
 
 /// The keys that every kind of stage has. The rest of a stage's table is the kind's own.
 #[rustfmt::skip]
-pub(super) const COMMON_KEYS: [&str; 28] = [
+pub(super) const COMMON_KEYS: [&str; 36] = [
     "kind", "in", "out", "after", "compare", "exclude", "env", "secrets", "timeout", "store",
     "image", "memory", "cpus", "gpus", "network", "require", "umask", "lock", "volatile", "deterministic", "slurm",
     "persist", "strict", "background", "trace", "track_environment", "steps", "exact",
+    "params", "matrix", "metrics", "cache", "rules", "workdir", "frozen", "clear_folders",
 ];
 
 pub struct ParsedPipeline {
     /// The stages, in the file's order.
     pub stages: Vec<ParsedStage>,
     pub requirements: Requirements,
+    pub axes: Vec<SweepAxis>,
 }
 
 /// A stage as the file has it, before it is ordered.
@@ -51,15 +58,30 @@ pub struct ParsedStage {
     pub job: Job,
     pub after: Vec<Spanned<String>>,
     pub spans: StageSpans,
+    /// The stages whose outputs are among its inputs.
+    pub gathered: Vec<Spanned<String>>,
+    /// Each rule, with the name of the stage or the sweep that it judges.
+    pub rules: Vec<(Spanned<String>, StageRule)>,
+    pub parameter_files: Vec<StagePath>,
+    /// Each parameter file that lacks something, with the error.
+    pub unread_files: Vec<(StagePath, Error)>,
+    pub awaits_parameters: bool,
+    pub is_point: bool,
+    pub cores: Option<f64>,
 }
 
 /// Where in the file a stage and its keys stand.
+#[derive(Clone)]
 pub struct StageSpans {
     pub name: Range<usize>,
     keys: BTreeMap<String, Range<usize>>,
 }
 
 impl StageSpans {
+    pub fn of(name: Range<usize>, table: &DeTable<'_>) -> Self {
+        Self { name, keys: table.keys().map(|key| (key.get_ref().to_string(), key.span())).collect() }
+    }
+
     /// Returns where a key is, or where the stage's name is if it lacks that key.
     pub fn of_key(&self, key: &str) -> &Range<usize> {
         self.keys.get(key).unwrap_or(&self.name)
@@ -67,12 +89,14 @@ impl StageSpans {
 }
 
 /// What the top of a file says for all its stages.
-struct FileDefaults {
+pub struct FileDefaults {
     umask: Option<u32>,
     deterministic: bool,
     strict: bool,
     tracks_environment: bool,
     slurm: Allocation,
+    cache: Option<bool>,
+    clears_folders: bool,
 }
 
 /// The values that one stage has for the [`COMMON_KEYS`].
@@ -81,8 +105,11 @@ struct CommonValues<'v>(BTreeMap<&'static str, TomlValue<'v>>);
 impl<'v> CommonValues<'v> {
     /// Takes the common keys out of a stage's table, and so leaves only those of its kind.
     fn split_off(table: &mut DeTable<'v>) -> Self {
+        // That kind had a key of this name before all stages did.
+        let owns_metrics =
+            table.get("kind").and_then(|kind| kind.get_ref().as_str()) == Some("bench-compare");
         let mut values = BTreeMap::new();
-        for key in COMMON_KEYS {
+        for key in COMMON_KEYS.into_iter().filter(|&key| !(owns_metrics && key == "metrics")) {
             if let Some(value) = table.remove(key) {
                 values.insert(key, value);
             }
@@ -97,52 +124,75 @@ impl<'v> CommonValues<'v> {
 }
 
 impl FileText<'_> {
-    pub fn parse_pipeline(&self, project: &Project) -> Result<ParsedPipeline> {
-        let [stage_tables, require, umask, deterministic, strict, slurm, track_environment] = self
-            .only_keys(
-                self.top_table()?,
-                ["stage", "require", "umask", "deterministic", "strict", "slurm", "track_environment"],
-            )?;
+    pub fn parse_pipeline(&self, project: &Project, tried: &TriedValues) -> Result<ParsedPipeline> {
+        let [
+            stage_tables,
+            require,
+            umask,
+            deterministic,
+            strict,
+            slurm,
+            track_environment,
+            cache,
+            clear_folders,
+        ] = self.only_keys(
+            self.top_table()?,
+            [
+                "stage",
+                "require",
+                "umask",
+                "deterministic",
+                "strict",
+                "slurm",
+                "track_environment",
+                "cache",
+                "clear_folders",
+            ],
+        )?;
         let defaults = FileDefaults {
             deterministic: self.optional(deterministic)?.unwrap_or(false),
             strict: self.optional(strict)?.unwrap_or(false),
             tracks_environment: self.optional(track_environment)?.unwrap_or(false),
             umask: self.optional_parsed(umask, quantity::parse_umask)?,
             slurm: self.allocation(slurm, &Allocation::default())?,
+            cache: self.optional(cache)?,
+            clears_folders: self.optional(clear_folders)?.unwrap_or(false),
         };
+        let files = ParameterFiles::new(project, tried);
+        let mut reading =
+            PipelineReading { project, tried, defaults, files, sweeps: BTreeMap::new(), axes: Vec::new() };
 
-        let mut stages = Vec::new();
+        let mut tables = Vec::new();
         if let Some(stage_tables) = stage_tables {
-            for (name, table) in self.table(stage_tables, TableShape::Stage)? {
-                let span = name.span();
-                let name =
-                    name.get_ref().parse::<StageName>().map_err(|error| self.error_at(&span, error))?;
-                let table = self.table(table, TableShape::Stage)?;
-                stages.push(self.stage(name, span, table, project, &defaults)?);
-            }
+            tables.extend(self.table(stage_tables, TableShape::Stage)?);
+        }
+        tables.sort_by_key(|(name, _)| name.span().start);
+        let mut stages = Vec::new();
+        for (name, table) in tables {
+            let table = self.table(table, TableShape::Stage)?;
+            stages.extend(self.stages_of(name.get_ref(), name.span(), table, &mut reading)?);
         }
         if stages.is_empty() {
             return Err(Error::from(PipelineFileError::NoStages).at(self.path));
         }
-        stages.sort_by_key(|stage| stage.spans.name.start);
-        Ok(ParsedPipeline { stages, requirements: self.requirements(require, project)? })
+        link::link(&mut stages, self, project)?;
+        Ok(ParsedPipeline { stages, requirements: self.requirements(require, project)?, axes: reading.axes })
     }
 
     /// Returns the folder of the file, from which all paths in it start.
-    fn folder(&self) -> Result<StagePath> {
+    pub(super) fn folder(&self) -> Result<StagePath> {
         Ok(self.path.join("..")?)
     }
 
-    fn stage(
+    /// Reads a stage whose placeholders have been filled in.
+    pub(super) fn stage(
         &self,
-        name: StageName,
-        name_span: Range<usize>,
         mut table: DeTable<'_>,
-        project: &Project,
-        defaults: &FileDefaults,
+        setting: StageSetting,
+        reading: &PipelineReading<'_>,
     ) -> Result<ParsedStage> {
-        let keys = table.keys().map(|key| (key.get_ref().to_string(), key.span())).collect();
-        let spans = StageSpans { name: name_span, keys };
+        let StageSetting { name, spans, folder, .. } = setting;
+        let PipelineReading { project, defaults, .. } = reading;
         let mut common = CommonValues::split_off(&mut table);
 
         let kind_name = self.optional(common.take("kind"))?.unwrap_or_else(|| command::KIND.to_owned());
@@ -153,15 +203,25 @@ impl FileText<'_> {
             Some(true) => Some(self.trace_terms(&general, &*kind, &spans)?),
             Some(false) | None => None,
         };
-        let definition =
-            self.definition(&mut common, &general, defaults, kind.declaration().command.is_some())?;
+        let is_command = kind.declaration().command.is_some();
+        let mut gathered = Vec::new();
+        let mut definition = self.definition(&mut common, &general, defaults, is_command, &mut gathered)?;
+        let metrics = self.metrics(common.take("metrics"), &general, &mut definition, &folder, project)?;
+        // With no container to limit, a point's cores and memory say how many points may run side by side.
+        let mut share = Resources::default();
+        if setting.is_point && definition.image.is_none() {
+            share.cpus = definition.resources.cpus.take();
+            share.memory_bytes = definition.resources.memory_bytes.take();
+        }
         definition
             .check(&kind_name, &kind.declaration())
             .map_err(|invalid| self.error_at(spans.of_key(invalid.key), invalid))?;
         let pinned_umask = definition.deterministic.then_some(pins::UMASK);
         let mut spec = definition
-            .into_spec(&kind_name, &*kind, project, self.folder()?)
+            .into_spec(&kind_name, &*kind, project, folder)
             .map_err(|error| self.error_at(&spans.name, error))?;
+        spec.parameters = setting.parameters;
+        spec.metrics = metrics;
 
         if trace.is_some() {
             // Python writes these beside its sources, and they are no inputs.
@@ -175,17 +235,109 @@ impl FileText<'_> {
         job.requirements = self.requirements(common.take("require"), project)?;
         let own_umask = self.optional_parsed(common.take("umask"), quantity::parse_umask)?;
         job.umask = own_umask.or(defaults.umask).or(pinned_umask);
-        let tracks_environment = self.optional(common.take("track_environment"))?;
-        if tracks_environment == Some(true) && job.declaration().command.is_none() {
-            let words = format_args!(
-                "a stage of the kind {kind_name} runs no command of yours, so it has no `track_environment`"
+        let mut switch = |key| self.command_switch(&mut common, key, &job, &spans);
+        let tracks_environment = switch("track_environment")?.unwrap_or(defaults.tracks_environment);
+        let uses_cache = switch("cache")?.or(defaults.cache).unwrap_or(setting.is_experiment);
+        let clears_folders = switch("clear_folders")?.unwrap_or(defaults.clears_folders);
+        job.tracks_environment = tracks_environment;
+        job.uses_cache = uses_cache;
+        job.clears_folders = clears_folders;
+        job.is_frozen = self.optional(common.take("frozen"))?.unwrap_or(false);
+
+        let mut default_allocation = defaults.slurm.clone();
+        default_allocation.cpus = share.cpus.map(|cpus| cpus.ceil() as u32).or(default_allocation.cpus);
+        default_allocation.memory_bytes = share.memory_bytes.or(default_allocation.memory_bytes);
+        job.slurm = self.allocation(common.take("slurm"), &default_allocation)?;
+        Ok(ParsedStage {
+            job,
+            after: self.list(common.take("after"))?,
+            spans,
+            gathered,
+            rules: items(common.take("rules"))
+                .into_iter()
+                .map(|rule| self.rule(rule))
+                .collect::<Result<_>>()?,
+            parameter_files: setting.parameter_files,
+            unread_files: setting.unread_files,
+            awaits_parameters: false,
+            is_point: setting.is_point,
+            cores: share.cpus,
+        })
+    }
+
+    /// Reads a switch that only a stage with a command can turn on.
+    fn command_switch(
+        &self,
+        common: &mut CommonValues<'_>,
+        key: &'static str,
+        job: &Job,
+        spans: &StageSpans,
+    ) -> Result<Option<bool>> {
+        let switch = self.optional(common.take(key))?;
+        if switch == Some(true) && job.declaration().command.is_none() {
+            let words = format!(
+                "a stage of the kind {} runs no command of yours, so it has no `{key}`",
+                job.spec.kind
             );
-            Invalid::unless(false, "track_environment", words)
-                .map_err(|invalid| self.error_at(spans.of_key(invalid.key), invalid))?;
+            return Err(self.error_at(spans.of_key(key), Invalid::new(key, words)));
         }
-        job.tracks_environment = tracks_environment.unwrap_or(defaults.tracks_environment);
-        job.slurm = self.allocation(common.take("slurm"), &defaults.slurm)?;
-        Ok(ParsedStage { job, after: self.list(common.take("after"))?, spans })
+        Ok(switch)
+    }
+
+    /// Reads the key `metrics`. A file that lies in none of the stage's outputs becomes one.
+    fn metrics(
+        &self,
+        metrics: Option<TomlValue<'_>>,
+        general: &Wording,
+        definition: &mut StageDefinition,
+        folder: &StagePath,
+        project: &Project,
+    ) -> Result<Vec<StagePath>> {
+        let mut paths = Vec::new();
+        for item in items(metrics) {
+            let span = item.span();
+            let typed: String = self.value(item)?;
+            let path = project.name_output(folder, &typed).map_err(|error| self.error_at(&span, error))?;
+            let holds_it = |output: &OutputDefinition| {
+                project.name(folder, &output.path).is_ok_and(|output| output.contains(&path))
+            };
+            if !definition.outputs.iter().any(holds_it) {
+                definition.outputs.push(OutputDefinition {
+                    path: typed,
+                    wording: general.clone(),
+                    persist: false,
+                });
+            }
+            if !paths.contains(&path) {
+                paths.push(path);
+            }
+        }
+        Ok(paths)
+    }
+
+    /// Reads one entry of `rules`, and returns it with the name that it has as its stage.
+    fn rule(&self, rule: TomlValue<'_>) -> Result<(Spanned<String>, StageRule)> {
+        let span = rule.span();
+        let table = self.table(rule, TableShape::Rule)?;
+        let [stage, metric, min, max, replayed] =
+            self.only_keys(table, ["stage", "metric", "min", "max", "replayed"])?;
+        let Some(name) = self.optional::<Spanned<String>>(stage)? else {
+            return Err(self.error_at(&span, PipelineFileError::MissingKey { key: "stage".to_owned() }));
+        };
+        let rule = StageRule::builder()
+            .stage(name.get_ref().parse().map_err(|error| self.error_at(&span, error))?)
+            .maybe_metric(self.optional::<String>(metric)?)
+            .maybe_min(self.optional(min)?)
+            .maybe_max(self.optional(max)?)
+            .maybe_replayed(self.optional(replayed)?)
+            .build();
+
+        let bounds: Vec<f64> = rule.min.into_iter().chain(rule.max).collect();
+        let makes_sense = match rule.metric {
+            Some(_) => !bounds.is_empty() && bounds.iter().all(|bound| bound.is_finite()),
+            None => bounds.is_empty() && rule.replayed,
+        };
+        if makes_sense { Ok((name, rule)) } else { Err(self.error_at(&span, ExperimentError::EmptyRule)) }
     }
 
     /// Returns how the outputs that a trace finds will be compared.
@@ -214,13 +366,14 @@ impl FileText<'_> {
         Ok(kind)
     }
 
-    /// Reads the common keys that go into the stage's spec.
+    /// Reads the common keys that go into the stage's spec. The stages that `in` names go to `gathered`.
     fn definition(
         &self,
         common: &mut CommonValues<'_>,
         general: &Wording,
         defaults: &FileDefaults,
         is_command: bool,
+        gathered: &mut Vec<Spanned<String>>,
     ) -> Result<StageDefinition> {
         // The file's own switches pass over the stages that run no command, which would refuse them.
         let deterministic =
@@ -231,7 +384,13 @@ impl FileText<'_> {
         let mut path_excludes = Vec::new();
         let mut inputs = Vec::new();
         for input in items(common.take("in")) {
-            inputs.push(self.input(input, &mut path_excludes)?);
+            match as_table(&input) {
+                Some(table) if table.contains_key("stage") => {
+                    let [stage] = self.only_keys(table, ["stage"])?;
+                    gathered.extend(self.optional(stage)?);
+                }
+                _ => inputs.push(self.input(input, &mut path_excludes)?),
+            }
         }
         let mut outputs = Vec::new();
         for output in items(common.take("out")) {

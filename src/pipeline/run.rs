@@ -17,7 +17,7 @@ use crate::{
     base::{
         error::{Error, Relayed, Result},
         notice,
-        os::signals,
+        os::{self, signals},
         text,
     },
     host::{
@@ -26,8 +26,8 @@ use crate::{
         slurm::{self, Cluster},
     },
     kinds,
-    stage::{Job, RecordedRun, Recorder, RunOptions, Workspace, preflight},
-    store::ledger::Writer,
+    stage::{Job, RecordedRun, Recorder, RunOptions, StageInputError, Workspace, preflight},
+    store::{ledger::Writer, objects::Secrets},
 };
 
 /// How one stage of a run ended. A Slurm job sends this to the command that submitted it.
@@ -36,6 +36,8 @@ pub enum StageOutcome {
     Ran(Evidence),
     Reused(Evidence),
     UpToDate,
+    /// The stage is frozen, so its outputs stand whether or not it is up to date.
+    Frozen,
     Failed(#[serde(serialize_with = "send_error", deserialize_with = "receive_error")] Error),
     /// The stage was not tried, for this reason.
     Blocked(String),
@@ -56,13 +58,14 @@ impl StageOutcome {
             Self::Ran(_) => "ran",
             Self::Reused(_) => "reused",
             Self::UpToDate => "up-to-date",
+            Self::Frozen => "frozen",
             Self::Failed(_) => "failed",
             Self::Blocked(_) => "blocked",
         }
     }
 
     pub fn succeeded(&self) -> bool {
-        matches!(self, Self::Ran(_) | Self::Reused(_) | Self::UpToDate)
+        matches!(self, Self::Ran(_) | Self::Reused(_) | Self::UpToDate | Self::Frozen)
     }
 
     /// Returns why the stage did not succeed.
@@ -70,7 +73,7 @@ impl StageOutcome {
         match self {
             Self::Failed(error) => Some(error.to_string()),
             Self::Blocked(reason) => Some(reason.clone()),
-            Self::Ran(_) | Self::Reused(_) | Self::UpToDate => None,
+            Self::Ran(_) | Self::Reused(_) | Self::UpToDate | Self::Frozen => None,
         }
     }
 }
@@ -119,7 +122,8 @@ pub struct PipelineRun<'a> {
 
 impl PipelineRun<'_> {
     /// Brings the steps that [`Pipeline::select`] gave up to date, on `cluster` or else on this host. A failure
-    /// stops only what needs it. Without `at_once`, this host runs one stage at a time, and a cluster any number.
+    /// stops only what needs it. Without `at_once`, a cluster runs any number of stages at a time, and this host
+    /// one, or as many points of sweeps as it has room for.
     pub fn run(
         &self,
         selected: &[usize],
@@ -129,7 +133,7 @@ impl PipelineRun<'_> {
         let history = self.declare()?;
         let mut summary = match cluster {
             Some(cluster) => cluster::run(self, cluster, selected, at_once)?,
-            None => schedule::run(self, &history, selected, at_once.unwrap_or(NonZeroUsize::MIN)),
+            None => schedule::run(self, &history, selected, at_once),
         };
         // The stages have ended, and their outcomes must be reported even if the ledger cannot be read now.
         match self.mixed_versions(&summary.stages) {
@@ -147,8 +151,11 @@ impl PipelineRun<'_> {
         if stages.len() < 2 || !stages.iter().any(has_run) {
             return Ok(Vec::new());
         }
+        // A frozen stage is meant to keep what it made of an older version.
+        let is_current =
+            |outcome: &StageOutcome| outcome.succeeded() && !matches!(outcome, StageOutcome::Frozen);
         let succeeded: BTreeSet<_> =
-            stages.iter().filter(|stage| stage.outcome.succeeded()).map(|stage| &stage.name).collect();
+            stages.iter().filter(|stage| is_current(&stage.outcome)).map(|stage| &stage.name).collect();
         let ledger = self.recorder.writer.ledger();
         let mut history = ledger.locked(|locked| locked.stages())?;
         history.retain(|stage| succeeded.contains(&stage.name));
@@ -159,9 +166,12 @@ impl PipelineRun<'_> {
     /// Runs the stage of a Slurm job, unless it is up to date. The stages that it needs have succeeded.
     pub fn run_order(&self, order: &StageOrder) -> Result<StageOutcome> {
         // The job has the resources and the dependencies of the stage as it was submitted.
-        let Some(step) = self.pipeline.steps.iter().find(|step| order.is_for(&step.job)) else {
+        let Some(step) = self.pipeline.steps.iter().find(|step| order.is_for(step)) else {
             return Err(PipelineRunError::ChangedSinceSubmitted { file: self.pipeline.path.clone() }.into());
         };
+        if let Some(unread) = &step.unread_parameters {
+            return Err(unread.clone());
+        }
         let job = &step.job;
         let known = self.latest_history(&job.name)?;
         let host = HostCheck::default();
@@ -189,8 +199,10 @@ impl PipelineRun<'_> {
     /// Tells the ledger which stages this file has, if that is news. Returns the history of all stages.
     fn declare(&self) -> Result<Vec<Stage>> {
         let path = &self.pipeline.path;
-        let mut names: Vec<_> = self.pipeline.names().cloned().collect();
+        self.check_names_hold_no_secret()?;
+        let mut names: Vec<_> = self.pipeline.names().chain(&self.pipeline.resting_stages).cloned().collect();
         names.sort();
+        names.dedup();
         let declared = PipelineDeclared::builder().path(path.clone()).stages(names).build();
         let writer = self.recorder.writer;
         let (pipelines, history) =
@@ -211,6 +223,20 @@ impl PipelineRun<'_> {
             writer.append(vec![Draft::witnessed(&declared.into())])?;
         }
         Ok(history)
+    }
+
+    /// The name of a point has its values in it, and is signed before its spec is looked at.
+    fn check_names_hold_no_secret(&self) -> Result<()> {
+        for job in self.pipeline.steps.iter().filter(|step| step.is_point).map(|step| &step.job) {
+            let mut names = job.spec.secrets.clone();
+            names.retain(|name| os::variable(name).is_some());
+            if let Ok(Some(name)) =
+                Secrets::from_environment(&names, None)?.find_in(job.name.as_str().as_bytes())
+            {
+                return Err(StageInputError::SecretInSpec { name: name.to_owned() }.into());
+            }
+        }
+        Ok(())
     }
 
     /// Checks that this pipeline may take the name of a stage that the ledger knows from another file.
@@ -268,13 +294,55 @@ impl PipelineRun<'_> {
         }
     }
 
+    /// Does what [`Self::bring_up_to_date`] does, with the parameters that the step's needs have written.
+    pub(super) fn bring_step_up_to_date(
+        &self,
+        step: usize,
+        known: Option<&Stage>,
+        host_is_fit: impl Fn() -> bool,
+    ) -> Result<StageOutcome> {
+        let planned = self.job(step);
+        if !self.pipeline.steps[step].awaits_parameters {
+            return self.bring_up_to_date(planned, known, host_is_fit);
+        }
+        let reread = self.pipeline.reread()?;
+        let Some(step) = reread.steps.iter().find(|step| step.job.name == planned.name) else {
+            return Err(PipelineRunError::PathsChanged.into());
+        };
+        if let Some(unread) = &step.unread_parameters {
+            return Err(unread.clone());
+        }
+        // The order of the stages was worked out from the paths that it had before.
+        if !step.job.written_paths().eq(planned.written_paths()) {
+            return Err(PipelineRunError::PathsChanged.into());
+        }
+        self.bring_up_to_date(&step.job, known, host_is_fit)
+    }
+
+    /// Returns the outcome of a frozen stage that is left as it is, or `None` if the stage is to be treated as any other.
+    pub(super) fn leave_if_frozen(&self, job: &Job, known: Option<&Stage>) -> Result<Option<StageOutcome>> {
+        if !self.pipeline.is_held(job, known) || self.recorder.run_options.forced.contains(&job.name) {
+            return Ok(None);
+        }
+        match self.pipeline.missing_output(job) {
+            Some(path) => {
+                Err(PipelineRunError::FrozenWithoutOutput { stage: job.name.clone(), path: path.clone() }
+                    .into())
+            }
+            None => Ok(Some(StageOutcome::Frozen)),
+        }
+    }
+
     /// Runs a stage unless it is up to date. `known` is its history as of the start of this run.
-    pub(super) fn bring_up_to_date(
+    fn bring_up_to_date(
         &self,
         job: &Job,
         known: Option<&Stage>,
         host_is_fit: impl Fn() -> bool,
     ) -> Result<StageOutcome> {
+        if let Some(outcome) = self.leave_if_frozen(job, known)? {
+            return Ok(outcome);
+        }
         // The reservation comes first, so that no other process writes the outputs while they are checked.
         let reservation = self.recorder.reserve(job)?;
         let inspector = self.inspector();

@@ -17,7 +17,16 @@ pub fn schema() -> Value {
         .collect();
 
     let mut top_keys = Map::new();
-    for key in ["require", "umask", "deterministic", "strict", "slurm", "track_environment"] {
+    for key in [
+        "require",
+        "umask",
+        "deterministic",
+        "strict",
+        "slurm",
+        "track_environment",
+        "cache",
+        "clear_folders",
+    ] {
         top_keys.insert(key.into(), reference_to(key));
     }
     top_keys.insert(
@@ -41,7 +50,8 @@ fn stage_schema(kind: &str, settings: Schema, common: &Map<String, Value>) -> Va
 
     let keys = schema["properties"].as_object_mut().expect("settings are a struct");
     for key in common.keys() {
-        keys.insert(key.clone(), reference_to(key));
+        // `bench-compare` has a key `metrics` of its own.
+        keys.entry(key).or_insert_with(|| reference_to(key));
     }
     keys.insert(
         "kind".into(),
@@ -63,12 +73,14 @@ fn reference_to(common_key: &str) -> Value {
 
 /// Describes the keys that all stages have, except for `kind`.
 fn common_keys() -> Map<String, Value> {
-    let inputs = any_of([string(), input_table(), list_of(any_of([string(), input_table()]))]);
+    let input = || any_of([string(), input_table(), gathering_table()]);
+    let inputs = any_of([input(), list_of(input())]);
+    let axis = any_of([string(), json!({ "type": ["array", "object"] })]);
     let outputs = any_of([string(), output_table(), list_of(any_of([string(), output_table()]))]);
     let variables = any_of([strings(), table_of(quantity())]);
     let gpus = any_of([quantity(), list_of(json!({ "type": "integer" }))]);
     Map::from_iter([
-        key("in", "Files and folders that it reads.", inputs),
+        key("in", "Files, folders and patterns that it reads.", inputs),
         key("out", "Files and folders that it writes.", outputs),
         key("after", "Stages that must succeed first, beyond those that write its inputs.", strings()),
         compare_key(),
@@ -79,8 +91,8 @@ fn common_keys() -> Map<String, Value> {
         key("timeout", "Seconds, or a duration such as \"2h 30m\".", quantity()),
         key("store", "False hashes its inputs and outputs, and keeps no copies.", boolean()),
         key("image", "The stage that gives its container's image.", string()),
-        key("memory", "The container's memory, such as \"2 GiB\".", quantity()),
-        key("cpus", "The container's processor time, in cores.", quantity()),
+        key("memory", "The memory of its container or its point, such as \"2 GiB\".", quantity()),
+        key("cpus", "The cores of its container or its point.", quantity()),
         key("gpus", "A count, a list of cards' numbers, or \"all\".", gpus),
         key("network", "Gives the container a network.", boolean()),
         key("require", "What the host must have.", require_table()),
@@ -103,6 +115,22 @@ fn common_keys() -> Map<String, Value> {
             json!({ "enum": ["wait", "stop"] }),
         ),
         key("slurm", "What a job asks for, with --on slurm.", slurm_table()),
+        key("params", "Keys that it depends on, by their files.", any_of([strings(), table_of(strings())])),
+        key(
+            "matrix",
+            "Makes a stage for each combination, or for each point of that sweep.",
+            any_of([string(), table_of(axis)]),
+        ),
+        key("metrics", "Outputs in JSON, YAML or CSV whose values are signed with the run.", strings()),
+        key("cache", "Takes the outputs of an earlier run of the same work from the store.", boolean()),
+        key(
+            "rules",
+            "What must hold of other stages before it starts.",
+            any_of([rule_table(), list_of(rule_table())]),
+        ),
+        key("workdir", "The folder in which it runs, and from which its paths start.", string()),
+        key("frozen", "Keeps its outputs although it is stale.", boolean()),
+        key("clear_folders", "Sets an output folder aside whole, and not just its entries.", boolean()),
     ])
 }
 
@@ -144,6 +172,25 @@ fn input_table() -> Value {
     let mut input = table_with(path_keys());
     input["required"] = json!(["path"]);
     input
+}
+
+fn gathering_table() -> Value {
+    let mut gathering =
+        table_with([key("stage", "A stage or a sweep, all of whose outputs are read.", string())]);
+    gathering["required"] = json!(["stage"]);
+    gathering
+}
+
+fn rule_table() -> Value {
+    let mut rule = table_with([
+        key("stage", "The stage that is judged, or a sweep for all its points.", string()),
+        key("metric", "A metric of that stage.", string()),
+        key("min", "The least value that passes.", quantity()),
+        key("max", "The greatest value that passes.", quantity()),
+        key("replayed", "That stage must have passed a replay.", boolean()),
+    ]);
+    rule["required"] = json!(["stage"]);
+    rule
 }
 
 fn output_table() -> Value {

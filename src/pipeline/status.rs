@@ -6,8 +6,8 @@ use std::{
 };
 
 use ledger_schema::{
-    StageName,
-    body::{PipelineDeclared, Spec},
+    StageName, StagePath,
+    body::{Parameter, PipelineDeclared, Spec},
 };
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -17,15 +17,17 @@ use stagelog_replay::{
     history::{Stage, State, Success},
 };
 
-use super::{Pipeline, drift::EnvironmentDrift};
+use super::{Pipeline, PipelineStep};
 use crate::{
     base::{
         error::{ErrorKind, Fact, Result},
+        names,
         os::files,
         project::Project,
         text,
     },
-    stage::{self, Job, RunOptions, Workspace},
+    host::environment::pins,
+    stage::{self, EnvironmentDrift, Job, RunOptions, Workspace},
     store::ledger::Ledger,
 };
 
@@ -48,6 +50,8 @@ pub enum StageStanding {
     Stale(Vec<Reason>),
     /// Nothing is wrong with the stage yet, but these stages, which it needs, will run.
     Waiting(Vec<StageName>),
+    /// The stage will not run, although it would for these reasons.
+    Frozen(Vec<Reason>),
 }
 
 impl StageStanding {
@@ -58,6 +62,7 @@ impl StageStanding {
             Self::Running => "running",
             Self::Stale(_) => "stale",
             Self::Waiting(_) => "waiting",
+            Self::Frozen(_) => "frozen",
         }
     }
 
@@ -65,21 +70,33 @@ impl StageStanding {
     pub fn reasons(&self) -> Vec<String> {
         match self {
             Self::UpToDate | Self::Running => Vec::new(),
-            Self::Stale(reasons) => reasons.iter().map(Reason::to_string).collect(),
+            Self::Stale(reasons) | Self::Frozen(reasons) => reasons.iter().map(Reason::to_string).collect(),
             Self::Waiting(needs) => {
                 vec![format!("it reruns if its inputs change when {} reruns", text::some_of(needs, 5))]
             }
         }
     }
 
+    /// Whether the stage's last run is of its present spec and files.
     pub fn is_up_to_date(&self) -> bool {
-        matches!(self, Self::UpToDate)
+        match self {
+            Self::UpToDate => true,
+            Self::Frozen(reasons) => reasons.is_empty(),
+            Self::Running | Self::Stale(_) | Self::Waiting(_) => false,
+        }
+    }
+
+    fn keeps_its_outputs(&self) -> bool {
+        matches!(self, Self::UpToDate | Self::Frozen(_))
     }
 }
 
 /// What a run would do with one stage.
 #[derive(Serialize, JsonSchema)]
 pub struct StageForecast {
+    /// Its inputs that are not there and that no stage writes, so that it would fail. It is absent if there are none.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub missing_inputs: Vec<StagePath>,
     /// The stage's name.
     pub name: StageName,
     /// Whether it would run.
@@ -98,6 +115,8 @@ pub enum Forecast {
     WouldRun,
     /// That depends on a stage that it needs, or on a run of it that has not ended.
     MayRun,
+    /// It would be skipped, whether or not it is stale.
+    Frozen,
 }
 
 impl Forecast {
@@ -107,6 +126,7 @@ impl Forecast {
             Self::UpToDate => "up-to-date",
             Self::WouldRun => "would-run",
             Self::MayRun => "may-run",
+            Self::Frozen => "frozen",
         }
     }
 }
@@ -116,44 +136,73 @@ pub struct ProjectStatus {
     pub standings: Vec<(StageName, StageStanding)>,
     /// How each of those stages' programs and Python packages differ from those of its last run.
     pub environment_changes: BTreeMap<StageName, Vec<String>>,
+    /// The values that each stage of a pipeline has now.
+    pub parameters: BTreeMap<StageName, Vec<Parameter>>,
 }
 
 /// Returns the standing of the stages in `names`, or of all if there are no names. `load` is given the pipelines
-/// that the ledger has seen run, and returns those to look at. No ledger need exist.
+/// that the ledger has seen run, and returns those to look at. No ledger need exist. With `rehash`, every file is read.
 pub fn status(
     ledger: Option<&Ledger>,
     project: &Project,
     names: &[String],
+    rehash: bool,
     load: impl FnOnce(&[PipelineDeclared]) -> Result<Vec<Pipeline>>,
 ) -> Result<ProjectStatus> {
     let mut environment_changes = BTreeMap::new();
+    let pipelines;
     let mut standings = match ledger {
         Some(ledger) => {
             let (declared, history) = ledger.locked(|locked| Ok((locked.pipelines()?, locked.stages()?)))?;
-            let workspace = Workspace::live(project, ledger);
+            let workspace = Workspace::live(project, ledger).with_stat_cache(ledger, rehash);
             let inspector = Inspector { workspace: &workspace, ledger, run_options: &RunOptions::default() };
-            let pipelines = load(&declared)?;
+            pipelines = load(&declared)?;
             environment_changes = inspector.environment_changes(&pipelines, &history, names);
-            inspector.survey(&pipelines, &history)?
+            let standings = inspector.survey(&pipelines, &history)?;
+            workspace.save_stat_cache();
+            standings
         }
-        None => never_ran(&load(&[])?),
+        None => {
+            pipelines = load(&[])?;
+            never_ran(&pipelines)
+        }
     };
+
+    let mut meant = BTreeSet::new();
     for name in names {
-        if !standings.iter().any(|(stage, _)| stage.as_str() == name) {
-            let known = standings.iter().map(|(stage, _)| stage.to_string()).collect();
-            return Err(StatusError::UnknownStage { name: name.clone(), known }.into());
+        let listed = || standings.iter().map(|(stage, _)| stage);
+        let positions = names::meant_by(name, listed());
+        if positions.is_empty() {
+            return Err(StatusError::UnknownStage {
+                name: name.clone(),
+                known: names::choices(listed(), name),
+            }
+            .into());
         }
+        meant.extend(positions.into_iter().map(|position| standings[position].0.clone()));
     }
-    if !names.is_empty() {
-        standings.retain(|(stage, _)| names.iter().any(|name| name == stage.as_str()));
+    standings.retain(|(stage, _)| names.is_empty() || meant.contains(stage));
+
+    let mut parameters = BTreeMap::new();
+    for PipelineStep { job, .. } in pipelines.into_iter().flat_map(|pipeline| pipeline.steps) {
+        parameters.entry(job.name).or_insert(job.spec.parameters);
     }
-    Ok(ProjectStatus { standings, environment_changes })
+    Ok(ProjectStatus { standings, environment_changes, parameters })
 }
 
 /// Returns the standings of stages that have no ledger yet.
 fn never_ran(pipelines: &[Pipeline]) -> Vec<(StageName, StageStanding)> {
-    let names = pipelines.iter().flat_map(Pipeline::names);
-    names.map(|name| (name.clone(), StageStanding::Stale(vec![Reason::NeverRan]))).collect()
+    let mut standings = Vec::new();
+    for pipeline in pipelines {
+        for PipelineStep { job, .. } in &pipeline.steps {
+            let reasons = vec![Reason::NeverRan];
+            let is_held = pipeline.is_held(job, None);
+            let standing =
+                if is_held { StageStanding::Frozen(reasons) } else { StageStanding::Stale(reasons) };
+            standings.push((job.name.clone(), standing));
+        }
+    }
+    standings
 }
 
 impl Pipeline {
@@ -162,41 +211,77 @@ impl Pipeline {
         &self,
         selected: &[usize],
         ledger: Option<&Ledger>,
+        workspace: &Workspace,
         run_options: &RunOptions,
     ) -> Result<Vec<StageForecast>> {
         let standings = match ledger {
             Some(ledger) => {
                 let history = ledger.locked(|locked| locked.stages())?;
-                let workspace = Workspace::live(&self.project, ledger);
-                Inspector { workspace: &workspace, ledger, run_options }
-                    .survey(slice::from_ref(self), &history)?
+                Inspector { workspace, ledger, run_options }.survey(slice::from_ref(self), &history)?
             }
             None => never_ran(slice::from_ref(self)),
         };
-        // The standings start with this pipeline's stages, in the order of its steps.
-        let forecast = |&step: &usize| {
+        let mut forecasts = Vec::new();
+        for &step in selected {
+            // The standings start with this pipeline's stages, in the order of its steps.
             let (name, standing) = &standings[step];
-            StageForecast::of(name.clone(), standing, run_options.forced.contains(name))
-        };
-        Ok(selected.iter().map(forecast).collect())
+            let mut forecast = StageForecast::of(name.clone(), standing, run_options.forced.contains(name));
+            if matches!(forecast.outcome, Forecast::WouldRun | Forecast::MayRun) {
+                forecast.add_missing(self.missing_inputs(step, workspace));
+            }
+            forecasts.push(forecast);
+        }
+        Ok(forecasts)
     }
 }
 
 impl StageForecast {
     fn of(name: StageName, standing: &StageStanding, is_forced: bool) -> Self {
+        let missing_inputs = Vec::new();
         if is_forced {
-            return Self { name, outcome: Forecast::WouldRun, reasons: vec!["it is forced".to_owned()] };
+            return Self {
+                missing_inputs,
+                name,
+                outcome: Forecast::WouldRun,
+                reasons: vec!["it is forced".to_owned()],
+            };
         }
         let outcome = match standing {
             StageStanding::UpToDate => Forecast::UpToDate,
             StageStanding::Stale(_) => Forecast::WouldRun,
             StageStanding::Running | StageStanding::Waiting(_) => Forecast::MayRun,
+            StageStanding::Frozen(_) => Forecast::Frozen,
         };
-        Self { name, outcome, reasons: standing.reasons() }
+        Self { missing_inputs, name, outcome, reasons: standing.reasons() }
+    }
+
+    fn add_missing(&mut self, inputs: Vec<StagePath>) {
+        for path in &inputs {
+            // An input that the last run had is among the reasons already.
+            let reason = format!("input {path} is missing");
+            if !self.reasons.contains(&reason) {
+                self.reasons.push(reason);
+            }
+        }
+        self.missing_inputs = inputs;
     }
 }
 
-/// Compares stages with their last runs. Every file is rehashed.
+/// Puts one reason in the place of the many variables that `deterministic` sets.
+fn without_pins(reasons: &mut Vec<Reason>) {
+    let pins = pins::preset();
+    let is_pin = |reason: &Reason| match reason {
+        Reason::Setting(name) => name.strip_prefix('$').is_some_and(|variable| pins.contains_key(variable)),
+        _ => false,
+    };
+    // A stage may set a few of them itself, with or without that key.
+    if reasons.iter().filter(|reason| is_pin(reason)).count() > pins.len() / 2 {
+        reasons.retain(|reason| !is_pin(reason));
+        reasons.push(Reason::Setting("deterministic".to_owned()));
+    }
+}
+
+/// Compares stages with their last runs. Every file is rehashed, unless the workspace has a stat cache.
 pub struct Inspector<'a> {
     pub workspace: &'a Workspace,
     pub ledger: &'a Ledger,
@@ -243,7 +328,9 @@ impl Inspector<'_> {
         let mut changes = BTreeMap::new();
         for stage in history.iter().filter(|stage| !stage.retired) {
             let Some(last_run) = &stage.success else { continue };
-            if names.is_empty() || names.iter().any(|name| name == stage.name.as_str()) {
+            let means_it =
+                |name: &String| name == stage.name.as_str() || names::is_point_of(&stage.name, name);
+            if names.is_empty() || names.iter().any(means_it) {
                 let mut jobs = pipelines.iter().flat_map(|pipeline| &pipeline.steps).map(|step| &step.job);
                 changes
                     .insert(stage.name.clone(), drift.of(jobs.find(|job| job.name == stage.name), last_run));
@@ -260,8 +347,17 @@ impl Inspector<'_> {
     ) -> Result<Vec<StageStanding>> {
         let mut standings: Vec<StageStanding> = Vec::new();
         for step in &pipeline.steps {
-            let own = self.standing(Some(&step.job), history.get(&step.job.name).copied())?;
-            let pending_needs = step.needs.iter().filter(|&&need| !standings[need].is_up_to_date());
+            let stage = history.get(&step.job.name).copied();
+            let own = self.standing(Some(&step.job), stage)?;
+            if pipeline.is_held(&step.job, stage) {
+                standings.push(match own {
+                    StageStanding::UpToDate => StageStanding::Frozen(Vec::new()),
+                    StageStanding::Stale(reasons) => StageStanding::Frozen(reasons),
+                    running => running,
+                });
+                continue;
+            }
+            let pending_needs = step.needs.iter().filter(|&&need| !standings[need].keeps_its_outputs());
             let pending: Vec<_> = pending_needs.map(|&need| pipeline.steps[need].job.name.clone()).collect();
             if own.is_up_to_date() && !pending.is_empty() {
                 standings.push(StageStanding::Waiting(pending));
@@ -330,8 +426,9 @@ impl Inspector<'_> {
     /// Returns how the spec, the inputs and the outputs differ from the stage's record.
     fn recorded_changes(&self, spec: &Spec, stage: Option<&Stage>) -> Result<Vec<Reason>> {
         let mut reasons = freshness::reasons(spec, stage, |recorded| {
-            self.workspace.changes(spec, recorded, self.ledger.objects())
+            self.workspace.changes_by_stamps(spec, recorded, self.ledger.objects())
         })?;
+        without_pins(&mut reasons);
         if reasons.is_empty()
             && let Some(last_run) = last_run(stage)
         {
@@ -382,7 +479,7 @@ impl Inspector<'_> {
         hook.recheck_signatures(last_run, self.workspace, &keys)
     }
 
-    /// Returns a reason for each file that the kind's patterns or search find, and that the last run did not read.
+    /// Returns a reason for each file that the stage's patterns or search find, and that the last run did not read.
     fn added_inputs(&self, job: &Job, last_run: &Success) -> Vec<String> {
         let may_wait = false;
         let found = match job.find_inputs(self.workspace, may_wait) {
@@ -424,7 +521,7 @@ mod tests {
     fn only_the_named_stages_are_listed_and_each_must_exist() {
         let project = Pipeline::of_text(TWO_STAGES).unwrap().project;
         let status_of = |name: &str| {
-            status(None, &project, &[name.to_owned()], |_| Ok(vec![Pipeline::of_text(TWO_STAGES)?]))
+            status(None, &project, &[name.to_owned()], false, |_| Ok(vec![Pipeline::of_text(TWO_STAGES)?]))
         };
 
         let standings = status_of("b").unwrap().standings;

@@ -3,12 +3,17 @@
 use std::path::{Path, PathBuf};
 
 use ledger_schema::{StageName, StagePath, body::Requirements};
-use stagelog_replay::protocol;
+use stagelog_replay::{history::Stage, protocol};
 
-use super::{FILE_NAME, PipelineRunError, file_text::FileText, graph};
+use super::{FILE_NAME, PipelineRunError, file_text::FileText, graph, sweep::SweepAxis, tried::TriedValues};
 use crate::{
-    base::{error::Result, os::files, project::Project},
-    stage::{Job, LOCK},
+    base::{
+        error::{Error, Result},
+        names,
+        os::files,
+        project::Project,
+    },
+    stage::{InputPattern, Job, LOCK, Workspace},
 };
 
 pub struct Pipeline {
@@ -19,12 +24,25 @@ pub struct Pipeline {
     pub requirements: Requirements,
     /// The steps are in the file's order, except that each comes after all that it needs.
     pub steps: Vec<PipelineStep>,
+    pub(super) text: String,
+    pub(super) axes: Vec<SweepAxis>,
+    pub(super) tried: TriedValues,
+    /// The stages that the file has without `--set`. A point that is left out for one run does not retire.
+    pub(super) resting_stages: Vec<StageName>,
 }
 
 pub struct PipelineStep {
     pub job: Job,
     /// The positions of the steps that must succeed first.
     pub needs: Vec<usize>,
+    /// Whether it is a point of a sweep.
+    pub is_point: bool,
+    /// The cores that it declares, if it is a point that runs on the host.
+    pub(super) cores: Option<f64>,
+    /// Another stage writes one of its parameter files, so its job is known only once that stage has ended.
+    pub(super) awaits_parameters: bool,
+    /// Why such a file could not be read. The job then lacks those parameters, and must not be run.
+    pub(super) unread_parameters: Option<Error>,
 }
 
 impl Pipeline {
@@ -50,10 +68,53 @@ impl Pipeline {
     }
 
     pub(super) fn parse(path: StagePath, text: &str, project: &Project) -> Result<Self> {
+        Self::parse_with(path, text, project, TriedValues::default())
+    }
+
+    fn parse_with(path: StagePath, text: &str, project: &Project, tried: TriedValues) -> Result<Self> {
         let file = FileText { path: &path, text };
-        let parsed = file.parse_pipeline(project)?;
+        let parsed = file.parse_pipeline(project, &tried)?;
         let steps = graph::order(parsed.stages, &file)?;
-        Ok(Self { path, project: project.clone(), requirements: parsed.requirements, steps })
+        Ok(Self {
+            path,
+            project: project.clone(),
+            requirements: parsed.requirements,
+            steps,
+            text: text.to_owned(),
+            axes: parsed.axes,
+            tried,
+            resting_stages: Vec::new(),
+        })
+    }
+
+    /// Returns this pipeline with the values that its parameter files have now.
+    pub(super) fn reread(&self) -> Result<Self> {
+        self.reread_with(self.tried.clone())
+    }
+
+    pub(super) fn reread_with(&self, tried: TriedValues) -> Result<Self> {
+        Self::parse_with(self.path.clone(), &self.text, &self.project, tried)
+    }
+
+    pub(super) fn job_named(&self, name: &StageName) -> Option<&Job> {
+        self.steps.iter().map(|step| &step.job).find(|job| job.name == *name)
+    }
+
+    /// Returns the first output of a stage that is not there.
+    pub(super) fn missing_output<'j>(&self, job: &'j Job) -> Option<&'j StagePath> {
+        let mut outputs = job.spec.outputs.iter().map(|output| &output.path);
+        outputs.find(|path| !files::occupied(&self.project.locate(path)))
+    }
+
+    /// Says whether a stage is frozen, and has outputs that are all there.
+    fn stands_frozen(&self, job: &Job) -> bool {
+        job.is_frozen && !job.spec.outputs.is_empty() && self.missing_output(job).is_none()
+    }
+
+    /// Says whether a frozen stage is left as it is. One that has neither a run nor its outputs must run once.
+    pub(super) fn is_held(&self, job: &Job, stage: Option<&Stage>) -> bool {
+        let has_succeeded = stage.is_some_and(|stage| stage.success.is_some());
+        (job.is_frozen && has_succeeded) || self.stands_frozen(job)
     }
 
     /// Returns the names of the stages, in the order of the steps.
@@ -61,21 +122,33 @@ impl Pipeline {
         self.steps.iter().map(|step| &step.job.name)
     }
 
-    /// Returns those stages that are among `names`, or all if there are no names.
+    /// Returns the stages that `names` mean. With no names, it returns all that are not frozen.
     pub fn named(&self, names: &[String]) -> Vec<StageName> {
-        let is_named = |stage: &StageName| names.iter().any(|name| name == stage.as_str());
-        self.names().filter(|stage| names.is_empty() || is_named(stage)).cloned().collect()
+        if names.is_empty() {
+            return self
+                .steps
+                .iter()
+                .filter(|step| !step.job.is_frozen)
+                .map(|step| step.job.name.clone())
+                .collect();
+        }
+        let positions = names.iter().flat_map(|name| names::meant_by(name, self.names()));
+        positions.map(|position| self.steps[position].job.name.clone()).collect()
     }
 
     /// Returns the positions of the named stages and of all that they need, or of all if there are no names.
     pub fn select(&self, names: &[String]) -> Result<Vec<usize>> {
-        let mut wanted = vec![names.is_empty(); self.steps.len()];
+        let mut is_named = vec![names.is_empty(); self.steps.len()];
         for name in names {
-            wanted[self.position_of(name)?] = true;
+            for position in self.positions_of(name)? {
+                is_named[position] = true;
+            }
         }
         // A step comes after all that it needs, so one pass from the end also finds the needs of needs.
+        let mut wanted = is_named.clone();
         for (position, step) in self.steps.iter().enumerate().rev() {
-            if wanted[position] {
+            // What lies before a frozen stage cannot change what comes after it.
+            if is_named[position] || (wanted[position] && !self.stands_frozen(&step.job)) {
                 for &need in &step.needs {
                     wanted[need] = true;
                 }
@@ -84,12 +157,36 @@ impl Pipeline {
         Ok((0..wanted.len()).filter(|&position| wanted[position]).collect())
     }
 
-    fn position_of(&self, name: &str) -> Result<usize> {
-        if let Some(position) = self.names().position(|known| known.as_str() == name) {
-            return Ok(position);
+    fn positions_of(&self, name: &str) -> Result<Vec<usize>> {
+        let positions = names::meant_by(name, self.names());
+        if !positions.is_empty() {
+            return Ok(positions);
         }
-        let known = self.names().map(StageName::to_string).collect();
+        let known = names::choices(self.names(), name);
         Err(PipelineRunError::UnknownStage { file: self.path.clone(), name: name.to_owned(), known }.into())
+    }
+
+    /// Returns the inputs of a step that are not there, and that no stage writes.
+    pub fn missing_inputs(&self, step: usize, workspace: &Workspace) -> Vec<StagePath> {
+        let PipelineStep { job, needs, .. } = &self.steps[step];
+        let written: Vec<_> = needs.iter().flat_map(|&need| self.steps[need].job.written_paths()).collect();
+        let mut missing = Vec::new();
+        for input in &job.spec.inputs {
+            if !workspace.locate(input).exists()
+                && !written.iter().any(|output| output.contains(input) || input.contains(output))
+            {
+                missing.push(input.clone());
+            }
+        }
+        for text in &job.spec.patterns {
+            let Ok(pattern) = InputPattern::new(text) else { continue };
+            let may_be_written =
+                written.iter().any(|output| pattern.needs(output) || pattern.may_lie_in(output));
+            if !may_be_written && job.matches_of(text, workspace).is_err() {
+                missing.push(text.clone());
+            }
+        }
+        missing
     }
 
     /// Says whether `step` downloads, and `other` is a lock that comes before it. The download must then wait:

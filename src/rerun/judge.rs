@@ -12,7 +12,10 @@ use super::{
 use crate::{
     base::error::Result,
     host::environment,
-    stage::{Job, Judgement, Rerun},
+    stage::{
+        Job, Judgement, Rerun,
+        values::{self, SignedValueError, SignedValues},
+    },
 };
 
 impl Replayer<'_> {
@@ -57,6 +60,11 @@ impl Replayer<'_> {
             }
         };
 
+        if judgement.verdict.passes()
+            && let Err(false_value) = self.check_signed_values(run, trial, judgement.verdict)
+        {
+            judgement = Judgement { outputs: judgement.outputs, ..Judgement::diverged(false_value) };
+        }
         if judgement.verdict == Verdict::SameBehaviour {
             forget_byte_differences(&mut judgement, &mut explanation);
         }
@@ -84,6 +92,28 @@ impl Replayer<'_> {
             exact: None,
             explanation,
         })
+    }
+
+    /// Holds a run's parameters and metrics against its stored files. A rerun that gave the same bytes can stand in for
+    /// outputs that were not stored.
+    fn check_signed_values(
+        &self,
+        run: &Success,
+        trial: &Trial<'_>,
+        verdict: Verdict,
+    ) -> Result<(), SignedValueError> {
+        SignedValues::check_run(run, self.objects)?;
+        match &trial.outcome.result {
+            Ok(products) if verdict == Verdict::Identical => {
+                let mut pairs = products.outputs.iter().zip(&run.finished.outputs);
+                // An observed output may differ even then.
+                if pairs.all(|(now, then)| now.artifact.is_same_as(then)) {
+                    values::compare_metrics(&run.finished.metrics, &products.metrics)?;
+                }
+                Ok(())
+            }
+            _ => Ok(()),
+        }
     }
 }
 

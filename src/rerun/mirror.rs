@@ -140,7 +140,8 @@ impl<'a> Mirror<'a> {
         if place.is_symlink() {
             fs::remove_file(&place).doing("remove", &place)?;
         }
-        if !self.run.spec().no_store {
+        let spec = self.run.spec();
+        if !spec.no_store || spec.parameter_files().contains(&input.path) {
             objects
                 .check_out(input, &place)
                 .map_err(|error| error.at(format_args!("input {}", input.path)))?;

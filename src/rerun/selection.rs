@@ -18,7 +18,7 @@ use crate::{
         target::AuditTarget,
         verify::{Audit, Checks},
     },
-    base::{error::Result, notice},
+    base::{error::Result, names, notice},
     store::ledger::{Keyring, Ledger, SignedCheckpoint},
 };
 
@@ -80,7 +80,8 @@ impl ReplaySelection<'_> {
     pub fn check_is_pushed(&self, target: &AuditTarget) -> Result<()> {
         let AuditTarget::Own(ledger) = target else { return Ok(()) };
         for stage in ledger.unpushed_stages()? {
-            let is_selected = self.stages.is_empty() || self.stages.iter().any(|name| name == stage.as_str());
+            let means_it = |name: &String| name == stage.as_str() || names::is_point_of(&stage, name);
+            let is_selected = self.stages.is_empty() || self.stages.iter().any(means_it);
             if is_selected && self.run.is_none() {
                 return Err(RerunError::OnlyInSpool { stage }.into());
             }

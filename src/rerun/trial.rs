@@ -1,7 +1,7 @@
 //! A trial: one rerun of a stage, as it was recorded or with something changed.
 
 use std::{
-    collections::VecDeque,
+    collections::{BTreeMap, VecDeque},
     fs,
     path::{Path, PathBuf},
     sync::Mutex,
@@ -359,6 +359,8 @@ impl<'a> Trials<'a> {
 
     /// Checks that the mirror has the recorded inputs, except where they were replaced on purpose.
     fn check_inputs(&self, present: &[Scan], supplies: &[PlacedScan]) -> Result<()> {
+        // An experiment's supplies stand between the spec's inputs and those that were found for it.
+        let by_path: BTreeMap<_, _> = present.iter().map(|scan| (&scan.artifact.path, scan)).collect();
         for (position, input) in self.run.started.inputs.iter().enumerate() {
             let overlaps = |supply: &PlacedScan| {
                 supply.path().contains(&input.path) || input.path.contains(supply.path())
@@ -366,7 +368,9 @@ impl<'a> Trials<'a> {
             if supplies.iter().any(overlaps) {
                 continue;
             }
-            let changes = Scan::changes_besides_caches(input, present.get(position), self.replayer.objects);
+            let now =
+                if supplies.is_empty() { present.get(position) } else { by_path.get(&input.path).copied() };
+            let changes = Scan::changes_besides_caches(input, now, self.replayer.objects);
             if let Some(change) = changes.into_iter().next() {
                 return Err(RerunError::InputsChanged { change }.into());
             }

@@ -60,7 +60,7 @@ impl WorkingTree<'_> {
             outputs.any(|output| output.path.contains(&input.path))
         };
         let mut changes = Vec::new();
-        for input in run.started.inputs.iter().filter(|input| !is_output(input)) {
+        for input in freshness::whole_inputs(run).filter(|input| !is_output(input)) {
             if !self.is_own && !self.has_something_at(&input.path) {
                 continue;
             }

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use ledger_schema::{StagePath, body::Spec};
 use serde::{Deserialize, Serialize};
 
+use super::InputPattern;
 use crate::{
     base::{error::Result, os::files::OWN_PREFIX, project::Project},
     host::environment::programs,
@@ -93,8 +94,11 @@ impl CommandLine {
         let folder = project.locate(&spec.folder);
         let places: Vec<_> = named.iter().map(|path| project.locate(path)).collect();
         let toolchains = programs::toolchains(project.root(), &folder, &places, search_path.as_deref());
+        let patterns: Vec<_> = spec.patterns.iter().map(InputPattern::new).collect::<Result<_>>()?;
         named.retain(|path| {
             let is_accounted_for = spec.inputs.iter().any(|input| input.contains(path))
+                || spec.reads_only_keys_of(path)
+                || patterns.iter().any(|pattern| pattern.needs(path) || pattern.may_lie_in(path))
                 || toolchains.iter().any(|toolchain| toolchain.contains(path))
                 || spec.outputs.iter().any(|output| output.path.contains(path))
                 || holds_only_outputs(path, spec, project)
@@ -143,7 +147,7 @@ pub(super) fn shell_script(argv: &[String]) -> Option<&str> {
 }
 
 /// Returns the position of the script among the words of a command that starts a POSIX shell with one.
-pub(super) fn posix_script_position(argv: &[String]) -> Option<usize> {
+pub fn posix_script_position(argv: &[String]) -> Option<usize> {
     let position = script_position(argv)?;
     let shell = argv[0].rsplit('/').next()?;
     matches!(shell, "sh" | "dash" | "bash" | "ash").then_some(position)

@@ -199,6 +199,15 @@ impl Context<'_> {
             mounts.push(Mount { source, target, read_only: true });
         }
 
+        // A file that is covered may lie in a mounted folder.
+        for cover in &self.execution.workspace.covers {
+            let target = PathBuf::from(self.inside(&cover.path));
+            let has_own_mount = mounts.iter().any(|mount| mount.target == target);
+            if !has_own_mount && mounts.iter().any(|outer| target.starts_with(&outer.target)) {
+                mounts.push(Mount { source: cover.copy.clone(), target, read_only: true });
+            }
+        }
+
         for folder in self.execution.output_folders().iter().chain([&spec.folder]) {
             make_folder(&project, folder)?;
         }

@@ -170,7 +170,9 @@ impl<'a> Context<'a> {
     /// Returns the inputs that the spec does not list: first those of [`super::Declaration::referred_inputs`],
     /// and then, sorted by path, those that the declaration's patterns and search found.
     pub fn found_inputs(&self) -> Vec<Input<'a>> {
-        self.all_inputs().skip(self.spec().inputs.len()).collect()
+        let spec = self.spec();
+        let found = self.all_inputs().skip(spec.inputs.len());
+        found.filter(|input| !spec.reads_only_keys_of(&input.scan.artifact.path)).collect()
     }
 
     pub(super) fn all_inputs(&self) -> impl Iterator<Item = Input<'a>> + use<'a> {

@@ -85,6 +85,8 @@ pub enum StageOutputError {
     UnknownLink { path: StagePath },
     #[error("{path} holds the output of the stage {owner}, which this one would start from")]
     OfAnotherStage { path: StagePath, owner: StageName },
+    #[error("the output {path} is a pattern, and an output must be known before its stage runs")]
+    IsPattern { path: StagePath },
     #[error("this kind of stage has exactly one output")]
     NotExactlyOne,
     #[error("the container left a link at or above {path}")]
@@ -99,9 +101,10 @@ impl Fact for StageOutputError {
             Self::Unwritten { .. } | Self::Untouched { .. } | Self::LinkFromContainer { .. } => {
                 ErrorKind::Failed
             }
-            Self::NotExactlyOne | Self::UnknownLink { .. } | Self::OfAnotherStage { .. } => {
-                ErrorKind::BadInput
-            }
+            Self::NotExactlyOne
+            | Self::IsPattern { .. }
+            | Self::UnknownLink { .. }
+            | Self::OfAnotherStage { .. } => ErrorKind::BadInput,
             Self::LinkToLiveFile { .. } => ErrorKind::Unavailable,
         }
     }

@@ -57,6 +57,8 @@ pub struct Execution<'a> {
     pub(super) calculator: Option<Calculator>,
     /// What to list when the stage's command has ended, so that a later run can resume.
     pub(super) listing: Option<ListingRequest>,
+    /// The files that the workspace's covers lay over when the inputs were hashed.
+    pub(super) covered_files: Vec<Option<(u64, u64)>>,
 }
 
 impl<'a> Execution<'a> {
@@ -74,8 +76,18 @@ impl<'a> Execution<'a> {
         } else {
             None
         };
-        let mut execution =
-            Self { job, workspace, objects, secrets, setup, inputs: Vec::new(), calculator, listing: None };
+        let covered_files = workspace.covered_files();
+        let mut execution = Self {
+            job,
+            workspace,
+            objects,
+            secrets,
+            setup,
+            inputs: Vec::new(),
+            calculator,
+            listing: None,
+            covered_files,
+        };
         execution.inputs = execution.scan_inputs()?;
         Ok(execution)
     }
@@ -87,11 +99,22 @@ impl<'a> Execution<'a> {
 
     /// Runs the stage, then checks and stores what it wrote.
     pub fn run(&self, launch: &Launch, echo: Echo<'_>) -> Outcome {
+        self.run_instead(launch, echo, |context| self.job.kind.run(context))
+    }
+
+    /// Does what [`Self::run`] does, with `work` in the place of the stage's kind.
+    pub(super) fn run_instead(
+        &self,
+        launch: &Launch,
+        echo: Echo<'_>,
+        work: impl FnOnce(&mut Context<'_>) -> Result<()>,
+    ) -> Outcome {
         // Noting the old outputs may involve a wait, so it comes before the context starts the stage's clock.
         let old_outputs = OldOutputs::note(self.job, self.workspace);
         let mut context = Context::new(self, launch, echo);
         let worked = match old_outputs {
-            Ok(old_outputs) => self.work(&mut context).map(|()| old_outputs),
+            // A stage that was asked to stop may have ended early without an error.
+            Ok(old_outputs) => work(&mut context).and_then(|()| signals::check()).map(|()| old_outputs),
             Err(error) => Err(error),
         };
         let mut evidence = self.measure(&context);
@@ -113,12 +136,6 @@ impl<'a> Execution<'a> {
 
         let result = products.map_err(|error| context.failure(error));
         Outcome { result, reports: context.reports, evidence, reused: context.reused }
-    }
-
-    fn work(&self, context: &mut Context<'_>) -> Result<()> {
-        self.job.kind.run(context)?;
-        // A stage that was asked to stop may have ended early without an error.
-        signals::check()
     }
 
     /// Returns the time and memory that the stage has used.
@@ -157,7 +174,8 @@ impl<'a> Execution<'a> {
             Purpose::Record(_) => &[],
         };
         let products = old.collect(spec, recorded, self.workspace, self.scanner(&selection, batch))?;
-        Ok(Products { warnings: mem::take(&mut context.warnings), ..products })
+        let metrics = self.read_metrics(&products.outputs)?;
+        Ok(Products { warnings: mem::take(&mut context.warnings), metrics, ..products })
     }
 
     fn commit_with_logs(&self, batch: Batch<'_>, logs: Logs) -> Result<StoredLogs> {
@@ -179,6 +197,7 @@ impl<'a> Execution<'a> {
             secrets: Some(&self.secrets),
             manifests: stores_manifests.then_some(batch),
             contents: stores_contents.then_some(batch),
+            stat_cache: self.workspace.stat_cache_to_feed(),
         }
     }
 
@@ -205,7 +224,8 @@ impl<'a> Execution<'a> {
 fn check_no_secret(spec: &Spec, secrets: &Secrets) -> Result<()> {
     let in_params = spec.params.values().flat_map(strings_in);
     let in_variables = spec.variables.values().flatten().map(String::as_str);
-    for text in in_params.chain(in_variables) {
+    let in_parameters = spec.parameters.iter().flat_map(|parameter| strings_in(&parameter.value));
+    for text in in_params.chain(in_variables).chain(in_parameters) {
         if let Ok(Some(name)) = secrets.find_in(text.as_bytes()) {
             return Err(StageInputError::SecretInSpec { name: name.to_owned() }.into());
         }

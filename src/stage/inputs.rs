@@ -15,8 +15,8 @@ use crate::{
 };
 
 impl Execution<'_> {
-    /// Hashes the inputs of the spec, then those that the first one refers to, and then those that the kind's
-    /// patterns and search find.
+    /// Hashes the inputs of the spec, then those that the first one refers to, and then those that
+    /// [`super::Job::find_inputs`] finds.
     pub(super) fn scan_inputs(&self) -> Result<Vec<Scan>> {
         let spec = &self.job.spec;
         let batch = self.objects.batch();
@@ -39,6 +39,15 @@ impl Execution<'_> {
             found_paths.par_iter().map(|path| self.scan_input(path, scanner)).collect::<Result<_>>()?;
         inputs.extend(found);
 
+        // A replay's inputs may come from other reruns, and what it has signed is checked when it is judged.
+        if self.is_recorded() {
+            let parameter_files = spec.parameter_files();
+            for input in inputs.iter().filter(|input| parameter_files.contains(&input.artifact.path)) {
+                self.check_parameters_in(&input.artifact)?;
+                // Even a stage that stores nothing keeps these, because a replay needs them as this run saw them.
+                batch.put_file(&self.located(input).place, &input.artifact.object())?;
+            }
+        }
         batch.commit()?;
         Ok(inputs)
     }
@@ -68,7 +77,7 @@ impl Execution<'_> {
 
     /// Pairs a hashed input with its place on this host.
     pub(super) fn located<'s>(&self, scan: &'s Scan) -> Input<'s> {
-        Input { place: self.workspace.locate(&scan.artifact.path), scan }
+        Input { place: self.workspace.locate_as_read(&scan.artifact.path), scan }
     }
 
     /// Describes each link in an input folder that leads to something which no input holds.
@@ -90,10 +99,26 @@ impl Execution<'_> {
         loose
     }
 
+    /// Says whether an input is a parameter file that still has the stage's values. Its other keys may be edited at any time.
+    fn has_same_parameters(&self, before: &Scan) -> bool {
+        let path = &before.artifact.path;
+        if !self.job.spec.reads_only_keys_of(path) {
+            return false;
+        }
+        let Ok(selection) = self.workspace.input_selection(&self.job.spec) else { return false };
+        match Scanner::new(&selection).scan(path, &self.workspace.locate(path)) {
+            Ok(Some(now)) => self.check_parameters_in(&now.artifact).is_ok(),
+            Ok(None) | Err(_) => false,
+        }
+    }
+
     /// Says whether an input is not as it was hashed, or cannot be hashed again.
     pub(super) fn has_changed_inputs(&self) -> bool {
         let Ok(selection) = self.workspace.input_selection(&self.job.spec) else { return true };
         self.inputs.iter().any(|before| {
+            if self.has_same_parameters(before) {
+                return false;
+            }
             let place = self.workspace.locate(&before.artifact.path);
             if before.is_untouched(&selection, &place) {
                 return false;
@@ -116,7 +141,8 @@ impl Execution<'_> {
         if !self.is_recorded() {
             return Ok(());
         }
-        for before in &self.inputs {
+        self.check_still_covered()?;
+        for before in self.inputs.iter().filter(|before| !self.has_same_parameters(before)) {
             let path = &before.artifact.path;
             let place = self.workspace.locate(path);
             // An input that is also an output is meant to change. Unchanged metadata spares a second hash.

@@ -1,10 +1,10 @@
 //! A stage that is ready to run, and what the user asks of this run of it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ledger_schema::{
     StageName, StagePath,
-    body::{Allocation, ExactRun, Gpus, Requirements, Spec, Trace},
+    body::{Allocation, ExactRun, Gpus, Requirements, ReusedRun, Spec, Trace},
 };
 use stagelog_replay::history::Success;
 
@@ -42,6 +42,12 @@ pub struct Job {
     pub slurm: Allocation,
     /// In a replay, where the exact arithmetic of the recorded run computed.
     pub recorded_exact: Option<ExactRun>,
+    /// Whether the stage takes the outputs of an earlier run of the same work, if there is one.
+    pub uses_cache: bool,
+    /// Whether an output folder is set aside whole, even where no earlier run shows that the command makes it.
+    pub clears_folders: bool,
+    /// A frozen stage keeps its outputs although it is stale.
+    pub is_frozen: bool,
 }
 
 /// Flags that steer a run, and are no part of a stage's identity.
@@ -59,6 +65,8 @@ pub struct RunOptions {
     pub relock: bool,
     /// A replay downloads a source again.
     pub refetch: bool,
+    /// Each of these stages must reuse that run, and may not run its command.
+    pub origins: BTreeMap<StageName, ReusedRun>,
 }
 
 impl Job {
@@ -95,6 +103,9 @@ impl Job {
             tracks_environment: false,
             slurm: Allocation::default(),
             recorded_exact: None,
+            uses_cache: false,
+            clears_folders: false,
+            is_frozen: false,
         }
     }
 
@@ -108,10 +119,15 @@ impl Job {
         self.spec.outputs.iter().map(|output| &output.path).chain(&self.writes)
     }
 
-    /// Returns the inputs that the spec does not list: what the kind's patterns match, and what its search finds.
+    /// Returns the inputs that the spec does not list: its parameter files, what its own and its kind's patterns
+    /// match, and what its kind's search finds.
     pub fn find_inputs(&self, workspace: &Workspace, may_wait: bool) -> Result<BTreeSet<StagePath>> {
         let declaration = self.declaration();
         let mut paths = self.matches(&declaration.patterns, workspace)?;
+        paths.extend(self.spec.parameter_files().into_iter().cloned());
+        for pattern in &self.spec.patterns {
+            paths.extend(self.matches_of(pattern, workspace)?);
+        }
         if let Some(InputSearch { folder, finder }) = declaration.search {
             let folder = workspace.name(&self.spec.folder.join(folder)?);
             let place = workspace.locate(&folder);

@@ -1,6 +1,6 @@
 //! What comes of running a stage.
 
-use std::process::ExitStatus;
+use std::{collections::BTreeMap, process::ExitStatus};
 
 use ledger_schema::{
     Body, StagePath,
@@ -36,6 +36,8 @@ pub struct Products {
     pub followed_links: Vec<StagePath>,
     /// What went wrong without failing the stage.
     pub warnings: Vec<String>,
+    /// The values in the outputs that the spec names as its metrics.
+    pub metrics: BTreeMap<String, serde_json::Value>,
 }
 
 /// Why a stage did not succeed.

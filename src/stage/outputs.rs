@@ -1,6 +1,6 @@
 //! Tells what a stage wrote from what was lying there already.
 
-use std::{path::Path, time::Duration};
+use std::{collections::BTreeMap, path::Path, time::Duration};
 
 use ledger_schema::{
     Artifact,
@@ -74,7 +74,14 @@ impl OldOutputs {
         }
         let scan_output = |(position, output)| scan(output, recorded.get(position), workspace, scanner);
         let outputs = spec.outputs.par_iter().enumerate().map(scan_output).collect::<Result<_>>()?;
-        Ok(Products { outputs, leftovers, made_links, followed_links, warnings: Vec::new() })
+        Ok(Products {
+            outputs,
+            leftovers,
+            made_links,
+            followed_links,
+            warnings: Vec::new(),
+            metrics: BTreeMap::new(),
+        })
     }
 }
 

@@ -7,7 +7,7 @@ use std::{
 };
 
 use ledger_schema::{
-    Body, StagePath,
+    Body, RunId, StagePath,
     body::{
         Evidence, ImageResolved, KeptBecause, KeptOutput, SourceAcquired, StageFailed, StageFinished,
         StageStarted,
@@ -17,11 +17,13 @@ use stagelog_replay::{history::Success, protocol};
 use tempfile::TempDir;
 
 use super::{
-    Execution, Failure, Job, MaskedError, Products, Purpose, ReadSpec, Recording, RunOptions, RunSetup,
-    StageInputError, Workspace,
+    Execution, Failure, Job, MaskedError, Products, Purpose, ReadSpec, Recording, RunCacheError, RunOptions,
+    RunSetup, StageInputError, Workspace,
     locks::ProtocolGuard,
     preflight,
     recording::StartingPoint,
+    reuse::CachedRun,
+    rules,
     start::Start,
     steps::{Resumption, RunWatch, WatchSummary},
 };
@@ -43,6 +45,7 @@ use crate::{
 };
 
 /// Runs stages in the user's project, and appends their records.
+#[derive(Clone, Copy)]
 pub struct Recorder<'a> {
     pub writer: &'a Writer<'a>,
     pub workspace: &'a Workspace,
@@ -57,11 +60,28 @@ pub enum RecordedRun {
     Failed(Box<Failure>),
 }
 
+/// What the checks before a stage have found.
+struct StageAdmission {
+    /// The image that the stage will run in.
+    image: Option<ImageResolved>,
+    /// The run that meets each of its rules.
+    judged: Vec<RunId>,
+}
+
+/// All that a run has once its outputs are cleared.
+struct RunBeginning<'a> {
+    start: Start,
+    judged: Vec<RunId>,
+    guard: &'a ProtocolGuard<'a>,
+    last_run: Option<&'a Success>,
+}
+
 impl Recorder<'_> {
     /// Waits until the job's name and what it writes are this process's alone, and nobody writes what it reads.
     pub fn reserve(&self, job: &Job) -> Result<Reservation> {
         // A folder that was only guessed to be an input may be where the runs of a sweep write, side by side.
         let inputs = job.spec.inputs.iter().filter(|input| !job.guessed_folders.contains(input));
+        let inputs = inputs.chain(job.spec.parameter_files());
         let usage = StageUse {
             name: &job.name,
             outputs: job.written_paths().collect(),
@@ -93,8 +113,8 @@ impl Recorder<'_> {
         };
         let refuse = |error| record_failure(&recording, masked_failure(error, job), Vec::new(), None);
 
-        let image = match self.admit(job, &guard, &recording) {
-            Ok(image) => image,
+        let StageAdmission { image, judged } = match self.admit(job, &guard, &recording) {
+            Ok(admission) => admission,
             Err(error) => return refuse(error),
         };
         let mut execution = match self.prepare(job, &recording, image.as_ref()) {
@@ -102,13 +122,26 @@ impl Recorder<'_> {
             Err(error) => return refuse(error),
         };
         warn_of_loose_links(&execution);
-        let resumption = Resumption::find(&execution, &recording, last_run.as_ref())?;
-        let start = match Start::prepare(&mut execution, &recording, last_run.as_ref(), resumption.is_some())
-        {
+        let cached = CachedRun::find(&execution, &recording)?;
+        let resumption = match cached {
+            Some(_) => None,
+            None => Resumption::find(&execution, &recording, last_run.as_ref())?,
+        };
+        let starts_from_store = cached.is_some() || resumption.is_some();
+        let start = match Start::prepare(&mut execution, &recording, last_run.as_ref(), starts_from_store) {
             Ok(start) => start,
             Err(error) => return refuse(error),
         };
-        self.execute(&execution, start, resumption.as_ref(), &guard, last_run.as_ref(), echo)
+
+        let beginning = RunBeginning { start, judged, guard: &guard, last_run: last_run.as_ref() };
+        match (cached, self.run_options.origins.get(&job.name)) {
+            // What stays at an output would be part of the stage's result, and was not part of the earlier run's.
+            (Some(cached), _) if beginning.start.kept.is_empty() => {
+                self.reuse(&execution, beginning, &cached)
+            }
+            (_, Some(origin)) => Err(RunCacheError::NotReusable { origin: origin.clone() }.into()),
+            (_, None) => self.execute(&execution, beginning, resumption.as_ref(), echo),
+        }
     }
 
     /// Takes away the output of a stage that gives a verdict. An earlier pass must not be taken for that of a
@@ -138,19 +171,21 @@ impl Recorder<'_> {
         self.writer.ledger().objects()
     }
 
-    /// Makes the checks that come before any output is moved, and returns the image that the stage will run in.
+    /// Makes the checks that come before any output is moved.
     fn admit(
         &self,
         job: &Job,
         guard: &ProtocolGuard<'_>,
         recording: &Recording<'_>,
-    ) -> Result<Option<ImageResolved>> {
+    ) -> Result<StageAdmission> {
+        job.check_outputs_are_no_patterns(self.workspace)?;
         guard.admit(self.run_options.relock)?;
+        let judged = rules::judge(job, recording, self.workspace)?;
         self.check_host(job, recording)?;
         if job.trace.is_some() {
             trace::check_allowed()?;
         }
-        self.image(job)
+        Ok(StageAdmission { image: self.image(job)?, judged })
     }
 
     /// Records how the host measures up to the stage's requirements, and fails if it falls short.
@@ -220,12 +255,11 @@ impl Recorder<'_> {
     fn execute(
         &self,
         execution: &Execution<'_>,
-        start: Start,
+        beginning: RunBeginning<'_>,
         resumption: Option<&Resumption>,
-        guard: &ProtocolGuard<'_>,
-        last_run: Option<&Success>,
         echo: Echo<'_>,
     ) -> Result<RecordedRun> {
+        let RunBeginning { start, judged, guard, last_run } = beginning;
         let job = execution.job;
         let recording = guard.recording;
         let mut watch = match RunWatch::open(execution, recording, resumption) {
@@ -235,13 +269,16 @@ impl Recorder<'_> {
         let trace_folder = if job.trace.is_some() { Some(self.objects().temporary()?) } else { None };
         let mut launch = self.launch(job, trace_folder.as_ref());
         launch.channel = watch.as_ref().map(RunWatch::place);
+        if let Err(error) = self.workspace.add_covers(job, &mut launch) {
+            return record_failure(recording, masked_failure(error, job), Vec::new(), None);
+        }
 
-        let mut started = started_event(execution, &launch, echo);
+        let mut started = started_event(execution, &launch, echo, judged);
         execution.lock_python(&mut started.environment)?;
         started.started_from.clone_from(&start.kept);
         guard.report_changes_in(execution.inputs())?;
-        if job.spec.lock.is_some() || protocol::downloads(&job.spec) {
-            // The lock may be younger than this process's chain.
+        if job.spec.lock.is_some() || !job.spec.rules.is_empty() || protocol::downloads(&job.spec) {
+            // The lock, or the run that a rule judges, may be younger than this process's chain.
             self.writer.end_chain();
         }
         let inherited = match &mut watch {
@@ -286,12 +323,41 @@ impl Recorder<'_> {
             .followed_links(products.followed_links)
             .warnings(products.warnings)
             .maybe_exact(summary.exact)
+            .metrics(products.metrics)
             .evidence(evidence.clone())
             .build();
         reports.push(finished.into());
         recording.append(reports)?;
         start.succeed(&products.outputs);
         Ok(if outcome.reused { RecordedRun::Reused(evidence) } else { RecordedRun::Ran(evidence) })
+    }
+
+    /// Appends the start of the run, puts the outputs of `cached` in place, and appends that they came from there.
+    fn reuse(
+        &self,
+        execution: &Execution<'_>,
+        beginning: RunBeginning<'_>,
+        cached: &CachedRun,
+    ) -> Result<RecordedRun> {
+        let RunBeginning { start, judged, guard, last_run } = beginning;
+        let recording = guard.recording;
+        let mut started = started_event(execution, &Launch::default(), Echo::Lines(&|_| {}), judged);
+        cached.lend_surroundings(&mut started);
+        guard.report_changes_in(execution.inputs())?;
+        // A new chain names the latest checkpoint, and so signs that the origin's key was not revoked by then.
+        self.writer.end_chain();
+        recording.announce(&started, last_run, cached.steps())?;
+
+        let (products, finished) = match cached.place(execution) {
+            Ok(placed) => placed,
+            Err(failure) => {
+                return record_failure(recording, start.fail(execution, failure), Vec::new(), None);
+            }
+        };
+        let evidence = finished.evidence.clone();
+        recording.append(vec![finished.into()])?;
+        start.succeed(&products.outputs);
+        Ok(RecordedRun::Reused(evidence))
     }
 
     /// Says how to start the job's command. It is traced if there is a folder for the trace.
@@ -363,7 +429,12 @@ fn masked_failure(error: Error, job: &Job) -> Failure {
     Failure { error, ..failure }
 }
 
-fn started_event(execution: &Execution<'_>, launch: &Launch, echo: Echo<'_>) -> StageStarted {
+fn started_event(
+    execution: &Execution<'_>,
+    launch: &Launch,
+    echo: Echo<'_>,
+    judged: Vec<RunId>,
+) -> StageStarted {
     let job = execution.job;
     let image = execution.setup.image;
     let mut environment = execution.environment(launch);
@@ -380,6 +451,7 @@ fn started_event(execution: &Execution<'_>, launch: &Launch, echo: Echo<'_>) -> 
         .pinned_umask(job.umask.is_some())
         .maybe_trace(job.trace.clone())
         .slurm(job.slurm.clone())
+        .judged(judged)
         .build()
 }
 

@@ -9,7 +9,7 @@ use std::{
 use ledger_schema::{Artifact, StagePath, body::Spec};
 use stagelog_replay::compare::Change;
 
-use super::{COMMAND, StageOutputError};
+use super::{COMMAND, StageOutputError, covers::FileCover};
 use crate::{
     base::{
         error::{Doing as _, Result},
@@ -18,7 +18,7 @@ use crate::{
     },
     store::{
         ledger::Ledger,
-        objects::{Objects, Scan, Scanner, Selection},
+        objects::{Objects, Scan, Scanner, Selection, StatCache, StatCacheUse},
         shelf::Shelf,
     },
 };
@@ -34,6 +34,12 @@ pub struct Workspace {
     /// The ledger's folders. They are no part of any input or output, whatever their names.
     ledger_folders: Vec<PathBuf>,
     shelf: PathBuf,
+    /// The files of which stages get an edited copy.
+    pub(super) covers: Vec<FileCover>,
+    /// Only `run` and `status` have a stat cache.
+    stat_cache: Option<StatCache>,
+    /// Whether that cache may say that a file is unchanged. Otherwise it is only kept current.
+    trusts_stat_cache: bool,
 }
 
 impl Workspace {
@@ -45,6 +51,27 @@ impl Workspace {
         workspace
     }
 
+    /// Has [`Self::changes_by_stamps`] pass over the files that are as an earlier command hashed them. With `rehash`, it
+    /// reads them all the same.
+    pub fn with_stat_cache(self, ledger: &Ledger, rehash: bool) -> Self {
+        // A cache in someone else's folder could say anything.
+        let is_own = ledger.check_writable().is_ok();
+        let stat_cache = if is_own { StatCache::open(ledger.own_folder()) } else { None };
+        Self { stat_cache, trusts_stat_cache: !rehash, ..self }
+    }
+
+    /// Keeps what has been hashed for later commands.
+    pub fn save_stat_cache(&self) {
+        if let Some(cache) = &self.stat_cache {
+            cache.save();
+        }
+    }
+
+    /// Returns the use of the stat cache for a scan whose digests may be signed.
+    pub(super) fn stat_cache_to_feed(&self) -> StatCacheUse<'_> {
+        self.stat_cache.as_ref().map_or(StatCacheUse::None, StatCacheUse::Feed)
+    }
+
     /// Returns the workspace of the user's files while someone else's ledger is replayed. Nothing is written
     /// there, so it has no shelf.
     pub fn beside(project: &Project) -> Self {
@@ -54,8 +81,16 @@ impl Workspace {
     /// Returns the workspace of a copy of part of a file system under `base`, in which the project had the path
     /// `project`. Inputs outside the project keep their places relative to it.
     pub fn mirror(base: &Path, project: StagePath, shelf: PathBuf) -> Self {
-        let mut workspace =
-            Self { base: base.to_owned(), project, root: PathBuf::new(), ledger_folders: Vec::new(), shelf };
+        let mut workspace = Self {
+            base: base.to_owned(),
+            project,
+            root: PathBuf::new(),
+            ledger_folders: Vec::new(),
+            shelf,
+            covers: Vec::new(),
+            stat_cache: None,
+            trusts_stat_cache: false,
+        };
         workspace.root = workspace.locate(&StagePath::project());
         workspace
     }
@@ -138,15 +173,44 @@ impl Workspace {
     pub fn input_selection(&self, spec: &Spec) -> Result<Selection> {
         let outputs = spec.outputs.iter().map(|output| self.locate(&output.path));
         // A built-in stage imports nothing, and may copy a cache into what it makes.
-        let selection = self.output_selection(spec)?.skipping_python_caches(spec.kind == COMMAND);
+        let mut selection = self.output_selection(spec)?.skipping_python_caches(spec.kind == COMMAND);
+        for cover in &self.covers {
+            selection = selection.covering(&cover.place, &cover.copy);
+        }
         Ok(selection.skipping(outputs).skipping_virtualenvs().obeying_dockerignore(spec.dockerignore))
     }
 
     /// Returns how a recorded input or output of a stage differs from what is at its path.
     pub fn changes(&self, spec: &Spec, recorded: &Artifact, objects: &Objects) -> Result<Vec<Change>> {
+        self.changes_with(self.stat_cache_to_feed(), spec, recorded, objects)
+    }
+
+    /// Does what [`Self::changes`] does, but may go by the stat cache. It serves only to say what is up to date.
+    pub fn changes_by_stamps(
+        &self,
+        spec: &Spec,
+        recorded: &Artifact,
+        objects: &Objects,
+    ) -> Result<Vec<Change>> {
+        match &self.stat_cache {
+            Some(cache) if self.trusts_stat_cache => {
+                self.changes_with(StatCacheUse::Trust(cache), spec, recorded, objects)
+            }
+            _ => self.changes(spec, recorded, objects),
+        }
+    }
+
+    fn changes_with(
+        &self,
+        stat_cache: StatCacheUse<'_>,
+        spec: &Spec,
+        recorded: &Artifact,
+        objects: &Objects,
+    ) -> Result<Vec<Change>> {
         let is_output = spec.outputs.iter().any(|output| output.path == recorded.path);
         let selection = if is_output { self.output_selection(spec)? } else { self.input_selection(spec)? };
-        let present = Scanner::new(&selection).scan(&recorded.path, &self.locate(&recorded.path))?;
+        let scanner = Scanner { stat_cache, ..Scanner::new(&selection) };
+        let present = scanner.scan(&recorded.path, &self.locate(&recorded.path))?;
         Ok(Scan::changes_besides_caches(recorded, present.as_ref(), objects))
     }
 }

@@ -13,6 +13,8 @@ pub enum ViewError {
     NoSuchEvent { index: u64, last: u64 },
     #[error("the ledger has no stage {name:?}")]
     NoSuchStage { name: String, known: Vec<String> },
+    #[error("none of those runs has a metric or a parameter {name:?}")]
+    NoSuchValue { name: String, known: Vec<String> },
     #[error("that run has no stage {name:?}")]
     StageNotInRun { name: String },
     #[error("there are no logs there")]
@@ -43,6 +45,7 @@ impl Fact for ViewError {
         match self {
             Self::NoSuchEvent { .. }
             | Self::NoSuchStage { .. }
+            | Self::NoSuchValue { .. }
             | Self::StageNotInRun { .. }
             | Self::NoLogs
             | Self::NeverRecorded { .. }

@@ -81,6 +81,7 @@ impl<'a> PresentFiles<'a> {
         // Runs often differ in their command and variables, which do not choose the files of a folder.
         let mut spec = spec.clone();
         spec.params.clear();
+        spec.parameters.clear();
         spec.variables.clear();
         if let Some(known) =
             self.scans.borrow().iter().find(|known| known.path == *path && known.spec == spec)

@@ -1,14 +1,17 @@
 //! Compares two runs stage by stage, and sets the first causes of their difference apart from the effects.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use ledger_schema::{
     Artifact, Digest, RunId, StageName, StagePath,
     body::{Contract, Difference, Spec, Verdict},
 };
 use schemars::JsonSchema;
 use serde::Serialize;
+use serde_json::Value;
 use stagelog_replay::lineage::{self, Change, Lineage, Role};
 
-use super::{ViewError, contrast::ContrastOutput};
+use super::{ViewError, contrast::ContrastOutput, runs};
 use crate::{
     audit::audited,
     base::{error::Result, json::sorted},
@@ -42,10 +45,16 @@ pub struct StageDiffOutput {
     pub environment: Vec<ContrastOutput>,
     /// The differing inputs that no stage wrote. Only a cause has these.
     pub inputs: Vec<FileDiffOutput>,
+    /// The metrics that differ, with their values in the first run and the second. It is absent if none do.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub metrics: BTreeMap<String, [Option<Value>; 2]>,
     /// The stage's name.
     pub name: StageName,
     /// The differing outputs.
     pub outputs: Vec<FileDiffOutput>,
+    /// The parameters that differ, with their values in the first run and the second. It is absent if none do.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub params: BTreeMap<String, [Option<Value>; 2]>,
     /// Why the stage differs.
     pub reasons: Vec<String>,
     /// The stage's part in the difference: `cause`, `effect` or `absorbed`.
@@ -100,6 +109,8 @@ fn describe(change: &Change, lineage: &Lineage, objects: &Objects) -> StageDiffO
         after: change.after.iter().cloned().collect(),
         environment: Vec::new(),
         inputs: Vec::new(),
+        metrics: BTreeMap::new(),
+        params: BTreeMap::new(),
         name: change.name.clone(),
         outputs: Vec::new(),
         reasons: change.reasons.clone(),
@@ -111,6 +122,9 @@ fn describe(change: &Change, lineage: &Lineage, objects: &Objects) -> StageDiffO
     let first = &lineage.steps()[first].run;
     let second = &second_step.run;
 
+    let [old_params, new_params] = [first, second].map(|run| runs::parameter_values(&run.spec().parameters));
+    stage.params = differing_values(&old_params, &new_params);
+    stage.metrics = differing_values(&first.finished.metrics, &second.finished.metrics);
     for pair in differing(&first.finished.outputs, &second.finished.outputs) {
         stage.outputs.push(pair.describe(second.spec(), objects));
     }
@@ -118,8 +132,10 @@ fn describe(change: &Change, lineage: &Lineage, objects: &Objects) -> StageDiffO
         return stage;
     }
     for pair in differing(&first.started.inputs, &second.started.inputs) {
-        // What came from another stage is shown there.
-        if !lineage.descent(second_step, pair.new).sources.is_empty() {
+        // What came from another stage is shown there. Of a parameter file, only the declared keys count.
+        if !second.spec().reads_only_keys_of(&pair.new.path)
+            && !lineage.descent(second_step, pair.new).sources.is_empty()
+        {
             stage.inputs.push(pair.describe(second.spec(), objects));
         }
     }
@@ -129,6 +145,15 @@ fn describe(change: &Change, lineage: &Lineage, objects: &Objects) -> StageDiffO
     );
     stage.environment = contrasts.iter().map(ContrastOutput::from).collect();
     stage
+}
+
+fn differing_values(
+    old: &BTreeMap<String, Value>,
+    new: &BTreeMap<String, Value>,
+) -> BTreeMap<String, [Option<Value>; 2]> {
+    let names: BTreeSet<_> =
+        old.keys().chain(new.keys()).filter(|&name| old.get(name) != new.get(name)).collect();
+    names.into_iter().map(|name| (name.clone(), [old.get(name).cloned(), new.get(name).cloned()])).collect()
 }
 
 /// What one path held in the first run and in the second.
@@ -193,6 +218,8 @@ mod tests {
             after: Vec::new(),
             environment: Vec::new(),
             inputs: Vec::new(),
+            metrics: BTreeMap::new(),
+            params: BTreeMap::new(),
             name: "train".parse().unwrap(),
             outputs: (0..differing_outputs).map(output).collect(),
             reasons: Vec::new(),

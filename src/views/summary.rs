@@ -113,7 +113,10 @@ fn stage_finished(finished: &StageFinished) -> String {
     }
     let outputs: Vec<_> =
         finished.outputs.iter().map(|output| format!("{} {:.12}", output.path, output.digest)).collect();
-    some_of(&outputs, 3)
+    match &finished.reused {
+        Some(origin) => format!("{}, reused from run {:.8}", some_of(&outputs, 3), origin.run),
+        None => some_of(&outputs, 3),
+    }
 }
 
 /// Sums up an event about sources, protocols, features, splits or handoffs.

@@ -16,6 +16,8 @@ const COMMANDS: &[(&str, &str)] = &[
     ("verify", "verify --objects"),
     ("checkpoint", "checkpoint"),
     ("status", "status"),
+    ("graph", "graph"),
+    ("runs", "runs"),
     ("log", "log"),
     ("log", "show 4"),
     ("show-stage", "show train"),

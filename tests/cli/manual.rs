@@ -1,7 +1,8 @@
 //! Types the `console` blocks of the README and the guides into a shell, and expects what they show.
 //!
 //! In what is shown, `…` stands for any text in a line, and alone for any lines. Digests, ids, times and durations may
-//! differ. A block that is fenced as `toml NAME` is written to that file. A command that does not exit 0 says so.
+//! differ. A block that is fenced as `toml NAME`, `yaml NAME` or `awk NAME` is written to that file. A command that
+//! does not exit 0 says so.
 
 use crate::{
     parts,
@@ -14,7 +15,7 @@ fn follow(page: &str) {
     let mut script = "set +e; exec 2>&1\n".to_owned();
     let mut shown = Vec::new();
     for (fence, block) in text.split("```").skip(1).step_by(2).filter_map(|block| block.split_once('\n')) {
-        if let Some(name) = fence.strip_prefix("toml ") {
+        if let Some(("toml" | "yaml" | "awk", name)) = fence.split_once(' ') {
             script += &format!("cat > {name} <<'END'\n{block}END\n");
         }
         if fence != "console" {
@@ -22,13 +23,13 @@ fn follow(page: &str) {
         }
         for step in format!("\n{block}").split("\n$ ").skip(1) {
             let (command, output) = step.split_once('\n').unwrap_or((step, ""));
-            script += &format!("{command}\necho \"@$?@\"\n");
+            script += &format!("{command}\necho \"§$?§\"\n");
             shown.push((command.to_owned(), masked(output)));
         }
     }
     let printed = sandbox.ok(&script);
     let printed = regex::Regex::new(NOTE_OF_NO_NAMESPACE).unwrap().replace_all(&printed, "");
-    let printed: Vec<_> = printed.split('@').collect();
+    let printed: Vec<_> = printed.split('§').collect();
     assert!(!shown.is_empty() && printed.len() == 2 * shown.len() + 1, "{printed:?}");
     for ((command, shown), [printed, code]) in shown.iter().zip(printed.as_chunks().0) {
         let printed = masked(printed);
@@ -70,6 +71,11 @@ fn the_tutorial() {
 #[test]
 fn the_guide_for_auditors() {
     follow("docs/guides/audit.md");
+}
+
+#[test]
+fn the_guide_to_experiments() {
+    follow("docs/guides/experiments.md");
 }
 
 #[test]

@@ -46,6 +46,15 @@ fn objects_and_exports_live_in_a_bucket() {
     a_restored_copy_drops_nothing_unless_it_takes_over(&sandbox);
     an_export_is_audited_from_there(&sandbox, &s3.serve(Sandbox::new()));
     a_server_keeps_its_clients_objects_there(&s3.serve(host()));
+    the_run_cache_takes_outputs_from_there(&s3.serve(Sandbox::new()));
+}
+
+fn the_run_cache_takes_outputs_from_there(sandbox: &Sandbox) {
+    sandbox.write("stagelog.toml", "stage.a = { run = 'echo {{n}} > a', params = ['n'], out = 'a' }");
+    sandbox.ok("echo 'n: 1' > params.yaml; stagelog init; stagelog store s3://lab/reuse; stagelog run");
+    sandbox.ok(&format!("stagelog run --set n=2; {NO_CACHE}"));
+    assert_eq!(sandbox.outcomes("", 0), "a:reused");
+    assert_eq!(sandbox.read("a"), "1\n");
 }
 
 fn every_read_is_checked(sandbox: &Sandbox) {

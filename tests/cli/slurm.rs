@@ -103,6 +103,7 @@ fn a_restarted_command_picks_its_jobs_up_and_ctrl_c_cancels_them() {
         assert_eq!(sandbox.ok("squeue -h"), "");
     }
     assert_eq!(sandbox.last("stage.failed")["cause"], "interrupted");
+    assert_eq!(sandbox.events("--stage a --kind stage.failed").len(), 1);
 }
 
 #[test]

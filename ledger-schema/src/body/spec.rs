@@ -1,11 +1,14 @@
 //! What a stage is asked to do, signed before it runs.
 
-use std::{collections::BTreeMap, fmt};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{ExactArithmetic, StepWatch, Verdict};
+use super::{ExactArithmetic, Parameter, StageRule, StepWatch, Verdict};
 use crate::{StageName, StagePath, text::is_default};
 
 record! {
@@ -80,11 +83,40 @@ record! {
         #[serde(default, skip_serializing_if = "is_default")]
         #[builder(default)]
         pub has_members: bool,
+        /// The values that it depends on: those of its point in a sweep, and then those from files.
+        #[serde(default, skip_serializing_if = "is_default")]
+        #[builder(default)]
+        pub parameters: Vec<Parameter>,
+        /// Patterns for more files that it reads. They start from the project's folder, as `inputs` do.
+        #[serde(default, skip_serializing_if = "is_default")]
+        #[builder(default)]
+        pub patterns: Vec<StagePath>,
+        /// The files among its outputs whose values are signed when it finishes.
+        #[serde(default, skip_serializing_if = "is_default")]
+        #[builder(default)]
+        pub metrics: Vec<StagePath>,
+        /// What must hold of other stages before it starts.
+        #[serde(default, skip_serializing_if = "is_default")]
+        #[builder(default)]
+        pub rules: Vec<StageRule>,
         /// Settings from a later release. Whoever does not know them must not run the stage.
         #[serde(flatten)]
         #[schemars(skip)]
         #[builder(skip)]
         pub unknown: serde_json::Map<String, serde_json::Value>,
+    }
+}
+
+impl Spec {
+    /// Returns the files that its parameters come from. A run lists them among its inputs, as it saw them.
+    pub fn parameter_files(&self) -> BTreeSet<&StagePath> {
+        self.parameters.iter().filter_map(|parameter| parameter.file.as_ref()).collect()
+    }
+
+    /// Whether the stage depends on some values of this file, and not on its bytes.
+    pub fn reads_only_keys_of(&self, path: &StagePath) -> bool {
+        self.parameters.iter().any(|parameter| parameter.file.as_ref() == Some(path))
+            && !self.inputs.contains(path)
     }
 }
 

@@ -1,9 +1,11 @@
 //! The life of a stage. The event's `stage` field names it.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Contract, Environment, ExactRun, ImageResolved, Requirements, Spec};
+use super::{Contract, Environment, ExactRun, ImageResolved, Requirements, ReusedRun, Spec};
 use crate::{Artifact, ObjectRef, RunId, StageName, StagePath, text::is_default};
 
 record! {
@@ -22,7 +24,8 @@ record! {
         /// What it is asked to do.
         pub spec: Spec,
         /// What stood at each of the spec's inputs, in the same order, and then at the files that those
-        /// refer to, such as a model's external weights, or that its patterns match.
+        /// refer to, such as a model's external weights, or that its patterns match, or that its parameters
+        /// come from.
         pub inputs: Vec<Artifact>,
         /// The image that the spec's `image` stood for.
         #[serde(skip_serializing_if = "Option::is_none")]
@@ -39,7 +42,7 @@ record! {
         #[serde(default, skip_serializing_if = "is_default")]
         #[builder(default)]
         pub started_from: Vec<KeptOutput>,
-        /// Where it runs.
+        /// Where it runs. If it ends as a reuse, this is where the reused run did the work.
         pub environment: Environment,
         /// The pipeline file that it comes from, if any.
         #[serde(skip_serializing_if = "Option::is_none")]
@@ -55,6 +58,10 @@ record! {
         #[serde(default, skip_serializing_if = "is_default")]
         #[builder(default)]
         pub slurm: Allocation,
+        /// For each of the spec's rules, the run in which the rule's stage met it.
+        #[serde(default, skip_serializing_if = "is_default")]
+        #[builder(default)]
+        pub judged: Vec<RunId>,
     }
 }
 
@@ -156,6 +163,13 @@ record! {
         /// Where exact arithmetic computed. It is absent if nothing did, whatever the spec asks for.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub exact: Option<ExactRun>,
+        /// The values in the files that the spec names as `metrics`, by their dotted keys.
+        #[serde(default, skip_serializing_if = "is_default")]
+        #[builder(default)]
+        pub metrics: BTreeMap<String, serde_json::Value>,
+        /// If this is present, the command did not run. The outputs are copies of those of this earlier run.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub reused: Option<ReusedRun>,
         /// What it printed and used.
         pub evidence: Evidence,
     }

@@ -147,9 +147,9 @@ fn compare_stage(lineage: &Lineage, name: StageName, steps: [Option<usize>; 2]) 
 }
 
 fn compare_inputs(lineage: &Lineage, old: &Step, new: &Step, change: &mut Change) {
-    let old_inputs = &old.run.started.inputs;
-    let new_inputs = &new.run.started.inputs;
-    for new_input in new_inputs {
+    let old_inputs: Vec<_> = freshness::whole_inputs(&old.run).collect();
+    let new_inputs: Vec<_> = freshness::whole_inputs(&new.run).collect();
+    for new_input in &new_inputs {
         let Some(old_input) = old_inputs.iter().find(|input| input.path == new_input.path) else { continue };
         if !old_input.is_same_as(new_input) {
             let old_descent = lineage.descent(old, old_input);

@@ -9,12 +9,14 @@
 mod chains;
 mod engines;
 mod keys;
+mod results;
 mod stages;
 mod violation;
 
 use ledger_schema::{Body, ChainId, KeyId, LedgerId, PublicKey, VerifierKey, merkle::TreeHead};
 
 pub use keys::Member;
+pub use results::UnmetRule;
 pub use violation::Violation;
 
 use crate::{Logged, Store, StoreError, protocol, store::Space};
@@ -94,7 +96,11 @@ impl Rules {
             Some(Body::LedgerCreated(_)) if logged.index() > 0 => return Err(Violation::SecondFounding),
             Some(Body::StageStarted(started)) => stages::start(store, event, started, seen_size)?,
             Some(Body::SourceAcquired(source)) => stages::acquire(store, event, source)?,
-            Some(Body::StageFinished(finished)) => stages::finish(store, event, finished)?,
+            Some(Body::StageFinished(finished)) => {
+                let started = stages::finish(store, event, finished)?;
+                self.note_result(store, logged, started, finished)?;
+            }
+            Some(Body::StageReplayed(replayed)) => results::note_replay(store, logged, replayed)?,
             Some(Body::StageFailed(_)) => stages::fail(store, event)?,
             Some(body) => engines::check(store, logged.index(), body)?,
             // A later release marks an event as critical if passing over it would make a verifier wrong.

@@ -6,7 +6,7 @@ use ledger_schema::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::Violation;
+use super::{Violation, results::StartedWork};
 use crate::{
     Store,
     protocol::{self, Standing},
@@ -21,6 +21,7 @@ struct Promise {
     outputs: Vec<StagePath>,
     /// The digest of the source that the stage has reported as a `locked_confirmation`, if any.
     confirmation: Option<Digest>,
+    work: StartedWork,
 }
 
 /// The promise of each running stage, by its run and name.
@@ -53,6 +54,11 @@ pub(super) fn start(
     if !first_inputs.eq(&spec.inputs) {
         return Err(Violation::Undeclared);
     }
+    for file in spec.parameter_files() {
+        if !started.inputs.iter().any(|input| input.path == *file) {
+            return Err(Violation::Undeclared);
+        }
+    }
     check_inside_project(started)?;
     if let Some(name) = &spec.lock
         && protocol::seen_lock(store, spec, seen_size)?.is_none()
@@ -61,7 +67,9 @@ pub(super) fn start(
     }
 
     let outputs = spec.outputs.iter().map(|output| output.path.clone()).collect();
-    PROMISES.put(store, &promise_key(event)?, &Promise { signer: event.keyid, outputs, confirmation: None });
+    let work = StartedWork::check(store, started, seen_size)?;
+    let promise = Promise { signer: event.keyid, outputs, confirmation: None, work };
+    PROMISES.put(store, &promise_key(event)?, &promise);
     Ok(())
 }
 
@@ -116,7 +124,7 @@ pub(super) fn finish(
     store: &mut impl Store,
     event: &Event,
     finished: &StageFinished,
-) -> Result<(), Violation> {
+) -> Result<StartedWork, Violation> {
     let promise = take_promise(store, event)?;
     if let Some(source) = promise.confirmation
         && finished.outputs.iter().any(|output| output.digest != source)
@@ -127,7 +135,7 @@ pub(super) fn finish(
     if !written.eq(&promise.outputs) {
         return Err(Violation::Undeclared);
     }
-    Ok(())
+    Ok(promise.work)
 }
 
 /// Takes a `stage.failed`. It needs no promise, because a stage can fail before it starts, as when an input is missing.

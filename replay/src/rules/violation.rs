@@ -1,10 +1,11 @@
 //! The ways in which an event can break the rules of a ledger.
 
 use ledger_schema::{
-    Digest, KeyId, LedgerId, StageName, StagePath,
-    body::{BodyError, Check, Role},
+    Digest, KeyId, LedgerId, RunId, StageName, StagePath,
+    body::{BodyError, Check, Role, StageRule},
 };
 
+use super::UnmetRule;
 use crate::{StoreError, protocol::Standing};
 
 /// Why an event may not stand where it does. Each message follows the words "event N".
@@ -68,6 +69,14 @@ pub enum Violation {
     UnearnedPhase(Standing),
     #[error("finishes its stage with another source than it reported")]
     SwappedSource,
+    #[error("reuses the run {0:.8}, {1}")]
+    FalseReuse(RunId, &'static str),
+    #[error("has metrics, although its stage's spec declares none")]
+    UndeclaredMetrics,
+    #[error("does not name one run for each rule of its spec")]
+    UnjudgedRules,
+    #[error("starts a stage against its rule that {0}: {1}")]
+    BrokenRule(Box<StageRule>, UnmetRule),
     #[error("could not be checked: {0}")]
     Store(#[from] StoreError),
 }

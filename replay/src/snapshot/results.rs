@@ -30,6 +30,10 @@ fn settings(run: &Success) -> Value {
         "image": spec.image,
         "lock": spec.lock,
         "exclude": spec.exclude,
+        "parameters": spec.parameters,
+        "patterns": spec.patterns,
+        "metrics": spec.metrics,
+        "rules": spec.rules,
         // The values of variables may differ from host to host, so only their names are shown.
         "variables": spec.variables.keys().collect::<Vec<_>>(),
     });

@@ -1,6 +1,6 @@
 //! Chooses and runs the audit that `stagelog verify` was asked for, together with the review of the protocol.
 
-use stagelog_replay::protocol::Review;
+use stagelog_replay::{Logged, protocol::Review};
 
 use super::{Audit, Checks, error::VerifyError};
 use crate::{audit::target::AuditTarget, base::error::Result, store::keys};
@@ -23,11 +23,13 @@ pub struct ReviewedAudit {
     pub review: Review,
 }
 
-/// Audits `target`, and gathers the review of its protocol from the same reading.
+/// Audits `target`, and gathers the review of its protocol from the same reading. `visit` is shown each event
+/// too, if all are read.
 pub fn audit_and_review(
     target: &AuditTarget,
     checks: &Checks,
     extent: AuditExtent<'_>,
+    mut visit: impl FnMut(&Logged),
 ) -> Result<ReviewedAudit> {
     let mut review = Review::default();
     let mut audit = match (target, extent, &checks.since) {
@@ -40,6 +42,7 @@ pub fn audit_and_review(
         }
         _ => target.verify(checks, |logged| {
             review.note(logged);
+            visit(logged);
             Ok(())
         })?,
     };

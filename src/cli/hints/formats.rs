@@ -7,11 +7,13 @@ use crate::{
         diff::version::UnknownContentVersion,
         fault::{Malformed, ReadLimit, StoppedRead},
         loaded_file::LoadedFileError,
+        metrics::MetricsFileError,
         onnx::OnnxFileError,
         pt::PtError,
         sheet::SheetError,
         table::NumberTableError,
         tensors::TensorFileError,
+        values::ValueFileError,
     },
 };
 
@@ -134,5 +136,34 @@ impl Hint for TensorFileError {
 impl Hint for UnknownContentVersion {
     fn hint(&self) -> Option<String> {
         Some("upgrade stagelog".to_owned())
+    }
+}
+
+impl Hint for ValueFileError {
+    fn hint(&self) -> Option<String> {
+        let hint = match self {
+            Self::NoSuchKey { key, known } => return closest(key, known),
+            Self::Syntax { .. } | Self::NoTable => {
+                "a file is read as JSON or TOML if its name ends so, and otherwise as YAML"
+            }
+            Self::RepeatedKey { .. } => "keep one of the two",
+            Self::SeveralDocuments => "keep each in a file of its own",
+            Self::TooLarge => "keep the parameters or metrics in a smaller file of their own",
+            Self::Unwritable { .. } => "write it into the file yourself",
+        };
+        Some(hint.into())
+    }
+}
+
+impl Hint for MetricsFileError {
+    fn hint(&self) -> Option<String> {
+        let hint = match self {
+            Self::TooMany | Self::TooLong => "list that file under `out`, and write a summary for `metrics`",
+            Self::NoValues => r#"write names with numbers, as in {"accuracy": 0.93}"#,
+            Self::Repeated { .. } => "rename one of them",
+            Self::NoHeader => "start the file with a row of names",
+            Self::WideRow { .. } | Self::AmbiguousComma { .. } => COMMAS,
+        };
+        Some(hint.into())
     }
 }

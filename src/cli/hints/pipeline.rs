@@ -5,8 +5,8 @@ use crate::{
     base::error::Hint,
     kinds,
     pipeline::{
-        CommandStageError, PipelineFileError, PipelineRunError, RetireError, StageDefinitionError,
-        StageOrderingError, StatusError, TableShape, contract::ContractError,
+        CommandStageError, DvcImportError, ExperimentError, PipelineFileError, PipelineRunError, RetireError,
+        StageDefinitionError, StageOrderingError, StatusError, TableShape, contract::ContractError,
     },
 };
 
@@ -34,6 +34,53 @@ fn how_to_write(table: TableShape) -> &'static str {
         TableShape::Require => r#"write it as require = { host = "gpu-07" }"#,
         TableShape::FreeDisk => r#"write it as free_disk = { "." = "50 GiB" }"#,
         TableShape::Slurm => r#"write it as slurm = { cpus = 8, memory = "32 GiB", time = "2h" }"#,
+        TableShape::Rule => r#"write it as rules = [{ stage = "evaluate", metric = "accuracy", min = 0.9 }]"#,
+    }
+}
+
+impl Hint for ExperimentError {
+    fn hint(&self) -> Option<String> {
+        let hint = match self {
+            Self::UnknownPlaceholder { name, known } => {
+                let cure = "list it under `params`, or write {{{{ for two braces that are text";
+                return closest(name, known).filter(|choice| choice.ends_with('?')).or(Some(cure.into()));
+            }
+            Self::UnknownSweep { name, known } | Self::UnusedKey { key: name, known } => {
+                return closest(name, known);
+            }
+            Self::AmbiguousPlaceholder { .. } => "list that key for only one of them",
+            Self::NoWord { .. } => "name one value in it, as in {{model.depth}} or {{seeds.0}}",
+            Self::UnsafePlace { .. } => "give it to the script as a variable, with `env`",
+            Self::UnquotedFileName => r#"write it as params = { "params.yaml" = ["train.lr"] }"#,
+            Self::PythonParameters { .. } => "list it under `in`, or move its values to such a file",
+            Self::TooManyParameters => "list fewer keys, or list the whole file under `in`",
+            Self::NoAxes | Self::BadAxis { .. } => {
+                r#"write it as matrix = { seed = [0, 1, 2], depth = "params.yaml:depths" }"#
+            }
+            Self::TooManyPoints => "split the sweep, or let one command loop over an axis",
+            Self::RepeatedPoint { .. } => {
+                "list each value once, or name the values, as in { small = 1, large = 2 }"
+            }
+            Self::WorkdirOutside { .. } => "let the command change to it, with cd",
+            Self::EmptyRule => how_to_write(TableShape::Rule),
+            Self::KeyInTwoFiles { key, files } => {
+                return Some(format!("name the file, as in {}:{key}=…", files[0]));
+            }
+            Self::WrittenParameters { .. } => "set a parameter of that stage instead",
+        };
+        Some(hint.into())
+    }
+}
+
+impl Hint for DvcImportError {
+    fn hint(&self) -> Option<String> {
+        match self {
+            Self::AlreadyThere => Some("move it out of the way, and try again".into()),
+            Self::Undefined { name, known } => closest(name, known),
+            Self::NoStages | Self::NoWord { .. } | Self::Malformed { .. } => {
+                Some("check that `dvc stage list` reads that file".into())
+            }
+        }
     }
 }
 
@@ -41,7 +88,8 @@ impl Hint for StageOrderingError {
     fn hint(&self) -> Option<String> {
         match self {
             Self::SharedOutput { .. } => Some("give each stage outputs of its own".into()),
-            Self::UnknownAfter { name, known } => closest(name, known),
+            Self::UnknownName { name, known, .. } => closest(name, known),
+            Self::RepeatedName { .. } => Some("rename one of them".into()),
             Self::NotALock { .. } => None,
             Self::NotAnImage { name, known } => {
                 // A reference such as `python:3.12` is no slip in the name of a stage.
@@ -76,7 +124,10 @@ impl Hint for PipelineRunError {
             Self::NameTaken { .. } => Some(
                 "rename one of them, or give this folder a ledger of its own with `stagelog init`".into(),
             ),
-            Self::ChangedSinceSubmitted { .. } => Some("run it again".into()),
+            Self::ChangedSinceSubmitted { .. } | Self::PathsChanged => Some("run it again".into()),
+            Self::FrozenWithoutOutput { stage, .. } => {
+                Some(format!("run `stagelog restore {stage}`, or `stagelog run --force {stage}`"))
+            }
             Self::EarlierJobAtWork { job_id } => Some(format!("wait for that, or run `scancel {job_id}`")),
         }
     }

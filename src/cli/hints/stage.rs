@@ -1,12 +1,14 @@
 //! Hints for the errors of the layer `stage`.
 
+use stagelog_replay::rules::UnmetRule;
+
 use super::closest;
 use crate::{
     base::{error::Hint, text::some_of},
     stage::{
-        FailedFromState, HiddenFailure, MaskedError, ParamsError, ProtocolLockError, StageInputError,
-        StageOutputError, StageProgramError, StepsUnseen, preflight::UnmetRequirements,
-        restore::RestoreError, steps::StepError,
+        BrokenStageRule, CoverError, FailedFromState, HiddenFailure, MaskedError, ParamsError,
+        ProtocolLockError, RunCacheError, StageInputError, StageOutputError, StageProgramError, StepsUnseen,
+        preflight::UnmetRequirements, restore::RestoreError, steps::StepError, values::SignedValueError,
     },
 };
 
@@ -64,7 +66,7 @@ fn missing_input_hint(path: &str, is_link: bool) -> &'static str {
     } else if path.split('/').any(|part| part.starts_with(['~', '$'])) {
         "`~` and variables are not expanded; write the whole path"
     } else if path.contains(['*', '?']) {
-        "patterns are not expanded; declare the folder, and exclude what does not belong"
+        "it matches no file; `*` stays within one folder, and `**` goes below it"
     } else {
         "check its spelling, or declare the stage that writes it"
     }
@@ -87,9 +89,52 @@ impl Hint for StageOutputError {
             }
             Self::LinkFromContainer { .. } => "write the file itself",
             Self::LinkToLiveFile { .. } => "declare the link's target as an input",
+            Self::IsPattern { .. } => "declare the folder that holds those files",
             Self::NotExactlyOne => return None,
         };
         Some(hint.into())
+    }
+}
+
+impl Hint for SignedValueError {
+    fn hint(&self) -> Option<String> {
+        match self {
+            Self::ParameterChanged { .. } => Some("run it again".into()),
+            Self::NoMetricsFile { .. } => {
+                Some("check the name under `metrics`, which must be that of a file".into())
+            }
+            Self::FalseParameter { .. } | Self::FalseMetrics { .. } => None,
+        }
+    }
+}
+
+impl Hint for RunCacheError {
+    fn hint(&self) -> Option<String> {
+        Some("`stagelog run --force` runs the command".into())
+    }
+}
+
+impl Hint for CoverError {
+    fn hint(&self) -> Option<String> {
+        match self {
+            Self::NoWay { .. } => Some("write the value into the file instead".into()),
+            Self::Uncovered { .. } => Some("run it again".into()),
+        }
+    }
+}
+
+impl Hint for BrokenStageRule {
+    fn hint(&self) -> Option<String> {
+        let stage = &self.rule.stage;
+        match &self.why {
+            UnmetRule::NoMetric { name, known } => {
+                closest(name, known).or(Some(format!("give {stage} the key `metrics`")))
+            }
+            UnmetRule::NotReplayed => Some(format!("run `stagelog replay {stage}`")),
+            UnmetRule::Diverged(event) => Some(format!("`stagelog show {event}` says where")),
+            UnmetRule::OutOfBounds(_) => Some(format!("`stagelog runs {stage}` lists its other runs")),
+            _ => Some(format!("run `stagelog run {stage}` first")),
+        }
     }
 }
 

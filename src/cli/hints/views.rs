@@ -7,7 +7,9 @@ impl Hint for ViewError {
     fn hint(&self) -> Option<String> {
         let hint = match self {
             Self::NoSuchEvent { last, .. } => return Some(format!("the last is {last}")),
-            Self::NoSuchStage { name, known } | Self::NeverSucceeded { name, known } => {
+            Self::NoSuchStage { name, known }
+            | Self::NoSuchValue { name, known }
+            | Self::NeverSucceeded { name, known } => {
                 return closest(name, known);
             }
             Self::NeverRecorded { path, known, .. } => return closest(path.as_str(), known),

@@ -11,11 +11,10 @@ use stagelog_replay::Logged;
 
 use crate::{
     base::{text, text::count},
-    cli::env,
     cli::terminal,
-    host::environment::gpu,
+    host::environment::{self, gpu},
     views::{
-        exact,
+        exact, runs,
         summary::{mebibytes, summary},
     },
 };
@@ -31,6 +30,12 @@ pub fn describe(logged: &Logged) {
         }
         Some(Body::StageFinished(finished)) => {
             describe_artifacts("output", &finished.outputs);
+            for metric in runs::values_in_words(&finished.metrics) {
+                field("metric", metric);
+            }
+            if let Some(origin) = &finished.reused {
+                field("reused", format_args!("from {} in run {}", origin.stage, origin.run));
+            }
             if let Some(computed) = &finished.exact {
                 field("computed", format_args!("exactly, {}", exact::computed(computed)));
             }
@@ -59,6 +64,12 @@ fn describe_start(started: &StageStarted) {
     field("kind", &spec.kind);
     for (name, value) in &spec.params {
         field("setting", format_args!("{name} = {value}"));
+    }
+    for parameter in runs::values_in_words(&runs::parameter_values(&spec.parameters)) {
+        field("parameter", parameter);
+    }
+    for (rule, run) in spec.rules.iter().zip(&started.judged) {
+        field("rule", format_args!("{rule}, as its run {run:.8} had"));
     }
     for (name, value) in &spec.variables {
         match value {
@@ -114,7 +125,7 @@ fn describe_environment(environment: &Environment) {
     if !environment.packages.is_empty() {
         field("python", format_args!("{}; --json lists them", count(environment.packages.len(), "package")));
     }
-    if let Some(commit) = env::commit_in_words(environment) {
+    if let Some(commit) = environment::commit_in_words(environment) {
         field("git", commit);
     }
     if let Some(job) = &environment.slurm {

@@ -1,6 +1,7 @@
 //! Describes the machine and the software that a stage runs on.
 
 pub mod belongings;
+pub mod capacity;
 mod contrast;
 pub mod gpu;
 pub mod pins;
@@ -147,6 +148,13 @@ pub fn hardware(environment: &Environment) -> String {
         parts += &format!("; {}", gpu::summary(gpus));
     }
     format!("{host} ({parts})")
+}
+
+/// Returns the commit that was checked out, and says if the tree differed from it.
+pub fn commit_in_words(environment: &Environment) -> Option<String> {
+    let commit = environment.git_commit.as_ref()?;
+    let remark = if environment.git_dirty == Some(true) { " (dirty)" } else { "" };
+    Some(format!("{commit}{remark}"))
 }
 
 #[cfg(test)]

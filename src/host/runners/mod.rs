@@ -49,6 +49,8 @@ pub struct Launch {
     pub trace: Option<trace::Plan>,
     /// Has a tracer change what the kernel tells the command. A command has one tracer, so this excludes `trace`.
     pub interception: Option<intercept::Interception>,
+    /// Files that a tracer gives the command in place of others, where no mount can be made. This excludes `trace` too.
+    pub redirects: Vec<namespace::Mount>,
     pub channel: Option<ChannelPlace>,
 }
 

@@ -39,6 +39,7 @@ struct EnterPlan {
     one_core: bool,
     trace: Option<trace::Plan>,
     interception: Option<intercept::Interception>,
+    redirects: Vec<Mount>,
 }
 
 /// Why an empty command, started as a trial, did not run.
@@ -115,7 +116,8 @@ pub(super) struct EnterCall {
 impl EnterCall {
     /// Returns `None` if the command can be started directly.
     pub fn if_needed(launch: &Launch) -> Result<Option<Self>> {
-        let has_tracer = launch.trace.is_some() || launch.interception.is_some();
+        let has_tracer =
+            launch.trace.is_some() || launch.interception.is_some() || !launch.redirects.is_empty();
         let needs_namespace = !launch.mounts.is_empty() || !launch.view.is_live();
         if !needs_namespace && launch.umask.is_none() && !launch.one_core && !has_tracer {
             return Ok(None);
@@ -128,6 +130,7 @@ impl EnterCall {
             one_core: launch.one_core,
             trace: launch.trace.clone(),
             interception: launch.interception.clone(),
+            redirects: launch.redirects.clone(),
         };
         serde_json::to_writer(&file, &plan).doing("write", file.path())?;
         Ok(Some(Self { file }))
@@ -196,6 +199,9 @@ impl EnterPlan {
         }
         if let Some(interception) = &self.interception {
             interception.apply_to_this_process()?;
+        }
+        if !self.redirects.is_empty() {
+            intercept::redirect::apply_to_this_process(&self.redirects)?;
         }
         // The umask comes last, so that the tracer does not inherit it.
         if let Some(umask) = self.umask {

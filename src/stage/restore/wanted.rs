@@ -13,7 +13,7 @@ use super::RestoreError;
 use crate::{
     base::{
         error::Result,
-        notice,
+        names, notice,
         project::{Project, plain_path},
     },
     store::objects::Objects,
@@ -82,9 +82,10 @@ pub fn select<'a>(
     let mut selected = Vec::new();
     for subject in subjects {
         // A word that names both a stage and a path means the stage.
-        let is_stage = runs.iter().any(|run| run.name.as_str() == subject);
+        let stages = names::meant_by(subject, runs.iter().map(|run| &run.name));
+        let is_stage = !stages.is_empty();
         let meant = if is_stage {
-            files_of(runs).filter(|file| file.run.name.as_str() == subject).collect()
+            stages.iter().flat_map(|&stage| files_of(&runs[stage..=stage])).collect()
         } else {
             match project.name(here, subject) {
                 Ok(path) => meant_by_path(runs, &path),

@@ -43,8 +43,8 @@ pub struct Start {
 }
 
 impl Start {
-    /// Clears the way for the outputs of `execution`, whose inputs are hashed. `has_kept_state` says that an
-    /// unfinished run has kept a state of its training, which this run starts from in place of that run's files.
+    /// Clears the way for the outputs of `execution`, whose inputs are hashed. `has_kept_state` says that the
+    /// store has a state of the training, or the whole result, which takes the place of an unfinished run's files.
     pub fn prepare(
         execution: &mut Execution<'_>,
         recording: &Recording<'_>,

@@ -152,9 +152,14 @@ impl<'a> Planner<'a> {
                 return at_start.had_folder;
             }
         }
+        let job = self.execution.job;
+        if job.clears_folders {
+            return false;
+        }
         let Some(last_run) = self.last_run else { return true };
         let Some(recorded) = last_run.finished.outputs.iter().find(|output| output.path == *plan.path) else {
-            return true;
+            // A path that has a parameter in it comes back with that parameter's value, and is then an older output.
+            return job.spec.parameters.is_empty() || files::is_empty_folder(&plan.place);
         };
         let was_emptied = || {
             let changes = self.execution.workspace.changes(last_run.spec(), recorded, self.execution.objects);

@@ -39,7 +39,9 @@ impl Execution<'_> {
     ) -> Result<TraceFindings> {
         let spec = &self.job.spec;
         let uses = TracedUses::sort(traced, spec, self.workspace, &mut started.environment.toolchains)?;
-        let files = uses.undeclared_files()?;
+        let mut files = uses.undeclared_files()?;
+        // Parameter files, and what patterns match, are declared too.
+        files.read.retain(|path| self.inputs.iter().all(|input| input.artifact.path != *path));
         notices::tell(&uses, &files, &traced.blind);
         let outside_uses = self.outside_uses(&started.environment, traced);
         notices::warn_of_outside_uses(&outside_uses, |text| self.secrets.masked(text));
@@ -69,7 +71,9 @@ impl Execution<'_> {
         started.folders.sort();
         started.folders.dedup();
         started.spec.inputs.extend(files.read);
-        started.inputs.extend(inputs.iter().map(|input| input.artifact.clone()));
+        // The spec's own inputs come before those that were found for it.
+        let declared = spec.inputs.len();
+        started.inputs.splice(declared..declared, inputs.iter().map(|input| input.artifact.clone()));
         if let Some(trace) = &mut started.trace {
             trace.complete = true;
         }

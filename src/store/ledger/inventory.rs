@@ -94,6 +94,13 @@ impl Inventory {
                     self.unstored.insert((event.run, stage.clone()));
                 }
                 self.note_artifacts(logged, &started.inputs, !started.spec.no_store);
+                if started.spec.no_store {
+                    // A replay needs a parameter file as the run saw it, so even such a stage stores that.
+                    let parameter_files = started.spec.parameter_files();
+                    for input in started.inputs.iter().filter(|input| parameter_files.contains(&input.path)) {
+                        self.note_artifacts(logged, std::slice::from_ref(input), true);
+                    }
+                }
                 for kept in &started.started_from {
                     let is_stored = kept.reason.counts_as_input() && !started.spec.no_store;
                     self.note_artifacts(logged, std::slice::from_ref(&kept.artifact), is_stored);

@@ -14,6 +14,7 @@ mod read;
 mod scan;
 mod secrets;
 mod selection;
+mod stat_cache;
 mod unpack;
 
 use std::{
@@ -37,6 +38,7 @@ pub use prefix::DigestPrefix;
 pub use scan::{Scan, Scanner};
 pub use secrets::{SERVER_TOKEN, Secrets};
 pub use selection::{Selection, Stamps, is_in_python_cache};
+pub use stat_cache::{StatCache, StatCacheUse};
 pub use unpack::copy_scanned;
 
 use crate::base::{

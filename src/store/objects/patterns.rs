@@ -75,6 +75,14 @@ impl Pattern {
         }
     }
 
+    /// Says whether a match could lie in `output`, if that is a folder.
+    pub fn may_lie_in(&self, output: &str) -> bool {
+        let names: Vec<_> = output.split('/').collect();
+        // Such a pattern could lie in anything, and is meant for the project's sources.
+        let starts_anywhere = matches!(self.parts.first(), Some(PatternPart::AnyDepth));
+        !starts_anywhere && fit(&self.parts, &names) == PathFit::Below
+    }
+
     /// Returns the paths, from `folder`, of the files below it that match. Links are followed.
     pub fn find(&self, folder: &Path, selection: &Selection) -> Result<BTreeSet<String>> {
         let fit_of = |place: &Path| self.fit_of(place, folder, selection);

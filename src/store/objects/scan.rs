@@ -1,7 +1,7 @@
 //! Finds out what stands at a declared path. Every byte is hashed, as it is.
 //!
-//! Invariant: no digest outlives the process. A file whose size and times look unchanged is still
-//! read once by each command.
+//! Invariant: a scan that does not [trust](StatCacheUse::Trust) a stat cache gives only digests of bytes that this
+//! process has read.
 
 use std::{
     collections::HashMap,
@@ -19,7 +19,7 @@ use rayon::prelude::*;
 use stagelog_replay::compare::{self, Change};
 
 use super::{
-    Batch, ObjectError, Objects, Secrets, Selection, file_object, is_in_python_cache,
+    Batch, ObjectError, Objects, Secrets, Selection, StatCacheUse, file_object, is_in_python_cache,
     selection::SelectedEntry,
 };
 use crate::base::{
@@ -130,12 +130,13 @@ pub struct Scanner<'a> {
     pub manifests: Option<&'a Batch<'a>>,
     /// The batch that gets the content of files.
     pub contents: Option<&'a Batch<'a>>,
+    pub stat_cache: StatCacheUse<'a>,
 }
 
 impl<'a> Scanner<'a> {
     /// Returns a scanner that stores nothing.
     pub fn new(selection: &'a Selection) -> Self {
-        Self { selection, secrets: None, manifests: None, contents: None }
+        Self { selection, secrets: None, manifests: None, contents: None, stat_cache: StatCacheUse::None }
     }
 
     /// Hashes the declared `path`, which is at `place` on this host. Returns `None` if nothing is there.
@@ -192,6 +193,14 @@ impl<'a> Scanner<'a> {
             return Err(ObjectError::SpecialFile { path: place.to_owned() }.into());
         }
         let stamp = Stamp::of(metadata);
+        if let Some(cover) = self.selection.cover_of(&stamp) {
+            return self.scan_file(cover, &fs::metadata(cover).doing("read", cover)?);
+        }
+        if let StatCacheUse::Trust(cache) = self.stat_cache
+            && let Some(object) = cache.get(&stamp)
+        {
+            return Ok(object);
+        }
         if let Some(secrets) = self.secrets {
             secrets.guard(place, &stamp)?;
         }
@@ -207,7 +216,13 @@ impl<'a> Scanner<'a> {
     }
 
     fn hash_and_remember(&self, place: &Path, metadata: &Metadata, stamp: Stamp) -> Result<ObjectRef> {
-        // This is asked before the file is read, so that a write during the read is sure to change the stamp.
+        // These are asked before the file is read, so that a write during the read is sure to change the stamp.
+        let stat_cache = match self.stat_cache {
+            StatCacheUse::Feed(cache) | StatCacheUse::Trust(cache) if cache.prepare(place, &stamp) => {
+                Some(cache)
+            }
+            _ => None,
+        };
         let was_settled = is_settled(&stamp);
         let stored = match self.contents {
             Some(batch) => batch.put_if_new(place, metadata)?,
@@ -219,6 +234,9 @@ impl<'a> Scanner<'a> {
         };
         if was_settled {
             HASHED.lock().unwrap().insert(stamp, object);
+        }
+        if let Some(cache) = stat_cache {
+            cache.insert(stamp, &object);
         }
         Ok(object)
     }

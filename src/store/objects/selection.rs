@@ -49,6 +49,8 @@ pub struct Selection {
     skips_python_caches: bool,
     skips_virtualenvs: bool,
     obeys_dockerignore: bool,
+    /// Files, by their stamps, each with the place of another that is read instead.
+    covers: Vec<(Stamp, PathBuf)>,
 }
 
 impl Selection {
@@ -86,6 +88,19 @@ impl Selection {
     /// Also leaves out what a declared folder's `.dockerignore` names, if `obeys` is set.
     pub fn obeying_dockerignore(self, obeys: bool) -> Self {
         Self { obeys_dockerignore: obeys, ..self }
+    }
+
+    /// Has a scan read the file at `cover` wherever it meets the one at `place`.
+    pub fn covering(mut self, place: &Path, cover: &Path) -> Self {
+        if let Ok(metadata) = fs::metadata(place) {
+            self.covers.push((Stamp::of(&metadata), cover.to_owned()));
+        }
+        self
+    }
+
+    pub(super) fn cover_of(&self, stamp: &Stamp) -> Option<&Path> {
+        let (_, cover) = self.covers.iter().find(|(covered, _)| covered.is_same_file(stamp))?;
+        Some(cover)
     }
 
     /// Says whether a pattern leaves out this path, or a folder above it.

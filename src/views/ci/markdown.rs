@@ -42,7 +42,8 @@ fn row(case: &Case) -> String {
     format!("| {sign} | {} | {} | {} |\n", escaped(&case.name), escaped(&case.outcome), details.join("<br>"))
 }
 
-fn escaped(text: &str) -> String {
+/// Returns text that stays in its cell, and stays text.
+pub fn escaped(text: &str) -> String {
     let mut escaped = String::new();
     for c in text::one_line(console::truncate_str(text, LONGEST_TEXT_COLUMNS, "…")).chars() {
         if SPECIAL.contains(c) {

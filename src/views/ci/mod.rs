@@ -1,7 +1,7 @@
 //! Writes a check's results as JUnit XML and as Markdown.
 
 mod junit;
-mod markdown;
+pub(super) mod markdown;
 
 use std::{
     fs::{self, File},

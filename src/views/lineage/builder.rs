@@ -6,6 +6,7 @@ use ledger_schema::{Artifact, body::ImageResolved};
 use stagelog_replay::lineage::{Lineage, Origin, Step};
 
 use super::{LineageDirection, LineageEdge, LineageGraph, LineageNode, LineageSubject};
+use crate::views::runs;
 
 /// Builds a graph. Each method that adds a node returns its position, which is the earlier one's if the graph has
 /// that node already. A `step` is a position among the lineage's steps.
@@ -108,6 +109,8 @@ impl<'a> LineageBuilder<'a> {
             host: run.started.environment.host.clone(),
             signer: run.signer,
             latest: self.lineage.is_latest(step),
+            params: runs::parameter_values(&run.spec().parameters),
+            reused: run.finished.reused.as_ref().map(|origin| origin.run),
         })
     }
 

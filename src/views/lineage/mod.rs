@@ -5,14 +5,15 @@ mod render;
 mod subject;
 mod walk;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ledger_schema::{Digest, KeyId, RunId, StageName};
 use schemars::JsonSchema;
 use serde::Serialize;
+use serde_json::Value;
 
 pub use self::{
-    render::{mermaid, tree},
+    render::{forest, mermaid, mermaid_string, tree},
     subject::{LineageSubject, SubjectSearch},
     walk::{ancestry, reach},
 };
@@ -46,6 +47,12 @@ pub enum LineageNode {
         signer: KeyId,
         /// Whether it is the stage's latest success.
         latest: bool,
+        /// Its parameters. It is absent if there are none.
+        #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+        params: BTreeMap<String, Value>,
+        /// The run whose outputs it took, in place of running its command. It is absent if it ran.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        reused: Option<RunId>,
     },
     /// A container image.
     Image {

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use super::{LineageDirection, LineageEdge, LineageGraph, LineageNode};
+use crate::{base::text, views::runs};
 
 /// Deeper lines are not indented further, so that a long chain costs no more than its length.
 const DEEPEST_INDENT: usize = 40;
@@ -14,11 +15,20 @@ impl LineageNode {
                 let remark = if *source { " (source)" } else { "" };
                 format!("{path} {digest:.12}{remark}")
             }
-            Self::Stage { name, run, index, time, host, signer, latest } => {
-                let remark = if *latest { "" } else { " (since rerun)" };
-                format!(
-                    "stage {name}: event {index}, run {run:.8}, {time:.19}Z on {host}, signed by {signer:.16}{remark}"
-                )
+            Self::Stage { name, run, index, time, host, signer, latest, params, reused } => {
+                let mut label = format!(
+                    "stage {name}: event {index}, run {run:.8}, {time:.19}Z on {host}, signed by {signer:.16}"
+                );
+                if let Some(origin) = reused {
+                    label += &format!(", reused from run {origin:.8}");
+                }
+                if !params.is_empty() {
+                    label += &format!(
+                        ", with {}",
+                        text::abridged(&text::some_of(&runs::values_in_words(params), 8), 400)
+                    );
+                }
+                if *latest { label } else { format!("{label} (since rerun)") }
             }
             Self::Image { reference, id } => format!("image {reference} {id:.19}"),
             Self::Model { path, engine, latest } => {
@@ -42,15 +52,26 @@ struct PendingTreeLine {
 
 /// Draws the graph from its subject outward. A node that comes up a second time is not followed again.
 pub fn tree(graph: &LineageGraph) -> Vec<String> {
-    let children_of = children_by_node(graph);
+    forest(0..1, &children_by_node(graph), |node| graph.nodes[node].label())
+}
+
+/// Draws a tree from each of the `roots` that no earlier tree has reached.
+pub fn forest(
+    roots: std::ops::Range<usize>,
+    children_of: &BTreeMap<usize, Vec<usize>>,
+    label: impl Fn(usize) -> String,
+) -> Vec<String> {
     let mut lines = Vec::new();
     let mut drawn = HashSet::new();
     // A stack stands in for recursion, which a long chain of stages would take too deep.
-    let mut pending =
-        vec![PendingTreeLine { node: 0, depth: 0, prefix: String::new(), indent: String::new() }];
+    let root = |node| PendingTreeLine { node, depth: 0, prefix: String::new(), indent: String::new() };
+    let mut pending: Vec<_> = roots.rev().map(root).collect();
     while let Some(PendingTreeLine { node, depth, prefix, indent }) = pending.pop() {
-        let label = graph.nodes[node].label();
         let is_first_time = drawn.insert(node);
+        if depth == 0 && !is_first_time {
+            continue;
+        }
+        let label = label(node);
         let children = children_of.get(&node).map(Vec::as_slice).unwrap_or_default();
         if !is_first_time && !children.is_empty() {
             lines.push(format!("{prefix}{label} (see above)"));
@@ -118,7 +139,7 @@ fn mermaid_shape(node: &LineageNode) -> String {
 
 /// Quotes text for Mermaid. Any unusual character could close the label or be taken for markup, so it is given
 /// by its number.
-fn mermaid_string(text: &str) -> String {
+pub fn mermaid_string(text: &str) -> String {
     let mut quoted = String::from('"');
     for c in text.chars() {
         if c.is_alphanumeric() || " /.,:-_()".contains(c) {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use ledger_schema::{
     Body, KeyId, StageName, Time,
-    body::{ProfileAttached, Verdict},
+    body::{ProfileAttached, ReusedRun, Verdict},
 };
 use stagelog_replay::{
     Logged, MemoryStore,
@@ -13,9 +13,13 @@ use stagelog_replay::{
     lineage::{Lineage, Step, Successes},
     protocol::Review,
     reproductions::Reproduction,
+    reuse,
 };
 
-use super::headline::{self, Headline};
+use super::{
+    experiments::ExperimentRun,
+    headline::{self, Headline},
+};
 use crate::{
     audit::{
         target::AuditTarget,
@@ -23,9 +27,12 @@ use crate::{
     },
     base::{error::Result, text},
     rerun,
-    stage::{outside, signed_doubts},
+    stage::{outside, signed_doubts, values::SignedValues},
     store::objects::Objects,
-    views::present::{PresentFiles, PresentRun},
+    views::{
+        present::{PresentFiles, PresentRun},
+        runs::{self, ListedRun, OwnReplays},
+    },
 };
 
 const LONGEST_SUMMARY_CHARS: usize = 160;
@@ -35,6 +42,8 @@ pub struct Findings {
     pub audit: Audit,
     /// The stages that have succeeded and are not retired, each after those that it read from.
     pub(super) stages: Vec<ReportedStage>,
+    /// The runs that have parameters or metrics, the oldest first.
+    pub(super) experiments: Vec<ExperimentRun>,
     /// What a reader should know although the audit passed.
     pub(super) caveats: Vec<String>,
     /// Those of the caveats that say where the project has other files than the page shows.
@@ -114,9 +123,6 @@ impl EventRow {
     }
 }
 
-/// The replays of each run, by the stage's name and the index of the run's `stage.finished` event.
-type ReplaysByRun = HashMap<(StageName, u64), Vec<Reproduction>>;
-
 impl Findings {
     /// Audits a ledger. `summary` sums up an event for the table of events. `present` has the files of the ledger's
     /// project, if that is at hand.
@@ -129,25 +135,23 @@ impl Findings {
         let mut store = MemoryStore::default();
         let mut successes = Successes::default();
         let mut review = Review::default();
-        let mut replays = ReplaysByRun::new();
+        let mut replays = OwnReplays::default();
+        let mut values = SignedValues::default();
         let mut profiles = BTreeMap::new();
         let mut events = Vec::new();
         let mut audit = target.verify(checks, |logged| {
             history::fold(&mut store, logged)?;
             successes.note(&store, logged)?;
             review.note(logged);
-            // A ledger may also hold its owner's verdicts on other ledgers.
-            if let Some(replay) = Reproduction::of(logged)
-                && replay.replayed.of.ledger == logged.event().ledger
-            {
-                replays.entry((replay.stage.clone(), replay.replayed.of.index)).or_default().push(replay);
-            }
+            replays.note(logged);
+            values.note(logged);
             if let Some(Body::ProfileAttached(profile)) = logged.witnessed() {
                 profiles.insert(profile.stage.clone(), ProfileAttached::clone(profile));
             }
             events.push(EventRow::of(logged, &summary(logged)));
             Ok(())
         })?;
+        values.report(checks.objects.then(|| target.objects()), &mut audit);
         audit
             .unchecked
             .push("whether the stages give their outputs today: the verdicts are their signers' word".into());
@@ -155,7 +159,12 @@ impl Findings {
         let mut current = history::stages(&store)?;
         current.retain(|stage| !stage.retired);
         let lineage = successes.link(|tree| target.objects().manifest(tree).ok());
-        let mut stages = reported_stages(&current, &lineage, replays);
+        let replays = replays.by_origin(&lineage);
+        let mut experiments = Vec::new();
+        for listed in runs::all_runs(&lineage, &replays).into_iter().filter(ListedRun::has_values) {
+            experiments.push(ExperimentRun { success: lineage.steps()[listed.step].run.clone(), listed });
+        }
+        let mut stages = reported_stages(&current, &lineage, &replays);
         for stage in &mut stages {
             stage.correct_false_divergences(target.objects());
         }
@@ -178,6 +187,7 @@ impl Findings {
         Ok(Self {
             audit,
             stages,
+            experiments,
             caveats,
             other_versions,
             benchmarks: benchmarks::all(&store)?,
@@ -204,7 +214,7 @@ impl Findings {
 fn reported_stages(
     current: &[history::Stage],
     lineage: &Lineage,
-    mut replays: ReplaysByRun,
+    replays: &BTreeMap<ReusedRun, Vec<Reproduction>>,
 ) -> Vec<ReportedStage> {
     let latest_indices: BTreeSet<_> =
         current.iter().filter_map(|stage| Some(stage.success.as_ref()?.index)).collect();
@@ -219,7 +229,7 @@ fn reported_stages(
             }
         }
         positions.insert(&step.run.name, stages.len());
-        let mut reproductions = replays.remove(&(step.run.name.clone(), step.run.index)).unwrap_or_default();
+        let mut reproductions = replays.get(&reuse::origin(&step.run)).cloned().unwrap_or_default();
         for own in reproductions.iter_mut().filter(|reproduction| reproduction.signer == step.run.signer) {
             // Whatever the event says, its signer is no auditor of their own run.
             if let Some(sample) = own.replayed.steps.as_mut().and_then(|steps| steps.sample.as_mut()) {

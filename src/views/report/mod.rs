@@ -6,6 +6,7 @@
 //! Invariant: of a ledger that fails its audit, the page shows the problems and nothing else.
 
 mod benchmarks;
+mod experiments;
 mod findings;
 mod graph;
 mod headline;
@@ -24,6 +25,7 @@ use ledger_schema::Digest;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 pub use findings::Findings;
+pub(super) use headline::stage_verdict;
 
 use crate::{
     base::{os, text},
@@ -105,6 +107,9 @@ fn sections(findings: &Findings, objects: &Objects) -> Vec<PageSection> {
     if !findings.stages.is_empty() {
         add("graph", "Pipeline", graph::draw(&findings.stages));
         add("stages", "Stages", stage::cards(&findings.stages, keyring, objects));
+    }
+    if !findings.experiments.is_empty() {
+        add("experiments", "Experiments", experiments::section(&findings.experiments, objects));
     }
     if let Some(splits) = splits::section(&findings.stages) {
         add("splits", "Splits", splits);

@@ -20,8 +20,11 @@ pub fn section(findings: &Findings) -> Markup {
         @if has_passed { (scope(findings)) } @else { (problems(findings)) }
         dl.card {
             @if let Some(keyring) = &audit.keyring {
-                dt { "Founder" }
-                dd { code { (keyring.rules.founder()) } }
+                dt { "First key" }
+                dd {
+                    code { (keyring.rules.founder()) }
+                    p.muted { "It founded this ledger and admitted all other keys. Compare it with the one that the ledger's owner gave you." }
+                }
             }
             @if let Some(checkpoint) = &audit.checkpoint {
                 dt { "Checkpoint" }
@@ -52,6 +55,10 @@ fn scope(findings: &Findings) -> Markup {
         div.columns {
             div.card { h3 { "Checked" } (list(&findings.audit.checked)) }
             div.card { h3 { "Not checked" } (list(&findings.audit.unchecked)) }
+        }
+        p.muted {
+            "The journal is the file of signed events. The sled log is a database that holds a second copy of them. "
+            "The founder is the key that began the ledger."
         }
         @if !findings.caveats.is_empty() {
             div.card.doubtful { h3 { "Take note" } (list(&findings.caveats)) }

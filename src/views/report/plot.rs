@@ -1,4 +1,4 @@
-//! Draws a line chart whose vertical axis starts at zero. All lengths are in SVG units.
+//! Draws a line chart. All lengths are in SVG units.
 
 use std::collections::BTreeSet;
 
@@ -10,10 +10,11 @@ const LEFT_MARGIN: f64 = 66.0;
 const RIGHT_MARGIN: f64 = 14.0;
 const TOP_MARGIN: f64 = 10.0;
 const BOTTOM_MARGIN: f64 = 26.0;
-/// The vertical axis has this many steps above zero.
+/// The vertical axis has this many steps.
 const TICKS: u32 = 4;
 /// The style sheet has this many colours for lines.
 pub const MOST_LINES: usize = 6;
+pub const LINE_CLASSES: [&str; MOST_LINES] = ["s0", "s1", "s2", "s3", "s4", "s5"];
 /// A longer line is cut into stretches, and keeps the highest point of each.
 const MOST_POINTS: usize = 300;
 
@@ -48,6 +49,12 @@ pub struct PlotBand {
     pub words: String,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum PlotShape {
+    Lines,
+    Dots,
+}
+
 impl PlotPoint {
     fn is_finite(&self) -> bool {
         self.x.is_finite() && self.y.is_finite()
@@ -58,6 +65,7 @@ impl PlotPoint {
 struct PlotScale {
     first_x: f64,
     last_x: f64,
+    lowest_y: f64,
     /// The difference in value between two ticks of the vertical axis.
     tick_step: f64,
 }
@@ -76,7 +84,19 @@ impl PlotScale {
             first_x = first_x.min(band.from);
             last_x = last_x.max(band.to);
         }
-        Self { first_x, last_x, tick_step: tick_step(highest_y) }
+        Self { first_x, last_x, lowest_y: 0.0, tick_step: tick_step(highest_y) }
+    }
+
+    /// Returns a scale whose vertical axis starts at a round value just below the lowest point.
+    fn close_to(lines: &[PlotLine]) -> Self {
+        let heights = || {
+            lines.iter().flat_map(|line| &line.points).filter(|point| point.is_finite()).map(|point| point.y)
+        };
+        let lowest = heights().reduce(f64::min).unwrap_or_default();
+        let highest = heights().reduce(f64::max).unwrap_or_default();
+        // One tick is spare, because the axis may start almost a whole tick below the lowest point.
+        let tick_step = tick_step((highest - lowest) * f64::from(TICKS) / f64::from(TICKS - 1));
+        Self { lowest_y: (lowest / tick_step).floor() * tick_step, tick_step, ..Self::fitting(lines, &[]) }
     }
 
     fn has_width(&self) -> bool {
@@ -90,7 +110,7 @@ impl PlotScale {
     }
 
     fn y(&self, value: f64) -> f64 {
-        let share = value.max(0.0) / (f64::from(TICKS) * self.tick_step);
+        let share = (value - self.lowest_y).max(0.0) / (f64::from(TICKS) * self.tick_step);
         HEIGHT - BOTTOM_MARGIN - share * (HEIGHT - TOP_MARGIN - BOTTOM_MARGIN)
     }
 }
@@ -114,26 +134,60 @@ pub fn draw_over(
     y_label: impl Fn(f64) -> String,
 ) -> Markup {
     let scale = PlotScale::fitting(lines, bands);
+    let ends = if scale.has_width() { vec![scale.first_x, scale.last_x] } else { Vec::new() };
+    let x_ticks = ends.into_iter().map(|x| (x, x_label(x))).collect();
+    figure(title, lines, bands, &PlotAxes { scale, x_ticks, y_label: &y_label }, PlotShape::Lines)
+}
+
+/// Draws so that small differences show. `x_ticks` has the labels of the horizontal axis, by their values.
+pub fn draw_close(title: &str, lines: &[PlotLine], x_ticks: Vec<(f64, String)>, shape: PlotShape) -> Markup {
+    let y_label = |y: f64| match y as f32 {
+        y if (1e-4..1e7).contains(&y.abs()) => y.to_string(),
+        y => format!("{y:e}"),
+    };
+    figure(
+        title,
+        lines,
+        &[],
+        &PlotAxes { scale: PlotScale::close_to(lines), x_ticks, y_label: &y_label },
+        shape,
+    )
+}
+
+struct PlotAxes<'a> {
+    scale: PlotScale,
+    x_ticks: Vec<(f64, String)>,
+    y_label: &'a dyn Fn(f64) -> String,
+}
+
+fn figure(
+    title: &str,
+    lines: &[PlotLine],
+    bands: &[PlotBand],
+    axes: &PlotAxes<'_>,
+    shape: PlotShape,
+) -> Markup {
+    let PlotAxes { scale, x_ticks, y_label } = axes;
     let legends: BTreeSet<_> = bands.iter().map(|band| (band.legend, band.class)).collect();
     html! {
         figure.card {
             figcaption { (title) }
             svg.plot viewBox={ "0 0 " (WIDTH) " " (HEIGHT) } role="img" aria-label=(title) {
-                @for band in bands { (draw_band(band, &scale)) }
+                @for band in bands { (draw_band(band, scale)) }
                 @for tick in 0..=TICKS {
-                    @let level = f64::from(tick) * scale.tick_step;
+                    @let level = scale.lowest_y + f64::from(tick) * scale.tick_step;
                     @let y = scale.y(level);
                     line.grid x1=(LEFT_MARGIN) x2=(WIDTH - RIGHT_MARGIN) y1=(rounded(y)) y2=(rounded(y)) {}
                     text x=(LEFT_MARGIN - 8.0) y=(rounded(y + 4.0)) text-anchor="end" {
-                        @if level > 0.0 { (y_label(level)) } @else { "0" }
+                        @if level.abs() > scale.tick_step / 2.0 { (y_label(level)) } @else { "0" }
                     }
                 }
-                @if scale.has_width() {
-                    text x=(LEFT_MARGIN) y=(HEIGHT - 7.0) { (x_label(scale.first_x)) }
-                    text x=(WIDTH - RIGHT_MARGIN) y=(HEIGHT - 7.0) text-anchor="end" { (x_label(scale.last_x)) }
+                @for (x, label) in x_ticks {
+                    @let anchor = if *x <= scale.first_x { "start" } else if *x >= scale.last_x { "end" } else { "middle" };
+                    text x=(rounded(scale.x(*x))) y=(HEIGHT - 7.0) text-anchor=(anchor) { (label) }
                 }
                 @for (number, line) in lines.iter().enumerate() {
-                    (draw_line(number, line, &scale))
+                    (draw_line(number, line, scale, shape))
                 }
             }
             @if !legends.is_empty() {
@@ -168,14 +222,14 @@ fn draw_band(band: &PlotBand, scale: &PlotScale) -> Markup {
 }
 
 /// `number` chooses the line's colour.
-fn draw_line(number: usize, line: &PlotLine, scale: &PlotScale) -> Markup {
+fn draw_line(number: usize, line: &PlotLine, scale: &PlotScale, shape: PlotShape) -> Markup {
     let points = thinned(&line.points);
     let coordinates: String = points
         .iter()
         .map(|point| format!("{},{} ", rounded(scale.x(point.x)), rounded(scale.y(point.y))))
         .collect();
     html! {
-        polyline class={ "series s" (number) } points=(coordinates) {}
+        @if shape == PlotShape::Lines { polyline class={ "series s" (number) } points=(coordinates) {} }
         @for point in points {
             @if let Some(dot) = &point.dot {
                 circle class=(dot.class) cx=(rounded(scale.x(point.x))) cy=(rounded(scale.y(point.y))) r="4" {

@@ -1,6 +1,9 @@
 //! The section that shows the evidence for each stage, on a card of its own.
 
-use std::io::{Read as _, Seek as _, SeekFrom};
+use std::{
+    collections::BTreeMap,
+    io::{Read as _, Seek as _, SeekFrom},
+};
 
 use indicatif::HumanBytes;
 use ledger_schema::{
@@ -20,11 +23,12 @@ use crate::{
     base::text,
     host::environment,
     store::{ledger::Keyring, objects::Objects},
-    views::exact,
+    views::{exact, runs},
 };
 
 /// A card lists this many inputs, and as many outputs.
 const MOST_FILES: usize = 50;
+const MOST_PACKAGES: usize = 400;
 const LONGEST_SETTING_CHARS: usize = 2000;
 const LOG_TAIL_BYTES: u64 = 4096;
 /// A whole log is rehashed before its end is shown, so a longer one is not shown.
@@ -69,6 +73,22 @@ fn facts(step: &Step, keyring: &Keyring) -> Markup {
                 dt { (name) }
                 dd { code { (setting(value)) } }
             }
+            @if !run.spec().parameters.is_empty() {
+                dt { "Parameters" }
+                dd { (values(&runs::parameter_values(&run.spec().parameters))) }
+            }
+            @if !run.finished.metrics.is_empty() {
+                dt { "Metrics" }
+                dd { (values(&run.finished.metrics)) }
+            }
+            @for (rule, judged) in run.spec().rules.iter().zip(&run.started.judged) {
+                dt { "Rule" }
+                dd { (rule) ", as its run " (digest(judged)) " had" }
+            }
+            @if let Some(origin) = &run.finished.reused {
+                dt { "Reused" }
+                dd { "from " (origin.stage) " in run " (digest(origin.run)) }
+            }
             @if let Some(image) = &run.started.image {
                 dt { "Image" }
                 dd { (image.reference) " " (digest(image.id.0)) }
@@ -77,6 +97,15 @@ fn facts(step: &Step, keyring: &Keyring) -> Markup {
             dd { "by " (signer(run.signer, keyring)) ", " (moment(step.time)) " UTC, in event " (run.index) }
             dt { "On" }
             dd { (environment::hardware(environment)) ", " (environment.os.name) }
+            @if let Some(commit) = environment::commit_in_words(environment) {
+                dt { "Git commit" }
+                dd { code { (commit) } }
+            }
+            @if !environment.packages.is_empty() {
+                @let packages: Vec<_> = environment.packages.iter().map(|(name, version)| format!("{name} {version}")).collect();
+                dt { "Python packages" }
+                dd { (text::some_of(&packages, MOST_PACKAGES)) }
+            }
             @if let Some(words) = exact::of_run(run) {
                 dt { "Exact arithmetic" }
                 dd { (words) }
@@ -91,6 +120,10 @@ fn facts(step: &Step, keyring: &Keyring) -> Markup {
             }
         }
     }
+}
+
+fn values(values: &BTreeMap<String, Value>) -> String {
+    text::abridged(&runs::values_in_words(values).join(", "), LONGEST_SETTING_CHARS)
 }
 
 /// Spells a setting as a user would type it, where that is unambiguous, and otherwise as JSON.

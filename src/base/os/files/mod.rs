@@ -20,7 +20,7 @@ pub use self::{
         is_same, link_above, link_at_or_above, occupied, os_path, parent, real_place,
     },
     reading::{LONGEST_DATA_BYTES, decoded, open_regular, read_data, read_long_text, read_text, read_up_to},
-    stamp::Stamp,
+    stamp::{Stamp, keeps_ctime, protect_mapped_pages},
     writing::{
         Durability, check_spares, create_folder, dated_name, draft_of, replace, save, set_aside, shelve,
         sync, sync_file_system, sync_tree, sync_upward, temporary_in,

@@ -1,8 +1,10 @@
 //! Notices that a file has changed, without reading it.
 
 use std::{
-    fs::Metadata,
-    os::unix::fs::MetadataExt as _,
+    fs::{File, Metadata},
+    io,
+    os::{fd::AsRawFd as _, unix::fs::MetadataExt as _},
+    path::Path,
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
@@ -26,6 +28,9 @@ pub struct Stamp {
 }
 
 impl Stamp {
+    /// The length of [`Self::to_bytes`].
+    pub const BYTES: usize = 56;
+
     pub fn of(metadata: &Metadata) -> Self {
         Self {
             file: (metadata.dev(), metadata.ino()),
@@ -33,6 +38,31 @@ impl Stamp {
             modified: (metadata.mtime(), metadata.mtime_nsec()),
             changed: (metadata.ctime(), metadata.ctime_nsec()),
         }
+    }
+
+    pub fn to_bytes(self) -> [u8; Self::BYTES] {
+        let times = [self.modified.0, self.modified.1, self.changed.0, self.changed.1];
+        let words = [self.file.0, self.file.1, self.size].into_iter().chain(times.map(i64::cast_unsigned));
+        let mut bytes = [0; Self::BYTES];
+        for (place, word) in bytes.as_chunks_mut().0.iter_mut().zip(words) {
+            *place = word.to_le_bytes();
+        }
+        bytes
+    }
+
+    pub fn from_bytes(bytes: &[u8; Self::BYTES]) -> Self {
+        let word = |position: usize| u64::from_le_bytes(bytes.as_chunks().0[position]);
+        let time = |position: usize| (word(position).cast_signed(), word(position + 1).cast_signed());
+        Self { file: (word(0), word(1)), size: word(2), modified: time(3), changed: time(5) }
+    }
+
+    /// Returns the device and the inode.
+    pub fn file(&self) -> (u64, u64) {
+        self.file
+    }
+
+    pub fn size(&self) -> u64 {
+        self.size
     }
 
     pub fn is_same_file(&self, other: &Self) -> bool {
@@ -53,6 +83,32 @@ impl Stamp {
         // A file server's clock may be ahead of ours, but it still ticks within this time.
         left.min(tick)
     }
+}
+
+/// Says whether a file lies on a file system that shows every write in `ctime` at once. A network's may show an old
+/// time, FAT has no `ctime`, FUSE may make one up, and tmpfs misses writes through a mapping.
+pub fn keeps_ctime(place: &Path) -> bool {
+    const EXT4: u32 = 0xef53;
+    const XFS: u32 = 0x5846_5342;
+    const BTRFS: u32 = 0x9123_683e;
+    const F2FS: u32 = 0xf2f5_2010;
+    const ZFS: u32 = 0x2fc1_2fc1;
+    const OVERLAY: u32 = 0x794c_7630;
+    rustix::fs::statfs(place)
+        .is_ok_and(|system| [EXT4, XFS, BTRFS, F2FS, ZFS, OVERLAY].contains(&(system.f_type as u32)))
+}
+
+/// Starts to send a file's changed pages to the disk. A write through a mapping changes the file's times only if its
+/// page is clean, so after this the next one does.
+#[expect(unsafe_code, reason = "neither std nor rustix has `sync_file_range`")]
+pub fn protect_mapped_pages(place: &Path) -> io::Result<()> {
+    let file = File::open(place)?;
+    let flags = libc::SYNC_FILE_RANGE_WAIT_BEFORE | libc::SYNC_FILE_RANGE_WRITE;
+    // SAFETY: the descriptor is open, and the call touches no memory of ours.
+    if unsafe { libc::sync_file_range(file.as_raw_fd(), 0, 0, flags) } == -1 {
+        return Err(io::Error::last_os_error());
+    }
+    Ok(())
 }
 
 #[cfg(test)]

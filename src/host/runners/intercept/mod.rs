@@ -14,6 +14,7 @@ mod file_times;
 mod interceptor;
 mod listing;
 mod memory;
+pub mod redirect;
 mod substitutes;
 mod vdso;
 mod waits;

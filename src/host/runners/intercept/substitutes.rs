@@ -45,13 +45,8 @@ impl SubstituteFiles {
         memory: &TracedMemory,
     ) -> io::Result<Option<RedirectedOpen>> {
         let Some(file) = self.0.get(path) else { return Ok(None) };
-        let substitute = format!("/proc/{}/fd/{}\0", std::process::id(), file.as_raw_fd());
-        // The new path is put on the thread's stack, below all that is in use.
-        let address = call.stack_pointer - RED_ZONE_BYTES - substitute.len() as u64;
-        let overwritten = memory.read(address, substitute.len())?;
-        memory.write(address, substitute.as_bytes())?;
-        ptrace::set_argument(call.thread, index, address)?;
-        Ok(Some(RedirectedOpen { index, address, overwritten }))
+        let substitute = format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd());
+        RedirectedOpen::to(substitute.as_bytes(), call, index, memory).map(Some)
     }
 }
 
@@ -63,6 +58,17 @@ pub struct RedirectedOpen {
 }
 
 impl RedirectedOpen {
+    /// Makes `path` the argument at `index` of a call.
+    pub fn to(path: &[u8], call: &StoppedCall, index: usize, memory: &TracedMemory) -> io::Result<Self> {
+        let terminated = [path, b"\0"].concat();
+        // The new path is put on the thread's stack, below all that is in use.
+        let address = call.stack_pointer - RED_ZONE_BYTES - terminated.len() as u64;
+        let overwritten = memory.read(address, terminated.len())?;
+        memory.write(address, &terminated)?;
+        ptrace::set_argument(call.thread, index, address)?;
+        Ok(Self { index, address, overwritten })
+    }
+
     /// Undoes the changes, because compiled code expects a system call to leave its arguments alone.
     pub fn undo(self, call: &StoppedCall, memory: &TracedMemory) -> io::Result<()> {
         memory.write(self.address, &self.overwritten)?;

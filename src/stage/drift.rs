@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 use ledger_schema::body::{Environment, PythonLock};
 use stagelog_replay::history::Success;
 
+use super::{CommandPython, Job, Workspace, command_variables, recorded_lock};
 use crate::{
     host::{
         environment::{self, programs, python::packages_at},
         python::{self, Interpreter, changes},
     },
-    stage::{self, CommandPython, Job, Workspace},
     store::objects::Objects,
 };
 
@@ -42,7 +42,7 @@ impl<'a> EnvironmentDrift<'a> {
             Some(_) => environment::allowed(std::env::vars_os().collect()),
             None => recorded.variables.clone(),
         };
-        let variables = stage::command_variables(inherited, spec);
+        let variables = command_variables(inherited, spec);
         let programs: Vec<PathBuf> = match job.and_then(|job| job.declaration().command) {
             Some(command) => {
                 let search_path = variables.get("PATH").map(String::as_str);
@@ -80,7 +80,7 @@ impl<'a> EnvironmentDrift<'a> {
             return Vec::new();
         }
         // The digests have shown that something differs. Only the stored lock can tell what.
-        let Ok(Some(recorded_lock)) = stage::recorded_lock(recorded, objects) else {
+        let Ok(Some(recorded_lock)) = recorded_lock(recorded, objects) else {
             return vec![
                 "its Python or its packages differ, and the recorded lock cannot be read".to_owned(),
             ];
