@@ -91,9 +91,13 @@ def small_files() -> None:
 
 
 def nothing_to_do() -> None:
-    shell(f"stagelog init; {DVC_INIT}; head -c 2G /dev/urandom > large; python $BENCHES/inputs.py small-files")
+    shell(
+        f"stagelog init; {DVC_INIT}; head -c 2G /dev/urandom > large; python $BENCHES/inputs.py small-files"
+    )
     command = "ls small | wc -l > count"
-    Path("stagelog.toml").write_text(f'stage.a = {{ run = "{command}", in = ["large", "small"], out = "count" }}')
+    Path("stagelog.toml").write_text(
+        f'stage.a = {{ run = "{command}", in = ["large", "small"], out = "count" }}'
+    )
     stage = {"cmd": command, "deps": ["large", "small"], "outs": ["count"]}
     Path("dvc.yaml").write_text(json.dumps({"stages": {"a": stage}}))
     shell("dvc repro; stagelog run")

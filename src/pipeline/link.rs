@@ -1,5 +1,5 @@
-//! Completes each stage with what only the whole pipeline can tell: the outputs that it gathers, the stages that its rules
-//! judge, and which of its inputs are patterns.
+//! Completes each stage with what only the whole pipeline can tell: the outputs that it gathers, the stages that its
+//! rules judge, and which of its inputs are patterns.
 
 use std::{
     collections::BTreeSet,

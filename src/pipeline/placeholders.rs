@@ -1,7 +1,7 @@
 //! Fills in the `{{…}}` of a stage that has `params` or `matrix`.
 //!
-//! Invariant: no value becomes shell syntax. One that has any special character reaches a script only through a variable,
-//! so that even a misjudged quote cannot make a command of it.
+//! Invariant: no value becomes shell syntax. One that has any special character reaches a script only through a
+//! variable, so that even a misjudged quote cannot make a command of it.
 //!
 //! Checked by `a_value_stays_text_in_any_quotes`.
 

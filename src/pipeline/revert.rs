@@ -1,7 +1,7 @@
 //! Makes an earlier run the current one, once `restore` has brought its outputs back.
 //!
-//! The parameter files get the values that the run had. Then the run, and each run that it read from, is signed as reused.
-//! So `status` finds them up to date, and `replay` and the later stages take them for the latest.
+//! The parameter files get the values that the run had. Then the run, and each run that it read from, is signed as
+//! reused. So `status` finds them up to date, and `replay` and the later stages take them for the latest.
 //!
 //! Invariant: no command is run, and a stage is signed only if its spec and inputs are really those of that run.
 
@@ -36,8 +36,8 @@ pub struct Reversion {
 }
 
 impl Reversion {
-    /// Chooses the runs: those of `run` that the `subjects` name, and those that they read from. Returns `None` unless one
-    /// of the former has parameters or uses the run cache, since a plain stage is restored and no more.
+    /// Chooses the runs: those of `run` that the `subjects` name, and those that they read from. Returns `None` unless
+    /// one of the former has parameters or uses the run cache, since a plain stage is restored and no more.
     pub fn of(ledger: &Ledger, project: &Project, run: RunId, subjects: &[String]) -> Result<Option<Self>> {
         let (_, lineage) = audited::lineage(ledger, None)?;
         let steps = lineage.steps();

@@ -319,7 +319,8 @@ impl PipelineRun<'_> {
         self.bring_up_to_date(&step.job, known, host_is_fit)
     }
 
-    /// Returns the outcome of a frozen stage that is left as it is, or `None` if the stage is to be treated as any other.
+    /// Returns the outcome of a frozen stage that is left as it is, or `None` if the stage is to be treated as any
+    /// other.
     pub(super) fn leave_if_frozen(&self, job: &Job, known: Option<&Stage>) -> Result<Option<StageOutcome>> {
         if !self.pipeline.is_held(job, known) || self.recorder.run_options.forced.contains(&job.name) {
             return Ok(None);

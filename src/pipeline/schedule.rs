@@ -1,4 +1,5 @@
-//! Runs the stages of a pipeline on this host, each as soon as all that it waits for has ended and there is room for it.
+//! Runs the stages of a pipeline on this host, each as soon as all that it waits for has ended and there is room for
+//! it.
 
 use std::{
     collections::BTreeMap,

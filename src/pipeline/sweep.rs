@@ -127,7 +127,8 @@ impl FileText<'_> {
     }
 }
 
-/// Returns the values that an axis has under `--set`: those that were typed, or the `listed` ones that have these names.
+/// Returns the values that an axis has under `--set`: those that were typed, or the `listed` ones that have these
+/// names.
 fn chosen(listed: &NestedValue, tried: &NestedValue) -> NestedValue {
     let items = match tried {
         NestedValue::List(items) => items.clone(),

@@ -99,7 +99,8 @@ impl Execution<'_> {
         loose
     }
 
-    /// Says whether an input is a parameter file that still has the stage's values. Its other keys may be edited at any time.
+    /// Says whether an input is a parameter file that still has the stage's values. Its other keys may be edited at any
+    /// time.
     fn has_same_parameters(&self, before: &Scan) -> bool {
         let path = &before.artifact.path;
         if !self.job.spec.reads_only_keys_of(path) {

@@ -1,7 +1,7 @@
 //! The run cache: gives a stage the outputs of an earlier run that did the same work, in place of running its command.
 //!
-//! Invariant: the cache is the ledger itself. A hit is a signed success of a key that is not revoked, found by the digests
-//! of inputs that were just read, and each byte of it is rehashed on its way out of the store.
+//! Invariant: the cache is the ledger itself. A hit is a signed success of a key that is not revoked, found by the
+//! digests of inputs that were just read, and each byte of it is rehashed on its way out of the store.
 //!
 //! Checked by `tests/cli/run_cache.rs`. `verify` holds each reuse to the rule in `replay/src/rules/results.rs`.
 
@@ -53,8 +53,8 @@ pub(super) struct CachedRun {
 }
 
 impl CachedRun {
-    /// Returns the latest run that this one may reuse. It fails if the user has asked for a certain run, and that cannot
-    /// be had.
+    /// Returns the latest run that this one may reuse. It fails if the user has asked for a certain run, and that
+    /// cannot be had.
     pub fn find(execution: &Execution<'_>, recording: &Recording<'_>) -> Result<Option<Self>> {
         let job = execution.job;
         let run_options = execution.setup.run_options;

@@ -1,7 +1,7 @@
 //! Keeps a stage from starting unless its rules hold: bounds on other stages' metrics, and replays of those stages.
 //!
-//! Invariant: a rule judges only a run whose files are those in the project. A good figure of yesterday's model must not
-//! let today's pass.
+//! Invariant: a rule judges only a run whose files are those in the project. A good figure of yesterday's model must
+//! not let today's pass.
 
 use ledger_schema::{RunId, body::StageRule};
 use stagelog_replay::{freshness, rules::UnmetRule};

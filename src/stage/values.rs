@@ -1,5 +1,5 @@
-//! Takes the values that a run signs out of its files: parameters from its inputs, and metrics from its outputs. An audit
-//! takes them out of the stored files again, with the same functions.
+//! Takes the values that a run signs out of its files: parameters from its inputs, and metrics from its outputs. An
+//! audit takes them out of the stored files again, with the same functions.
 
 use std::{collections::BTreeMap, fs::File};
 
@@ -278,8 +278,8 @@ impl SignedValues {
         }
     }
 
-    /// Holds all values against the stored files, and notes the result in `audit`. With no store, the user has not asked
-    /// for objects to be read.
+    /// Holds all values against the stored files, and notes the result in `audit`. With no store, the user has not
+    /// asked for objects to be read.
     pub fn report(&self, objects: Option<&Objects>, audit: &mut Audit) {
         if self.claims.is_empty() || !audit.problems.is_empty() {
             return;

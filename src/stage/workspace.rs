@@ -51,8 +51,8 @@ impl Workspace {
         workspace
     }
 
-    /// Has [`Self::changes_by_stamps`] pass over the files that are as an earlier command hashed them. With `rehash`, it
-    /// reads them all the same.
+    /// Has [`Self::changes_by_stamps`] pass over the files that are as an earlier command hashed them. With `rehash`,
+    /// it reads them all the same.
     pub fn with_stat_cache(self, ledger: &Ledger, rehash: bool) -> Self {
         // A cache in someone else's folder could say anything.
         let is_own = ledger.check_writable().is_ok();

@@ -17,8 +17,8 @@ fn a_ported_project_gives_the_files_that_dvc_gave() {
     assert_eq!(
         not_carried,
         json!([
-            "stage flags: ${options} became a flag for each key that it has now; add later keys yourself",
             "stage flags: the options of out/flags: remote",
+            "stage flags: ${options} became a flag for each key that it has now; add later keys yourself",
             "the top-level key `plots`",
         ])
     );

@@ -79,7 +79,7 @@ fn a_damaged_copy_or_another_tracked_program_is_a_miss() {
         sandbox.write("../bin/tool", format!("#!/bin/sh\necho {version} > o\n"));
         sandbox.write("seed", seed);
         sandbox
-            .run("chmod +x ../bin/tool; PATH=$PWD/../bin:$PATH stagelog run --json")
+            .run("chmod +x ../bin/tool; PATH=$(realpath ../bin):$PATH stagelog run --json")
             .exits(0)
             .stages("outcome")
     };

@@ -37,7 +37,7 @@ fn a_new_point_runs_alone_and_is_gathered() {
     sandbox.write("params.yaml", "depths: [2, 4]\n");
     assert_eq!(ran(&sandbox.outcomes("", 0)), ["train@4-0", "train@4-1", "test@4-0", "test@4-1", "gather"]);
     assert_eq!(sandbox.read("all"), "0 2\n1 2\n0 4\n1 4\n");
-    assert_eq!(sandbox.verdicts("gather test@4-1", 0), "test@4-1:identical gather:identical");
+    assert_eq!(sandbox.verdicts("gather test@4-1", 0), "gather:identical test@4-1:identical");
 
     assert_eq!(sandbox.outcomes("train --set depth=8 --set seed=0", 0), "train@8-0:ran");
     assert_eq!(ran(&sandbox.outcomes("", 0)), [""; 0]);

@@ -1,4 +1,5 @@
-//! Files of nested values in YAML, TOML or JSON, as parameters and metrics are kept. A value is known by its dotted key.
+//! Files of nested values in YAML, TOML or JSON, as parameters and metrics are kept. A value is known by its dotted
+//! key.
 //!
 //! Invariant: a file that is read once is read alike for ever, because an audit holds signed values against it.
 

@@ -47,8 +47,8 @@ pub fn apply_to_this_process(covers: &[Mount]) -> Result<()> {
     attach::start_tracer("redirect", &paths, &watched)
 }
 
-/// Serves `pid` until it and all its descendants have ended. `paths` has each covered file, and then its cover. It calls
-/// `answer` once, with the line that tells its parent whether it could.
+/// Serves `pid` until it and all its descendants have ended. `paths` has each covered file, and then its cover. It
+/// calls `answer` once, with the line that tells its parent whether it could.
 pub fn serve(pid: pid_t, paths: &[PathBuf], answer: impl Fn(&str)) -> Result<()> {
     attach::seize(pid, || Ok(()), answer)?;
     let mut pending: HashMap<pid_t, (StoppedCall, RedirectedOpen)> = HashMap::new();
