@@ -5,6 +5,8 @@ pub mod export;
 pub mod gc;
 pub mod mend;
 pub mod pins;
+#[cfg(feature = "cli")]
+pub mod policy;
 pub mod proof;
 pub mod repair;
 pub mod target;

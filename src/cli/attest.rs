@@ -7,7 +7,10 @@ use crate::{
     base::{error::Result, os::files, text},
     stage::Workspace,
     store::keys,
-    views::{attestation, present::PresentFiles},
+    views::{
+        attestation::{self, Attestation},
+        present::PresentFiles,
+    },
 };
 
 /// Give a stage as an in-toto Statement with SLSA provenance, in a DSSE envelope that your key signs
@@ -22,6 +25,9 @@ pub struct AttestArgs {
     /// Where the envelope goes [default: stdout]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
+    /// Also write a CycloneDX ML-BOM of what the stage made, with its data, packages and verdicts
+    #[arg(long, value_name = "FILE")]
+    bom: Option<PathBuf>,
 }
 
 impl AttestArgs {
@@ -31,7 +37,19 @@ impl AttestArgs {
         let project = common::project(common::pipeline_file(None)?.as_deref(), ledger.folder())?;
         let workspace = Workspace::live(&project, &ledger);
         let present = PresentFiles::of(&workspace);
-        let envelope = attestation::attest(&ledger, &key, &self.stage, self.run.as_deref(), &present)?;
+        let Attestation { envelope, bill } = attestation::attest(
+            &ledger,
+            &key,
+            &self.stage,
+            self.run.as_deref(),
+            &present,
+            self.bom.is_some(),
+        )?;
+        if let (Some(path), Some(bill)) = (&self.bom, &bill) {
+            // Only an earlier bill may be overwritten.
+            files::check_spares(path, r#"{"bomFormat"#)?;
+            files::save(path, text::json_line(bill).as_bytes())?;
+        }
         if let Some(output) = &self.output {
             // Only an earlier envelope may be overwritten.
             files::check_spares(output, r#"{"payload"#)?;

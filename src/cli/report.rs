@@ -7,8 +7,17 @@ use serde::Serialize;
 
 use super::{CommonOptions, anchors::Anchors, common, exit::Exit, terminal};
 use crate::{
-    audit::{target::AuditTarget, verify::Checks},
-    base::{error::Result, notice, notice::Activity, os::files},
+    audit::{
+        policy::{self, Policy},
+        target::AuditTarget,
+        verify::Checks,
+    },
+    base::{
+        error::{ErrorKind, Result},
+        notice,
+        notice::Activity,
+        os::files,
+    },
     stage::Workspace,
     views::{present::PresentFiles, report, report::Findings, summary::summary},
 };
@@ -27,6 +36,9 @@ pub struct ReportArgs {
     /// Rehash the stored objects too
     #[arg(long)]
     objects: bool,
+    /// Show each rule in this file of yours and its result, as `verify --policy` finds it
+    #[arg(long, value_name = "FILE")]
+    policy: Option<PathBuf>,
     #[command(flatten)]
     anchors: Anchors,
 }
@@ -36,7 +48,7 @@ pub struct ReportArgs {
 pub struct ReportOutput {
     /// The overall verdict, as the page gives it.
     headline: String,
-    /// Whether the ledger passed verification. This says nothing of its stages.
+    /// Whether the ledger passed verification, and any policy. This says nothing of its stages.
     ok: bool,
     /// The file of the page.
     path: String,
@@ -47,6 +59,7 @@ impl ReportArgs {
         // Only an earlier page may be overwritten.
         files::check_spares(&self.output, "<!DOCTYPE html>")?;
         let checks = Checks { objects: self.objects, second_copy: true, ..self.anchors.checks()? };
+        let policy = self.policy.as_deref().map(Policy::read).transpose()?;
         let target = common.source(self.source.as_deref())?;
 
         let workspace = match &target {
@@ -59,7 +72,7 @@ impl ReportArgs {
         let present = workspace.as_ref().map(PresentFiles::of);
 
         let activity = Activity::start("verifying");
-        let findings = Findings::gather(&target, &checks, summary, present.as_ref())?;
+        let findings = Findings::gather(&target, &checks, policy.as_ref(), summary, present.as_ref())?;
         files::save(&self.output, report::page(&findings, target.objects()).as_bytes())?;
         drop(activity);
 
@@ -71,6 +84,9 @@ impl ReportArgs {
         for problem in &findings.audit.problems {
             notice::error(&problem.error);
             exit = exit.max(problem.error.kind().into());
+        }
+        if policy::breach(&findings.policy).is_some() {
+            exit = ErrorKind::Damaged.into();
         }
         let headline = findings.headline().text;
         if common.json {

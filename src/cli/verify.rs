@@ -9,11 +9,20 @@ use stagelog_replay::protocol::Review;
 
 use super::{CommonOptions, anchors::Anchors, ci_flags::Reports, exit::Exit, notices, pasted, terminal};
 use crate::{
-    audit::verify::{
-        Audit, Checks, Problem,
-        review::{AuditExtent, ReviewedAudit, audit_and_review},
+    audit::{
+        policy::{self, Policy, PolicyEvidence, PolicyResult},
+        verify::{
+            Audit, Checks, Problem,
+            review::{AuditExtent, ReviewedAudit, audit_and_review},
+        },
     },
-    base::{error::Result, notice, notice::Activity, os::files, text},
+    base::{
+        error::{ErrorKind, Result},
+        notice,
+        notice::Activity,
+        os::files,
+        text,
+    },
     stage::values::SignedValues,
     views::{
         ci::{Case, Status},
@@ -38,6 +47,9 @@ pub struct VerifyArgs {
     /// Rehash the stored objects too
     #[arg(long)]
     objects: bool,
+    /// Exit 4 unless the rules in this file of yours hold: who signs, who replays, who cosigns
+    #[arg(long, value_name = "FILE", conflicts_with = "tiles_only")]
+    policy: Option<PathBuf>,
     /// Exit 1 if a protocol changed after its lock
     #[arg(long)]
     strict: bool,
@@ -71,6 +83,9 @@ pub struct VerifyOutput {
     not_checked: Vec<String>,
     /// Whether the command exits with 0.
     ok: bool,
+    /// Each rule of `--policy`, and its result. It is absent without that flag, and if there are problems.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    policy: Vec<PolicyResult>,
     /// All that is wrong. The first bad event comes first.
     problems: Vec<VerifyOutputProblem>,
     /// The Merkle root that the checkpoint signs, or null if the checkpoint is missing or invalid.
@@ -115,7 +130,7 @@ struct VerifyOutputSource {
 }
 
 impl VerifyOutput {
-    fn new(audit: &Audit, review: &Review, ok: bool) -> Self {
+    fn new(audit: &Audit, review: &Review, policy: &[PolicyResult], ok: bool) -> Self {
         let flags = review.flags.iter().map(|flag| VerifyOutputFlag {
             index: flag.index,
             lock: flag.lock,
@@ -139,6 +154,7 @@ impl VerifyOutput {
             founder: audit.keyring.as_ref().map(|keyring| keyring.rules.founder().to_string()),
             not_checked: audit.unchecked.clone(),
             ok,
+            policy: policy.to_vec(),
             problems: problems.collect(),
             root: audit.checkpoint.as_ref().map(|checkpoint| checkpoint.head.root),
             sources: sources.collect(),
@@ -160,13 +176,14 @@ impl VerifyArgs {
     fn extent(&self) -> AuditExtent<'_> {
         match &self.anchors.trust {
             Some(log_key) if self.tiles_only => AuditExtent::TilesOnly { log_key },
-            // A change of protocol shows only in the whole history.
-            _ if self.full || self.strict => AuditExtent::Everything,
+            // A change of protocol shows only in the whole history, and a policy needs all of that too.
+            _ if self.full || self.strict || self.policy.is_some() => AuditExtent::Everything,
             _ => AuditExtent::NewEvents,
         }
     }
 
-    fn audit(&self, common: &CommonOptions) -> Result<ReviewedAudit> {
+    fn audit(&self, common: &CommonOptions) -> Result<(ReviewedAudit, Vec<PolicyResult>)> {
+        let policy = self.policy.as_deref().map(Policy::read).transpose()?;
         let checks = Checks {
             objects: self.objects,
             second_copy: true,
@@ -176,23 +193,32 @@ impl VerifyArgs {
         let target = common.source(self.source.as_deref())?;
         let _activity = Activity::start("verifying");
         let mut values = SignedValues::default();
-        let mut reviewed = audit_and_review(&target, &checks, self.extent(), |logged| values.note(logged))?;
+        let mut evidence = PolicyEvidence::default();
+        let mut reviewed = audit_and_review(&target, &checks, self.extent(), |logged| {
+            values.note(logged);
+            if policy.is_some() { evidence.note(logged) } else { Ok(()) }
+        })?;
         values.report(self.objects.then(|| target.objects()), &mut reviewed.audit);
-        Ok(reviewed)
+        let results = match &policy {
+            Some(policy) => evidence.judge(policy, &reviewed.audit, target.objects())?,
+            None => Vec::new(),
+        };
+        Ok((reviewed, results))
     }
 
     /// Audits, prints the result, and adds it to the `cases` of a report for CI.
     fn report(&self, common: &CommonOptions, cases: &mut Vec<Case>) -> Result<Exit> {
-        let ReviewedAudit { audit, review } = self.audit(common)?;
+        let (ReviewedAudit { audit, review }, results) = self.audit(common)?;
         let exit = match audit.worst() {
             Some(kind) => Exit::from(kind),
+            None if policy::breach(&results).is_some() => Exit::from(ErrorKind::Damaged),
             None if self.strict && !review.flags.is_empty() => Exit::Failed,
             None => Exit::Success,
         };
         if common.json {
-            terminal::json(&VerifyOutput::new(&audit, &review, exit == Exit::Success));
+            terminal::json(&VerifyOutput::new(&audit, &review, &results, exit == Exit::Success));
         } else {
-            print(&audit, &review);
+            print(&audit, &review, &results);
         }
         print_problems(&audit.problems);
 
@@ -205,6 +231,11 @@ impl VerifyArgs {
             notice::note(format_args!("kept the checkpoint in {}, for the next audit", path.display()));
         }
         cases.extend(to_cases(&audit, &review, self.strict));
+        for result in &results {
+            let (status, word) =
+                if result.holds { (Status::Passed, "holds") } else { (Status::Failed, "broken") };
+            cases.push(Case::new(&result.rule, status, word).with([&result.found]));
+        }
         Ok(exit)
     }
 }
@@ -229,7 +260,7 @@ fn to_cases(audit: &Audit, review: &Review, strict: bool) -> Vec<Case> {
     cases
 }
 
-fn print(audit: &Audit, review: &Review) {
+fn print(audit: &Audit, review: &Review, results: &[PolicyResult]) {
     let events = text::count(audit.events, "event");
     if !audit.problems.is_empty() {
         // What was checked is not listed, because it would read as if it had held.
@@ -237,11 +268,17 @@ fn print(audit: &Audit, review: &Review) {
         terminal::verdict(Tone::Bad, "failed", WIDTH, format_args!("{events}, {problems}"));
         return;
     }
-    if review.flags.is_empty() {
+    if let Some(breach) = policy::breach(results) {
+        terminal::verdict(Tone::Bad, "failed", WIDTH, format_args!("{events} are whole, but {breach}"));
+    } else if review.flags.is_empty() {
         terminal::verdict(Tone::Good, "ok", WIDTH, events);
     } else {
         let summary = format!("{events} are whole, but a protocol changed after its lock");
         terminal::verdict(Tone::Doubtful, "flagged", WIDTH, summary);
+    }
+    for result in results {
+        let (tone, word) = if result.holds { (Tone::Good, "holds") } else { (Tone::Bad, "broken") };
+        terminal::verdict(tone, word, WIDTH, format_args!("{}: {}", result.rule, result.found));
     }
     for flag in &review.flags {
         terminal::verdict(Tone::Doubtful, "flagged", WIDTH, &flag.message);

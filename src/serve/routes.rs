@@ -98,6 +98,6 @@ async fn report_page(State(server): State<Arc<Server>>) -> Result<Response, Deni
 
 fn render_report(server: &Server) -> Result<String> {
     let target = AuditTarget::Own(Ledger::open(server.ledger.folder())?);
-    let findings = Findings::gather(&target, &Checks::default(), server.summary, None)?;
+    let findings = Findings::gather(&target, &Checks::default(), None, server.summary, None)?;
     Ok(report::page(&findings, target.objects()))
 }

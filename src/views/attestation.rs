@@ -17,6 +17,7 @@ use stagelog_replay::{
 
 use super::{
     ViewError,
+    bill::BillOfMaterials,
     present::{PresentFiles, PresentRun},
 };
 use crate::{
@@ -29,6 +30,12 @@ use crate::{
 /// docs/reference/audit.md says what the parameters of this build type are.
 const BUILD_TYPE: &str = "urn:stagelog:build-type:stage:v1";
 
+pub struct Attestation {
+    pub envelope: Envelope,
+    /// The run's bill of materials, if that was asked for.
+    pub bill: Option<serde_json::Value>,
+}
+
 /// Verifies the ledger, and returns a DSSE envelope that `key` has signed, about the run of a stage whose
 /// outputs are among the `present` files. With `run`, it is about the success in the run whose id starts so.
 pub fn attest(
@@ -37,7 +44,8 @@ pub fn attest(
     stage: &str,
     run: Option<&str>,
     present: &PresentFiles<'_>,
-) -> Result<Envelope> {
+    wants_bill: bool,
+) -> Result<Attestation> {
     let mut reproductions = Vec::new();
     let (rules, lineage) =
         audited::lineage_noting(ledger, None, |logged| reproductions.extend(Reproduction::of(logged)))?;
@@ -66,13 +74,24 @@ pub fn attest(
         ledger.objects().describe(artifact)?;
     }
 
+    let materials = BillOfMaterials {
+        lineage: &lineage,
+        replays: &reproductions,
+        ledger: rules.ledger(),
+        objects: ledger.objects(),
+    };
+    let bill = if wants_bill { Some(materials.of(step)?) } else { None };
+
     let mut statement = statement(step, began, &lineage, &rules);
     statement.predicate.build_definition.internal_parameters.replays =
         replays_of(step, reproductions, rules.ledger());
     if statement.subject.is_empty() {
         return Err(ViewError::NothingToAttest { name: stage.to_owned() }.into());
     }
-    Ok(Envelope::sign(canonical::to_string(&statement).as_bytes(), &key.private))
+    Ok(Attestation {
+        envelope: Envelope::sign(canonical::to_string(&statement).as_bytes(), &key.private),
+        bill,
+    })
 }
 
 /// Returns the verdicts on a step's run, the oldest first.

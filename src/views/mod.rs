@@ -1,6 +1,7 @@
 //! What a ledger shows to people and to other tools: events, differences, reports, lineage and attestations.
 
 pub mod attestation;
+mod bill;
 pub mod ci;
 pub mod contrast;
 pub mod diff;

@@ -61,6 +61,7 @@ mod member_contracts;
 mod metrics;
 mod parameters;
 mod pipeline;
+mod policy;
 mod preflight;
 mod present_version;
 mod processes;

@@ -39,6 +39,17 @@ fn a_passed_span_is_spot_checked_and_never_identical() {
     assert_eq!((&stage["verdict"], &stage["steps"]["checked"]), (&json!("spot-checked"), &json!(200)));
     assert_eq!(spans(&stage, "spot-checked"), [100, 200]);
 
+    sandbox.ok("stagelog key new --key ../bo.pem > bo.key; stagelog key add bo.key --role auditor,log
+        stagelog replay --steps 100..300 --key ../bo.pem --allow-commands");
+    for (how, code, words) in [
+        ("", 4, "found it spot-checked"),
+        ("coverage = 0.3", 4, "only 200 of 1000"),
+        ("coverage = 0.2", 0, "did: bo"),
+    ] {
+        sandbox.write("policy.toml", format!("keys.bo = 'bo.key'\n[stage.walk]\nreplays = 1\n{how}"));
+        sandbox.expect("stagelog verify --policy policy.toml", code, words);
+    }
+
     sandbox.expect("stagelog replay --steps 0..1000", 0, "spot-checked   walk").says("1000 of 1000");
     sandbox.expect("stagelog replay --steps 900..1001", 2, "walk has only the steps 0..1000");
     sandbox.expect("stagelog report -o ../report.html", 0, "had only spot checks");

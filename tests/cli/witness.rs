@@ -39,6 +39,10 @@ fn verify_demands_k_of_n_cosignatures() {
     let verify = "stagelog verify site --witness a.key --witness b.key --witness c.key";
     sandbox.expect(&format!("{verify} --quorum 2"), 0, "the cosignatures of a at ");
     sandbox.expect(verify, 4, "2 of your witnesses cosigned the checkpoint, and 3 must");
+    sandbox.write("policy.toml", "[witnesses]\nkeys = ['a.key', 'b.key', 'c.key']\n");
+    sandbox.expect("stagelog verify site --policy policy.toml", 4, "2 of your witnesses cosigned");
+    sandbox.append("policy.toml", "quorum = 2");
+    sandbox.expect("stagelog verify site --policy policy.toml", 0, "2 of the 3 witnesses have cosigned");
     sandbox.expect("stagelog verify site --witness a.key --witness a.key", 2, "given twice");
     if has_python() {
         sandbox.ok("python $ORACLES/cosignature.py site/checkpoint $(cat a.key)");

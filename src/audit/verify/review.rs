@@ -29,7 +29,7 @@ pub fn audit_and_review(
     target: &AuditTarget,
     checks: &Checks,
     extent: AuditExtent<'_>,
-    mut visit: impl FnMut(&Logged),
+    mut visit: impl FnMut(&Logged) -> Result<()>,
 ) -> Result<ReviewedAudit> {
     let mut review = Review::default();
     let mut audit = match (target, extent, &checks.since) {
@@ -42,8 +42,7 @@ pub fn audit_and_review(
         }
         _ => target.verify(checks, |logged| {
             review.note(logged);
-            visit(logged);
-            Ok(())
+            visit(logged)
         })?,
     };
     // What was gathered from a log that failed cannot be believed.

@@ -19,6 +19,8 @@ mod objects;
 #[cfg(feature = "cli")]
 mod pipeline;
 #[cfg(feature = "cli")]
+mod policy;
+#[cfg(feature = "cli")]
 mod python;
 #[cfg(feature = "cli")]
 mod rerun;

@@ -21,6 +21,7 @@ use super::{
     headline::{self, Headline},
 };
 use crate::{
+    audit::policy::{self, Policy, PolicyEvidence, PolicyResult},
     audit::{
         target::AuditTarget,
         verify::{Audit, Checks},
@@ -29,6 +30,7 @@ use crate::{
     rerun,
     stage::{outside, signed_doubts, values::SignedValues},
     store::objects::Objects,
+    views::tone::Tone,
     views::{
         present::{PresentFiles, PresentRun},
         runs::{self, ListedRun, OwnReplays},
@@ -40,6 +42,8 @@ const LONGEST_SUMMARY_CHARS: usize = 160;
 /// All that the page shows. Unless the audit has passed, nothing else in it may be believed.
 pub struct Findings {
     pub audit: Audit,
+    /// Each rule of the auditor's policy, if there is one, and its result.
+    pub policy: Vec<PolicyResult>,
     /// The stages that have succeeded and are not retired, each after those that it read from.
     pub(super) stages: Vec<ReportedStage>,
     /// The runs that have parameters or metrics, the oldest first.
@@ -129,6 +133,7 @@ impl Findings {
     pub fn gather(
         target: &AuditTarget,
         checks: &Checks,
+        policy: Option<&Policy>,
         summary: fn(&Logged) -> String,
         present: Option<&PresentFiles<'_>>,
     ) -> Result<Self> {
@@ -139,7 +144,11 @@ impl Findings {
         let mut values = SignedValues::default();
         let mut profiles = BTreeMap::new();
         let mut events = Vec::new();
+        let mut evidence = PolicyEvidence::default();
         let mut audit = target.verify(checks, |logged| {
+            if policy.is_some() {
+                evidence.note(logged)?;
+            }
             history::fold(&mut store, logged)?;
             successes.note(&store, logged)?;
             review.note(logged);
@@ -184,8 +193,13 @@ impl Findings {
         caveats.extend(stages.iter().flat_map(|stage| signed_doubts(&stage.step.run)));
         caveats.extend(stages.iter().filter_map(ReportedStage::rests_on_borrowing));
         caveats.extend(other_versions.iter().cloned());
+        let policy = match policy {
+            Some(policy) => evidence.judge(policy, &audit, target.objects())?,
+            None => Vec::new(),
+        };
         Ok(Self {
             audit,
+            policy,
             stages,
             experiments,
             caveats,
@@ -202,7 +216,9 @@ impl Findings {
     }
 
     pub fn headline(&self) -> Headline {
-        if self.audit.problems.is_empty() {
+        if let Some(breach) = policy::breach(&self.policy) {
+            Headline { tone: Tone::Bad, text: format!("The ledger is whole, but {breach}") }
+        } else if self.audit.problems.is_empty() {
             Headline::of_whole_ledger(&self.verdicts(), !self.caveats.is_empty())
         } else {
             Headline::of_failed_audit()

@@ -13,6 +13,7 @@ mod headline;
 mod ledger;
 mod overview;
 mod plot;
+mod policy;
 mod profiles;
 mod replays;
 mod splits;
@@ -104,6 +105,9 @@ fn sections(findings: &Findings, objects: &Objects) -> Vec<PageSection> {
         return sections;
     }
     let mut add = |id, title, body| sections.push(PageSection { id, title, body });
+    if !findings.policy.is_empty() {
+        add("policy", "Policy", policy::section(&findings.policy));
+    }
     if !findings.stages.is_empty() {
         add("graph", "Pipeline", graph::draw(&findings.stages));
         add("stages", "Stages", stage::cards(&findings.stages, keyring, objects));

@@ -1,0 +1,87 @@
+//! Holds a ledger to an auditor's own rules: who may sign which stage, who must have replayed it, which witnesses must
+//! have cosigned, and which stage must have made a file.
+//!
+//! Invariant: a policy comes from the auditor's file alone. It knows keys by their bytes, and never by the names or
+//! the roles that the ledger gives them.
+//!
+//! Invariant: a rule that finds nothing to check does not hold.
+//!
+//! Checked by `tests/cli/policy.rs`.
+
+mod file;
+mod judge;
+mod people;
+
+use std::collections::BTreeSet;
+
+use ledger_schema::{Artifact, Body, KeyId};
+use schemars::JsonSchema;
+use serde::Serialize;
+use stagelog_replay::{Logged, MemoryStore, history, lineage::Successes, reproductions::Reproduction};
+
+pub use self::file::{Policy, PolicyFileError};
+use self::{judge::PolicyJudge, people::KeyHolders};
+use super::verify::Audit;
+use crate::{base::error::Result, store::objects::Objects};
+
+/// One rule of a policy, and what came of it.
+#[derive(Clone, Serialize, JsonSchema)]
+pub struct PolicyResult {
+    /// What the ledger shows, in words.
+    pub found: String,
+    /// Whether the rule holds.
+    pub holds: bool,
+    /// What the policy asks, in words.
+    pub rule: String,
+}
+
+/// Says how many rules are broken, if any is.
+pub fn breach(results: &[PolicyResult]) -> Option<String> {
+    match results.iter().filter(|result| !result.holds).count() {
+        0 => None,
+        1 => Some("1 rule of the policy is broken".to_owned()),
+        broken => Some(format!("{broken} rules of the policy are broken")),
+    }
+}
+
+/// What the events of a ledger say of its runs and their replays.
+#[derive(Default)]
+pub struct PolicyEvidence {
+    store: MemoryStore,
+    successes: Successes,
+    replays: Vec<Reproduction>,
+    self_rotated: BTreeSet<KeyId>,
+}
+
+impl PolicyEvidence {
+    pub fn note(&mut self, logged: &Logged) -> Result<()> {
+        history::fold(&mut self.store, logged)?;
+        self.successes.note(&self.store, logged)?;
+        self.replays.extend(Reproduction::of(logged));
+        if let Some(Body::KeyRotated(rotated)) = logged.witnessed()
+            && rotated.from == logged.event().keyid
+        {
+            self.self_rotated.insert(rotated.from);
+        }
+        Ok(())
+    }
+
+    /// Returns the result of each rule. A ledger that has failed its `audit` is not judged, and gives none.
+    pub fn judge(self, policy: &Policy, audit: &Audit, objects: &Objects) -> Result<Vec<PolicyResult>> {
+        let (Some(keyring), Some(checkpoint), []) = (&audit.keyring, &audit.checkpoint, &audit.problems[..])
+        else {
+            return Ok(Vec::new());
+        };
+        let mut retired = history::stages(&self.store)?;
+        retired.retain(|stage| stage.retired);
+        let judge = PolicyJudge {
+            policy,
+            people: KeyHolders { keyring, self_rotated: &self.self_rotated },
+            lineage: &self.successes.link(|tree| objects.manifest(tree).ok()),
+            replays: &self.replays,
+            retired: retired.into_iter().map(|stage| stage.name).collect(),
+            is_listed: &|folder: &Artifact| objects.manifest(&folder.object()).is_ok(),
+        };
+        Ok(judge.results(&checkpoint.note))
+    }
+}

@@ -1,0 +1,162 @@
+//! `verify --policy`, `report --policy` and `attest --bom`.
+
+use crate::sandbox::{Sandbox, has_python};
+
+const PIPELINE: &str = r#"
+[stage.prepare]
+run = "sort raw.csv > table.csv"
+in = "raw.csv"
+out = "table.csv"
+
+[stage.train]
+run = "cat table.csv > model.bin; echo '{\"accuracy\": 0.9}' > scores.json"
+in = "table.csv"
+out = "model.bin"
+metrics = "scores.json"
+cache = true
+"#;
+
+/// The founder `ada` has run nothing yet. `bo` and `cy` are admitted too, and all three keys lie in `../audit`.
+fn lab() -> Sandbox {
+    let sandbox = Sandbox::with_pipeline(PIPELINE);
+    sandbox.ok("mkdir ../audit; echo 2 > raw.csv; stagelog init > ../audit/ada.key
+        for name in bo cy; do
+            stagelog key new --key ../$name.pem > ../audit/$name.key
+            stagelog key add ../audit/$name.key --name $name --role operator,auditor,log
+        done");
+    sandbox
+}
+
+/// Verifies under a policy with these rules, which must end with `code` and say `words`.
+fn judge(sandbox: &Sandbox, rules: &str, code: i32, words: &str) {
+    let keys = "keys = { ada = 'ada.key', bo = 'bo.key', cy = 'cy.key' }";
+    sandbox.write("../audit/policy.toml", format!("{keys}\n{rules}"));
+    sandbox.expect("stagelog verify --policy ../audit/policy.toml", code, words);
+}
+
+#[test]
+fn a_stage_that_the_wrong_admitted_key_signed_is_rejected_and_a_reuse_counts_as_its_original() {
+    let sandbox = lab();
+    let by_ada = "stage.train.signers = ['ada']";
+    judge(&sandbox, by_ada, 4, "there is no such run in the ledger");
+    sandbox.ok("stagelog run --key ../bo.pem; stagelog verify");
+    judge(&sandbox, by_ada, 4, "is signed by bo");
+    judge(&sandbox, "stage.'*'.signers = ['ada', 'bo']", 0, "prepare is signed by ada or bo");
+
+    sandbox.ok("echo 3 > raw.csv; stagelog run");
+    judge(&sandbox, by_ada, 0, "is signed by ada");
+    assert!(sandbox.run("echo 2 > raw.csv; stagelog run --json").stages("outcome").ends_with("train:reused"));
+    judge(&sandbox, by_ada, 4, "which it reuses, is signed by bo");
+
+    sandbox.ok("stagelog key revoke bo");
+    judge(&sandbox, "stage.train.signers = ['bo']", 4, "whose key has been revoked");
+    judge(&sandbox, "accept_revoked = true\nstage.train.signers = ['bo']", 0, "is signed by bo");
+}
+
+#[test]
+fn only_replays_by_others_that_the_policy_names_count() {
+    let sandbox = lab();
+    let once = "stage.train.replays = 1";
+    sandbox.ok("stagelog run --key ../bo.pem; stagelog replay --key ../bo.pem");
+    judge(&sandbox, once, 4, "0 keys did; bo signed the run too");
+    // A new key does not make its holder another person, even if the policy names it.
+    sandbox.ok(
+        "stagelog key rotate ../new.pem --key ../bo.pem; stagelog key show --key ../new.pem > ../audit/new.key
+        stagelog replay --key ../new.pem --allow-commands",
+    );
+    sandbox.write("../audit/both.toml", format!("keys = {{ new = 'new.key' }}\n{once}"));
+    sandbox.expect("stagelog verify --policy ../audit/both.toml", 4, "new signed the run too");
+
+    sandbox.ok(
+        "stagelog replay --key ../cy.pem --allow-commands; stagelog replay --key ../cy.pem --allow-commands",
+    );
+    judge(&sandbox, once, 0, "1 key did: cy");
+    judge(&sandbox, "stage.train.replays = 2", 4, "1 key did: cy");
+    judge(&sandbox, "stage.train = { replays = 1, replayers = ['ada'] }", 4, "cy is not among its replayers");
+
+    // Another run needs replays of its own.
+    sandbox.ok("stagelog run --force --key ../new.pem");
+    judge(&sandbox, once, 4, "0 keys did");
+    judge(&sandbox, "stage.train.signers = ['bo']", 0, "is signed by bo");
+
+    // An admin cannot become the replayer by rotating the replayer's key.
+    sandbox.ok("stagelog key new --key ../false.pem > false.key; stagelog key rotate false.key --of cy
+        stagelog replay --key ../false.pem --allow-commands");
+    judge(&sandbox, once, 4, "is not among its replayers");
+}
+
+#[test]
+fn a_policy_can_ask_how_a_stage_was_replayed_and_a_divergence_breaks_it() {
+    let sandbox = lab();
+    sandbox.ok("echo '[1]' > ~/outside; stagelog record s --out o.json --compare content -- sh -c 'cat ~/outside > o.json'
+        echo '[ 1 ]' > ~/outside; stagelog replay s --key ../bo.pem --allow-commands");
+    judge(&sandbox, "stage.s.replays = 1", 0, "1 key did: bo");
+    judge(&sandbox, "stage.s = { replays = 1, sealed = true }", 4, "bo did not replay it sealed");
+    judge(&sandbox, "stage.s = { replays = 1, weakest = 'identical' }", 4, "bo found it same-content");
+    sandbox.ok("echo '[2]' > ~/outside; fails 1 stagelog replay s --key ../cy.pem --allow-commands");
+    judge(&sandbox, "stage.s.replays = 1", 4, "the replay by cy in event");
+}
+
+#[test]
+fn a_file_must_come_from_stages_that_all_have_signers() {
+    let sandbox = lab();
+    sandbox.ok("stagelog run prepare --key ../cy.pem; stagelog run; cp model.bin delivered.bin");
+    let file = "files.'delivered.bin' = 'train'\nstage.train.signers = ['ada']\n";
+    judge(&sandbox, file, 4, "it rests on prepare, for which the policy names no signers");
+    let whole = format!("{file}stage.prepare.signers = ['cy']");
+    judge(&sandbox, &whole, 0, "wrote it, after 1 other run");
+
+    // The rules go by the runs behind the file, and not by the latest ones.
+    sandbox.ok("echo 3 > raw.csv; stagelog run --key ../bo.pem; stagelog export ../site");
+    judge(&sandbox, &whole, 0, "prepare is signed by cy");
+    let verified = sandbox.json("stagelog verify ../site --policy ../audit/policy.toml --json");
+    assert_eq!(verified["policy"].as_array().unwrap().len(), 3);
+    sandbox.ok("cp model.bin delivered.bin");
+    judge(&sandbox, &whole, 4, "is signed by bo");
+    sandbox.ok("echo more >> delivered.bin");
+    judge(&sandbox, &whole, 4, "no such run wrote anything with its digest");
+
+    sandbox.expect("stagelog report --policy ../audit/policy.toml", 4, "3 rules of the policy are broken");
+    assert!(sandbox.read("report.html").contains("delivered.bin was made by train"));
+}
+
+#[test]
+fn a_policy_that_would_check_less_than_it_says_is_refused() {
+    let sandbox = lab();
+    for (rules, words) in [
+        ("", "it has no rule"),
+        ("stage.a.signer = ['ada']", "line 2: unknown field `signer`"),
+        ("stage.a.signers = ['adda']", "did you mean `ada`?"),
+        ("stage.a = {}", "has neither `signers` nor `replays`"),
+        ("stage.a = { signers = ['ada'], sealed = true }", "but has no `replays`"),
+        ("stage.a.replays = 4", "more keys than it names"),
+        ("stage.a = { replays = 1, coverage = 10 }", "not above 0 and at most 1"),
+        ("stage.a = { replays = 1, weakest = 'diverged' }", "no verdict of a whole replay"),
+        ("witnesses.keys = []", "fewer keys than its quorum"),
+        ("files.absent = 'a'", "absent is not there"),
+    ] {
+        judge(&sandbox, rules, 2, words);
+    }
+}
+
+#[test]
+fn cyclonedx_accepts_the_bill_of_a_model() {
+    let Some(sandbox) = has_python().then(lab) else { return };
+    sandbox.edit("stagelog.toml", "cat table.csv > model.bin;", "python -c 'print(1)' > model.bin;");
+    sandbox.ok("stagelog run; stagelog replay; stagelog attest train --bom bom.json --output envelope.json");
+    sandbox
+        .ok("python $ORACLES/bill.py bom.json; stagelog attest train --bom bom.json --output envelope.json");
+    sandbox.ok("sed 's/SHA-256/SHA-257/' bom.json > bad.json; fails 1 python $ORACLES/bill.py bad.json");
+    sandbox.expect("stagelog attest train --bom raw.csv", 2, "raw.csv");
+
+    let bill = sandbox.read_json("bom.json");
+    let model = &bill["metadata"]["component"];
+    let digest = sandbox.ok("sha256sum model.bin | head -c 64");
+    assert_eq!(model["components"][0]["hashes"][0]["content"], digest);
+    assert_eq!(model["modelCard"]["quantitativeAnalysis"]["performanceMetrics"][0]["value"], "0.9");
+    assert!(model["properties"].to_string().contains("identical, "));
+    let listed = bill["components"].to_string();
+    for part in [r#""name":"raw.csv""#, r#""name":"prepare""#, "pkg:pypi/numpy@"] {
+        assert!(listed.contains(part), "{part}");
+    }
+}
