@@ -12,3 +12,5 @@ pub mod repair;
 pub mod target;
 pub mod verify;
 pub mod witness;
+#[cfg(feature = "cli")]
+pub mod works;

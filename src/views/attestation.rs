@@ -21,7 +21,7 @@ use super::{
     present::{PresentFiles, PresentRun},
 };
 use crate::{
-    audit::audited,
+    audit::{audited, works::WorkIndex},
     base::{error::Result, notice, text},
     stage::outside,
     store::{keys::Key, ledger::Ledger},
@@ -76,7 +76,7 @@ pub fn attest(
 
     let materials = BillOfMaterials {
         lineage: &lineage,
-        replays: &reproductions,
+        works: WorkIndex::new(&lineage, &reproductions, rules.ledger()),
         ledger: rules.ledger(),
         objects: ledger.objects(),
     };

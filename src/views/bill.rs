@@ -13,14 +13,14 @@ use stagelog_replay::{
     reproductions::Reproduction,
 };
 
-use crate::{base::error::Result, stage, store::objects::Objects};
+use crate::{audit::works::WorkIndex, base::error::Result, stage, store::objects::Objects};
 
 /// A source whose name ends so is code or settings. Any other is data.
 const CODE_ENDINGS: [&str; 9] = [".py", ".sh", ".ipynb", ".r", ".jl", ".rs", ".toml", ".yaml", ".yml"];
 
 pub struct BillOfMaterials<'a> {
     pub lineage: &'a Lineage,
-    pub replays: &'a [Reproduction],
+    pub works: WorkIndex<'a>,
     pub ledger: LedgerId,
     pub objects: &'a Objects,
 }
@@ -84,19 +84,23 @@ impl BillOfMaterials<'_> {
                 parts.map(|(path, digest)| json!({"type": "file", "name": path, "hashes": hashes(digest)})),
             );
         }
-        let mut properties = vec![property("event", run.index), property("signer", run.signer)];
+        let original = self.works.original(run);
+        let mut properties = vec![property("event", run.index), property("signer", original.signer)];
+        if original.index != run.index {
+            properties.push(property("reuses-event", original.index));
+        }
         for parameter in &run.spec().parameters {
             properties.push(property(&format!("parameter:{}", parameter.key), &parameter.value));
         }
         if let Some(commit) = &run.started.environment.git_commit {
             properties.push(property("git-commit", commit));
         }
-        for Reproduction { index, signer, replayed, .. } in self.replays {
-            if replayed.of.ledger == self.ledger && replayed.of.index == run.index {
-                let how = if replayed.sealed == Some(true) { "sealed" } else { "not known to be sealed" };
-                let verdict = format!("{}, {how}, by {signer} in event {index}", replayed.verdict);
-                properties.push(property("replay", verdict));
-            }
+        for Reproduction { index, signer, replayed, .. } in self.works.replays(run) {
+            let how = if replayed.sealed == Some(true) { "sealed" } else { "not known to be sealed" };
+            properties.push(property(
+                "replay",
+                format!("{}, {how}, by {signer} in event {index}", replayed.verdict),
+            ));
         }
         json!({
             "type": "data",

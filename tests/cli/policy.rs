@@ -48,6 +48,17 @@ fn a_stage_that_the_wrong_admitted_key_signed_is_rejected_and_a_reuse_counts_as_
     assert!(sandbox.run("echo 2 > raw.csv; stagelog run --json").stages("outcome").ends_with("train:reused"));
     judge(&sandbox, by_ada, 4, "which it reuses, is signed by bo");
 
+    // A run of ada's does not become another stage because bo reuses it under that name.
+    let renamed = sandbox.copy();
+    renamed.edit("stagelog.toml", "stage.train", "stage.final");
+    renamed.write("bo.pem", sandbox.read("../bo.pem"));
+    renamed.write(
+        "policy.toml",
+        format!("keys.ada = '{}'\nstage.final.signers = ['ada']", sandbox.read("../audit/ada.key").trim()),
+    );
+    renamed.ok("echo 3 > raw.csv; stagelog run --key bo.pem");
+    renamed.expect("stagelog verify --policy policy.toml", 4, "is signed by ada as train, and the key");
+
     sandbox.ok("stagelog key revoke bo");
     judge(&sandbox, "stage.train.signers = ['bo']", 4, "whose key has been revoked");
     judge(&sandbox, "accept_revoked = true\nstage.train.signers = ['bo']", 0, "is signed by bo");
@@ -94,6 +105,7 @@ fn a_policy_can_ask_how_a_stage_was_replayed_and_a_divergence_breaks_it() {
     judge(&sandbox, "stage.s = { replays = 1, sealed = true }", 4, "bo did not replay it sealed");
     judge(&sandbox, "stage.s = { replays = 1, weakest = 'identical' }", 4, "bo found it same-content");
     sandbox.ok("echo '[2]' > ~/outside; fails 1 stagelog replay s --key ../cy.pem --allow-commands");
+    sandbox.ok("stagelog key revoke cy");
     judge(&sandbox, "stage.s.replays = 1", 4, "the replay by cy in event");
 }
 
@@ -121,6 +133,15 @@ fn a_file_must_come_from_stages_that_all_have_signers() {
 }
 
 #[test]
+fn a_stage_that_has_left_the_pipeline_is_judged_while_another_rests_on_it() {
+    let sandbox = lab();
+    sandbox.ok("stagelog run prepare --key ../bo.pem");
+    sandbox.write("stagelog.toml", &PIPELINE[PIPELINE.find("[stage.train]").unwrap()..]);
+    sandbox.ok("stagelog run");
+    judge(&sandbox, "stage.'*'.signers = ['ada']", 4, "is signed by bo");
+}
+
+#[test]
 fn a_policy_that_would_check_less_than_it_says_is_refused() {
     let sandbox = lab();
     for (rules, words) in [
@@ -143,7 +164,9 @@ fn a_policy_that_would_check_less_than_it_says_is_refused() {
 fn cyclonedx_accepts_the_bill_of_a_model() {
     let Some(sandbox) = has_python().then(lab) else { return };
     sandbox.edit("stagelog.toml", "cat table.csv > model.bin;", "python -c 'print(1)' > model.bin;");
-    sandbox.ok("stagelog run; stagelog replay; stagelog attest train --bom bom.json --output envelope.json");
+    // The run that is attested reuses the one that was replayed.
+    sandbox.ok("stagelog run; stagelog replay; rm model.bin; stagelog run");
+    sandbox.ok("stagelog attest train --bom bom.json --output envelope.json");
     sandbox
         .ok("python $ORACLES/bill.py bom.json; stagelog attest train --bom bom.json --output envelope.json");
     sandbox.ok("sed 's/SHA-256/SHA-257/' bom.json > bad.json; fails 1 python $ORACLES/bill.py bad.json");

@@ -2,29 +2,25 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ledger_schema::{
-    Artifact, KeyId, Note, ObjectType, StageName,
-    body::{ReusedRun, Verdict},
-};
+use ledger_schema::{Artifact, KeyId, Note, ObjectType, StageName, body::Verdict};
 use stagelog_replay::{
     history::Success,
     lineage::{Lineage, Step},
     reproductions::Reproduction,
-    reuse,
 };
 
 use super::{
     PolicyResult,
-    file::{FilePolicy, NamedKey, Policy, ReplayPolicy},
+    file::{FilePolicy, NamedKey, Policy, ReplayPolicy, StagePattern},
     people::KeyHolders,
 };
-use crate::base::text::count;
+use crate::{audit::works::WorkIndex, base::text::count};
 
 pub struct PolicyJudge<'a> {
     pub policy: &'a Policy,
     pub people: KeyHolders<'a>,
     pub lineage: &'a Lineage,
-    pub replays: &'a [Reproduction],
+    pub works: WorkIndex<'a>,
     pub retired: BTreeSet<StageName>,
     /// Says whether the store can list the files of a folder.
     pub is_listed: &'a dyn Fn(&Artifact) -> bool,
@@ -53,7 +49,7 @@ impl PolicyJudge<'_> {
             for run in runs {
                 if let Some(signers) = &stage.signers {
                     let rule = format!("{} is signed by {}", run.name, names(signers, " or "));
-                    results.push(result(rule, self.signer(run, signers)));
+                    results.push(result(rule, self.signer(run, &stage.pattern, signers)));
                 }
                 if let Some(asked) = &stage.replays {
                     results.push(result(replay_rule(run, asked), self.replayed(run, asked)));
@@ -75,7 +71,8 @@ impl PolicyJudge<'_> {
         if self.policy.files.is_empty() {
             let is_current =
                 |&step: &usize| self.lineage.is_latest(step) && !self.retired.contains(&steps[step].run.name);
-            return (0..steps.len()).filter(is_current).collect();
+            // A stage may have left the pipeline, or run again, while others still rest on what it wrote.
+            return self.with_ancestors((0..steps.len()).filter(is_current).collect());
         }
         let mut judged = BTreeSet::new();
         for file in &self.policy.files {
@@ -86,7 +83,7 @@ impl PolicyJudge<'_> {
                 results.push(result(rule, Err(found)));
                 continue;
             };
-            let behind = self.with_ancestors(maker);
+            let behind = self.with_ancestors(vec![maker]);
             results.push(result(rule, self.all_have_signers(&steps[maker].run, &behind)));
             judged.extend(behind);
         }
@@ -98,9 +95,8 @@ impl PolicyJudge<'_> {
         file.maker.matches(step.run.name.as_str()) && written.any(|(_, digest)| digest == file.digest)
     }
 
-    fn with_ancestors(&self, step: usize) -> BTreeSet<usize> {
+    fn with_ancestors(&self, mut waiting: Vec<usize>) -> BTreeSet<usize> {
         let mut found = BTreeSet::new();
-        let mut waiting = vec![step];
         while let Some(step) = waiting.pop() {
             if found.insert(step) {
                 waiting.extend(self.lineage.parents(&self.lineage.steps()[step]));
@@ -132,14 +128,6 @@ impl PolicyJudge<'_> {
         ))
     }
 
-    /// Returns the run that did the work of `run`. That is another if `run` is a reuse.
-    fn original<'a>(&'a self, run: &'a Success) -> Result<&'a Success, String> {
-        let Some(ReusedRun { run: id, stage, .. }) = &run.finished.reused else { return Ok(run) };
-        let mut runs = self.lineage.steps().iter().map(|step| &step.run);
-        runs.find(|own| own.run == *id && own.name == *stage)
-            .ok_or_else(|| format!("the reused run {id:.8} is unknown"))
-    }
-
     fn counts(&self, key: KeyId) -> bool {
         self.policy.accepts_revoked || !self.people.is_revoked(key)
     }
@@ -152,12 +140,20 @@ impl PolicyJudge<'_> {
         }
     }
 
-    fn signer(&self, run: &Success, signers: &[NamedKey]) -> PolicyFinding {
-        let original = self.original(run)?;
+    fn signer(&self, run: &Success, pattern: &StagePattern, signers: &[NamedKey]) -> PolicyFinding {
+        let original = self.works.original(run);
         let reused = if run.finished.reused.is_some() { ", which it reuses," } else { "" };
         let found = format!("run {:.8}{reused} is signed by {}", original.run, self.name_of(original.signer));
         if self.people.vouching(signers, original.signer).is_none() {
             return Err(found);
+        }
+        // Any operator can reuse a run under the name of another stage, for which its signer never meant it.
+        if !pattern.matches(original.name.as_str()) && self.people.vouching(signers, run.signer).is_none() {
+            return Err(format!(
+                "{found} as {}, and {} gave it this name",
+                original.name,
+                self.name_of(run.signer)
+            ));
         }
         if !self.counts(original.signer) {
             return Err(format!("{found}, whose key has been revoked"));
@@ -165,26 +161,16 @@ impl PolicyJudge<'_> {
         Ok(found)
     }
 
-    /// Returns the replays of the work that `original` did, by whichever reuse of it they were made.
-    fn replays_of(&self, original: &Success) -> impl Iterator<Item = &Reproduction> {
-        let work = reuse::origin(original);
-        let runs = self.lineage.steps().iter().map(|step| &step.run);
-        let ends: BTreeSet<_> = runs.filter(|run| reuse::origin(run) == work).map(|run| run.index).collect();
-        let ledger = self.people.keyring.rules.ledger();
-        self.replays.iter().filter(move |replay| {
-            replay.replayed.of.ledger == ledger && ends.contains(&replay.replayed.of.index)
-        })
-    }
-
     fn replayed(&self, run: &Success, asked: &ReplayPolicy) -> PolicyFinding {
-        let original = self.original(run)?;
+        let original = self.works.original(run);
         let author = self.people.holder(original.signer);
         let mut counted = BTreeMap::new();
         let mut passed_over = BTreeSet::new();
-        for replay in self.replays_of(original) {
+        for replay in self.works.replays(run) {
             let name = self.name_of(replay.signer);
             let is_named = self.people.vouching(&self.policy.keys, replay.signer).is_some();
-            if replay.replayed.verdict == Verdict::Diverged && is_named && self.counts(replay.signer) {
+            // An admin must not be able to take a divergence back by revoking the key that found it.
+            if replay.replayed.verdict == Verdict::Diverged && is_named {
                 return Err(format!("the replay by {name} in event {} diverged", replay.index));
             }
             match self.why_not_counted(replay, author, asked) {

@@ -21,7 +21,7 @@ use stagelog_replay::{Logged, MemoryStore, history, lineage::Successes, reproduc
 
 pub use self::file::{Policy, PolicyFileError};
 use self::{judge::PolicyJudge, people::KeyHolders};
-use super::verify::Audit;
+use super::{verify::Audit, works::WorkIndex};
 use crate::{base::error::Result, store::objects::Objects};
 
 /// One rule of a policy, and what came of it.
@@ -74,11 +74,12 @@ impl PolicyEvidence {
         };
         let mut retired = history::stages(&self.store)?;
         retired.retain(|stage| stage.retired);
+        let lineage = &self.successes.link(|tree| objects.manifest(tree).ok());
         let judge = PolicyJudge {
             policy,
             people: KeyHolders { keyring, self_rotated: &self.self_rotated },
-            lineage: &self.successes.link(|tree| objects.manifest(tree).ok()),
-            replays: &self.replays,
+            lineage,
+            works: WorkIndex::new(lineage, &self.replays, keyring.rules.ledger()),
             retired: retired.into_iter().map(|stage| stage.name).collect(),
             is_listed: &|folder: &Artifact| objects.manifest(&folder.object()).is_ok(),
         };
