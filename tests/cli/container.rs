@@ -24,6 +24,14 @@ fn a_container_sees_only_its_inputs_and_cannot_change_them() {
 }
 
 #[test]
+fn a_container_gets_the_value_that_is_tried() {
+    let stage = "[stage.a]\nimage = 'base'\nparams = 'lr'\nrun = 'cat params.yaml > seen'\nout = 'seen'";
+    let Some((_base, sandbox)) = Base::with_pipeline(stage) else { return };
+    sandbox.ok("echo 'lr: 1' > params.yaml; stagelog run --set lr=2");
+    assert_eq!(sandbox.ok("cat seen params.yaml"), "lr: 2\nlr: 1\n");
+}
+
+#[test]
 fn outputs_belong_to_a_caller_who_is_not_root() {
     let Some((base, sandbox)) = Base::with_pipeline("") else { return };
     // Root lends the engine's group to another user. Anyone else is such a user already.

@@ -95,3 +95,19 @@ fn a_rule_holds_a_stage_back_until_the_metric_and_a_replay_pass() {
     retell(&sandbox, |line| Some(line.replace("\"min\":5", "\"min\":8")));
     sandbox.expect("stagelog verify ../retold", 4, "starts a stage against its rule");
 }
+
+#[test]
+fn a_hand_off_can_have_rules_too() {
+    let handoff = r#"
+        [stage.send]
+        kind = "handoff"
+        code = ["model"]
+        out = "parcel"
+        rules = { stage = "train", metric = "loss", max = 0.5 }"#;
+    let sandbox = Sandbox::with_pipeline(&format!("{PIPELINE}{handoff}"));
+    sandbox.write("params.yaml", "depth: 7\n");
+    sandbox.expect("stagelog run", 1, "train must have loss of at most 0.5, but it is 0.7");
+    assert!(!sandbox.has("parcel"));
+    assert_eq!(sandbox.outcomes("--set depth=3", 0), "train:ran send:ran");
+    assert_eq!(sandbox.verdicts("send", 0), "send:identical");
+}

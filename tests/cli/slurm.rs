@@ -76,6 +76,16 @@ fn stages_run_as_jobs_that_wait_for_each_other_with_their_resources_and_profiles
     sandbox.expect("stagelog doctor", 0, "cluster test");
     sandbox.edit("stagelog.toml", r#"out = "b""#, r#"out = "b", gpus = 1"#);
     sandbox.expect("stagelog run --on slurm", 3, "gres");
+
+    // Each point of a sweep is a job, which gets the values that are tried.
+    sandbox.write("params.yaml", "lr: 1\n");
+    sandbox.write(
+        "stagelog.toml",
+        "stage.p = { matrix.n = [1, 2], params = 'lr', run = 'cp params.yaml p{{n}}', out = 'p{{n}}', memory = '70MiB' }",
+    );
+    assert_eq!(sandbox.outcomes("--on slurm --set lr=5", 0), "p@1:ran p@2:ran");
+    assert_eq!(sandbox.ok("cat p1 p2 params.yaml"), "lr: 5\nlr: 5\nlr: 1\n");
+    assert_eq!(sandbox.ok("squeue -h -t all -S i -o %m | tail -2"), "70M\n70M\n");
 }
 
 #[test]
