@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use ledger_schema::{
     Artifact, Digest, KeyId, LedgerId, ObjectType, RunId, StageName, Time,
-    body::{Borrowed, Environment, ExactReplay, Spec, StageReplayed, StepsChecked, Verdict},
+    body::{Borrowed, Environment, ExactReplay, ReusedRun, Spec, StageReplayed, StepsChecked, Verdict},
     canonical,
     dsse::Envelope,
 };
@@ -150,6 +150,7 @@ fn statement<'a>(step: &'a Step, began: Time, lineage: &Lineage, rules: &'a Rule
             environment,
             ledger: AttestedEvent { id: rules.ledger(), origin: rules.founder().name(), event: run.index },
             replays: Vec::new(),
+            reused: run.finished.reused.as_ref(),
         },
         resolved_dependencies: dependencies(step, lineage),
     };
@@ -271,6 +272,9 @@ struct SlsaInternalParameters<'a> {
     ledger: AttestedEvent<'a>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     replays: Vec<AttestedReplay>,
+    /// The run that did the work, if this one only took its outputs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reused: Option<&'a ReusedRun>,
 }
 
 /// A signed verdict on the run.

@@ -10,6 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
+pub use self::rows::AXES as STEP_COLUMNS;
 use self::rows::MetricRows;
 use super::{
     loaded_file::LoadedFile,
@@ -98,7 +99,7 @@ impl MetricsFile {
     }
 
     fn add_value(&mut self, name: String, value: &NestedValue) -> Result<(), MetricsFileError> {
-        if !value.word().is_some_and(|word| word.len() <= LONGEST_TEXT_BYTES) {
+        if value.word().is_none_or(|word| word.len() > LONGEST_TEXT_BYTES) {
             return Ok(());
         }
         if self.values.len() == MOST_METRICS {

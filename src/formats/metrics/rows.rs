@@ -6,7 +6,7 @@ use super::{MOST_METRICS, MetricCurve, MetricsFile, MetricsFileError};
 use crate::formats::values::{self, NestedValue};
 
 /// The first of these columns that a log has is the horizontal axis of its curves.
-const AXES: [&str; 6] = ["step", "global_step", "iteration", "iter", "round", "epoch"];
+pub const AXES: [&str; 6] = ["step", "global_step", "iteration", "iter", "round", "epoch"];
 
 #[derive(Default)]
 pub struct MetricRows {

@@ -109,7 +109,24 @@ fn span_in_yaml(text: &str, names: &[String]) -> Option<Range<usize>> {
     let start = byte_at(node.characters.start);
     let own_text = text.get(start..byte_at(node.characters.end))?;
     // A block ends only where the next key starts.
-    Some(start..start + own_text.trim_end().len())
+    Some(start..start + quoted_length(own_text).unwrap_or(own_text.trim_end().len()))
+}
+
+/// Returns the length of the quoted string that a text starts with. The parser counts a comment after it as its part.
+fn quoted_length(text: &str) -> Option<usize> {
+    let bytes = text.as_bytes();
+    let quote = *bytes.first().filter(|first| b"'\"".contains(first))?;
+    let mut at = 1;
+    loop {
+        let is_escape = match quote {
+            b'"' => *bytes.get(at)? == b'\\',
+            _ => bytes.get(at..)?.starts_with(b"''"),
+        };
+        if !is_escape && *bytes.get(at)? == quote {
+            return Some(at + 1);
+        }
+        at += if is_escape { 2 } else { 1 };
+    }
 }
 
 #[cfg(test)]
@@ -131,6 +148,8 @@ mod tests {
             "# é\r\na:\r\n  b: 1.0e-05 # so\r\n"
         );
         assert_eq!(edited("a: 'x' # so\nb: 1\n", Yaml, "a", "c: d # e"), "a: \"c: d # e\" # so\nb: 1\n");
+        assert_eq!(edited("a: 'it''s' # so", Yaml, "a", "1"), "a: 1 # so");
+        assert_eq!(edited(r#"a: "\"\\" # "so""#, Yaml, "a", "1"), r#"a: 1 # "so""#);
         assert_eq!(edited("a: [1, 2] # so\n", Yaml, "a", "[3]"), "a: [3] # so\n");
         assert_eq!(edited("[a] # so\nb = [1, 2]\n", Toml, "a.b.1", "x"), "[a] # so\nb = [1, \"x\"]\n");
         assert_eq!(edited("{\n \"a\": 1\n}", Json, "a", "no"), "{\n \"a\": \"no\"\n}");

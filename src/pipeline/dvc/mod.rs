@@ -14,7 +14,7 @@ use ledger_schema::StagePath;
 use self::{
     scope::{DvcPoints, DvcScope},
     stage::ConvertedStage,
-    template::Binding,
+    template::DvcBinding,
 };
 use super::{FILE_NAME, Pipeline};
 use crate::{
@@ -106,14 +106,14 @@ impl DvcImport {
 
         let mut forms = Vec::new();
         if let Some(matrix) = &sweep.matrix {
-            let stages = convert(Binding::AxesAndFiles)?;
+            let stages = convert(DvcBinding::AxesAndFiles)?;
             if let Some(first) = stages.first()
                 && stages.iter().all(|stage| stage == first)
             {
                 forms.push((first.table(name, Some(matrix)), first.notes.clone()));
             }
         }
-        for binding in [Binding::Files, Binding::Nothing] {
+        for binding in [DvcBinding::Files, DvcBinding::Nothing] {
             let mut text = String::new();
             let mut notes = Vec::new();
             for (point, stage) in sweep.points.iter().zip(convert(binding)?) {

@@ -7,7 +7,7 @@ use ledger_schema::StagePath;
 use super::{
     DvcImportError, command, entries, field, items,
     scope::{DvcPoint, DvcScope},
-    template::{self, Binding, DvcTranslator},
+    template::{self, DvcBinding, DvcTranslator},
     text_of, toml_key, toml_string,
 };
 use crate::{
@@ -55,7 +55,12 @@ fn is_on(table: &NestedValue, key: &str) -> bool {
 }
 
 impl ConvertedStage {
-    pub fn of(body: &NestedValue, outer: &DvcScope<'_>, point: &DvcPoint, binding: Binding) -> Result<Self> {
+    pub fn of(
+        body: &NestedValue,
+        outer: &DvcScope<'_>,
+        point: &DvcPoint,
+        binding: DvcBinding,
+    ) -> Result<Self> {
         let wdir = field(body, "wdir")
             .map(|wdir| text_of(wdir, "wdir"))
             .transpose()?
@@ -65,7 +70,8 @@ impl ConvertedStage {
         scope.add_vars(body, &folder)?;
 
         // The folder and the parameter files are needed before any file is read, so only axes can choose them.
-        let early_binding = if binding == Binding::AxesAndFiles { Binding::Axes } else { Binding::Nothing };
+        let early_binding =
+            if binding == DvcBinding::AxesAndFiles { DvcBinding::Axes } else { DvcBinding::Nothing };
         let mut translator = DvcTranslator::new(&scope, point, early_binding);
         let mut stage = Self::default();
         let workdir = outer.folder.join(&translator.text(&wdir)?)?;

@@ -22,7 +22,7 @@ use crate::{
 
 /// Which values become placeholders. The others are written out.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Binding {
+pub enum DvcBinding {
     AxesAndFiles,
     Files,
     Axes,
@@ -69,7 +69,7 @@ pub fn only_reference(text: &str) -> Option<String> {
 
 /// Returns a text as DVC would fill it in.
 pub fn written_out(text: &str, scope: &DvcScope<'_>, point: &DvcPoint) -> Result<String> {
-    Ok(unescaped(&DvcTranslator::new(scope, point, Binding::Nothing).text(text)?))
+    Ok(unescaped(&DvcTranslator::new(scope, point, DvcBinding::Nothing).text(text)?))
 }
 
 fn escaped(text: &str) -> String {
@@ -95,14 +95,14 @@ struct ReferredValue {
 pub struct DvcTranslator<'a> {
     scope: &'a DvcScope<'a>,
     point: &'a DvcPoint,
-    pub binding: Binding,
+    pub binding: DvcBinding,
     /// The keys that the placeholders take from each file.
     pub keys: BTreeMap<StagePath, Vec<String>>,
     pub notes: Vec<String>,
 }
 
 impl<'a> DvcTranslator<'a> {
-    pub fn new(scope: &'a DvcScope<'a>, point: &'a DvcPoint, binding: Binding) -> Self {
+    pub fn new(scope: &'a DvcScope<'a>, point: &'a DvcPoint, binding: DvcBinding) -> Self {
         Self { scope, point, binding, keys: BTreeMap::new(), notes: Vec::new() }
     }
 
@@ -140,14 +140,14 @@ impl<'a> DvcTranslator<'a> {
     }
 
     fn find(&self, key: &str) -> Result<ReferredValue> {
-        let binds_axes = matches!(self.binding, Binding::AxesAndFiles | Binding::Axes);
+        let binds_axes = matches!(self.binding, DvcBinding::AxesAndFiles | DvcBinding::Axes);
         if let Some((name, value)) = self.point.find(key) {
             return Ok(ReferredValue { name, value, file: None, can_be_placeholder: binds_axes });
         }
         let (file, value) = self.scope.find(key)?;
         let is_hidden_by_axis =
             binds_axes && NestedValue::Table(self.point.values.clone()).locate(key).is_some();
-        let binds_files = matches!(self.binding, Binding::AxesAndFiles | Binding::Files);
+        let binds_files = matches!(self.binding, DvcBinding::AxesAndFiles | DvcBinding::Files);
         let can_be_placeholder = binds_files && file.is_some() && !is_hidden_by_axis;
         Ok(ReferredValue {
             name: key.to_owned(),

@@ -50,13 +50,13 @@ fn experiment(name: &str, runs: &[&ExperimentRun], objects: &Objects) -> Markup 
         @for run in runs {
             tr {
                 @for cell in columns.cells(&run.listed) { td { (cell) } }
-                td { @if run.listed.current { "latest" } }
+                td { @if run.listed.current { "current" } }
             }
         }
     };
     html! {
         h3 { (name) }
-        (table(&[columns.headings(), vec![""]].concat(), rows))
+        (table(&[columns.headings(), vec!["now"]].concat(), rows))
         @if has_more { p.muted { code { "stagelog runs" } " lists the rest." } }
         div.columns {
             @for plot in sweep_plots(runs, &columns) { (plot) }
@@ -68,7 +68,8 @@ fn experiment(name: &str, runs: &[&ExperimentRun], objects: &Objects) -> Markup 
 /// Plots each metric by each parameter in which the runs differ.
 fn sweep_plots(runs: &[&ExperimentRun], columns: &RunTable<'_>) -> Vec<Markup> {
     let varied: Vec<&str> = columns.parameters.iter().copied().filter(|key| columns.varies(key)).collect();
-    let pairs = columns.metrics.iter().flat_map(|&metric| varied.iter().map(move |&key| (metric, key)));
+    let results = columns.metrics.iter().filter(|metric| !metrics::STEP_COLUMNS.contains(metric));
+    let pairs = results.flat_map(|&metric| varied.iter().map(move |&key| (metric, key)));
     pairs.filter_map(|(metric, key)| sweep_plot(runs, metric, key, &varied)).take(MOST_PLOTS).collect()
 }
 

@@ -48,7 +48,10 @@ fn card(position: usize, stage: &ReportedStage, keyring: &Keyring, objects: &Obj
         details.card.stage id={ "stage-" (position) } open[verdict == Some(Verdict::Diverged)] {
             summary {
                 strong { (run.name) }
-                span.muted { (run.spec().kind) " · " (text::duration(evidence.wall_ms)) }
+                span.muted {
+                    (run.spec().kind) " · "
+                    @if run.finished.reused.is_some() { "reused" } @else { (text::duration(evidence.wall_ms)) }
+                }
                 span class={ "badge " (verdict_class(verdict)) } { (verdict_word(verdict)) }
             }
             (replays::list(&stage.reproductions, run, keyring))

@@ -66,11 +66,13 @@ impl<'a> RunTable<'a> {
     /// Returns the row of a run as people are shown it.
     pub fn cells(&self, run: &ListedRun) -> Vec<String> {
         let mut cells = vec![format!("{:.8}", run.run), run.stage.to_string()];
-        for value in self.values(run) {
-            cells.push(value.map_or_else(
-                || "-".to_owned(),
-                |value| text::abridged(&in_words(value), LONGEST_CELL_CHARS),
-            ));
+        for (column, value) in self.values(run).into_iter().enumerate() {
+            let is_metric = column >= self.parameters.len();
+            cells.push(match value {
+                Some(Value::Number(number)) if is_metric && number.is_f64() => in_six_digits(number),
+                Some(value) => text::abridged(&in_words(value), LONGEST_CELL_CHARS),
+                None => "-".to_owned(),
+            });
         }
         cells.push(run.verdict.map_or_else(|| "-".to_owned(), |verdict| verdict.to_string()));
         cells
@@ -124,6 +126,11 @@ impl<'a> RunTable<'a> {
         }
         writer.into_inner().expect("memory takes all that is written")
     }
+}
+
+fn in_six_digits(number: &serde_json::Number) -> String {
+    let rounded = format!("{:.5e}", number.as_f64().unwrap_or_default());
+    Value::from(rounded.parse::<f64>().expect("Rust has written a number")).to_string()
 }
 
 /// Keeps a spreadsheet from running a text as a formula, and a terminal from acting on it.
