@@ -1,6 +1,6 @@
 //! Stages with a `matrix`, and the stages that follow or gather their points.
 
-use crate::sandbox::Sandbox;
+use crate::{preflight::on_two_cards, sandbox::Sandbox};
 
 const PIPELINE: &str = r#"
 [stage.train]
@@ -61,6 +61,19 @@ fn points_run_side_by_side_only_as_far_as_their_needs_allow() {
         r#"stage.b = { matrix.n = [1, 2], run = "mkdir ../busy; sleep 0.2; rmdir ../busy", cpus = 0.5, memory = "900 TiB" }"#,
     );
     assert_eq!(sandbox.outcomes("", 0), "b@1:ran b@2:ran");
+}
+
+#[test]
+fn each_point_gets_a_card_of_its_own() {
+    let sandbox = Sandbox::with_pipeline(
+        r#"[stage.a]
+        matrix.n = [1, 2]
+        run = "touch ../card-$CUDA_VISIBLE_DEVICES ../{{n}}; until test -e ../1 -a -e ../2; do sleep 0.02; done"
+        gpus = 1
+        timeout = 30"#,
+    );
+    let cards = on_two_cards(&sandbox);
+    assert_eq!(sandbox.ok(&format!("{cards} stagelog run > /dev/null; ls ../card-* | wc -l")), "2\n");
 }
 
 #[test]
