@@ -109,24 +109,18 @@ fn span_in_yaml(text: &str, names: &[String]) -> Option<Range<usize>> {
     let start = byte_at(node.characters.start);
     let own_text = text.get(start..byte_at(node.characters.end))?;
     // A block ends only where the next key starts.
-    Some(start..start + quoted_length(own_text).unwrap_or(own_text.trim_end().len()))
+    Some(start..start + without_comment(own_text).trim_end().len())
 }
 
-/// Returns the length of the quoted string that a text starts with. The parser counts a comment after it as its part.
-fn quoted_length(text: &str) -> Option<usize> {
-    let bytes = text.as_bytes();
-    let quote = *bytes.first().filter(|first| b"'\"".contains(first))?;
-    let mut at = 1;
-    loop {
-        let is_escape = match quote {
-            b'"' => *bytes.get(at)? == b'\\',
-            _ => bytes.get(at..)?.starts_with(b"''"),
-        };
-        if !is_escape && *bytes.get(at)? == quote {
-            return Some(at + 1);
-        }
-        at += if is_escape { 2 } else { 1 };
+/// The parser counts a comment after a closing quote or bracket as part of the value. It starts at the first `#` before
+/// which the value is whole.
+fn without_comment(text: &str) -> &str {
+    const MOST_TRIES: usize = 20;
+    if !text.starts_with(['"', '\'', '[', '{']) {
+        return text;
     }
+    let mut starts = text.match_indices('#').map(|(at, _)| &text[..at]).take(MOST_TRIES);
+    starts.find(|start| NestedValue::parse(start, ValueFormat::Yaml).is_ok()).unwrap_or(text)
 }
 
 #[cfg(test)]
