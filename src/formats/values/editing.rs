@@ -109,7 +109,18 @@ fn span_in_yaml(text: &str, names: &[String]) -> Option<Range<usize>> {
     let start = byte_at(node.characters.start);
     let own_text = text.get(start..byte_at(node.characters.end))?;
     // A block ends only where the next key starts.
-    Some(start..start + own_text.trim_end().len())
+    Some(start..start + without_comment(own_text).trim_end().len())
+}
+
+/// The parser counts a comment after a closing quote or bracket as part of the value. It starts at the first `#` before
+/// which the value is whole.
+fn without_comment(text: &str) -> &str {
+    const MOST_TRIES: usize = 20;
+    if !text.starts_with(['"', '\'', '[', '{']) {
+        return text;
+    }
+    let mut starts = text.match_indices('#').map(|(at, _)| &text[..at]).take(MOST_TRIES);
+    starts.find(|start| NestedValue::parse(start, ValueFormat::Yaml).is_ok()).unwrap_or(text)
 }
 
 #[cfg(test)]
@@ -131,6 +142,8 @@ mod tests {
             "# é\r\na:\r\n  b: 1.0e-05 # so\r\n"
         );
         assert_eq!(edited("a: 'x' # so\nb: 1\n", Yaml, "a", "c: d # e"), "a: \"c: d # e\" # so\nb: 1\n");
+        assert_eq!(edited("a: 'it''s' # so", Yaml, "a", "1"), "a: 1 # so");
+        assert_eq!(edited(r#"a: "\"\\" # "so""#, Yaml, "a", "1"), r#"a: 1 # "so""#);
         assert_eq!(edited("a: [1, 2] # so\n", Yaml, "a", "[3]"), "a: [3] # so\n");
         assert_eq!(edited("[a] # so\nb = [1, 2]\n", Toml, "a.b.1", "x"), "[a] # so\nb = [1, \"x\"]\n");
         assert_eq!(edited("{\n \"a\": 1\n}", Json, "a", "no"), "{\n \"a\": \"no\"\n}");
