@@ -139,6 +139,8 @@ pub enum PipelineRunError {
     EarlierJobAtWork { job_id: u64 },
     #[error("its paths have changed with the parameters that an earlier stage has just written")]
     PathsChanged,
+    #[error("its rule is about {stage}, which is frozen, and whose last run is not of the present files")]
+    StaleJudge { stage: StageName },
     #[error("it is frozen, and its output {path} is missing")]
     FrozenWithoutOutput { stage: StageName, path: StagePath },
 }
@@ -152,6 +154,7 @@ impl Fact for PipelineRunError {
             Self::EarlierJobAtWork { .. } | Self::PathsChanged | Self::FrozenWithoutOutput { .. } => {
                 ErrorKind::Unavailable
             }
+            Self::StaleJudge { .. } => ErrorKind::Failed,
         }
     }
 }

@@ -49,7 +49,25 @@ pub fn link(stages: &mut [ParsedStage], file: &FileText<'_>, project: &Project) 
                 return Err(error.clone());
             }
         }
+        add_whole_parameter_files(stage)?;
         stage.awaits_parameters = stage.parameter_files.iter().any(|path| lies_in_output(path, &written));
+    }
+    Ok(())
+}
+
+/// Makes an input of each parameter file that counts by its bytes: one that a pattern matches, and one that has no
+/// values yet, and so would not be recorded at all.
+fn add_whole_parameter_files(stage: &mut ParsedStage) -> Result<()> {
+    let spec = &mut stage.job.spec;
+    for path in &stage.parameter_files {
+        let is_unread = stage.unread_files.iter().any(|(unread, _)| unread == path);
+        let mut is_whole = !is_unread && !spec.parameter_files().contains(path);
+        for pattern in &spec.patterns {
+            is_whole |= InputPattern::new(pattern)?.needs(path);
+        }
+        if is_whole && !spec.inputs.contains(path) {
+            spec.inputs.push(path.clone());
+        }
     }
     Ok(())
 }

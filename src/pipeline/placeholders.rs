@@ -194,7 +194,20 @@ impl FilledScript {
         let quoting = quoting_after(&self.body);
         // In `echo 2>file`, the number would name a descriptor.
         let needs_quotes = precedes_redirection && quoting == ShellQuoting::Unquoted;
-        if is_inert(word) {
+        // A backslash would escape the first character of whatever is put here.
+        let backslashes = self.body.len() - self.body.trim_end_matches('\\').len();
+        if backslashes % 2 == 1 && !is_inert(word) && quoting != ShellQuoting::Single {
+            return Err(ExperimentError::UnsafePlace { name: name.to_owned() });
+        }
+        // Even a plain word could lengthen the name of a variable, or end a here-document.
+        let before_name = self.body.trim_end_matches(|c: char| c.is_ascii_alphanumeric() || c == '_');
+        let follows_variable = before_name.ends_with('$') && before_name.len() < self.body.len();
+        let could_be_syntax = match quoting {
+            ShellQuoting::Unquoted | ShellQuoting::Double => follows_variable,
+            ShellQuoting::ExpandedDocument => true,
+            ShellQuoting::Single | ShellQuoting::LiteralDocument | ShellQuoting::Evaluated => false,
+        };
+        if is_inert(word) && !could_be_syntax {
             self.body += &if needs_quotes { format!("'{word}'") } else { word.to_owned() };
             return Ok(());
         }

@@ -23,7 +23,10 @@ use crate::{
         project::Project,
         text,
     },
-    formats::{loaded_file::LoadedFile, values::ValueFormat},
+    formats::{
+        loaded_file::LoadedFile,
+        values::{EditedFile, ValueFormat},
+    },
     host::runners::Echo,
     stage::{Job, RecordedRun, Recorder, RunCacheError, RunOptions, Workspace, values::parameter_table},
     store::ledger::{Ledger, Writer},
@@ -161,8 +164,15 @@ fn with_values_of(
         let (Some((_, wanted)), Some((_, present))) = (then.locate(key), now.locate(key)) else { continue };
         let [from, to] = [present, wanted].map(|value| value.spelled(ValueFormat::Yaml));
         if from != to {
-            file = tried::edited(&file, key, wanted)?;
-            notice::note(format_args!("{key} in {path} is now {to}, and was {from}"));
+            match tried::edited(&file, key, wanted, EditedFile::Original) {
+                Ok(edited) => {
+                    file = edited;
+                    notice::note(format_args!("{key} in {path} is now {to}, and was {from}"));
+                }
+                Err(error) => {
+                    notice::warn(format_args!("{error}; set it to {to} yourself, and restore the run again"))
+                }
+            }
         }
     }
     Ok(file)

@@ -113,6 +113,10 @@ pub fn recorder<'a>(
     Recorder { writer, workspace, run_options, read_spec: kinds::recorded }
 }
 
+fn sweep_of(point: &StageName) -> Option<&str> {
+    Some(point.as_str().split_once('@')?.0)
+}
+
 /// One `stagelog run`.
 pub struct PipelineRun<'a> {
     pub pipeline: &'a Pipeline,
@@ -131,6 +135,7 @@ impl PipelineRun<'_> {
         at_once: Option<NonZeroUsize>,
     ) -> Result<RunSummary> {
         let history = self.declare()?;
+        self.warn_of_former_points(&history);
         let mut summary = match cluster {
             Some(cluster) => cluster::run(self, cluster, selected, at_once)?,
             None => schedule::run(self, &history, selected, at_once),
@@ -348,6 +353,9 @@ impl PipelineRun<'_> {
         let reservation = self.recorder.reserve(job)?;
         let inspector = self.inspector();
         self.note_hidden_inputs(job);
+        if let Some(stage) = self.stale_frozen_judge(job)? {
+            return Ok(StageOutcome::Failed(PipelineRunError::StaleJudge { stage }.into()));
+        }
         if inspector.is_fresh(job, known) {
             repeat_warnings(known);
             return Ok(StageOutcome::UpToDate);
@@ -372,6 +380,49 @@ impl PipelineRun<'_> {
             Ok(RecordedRun::Failed(failure)) => StageOutcome::Failed(failure.error),
             Err(error) => StageOutcome::Failed(error),
         }))
+    }
+
+    /// Returns a stage that a rule of `job` is about, if that stage is frozen and no longer of the present files.
+    fn stale_frozen_judge(&self, job: &Job) -> Result<Option<StageName>> {
+        for rule in &job.spec.rules {
+            if let Some(judge) = self.pipeline.job_named(&rule.stage).filter(|judge| judge.is_frozen)
+                && !self.inspector().is_as_recorded(judge, self.latest_history(&judge.name)?.as_ref())
+            {
+                return Ok(Some(judge.name.clone()));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Warns of what points have left behind that their sweep no longer has. A command that reads their folder would
+    /// take those files for results of the present values.
+    fn warn_of_former_points(&self, history: &[Stage]) {
+        let points = self.pipeline.steps.iter().filter(|step| step.is_point);
+        let sweeps: BTreeSet<_> = points.filter_map(|step| sweep_of(&step.job.name)).collect();
+        if sweeps.is_empty() {
+            return;
+        }
+        let present: BTreeSet<_> = self.pipeline.names().chain(&self.pipeline.resting_stages).collect();
+        let written: BTreeSet<_> =
+            self.pipeline.steps.iter().flat_map(|step| step.job.written_paths()).collect();
+        let mut left = BTreeSet::new();
+        for run in history.iter().filter_map(|stage| stage.success.as_ref()) {
+            if !present.contains(&run.name) && sweep_of(&run.name).is_some_and(|sweep| sweeps.contains(sweep))
+            {
+                let paths = run.finished.outputs.iter().map(|output| &output.path);
+                left.extend(
+                    paths.filter(|path| {
+                        !written.contains(path) && self.recorder.workspace.locate(path).exists()
+                    }),
+                );
+            }
+        }
+        if !left.is_empty() {
+            notice::warn(format_args!(
+                "points that their sweep no longer has have left {}; remove those if a stage reads their folder",
+                text::some_of(&Vec::from_iter(left), 5)
+            ));
+        }
     }
 
     fn note_hidden_inputs(&self, job: &Job) {

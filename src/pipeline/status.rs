@@ -15,6 +15,7 @@ use stagelog_replay::{
     compare::ADDED,
     freshness::{self, Reason},
     history::{Stage, State, Success},
+    rules::UnmetRule,
 };
 
 use super::{Pipeline, PipelineStep};
@@ -358,6 +359,8 @@ impl Inspector<'_> {
                 continue;
             }
             let pending_needs = step.needs.iter().filter(|&&need| !standings[need].keeps_its_outputs());
+            let mut seen = BTreeSet::new();
+            let pending_needs = pending_needs.filter(|&&need| seen.insert(need));
             let pending: Vec<_> = pending_needs.map(|&need| pipeline.steps[need].job.name.clone()).collect();
             if own.is_up_to_date() && !pending.is_empty() {
                 standings.push(StageStanding::Waiting(pending));
@@ -390,9 +393,10 @@ impl Inspector<'_> {
     /// Says whether a run may skip a stage. One that cannot even be checked is left for the run to fail on, so
     /// that the failure is recorded.
     pub(super) fn is_fresh(&self, job: &Job, stage: Option<&Stage>) -> bool {
-        if self.run_options.forced.contains(&job.name) {
-            return false;
-        }
+        !self.run_options.forced.contains(&job.name) && self.is_as_recorded(job, stage)
+    }
+
+    pub(super) fn is_as_recorded(&self, job: &Job, stage: Option<&Stage>) -> bool {
         self.reasons_to_run(job, stage).is_ok_and(|reasons| reasons.is_empty())
     }
 
@@ -410,6 +414,7 @@ impl Inspector<'_> {
         let mut reasons = Vec::from_iter(self.image_change(last_run)?);
         reasons.extend(self.added_inputs(job, last_run));
         reasons.extend(kinds_reasons);
+        reasons.extend(self.broken_rules(job)?);
         if job.tracks_environment {
             let changes =
                 EnvironmentDrift::new(self.workspace, self.ledger.objects()).of(Some(job), last_run);
@@ -421,6 +426,21 @@ impl Inspector<'_> {
             reasons.push("its last run was not traced".to_owned());
         }
         Ok(reasons.into_iter().map(Reason::Other).collect())
+    }
+
+    /// Returns a reason for each rule that has ceased to hold, as when the same model has been evaluated on new data.
+    fn broken_rules(&self, job: &Job) -> Result<Vec<String>> {
+        let mut reasons = Vec::new();
+        for rule in &job.spec.rules {
+            let unmet = self.ledger.locked(|locked| {
+                match locked.stage(&rule.stage)?.and_then(|stage| stage.success) {
+                    Some(run) => Ok(locked.rules().unmet_rule(locked.state(), rule, run.run)?),
+                    None => Ok(Some(UnmetRule::NoRun)),
+                }
+            })?;
+            reasons.extend(unmet.map(|why| format!("its rule is that {rule}, but {why}")));
+        }
+        Ok(reasons)
     }
 
     /// Returns how the spec, the inputs and the outputs differ from the stage's record.

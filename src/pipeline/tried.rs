@@ -10,6 +10,7 @@ use ledger_schema::StagePath;
 use super::{ExperimentError, Pipeline, parameters};
 use crate::{
     base::error::{Error, Result},
+    formats::values::EditedFile,
     formats::{
         loaded_file::LoadedFile,
         values::{self, NestedValue, ValueFormat},
@@ -46,8 +47,13 @@ pub struct TriedValues {
 }
 
 /// Returns a parameter file with another value at `key`, in the encoding that it has.
-pub(super) fn edited(file: &LoadedFile, key: &str, value: &NestedValue) -> Result<LoadedFile> {
-    let text = values::with_value(&file.text()?, ValueFormat::of(&file.path), key, value);
+pub(super) fn edited(
+    file: &LoadedFile,
+    key: &str,
+    value: &NestedValue,
+    edited_file: EditedFile,
+) -> Result<LoadedFile> {
+    let text = values::with_value(&file.text()?, ValueFormat::of(&file.path), key, value, edited_file);
     Ok(file.with_text(&text.map_err(|error| Error::from(error).at(&file.path))?))
 }
 
@@ -75,7 +81,10 @@ impl Pipeline {
                 Some(file) => file,
                 None => parameters::load(&path, &self.project)?,
             };
-            tried.files.insert(path, edited(&file, key, value).map_err(|error| error.at("--set"))?);
+            tried.files.insert(
+                path,
+                edited(&file, key, value, EditedFile::Copy).map_err(|error| error.at("--set"))?,
+            );
         }
         let mut pipeline = self.reread_with(tried)?;
         pipeline.resting_stages = self.names().cloned().collect();

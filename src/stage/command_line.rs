@@ -148,9 +148,23 @@ pub(super) fn shell_script(argv: &[String]) -> Option<&str> {
 
 /// Returns the position of the script among the words of a command that starts a POSIX shell with one.
 pub fn posix_script_position(argv: &[String]) -> Option<usize> {
-    let position = script_position(argv)?;
-    let shell = argv[0].rsplit('/').next()?;
-    matches!(shell, "sh" | "dash" | "bash" | "ash").then_some(position)
+    let shell = argv.first()?.rsplit('/').next()?;
+    if !matches!(shell, "sh" | "dash" | "bash" | "ash" | "zsh" | "ksh" | "mksh") {
+        return None;
+    }
+    // The script is the first word that is no option, wherever among the options `-c` stands.
+    let mut takes_script = false;
+    let mut position = 1;
+    while let Some(flags) = argv.get(position)?.strip_prefix(['-', '+']) {
+        if flags.is_empty() || flags == "-" {
+            position += 1;
+            break;
+        }
+        let are_letters = !flags.starts_with('-');
+        takes_script |= are_letters && flags.contains('c');
+        position += if are_letters && flags.contains(['o', 'O']) { 2 } else { 1 };
+    }
+    (takes_script && position < argv.len()).then_some(position)
 }
 
 /// Returns the position of the word that follows a shell's options, if the last of those is `-c`.

@@ -68,14 +68,14 @@ impl Job {
         Ok(paths)
     }
 
-    /// Refuses an output with a wildcard, unless that is meant as a part of its name: the file is there already, or the
+    /// Refuses an output with a star, unless that is meant as a part of its name: the file is there already, or the
     /// command has the name in quotes or as an argument of its own.
     pub(super) fn check_outputs_are_no_patterns(&self, workspace: &Workspace) -> Result<()> {
         let Some(command) = self.declaration().command else { return Ok(()) };
         let argv = command.argv();
         for path in self.spec.outputs.iter().map(|output| &output.path) {
             let typed = self.spec.folder.path_to(path).unwrap_or(path.as_str());
-            if !typed.contains(['*', '?']) || files::occupied(&workspace.locate(path)) {
+            if !typed.contains('*') || files::occupied(&workspace.locate(path)) {
                 continue;
             }
             let is_spelled_out = |word: &String| {

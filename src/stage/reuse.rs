@@ -9,10 +9,10 @@ use std::path::PathBuf;
 
 use ledger_schema::{
     Body,
-    body::{ReusedRun, StageFinished, StageStarted, StepsRecorded},
+    body::{ReusedRun, StageFinished, StageRule, StageStarted, StepsRecorded},
     canonical,
 };
-use stagelog_replay::{MemoryStore, history, history::Success, reuse};
+use stagelog_replay::{MemoryStore, history, history::Success, reuse, rules::UnmetRule};
 use tempfile::TempDir;
 
 use super::{EnvironmentDrift, Execution, Failure, Products, Recording};
@@ -77,7 +77,10 @@ impl CachedRun {
                 }
             }
             match Self::check_out(origin, execution) {
-                Ok(cached) => return Ok(Some(cached)),
+                Ok(cached) => {
+                    warn_if_diverged(&name, recording)?;
+                    return Ok(Some(cached));
+                }
                 Err(error) => {
                     signals::check()?;
                     notice::warn(format_args!("{} cannot reuse the run {:.8}: {error}", job.name, name.run));
@@ -158,6 +161,20 @@ impl CachedRun {
             .build();
         Ok((products, finished))
     }
+}
+
+fn warn_if_diverged(origin: &ReusedRun, recording: &Recording<'_>) -> Result<()> {
+    let replayed = StageRule::builder().stage(origin.stage.clone()).replayed(true).build();
+    let ledger = recording.writer.ledger();
+    let unmet =
+        ledger.locked(|locked| Ok(locked.rules().unmet_rule(locked.state(), &replayed, origin.run)?))?;
+    if let Some(diverged @ UnmetRule::Diverged(_)) = unmet {
+        notice::warn(format_args!(
+            "the run {:.8} of {} is reused, although {diverged}",
+            origin.run, origin.stage
+        ));
+    }
+    Ok(())
 }
 
 fn candidates(execution: &Execution<'_>, recording: &Recording<'_>) -> Result<Vec<ReusedRun>> {

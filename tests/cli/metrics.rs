@@ -111,3 +111,18 @@ fn a_hand_off_can_have_rules_too() {
     assert_eq!(sandbox.outcomes("--set depth=3", 0), "train:ran send:ran");
     assert_eq!(sandbox.verdicts("send", 0), "send:identical");
 }
+
+#[test]
+fn a_rule_is_judged_again_when_only_its_stage_has_changed() {
+    let sandbox = Sandbox::with_pipeline(
+        r#"
+        stage.test = { run = "cat sets/*.yaml | tail -n 1 > score.yaml", in = "sets/*.yaml", metrics = "score.yaml" }
+        stage.ship = { run = "touch shipped", out = "shipped", rules = [{ stage = "test", metric = "score", min = 5 }] }"#,
+    );
+    sandbox.ok("mkdir sets; echo 'score: 6' > sets/a.yaml; stagelog run; echo 'score: 2' > sets/b.yaml");
+    sandbox.expect("stagelog run", 1, "test must have score of at least 5, but it is 2");
+
+    sandbox.ok("rm sets/b.yaml; stagelog run; echo 'score: 2' > sets/b.yaml");
+    sandbox.edit("stagelog.toml", "metrics =", "frozen = true, metrics =");
+    sandbox.expect("stagelog run", 1, "is frozen, and whose last run is not of the present files");
+}

@@ -118,3 +118,26 @@ fn a_signed_value_that_its_file_does_not_have_fails_the_audit() {
     sandbox.expect("stagelog verify ../retold", 0, "--objects holds them against their files");
     sandbox.expect("stagelog verify ../retold --objects", 4, "it signs the parameter train.lr as 0.3");
 }
+
+#[test]
+fn a_parameter_file_that_a_pattern_matches_or_that_is_empty_counts_by_its_bytes() {
+    let sandbox = Sandbox::with_pipeline(
+        r#"
+        stage.all = { run = "cat *.yaml > all", in = "*.yaml", params = ["x"], out = "all" }
+        stage.none = { run = "cat empty.json > none", params = "empty.json", out = "none" }"#,
+    );
+    sandbox.ok("echo '{x: 1, y: 1}' > params.yaml; echo {} > empty.json; stagelog run; echo '{x: 1, y: 2}' > params.yaml");
+    assert_eq!(sandbox.outcomes("", 0), "all:ran none:up-to-date");
+    assert_eq!(sandbox.verdicts("", 0), "all:identical none:identical");
+}
+
+#[test]
+fn a_value_stays_text_after_options_and_variables_and_in_a_document() {
+    let sandbox = Sandbox::with_pipeline(
+        r#"
+        stage.a = { run = ["bash", "-c", "-e", "--", "echo {{v}} > a"], params = ["v"], out = "a" }
+        stage.b = { run = "x=1; echo \"$x{{w}}\" > b; cat >> b <<E\n{{w}}\nend\nE", params = ["w"], out = "b" }"#,
+    );
+    sandbox.ok("echo '{v: a; touch ran, w: E}' > params.yaml; stagelog run");
+    assert_eq!([sandbox.read("a"), sandbox.read("b")], ["a; touch ran\n", "1E\nE\nend\n"]);
+}

@@ -126,3 +126,13 @@ fn a_reuse_that_is_none_fails_the_audit() {
         sandbox.expect("stagelog verify ../retold", 4, refusal);
     }
 }
+
+#[test]
+fn a_reuse_of_a_run_that_has_diverged_says_so() {
+    let sandbox = Sandbox::with_pipeline("stage.s = { run = 'date +%N > o', out = 'o', cache = true }");
+    sandbox.expect(
+        "stagelog run; fails 1 stagelog replay; rm o; stagelog run",
+        0,
+        "is reused, although its replay",
+    );
+}

@@ -85,3 +85,11 @@ fn a_failed_point_stops_only_what_needs_it() {
         "train@2-0:ran train@2-1:failed test@2-0:ran test@2-1:blocked gather:blocked"
     );
 }
+
+#[test]
+fn what_a_former_point_has_left_is_named() {
+    let sandbox =
+        Sandbox::with_pipeline("stage.s = { matrix.n = [1], run = 'touch o{{n}}', out = 'o{{n}}' }");
+    sandbox.expect("stagelog run --set 'n=[16]'; stagelog run", 0, "no longer has have left o16");
+    assert!(!sandbox.run("rm o16; stagelog run").exits(0).stderr.contains("warning"));
+}

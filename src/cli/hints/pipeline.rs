@@ -128,6 +128,7 @@ impl Hint for PipelineRunError {
             Self::FrozenWithoutOutput { stage, .. } => {
                 Some(format!("run `stagelog restore {stage}`, or `stagelog run --force {stage}`"))
             }
+            Self::StaleJudge { stage } => Some(format!("run `stagelog run --force {stage}`")),
             Self::EarlierJobAtWork { job_id } => Some(format!("wait for that, or run `scancel {job_id}`")),
         }
     }

@@ -9,12 +9,22 @@ use toml::de::{DeTable, DeValue};
 use super::{NestedValue, ValueFileError, ValueFormat, reading};
 use crate::formats::yaml::YamlValue;
 
+/// What an edit may cost if the value has no text of its own, as behind an alias.
+#[derive(Clone, Copy, PartialEq)]
+pub enum EditedFile {
+    /// The result is a copy for one run, and may lose its comments and anchors.
+    Copy,
+    /// The result takes the place of the user's file, so such an edit is refused.
+    Original,
+}
+
 /// Returns `text` with `value` at `key`, which must be there.
 pub fn with_value(
     text: &str,
     format: ValueFormat,
     key: &str,
     value: &NestedValue,
+    edited_file: EditedFile,
 ) -> Result<String, ValueFileError> {
     let mut whole = NestedValue::parse_table(text, format)?;
     whole.require(key)?;
@@ -28,12 +38,17 @@ pub fn with_value(
     let span =
         if format == ValueFormat::Toml { span_in_toml(text, &names) } else { span_in_yaml(text, &names) };
     if let Some(span) = span {
-        let edited = format!("{}{spelled}{}", &text[..span.start], &text[span.end..]);
+        // A key with no value has nothing after its colon.
+        let space = if span.is_empty() { " " } else { "" };
+        let edited = format!("{}{space}{spelled}{}", &text[..span.start], &text[span.end..]);
         if has_new_value(&edited) {
             return Ok(edited);
         }
     }
 
+    if edited_file == EditedFile::Original {
+        return Err(ValueFileError::Unwritable { key: key.to_owned() });
+    }
     // The value has no text of its own, as behind an alias. So the whole file is written anew, without its comments.
     replace(&mut whole, &names, value);
     let rewritten = spelled_as_file(&whole, format);
@@ -106,8 +121,17 @@ fn span_in_yaml(text: &str, names: &[String]) -> Option<Range<usize>> {
         node = child;
     }
     let byte_at = |character: usize| text.char_indices().nth(character).map_or(text.len(), |(at, _)| at);
-    let start = byte_at(node.characters.start);
-    let own_text = text.get(start..byte_at(node.characters.end))?;
+    let end = byte_at(node.characters.end);
+    let mut own_text = text.get(byte_at(node.characters.start)..end)?;
+    // An anchor stays, so that its aliases get the new value too.
+    if let Some((_, value)) = own_text.strip_prefix('&').and_then(|anchored| anchored.split_once(' ')) {
+        own_text = value.trim_start_matches(' ');
+    }
+    if matches!(&node.value, YamlValue::Plain(own) if own.is_empty()) {
+        let after_colon = end + usize::from(text[end..].starts_with(':'));
+        return Some(after_colon..after_colon);
+    }
+    let start = end - own_text.len();
     // A block ends only where the next key starts.
     Some(start..start + without_comment(own_text).trim_end().len())
 }
@@ -128,7 +152,7 @@ mod tests {
     use super::*;
 
     fn edited(text: &str, format: ValueFormat, key: &str, typed: &str) -> String {
-        match with_value(text, format, key, &NestedValue::typed(typed).unwrap()) {
+        match with_value(text, format, key, &NestedValue::typed(typed).unwrap(), EditedFile::Copy) {
             Ok(text) => text,
             Err(error) => error.to_string(),
         }
@@ -142,6 +166,8 @@ mod tests {
             "# é\r\na:\r\n  b: 1.0e-05 # so\r\n"
         );
         assert_eq!(edited("a: 'x' # so\nb: 1\n", Yaml, "a", "c: d # e"), "a: \"c: d # e\" # so\nb: 1\n");
+        assert_eq!(edited("a: &x 1 # so\nb: *x\n", Yaml, "a", "2"), "a: &x 2 # so\nb: *x\n");
+        assert_eq!(edited("a:\nb: 1 # so\n", Yaml, "a", "2"), "a: 2\nb: 1 # so\n");
         assert_eq!(edited("a: 'it''s' # so", Yaml, "a", "1"), "a: 1 # so");
         assert_eq!(edited(r#"a: "\"\\" # "so""#, Yaml, "a", "1"), r#"a: 1 # "so""#);
         assert_eq!(edited("a: [1, 2] # so\n", Yaml, "a", "[3]"), "a: [3] # so\n");
@@ -161,6 +187,16 @@ mod tests {
         assert_eq!(values("b.x"), "{a: {x: 1}, b: {x: 2}, c: {x: 1}, d: null}");
         assert_eq!(values("c.x"), "{a: {x: 1}, b: {x: 1}, c: {x: 2}, d: null}");
         assert_eq!(values("a.x"), "{a: {x: 2}, b: {x: 2}, c: {x: 2}, d: null}");
+        assert!(
+            with_value(
+                text,
+                ValueFormat::Yaml,
+                "b.x",
+                &NestedValue::typed("2").unwrap(),
+                EditedFile::Original
+            )
+            .is_err()
+        );
         assert_eq!(values("d"), "{a: {x: 1}, b: {x: 1}, c: {x: 1}, d: 2}");
     }
 }

@@ -10,7 +10,11 @@ mod spelling;
 use ledger_schema::canonical;
 use serde_json::Value;
 
-pub use self::{editing::with_value, reading::json_lines, reading::of_toml};
+pub use self::{
+    editing::{EditedFile, with_value},
+    reading::json_lines,
+    reading::of_toml,
+};
 use crate::base::error::{ErrorKind, Fact};
 
 /// JSON numbers are doubles, which hold no larger integer exactly.

@@ -1,8 +1,10 @@
 //! Makes one script of the commands of a stage. DVC gives each a shell of its own, and judges it by its last exit code.
 
 /// These first words change the shell that runs them, or end it.
-const SHELL_CHANGERS: [&str; 11] =
-    ["cd", "export", "source", ".", "set", "unset", "exit", "exec", "umask", "ulimit", "!"];
+const SHELL_CHANGERS: [&str; 18] = [
+    "pushd", "popd", "eval", "alias", "trap", "shopt", "declare", "cd", "export", "source", ".", "set",
+    "unset", "exit", "exec", "umask", "ulimit", "!",
+];
 /// DVC runs the user's own shell, which is mostly bash. These signs show that a command relies on that.
 const SIGNS_OF_BASH: [&str; 11] =
     ["[[", "source ", "<(", ">(", "&>", "|&", "$'", "<<<", "pushd ", "echo -e", "pipefail"];
@@ -26,7 +28,10 @@ pub fn script(commands: &[String]) -> String {
 /// Says whether a command leaves its shell as it is, and stops a script if it fails.
 fn is_simple(command: &str) -> bool {
     let first_word = command.split_whitespace().next().unwrap_or_default();
-    !command.contains([';', '&', '\n']) && !first_word.contains('=') && !SHELL_CHANGERS.contains(&first_word)
+    !command.contains([';', '&', '\n'])
+        && !command.contains("||")
+        && !first_word.contains('=')
+        && !SHELL_CHANGERS.contains(&first_word)
 }
 
 pub fn needs_bash(script: &str) -> bool {
