@@ -1,13 +1,13 @@
-# Copy to .github/workflows/stagelog.yml. It needs no secret, so it also runs for pull requests from forks.
-# Set the variables STAGELOG_GIT (where stagelog's source is) and LEDGER_URL, and commit founder.key and snapshots/.
+# Copy to .github/workflows/stagelog.yml, fill in the two addresses under `env`, and commit founder.key and snapshots/.
+# A pull request from a fork gets neither the repository's secrets nor its variables, so this uses none.
 name: stagelog
 on: [push, pull_request]
 permissions:
   contents: read
 
 env:
-  STAGELOG_GIT: ${{ vars.STAGELOG_GIT }}
-  LEDGER_URL: ${{ vars.LEDGER_URL }}
+  STAGELOG_GIT: https://git.example/stagelog.git
+  LEDGER_URL: https://ledger.example/pumps
 
 jobs:
   audit:

@@ -103,3 +103,12 @@ fn a_runner_with_no_gpu_can_accept_gpu_stages_as_not_replayed() {
     assert_eq!(sandbox.last("stage.replayed")["verdict"], "not-replayable");
     cases(&sandbox, "replay gpu --accept-no-gpu", 3);
 }
+
+#[test]
+fn the_github_workflow_needs_nothing_that_a_fork_is_denied() {
+    let workflow = include_str!("../../examples/ci/github.yml");
+    assert!(workflow.contains("on: [push, pull_request]"));
+    for context in ["secrets.", "vars."] {
+        assert!(!workflow.contains(context), "{context}");
+    }
+}
