@@ -5,6 +5,7 @@ use ledger_schema::{PrivateKey, merkle};
 
 use crate::{
     forge,
+    http::{Answer, Server},
     sandbox::{Running, Sandbox, has_python, until},
 };
 
@@ -94,4 +95,25 @@ fn the_witness_answers_as_the_specification_says() {
     assert_eq!(post("old 0", of(4)), (409, "2\n".to_owned()));
     assert_eq!([post("old 2", of(4)).0, post(&format!("old 2{proof}"), of(3)).0], [422; 2]);
     assert_eq!([post(&format!("old 2{proof}"), of(4)).0, post("old 4", of(4)).0], [200; 2]);
+}
+
+#[test]
+fn a_witness_that_takes_no_extension_lines_is_explained_and_a_quorum_does_without_it() {
+    let sandbox = founded();
+    let strict = Server::serving("");
+    let key = sandbox.ok("stagelog witness key --key ../strict.pem --name strict");
+    let ask = format!("stagelog witness ask --witness {}@{}", key.trim(), strict.url);
+    let refuse = || strict.with(|state| state.script.push_back(Answer::Head("400 Bad Request")));
+    // Until the keys change, a checkpoint has only the three lines that every witness takes.
+    assert_eq!(sandbox.read(".stagelog/checkpoint").split("\n\n").next().unwrap().lines().count(), 3);
+    refuse();
+    sandbox.expect(&ask, 3, "it answered 400");
+
+    sandbox
+        .ok("stagelog key new --key ../other.pem; stagelog key show --key ../other.pem > other.key; stagelog key add other.key --name other");
+    refuse();
+    sandbox.expect(&ask, 3, "a line `keys`").says("takes no extension lines");
+    let (_server, ours) = serve(&sandbox, "a");
+    refuse();
+    sandbox.ok(&format!("{ask} --witness {ours} --quorum 1; stagelog verify --witness a.key"));
 }

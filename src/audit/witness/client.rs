@@ -106,6 +106,10 @@ impl RemoteWitness {
             StatusCode::UNPROCESSABLE_ENTITY => Ok(WitnessResponse::NotExtended),
             StatusCode::NOT_FOUND => Err(CosignError::UnknownLog { url: self.url(ADD_CHECKPOINT).into() }),
             StatusCode::FORBIDDEN => Err(CosignError::UnknownLogKey),
+            // The protocol lets a checkpoint have more than three lines, but some witnesses take no such checkpoint.
+            StatusCode::BAD_REQUEST if Checkpoint::claimed_key_event(&ours.note) > 0 => {
+                Err(CosignError::RefusesKeysLine)
+            }
             status => Err(CosignError::UnexpectedStatus { status }),
         }
     }

@@ -20,6 +20,10 @@ pub enum CosignError {
     UnknownLog { url: String },
     #[error("it does not know the key that signed the checkpoint, which is that of whoever appended last")]
     UnknownLogKey,
+    #[error(
+        "it calls the checkpoint malformed, which has had a line `keys` since this ledger's keys changed"
+    )]
+    RefusesKeysLine,
     #[error("it keeps cosigning other checkpoints")]
     TooManyAttempts,
     #[error("it has just cosigned a later checkpoint of this ledger")]
@@ -40,6 +44,7 @@ impl Fact for CosignError {
             | Self::UnexpectedStatus { .. }
             | Self::UnknownLog { .. }
             | Self::UnknownLogKey
+            | Self::RefusesKeysLine
             | Self::TooManyAttempts
             | Self::Overtaken => ErrorKind::Unavailable,
         }

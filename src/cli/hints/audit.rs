@@ -116,6 +116,9 @@ impl Hint for CosignError {
             Self::UnknownLogKey => {
                 "have it restarted with a --log for each key with the role log; `stagelog key list --json` has them"
             }
+            Self::RefusesKeysLine => {
+                "Sunlight's witness takes no extension lines; ask one that does, as `stagelog witness serve` runs"
+            }
             Self::TooManyAttempts | Self::Overtaken => "try again",
             Self::BadCosignature { .. } => "check its key",
             Self::Fork { evidence } => {
