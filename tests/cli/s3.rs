@@ -1,8 +1,9 @@
 //! Objects and exports in a real S3 server.
 
 use std::{
-    io::{self, Read as _},
+    io::{self, BufRead as _, BufReader, Read as _, Write as _},
     net::{Shutdown, TcpListener, TcpStream},
+    path::{Path, PathBuf},
     sync::atomic::{AtomicU32, Ordering},
 };
 
@@ -146,6 +147,18 @@ fn a_restored_copy_drops_nothing_unless_it_takes_over(sandbox: &Sandbox) {
 fn an_export_is_audited_from_there(sandbox: &Sandbox, auditor: &Sandbox) {
     let trust = format!("--trust {}", sandbox.ok("stagelog key show").trim());
     sandbox.ok("stagelog export s3://lab/site");
+    let checkpoint = sandbox.ok(&format!("{CURL} -I $AWS_ENDPOINT_URL/lab/site/checkpoint"));
+    assert!(
+        checkpoint.contains("text/plain; charset=utf-8") && checkpoint.contains("no-cache"),
+        "{checkpoint}"
+    );
+    for file in ["seed", "big"] {
+        sandbox.expect(
+            &format!("{CURL} -I {}", url_of(sandbox, "site", file)),
+            0,
+            "application/octet-stream",
+        );
+    }
     auditor.ok(&format!("stagelog verify s3://lab/site {trust} --objects --keep seen"));
     sandbox.expect(
         "stagelog record more -- true; stagelog retire more; stagelog export s3://lab/site/",
@@ -178,4 +191,52 @@ fn a_server_keeps_its_clients_objects_there(host: &Sandbox) {
     writer.ok(&format!("stagelog record a --ledger {url} --out a -- sh -c 'echo far > a'"));
     host.ok(NO_CACHE);
     assert_eq!(reader.ok(&format!("stagelog restore --ledger {url} > /dev/null; cat a")), "far\n");
+}
+
+/// Serves a folder as AWS serves the bucket `lab` to a reader: with no right to list, every absent file gets a 403.
+/// If the folder has a file `may-list`, a 403 means what it says, and only `objects` is refused. Returns the endpoint.
+fn bucket_for_a_reader(folder: PathBuf) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let endpoint = format!("http://{}", listener.local_addr().unwrap());
+    std::thread::spawn(move || {
+        for client in listener.incoming().flatten() {
+            // A client that hangs up is no failure of the server.
+            let _ = answer_a_reader(client, &folder);
+        }
+    });
+    endpoint
+}
+
+fn answer_a_reader(mut client: TcpStream, folder: &Path) -> io::Result<()> {
+    let lines = BufReader::new(&client).lines().map_while(Result::ok);
+    let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+    let request = head.first().map_or("", String::as_str);
+    let name = request.split(' ').nth(1).unwrap_or_default().trim_start_matches("/lab/");
+
+    let may_list = folder.join("may-list").exists();
+    let is_forbidden = may_list && name.contains("objects/");
+    let (status, body) = match std::fs::read(folder.join(name)) {
+        Ok(bytes) if !is_forbidden => ("200 OK", bytes),
+        _ if may_list && name.contains("list-type") => ("200 OK", b"<ListBucketResult/>".to_vec()),
+        _ => ("403 Forbidden", b"<Error><Code>AccessDenied</Code></Error>".to_vec()),
+    };
+    let fields = "Connection: close\r\nETag: \"1\"\r\nLast-Modified: Mon, 01 Jan 2024 00:00:00 GMT";
+    write!(client, "HTTP/1.1 {status}\r\n{fields}\r\nContent-Length: {}\r\n\r\n", body.len())?;
+    if request.starts_with("GET") { client.write_all(&body) } else { Ok(()) }
+}
+
+#[test]
+fn a_403_means_an_absent_file_only_to_a_reader_who_may_not_list() {
+    let sandbox = Sandbox::new();
+    sandbox.ok("stagelog record a --out a -- sh -c 'echo 1 > a'; stagelog export ../lab/site");
+    let endpoint = bucket_for_a_reader(sandbox.path("../lab"));
+    let verify = format!(
+        "AWS_ENDPOINT_URL={endpoint} AWS_ACCESS_KEY_ID=a AWS_SECRET_ACCESS_KEY=b stagelog verify --objects"
+    );
+    sandbox.ok(&format!("{verify} s3://lab/site"));
+    sandbox.expect(&format!("{verify} s3://lab/elsewhere"), 3, "s3:ListBucket");
+
+    sandbox.expect(&format!("touch ../lab/may-list; {verify} s3://lab/site"), 3, "AccessDenied");
+    sandbox.ok("rm -rf ../lab/may-list ../lab/site/objects/*");
+    sandbox.expect(&format!("{verify} s3://lab/site"), 3, "is not in the store").says("may not be listed");
 }

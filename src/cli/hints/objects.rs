@@ -72,6 +72,9 @@ impl Hint for BucketError {
             #[cfg(not(feature = "s3"))]
             Self::NotInThisBuild => "turn on the Cargo feature s3 of the crate stagelog",
             Self::BadSettings { .. } => "check the variables that start with AWS_",
+            Self::RequestFailed { cause, .. } if cause == "AccessDenied" || cause.contains("403") => {
+                "check the prefix and the credentials; without the right s3:ListBucket, an absent file is refused too"
+            }
             Self::RequestFailed { .. } => {
                 "check the bucket's name, AWS_ENDPOINT_URL, AWS_REGION and the credentials"
             }

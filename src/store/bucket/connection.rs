@@ -17,19 +17,25 @@ use crate::{
     host::http,
 };
 
-/// One of these variables must be set. With none, the client would try a metadata address that only EC2 has.
-const CREDENTIAL_SOURCES: [&str; 6] = [
-    "AWS_ACCESS_KEY_ID",
-    "AWS_WEB_IDENTITY_TOKEN_FILE",
-    "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
-    "AWS_CONTAINER_CREDENTIALS_FULL_URI",
-    "AWS_METADATA_ENDPOINT",
-    "AWS_SKIP_SIGNATURE",
-];
+/// Says whether the variables give the client a whole way to its credentials. With only a part of one, or none, it
+/// would try a metadata address that only EC2 has.
+fn has_credentials(variable: impl Fn(&str) -> Option<String>) -> bool {
+    const SOURCES: [&[&str]; 5] = [
+        // The client itself refuses a key that lacks its secret.
+        &["AWS_ACCESS_KEY_ID"],
+        &["AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_ROLE_ARN"],
+        &["AWS_CONTAINER_CREDENTIALS_RELATIVE_URI"],
+        &["AWS_CONTAINER_CREDENTIALS_FULL_URI", "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"],
+        &["AWS_METADATA_ENDPOINT"],
+    ];
+    let skip_signature = variable("AWS_SKIP_SIGNATURE").unwrap_or_default().to_lowercase();
+    let needs_none = ["1", "true", "on", "yes", "y"].contains(&skip_signature.as_str());
+    needs_none || SOURCES.iter().any(|names| names.iter().all(|name| variable(name).is_some()))
+}
 
 /// Makes a client for the named bucket. No request is sent yet.
 pub(super) fn connect(bucket: &str) -> Result<AmazonS3> {
-    if CREDENTIAL_SOURCES.into_iter().all(|name| os::variable(name).is_none()) {
+    if !has_credentials(os::variable) {
         return Err(BucketError::NoCredentials.into());
     }
     let builder = AmazonS3Builder::from_env()
@@ -77,5 +83,24 @@ impl HttpService for RetryingConnection {
             }
             _ => error,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// No client is made here, so that a fault cannot send a request to a metadata address.
+    fn is_enough(set: &[&str], value: &str) -> bool {
+        has_credentials(|name| set.contains(&name).then(|| value.to_owned()))
+    }
+
+    #[test]
+    fn half_a_source_of_credentials_is_none() {
+        assert!(!is_enough(&[], "x"));
+        assert!(!is_enough(&["AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_CONTAINER_CREDENTIALS_FULL_URI"], "x"));
+        assert!(is_enough(&["AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_ROLE_ARN"], "x"));
+        assert!(!is_enough(&["AWS_SKIP_SIGNATURE"], "false"));
+        assert!(is_enough(&["AWS_SKIP_SIGNATURE"], "True"));
     }
 }

@@ -5,22 +5,29 @@ use std::{
     fs::{self, File},
     io::{self, Read as _, Write},
     path::Path,
-    sync::{LazyLock, OnceLock, atomic::Ordering},
+    sync::{LazyLock, Once, OnceLock, atomic::Ordering},
     time::Duration,
 };
 
 use futures_util::{StreamExt as _, TryStreamExt as _, stream};
 use object_store::{
-    ObjectMeta, ObjectStore as _, ObjectStoreExt as _, WriteMultipart, aws::AmazonS3, path::Path as S3Path,
+    Attribute, Attributes, ObjectMeta, ObjectStore as _, ObjectStoreExt as _, WriteMultipart, aws::AmazonS3,
+    path::Path as S3Path,
 };
 use tokio::runtime::Runtime;
 
 use super::{BucketError, IS_IN_USE, SCHEME, connection, error};
-use crate::base::{
-    error::{Doing as _, Result},
-    os::signals,
+use crate::{
+    base::{
+        error::{Doing as _, Result},
+        notice,
+        os::signals,
+    },
+    store::ledger::BUCKET_OWNER,
 };
 
+/// The one file of an export that changes.
+const CHECKPOINT: &str = "checkpoint";
 const LONGEST_TEXT_BYTES: u64 = 1 << 20;
 /// Files up to this length are uploaded many at a time.
 const SMALL_FILE_BYTES: u64 = 1 << 20;
@@ -37,6 +44,9 @@ static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
     runtime.expect("threads can be started")
 });
+
+/// The user hears once that a refusal is taken for an absent file.
+static HIDDEN_ABSENCE: Once = Once::new();
 
 /// A prefix in a bucket. It is shown as its `s3://` URL.
 pub struct Bucket {
@@ -65,9 +75,9 @@ impl Bucket {
 
     /// Returns the length of a file, if it is there.
     pub fn length(&self, name: &str) -> Result<Option<u64>> {
-        self.request("look up", name, async |client| {
-            let file = if_found(client.head(&self.path(name)).await)?;
-            Ok(file.map(|file| file.size))
+        self.request("look up", name, async |client| match client.head(&self.path(name)).await {
+            Err(error) if self.stands_for_absence(client, &error).await => Ok(None),
+            answer => Ok(if_found(answer)?.map(|file| file.size)),
         })
     }
 
@@ -75,7 +85,18 @@ impl Bucket {
     /// one byte past that. A broken transfer is taken up again.
     pub fn read(&self, name: &str, most_bytes: u64, to: &mut impl Write) -> Result<Option<u64>> {
         self.request("fetch", name, async |client| {
-            let Some(file) = if_found(client.get(&self.path(name)).await)? else { return Ok(None) };
+            let answer = match client.get(&self.path(name)).await {
+                Err(error) if self.stands_for_absence(client, &error).await => {
+                    HIDDEN_ABSENCE.call_once(|| {
+                        notice::note(format_args!(
+                            "{self} may not be listed, so a file that it refuses is taken to be absent"
+                        ));
+                    });
+                    return Ok(None);
+                }
+                answer => answer,
+            };
+            let Some(file) = if_found(answer)? else { return Ok(None) };
             let mut chunks = file.into_stream();
             let mut length = 0;
             while length <= most_bytes
@@ -86,6 +107,25 @@ impl Bucket {
             }
             Ok(Some(length))
         })
+    }
+
+    /// Says whether an error is the 403 that S3 gives for an absent file to those who may not list the bucket. Bad
+    /// credentials get the same answer, so ours must be able to read a file that every ledger or export has.
+    async fn stands_for_absence(&self, client: &AmazonS3, error: &object_store::Error) -> bool {
+        if !matches!(error, object_store::Error::PermissionDenied { .. }) {
+            return false;
+        }
+        // A listing reports a refusal as a general error, which has S3's answer in its text.
+        let Some(Err(refusal)) = client.list(Some(&self.prefix)).next().await else { return false };
+        if !refusal.to_string().contains("AccessDenied") {
+            return false;
+        }
+        for name in [BUCKET_OWNER, CHECKPOINT] {
+            if client.head(&self.path(name)).await.is_ok() {
+                return true;
+            }
+        }
+        false
     }
 
     /// Reads a short file, if it is there.
@@ -99,7 +139,7 @@ impl Bucket {
 
     pub fn write(&self, name: &str, bytes: Vec<u8>) -> Result<()> {
         self.request("store", name, async |client| {
-            client.put(&self.path(name), bytes.into()).await?;
+            client.put_opts(&self.path(name), bytes.into(), web_headers(name).into()).await?;
             Ok(())
         })
     }
@@ -120,7 +160,7 @@ impl Bucket {
         }
         self.request("store in", "", async |client| {
             let put = async |(name, path): (String, &Path)| {
-                client.put(&self.path(&name), fs::read(path)?.into()).await?;
+                client.put_opts(&self.path(&name), fs::read(path)?.into(), web_headers(&name).into()).await?;
                 Ok(())
             };
             stream::iter(small).map(Ok).try_for_each_concurrent(SMALL_FILES_AT_ONCE, put).await
@@ -138,8 +178,9 @@ impl Bucket {
             return self.write(name, next_part().doing("read", name)?);
         }
 
-        let upload =
-            self.request("store", name, async |client| Ok(client.put_multipart(&self.path(name)).await?))?;
+        let upload = self.request("store", name, async |client| {
+            Ok(client.put_multipart_opts(&self.path(name), web_headers(name).into()).await?)
+        })?;
         let mut upload = WriteMultipart::new_with_chunk_size(upload, part_bytes as usize);
         let sent = self.request("store", name, async |_| {
             for _ in 0..length.div_ceil(part_bytes) {
@@ -223,6 +264,18 @@ impl fmt::Display for Bucket {
         let url = format!("{SCHEME}{}/{}", self.name, self.prefix);
         f.write_str(url.trim_end_matches('/'))
     }
+}
+
+/// Returns the headers with which S3 is to serve a file on the web. c2sp.org/tlog-tiles gives the types.
+fn web_headers(name: &str) -> Attributes {
+    let mut headers = Attributes::new();
+    if name == CHECKPOINT {
+        headers.insert(Attribute::ContentType, "text/plain; charset=utf-8".into());
+        headers.insert(Attribute::CacheControl, "no-cache".into());
+    } else {
+        headers.insert(Attribute::ContentType, "application/octet-stream".into());
+    }
+    headers
 }
 
 /// Turns the error for an absent file into `None`. An absent bucket stays an error, though S3 gives both the same
