@@ -14,9 +14,9 @@ fn on(capture: &str) -> Option<String> {
 
 /// Likewise, for two cards under a driver that knows neither MIG nor compute capabilities.
 pub fn on_two_cards(sandbox: &Sandbox) -> &'static str {
-    let cards = "index, uuid, name, driver_version, memory.total [MiB]\n\
-                 0, GPU-a, Tesla T4, 440.33, 15360 MiB\n\
-                 1, GPU-b, NVIDIA A100-SXM4-40GB, 440.33, [N/A]\n";
+    let cards = "index, uuid, name, driver_version, memory.total [MiB], memory.used [MiB]\n\
+                 0, GPU-a, Tesla T4, 440.33, 15360 MiB, 0 MiB\n\
+                 1, GPU-b, NVIDIA A100-SXM4-40GB, 440.33, [N/A], [Insufficient Permissions]\n";
     sandbox.write("../cards.query-gpu.csv", cards);
     sandbox.write(
         "../cards.query-compute-apps.csv",
@@ -146,4 +146,50 @@ fn a_umask_reaches_commands_built_in_stages_their_folders_and_replays() {
     let modes = sandbox.ok("umask 077; stagelog run >&2; stat -c %a made made/mask copy; cat made/mask");
     assert_eq!(modes, "750\n640\n664\n0027\n");
     assert_eq!(sandbox.verdicts("", 0), "command:identical copy:identical");
+}
+
+#[test]
+fn in_a_container_a_card_is_idle_only_if_its_memory_is_free() {
+    let sandbox = Sandbox::with_pipeline(&format!("[require]\ngpu_idle = true\n{WORK}"));
+    let unshare = "unshare --map-current-user --pid --fork --mount-proc";
+    let can_unshare = sandbox.ok(&format!("{unshare} echo yes || true")) == "yes\n";
+    if !parts::require("namespaces of process ids", can_unshare) {
+        return;
+    }
+    let run = format!("IN_CONTAINER=1 {unshare} stagelog run --force");
+    let cards = on_two_cards(&sandbox);
+    sandbox.expect(&format!("{cards} {run} --device cuda:1"), 3, "neither others' processes nor the memory");
+    sandbox.ok(&format!("{cards} {run} --device cuda:0"));
+
+    let hosts = [
+        ("h200.load", 3, "processes outside this container, which hold 32362 MiB"),
+        ("l40s.load", 3, "which hold 1235 MiB"),
+        ("l40s.idle", 0, "ran"),
+        ("h100_mig.idle", 0, "ran"),
+    ];
+    for (capture, code, text) in hosts {
+        let Some(host) = on(capture) else { return };
+        sandbox.expect(&format!("{host} {run}"), code, text);
+    }
+}
+
+#[test]
+fn a_mig_instance_is_found_on_its_own_card() {
+    let sandbox = Sandbox::with_pipeline(&format!("{WORK}gpus = 1\nrequire = {{ gpu_model = 'H100' }}"));
+    let cards = "index, uuid, name, driver_version, memory.total [MiB], mig.mode.current, compute_cap\n\
+                 0, GPU-a, NVIDIA A100, 590.48, [Insufficient Permissions], Enabled, 8.0\n\
+                 1, GPU-b, NVIDIA H100, 590.48, [N/A], Enabled, 9.0\n";
+    let list = "GPU 0: NVIDIA A100 (UUID: GPU-a)\n  MIG 3g.20gb     Device  0: (UUID: MIG-11)\n\
+                GPU 1: NVIDIA H100 (UUID: GPU-b)\n  MIG 1g.10gb     Device  0: (UUID: MIG-22)\n";
+    sandbox.write("../split.query-gpu.csv", cards);
+    sandbox.write("../split.list", list);
+    for (id, code, text) in [
+        ("MIG-11", 3, "must be H100, and is: NVIDIA A100"),
+        ("MIG-33", 3, "there is no GPU cuda:0"),
+        ("MIG-22", 0, "ran"),
+        ("MIG-GPU-b/1/0", 0, "ran"),
+    ] {
+        let host = format!("PATH=$STANDINS:$PATH CAPTURE=$SANDBOX/split CUDA_VISIBLE_DEVICES={id}");
+        sandbox.expect(&format!("{host} stagelog run --force"), code, text);
+    }
 }

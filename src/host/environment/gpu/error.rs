@@ -46,6 +46,8 @@ pub enum SmiError {
     NotInstalled,
     #[error("cannot run nvidia-smi: {0}")]
     CannotRun(io::Error),
+    #[error("in this container, nvidia-smi shows neither others' processes nor the memory in use")]
+    HidesUse,
     #[error("nvidia-smi does not answer")]
     NoAnswer,
     #[error("nvidia-smi failed: {}", first_line.as_deref().unwrap_or("it gave no reason"))]

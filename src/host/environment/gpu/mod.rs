@@ -8,12 +8,15 @@ use std::{fmt, str::FromStr, sync::LazyLock};
 use ledger_schema::body::{Gpu, Gpus};
 
 pub use self::error::{GpuError, SmiError};
+use self::smi::MigInstance;
 #[cfg(any(test, feature = "fuzz"))]
 pub use self::smi::parse_cards;
 use crate::base::error::Result;
 
 /// A request for more cards than this is cut short. No host has so many, so it fails all the same.
 const MOST_CARDS: u32 = 1024;
+/// A card with no process may have some memory in use, as for its MIG instances. One process takes hundreds of MiB.
+const MOST_IDLE_MEBIBYTES: u64 = 128;
 
 /// Where the user asked built-in and exact stages to compute.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -55,6 +58,8 @@ pub struct Visible {
     /// How CUDA and Docker name the card, or its MIG instance.
     pub id: String,
     pub card: &'static Gpu,
+    /// The part of the card that CUDA uses, if the card is split.
+    instance: Option<String>,
 }
 
 impl Visible {
@@ -66,7 +71,7 @@ impl Visible {
 
     /// Returns the id of the MIG instance, if this is only a part of a card.
     pub fn mig_instance(&self) -> Option<&str> {
-        if self.id.starts_with("MIG-") { Some(&self.id) } else { None }
+        self.instance.as_deref()
     }
 }
 
@@ -89,24 +94,44 @@ pub fn visible() -> Vec<Visible> {
         Ok(listed) => listed.split(',').map(|id| id.trim().to_owned()).collect(),
         Err(_) => cards.iter().map(|card| card.index.to_string()).collect(),
     };
-    select(cards, ids)
+    select(cards, mig_instances(), ids)
 }
 
-fn select(cards: &'static [Gpu], ids: Vec<String>) -> Vec<Visible> {
+/// Returns the MIG instances of all cards. If they cannot be listed, no id of one names a card.
+fn mig_instances() -> &'static [MigInstance] {
+    static INSTANCES: LazyLock<Vec<MigInstance>> = LazyLock::new(|| {
+        let has_split_card = cards().unwrap_or_default().iter().any(|card| card.mig == Some(true));
+        if has_split_card { smi::query_instances().unwrap_or_default() } else { Vec::new() }
+    });
+    &INSTANCES
+}
+
+fn select(cards: &'static [Gpu], instances: &[MigInstance], ids: Vec<String>) -> Vec<Visible> {
     let mut visible = Vec::new();
     for (number, id) in (0..).zip(ids) {
         // CUDA too stops at the first entry that names no card.
-        let Some(card) = cards.iter().find(|card| is_named(card, &id)) else { break };
-        visible.push(Visible { number, id, card });
+        let Some(card) = cards.iter().find(|card| is_named(card, instances, &id)) else { break };
+        let instance = if id.starts_with("MIG-") {
+            Some(id.clone())
+        } else {
+            // A split card cannot be used whole. CUDA takes its first instance.
+            instances
+                .iter()
+                .find(|instance| instance.card == card.index)
+                .map(|instance| instance.uuid.clone())
+        };
+        visible.push(Visible { number, id, card, instance });
     }
     visible
 }
 
-/// Says whether an entry of `CUDA_VISIBLE_DEVICES` means this card.
-fn is_named(card: &Gpu, id: &str) -> bool {
-    if id.starts_with("MIG-") {
-        // The id of an instance does not say which card it is on, so any card that is split will do.
-        card.mig == Some(true)
+/// Says whether an entry of `CUDA_VISIBLE_DEVICES` means this card, or a part of it.
+fn is_named(card: &Gpu, instances: &[MigInstance], id: &str) -> bool {
+    if let Some(rest) = id.strip_prefix("MIG-") {
+        // The older form of the id is `MIG-CARD/N/M`, with the card's own UUID.
+        let holds_cards_uuid = card.uuid.is_some() && rest.split('/').next() == card.uuid.as_deref();
+        holds_cards_uuid
+            || instances.iter().any(|instance| instance.card == card.index && instance.uuid.starts_with(id))
     } else if id.starts_with("GPU-") {
         card.uuid.as_ref().is_some_and(|uuid| uuid.starts_with(id))
     } else {
@@ -140,7 +165,21 @@ pub fn find(number: u32) -> Result<Visible> {
 
 /// Describes the compute processes on a card, or says why they cannot be listed. Either goes into the ledger.
 pub fn processes(card: &Gpu) -> Result<Vec<String>, SmiError> {
-    smi::query_processes(card)
+    let listed = smi::query_processes(card)?;
+    if !listed.is_empty() || sees_all_processes() {
+        return Ok(listed);
+    }
+    // In a container, only its own processes are listed. Those of others show only by the memory that they hold.
+    match smi::query_used_mebibytes(card)? {
+        Some(used) if used <= MOST_IDLE_MEBIBYTES => Ok(Vec::new()),
+        Some(used) => Ok(vec![format!("processes outside this container, which hold {used} MiB")]),
+        None => Err(SmiError::HidesUse),
+    }
+}
+
+/// Says whether this process is in the host's own namespace of process ids, to which Linux gives a fixed number.
+fn sees_all_processes() -> bool {
+    std::fs::read_link("/proc/self/ns/pid").is_ok_and(|name| name.as_os_str() == "pid:[4026531836]")
 }
 
 /// Describes cards for people, and counts neighbours that are alike.
@@ -181,7 +220,9 @@ mod tests {
     #[test]
     fn visible_cards_end_at_the_first_entry_that_names_none() {
         let ids = ["GPU-b", "MIG-x", "0", "7", "1"].map(str::to_owned).into();
-        let lasting_ids: Vec<_> = select(three_cards(), ids).iter().map(Visible::lasting_id).collect();
+        let instances = [MigInstance { card: 2, uuid: "MIG-x".to_owned() }];
+        let lasting_ids: Vec<_> =
+            select(three_cards(), &instances, ids).iter().map(Visible::lasting_id).collect();
         assert_eq!(lasting_ids, ["GPU-bb", "MIG-x", "GPU-aa"]);
     }
 

@@ -35,10 +35,50 @@ pub fn query_processes(card: &Gpu) -> Result<Vec<String>, SmiError> {
     Ok(parse_processes(&table, card))
 }
 
+/// Returns how much of a card's memory is in use, unless that is kept from us.
+pub fn query_used_mebibytes(card: &Gpu) -> Result<Option<u64>, SmiError> {
+    let rows = rows(&query("--query-gpu=index,memory.used")?);
+    let row = rows.iter().find(|row| row.get("index") == Some(&card.index.to_string()));
+    Ok(row.and_then(|row| mebibytes(row, "memory.used")))
+}
+
+/// A part of a card.
+pub struct MigInstance {
+    /// The index of its card.
+    pub card: u32,
+    pub uuid: String,
+}
+
+/// Lists the MIG instances of all cards. No table has them.
+pub fn query_instances() -> Result<Vec<MigInstance>, SmiError> {
+    Ok(parse_instances(&output_of(&["-L"])?))
+}
+
+/// Reads lines such as `GPU 0: NAME (UUID: GPU-…)`, each followed by `MIG 1g.5gb Device 0: (UUID: MIG-…)` for its parts.
+fn parse_instances(listing: &str) -> Vec<MigInstance> {
+    let mut instances = Vec::new();
+    let mut card = None;
+    for line in listing.lines().map(str::trim) {
+        if let Some(rest) = line.strip_prefix("GPU ") {
+            card = rest.split(':').next().and_then(|index| index.parse().ok());
+        } else if line.starts_with("MIG ")
+            && let Some(card) = card
+            && let Some((_, uuid)) = line.split_once("(UUID: ")
+        {
+            instances.push(MigInstance { card, uuid: uuid.trim_end_matches(')').to_owned() });
+        }
+    }
+    instances
+}
+
 /// Returns the CSV table that `nvidia-smi` prints for an option.
 fn query(option: &str) -> Result<String, SmiError> {
+    output_of(&[option, "--format=csv"])
+}
+
+fn output_of(options: &[&str]) -> Result<String, SmiError> {
     let mut command = Command::new("nvidia-smi");
-    command.args([option, "--format=csv"]).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
+    command.args(options).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
     let child = match command.spawn() {
         Ok(child) => child,
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Err(SmiError::NotInstalled),
@@ -104,8 +144,11 @@ fn parse_card(mut row: SmiRow) -> Option<Gpu> {
 }
 
 fn memory_bytes(row: &SmiRow) -> Option<u64> {
-    let mebibytes: u64 = row.get("memory.total")?.strip_suffix(" MiB")?.parse().ok()?;
-    Some(mebibytes.saturating_mul(1 << 20))
+    Some(mebibytes(row, "memory.total")?.saturating_mul(1 << 20))
+}
+
+fn mebibytes(row: &SmiRow, column: &str) -> Option<u64> {
+    row.get(column)?.strip_suffix(" MiB")?.parse().ok()
 }
 
 fn parse_processes(table: &str, card: &Gpu) -> Vec<String> {
