@@ -105,7 +105,11 @@ fn a_missing_gpu_provider_or_runtime_is_exit_3_and_never_a_cpu_result() {
     sandbox.expect("CUDA_VISIBLE_DEVICES= stagelog run --device cuda:0", 3, "hint: run this on a GPU host");
     // The host seems to have a card, but this runtime is built for the CPU alone.
     let cards = on_two_cards(&sandbox);
-    sandbox.expect(&format!("{cards} stagelog run --device cuda:0"), 3, "hint: install onnxruntime-gpu");
+    sandbox.expect(
+        &format!("{cards} stagelog run --device cuda:0"),
+        3,
+        "hint: install 'onnxruntime-gpu[cuda,cudnn]'",
+    );
 
     let bare = "ln -sf $(command -v stagelog) ..; PATH=$SANDBOX stagelog";
     sandbox
@@ -214,4 +218,44 @@ fn a_signed_engine_stage_with_no_output_is_not_replayable() {
         3,
         "has one output",
     );
+}
+
+#[test]
+fn a_smoke_run_that_zeros_would_pass_is_refused_before_the_build() {
+    let Some(sandbox) = Sandbox::with_models(&engine("a", "zero", "")) else { return };
+    sandbox.expect("stagelog run", 2, "so a smoke run would check nothing");
+    sandbox.write("stagelog.toml", engine("a", "same", "atol = 1"));
+    sandbox.expect("stagelog run", 2, "lower `atol`");
+    assert_eq!(sandbox.kinds("--kind engine.built"), "");
+}
+
+#[test]
+fn tensorrts_provider_is_loaded_with_tf32_off_exactly_for_fp32() {
+    let Some(sandbox) = Sandbox::with_models("") else { return };
+    // This runtime has no TensorRT, so a preloaded library tells what its process was given.
+    let spy = r#"#include <stdio.h>
+        #include <stdlib.h>
+        __attribute__((constructor)) static void tell(void) {
+            const char *value = getenv("NVIDIA_TF32_OVERRIDE");
+            FILE *seen = value ? fopen(SEEN, "w") : NULL;
+            if (seen) { fputs(value, seen); fclose(seen); }
+        }"#;
+    sandbox.write("../spy.c", spy);
+    sandbox.ok(r#"cc -shared -fPIC -DSEEN="\"$PWD/seen\"" -o ../spy.so ../spy.c"#);
+    let run = format!("{} LD_PRELOAD=$SANDBOX/spy.so stagelog run", on_two_cards(&sandbox));
+    let on_tensorrt = |model, keys| {
+        sandbox.write("stagelog.toml", engine("a", model, &format!("provider = 'tensorrt'\n{keys}")));
+    };
+
+    on_tensorrt("dense", "precision = 'tf32'");
+    sandbox.expect(&run, 3, "cannot use TensorrtExecutionProvider");
+    assert!(!sandbox.has("seen"));
+    on_tensorrt("dense", "");
+    sandbox.expect(&run, 3, "the package tensorrt");
+    assert_eq!(sandbox.read("seen"), "0");
+
+    on_tensorrt("dense", "env = { NVIDIA_TF32_OVERRIDE = '1' }");
+    sandbox.expect(&run, 2, "`env` lets TensorRT round to TF32");
+    on_tensorrt("weighted", "");
+    sandbox.expect(&run, 2, "the input input:0, because its name has the character :");
 }

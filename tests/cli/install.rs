@@ -1,6 +1,9 @@
 //! Installing into a Triton model repository.
 
-use crate::{engine::engine, sandbox::Sandbox};
+use crate::{
+    engine::engine,
+    sandbox::{Sandbox, has_python},
+};
 
 /// A stage `install-VERSION` that puts a candidate at `triton/toy/VERSION`.
 pub fn install(candidate: &str, version: u32, keys: &str) -> String {
@@ -131,4 +134,28 @@ fn the_repository_may_lie_outside_the_project() {
         sandbox.json("stagelog models --json")["models"][0]["installed"][0]["repository"],
         "../served"
     );
+}
+
+#[test]
+fn a_users_lines_cannot_change_the_settings_that_were_checked() {
+    let lines = "config = 'optimization { graph { level: 1 } }'";
+    let Some(sandbox) = Sandbox::with_models(&(engine("a", "dense", "") + &install("a", 1, lines))) else {
+        return;
+    };
+    sandbox.expect("stagelog run", 2, "`config` cannot set `optimization`");
+    assert!(!sandbox.has("triton"));
+}
+
+#[test]
+fn a_recorded_configuration_with_tritons_defaults_replays_until_its_stage_runs_again() {
+    let Some(sandbox) = has_python().then(Sandbox::new) else { return };
+    sandbox.ok("tar -xJf $TESTS/frozen/format-1.tar.xz --no-same-owner");
+    sandbox.ok("mkdir -p ~/.config/stagelog; install -m 600 key.pem ~/.config/stagelog");
+    // An engine's bytes may depend on the processor, and its contract allows that.
+    let verdicts = || sandbox.verdicts("engine install", 0).replace("same-behaviour", "identical");
+    assert_eq!(verdicts(), "engine:identical install:identical");
+
+    sandbox.ok("stagelog run --force engine; stagelog run install");
+    assert!(sandbox.read("triton/toy/config.pbtxt").contains("graph { level: 2 }"));
+    assert_eq!(verdicts(), "engine:identical install:identical");
 }

@@ -9,13 +9,19 @@ use crate::{
 
 /// A project whose stage `plan` has these keys too, and whose image is built already.
 fn project(keys: &str) -> Option<(Base, Sandbox)> {
+    project_on(10, keys)
+}
+
+/// Likewise, for a major version of TensorRT.
+fn project_on(version: u32, keys: &str) -> Option<(Base, Sandbox)> {
     let tools =
         "[stage.tools]\nkind = 'image-build'\nimage = 'base'\ncontext = 'tools'\ntag = '$TAG-tools'\n";
     let base = Base::import()?;
     let sandbox = Sandbox::with_models(&(tools.to_owned() + &plan("plan", keys)))?;
     base.pin_in(&sandbox);
-    sandbox.write("tools/Dockerfile", "FROM $BASE\nCOPY trtexec /bin/");
-    sandbox.ok("cp $STANDINS/trtexec tools; stagelog run tools");
+    sandbox
+        .write("tools/Dockerfile", format!("FROM $BASE\nENV TRT_VERSION={version}\nCOPY trtexec od /bin/"));
+    sandbox.ok("cp $STANDINS/trtexec $(command -v od) tools; stagelog run tools");
     Some((base, sandbox))
 }
 
@@ -45,7 +51,7 @@ fn a_plan_is_built_checked_reused_installed_and_replayed() {
 }
 
 #[test]
-fn a_timing_cache_pins_the_plan_and_must_not_change() {
+fn a_timing_cache_pins_the_plan_and_may_be_rewritten_but_not_missed() {
     let Some((_base, sandbox)) = project("compare = 'bytes'") else { return };
     sandbox.ok("stagelog run; cp candidates/plan/timing.cache .");
     assert_eq!(sandbox.verdicts("plan", 1), "plan:diverged");
@@ -55,6 +61,8 @@ fn a_timing_cache_pins_the_plan_and_must_not_change() {
     assert_eq!(sandbox.verdicts("plan", 0), "plan:identical");
     sandbox.append("stagelog.toml", "args = ['--fault=retime']");
     sandbox.expect("stagelog run", 1, "the build changed its timing cache");
+    sandbox.edit("stagelog.toml", "retime", "foreign");
+    sandbox.expect("stagelog run", 1, "timing.cache does not pin its tactics");
 }
 
 #[test]
@@ -132,4 +140,43 @@ fn with_no_outputs_to_compare_other_bytes_are_not_the_same_behaviour() {
         return;
     };
     sandbox.expect("stagelog run; stagelog replay plan", 3, "gave no outputs to compare");
+    for (old, new) in [("static", "silent"), ("silent", "unfilled")] {
+        sandbox.edit("stagelog.toml", old, new);
+        sandbox.expect("stagelog run; stagelog replay plan", 3, "gave no outputs to compare");
+    }
+}
+
+fn a_plan_with_one_weight_changed_fails_on(version: u32) {
+    let Some((_base, sandbox)) = project_on(version, "") else { return };
+    sandbox.edit("stagelog.toml", "same.onnx", "weighted.onnx");
+    sandbox.expect("stagelog run; stagelog show plan --stdout", 0, "--maxShapes='input:0':8x4 --noTF32");
+    assert_eq!(sandbox.last("engine.checked")["largest_difference"], 0.0);
+
+    // These are the bits of the third weight, 4, and of 8.
+    let digest =
+        sandbox.ok("sed s/1082130432/1090519040/ candidates/plan/model.plan | tee other.plan | sha256sum");
+    sandbox.append(
+        "stagelog.toml",
+        &format!("reuse_from = {{ path = 'other.plan', sha256 = '{}' }}", &digest[..64]),
+    );
+    sandbox.expect("stagelog run", 1, "failed its smoke run: y is off in 8 values: value 2 is");
+}
+
+#[test]
+fn a_plan_with_one_weight_changed_fails_on_tensorrt_10() {
+    a_plan_with_one_weight_changed_fails_on(10);
+}
+
+#[test]
+fn a_plan_with_one_weight_changed_fails_on_tensorrt_11() {
+    a_plan_with_one_weight_changed_fails_on(11);
+}
+
+#[test]
+fn what_tensorrt_11_cannot_be_told_is_refused_before_a_build() {
+    let Some((_base, sandbox)) = project_on(11, "precision = 'fp16'") else { return };
+    sandbox.expect("stagelog run", 2, "TensorRT 11 has no --fp16").says("convert the model first");
+    sandbox.edit("stagelog.toml", "same.onnx", "comma.onnx");
+    sandbox.expect("stagelog run", 2, "the input a,b, because its name has the character ,");
+    assert_eq!(sandbox.kinds("--kind engine.built"), "");
 }

@@ -23,7 +23,11 @@ config = text_format.Parse((folder / "config.pbtxt").read_text(), model_config_p
 assert (config.name, config.platform) == (folder.name, "onnxruntime_onnx")
 version = max(int(entry.name) for entry in folder.iterdir() if entry.is_dir())
 original = onnxruntime.InferenceSession(source)
-served = onnxruntime.InferenceSession(folder / str(version) / "model.onnx")
+# Only with the level 2 does Triton run the graph as it was checked.
+assert config.optimization.graph.level == 2
+as_saved = onnxruntime.SessionOptions()
+as_saved.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+served = onnxruntime.InferenceSession(folder / str(version) / "model.onnx", as_saved)
 
 for declared, actual in [(config.input, served.get_inputs()), (config.output, served.get_outputs())]:
     assert [port.name for port in declared] == [port.name for port in actual]

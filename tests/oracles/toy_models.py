@@ -24,7 +24,7 @@ def save(
 ) -> None:
     operands = nodes[0].input
     shapes: dict[str, list[int | str]] = {"x": [batch, width], "scale": []}
-    inputs = [helper.make_tensor_value_info(it, FLOAT, shapes[it]) for it in operands if it in shapes]
+    inputs = [helper.make_tensor_value_info(it, FLOAT, shapes[it]) for it in shapes if it in operands]
     result = {"MatMul": [batch, 300], "Transpose": [width, batch]}.get(nodes[0].op_type, [batch, width])
     y = helper.make_tensor_value_info("y", FLOAT, result)
     graph = helper.make_graph(nodes, name, inputs, [y], [weights] if "w" in operands else [])
@@ -43,3 +43,19 @@ save("negated", [helper.make_node("Neg", ["x"], ["y"])])
 save("turned", [helper.make_node("Transpose", ["x"], ["y"])], width="m")
 save("scaled", [helper.make_node("Mul", ["x", "scale"], ["y"])])
 save("open", [helper.make_node("Identity", ["x"], ["y"])], width="m")
+save("zero", [helper.make_node("Sub", ["x", "x"], ["y"])])
+
+
+def save_weighted(name: str, input_name: str) -> None:
+    """Saves a model that the stand-in for trtexec can run: its weights are powers of two, in a file."""
+    factors = numpy_helper.from_array(np.array([1, 2, 4, 0.5], np.float32), "w")
+    x, y = (helper.make_tensor_value_info(port, FLOAT, ["n", 4]) for port in (input_name, "y"))
+    graph = helper.make_graph([helper.make_node("Mul", [input_name, "w"], ["y"])], name, [x], [y], [factors])
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9)
+    data = f"{name}.data"
+    (folder / data).unlink(missing_ok=True)
+    onnx.save(model, folder / f"{name}.onnx", save_as_external_data=True, location=data, size_threshold=0)
+
+
+save_weighted("weighted", "input:0")
+save_weighted("comma", "a,b")

@@ -23,6 +23,10 @@ record! {
         pub source: StagePath,
         /// What the engine is made from and with. Candidates with equal recipes can share an engine.
         pub recipe: Recipe,
+        /// Its `config.pbtxt` holds ONNX Runtime to the settings of its checks.
+        #[serde(default, skip_serializing_if = "is_default")]
+        #[builder(default)]
+        pub pins_runtime: bool,
     }
 }
 

@@ -52,9 +52,13 @@ impl Hint for RerunError {
             Self::ModuleOfImageMissing { .. } => "install it, or leave out `--on local`",
             Self::ToolchainMissing { .. } => "make that environment again",
             Self::RuntimeMissing { version, is_for_gpu, .. } => {
-                let package = if *is_for_gpu { "onnxruntime-gpu" } else { "onnxruntime" };
+                let package = if *is_for_gpu {
+                    format!("'onnxruntime-gpu[cuda,cudnn]=={version}'")
+                } else {
+                    format!("onnxruntime=={version}")
+                };
                 return Some(format!(
-                    "run `python3 -m venv .venv && .venv/bin/pip install {package}=={version}` in this folder, \
+                    "run `python3 -m venv .venv && .venv/bin/pip install {package}` in this folder, \
                      and put .venv/bin on PATH; or set ORT_DYLIB_PATH"
                 ));
             }

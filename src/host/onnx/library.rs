@@ -164,4 +164,20 @@ mod tests {
         }
         assert!(at_named_path(folder.path()).unwrap().ends_with("libonnxruntime.so.1.24"));
     }
+
+    #[test]
+    fn the_libraries_that_pip_puts_beside_the_runtime_are_on_the_loaders_path() {
+        let site = tempfile::tempdir().unwrap();
+        // CUDA 12 has a package for each library, and CUDA 13 has one folder for most of them.
+        let beside = ["nvidia/cublas/lib", "nvidia/cu13/lib", "nvidia/cudnn/lib", "tensorrt_libs"];
+        for folder in beside {
+            fs::create_dir_all(site.path().join(folder)).unwrap();
+        }
+        let library = Library { path: site.path().join("onnxruntime/capi/libonnxruntime.so.1.24.1") };
+        let variables = BTreeMap::from_iter(library.variables());
+        let searched: Vec<PathBuf> = std::env::split_paths(&variables["LD_LIBRARY_PATH"]).collect();
+        for folder in beside {
+            assert!(searched.contains(&site.path().join(folder)), "{folder}");
+        }
+    }
 }

@@ -10,6 +10,7 @@ use super::{
     EngineCheckError, EngineKind, RecordedEngine,
     candidate::{self, CONFIG, PROFILE},
     checks::CandidateChecks,
+    tf32,
     tolerance::ProbeTolerance,
 };
 use crate::{
@@ -87,6 +88,9 @@ pub fn judge(settings: &EngineKind, mut rerun: Rerun<'_>) -> Result<Judgement> {
 
     let mut findings = RebuildFindings::default();
     findings.note_reuse(run);
+    if tf32::was_left_on(&engine.candidate.recipe) {
+        findings.clues.push(format!("{}, and so was the new one", tf32::LEFT_ON));
+    }
     let by_bytes = rerun.outputs[0].verdict;
     if by_bytes == Verdict::Identical && new_smoke.engine != engine.hash {
         findings.problems.push("the recorded events name another engine than their folder holds".to_owned());
@@ -185,8 +189,12 @@ impl RebuildFindings {
 
         let old_bytes = rerun.objects.read(old_results)?;
         let new_bytes = rerun.evidence.read(new_results)?;
-        let deviation =
-            tolerance.compare(&TensorFile::from_bytes(&old_bytes)?, &TensorFile::from_bytes(&new_bytes)?);
+        let old_outputs = TensorFile::from_bytes(&old_bytes)?;
+        // A difference that has been found already stands, whatever the outputs could have told.
+        if self.problems.is_empty() && !tolerance.tells_from_zeros(&old_outputs) {
+            return Err(EngineCheckError::NothingToCompare.into());
+        }
+        let deviation = tolerance.compare(&old_outputs, &TensorFile::from_bytes(&new_bytes)?);
         self.problems.extend(deviation.problems);
         let largest = deviation.largest_difference;
         if largest > 0.0 {

@@ -8,11 +8,11 @@ use std::{
 use tempfile::TempDir;
 
 use super::{
-    BuildEngineError, EngineKind, EngineProbeError,
+    BuildEngineError, EngineKind, EngineProbeError, RecordedEngine,
     candidate::WEIGHTS,
-    probes::{Probes, spell_shapes},
+    probes::{self, Probes, spell_shapes},
     settings::EngineBackend,
-    trtexec,
+    tf32, trtexec,
 };
 use crate::{
     base::error::{ErrorKind, Result},
@@ -32,6 +32,10 @@ pub struct EngineBuilder<'a> {
     pub provider: Provider,
     /// The GPUs of the run. There are none for the CPU, and with `gpus = 0`.
     pub gpus: Vec<gpu::Visible>,
+    /// The candidate tells Triton to run ONNX Runtime with the settings of the checks.
+    pub pins_runtime: bool,
+    /// The build and the checks get the variable that keeps TensorRT from rounding to TF32.
+    pub turns_tf32_off: bool,
     /// ONNX Runtime, unless neither the build nor the smoke run needs it.
     library: Option<Library>,
     scratch: TempDir,
@@ -72,6 +76,19 @@ impl<'a> EngineBuilder<'a> {
         if builds_with_library && provider == Provider::TensorRt && context.trusted_project().is_none() {
             return Err(BuildEngineError::UntrustedModel.into());
         }
+        if provider == Provider::TensorRt && context.recording().is_some() {
+            probes::check_spellable(model, settings.backend)?;
+        }
+
+        // Some recorded runs did neither of these. A replay does what its run did, or it could not give the same files,
+        // nor load the recorded engine.
+        let pins_runtime = match context.replayed().and_then(|(run, _)| RecordedEngine::of(run)) {
+            Some(recorded) => recorded.candidate.pins_runtime,
+            None => builds_with_library,
+        };
+        let turns_tf32_off =
+            pins_runtime && tf32::must_be_turned_off(settings, provider, &context.spec().variables)?;
+
         // The built-in smoke run needs the library too, for the source model's outputs.
         let library = if builds_with_library || settings.smoke_check.is_none() {
             Some(Library::find(context.trusted_project())?)
@@ -79,7 +96,9 @@ impl<'a> EngineBuilder<'a> {
             None
         };
 
-        let builder = Self { settings, model, probes, provider, gpus, library, scratch: context.scratch()? };
+        let scratch = context.scratch()?;
+        let builder =
+            Self { settings, model, probes, provider, gpus, pins_runtime, turns_tf32_off, library, scratch };
         probes.largest.write(&builder.probes_file())?;
         Ok(builder)
     }
@@ -148,6 +167,10 @@ impl<'a> EngineBuilder<'a> {
                 return Err(EngineProbeError::ModelGivesNan { model, output: name.to_owned() }.into());
             }
         }
+        // A replay signs no check. Its verdict has the same guard, where it rests on outputs.
+        if context.recording().is_some() && !self.settings.tolerance().tells_from_zeros(&results) {
+            return Err(EngineProbeError::OnlyZeros { model }.into());
+        }
         Ok(results)
     }
 
@@ -164,9 +187,7 @@ impl<'a> EngineBuilder<'a> {
                 spell_shapes(&self.probes.largest, self.model, ""),
             ],
         };
-        context
-            .delegate_with(&task, self.library().variables())
-            .map_err(|error| error.at(&self.settings.model))
+        context.delegate_with(&task, self.worker_variables()).map_err(|error| error.at(&self.settings.model))
     }
 
     /// Has a worker run an ONNX file once with ONNX Runtime.
@@ -184,8 +205,16 @@ impl<'a> EngineBuilder<'a> {
             results: self.scratch.path().join("results"),
         };
         inputs.write(&task.probes)?;
-        let (signature, providers) = context.delegate_with(&task, self.library().variables())?;
+        let (signature, providers) = context.delegate_with(&task, self.worker_variables())?;
         Ok(Inferred { signature, results: TensorFile::read_all(&task.results)?, providers })
+    }
+
+    fn worker_variables(&self) -> Vec<(String, String)> {
+        let mut variables = self.library().variables();
+        if self.turns_tf32_off {
+            variables.push((tf32::VARIABLE.to_owned(), tf32::OFF.to_owned()));
+        }
+        variables
     }
 
     fn session_settings(&self, provider: Provider) -> OnnxSettings {

@@ -14,7 +14,7 @@ use crate::{
         os::files,
     },
     formats::signature::{ANY, Port, Signature},
-    host::onnx::Provider,
+    host::onnx::{Precision, Provider},
     store::objects::Scan,
 };
 
@@ -31,6 +31,9 @@ pub type EngineFiles = BTreeMap<String, Digest>;
 enum ServingProfileFormat {
     #[serde(rename = "stagelog-profile-v1")]
     V1,
+    /// It has a precision. A release that would pass over that, and write a weaker configuration, refuses this name.
+    #[serde(rename = "stagelog-profile-v2")]
+    V2,
 }
 
 /// `profile.json`: how an engine is to be served, and so what its contract check holds it to.
@@ -41,6 +44,9 @@ pub struct ServingProfile {
     pub name: String,
     pub backend: EngineBackend,
     pub provider: Provider,
+    /// The precision that ONNX Runtime was checked with. With none, the configuration leaves Triton's defaults.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub precision: Option<Precision>,
     pub batch: NonZeroU32,
     /// The first axis of every input and output is the batch.
     pub batched: bool,
@@ -55,10 +61,11 @@ impl ServingProfile {
         let settings = builder.settings;
         let folder_name = candidate.as_str().rsplit('/').next().unwrap_or_default();
         Self {
-            format: ServingProfileFormat::V1,
+            format: if builder.pins_runtime { ServingProfileFormat::V2 } else { ServingProfileFormat::V1 },
             name: settings.name.as_deref().unwrap_or(folder_name).to_owned(),
             backend: settings.backend,
             provider: builder.provider,
+            precision: if builder.pins_runtime { Some(settings.precision) } else { None },
             batch: settings.batch,
             batched: builder.probes.is_batched,
             instances: settings.instances,

@@ -30,6 +30,10 @@ pub enum EngineProbeError {
     ModelFails { model: String, source: Error },
     #[error("{model} itself gives NaN in {output} for the probes")]
     ModelGivesNan { model: String, output: String },
+    #[error(
+        "for the probes, {model} gives nothing that the tolerance can tell from zeros, so a smoke run would check nothing"
+    )]
+    OnlyZeros { model: String },
 }
 
 impl Fact for EngineProbeError {
@@ -51,7 +55,15 @@ pub enum BuildEngineError {
     UntrustedModel,
     #[error("trtexec wrote no plan")]
     NoPlan,
-    #[error("the build changed its timing cache, so {cache} does not pin its tactics")]
+    #[error("trtexec dumped no output of the plan")]
+    NoOutputs,
+    #[error("TensorRT {major} has no {flag}: it builds a plan with the types that the model has")]
+    StronglyTyped { major: u32, flag: &'static str },
+    #[error("TensorRT cannot be told of the input {name}, because its name has the character {character}")]
+    UnspellableInput { name: String, character: char },
+    #[error("`env` lets TensorRT round to TF32, and the precision is fp32")]
+    EnvAllowsTf32,
+    #[error("the build changed its timing cache or missed in it, so {cache} does not pin its tactics")]
     TimingCacheChanged { cache: StagePath },
     #[error("trtexec binds {name} as {dtype} {dims}, which cannot be checked")]
     UnknownBinding { name: String, dtype: String, dims: String },
@@ -64,11 +76,15 @@ pub enum BuildEngineError {
 impl Fact for BuildEngineError {
     fn kind(&self) -> ErrorKind {
         match self {
-            Self::ProviderUnclear { .. } | Self::NoGpu { .. } | Self::MalformedProfile { .. } => {
-                ErrorKind::BadInput
-            }
+            Self::ProviderUnclear { .. }
+            | Self::NoGpu { .. }
+            | Self::StronglyTyped { .. }
+            | Self::UnspellableInput { .. }
+            | Self::EnvAllowsTf32
+            | Self::MalformedProfile { .. } => ErrorKind::BadInput,
             Self::OtherDevice { .. } | Self::UntrustedModel => ErrorKind::Unavailable,
             Self::NoPlan
+            | Self::NoOutputs
             | Self::TimingCacheChanged { .. }
             | Self::UnknownBinding { .. }
             | Self::CandidateGone { .. } => ErrorKind::Failed,
@@ -121,7 +137,7 @@ pub enum EngineCheckError {
     RecordedHoldsLink,
     #[error("the rebuilt engine does not behave as the recorded one: {}", problems.join("; "))]
     BehavesOtherwise { problems: Vec<String> },
-    #[error("the bytes differ, and the recorded engine gave no outputs to compare")]
+    #[error("the bytes differ, and the recorded engine gave no outputs to compare, or only zeros")]
     NothingToCompare,
 }
 

@@ -15,6 +15,7 @@ mod provider;
 mod recipe;
 mod reuse;
 mod settings;
+mod tf32;
 mod tolerance;
 pub mod triton;
 pub mod trtexec;
@@ -149,6 +150,17 @@ impl Recheck for EngineKind {
                 recipe.device.name
             )]);
         }
+        if tf32::was_left_on(recipe) {
+            return Ok(vec![tf32::LEFT_ON.to_owned()]);
+        }
+        // On a GPU, Triton's defaults round otherwise than the checks did. On a CPU, they only optimise the graph again.
+        let runs_on_gpu =
+            self.backend == EngineBackend::OnnxRuntime && recipe.provider != Provider::Cpu.name();
+        if runs_on_gpu && !recorded.candidate.pins_runtime {
+            return Ok(vec![
+                "its config.pbtxt lets Triton use other settings than its checks had".to_owned(),
+            ]);
+        }
         Ok(Vec::new())
     }
 }
@@ -197,6 +209,7 @@ fn obtain(
         .files(engine_files)
         .source(model)
         .recipe(recipe.clone())
+        .pins_runtime(builder.pins_runtime)
         .build();
     if let Some(reusable) = reusable
         && let Some(reused) = reused

@@ -2,7 +2,7 @@
 
 use ledger_schema::Digest;
 
-use super::{EngineKind, EngineProbeError};
+use super::{BuildEngineError, EngineKind, EngineProbeError, settings::EngineBackend};
 use crate::{
     base::error::Result,
     formats::{
@@ -210,6 +210,23 @@ fn seeded_fractions(seed: u32, input: &str) -> impl Iterator<Item = f64> {
             std::array::from_fn(|at| f64::from(u32::from_be_bytes(words[at])) / 2_f64.powi(32));
         fractions
     })
+}
+
+/// Refuses an input whose name TensorRT would misread. Neither backend has a way to escape a character.
+pub fn check_spellable(model: &OnnxModel, backend: EngineBackend) -> Result<(), BuildEngineError> {
+    for port in &model.signature.inputs {
+        let separators: &[char] = match backend {
+            // Every input is named in `--loadInputs`. Its quotes protect a colon, but not a comma.
+            EngineBackend::Trtexec => &[',', '\''],
+            // ONNX Runtime is told only of inputs that have an open axis, and knows no quotes.
+            EngineBackend::OnnxRuntime if port.dims.contains(&ANY) => &[',', ':'],
+            EngineBackend::OnnxRuntime => &[],
+        };
+        if let Some(character) = port.name.chars().find(|c| separators.contains(c)) {
+            return Err(BuildEngineError::UnspellableInput { name: port.name.clone(), character });
+        }
+    }
+    Ok(())
 }
 
 /// Spells the shapes of a model's inputs as TensorRT takes them, as in `x:8x3,y:8`, with `quote` around each name.

@@ -27,6 +27,9 @@ use crate::{
 #[derive(Serialize)]
 struct RecipeOptions<'a> {
     precision: Precision,
+    /// stagelog has turned TF32 off. This sets the recipe apart from that of an engine which was built without that.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    no_tf32: bool,
     batched: bool,
     min_shapes: BTreeMap<&'a str, &'a [usize]>,
     shapes: BTreeMap<&'a str, &'a [usize]>,
@@ -115,6 +118,7 @@ fn options<'a>(builder: &EngineBuilder<'a>, context: &Context<'_>) -> Result<Rec
     };
     Ok(RecipeOptions {
         precision: settings.precision,
+        no_tf32: builder.turns_tf32_off,
         batched: probes.is_batched,
         min_shapes: shapes_of(&probes.smallest),
         shapes: shapes_of(&probes.largest),
@@ -176,6 +180,7 @@ mod tests {
     fn fewest_options(backend: BackendOptions) -> RecipeOptions<'static> {
         RecipeOptions {
             precision: Precision::Fp32,
+            no_tf32: false,
             batched: true,
             min_shapes: BTreeMap::from([("x", [1, 3].as_slice())]),
             shapes: BTreeMap::from([("x", [8, 3].as_slice())]),
@@ -210,10 +215,11 @@ mod tests {
             inputs: Some(Vec::new()),
         });
         options.adopted = Some(digest);
+        options.no_tf32 = true;
         options.variables = BTreeMap::from([("UNSET".to_owned(), None)]);
         let promised = serde_json::json!({
             "precision": "fp32", "batched": true, "min_shapes": { "x": [1, 3] }, "shapes": { "x": [8, 3] },
-            "adopted": digest, "variables": { "UNSET": null },
+            "no_tf32": true, "adopted": digest, "variables": { "UNSET": null },
             "command": ["wrapper"], "timing_cache": digest, "inputs": [],
         });
         assert_eq!(canonical::to_string(&options), canonical::to_string(&promised));

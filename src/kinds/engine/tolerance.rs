@@ -40,6 +40,22 @@ impl ProbeTolerance {
         deviation
     }
 
+    /// Says whether a comparison with `expected` can tell anything. It cannot if there is no value, or if zeros would
+    /// pass for every value, since zeros are what a buffer holds that was never filled.
+    pub fn tells_from_zeros(self, expected: &TensorFile) -> bool {
+        for (_, tensor) in expected.iter() {
+            let is_float = tensors::is_float(tensor.dtype());
+            for (value, _) in tensor.values() {
+                let is_near_zero = value.is_finite() && value.abs() <= self.atol + self.rtol * value.abs();
+                let zero_passes = value == 0.0 || (is_float && is_near_zero);
+                if !zero_passes {
+                    return true;
+                }
+            }
+        }
+        false
+    }
+
     fn compare_values(self, name: &str, expected: &Tensor, found: &Tensor, deviation: &mut OutputDeviation) {
         let Self { rtol, atol } = self;
         let is_float = tensors::is_float(expected.dtype());
@@ -104,5 +120,17 @@ mod tests {
             assert!(!passes(dtype, f64::NAN, f64::NAN) && !passes(dtype, 1.0, f64::NAN));
         }
         assert!(passes(Dtype::I64, -100.0, -100.0) && !passes(Dtype::I64, 100.0, 101.0));
+    }
+
+    #[test]
+    fn outputs_that_zeros_would_pass_for_tell_nothing() {
+        let tells = |dtype, values: &[f64]| TOLERANCE.tells_from_zeros(&outputs(dtype, values));
+        assert!(
+            tells(Dtype::F32, &[0.0, 0.6])
+                && tells(Dtype::F32, &[f64::INFINITY])
+                && tells(Dtype::I64, &[1.0])
+        );
+        assert!(!tells(Dtype::F32, &[0.0, -0.5]) && !tells(Dtype::I64, &[0.0]) && !tells(Dtype::F32, &[]));
+        assert!(!TOLERANCE.tells_from_zeros(&TensorFile::default()));
     }
 }

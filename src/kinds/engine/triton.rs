@@ -2,8 +2,13 @@
 
 use safetensors::Dtype;
 
-use super::{candidate::ServingProfile, settings::EngineBackend};
-use crate::{base::settings::Invalid, formats::signature::Port, host::onnx::Provider, kinds::invalid};
+use super::{candidate::ServingProfile, settings::EngineBackend, tf32};
+use crate::{
+    base::settings::Invalid,
+    formats::signature::Port,
+    host::onnx::{Precision, Provider},
+    kinds::invalid,
+};
 
 /// The fields of a configuration that come from the candidate, and that a user cannot set again.
 const OWN_FIELDS: [&str; 5] = ["name", "platform", "max_batch_size", "input", "output"];
@@ -22,6 +27,24 @@ pub fn check_name(name: &str) -> Result<(), Invalid> {
 
 /// Checks the lines that a user adds. Triton's schema is not at hand, so this catches only what is sure to fail.
 pub fn check_addition(text: &str) -> Result<(), Invalid> {
+    let words = top_level_words(text)?;
+    if let Some(field) = words.iter().find(|word| OWN_FIELDS.contains(&word.as_str())) {
+        return Err(invalid(
+            "config",
+            format!("`config` cannot set `{field}`, which comes from the candidate"),
+        ));
+    }
+    Ok(())
+}
+
+/// Says whether a whole configuration has the user's `optimization` beside ours. Triton takes that field only once.
+pub fn repeats_optimization(config: &str) -> bool {
+    let words = top_level_words(config).unwrap_or_default();
+    words.iter().filter(|word| *word == "optimization").count() > 1
+}
+
+/// Returns the words that are outside all brackets, strings and comments.
+fn top_level_words(text: &str) -> Result<Vec<String>, Invalid> {
     let mut depth = 0_i32;
     // This gets the words that are outside all brackets, with spaces between them.
     let mut top_level = String::new();
@@ -40,13 +63,7 @@ pub fn check_addition(text: &str) -> Result<(), Invalid> {
     if depth > 0 {
         return Err(invalid("config", "`config` leaves a bracket open"));
     }
-    if let Some(field) = top_level.split(' ').find(|word| OWN_FIELDS.contains(word)) {
-        return Err(invalid(
-            "config",
-            format!("`config` cannot set `{field}`, which comes from the candidate"),
-        ));
-    }
-    Ok(())
+    Ok(top_level.split_whitespace().map(str::to_owned).collect())
 }
 
 /// Puts a space in the place of each quoted string and each comment.
@@ -108,10 +125,52 @@ pub fn config(profile: &ServingProfile) -> String {
     let instances = profile.instances;
     let kind = if profile.provider == Provider::Cpu { "KIND_CPU" } else { "KIND_GPU" };
     text += &format!("instance_group [\n  {{\n    count: {instances}\n    kind: {kind}\n  }}\n]\n");
-    if profile.backend == EngineBackend::OnnxRuntime && profile.provider == Provider::TensorRt {
+    if let Some(precision) = profile.precision {
+        text += &runtime_settings(profile.provider, precision);
+    } else if profile.backend == EngineBackend::OnnxRuntime && profile.provider == Provider::TensorRt {
         text += "optimization { execution_accelerators { gpu_execution_accelerator [ { name: \"tensorrt\" } ] } }\n";
     }
     text
+}
+
+/// Returns the lines that make Triton set up ONNX Runtime as the checks did. `src/host/onnx/session.rs` has those
+/// settings, and the two must change together.
+fn runtime_settings(provider: Provider, precision: Precision) -> String {
+    // To this backend, the level 2 means that the graph is left as it is. By default, it is optimised in every way.
+    let mut text = "optimization {\n  graph { level: 2 }\n".to_owned();
+    match provider {
+        Provider::Cpu => {}
+        Provider::Cuda => {
+            let use_tf32 = if precision == Precision::Tf32 { "1" } else { "0" };
+            text += &accelerator("cuda", "use_tf32", use_tf32);
+        }
+        Provider::TensorRt => {
+            let mode = match precision {
+                Precision::Fp16 => "FP16",
+                Precision::Int8 => "INT8",
+                // The backend refuses any other mode. An engine that was compiled for bf16 keeps its types.
+                Precision::Fp32 | Precision::Tf32 | Precision::Bf16 => "FP32",
+            };
+            text += &accelerator("tensorrt", "precision_mode", mode);
+        }
+    }
+    text += "}\n";
+
+    if provider == Provider::Cuda {
+        // 1 picks convolutions by heuristics. The backend's default for this key would override the accelerator's.
+        text += "parameters { key: \"cudnn_conv_algo_search\" value { string_value: \"1\" } }\n";
+    }
+    if provider == Provider::TensorRt && precision == Precision::Fp32 {
+        text += &format!("# Start Triton with {}={}, as this engine was built.\n", tf32::VARIABLE, tf32::OFF);
+    }
+    text
+}
+
+fn accelerator(name: &str, key: &str, value: &str) -> String {
+    let parameters = format!("parameters {{ key: \"{key}\" value: \"{value}\" }}");
+    format!(
+        "  execution_accelerators {{\n    gpu_execution_accelerator {{ name: \"{name}\" {parameters} }}\n  }}\n"
+    )
 }
 
 fn port_block(port: &Port, is_batched: bool) -> String {
@@ -170,5 +229,24 @@ mod tests {
             port_block(&port, true),
             "  {\n    name: \"y\"\n    data_type: TYPE_UINT8\n    dims: [ 1 ]\n    reshape { shape: [ ] }\n  }"
         );
+    }
+
+    #[test]
+    fn a_gpu_is_served_with_the_provider_and_precision_of_its_checks() {
+        let cuda = r#"optimization {
+  graph { level: 2 }
+  execution_accelerators {
+    gpu_execution_accelerator { name: "cuda" parameters { key: "use_tf32" value: "0" } }
+  }
+}
+parameters { key: "cudnn_conv_algo_search" value { string_value: "1" } }
+"#;
+        assert_eq!(runtime_settings(Provider::Cuda, Precision::Fp32), cuda);
+        assert_eq!(runtime_settings(Provider::Cuda, Precision::Tf32), cuda.replace("\"0\"", "\"1\""));
+
+        let half = runtime_settings(Provider::TensorRt, Precision::Fp16);
+        assert!(half.contains(r#"name: "tensorrt" parameters { key: "precision_mode" value: "FP16" }"#));
+        assert!(!half.contains("NVIDIA_TF32_OVERRIDE"));
+        assert!(runtime_settings(Provider::TensorRt, Precision::Fp32).contains("NVIDIA_TF32_OVERRIDE=0"));
     }
 }

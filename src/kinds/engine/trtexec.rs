@@ -1,4 +1,6 @@
 //! Builds and runs an engine with TensorRT's `trtexec`, in the pinned image.
+//!
+//! It works with TensorRT 10 and 11. Where the two differ, a comment says how.
 
 use std::{collections::BTreeMap, fs, path::Path};
 
@@ -11,10 +13,7 @@ use super::{
     probes::spell_shapes,
 };
 use crate::{
-    base::{
-        error::{Doing as _, Result},
-        hashing,
-    },
+    base::error::{Doing as _, ErrorKind, Result},
     formats::{
         signature::{Port, Signature},
         tensors::{Tensor, TensorFile},
@@ -27,6 +26,8 @@ use crate::{
 const WORK: &str = "/stagelog/work";
 /// Where the container has the plan that it is to run.
 const PLAN: &str = "/stagelog/model.plan";
+/// The number that trtexec prints for TensorRT 11.0.0. From that version on, the model alone decides its types.
+const FIRST_STRONGLY_TYPED: u32 = 110_000;
 
 pub fn program(settings: &EngineKind) -> &str {
     settings.trtexec.as_deref().unwrap_or("trtexec")
@@ -45,21 +46,74 @@ pub fn build(builder: &EngineBuilder<'_>, folder: &Path, context: &mut Context<'
         pinned_cache = Some(&input.scan.artifact);
     }
 
+    check_can_convert(builder, work.path(), context)?;
     let model = context.inside(&context.input(0)?.scan.artifact.path);
-    run(builder, build_flags(builder, &model), work.path(), None, context)?;
+    let flags = build_flags(builder, &model);
+    let (ran, log) = context.logged(|context| run(builder, flags, work.path(), None, context))?;
+    if let Some(pinned) = pinned_cache
+        && reports_a_cache_miss(&String::from_utf8_lossy(&log))
+    {
+        return Err(BuildEngineError::TimingCacheChanged { cache: pinned.path.clone() }.into());
+    }
+    ran?;
     if !was_written(&plan) {
         return Err(BuildEngineError::NoPlan.into());
     }
 
     if let Some(pinned) = pinned_cache {
-        // TensorRT adds to the cache whatever it had to time anew.
-        if !was_written(&cache) || hashing::hash_file(&cache)? != pinned.object() {
+        // trtexec writes the cache again after every build, so its bytes may change. It never replaces an entry, and
+        // adds one for whatever it had to time anew. So the same length means the same entries.
+        let length = cache.symlink_metadata().map_or(0, |file| file.len());
+        if !was_written(&cache) || length != pinned.object().size {
             return Err(BuildEngineError::TimingCacheChanged { cache: pinned.path.clone() }.into());
         }
     } else if was_written(&cache) {
         context.move_out(&cache, &folder.join(TIMING_CACHE))?;
     }
     context.move_out(&plan, &folder.join(settings.backend.file()))
+}
+
+/// Refuses a precision that this TensorRT has no flag for. To leave the flag out would build a plan of another
+/// precision than its recipe says.
+fn check_can_convert(builder: &EngineBuilder<'_>, work: &Path, context: &mut Context<'_>) -> Result<()> {
+    let Some(flag) = conversion_flag(builder.settings.precision) else { return Ok(()) };
+    let help = vec!["--help".to_owned()];
+    let (ran, log) = context.logged(|context| run(builder, help, work, None, context))?;
+    context.check_running()?;
+    // A wrapper may not know `--help`. The build then goes ahead, and trtexec itself refuses a flag that it lacks.
+    if let Err(error) = ran
+        && error.kind() != ErrorKind::Failed
+    {
+        return Err(error);
+    }
+    match version_in(&String::from_utf8_lossy(&log)) {
+        Some(version) if version >= FIRST_STRONGLY_TYPED => {
+            Err(BuildEngineError::StronglyTyped { major: version / 10_000, flag }.into())
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Reads the number in the first line of trtexec's log, which has `[TensorRT v100300]` for version 10.3.0.
+fn version_in(log: &str) -> Option<u32> {
+    let (_, rest) = log.split_once("[TensorRT v")?;
+    let (number, _) = rest.split_once(']')?;
+    number.parse().ok()
+}
+
+/// Returns the flag with which TensorRT 10 converts a model to a precision, if the precision needs one.
+fn conversion_flag(precision: Precision) -> Option<&'static str> {
+    match precision {
+        Precision::Fp32 | Precision::Tf32 => None,
+        Precision::Fp16 => Some("--fp16"),
+        Precision::Bf16 => Some("--bf16"),
+        Precision::Int8 => Some("--int8"),
+    }
+}
+
+/// Says whether a build's log has the error that `--errorOnTimingCacheMiss` asks for.
+fn reports_a_cache_miss(log: &str) -> bool {
+    log.lines().any(|line| line.contains("[E]") && line.to_lowercase().contains("timing cache"))
 }
 
 /// Returns the flags of a build. `model` is the ONNX file's path in the container.
@@ -77,15 +131,25 @@ fn build_flags(builder: &EngineBuilder<'_>, model: &str) -> Vec<String> {
         flags.push(format!("--optShapes={largest}"));
         flags.push(format!("--maxShapes={largest}"));
     }
-    match builder.settings.precision {
-        Precision::Fp32 => flags.push("--noTF32".to_owned()),
-        // TF32 is TensorRT's default.
-        Precision::Tf32 => {}
-        Precision::Fp16 => flags.push("--fp16".to_owned()),
-        Precision::Bf16 => flags.push("--bf16".to_owned()),
-        Precision::Int8 => flags.push("--int8".to_owned()),
+
+    let settings = builder.settings;
+    let mut switches = Vec::new();
+    // TF32 is TensorRT's default.
+    if settings.precision == Precision::Fp32 {
+        switches.push("--noTF32");
     }
-    flags.extend_from_slice(&builder.settings.args);
+    switches.extend(conversion_flag(settings.precision));
+    // A cache from another kind of GPU is left as it was, although the build has timed layers anew.
+    if settings.timing_cache.is_some() {
+        switches.push("--errorOnTimingCacheMiss");
+    }
+    for switch in switches {
+        // trtexec refuses a switch that it is given twice.
+        if !settings.args.iter().any(|flag| flag == switch) {
+            flags.push(switch.to_owned());
+        }
+    }
+    flags.extend_from_slice(&settings.args);
     flags
 }
 
@@ -113,6 +177,9 @@ pub fn infer(
     flags.extend(
         ["--iterations=1", "--warmUp=0", "--duration=0", "--dumpRawBindingsToFile"].map(str::to_owned),
     );
+    // TensorRT 11 copies the outputs back from the GPU only if it is asked to show or export them. Without this flag,
+    // it would dump a buffer that was never filled. The dump is what is read, because the export rounds its numbers.
+    flags.push(format!("--exportOutput={WORK}/outputs.json"));
     let shapes = spell_shapes(inputs, builder.model, "'");
     if !shapes.is_empty() {
         flags.push(format!("--shapes={shapes}"));
@@ -145,6 +212,9 @@ fn read_bindings(log: &str, work: &Path) -> Result<Inferred> {
             signature.outputs.push(port);
             results.insert(binding.name, tensor);
         }
+    }
+    if signature.outputs.is_empty() {
+        return Err(BuildEngineError::NoOutputs.into());
     }
     Ok(Inferred { signature, results, providers: BTreeMap::new() })
 }
@@ -249,5 +319,18 @@ mod tests {
         let refusal = |dtype| read_bindings(&log(dtype), work.path()).err().unwrap().to_string();
         assert_eq!(refusal("int4"), "trtexec binds y as int4 1.2, which cannot be checked");
         assert!(refusal("uint8").starts_with("trtexec's y.raw: "));
+    }
+
+    #[test]
+    fn a_log_that_names_no_output_is_refused() {
+        let work = tempfile::tempdir().unwrap();
+        let refusal = read_bindings("&&&& PASSED TensorRT.trtexec", work.path()).err().unwrap();
+        assert!(matches!(refusal.fact(), Some(BuildEngineError::NoOutputs)));
+    }
+
+    #[test]
+    fn the_version_is_read_from_the_first_line() {
+        assert_eq!(version_in("&&&& RUNNING TensorRT.trtexec [TensorRT v110201] [b3] # x"), Some(110_201));
+        assert_eq!(version_in("usage: wrapper"), None);
     }
 }

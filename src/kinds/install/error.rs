@@ -23,6 +23,8 @@ pub enum InstallError {
     SmokeNotPassed { candidate: StagePath },
     #[error("{name} changed while it was being installed")]
     ChangedMeanwhile { name: String },
+    #[error("`config` cannot set `optimization`, which holds the settings that the engine was checked with")]
+    OverridesChecked,
     #[error("{} holds what stagelog did not install: {}", place.display(), some_of(names, 5))]
     ForeignVersion { place: PathBuf, names: Vec<String> },
 }
@@ -31,7 +33,9 @@ impl Fact for InstallError {
     fn kind(&self) -> ErrorKind {
         match self {
             Self::UnreadableProfile { source, .. } => source.kind(),
-            Self::LacksEngineFile { .. } | Self::ForeignVersion { .. } => ErrorKind::BadInput,
+            Self::LacksEngineFile { .. } | Self::OverridesChecked | Self::ForeignVersion { .. } => {
+                ErrorKind::BadInput
+            }
             Self::NeverChecked { .. }
             | Self::ContractNotPassed { .. }
             | Self::SmokeNotPassed { .. }

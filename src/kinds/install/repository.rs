@@ -20,7 +20,10 @@ use crate::{
     },
     kinds::{
         digest_at,
-        engine::candidate::{CONFIG, EngineFiles},
+        engine::{
+            candidate::{CONFIG, EngineFiles},
+            triton,
+        },
     },
     stage::Context,
 };
@@ -41,6 +44,10 @@ impl Installer<'_> {
     /// Installs the engine of `candidate`. Returns the higher version that Triton will serve instead, if there is one.
     pub fn install(&self, candidate: &Path, repository: &Path) -> Result<Option<u64>> {
         let EngineInstalled { name, version, .. } = self.installed;
+        // Triton would refuse to load the model. A replay serves nothing, so it writes what was recorded.
+        if self.context.recording().is_some() && triton::repeats_optimization(self.config) {
+            return Err(InstallError::OverridesChecked.into());
+        }
         files::create_folder_under(repository, READABLE_UMASK)?;
         // Two versions of one model share its configuration, so installs take turns. A file system that has no
         // locks is no reason to refuse.

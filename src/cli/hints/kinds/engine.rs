@@ -19,6 +19,9 @@ impl Hint for EngineProbeError {
             Self::ModelFails { .. } | Self::ModelGivesNan { .. } => {
                 "if the model is sound, give it inputs that it takes, with `shapes`, `ranges` or `probes`"
             }
+            Self::OnlyZeros { .. } => {
+                "give it inputs that it responds to, with `ranges` or `probes`, or lower `atol`"
+            }
             Self::ValueCount { .. } => return None,
         };
         Some(hint.into())
@@ -31,7 +34,15 @@ impl Hint for BuildEngineError {
             Self::ProviderUnclear { .. } => "pass --device cuda:N or --device cpu, or set `provider`",
             Self::OtherDevice { .. } => "leave --device out",
             Self::UntrustedModel => "pass --allow-commands to run it with your rights",
-            Self::NoPlan => "`stagelog show STAGE --stdout` prints its log",
+            Self::NoPlan | Self::NoOutputs => "`stagelog show STAGE --stdout` prints its log",
+            Self::StronglyTyped { .. } => {
+                "convert the model first, as NVIDIA's ModelOpt does; then set `rtol` and `atol` in place of `precision`"
+            }
+            Self::UnspellableInput { character: ':', .. } => {
+                "rename the input in the model, or set `backend = \"trtexec\"`"
+            }
+            Self::UnspellableInput { .. } => "rename the input in the model",
+            Self::EnvAllowsTf32 => "take NVIDIA_TF32_OVERRIDE out of `env`, or set `precision = \"tf32\"`",
             Self::TimingCacheChanged { .. } => {
                 "build once with no `timing_cache` on this kind of GPU, and pin the timing.cache of that candidate"
             }
@@ -98,6 +109,9 @@ impl Hint for InstallError {
             }
             Self::NeverChecked { .. } | Self::ContractNotPassed { .. } | Self::SmokeNotPassed { .. } => {
                 "run the engine stage that makes it; `reuse_from` adopts one from elsewhere"
+            }
+            Self::OverridesChecked => {
+                "remove it from `config`, and choose `provider` and `precision` in the engine stage"
             }
             Self::ForeignVersion { .. } => {
                 "choose another `version`, or move it out of the way with `stagelog run --set-aside`"
