@@ -112,7 +112,16 @@ fn common_settings(spec: &Spec) -> Map<String, Value> {
 }
 
 fn variables(spec: &Spec) -> Map<String, Value> {
-    spec.variables.iter().map(|(name, value)| (format!("${name}"), value.clone().into())).collect()
+    let mut variables = Map::new();
+    for (name, value) in &spec.variables {
+        let value = match (name.as_str(), value.as_deref()) {
+            // Both hold NumPy to its baseline, and `deterministic` has been recorded with each.
+            ("NPY_ENABLE_CPU_FEATURES", Some("SSE2")) => Some(","),
+            (_, value) => value,
+        };
+        variables.insert(format!("${name}"), value.into());
+    }
+    variables
 }
 
 fn changed_keys(old: &Map<String, Value>, new: &Map<String, Value>) -> Vec<String> {

@@ -127,8 +127,10 @@ impl Success {
 
     /// Returns the image that the stage resolved or built, for later stages to run in.
     pub fn image(&self) -> Option<ImageResolved> {
-        if let Some(ImageBuilt { tag, id, .. }) = self.reported(ImageBuilt::KIND).next_back() {
-            return Some(ImageResolved::builder().reference(tag).id(id).build());
+        if let Some(ImageBuilt { tag, id, config_digest, .. }) = self.reported(ImageBuilt::KIND).next_back() {
+            return Some(
+                ImageResolved::builder().reference(tag).id(id).maybe_config_digest(config_digest).build(),
+            );
         }
         self.reported(ImageResolved::KIND).next_back()
     }

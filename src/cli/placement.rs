@@ -50,7 +50,7 @@ pub struct Slurm {
 
 fn parse_sbatch(option: &str) -> Result<String, &'static str> {
     if option.starts_with("--cluster=") || option.starts_with("--clusters") {
-        return Err("jobs are watched only on this host's cluster; log in to the other one");
+        return Err("only the settings of this host's cluster are read; log in to the other one");
     }
     // sbatch would take any other word for the script.
     if !option.starts_with("--") {

@@ -71,7 +71,7 @@ fn an_unseeded_generator() {
 
 #[test]
 fn a_torch_sum_that_depends_on_threads() {
-    // As on a host with four cores. The ledger does not record `MKL_DYNAMIC`.
+    // As on a host with four cores.
     let four = "OMP_NUM_THREADS=4 MKL_DYNAMIC=FALSE";
     let Some(report) = has_torch().then(|| vary("torch-sum", four, "--threads 1", 1)).flatten() else {
         return;

@@ -1,5 +1,7 @@
 //! End-to-end tests: each types commands into a shell, as a user would.
 
+#[path = "../support/containerd.rs"]
+mod containerd;
 #[path = "../support/docker.rs"]
 mod docker;
 #[path = "../support/forge.rs"]
@@ -45,6 +47,7 @@ mod handoff;
 mod harness;
 mod hydraulic;
 mod image;
+mod image_stores;
 mod inference;
 mod install;
 mod json;
@@ -56,6 +59,7 @@ mod lineage;
 mod lock;
 mod manual;
 mod member_contracts;
+mod numeric_variables;
 mod pipeline;
 mod preflight;
 mod present_version;
@@ -75,6 +79,7 @@ mod sealed;
 mod serve;
 mod shipping;
 mod slurm;
+mod slurm_elsewhere;
 mod snapshot;
 mod snapshot_outputs;
 mod spool;

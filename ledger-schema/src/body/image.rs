@@ -57,6 +57,9 @@ record! {
         pub tag: String,
         /// Its id. That covers times, so a rebuild has another.
         pub id: OciDigest,
+        /// The digest of its configuration, if that is not its id. Another kind of store knows it by this.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub config_digest: Option<OciDigest>,
         /// The SHA-256 of each file that the build was given, by name.
         pub context: BTreeMap<String, Digest>,
         /// A JSON object that describes each of its files, and its configuration, without times.

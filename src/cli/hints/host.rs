@@ -7,7 +7,7 @@ use crate::{
         docker::{DockerError, archive::ImageArchiveError, dockerfile::DockerfileError},
         download::DownloadError,
         environment::gpu::{Device, GpuError},
-        onnx::OnnxRuntimeError,
+        onnx::{OnnxRuntimeError, Provider},
         runners::{namespace::LaunchTrialError, trace::TracerError, worker::WorkerError},
         slurm::{JobFailure, SlurmError},
     },
@@ -28,10 +28,13 @@ impl Hint for DockerError {
     fn hint(&self) -> Option<String> {
         let hint = match self {
             Self::Unreachable { .. } => "start it and check that you may use its socket, or set DOCKER_HOST",
+            Self::NoContext { .. } | Self::RemoteContext { .. } => {
+                "choose another with `docker context use` or DOCKER_CONTEXT, or set DOCKER_HOST"
+            }
             Self::BadImageName { .. } => "write it as NAME:TAG",
             Self::NoImage { .. } => "stagelog pulls nothing; use `docker pull` or `docker load` first",
             Self::NoPinnedImage { .. } => {
-                "bring that image here with `docker save` and `docker load`, or pull it by its digest"
+                "bring that image here with `docker save` and `docker load`, under that name, or pull it by its digest"
             }
             Self::CannotLimitMemory => "enable the memory cgroup",
             Self::WithGpus { .. } => "a container gets GPUs only through the NVIDIA Container Toolkit",
@@ -113,10 +116,14 @@ impl Hint for OnnxRuntimeError {
         let hint = match self {
             Self::NotInstalled | Self::NotAtNamedPath { .. } | Self::Unusable { .. } => {
                 "run `python3 -m venv .venv && .venv/bin/pip install onnxruntime` in this folder \
-                 (onnxruntime-gpu for CUDA and TensorRT), or set ORT_DYLIB_PATH"
+                 ('onnxruntime-gpu[cuda,cudnn]' for a GPU), or set ORT_DYLIB_PATH"
+            }
+            Self::NoProvider { provider: Provider::TensorRt, .. } => {
+                "install 'onnxruntime-gpu[cuda,cudnn]' in place of onnxruntime, and beside it the package tensorrt, \
+                 in the version that this ONNX Runtime was built for"
             }
             Self::NoProvider { .. } => {
-                "install onnxruntime-gpu in place of onnxruntime, with the CUDA, cuDNN and TensorRT that it needs"
+                "install 'onnxruntime-gpu[cuda,cudnn]' in place of onnxruntime; its extras bring CUDA and cuDNN"
             }
             Self::FellBack { .. } => {
                 "its log above says why; CUDA, cuDNN and TensorRT must have the versions that it was built for"

@@ -15,6 +15,10 @@ pub enum DockerError {
     NoParentDeathSignal(rustix::io::Errno),
     #[error("cannot reach the Docker engine: {}", innermost_cause(cause))]
     Unreachable { cause: BollardError },
+    #[error("Docker has no context named {context}")]
+    NoContext { context: String },
+    #[error("the engine of Docker's context {context} is not at a socket of this host")]
+    RemoteContext { context: String },
     #[error("the Docker engine refused: {}", innermost_cause(cause))]
     Refused { cause: BollardError },
     #[error("{name:?} is not the name of an image")]
@@ -51,6 +55,8 @@ impl Fact for DockerError {
             Self::NoRuntime(_)
             | Self::NoParentDeathSignal(_)
             | Self::Unreachable { .. }
+            | Self::NoContext { .. }
+            | Self::RemoteContext { .. }
             | Self::Refused { .. }
             | Self::NoImage { .. }
             | Self::NoPinnedImage { .. }

@@ -8,11 +8,11 @@ use bollard::{
 use ledger_schema::body::{ImageResolved, OciDigest};
 
 use super::{
-    DockerError, Engine,
+    DockerError, Engine, config_digests,
     reference::{self, ImageName},
     refused,
 };
-use crate::base::error::Result;
+use crate::base::{error::Result, notice};
 
 impl Engine {
     /// Returns what the engine knows of an image, or `None` if it has no such image.
@@ -39,12 +39,20 @@ impl Engine {
         Ok(status_table.iter().flatten().any(|cell| cell.contains("containerd")))
     }
 
-    /// Like [`Self::resolve`], for an image that must be there.
+    /// Like [`Self::resolve`], for an image that must be there and is to be recorded. It has the digest by which
+    /// either kind of store can find it.
     pub fn require(&self, reference: &str) -> Result<ImageResolved> {
-        match self.resolve(reference)? {
-            Some(image) => Ok(image),
-            None => Err(DockerError::NoImage { reference: reference.to_owned() }.into()),
+        let Some(mut image) = self.resolve(reference)? else {
+            return Err(DockerError::NoImage { reference: reference.to_owned() }.into());
+        };
+        match self.config_digest_of(&image) {
+            Ok(digest) => image.config_digest = Some(digest),
+            // The image runs here all the same.
+            Err(error) => {
+                notice::warn(format_args!("an engine with a classic store may not find this image: {error}"))
+            }
         }
+        Ok(image)
     }
 
     /// Returns the id under which this engine has a recorded image. That may differ from the recorded id, because
@@ -55,6 +63,10 @@ impl Engine {
                 return Ok(Some(digest));
             }
         }
+        if self.uses_containerd_store()? {
+            // An id from a classic store is the digest of the configuration.
+            return self.locate_by_config(image.config_digest.unwrap_or(image.id), &image.reference);
+        }
         // A classic store knows the digest of a manifest only together with the repository that it came from.
         let Some(manifest) = image.manifest_digest else { return Ok(None) };
         let name = format!("{}@{manifest}", ImageName::of(&image.reference).repository);
@@ -63,6 +75,20 @@ impl Engine {
             // A reference from an archive need not be a valid name, so an error also means that it is not there.
             _ => Ok(None),
         }
+    }
+
+    /// Looks in containerd's store for an image with this configuration. To export every image could take hours, so
+    /// only those are tried that were seen before, and the one that has the recorded name.
+    fn locate_by_config(&self, config: OciDigest, reference: &str) -> Result<Option<OciDigest>> {
+        for id in config_digests::known_ids(config) {
+            if self.inspect(&id.to_string())?.is_some() {
+                return Ok(Some(id));
+            }
+        }
+        // A reference from an archive need not be a valid name, so an error also means that it is not there.
+        let Ok(Some(named)) = self.resolve(reference) else { return Ok(None) };
+        // The name only says where to look. It is the digest that decides.
+        if self.config_digest_of(&named)? == config { Ok(Some(named.id)) } else { Ok(None) }
     }
 
     /// Like [`Self::locate`], for an image that must be there.

@@ -4,11 +4,10 @@
 use std::{
     collections::BTreeMap,
     io::{self, Read},
-    pin::pin,
 };
 
-use bollard::models::ContainerCreateBody;
-use futures_util::StreamExt as _;
+use bollard::{errors::Error as BollardError, models::ContainerCreateBody};
+use futures_util::{Stream, StreamExt as _};
 use ledger_schema::{Digest, body::OciDigest, manifest::RawName};
 
 use super::{Engine, orphans};
@@ -29,15 +28,23 @@ impl Engine {
             labels: Some(orphans::labels()),
             ..Default::default()
         })?;
-        let mut export = pin!(self.docker.export_container(&container.id));
-        let chunks = std::iter::from_fn(|| match self.runtime.block_on(export.next())? {
-            Ok(chunk) => Some(Ok(Vec::from(chunk))),
-            Err(error) => Some(Err(io::Error::other(error))),
-        });
-        let tar = ChunkReader { chunks, current: io::Cursor::default() };
+        let tar = self.reader_of(self.docker.export_container(&container.id));
         let mut listing = list_tar(tar).doing("export", image.to_string())?;
         listing.extend(self.list_settings(image)?);
         Ok(listing)
+    }
+
+    /// Turns the body of one of the engine's answers into a reader that blocks.
+    pub(super) fn reader_of<B: Into<Vec<u8>>>(
+        &self,
+        body: impl Stream<Item = Result<B, BollardError>>,
+    ) -> impl Read {
+        let mut body = Box::pin(body);
+        let chunks = std::iter::from_fn(move || match self.runtime.block_on(body.next())? {
+            Ok(chunk) => Some(Ok(chunk.into())),
+            Err(error) => Some(Err(io::Error::other(error))),
+        });
+        ChunkReader { chunks, current: io::Cursor::default() }
     }
 
     fn list_settings(&self, image: OciDigest) -> Result<Listing> {

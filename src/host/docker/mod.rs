@@ -5,8 +5,10 @@
 
 pub mod archive;
 mod build;
+mod config_digests;
 mod container;
 pub mod dockerfile;
+mod endpoint;
 mod error;
 mod images;
 mod listing;
@@ -40,14 +42,14 @@ pub struct Engine {
 }
 
 impl Engine {
-    /// Finds the engine at `DOCKER_HOST`, or at its usual socket.
+    /// Finds the engine that the command `docker` would use.
     pub fn connect() -> Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build()
             .map_err(DockerError::NoRuntime)?;
         let unreachable = |cause| DockerError::Unreachable { cause };
-        let docker = Docker::connect_with_defaults().map_err(unreachable)?;
+        let docker = Docker::connect_with_host(&endpoint::find()?).map_err(unreachable)?;
         let versions = runtime.block_on(docker.version()).map_err(unreachable)?;
         Ok(Self {
             docker: docker.with_timeout(FOREVER),

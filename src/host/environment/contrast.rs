@@ -30,6 +30,8 @@ impl Contrast {
     pub fn is_of_hardware(&self) -> bool {
         if let Some(variable) = self.name.strip_prefix('$') {
             return THREAD_COUNTS.contains(&variable)
+                || ["MKL_DOMAIN_NUM_THREADS", "MKL_DYNAMIC", "OMP_DYNAMIC", "OMP_THREAD_LIMIT"]
+                    .contains(&variable)
                 || Instructions::Oldest.pins().contains_key(variable)
                 || ["CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"].contains(&variable);
         }

@@ -36,7 +36,7 @@ impl Instructions {
             Self::Avx2 => set([
                 ("ATEN_CPU_CAPABILITY", "avx2"),
                 ("MKL_CBWR", "AVX2"),
-                // NumPy has renamed its features, and passes over names that it does not know. So both are given.
+                // This suits any NumPy, which warns of the names that it does not know. See `numpy_avx2`.
                 ("NPY_ENABLE_CPU_FEATURES", "X86_V3 SSSE3 SSE41 POPCNT SSE42 AVX F16C FMA3 AVX2"),
                 ("ONEDNN_MAX_CPU_ISA", "AVX2"),
                 ("OPENBLAS_CORETYPE", "Haswell"),
@@ -44,7 +44,9 @@ impl Instructions {
             Self::Oldest if cfg!(target_arch = "x86_64") => set([
                 ("ATEN_CPU_CAPABILITY", "default"),
                 ("MKL_CBWR", "COMPATIBLE"),
-                ("NPY_ENABLE_CPU_FEATURES", "SSE2"),
+                // A list with no name leaves NumPy its baseline. Each name is unknown to some NumPy, which then warns,
+                // and an empty value would count as none.
+                ("NPY_ENABLE_CPU_FEATURES", ","),
                 ("ONEDNN_MAX_CPU_ISA", "SSE41"),
                 ("OPENBLAS_CORETYPE", "Nehalem"),
             ]),
@@ -59,8 +61,16 @@ impl Instructions {
     }
 }
 
-/// Returns the variables that `deterministic` sets. A change here would make every such stage stale, and break its
-/// snapshot.
+/// Holds one version of NumPy to AVX2, by only the names that it knows. It has had the new names since 2.4.
+pub fn numpy_avx2(version: &str) -> Pins {
+    let numbers: Vec<u32> = version.split('.').map_while(|number| number.parse().ok()).collect();
+    let has_new_names = numbers >= vec![2, 4];
+    let names = if has_new_names { "X86_V3" } else { "SSSE3 SSE41 POPCNT SSE42 AVX F16C FMA3 AVX2" };
+    set([("NPY_ENABLE_CPU_FEATURES", names)])
+}
+
+/// Returns the variables that `deterministic` sets. A change here would make every such stage stale, and a change
+/// of a name would break its snapshot.
 pub fn preset() -> Pins {
     let mut pins = set([
         ("CUBLAS_WORKSPACE_CONFIG", ":4096:8"),
@@ -76,4 +86,16 @@ pub fn preset() -> Pins {
     pins.extend(threads(1));
     pins.extend(Instructions::Oldest.pins());
     pins
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_numpy_gets_its_own_names_for_avx2() {
+        let names = |version| numpy_avx2(version).remove("NPY_ENABLE_CPU_FEATURES").flatten().unwrap();
+        assert_eq!([names("2.4.0rc1"), names("2.10.1")], ["X86_V3"; 2]);
+        assert!(names("2.3.5").ends_with("AVX2") && names("1.26.4").ends_with("AVX2"));
+    }
 }

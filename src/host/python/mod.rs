@@ -132,8 +132,9 @@ pub fn label(package: &LockedPackage) -> String {
     format!("{} {}", package.name, package.version).trim_end().to_owned()
 }
 
-/// Returns the folder of the digests of known environments, and of the environments that were built.
-fn cache_folder() -> Option<PathBuf> {
+/// Returns the folder of the digests of known environments, and of the environments that were built. The
+/// digests of known images lie there too.
+pub(super) fn cache_folder() -> Option<PathBuf> {
     if let Some(folder) = os::variable("STAGELOG_CACHE") {
         return std::path::absolute(folder).ok();
     }

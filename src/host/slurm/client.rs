@@ -17,6 +17,17 @@ use crate::base::{
 /// what a job around us was given is not meant for the new ones.
 const WITHHELD_VARIABLES: [&str; 5] = ["SQUEUE_", "SCANCEL_", "SLURM_ARRAY_", "SLURM_STEP", "SLURM_MEM_"];
 
+/// The state of a cluster's own copy of a job that another cluster of its federation has taken.
+const REVOKED: &str = "REVOKED";
+
+/// Where a job has gone.
+#[derive(Debug, PartialEq)]
+pub struct SlurmReceipt {
+    pub job_id: u64,
+    /// The cluster that `sbatch` named. Only that one knows the job, and on ours its id may be another job's.
+    pub cluster: Option<String>,
+}
+
 /// One task of a submission, as Slurm has it.
 #[derive(Debug, PartialEq)]
 pub struct SlurmTask {
@@ -46,60 +57,78 @@ pub fn config() -> Result<String> {
     })
 }
 
-/// Submits a job that runs this process's command line with a ticket for `folder`, and returns its id.
-pub fn submit(options: &[String], folder: &Path) -> Result<u64> {
+/// Submits a job that runs this process's command line with a ticket for `folder`.
+pub fn submit(options: &[String], folder: &Path) -> Result<SlurmReceipt> {
     let program = std::env::current_exe().doing("find", "stagelog")?;
     let mut sbatch = command("sbatch");
     sbatch.args(["--parsable", "--no-requeue", "--export=ALL", "--output=/dev/null"]).args(options);
     sbatch.arg(folder.join(folder::SCRIPT)).arg(folder).arg(program).args(std::env::args_os().skip(1));
     let printed = output(&mut sbatch).map_err(|source| SlurmError::NotSubmitted { source })?;
-    match parse_job_id(&printed) {
-        Some(id) => Ok(id),
+    match parse_receipt(&printed) {
+        Some(receipt) => Ok(receipt),
         None => Err(SlurmError::NoJobId { printed }.into()),
     }
 }
 
 /// Reads `ID` or `ID;CLUSTER`. A site's own wrapper around sbatch may print other lines first.
-fn parse_job_id(printed: &str) -> Option<u64> {
-    let last_line = printed.lines().last()?;
-    last_line.split(';').next()?.parse().ok()
+fn parse_receipt(printed: &str) -> Option<SlurmReceipt> {
+    let last_line = printed.lines().last()?.trim();
+    let (id, cluster) = last_line.split_once(';').unwrap_or((last_line, ""));
+    let cluster = if cluster.is_empty() { None } else { Some(cluster.to_owned()) };
+    Some(SlurmReceipt { job_id: id.parse().ok()?, cluster })
 }
 
-pub fn cancel(job_ids: &[u64]) -> Result<()> {
-    if !job_ids.is_empty() {
-        output(command("scancel").arg("--quiet").args(job_ids.iter().map(u64::to_string)))?;
-    }
+pub fn cancel(job_ids: &[u64], cluster: Option<&str>) -> Result<()> {
+    let mut scancel = command("scancel");
+    scancel.arg("--quiet").args(cluster.map(|name| format!("--clusters={name}")));
+    output(scancel.args(job_ids.iter().map(u64::to_string)))?;
     Ok(())
 }
 
-/// Returns this user's tasks that have these names.
-pub fn tasks(names: &[&str]) -> Result<Vec<SlurmTask>> {
-    let mut tasks = queued_tasks()?;
+/// Returns this user's tasks that have these names, on the named cluster or else on ours and in its federation.
+pub fn tasks(names: &[&str], cluster: Option<&str>) -> Result<Vec<SlurmTask>> {
+    // Outside a federation, `--federation` changes nothing.
+    let scope = cluster.map_or("--federation".to_owned(), |name| format!("--clusters={name}"));
+    let mut tasks = queued_tasks(&scope)?;
     tasks.retain(|task| names.contains(&task.name.as_str()));
 
     // The controller forgets a job soon after its end. The accounting database, if there is one, does not.
     let mut forgotten = names.to_vec();
     forgotten.retain(|name| !tasks.iter().any(|task| task.name == *name));
     if !forgotten.is_empty() {
-        tasks.extend(accounted_tasks(&forgotten).unwrap_or_default());
+        tasks.extend(accounted_tasks(&forgotten, &scope).unwrap_or_default());
     }
     Ok(tasks)
 }
 
-fn queued_tasks() -> Result<Vec<SlurmTask>> {
+fn queued_tasks(scope: &str) -> Result<Vec<SlurmTask>> {
     let mut squeue = command("squeue");
-    squeue.args(["--me", "--all", "--array", "--states=all", "--noheader", "--format=%j|%i|%T|%R"]);
-    Ok(output(&mut squeue)?.lines().filter_map(parse).collect())
+    squeue.args(["--me", "--all", "--array", "--states=all", "--noheader", "--format=%j|%i|%T|%R", scope]);
+    let table = output(&mut squeue)?;
+    let mut tasks: Vec<SlurmTask> =
+        table.lines().filter(|line| !is_revoked(line)).filter_map(parse).collect();
+    // A revoked copy says only that the job is somewhere else. It counts as running, unless that place has answered.
+    for copy in table.lines().filter(|line| is_revoked(line)).filter_map(parse) {
+        if !tasks.iter().any(|task| task.name == copy.name && task.index == copy.index) {
+            tasks.push(copy);
+        }
+    }
+    Ok(tasks)
 }
 
-fn accounted_tasks(names: &[&str]) -> Result<Vec<SlurmTask>> {
+fn accounted_tasks(names: &[&str], scope: &str) -> Result<Vec<SlurmTask>> {
     let mut sacct = command("sacct");
     sacct
-        .args(["--allocations", "--noheader", "--parsable2", "--format=JobName,JobID,State,NodeList"])
+        .args(["--allocations", "--noheader", "--parsable2", "--format=JobName,JobID,State,NodeList", scope])
         .arg(format!("--uid={}", rustix::process::getuid().as_raw()))
         .arg(format!("--name={}", names.join(",")))
         .arg("--starttime=now-90days");
-    Ok(output(&mut sacct)?.lines().filter_map(parse).collect())
+    // Here a revoked copy stays for ever, so it must not be waited for.
+    Ok(output(&mut sacct)?.lines().filter(|line| !is_revoked(line)).filter_map(parse).collect())
+}
+
+fn is_revoked(line: &str) -> bool {
+    line.split('|').nth(2) == Some(REVOKED)
 }
 
 /// Reads `NAME|ID|STATE|DETAIL`, in which the id of a task of an array is `JOB_INDEX`.
@@ -175,8 +204,10 @@ mod tests {
 
     #[test]
     fn a_jobs_id_is_on_the_last_line() {
-        assert_eq!(parse_job_id("welcome\n42;cluster\n"), Some(42));
-        assert_eq!(parse_job_id("42\nqueued\n"), None);
+        let far = SlurmReceipt { job_id: 42, cluster: Some("far".to_owned()) };
+        assert_eq!(parse_receipt("welcome\n42;far\n"), Some(far));
+        assert_eq!(parse_receipt("42\n"), Some(SlurmReceipt { job_id: 42, cluster: None }));
+        assert_eq!(parse_receipt("42\nqueued\n"), None);
     }
 
     #[test]

@@ -15,6 +15,8 @@ use crate::base::{
 
 /// Holds the random name under which Slurm knows the job.
 pub const NAME: &str = "name";
+/// Holds the name of the cluster that took the job, if `sbatch` gave one.
+pub const CLUSTER: &str = "cluster";
 /// The script that `sbatch` is given.
 pub const SCRIPT: &str = "job.sh";
 /// Tells the tasks what to do.

@@ -26,6 +26,7 @@ use std::{
 use ledger_schema::Digest;
 use serde::Serialize;
 
+use self::client::SlurmReceipt;
 pub use self::{
     client::version,
     error::SlurmError,
@@ -38,7 +39,10 @@ pub use self::{
 use crate::base::{
     error::{Doing as _, Result},
     os,
-    os::{files, signals},
+    os::{
+        files::{self, Durability},
+        signals,
+    },
 };
 
 /// How much of a label goes into the name of its job.
@@ -70,9 +74,12 @@ impl Cluster {
         let name = files::if_present(fs::read_to_string(folder.join(folder::NAME))).doing("read", &folder)?;
         let Some(name) = name else { return Ok(None) };
         let lock = folder::lock(&folder)?;
-        let tasks = client::tasks(&[&name])?;
+        let cluster =
+            files::if_present(fs::read_to_string(folder.join(folder::CLUSTER))).doing("read", &folder)?;
+        let tasks = client::tasks(&[&name], cluster.as_deref())?;
         let Some(first) = tasks.first() else { return Ok(None) };
-        let mut submission = Submission::new(folder, name, first.job_id, lock);
+        let receipt = SlurmReceipt { job_id: first.job_id, cluster };
+        let mut submission = Submission::new(folder, name, receipt, lock);
         submission.update(&tasks);
         Ok(Some(submission))
     }
@@ -102,7 +109,12 @@ impl Cluster {
         options.extend_from_slice(&self.options);
         options.push(format!("--job-name={name}"));
         match client::submit(&options, &folder) {
-            Ok(id) => Ok(Submission::new(folder, name, id, lock)),
+            Ok(receipt) => {
+                if let Some(cluster) = &receipt.cluster {
+                    files::replace(&folder.join(folder::CLUSTER), cluster.as_bytes(), Durability::Synced)?;
+                }
+                Ok(Submission::new(folder, name, receipt, lock))
+            }
             Err(error) => {
                 files::remove(&folder);
                 Err(error)

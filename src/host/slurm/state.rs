@@ -26,10 +26,11 @@ impl SlurmJobState {
             "COMPLETED" | "FAILED" => Self::Ended,
             "NODE_FAIL" | "BOOT_FAIL" => Self::CutShort(JobFailure::NodeLost),
             "TIMEOUT" | "DEADLINE" => Self::CutShort(JobFailure::TimedOut),
-            "CANCELLED" | "REVOKED" => Self::CutShort(JobFailure::Cancelled),
+            "CANCELLED" => Self::CutShort(JobFailure::Cancelled),
             "PREEMPTED" => Self::CutShort(JobFailure::Preempted),
             "OUT_OF_MEMORY" => Self::CutShort(JobFailure::OutOfMemory),
-            // Slurm has many states on the way, such as COMPLETING and SUSPENDED. All of them are waited out.
+            // Slurm has many states on the way, such as COMPLETING and SUSPENDED. All of them are waited out, and so
+            // is REVOKED, which means that another cluster of a federation has taken the job.
             _ => Self::Running,
         }
     }

@@ -10,7 +10,11 @@ use std::{
 
 use serde::de::DeserializeOwned;
 
-use super::{JobFailure, SlurmError, SlurmJobReport, SlurmJobState, client::SlurmTask, folder};
+use super::{
+    JobFailure, SlurmError, SlurmJobReport, SlurmJobState,
+    client::{SlurmReceipt, SlurmTask},
+    folder,
+};
 use crate::base::{
     error::{Error, Relayed, Result},
     notice,
@@ -35,6 +39,8 @@ pub struct Submission {
     /// The random name under which Slurm knows the job.
     pub(super) name: String,
     pub id: u64,
+    /// The cluster that `sbatch` named, if it named one.
+    pub(super) cluster: Option<String>,
     /// The status of each task, by index. `None` stands for all tasks that are not listed.
     statuses: HashMap<Option<usize>, SlurmTaskStatus>,
     /// How much of each task's log has been given out.
@@ -45,12 +51,13 @@ pub struct Submission {
 }
 
 impl Submission {
-    pub(super) fn new(folder: PathBuf, name: String, id: u64, lock: File) -> Self {
+    pub(super) fn new(folder: PathBuf, name: String, receipt: SlurmReceipt, lock: File) -> Self {
         let pending = SlurmTaskStatus { state: SlurmJobState::Pending, detail: String::new() };
         Self {
             folder,
             name,
-            id,
+            id: receipt.job_id,
+            cluster: receipt.cluster,
             statuses: HashMap::from([(None, pending)]),
             log_offsets: HashMap::new(),
             noted_waits: HashSet::new(),
@@ -178,7 +185,8 @@ mod tests {
     use super::*;
 
     fn submission(folder: &Path) -> Submission {
-        Submission::new(folder.to_owned(), "ours".to_owned(), 7, folder::lock(folder).unwrap())
+        let receipt = SlurmReceipt { job_id: 7, cluster: None };
+        Submission::new(folder.to_owned(), "ours".to_owned(), receipt, folder::lock(folder).unwrap())
     }
 
     fn task(name: &str, index: usize, state: SlurmJobState) -> SlurmTask {

@@ -1,8 +1,14 @@
 //! Waits for jobs: paces the questions to Slurm, and turns a signal into what it means for the jobs.
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
 
-use super::{SlurmError, Submission, client};
+use super::{
+    SlurmError, Submission,
+    client::{self, SlurmTask},
+};
 use crate::base::{error::Result, notice, os::signals};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
@@ -48,8 +54,10 @@ impl Watch {
             return signals::check().map_err(|source| SlurmError::LeftRunning { source }.into());
         }
         if !self.has_cancelled {
-            let ids: Vec<_> = submissions.iter().map(|submission| submission.id).collect();
-            client::cancel(&ids)?;
+            for (cluster, submissions) in by_cluster(submissions) {
+                let ids: Vec<_> = submissions.iter().map(|submission| submission.id).collect();
+                client::cancel(&ids, cluster)?;
+            }
             notice::note("cancelled the jobs; waiting for them to end");
             self.has_cancelled = true;
             // The jobs will end soon, so the pauses start short again.
@@ -59,8 +67,7 @@ impl Watch {
     }
 
     fn refresh(&mut self, submissions: &mut [&mut Submission]) -> Result<()> {
-        let names: Vec<_> = submissions.iter().map(|submission| submission.name.as_str()).collect();
-        match client::tasks(&names) {
+        match tasks_of(submissions) {
             Ok(tasks) => {
                 for submission in submissions {
                     submission.update(&tasks);
@@ -78,4 +85,22 @@ impl Watch {
         }
         Ok(())
     }
+}
+
+/// Asks each cluster for the tasks of the submissions that it has.
+fn tasks_of(submissions: &[&mut Submission]) -> Result<Vec<SlurmTask>> {
+    let mut tasks = Vec::new();
+    for (cluster, submissions) in by_cluster(submissions) {
+        let names: Vec<_> = submissions.iter().map(|submission| submission.name.as_str()).collect();
+        tasks.extend(client::tasks(&names, cluster)?);
+    }
+    Ok(tasks)
+}
+
+fn by_cluster<'a>(submissions: &'a [&mut Submission]) -> BTreeMap<Option<&'a str>, Vec<&'a Submission>> {
+    let mut groups: BTreeMap<_, Vec<&Submission>> = BTreeMap::new();
+    for submission in submissions {
+        groups.entry(submission.cluster.as_deref()).or_default().push(submission);
+    }
+    groups
 }

@@ -133,8 +133,10 @@ impl Kind for ImageBuild {
             resources: context.spec().resources.clone(),
         })?;
         // A replay must not move the user's tag, and needs only the list of the image's files.
+        let mut config_digest = None;
         if context.recording().is_some() {
             engine.tag(id, &self.tag)?;
+            config_digest = engine.require(&id.to_string())?.config_digest.filter(|&digest| digest != id);
         } else {
             engine.discard(id);
         }
@@ -144,6 +146,7 @@ impl Kind for ImageBuild {
             .base(base.id)
             .tag(&self.tag)
             .id(id)
+            .maybe_config_digest(config_digest)
             .context(file_digests(&entries))
             .files(file_list);
         context.emit(built.build());

@@ -190,7 +190,11 @@ impl FactorCatalogue<'_> {
         }
         let mut variants = Vec::new();
         if environment::cpu().features.iter().any(|feature| feature.starts_with("avx512")) {
-            variants.push(self.variant_with("with no more than AVX2", Instructions::Avx2.pins()));
+            let mut avx2 = Instructions::Avx2.pins();
+            if let Some(version) = self.trials.run.started.environment.packages.get("numpy") {
+                avx2.extend(pins::numpy_avx2(version));
+            }
+            variants.push(self.variant_with("with no more than AVX2", avx2));
         }
         // The recorded run may itself have been held back.
         if oldest.keys().any(|name| self.recorded_variable(name).is_some()) {

@@ -108,7 +108,7 @@ impl ImageArchiveContents {
         Ok(contents)
     }
 
-    fn read_tar(tar: impl Read) -> io::Result<Self> {
+    pub fn read_tar(tar: impl Read) -> io::Result<Self> {
         let mut contents = Self::default();
         for entry in tar::Archive::new(tar).entries()? {
             let entry = entry?;

@@ -5,7 +5,7 @@
 mod contents;
 mod error;
 
-use std::path::Path;
+use std::{io::Read, path::Path};
 
 use ledger_schema::body::{ImageResolved, OciDigest};
 
@@ -64,6 +64,14 @@ pub fn resolve(place: &Path, name: Option<&str>, platform: Option<&str>) -> Resu
         .maybe_manifest_digest(image.manifest)
         .maybe_platform(image.platform.clone())
         .build())
+}
+
+/// Returns the digest of the configuration of the one image of that platform in a tar that the engine has exported.
+pub(super) fn config_digest_in(tar: impl Read, platform: Option<&str>) -> Result<OciDigest> {
+    let contents = ImageArchiveContents::read_tar(tar).map_err(ImageArchiveError::Unreadable)?;
+    let mut images = contents.images()?;
+    images.retain(|image| image.platform.as_deref() != Some(NO_PLATFORM));
+    Ok(choose(&images, None, platform)?.config)
 }
 
 fn choose<'a>(
