@@ -1,7 +1,7 @@
 //! Learns the digest of an image's configuration from containerd's store, which does not tell it.
 //!
-//! That digest is the only one that an image keeps when `docker save` and `docker load` move it between the two kinds of
-//! store. To learn it, the whole image must be exported. So each answer is kept in the user's cache, where it cannot
+//! That digest is the only one that an image keeps when `docker save` and `docker load` move it between the two kinds
+//! of store. To learn it, the whole image must be exported. So each answer is kept in the user's cache, where it cannot
 //! grow stale: an id in that store is the digest of a manifest, which names the configuration.
 
 use std::{fs, path::PathBuf};

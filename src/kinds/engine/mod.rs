@@ -153,7 +153,7 @@ impl Recheck for EngineKind {
         if tf32::was_left_on(recipe) {
             return Ok(vec![tf32::LEFT_ON.to_owned()]);
         }
-        // On a GPU, Triton's defaults round otherwise than the checks did. On a CPU, they only optimise the graph again.
+        // On a GPU, Triton's defaults round otherwise than the checks did. On a CPU, they only optimise again.
         let runs_on_gpu =
             self.backend == EngineBackend::OnnxRuntime && recipe.provider != Provider::Cpu.name();
         if runs_on_gpu && !recorded.candidate.pins_runtime {

@@ -54,7 +54,7 @@ pub fn query_instances() -> Result<Vec<MigInstance>, SmiError> {
     Ok(parse_instances(&output_of(&["-L"])?))
 }
 
-/// Reads lines such as `GPU 0: NAME (UUID: GPU-…)`, each followed by `MIG 1g.5gb Device 0: (UUID: MIG-…)` for its parts.
+/// Reads lines such as `GPU 0: NAME (UUID: GPU-…)`. Below each, its parts have `MIG 1g.5gb Device 0: (UUID: MIG-…)`.
 fn parse_instances(listing: &str) -> Vec<MigInstance> {
     let mut instances = Vec::new();
     let mut card = None;
