@@ -1,5 +1,7 @@
 //! End-to-end tests: each types commands into a shell, as a user would.
 
+#[path = "../support/containerd.rs"]
+mod containerd;
 #[path = "../support/docker.rs"]
 mod docker;
 #[path = "../support/forge.rs"]
@@ -47,6 +49,7 @@ mod handoff;
 mod harness;
 mod hydraulic;
 mod image;
+mod image_stores;
 mod inference;
 mod install;
 mod json;
@@ -59,6 +62,7 @@ mod lock;
 mod manual;
 mod member_contracts;
 mod metrics;
+mod numeric_variables;
 mod parameters;
 mod pipeline;
 mod policy;
@@ -81,6 +85,7 @@ mod sealed;
 mod serve;
 mod shipping;
 mod slurm;
+mod slurm_elsewhere;
 mod snapshot;
 mod snapshot_outputs;
 mod spool;
