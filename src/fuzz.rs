@@ -19,11 +19,13 @@ use crate::{
         bench, diff,
         diff::{Side, Terms},
         loaded_file::LoadedFile,
+        metrics::MetricsFile,
         onnx::OnnxModel,
         profile,
         profile::{JobSteps, Query},
-        table,
+        shell_quoting, table,
         tensors::TensorFile,
+        values::{self, EditedFile, NestedValue, ValueFormat},
     },
     host::{docker, environment::gpu},
     kinds,
@@ -38,7 +40,7 @@ use crate::{
 type FuzzTarget = fn(&[u8]);
 
 /// Each target gives all its bytes to a family of parsers.
-const TARGETS: [(&str, FuzzTarget); 12] = [
+const TARGETS: [(&str, FuzzTarget); 13] = [
     ("ledger", ledger),
     ("pipeline", pipeline),
     ("tables", tables),
@@ -51,6 +53,7 @@ const TARGETS: [(&str, FuzzTarget); 12] = [
     ("typed-tables", typed_tables),
     ("models", other_models),
     ("reports", reports),
+    ("values", parameters_and_metrics),
 ];
 
 #[cfg(feature = "fuzz")]
@@ -203,6 +206,21 @@ fn models(bytes: &[u8]) {
 fn archives(bytes: &[u8]) {
     let _ = handoff::archive::unpack(bytes);
     compared(bytes, "archive");
+}
+
+fn parameters_and_metrics(bytes: &[u8]) {
+    for path in ["m.json", "m.jsonl", "m.yaml", "m.toml", "m.csv"] {
+        let _ = MetricsFile::read(&LoadedFile { path: path.to_owned(), bytes: bytes.to_vec() });
+    }
+    let Ok(text) = str::from_utf8(bytes) else { return };
+    shell_quoting::quoting_after(text);
+    let value = NestedValue::typed("[1, x]").unwrap();
+    for format in [ValueFormat::Yaml, ValueFormat::Toml, ValueFormat::Json] {
+        let Ok(table) = NestedValue::parse_table(text, format) else { continue };
+        for (key, _) in table.leaves("").iter().take(3) {
+            let _ = values::with_value(text, format, key, &value, EditedFile::Copy);
+        }
+    }
 }
 
 fn typed_tables(bytes: &[u8]) {

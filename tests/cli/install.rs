@@ -137,13 +137,13 @@ fn the_repository_may_lie_outside_the_project() {
 }
 
 #[test]
-fn a_users_lines_cannot_change_the_settings_that_were_checked() {
+fn a_users_optimization_takes_the_place_of_the_checked_one_with_a_warning() {
     let lines = "config = 'optimization { graph { level: 1 } }'";
     let Some(sandbox) = Sandbox::with_models(&(engine("a", "dense", "") + &install("a", 1, lines))) else {
         return;
     };
-    sandbox.expect("stagelog run", 2, "`config` cannot set `optimization`");
-    assert!(!sandbox.has("triton"));
+    sandbox.expect("stagelog run", 0, "with other settings than those that were checked");
+    assert_eq!(sandbox.ok("grep level triton/*/config.pbtxt"), "optimization { graph { level: 1 } }\n");
 }
 
 #[test]

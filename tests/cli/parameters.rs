@@ -128,7 +128,7 @@ fn a_parameter_file_that_a_pattern_matches_or_that_is_empty_counts_by_its_bytes(
     );
     sandbox.ok("echo '{x: 1, y: 1}' > params.yaml; echo {} > empty.json; stagelog run; echo '{x: 1, y: 2}' > params.yaml");
     assert_eq!(sandbox.outcomes("", 0), "all:ran none:up-to-date");
-    assert_eq!(sandbox.verdicts("", 0), "all:identical none:identical");
+    assert_eq!(sandbox.verdicts("", 0), "none:identical all:identical");
 }
 
 #[test]

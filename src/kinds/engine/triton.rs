@@ -37,6 +37,10 @@ pub fn check_addition(text: &str) -> Result<(), Invalid> {
     Ok(())
 }
 
+pub fn sets_optimization(addition: &str) -> bool {
+    top_level_words(addition).unwrap_or_default().iter().any(|word| word == "optimization")
+}
+
 /// Says whether a whole configuration has the user's `optimization` beside ours. Triton takes that field only once.
 pub fn repeats_optimization(config: &str) -> bool {
     let words = top_level_words(config).unwrap_or_default();

@@ -123,6 +123,14 @@ impl Install {
         if let Some(instances) = self.instances {
             profile.instances = instances;
         }
+        // Triton takes that field only once, and the user's own comes first.
+        if self.config.as_deref().is_some_and(triton::sets_optimization) && profile.precision.take().is_some()
+        {
+            notice::warn(format_args!(
+                "`config` sets `optimization`, so Triton may serve {} with other settings than those that were checked",
+                self.name
+            ));
+        }
         let mut config = triton::config(&profile);
         if let Some(addition) = &self.config {
             config.push_str(addition.trim());
