@@ -101,12 +101,12 @@ fn a_folder_is_always_read_in_full_and_has_no_tiles() {
     let checks = Checks { since: Some(test.checkpoint()), ..Checks::default() };
     let target = AuditTarget::Own(Ledger::open(test.ledger.folder()).unwrap());
 
-    let audit = audit_and_review(&target, &checks, AuditExtent::NewEvents, |_| {}).unwrap().audit;
+    let audit = audit_and_review(&target, &checks, AuditExtent::NewEvents, |_| Ok(())).unwrap().audit;
     assert!(
         mentions(&audit.checked, "chain of 3 events")
             && mentions(&audit.unchecked, "the project's own files")
     );
     let error =
-        audit_and_review(&target, &checks, AuditExtent::TilesOnly { log_key: "" }, |_| {}).err().unwrap();
+        audit_and_review(&target, &checks, AuditExtent::TilesOnly { log_key: "" }, |_| Ok(())).err().unwrap();
     assert!(matches!(error.fact(), Some(VerifyError::NoTiles)));
 }
