@@ -1,12 +1,15 @@
 //! Notices when a stage promises less of an output than it once did.
 
+use std::collections::BTreeMap;
+
 use ledger_schema::body::{ContractLoosened, Output};
 
 /// Returns each output that has weaker terms in `now` than it had in `then`.
 pub fn loosened(then: &[Output], now: &[Output]) -> Vec<ContractLoosened> {
+    let then = OutputsByPath::of(then);
     let mut loosened = Vec::new();
     for to in now {
-        if let Some(from) = then.iter().find(|from| loosens(to, from)) {
+        if let Some(from) = then.near(to).find(|from| loosens(to, from)) {
             loosened.push(ContractLoosened::builder().from(from.clone()).to(to.clone()).build());
         }
     }
@@ -16,11 +19,49 @@ pub fn loosened(then: &[Output], now: &[Output]) -> Vec<ContractLoosened> {
 /// Brings `strictest` up to date with a new run. For each output, it holds the terms from before they were first loosened.
 pub(crate) fn keep_strictest(strictest: &mut Vec<Output>, now: &[Output]) {
     // Old terms are remembered only for as long as the present ones are weaker.
-    strictest.retain(|old| now.iter().any(|output| loosens(output, old)));
+    let present = OutputsByPath::of(now);
+    strictest.retain(|old| present.near(old).any(|output| loosens(output, old)));
 
+    let remembered = OutputsByPath::of(strictest);
     let mut not_loosened = now.to_vec();
-    not_loosened.retain(|output| !strictest.iter().any(|old| loosens(output, old)));
+    not_loosened.retain(|output| !remembered.near(output).any(|old| loosens(output, old)));
     strictest.extend(not_loosened);
+}
+
+/// A stage may have thousands of outputs, so they are not each held against all others.
+struct OutputsByPath<'a> {
+    outputs: &'a [Output],
+    positions: BTreeMap<&'a str, Vec<usize>>,
+}
+
+impl<'a> OutputsByPath<'a> {
+    fn of(outputs: &'a [Output]) -> Self {
+        let mut positions = BTreeMap::<_, Vec<_>>::new();
+        for (position, output) in outputs.iter().enumerate() {
+            positions.entry(output.path.as_str()).or_default().push(position);
+        }
+        Self { outputs, positions }
+    }
+
+    /// Returns all that lie at, inside or around the path of `other`, in their order. A few more may be among them.
+    fn near(&self, other: &Output) -> impl Iterator<Item = &'a Output> {
+        let path = other.path.as_str();
+        let inside = if path == "." || path == "/" { String::new() } else { format!("{path}/") };
+        let mut found = Vec::new();
+        for (inner, positions) in self.positions.range(inside.as_str()..) {
+            if !inner.starts_with(&inside) {
+                break;
+            }
+            found.extend(positions);
+        }
+        let folders_above = path.match_indices('/').map(|(slash, _)| &path[..slash]);
+        for around in folders_above.chain([path, ".", "/"]) {
+            found.extend(self.positions.get(around).into_iter().flatten());
+        }
+        found.sort_unstable();
+        let outputs = self.outputs;
+        found.into_iter().map(move |position: usize| &outputs[position])
+    }
 }
 
 /// Whether `now` covers some of the same files as `then`, under weaker terms.

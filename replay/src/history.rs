@@ -1,5 +1,7 @@
 //! The projection that all others start from: what became of each stage.
 
+use std::collections::BTreeSet;
+
 use ledger_schema::{
     Artifact, Body, Event, KeyId, RunId, StageName, StagePath,
     body::{
@@ -11,13 +13,14 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{
     Logged, Store, StoreError, contracts,
+    running::{PendingRun, RunningStage},
     steps::SpotChecks,
     store::{Space, Table},
 };
 
 /// The version of the state that the folds keep. Raise it whenever a fold changes what it keeps, so that a store
 /// which an older build filled is rebuilt.
-pub const STATE_VERSION: u32 = 10;
+pub const STATE_VERSION: u32 = 11;
 
 /// All that the log says about a stage now.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -146,22 +149,18 @@ pub struct Report {
     pub body: serde_json::Value,
 }
 
-/// A run of a stage that has started, and has neither finished nor failed.
-#[derive(Serialize, Deserialize)]
-struct Pending {
-    started: StageStarted,
-    reports: Vec<Report>,
-}
-
-/// Each pending run, by its run's id and its stage's name.
-const PENDING: Table<Pending> = Table::new(Space::Pending);
 /// Each stage, by its name.
 const STAGES: Table<Stage> = Table::new(Space::Stages);
 /// The latest declaration of each pipeline file with the index of its event, by the file's path.
 const PIPELINES: Table<(u64, PipelineDeclared)> = Table::new(Space::Pipelines);
+/// The name of each stage that belongs to a pipeline file, by that file's path and then the name.
+const BY_PIPELINE: Table<StageName> = Table::new(Space::StagesByPipeline);
+/// The name of each stage, by the path of each output of its latest success and then the name.
+const BY_OUTPUT: Table<StageName> = Table::new(Space::StagesByOutput);
 
-fn pending_key<'a>(event: &'a Event, name: &'a StageName) -> [&'a [u8]; 2] {
-    [event.run.as_bytes(), name.as_str().as_bytes()]
+/// No path has a NUL, so one ends the path in these keys.
+fn path_key<'a>(path: &'a StagePath, name: &'a StageName) -> [&'a [u8]; 3] {
+    [path.as_str().as_bytes(), b"\0", name.as_str().as_bytes()]
 }
 
 /// Folds the next event into every projection. The event must have passed the rules.
@@ -186,27 +185,40 @@ fn fold_stage_event(
     body: &Body,
 ) -> Result<(), StoreError> {
     let event = logged.event();
-    let key = pending_key(event, name);
-    // Only a start or a report leaves the run pending. Those two put it back.
-    let pending = PENDING.take(store, &key)?;
+    let running = RunningStage { run: event.run, name };
+    let is_report = match body {
+        Body::StageStarted(_)
+        | Body::StageFinished(_)
+        | Body::StageFailed(_)
+        | Body::StageRetired(_)
+        | Body::ContractLoosened(_) => false,
+        Body::StageReplayed(_) => running.has_started(store)?,
+        _ => true,
+    };
+    if is_report {
+        return running.add_report(store, logged);
+    }
+
+    // Only a start or a report leaves the run pending.
+    let pending = running.take(store)?;
     let attempt = |state| Attempt { run: event.run, index: logged.index(), state };
     let mut stage = match stage(store, name)? {
         Some(stage) => stage,
         None => Stage::new(name, attempt(State::Started)),
     };
-
     match body {
         Body::StageStarted(started) => {
-            PENDING.put(store, &key, &Pending { started: (**started).clone(), reports: Vec::new() });
+            running.start(store, started);
             stage.attempt = attempt(State::Started);
-            stage.pipeline = started.pipeline.clone();
             stage.retired = false;
+            move_to_pipeline(store, &mut stage, started.pipeline.as_ref());
         }
         Body::StageFinished(finished) => {
-            let Some(Pending { started, reports }) = pending else { return Ok(()) };
+            let Some(PendingRun { started, reports }) = pending else { return Ok(()) };
             stage.attempt = attempt(State::Finished);
             contracts::keep_strictest(&mut stage.strictest, &started.spec.outputs);
             stage.spot_checks = SpotChecks::default();
+            note_outputs(store, &stage, &finished.outputs);
             stage.success = Some(Success {
                 name: name.clone(),
                 run: event.run,
@@ -221,39 +233,59 @@ fn fold_stage_event(
             stage.attempt = attempt(State::Failed(failed.cause, failed.message.clone()))
         }
         Body::StageRetired(_) => stage.retired = true,
-        Body::StageReplayed(replayed) if pending.is_none() => {
+        Body::StageReplayed(replayed) => {
             let (Some(run), Some(checked)) = (&stage.success, &replayed.steps) else { return Ok(()) };
             if replayed.of.ledger != event.ledger || replayed.of.index != run.index {
                 return Ok(());
             }
             stage.spot_checks.add(run, event.keyid, checked);
         }
-        // This event comes before a start, and is no report of the stage's work.
-        Body::ContractLoosened(_) => return Ok(()),
-        // Any other event of a running stage is one of its reports.
-        _ => {
-            if let Some(mut pending) = pending {
-                let body = serde_json::from_str(logged.body_json()).map_err(StoreError::new)?;
-                pending.reports.push(Report { kind: event.kind.clone(), body });
-                PENDING.put(store, &key, &pending);
-            }
-            return Ok(());
-        }
+        // A loosened contract is signed before a start, and changes nothing by itself.
+        _ => return Ok(()),
     }
     STAGES.put(store, &[name.as_str().as_bytes()], &stage);
     Ok(())
 }
 
+fn move_to_pipeline(store: &mut impl Store, stage: &mut Stage, pipeline: Option<&StagePath>) {
+    if stage.pipeline.as_ref() == pipeline {
+        return;
+    }
+    if let Some(old) = &stage.pipeline {
+        BY_PIPELINE.remove(store, &path_key(old, &stage.name));
+    }
+    if let Some(new) = pipeline {
+        BY_PIPELINE.put(store, &path_key(new, &stage.name), &stage.name);
+    }
+    stage.pipeline = pipeline.cloned();
+}
+
+/// Files the stage under the paths of its new `outputs`, in place of those of its last success.
+fn note_outputs(store: &mut impl Store, stage: &Stage, outputs: &[Artifact]) {
+    let old_outputs = stage.success.iter().flat_map(|run| &run.finished.outputs);
+    let old: BTreeSet<_> = old_outputs.map(|output| &output.path).collect();
+    let new: BTreeSet<_> = outputs.iter().map(|output| &output.path).collect();
+    for path in old.difference(&new) {
+        BY_OUTPUT.remove(store, &path_key(path, &stage.name));
+    }
+    for path in new.difference(&old) {
+        BY_OUTPUT.put(store, &path_key(path, &stage.name), &stage.name);
+    }
+}
+
 /// Notes which stages a pipeline file has now. A stage that the file once had and no longer lists is retired.
 fn declare(store: &mut impl Store, index: u64, pipeline: &PipelineDeclared) -> Result<(), StoreError> {
-    PIPELINES.put(store, &[pipeline.path.as_str().as_bytes()], &(index, pipeline.clone()));
-    for mut stage in STAGES.all(store)? {
-        let is_listed = pipeline.stages.contains(&stage.name);
-        let was_listed = stage.pipeline.as_ref() == Some(&pipeline.path);
-        if is_listed || was_listed {
-            stage.pipeline = Some(pipeline.path.clone());
-            stage.retired = !is_listed;
-            STAGES.put(store, &[stage.name.as_str().as_bytes()], &stage);
+    let path = &pipeline.path;
+    PIPELINES.put(store, &[path.as_str().as_bytes()], &(index, pipeline.clone()));
+    let listed: BTreeSet<_> = pipeline.stages.iter().cloned().collect();
+    let earlier = BTreeSet::from_iter(BY_PIPELINE.starting(store, &[path.as_str().as_bytes(), b"\0"])?);
+    for name in listed.union(&earlier) {
+        let Some(mut stage) = stage(store, name)? else { continue };
+        let is_retired = !listed.contains(name);
+        if stage.retired != is_retired || !earlier.contains(name) {
+            stage.retired = is_retired;
+            move_to_pipeline(store, &mut stage, Some(path));
+            STAGES.put(store, &[name.as_str().as_bytes()], &stage);
         }
     }
     Ok(())
@@ -262,8 +294,29 @@ fn declare(store: &mut impl Store, index: u64, pipeline: &PipelineDeclared) -> R
 /// Returns the image of the running stage that an event is about.
 pub(crate) fn image_in_use(store: &impl Store, event: &Event) -> Result<Option<ImageResolved>, StoreError> {
     let Some(name) = &event.stage else { return Ok(None) };
-    let pending = PENDING.get(store, &pending_key(event, name))?;
-    Ok(pending.and_then(|pending| pending.started.image))
+    let started = RunningStage { run: event.run, name }.started(store)?;
+    Ok(started.and_then(|started| started.image))
+}
+
+/// Returns the names of the stages whose latest success has an output at, inside or around `path`. That must lie
+/// in the project.
+pub fn writers_around(store: &impl Store, path: &StagePath) -> Result<BTreeSet<StageName>, StoreError> {
+    if *path == StagePath::project() {
+        return Ok(BTreeSet::from_iter(BY_OUTPUT.all(store)?));
+    }
+    let text = path.as_str();
+    let mut names = BTreeSet::from_iter(BY_OUTPUT.starting(store, &[text.as_bytes(), b"/"])?);
+    let project = StagePath::project();
+    let folders_above = text.match_indices('/').map(|(slash, _)| &text[..slash]);
+    for place in folders_above.chain([text, project.as_str()]) {
+        names.extend(BY_OUTPUT.starting(store, &[place.as_bytes(), b"\0"])?);
+    }
+    Ok(names)
+}
+
+/// Returns the stages whose names begin with `start`, in the order of their names.
+pub fn stages_starting(store: &impl Store, start: &str) -> Result<Vec<Stage>, StoreError> {
+    STAGES.starting(store, &[start.as_bytes()])
 }
 
 /// Returns the stage with this name, if any event has been about it.
@@ -335,5 +388,24 @@ mod tests {
         log.succeed("a", &[], &[]).succeed("by hand", &[], &[]).push(declared(&["a"]));
         assert_eq!(names(log.push(declared(&[]))), ["by hand"]);
         assert_eq!(names(log.push(declared(&["a"]))), ["a", "by hand"]);
+    }
+
+    #[test]
+    fn a_stage_is_found_by_the_outputs_of_its_latest_success_alone() {
+        let mut log = Log::new();
+        log.succeed("folder", &[], &[("d", "1")]).succeed("file", &[], &[("d/e/f", "1")]);
+        log.succeed("neighbour", &[], &[("d2", "1")]).succeed("moved", &[], &[("d/old", "1")]);
+        log.succeed("moved", &[], &[("elsewhere", "1")]);
+        let store = log.check().unwrap();
+        let around = |path: &str| {
+            let names = writers_around(&store, &path.parse().unwrap()).unwrap();
+            names.iter().map(ToString::to_string).collect::<Vec<_>>()
+        };
+        assert_eq!(around("d"), ["file", "folder"]);
+        assert_eq!(around("d/e"), ["file", "folder"]);
+        assert_eq!(around("d/old"), ["folder"]);
+        assert_eq!(around("elsewhere/inside"), ["moved"]);
+        assert_eq!(around(".").len(), 4);
+        assert!(around("e").is_empty());
     }
 }

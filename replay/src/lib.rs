@@ -19,6 +19,7 @@ pub mod protocol;
 pub mod reproductions;
 pub mod reuse;
 pub mod rules;
+mod running;
 pub mod snapshot;
 pub mod steps;
 mod store;

@@ -1,7 +1,7 @@
 //! Where folds keep their state.
 //!
-//! A fold takes the events one by one, and keeps what it needs of each. An audit folds the whole log into
-//! memory. That would be too slow for an append, which folds just its own events into state that the ledger has kept.
+//! A fold takes the events one by one, and keeps what it needs of each. An audit folds the whole log
+//! afresh. That would be too slow for an append, which folds just its own events into state that the ledger has kept.
 //! Both go through [`Store`], and so run the very same code.
 
 use std::{collections::BTreeMap, marker::PhantomData};
@@ -84,6 +84,9 @@ pub(crate) enum Space {
     Results,
     ResultsByWork,
     LatestResults,
+    PendingReports,
+    StagesByPipeline,
+    StagesByOutput,
 }
 
 impl Space {
@@ -130,6 +133,14 @@ impl<V: Serialize + DeserializeOwned> Table<V> {
         value: &V,
     ) -> Result<(), StoreError> {
         store.set_first(self.0.key(key), Self::encode(value))
+    }
+
+    pub(crate) fn has(&self, store: &impl Store, key: &[&[u8]]) -> Result<bool, StoreError> {
+        Ok(store.get(&self.0.key(key))?.is_some())
+    }
+
+    pub(crate) fn remove(&self, store: &mut impl Store, key: &[&[u8]]) {
+        store.set(self.0.key(key), None);
     }
 
     /// Removes the value at `key`, and returns it.

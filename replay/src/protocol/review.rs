@@ -8,13 +8,13 @@ use ledger_schema::{
     Artifact, Body, Digest, StageName,
     body::{Phase, ProtocolLocked, SourceAcquired},
 };
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::Lock;
 use crate::Logged;
 
 /// A fold over the events of a ledger that passes the rules.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Review {
     /// Each source, as it was first acquired at its path.
@@ -32,7 +32,7 @@ pub struct Review {
 }
 
 /// A data set, and its phase.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Source {
     /// Its `source.acquired` event.
@@ -48,7 +48,7 @@ pub struct Source {
 }
 
 /// A protocol that changed after its lock.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Flag {
     /// The event that shows the change.

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Rules, Violation};
 use crate::{
-    Logged, Store, StoreError,
+    Logged, MemoryStore, Store, StoreError,
     store::{Space, Table},
 };
 
@@ -105,6 +105,18 @@ impl Rules {
     /// The indices of the events that changed the keys.
     pub fn key_events(&self, store: &impl Store) -> Result<Vec<u64>, StoreError> {
         KEY_EVENTS.all(store)
+    }
+
+    /// Returns what `store` holds of the keys, and nothing else of it.
+    pub fn keys_in(&self, store: &impl Store) -> Result<MemoryStore, StoreError> {
+        let mut keys = MemoryStore::default();
+        for member in MEMBERS.all(store)? {
+            put_member(&mut keys, &member);
+        }
+        for index in self.key_events(store)? {
+            KEY_EVENTS.put(&mut keys, &[&index.to_be_bytes()], &index);
+        }
+        Ok(keys)
     }
 
     fn founding_member(&self) -> Member {
