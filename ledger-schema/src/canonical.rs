@@ -1,11 +1,11 @@
 //! Canonical JSON (RFC 8785): one spelling for each value, so that every reader of signed bytes
 //! sees the same thing.
 
-use std::{cmp::Ordering, fmt};
+use std::{cmp::Ordering, fmt, ops::Range};
 
 use serde::{
-    Deserialize, Serialize,
-    de::{self, MapAccess, SeqAccess},
+    Serialize,
+    de::{self, DeserializeSeed, MapAccess, SeqAccess},
 };
 
 /// The deepest nesting of arrays and objects that canonical text may have here.
@@ -36,11 +36,14 @@ pub fn to_string(value: &impl Serialize) -> String {
 
 /// Rewrites a user's JSON in canonical form. JSON whose meaning that would change is refused.
 pub fn respell(json: &str) -> Result<String, CanonicalError> {
-    serde_json::from_str::<UniqueKeys>(json)?;
+    let mut canonical = String::with_capacity(json.len());
+    let mut parser = serde_json::Deserializer::from_str(json);
+    Respeller(&mut canonical).deserialize(&mut parser)?;
+    parser.end()?;
     if let Some(integer) = inexact_integer(json) {
         return Err(CanonicalError::Inexact(integer.to_owned()));
     }
-    Ok(to_string(&serde_json::from_str::<serde_json::Value>(json)?))
+    Ok(canonical)
 }
 
 /// Whether `json` is canonical. This allocates next to nothing, because an audit asks it of every event.
@@ -185,49 +188,83 @@ fn compare_keys(a: &str, b: &str) -> Option<Ordering> {
     Some(a.encode_utf16().cmp(b.encode_utf16()))
 }
 
-/// Any JSON in which no object repeats a key. serde_json alone keeps the last value in silence.
-struct UniqueKeys;
+/// Adds the canonical form of a value to a text as that value is parsed. A tree of the value could take a hundred
+/// times the room of its text.
+struct Respeller<'a>(&'a mut String);
 
-impl<'de> Deserialize<'de> for UniqueKeys {
-    fn deserialize<D: de::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(Self)
+impl<'de> DeserializeSeed<'de> for Respeller<'_> {
+    type Value = ();
+
+    fn deserialize<D: de::Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
+        deserializer.deserialize_any(self)
     }
 }
 
-/// Defines visitor methods that accept a scalar, whatever its value.
-macro_rules! accept {
-    ($($method:ident($($scalar:ty)?)),*) => {
-        $(fn $method<E>(self $(, _: $scalar)?) -> Result<Self, E> {
-            Ok(self)
+/// Defines visitor methods that add a scalar.
+macro_rules! add_scalars {
+    ($($method:ident($scalar:ty)),*) => {
+        $(fn $method<E>(self, scalar: $scalar) -> Result<(), E> {
+            self.0.push_str(&to_string(&scalar));
+            Ok(())
         })*
     };
 }
 
-impl<'de> de::Visitor<'de> for UniqueKeys {
-    type Value = Self;
+impl<'de> de::Visitor<'de> for Respeller<'_> {
+    type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("JSON")
     }
 
-    accept! {
-        visit_unit(), visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_f64(f64), visit_str(&str)
+    add_scalars! { visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_f64(f64), visit_str(&str) }
+
+    fn visit_unit<E>(self) -> Result<(), E> {
+        self.0.push_str("null");
+        Ok(())
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Self, A::Error> {
-        while items.next_element::<Self>()?.is_some() {}
-        Ok(self)
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self, A::Error> {
-        let mut keys = std::collections::BTreeSet::new();
-        while let Some((key, Self)) = map.next_entry::<String, Self>()? {
-            if let Some(key) = keys.replace(key) {
-                return Err(de::Error::custom(format_args!("the key {key:?} appears twice")));
-            }
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
+        let text = self.0;
+        text.push('[');
+        while items.next_element_seed(Respeller(text))?.is_some() {
+            text.push(',');
         }
-        Ok(self)
+        close(text, ']');
+        Ok(())
     }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
+        // The members are written as they come, and then put in the order of their keys.
+        let mut unsorted = String::new();
+        let mut members: Vec<(String, Range<usize>)> = Vec::new();
+        while let Some(key) = map.next_key::<String>()? {
+            let start = unsorted.len();
+            map.next_value_seed(Respeller(&mut unsorted))?;
+            members.push((key, start..unsorted.len()));
+        }
+        members.sort_unstable_by(|(a, _), (b, _)| a.encode_utf16().cmp(b.encode_utf16()));
+        // serde_json alone would keep the last value in silence.
+        if let Some([(key, _), _]) = members.windows(2).find(|pair| pair[0].0 == pair[1].0) {
+            return Err(de::Error::custom(format_args!("the key {key:?} appears twice")));
+        }
+
+        let text = self.0;
+        text.push('{');
+        for (key, value) in members {
+            text.extend([&to_string(&key), ":", &unsorted[value], ","]);
+        }
+        close(text, '}');
+        Ok(())
+    }
+}
+
+/// Ends a list, each item of which is followed by a comma.
+fn close(text: &mut String, bracket: char) {
+    if text.ends_with(',') {
+        text.pop();
+    }
+    text.push(bracket);
 }
 
 #[cfg(test)]
