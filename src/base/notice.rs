@@ -22,8 +22,8 @@ pub enum Notice<'a> {
     Error(&'a Error),
     /// Long work has come this far. An [`Activity`] shows the same, so this is for logs and pipes, where none is drawn.
     Milestone(&'a str),
-    /// A stage has printed a line.
-    StageLine { stage: &'a str, line: &'a str },
+    /// A stage has printed some lines, with a newline between each two.
+    StageLines { stage: &'a str, lines: &'a str },
     /// Another stagelog process, such as a Slurm job, has printed a line for the user.
     Relayed(&'a str),
 }
@@ -91,8 +91,8 @@ pub fn milestone(text: impl Display) {
     tell(Notice::Milestone(&text.to_string()));
 }
 
-pub fn stage_line(stage: impl Display, line: &str) {
-    tell(Notice::StageLine { stage: &stage.to_string(), line });
+pub fn stage_lines(stage: impl Display, lines: &str) {
+    tell(Notice::StageLines { stage: &stage.to_string(), lines });
 }
 
 pub fn relay(line: &str) {

@@ -14,7 +14,10 @@ fn is_unsafe(c: char) -> bool {
 
 /// Replaces each unsafe character with what `spell` gives for it.
 fn spell_out(text: &str, spell: impl Fn(char) -> String) -> Cow<'_, str> {
-    if !text.contains(is_unsafe) {
+    // This fold has no early exit, which lets the compiler look at many bytes at a time.
+    let is_plain_ascii =
+        text.bytes().fold(true, |all, byte| all & matches!(byte, b' '..=b'~' | b'\n' | b'\t'));
+    if is_plain_ascii || !text.contains(is_unsafe) {
         return Cow::Borrowed(text);
     }
     let mut safe = String::with_capacity(text.len());

@@ -150,7 +150,7 @@ impl BenchCompareArgs {
         for pair in &outcome.event.comparisons {
             // With no report to read, the user is shown each pair. Stdout is kept for the one promised line.
             if self.output.is_none() {
-                notice::stage_line(pair.status, &bench::describe(pair));
+                notice::stage_lines(pair.status, &crate::base::text::one_line(bench::describe(pair)));
             }
             cases.push(ci_case(&comparison.name, pair));
         }

@@ -13,7 +13,7 @@ use indicatif::{HumanBytes, MultiProgress, ProgressBar, ProgressDrawTarget, Prog
 use super::pasted;
 use crate::base::{
     notice::{self, Listener, Notice, Progress, Work},
-    text::{abridged, one_line},
+    text::{abridged, clean, one_line},
 };
 
 /// All spinners and bars. They are drawn only where colour is, which leaves them out of logs and pipes.
@@ -48,9 +48,7 @@ impl Listener for Stderr {
             Notice::Error(error) => print_error(error, pasted::hint_of(error)),
             Notice::Milestone(text) if BARS.is_hidden() => self.notice(Notice::Note(text)),
             Notice::Milestone(_) => {}
-            Notice::StageLine { stage, line } => {
-                print_labelled(style(format!("{} |", one_line(stage))).for_stderr().dim(), line);
-            }
+            Notice::StageLines { stage, lines } => print_stage_lines(stage, lines),
             Notice::Relayed(line) => print_line(one_line(line)),
         }
     }
@@ -80,6 +78,17 @@ fn print_hint(hint: Option<String>) {
 
 fn print_labelled(label: impl Display, text: impl Display) {
     print_line(format_args!("{label} {}", one_line(text)));
+}
+
+/// Prints all lines with one write, since a stage may print millions.
+fn print_stage_lines(stage: &str, lines: &str) {
+    let label = format!("{} ", style(format!("{} |", one_line(stage))).for_stderr().dim());
+    let mut text = String::with_capacity(2 * lines.len());
+    for line in clean(lines).split('\n') {
+        text.extend([label.as_str(), line, "\n"]);
+    }
+    // If stderr is gone, there is nowhere left to say so.
+    let _ = BARS.suspend(|| io::stderr().write_all(text.as_bytes()));
 }
 
 fn print_line(line: impl Display) {

@@ -326,7 +326,7 @@ struct RunPrinter {
 impl Observer for RunPrinter {
     fn watch(&self, job: &Job, work: &mut dyn FnMut(Echo<'_>) -> StageOutcome) -> StageOutcome {
         let _spinner = if std::io::stderr().is_terminal() { Some(Activity::start(&job.name)) } else { None };
-        work(Echo::Lines(&|line| notice::stage_line(&job.name, line)))
+        work(Echo::Lines(&|lines| notice::stage_lines(&job.name, lines)))
     }
 
     fn ended(&self, name: &StageName, outcome: &StageOutcome) {

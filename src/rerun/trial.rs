@@ -245,9 +245,9 @@ impl<'a> Trials<'a> {
         }
 
         let tail = OutputTail::default();
-        let on_line = |line: &str| {
-            (self.show)(line);
-            tail.push(line);
+        let on_line = |lines: &str| {
+            (self.show)(lines.rsplit('\n').next().unwrap_or_default());
+            lines.split('\n').for_each(|line| tail.push(line));
         };
         // A command is told its thread count by variables. Only a built-in stage computes in this process.
         let own_threads = if job.declaration().command.is_none() { conditions.threads } else { None };

@@ -46,7 +46,8 @@ pub type Passthrough = fn(OutputStream, &[u8]) -> std::io::Result<()>;
 pub enum Echo<'a> {
     /// The command has our stdin, and its output goes to this function byte for byte.
     Streams(Passthrough),
-    /// The command has no stdin, and each line of either output goes to this function.
+    /// The command has no stdin, and the lines of either output go to this function. It gets as many at a time as
+    /// have come, with a newline between each two.
     Lines(&'a (dyn Fn(&str) + Sync)),
 }
 
@@ -141,18 +142,27 @@ fn becomes_readable(pipe: &impl AsFd) -> bool {
     ready.is_ok_and(|count| count > 0)
 }
 
-/// Adds `chunk` to the unfinished `line`, and shows each line that it completes. Empty lines are not shown.
-fn split_lines(line: &mut Vec<u8>, chunk: &[u8], show: &(dyn Fn(&str) + Sync)) {
-    for &byte in chunk {
+/// Adds `chunk` to the unfinished `line`, and shows the lines that it completes. Empty lines are not shown.
+fn split_lines(line: &mut Vec<u8>, mut chunk: &[u8], show: &(dyn Fn(&str) + Sync)) {
+    let mut whole_lines = Vec::with_capacity(chunk.len());
+    while !chunk.is_empty() {
+        let fitting = &chunk[..chunk.len().min(LONGEST_LINE_BYTES - line.len())];
         // Progress bars end their lines with a carriage return, so that counts too.
-        let ends_line = matches!(byte, b'\n' | b'\r');
-        if !ends_line {
-            line.push(byte);
+        let end = memchr::memchr2(b'\n', b'\r', fitting);
+        line.extend_from_slice(&fitting[..end.unwrap_or(fitting.len())]);
+        chunk = &chunk[end.map_or(fitting.len(), |end| end + 1)..];
+        if (end.is_some() && !line.is_empty()) || line.len() == LONGEST_LINE_BYTES {
+            whole_lines.append(line);
+            whole_lines.push(b'\n');
         }
-        if (ends_line && !line.is_empty()) || line.len() >= LONGEST_LINE_BYTES {
-            show(&String::from_utf8_lossy(line));
-            line.clear();
-        }
+    }
+    if whole_lines.pop().is_none() {
+        return;
+    }
+    // The strict reading is several times as quick as the lossy one.
+    match str::from_utf8(&whole_lines) {
+        Ok(text) => show(text),
+        Err(_) => show(&String::from_utf8_lossy(&whole_lines)),
     }
 }
 
@@ -166,7 +176,9 @@ mod tests {
         let shown = Mutex::new(Vec::new());
         let mut line = Vec::new();
         for chunk in chunks {
-            split_lines(&mut line, chunk, &|text| shown.lock().unwrap().push(text.to_owned()));
+            split_lines(&mut line, chunk, &|text| {
+                shown.lock().unwrap().extend(text.split('\n').map(str::to_owned))
+            });
         }
         shown.into_inner().unwrap()
     }

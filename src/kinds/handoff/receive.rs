@@ -229,7 +229,7 @@ impl HandoffReceiver<'_> {
             variables: &BTreeMap::new(),
             timeout: None,
             launch: &Launch::default(),
-            echo: Echo::Lines(&|line| notice::stage_line("rebuild", line)),
+            echo: Echo::Lines(&|lines| notice::stage_lines("rebuild", lines)),
             scratch: objects.scratch(),
             stragglers: local::StragglerPolicy::WaitWhileBusy,
             reservation: None,
