@@ -4,6 +4,15 @@ use serde::{Deserialize, Deserializer};
 
 use crate::base::error::{ErrorKind, Fact};
 
+/// The parser of TOML takes about 100 bytes of memory for each comma, dot, bracket, sign and line.
+const MOST_TOML_MARKS: usize = 1_000_000;
+
+/// Says whether a TOML text has so many values or lines that to parse it could use up the memory.
+pub fn has_too_many_toml_marks(text: &str) -> bool {
+    text.len() > MOST_TOML_MARKS
+        && text.bytes().filter(|byte| b",.=[]{}'\"\n".contains(byte)).count() > MOST_TOML_MARKS
+}
+
 /// A setting that makes no sense.
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]

@@ -168,6 +168,8 @@ pub enum ReadLimit {
     Members { most: usize },
     #[error("a row is longer than 16 MiB, or a quote is not closed")]
     RowLength,
+    #[error("a row has more than {most} cells")]
+    RowCells { most: usize },
     #[error("its rows take more than 512 MiB to sort")]
     UnorderedRows,
     #[error("a cell takes more than 128 MiB")]

@@ -11,6 +11,8 @@ pub enum PipelineFileError {
     /// The file is not TOML. `line` is the line at fault, or of a long one, the part around the mistake.
     #[error("{}", source.message())]
     Syntax { source: Box<toml::de::Error>, line: String },
+    #[error("it has more than a million commas, dots, quotes, brackets and lines")]
+    TooManyValues,
     #[error("it has no stages")]
     NoStages,
     #[error("expected a table, found a value of the type {found}")]

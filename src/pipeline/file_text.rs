@@ -12,7 +12,7 @@ use toml::{
 use super::{PipelineFileError, TableShape};
 use crate::base::{
     error::{Error, Fact, Result},
-    text,
+    settings, text,
 };
 
 /// An error shows this much of its line on each side of the mistake.
@@ -39,6 +39,9 @@ impl<'a> FileText<'a> {
 
     /// Parses the whole text as TOML.
     pub fn top_table(&self) -> Result<DeTable<'a>> {
+        if settings::has_too_many_toml_marks(self.text) {
+            return Err(Error::from(PipelineFileError::TooManyValues).at(self.path));
+        }
         let source = match DeTable::parse(self.text) {
             Ok(table) => return Ok(table.into_inner()),
             Err(source) => Box::new(source),

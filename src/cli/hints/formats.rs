@@ -38,6 +38,7 @@ impl Hint for ReadLimit {
             | Self::Expansion { .. }
             | Self::Members { .. }
             | Self::RowLength
+            | Self::RowCells { .. }
             | Self::PickleSteps { .. }
             | Self::PickleSize => Some("if the file is sound, unpack it and compare the parts".into()),
         }

@@ -17,6 +17,7 @@ impl Hint for PipelineFileError {
                 Some("an editor put curly quotes or a no-break space there; retype them".into())
             }
             Self::Syntax { line, .. } => Some(format!("that line is not valid TOML: {}", line.trim())),
+            Self::TooManyValues => Some("name a folder or a pattern in place of a long list".into()),
             Self::NoStages => Some(how_to_write(TableShape::Stage).into()),
             Self::NotATable { expected, .. } => Some(how_to_write(*expected).into()),
             Self::UnknownKey { key, known } => closest(key, known),

@@ -15,10 +15,16 @@ use super::{
     walk::Walk,
     weak::ExactValue,
 };
-use crate::formats::{blob, fault::ReadResult};
+use crate::formats::{
+    blob,
+    fault::{ReadLimit, ReadResult},
+};
 
 /// Stands in a report for a cell that a short row lacks.
 const NO_CELL: &[u8] = b"(no cell)";
+
+/// Each column that differs takes some hundred bytes of memory.
+const MOST_COLUMNS: usize = 250_000;
 
 /// In this many rows, the cells that are equal are looked at too.
 const SAMPLED_ROWS: u64 = 100;
@@ -190,6 +196,9 @@ impl Walk<'_> {
             let right_has_row = right.advance()?;
             if !left_has_row && !right_has_row {
                 break;
+            }
+            if left.row.len().max(right.row.len()) > MOST_COLUMNS {
+                return Err(ReadLimit::RowCells { most: MOST_COLUMNS }.into());
             }
             if left_has_row {
                 changes.left_rows.add(left.cells());

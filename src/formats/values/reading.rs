@@ -24,6 +24,9 @@ impl NestedValue {
                 Some(root) => of_yaml(&root, 0),
                 None => Ok(Self::Table(Vec::new())),
             },
+            ValueFormat::Toml if crate::base::settings::has_too_many_toml_marks(text) => {
+                Err(ValueFileError::TooLarge)
+            }
             ValueFormat::Toml => match DeTable::parse(text) {
                 Ok(table) => of_toml(&DeValue::Table(table.into_inner())),
                 Err(error) => {
