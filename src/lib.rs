@@ -13,7 +13,7 @@
 //! ```
 //!
 //! It writes to no ledger and runs nothing from one. To append, run the command, or sign entries with [`schema`] and
-//! post them to `stagelog serve`: a writer takes over its process's signals, logger and panic hook.
+//! post them to `stagelog serve`: a writer takes over its process's signals, and starts itself again.
 //!
 //! # Features
 //!

@@ -14,7 +14,7 @@ use std::{
 
 use ledger_schema::{Digest, Draft, ObjectType, StageName, StagePath, Time, body::ObjectsCollected};
 
-use super::verify::Checks;
+use super::{room::LedgerRoom, verify::Checks};
 use crate::{
     base::{
         error::{ErrorKind, Fact, Result},
@@ -71,7 +71,7 @@ pub struct ObjectTally {
 }
 
 impl ObjectTally {
-    fn add(&mut self, bytes: u64) {
+    pub(super) fn add(&mut self, bytes: u64) {
         self.objects += 1;
         self.bytes += bytes;
     }
@@ -99,7 +99,8 @@ impl Collection {
 
 impl Ledger {
     /// Drops the objects that `rule` does not keep. With no writer, it only says what would go.
-    pub fn collect(&self, rule: Retention, writer: Option<&Writer<'_>>) -> Result<Collection> {
+    /// It also returns what takes the room afterwards.
+    pub fn collect(&self, rule: Retention, writer: Option<&Writer<'_>>) -> Result<(Collection, LedgerRoom)> {
         self.check_local()?;
         // Both are held to the end, so that nobody comes to need an object between its choice and its removal.
         let (_no_new_objects, holds) = self.objects().monopolise()?;
@@ -150,7 +151,8 @@ impl Ledger {
         if let Some(writer) = writer {
             self.carry_out(&collection, rule, writer)?;
         }
-        Ok(collection)
+        let kept_lengths = stored.into_iter().filter(|(digest, _)| needed.contains(digest)).collect();
+        Ok((collection, self.room(&inventory, kept_lengths)?))
     }
 
     /// Returns every manifest, and all objects of the pinned runs and of the events that `rule` keeps.
@@ -229,6 +231,7 @@ impl Ledger {
 
         let digests: Vec<_> = collection.dropped.iter().map(|object| object.digest).collect();
         self.objects().remove(&digests)?;
+        self.objects().remove_unlisted_pieces()?;
         for path in &collection.litter {
             files::remove(path);
         }
@@ -274,7 +277,7 @@ mod tests {
         let unused = test.store(b"not used");
         test.refer_to(used);
 
-        let planned = test.ledger.collect(RULE, None).unwrap();
+        let (planned, _) = test.ledger.collect(RULE, None).unwrap();
         assert_eq!(planned.dropped.iter().map(|object| object.digest).collect::<Vec<_>>(), [unused.digest]);
         assert_eq!((planned.kept.objects, planned.kept.bytes), (1, 4));
         assert!(test.ledger.objects().has(&unused));

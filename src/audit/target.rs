@@ -7,7 +7,7 @@ use stagelog_replay::Logged;
 use crate::{
     audit::{
         export::Export,
-        verify::{Audit, Checks},
+        verify::{Audit, AuditState, Checks},
     },
     base::error::{Error, ErrorKind, Fact, Result},
     host::http,
@@ -82,15 +82,26 @@ impl AuditTarget {
 
     /// Audits every event. What `visit` gathers may be believed only if the audit passes.
     pub fn verify(&self, checks: &Checks, visit: impl FnMut(&Logged) -> Result<()>) -> Result<Audit> {
+        self.verify_from(&mut AuditState::fresh(), checks, visit)
+    }
+
+    /// Like [`Self::verify`], for the events that `state` does not have yet.
+    pub(super) fn verify_from(
+        &self,
+        state: &mut AuditState,
+        checks: &Checks,
+        visit: impl FnMut(&Logged) -> Result<()>,
+    ) -> Result<Audit> {
         match self {
-            Self::Own(ledger) => ledger.verify(&Checks { seal: true, ..checks.clone() }, visit),
+            Self::Own(ledger) => ledger.verify_from(state, &Checks { seal: true, ..checks.clone() }, visit),
             Self::Foreign(ledger) => {
                 // The second copy is the sled database, which cannot be opened without writing to it.
-                let mut audit = ledger.verify(&Checks { second_copy: false, ..checks.clone() }, visit)?;
+                let mut audit =
+                    ledger.verify_from(state, &Checks { second_copy: false, ..checks.clone() }, visit)?;
                 audit.disown();
                 Ok(audit)
             }
-            Self::Export(export) => export.verify(checks, visit),
+            Self::Export(export) => export.verify_from(state, checks, visit),
         }
     }
 }

@@ -25,7 +25,7 @@ pub struct Anchors {
     pub trust: Option<String>,
     /// An earlier checkpoint that the log must extend
     #[arg(long, value_name = "CHECKPOINT_FILE")]
-    since: Option<PathBuf>,
+    pub since: Option<PathBuf>,
     #[command(flatten)]
     cosigners: Cosigners,
 }

@@ -9,12 +9,19 @@ use serde::Serialize;
 
 use super::{CommonOptions, exit::Exit, set_aside::SetAsideOutput, terminal};
 use crate::{
-    audit::gc::{Collection, ObjectTally},
+    audit::{
+        gc::{Collection, ObjectTally},
+        room::LedgerRoom,
+    },
     base::{error::Result, notice, quantity, text::count},
     store::ledger::Retention,
 };
 
-/// Drop the stored files of old runs
+/// The room of so many stages is printed without `--json`.
+const MOST_STAGES_WITH_ROOM: usize = 5;
+const PLAIN_BYTES_WORTH_PACKING: u64 = 256 << 20;
+
+/// Drop the stored files of old runs, and say what takes the room
 ///
 /// It keeps all that the latest successes of each stage, pinned runs and all recent events refer to, and what
 /// running stages hold. No event is dropped, and one is added that lists what went. Files that were set aside
@@ -50,6 +57,8 @@ pub struct GcOutput {
     kept_bytes: u64,
     /// How many files and folders of killed runs were removed.
     leftovers: usize,
+    /// What takes the room in the ledger's folder now.
+    room: LedgerRoom,
     /// What stays set aside, because it may be the only copy.
     set_aside: Vec<SetAsideOutput>,
 }
@@ -66,7 +75,7 @@ struct GcOutputObject {
 }
 
 impl GcOutput {
-    fn new(collection: Collection, dry_run: bool) -> Self {
+    fn new(collection: Collection, room: LedgerRoom, dry_run: bool) -> Self {
         let dropped_bytes = collection.dropped_in_all().bytes;
         let mut dropped = Vec::new();
         for object in collection.dropped {
@@ -78,6 +87,7 @@ impl GcOutput {
             dropped,
             dropped_bytes,
             dry_run,
+            room,
             kept: collection.kept.objects,
             kept_bytes: collection.kept.bytes,
             leftovers: collection.litter.len(),
@@ -99,11 +109,12 @@ impl GcArgs {
         ledger.check_writable()?;
         let writer = if self.dry_run { None } else { Some(common.writer(&ledger)?) };
         let rule = Retention { runs: self.keep_runs.get(), within: self.keep_within };
-        let collection = ledger.collect(rule, writer.as_ref())?;
+        let (collection, room) = ledger.collect(rule, writer.as_ref())?;
         if common.json {
-            terminal::json(&GcOutput::new(collection, self.dry_run));
+            terminal::json(&GcOutput::new(collection, room, self.dry_run));
         } else {
             print(&collection, self.dry_run);
+            print_room(&room);
             note_why_all_is_kept(&collection, rule);
         }
         Ok(Exit::Success)
@@ -133,6 +144,28 @@ fn print(collection: &Collection, dry_run: bool) {
     if !collection.still_set_aside.is_empty() {
         let kept = count(collection.still_set_aside.len(), "set-aside item");
         notice::note(format_args!("kept {kept} that the store lacks; `stagelog status` lists them"));
+    }
+}
+
+fn print_room(room: &LedgerRoom) {
+    let mut parts = vec![format!("{} in plain objects", HumanBytes(room.plain))];
+    if room.packed > 0 {
+        parts.push(format!(
+            "{} in packed ones (for {})",
+            HumanBytes(room.packed),
+            HumanBytes(room.packed_length)
+        ));
+    }
+    if room.set_aside > 0 {
+        parts.push(format!("{} set aside", HumanBytes(room.set_aside)));
+    }
+    parts.push(format!("{} in the log and its index", HumanBytes(room.journal + room.other)));
+    terminal::line(format_args!("the ledger has {}", parts.join(", ")));
+    for stage in room.stages.iter().take(MOST_STAGES_WITH_ROOM) {
+        terminal::line(format_args!("  kept for {}: {}", stage.name, HumanBytes(stage.length)));
+    }
+    if room.plain > PLAIN_BYTES_WORTH_PACKING {
+        notice::note("`stagelog pack` stores checkpoints and the versions of large files in less room");
     }
 }
 

@@ -2,6 +2,8 @@
 
 use std::{ffi::OsString, io, path::PathBuf};
 
+use ledger_schema::merkle::{NodeHash, TreeHead};
+
 use super::{exit::Exit, terminal};
 use crate::{
     base::error::Result,
@@ -9,7 +11,7 @@ use crate::{
         runners::{intercept, keeper, namespace, trace, worker::WorkerStreams},
         tasks,
     },
-    store::{ledger, ledger::Dump},
+    store::ledger::sled_log::{self, Dump},
 };
 
 /// What stagelog starts itself for. None of it is promised to users.
@@ -17,6 +19,8 @@ use crate::{
 pub enum InternalArgs {
     /// Print what a copy of a sled folder holds
     DumpLog { what: Dump, folder: PathBuf },
+    /// Copy a ledger's journal into a sled folder, up to a head
+    FeedLog { ledger: PathBuf, folder: PathBuf, size: u64, root: NodeHash },
     /// Do the task that a file describes, and leave the answer in it
     Work { task: String, file: PathBuf },
     /// Run the command that arrives on a descriptor, and outlive all that it starts
@@ -38,7 +42,10 @@ pub enum InternalArgs {
 impl InternalArgs {
     pub fn execute(self) -> Result<Exit> {
         match self {
-            Self::DumpLog { what, folder } => ledger::probe::write_dump(&folder, what, io::stdout().lock())?,
+            Self::DumpLog { what, folder } => sled_log::write_dump(&folder, what, io::stdout().lock())?,
+            Self::FeedLog { ledger, folder, size, root } => {
+                sled_log::feed(&ledger, &folder, TreeHead { size, root }, io::stdout())?;
+            }
             Self::Work { task, file } => {
                 // The parent keeps what a worker writes here as the log of its stage.
                 let streams = WorkerStreams { stdout: &mut io::stdout(), stderr: &mut io::stderr() };

@@ -27,6 +27,7 @@ mod man;
 mod models;
 mod notices;
 mod outputs;
+mod pack;
 mod pasted;
 mod pin;
 mod placement;
@@ -144,6 +145,7 @@ enum Command {
     Key(key::KeyArgs),
     Repair(repair::RepairArgs),
     Gc(gc::GcArgs),
+    Pack(pack::PackArgs),
     Pin(pin::PinArgs),
     Doctor(doctor::DoctorArgs),
     Schema(schema::SchemaArgs),
@@ -209,6 +211,7 @@ impl Command {
             Self::Key(key) => key.execute(common),
             Self::Repair(repair) => repair.execute(common),
             Self::Gc(gc) => gc.execute(common),
+            Self::Pack(pack) => pack.execute(common),
             Self::Pin(pin) => pin.execute(common),
             Self::Schema(schema) => schema.execute(common),
             Self::Completions(completions) => completions.execute(),

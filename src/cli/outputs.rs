@@ -54,6 +54,7 @@ outputs! {
     "log" => super::log::LogOutput<'_>,
     "man" => super::man::ManOutput,
     "models" => views::models::ModelsOutput,
+    "pack" => super::pack::PackOutput,
     "pin" => super::pin::PinOutput,
     "profile-attach" => super::profile::ProfileAttachOutput,
     "profile-audit" => super::profile::ProfileAuditOutput,

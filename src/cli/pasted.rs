@@ -29,7 +29,7 @@ const READING: &[&str] = &[
     "why",
 ];
 /// The commands that hints suggest, and that write to a ledger.
-const WRITING: &[&str] = &["gc", "key add", "push", "repair", "retire", "run", "store"];
+const WRITING: &[&str] = &["gc", "key add", "pack", "push", "repair", "retire", "run", "store"];
 
 /// What the user may do with the ledger that they named.
 #[derive(Clone, Copy, PartialEq)]

@@ -18,10 +18,9 @@ use super::{
     terminal,
 };
 use crate::{
-    base::{error::Result, notice, project::Project, text},
+    base::{error::Result, notice, text},
     pipeline::{self, ProjectStatus, StageRemarks},
     stage::Workspace,
-    store::ledger::Ledger,
     views::{runs, steps, tone::Tone},
 };
 
@@ -124,7 +123,7 @@ impl StatusArgs {
             None => Some(common.open_at(&ledger_folder)?),
         };
         let project = common::project(file, &ledger_folder)?;
-        let ProjectStatus { standings, mut environment_changes, mut parameters } =
+        let ProjectStatus { standings, mut environment_changes, mut parameters, history } =
             pipeline::status(ledger.as_ref(), &project, &self.stages, self.rehash, |declared| {
                 common::pipelines(file, declared, &project)
             })?;
@@ -133,7 +132,7 @@ impl StatusArgs {
         let mut shelved = Vec::new();
         if let Some(ledger) = &ledger {
             let listed = standings.iter().map(|(name, _)| name).collect();
-            remarks = remarks_on(&listed, ledger, &project)?;
+            remarks = remarks_on(&listed, &history, &Workspace::live(&project, ledger));
             shelved = ledger.set_aside();
         }
         let mut stages = Vec::new();
@@ -173,22 +172,21 @@ impl StatusArgs {
 
 fn remarks_on(
     names: &BTreeSet<&StageName>,
-    ledger: &Ledger,
-    project: &Project,
-) -> Result<BTreeMap<StageName, (StageRemarks, Option<StepStandingOutput>)>> {
-    let workspace = Workspace::live(project, ledger);
+    history: &[Stage],
+    workspace: &Workspace,
+) -> BTreeMap<StageName, (StageRemarks, Option<StepStandingOutput>)> {
     let mut remarks = BTreeMap::new();
-    for stage in ledger.locked(|locked| locked.stages())? {
+    for stage in history {
         if let Some(last_run) = &stage.success
             && names.contains(&stage.name)
         {
             remarks.insert(
                 stage.name.clone(),
-                (StageRemarks::of(last_run, &workspace), StepStandingOutput::of(&stage)),
+                (StageRemarks::of(last_run, workspace), StepStandingOutput::of(stage)),
             );
         }
     }
-    Ok(remarks)
+    remarks
 }
 
 fn print_remarks(stage: &StageStatusOutput) {

@@ -13,7 +13,7 @@ use crate::{
         policy::{self, Policy, PolicyEvidence, PolicyResult},
         verify::{
             Audit, Checks, Problem,
-            review::{AuditExtent, ReviewedAudit, audit_and_review},
+            review::{AuditExtent, AuditorFiles, ReviewedAudit, audit_and_review},
         },
     },
     base::{
@@ -53,10 +53,10 @@ pub struct VerifyArgs {
     /// Exit 1 if a protocol changed after its lock
     #[arg(long)]
     strict: bool,
-    /// Check all of an export, and not just the events since your checkpoint
+    /// Check every event, and not just those since your checkpoint
     #[arg(long, requires = "since")]
     full: bool,
-    /// If all holds, save the checkpoint for the next --since
+    /// If all holds, save the checkpoint for the next --since, and the audit's state as FILE.state
     #[arg(long, value_name = "FILE")]
     keep: Option<PathBuf>,
     /// Check any C2SP tiled log against the key of --trust, and not what its entries say
@@ -176,8 +176,9 @@ impl VerifyArgs {
     fn extent(&self) -> AuditExtent<'_> {
         match &self.anchors.trust {
             Some(log_key) if self.tiles_only => AuditExtent::TilesOnly { log_key },
-            // A change of protocol shows only in the whole history, and a policy needs all of that too.
-            _ if self.full || self.strict || self.policy.is_some() => AuditExtent::Everything,
+            _ if self.full || self.policy.is_some() => AuditExtent::Everything,
+            // A change of protocol shows only against the whole history.
+            _ if self.strict => AuditExtent::NewEventsByAllRules,
             _ => AuditExtent::NewEvents,
         }
     }
@@ -192,9 +193,10 @@ impl VerifyArgs {
         };
         let target = common.source(self.source.as_deref())?;
         let _activity = Activity::start("verifying");
-        let mut values = SignedValues::default();
+        let mut values = if self.objects { SignedValues::default() } else { SignedValues::only_counted() };
         let mut evidence = PolicyEvidence::default();
-        let mut reviewed = audit_and_review(&target, &checks, self.extent(), |logged| {
+        let auditor_files = AuditorFiles { since: self.anchors.since.as_deref(), keep: self.keep.as_deref() };
+        let mut reviewed = audit_and_review(&target, &checks, self.extent(), auditor_files, |logged| {
             values.note(logged);
             if policy.is_some() { evidence.note(logged) } else { Ok(()) }
         })?;
@@ -208,7 +210,8 @@ impl VerifyArgs {
 
     /// Audits, prints the result, and adds it to the `cases` of a report for CI.
     fn report(&self, common: &CommonOptions, cases: &mut Vec<Case>) -> Result<Exit> {
-        let (ReviewedAudit { audit, review }, results) = self.audit(common)?;
+        let (mut reviewed, results) = self.audit(common)?;
+        let ReviewedAudit { audit, review, .. } = &reviewed;
         let exit = match audit.worst() {
             Some(kind) => Exit::from(kind),
             None if policy::breach(&results).is_some() => Exit::from(ErrorKind::Damaged),
@@ -216,25 +219,26 @@ impl VerifyArgs {
             None => Exit::Success,
         };
         if common.json {
-            terminal::json(&VerifyOutput::new(&audit, &review, &results, exit == Exit::Success));
+            terminal::json(&VerifyOutput::new(audit, review, &results, exit == Exit::Success));
         } else {
-            print(&audit, &review, &results);
+            print(audit, review, &results);
         }
         print_problems(&audit.problems);
 
-        self.anchors.keep_evidence(&audit);
+        self.anchors.keep_evidence(audit);
+        cases.extend(to_cases(audit, review, self.strict));
+        for result in &results {
+            let (status, word) =
+                if result.holds { (Status::Passed, "holds") } else { (Status::Failed, "broken") };
+            cases.push(Case::new(&result.rule, status, word).with([&result.found]));
+        }
         if exit == Exit::Success
             && let Some(path) = &self.keep
             && let Some(checkpoint) = &audit.checkpoint
         {
             files::save(path, checkpoint.note.to_string().as_bytes())?;
             notice::note(format_args!("kept the checkpoint in {}, for the next audit", path.display()));
-        }
-        cases.extend(to_cases(&audit, &review, self.strict));
-        for result in &results {
-            let (status, word) =
-                if result.holds { (Status::Passed, "holds") } else { (Status::Failed, "broken") };
-            cases.push(Case::new(&result.rule, status, word).with([&result.found]));
+            reviewed.save_state()?;
         }
         Ok(exit)
     }

@@ -20,7 +20,7 @@ use crate::{
 
 /// Show where a file came from, or all that it reached
 ///
-/// The ledger is verified first. The walk goes by digests, back to sources, images and signers.
+/// Only events whose signatures hold are believed. The walk goes by digests, back to sources, images and signers.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  stagelog why model.pt\n  stagelog why --reverse data/raw.csv --mermaid")]
 pub struct WhyArgs {
@@ -61,12 +61,20 @@ impl WhyArgs {
         let folder_in_project = project.name_of(&working_folder()?)?;
         let name = project.name(&folder_in_project, &self.subject)?;
         let founder = self.trust.as_deref().map(keys::trusted).transpose()?;
-        let (_, runs) = audited::lineage(&ledger, founder)?;
         let workspace = Workspace::live(&project, &ledger);
         let present = PresentFiles::of(&workspace);
+        // Whatever fails on the short way fails on the long one too, which says it better.
+        if !self.reverse
+            && founder.is_none()
+            && let Ok(Some((runs, subject))) = lineage::output_as_written(&ledger, &present, &name)
+        {
+            self.print(&subject, &lineage::ancestry(&runs, &subject), common.json);
+            return Ok(Exit::Success);
+        }
+
+        let (_, runs) = audited::lineage(&ledger, founder)?;
         let search = SubjectSearch { lineage: &runs, objects: ledger.objects(), present: &present };
         let subject = search.find(&self.subject, &name)?;
-
         if self.reverse {
             let graph = lineage::reach(&runs, &subject);
             self.print(&subject, &graph, common.json);

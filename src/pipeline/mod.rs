@@ -9,6 +9,7 @@ mod dvc;
 mod error;
 mod expand;
 mod file_text;
+mod focus;
 mod graph;
 mod link;
 mod mixed;

@@ -135,7 +135,7 @@ impl PipelineRun<'_> {
         at_once: Option<NonZeroUsize>,
     ) -> Result<RunSummary> {
         let history = self.declare()?;
-        self.warn_of_former_points(&history);
+        self.warn_of_former_points()?;
         let mut summary = match cluster {
             Some(cluster) => cluster::run(self, cluster, selected, at_once)?,
             None => schedule::run(self, &history, selected, at_once),
@@ -162,8 +162,7 @@ impl PipelineRun<'_> {
         let succeeded: BTreeSet<_> =
             stages.iter().filter(|stage| is_current(&stage.outcome)).map(|stage| &stage.name).collect();
         let ledger = self.recorder.writer.ledger();
-        let mut history = ledger.locked(|locked| locked.stages())?;
-        history.retain(|stage| succeeded.contains(&stage.name));
+        let history = ledger.locked(|locked| locked.stages_named(succeeded))?;
         let runs: Vec<_> = history.into_iter().filter_map(|stage| stage.success).collect();
         Ok(mixed::find(&runs, ledger.objects()))
     }
@@ -201,7 +200,7 @@ impl PipelineRun<'_> {
         Inspector { workspace, ledger: writer.ledger(), run_options }
     }
 
-    /// Tells the ledger which stages this file has, if that is news. Returns the history of all stages.
+    /// Tells the ledger which stages this file has, if that is news. Returns the history of those stages.
     fn declare(&self) -> Result<Vec<Stage>> {
         let path = &self.pipeline.path;
         self.check_names_hold_no_secret()?;
@@ -210,11 +209,12 @@ impl PipelineRun<'_> {
         names.dedup();
         let declared = PipelineDeclared::builder().path(path.clone()).stages(names).build();
         let writer = self.recorder.writer;
-        let (pipelines, history) =
-            writer.ledger().locked(|locked| Ok((locked.pipelines()?, locked.stages()?)))?;
+        let (pipelines, history) = writer
+            .ledger()
+            .locked(|locked| Ok((locked.pipelines()?, locked.stages_named(&declared.stages)?)))?;
 
         let mut is_news = !pipelines.contains(&declared);
-        for stage in history.iter().filter(|stage| declared.stages.contains(&stage.name)) {
+        for stage in &history {
             if stage.retired {
                 is_news = true;
             } else if let Some(other_file) = &stage.pipeline
@@ -396,19 +396,22 @@ impl PipelineRun<'_> {
 
     /// Warns of what points have left behind that their sweep no longer has. A command that reads their folder would
     /// take those files for results of the present values.
-    fn warn_of_former_points(&self, history: &[Stage]) {
+    fn warn_of_former_points(&self) -> Result<()> {
         let points = self.pipeline.steps.iter().filter(|step| step.is_point);
         let sweeps: BTreeSet<_> = points.filter_map(|step| sweep_of(&step.job.name)).collect();
-        if sweeps.is_empty() {
-            return;
+        let mut history = Vec::new();
+        for sweep in sweeps {
+            history.extend(self.recorder.writer.ledger().locked(|locked| locked.points_of(sweep))?);
+        }
+        if history.is_empty() {
+            return Ok(());
         }
         let present: BTreeSet<_> = self.pipeline.names().chain(&self.pipeline.resting_stages).collect();
         let written: BTreeSet<_> =
             self.pipeline.steps.iter().flat_map(|step| step.job.written_paths()).collect();
         let mut left = BTreeSet::new();
         for run in history.iter().filter_map(|stage| stage.success.as_ref()) {
-            if !present.contains(&run.name) && sweep_of(&run.name).is_some_and(|sweep| sweeps.contains(sweep))
-            {
+            if !present.contains(&run.name) {
                 let paths = run.finished.outputs.iter().map(|output| &output.path);
                 left.extend(
                     paths.filter(|path| {
@@ -423,6 +426,7 @@ impl PipelineRun<'_> {
                 text::some_of(&Vec::from_iter(left), 5)
             ));
         }
+        Ok(())
     }
 
     fn note_hidden_inputs(&self, job: &Job) {

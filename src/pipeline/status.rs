@@ -18,7 +18,7 @@ use stagelog_replay::{
     rules::UnmetRule,
 };
 
-use super::{Pipeline, PipelineStep};
+use super::{Pipeline, PipelineStep, focus};
 use crate::{
     base::{
         error::{ErrorKind, Fact, Result},
@@ -139,6 +139,8 @@ pub struct ProjectStatus {
     pub environment_changes: BTreeMap<StageName, Vec<String>>,
     /// The values that each stage of a pipeline has now.
     pub parameters: BTreeMap<StageName, Vec<Parameter>>,
+    /// What the ledger says of those stages, and perhaps of others.
+    pub history: Vec<Stage>,
 }
 
 /// Returns the standing of the stages in `names`, or of all if there are no names. `load` is given the pipelines
@@ -148,18 +150,23 @@ pub fn status(
     project: &Project,
     names: &[String],
     rehash: bool,
-    load: impl FnOnce(&[PipelineDeclared]) -> Result<Vec<Pipeline>>,
+    load: impl Fn(&[PipelineDeclared]) -> Result<Vec<Pipeline>>,
 ) -> Result<ProjectStatus> {
     let mut environment_changes = BTreeMap::new();
+    let mut history = Vec::new();
     let pipelines;
     let mut standings = match ledger {
         Some(ledger) => {
-            let (declared, history) = ledger.locked(|locked| Ok((locked.pipelines()?, locked.stages()?)))?;
+            pipelines = focus::pipelines_to_survey(names, ledger, load)?;
+            let focus = ledger.locked(|locked| focus::stages_to_survey(names, &pipelines, locked))?;
+            history = ledger.locked(|locked| match &focus {
+                Some(names) => locked.stages_named(names),
+                None => locked.stages(),
+            })?;
             let workspace = Workspace::live(project, ledger).with_stat_cache(ledger, rehash);
             let inspector = Inspector { workspace: &workspace, ledger, run_options: &RunOptions::default() };
-            pipelines = load(&declared)?;
             environment_changes = inspector.environment_changes(&pipelines, &history, names);
-            let standings = inspector.survey(&pipelines, &history)?;
+            let standings = inspector.survey(&pipelines, &history, focus.as_ref())?;
             workspace.save_stat_cache();
             standings
         }
@@ -188,7 +195,7 @@ pub fn status(
     for PipelineStep { job, .. } in pipelines.into_iter().flat_map(|pipeline| pipeline.steps) {
         parameters.entry(job.name).or_insert(job.spec.parameters);
     }
-    Ok(ProjectStatus { standings, environment_changes, parameters })
+    Ok(ProjectStatus { standings, environment_changes, parameters, history })
 }
 
 /// Returns the standings of stages that have no ledger yet.
@@ -217,8 +224,8 @@ impl Pipeline {
     ) -> Result<Vec<StageForecast>> {
         let standings = match ledger {
             Some(ledger) => {
-                let history = ledger.locked(|locked| locked.stages())?;
-                Inspector { workspace, ledger, run_options }.survey(slice::from_ref(self), &history)?
+                let history = ledger.locked(|locked| locked.stages_named(self.names()))?;
+                Inspector { workspace, ledger, run_options }.survey(slice::from_ref(self), &history, None)?
             }
             None => never_ran(slice::from_ref(self)),
         };
@@ -290,17 +297,20 @@ pub struct Inspector<'a> {
 }
 
 impl Inspector<'_> {
-    /// Returns the standing of each stage of `pipelines`, and then of the other current stages in `history`.
+    /// Returns the standing of each stage of `pipelines`, and then of the other current stages in `history`. With
+    /// a `focus`, only those stages are looked at, and it must have all that they need.
     pub fn survey(
         &self,
         pipelines: &[Pipeline],
         history: &[Stage],
+        focus: Option<&BTreeSet<StageName>>,
     ) -> Result<Vec<(StageName, StageStanding)>> {
         let by_name = history.iter().map(|stage| (&stage.name, stage)).collect();
         let mut listed = BTreeSet::new();
         let mut standings = Vec::new();
         for pipeline in pipelines {
-            for (name, standing) in pipeline.names().zip(self.survey_pipeline(pipeline, &by_name)?) {
+            for (name, standing) in pipeline.names().zip(self.survey_pipeline(pipeline, &by_name, focus)?) {
+                let Some(standing) = standing else { continue };
                 // Of two files with one stage, the first counts.
                 if listed.insert(name) {
                     standings.push((name.clone(), standing));
@@ -326,46 +336,55 @@ impl Inspector<'_> {
         names: &[String],
     ) -> BTreeMap<StageName, Vec<String>> {
         let mut drift = EnvironmentDrift::new(self.workspace, self.ledger.objects());
+        let mut jobs = BTreeMap::new();
+        for PipelineStep { job, .. } in pipelines.iter().flat_map(|pipeline| &pipeline.steps) {
+            jobs.entry(&job.name).or_insert(job);
+        }
         let mut changes = BTreeMap::new();
         for stage in history.iter().filter(|stage| !stage.retired) {
             let Some(last_run) = &stage.success else { continue };
             let means_it =
                 |name: &String| name == stage.name.as_str() || names::is_point_of(&stage.name, name);
             if names.is_empty() || names.iter().any(means_it) {
-                let mut jobs = pipelines.iter().flat_map(|pipeline| &pipeline.steps).map(|step| &step.job);
-                changes
-                    .insert(stage.name.clone(), drift.of(jobs.find(|job| job.name == stage.name), last_run));
+                changes.insert(stage.name.clone(), drift.of(jobs.get(&stage.name).copied(), last_run));
             }
         }
         changes
     }
 
-    /// Returns the standing of each step of a pipeline.
+    /// Returns the standing of each step of a pipeline. A step outside the `focus` has none.
     fn survey_pipeline(
         &self,
         pipeline: &Pipeline,
         history: &BTreeMap<&StageName, &Stage>,
-    ) -> Result<Vec<StageStanding>> {
-        let mut standings: Vec<StageStanding> = Vec::new();
+        focus: Option<&BTreeSet<StageName>>,
+    ) -> Result<Vec<Option<StageStanding>>> {
+        let mut standings: Vec<Option<StageStanding>> = Vec::new();
         for step in &pipeline.steps {
+            if focus.is_some_and(|focus| !focus.contains(&step.job.name)) {
+                standings.push(None);
+                continue;
+            }
             let stage = history.get(&step.job.name).copied();
             let own = self.standing(Some(&step.job), stage)?;
             if pipeline.is_held(&step.job, stage) {
-                standings.push(match own {
+                standings.push(Some(match own {
                     StageStanding::UpToDate => StageStanding::Frozen(Vec::new()),
                     StageStanding::Stale(reasons) => StageStanding::Frozen(reasons),
                     running => running,
-                });
+                }));
                 continue;
             }
-            let pending_needs = step.needs.iter().filter(|&&need| !standings[need].keeps_its_outputs());
+            let will_run =
+                |need: usize| standings[need].as_ref().is_some_and(|need| !need.keeps_its_outputs());
+            let pending_needs = step.needs.iter().filter(|&&need| will_run(need));
             let mut seen = BTreeSet::new();
             let pending_needs = pending_needs.filter(|&&need| seen.insert(need));
             let pending: Vec<_> = pending_needs.map(|&need| pipeline.steps[need].job.name.clone()).collect();
             if own.is_up_to_date() && !pending.is_empty() {
-                standings.push(StageStanding::Waiting(pending));
+                standings.push(Some(StageStanding::Waiting(pending)));
             } else {
-                standings.push(own);
+                standings.push(Some(own));
             }
         }
         Ok(standings)

@@ -20,7 +20,7 @@ use crate::{
 
 const MOST_WAITING_JOBS: usize = 4096;
 const MOST_JOBS_IN_GROUP: usize = 1024;
-/// Opening sled is costly, so it stays open this long for more work, unless a command on this host wants the lock.
+/// The lock is kept this long for more work, unless a command on this host wants it.
 const IDLE_BEFORE_UNLOCK: Duration = Duration::from_secs(2);
 /// How often the thread looks whether a command on this host wants the lock.
 const LOCK_POLL_INTERVAL: Duration = Duration::from_millis(20);

@@ -1,6 +1,6 @@
 //! The routes that append to the log and read from it.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use axum::{
     body::{self, Body},
@@ -25,7 +25,10 @@ use crate::{
     },
 };
 
-const LONGEST_PARCEL_BYTES: u64 = 4 << 20;
+pub const LONGEST_PARCEL_BYTES: u64 = 128 << 20;
+/// A parcel may take a second longer to arrive for each so many bytes. One that is longer is parsed off the threads
+/// that answer requests.
+const USUAL_PARCEL_BYTES: u64 = 1 << 20;
 /// The detached bodies of a parcel are all in memory at once.
 const MOST_BODY_BYTES: u64 = 260 << 20;
 
@@ -48,10 +51,15 @@ pub async fn append(
 ) -> Result<Response, Denial> {
     let length = http::stated_length(&headers, LONGEST_PARCEL_BYTES, "a parcel")?;
     let _memory_for_entries = reserve_memory(&server, length)?;
-    let Ok(Ok(bytes)) = time::timeout(CLIENT_TIMEOUT, body::to_bytes(body, length as usize)).await else {
+    let patience = CLIENT_TIMEOUT + Duration::from_secs(length / USUAL_PARCEL_BYTES);
+    let Ok(Ok(bytes)) = time::timeout(patience, body::to_bytes(body, length as usize)).await else {
         return Err(Denial::IncompleteBody);
     };
-    let parcel = parse_parcel(&bytes)?;
+    let parcel = if length > USUAL_PARCEL_BYTES {
+        http::blocking(move || Ok(parse_parcel(&bytes))).await.map_err(Denial::own_failure)??
+    } else {
+        parse_parcel(&bytes)?
+    };
 
     let body_bytes = parcel.iter().map(ledger::detached_bytes).fold(0, u64::saturating_add);
     if body_bytes > MOST_BODY_BYTES {

@@ -101,7 +101,7 @@ impl Server {
         }
     }
 
-    /// Makes a signal to stop wait until sled is closed, which spares the next start from building a new index.
+    /// Makes a signal to stop wait until the ledger is sealed, which spares the next start from checking its journal.
     pub fn stop_in_order(&self) -> Result<()> {
         let ledger = Arc::clone(&self.ledger);
         signals::before_dying(move || ledger.pause())

@@ -56,34 +56,45 @@ pub async fn head(State(server): State<Arc<Server>>, url: ObjectUrlParts) -> Res
 pub async fn get(State(server): State<Arc<Server>>, url: ObjectUrlParts) -> Result<Response, Denial> {
     let digest = digest_in(url)?;
     let opened = http::blocking(move || open_unchecked(server.ledger.objects(), digest)).await;
-    let OpenObject { file, size } = opened.map_err(Denial::own_failure)?.ok_or(Denial::NotFound)?;
-    let chunks =
-        stream::try_unfold(file, async |file| task::spawn_blocking(move || next_chunk(file)).await?);
-    Ok((object_headers(size), Body::from_stream(chunks)).into_response())
+    let OpenObject { chunks, size } = opened.map_err(Denial::own_failure)?.ok_or(Denial::NotFound)?;
+    let body =
+        stream::try_unfold(chunks, async |chunks| task::spawn_blocking(move || next_chunk(chunks)).await?);
+    Ok((object_headers(size), Body::from_stream(body)).into_response())
 }
 
+type ObjectChunks = Box<dyn Iterator<Item = io::Result<Vec<u8>>> + Send>;
+
 struct OpenObject {
-    file: File,
+    chunks: ObjectChunks,
     size: u64,
 }
 
 fn open_unchecked(objects: &Objects, digest: Digest) -> Result<Option<OpenObject>> {
     let Some(size) = objects.length(&digest)? else { return Ok(None) };
+    let object = ObjectRef { r#type: ObjectType::File, digest, size };
     // This question brings an object that is only in a bucket into the folder.
-    objects.is_present(&ObjectRef { r#type: ObjectType::File, digest, size })?;
+    objects.is_present(&object)?;
     let path = objects.path(&digest);
-    let file = files::if_present(File::open(&path)).doing("read", &path)?;
-    Ok(file.map(|file| OpenObject { file, size }))
+    let chunks: ObjectChunks = match files::if_present(File::open(&path)).doing("read", &path)? {
+        Some(file) => Box::new(std::iter::from_fn(move || read_chunk(&file).transpose())),
+        None if objects.is_packed(&object) => {
+            Box::new(objects.unpacked(&object)?.map(|piece| piece.map_err(io::Error::other)))
+        }
+        None => return Ok(None),
+    };
+    Ok(Some(OpenObject { chunks, size }))
 }
 
-/// Reads a chunk, and hands the file back for the next one. Returns `None` at the file's end.
-fn next_chunk(file: File) -> io::Result<Option<(Vec<u8>, File)>> {
+/// Returns `None` at the file's end.
+fn read_chunk(file: &File) -> io::Result<Option<Vec<u8>>> {
     let mut chunk = Vec::new();
-    (&file).take(CHUNK_BYTES).read_to_end(&mut chunk)?;
-    if chunk.is_empty() {
-        return Ok(None);
-    }
-    Ok(Some((chunk, file)))
+    file.take(CHUNK_BYTES).read_to_end(&mut chunk)?;
+    Ok(if chunk.is_empty() { None } else { Some(chunk) })
+}
+
+/// Takes a chunk, and hands the rest back for the next one.
+fn next_chunk(mut chunks: ObjectChunks) -> io::Result<Option<(Vec<u8>, ObjectChunks)>> {
+    Ok(chunks.next().transpose()?.map(|chunk| (chunk, chunks)))
 }
 
 /// Stores an object, and answers once it is durable.

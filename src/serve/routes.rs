@@ -52,13 +52,20 @@ struct HealthResponse {
     events: u64,
     /// The length in bytes of the largest object that the server takes.
     largest_object: u64,
+    /// The length in bytes of the most entries that it takes in one request.
+    largest_parcel: u64,
     ok: bool,
 }
 
 /// The size is read through the committer, so that an answer shows that the ledger works.
 async fn health(State(server): State<Arc<Server>>) -> Result<Response, Denial> {
     let events = server.committer.read(|locked| Ok(locked.size())).await?;
-    Ok(http::json(&HealthResponse { events, largest_object: server.largest_object_bytes, ok: true }))
+    Ok(http::json(&HealthResponse {
+        events,
+        largest_object: server.largest_object_bytes,
+        largest_parcel: events::LONGEST_PARCEL_BYTES,
+        ok: true,
+    }))
 }
 
 #[derive(Serialize)]

@@ -131,10 +131,15 @@ impl Recording<'_> {
     /// Returns the last success of each current stage whose outputs may overlap those of `job`. The stages of one
     /// pipeline file cannot, so what their older runs say is out of date.
     pub(super) fn runs_beside(&self, job: &Job) -> Result<Vec<Success>> {
-        let mut stages = self.ledger().locked(|locked| locked.stages())?;
+        let paths = job.spec.outputs.iter().map(|output| &output.path);
+        let mut stages = self.ledger().locked(|locked| {
+            let mut names = locked.writers_around(paths)?;
+            names.remove(&job.name);
+            locked.stages_named(&names)
+        })?;
         stages.retain(|stage| {
             let is_of_same_file = job.pipeline.is_some() && stage.pipeline == job.pipeline;
-            !stage.retired && !is_of_same_file && stage.name != job.name
+            !stage.retired && !is_of_same_file
         });
         Ok(stages.into_iter().filter_map(|stage| stage.success).collect())
     }

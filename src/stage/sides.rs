@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use ledger_schema::{Artifact, ObjectRef};
+use ledger_schema::{Artifact, ObjectRef, ObjectType};
 
 use crate::{
     base::error::Result,
@@ -26,7 +26,9 @@ pub fn stored(artifact: &Artifact, objects: &Objects) -> Result<Side> {
 
 impl StoredFiles for Objects {
     fn checked_path(&self, object: &ObjectRef) -> Result<PathBuf> {
-        self.check(object)?;
-        Ok(self.path(&object.digest))
+        if object.r#type == ObjectType::Tree {
+            self.check(object)?;
+        }
+        self.checked_file(object)
     }
 }

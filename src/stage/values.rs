@@ -220,11 +220,26 @@ pub fn compare_metrics(
 #[derive(Default)]
 pub struct SignedValues {
     claims: Vec<ValueClaim>,
+    /// The number of events with values. If they are only counted, there are no `claims`.
+    events: usize,
+    is_only_counted: bool,
     /// The spec of each running stage that has metrics.
     running: BTreeMap<(RunId, StageName), Spec>,
 }
 
 impl SignedValues {
+    /// Starts a fold for an audit that reads no objects, and so need not keep the values of every run.
+    pub fn only_counted() -> Self {
+        Self { is_only_counted: true, ..Self::default() }
+    }
+
+    fn add(&mut self, claim: ValueClaim) {
+        self.events += 1;
+        if !self.is_only_counted {
+            self.claims.push(claim);
+        }
+    }
+
     /// Holds the values of one run against its stored files, as far as the store has those.
     pub fn check_run(run: &Success, objects: &Objects) -> Result<(), SignedValueError> {
         let mut values = Self::default();
@@ -257,7 +272,7 @@ impl SignedValues {
         let paths = spec.parameter_files();
         if !paths.is_empty() {
             let files = inputs.iter().filter(|input| paths.contains(&input.path)).cloned().collect();
-            self.claims.push(ValueClaim { index, spec: spec.clone(), files, metrics: None });
+            self.add(ValueClaim { index, spec: spec.clone(), files, metrics: None });
         }
     }
 
@@ -269,19 +284,14 @@ impl SignedValues {
         metrics: &BTreeMap<String, Value>,
     ) {
         if !spec.metrics.is_empty() {
-            self.claims.push(ValueClaim {
-                index,
-                spec,
-                files: outputs.to_vec(),
-                metrics: Some(metrics.clone()),
-            });
+            self.add(ValueClaim { index, spec, files: outputs.to_vec(), metrics: Some(metrics.clone()) });
         }
     }
 
     /// Holds all values against the stored files, and notes the result in `audit`. With no store, the user has not
     /// asked for objects to be read.
     pub fn report(&self, objects: Option<&Objects>, audit: &mut Audit) {
-        if self.claims.is_empty() || !audit.problems.is_empty() {
+        if self.events == 0 || !audit.problems.is_empty() {
             return;
         }
         let subject =
@@ -289,7 +299,7 @@ impl SignedValues {
         let Some(objects) = objects else {
             audit
                 .unchecked
-                .push(format!("{}; --objects holds them against their files", subject(self.claims.len())));
+                .push(format!("{}; --objects holds them against their files", subject(self.events)));
             return;
         };
         let mut checked = 0;

@@ -66,6 +66,7 @@ const COMMANDS: &[(&str, &str)] = &[
     ("import", "import site --trust founder.key --ledger ../imported"),
     ("store", "store"),
     ("repair", "repair"),
+    ("pack", "pack"),
     ("gc", "gc --keep-runs 1 --keep-within 0s"),
 ];
 

@@ -115,7 +115,7 @@ fn a_busy_server_that_is_asked_to_stop_leaves_its_index_fit_for_the_next() {
         assert_eq!(index(), before);
     }
     host.expect("stagelog verify", 0, "4 events");
-    host.ok("rm .stagelog/seal");
+    host.ok("rm -r .stagelog/index");
     assert_ne!(index(), before);
 }
 
@@ -276,8 +276,8 @@ fn every_described_path_answers_and_each_limit_refuses_clearly() {
     };
     assert!(head("GET /checkpoint", "Host: elsewhere.example").starts_with("HTTP/1.1 403"));
     assert!(
-        head("POST /v1/events", "Host: localhost\r\nContent-Length: 5000000")
-            .contains("more than the 4194304 of a parcel")
+        head("POST /v1/events", "Host: localhost\r\nContent-Length: 135000000")
+            .contains("more than the 134217728 of a parcel")
     );
     let put = format!("PUT /objects/00/{}", "0".repeat(62));
     assert!(head(&put, "Host: localhost\r\nContent-Length: 2000000").contains("--largest-object"));

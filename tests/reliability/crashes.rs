@@ -244,6 +244,38 @@ fn a_collection() {
     Scenario::new("gc", before, "stagelog gc --keep-runs 1 --keep-within 0", "objects.collected").survives();
 }
 
+/// Two tensors that differ in one number, so that the second is packed against the first.
+const TWO_TENSORS: &str = r"printf '\223NUMPY' > t.npy; seq 60000 >> t.npy
+    stagelog record t --in t.npy -- true; sed -i 's/^59999$/11111/' t.npy; stagelog record t --in t.npy -- true";
+
+#[test]
+fn a_packing() {
+    let scenario = Scenario::new("pack", with_ledger(TWO_TENSORS), "stagelog pack", "stage.finished");
+    Scenario { next: "stagelog verify --objects; stagelog pack", ..scenario }.survives();
+}
+
+#[test]
+fn a_collection_that_frees_a_piece_from_its_base() {
+    let before = with_ledger(&format!("{TWO_TENSORS}; stagelog pack"));
+    let command = "stagelog gc --keep-runs 1 --keep-within 0";
+    Scenario { next: command, ..Scenario::new("gc of packed objects", before, command, "objects.collected") }
+        .survives();
+}
+
+#[test]
+fn an_audit_that_keeps_its_state() {
+    let command = "stagelog verify . --since kept --keep kept";
+    let before = with_ledger(&format!("{command}; stagelog append events"));
+    Scenario { next: command, ..Scenario::new("verify --keep", before, command, "x.last") }.survives();
+}
+
+#[test]
+fn a_why_that_indexes_the_lineage() {
+    let before = with_ledger("stagelog record second --in in --out out -- sh -c 'mkdir out; cp in out'");
+    let next = "stagelog why out | grep first";
+    Scenario { next, ..Scenario::new("why", before, "stagelog why out", "stage.finished") }.survives();
+}
+
 #[test]
 fn on_a_file_system_with_no_locks_nothing_is_appended() {
     let sandbox = with_ledger("");

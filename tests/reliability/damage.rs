@@ -42,6 +42,9 @@ fn ledger() -> Sandbox {
     sandbox.write("events", format!(r#"{{"kind":"x.long","body":"{}"}}"#, "x".repeat(61_000)));
     sandbox.ok("mkdir data; echo one > data/a; echo two > data/b");
     sandbox.ok("stagelog run; stagelog append events; stagelog snapshot write");
+    // This file is packed, and no question but `verify` needs it.
+    sandbox.ok(r"printf '\223NUMPY' > t.npy; seq 60000 >> t.npy; stagelog record t --in t.npy -- true; stagelog retire t");
+    sandbox.ok("stagelog pack");
     sandbox
 }
 
@@ -75,13 +78,14 @@ fn no_command_panics_hangs_or_answers_wrongly_and_repair_mends_all() {
     let sealed = || {
         let copy = sound.copy();
         let files =
-            copy.ok("stagelog checkpoint > ../kept; find .stagelog -type f -printf '%p %s\\n' | sort");
+            copy.ok("stagelog checkpoint > ../kept; stagelog why both >&2; find .stagelog -type f -printf '%p %s\\n' | sort");
         (copy, files)
     };
     let mut vital = Vec::new();
     let mut others = Vec::new();
     for (position, line) in sealed().1.lines().enumerate() {
-        let is_vital = ["journal", "checkpoint", "objects"].iter().any(|part| line.contains(part));
+        let is_vital =
+            ["journal", "checkpoint", "objects", "packed", "pieces"].iter().any(|part| line.contains(part));
         let harms = if line.ends_with(" 0") {
             &[Harm::Flip, Harm::Delete][..]
         } else {
@@ -105,7 +109,7 @@ fn no_command_panics_hangs_or_answers_wrongly_and_repair_mends_all() {
             let ended = sandbox.run(&format!("timeout 60 stagelog {question}"));
             let is_right = ended.code == 0 && plain(&plain(&ended.stdout, &sandbox), &sound) == *answer;
             let has_warned = ended.code == 0
-                && file.contains("objects")
+                && ["objects", "packed", "pieces"].iter().any(|part| file.contains(part))
                 && (ended.stderr.contains("warning") || question.starts_with("gc"));
             assert!(is_right || (is_vital && (has_warned || matches!(ended.code, 3 | 4))), "{story}{ended}");
             assert!(!ended.stderr.contains("panicked"), "{story}{ended}");
@@ -121,7 +125,9 @@ fn no_command_panics_hangs_or_answers_wrongly_and_repair_mends_all() {
         let ended = sandbox
             .run("stagelog repair --objects; stagelog verify --objects --since ../kept; stagelog replay first second");
         assert!(ended.code == 0 && sandbox.read(JOURNAL).starts_with(&sound.read(JOURNAL)), "{story}{ended}");
-        let keeps_bytes = is_vital && is_harmed && !matches!(how, Harm::Delete);
+        // A damaged recipe or piece stays where it is, behind the plain file that the repair has stored.
+        let is_of_packed = file.contains("packed") || file.contains("pieces");
+        let keeps_bytes = is_vital && is_harmed && !is_of_packed && !matches!(how, Harm::Delete);
         assert!(!keeps_bytes || sandbox.has(".stagelog/aside"), "{story}: the damaged bytes are gone");
     };
     effort::try_cases("damage to the journal, checkpoint or an object", vital, 12, |case| {

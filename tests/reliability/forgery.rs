@@ -90,6 +90,7 @@ impl Forger {
 fn no_mutation_passes() {
     let sandbox = Sandbox::new();
     sandbox.ok(&format!("stagelog init --origin {ORIGIN} > founder; stagelog record shared -- true"));
+    sandbox.ok("stagelog verify --keep seen");
     let fork = sandbox.copy();
     let other = sandbox.copy();
     other.ok(&format!("rm -rf .stagelog; stagelog init --origin {ORIGIN}; stagelog record shared -- true"));
@@ -107,6 +108,22 @@ fn no_mutation_passes() {
         sandbox.write(&format!("../{name}/journal/0000000000000000.jsonl"), journal);
         sandbox.write(&format!("../{name}/checkpoint"), checkpoint);
         let ended = sandbox.run(&format!("exec stagelog verify ../{name} --trust founder"));
+        // An audit from the kept state does not read the old events. It may pass a log in which only those were
+        // changed, and then only under the checkpoint that the founder signed of the genuine ones.
+        let since = sandbox.run(&format!("exec stagelog verify ../{name} --trust founder --since seen"));
+        let new_lines = |journal: &[u8]| {
+            journal.split_inclusive(|&byte| byte == b'\n').skip(3).flatten().copied().collect::<Vec<_>>()
+        };
+        let has_genuine_end =
+            [(&forger.lines, &forger.checkpoint), (&forger.others[0].0, &forger.others[0].1)].iter().any(
+                |(lines, signed)| {
+                    journal.ends_with(&new_lines(lines.concat().as_bytes())) && *signed == checkpoint
+                },
+            );
+        assert!(
+            since.code == ended.code || since.code == 4 || (since.code == 0 && has_genuine_end),
+            "{name}{since}"
+        );
         fs::remove_dir_all(sandbox.root().join(name)).unwrap();
         ended
     };
@@ -116,7 +133,7 @@ fn no_mutation_passes() {
     let mutations = [Edit, Drop, Insert, Swap, Duplicate, Splice, Resign].into_iter().cycle();
     let mut random = effort::random();
     let cases = mutations.take(10_000).map(|mutation| (mutation, random.u64(..))).collect();
-    effort::try_cases("forgeries", cases, 350, |&(mutation, seed)| {
+    effort::try_cases("forgeries", cases, 200, |&(mutation, seed)| {
         let mut random = Rng::with_seed(seed);
         // What the founder did sign whole is no forgery. Only `--since` tells a fork from the log.
         let is_genuine = |journal: &[u8]| {

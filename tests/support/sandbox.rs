@@ -313,6 +313,7 @@ impl Sandbox {
         settings.add_filter(r"\d{4}-\d\d-\d\dT[\d:.]+Z", "[time]");
         settings.add_filter(r"stagelog/[0-9a-f]{32}", "stagelog/[id]");
         settings.add_filter(r"\([\d.]+ m?s\)", "([duration])");
+        settings.add_filter(r"[\d.]+ KiB in the log", "[size] in the log");
         settings.add_filter(NOTE_OF_NO_NAMESPACE, "");
         settings.bind(|| insta::assert_snapshot!(name, text));
     }

@@ -4,13 +4,16 @@ use std::collections::HashSet;
 
 use ledger_schema::{
     Checkpoint, VerifierKey,
-    merkle::{LeafHash, Tree},
+    merkle::{LeafHash, Nodes as _, Tree},
 };
 use stagelog_replay::Logged;
 
-use super::{Export, ExportReadError, tiles::Tiles};
+use super::{
+    Export, ExportReadError,
+    tiles::{Tiles, hashes_in},
+};
 use crate::{
-    audit::verify::{Audit, Checks, LineSource, anchors, objects},
+    audit::verify::{Audit, AuditState, Checks, LineSource, LogUnderAudit, anchors, objects},
     base::{
         error::{ErrorKind, Result},
         text::count,
@@ -24,7 +27,17 @@ use crate::{
 impl Export {
     /// Audits the export, and shows `visit` each event. What that gathers may be believed only if the audit passes.
     pub fn verify(&self, checks: &Checks, visit: impl FnMut(&Logged) -> Result<()>) -> Result<Audit> {
-        run_audit(|audit| self.audit_events(audit, checks, visit))
+        self.verify_from(&mut AuditState::fresh(), checks, visit)
+    }
+
+    /// Like [`Self::verify`], for the events that `state` does not have yet.
+    pub(in crate::audit) fn verify_from(
+        &self,
+        state: &mut AuditState,
+        checks: &Checks,
+        visit: impl FnMut(&Logged) -> Result<()>,
+    ) -> Result<Audit> {
+        run_audit(|audit| self.audit_events(audit, state, checks, visit))
     }
 
     /// Audits any tiled log, whatever its entries mean. `key` must have signed its checkpoints.
@@ -35,6 +48,7 @@ impl Export {
     fn audit_events(
         &self,
         audit: &mut Audit,
+        state: &mut AuditState,
         checks: &Checks,
         mut visit: impl FnMut(&Logged) -> Result<()>,
     ) -> Result<()> {
@@ -53,27 +67,32 @@ impl Export {
         }
 
         let mut inventory = Inventory::default();
-        let tree = audit.read(
-            LineSource::Export,
-            tiles.lines(0),
-            Ok(checkpoint),
-            &self.objects,
-            checks,
-            |logged| {
-                if checks.objects {
-                    inventory.note(logged);
-                }
-                visit(logged)
-            },
-        )?;
-        let Some(tree) = tree else { return Ok(()) };
+        let old_size = state.size();
+        let lines = tiles.lines(old_size.min(checkpoint.head.size));
+        let log = LogUnderAudit {
+            source: LineSource::Export,
+            lines,
+            checkpoint: Ok(checkpoint),
+            objects: &self.objects,
+        };
+        audit.read(log, state, checks, |logged| {
+            if checks.objects {
+                inventory.note(logged);
+            }
+            visit(logged)
+        })?;
         if !audit.problems.is_empty() {
             return Ok(());
         }
 
         if checks.second_copy {
-            tiles.check_against(&tree)?;
-            audit.checked.push("the tiles of hashes, against the entries".into());
+            let state = &*state;
+            tiles.check_against(old_size, |tile| {
+                let tree = state.tree();
+                tile.nodes().map(|position| tree.node(position)).collect()
+            })?;
+            let which = if old_size == 0 { "the tiles" } else { "the new tiles" };
+            audit.checked.push(format!("{which} of hashes, against the entries"));
         }
         self.audit_objects(audit, checks, &inventory)
     }
@@ -103,7 +122,7 @@ impl Export {
         if tree.head() != head {
             return Err(damage::mismatch(tree.size(), head));
         }
-        tiles.check_against(&tree)?;
+        tiles.check_against(0, |tile| Ok(hashes_in(tile, &tree)))?;
         audit.events = head.size;
         let events = count(head.size, "event");
         audit.checked.push(format!("the checkpoint's signature, and the entries and tiles of {events}"));

@@ -9,6 +9,7 @@ use std::{
 };
 
 use ledger_schema::{ObjectRef, tiles::Tile};
+use rayon::prelude::*;
 use tempfile::NamedTempFile;
 use zip::{CompressionMethod, ZipWriter, write::SimpleFileOptions};
 
@@ -130,21 +131,24 @@ impl Sink for FolderSink {
 
     fn put_objects(&mut self, store: &Objects, objects: &[ObjectRef]) -> Result<u64> {
         let exported = Objects::of(&self.path);
-        let draft = self.path.join("objects").join(files::OWN_PREFIX);
-        let mut new_bytes = 0;
-        for object in objects {
-            if exported.has(object) {
-                continue;
-            }
-            let path = exported.path(&object.digest);
-            files::create_folder(files::parent(&path))?;
+        let mut new = objects.to_vec();
+        new.retain(|object| !exported.has(object));
+        // The objects come in the order of their digests, so those of one folder are neighbours.
+        let of_each_folder =
+            new.par_chunk_by(|left, right| left.digest.as_bytes()[0] == right.digest.as_bytes()[0]);
+        of_each_folder.try_for_each(|neighbours| -> Result<()> {
+            let draft = exported.path(&neighbours[0].digest).with_file_name(files::OWN_PREFIX);
+            files::create_folder(files::parent(&draft))?;
             // An interrupted export may have left its draft.
             files::remove(&draft);
-            store.copy_out(object, &draft)?;
-            fs::rename(&draft, &path).doing("write", &path)?;
-            new_bytes += object.size;
-        }
-        Ok(new_bytes)
+            for object in neighbours {
+                let path = exported.path(&object.digest);
+                store.copy_out(object, &draft)?;
+                fs::rename(&draft, &path).doing("write", &path)?;
+            }
+            Ok(())
+        })?;
+        Ok(new.iter().map(|object| object.size).sum())
     }
 
     fn finish(self: Box<Self>, checkpoint: &str, filled: &[Tile]) -> Result<()> {
@@ -256,11 +260,17 @@ impl Sink for Bucket {
 }
 
 fn upload_group(bucket: &Bucket, store: &Objects, group: &[ObjectRef]) -> Result<()> {
+    // What is unpacked for this group goes once it is uploaded.
+    let scratch = files::temporary_in(&std::env::temp_dir())?;
     let mut uploads = Vec::new();
     for object in group {
-        // To open an object fetches it if need be, and hashes it.
-        store.open(object)?;
-        uploads.push((objects::path_from_top(&object.digest), store.path(&object.digest)));
+        let mut file = scratch.path().join(object.digest.to_string());
+        if store.is_packed(object) {
+            store.copy_out(object, &file)?;
+        } else {
+            file = store.checked_file(object)?;
+        }
+        uploads.push((objects::path_from_top(&object.digest), file));
     }
     bucket.upload(uploads.iter().map(|(name, path)| (name.clone(), path.as_path())))
 }

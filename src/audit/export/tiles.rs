@@ -94,12 +94,16 @@ impl<'a> Tiles<'a> {
         Ok(own == *old)
     }
 
-    /// Holds every tile against the tree of the entries.
-    pub fn check_against(&self, tree: &Tree) -> Result<()> {
+    /// Holds the tiles that are new since the log had `old_size` events against what they must hold.
+    pub fn check_against(
+        &self,
+        old_size: u64,
+        true_hashes: impl Fn(Tile) -> Result<Vec<NodeHash>> + Sync,
+    ) -> Result<()> {
         let site = self.site;
-        let tiles: Vec<Tile> = Tile::hashes(0, self.head.size).collect();
+        let tiles: Vec<Tile> = Tile::hashes(old_size, self.head.size).collect();
         tiles.into_par_iter().try_for_each(|tile| {
-            if fetch_hashes(site, tile)? != hashes_in(tile, tree) {
+            if fetch_hashes(site, tile)? != true_hashes(tile)? {
                 return Err(ExportReadError::TileContradictsEntries { tile }.into());
             }
             Ok(())

@@ -7,10 +7,10 @@ use ledger_schema::{Entry, merkle::TreeHead};
 use crate::{
     base::error::Result,
     store::ledger::{
-        Dump, Keyring, Ledger, SignedCheckpoint,
+        Keyring, Ledger, SignedCheckpoint,
         damage::{self, LogDamage},
         journal::Journal,
-        probe::Probe,
+        sled_log::{Dump, Probe},
     },
 };
 

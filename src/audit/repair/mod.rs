@@ -24,8 +24,11 @@ use crate::{
         keys::Key,
         ledger,
         ledger::{
-            Dump, Keyring, Ledger, SignedCheckpoint, checkpoint, journal::Journal, keyring, probe::Probe,
+            Keyring, Ledger, SignedCheckpoint, checkpoint,
+            journal::Journal,
+            keyring,
             seal::Seal,
+            sled_log::{Dump, Probe},
         },
     },
 };
@@ -119,7 +122,7 @@ impl Ledger {
         }
 
         // First find out what the log must hold. Nothing is changed until some copy is shown to hold it.
-        let index_folder = self.folder().join(ledger::INDEX);
+        let index_folder = self.folder().join(ledger::SLED_LOG);
         let copies = LogCopies::read(self, &index_folder)?;
         let valid_checkpoint = self.valid_checkpoint(&copies)?;
         let known_heads = self.known_heads(valid_checkpoint.as_ref(), &copies)?;

@@ -3,20 +3,17 @@
 //! The lines go through three steps, a window at a time. They are parsed on all cores, held against the rules one by
 //! one, and then have their signatures checked on all cores.
 
-use ledger_schema::{
-    PublicKey,
-    merkle::{LeafHash, Tree},
-};
+use ledger_schema::{PublicKey, merkle::LeafHash};
 use rayon::prelude::*;
-use stagelog_replay::Logged;
+use stagelog_replay::{Logged, rules::Rules};
 
-use super::Problem;
+use super::{AuditState, Problem};
 use crate::{
     base::error::Result,
     store::{
         ledger,
         ledger::{
-            Keyring, Line,
+            Line,
             damage::{self, EventFault},
             window,
         },
@@ -27,8 +24,6 @@ use crate::{
 /// What the lines of a log have shown.
 #[derive(Default)]
 pub struct CheckedLines {
-    /// The tree over all whole lines, good or bad.
-    pub tree: Tree,
     /// The first bad event. What follows it is hashed but not judged, because its faults would be mere echoes.
     pub problem: Option<Problem>,
     /// Whether an unfinished write follows the whole lines.
@@ -53,17 +48,18 @@ struct JudgedWindow {
     signers: Vec<PublicKey>,
 }
 
-/// Checks `lines`, folds them into `keyring`, and shows `visit` each event below `signed_size` that keeps the rules.
-/// It sees an event before its signature is checked.
+/// Checks `lines`, folds them into `state`, and shows `visit` each event below `signed_size` that keeps the rules.
+/// It sees an event before its signature is checked. The tree of `state` takes all whole lines, good or bad.
 pub fn check(
     objects: &Objects,
-    keyring: &mut Keyring,
+    rules: &Rules,
+    state: &mut AuditState,
     lines: impl Iterator<Item = Result<Line>>,
     signed_size: u64,
     visit: impl FnMut(&Logged) -> Result<()>,
 ) -> Result<CheckedLines> {
     let mut checker =
-        LineChecker { objects, keyring, lines, signed_size, visit, found: CheckedLines::default() };
+        LineChecker { objects, rules, state, lines, signed_size, visit, found: CheckedLines::default() };
     let mut parsed = checker.parse_next_window()?;
     let mut judged = JudgedWindow::default();
     while !parsed.is_empty() || !judged.lines.is_empty() {
@@ -86,7 +82,8 @@ pub fn check(
 
 struct LineChecker<'a, L, V> {
     objects: &'a Objects,
-    keyring: &'a mut Keyring,
+    rules: &'a Rules,
+    state: &'a mut AuditState,
     lines: L,
     signed_size: u64,
     visit: V,
@@ -103,7 +100,7 @@ where
         if self.found.ends_torn {
             return Ok(Vec::new());
         }
-        let first = self.found.tree.size();
+        let first = self.state.size();
         let mut lines = window::next_window(&mut self.lines)?;
 
         // Past the checkpoint, a torn line is an unfinished write, and ends the log. Below it, a torn line is
@@ -127,14 +124,14 @@ where
 
     /// Adds each line to the tree, and holds it against the rules until one is bad.
     fn judge(&mut self, lines: Vec<ParsedLine>) -> Result<JudgedWindow> {
-        let first = self.found.tree.size();
+        let first = self.state.size();
         let mut signers = Vec::with_capacity(lines.len());
         for (index, parsed) in (first..).zip(&lines) {
             if self.found.problem.is_none()
                 && let Some(logged) = &parsed.logged
             {
                 let checked = match logged {
-                    Ok(logged) => self.check_rules(logged, &mut signers).map(|()| logged),
+                    Ok(logged) => self.check_rules(logged, &mut signers)?.map(|()| logged),
                     Err(error) => Err(error.clone()),
                 };
                 match checked {
@@ -144,25 +141,26 @@ where
                     Err(error) => self.found.problem = Some(Problem::at(index, &parsed.line.place, error)),
                 }
             }
-            self.found.tree.push(parsed.leaf);
+            self.state.push(parsed.leaf, &parsed.line, self.signed_size);
         }
+        self.state.settle()?;
         Ok(JudgedWindow { first, lines, signers })
     }
 
-    /// Checks the next event against the rules, and adds the key that must have signed it to `signers`.
-    fn check_rules(&mut self, logged: &Logged, signers: &mut Vec<PublicKey>) -> Result<()> {
-        let tree = &self.found.tree;
-        match self.keyring.rules.check(&mut self.keyring.store, logged, |seen| tree.extends(seen)) {
+    /// Checks the next event against the rules, and adds the key that must have signed it to `signers`. The inner
+    /// error is the event's fault.
+    fn check_rules(&mut self, logged: &Logged, signers: &mut Vec<PublicKey>) -> Result<Result<()>> {
+        match self.state.check(self.rules, logged)? {
             Ok(key) => {
                 signers.push(key);
-                Ok(())
+                Ok(Ok(()))
             }
-            Err(violation) => {
+            Err(fault) => {
                 // An edited event may well break a rule, but its signature is the better clue, so that is checked too.
-                if let Some(member) = self.keyring.member(logged.event().keyid) {
+                if let Some(member) = self.rules.member(self.state.rule_state(), logged.event().keyid)? {
                     signers.push(member.key);
                 }
-                Err(damage::broken_rule(logged.index(), violation))
+                Ok(Err(fault))
             }
         }
     }

@@ -1,34 +1,43 @@
-//! The audit of a ledger's folder, which has two copies of the log: the journal, and the index.
+//! The audit of a ledger's folder, which has two copies of the log: the journal, and the sled log.
 
-use ledger_schema::merkle::{LeafHash, Tree};
+use ledger_schema::merkle::{LeafHash, Nodes, Position};
 use stagelog_replay::Logged;
 
-use super::{Audit, Checks, LineSource, objects};
+use super::{Audit, AuditState, Checks, LineSource, LogUnderAudit, objects};
 use crate::{
-    base::{error::Result, text::count},
+    base::{
+        error::{Error, Result},
+        text::count,
+    },
     store::{
         ledger,
         ledger::{
-            Dump, Inventory, Ledger, SignedCheckpoint,
+            Inventory, Ledger, Line, SignedCheckpoint,
             damage::{EventFault, LogDamage},
-            journal::JournalLines,
-            probe::Probe,
             seal::Seal,
+            sled_log::{Dump, Probe},
         },
     },
 };
+
+/// The lines that an audit has yet to read.
+type UnreadLines = Box<dyn Iterator<Item = Result<Line>>>;
 
 /// The parts of a ledger's folder, as they were at one moment.
 struct FolderState {
     seal: Option<Seal>,
     checkpoint: Result<SignedCheckpoint>,
-    lines: JournalLines,
+    lines: UnreadLines,
     index: IndexToCompare,
 }
 
 enum IndexToCompare {
     /// The comparison was not asked for, or the folder cannot be locked for it.
     Skipped,
+    /// The audit reads only new events, and this would take as long as to read them all.
+    TooLong,
+    /// The ledger is a mirror.
+    WithServer,
     Missing,
     /// A child is hashing the lines of a copy, unless it could not be started.
     Probed(Result<Probe>),
@@ -37,36 +46,43 @@ enum IndexToCompare {
 impl Ledger {
     /// Audits the ledger, and shows `visit` each event that the checkpoint covers. What it gathers may be believed
     /// only if the audit passes.
-    pub fn verify(&self, checks: &Checks, mut visit: impl FnMut(&Logged) -> Result<()>) -> Result<Audit> {
+    pub fn verify(&self, checks: &Checks, visit: impl FnMut(&Logged) -> Result<()>) -> Result<Audit> {
+        self.verify_from(&mut AuditState::fresh(), checks, visit)
+    }
+
+    /// Like [`Self::verify`], for the events that `state` does not have yet.
+    pub(in crate::audit) fn verify_from(
+        &self,
+        state: &mut AuditState,
+        checks: &Checks,
+        mut visit: impl FnMut(&Logged) -> Result<()>,
+    ) -> Result<Audit> {
         // Someone else's folder is not written to, even for a lock.
         let takes_locks = checks.second_copy && self.is_writable();
         // What `gc` drops meanwhile would look lost.
         let _store_lock = if takes_locks && checks.objects { Some(self.objects().share()?) } else { None };
-        let state = self.state_for_audit(checks, takes_locks)?;
+        let FolderState { seal, checkpoint, lines, index } =
+            self.state_for_audit(state, checks, takes_locks)?;
 
         let mut audit = Audit::default();
         let mut inventory = Inventory::default();
-        let tree = audit.read(
-            LineSource::Journal,
-            state.lines,
-            state.checkpoint,
-            self.objects(),
-            checks,
-            |logged| {
-                if checks.objects {
-                    inventory.note(logged);
-                }
-                visit(logged)
-            },
-        )?;
-        let Some(tree) = tree else { return Ok(audit) };
+        let log = LogUnderAudit { source: LineSource::Journal, lines, checkpoint, objects: self.objects() };
+        let is_founded = audit.read(log, state, checks, |logged| {
+            if checks.objects {
+                inventory.note(logged);
+            }
+            visit(logged)
+        })?;
+        if !is_founded {
+            return Ok(audit);
+        }
 
-        audit.check_index(state.index, &tree);
+        audit.check_index(index, state);
         // A journal and a checkpoint that were rolled back together pass all else. A damaged journal differs from
         // the seal too, but that would only repeat its problem.
-        if let Some(seal) = state.seal
+        if let Some(seal) = seal
             && audit.problems.is_empty()
-            && !tree.extends(&seal.head)
+            && !state.extends(&seal.head)?
         {
             audit.problem(None, LogDamage::RolledBack { known_size: seal.head.size }.into());
         }
@@ -86,18 +102,22 @@ impl Ledger {
         Ok(inventory)
     }
 
-    /// The index can be copied only under the lock, which is let go before the long work starts.
-    fn state_for_audit(&self, checks: &Checks, takes_lock: bool) -> Result<FolderState> {
+    /// The sled log can be copied only under the lock, which is let go before the long work starts.
+    fn state_for_audit(&self, state: &AuditState, checks: &Checks, takes_lock: bool) -> Result<FolderState> {
         let _lock = if takes_lock { Some(ledger::lock(self.folder())?) } else { None };
         // A writer goes from the journal to the checkpoint to the seal, and these are read the other way round. So
         // even with no lock, the journal holds all that the other two cover.
         let seal = if checks.seal { Seal::read(self.folder()) } else { None };
         let checkpoint = SignedCheckpoint::read(self.folder());
-        let lines = self.journal().lines()?;
+        let lines = self.lines_after(state)?;
 
-        let index_folder = self.folder().join(ledger::INDEX);
+        let index_folder = self.folder().join(ledger::SLED_LOG);
         let index = if !takes_lock {
             IndexToCompare::Skipped
+        } else if state.size() > 0 {
+            IndexToCompare::TooLong
+        } else if self.is_mirror() {
+            IndexToCompare::WithServer
         } else if index_folder.is_dir() {
             IndexToCompare::Probed(Probe::start(&index_folder, Dump::Leaves))
         } else {
@@ -105,15 +125,34 @@ impl Ledger {
         };
         Ok(FolderState { seal, checkpoint, lines, index })
     }
+
+    /// Returns the lines that follow those of `state`. The checkpoint's root will show if they are any others.
+    fn lines_after(&self, state: &AuditState) -> Result<UnreadLines> {
+        if let Some(start) = &state.last_line_start {
+            let last_leaf = state.tree().node(Position { level: 0, index: state.size() - 1 })?;
+            let mut lines = self.journal().lines_from(start)?;
+            if lines.next().transpose()?.is_some_and(|line| last_leaf == LeafHash::of(&line.bytes).into()) {
+                return Ok(Box::new(lines));
+            }
+        }
+        // The state was made from an export, or the journal has other segments now.
+        Ok(Box::new(self.journal().lines()?.skip(state.size() as usize)))
+    }
 }
 
 impl Audit {
-    /// Holds the index against the journal. The index is only a cache, so one that cannot be read is no problem.
-    fn check_index(&mut self, index: IndexToCompare, journal: &Tree) {
+    /// Holds the sled log against the journal. It can be made again, so one that cannot be read is no problem.
+    fn check_index(&mut self, index: IndexToCompare, journal: &AuditState) {
         match index {
             IndexToCompare::Skipped => self.leave_index_unchecked(
                 "the sled log: this ledger is foreign or read-only, so only the journal was read".into(),
             ),
+            IndexToCompare::TooLong => self.leave_index_unchecked("the sled log; pass --full".into()),
+            IndexToCompare::WithServer => {
+                self.leave_index_unchecked(
+                    "the sled log: the server keeps it, so only the journal was read".into(),
+                );
+            }
             IndexToCompare::Missing => {
                 self.leave_index_unchecked(
                     "the sled log: there is none yet, so only the journal was read".into(),
@@ -127,28 +166,29 @@ impl Audit {
         }
     }
 
-    fn compare_probed(&mut self, mut probe: Probe, journal: &Tree) -> Result<()> {
+    fn compare_probed(&mut self, mut probe: Probe, journal: &AuditState) -> Result<()> {
         if !probe.wait() {
             self.leave_index_unchecked(
                 "the sled log, which is unreadable; `stagelog repair` rebuilds it".into(),
             );
             return Ok(());
         }
-        self.compare_leaves(probe.lines()?, journal)
+        self.compare_leaves(probe.lines()?, &journal.tree(), journal.size())
     }
 
-    /// Holds the index's leaf hashes, each a line of text, against the journal's. It stops at the first difference.
+    /// Holds the sled log's leaf hashes, each a line of text, against the journal's. It stops at the first difference.
     pub(super) fn compare_leaves(
         &mut self,
         leaves: impl Iterator<Item = Result<Vec<u8>>>,
-        journal: &Tree,
+        journal: &impl Nodes<Error = Error>,
+        journal_size: u64,
     ) -> Result<()> {
         let mut index = 0;
         for leaf in leaves {
             let leaf: LeafHash = String::from_utf8_lossy(&leaf?).parse()?;
-            if !journal.has_leaf(index, leaf) {
+            if index >= journal_size || journal.node(Position { level: 0, index })? != leaf.into() {
                 let fault =
-                    if index < journal.size() { EventFault::CopiesDiffer } else { EventFault::OnlyInIndex };
+                    if index < journal_size { EventFault::CopiesDiffer } else { EventFault::OnlyInIndex };
                 self.problem(Some(index), fault.of_event(index));
                 return Ok(());
             }
@@ -166,7 +206,7 @@ impl Audit {
         Ok(())
     }
 
-    /// The index comes first in the list of what was not checked.
+    /// The sled log comes first in the list of what was not checked.
     fn leave_index_unchecked(&mut self, reason: String) {
         self.unchecked.insert(0, reason);
     }

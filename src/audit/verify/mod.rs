@@ -1,4 +1,4 @@
-//! The audit of a log. It runs nothing, trusts no cache, and says what it left unchecked.
+//! The audit of a log. It runs nothing, trusts no cache of the ledger's, and says what it left unchecked.
 //!
 //! [`Audit::read`] does what is the same for a ledger's folder and for an export. `folder` adds what only a folder
 //! has, and `review` chooses the audit that `stagelog verify` was asked for.
@@ -9,26 +9,22 @@ pub mod error;
 mod folder;
 pub mod objects;
 pub mod review;
+mod state;
 #[cfg(test)]
 mod tests;
 
-use ledger_schema::{Checkpoint, PublicKey, merkle::Tree};
-use stagelog_replay::{Logged, MemoryStore, rules::Rules};
+use ledger_schema::{Checkpoint, PublicKey};
+use stagelog_replay::{Logged, rules::Rules};
 
-pub use self::anchors::Witnesses;
 use self::error::VerifyError;
+pub use self::{anchors::Witnesses, state::AuditState};
 use crate::{
     base::{
         error::{Error, ErrorKind, Result},
         text::count,
     },
     store::{
-        ledger,
-        ledger::{
-            Keyring, Line, SignedCheckpoint,
-            damage::{self, LogDamage},
-            journal::LinePlace,
-        },
+        ledger::{Keyring, Line, SignedCheckpoint, damage, journal::LinePlace},
         objects::Objects,
     },
 };
@@ -49,6 +45,15 @@ impl LineSource {
             Self::Export => "the entries",
         }
     }
+}
+
+/// A log that is to be audited.
+pub struct LogUnderAudit<'a, L> {
+    pub source: LineSource,
+    /// The lines that the audit's state does not have yet.
+    pub lines: L,
+    pub checkpoint: Result<SignedCheckpoint>,
+    pub objects: &'a Objects,
 }
 
 /// What to check beyond the events and the checkpoint.
@@ -138,81 +143,86 @@ impl Audit {
     /// Checks each line, and all of them against the checkpoint and the auditor's anchors. It shows `visit` each
     /// event that the checkpoint covers.
     ///
-    /// Returns the tree of the lines, or `None` if event 0 founds no ledger. It fails only if the lines cannot be
-    /// read or `visit` fails: all that is wrong with the log becomes a problem.
+    /// Returns false if event 0 founds no ledger. It fails only if this host does, or `visit`: all that is wrong with
+    /// the log becomes a problem.
     pub fn read(
         &mut self,
-        source: LineSource,
-        lines: impl Iterator<Item = Result<Line>>,
-        checkpoint: Result<SignedCheckpoint>,
-        objects: &Objects,
+        log: LogUnderAudit<'_, impl Iterator<Item = Result<Line>>>,
+        state: &mut AuditState,
         checks: &Checks,
         visit: impl FnMut(&Logged) -> Result<()>,
-    ) -> Result<Option<Tree>> {
+    ) -> Result<bool> {
+        let LogUnderAudit { source, lines, checkpoint, objects } = log;
         let mut lines = lines.peekable();
-        let founding = match lines.peek() {
-            Some(Ok(first)) => ledger::founded_by(first, objects),
-            Some(Err(error)) => return Err(error.clone()),
-            None => Err(LogDamage::EmptyJournal.into()),
-        };
-        let mut keyring = match founding {
-            Ok(rules) => Keyring { rules, store: MemoryStore::default() },
+        let first_line = lines.peek().map(|line| line.as_ref().map_err(Error::clone)).transpose()?;
+        let rules = match state.rules(first_line, objects) {
+            Ok(rules) => rules,
             Err(error) => {
                 self.problem(Some(0), error);
-                return Ok(None);
+                return Ok(false);
             }
         };
 
         // The events come before the checkpoint's signature, because they say which keys may have made it.
         let signed_size = checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.head.size);
-        let entries = entries::check(objects, &mut keyring, lines, signed_size, visit)?;
+        let old_size = state.size();
+        if old_size > 0 && old_size == signed_size {
+            state.note_nothing_is_new();
+        }
+        let entries = entries::check(objects, &rules, state, lines, signed_size, visit)?;
+        let keyring = Keyring { store: rules.keys_in(state.rule_state())?, rules };
         let first_bad_event = entries.problem.as_ref().and_then(|problem| problem.index);
         let checkpoint =
             checkpoint.and_then(|checkpoint| check_signer(checkpoint, &keyring, first_bad_event));
         self.problems.extend(entries.problem);
 
-        let tree = entries.tree;
-        self.hold_against_checkpoint(source, &tree, checkpoint);
-        if tree.size() > self.events || entries.ends_torn {
+        self.events = match &checkpoint {
+            Ok(checkpoint) => checkpoint.head.size.min(state.size()),
+            Err(_) => state.size(),
+        };
+        let events = count(self.events.saturating_sub(old_size), "event");
+        self.checked.push(match old_size {
+            0 => format!("the hash, signature and chain of {events}"),
+            _ => {
+                format!("the hash, signature and chain of the {events} since your checkpoint, and all rules")
+            }
+        });
+        self.hold_against_checkpoint(source, state, checkpoint)?;
+        if state.size() > self.events || entries.ends_torn {
             self.unchecked.push(
                 "the end of the journal, past the checkpoint: an append is under way, or was interrupted"
                     .into(),
             );
         }
-        anchors::check(self, &keyring, checks, |head| Ok(tree.extends(head)))?;
+        anchors::check(self, &keyring, checks, |head| state.extends(head))?;
         self.keyring = Some(keyring);
-        Ok(Some(tree))
+        Ok(true)
     }
 
-    /// Notes how many events count, and whether they are those that the checkpoint signs.
+    /// Notes whether the lines are those that the checkpoint signs.
     fn hold_against_checkpoint(
         &mut self,
         source: LineSource,
-        tree: &Tree,
+        state: &AuditState,
         checkpoint: Result<SignedCheckpoint>,
-    ) {
-        self.events = match &checkpoint {
-            Ok(checkpoint) => checkpoint.head.size.min(tree.size()),
-            Err(_) => tree.size(),
-        };
-        self.checked.push(format!("the hash, signature and chain of {}", count(self.events, "event")));
-
+    ) -> Result<()> {
         let checkpoint = match checkpoint {
             Ok(checkpoint) => checkpoint,
             Err(error) => {
                 self.problem(None, error);
-                return;
+                return Ok(());
             }
         };
         let head = checkpoint.head;
         self.checkpoint = Some(checkpoint);
-        if tree.extends(&head) {
+        if state.extends(&head)? {
             self.checked.push(format!("{}, against the signed checkpoint", source.name()));
         } else {
             // A short journal is at fault where it ends. A root alone does not tell which event was changed.
-            let first_missing = if tree.size() < head.size { Some(tree.size()) } else { None };
-            self.problem(first_missing, damage::mismatch(tree.size(), head));
+            let first_missing = if state.size() < head.size { Some(state.size()) } else { None };
+            self.problem(first_missing, damage::mismatch(state.size(), head));
         }
+        Ok(())
     }
 
     /// Puts the problems in the order of their events, with those of the whole log last.

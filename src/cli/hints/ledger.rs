@@ -10,12 +10,14 @@ use crate::{
     store::ledger::{
         damage::LogDamage,
         error::{
-            AdmissionError, EventFilterError, LedgerAppendError, LedgerError, ObjectHomeError,
-            ServedLogError, SignerError, SledError, SpoolError,
+            AdmissionError, EventFilterError, IndexError, LedgerAppendError, LedgerError, ObjectHomeError,
+            ServedLogError, SignerError, SpoolError,
         },
     },
+    store::sorted::GarbledSortedFile,
 };
 
+const INDEX_AGAIN: &str = "try again: the next command rebuilds the index from the journal";
 const REPAIR: &str = "`stagelog repair` restores each copy from the other, and keeps the damaged bytes";
 
 impl Hint for LogDamage {
@@ -104,17 +106,19 @@ impl Hint for AdmissionError {
     }
 }
 
-impl Hint for SledError {
+impl Hint for IndexError {
     fn hint(&self) -> Option<String> {
-        const AGAIN: &str = "try again: the next command rebuilds the sled log from the journal";
         match self {
-            // A full disk or a wrong mode has a better cure than another try.
-            Self::CallFailed { source } => source.hint().or_else(|| Some(AGAIN.into())),
-            Self::NotClosed { .. } | Self::LostEvent { .. } | Self::LostTerm | Self::LostNode => {
-                Some(AGAIN.into())
-            }
+            Self::SledLogNotFed { .. } => Some("make room on the ledger's disk, and try again".into()),
+            Self::LostEvent { .. } | Self::LostTerm | Self::LostNode => Some(INDEX_AGAIN.into()),
             Self::UnreadableAfterRebuild { .. } => None,
         }
+    }
+}
+
+impl Hint for GarbledSortedFile {
+    fn hint(&self) -> Option<String> {
+        Some(INDEX_AGAIN.into())
     }
 }
 
@@ -219,6 +223,15 @@ impl Hint for RepairError {
             }
         };
         Some(hint.into())
+    }
+}
+
+#[cfg(feature = "cli")]
+impl Hint for crate::audit::pack::PackError {
+    fn hint(&self) -> Option<String> {
+        match self {
+            Self::InBucket => Some("`stagelog gc` drops the objects of old runs from a bucket too".into()),
+        }
     }
 }
 

@@ -22,7 +22,7 @@ impl Hint for ObjectError {
                  or an export that has it"
             }
             Self::Dropped { .. } => "run the stage again",
-            Self::NewerManifest { .. } => "upgrade stagelog",
+            Self::NewerManifest { .. } | Self::NewerPacking { .. } => "upgrade stagelog",
             Self::ChangedWhileStored { .. } => "wait until nothing writes to it, and try again",
             Self::SpecialFile { .. } => "save its content to a file, or exclude it",
             Self::AmbiguousPrefix { .. } => "give more of it",

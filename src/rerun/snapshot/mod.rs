@@ -7,6 +7,7 @@ mod outputs;
 mod references;
 mod versions;
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use ledger_schema::{StageName, StagePath};
@@ -88,10 +89,11 @@ impl SnapshotSubject {
         // A recorded command that never succeeded is no part of the result, and cannot be stale.
         stages.retain(|stage| stage.success.is_some() || stage.pipeline.is_some());
         let inspector = Inspector { workspace: live, ledger, run_options: &RunOptions::default() };
-        let standings = inspector.survey(pipelines, &stages)?;
+        let standings = inspector.survey(pipelines, &stages, None)?;
 
         // A stage that has left its pipeline file since the last run has no standing, and is left out too.
-        stages.retain(|stage| standings.iter().any(|(name, _)| *name == stage.name));
+        let standing_names: BTreeSet<_> = standings.iter().map(|(name, _)| name).collect();
+        stages.retain(|stage| standing_names.contains(&stage.name));
         let runs = stages.into_iter().filter_map(|stage| stage.success).collect();
 
         let mut outdated = Vec::new();

@@ -34,11 +34,10 @@ pub fn differences(
     let mut differing = Vec::new();
     let values = rerun.values()?;
     if hashing::hash_file(&values)? != recorded.values {
-        objects.check(&recorded.values)?;
+        let recorded_values = objects.checked_file(&recorded.values)?;
         // The digests have decided. These only find the names, if they can read the recorded file.
         differing.extend(other_tensors(recorded.values, &values, objects).unwrap_or_default());
-        differing
-            .extend(other_plain_parts(&objects.path(&recorded.values.digest), &values).unwrap_or_default());
+        differing.extend(other_plain_parts(&recorded_values, &values).unwrap_or_default());
         if differing.is_empty() {
             differing.push("its values".to_owned());
         }

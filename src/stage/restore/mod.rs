@@ -17,7 +17,7 @@ mod wanted;
 use std::path::{Path, PathBuf};
 
 use ledger_schema::{PublicKey, RunId, StageName, StagePath};
-use stagelog_replay::history::{self, Success};
+use stagelog_replay::history::{self, Stage, Success};
 
 pub use self::wanted::FileRole;
 use self::{destination::RestoreDestination, placing::Restorer, wanted::WantedFile};
@@ -30,7 +30,7 @@ use crate::{
         project::{Project, working_folder},
     },
     store::{
-        ledger::{Ledger, Reservation, StageUse},
+        ledger::{Ledger, Locked, Reservation, StageUse},
         shelf::ShelfEntry,
     },
 };
@@ -164,9 +164,27 @@ fn successful_runs(ledger: &Ledger, request: &RestoreRequest<'_>) -> Result<Vec<
         let (_, store) = audited::history(ledger, run, request.founder)?;
         history::stages(&store)?
     } else {
-        ledger.locked(|locked| locked.stages())?
+        ledger.locked(|locked| stages_that_matter(request.subjects, locked))?
     };
     audited::successes(stages, &[])
+}
+
+/// If each subject names stages that have results, returns those, and the stages whose folders their files may lie
+/// in. Otherwise it returns all stages.
+fn stages_that_matter(subjects: &[String], locked: &Locked<'_>) -> Result<Vec<Stage>> {
+    let mut runs = Vec::new();
+    for subject in subjects {
+        let meant = audited::successes(locked.stages_meant_by(subject)?, &[])?;
+        if meant.is_empty() {
+            return locked.stages();
+        }
+        runs.extend(meant);
+    }
+    if runs.is_empty() {
+        return locked.stages();
+    }
+    let around = locked.writers_around(wanted::files_of(&runs).map(|file| file.path()))?;
+    locked.stages_named(around.iter().chain(runs.iter().map(|run| &run.name)))
 }
 
 /// Waits until no stage uses `place`, and keeps it so. Stages run only in a project whose ledger can be written.

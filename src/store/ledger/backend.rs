@@ -2,11 +2,11 @@
 //!
 //! | Backend | New events go to | The index is in | The checkpoint is signed by |
 //! |---|---|---|---|
-//! | writable | the journal | the ledger's folder | this process |
+//! | writable | the journal, and the sled log | the ledger's folder | this process |
 //! | read-only | nowhere | a temporary folder | nobody |
 //! | exported | nowhere | a temporary folder, with a copy of the log | nobody |
 //! | served | the server, and come back into the journal of the mirror | the mirror's folder | the server |
-//! | spooled | the spool | a temporary folder | whoever takes the spool later |
+//! | spooled | the spool | the ledger's folder, or else the spool | whoever takes the spool later |
 //!
 //! Invariant: only this file matches on the backend of a ledger, so a new one is a compile error at each decision.
 
@@ -74,7 +74,7 @@ impl Ledger {
     /// Opens the copy of an export's log that lies in `folder`, with the export's `objects`.
     pub fn of_export(folder: PathBuf, objects: Objects, view: ExportView) -> Self {
         let objects = objects.with_obituaries(obituaries::in_journal(Journal::at(folder.join(JOURNAL))));
-        Self { folder, objects, backend: Exported(view) }
+        Self::of(folder, objects, Exported(view))
     }
 
     /// Returns whether the ledger was opened from an export.
@@ -90,6 +90,14 @@ impl Ledger {
         match self.backend {
             Writable | Served(_) => true,
             ReadOnly { .. } | Exported(_) | Spooled { .. } => false,
+        }
+    }
+
+    /// Returns whether this process keeps the second copy of the log. For a mirror, the server is that copy.
+    pub fn keeps_sled_log(&self) -> bool {
+        match self.backend {
+            Writable => true,
+            ReadOnly { .. } | Exported(_) | Served(_) | Spooled { .. } => false,
         }
     }
 

@@ -29,7 +29,7 @@ impl Locked<'_> {
         }
         for logged in &events {
             if let Err(error) = self.index.accept(&self.rules, logged) {
-                // A failure of sled is no verdict on the event.
+                // A failure of the index is no verdict on the event.
                 if self.has_failed() {
                     return Err(error);
                 }
@@ -81,8 +81,9 @@ impl Locked<'_> {
         // The events are in the log from here on, even if the index fails to keep them.
         self.head = self.index.head();
         self.signed_head = self.head;
-        self.index.commit()?;
+        self.index.commit(&self.journal_end)?;
         self.is_consistent = true;
+        self.save_during_long_hold();
         Ok(())
     }
 

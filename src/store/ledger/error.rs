@@ -105,29 +105,25 @@ impl Fact for AdmissionError {
     }
 }
 
-/// sled has failed. The journal is not affected.
+/// The index or the sled log has failed. Both can be made again from the journal.
 #[derive(Debug, thiserror::Error)]
-pub enum SledError {
-    /// A call to sled gave an error, panicked, or logged a failure.
-    #[error("{source}")]
-    CallFailed { source: Error },
+pub enum IndexError {
     #[error("cannot write {}", folder.display())]
-    NotClosed { folder: PathBuf },
+    SledLogNotFed { folder: PathBuf },
     #[error("cannot read the new {}", folder.display())]
     UnreadableAfterRebuild { folder: PathBuf },
-    #[error("the sled log has lost event {index}")]
+    #[error("the journal no longer has event {index} as it was indexed")]
     LostEvent { index: u64 },
-    #[error("the sled log has lost a search term")]
+    #[error("the index has lost a search term")]
     LostTerm,
-    #[error("the sled log has lost a Merkle node")]
+    #[error("the index has lost a Merkle node")]
     LostNode,
 }
 
-impl Fact for SledError {
+impl Fact for IndexError {
     fn kind(&self) -> ErrorKind {
         match self {
-            Self::CallFailed { source } => source.kind(),
-            Self::NotClosed { .. } | Self::UnreadableAfterRebuild { .. } => ErrorKind::Unavailable,
+            Self::SledLogNotFed { .. } | Self::UnreadableAfterRebuild { .. } => ErrorKind::Unavailable,
             Self::LostEvent { .. } | Self::LostTerm | Self::LostNode => ErrorKind::Damaged,
         }
     }

@@ -1,101 +1,126 @@
-//! The index, which users know as the sled log: entries by number, Merkle nodes, search terms and folded state.
+//! The index: where each entry lies in the journal, Merkle nodes, search terms and folded state, in a sorted map.
 //!
 //! | Key | Value |
 //! |---|---|
-//! | `e` index | the entry's line |
-//! | `b` index | its body, if that is detached |
-//! | `n` level, index | a Merkle node, from [`LOWEST_STORED_LEVEL`] up |
+//! | `o` block | where the block's first entry starts in the journal |
+//! | `n` level, index | a Merkle node, from that of a whole block up |
 //! | `t` field, text, NUL, block | nothing: an event in that block has the term |
 //! | `s` key | the state of the rules and projections |
+//!
+//! The index is saved only now and then. Whoever opens it folds the rest of the journal in memory, so a crash costs
+//! no more than that.
+//!
+//! Invariant: what is saved holds only events that a checkpoint covers.
 
-use std::{collections::BTreeMap, path::Path};
+use std::{cell::RefCell, collections::BTreeSet, ops::Range, path::Path};
 
 use ledger_schema::{
-    Digest, Event,
+    Event,
     merkle::{Frontier, LeafHash, NodeHash, Nodes, Position, TreeHead},
 };
+use serde::{Deserialize, Serialize};
 use stagelog_replay::{Logged, Store, StoreError, history, rules::Rules};
 
 use super::{
     damage,
-    database::SledDatabase,
-    error::SledError,
+    error::IndexError,
+    journal::{Journal, JournalOffset},
+    old_lines::OldLines,
     query::SearchTerm,
-    write_back::{CachedValue, STATE, WriteBackCache},
 };
-use crate::base::error::{Error, Result};
+use crate::{
+    base::{
+        error::{Error, Result},
+        os::files::Durability,
+    },
+    store::sorted::SortedMap,
+};
+
+/// This number must rise whenever the keys of the index, or the form of a sorted file, change.
+const LAYOUT: u32 = 4;
 
 // The first byte of each sort of key.
-const ENTRY: u8 = b'e';
-const BODY: u8 = b'b';
+const OFFSET: u8 = b'o';
 const NODE: u8 = b'n';
 const TERM: u8 = b't';
 
-/// Lower nodes are rehashed from at most 15 entries, which saves seven keys in eight.
-const LOWEST_STORED_LEVEL: u32 = 4;
-/// A term names blocks of this many events, not single events, so that a bulk append writes few keys.
-pub const BLOCK_EVENTS: u64 = 256;
-/// How much may wait for sled while the index is open.
-const MOST_UNSAVED_BYTES_IN_MEMORY: usize = 8 << 20;
-/// How much may wait for sled in the file of the write-back cache, which every command reads.
-const MOST_UNSAVED_BYTES_IN_FILE: usize = 256 << 10;
+/// The level of the Merkle node that covers one block. Lower nodes are rehashed from the block's entries.
+const BLOCK_LEVEL: u32 = 4;
+/// Entries are found and read in blocks of this many, so that a bulk append writes few keys.
+pub const BLOCK_EVENTS: u64 = 1 << BLOCK_LEVEL;
+/// How much of the latest entries is kept in memory.
+const MOST_RECENT_BYTES: usize = 16 << 20;
 
-/// The index has three layers. The first that has a key decides its value.
+/// What a saved index has been folded from.
+#[derive(Serialize, Deserialize)]
+struct IndexHeader {
+    /// The layout, and the version of the folded state.
+    versions: (u32, u32),
+    size: u64,
+    peaks: Vec<NodeHash>,
+    journal_end: JournalOffset,
+}
+
 pub struct EventIndex {
-    /// The first layer: the writes that wait for the journal to hold their events.
-    pending: BTreeMap<Vec<u8>, CachedValue>,
-    /// The second layer: the committed writes that wait for sled.
-    write_back: WriteBackCache,
-    /// The third layer.
-    sled: SledDatabase,
+    map: SortedMap,
     /// The Merkle frontier of all events, including the pending ones.
     frontier: Frontier,
-    /// Whether the write-back cache differs from its file.
-    is_dirty: bool,
+    /// That of the committed events.
+    committed: Frontier,
+    /// That of the events whose lines are read from the journal.
+    journaled: Frontier,
+    /// The lines of all later events.
+    recent_lines: Vec<Vec<u8>>,
+    recent_bytes: usize,
+    old_lines: RefCell<OldLines>,
+    /// Where the committed events end in the journal. It is `None` once any of them lies in a spool instead.
+    journal_end: Option<JournalOffset>,
+    /// The length of the entries and detached bodies that the next process would have to fold again.
+    unsaved_bytes: usize,
     /// The terms of the last event, and its block. The next event mostly repeats them, and then writes none.
     last_terms: Vec<SearchTerm>,
     last_block: u64,
 }
 
-/// Which files of an index have changed while it was open.
-#[derive(Clone, Copy)]
-pub struct IndexChanges {
-    pub sled: bool,
-    pub write_back: bool,
-}
-
-/// The text of a search term, and a block in which some event has it.
-pub struct TermInBlock {
-    pub text: String,
-    pub block: u64,
-}
-
 impl EventIndex {
-    /// Starts an empty index, in a folder that does not exist yet.
-    pub fn new(path: &Path) -> Self {
-        Self::of(WriteBackCache::default(), SledDatabase::at(path, None))
+    /// Starts an empty index, which will replace any that `folder` has.
+    pub fn new(folder: &Path, journal: Journal) -> Self {
+        Self::of(SortedMap::empty(folder), Frontier::default(), JournalOffset::default(), journal)
     }
 
-    /// Opens a sealed index, unless its write-back cache is missing or garbled. `sled_metadata` is from the seal.
-    pub fn open(path: &Path, sled_metadata: Digest) -> Option<Self> {
-        Some(Self::of(WriteBackCache::read(path)?, SledDatabase::at(path, Some(sled_metadata))))
+    /// Opens the index that was last saved in `folder`, if it is of this release and was made there.
+    pub fn open(folder: &Path, journal: Journal) -> Option<Self> {
+        let (map, header) = SortedMap::open::<IndexHeader>(folder)?;
+        if header.versions != (LAYOUT, history::STATE_VERSION) || !map.was_made_here() {
+            return None;
+        }
+        Some(Self::of(map, Frontier::from_peaks(header.size, header.peaks)?, header.journal_end, journal))
     }
 
-    /// Opens a copy that may be damaged. Only its lines and bodies can be read.
-    pub fn salvage(path: &Path) -> Self {
-        Self::of(WriteBackCache::read(path).unwrap_or_default(), SledDatabase::at(path, None))
-    }
-
-    fn of(write_back: WriteBackCache, sled: SledDatabase) -> Self {
+    fn of(map: SortedMap, frontier: Frontier, journal_end: JournalOffset, journal: Journal) -> Self {
         Self {
-            pending: BTreeMap::new(),
-            frontier: write_back.frontier.clone(),
-            write_back,
-            sled,
-            is_dirty: false,
+            map,
+            committed: frontier.clone(),
+            journaled: frontier.clone(),
+            frontier,
+            recent_lines: Vec::new(),
+            recent_bytes: 0,
+            old_lines: RefCell::new(OldLines::of(journal)),
+            journal_end: Some(journal_end),
+            unsaved_bytes: 0,
             last_terms: Vec::new(),
             last_block: 0,
         }
+    }
+
+    /// Says whether no other process has saved or touched the index since this one opened or saved it.
+    pub fn is_current(&self) -> bool {
+        self.map.is_current() && self.map.was_made_here()
+    }
+
+    /// Has all that is written from here on go to another folder.
+    pub fn continue_in(&mut self, folder: &Path) {
+        self.map.continue_in(folder);
     }
 
     pub fn size(&self) -> u64 {
@@ -104,6 +129,19 @@ impl EventIndex {
 
     pub fn head(&self) -> TreeHead {
         self.frontier.head()
+    }
+
+    pub fn journal_end(&self) -> Option<&JournalOffset> {
+        self.journal_end.as_ref()
+    }
+
+    pub fn unsaved_bytes(&self) -> usize {
+        self.unsaved_bytes
+    }
+
+    /// Returns whether the index has failed, and so must be rebuilt before it is believed again.
+    pub fn has_failed(&self) -> bool {
+        self.map.failure().is_some()
     }
 
     /// Checks the next event against the rules, and adds it to the pending writes. Its signature is the caller's
@@ -118,19 +156,20 @@ impl EventIndex {
             Some(seen) if seen.size < index => Some(self.head_at(seen.size)?),
             Some(_) | None => None,
         };
-        rules
-            .check(self, logged, |seen| true_head == Some(*seen))
-            .map_err(|violation| damage::broken_rule(index, violation))?;
-        history::fold(self, logged)?;
-
-        self.pending.insert(numbered_key(ENTRY, index), CachedValue::Set(logged.entry().line().into()));
-        if event.detached {
-            self.pending.insert(numbered_key(BODY, index), CachedValue::Set(logged.body_json().into()));
+        if let Err(violation) = rules.check(&mut self.map, logged, |seen| true_head == Some(*seen)) {
+            // A failure of the index is no fault of the event.
+            return Err(self.map.failure().cloned().unwrap_or_else(|| damage::broken_rule(index, violation)));
         }
+        history::fold(&mut self.map, logged)?;
+
+        let line = logged.entry().line();
+        self.recent_lines.push(line.into());
+        self.recent_bytes += line.len();
+        self.unsaved_bytes += line.len() + if event.detached { logged.body_json().len() } else { 0 };
         self.add_terms(event, index / BLOCK_EVENTS);
         self.frontier.push(logged.entry().leaf(), |position, node| {
-            if position.level >= LOWEST_STORED_LEVEL {
-                self.pending.insert(node_key(position), CachedValue::Set(node.as_bytes().into()));
+            if position.level >= BLOCK_LEVEL {
+                self.map.write(node_key(position), Some(node.as_bytes().into()));
             }
         });
         Ok(())
@@ -141,7 +180,8 @@ impl EventIndex {
         for term in &terms {
             let is_written = block == self.last_block && self.last_terms.contains(term);
             if !is_written {
-                self.pending.insert(term_key(term, block), CachedValue::Set(Vec::new()));
+                let key = [exact_term_prefix(term).as_slice(), &block.to_be_bytes()].concat();
+                self.map.write(key, Some(Vec::new()));
             }
         }
         self.last_terms = terms;
@@ -150,145 +190,129 @@ impl EventIndex {
 
     /// Drops the pending writes.
     pub fn rewind(&mut self) {
-        self.pending.clear();
+        self.map.rewind();
         // The keys of the last terms may have been among the pending writes.
         self.last_terms.clear();
-        self.frontier = self.write_back.frontier.clone();
+        self.recent_lines.truncate((self.committed.size() - self.journaled.size()) as usize);
+        self.frontier = self.committed.clone();
     }
 
-    /// Keeps the pending writes.
-    pub fn commit(&mut self) -> Result<()> {
-        self.is_dirty |= !self.pending.is_empty();
-        self.write_back.extend(std::mem::take(&mut self.pending), self.frontier.clone());
-        if self.write_back.unsaved_bytes > MOST_UNSAVED_BYTES_IN_MEMORY {
-            self.save()?;
+    /// Keeps the pending writes. The lines of their events lie in one segment of the journal, and end at `end`.
+    pub fn commit(&mut self, end: &JournalOffset) -> Result<()> {
+        let mut bytes_to_end = 0;
+        for index in (self.committed.size()..self.size()).rev() {
+            bytes_to_end += self.recent_lines[(index - self.journaled.size()) as usize].len() as u64 + 1;
+            if index % BLOCK_EVENTS == 0 {
+                let start = serde_json::to_vec(&end.back(bytes_to_end)).expect("an offset is JSON");
+                self.map.write(offset_key(index / BLOCK_EVENTS), Some(start));
+            }
+        }
+        self.map.commit();
+        self.committed = self.frontier.clone();
+        self.journal_end = Some(end.clone());
+
+        if self.recent_bytes > MOST_RECENT_BYTES {
+            self.journaled = self.frontier.clone();
+            self.recent_lines.clear();
+            self.recent_bytes = 0;
+            self.old_lines.get_mut().forget();
+        }
+        if self.map.is_full() {
+            self.map.spill()?;
         }
         Ok(())
     }
 
-    /// Hands sled all that is committed.
-    pub fn save(&mut self) -> Result<()> {
-        self.is_dirty = true;
-        self.sled.save(self.write_back.drain())
+    /// Keeps the pending writes, whose events lie in a spool. If there are any, the index can no longer be saved.
+    pub fn commit_spooled(&mut self) {
+        if self.size() > self.committed.size() {
+            self.journal_end = None;
+        }
+        self.map.commit();
+        self.committed = self.frontier.clone();
     }
 
-    /// Puts all that is committed on disk. Fails if sled has failed at any time, and so must be rebuilt.
-    pub fn close(mut self) -> Result<IndexChanges> {
-        if self.write_back.unsaved_bytes > MOST_UNSAVED_BYTES_IN_FILE {
-            self.save()?;
-        }
-        // sled closes first, so that the cache's file never lacks a write that sled has failed to keep.
-        let sled_was_opened = self.sled.close()?;
-        if self.is_dirty {
-            self.write_back.write(self.sled.path())?;
-        }
-        Ok(IndexChanges { sled: sled_was_opened, write_back: self.is_dirty })
-    }
-
-    /// Returns whether sled has failed, and so must be rebuilt before it is believed again.
-    pub fn has_failed(&self) -> bool {
-        self.sled.has_failed()
+    /// Puts all that is committed on disk. A checkpoint must cover it.
+    pub fn save(&mut self, durability: Durability) -> Result<()> {
+        let header = IndexHeader {
+            versions: (LAYOUT, history::STATE_VERSION),
+            size: self.committed.size(),
+            peaks: self.committed.peaks().to_vec(),
+            journal_end: self.journal_end.clone().expect("an index with spooled events is never saved"),
+        };
+        self.map.save(&header, durability)?;
+        self.unsaved_bytes = 0;
+        Ok(())
     }
 
     /// Returns the line of the entry at `index`, which must be in the log.
     pub fn line(&self, index: u64) -> Result<Vec<u8>> {
-        let line = self.value(&numbered_key(ENTRY, index))?;
-        line.ok_or_else(|| self.sled.abandon(SledError::LostEvent { index }))
-    }
-
-    /// Shows `visit` the lines in order, up to the first that is missing.
-    pub fn lines(&self, mut visit: impl FnMut(&[u8])) -> Result<()> {
-        let mut next = 0;
-        let mut visit_if_next = |key: &[u8], line: &[u8]| {
-            if key != numbered_key(ENTRY, next) {
-                return false;
-            }
-            visit(line);
-            next += 1;
-            true
-        };
-        self.sled.scan(&[ENTRY], &mut visit_if_next)?;
-        // After a crash, the cache may repeat lines that sled has, so one that is not next does not end the search.
-        for (key, value) in self.above_sled(&[ENTRY]) {
-            visit_if_next(key, value.bytes().unwrap_or_default());
+        let lost = || self.map.fail(IndexError::LostEvent { index }.into());
+        if let Some(position) = index.checked_sub(self.journaled.size()) {
+            return self.recent_lines.get(position as usize).cloned().ok_or_else(lost);
         }
-        Ok(())
-    }
-
-    /// Shows `visit` the second copy of each detached body.
-    pub fn bodies(&self, mut visit: impl FnMut(&[u8])) -> Result<()> {
-        for (_, value) in self.above_sled(&[BODY]) {
-            if let Some(body) = value.bytes() {
-                visit(body);
-            }
-        }
-        self.sled.scan(&[BODY], |_, body| {
-            visit(body);
-            true
-        })
-    }
-
-    /// Returns each term that starts as `start` does, once for each block that has it.
-    pub fn terms(&self, start: &SearchTerm) -> Result<Vec<TermInBlock>> {
-        let mut terms = Vec::new();
-        for key in self.values(&term_prefix(start))?.into_keys() {
-            let Some(([TERM, _field, text @ .., 0], block)) = key.split_last_chunk() else {
-                return Err(self.sled.abandon(SledError::LostTerm));
+        let block = index / BLOCK_EVENTS;
+        let mut old_lines = self.old_lines.borrow_mut();
+        if !old_lines.has_block(block) {
+            let start = self.map.value(&offset_key(block))?.unwrap_or_default();
+            let start = serde_json::from_slice(&start).map_err(|_| lost())?;
+            let count = BLOCK_EVENTS.min(self.journaled.size() - block * BLOCK_EVENTS);
+            let peaks = if count == BLOCK_EVENTS {
+                vec![self.node(Position { level: BLOCK_LEVEL, index: block })?]
+            } else {
+                // The smallest peaks of a tree are those of its unfinished block.
+                let all = self.journaled.peaks();
+                all[all.len() - count.count_ones() as usize..].to_vec()
             };
-            let text = String::from_utf8_lossy(text).into_owned();
-            terms.push(TermInBlock { text, block: u64::from_be_bytes(*block) });
-        }
-        Ok(terms)
-    }
-
-    /// Looks a key up in the two layers above sled.
-    fn cached(&self, key: &[u8]) -> Option<&CachedValue> {
-        self.pending.get(key).or_else(|| self.write_back.values.get(key))
-    }
-
-    fn value(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
-        match self.cached(key) {
-            Some(CachedValue::Saved(bytes) | CachedValue::Set(bytes)) => Ok(Some(bytes.clone())),
-            Some(CachedValue::SetFirst(bytes)) => Ok(self.sled.get(key)?.or_else(|| Some(bytes.clone()))),
-            Some(CachedValue::Removed) => Ok(None),
-            None if self.write_back.has_all(key) => Ok(None),
-            None => self.sled.get(key),
-        }
-    }
-
-    /// Returns each key that starts with `prefix`, with its value.
-    fn values(&self, prefix: &[u8]) -> Result<BTreeMap<Vec<u8>, Vec<u8>>> {
-        let mut found = BTreeMap::new();
-        if !self.write_back.has_all(prefix) {
-            // A sound sled never gives a key twice. If this one does, the scan ends, or it might never.
-            self.sled.scan(prefix, |key, value| found.insert(key.to_vec(), value.to_vec()).is_none())?;
-        }
-        for (key, value) in self.above_sled(prefix) {
-            match value {
-                CachedValue::SetFirst(_) if found.contains_key(key) => {}
-                CachedValue::Saved(bytes) | CachedValue::Set(bytes) | CachedValue::SetFirst(bytes) => {
-                    found.insert(key.clone(), bytes.clone());
-                }
-                CachedValue::Removed => {
-                    found.remove(key);
-                }
+            if !old_lines.read_block(block, &start, count, &peaks)? {
+                return Err(lost());
             }
         }
-        Ok(found)
+        Ok(old_lines.line((index % BLOCK_EVENTS) as usize).to_vec())
     }
 
-    /// Returns what the two layers above sled have under `prefix`, the older layer first.
-    fn above_sled<'a>(&'a self, prefix: &'a [u8]) -> impl Iterator<Item = (&'a Vec<u8>, &'a CachedValue)> {
-        let under_prefix = move |layer: &'a BTreeMap<Vec<u8>, CachedValue>| {
-            layer.range(prefix.to_vec()..).take_while(move |(key, _)| key.starts_with(prefix))
-        };
-        under_prefix(&self.write_back.values).chain(under_prefix(&self.pending))
+    /// Returns the blocks in the range `within` that have an event with this very term, in order.
+    pub fn blocks_with(&self, term: &SearchTerm, within: Range<u64>) -> Result<Vec<u64>> {
+        let mut blocks = Vec::new();
+        self.map.walk(&exact_term_prefix(term), &within.start.to_be_bytes(), |key, _| {
+            let block = key.last_chunk().map_or(u64::MAX, |block| u64::from_be_bytes(*block));
+            if block < within.end {
+                blocks.push(block);
+            }
+            block < within.end
+        })?;
+        Ok(blocks)
+    }
+
+    pub fn has_term(&self, term: &SearchTerm) -> Result<bool> {
+        let mut is_found = false;
+        self.map.walk(&exact_term_prefix(term), &[], |_, _| {
+            is_found = true;
+            false
+        })?;
+        Ok(is_found)
+    }
+
+    /// Returns the texts of all terms that start as `start` does.
+    pub fn texts_starting(&self, start: &SearchTerm) -> Result<BTreeSet<String>> {
+        let mut texts = BTreeSet::new();
+        let mut is_sound = true;
+        self.map.walk(&term_prefix(start), &[], |key, _| {
+            match key.split_last_chunk::<8>() {
+                Some(([TERM, _field, text @ .., 0], _block)) => {
+                    texts.insert(String::from_utf8_lossy(text).into_owned());
+                }
+                _ => is_sound = false,
+            }
+            is_sound
+        })?;
+        if is_sound { Ok(texts) } else { Err(self.map.fail(IndexError::LostTerm.into())) }
     }
 }
 
 /// Numbers are big-endian, so that keys sort as their numbers do.
-fn numbered_key(sort: u8, number: u64) -> Vec<u8> {
-    [[sort].as_slice(), &number.to_be_bytes()].concat()
+fn offset_key(block: u64) -> Vec<u8> {
+    [[OFFSET].as_slice(), &block.to_be_bytes()].concat()
 }
 
 fn node_key(position: Position) -> Vec<u8> {
@@ -299,12 +323,9 @@ fn term_prefix(term: &SearchTerm) -> Vec<u8> {
     [&[TERM, term.field as u8], term.text.as_bytes()].concat()
 }
 
-fn term_key(term: &SearchTerm, block: u64) -> Vec<u8> {
-    [term_prefix(term).as_slice(), &[0], &block.to_be_bytes()].concat()
-}
-
-fn state_key(key: &[u8]) -> Vec<u8> {
-    [&[STATE], key].concat()
+/// A NUL ends the text. With it, no longer text matches.
+fn exact_term_prefix(term: &SearchTerm) -> Vec<u8> {
+    [term_prefix(term).as_slice(), &[0]].concat()
 }
 
 impl Nodes for EventIndex {
@@ -315,90 +336,29 @@ impl Nodes for EventIndex {
         if level == 0 {
             return Ok(LeafHash::of(&self.line(index)?).into());
         }
-        if level < LOWEST_STORED_LEVEL {
+        if level < BLOCK_LEVEL {
             let left = self.node(Position { level: level - 1, index: 2 * index })?;
             let right = self.node(Position { level: level - 1, index: 2 * index + 1 })?;
             return Ok(NodeHash::parent(left, right));
         }
-        let stored = self.value(&node_key(position))?.unwrap_or_default();
+        let stored = self.map.value(&node_key(position))?.unwrap_or_default();
         match <[u8; 32]>::try_from(stored) {
             Ok(hash) => Ok(NodeHash::from(hash)),
-            Err(_) => Err(self.sled.abandon(SledError::LostNode)),
+            Err(_) => Err(self.map.fail(IndexError::LostNode.into())),
         }
     }
 }
 
 impl Store for EventIndex {
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StoreError> {
-        self.value(&state_key(key)).map_err(StoreError::new)
+        self.map.get(key)
     }
 
     fn scan(&self, prefix: &[u8]) -> Result<Vec<Vec<u8>>, StoreError> {
-        Ok(self.values(&state_key(prefix)).map_err(StoreError::new)?.into_values().collect())
+        self.map.scan(prefix)
     }
 
     fn set(&mut self, key: Vec<u8>, value: Option<Vec<u8>>) {
-        self.pending.insert(state_key(&key), value.map_or(CachedValue::Removed, CachedValue::Set));
-    }
-
-    fn set_first(&mut self, key: Vec<u8>, value: Vec<u8>) -> Result<(), StoreError> {
-        let key = state_key(&key);
-        let write = match self.cached(&key) {
-            Some(CachedValue::Removed) => CachedValue::Set(value),
-            Some(_) => return Ok(()),
-            None if self.write_back.has_all(&key) => CachedValue::Set(value),
-            // Only sled knows whether the key has a value. The question is put off, so that sled stays closed.
-            None => CachedValue::SetFirst(value),
-        };
-        self.pending.insert(key, write);
-        Ok(())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use stagelog_replay::MemoryStore;
-
-    use super::*;
-    use crate::store::ledger::database;
-
-    /// One table outgrows the write-back cache, and the other does not.
-    #[test]
-    fn the_three_layers_answer_as_one_map_does() {
-        let folder = tempfile::tempdir().unwrap();
-        let mut index = EventIndex::new(folder.path());
-        let mut map = MemoryStore::default();
-        let mut random = fastrand::Rng::with_seed(1);
-        for step in 0..12_000_u32 {
-            let table = random.u8(..2);
-            let key = [[table].as_slice(), &random.u16(..[20, 2000][table as usize]).to_be_bytes()].concat();
-            let value = step.to_be_bytes().to_vec();
-            match random.u32(..1000) {
-                0..400 => {
-                    index.set(key.clone(), Some(value.clone()));
-                    map.set(key, Some(value));
-                }
-                400..700 => {
-                    index.set_first(key.clone(), value.clone()).unwrap();
-                    map.set_first(key, value).unwrap();
-                }
-                700..800 => {
-                    index.set(key.clone(), None);
-                    map.set(key, None);
-                }
-                800..980 => assert_eq!(index.get(&key).unwrap(), map.get(&key).unwrap(), "step {step}"),
-                980..990 => {
-                    assert_eq!(index.scan(&key[..2]).unwrap(), map.scan(&key[..2]).unwrap(), "step {step}")
-                }
-                990..997 => index.commit().unwrap(),
-                997..999 => index.commit().and_then(|()| index.save()).unwrap(),
-                _ => {
-                    index.commit().and_then(|()| index.close()).unwrap();
-                    index =
-                        EventIndex::open(folder.path(), database::metadata(folder.path()).unwrap()).unwrap();
-                }
-            }
-        }
-        assert!(index.write_back.has_all(&[STATE, 0]) && !index.write_back.has_all(&[STATE, 1]));
+        self.map.set(key, value);
     }
 }

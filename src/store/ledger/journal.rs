@@ -8,13 +8,13 @@ use std::{
     sync::Arc,
 };
 
-use ledger_schema::{Entry, MAX_ENTRY_BYTES};
+use ledger_schema::{Digest, Entry, Hasher, MAX_ENTRY_BYTES};
 use serde::{Deserialize, Serialize};
 
 use crate::base::{
     error::{Doing as _, Result},
     os,
-    os::files,
+    os::{files, files::Stamp},
 };
 
 /// A segment this long takes no more. Full segments never change, which suits backups.
@@ -22,6 +22,7 @@ const SEGMENT_BYTES: u64 = 64 << 20;
 /// What stands before a segment's name when a place in it is shown to people.
 const PLACE_PREFIX: &str = "journal/";
 
+#[derive(Clone)]
 pub struct Journal {
     folder: PathBuf,
 }
@@ -34,16 +35,35 @@ pub struct JournalOffset {
 }
 
 impl JournalOffset {
+    /// Returns the position that lies `bytes` earlier in the same segment.
+    pub(super) fn back(&self, bytes: u64) -> Self {
+        Self { segment: self.segment.clone(), bytes: self.bytes - bytes }
+    }
+
+    /// Returns where this position's segment starts, and the index of the first entry there as its name gives it.
+    pub(super) fn start_of_segment(&self) -> Option<(Self, u64)> {
+        let first = self.segment.strip_suffix(".jsonl")?.parse().ok()?;
+        Some((self.back(self.bytes), first))
+    }
+
     /// Returns where a reading from this offset starts in `segment`, which must not be an earlier one.
     fn start_in(&self, segment: &JournalSegment) -> u64 {
         if segment.name == self.segment { self.bytes } else { 0 }
     }
 }
 
+/// Digests of the names, inodes, sizes and times of a journal's segments.
+pub(super) struct JournalStamps {
+    pub all: Digest,
+    /// This covers only the segments that no append changes any more.
+    pub full: Digest,
+}
+
 /// One file of the journal, as it was when the folder was listed.
 struct JournalSegment {
     name: String,
     length: u64,
+    stamp: Stamp,
 }
 
 /// A line of a segment, or an entry of an export's bundle, for people to look up.
@@ -85,6 +105,16 @@ impl Line {
     pub(super) fn end(&self) -> JournalOffset {
         JournalOffset { segment: self.place.file[PLACE_PREFIX.len()..].to_owned(), bytes: self.end_bytes }
     }
+
+    /// Returns where this line starts, if it is a whole line of a journal.
+    pub fn start(&self) -> Option<JournalOffset> {
+        let segment = self.place.file.strip_prefix(PLACE_PREFIX)?.to_owned();
+        Some(JournalOffset { segment, bytes: self.end_bytes.checked_sub(self.bytes.len() as u64 + 1)? })
+    }
+
+    pub(super) fn is_in_segment_of(&self, other: &Self) -> bool {
+        self.place.file == other.place.file
+    }
 }
 
 impl Journal {
@@ -105,12 +135,26 @@ impl Journal {
             let entry = entry.doing("read", &self.folder)?;
             let Ok(name) = entry.file_name().into_string() else { continue };
             if is_file_of_entries(&name) {
-                let length = fs::metadata(entry.path()).doing("read", entry.path())?.len();
-                segments.push(JournalSegment { name, length });
+                let metadata = fs::metadata(entry.path()).doing("read", entry.path())?;
+                segments.push(JournalSegment { name, length: metadata.len(), stamp: Stamp::of(&metadata) });
             }
         }
         segments.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(segments)
+    }
+
+    /// Returns how the segments look without reading them. `end` says which of them are full.
+    pub(super) fn stamps(&self, end: &JournalOffset) -> Result<JournalStamps> {
+        let mut all = Hasher::default();
+        let mut full = Hasher::default();
+        for segment in self.segments()? {
+            let look = [segment.name.as_bytes(), &segment.stamp.to_bytes()].concat();
+            all.update(&look);
+            if segment.name < end.segment {
+                full.update(&look);
+            }
+        }
+        Ok(JournalStamps { all: all.finish(), full: full.finish() })
     }
 
     /// Lists the segments after that of `offset`, and that one too unless it ends exactly there.
@@ -129,7 +173,7 @@ impl Journal {
     }
 
     /// Returns the lines past `start`. Their numbers count from there.
-    pub(super) fn lines_from(&self, start: &JournalOffset) -> Result<JournalLines> {
+    pub fn lines_from(&self, start: &JournalOffset) -> Result<JournalLines> {
         Ok(JournalLines {
             folder: self.folder.clone(),
             start: start.clone(),
@@ -172,15 +216,27 @@ impl Journal {
 
     /// Durably fills a journal that has no other segment than its first.
     pub fn write_new(&self, lines: impl IntoIterator<Item = Result<Vec<u8>>>) -> Result<()> {
-        let path = self.folder.join(segment_name(0));
-        let mut file = BufWriter::new(File::create(&path).doing("write", &path)?);
-        for line in lines {
-            file.write_all(&line?).doing("write", &path)?;
-            file.write_all(b"\n").doing("write", &path)?;
+        let mut lines = lines.into_iter().peekable();
+        let mut index = 0;
+        loop {
+            let path = self.folder.join(segment_name(index));
+            let mut file = BufWriter::new(File::create(&path).doing("write", &path)?);
+            let mut length = 0;
+            while length < SEGMENT_BYTES
+                && let Some(line) = lines.next()
+            {
+                let line = line?;
+                file.write_all(&line).doing("write", &path)?;
+                file.write_all(b"\n").doing("write", &path)?;
+                length += line.len() as u64 + 1;
+                index += 1;
+            }
+            file.flush().doing("write", &path)?;
+            file.get_ref().sync_all().doing("write", &path)?;
+            if lines.peek().is_none() {
+                return files::sync(&self.folder);
+            }
         }
-        file.flush().doing("write", &path)?;
-        file.get_ref().sync_all().doing("write", &path)?;
-        files::sync(&self.folder)
     }
 
     /// Makes all from `start` on durable, and the list of segments too.

@@ -2,8 +2,10 @@
 //!
 //! `commit` appends to it, `recover` finishes the work of a dead writer, and `admit` takes in the entries of others.
 
+use std::collections::BTreeSet;
+
 use ledger_schema::{
-    KeyId, StageName,
+    KeyId, StageName, StagePath,
     body::PipelineDeclared,
     merkle::{Nodes, TreeHead},
 };
@@ -13,8 +15,11 @@ use stagelog_replay::{
     rules::{Member, Rules},
 };
 
-use super::{Ledger, SignedCheckpoint, event, index::EventIndex, journal::JournalOffset};
-use crate::base::error::{Error, Result};
+use super::{Ledger, SignedCheckpoint, event, index::EventIndex, journal::JournalOffset, sled_log::SledLog};
+use crate::base::{
+    error::{Error, Result},
+    names,
+};
 
 /// A ledger whose index has been checked against its checkpoint, and that no other process can change.
 pub struct Locked<'a> {
@@ -28,10 +33,12 @@ pub struct Locked<'a> {
     /// Where the last accepted event ends in the journal. A spooled ledger does not use it.
     pub(super) journal_end: JournalOffset,
     /// Whether the journal, the checkpoint and the index agree. It is false during a write, and stays so if that
-    /// fails half-way. The next command then starts from the journal.
+    /// fails half-way. The next command then takes up the index as it was last saved.
     pub(super) is_consistent: bool,
     /// Whether bytes past the journal's end were set aside, which calls for a new seal.
     pub(super) journal_was_cut: bool,
+    /// The second copy of the log, if this process keeps it.
+    pub(super) sled_log: Option<SledLog>,
 }
 
 impl<'a> Locked<'a> {
@@ -40,9 +47,10 @@ impl<'a> Locked<'a> {
             ledger,
             rules,
             head: index.head(),
+            journal_end: index.journal_end().cloned().unwrap_or_default(),
             index,
             signed_head,
-            journal_end: JournalOffset::default(),
+            sled_log: None,
             is_consistent: true,
             journal_was_cut: false,
         }
@@ -51,6 +59,11 @@ impl<'a> Locked<'a> {
     /// Returns the number of events.
     pub fn size(&self) -> u64 {
         self.head.size
+    }
+
+    /// Returns the size and root of all events.
+    pub fn head(&self) -> TreeHead {
+        self.head
     }
 
     /// Returns the number of events whose indices are final. Those of a spool follow them.
@@ -72,7 +85,7 @@ impl<'a> Locked<'a> {
         self.index.line(index)
     }
 
-    /// Returns whether sled has failed. If so, the lock must be let go, so that the index is rebuilt.
+    /// Returns whether the index has failed. If so, the lock must be let go, so that it is rebuilt.
     pub fn has_failed(&self) -> bool {
         self.index.has_failed()
     }
@@ -111,13 +124,53 @@ impl<'a> Locked<'a> {
         Ok(history::stages(&self.index)?)
     }
 
+    /// Returns those of the named stages that the ledger knows, in the order in which they last ran.
+    pub fn stages_named<'n>(&self, names: impl IntoIterator<Item = &'n StageName>) -> Result<Vec<Stage>> {
+        let mut stages = Vec::new();
+        for name in BTreeSet::from_iter(names) {
+            stages.extend(self.stage(name)?);
+        }
+        stages.sort_by_key(|stage| stage.attempt.index);
+        Ok(stages)
+    }
+
+    /// Returns the stages that are named as points of `sweep`, retired or not.
+    pub fn points_of(&self, sweep: &str) -> Result<Vec<Stage>> {
+        Ok(history::stages_starting(&self.index, &format!("{sweep}{}", names::POINT_MARK))?)
+    }
+
+    /// Returns the stage that is named `typed`, and the points of the sweep that is.
+    pub fn stages_meant_by(&self, typed: &str) -> Result<Vec<Stage>> {
+        let mut stages = self.points_of(typed)?;
+        if let Ok(name) = typed.parse() {
+            stages.extend(self.stage(&name)?);
+        }
+        Ok(stages)
+    }
+
+    /// Returns the names of the stages whose latest success has an output at, inside or around any of `paths`.
+    pub fn writers_around<'p>(
+        &self,
+        paths: impl IntoIterator<Item = &'p StagePath>,
+    ) -> Result<BTreeSet<StageName>> {
+        let mut names = BTreeSet::new();
+        for path in paths {
+            names.extend(history::writers_around(&self.index, path)?);
+        }
+        Ok(names)
+    }
+
     pub fn pipelines(&self) -> Result<Vec<PipelineDeclared>> {
         Ok(history::pipelines(&self.index)?)
     }
 
     /// Returns the stages whose latest success no checkpoint covers yet.
     pub(super) fn stages_past_checkpoint(&self) -> Result<Vec<StageName>> {
-        let successes = self.stages()?.into_iter().filter_map(|stage| stage.success);
+        let mut names = BTreeSet::new();
+        for index in self.signed_size()..self.size() {
+            names.extend(self.event(index)?.event().stage.clone());
+        }
+        let successes = self.stages_named(&names)?.into_iter().filter_map(|stage| stage.success);
         Ok(successes.filter(|run| run.index >= self.signed_size()).map(|run| run.name).collect())
     }
 

@@ -12,13 +12,16 @@ use rayon::prelude::*;
 use stagelog_replay::Logged;
 
 use super::{
-    Inventory, Ledger, Locked, Remote, SignedCheckpoint, backend::LedgerBackend, checkpoint, damage,
-    error::ServedLogError, event, rebuild,
+    Inventory, Ledger, Locked, Remote, SignedCheckpoint, backend::LedgerBackend, catch_up, checkpoint,
+    damage, error::ServedLogError, event,
 };
-use crate::base::error::{ErrorKind, Result};
+use crate::base::{
+    error::{ErrorKind, Result},
+    notice,
+};
 
-/// Roughly how much one request carries. An entry has up to 64 KiB, and its detached body counts too.
-const PARCEL_BYTES: usize = 1 << 20;
+/// Every release of the server takes this much in one request.
+const SAFE_PARCEL_BYTES: u64 = 1 << 20;
 
 impl Ledger {
     /// Opens the mirror, in `folder`, of the ledger at `url`, and brings it up to date.
@@ -39,7 +42,7 @@ impl Ledger {
             .objects
             .supplied_by(Arc::new(move |object, file| supplier.download(object, file)))
             .backed_by(Arc::new(move |object| keeper.has(object).unwrap_or(false)));
-        let mirror = Self { folder: local.folder, objects, backend: LedgerBackend::Served(remote) };
+        let mirror = Self::of(local.folder, objects, LedgerBackend::Served(remote));
         mirror.catch_up()?;
         Ok(mirror)
     }
@@ -51,9 +54,24 @@ impl Ledger {
         let objects = self.objects_of(entries)?;
         objects.par_iter().try_for_each(|object| self.upload_if_lacking(remote, object))?;
 
+        // The server is asked for its limit only if that may matter.
+        let mut parcels = into_parcels(entries, SAFE_PARCEL_BYTES);
+        if parcels.len() > 1
+            && let Some(most_bytes) = remote.limits()?.largest_parcel
+        {
+            parcels = into_parcels(entries, most_bytes);
+        }
+        if parcels.len() > 1 {
+            notice::warn(format_args!(
+                "these events are more than the server takes at once, so they go in {} parts; if it refuses one, \
+                 the earlier ones stay",
+                parcels.len()
+            ));
+        }
+
         let mut indices = Vec::new();
         let mut appended = 0;
-        for parcel in into_parcels(entries) {
+        for parcel in parcels {
             let receipt = remote.deliver(parcel)?;
             indices.extend(receipt.indices);
             appended += receipt.appended;
@@ -121,18 +139,23 @@ fn download_lines(remote: &Remote, size: u64) -> impl Iterator<Item = Result<Vec
     pages.flatten()
 }
 
-/// Splits entries into the parcels of single requests. A parcel ends with the entry that fills it.
-fn into_parcels(entries: &[Entry]) -> Vec<&[Entry]> {
+/// Splits entries into as few parcels as keep to `most_bytes`, detached bodies included. An entry that is longer
+/// goes alone.
+fn into_parcels(entries: &[Entry], most_bytes: u64) -> Vec<&[Entry]> {
     let mut parcels = Vec::new();
     let mut start = 0;
     let mut bytes = 0;
     for (position, entry) in entries.iter().enumerate() {
-        bytes += entry.line().len() + event::detached_bytes(entry) as usize;
-        if bytes >= PARCEL_BYTES || position + 1 == entries.len() {
-            parcels.push(&entries[start..=position]);
-            start = position + 1;
-            bytes %= PARCEL_BYTES;
+        let entry_bytes = entry.line().len() as u64 + 1 + event::detached_bytes(entry);
+        if position > start && bytes + entry_bytes > most_bytes {
+            parcels.push(&entries[start..position]);
+            start = position;
+            bytes = 0;
         }
+        bytes += entry_bytes;
+    }
+    if start < entries.len() {
+        parcels.push(&entries[start..]);
     }
     parcels
 }
@@ -186,7 +209,7 @@ impl Locked<'_> {
             if is_last_page {
                 return self.publish(&target.note);
             }
-            self.index.commit()?;
+            self.index.commit(&self.journal_end)?;
         }
     }
 
@@ -196,7 +219,7 @@ impl Locked<'_> {
         if self.index.size() < size {
             for line in remote.lines(self.index.size(), size)? {
                 let logged = event::read(self.index.size(), &line, &self.ledger.objects)?;
-                rebuild::accept_covered(&self.rules, &mut self.index, &logged)?;
+                catch_up::accept_covered(&self.rules, &mut self.index, &logged)?;
                 events.push(logged);
             }
         }
@@ -217,20 +240,20 @@ impl Locked<'_> {
 
 #[cfg(test)]
 mod tests {
-    use ledger_schema::Draft;
-
     use super::*;
-    use crate::store::ledger::testing::TestLedger;
+    use crate::store::ledger::testing::{self, TestLedger};
 
     #[test]
-    fn every_entry_is_in_one_parcel_and_a_parcel_ends_once_it_is_full() {
+    fn every_entry_is_in_one_parcel_and_only_a_single_entry_passes_the_limit() {
         let test = TestLedger::with_events(1);
-        let large = Draft::asserted("x.large", &format!("{:?}", "a".repeat(50_000))).unwrap();
-        let entries = vec![test.sign(&test.founder, vec![large]).remove(0); 30];
-        let full = PARCEL_BYTES.div_ceil(entries[0].line().len());
-        let lengths: Vec<_> = into_parcels(&entries).iter().map(|parcel| parcel.len()).collect();
-        assert_eq!(lengths[0], full);
-        assert_eq!(lengths.iter().sum::<usize>(), 30);
-        assert!(into_parcels(&[]).is_empty());
+        let entries = vec![test.sign(&test.founder, testing::drafts(1)).remove(0); 7];
+        let entry_bytes = entries[0].line().len() as u64 + 1;
+        let lengths = |most_bytes| {
+            into_parcels(&entries, most_bytes).iter().map(|parcel| parcel.len()).collect::<Vec<_>>()
+        };
+        assert_eq!(lengths(7 * entry_bytes), [7]);
+        assert_eq!(lengths(4 * entry_bytes - 1), [3, 3, 1]);
+        assert_eq!(lengths(1), [1; 7]);
+        assert!(into_parcels(&[], 1).is_empty());
     }
 }

@@ -1,25 +1,24 @@
-//! A ledger on disk: the journal, the checkpoint, and the index that commands query.
+//! A ledger on disk: the journal, the checkpoint, the index that commands query, and the sled log.
 //!
-//! The journal holds every entry, and the checkpoint signs them. The index is a cache of both. It lies in the
-//! folder `log`, and users know it as the sled log. [`backend`] says how a read-only, an exported, a served and a
-//! spooled ledger differ from a plain one.
+//! The journal holds every entry, and the checkpoint signs them. The index is a cache of both, and the sled log is a
+//! second copy of the entries. [`backend`] says how a read-only, an exported, a served and a spooled ledger differ
+//! from a plain one.
 //!
 //! Invariant: an event is acknowledged only once it would survive a power cut. The order is objects, journal,
-//! checkpoint. The index follows, and can always be rebuilt from those.
+//! checkpoint. The index and the sled log follow, and can always be rebuilt from those.
 //!
-//! Invariant: nothing writes the journal or the checkpoint, or opens the index, without the lock. The lock is never
+//! Invariant: nothing writes the journal or the checkpoint, or the index, without the lock. The lock is never
 //! held while a stage runs or results are printed.
 
 mod admit;
 mod backend;
+mod catch_up;
 pub mod checkpoint;
 mod commit;
 mod create;
 pub mod damage;
-mod database;
 pub mod error;
 mod event;
-mod guard;
 mod home;
 mod index;
 pub mod inventory;
@@ -29,8 +28,8 @@ mod lock;
 mod locked;
 mod mirror;
 mod obituaries;
+mod old_lines;
 mod optional_writer;
-pub mod probe;
 mod push;
 mod query;
 mod rebuild;
@@ -38,14 +37,17 @@ mod recover;
 mod remote;
 mod reservations;
 pub mod seal;
+pub mod sled_log;
 mod spool;
 #[cfg(test)]
 pub mod testing;
 pub mod window;
-mod write_back;
 mod writer;
 
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    sync::Mutex,
+};
 
 use stagelog_replay::rules::Rules;
 
@@ -61,7 +63,6 @@ pub use keyring::Keyring;
 pub use lock::lock;
 pub use locked::Locked;
 pub use optional_writer::OptionalWriter;
-pub use probe::Dump;
 pub use push::Pushed;
 pub use query::Filter;
 pub use remote::{PAGE_ENTRIES, Refusal, Remote};
@@ -69,7 +70,9 @@ pub use reservations::{Reservation, StageUse};
 pub use spool::Spool;
 pub use writer::Writer;
 
-use self::{backend::LedgerBackend, damage::LogDamage, error::LedgerError, journal::Journal};
+use self::{
+    backend::LedgerBackend, damage::LogDamage, error::LedgerError, index::EventIndex, journal::Journal,
+};
 use crate::{
     base::{
         error::{Doing as _, Result},
@@ -81,16 +84,24 @@ use crate::{
 /// The folder of the journal, in a ledger's folder.
 const JOURNAL: &str = "journal";
 /// The folder of the index, in a ledger's [cache folder](Ledger::cache).
-pub const INDEX: &str = "log";
+const INDEX: &str = "index";
+/// The folder of the sled log, in a ledger's folder.
+pub const SLED_LOG: &str = "log";
 
 /// An open ledger. To open one takes no lock and checks nothing: [`Ledger::locked`] does both.
 pub struct Ledger {
     folder: PathBuf,
     objects: Objects,
     backend: LedgerBackend,
+    /// The index as this process last left it, which spares the next hold of the lock from catching up again.
+    kept_index: Mutex<Option<EventIndex>>,
 }
 
 impl Ledger {
+    fn of(folder: PathBuf, objects: Objects, backend: LedgerBackend) -> Self {
+        Self { folder, objects, backend, kept_index: Mutex::default() }
+    }
+
     /// Returns whether a ledger is in `folder`, whole or not.
     pub fn exists(folder: &Path) -> bool {
         let has = |name| folder.join(name).exists();
@@ -98,7 +109,7 @@ impl Ledger {
             return true;
         }
         // A ledger that has lost its journal is there to be repaired. One whose founding was cut short is not.
-        (has(checkpoint::FILE) || has(INDEX)) && !has(create::UNFINISHED_JOURNAL)
+        (has(checkpoint::FILE) || has(SLED_LOG)) && !has(create::UNFINISHED_JOURNAL)
     }
 
     /// Returns the folder that a user means by `path`: the path itself, or the ledger of a project there.
@@ -133,7 +144,7 @@ impl Ledger {
         let folder = std::path::absolute(folder).doing("find", folder)?;
         let backend = LedgerBackend::local(&folder)?;
         let objects = home::open_objects(&folder, &folder)?;
-        Ok(Self { folder, objects, backend })
+        Ok(Self::of(folder, objects, backend))
     }
 
     pub fn folder(&self) -> &Path {

@@ -8,17 +8,17 @@ use std::{
 };
 
 use ledger_schema::{
-    Body, Event, RunId, StageName,
+    Body, Entry, Event, RunId, StageName,
     body::{SlurmJob, StageStarted},
     merkle::LeafHash,
 };
 use stagelog_replay::Logged;
 
-use super::{Ledger, Locked, error::EventFilterError, index::BLOCK_EVENTS};
+use super::{Ledger, Locked, damage, error::EventFilterError, event, index::BLOCK_EVENTS};
 use crate::base::error::Result;
 
 /// How many blocks are read under one hold of the lock.
-const PAGE_BLOCKS: usize = 64;
+const PAGE_BLOCKS: usize = 512;
 
 /// A field by which events can be found. Its number is part of the keys of the index.
 #[derive(Clone, Copy, PartialEq)]
@@ -136,17 +136,38 @@ impl Locked<'_> {
             terms.push(SearchTerm::new(SearchField::Kind, kind));
         }
 
-        let mut blocks: BTreeSet<_> = (0..self.size().div_ceil(BLOCK_EVENTS)).collect();
+        // A mistyped filter matches nothing, which must not look like an answer.
         for term in &terms {
-            // In a key of the index, a NUL ends the text. With it, no longer text matches.
-            let with_term = self.blocks_with(&SearchTerm::new(term.field, format!("{}\0", term.text)))?;
-            // A mistyped filter matches nothing, which must not look like an answer.
-            if with_term.is_empty() && !term.is_built_in_kind() {
+            if !term.is_built_in_kind() && !self.index.has_term(term)? {
                 return Err(self.unknown(term)?.into());
             }
-            blocks = &blocks & &with_term;
         }
-        Ok(EventSearch { terms, blocks: blocks.into_iter().collect(), log_size: self.size() })
+        let blocks = self.blocks_with_all(&terms, 0..self.size().div_ceil(BLOCK_EVENTS))?;
+        Ok(EventSearch { terms, blocks, log_size: self.size() })
+    }
+
+    /// Returns those blocks in the range `within` that have each of the terms. The rarest term should come first,
+    /// since the others are sought only as far as it reaches.
+    fn blocks_with_all(&self, terms: &[SearchTerm], within: Range<u64>) -> Result<Vec<u64>> {
+        let Some((rarest, others)) = terms.split_first() else { return Ok(within.collect()) };
+        let mut blocks = self.index.blocks_with(rarest, within)?;
+        for term in others {
+            let (Some(&first), Some(&last)) = (blocks.first(), blocks.last()) else { break };
+            let with_term = self.index.blocks_with(term, first..last + 1)?;
+            blocks.retain(|block| with_term.binary_search(block).is_ok());
+        }
+        Ok(blocks)
+    }
+
+    /// Returns the events about one stage in one run, among those with these `indices`.
+    pub fn events_of(&self, run: RunId, stage: &StageName, indices: Range<u64>) -> Result<Vec<Logged>> {
+        let terms = vec![SearchTerm::new(SearchField::Stage, stage), SearchTerm::new(SearchField::Run, run)];
+        let within = indices.start / BLOCK_EVENTS..indices.end.div_ceil(BLOCK_EVENTS);
+        let blocks = self.blocks_with_all(&terms, within)?;
+        let search = EventSearch { terms, blocks, log_size: indices.end };
+        let mut events = self.page(&search, &search.blocks)?;
+        events.retain(|logged| logged.index() >= indices.start);
+        Ok(events)
     }
 
     /// Reads the events of `blocks` that have all the terms of `search`.
@@ -154,9 +175,11 @@ impl Locked<'_> {
         let mut page = Vec::new();
         for &block in blocks {
             for index in indices_of(block, search.log_size) {
-                let logged = self.event(index)?;
-                if search.terms.iter().all(|term| term.is_in(logged.event())) {
-                    page.push(logged);
+                // The body is parsed only for the events that match.
+                let entry =
+                    Entry::parse(&self.line(index)?).map_err(|error| damage::unreadable(index, &error))?;
+                if search.terms.iter().all(|term| term.is_in(entry.event())) {
+                    page.push(event::resolve(index, entry, &self.ledger.objects)?);
                 }
             }
         }
@@ -167,7 +190,7 @@ impl Locked<'_> {
     pub(super) fn leaves_of(&self, runs: BTreeSet<RunId>) -> Result<HashMap<LeafHash, u64>> {
         let mut blocks = BTreeSet::new();
         for run in runs {
-            blocks.extend(self.blocks_with(&SearchTerm::new(SearchField::Run, run))?);
+            blocks.extend(self.index.blocks_with(&SearchTerm::new(SearchField::Run, run), 0..u64::MAX)?);
         }
         let mut leaves = HashMap::new();
         for block in blocks {
@@ -181,26 +204,16 @@ impl Locked<'_> {
     /// Returns the one run whose id starts with `start`.
     pub fn run(&self, start: &str) -> Result<RunId> {
         let mut runs = Vec::new();
-        for id in self.texts_starting(&SearchTerm::new(SearchField::Run, start))? {
+        for id in self.index.texts_starting(&SearchTerm::new(SearchField::Run, start))? {
             runs.push(id.parse()?);
         }
         Ledger::one_run(start, runs)
     }
 
-    /// Returns the blocks that have a term which starts as `start` does.
-    fn blocks_with(&self, start: &SearchTerm) -> Result<BTreeSet<u64>> {
-        Ok(self.index.terms(start)?.into_iter().map(|term| term.block).collect())
-    }
-
-    /// Returns the texts of all terms that start as `start` does.
-    fn texts_starting(&self, start: &SearchTerm) -> Result<BTreeSet<String>> {
-        Ok(self.index.terms(start)?.into_iter().map(|term| term.text).collect())
-    }
-
     /// Returns the error for a term that no event has, with the values that its field does have.
     fn unknown(&self, term: &SearchTerm) -> Result<EventFilterError> {
         let typed = term.text.clone();
-        let mut known = self.texts_starting(&SearchTerm::new(term.field, ""))?;
+        let mut known = self.index.texts_starting(&SearchTerm::new(term.field, ""))?;
         if term.field == SearchField::Kind {
             known.extend(Body::KINDS.iter().map(|&kind| kind.to_owned()));
             return Ok(EventFilterError::NoKind { typed, known: known.into_iter().collect() });

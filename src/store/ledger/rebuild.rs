@@ -1,104 +1,72 @@
-//! Makes a new index from the journal.
+//! Makes a new index and a new sled log from the journal.
 
 use std::{
     fs::{self, File},
     path::Path,
 };
 
-use rayon::prelude::*;
-use stagelog_replay::{Logged, rules::Rules};
+use stagelog_replay::rules::Rules;
 
-use super::{
-    INDEX, Ledger, Line, SignedCheckpoint, damage, event, index::EventIndex, journal::JournalOffset,
-    seal::Seal, window,
-};
-use crate::base::{
-    error::{Doing as _, Result},
-    notice,
-    os::files,
+use super::{INDEX, Ledger, SLED_LOG, SignedCheckpoint, index::EventIndex, seal::Seal, sled_log::SledLog};
+use crate::{
+    base::{
+        error::{Doing as _, Result},
+        notice,
+        os::{files, files::Durability},
+    },
+    store::sorted::SortedMap,
 };
 
 /// A rebuild of more events than this is announced.
 const QUICK_REBUILD_EVENTS: u64 = 16_384;
 
-/// An index of just the events that a checkpoint covers.
-pub(super) struct FreshIndex {
-    pub index: EventIndex,
-    /// Where those events end in the journal.
-    pub journal_end: JournalOffset,
-}
-
 impl Ledger {
-    /// Replaces the index by a new one that is made from the journal, and seals it. The caller holds the lock.
+    /// Replaces the index and the sled log by new ones, and seals them. The caller holds the lock.
     pub fn rebuild(&self, rules: &Rules, checkpoint: &SignedCheckpoint, _lock: &File) -> Result<()> {
-        let new_folder = self.cache().join("log.new");
-        let FreshIndex { mut index, journal_end } = self.index_into(&new_folder, rules, checkpoint)?;
-        index.save()?;
-        index.close()?;
+        let head = checkpoint.head;
+        // A saved index says that the sled log is this folder's own, so it is the first to go and the last to come.
+        let index_folder = self.cache().join(INDEX);
+        SortedMap::discard(&index_folder);
 
-        // The old index goes only after the journal has proved whole. Until then it may be the only good copy.
-        let folder = self.cache().join(INDEX);
+        let new_folder = self.cache().join("log.new");
+        let mut sled_log = None;
+        if self.keeps_sled_log() {
+            files::if_present(fs::remove_dir_all(&new_folder)).doing("remove", &new_folder)?;
+            sled_log.insert(SledLog::resume(self, &new_folder)).feed_meanwhile(head)?;
+        }
+        let mut index = self.index_into(&index_folder, rules, checkpoint)?;
+
+        // The old sled log goes only after the journal has proved whole. Until then it may be the only good copy.
+        if let Some(sled_log) = &mut sled_log {
+            sled_log.catch_up(self, head)?;
+        }
+        let folder = self.cache().join(SLED_LOG);
         files::if_present(fs::remove_dir_all(&folder)).doing("replace", &folder)?;
-        fs::rename(&new_folder, &folder).doing("replace", &folder)?;
-        Seal::write(self.cache(), self.journal().folder(), checkpoint.head, journal_end, None)
+        if sled_log.is_some() {
+            fs::rename(&new_folder, &folder).doing("replace", &folder)?;
+        }
+
+        index.save(self.index_durability())?;
+        Seal::write(self, head, index.journal_end().expect("no event is spooled"))
     }
 
-    /// Folds the events that `checkpoint` covers into a new index in `folder`, and checks them against it.
+    /// An index in a temporary folder need not outlast a power cut.
+    pub(super) fn index_durability(&self) -> Durability {
+        if self.is_writable() { Durability::Synced } else { Durability::Cached }
+    }
+
+    /// Folds the events that `checkpoint` covers into a new index for `folder`, and checks them against it.
     pub(super) fn index_into(
         &self,
         folder: &Path,
         rules: &Rules,
         checkpoint: &SignedCheckpoint,
-    ) -> Result<FreshIndex> {
-        let head = checkpoint.head;
-        if head.size > QUICK_REBUILD_EVENTS {
-            notice::note(format_args!("indexing {} events from the journal", head.size));
+    ) -> Result<EventIndex> {
+        if checkpoint.head.size > QUICK_REBUILD_EVENTS {
+            notice::note(format_args!("indexing {} events from the journal", checkpoint.head.size));
         }
-        files::if_present(fs::remove_dir_all(folder)).doing("remove", folder)?;
-        let mut index = EventIndex::new(folder);
-        let mut journal_end = JournalOffset::default();
-
-        // A torn line ends the reading, and is reported below as a journal that is too short.
-        let covered = self.journal().lines()?.take(head.size as usize);
-        let mut lines = covered.take_while(|line| !line.as_ref().is_ok_and(Line::is_torn));
-        loop {
-            let window = window::next_window(&mut lines)?;
-            let Some(last) = window.last() else { break };
-            self.index_window(&mut index, rules, &window)?;
-            journal_end = last.end();
-            index.commit()?;
-        }
-        if index.head() != head {
-            return Err(damage::mismatch(index.size(), head));
-        }
-        checkpoint.check(rules, &index)?;
-        Ok(FreshIndex { index, journal_end })
+        let mut index = EventIndex::new(folder, self.journal());
+        self.catch_up_index(&mut index, rules, checkpoint)?;
+        Ok(index)
     }
-
-    /// Parses the lines on all cores, and then has the index accept them in order.
-    fn index_window(&self, index: &mut EventIndex, rules: &Rules, window: &[Line]) -> Result<()> {
-        let first = index.size();
-        let events: Vec<Result<Logged>> = window
-            .par_iter()
-            .enumerate()
-            .map(|(offset, line)| event::read(first + offset as u64, &line.bytes, &self.objects))
-            .collect();
-        for (line, logged) in window.iter().zip(events) {
-            let accepted = logged.and_then(|logged| accept_covered(rules, index, &logged));
-            accepted.map_err(|error| error.at(&line.place))?;
-        }
-        Ok(())
-    }
-}
-
-/// Has the index accept an event that a checkpoint covers. The checkpoint vouches for every signature, except those
-/// of the critical events, because they decide who may sign the checkpoint.
-pub(super) fn accept_covered(rules: &Rules, index: &mut EventIndex, logged: &Logged) -> Result<()> {
-    if logged.event().critical {
-        let signer = rules.member(index, logged.event().keyid)?;
-        if !signer.is_some_and(|signer| logged.entry().is_signed_by(&signer.key)) {
-            return Err(damage::forged(logged.index()));
-        }
-    }
-    index.accept(rules, logged)
 }

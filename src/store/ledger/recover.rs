@@ -27,8 +27,8 @@ impl Locked<'_> {
             }
             // Each event is committed alone, so that a refusal drops the writes of that one only.
             self.is_consistent = false;
-            self.index.commit()?;
             self.journal_end = line.end();
+            self.index.commit(&self.journal_end)?;
         }
 
         if let Some(kept) = journal.cut(&self.journal_end, &self.ledger.shelf())? {

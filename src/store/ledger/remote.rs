@@ -57,7 +57,14 @@ pub struct Remote {
     token: Option<String>,
     /// Whether a stagelog server is known to be at this URL.
     has_answered: AtomicBool,
-    largest_object_bytes: OnceLock<u64>,
+    limits: OnceLock<ServerLimits>,
+}
+
+/// What a server says that it takes, in bytes. An earlier release may state neither.
+#[derive(Clone, Copy, Default, Deserialize)]
+pub struct ServerLimits {
+    largest_object: Option<u64>,
+    pub largest_parcel: Option<u64>,
 }
 
 impl Remote {
@@ -70,7 +77,7 @@ impl Remote {
             prefix,
             token,
             has_answered: AtomicBool::new(false),
-            largest_object_bytes: OnceLock::new(),
+            limits: OnceLock::new(),
         })
     }
 
@@ -108,7 +115,8 @@ impl Remote {
             text += entry.line();
             text.push('\n');
         }
-        let add_entries = |request: RequestBuilder| Ok(request.body(text.clone()));
+        let patience = Duration::from_secs(60 + text.len() as u64 / SLOWEST_BYTES_A_SECOND);
+        let add_entries = |request: RequestBuilder| Ok(request.timeout(patience).body(text.clone()));
         let read_receipt = |response| body(response, LONGEST_RECEIPT_BYTES);
         if let Some(answer) = self.ask(Method::POST, "v1/events", add_entries, read_receipt)?
             && let Ok(receipt) = serde_json::from_slice::<Receipt>(&answer)
@@ -127,7 +135,7 @@ impl Remote {
     /// Sends the file at `path` to the server, as `object`.
     pub fn upload(&self, object: &ObjectRef, path: &Path) -> Result<()> {
         // The server would hang up in the middle of an object that is too large, and its refusal would be lost.
-        if object.size > self.largest_object_bytes()? {
+        if object.size > self.limits()?.largest_object.unwrap_or(u64::MAX) {
             return Err(RemoteError::ObjectTooLarge { size_bytes: object.size }.into());
         }
         let patience = Duration::from_secs(60 + object.size / SLOWEST_BYTES_A_SECOND);
@@ -141,15 +149,12 @@ impl Remote {
         }
     }
 
-    /// Returns the size of the largest object that the server takes. A server that states none has no limit.
-    fn largest_object_bytes(&self) -> Result<u64> {
-        if let Some(&known) = self.largest_object_bytes.get() {
+    pub fn limits(&self) -> Result<ServerLimits> {
+        if let Some(&known) = self.limits.get() {
             return Ok(known);
         }
         let health = self.get("health", LONGEST_REPORT_BYTES)?.unwrap_or_default();
-        let health: serde_json::Value = serde_json::from_slice(&health).unwrap_or_default();
-        let stated = health["largest_object"].as_u64().unwrap_or(u64::MAX);
-        Ok(*self.largest_object_bytes.get_or_init(|| stated))
+        Ok(*self.limits.get_or_init(|| serde_json::from_slice(&health).unwrap_or_default()))
     }
 
     /// Fetches an object into `file`, and checks its digest. Returns false if the server lacks it.

@@ -1,7 +1,7 @@
 //! A spool: a folder of signed events and their objects, which waits for `push` to deliver it.
 //!
-//! Invariant: it takes no lock, here or in the ledger. Each append is a new file that appears whole, and no file is
-//! ever changed.
+//! Invariant: it takes no lock, here or in the ledger. Each append is a new file that appears whole, and no file of
+//! events is ever changed.
 //!
 //! Invariant: its events name only the ledger's own checkpoints and indices, which hold wherever they will stand.
 
@@ -38,6 +38,8 @@ use crate::{
 
 /// The folder of a spool that holds its files of events.
 const EVENTS: &str = "events";
+/// No index of a log with up to this many events is kept in a spool.
+const QUICK_TO_INDEX_EVENTS: u64 = 256;
 
 pub struct Spool {
     folder: PathBuf,
@@ -142,7 +144,7 @@ impl Ledger {
         let objects = spool.objects().on_top_of(self.objects);
         let view = Box::new(SpoolView { spool, log: Mutex::default(), indexed_files: Mutex::default() });
         let backend = LedgerBackend::Spooled { view, cache: backend::temporary_cache()? };
-        Ok(Self { folder: self.folder, objects, backend })
+        Ok(Self::of(self.folder, objects, backend))
     }
 }
 
@@ -187,14 +189,40 @@ impl SpoolView {
         result
     }
 
-    /// Starts a new index, with the ledger's events and none of the spool's.
+    /// Opens an index with the ledger's events and none of the spool's.
     fn index_ledger(&self, ledger: &Ledger) -> Result<SpooledLog> {
         self.indexed_files.lock().unwrap().clear();
-        // Even with no lock, the journal holds all that the checkpoint covers if that is read first.
-        let checkpoint = SignedCheckpoint::read(&ledger.folder)?;
         let rules = ledger.rules()?;
-        let fresh = ledger.index_into(&ledger.cache().join(INDEX), &rules, &checkpoint)?;
-        Ok(SpooledLog { rules, index: fresh.index, signed_head: checkpoint.head })
+        let own_folder = self.folder().join(INDEX);
+        // The ledger's own index counts only where it was made. A copy of the ledger needs one in the spool.
+        for folder in [&ledger.folder.join(INDEX), &own_folder] {
+            let Some(mut index) = EventIndex::open(folder, ledger.journal()) else { continue };
+            index.continue_in(&ledger.cache().join(INDEX));
+            // Even with no lock, the checkpoint covers all that an index had before, and the journal holds that.
+            let checkpoint = SignedCheckpoint::read(&ledger.folder)?;
+            if ledger.catch_up_index(&mut index, &rules, &checkpoint).is_ok() {
+                return Ok(SpooledLog { rules, index, signed_head: checkpoint.head });
+            }
+        }
+
+        let checkpoint = SignedCheckpoint::read(&ledger.folder)?;
+        let mut index = ledger.index_into(&ledger.cache().join(INDEX), &rules, &checkpoint)?;
+        if index.size() > QUICK_TO_INDEX_EVENTS {
+            // Without it, the next command only takes longer.
+            let _ = self.keep_index(&mut index, &own_folder, ledger.cache());
+        }
+        Ok(SpooledLog { rules, index, signed_head: checkpoint.head })
+    }
+
+    /// Saves an index as `folder`, which appears whole. Of several processes that do so at once, any one will do.
+    fn keep_index(&self, index: &mut EventIndex, folder: &Path, cache: &Path) -> Result<()> {
+        let draft = files::temporary_in(self.folder())?;
+        index.continue_in(draft.path());
+        let saved = index.save(Durability::Cached);
+        index.continue_in(&cache.join(INDEX));
+        saved?;
+        files::remove(folder);
+        fs::rename(draft.path(), folder).doing("write", folder)
     }
 
     /// Adds the files that are new in the spool to the index. Other processes may share the spool.
@@ -208,7 +236,8 @@ impl SpoolView {
         }
         indexed_files.extend(new_files);
         locked.head = locked.index.head();
-        locked.index.commit()
+        locked.index.commit_spooled();
+        Ok(())
     }
 
     /// Durably adds events that the index has accepted to the spool, and then commits them to the index.
@@ -216,7 +245,8 @@ impl SpoolView {
         let name = self.spool.add(events)?;
         self.indexed_files.lock().unwrap().insert(name);
         locked.head = locked.index.head();
-        locked.index.commit()
+        locked.index.commit_spooled();
+        Ok(())
     }
 }
 

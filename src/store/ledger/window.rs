@@ -1,6 +1,9 @@
 //! Reads a log a window of lines at a time, so that all cores can parse them and check their signatures.
 
+use std::sync::LazyLock;
+
 use ledger_schema::{Entry, PublicKey, first_forgery};
+use memchr::memmem::Finder;
 use rayon::prelude::*;
 
 use super::Line;
@@ -14,16 +17,21 @@ const MOST_DETACHED_BODIES: usize = 4;
 /// The least number of signatures that is worth a core of its own.
 const SMALLEST_BATCH: usize = 256;
 
+/// Returns false only if the line surely has no detached body. That is far quicker to tell than to parse it.
+pub(super) fn may_be_detached(line: &[u8]) -> bool {
+    static MARK: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new(r#""detached":true"#));
+    MARK.find(line).is_some()
+}
+
 /// Takes the next window from `lines`. It is empty at the end of the log.
 pub fn next_window(lines: &mut impl Iterator<Item = Result<Line>>) -> Result<Vec<Line>> {
-    let detached_mark = memchr::memmem::Finder::new(r#""detached":true"#);
     let mut window = Vec::new();
     let mut bytes = 0;
     let mut detached_bodies = 0;
     while window.len() < MOST_LINES && bytes < MOST_BYTES && detached_bodies < MOST_DETACHED_BODIES {
         let Some(line) = lines.next() else { break };
         let line = line?;
-        if detached_mark.find(&line.bytes).is_some() {
+        if may_be_detached(&line.bytes) {
             detached_bodies += 1;
         }
         bytes += line.bytes.len();

@@ -225,7 +225,7 @@ impl<'a> Writer<'a> {
 
     fn start_chain(&self, locked: &mut Locked<'_>) -> Chain {
         let id = os::random().into();
-        // No event can have an id that was just drawn. To say so spares the rules a look-up in sled.
+        // No event can have an id that was just drawn. To say so spares the rules a look-up in the index.
         locked.rules.expect_chain(&mut locked.index, id);
         Chain::new(locked.rules.ledger(), self.run, id, self.key.private.public().id())
     }

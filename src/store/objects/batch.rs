@@ -211,7 +211,7 @@ impl Batch<'_> {
 }
 
 /// Syncs files or folders that all lie on one file system.
-fn sync_all(paths: Vec<&PathBuf>) -> Result<()> {
+pub(super) fn sync_all(paths: Vec<&PathBuf>) -> Result<()> {
     if paths.len() > SYNC_EACH_UP_TO {
         let any = File::open(paths[0]).doing("sync", paths[0])?;
         return files::sync_file_system(&any).doing("sync", paths[0]);

@@ -55,6 +55,9 @@ impl Objects {
         if let Some(metadata) = files::if_present(fs::metadata(&path)).doing("read", &path)? {
             return Ok(Some(metadata.len()));
         }
+        if let Some(recipe) = self.recipe(digest)? {
+            return Ok(Some(recipe.size()));
+        }
         match self.home() {
             Some(home) => home.bucket.length(&path_from_top(digest)),
             None => Ok(None),
@@ -68,13 +71,28 @@ impl Objects {
         let mut lacking = Vec::new();
         for (digest, size) in self.list_folder()? {
             if !in_bucket.contains(&(digest, size)) {
-                // To open an object hashes it, so that no damaged one is uploaded.
-                self.open(&ObjectRef { r#type: ObjectType::File, digest, size })?;
-                lacking.push((digest, self.path(&digest)));
+                // No damaged object is uploaded.
+                lacking.push((
+                    digest,
+                    self.checked_file(&ObjectRef { r#type: ObjectType::File, digest, size })?,
+                ));
             }
         }
         home.upload(lacking.iter().map(|(digest, path)| (digest, path.as_path())))?;
-        Ok(lacking.len())
+
+        // Only one packed object at a time is unpacked, since all of them may not fit on the disk.
+        let mut uploaded = lacking.len();
+        for (digest, size) in self.list_packed()? {
+            let object = ObjectRef { r#type: ObjectType::File, digest, size };
+            if !in_bucket.contains(&(digest, size)) && !self.path(&digest).exists() {
+                let folder = self.temporary()?;
+                let file = folder.path().join("unpacked");
+                self.copy_out(&object, &file)?;
+                home.upload([(&digest, file.as_path())].into_iter())?;
+                uploaded += 1;
+            }
+        }
+        Ok(uploaded)
     }
 
     /// Marks an object's file as used just now, which keeps it in the cache for longer.

@@ -22,6 +22,8 @@ pub enum ObjectError {
     BadManifest { digest: Digest, source: ManifestError },
     #[error("{source}")]
     NewerManifest { source: ManifestError },
+    #[error("object {digest} was packed by a later release")]
+    NewerPacking { digest: Digest },
     #[error("{} changed while it was being stored", path.display())]
     ChangedWhileStored { path: PathBuf },
     #[error("{} has changed since it was hashed", path.display())]
@@ -40,6 +42,7 @@ impl Fact for ObjectError {
             Self::Missing { .. }
             | Self::Dropped { .. }
             | Self::NewerManifest { .. }
+            | Self::NewerPacking { .. }
             | Self::ChangedSinceHashed { .. } => ErrorKind::Unavailable,
             Self::ChangedWhileStored { .. } => ErrorKind::Failed,
             Self::SpecialFile { .. } | Self::AmbiguousPrefix { .. } | Self::UnknownPrefix { .. } => {

@@ -8,6 +8,7 @@ mod cache;
 mod dockerignore;
 mod error;
 mod holds;
+mod packed;
 mod patterns;
 mod prefix;
 mod read;
@@ -26,6 +27,7 @@ use std::{
 };
 
 use ledger_schema::{Digest, ObjectRef, ObjectType, manifest::Node};
+use tempfile::TempDir;
 use walkdir::WalkDir;
 
 pub use batch::Batch;
@@ -33,6 +35,7 @@ pub use cache::Home;
 pub use dockerignore::DockerIgnore;
 pub use error::{FilePatternError, ObjectError, SecretError};
 pub use holds::is_abandoned;
+pub use packed::SHORTEST_PACKED_BYTES;
 pub use patterns::Pattern;
 pub use prefix::DigestPrefix;
 pub use scan::{Scan, Scanner};
@@ -68,6 +71,8 @@ pub struct Objects {
     scratch: PathBuf,
     /// This process's own folder in `scratch`, which is made when it is first needed.
     process_folder: Arc<Mutex<Option<holds::ProcessFolder>>>,
+    /// The folder for the packed objects that must be read by a path. It too is made when it is first needed.
+    unpacked_folder: Arc<Mutex<Option<TempDir>>>,
     obituaries: Obituaries,
     /// The supplier is asked for each object that is not in the folder yet.
     supplier: Option<ObjectSupplier>,
@@ -86,6 +91,7 @@ impl Objects {
             folder: ledger.join("objects"),
             scratch: ledger.join("tmp"),
             process_folder: Arc::default(),
+            unpacked_folder: Arc::default(),
             obituaries: Arc::new(|_| None),
             supplier: None,
             backing: None,
@@ -134,7 +140,12 @@ impl Objects {
         &self.scratch
     }
 
-    /// Returns the path at which an object is, or would be.
+    /// Returns the folder of the plain files.
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// Returns the path at which an object's plain file is, or would be. A packed object has none.
     pub fn path(&self, digest: &Digest) -> PathBuf {
         self.folder.join(name(digest))
     }
@@ -147,7 +158,13 @@ impl Objects {
         {
             return backing_has(object);
         }
-        matches!(self.look_up(object), Ok(Some(found)) if found.len() == object.size)
+        match self.look_up(object) {
+            Ok(Some(found)) => found.len() == object.size,
+            _ if self.is_packed(object) => {
+                matches!(self.recipe(&object.digest), Ok(Some(recipe)) if recipe.size() == object.size)
+            }
+            _ => false,
+        }
     }
 
     /// Says whether the store has an object and, if that is a folder, all its files.
@@ -162,7 +179,7 @@ impl Objects {
 
     /// Says whether anything stands under the object's name, sound or not. A cache fetches the object to find out.
     pub fn is_present(&self, object: &ObjectRef) -> Result<bool> {
-        Ok(self.look_up(object)?.is_some())
+        Ok(self.look_up(object)?.is_some() || self.is_packed(object))
     }
 
     /// Returns the digest and length of every object in the folder or the bucket, in the order of the digests.
@@ -171,15 +188,21 @@ impl Objects {
         if let Some(home) = self.home() {
             lengths.extend(home.list()?);
         }
+        lengths.extend(self.list_packed()?);
         lengths.extend(self.list_folder()?);
         Ok(lengths.into_iter().collect())
     }
 
-    /// Drops objects for good, from the folder and from the bucket.
+    /// Drops objects for good, from the folder and from the bucket. The pieces of a packed one stay for now.
     pub fn remove(&self, digests: &[Digest]) -> Result<()> {
         for digest in digests {
             let path = self.path(digest);
             files::if_present(fs::remove_file(&path)).doing("remove", &path)?;
+            let recipe = self.recipe_path(digest);
+            if files::if_present(fs::remove_file(&recipe)).doing("remove", &recipe)?.is_some() {
+                // A recipe that came back after a power cut would stand for pieces that are gone.
+                files::sync(files::parent(&recipe))?;
+            }
         }
         if let Some(home) = self.home() {
             home.remove(digests)?;
@@ -187,23 +210,9 @@ impl Objects {
         Ok(())
     }
 
-    /// Walks over the files of objects, which lie one level below the store's folder.
-    fn walk_folder(&self) -> WalkDir {
-        WalkDir::new(&self.folder).min_depth(2).max_depth(2)
-    }
-
-    /// Returns the digest and length of every object in the folder. Files with other names are passed over.
+    /// Returns the digest and length of every plain file in the folder.
     fn list_folder(&self) -> Result<Vec<(Digest, u64)>> {
-        let mut objects = Vec::new();
-        for entry in self.walk_folder().sort_by_file_name() {
-            let entry = entry.doing("read", &self.folder)?;
-            let name = entry.path().strip_prefix(&self.folder).expect("it lies below");
-            if let Some(digest) = digest_named(&name.to_string_lossy()) {
-                let metadata = entry.metadata().doing("read", entry.path())?;
-                objects.push((digest, metadata.len()));
-            }
-        }
-        Ok(objects)
+        list_named_files(&self.folder)
     }
 
     /// Returns false only if the store surely has no object of this length. The search gives up once it has cost
@@ -213,7 +222,7 @@ impl Objects {
             return true;
         }
         let most_looks = bytes / HASHED_BYTES_PER_LOOK;
-        for (looks, entry) in (0..).zip(self.walk_folder()) {
+        for (looks, entry) in (0..).zip(walk_named_files(&self.folder)) {
             if looks > most_looks {
                 return true;
             }
@@ -231,6 +240,7 @@ impl Objects {
         self.note_use(&path);
         if let Some(supply) = &self.supplier
             && !path.exists()
+            && !self.is_packed(object)
         {
             files::create_folder(files::parent(&path))?;
             let mut draft = files::draft_of(&self.folder.join("any"))?;
@@ -241,6 +251,31 @@ impl Objects {
         }
         files::if_present(fs::metadata(&path)).doing("read", &path)
     }
+}
+
+/// Walks over the files that are named by their digests, which lie one level below `folder`.
+fn walk_named_files(folder: &Path) -> WalkDir {
+    WalkDir::new(folder).min_depth(2).max_depth(2)
+}
+
+/// Returns the digest and length of each of those files. Files with other names are passed over.
+fn list_named_files(folder: &Path) -> Result<Vec<(Digest, u64)>> {
+    let mut listed = Vec::new();
+    if !files::occupied(folder) {
+        return Ok(listed);
+    }
+    for entry in walk_named_files(folder).sort_by_file_name() {
+        let entry = entry.doing("read", folder)?;
+        let name = entry.path().strip_prefix(folder).expect("it lies below");
+        // `pack` may remove a plain file at any moment.
+        if let Some(digest) = digest_named(&name.to_string_lossy())
+            && let Some(metadata) =
+                files::if_present(entry.path().symlink_metadata()).doing("read", entry.path())?
+        {
+            listed.push((digest, metadata.len()));
+        }
+    }
+    Ok(listed)
 }
 
 /// Returns the path of an object below the folder `objects`.

@@ -53,6 +53,12 @@ impl Objects {
     pub fn by_prefix(&self, prefix: &DigestPrefix) -> Result<ObjectRef> {
         let digest = prefix.choose(self.digests_starting_with(prefix), "the store")?;
         let path = self.path(&digest);
+        if !path.exists()
+            && let Some(recipe) = self.recipe(&digest)?
+        {
+            // No manifest is packed.
+            return Ok(ObjectRef { r#type: ObjectType::File, digest, size: recipe.size() });
+        }
         let mut file = File::open(&path).doing("read", &path)?;
         let size = file.metadata().doing("read", &path)?.len();
         let mut object = ObjectRef { r#type: ObjectType::File, digest, size };
@@ -69,8 +75,9 @@ impl Objects {
     fn digests_starting_with(&self, prefix: &DigestPrefix) -> BTreeSet<Digest> {
         let subfolder = &prefix.0[..2];
         let mut matching = BTreeSet::new();
-        let Ok(entries) = fs::read_dir(self.folder.join(subfolder)) else { return matching };
-        for entry in entries.flatten() {
+        let listings =
+            [self.folder.clone(), self.recipes_folder()].map(|folder| fs::read_dir(folder.join(subfolder)));
+        for entry in listings.into_iter().flatten().flatten().flatten() {
             let hex = format!("{subfolder}{}", entry.file_name().to_string_lossy());
             if let Ok(digest) = hex.parse()
                 && prefix.starts(&digest)

@@ -3,7 +3,7 @@
 use std::{
     collections::HashMap,
     fs::{self, File},
-    io,
+    io::{self, Seek as _},
     path::{Path, PathBuf},
 };
 
@@ -21,37 +21,88 @@ use crate::base::{
 };
 
 impl Objects {
-    /// Hashes an object's file, and opens it if it is sound.
+    /// Hashes an object, and opens it if it is sound. A packed one is unpacked into a temporary file.
     pub fn open(&self, object: &ObjectRef) -> Result<File> {
-        self.read_checked(object, |path| {
-            if hash_file(path)?.digest != object.digest {
+        let open_plain = |path: &Path| {
+            if !is_sound(path, object)? {
                 return Ok(None);
             }
             Ok(Some(File::open(path).doing("read", path)?))
+        };
+        self.read_checked(object, open_plain, || {
+            let folder = std::env::temp_dir();
+            let mut file = tempfile::tempfile_in(&folder).doing("write in", &folder)?;
+            self.unpack_to(object, &file, &folder)?;
+            file.rewind().doing("read", &folder)?;
+            Ok(file)
         })
+    }
+
+    /// Hashes an object, and returns the path of a file with its bytes. That of a packed one is temporary, and lasts
+    /// as long as this value and its clones.
+    pub fn checked_file(&self, object: &ObjectRef) -> Result<PathBuf> {
+        self.read_checked(
+            object,
+            |path| Ok(is_sound(path, object)?.then(|| path.to_owned())),
+            || {
+                let place = self.unpacked_place(&object.digest)?;
+                if !place.exists() {
+                    let draft = files::draft_of(&place)?;
+                    self.unpack_to(object, draft.as_file(), &place)?;
+                    draft.persist(&place).doing("write", &place)?;
+                }
+                Ok(place)
+            },
+        )
+    }
+
+    /// The ledger may be someone else's, so nothing is unpacked into its folder.
+    fn unpacked_place(&self, digest: &Digest) -> Result<PathBuf> {
+        let mut folder = self.unpacked_folder.lock().unwrap();
+        if folder.is_none() {
+            *folder = Some(files::temporary_in(&std::env::temp_dir())?);
+        }
+        Ok(folder.as_ref().expect("it was made").path().join(digest.to_string()))
+    }
+
+    /// Hashes one object again.
+    fn rehash(&self, object: &ObjectRef) -> Result<()> {
+        self.read_checked(
+            object,
+            |path| Ok(is_sound(path, object)?.then_some(())),
+            || self.unpack_to(object, io::sink(), &self.folder),
+        )
     }
 
     /// Reads a whole object into memory.
     pub fn read(&self, object: &ObjectRef) -> Result<Vec<u8>> {
-        self.read_checked(object, |path| {
-            let file = File::open(path).doing("read", path)?;
-            let bytes = files::read_up_to(file, files::LONGEST_DATA_BYTES).doing("read", path)?;
+        let read_all =
+            |file, path: &Path| files::read_up_to(file, files::LONGEST_DATA_BYTES).doing("read", path);
+        let read_plain = |path: &Path| {
+            let bytes = read_all(File::open(path).doing("read", path)?, path)?;
             if Digest::of(&bytes) != object.digest {
                 return Ok(None);
             }
             Ok(Some(bytes))
+        };
+        self.read_checked(object, read_plain, || {
+            read_all(self.open(object)?, &self.recipe_path(&object.digest))
         })
     }
 
     /// Copies one object to a new file. For a folder, that is its manifest and not its files.
     pub fn copy_out(&self, object: &ObjectRef, to: &Path) -> Result<()> {
         let object = ObjectRef { r#type: ObjectType::File, ..*object };
-        self.read_checked(&object, |path| {
+        let copy_plain = |path: &Path| {
             if !copy_checked(path, to, &object)? {
                 files::remove(to);
                 return Ok(None);
             }
             Ok(Some(()))
+        };
+        self.read_checked(&object, copy_plain, || {
+            let file = File::create_new(to).doing("write", to)?;
+            self.unpack_to(&object, file, to).inspect_err(|_| files::remove(to))
         })
     }
 
@@ -76,7 +127,7 @@ impl Objects {
 
     /// Hashes an object again and, if it is a folder, each of its files.
     pub fn check(&self, object: &ObjectRef) -> Result<()> {
-        self.parts(object)?.par_iter().try_for_each(|part| self.open(part).map(drop))
+        self.parts(object)?.par_iter().try_for_each(|part| self.rehash(part))
     }
 
     /// Says whether the store has all of an object, so that another copy may be deleted. Each file on this host is
@@ -84,16 +135,14 @@ impl Objects {
     pub fn has_sound_copy(&self, object: &ObjectRef) -> bool {
         let Ok(parts) = self.parts(object) else { return false };
         parts.par_iter().all(|part| {
-            if self.path(&part.digest).exists() { self.open(part).is_ok() } else { self.has(part) }
+            let is_here = self.path(&part.digest).exists() || self.is_packed(part);
+            if is_here { self.rehash(part).is_ok() } else { self.has(part) }
         })
     }
 
     /// Hashes an object again where it lives. If that is a bucket, a sound copy in the cache does not count.
     pub fn audit(&self, object: &ObjectRef) -> Result<()> {
-        let Some(home) = self.home() else {
-            self.open(object)?;
-            return Ok(());
-        };
+        let Some(home) = self.home() else { return self.rehash(object) };
         if !home.fetch(object, io::sink())? {
             return Err(self.absence(object.digest).into());
         }
@@ -124,12 +173,28 @@ impl Objects {
         })
     }
 
+    /// Reads an object in the way that suits its form.
+    fn read_checked<T>(
+        &self,
+        object: &ObjectRef,
+        read_plain: impl Fn(&Path) -> Result<Option<T>>,
+        read_packed: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        match self.read_plain(object, read_plain) {
+            // This also holds if `pack` has taken the plain file away in between.
+            Err(_) if self.is_packed(object) => read_packed(),
+            result => result,
+        }
+    }
+
     /// Gives `read` the path of an object's file. `read` must check the digest, and return `None` if it is wrong.
-    fn read_checked<T>(&self, object: &ObjectRef, read: impl Fn(&Path) -> Result<Option<T>>) -> Result<T> {
+    fn read_plain<T>(&self, object: &ObjectRef, read: impl Fn(&Path) -> Result<Option<T>>) -> Result<T> {
         let path = self.path(&object.digest);
         let attempt = || match self.look_up(object)? {
             Some(found) if found.is_file() && found.len() == object.size => read(&path),
             Some(_) => Ok(None),
+            // To explain an absence takes a search of the journal, and a packed object needs no explanation.
+            None if self.is_packed(object) => Err(ObjectError::Missing { digest: object.digest }.into()),
             None => Err(self.absence(object.digest).into()),
         };
         if let Some(sound) = attempt()? {
@@ -147,12 +212,16 @@ impl Objects {
     }
 
     /// Explains why the store lacks an object.
-    fn absence(&self, digest: Digest) -> ObjectError {
+    pub(super) fn absence(&self, digest: Digest) -> ObjectError {
         match (self.obituaries)(&digest) {
             Some(obituary) => ObjectError::Dropped { digest, obituary },
             None => ObjectError::Missing { digest },
         }
     }
+}
+
+fn is_sound(path: &Path, object: &ObjectRef) -> Result<bool> {
+    Ok(hash_file(path)?.digest == object.digest)
 }
 
 #[cfg(test)]

@@ -2,6 +2,7 @@
 
 mod builder;
 mod render;
+mod shortcut;
 mod subject;
 mod walk;
 
@@ -14,6 +15,7 @@ use serde_json::Value;
 
 pub use self::{
     render::{forest, mermaid, mermaid_string, tree},
+    shortcut::output_as_written,
     subject::{LineageSubject, SubjectSearch},
     walk::{ancestry, reach},
 };

@@ -10,10 +10,10 @@ use crate::{
         target::AuditTarget,
         verify::{
             error::VerifyError,
-            review::{AuditExtent, audit_and_review},
+            review::{AuditExtent, AuditorFiles, audit_and_review},
         },
     },
-    store::ledger::{INDEX, Ledger, damage, testing},
+    store::ledger::{Ledger, SLED_LOG, damage},
 };
 
 #[test]
@@ -38,7 +38,7 @@ fn the_seal_shows_a_rollback_that_is_consistent_in_itself() {
 #[test]
 fn an_index_that_is_not_compared_is_listed_first_as_unchecked() {
     let test = TestLedger::with_events(2);
-    fs::remove_dir_all(test.ledger.folder().join(INDEX)).unwrap();
+    fs::remove_dir_all(test.ledger.folder().join(SLED_LOG)).unwrap();
     assert!(audit(&test).unchecked[0].contains("foreign or read-only"));
     let audit = audit_with(&test, &Checks { second_copy: true, ..Checks::default() });
     assert!(audit.unchecked[0].contains("there is none yet"));
@@ -59,9 +59,10 @@ fn the_index_may_lag_but_must_not_differ_or_lead() {
     let test = TestLedger::with_events(3);
     let lines = test.lines();
     let compared = |indexed: &[String]| {
-        let mut audit = audit(&test);
+        let mut state = AuditState::fresh();
+        let mut audit = test.ledger.verify_from(&mut state, &Checks::default(), |_| Ok(())).unwrap();
         let leaves = indexed.iter().map(|line| Ok(LeafHash::of(line.as_bytes()).to_string().into_bytes()));
-        audit.compare_leaves(leaves, &testing::tree_of(&lines)).unwrap();
+        audit.compare_leaves(leaves, &state.tree(), 3).unwrap();
         audit
     };
 
@@ -96,17 +97,27 @@ fn only_what_a_repair_could_mend_is_left_to_the_owner() {
 }
 
 #[test]
-fn a_folder_is_always_read_in_full_and_has_no_tiles() {
+fn a_folder_is_read_in_full_without_a_kept_state_and_has_no_tiles() {
     let test = TestLedger::with_events(3);
     let checks = Checks { since: Some(test.checkpoint()), ..Checks::default() };
     let target = AuditTarget::Own(Ledger::open(test.ledger.folder()).unwrap());
 
-    let audit = audit_and_review(&target, &checks, AuditExtent::NewEvents, |_| Ok(())).unwrap().audit;
+    let audit =
+        audit_and_review(&target, &checks, AuditExtent::NewEvents, AuditorFiles::default(), |_| Ok(()))
+            .unwrap()
+            .audit;
     assert!(
         mentions(&audit.checked, "chain of 3 events")
             && mentions(&audit.unchecked, "the project's own files")
     );
-    let error =
-        audit_and_review(&target, &checks, AuditExtent::TilesOnly { log_key: "" }, |_| Ok(())).err().unwrap();
+    let error = audit_and_review(
+        &target,
+        &checks,
+        AuditExtent::TilesOnly { log_key: "" },
+        AuditorFiles::default(),
+        |_| Ok(()),
+    )
+    .err()
+    .unwrap();
     assert!(matches!(error.fact(), Some(VerifyError::NoTiles)));
 }

@@ -6,11 +6,12 @@
 mod anchors;
 mod events;
 mod folder;
+mod kept_state;
 mod objects;
 
 use stagelog_replay::rules::Violation;
 
-use super::{Audit, Checks, Problem};
+use super::{Audit, AuditState, Checks, Problem};
 use crate::store::ledger::{
     damage::{EventFault, LogDamage},
     testing::TestLedger,

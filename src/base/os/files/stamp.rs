@@ -69,6 +69,11 @@ impl Stamp {
         self.file == other.file
     }
 
+    /// Whether the stamps are equal but for the device, which each node of a cluster numbers in its own way.
+    pub fn is_same_on_any_host(&self, other: &Self) -> bool {
+        Self { file: (other.file.0, self.file.1), ..*self } == *other
+    }
+
     /// Whether the file was written or replaced. A new link or mode changes the stamp too, but does not count here.
     pub fn was_written_since(&self, earlier: &Self) -> bool {
         self.file != earlier.file || self.size != earlier.size || self.modified != earlier.modified

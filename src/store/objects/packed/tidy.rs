@@ -1,0 +1,87 @@
+//! Lists the packed objects, and removes the pieces that none of them needs.
+
+use std::collections::{HashMap, HashSet};
+
+use ledger_schema::Digest;
+use rayon::prelude::*;
+
+use crate::{
+    base::{
+        error::Result,
+        os::{files, files::Durability},
+    },
+    store::objects::{ObjectError, Objects, list_named_files, walk_named_files},
+};
+
+impl Objects {
+    /// Returns the digest and length of every object that has a recipe. One whose recipe is damaged has the length 0.
+    pub fn list_packed(&self) -> Result<Vec<(Digest, u64)>> {
+        let mut objects = Vec::new();
+        for (digest, _) in list_named_files(&self.recipes_folder())? {
+            match self.recipe(&digest) {
+                Ok(recipe) => objects.extend(recipe.map(|recipe| (digest, recipe.size()))),
+                Err(error) if matches!(error.fact(), Some(ObjectError::Damaged { .. })) => {
+                    objects.push((digest, 0))
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(objects)
+    }
+
+    /// Returns how much the recipes and the pieces take on disk.
+    pub fn packed_bytes(&self) -> Result<u64> {
+        let mut files = list_named_files(&self.recipes_folder())?;
+        files.extend(list_named_files(&self.pieces().folder)?);
+        Ok(files.iter().map(|(_, bytes)| bytes).sum())
+    }
+
+    /// Removes each piece that no recipe lists. A piece that is stored against such a one is first stored alone. The
+    /// caller has the store to itself.
+    pub fn remove_unlisted_pieces(&self) -> Result<()> {
+        let pieces = self.pieces();
+        let mut listed = HashMap::new();
+        for (digest, _) in list_named_files(&self.recipes_folder())? {
+            match self.recipe(&digest) {
+                Ok(recipe) => {
+                    listed.extend(
+                        recipe
+                            .into_iter()
+                            .flat_map(|recipe| recipe.pieces)
+                            .map(|piece| (piece.sha256, piece.size)),
+                    );
+                }
+                // A repair has put the plain file back, so the damaged recipe stands for nothing.
+                Err(_) if self.path(&digest).exists() => {}
+                Err(error) => return Err(error.at("no piece of a packed object was removed")),
+            }
+        }
+
+        let free_from_base = |(digest, &size): (&Digest, &u32)| -> Result<Vec<Digest>> {
+            if pieces.base_of(digest)?.is_none_or(|base| listed.contains_key(&base)) {
+                return Ok(Vec::new());
+            }
+            match pieces.read_sound(digest, size)? {
+                Some(bytes) => pieces.write(digest, &bytes, None, Durability::Synced).map(|()| Vec::new()),
+                // The chain is damaged. All of it stays, since a backup of one piece could still mend it.
+                None => pieces.bases_of(digest),
+            }
+        };
+        let still_bases: Vec<Vec<Digest>> = listed.par_iter().map(free_from_base).collect::<Result<_>>()?;
+        let needed: HashSet<_> =
+            listed.keys().chain(still_bases.iter().flatten()).map(|digest| pieces.path(digest)).collect();
+
+        // The drafts of a killed `pack` go too.
+        for entry in walk_named_files(&pieces.folder).into_iter().flatten() {
+            if !needed.contains(entry.path()) {
+                files::remove(entry.path());
+            }
+        }
+        for entry in walk_named_files(&self.recipes_folder()).into_iter().flatten() {
+            if entry.file_name().as_encoded_bytes().starts_with(files::OWN_PREFIX.as_bytes()) {
+                files::remove(entry.path());
+            }
+        }
+        Ok(())
+    }
+}
