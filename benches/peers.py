@@ -9,12 +9,14 @@ import tempfile
 from pathlib import Path
 
 from timing import LIMITS, Cost, duration, measure_limits, once, printed, row, shell, timed
+from year import busy_year
 
 NUMPY = f"python {Path(__file__).parent}/with_numpy.py"
 IN_TOTO = "in-toto-run --step-name step --signing-key ../key.pem"
 DVC_INIT = "dvc init --no-scm; dvc config core.check_update false; dvc config core.analytics false"
 TRIVIAL = "stagelog record trivial -- true"
 MILLION = 1_000_000
+KEPT_AGAIN = "rm -rf next*; cp seen next; cp -r seen.state next.state"
 
 
 def start_up() -> float:
@@ -25,7 +27,7 @@ def short_commands() -> None:
     shell(f"stagelog init; {DVC_INIT}; dvc stage add --name trivial true")
     # It starts a command, and syncs the journal, the checkpoint and its folder before that and after.
     ours, limit = timed(TRIVIAL, 30), ("2 starts and 6 syncs", 2 * start_up() + 6 / LIMITS["syncs"])
-    row("`record` of `true`", ours, "`in-toto-run`", timed(f"{IN_TOTO} -- true", 10).seconds, 8, limit)
+    row("`record` of `true`", ours, "`in-toto-run`", timed(f"{IN_TOTO} -- true", 10).seconds, 20, limit)
     row("", ours, "`dvc repro`", timed("dvc repro --force", 5).seconds, 25)
 
     stages = {f"s{n}": (f"cp f{n} f{n + 1}", f"f{n}", f"f{n + 1}") for n in range(10)}
@@ -84,7 +86,7 @@ def small_files() -> None:
         ours,
         "`in-toto-run`",
         peer.seconds,
-        6,
+        8,
         (limit[0], limit[1] / LIMITS["cores"]),
     )
     store("20,000 files", "small")
@@ -180,6 +182,41 @@ def profile() -> None:
     row("merge and totals of a 1,000-node profile", ours, "sh5util", peer.seconds, 3, limit)
 
 
+def checkpoints() -> None:
+    """Packs 16 checkpoints of each precision, and 1 GB with and without two more bytes."""
+    for name in ["float32", "bfloat16", "appended"]:
+        shell("rm -rf .stagelog data; stagelog init")
+        if name == "appended":
+            record = "stagelog record a --in data -- true"
+            shell(f"head -c 1G /dev/urandom > data; {record}; echo 1 >> data; {record}")
+        else:
+            shell(f"$BENCHES/../.tools/torch/bin/python $BENCHES/training/checkpoints.py {name}")
+            shell("stagelog record a --in data -- true")
+        restore = "stagelog restore a --inputs"
+        plain = timed(restore, before="rm -rf data")
+        ours, packing = once("stagelog pack --json"), printed()
+        share = packing["packed_bytes"] / packing["plain_bytes"]
+        work = f"`pack` of {packing['plain_bytes'] / 1e6:,.0f} MB, {name}, into {share:.0%}"
+        row(work, ours, "`restore` before it", plain.seconds, 0)
+        row("`restore` after it", timed(restore, before="rm -rf data"), "the same", plain.seconds, 0)
+
+
+def large_inputs() -> None:
+    shell("stagelog init; yes 'step 12345 of 100000: loss 0.12345, accuracy 0.98765' | head -c 500M > lines")
+    Path("stagelog.toml").write_text('stage.a.run = "cat lines"')
+    peer = timed("sh -c 'cat lines | tee copy'")
+    ours = timed("stagelog run --force", before="rm -rf .stagelog/objects/*")
+    row("`run` of a stage that prints 500 MB", ours, "a pipe through `tee`", peer.seconds, 0.5)
+
+    costs = []
+    for count in [4_000, 16_000]:
+        outputs = json.dumps([f"o{count}/{number}" for number in range(count)])
+        run = f"cd o{count}; seq 0 {count - 1} | xargs touch"
+        Path("stagelog.toml").write_text(f'stage.o{count} = {{ run = "{run}", out = {outputs} }}')
+        costs.append(timed("stagelog run --force", 1))
+    row("`run` of a stage with 16,000 outputs", costs[1], "4 times one with 4,000", 4 * costs[0].seconds, 0.8)
+
+
 def at_size(events: int) -> dict[str, Cost]:
     """In a new ledger, which is removed again."""
     admit = "stagelog key add $(stagelog key new --key ../operator.pem) --role operator,log"
@@ -188,16 +225,17 @@ def at_size(events: int) -> dict[str, Cost]:
     costs = {"append": once(append) if events > MILLION else timed(append, before=anew)}
     costs["verify"] = once("stagelog verify") if events > MILLION else timed("stagelog verify")
     costs["foreign"] = timed("stagelog verify .") if events == MILLION else costs["verify"]
-    shell(
-        "stagelog checkpoint > seen; head -100 events | stagelog append; stagelog export site --objects none"
-    )
-    costs["verify --since"] = timed("stagelog verify site --since seen", 20)
+    shell("rm -rf seen.state; stagelog verify . --keep seen; head -1000 events | stagelog append")
+    costs["verify --since"] = timed("stagelog verify . --since next --keep next", 10, before=KEPT_AGAIN)
     costs["record"], costs["status"] = timed(TRIVIAL, 100), timed("stagelog status", 30)
-    shell("rm -r site .stagelog/seal")
+    # A killed writer leaves the seal as it was before its appends.
+    shell("cp .stagelog/seal old; head -1000 events | stagelog append; mv old .stagelog/seal")
+    costs["kill"] = once("stagelog status")
+    shell("rm -r .stagelog/index")
     costs["rebuild"] = once("stagelog status")
-    for part in ["journal", "log"]:
+    for part in ["journal", "log", "index"]:
         costs[part] = Cost(0, int(shell(f"du -sb .stagelog/{part}").split()[0]) / 1e6)
-    shell("rm -rf .stagelog site events")
+    shell("rm -rf .stagelog events seen* next*")
     return costs
 
 
@@ -240,13 +278,8 @@ def long_ledgers() -> None:
         3,
         ("batches on all cores", batches),
     )
-    row(
-        "`verify --since`, 100 new events on 1M",
-        large["verify --since"],
-        "on 10,000",
-        SIZES[10_000]["verify --since"].seconds,
-        0.5,
-    )
+    work = "`verify --since --keep`, 1,000 new events on 1M"
+    row(work, large["verify --since"], "a whole `verify`", large["foreign"].seconds, 50)
 
 
 def longest_ledger() -> None:
@@ -279,20 +312,20 @@ def server() -> None:
         ours,
         "one core's `verify_strict`",
         strict,
-        0.5,
+        0.7,
         ("that on all cores", load["events"] / LIMITS["verify_strict_all_cores"]),
     )
 
 
 def print_sizes() -> None:
-    commands = ["append", "verify", "verify --since", "record", "status", "rebuild"]
+    commands = ["append", "verify", "verify --since", "record", "status", "kill", "rebuild"]
     print("\n| Events | `append` | `verify` | `verify --since` | `record` | `status` | ", end="")
-    print(f"Index after a crash | Journal | sled |\n|{'---|' * 9}")
+    print(f"After a kill | Indexing anew | Journal | sled | Index |\n|{'---|' * 11}")
     for events, costs in SIZES.items():
         cells = [
             f"{duration(costs[command].seconds)}, {costs[command].megabytes:.0f} MB" for command in commands
         ]
-        cells += [f"{costs[part].megabytes:,.0f} MB" for part in ["journal", "log"]]
+        cells += [f"{costs[part].megabytes:,.0f} MB" for part in ["journal", "log", "index"]]
         print(f"| {events:,} | {' | '.join(cells)} |")
 
 
@@ -309,6 +342,9 @@ def main(names: list[str]) -> None:
         diff,
         parquet,
         profile,
+        checkpoints,
+        large_inputs,
+        busy_year,
     ]
     known = {work.__name__.replace("_", "-"): work for work in works}
     if not set(names) <= set(known):

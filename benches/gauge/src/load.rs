@@ -44,7 +44,7 @@ let start = Instant::now();
     })
 }
 
-fn random() -> Result<[u8; 16]> {
+pub fn random() -> Result<[u8; 16]> {
     let mut bytes = [0; 16];
     getrandom::fill(&mut bytes).map(|()| bytes).map_err(|error| error.to_string().into())
 }

@@ -2,6 +2,7 @@
 
 mod limits;
 mod load;
+mod year;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
@@ -13,8 +14,13 @@ fn main() -> Result<()> {
         ["load", address, key, clients, events] => {
             load::run(address, key, clients.parse()?, events.parse()?)?
         }
+        ["year", ledger, key, names, runs, long] => {
+            year::run(ledger.as_ref(), key, names.parse()?, runs.parse()?, long.parse()?)?
+        }
         _ => {
-            return Err("usage: gauge limits | read FILE… | load ADDRESS KEY_FILE CLIENTS EVENTS_EACH".into());
+            return Err("usage: gauge limits | read FILE… | load ADDRESS KEY_FILE CLIENTS EVENTS_EACH | \
+                year LEDGER KEY_FILE NAMES RUNS EVENTS"
+                .into());
         }
     };
     println!("{figures}");
