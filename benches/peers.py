@@ -16,7 +16,6 @@ IN_TOTO = "in-toto-run --step-name step --signing-key ../key.pem"
 DVC_INIT = "dvc init --no-scm; dvc config core.check_update false; dvc config core.analytics false"
 TRIVIAL = "stagelog record trivial -- true"
 MILLION = 1_000_000
-KEPT_AGAIN = "rm -rf next*; cp seen next; cp -r seen.state next.state"
 
 
 def start_up() -> float:
@@ -225,17 +224,18 @@ def at_size(events: int) -> dict[str, Cost]:
     costs = {"append": once(append) if events > MILLION else timed(append, before=anew)}
     costs["verify"] = once("stagelog verify") if events > MILLION else timed("stagelog verify")
     costs["foreign"] = timed("stagelog verify .") if events == MILLION else costs["verify"]
-    shell("rm -rf seen.state; stagelog verify . --keep seen; head -1000 events | stagelog append")
-    costs["verify --since"] = timed("stagelog verify . --since next --keep next", 10, before=KEPT_AGAIN)
+    shell("stagelog verify . --keep seen")
+    more = "head -1000 events | stagelog append"
+    costs["verify --since"] = timed("stagelog verify . --since seen --keep seen", 10, before=more)
     costs["record"], costs["status"] = timed(TRIVIAL, 100), timed("stagelog status", 30)
     # A killed writer leaves the seal as it was before its appends.
-    shell("cp .stagelog/seal old; head -1000 events | stagelog append; mv old .stagelog/seal")
+    shell(f"cp .stagelog/seal old; {more}; mv old .stagelog/seal")
     costs["kill"] = once("stagelog status")
     shell("rm -r .stagelog/index")
     costs["rebuild"] = once("stagelog status")
     for part in ["journal", "log", "index"]:
         costs[part] = Cost(0, int(shell(f"du -sb .stagelog/{part}").split()[0]) / 1e6)
-    shell("rm -rf .stagelog events seen* next*")
+    shell("rm -rf .stagelog events seen*")
     return costs
 
 

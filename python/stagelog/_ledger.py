@@ -175,7 +175,7 @@ def _run(finished: Any, earlier_events: list[Any]) -> Run:
 
 
 def lineage(path: StrPath, *, ledger: StrPath | None = None) -> Lineage:
-    """Verifies the ledger, and returns where a file came from, as `stagelog why` shows it."""
+    """Returns where a file came from, as `stagelog why` shows it."""
     graph = json.loads(_binary.ask(["why", "--json", *_ledger_flag(ledger), "--", os.fspath(path)]))
     nodes = graph["nodes"]
     stage_runs = []

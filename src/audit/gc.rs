@@ -231,7 +231,6 @@ impl Ledger {
 
         let digests: Vec<_> = collection.dropped.iter().map(|object| object.digest).collect();
         self.objects().remove(&digests)?;
-        self.objects().remove_unlisted_pieces()?;
         for path in &collection.litter {
             files::remove(path);
         }

@@ -1,6 +1,6 @@
 //! Brings the lineage index up to date with the log.
 
-use std::{collections::HashMap, fs::File, ops::Range};
+use std::{collections::HashMap, fs::File, ops::Range, path::PathBuf};
 
 use ledger_schema::{
     Artifact, Body, Digest, PublicKey,
@@ -38,24 +38,27 @@ const QUICK_FOLD_EVENTS: u64 = 16_384;
 struct LineageHeader {
     versions: (u32, u32),
     head: TreeHead,
-    lacks_manifests: bool,
 }
 
 pub struct LineageIndex {
     pub map: SortedMap,
-    /// Whether the files of some folder could not be listed.
-    pub lacks_manifests: bool,
     has_new_folder: bool,
+    folder: PathBuf,
     /// This comes last, so that it is let go after the map has removed what it did not save.
     _lock: File,
 }
 
-impl LineageIndex {
-    pub fn discard(ledger: &Ledger) {
-        SortedMap::discard(&ledger.folder().join(FOLDER));
+impl Drop for LineageIndex {
+    fn drop(&mut self) {
+        if self.map.failure().is_some() {
+            SortedMap::discard(&self.folder);
+        }
     }
+}
 
-    /// Waits until no other process is using the index, opens it, and folds the events that it lacks.
+impl LineageIndex {
+    /// Waits until no other process is using the index, opens it, and folds the events that it lacks. It fails if
+    /// the store lacks the manifest of any folder.
     pub fn up_to_date(ledger: &Ledger) -> Result<Self> {
         let folder = ledger.folder().join(FOLDER);
         files::create_folder(&folder)?;
@@ -74,11 +77,11 @@ impl LineageIndex {
             }
             Ok(locked.head())
         })?;
-        let (map, old_size, lacks_manifests) = match saved {
-            Some((map, header)) => (map, header.head.size, header.lacks_manifests),
-            None => (SortedMap::empty(&folder), 0, false),
+        let (map, old_size) = match saved {
+            Some((map, header)) => (map, header.head.size),
+            None => (SortedMap::empty(&folder), 0),
         };
-        let mut index = Self { map, lacks_manifests, has_new_folder: false, _lock: lock };
+        let mut index = Self { map, has_new_folder: false, folder, _lock: lock };
 
         if head.size - old_size > QUICK_FOLD_EVENTS {
             notice::note(format_args!("following the lineage through {} new events", head.size - old_size));
@@ -86,11 +89,12 @@ impl LineageIndex {
         for first in (old_size..head.size).step_by(PAGE_EVENTS as usize) {
             for logged in signed_events(ledger, first..head.size.min(first + PAGE_EVENTS))? {
                 index.fold(&logged, ledger)?;
+                index.settle()?;
             }
         }
         if index.has_new_folder || head.size - old_size >= FEWEST_SAVED_EVENTS {
             let versions = (LAYOUT, history::STATE_VERSION);
-            let header = LineageHeader { versions, head, lacks_manifests: index.lacks_manifests };
+            let header = LineageHeader { versions, head };
             index.map.save(&header, Durability::Synced)?;
         }
         Ok(index)
@@ -136,7 +140,7 @@ impl LineageIndex {
             }
             _ => {}
         }
-        self.settle()
+        Ok(())
     }
 
     fn add_step(&mut self, run: &Success, began: u64, ledger: &Ledger) -> Result<()> {
@@ -147,7 +151,7 @@ impl LineageIndex {
             let placed = placement(output);
             let own_part = [&output.digest.as_bytes()[..], &id_of(output.path.as_str()), &placed];
             if self.map.value(&key(keys::PART, &own_part))?.is_none() {
-                for (path, digest) in self.parts_of(output, ledger) {
+                for (path, digest) in self.parts_of(output, ledger)? {
                     self.mark(keys::PART, &[digest.as_bytes(), &id_of(&path), &placed]);
                 }
             }
@@ -158,7 +162,7 @@ impl LineageIndex {
         let reader = FirstReader { began, step: run.index };
         for input in run.ingredients() {
             if self.note_reader(key(keys::FIRST_INPUT, &[&placement(input)]), reader)? {
-                let mut parts = self.parts_of(input, ledger);
+                let mut parts = self.parts_of(input, ledger)?;
                 // In the order of their keys, the look-ups read each block of the index once.
                 parts.sort_by_key(|(_, digest)| *digest);
                 for (path, digest) in parts {
@@ -189,14 +193,11 @@ impl LineageIndex {
     }
 
     /// Returns the path and digest of an artifact, and those of each file in it.
-    fn parts_of(&mut self, artifact: &Artifact, ledger: &Ledger) -> Vec<(String, Digest)> {
-        let mut parts = keys::files_in(artifact, ledger.objects()).unwrap_or_else(|_| {
-            self.lacks_manifests = true;
-            Vec::new()
-        });
+    fn parts_of(&mut self, artifact: &Artifact, ledger: &Ledger) -> Result<Vec<(String, Digest)>> {
+        let mut parts = keys::files_in(artifact, ledger.objects())?;
         self.has_new_folder |= !parts.is_empty();
         parts.push((artifact.path.to_string(), artifact.digest));
-        parts
+        Ok(parts)
     }
 }
 

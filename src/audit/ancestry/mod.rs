@@ -26,11 +26,7 @@ pub fn of_output(ledger: &Ledger, path: &StagePath, digest: Option<Digest>) -> R
         return Ok(None);
     }
     let index = LineageIndex::up_to_date(ledger)?;
-    let picked = RunPicker::new(&index, ledger).behind(path, digest);
-    if index.map.failure().is_some() {
-        LineageIndex::discard(ledger);
-    }
-    let Some(events) = picked? else { return Ok(None) };
+    let Some(events) = RunPicker::new(&index, ledger).behind(path, digest)? else { return Ok(None) };
 
     let mut store = MemoryStore::default();
     let mut successes = Successes::default();

@@ -45,7 +45,7 @@ impl<'a> RunPicker<'a> {
             Some(digest) => self.last_writer_of(&[digest.as_bytes(), &id_of(path.as_str())], u64::MAX)?,
             None => self.last_step_under(&key(keys::OUTPUT_AT, &[&id_of(path.as_str())]), u64::MAX)?,
         };
-        let Some(maker) = maker.filter(|_| !self.index.lacks_manifests) else { return Ok(None) };
+        let Some(maker) = maker else { return Ok(None) };
 
         let mut events = BTreeMap::new();
         self.to_follow.insert(maker);

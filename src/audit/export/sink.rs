@@ -133,7 +133,8 @@ impl Sink for FolderSink {
         let exported = Objects::of(&self.path);
         let mut new = objects.to_vec();
         new.retain(|object| !exported.has(object));
-        // The objects come in the order of their digests, so those of one folder are neighbours.
+        // Each folder has one draft, so all its objects must go to one thread.
+        new.sort_by_key(|object| object.digest);
         let of_each_folder =
             new.par_chunk_by(|left, right| left.digest.as_bytes()[0] == right.digest.as_bytes()[0]);
         of_each_folder.try_for_each(|neighbours| -> Result<()> {

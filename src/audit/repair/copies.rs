@@ -20,44 +20,44 @@ type BareLines = Box<dyn Iterator<Item = Result<Vec<u8>>>>;
 #[derive(Clone, Copy)]
 pub enum LogCopy {
     Journal,
-    Index,
-    /// The lines of the index, which may lag, and then whatever the journal has after them.
+    SledLog,
+    /// The lines of the sled log, which may lag, and then whatever the journal has after them.
     Merged,
 }
 
 pub struct LogCopies {
     /// The journal is read afresh each time, so it shows a restored one.
     journal: Journal,
-    /// The child that has dumped the index. There is none if the index is missing or unreadable.
-    index_dump: Option<Probe>,
-    index_size: usize,
+    /// The child that has dumped the sled log. There is none if the sled log is missing or unreadable.
+    sled_dump: Option<Probe>,
+    sled_size: usize,
 }
 
 impl LogCopies {
-    /// Has a child dump the index in `index_folder`. The caller holds the ledger's lock.
-    pub fn read(ledger: &Ledger, index_folder: &Path) -> Result<Self> {
-        let mut copies = Self { journal: ledger.journal(), index_dump: None, index_size: 0 };
-        if index_folder.is_dir() {
-            let mut probe = Probe::start(index_folder, Dump::Entries)?;
+    /// Has a child dump the sled log in `sled_folder`. The caller holds the ledger's lock.
+    pub fn read(ledger: &Ledger, sled_folder: &Path) -> Result<Self> {
+        let mut copies = Self { journal: ledger.journal(), sled_dump: None, sled_size: 0 };
+        if sled_folder.is_dir() {
+            let mut probe = Probe::start(sled_folder, Dump::Entries)?;
             if probe.wait() {
-                copies.index_size = probe.lines()?.count();
-                copies.index_dump = Some(probe);
+                copies.sled_size = probe.lines()?.count();
+                copies.sled_dump = Some(probe);
             }
         }
         Ok(copies)
     }
 
-    pub fn is_index_readable(&self) -> bool {
-        self.index_dump.is_some()
+    pub fn is_sled_log_readable(&self) -> bool {
+        self.sled_dump.is_some()
     }
 
-    pub fn is_index_empty(&self) -> bool {
-        self.index_size == 0
+    pub fn is_sled_log_empty(&self) -> bool {
+        self.sled_size == 0
     }
 
-    /// Returns the head of all lines of the index.
-    pub fn index_head(&self) -> Result<TreeHead> {
-        damage::head_of(self.lines(LogCopy::Index)?, u64::MAX)
+    /// Returns the head of all lines of the sled log.
+    pub fn sled_log_head(&self) -> Result<TreeHead> {
+        damage::head_of(self.lines(LogCopy::SledLog)?, u64::MAX)
     }
 
     /// Returns the lines of a copy. A torn line of the journal comes as an empty one, which no entry is.
@@ -67,14 +67,14 @@ impl LogCopies {
                 let line = line?;
                 Ok(if line.is_torn() { Vec::new() } else { line.bytes })
             }))),
-            LogCopy::Index => match &self.index_dump {
+            LogCopy::SledLog => match &self.sled_dump {
                 Some(probe) => Ok(Box::new(probe.lines()?)),
                 None => Ok(Box::new(std::iter::empty())),
             },
             LogCopy::Merged => {
-                let index = self.lines(LogCopy::Index)?;
-                let rest = self.lines(LogCopy::Journal)?.skip(self.index_size);
-                Ok(Box::new(index.chain(rest)))
+                let sled_log = self.lines(LogCopy::SledLog)?;
+                let rest = self.lines(LogCopy::Journal)?.skip(self.sled_size);
+                Ok(Box::new(sled_log.chain(rest)))
             }
         }
     }

@@ -64,8 +64,8 @@ pub enum RepairAction {
     RestoredBody { digest: Digest },
     ShelvedCheckpoint { kept: PathBuf },
     SignedCheckpoint { events: u64 },
-    ShelvedIndex { kept: PathBuf },
-    RebuiltIndex { events: u64 },
+    ShelvedSledLog { kept: PathBuf },
+    RebuiltSledLog { events: u64 },
     ShelvedObject { digest: Digest, kept: PathBuf },
     RestoredFromCache { digest: Digest },
     RestoredFromFile { digest: Digest, file: PathBuf },
@@ -86,8 +86,8 @@ impl fmt::Display for RepairAction {
             Self::SignedCheckpoint { events } => {
                 write!(f, "signed a new checkpoint of {}", count(*events, "event"))
             }
-            Self::ShelvedIndex { kept } => write!(f, "kept the damaged sled log at {}", kept.display()),
-            Self::RebuiltIndex { events } => {
+            Self::ShelvedSledLog { kept } => write!(f, "kept the damaged sled log at {}", kept.display()),
+            Self::RebuiltSledLog { events } => {
                 write!(f, "rebuilt the sled log from the journal's {}", count(*events, "event"))
             }
             Self::ShelvedObject { digest, kept } => {
@@ -122,8 +122,8 @@ impl Ledger {
         }
 
         // First find out what the log must hold. Nothing is changed until some copy is shown to hold it.
-        let index_folder = self.folder().join(ledger::SLED_LOG);
-        let copies = LogCopies::read(self, &index_folder)?;
+        let sled_folder = self.folder().join(ledger::SLED_LOG);
+        let copies = LogCopies::read(self, &sled_folder)?;
         let valid_checkpoint = self.valid_checkpoint(&copies)?;
         let known_heads = self.known_heads(valid_checkpoint.as_ref(), &copies)?;
         let Some(&newest_head) = known_heads.iter().max_by_key(|head| head.size) else {
@@ -137,8 +137,8 @@ impl Ledger {
             self.restore_journal(&copies, done)?;
         }
         // The bodies come before all that reads events, because an event cannot be read without its body.
-        if copies.is_index_readable() {
-            self.restore_bodies(&index_folder, done)?;
+        if copies.is_sled_log_readable() {
+            self.restore_bodies(&sled_folder, done)?;
         }
         let rules = self.rules()?;
         let checkpoint = match valid_checkpoint {
@@ -146,18 +146,18 @@ impl Ledger {
             None => self.sign_again(newest_head, &keys()?, done)?,
         };
 
-        // The rebuild deletes the old index, so one that may hold what the journal does not is shelved first.
-        if index_folder.is_dir() {
-            let is_redundant =
-                copies.is_index_readable() && copies.holds(LogCopy::Journal, &[copies.index_head()?])?;
+        // The rebuild deletes the old sled log, so one that may hold what the journal does not is shelved first.
+        if sled_folder.is_dir() {
+            let is_redundant = copies.is_sled_log_readable()
+                && copies.holds(LogCopy::Journal, &[copies.sled_log_head()?])?;
             if !is_redundant {
-                done.push(RepairAction::ShelvedIndex {
-                    kept: files::set_aside(&index_folder, &self.shelf())?,
+                done.push(RepairAction::ShelvedSledLog {
+                    kept: files::set_aside(&sled_folder, &self.shelf())?,
                 });
             }
         }
         self.rebuild(&rules, &checkpoint, &lock)?;
-        done.push(RepairAction::RebuiltIndex { events: checkpoint.head.size });
+        done.push(RepairAction::RebuiltSledLog { events: checkpoint.head.size });
         Ok(())
     }
 
@@ -172,7 +172,7 @@ impl Ledger {
         };
         // The key events decide who may sign the checkpoint, and they may be damaged in either copy.
         if copies.validates(LogCopy::Journal, &checkpoint)?
-            || copies.validates(LogCopy::Index, &checkpoint)?
+            || copies.validates(LogCopy::SledLog, &checkpoint)?
         {
             return Ok(Some(checkpoint));
         }
@@ -192,9 +192,9 @@ impl Ledger {
         if let Some(seal) = Seal::read(self.folder()) {
             heads.push(seal.head);
         }
-        // With a checkpoint, an index that disagrees is simply wrong. Without one, it may know of lost events.
-        if checkpoint.is_none() && !copies.is_index_empty() {
-            heads.push(copies.index_head()?);
+        // With a checkpoint, a sled log that disagrees is simply wrong. Without one, it may know of lost events.
+        if checkpoint.is_none() && !copies.is_sled_log_empty() {
+            heads.push(copies.sled_log_head()?);
         }
         Ok(heads)
     }
@@ -217,9 +217,9 @@ impl Ledger {
         Ok(())
     }
 
-    /// Puts back the detached bodies of which the index has the only sound copy.
-    fn restore_bodies(&self, index_folder: &Path, done: &mut Vec<RepairAction>) -> Result<()> {
-        let mut probe = Probe::start(index_folder, Dump::Bodies)?;
+    /// Puts back the detached bodies of which the sled log has the only sound copy.
+    fn restore_bodies(&self, sled_folder: &Path, done: &mut Vec<RepairAction>) -> Result<()> {
+        let mut probe = Probe::start(sled_folder, Dump::Bodies)?;
         // A body is stored under its own digest, so a wrong one can do no harm, and a partial dump is of use too.
         probe.wait();
         for body in probe.lines()? {
@@ -264,7 +264,7 @@ impl Ledger {
     }
 }
 
-/// An index is read by starting this program again, which a unit test cannot do. So these ledgers have lost theirs.
+/// A sled log is read by starting this program again, which a unit test cannot do. So these ledgers have lost theirs.
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -290,7 +290,7 @@ mod tests {
         let done = repair(&test).unwrap();
         assert!(matches!(
             done[..],
-            [RepairAction::SignedCheckpoint { events: 3 }, RepairAction::RebuiltIndex { events: 3 }]
+            [RepairAction::SignedCheckpoint { events: 3 }, RepairAction::RebuiltSledLog { events: 3 }]
         ));
         assert_eq!(test.checkpoint().head, head);
     }

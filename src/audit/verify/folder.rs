@@ -14,24 +14,23 @@ use crate::{
         ledger::{
             Inventory, Ledger, Line, SignedCheckpoint,
             damage::{EventFault, LogDamage},
+            journal::JournalLines,
             seal::Seal,
             sled_log::{Dump, Probe},
         },
     },
 };
 
-/// The lines that an audit has yet to read.
-type UnreadLines = Box<dyn Iterator<Item = Result<Line>>>;
-
 /// The parts of a ledger's folder, as they were at one moment.
 struct FolderState {
     seal: Option<Seal>,
     checkpoint: Result<SignedCheckpoint>,
-    lines: UnreadLines,
-    index: IndexToCompare,
+    /// The lines that the audit has yet to read.
+    lines: JournalLines,
+    sled_log: SledLogToCompare,
 }
 
-enum IndexToCompare {
+enum SledLogToCompare {
     /// The comparison was not asked for, or the folder cannot be locked for it.
     Skipped,
     /// The audit reads only new events, and this would take as long as to read them all.
@@ -61,7 +60,7 @@ impl Ledger {
         let takes_locks = checks.second_copy && self.is_writable();
         // What `gc` drops meanwhile would look lost.
         let _store_lock = if takes_locks && checks.objects { Some(self.objects().share()?) } else { None };
-        let FolderState { seal, checkpoint, lines, index } =
+        let FolderState { seal, checkpoint, lines, sled_log } =
             self.state_for_audit(state, checks, takes_locks)?;
 
         let mut audit = Audit::default();
@@ -77,7 +76,7 @@ impl Ledger {
             return Ok(audit);
         }
 
-        audit.check_index(index, state);
+        audit.check_sled_log(sled_log, state);
         // A journal and a checkpoint that were rolled back together pass all else. A damaged journal differs from
         // the seal too, but that would only repeat its problem.
         if let Some(seal) = seal
@@ -111,56 +110,62 @@ impl Ledger {
         let checkpoint = SignedCheckpoint::read(self.folder());
         let lines = self.lines_after(state)?;
 
-        let index_folder = self.folder().join(ledger::SLED_LOG);
-        let index = if !takes_lock {
-            IndexToCompare::Skipped
+        let sled_folder = self.folder().join(ledger::SLED_LOG);
+        let sled_log = if !takes_lock {
+            SledLogToCompare::Skipped
         } else if state.size() > 0 {
-            IndexToCompare::TooLong
+            SledLogToCompare::TooLong
         } else if self.is_mirror() {
-            IndexToCompare::WithServer
-        } else if index_folder.is_dir() {
-            IndexToCompare::Probed(Probe::start(&index_folder, Dump::Leaves))
+            SledLogToCompare::WithServer
+        } else if sled_folder.is_dir() {
+            SledLogToCompare::Probed(Probe::start(&sled_folder, Dump::Leaves))
         } else {
-            IndexToCompare::Missing
+            SledLogToCompare::Missing
         };
-        Ok(FolderState { seal, checkpoint, lines, index })
+        Ok(FolderState { seal, checkpoint, lines, sled_log })
     }
 
-    /// Returns the lines that follow those of `state`. The checkpoint's root will show if they are any others.
-    fn lines_after(&self, state: &AuditState) -> Result<UnreadLines> {
+    /// Returns the lines that follow those of `state`. It fails if the journal does not have the last of those.
+    fn lines_after(&self, state: &AuditState) -> Result<JournalLines> {
+        let Some(last) = state.size().checked_sub(1) else { return self.journal().lines() };
+        let last_leaf = state.tree().node(Position { level: 0, index: last })?;
+        let is_last = |line: Line| !line.is_torn() && last_leaf == LeafHash::of(&line.bytes).into();
         if let Some(start) = &state.last_line_start {
-            let last_leaf = state.tree().node(Position { level: 0, index: state.size() - 1 })?;
             let mut lines = self.journal().lines_from(start)?;
-            if lines.next().transpose()?.is_some_and(|line| last_leaf == LeafHash::of(&line.bytes).into()) {
-                return Ok(Box::new(lines));
+            if lines.next().transpose()?.is_some_and(is_last) {
+                return Ok(lines);
             }
         }
         // The state was made from an export, or the journal has other segments now.
-        Ok(Box::new(self.journal().lines()?.skip(state.size() as usize)))
+        let mut lines = self.journal().lines()?;
+        if lines.nth(last as usize).transpose()?.is_some_and(is_last) {
+            return Ok(lines);
+        }
+        Err(LogDamage::OtherEvents { signed_size: state.size() }.into())
     }
 }
 
 impl Audit {
     /// Holds the sled log against the journal. It can be made again, so one that cannot be read is no problem.
-    fn check_index(&mut self, index: IndexToCompare, journal: &AuditState) {
-        match index {
-            IndexToCompare::Skipped => self.leave_index_unchecked(
+    fn check_sled_log(&mut self, sled_log: SledLogToCompare, journal: &AuditState) {
+        match sled_log {
+            SledLogToCompare::Skipped => self.leave_sled_log_unchecked(
                 "the sled log: this ledger is foreign or read-only, so only the journal was read".into(),
             ),
-            IndexToCompare::TooLong => self.leave_index_unchecked("the sled log; pass --full".into()),
-            IndexToCompare::WithServer => {
-                self.leave_index_unchecked(
+            SledLogToCompare::TooLong => self.leave_sled_log_unchecked("the sled log; pass --full".into()),
+            SledLogToCompare::WithServer => {
+                self.leave_sled_log_unchecked(
                     "the sled log: the server keeps it, so only the journal was read".into(),
                 );
             }
-            IndexToCompare::Missing => {
-                self.leave_index_unchecked(
+            SledLogToCompare::Missing => {
+                self.leave_sled_log_unchecked(
                     "the sled log: there is none yet, so only the journal was read".into(),
                 );
             }
-            IndexToCompare::Probed(probe) => {
+            SledLogToCompare::Probed(probe) => {
                 if let Err(error) = probe.and_then(|probe| self.compare_probed(probe, journal)) {
-                    self.leave_index_unchecked(format!("the sled log: {error}"));
+                    self.leave_sled_log_unchecked(format!("the sled log: {error}"));
                 }
             }
         }
@@ -168,7 +173,7 @@ impl Audit {
 
     fn compare_probed(&mut self, mut probe: Probe, journal: &AuditState) -> Result<()> {
         if !probe.wait() {
-            self.leave_index_unchecked(
+            self.leave_sled_log_unchecked(
                 "the sled log, which is unreadable; `stagelog repair` rebuilds it".into(),
             );
             return Ok(());
@@ -188,14 +193,14 @@ impl Audit {
             let leaf: LeafHash = String::from_utf8_lossy(&leaf?).parse()?;
             if index >= journal_size || journal.node(Position { level: 0, index })? != leaf.into() {
                 let fault =
-                    if index < journal_size { EventFault::CopiesDiffer } else { EventFault::OnlyInIndex };
+                    if index < journal_size { EventFault::CopiesDiffer } else { EventFault::OnlyInSledLog };
                 self.problem(Some(index), fault.of_event(index));
                 return Ok(());
             }
             index += 1;
         }
         if index < self.events {
-            self.leave_index_unchecked(format!(
+            self.leave_sled_log_unchecked(format!(
                 "the sled log past its {}: it has yet to catch up",
                 count(index, "event")
             ));
@@ -207,7 +212,7 @@ impl Audit {
     }
 
     /// The sled log comes first in the list of what was not checked.
-    fn leave_index_unchecked(&mut self, reason: String) {
+    fn leave_sled_log_unchecked(&mut self, reason: String) {
         self.unchecked.insert(0, reason);
     }
 }

@@ -68,7 +68,7 @@ pub struct Checks {
     pub witnesses: Witnesses,
     /// Whether to rehash every object that an event refers to.
     pub objects: bool,
-    /// Whether to hold the index against the journal, or an export's tiles against its entries.
+    /// Whether to hold the sled log against the journal, or an export's tiles against its entries.
     pub second_copy: bool,
     /// Whether to hold the journal against the size and root that this folder last noted, which is far quicker.
     pub seal: bool,

@@ -112,7 +112,7 @@ fn audit_events(
     let may_skip_old_events = !matches!(extent, AuditExtent::Everything) && !checks.objects;
     if may_skip_old_events && let Some(kept) = &checks.since {
         let kept_state =
-            auditor_files.since.and_then(|file| AuditState::kept(&state_folder(file), kept.head));
+            auditor_files.since.and_then(|file| AuditState::open(&state_folder(file), kept.head));
         match (kept_state, target, extent) {
             (Some((state, mut review)), _, _) => {
                 let mut state = prepared(state);
@@ -156,6 +156,7 @@ fn audit_new_events(
     let unchecked =
         format!("whether the {old_events} that you audited before are still stored whole; pass --full");
     audit.unchecked.insert(0, unchecked);
+    audit.unchecked.push("any parameters and metrics; --objects holds them against their files".into());
     Some(audit)
 }
 

@@ -11,7 +11,7 @@
 //!
 //! Invariant: a kept state is of just the events that its checkpoint covers, and is saved only if they all passed.
 
-use std::{cell::RefCell, path::Path};
+use std::{cell::RefCell, os::unix::fs::MetadataExt as _, path::Path};
 
 use ledger_schema::{
     Digest, PublicKey,
@@ -70,8 +70,9 @@ pub struct AuditState {
     /// The leaves of the last block, which may be unfinished.
     last_leaves: Vec<u8>,
     founding_line: String,
-    is_kept: bool,
-    /// This is set once a state that is to be kept has reached the checkpoint. Nothing is committed from then on.
+    will_be_saved: bool,
+    /// This is set once a state that will be saved has reached the checkpoint. What the lines past the checkpoint
+    /// write stays pending, and is taken back before the state is saved.
     covered: Option<CoveredEvents>,
     /// Where the last line of a state that was kept starts, if that was read from a journal.
     pub last_line_start: Option<JournalOffset>,
@@ -101,7 +102,7 @@ impl AuditState {
             frontier,
             last_leaves: Vec::new(),
             founding_line: String::new(),
-            is_kept: false,
+            will_be_saved: false,
             covered: None,
             last_line_start: None,
         }
@@ -114,13 +115,16 @@ impl AuditState {
         self._scratch = Some(ScratchFolder(folder));
     }
 
-    /// Opens the state in `folder`, if this release kept it after an audit that ended at `head`. The folder is only
+    /// Opens the state in `folder`, if this user and release saved it there after an audit that ended at `head`. The folder is only
     /// read.
-    pub fn kept(folder: &Path, head: TreeHead) -> Option<(Self, Review)> {
+    pub fn open(folder: &Path, head: TreeHead) -> Option<(Self, Review)> {
         let (map, header) = SortedMap::open::<AuditStateHeader<Review>>(folder)?;
         let CoveredEvents { founding_line, size, peaks, last_line_start } = header.covered;
         let frontier = Frontier::from_peaks(size, peaks)?;
-        if header.versions != versions() || frontier.head() != head {
+        // Whoever could plant a state could make any key count, so one that came with someone's files is not believed.
+        let is_own =
+            map.was_made_here() && folder.metadata().ok()?.uid() == rustix::process::geteuid().as_raw();
+        if !is_own || header.versions != versions() || frontier.head() != head {
             return None;
         }
         let last_leaves = map.value(&leaves_key(size / BLOCK_LEAVES)).ok()?.unwrap_or_default();
@@ -132,7 +136,7 @@ impl AuditState {
     /// Prepares to [save](Self::save) the state in `folder`, which no other audit may be using.
     pub fn keep_in(&mut self, folder: &Path) {
         self.map.continue_in(folder);
-        self.is_kept = true;
+        self.will_be_saved = true;
     }
 
     /// Saves the state as it was at the checkpoint. The audit must have passed.
@@ -188,7 +192,7 @@ impl AuditState {
             self.map.write(leaves_key(block), Some(std::mem::take(&mut self.last_leaves)));
         }
 
-        if self.is_kept && self.size() == signed_size {
+        if self.will_be_saved && self.size() == signed_size {
             self.map.write(leaves_key(self.size() / BLOCK_LEAVES), Some(self.last_leaves.clone()));
             self.map.commit();
             self.covered = Some(CoveredEvents {

@@ -114,7 +114,8 @@ impl Hint for CosignError {
                 "check the URL; its keeper must pass as --log what `stagelog key show` prints in this project"
             }
             Self::UnknownLogKey => {
-                "have it restarted with a --log for each key with the role log; `stagelog key list --json` has them"
+                "have it restarted with a --log for each key with the role log; `stagelog key list --json` has them. \
+                 Sunlight's witness keeps a log's first key for ever"
             }
             Self::RefusesKeysLine => {
                 "Sunlight's witness takes no extension lines; ask one that does, as `stagelog witness serve` runs"

@@ -12,6 +12,7 @@ use super::{Engine, archive};
 use crate::{
     base::{
         error::Result,
+        notice,
         os::files::{self, Durability},
     },
     host::python,
@@ -23,6 +24,10 @@ impl Engine {
         if let Some(digest) = image.config_digest.or_else(|| recall(image.id)) {
             return Ok(digest);
         }
+        notice::note(format_args!(
+            "reading {} once in full, to learn the digest of its configuration",
+            image.reference
+        ));
         let tar = self.reader_of(self.docker.export_image(&image.id.to_string()));
         let digest = archive::config_digest_in(tar, image.platform.as_deref())
             .map_err(|error| error.at(format_args!("the export of {}", image.reference)))?;

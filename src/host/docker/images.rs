@@ -85,10 +85,17 @@ impl Engine {
                 return Ok(Some(id));
             }
         }
-        // A reference from an archive need not be a valid name, so an error also means that it is not there.
-        let Ok(Some(named)) = self.resolve(reference) else { return Ok(None) };
-        // The name only says where to look. It is the digest that decides.
-        if self.config_digest_of(&named)? == config { Ok(Some(named.id)) } else { Ok(None) }
+        // A saved image loses the digest in its name, and Docker lets nobody tag it with one.
+        let without_digest = reference.split_once('@').map(|(name, _)| name);
+        for name in [reference].into_iter().chain(without_digest) {
+            // A reference from an archive need not be a valid name, so an error also means that it is not there.
+            let Ok(Some(named)) = self.resolve(name) else { continue };
+            // The name only says where to look. It is the digest that decides.
+            if self.config_digest_of(&named)? == config {
+                return Ok(Some(named.id));
+            }
+        }
+        Ok(None)
     }
 
     /// Like [`Self::locate`], for an image that must be there.
@@ -135,7 +142,8 @@ impl Engine {
 /// manifest in containerd's.
 fn identify(reference: &str, image: ImageInspect, is_containerd: bool) -> Result<ImageResolved> {
     let id: OciDigest = image.id.as_deref().unwrap_or_default().parse()?;
-    let config_digest = if is_containerd { annotated_config_digest(&image) } else { Some(id) };
+    // containerd's store may have an annotation with that digest, but takes it unchecked from any loaded archive.
+    let config_digest = if is_containerd { None } else { Some(id) };
     let manifest_digest = if is_containerd { Some(id) } else { pulled_manifest_digest(reference, &image) };
     Ok(ImageResolved::builder()
         .reference(reference)
@@ -144,11 +152,6 @@ fn identify(reference: &str, image: ImageInspect, is_containerd: bool) -> Result
         .maybe_manifest_digest(manifest_digest)
         .maybe_platform(reference::platform(image.os, image.architecture, image.variant))
         .build())
-}
-
-fn annotated_config_digest(image: &ImageInspect) -> Option<OciDigest> {
-    let annotations = image.descriptor.as_ref()?.annotations.as_ref()?;
-    annotations.get("config.digest")?.parse().ok()
 }
 
 /// Returns the digest by which a registry knows the image. The repository that `reference` names is preferred.

@@ -80,8 +80,8 @@ impl<'a> EngineBuilder<'a> {
             probes::check_spellable(model, settings.backend)?;
         }
 
-        // Some recorded runs did neither of these. A replay does what its run did, or it could not give the same files,
-        // nor load the recorded engine.
+        // The runs of an earlier release neither pinned Triton's settings nor turned TF32 off, and `pins_runtime` tells
+        // them from later ones. A replay does what its run did, or it could not give the same files.
         let pins_runtime = match context.replayed().and_then(|(run, _)| RecordedEngine::of(run)) {
             Some(recorded) => recorded.candidate.pins_runtime,
             None => builds_with_library,

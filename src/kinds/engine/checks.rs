@@ -104,13 +104,16 @@ impl CandidateChecks<'_> {
         context: &mut Context<'_>,
     ) -> Result<()> {
         let candidate = context.inside(self.path);
-        let variables = vec![
+        let mut variables = vec![
             format!("STAGELOG_CANDIDATE={candidate}"),
             format!("STAGELOG_ENGINE={candidate}/{}", self.profile.backend.file()),
             format!("STAGELOG_MODEL={}", context.inside(&context.input(0)?.scan.artifact.path)),
             format!("STAGELOG_PROBES={PROBES}"),
             format!("STAGELOG_BATCH={}", self.profile.batch),
         ];
+        if self.builder.turns_tf32_off {
+            variables.push(format!("{}={}", super::tf32::VARIABLE, super::tf32::OFF));
+        }
 
         let mounts = vec![
             Mount { source: context.locate(self.path), target: candidate.into(), read_only: true },

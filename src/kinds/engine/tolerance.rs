@@ -41,7 +41,8 @@ impl ProbeTolerance {
     }
 
     /// Says whether a comparison with `expected` can tell anything. It cannot if there is no value, or if zeros would
-    /// pass for every value, since zeros are what a buffer holds that was never filled.
+    /// pass for every value, since zeros are what a buffer holds that was never filled. One telling value in any
+    /// output is enough, so another output may lie wholly within the tolerance of zero.
     pub fn tells_from_zeros(self, expected: &TensorFile) -> bool {
         for (_, tensor) in expected.iter() {
             let is_float = tensors::is_float(tensor.dtype());

@@ -140,6 +140,25 @@ pub fn config(profile: &ServingProfile) -> String {
 /// Returns the lines that make Triton set up ONNX Runtime as the checks did. `src/host/onnx/session.rs` has those
 /// settings, and the two must change together.
 fn runtime_settings(provider: Provider, precision: Precision) -> String {
+    let mut text = optimization(provider, precision);
+    if provider == Provider::Cuda {
+        // 1 picks convolutions by heuristics. The backend's default for this key would override the accelerator's.
+        text += "parameters { key: \"cudnn_conv_algo_search\" value { string_value: \"1\" } }\n";
+    }
+    if provider == Provider::TensorRt && precision == Precision::Fp32 {
+        text += &format!("# Start Triton with {}={}, as this engine was built.\n", tf32::VARIABLE, tf32::OFF);
+    }
+    text
+}
+
+/// Returns the field `optimization` of a profile's configuration, if a user may replace it. For TensorRT nobody may,
+/// since that field is what chooses the provider.
+pub fn replaceable_optimization(profile: &ServingProfile) -> Option<String> {
+    let precision = profile.precision.filter(|_| profile.provider != Provider::TensorRt)?;
+    Some(optimization(profile.provider, precision))
+}
+
+fn optimization(provider: Provider, precision: Precision) -> String {
     // To this backend, the level 2 means that the graph is left as it is. By default, it is optimised in every way.
     let mut text = "optimization {\n  graph { level: 2 }\n".to_owned();
     match provider {
@@ -158,16 +177,7 @@ fn runtime_settings(provider: Provider, precision: Precision) -> String {
             text += &accelerator("tensorrt", "precision_mode", mode);
         }
     }
-    text += "}\n";
-
-    if provider == Provider::Cuda {
-        // 1 picks convolutions by heuristics. The backend's default for this key would override the accelerator's.
-        text += "parameters { key: \"cudnn_conv_algo_search\" value { string_value: \"1\" } }\n";
-    }
-    if provider == Provider::TensorRt && precision == Precision::Fp32 {
-        text += &format!("# Start Triton with {}={}, as this engine was built.\n", tf32::VARIABLE, tf32::OFF);
-    }
-    text
+    text + "}\n"
 }
 
 fn accelerator(name: &str, key: &str, value: &str) -> String {

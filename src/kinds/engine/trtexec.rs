@@ -48,7 +48,7 @@ pub fn build(builder: &EngineBuilder<'_>, folder: &Path, context: &mut Context<'
 
     check_can_convert(builder, work.path(), context)?;
     let model = context.inside(&context.input(0)?.scan.artifact.path);
-    let flags = build_flags(builder, &model);
+    let flags = build_flags(builder, &model, context.recording().is_some());
     let (ran, log) = context.logged(|context| run(builder, flags, work.path(), None, context))?;
     if let Some(pinned) = pinned_cache
         && reports_a_cache_miss(&String::from_utf8_lossy(&log))
@@ -117,7 +117,7 @@ fn reports_a_cache_miss(log: &str) -> bool {
 }
 
 /// Returns the flags of a build. `model` is the ONNX file's path in the container.
-fn build_flags(builder: &EngineBuilder<'_>, model: &str) -> Vec<String> {
+fn build_flags(builder: &EngineBuilder<'_>, model: &str, is_recorded: bool) -> Vec<String> {
     let mut flags = vec![
         format!("--onnx={model}"),
         format!("--saveEngine={WORK}/model.plan"),
@@ -139,8 +139,9 @@ fn build_flags(builder: &EngineBuilder<'_>, model: &str) -> Vec<String> {
         switches.push("--noTF32");
     }
     switches.extend(conversion_flag(settings.precision));
-    // A cache from another kind of GPU is left as it was, although the build has timed layers anew.
-    if settings.timing_cache.is_some() {
+    // A cache from another kind of GPU is left as it was, although the build has timed layers anew. A replay may
+    // well be on another kind, and is judged by its plan.
+    if settings.timing_cache.is_some() && is_recorded {
         switches.push("--errorOnTimingCacheMiss");
     }
     for switch in switches {

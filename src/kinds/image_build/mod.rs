@@ -136,6 +136,7 @@ impl Kind for ImageBuild {
         let mut config_digest = None;
         if context.recording().is_some() {
             engine.tag(id, &self.tag)?;
+            // In a classic store, the id is that digest already.
             config_digest = engine.require(&id.to_string())?.config_digest.filter(|&digest| digest != id);
         } else {
             engine.discard(id);

@@ -123,15 +123,17 @@ impl Install {
         if let Some(instances) = self.instances {
             profile.instances = instances;
         }
-        // Triton takes that field only once, and the user's own comes first.
-        if self.config.as_deref().is_some_and(triton::sets_optimization) && profile.precision.take().is_some()
+        let mut config = triton::config(&profile);
+        // Triton takes that field only once, so the user's own replaces ours.
+        if self.config.as_deref().is_some_and(triton::sets_optimization)
+            && let Some(ours) = triton::replaceable_optimization(&profile)
         {
+            config = config.replace(&ours, "");
             notice::warn(format_args!(
                 "`config` sets `optimization`, so Triton may serve {} with other settings than those that were checked",
                 self.name
             ));
         }
-        let mut config = triton::config(&profile);
         if let Some(addition) = &self.config {
             config.push_str(addition.trim());
             config.push('\n');

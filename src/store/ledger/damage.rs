@@ -49,7 +49,7 @@ pub enum EventFault {
     #[error("differs between the journal and the sled log")]
     CopiesDiffer,
     #[error("is in the sled log, but not in the journal")]
-    OnlyInIndex,
+    OnlyInSledLog,
 }
 
 impl EventFault {
@@ -62,7 +62,7 @@ impl EventFault {
                 Violation::BadBody(error) => error.may_be_newer(),
                 _ => false,
             },
-            Self::Forged | Self::Torn | Self::CopiesDiffer | Self::OnlyInIndex => false,
+            Self::Forged | Self::Torn | Self::CopiesDiffer | Self::OnlyInSledLog => false,
         }
     }
 

@@ -7,7 +7,7 @@
 //! Invariant: an event is acknowledged only once it would survive a power cut. The order is objects, journal,
 //! checkpoint. The index and the sled log follow, and can always be rebuilt from those.
 //!
-//! Invariant: nothing writes the journal or the checkpoint, or the index, without the lock. The lock is never
+//! Invariant: nothing writes the journal or the checkpoint, or the ledger's index, without the lock. The lock is never
 //! held while a stage runs or results are printed.
 
 mod admit;

@@ -37,12 +37,12 @@ impl Ledger {
         let mut index = self.index_into(&index_folder, rules, checkpoint)?;
 
         // The old sled log goes only after the journal has proved whole. Until then it may be the only good copy.
-        if let Some(sled_log) = &mut sled_log {
-            sled_log.catch_up(self, head)?;
+        if let Some(sled_log) = sled_log {
+            sled_log.catch_up(self, &index)?;
         }
         let folder = self.cache().join(SLED_LOG);
         files::if_present(fs::remove_dir_all(&folder)).doing("replace", &folder)?;
-        if sled_log.is_some() {
+        if self.keeps_sled_log() {
             fs::rename(&new_folder, &folder).doing("replace", &folder)?;
         }
 

@@ -71,6 +71,7 @@ impl Seal {
         if self.full_segments != Some(stamps.full) || (ledger.keeps_sled_log() && self.sled_log.is_none()) {
             return Ok(SealState::Unknown);
         }
+        // A writer that was killed may have been at the sled log too, so its stamps then say nothing.
         if self.journal != stamps.all {
             return Ok(SealState::OpenEndChanged);
         }

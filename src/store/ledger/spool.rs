@@ -183,7 +183,10 @@ impl SpoolView {
 
         // The index lives on, so what a refused append left pending must go.
         locked.index.rewind();
-        if !locked.has_failed() {
+        if locked.has_failed() {
+            // The damaged index may be the ledger's, which a spool leaves alone. Its own is tried first from here on.
+            let _ = self.index_anew(ledger, locked.rules, 0);
+        } else {
             *kept_log = Some(SpooledLog { rules: locked.rules, index: locked.index, signed_head });
         }
         result
@@ -193,10 +196,9 @@ impl SpoolView {
     fn index_ledger(&self, ledger: &Ledger) -> Result<SpooledLog> {
         self.indexed_files.lock().unwrap().clear();
         let rules = ledger.rules()?;
-        let own_folder = self.folder().join(INDEX);
         // The ledger's own index counts only where it was made. A copy of the ledger needs one in the spool.
-        for folder in [&ledger.folder.join(INDEX), &own_folder] {
-            let Some(mut index) = EventIndex::open(folder, ledger.journal()) else { continue };
+        for folder in [self.folder().join(INDEX), ledger.folder.join(INDEX)] {
+            let Some(mut index) = EventIndex::open(&folder, ledger.journal()) else { continue };
             index.continue_in(&ledger.cache().join(INDEX));
             // Even with no lock, the checkpoint covers all that an index had before, and the journal holds that.
             let checkpoint = SignedCheckpoint::read(&ledger.folder)?;
@@ -204,12 +206,16 @@ impl SpoolView {
                 return Ok(SpooledLog { rules, index, signed_head: checkpoint.head });
             }
         }
+        self.index_anew(ledger, rules, QUICK_TO_INDEX_EVENTS)
+    }
 
+    /// Folds the ledger's journal, and keeps that index in the spool if it has more events than `quick_events`.
+    fn index_anew(&self, ledger: &Ledger, rules: Rules, quick_events: u64) -> Result<SpooledLog> {
         let checkpoint = SignedCheckpoint::read(&ledger.folder)?;
         let mut index = ledger.index_into(&ledger.cache().join(INDEX), &rules, &checkpoint)?;
-        if index.size() > QUICK_TO_INDEX_EVENTS {
+        if index.size() > quick_events {
             // Without it, the next command only takes longer.
-            let _ = self.keep_index(&mut index, &own_folder, ledger.cache());
+            let _ = self.keep_index(&mut index, &self.folder().join(INDEX), ledger.cache());
         }
         Ok(SpooledLog { rules, index, signed_head: checkpoint.head })
     }
@@ -218,7 +224,7 @@ impl SpoolView {
     fn keep_index(&self, index: &mut EventIndex, folder: &Path, cache: &Path) -> Result<()> {
         let draft = files::temporary_in(self.folder())?;
         index.continue_in(draft.path());
-        let saved = index.save(Durability::Cached);
+        let saved = index.save(Durability::Synced);
         index.continue_in(&cache.join(INDEX));
         saved?;
         files::remove(folder);

@@ -28,7 +28,7 @@ use crate::base::{
 const HELD: &str = "held";
 /// A folder that has no `held` file and has lain untouched for this long was left by a killed process, or holds a
 /// download that was given up.
-const ABANDONED_AFTER: Duration = Duration::from_secs(7 * 86_400);
+pub(super) const ABANDONED_AFTER: Duration = Duration::from_secs(7 * 86_400);
 
 /// This process's own folder in the store's scratch folder.
 #[derive(Debug)]

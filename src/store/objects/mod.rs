@@ -160,10 +160,7 @@ impl Objects {
         }
         match self.look_up(object) {
             Ok(Some(found)) => found.len() == object.size,
-            _ if self.is_packed(object) => {
-                matches!(self.recipe(&object.digest), Ok(Some(recipe)) if recipe.size() == object.size)
-            }
-            _ => false,
+            Ok(None) | Err(_) => self.is_packed(object) && self.has_all_pieces(object),
         }
     }
 
@@ -193,8 +190,9 @@ impl Objects {
         Ok(lengths.into_iter().collect())
     }
 
-    /// Drops objects for good, from the folder and from the bucket. The pieces of a packed one stay for now.
+    /// Drops objects for good, from the folder and from the bucket. The caller has the store to itself.
     pub fn remove(&self, digests: &[Digest]) -> Result<()> {
+        let freed_pieces = self.piece_files_of(digests);
         for digest in digests {
             let path = self.path(digest);
             files::if_present(fs::remove_file(&path)).doing("remove", &path)?;
@@ -207,7 +205,7 @@ impl Objects {
         if let Some(home) = self.home() {
             home.remove(digests)?;
         }
-        Ok(())
+        self.remove_unlisted_pieces(&freed_pieces)
     }
 
     /// Returns the digest and length of every plain file in the folder.

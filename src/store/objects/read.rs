@@ -1,4 +1,4 @@
-//! Reading objects. Every object is hashed again before its bytes are given out.
+//! Reading objects. Each function here hashes an object again before it gives out its bytes.
 
 use std::{
     collections::HashMap,
@@ -15,7 +15,7 @@ use rayon::prelude::*;
 
 use super::{ObjectError, Objects, Scan, file_object, unpack::unpack};
 use crate::base::{
-    error::{Doing as _, Result},
+    error::{Doing as _, ErrorKind, Result},
     hashing::{copy_checked, hash_file},
     os::files,
 };
@@ -180,11 +180,20 @@ impl Objects {
         read_plain: impl Fn(&Path) -> Result<Option<T>>,
         read_packed: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
-        match self.read_plain(object, read_plain) {
+        let packed = match self.read_plain(object, &read_plain) {
             // This also holds if `pack` has taken the plain file away in between.
             Err(_) if self.is_packed(object) => read_packed(),
-            result => result,
+            result => return result,
+        };
+        // Damaged pieces that are only a cached copy are given up, so that the object is fetched again.
+        let is_damaged = packed.as_ref().is_err_and(|error| error.kind() == ErrorKind::Damaged);
+        if is_damaged
+            && self.backing.as_ref().is_some_and(|backing_has| backing_has(object))
+            && fs::remove_file(self.recipe_path(&object.digest)).is_ok()
+        {
+            return self.read_plain(object, read_plain);
         }
+        packed
     }
 
     /// Gives `read` the path of an object's file. `read` must check the digest, and return `None` if it is wrong.

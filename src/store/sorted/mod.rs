@@ -269,6 +269,7 @@ impl SortedMap {
     /// Has the folder hold all that is committed, under `header`, and nothing else. No other process may be writing
     /// there. A crash leaves the old map or the new one.
     pub fn save(&mut self, header: &impl Serialize, durability: Durability) -> Result<()> {
+        debug_assert!(self.pending.is_empty(), "pending writes are committed or taken back first");
         self.spill()?;
         self.list_files(header, durability).map_err(|error| self.fail(error))?;
         self.unlisted.retain(|path| files::parent(path) != self.folder);

@@ -1,4 +1,4 @@
-//! What only a ledger's folder has: its seal, and its index.
+//! What only a ledger's folder has: its seal, and its sled log.
 
 use std::fs;
 
@@ -36,7 +36,7 @@ fn the_seal_shows_a_rollback_that_is_consistent_in_itself() {
 }
 
 #[test]
-fn an_index_that_is_not_compared_is_listed_first_as_unchecked() {
+fn a_sled_log_that_is_not_compared_is_listed_first_as_unchecked() {
     let test = TestLedger::with_events(2);
     fs::remove_dir_all(test.ledger.folder().join(SLED_LOG)).unwrap();
     assert!(audit(&test).unchecked[0].contains("foreign or read-only"));
@@ -45,7 +45,7 @@ fn an_index_that_is_not_compared_is_listed_first_as_unchecked() {
 }
 
 #[test]
-fn an_audit_that_leaves_out_the_index_writes_nothing() {
+fn an_audit_that_leaves_out_the_sled_log_writes_nothing() {
     let test = TestLedger::with_events(1);
     fs::remove_file(test.ledger.folder().join("lock")).unwrap();
     let files = || walkdir::WalkDir::new(test.ledger.folder()).into_iter().count();
@@ -55,7 +55,7 @@ fn an_audit_that_leaves_out_the_index_writes_nothing() {
 }
 
 #[test]
-fn the_index_may_lag_but_must_not_differ_or_lead() {
+fn the_sled_log_may_lag_but_must_not_differ_or_lead() {
     let test = TestLedger::with_events(3);
     let lines = test.lines();
     let compared = |indexed: &[String]| {
@@ -78,7 +78,7 @@ fn the_index_may_lag_but_must_not_differ_or_lead() {
     let differing = compared(&[lines[0].clone(), lines[2].clone(), lines[1].clone()]);
     assert!(matches!(fault_at(only_problem(&differing), 1), EventFault::CopiesDiffer));
     let leading = compared(&[lines.clone(), vec!["another".into()]].concat());
-    assert!(matches!(fault_at(only_problem(&leading), 3), EventFault::OnlyInIndex));
+    assert!(matches!(fault_at(only_problem(&leading), 3), EventFault::OnlyInSledLog));
 }
 
 #[test]

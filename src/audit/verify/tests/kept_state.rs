@@ -149,3 +149,22 @@ fn a_damaged_state_costs_a_whole_audit_and_raises_no_alarm() {
     assert!(audit.problems.is_empty() && has_read_all);
     auditor.passes_new_events_alone(&test);
 }
+
+#[test]
+fn a_journal_that_has_lost_its_end_does_not_pass_for_having_nothing_new() {
+    let test = TestLedger::with_events(20);
+    let mut auditor = ReturningAuditor::of(&test);
+    test.rewrite(&test.lines()[..19]);
+    assert!(matches!(only_problem(&auditor.audit(&test).0).error.fact(), Some(LogDamage::Truncated { .. })));
+}
+
+#[test]
+fn a_state_that_came_from_elsewhere_is_not_believed() {
+    let test = TestLedger::with_events(20);
+    let mut auditor = ReturningAuditor::of(&test);
+    for path in files::entries_of(&test.scratch().join("seen.state")) {
+        files::replace(&path, &fs::read(&path).unwrap(), files::Durability::Cached).unwrap();
+    }
+    let (audit, has_read_all) = auditor.audit(&test);
+    assert!(audit.problems.is_empty() && has_read_all);
+}

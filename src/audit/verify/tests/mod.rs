@@ -1,7 +1,7 @@
 //! Audits real ledgers that have been tampered with. A verifier is tested by what it rejects.
 //!
-//! To compare the index starts this program again, which a unit test cannot do. So no test here asks for that of a
-//! ledger that has an index.
+//! To compare the sled log starts this program again, which a unit test cannot do. So no test here asks for that of a
+//! ledger that has one.
 
 mod anchors;
 mod events;

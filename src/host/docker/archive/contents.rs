@@ -170,6 +170,10 @@ impl ImageArchiveContents {
     fn images_below(&self, digest: OciDigest, names: &[String], depth: usize) -> Result<Vec<ArchivedImage>> {
         let manifest: OciManifest = self.document(digest.0)?;
         if let Some(config) = manifest.config {
+            // Of a platform that was only partly pulled, an export has the manifest alone.
+            if depth > 1 && !self.documents.contains_key(&config.digest.0) {
+                return Ok(Vec::new());
+            }
             let mut image = self.configured_image(config.digest, names.to_vec())?;
             image.manifest = Some(digest);
             image.layers = manifest.layers.iter().map(|layer| layer.digest).collect();

@@ -188,8 +188,8 @@ impl Ledger {
         let is_as_sealed =
             intact_seal.is_some_and(|seal| seal.head == locked.head) && !locked.journal_was_cut;
         if !is_as_sealed {
-            if let Some(sled_log) = &mut locked.sled_log {
-                sled_log.catch_up(self, locked.head)?;
+            if let Some(sled_log) = locked.sled_log.take() {
+                sled_log.catch_up(self, &locked.index)?;
             }
             Seal::write(self, locked.head, &locked.journal_end)?;
         }

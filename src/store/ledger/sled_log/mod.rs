@@ -7,7 +7,7 @@
 //! is given, and runs the program `sync`, which waits for every disk of the host. A child has a deadline, and finds
 //! no such program.
 //!
-//! Invariant: sled takes only lines that hash to a checkpoint.
+//! Invariant: sled and the waiting file take only lines that hash to a checkpoint.
 
 mod child;
 mod database;
@@ -26,7 +26,7 @@ pub use self::{
     feed::feed,
     probe::{Dump, Probe, write_dump},
 };
-use super::{Ledger, error::IndexError, journal::JournalOffset, seal::Seal};
+use super::{Ledger, error::IndexError, index::EventIndex, seal::Seal};
 use crate::base::error::Result;
 
 /// How much may wait for sled when the lock is let go.
@@ -38,11 +38,10 @@ const FEWEST_EVENTS_FED_MEANWHILE: u64 = 32_768;
 pub struct SledLog {
     ledger_folder: PathBuf,
     folder: PathBuf,
-    /// How many events sled and the waiting file have between them, and where those end in the journal.
+    /// How many events sled and the waiting file have between them.
     size: u64,
-    journal_end: JournalOffset,
-    /// Whether the waiting file counts. If not, it is replaced.
-    keeps_waiting_file: bool,
+    /// Whether the waiting file is known to follow on from sled, and so can be added to. If not, it is replaced.
+    can_append: bool,
     feeder: Option<Feeder>,
 }
 
@@ -53,8 +52,7 @@ impl SledLog {
             ledger_folder: ledger.folder().to_owned(),
             folder: folder.to_owned(),
             size: seal.head.size,
-            journal_end: seal.end.clone(),
-            keeps_waiting_file: true,
+            can_append: true,
             feeder: None,
         }
     }
@@ -66,8 +64,7 @@ impl SledLog {
             ledger_folder: ledger.folder().to_owned(),
             folder: folder.to_owned(),
             size: fed.size,
-            journal_end: fed.journal_end,
-            keeps_waiting_file: false,
+            can_append: false,
             feeder: None,
         }
     }
@@ -83,14 +80,14 @@ impl SledLog {
         Ok(())
     }
 
-    /// Copies the events up to `head` from the journal, which must hold them.
-    pub(super) fn catch_up(&mut self, ledger: &Ledger, head: TreeHead) -> Result<()> {
+    /// Copies all events of `index` that are not here yet. A checkpoint must cover them.
+    pub(super) fn catch_up(mut self, ledger: &Ledger, index: &EventIndex) -> Result<()> {
+        let head = index.head();
         self.await_feeder()?;
-        let waiting_bytes = if self.keeps_waiting_file { waiting::length(&self.folder) } else { 0 };
+        let waiting_bytes = if self.can_append { waiting::length(&self.folder) } else { 0 };
         let mut records = Vec::new();
-        let lines = ledger.journal().lines_from(&self.journal_end)?;
-        for (index, line) in (self.size..head.size).zip(lines) {
-            for record in database::records_of(index, line?.bytes, ledger.objects())? {
+        for position in self.size..head.size {
+            for record in database::records_of(position, index.line(position)?, ledger.objects())? {
                 waiting::encode(&record, &mut records);
             }
             if waiting_bytes + records.len() as u64 > MOST_WAITING_BYTES {
@@ -99,7 +96,7 @@ impl SledLog {
                 return waiting::replace(&self.folder, &[]);
             }
         }
-        if self.keeps_waiting_file {
+        if self.can_append {
             waiting::append(&self.folder, &records)
         } else {
             waiting::replace(&self.folder, &records)
@@ -113,8 +110,7 @@ impl SledLog {
         }
         let fed = FedEvents::read(&self.folder);
         self.size = fed.size;
-        self.journal_end = fed.journal_end;
-        self.keeps_waiting_file = false;
+        self.can_append = false;
         Ok(())
     }
 }

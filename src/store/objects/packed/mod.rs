@@ -83,6 +83,13 @@ impl Objects {
             && self.recipe_path(&object.digest).exists()
     }
 
+    /// Says whether a recipe has the object's length, and each of its pieces has a file. Those are not read.
+    pub(super) fn has_all_pieces(&self, object: &ObjectRef) -> bool {
+        let Ok(Some(recipe)) = self.recipe(&object.digest) else { return false };
+        let pieces = self.pieces();
+        recipe.size() == object.size && recipe.pieces.iter().all(|piece| pieces.path(&piece.sha256).exists())
+    }
+
     pub(super) fn recipe(&self, digest: &Digest) -> Result<Option<PackRecipe>> {
         #[derive(Deserialize)]
         struct RecipeVersion {

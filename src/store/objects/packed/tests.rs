@@ -128,11 +128,9 @@ fn the_last_of_a_chain_outlives_the_others_in_no_more_room_than_its_own() {
     let store = TestStore::new();
     let packed = store.pack(&(0..5).map(checkpoint).collect::<Vec<_>>());
     store.objects.remove(&[0, 1, 3].map(|step| packed[step].digest)).unwrap();
-    store.objects.remove_unlisted_pieces().unwrap();
     store.objects.check(&packed[2]).unwrap();
 
     store.objects.remove(&[packed[2].digest]).unwrap();
-    store.objects.remove_unlisted_pieces().unwrap();
     store.objects.check(&packed[4]).unwrap();
     assert!(store.objects.packed_bytes().unwrap() < packed[4].size + 1000);
     assert!(matches!(store.objects.check(&packed[3]).unwrap_err().fact(), Some(ObjectError::Missing { .. })));
@@ -170,4 +168,21 @@ fn a_damaged_plain_file_is_not_packed_and_stays() {
     fs::write(&path, noise(object.size as usize, 4)).unwrap();
     assert!(store.objects.pack(&object, None).is_err());
     assert!(path.exists() && store.objects.list_packed().unwrap().is_empty());
+}
+
+#[test]
+fn the_pieces_of_a_lost_recipe_stay_and_an_object_with_a_lost_piece_is_stored_again() {
+    let store = TestStore::new();
+    let bytes = checkpoint(0);
+    let object = store.pack(std::slice::from_ref(&bytes))[0];
+    let recipe = store.objects.recipe_path(&object.digest);
+    let backup = store.folder.path().join("backup");
+    fs::rename(&recipe, &backup).unwrap();
+    store.objects.remove(&[]).unwrap();
+    fs::rename(&backup, &recipe).unwrap();
+    store.objects.check(&object).unwrap();
+
+    fs::remove_file(store.objects.pieces().path(&store.pieces_of(&object)[1])).unwrap();
+    store.objects.store_all([bytes.as_slice()]).unwrap();
+    store.objects.check(&object).unwrap();
 }

@@ -1,6 +1,11 @@
 //! Lists the packed objects, and removes the pieces that none of them needs.
 
-use std::collections::{HashMap, HashSet};
+use std::{
+    collections::{HashMap, HashSet},
+    os::unix::fs::MetadataExt as _,
+    path::{Path, PathBuf},
+    time::{Duration, UNIX_EPOCH},
+};
 
 use ledger_schema::Digest;
 use rayon::prelude::*;
@@ -10,7 +15,7 @@ use crate::{
         error::Result,
         os::{files, files::Durability},
     },
-    store::objects::{ObjectError, Objects, list_named_files, walk_named_files},
+    store::objects::{ObjectError, Objects, holds::ABANDONED_AFTER, list_named_files, walk_named_files},
 };
 
 impl Objects {
@@ -36,9 +41,18 @@ impl Objects {
         Ok(files.iter().map(|(_, bytes)| bytes).sum())
     }
 
-    /// Removes each piece that no recipe lists. A piece that is stored against such a one is first stored alone. The
-    /// caller has the store to itself.
-    pub fn remove_unlisted_pieces(&self) -> Result<()> {
+    /// Returns the files of the pieces of those objects that have a sound recipe.
+    pub(in crate::store::objects) fn piece_files_of(&self, digests: &[Digest]) -> HashSet<PathBuf> {
+        let pieces = self.pieces();
+        let recipes = digests.iter().filter_map(|digest| self.recipe(digest).ok().flatten());
+        recipes.flat_map(|recipe| recipe.pieces).map(|piece| pieces.path(&piece.sha256)).collect()
+    }
+
+    /// Removes those of the `freed` pieces that no recipe lists. A piece that is stored against an unlisted one is
+    /// first stored alone. The caller has the store to itself.
+    ///
+    /// Any other unlisted piece goes only when it is old, since its recipe may be on its way back from a backup.
+    pub(in crate::store::objects) fn remove_unlisted_pieces(&self, freed: &HashSet<PathBuf>) -> Result<()> {
         let pieces = self.pieces();
         let mut listed = HashMap::new();
         for (digest, _) in list_named_files(&self.recipes_folder())? {
@@ -73,7 +87,8 @@ impl Objects {
 
         // The drafts of a killed `pack` go too.
         for entry in walk_named_files(&pieces.folder).into_iter().flatten() {
-            if !needed.contains(entry.path()) {
+            if !needed.contains(entry.path()) && (freed.contains(entry.path()) || came_long_ago(entry.path()))
+            {
                 files::remove(entry.path());
             }
         }
@@ -84,4 +99,11 @@ impl Objects {
         }
         Ok(())
     }
+}
+
+/// This goes by `ctime`, since a file from a backup keeps its `mtime`.
+fn came_long_ago(path: &Path) -> bool {
+    let Ok(metadata) = path.symlink_metadata() else { return false };
+    let changed = UNIX_EPOCH + Duration::from_secs(metadata.ctime().max(0).cast_unsigned());
+    changed.elapsed().is_ok_and(|age| age > ABANDONED_AFTER)
 }
