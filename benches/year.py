@@ -41,7 +41,7 @@ WHOLE = [
     "replay s9",
     "runs",
     "why f0 --reverse",
-    "attest f10",
+    "attest s9",
     "prove f10",
     "report",
     "export ../site",

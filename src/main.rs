@@ -6,6 +6,11 @@
 #[cfg(feature = "fuzz")]
 use stagelog as _;
 
+/// An audit and a server free on one thread what another has allocated, at which the system's allocator is slow.
+#[cfg(not(feature = "fuzz"))]
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 #[cfg(not(feature = "fuzz"))]
 fn main() -> std::process::ExitCode {
     stagelog::command_line()

@@ -149,8 +149,18 @@ pub struct Report {
     pub body: serde_json::Value,
 }
 
+/// A stage without its latest success, which may be long, and which most events need neither read nor write.
+#[derive(Serialize, Deserialize)]
+struct StageHead {
+    stage: Stage,
+    /// The paths of that success's outputs.
+    outputs: BTreeSet<StagePath>,
+}
+
 /// Each stage, by its name.
-const STAGES: Table<Stage> = Table::new(Space::Stages);
+const STAGES: Table<StageHead> = Table::new(Space::Stages);
+/// The latest success of each stage, by its name.
+const SUCCESSES: Table<Success> = Table::new(Space::Successes);
 /// The latest declaration of each pipeline file with the index of its event, by the file's path.
 const PIPELINES: Table<(u64, PipelineDeclared)> = Table::new(Space::Pipelines);
 /// The name of each stage that belongs to a pipeline file, by that file's path and then the name.
@@ -202,9 +212,10 @@ fn fold_stage_event(
     // Only a start or a report leaves the run pending.
     let pending = running.take(store)?;
     let attempt = |state| Attempt { run: event.run, index: logged.index(), state };
-    let mut stage = match stage(store, name)? {
-        Some(stage) => stage,
-        None => Stage::new(name, attempt(State::Started)),
+    let key = [name.as_str().as_bytes()];
+    let StageHead { mut stage, mut outputs } = match STAGES.get(store, &key)? {
+        Some(head) => head,
+        None => StageHead { stage: Stage::new(name, attempt(State::Started)), outputs: BTreeSet::new() },
     };
     match body {
         Body::StageStarted(started) => {
@@ -218,8 +229,10 @@ fn fold_stage_event(
             stage.attempt = attempt(State::Finished);
             contracts::keep_strictest(&mut stage.strictest, &started.spec.outputs);
             stage.spot_checks = SpotChecks::default();
-            note_outputs(store, &stage, &finished.outputs);
-            stage.success = Some(Success {
+            let new_outputs = finished.outputs.iter().map(|output| output.path.clone()).collect();
+            refile_by_output(store, name, &outputs, &new_outputs);
+            outputs = new_outputs;
+            let success = Success {
                 name: name.clone(),
                 run: event.run,
                 signer: event.keyid,
@@ -227,23 +240,25 @@ fn fold_stage_event(
                 started,
                 reports,
                 finished: (**finished).clone(),
-            });
+            };
+            SUCCESSES.put(store, &key, &success);
         }
         Body::StageFailed(failed) => {
             stage.attempt = attempt(State::Failed(failed.cause, failed.message.clone()))
         }
         Body::StageRetired(_) => stage.retired = true,
         Body::StageReplayed(replayed) => {
-            let (Some(run), Some(checked)) = (&stage.success, &replayed.steps) else { return Ok(()) };
+            let Some(checked) = &replayed.steps else { return Ok(()) };
+            let Some(run) = SUCCESSES.get(store, &key)? else { return Ok(()) };
             if replayed.of.ledger != event.ledger || replayed.of.index != run.index {
                 return Ok(());
             }
-            stage.spot_checks.add(run, event.keyid, checked);
+            stage.spot_checks.add(&run, event.keyid, checked);
         }
         // A loosened contract is signed before a start, and changes nothing by itself.
         _ => return Ok(()),
     }
-    STAGES.put(store, &[name.as_str().as_bytes()], &stage);
+    STAGES.put(store, &key, &StageHead { stage, outputs });
     Ok(())
 }
 
@@ -260,16 +275,18 @@ fn move_to_pipeline(store: &mut impl Store, stage: &mut Stage, pipeline: Option<
     stage.pipeline = pipeline.cloned();
 }
 
-/// Files the stage under the paths of its new `outputs`, in place of those of its last success.
-fn note_outputs(store: &mut impl Store, stage: &Stage, outputs: &[Artifact]) {
-    let old_outputs = stage.success.iter().flat_map(|run| &run.finished.outputs);
-    let old: BTreeSet<_> = old_outputs.map(|output| &output.path).collect();
-    let new: BTreeSet<_> = outputs.iter().map(|output| &output.path).collect();
-    for path in old.difference(&new) {
-        BY_OUTPUT.remove(store, &path_key(path, &stage.name));
+/// Files a stage under the `new` paths of its outputs, in place of the `old` ones.
+fn refile_by_output(
+    store: &mut impl Store,
+    name: &StageName,
+    old: &BTreeSet<StagePath>,
+    new: &BTreeSet<StagePath>,
+) {
+    for path in old.difference(new) {
+        BY_OUTPUT.remove(store, &path_key(path, name));
     }
-    for path in new.difference(&old) {
-        BY_OUTPUT.put(store, &path_key(path, &stage.name), &stage.name);
+    for path in new.difference(old) {
+        BY_OUTPUT.put(store, &path_key(path, name), name);
     }
 }
 
@@ -280,12 +297,13 @@ fn declare(store: &mut impl Store, index: u64, pipeline: &PipelineDeclared) -> R
     let listed: BTreeSet<_> = pipeline.stages.iter().cloned().collect();
     let earlier = BTreeSet::from_iter(BY_PIPELINE.starting(store, &[path.as_str().as_bytes(), b"\0"])?);
     for name in listed.union(&earlier) {
-        let Some(mut stage) = stage(store, name)? else { continue };
+        let key = [name.as_str().as_bytes()];
+        let Some(mut head) = STAGES.get(store, &key)? else { continue };
         let is_retired = !listed.contains(name);
-        if stage.retired != is_retired || !earlier.contains(name) {
-            stage.retired = is_retired;
-            move_to_pipeline(store, &mut stage, Some(path));
-            STAGES.put(store, &[name.as_str().as_bytes()], &stage);
+        if head.stage.retired != is_retired || !earlier.contains(name) {
+            head.stage.retired = is_retired;
+            move_to_pipeline(store, &mut head.stage, Some(path));
+            STAGES.put(store, &key, &head);
         }
     }
     Ok(())
@@ -316,17 +334,24 @@ pub fn writers_around(store: &impl Store, path: &StagePath) -> Result<BTreeSet<S
 
 /// Returns the stages whose names begin with `start`, in the order of their names.
 pub fn stages_starting(store: &impl Store, start: &str) -> Result<Vec<Stage>, StoreError> {
-    STAGES.starting(store, &[start.as_bytes()])
+    let heads = STAGES.starting(store, &[start.as_bytes()])?;
+    heads.into_iter().map(|head| with_success(store, head)).collect()
+}
+
+fn with_success(store: &impl Store, head: StageHead) -> Result<Stage, StoreError> {
+    let success = SUCCESSES.get(store, &[head.stage.name.as_str().as_bytes()])?;
+    Ok(Stage { success, ..head.stage })
 }
 
 /// Returns the stage with this name, if any event has been about it.
 pub fn stage(store: &impl Store, name: &StageName) -> Result<Option<Stage>, StoreError> {
-    STAGES.get(store, &[name.as_str().as_bytes()])
+    let head = STAGES.get(store, &[name.as_str().as_bytes()])?;
+    head.map(|head| with_success(store, head)).transpose()
 }
 
 /// Every stage, retired or not, in the order in which they last ran.
 pub fn stages(store: &impl Store) -> Result<Vec<Stage>, StoreError> {
-    let mut stages = STAGES.all(store)?;
+    let mut stages = stages_starting(store, "")?;
     stages.sort_by_key(|stage| stage.attempt.index);
     Ok(stages)
 }

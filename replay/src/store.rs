@@ -87,6 +87,7 @@ pub(crate) enum Space {
     PendingReports,
     StagesByPipeline,
     StagesByOutput,
+    Successes,
 }
 
 impl Space {

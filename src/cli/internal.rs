@@ -14,6 +14,13 @@ use crate::{
     store::ledger::sled_log::{self, Dump},
 };
 
+/// The arguments that follow `stagelog`, if they start with `internal`.
+#[derive(clap::Parser)]
+pub struct InternalCall {
+    #[command(subcommand)]
+    pub command: InternalArgs,
+}
+
 /// What stagelog starts itself for. None of it is promised to users.
 #[derive(clap::Subcommand)]
 pub enum InternalArgs {

@@ -247,11 +247,17 @@ impl Hint for SpoolNotUsed {
 /// again for some of its work.
 pub fn main() -> ExitCode {
     notice::listen(&notices::Stderr);
-    let Cli { command, common } = match Cli::try_parse() {
-        Ok(cli) => cli,
-        Err(error) => return refuse_arguments(error),
+    // Every stage waits for such a start, so it does not set up the parser of all commands.
+    let is_internal = std::env::args_os().nth(1).is_some_and(|command| command == "internal");
+    let result = if is_internal {
+        internal::InternalCall::parse_from(std::env::args_os().skip(1)).command.execute().map(Exit::code)
+    } else {
+        match Cli::try_parse() {
+            Ok(Cli { command, common }) => command.execute(common),
+            Err(error) => return refuse_arguments(error),
+        }
     };
-    let code = match command.execute(common) {
+    let code = match result {
         Ok(code) => code,
         Err(error) => {
             notice::error(&error);

@@ -1,8 +1,11 @@
 //! Says how the programs and Python packages that a stage would run with differ from those of its last run.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::HashMap,
+    path::{Path, PathBuf},
+};
 
-use ledger_schema::body::{Environment, PythonLock};
+use ledger_schema::body::{Environment, Executable, PythonLock};
 use stagelog_replay::history::Success;
 
 use super::{CommandPython, Job, Workspace, command_variables, recorded_lock};
@@ -21,11 +24,13 @@ pub struct EnvironmentDrift<'a> {
     objects: &'a Objects,
     /// The locks that were taken, each with the interpreter and the folders that it covers.
     locks: Vec<(Interpreter, Vec<PathBuf>, PythonLock)>,
+    /// The programs that were hashed, by the list that a stage has of them. Most stages have the same few lists.
+    hashed: HashMap<Vec<PathBuf>, Vec<Executable>>,
 }
 
 impl<'a> EnvironmentDrift<'a> {
     pub fn new(workspace: &'a Workspace, objects: &'a Objects) -> Self {
-        Self { workspace, objects, locks: Vec::new() }
+        Self { workspace, objects, locks: Vec::new(), hashed: HashMap::new() }
     }
 
     /// Lists the changes in words. A stage with a `job` is looked at as `run` would start it now. Any other is looked
@@ -107,13 +112,14 @@ impl<'a> EnvironmentDrift<'a> {
     }
 
     /// Lists the programs that have other bytes at their recorded paths.
-    fn of_programs(&self, recorded: &Environment, programs: &[PathBuf]) -> Vec<String> {
+    fn of_programs(&mut self, recorded: &Environment, programs: &[PathBuf]) -> Vec<String> {
         // A cluster's nodes may have other builds of the system's programs than the host that submits to them.
         if recorded.host != environment::host() {
             return Vec::new();
         }
         let mut changes = Vec::new();
-        for present in programs::executables(programs) {
+        for present in self.hashed.entry(programs.to_vec()).or_insert_with(|| programs::executables(programs))
+        {
             // A program in the project is an input, or a part of its Python environment.
             let is_in_project = Path::new(&present.path).starts_with(self.workspace.root());
             let has_changed = recorded

@@ -12,7 +12,7 @@ use std::{
     fs,
     path::{Path, PathBuf},
     sync::{
-        Mutex, RwLock,
+        Mutex, OnceLock, RwLock,
         atomic::{AtomicBool, AtomicU32, Ordering},
     },
     time::{SystemTime, UNIX_EPOCH},
@@ -28,6 +28,9 @@ const IDLE_DAYS: u32 = 30;
 const WORTH_WAITING_BYTES: u64 = 8 << 20;
 /// An entry is a stamp, a digest and a day.
 const ENTRY_BYTES: usize = Stamp::BYTES + 32 + 4;
+const SHARDS: u64 = 256;
+/// So many inodes in a row share a shard, because those of one folder tend to be neighbours.
+const INODES_IN_A_ROW: u64 = 256;
 
 /// What a scan does with a stat cache.
 #[derive(Clone, Copy, Default)]
@@ -41,15 +44,21 @@ pub enum StatCacheUse<'a> {
 }
 
 pub struct StatCache {
-    file: PathBuf,
+    /// Each shard's file has this path, and then its number.
+    stem: PathBuf,
     /// Names this format, and the host's present boot. A power cut can lose a write and keep its times.
     header: Vec<u8>,
     today: u32,
+    /// A shard is read when it is first needed, so a small stage does not pay for a project's large folders.
+    shards: Vec<OnceLock<StatShard>>,
+    /// Whether the file system of each device is one whose stamps can be relied on.
+    sound_devices: Mutex<HashMap<u64, bool>>,
+}
+
+struct StatShard {
     /// The entries by device and inode, so that a file's new version replaces the old.
     entries: RwLock<HashMap<(u64, u64), StatEntry>>,
     has_changed: AtomicBool,
-    /// Whether the file system of each device is one whose stamps can be relied on.
-    sound_devices: Mutex<HashMap<u64, bool>>,
 }
 
 struct StatEntry {
@@ -60,25 +69,39 @@ struct StatEntry {
 }
 
 impl StatCache {
-    /// Reads this host's cache in a ledger's folder. One that is absent, damaged or of another boot is empty.
+    /// Opens this host's cache in a ledger's folder. One that is absent, damaged or of another boot is empty.
     pub fn open(ledger_folder: &Path) -> Option<Self> {
         let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
         let host = Digest::of(rustix::system::uname().nodename().to_bytes());
         let seconds = SystemTime::now().duration_since(UNIX_EPOCH).ok()?.as_secs();
-        let mut cache = Self {
-            file: ledger_folder.join(format!("stat-cache/{host:.16}")),
+        Some(Self {
+            stem: ledger_folder.join(format!("stat-cache/{host:.16}")),
             header: format!("stagelog stat cache 1 {boot}").into_bytes(),
             today: (seconds / 86_400) as u32,
-            entries: RwLock::default(),
-            has_changed: AtomicBool::new(false),
+            shards: (0..SHARDS).map(|_| OnceLock::new()).collect(),
             sound_devices: Mutex::default(),
-        };
-        cache.entries = RwLock::new(cache.read_entries().unwrap_or_default());
-        Some(cache)
+        })
     }
 
-    fn read_entries(&self) -> Option<HashMap<(u64, u64), StatEntry>> {
-        let file = files::open_regular(&self.file).ok()?;
+    fn shard_number(stamp: &Stamp) -> usize {
+        let (_, inode) = stamp.file();
+        (inode / INODES_IN_A_ROW % SHARDS) as usize
+    }
+
+    fn file_of(&self, shard: usize) -> PathBuf {
+        self.stem.with_extension(shard.to_string())
+    }
+
+    fn shard_of(&self, stamp: &Stamp) -> &StatShard {
+        let number = Self::shard_number(stamp);
+        self.shards[number].get_or_init(|| StatShard {
+            entries: RwLock::new(self.read_entries(&self.file_of(number)).unwrap_or_default()),
+            has_changed: AtomicBool::new(false),
+        })
+    }
+
+    fn read_entries(&self, path: &Path) -> Option<HashMap<(u64, u64), StatEntry>> {
+        let file = files::open_regular(path).ok()?;
         let bytes = files::read_up_to(file, files::LONGEST_DATA_BYTES).ok()?;
         let (content, checksum) = bytes.split_last_chunk::<32>()?;
         if Digest::of(content).as_bytes() != checksum {
@@ -96,13 +119,20 @@ impl StatCache {
         Some(entries)
     }
 
-    /// Writes the cache if it has changed. A failure costs only a second hash, so it is not reported.
+    /// Writes what has changed. A failure costs only a second hash, so it is not reported.
     pub fn save(&self) {
-        if !self.has_changed.load(Ordering::Relaxed) {
-            return;
+        for (number, shard) in self.shards.iter().enumerate() {
+            if let Some(shard) = shard.get()
+                && shard.has_changed.load(Ordering::Relaxed)
+            {
+                self.save_shard(shard, &self.file_of(number));
+            }
         }
+    }
+
+    fn save_shard(&self, shard: &StatShard, file: &Path) {
         let mut bytes = self.header.clone();
-        for entry in self.entries.read().unwrap().values() {
+        for entry in shard.entries.read().unwrap().values() {
             let day = entry.day.load(Ordering::Relaxed);
             if self.today.saturating_sub(day) <= IDLE_DAYS {
                 bytes.extend(entry.stamp.to_bytes());
@@ -112,16 +142,17 @@ impl StatCache {
         }
         let checksum = Digest::of(&bytes);
         bytes.extend(checksum.as_bytes());
-        if files::create_folder(files::parent(&self.file)).is_ok() {
-            let _ = files::replace(&self.file, &bytes, Durability::Cached);
+        if files::create_folder(files::parent(file)).is_ok() {
+            let _ = files::replace(file, &bytes, Durability::Cached);
         }
     }
 
     pub(super) fn get(&self, stamp: &Stamp) -> Option<ObjectRef> {
-        let entries = self.entries.read().unwrap();
+        let shard = self.shard_of(stamp);
+        let entries = shard.entries.read().unwrap();
         let entry = entries.get(&stamp.file()).filter(|entry| entry.stamp == *stamp)?;
         if entry.day.swap(self.today, Ordering::Relaxed) != self.today {
-            self.has_changed.store(true, Ordering::Relaxed);
+            shard.has_changed.store(true, Ordering::Relaxed);
         }
         Some(ObjectRef { r#type: ObjectType::File, digest: entry.digest, size: stamp.size() })
     }
@@ -143,9 +174,10 @@ impl StatCache {
     pub(super) fn insert(&self, stamp: Stamp, object: &ObjectRef) {
         // The files of /proc and its like have lengths that are not their own.
         if object.size == stamp.size() {
+            let shard = self.shard_of(&stamp);
             let entry = StatEntry { stamp, digest: object.digest, day: AtomicU32::new(self.today) };
-            self.entries.write().unwrap().insert(stamp.file(), entry);
-            self.has_changed.store(true, Ordering::Relaxed);
+            shard.entries.write().unwrap().insert(stamp.file(), entry);
+            shard.has_changed.store(true, Ordering::Relaxed);
         }
     }
 }
@@ -167,11 +199,12 @@ mod tests {
         cache.save();
         assert_eq!(found_anew(), Some(object));
 
-        let sound = fs::read(&cache.file).unwrap();
+        let shard_file = cache.file_of(StatCache::shard_number(&stamp));
+        let sound = fs::read(&shard_file).unwrap();
         for position in 0..sound.len() {
             let mut damaged = sound.clone();
             damaged[position] ^= 1;
-            fs::write(&cache.file, damaged).unwrap();
+            fs::write(&shard_file, damaged).unwrap();
             assert_eq!(found_anew(), None, "byte {position}");
         }
 

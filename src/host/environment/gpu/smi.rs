@@ -11,6 +11,7 @@ use std::{
 use ledger_schema::body::Gpu;
 
 use super::SmiError;
+use crate::{base::os, host::environment::programs};
 
 /// With a card in a bad state, `nvidia-smi` may never answer.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -77,7 +78,10 @@ fn query(option: &str) -> Result<String, SmiError> {
 }
 
 fn output_of(options: &[&str]) -> Result<String, SmiError> {
-    let mut command = Command::new("nvidia-smi");
+    // Most hosts have none. To look for it is ten times as quick as to fail to start it, and every recording asks.
+    let search_path = os::variable("PATH");
+    let program = programs::resolve("nvidia-smi", ".".as_ref(), search_path.as_deref());
+    let mut command = Command::new(program.ok_or(SmiError::NotInstalled)?);
     command.args(options).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
     let child = match command.spawn() {
         Ok(child) => child,
