@@ -67,14 +67,19 @@ fn harm(sandbox: &Sandbox, file: &str, harm: Harm, random: &mut Rng) -> bool {
     bytes != before
 }
 
+/// Leaves out what two copies of a ledger may rightly differ in: their folders, and the room that their caches take.
+fn plain(answer: &str, sandbox: &Sandbox) -> String {
+    let answer = answer.replace(sandbox.root().to_str().unwrap(), "");
+    let lines: Vec<&str> =
+        answer.lines().filter(|line| !line.ends_with("in the log and its index")).collect();
+    lines.join("\n")
+}
+
 #[test]
 fn no_command_panics_hangs_or_answers_wrongly_and_repair_mends_all() {
     let sound = ledger();
     let mut random = effort::random();
-    let plain = |text: &str, sandbox: &Sandbox| text.replace(sandbox.root().to_str().unwrap(), "");
-    let answers = QUESTIONS.map(|question| {
-        sound.ok(&format!("stagelog {question}")).replace(sound.root().to_str().unwrap(), "")
-    });
+    let answers = QUESTIONS.map(|question| plain(&sound.ok(&format!("stagelog {question}")), &sound));
     let sealed = || {
         let copy = sound.copy();
         let files =

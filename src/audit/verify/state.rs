@@ -115,8 +115,8 @@ impl AuditState {
         self._scratch = Some(ScratchFolder(folder));
     }
 
-    /// Opens the state in `folder`, if this user and release saved it there after an audit that ended at `head`. The folder is only
-    /// read.
+    /// Opens the state in `folder`, if this user and release saved it there after an audit that ended at `head`. The
+    /// folder is only read.
     pub fn open(folder: &Path, head: TreeHead) -> Option<(Self, Review)> {
         let (map, header) = SortedMap::open::<AuditStateHeader<Review>>(folder)?;
         let CoveredEvents { founding_line, size, peaks, last_line_start } = header.covered;

@@ -155,7 +155,8 @@ fn a_journal_that_has_lost_its_end_does_not_pass_for_having_nothing_new() {
     let test = TestLedger::with_events(20);
     let mut auditor = ReturningAuditor::of(&test);
     test.rewrite(&test.lines()[..19]);
-    assert!(matches!(only_problem(&auditor.audit(&test).0).error.fact(), Some(LogDamage::Truncated { .. })));
+    let (audit, _) = auditor.audit(&test);
+    assert!(matches!(audit.problems[0].error.fact(), Some(LogDamage::Truncated { .. })));
 }
 
 #[test]
