@@ -65,6 +65,28 @@ fn a_stage_that_the_wrong_admitted_key_signed_is_rejected_and_a_reuse_counts_as_
 }
 
 #[test]
+fn only_a_key_that_may_sign_a_stage_can_take_it_out_of_the_rules() {
+    let sandbox = lab();
+    let by_ada = "stage.'*'.signers = ['ada']";
+    sandbox.ok("stagelog run; stagelog record b --key ../bo.pem -- true; stagelog retire b --key ../bo.pem");
+    judge(&sandbox, by_ada, 4, "is signed by bo");
+    sandbox.ok("stagelog retire b");
+    judge(&sandbox, by_ada, 0, "train is signed by ada");
+
+    // To drop a stage from its pipeline is to retire it too.
+    let with_extra = format!("{PIPELINE}\n[stage.extra]\nrun = 'true'");
+    for (dropper, code, words) in
+        [("--key ../bo.pem", 4, "is signed by bo"), ("", 0, "train is signed by ada")]
+    {
+        sandbox.write("stagelog.toml", &with_extra);
+        sandbox.ok("stagelog run extra --force --key ../bo.pem");
+        sandbox.write("stagelog.toml", PIPELINE);
+        sandbox.ok(&format!("stagelog run {dropper}"));
+        judge(&sandbox, by_ada, code, words);
+    }
+}
+
+#[test]
 fn only_replays_by_others_that_the_policy_names_count() {
     let sandbox = lab();
     let once = "stage.train.replays = 1";

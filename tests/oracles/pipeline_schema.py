@@ -13,6 +13,8 @@ schema = json.loads(Path(sys.argv[1]).read_text())
 Draft7Validator.check_schema(schema)
 for path in map(Path, sys.argv[2:]):
     text = path.read_text()
-    for toml in re.findall(r"```toml.*?\n(.*?)```", text, re.DOTALL) if path.suffix == ".md" else [text]:
+    # A block that is fenced as `toml policy.toml` is no pipeline.
+    blocks = re.findall(r"```toml(?! policy\.toml).*?\n(.*?)```", text, re.DOTALL)
+    for toml in blocks if path.suffix == ".md" else [text]:
         if error := best_match(Draft7Validator(schema).iter_errors(tomllib.loads(toml))):
             sys.exit(f"{path} is refused at {error.json_path}: {error.message}")

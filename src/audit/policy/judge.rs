@@ -21,7 +21,8 @@ pub struct PolicyJudge<'a> {
     pub people: KeyHolders<'a>,
     pub lineage: &'a Lineage,
     pub works: WorkIndex<'a>,
-    pub retired: BTreeSet<StageName>,
+    /// The stages that the ledger calls retired, each with the keys that have retired it.
+    pub retired: BTreeMap<StageName, BTreeSet<KeyId>>,
     /// Says whether the store can list the files of a folder.
     pub is_listed: &'a dyn Fn(&Artifact) -> bool,
 }
@@ -70,7 +71,7 @@ impl PolicyJudge<'_> {
         let steps = self.lineage.steps();
         if self.policy.files.is_empty() {
             let is_current =
-                |&step: &usize| self.lineage.is_latest(step) && !self.retired.contains(&steps[step].run.name);
+                |&step: &usize| self.lineage.is_latest(step) && !self.is_retired(&steps[step].run.name);
             // A stage may have left the pipeline, or run again, while others still rest on what it wrote.
             return self.with_ancestors((0..steps.len()).filter(is_current).collect());
         }
@@ -88,6 +89,17 @@ impl PolicyJudge<'_> {
             judged.extend(behind);
         }
         judged
+    }
+
+    /// A stage leaves the rules only on the word of a key that might have signed it. Otherwise any operator could hide
+    /// a run of their own, by retiring its stage.
+    fn is_retired(&self, name: &StageName) -> bool {
+        let Some(retirers) = self.retired.get(name) else { return false };
+        let rules = self.policy.stages.iter().filter(|stage| stage.pattern.matches(name.as_str()));
+        let mut required: Vec<&[NamedKey]> = rules.filter_map(|stage| stage.signers.as_deref()).collect();
+        required.push(&self.policy.keys);
+        let is_allowed = |key: KeyId| required.iter().all(|keys| self.people.vouching(keys, key).is_some());
+        retirers.iter().any(|&key| self.counts(key) && is_allowed(key))
     }
 
     fn has_made(&self, step: &Step, file: &FilePolicy) -> bool {

@@ -11,8 +11,9 @@
 mod file;
 mod judge;
 mod people;
+mod retirements;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ledger_schema::{Artifact, Body, KeyId};
 use schemars::JsonSchema;
@@ -20,7 +21,7 @@ use serde::Serialize;
 use stagelog_replay::{Logged, MemoryStore, history, lineage::Successes, reproductions::Reproduction};
 
 pub use self::file::{Policy, PolicyFileError};
-use self::{judge::PolicyJudge, people::KeyHolders};
+use self::{judge::PolicyJudge, people::KeyHolders, retirements::Retirements};
 use super::{verify::Audit, works::WorkIndex};
 use crate::{base::error::Result, store::objects::Objects};
 
@@ -51,6 +52,7 @@ pub struct PolicyEvidence {
     successes: Successes,
     replays: Vec<Reproduction>,
     self_rotated: BTreeSet<KeyId>,
+    retirements: Retirements,
 }
 
 impl PolicyEvidence {
@@ -58,6 +60,7 @@ impl PolicyEvidence {
         history::fold(&mut self.store, logged)?;
         self.successes.note(&self.store, logged)?;
         self.replays.extend(Reproduction::of(logged));
+        self.retirements.note(logged);
         if let Some(Body::KeyRotated(rotated)) = logged.witnessed()
             && rotated.from == logged.event().keyid
         {
@@ -72,15 +75,18 @@ impl PolicyEvidence {
         else {
             return Ok(Vec::new());
         };
-        let mut retired = history::stages(&self.store)?;
-        retired.retain(|stage| stage.retired);
+        let mut retired = BTreeMap::new();
+        for stage in history::stages(&self.store)?.into_iter().filter(|stage| stage.retired) {
+            let signers = self.retirements.signers_of(&stage.name);
+            retired.insert(stage.name, signers);
+        }
         let lineage = &self.successes.link(|tree| objects.manifest(tree).ok());
         let judge = PolicyJudge {
             policy,
             people: KeyHolders { keyring, self_rotated: &self.self_rotated },
             lineage,
             works: WorkIndex::new(lineage, &self.replays, keyring.rules.ledger()),
-            retired: retired.into_iter().map(|stage| stage.name).collect(),
+            retired,
             is_listed: &|folder: &Artifact| objects.manifest(&folder.object()).is_ok(),
         };
         Ok(judge.results(&checkpoint.note))
