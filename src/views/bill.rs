@@ -15,6 +15,8 @@ use stagelog_replay::{
 
 use crate::{audit::works::WorkIndex, base::error::Result, stage, store::objects::Objects};
 
+/// A source whose name ends so is a model.
+const MODEL_ENDINGS: [&str; 5] = [".onnx", ".safetensors", ".gguf", ".keras", ".pt2"];
 /// A source whose name ends so is code or settings. Any other is data.
 const CODE_ENDINGS: [&str; 9] = [".py", ".sh", ".ipynb", ".r", ".jl", ".rs", ".toml", ".yaml", ".yml"];
 
@@ -84,6 +86,13 @@ impl BillOfMaterials<'_> {
                 parts.map(|(path, digest)| json!({"type": "file", "name": path, "hashes": hashes(digest)})),
             );
         }
+        for (folder, install) in step.installs() {
+            for (name, digest) in install.files {
+                files.push(
+                    json!({"type": "file", "name": format!("{folder}/{name}"), "hashes": hashes(digest)}),
+                );
+            }
+        }
         let original = self.works.original(run);
         let mut properties = vec![property("event", run.index), property("signer", original.signer)];
         if original.index != run.index {
@@ -103,7 +112,7 @@ impl BillOfMaterials<'_> {
             ));
         }
         json!({
-            "type": "data",
+            "type": sort_of_product(step),
             "bom-ref": reference_of(step),
             "name": run.name,
             "version": run.run,
@@ -118,8 +127,7 @@ impl BillOfMaterials<'_> {
         let mut sources = Vec::new();
         for input in &started.inputs {
             for (path, digest) in self.lineage.descent(step, input).sources {
-                let is_code = CODE_ENDINGS.iter().any(|ending| path.to_lowercase().ends_with(ending));
-                let sort = if is_code { "file" } else { "data" };
+                let sort = sort_of_source(&path, step);
                 let reference = format!("source:{path}@{digest}");
                 sources.push(
                     json!({"type": sort, "bom-ref": reference, "name": path, "hashes": hashes(digest)}),
@@ -141,6 +149,30 @@ impl BillOfMaterials<'_> {
             parts.components.insert(reference, source);
         }
         Ok(references)
+    }
+}
+
+/// Returns the component type of what a run has made. Only `data` counts among a model's datasets.
+fn sort_of_product(step: &Step) -> &'static str {
+    if step.run.image().is_some() {
+        return "container";
+    }
+    match step.run.spec().kind.as_str() {
+        "engine" | "install" => "machine-learning-model",
+        _ => "data",
+    }
+}
+
+/// Returns the component type of a file that `reader` took from outside the stages.
+fn sort_of_source(path: &str, reader: &Step) -> &'static str {
+    let path = path.to_lowercase();
+    let has_ending = |endings: &[&str]| endings.iter().any(|ending| path.ends_with(ending));
+    if has_ending(&MODEL_ENDINGS) {
+        "machine-learning-model"
+    } else if has_ending(&CODE_ENDINGS) || sort_of_product(reader) != "data" {
+        "file"
+    } else {
+        "data"
     }
 }
 

@@ -35,6 +35,12 @@ fn an_install_is_a_whole_readable_copy_that_gives_the_sources_outputs() {
         "Not equal",
     );
 
+    // Its bill of materials lists the installed files, and takes no model for a dataset.
+    sandbox.ok("stagelog attest install-8 --bom bom.json > envelope; python $ORACLES/bill.py bom.json");
+    let model = &sandbox.read_json("bom.json")["metadata"]["component"];
+    assert!(model["components"].to_string().contains("triton/toy/8/model.onnx"), "{model}");
+    assert_eq!(model["modelCard"]["modelParameters"]["datasets"].to_string(), "[]");
+
     sandbox.ok("rm -r triton");
     assert_eq!(sandbox.verdicts("", 0), "a:identical install-8:identical");
     assert!(!sandbox.has("triton"));
