@@ -74,12 +74,10 @@ impl<'a> CsvRows<'a> {
         let row_bytes = Rc::default();
         let text: Box<dyn Read> =
             Box::new(RowLimiter { text: files::decoded(blob.reader()), row_bytes: Rc::clone(&row_bytes) });
-        let reader = ReaderBuilder::new()
-            .delimiter(separator)
-            .quoting(has_quoting)
-            .has_headers(false)
-            .flexible(true)
-            .from_reader(text);
+        let mut reader =
+            ReaderBuilder::new().delimiter(separator).quoting(has_quoting).flexible(true).from_reader(text);
+        // With this, the reader gives the first row like any other, and keeps no two copies of it.
+        reader.set_byte_headers(ByteRecord::new());
         Self {
             reader,
             row_bytes,
