@@ -1,8 +1,9 @@
-//! Puts lost and damaged objects back from the project's files.
+//! Puts lost and damaged objects back from the project's files, and from what was set aside.
 
 use std::collections::{BTreeSet, HashSet};
 
 use ledger_schema::{ObjectRef, ObjectType, StagePath, manifest};
+use walkdir::WalkDir;
 
 use super::{
     repair::{RepairAction, RepairError},
@@ -59,7 +60,31 @@ impl Ledger {
         for path in paths {
             self.restore_from_project(path, project, &mut wanted, done)?;
         }
+        self.restore_from_shelf(&mut wanted, done)?;
         Ok(faults.len() - wanted.len())
+    }
+
+    /// Stores whichever of the `wanted` objects are among the files that were set aside, and takes them off that list.
+    fn restore_from_shelf(
+        &self,
+        wanted: &mut HashSet<ObjectRef>,
+        done: &mut Vec<RepairAction>,
+    ) -> Result<()> {
+        let lengths: HashSet<u64> = wanted.iter().map(|object| object.size).collect();
+        let batch = self.objects().mending_batch();
+        // What cannot be read has nothing to give.
+        for entry in WalkDir::new(self.shelf()).into_iter().flatten() {
+            let may_be_wanted =
+                entry.metadata().is_ok_and(|found| found.is_file() && lengths.contains(&found.len()));
+            if may_be_wanted
+                && let Ok(object) = hashing::hash_file(entry.path())
+                && wanted.remove(&object)
+            {
+                batch.put_file(entry.path(), &object)?;
+                done.push(RepairAction::RestoredFromFile { digest: object.digest, file: entry.into_path() });
+            }
+        }
+        batch.commit()
     }
 
     /// Moves what stands under an object's name aside, unless it has that digest.

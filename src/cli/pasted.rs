@@ -72,7 +72,12 @@ pub fn hint_of(error: &Error) -> Option<String> {
     let is_read_only = NAMED.get().is_some_and(|named| named.access == LedgerAccess::ReadOnly);
     let lacks_object = matches!(
         error.fact(),
-        Some(ObjectError::Missing { .. } | ObjectError::Dropped { .. } | ObjectError::Damaged { .. })
+        Some(
+            ObjectError::Missing { .. }
+                | ObjectError::Dropped { .. }
+                | ObjectError::Damaged { .. }
+                | ObjectError::PieceMissing { .. }
+        )
     );
     // The usual cures for a lost object write to the ledger.
     if is_read_only && lacks_object {

@@ -119,7 +119,8 @@ impl<'a> Execution<'a> {
         };
         let mut evidence = self.measure(&context);
 
-        let batch = self.objects.batch();
+        // An output may soon have no other copy, so the store's is not taken on trust.
+        let batch = self.objects.checking_batch();
         let mut products =
             worked.and_then(|old_outputs| self.take_outputs(&mut context, old_outputs, &batch));
         // A failed stage keeps its logs, but none of what it wrote.

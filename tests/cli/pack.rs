@@ -78,6 +78,22 @@ fn gc_frees_the_pieces_of_a_dropped_version_and_repair_mends_a_damaged_one() {
 }
 
 #[test]
+fn a_damaged_piece_is_mended_from_what_was_set_aside_or_by_writing_the_output_again() {
+    let sandbox = Sandbox::new();
+    let write = |count: u32| format!("stagelog record c --out o -- sh -c 'seq {count} > o'");
+    sandbox.ok(&format!("{}; {}; stagelog pack", write(200_000), write(200_001)));
+    let lost = sandbox.copy();
+    lost.expect("rm -r .stagelog/pieces; stagelog verify --objects", 4, "`pieces` lacks a part of it");
+
+    for piece in sandbox.ok("ls .stagelog/pieces/*/*").lines() {
+        sandbox.damage(piece);
+    }
+    sandbox.expect(&write(5), 0, "of which the store has no copy");
+    sandbox.expect("stagelog repair --objects", 4, "aside/o.");
+    sandbox.ok(&format!("{}; stagelog verify --objects", write(200_000)));
+}
+
+#[test]
 fn a_single_version_of_a_file_with_no_tensors_stays_plain() {
     if !has_python() {
         return;

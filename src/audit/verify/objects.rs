@@ -141,6 +141,11 @@ pub fn report(survey: Option<ObjectSurvey<'_>>, audit: &mut Audit) {
 pub(super) fn is_repairable(error: &Error) -> bool {
     matches!(
         error.fact(),
-        Some(ObjectError::Missing { .. } | ObjectError::Damaged { .. } | ObjectError::DamagedInBucket { .. })
+        Some(
+            ObjectError::Missing { .. }
+                | ObjectError::Damaged { .. }
+                | ObjectError::PieceMissing { .. }
+                | ObjectError::DamagedInBucket { .. }
+        )
     )
 }

@@ -219,7 +219,8 @@ impl Hint for RepairError {
                 "nothing was changed; restore the journal and the checkpoint from a backup, or move the ledger aside and `stagelog import` an export"
             }
             Self::ObjectLost { .. } => {
-                "no file of the project has its bytes; copy it from a backup, or run the stage with --force"
+                "no file of the project has its bytes; copy the folders `objects`, `packed` and `pieces` of a backup \
+                 into the ledger's folder, or run the stage with --force"
             }
         };
         Some(hint.into())

@@ -17,11 +17,16 @@ use crate::{
 impl Hint for ObjectError {
     fn hint(&self) -> Option<String> {
         let hint = match self {
-            Self::Missing { .. } | Self::Damaged { .. } | Self::DamagedInBucket { .. } => {
+            Self::Missing { .. }
+            | Self::Damaged { .. }
+            | Self::PieceMissing { .. }
+            | Self::DamagedInBucket { .. } => {
                 "`stagelog repair --objects` takes it from the project if it is still there; or use a backup, \
                  or an export that has it"
             }
-            Self::Dropped { .. } => "run the stage again",
+            Self::Dropped { .. } => {
+                "an export or a backup from before then may have it; or run the stage again, with the same inputs"
+            }
             Self::NewerManifest { .. } | Self::NewerPacking { .. } => "upgrade stagelog",
             Self::ChangedWhileStored { .. } => "wait until nothing writes to it, and try again",
             Self::SpecialFile { .. } => "save its content to a file, or exclude it",

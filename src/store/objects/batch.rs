@@ -29,9 +29,16 @@ const UPLOADED_UNASKED_BYTES: u64 = 1 << 20;
 /// Objects on their way into the store. Unless the batch is committed, they leave no trace.
 pub struct Batch<'a> {
     objects: &'a Objects,
-    /// Whether an object is written even if the store seems to have it.
-    overwrites: bool,
+    stored_copies: StoredCopies,
     state: Mutex<BatchState>,
+}
+
+/// What a batch makes of an object that the store seems to have.
+#[derive(Clone, Copy)]
+enum StoredCopies {
+    Believed,
+    Hashed,
+    Replaced,
 }
 
 #[derive(Default)]
@@ -47,12 +54,17 @@ struct BatchState {
 
 impl Objects {
     pub fn batch(&self) -> Batch<'_> {
-        Batch { objects: self, overwrites: false, state: Mutex::default() }
+        Batch { objects: self, stored_copies: StoredCopies::Believed, state: Mutex::default() }
+    }
+
+    /// Starts a batch that hashes the store's copy of an object, and replaces it if it is damaged.
+    pub fn checking_batch(&self) -> Batch<'_> {
+        Batch { stored_copies: StoredCopies::Hashed, ..self.batch() }
     }
 
     /// Starts a batch that replaces damaged objects.
     pub fn mending_batch(&self) -> Batch<'_> {
-        Batch { overwrites: true, ..self.batch() }
+        Batch { stored_copies: StoredCopies::Replaced, ..self.batch() }
     }
 
     /// Stores these files durably, in one batch.
@@ -186,9 +198,6 @@ impl Batch<'_> {
 
     /// Says whether the store's own copy of an object can be relied on, so that none need be written.
     fn is_stored(&self, object: &ObjectRef) -> bool {
-        if self.overwrites {
-            return false;
-        }
         // A spool keeps its own copy, since `gc` may drop the ledger's before the push.
         let is_spool = !self.objects.takes_locks;
         let is_quicker_to_upload = self.objects.home().is_some() && object.size <= UPLOADED_UNASKED_BYTES;
@@ -196,7 +205,11 @@ impl Batch<'_> {
         if must_be_in_folder && !self.objects.path(&object.digest).exists() {
             return false;
         }
-        self.objects.has(object)
+        match self.stored_copies {
+            StoredCopies::Believed => self.objects.has(object),
+            StoredCopies::Hashed => self.objects.has(object) && self.objects.is_sound_if_here(object),
+            StoredCopies::Replaced => false,
+        }
     }
 
     fn new_staging_path(&self) -> Result<PathBuf> {

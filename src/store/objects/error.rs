@@ -16,6 +16,8 @@ pub enum ObjectError {
     Dropped { digest: Digest, obituary: String },
     #[error("object {digest} does not match its digest")]
     Damaged { digest: Digest },
+    #[error("object {digest} is packed, and the folder `pieces` lacks a part of it")]
+    PieceMissing { digest: Digest },
     #[error("object {digest} in {bucket} does not match its digest")]
     DamagedInBucket { digest: Digest, bucket: String },
     #[error("object {digest}: {source}")]
@@ -48,9 +50,10 @@ impl Fact for ObjectError {
             Self::SpecialFile { .. } | Self::AmbiguousPrefix { .. } | Self::UnknownPrefix { .. } => {
                 ErrorKind::BadInput
             }
-            Self::Damaged { .. } | Self::DamagedInBucket { .. } | Self::BadManifest { .. } => {
-                ErrorKind::Damaged
-            }
+            Self::Damaged { .. }
+            | Self::PieceMissing { .. }
+            | Self::DamagedInBucket { .. }
+            | Self::BadManifest { .. } => ErrorKind::Damaged,
         }
     }
 }

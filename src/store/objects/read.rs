@@ -134,10 +134,13 @@ impl Objects {
     /// hashed again. Those that only a bucket or a server has are not fetched.
     pub fn has_sound_copy(&self, object: &ObjectRef) -> bool {
         let Ok(parts) = self.parts(object) else { return false };
-        parts.par_iter().all(|part| {
-            let is_here = self.path(&part.digest).exists() || self.is_packed(part);
-            if is_here { self.rehash(part).is_ok() } else { self.has(part) }
-        })
+        parts.par_iter().all(|part| self.has(part) && self.is_sound_if_here(part))
+    }
+
+    /// Hashes one object again, unless only a bucket or a server has it.
+    pub(super) fn is_sound_if_here(&self, object: &ObjectRef) -> bool {
+        let is_here = self.path(&object.digest).exists() || self.is_packed(object);
+        !is_here || self.rehash(object).is_ok()
     }
 
     /// Hashes an object again where it lives. If that is a bucket, a sound copy in the cache does not count.

@@ -130,7 +130,11 @@ impl Objects {
         let pieces = self.pieces();
         let unpack = move |piece: &RecipePiece| -> Result<Vec<u8>> {
             signals::check()?;
-            pieces.read(&piece.sha256, piece.size)?.ok_or_else(|| ObjectError::Damaged { digest }.into())
+            match pieces.read(&piece.sha256, piece.size)? {
+                Some(bytes) => Ok(bytes),
+                None if pieces.path(&piece.sha256).exists() => Err(ObjectError::Damaged { digest }.into()),
+                None => Err(ObjectError::PieceMissing { digest }.into()),
+            }
         };
         let groups: Vec<Vec<RecipePiece>> = listed.chunks(PIECES_AT_ONCE).map(<[_]>::to_vec).collect();
         groups.into_iter().flat_map(move |group| group.par_iter().map(&unpack).collect::<Vec<_>>())
