@@ -142,7 +142,13 @@ fn a_lost_node_a_time_limit_and_a_cancellation_are_no_divergence() {
     let run = start_held(&sandbox, "run --force lost", &["lost"]);
     sandbox.ok("scontrol update node=n2 state=down reason=test");
     assert_eq!(mishaps(&run.wait().exits(3).json()), ["node-lost"]);
-    sandbox.expect("stagelog status lost", 0, "lost its node");
+    // This node is only said to be down, so its job may still have had the time to sign its own end.
+    let has_signed_itself = sandbox.last("stage.failed")["cause"] == "interrupted";
+    sandbox.expect(
+        "stagelog status lost",
+        0,
+        if has_signed_itself { "was interrupted" } else { "lost its node" },
+    );
 }
 
 #[test]
