@@ -26,7 +26,7 @@ use crate::{
 
 const FOLDER: &str = "lineage";
 /// This number must rise whenever the keys, or the form of a sorted file, change.
-const LAYOUT: u32 = 1;
+const LAYOUT: u32 = 2;
 /// So many events are read under one hold of the ledger's lock.
 const PAGE_EVENTS: u64 = 2048;
 /// To fold fewer events than this again is quicker than to save them, unless they have a folder.

@@ -33,7 +33,7 @@ use crate::{
 };
 
 /// This number must rise whenever the keys of the state, the form of a sorted file or a [`Review`] change.
-const LAYOUT: u32 = 1;
+const LAYOUT: u32 = 2;
 
 const LEAVES: u8 = b'l';
 const NODE: u8 = b'n';

@@ -37,7 +37,7 @@ use crate::{
 };
 
 /// This number must rise whenever the keys of the index, or the form of a sorted file, change.
-const LAYOUT: u32 = 4;
+const LAYOUT: u32 = 5;
 
 // The first byte of each sort of key.
 const OFFSET: u8 = b'o';

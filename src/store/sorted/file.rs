@@ -13,10 +13,12 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use prost::Message as _;
 use serde::{Deserialize, Serialize};
 
-use super::GarbledSortedFile;
+use super::{
+    GarbledSortedFile,
+    block::{BlockPlace, RecordContent, SortedBlock, SortedRecord, UnfinishedBlock},
+};
 use crate::{
     base::{
         error::{Doing as _, Error, Result},
@@ -31,32 +33,6 @@ const LONGEST_INLINE_VALUE_BYTES: usize = 1024;
 /// So many blocks of one file are kept in memory.
 const MOST_CACHED_BLOCKS: usize = 512;
 const CHECKSUM_BYTES: usize = 4;
-
-#[derive(Clone, Copy, prost::Message, Serialize, Deserialize)]
-pub struct BlockPlace {
-    #[prost(uint64, tag = "1")]
-    offset: u64,
-    /// This counts the checksum too.
-    #[prost(uint64, tag = "2")]
-    length: u64,
-}
-
-/// A key with a value, with the place of a value or a block, or with neither, which says that the key was removed.
-#[derive(prost::Message)]
-struct SortedRecord {
-    #[prost(bytes, tag = "1")]
-    key: Vec<u8>,
-    #[prost(bytes, optional, tag = "2")]
-    value: Option<Vec<u8>>,
-    #[prost(message, optional, tag = "3")]
-    place: Option<BlockPlace>,
-}
-
-#[derive(prost::Message)]
-struct SortedBlock {
-    #[prost(message, repeated, tag = "1")]
-    records: Vec<SortedRecord>,
-}
 
 /// Where the tree of a file starts. That block is the last of the file.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -103,7 +79,7 @@ impl SortedFile {
         if let Some(block) = cache.get(&place.offset) {
             return Ok(Arc::clone(block));
         }
-        let block = Arc::new(SortedBlock::decode(&self.read(place)?[..]).map_err(|_| self.garbled())?);
+        let block = Arc::new(SortedBlock::parse(self.read(place)?).ok_or_else(|| self.garbled())?);
         if cache.len() >= MOST_CACHED_BLOCKS {
             cache.clear();
         }
@@ -148,49 +124,59 @@ impl SortedCursor<'_> {
     fn descend(&mut self, mut place: BlockPlace, from: &[u8]) -> Result<()> {
         loop {
             let block = self.file.block(place)?;
-            let position = block.records.partition_point(|record| record.key.as_slice() < from);
-            let Some(record) = block.records.get(position) else {
+            let position = block.position_of(from);
+            if block.record(position).is_none() {
                 self.path.clear();
                 return Ok(());
-            };
-            let below = record.place;
+            }
             self.path.push((block, position));
-            if self.path.len() > self.file.root.branches {
+            if self.is_in_leaf() {
                 return Ok(());
             }
-            place = below.ok_or_else(|| self.file.garbled())?;
+            place = self.block_below()?;
         }
     }
 
-    fn record(&self) -> Option<&SortedRecord> {
-        let (leaf, position) = self.path.last()?;
-        Some(&leaf.records[*position])
+    fn is_in_leaf(&self) -> bool {
+        self.path.len() > self.file.root.branches
+    }
+
+    /// Returns the place that the present record of a branch leads to.
+    fn block_below(&self) -> Result<BlockPlace> {
+        match self.record().map(|record| record.content) {
+            Some(RecordContent::Elsewhere(place)) => Ok(place),
+            _ => Err(self.file.garbled()),
+        }
+    }
+
+    fn record(&self) -> Option<SortedRecord<'_>> {
+        let (block, position) = self.path.last()?;
+        block.record(*position)
     }
 
     /// Returns `None` past the last key.
     pub fn key(&self) -> Option<&[u8]> {
-        Some(&self.record()?.key)
+        Some(self.record()?.key)
     }
 
     /// Returns `None` if this file says that the key was removed.
     pub fn value(&self) -> Result<Option<Vec<u8>>> {
-        let Some(record) = self.record() else { return Ok(None) };
-        match record.place {
-            Some(place) => self.file.read(place).map(Some),
-            None => Ok(record.value.clone()),
+        match self.record().map(|record| record.content) {
+            Some(RecordContent::Elsewhere(place)) => self.file.read(place).map(Some),
+            Some(RecordContent::Inline(value)) => Ok(Some(value.to_vec())),
+            Some(RecordContent::Removed) | None => Ok(None),
         }
     }
 
     pub fn advance(&mut self) -> Result<()> {
         while let Some((block, position)) = self.path.last_mut() {
             *position += 1;
-            let Some(record) = block.records.get(*position) else {
+            if block.record(*position).is_none() {
                 self.path.pop();
                 continue;
-            };
-            let below = record.place;
-            if self.path.len() <= self.file.root.branches {
-                self.descend(below.ok_or_else(|| self.file.garbled())?, &[])?;
+            }
+            if !self.is_in_leaf() {
+                self.descend(self.block_below()?, &[])?;
             }
             break;
         }
@@ -203,8 +189,8 @@ pub struct SortedFileWriter<'a> {
     path: &'a Path,
     file: BufWriter<File>,
     written_bytes: u64,
-    /// The unfinished block of each level with its length, the leaf first.
-    levels: Vec<(SortedBlock, usize)>,
+    /// The unfinished block of each level, the leaf first.
+    levels: Vec<UnfinishedBlock>,
 }
 
 impl<'a> SortedFileWriter<'a> {
@@ -215,11 +201,12 @@ impl<'a> SortedFileWriter<'a> {
 
     /// Adds a key with its value, or with no value to say that it was removed.
     pub fn add(&mut self, key: &[u8], value: Option<Vec<u8>>) -> Result<()> {
-        let mut record = SortedRecord { key: key.to_vec(), value, place: None };
-        if let Some(long) = record.value.take_if(|value| value.len() > LONGEST_INLINE_VALUE_BYTES) {
-            record.place = Some(self.write_block(&long)?);
-        }
-        self.add_to_level(0, record)
+        let content = match &value {
+            None => RecordContent::Removed,
+            Some(short) if short.len() <= LONGEST_INLINE_VALUE_BYTES => RecordContent::Inline(short),
+            Some(long) => RecordContent::Elsewhere(self.write_block(long)?),
+        };
+        self.add_to_level(0, SortedRecord { key, content })
     }
 
     pub fn finish(mut self) -> Result<SortedRoot> {
@@ -228,21 +215,20 @@ impl<'a> SortedFileWriter<'a> {
             self.end_block(level)?;
             level += 1;
         }
-        let root = self.levels[level].0.encode_to_vec();
+        let root = self.levels[level].finish();
         let place = self.write_block(&root)?;
         self.file.flush().doing("write", self.path)?;
         Ok(SortedRoot { place, branches: level })
     }
 
-    fn add_to_level(&mut self, level: usize, record: SortedRecord) -> Result<()> {
+    fn add_to_level(&mut self, level: usize, record: SortedRecord<'_>) -> Result<()> {
         if level == self.levels.len() {
             self.levels.push(Default::default());
         }
-        let (block, bytes) = &mut self.levels[level];
-        *bytes += record.encoded_len();
-        block.records.push(record);
+        let block = &mut self.levels[level];
+        block.add(record);
         // With blocks of one long key each, the levels would never end.
-        if *bytes >= BLOCK_BYTES && block.records.len() > 1 {
+        if block.record_bytes() >= BLOCK_BYTES && block.record_count() > 1 {
             self.end_block(level)?;
         }
         Ok(())
@@ -250,11 +236,12 @@ impl<'a> SortedFileWriter<'a> {
 
     /// Writes the unfinished block of a level, unless it is empty, and notes it in the level above.
     fn end_block(&mut self, level: usize) -> Result<()> {
-        let (mut block, _) = std::mem::take(&mut self.levels[level]);
-        let bytes = block.encode_to_vec();
-        let Some(last) = block.records.pop() else { return Ok(()) };
-        let place = self.write_block(&bytes)?;
-        self.add_to_level(level + 1, SortedRecord { key: last.key, value: None, place: Some(place) })
+        let mut block = std::mem::take(&mut self.levels[level]);
+        if block.record_count() == 0 {
+            return Ok(());
+        }
+        let content = RecordContent::Elsewhere(self.write_block(&block.finish())?);
+        self.add_to_level(level + 1, SortedRecord { key: &block.last_key, content })
     }
 
     fn write_block(&mut self, content: &[u8]) -> Result<BlockPlace> {

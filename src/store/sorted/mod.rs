@@ -9,6 +9,7 @@
 //!
 //! Invariant: a sorted file is never changed, and is removed only once `contents` no longer lists it.
 
+mod block;
 mod file;
 mod merge;
 mod state;
