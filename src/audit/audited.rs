@@ -1,6 +1,8 @@
 //! Works out what became of the stages from the verified journal, for the commands that must trust no cache.
 
-use ledger_schema::{PublicKey, RunId};
+use std::collections::HashMap;
+
+use ledger_schema::{Artifact, Digest, ObjectType, PublicKey, RunId, manifest::Node};
 use stagelog_replay::{
     Logged, MemoryStore, history,
     lineage::{Lineage, Successes},
@@ -56,13 +58,45 @@ pub fn lineage(ledger: &Ledger, trust: Option<PublicKey>) -> Result<(Rules, Line
 pub fn lineage_noting(
     ledger: &Ledger,
     trust: Option<PublicKey>,
+    note: impl FnMut(&Logged),
+) -> Result<(Rules, Lineage)> {
+    lineage_among(ledger, trust, |_| true, note)
+}
+
+/// Verifies the journal, and returns the lineage of only those runs that read or wrote these bytes, alone or in a
+/// folder. A run counts too if the manifest of one of its folders is missing.
+pub fn lineage_of_digest(ledger: &Ledger, digest: Digest) -> Result<Lineage> {
+    let is_the_file = |node: &Node| matches!(node, Node::File { digest: own, .. } if *own == digest);
+    let mut folders = HashMap::new();
+    let mut has_digest = |artifact: &Artifact| {
+        if artifact.digest == digest || artifact.r#type == ObjectType::File {
+            return artifact.digest == digest;
+        }
+        *folders.entry(artifact.digest).or_insert_with(|| {
+            match ledger.objects().manifest(&artifact.object()) {
+                Ok(manifest) => manifest.values().any(is_the_file),
+                Err(_) => true,
+            }
+        })
+    };
+    let is_wanted =
+        |run: &history::Success| run.ingredients().chain(&run.finished.outputs).any(&mut has_digest);
+    let (_, lineage) = lineage_among(ledger, None, is_wanted, |_| {})?;
+    Ok(lineage)
+}
+
+/// Does what [`lineage_noting`] does, but holds only the runs that `is_wanted` picks in memory.
+pub fn lineage_among(
+    ledger: &Ledger,
+    trust: Option<PublicKey>,
+    mut is_wanted: impl FnMut(&history::Success) -> bool,
     mut note: impl FnMut(&Logged),
 ) -> Result<(Rules, Lineage)> {
     let mut store = MemoryStore::default();
     let mut successes = Successes::default();
     let audit = ledger.verify(&Checks { trust, seal: true, ..Checks::default() }, |logged| {
         history::fold(&mut store, logged)?;
-        successes.note(&store, logged)?;
+        successes.note_if(&store, logged, &mut is_wanted)?;
         note(logged);
         Ok(())
     })?;

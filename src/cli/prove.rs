@@ -101,7 +101,7 @@ impl ProveArgs {
 
     fn make(&self, file: &FileToProve<'_>, common: &CommonOptions) -> Result<()> {
         let ledger = common.open()?;
-        let (_rules, lineage) = audited::lineage(&ledger, None)?;
+        let lineage = audited::lineage_of_digest(&ledger, file.digest)?;
         let project = common::project(common::pipeline_file(None)?.as_deref(), ledger.folder())?;
         let name = project.name_of(&self.path)?;
         let proof = file.prove(&name, &ledger, &lineage)?;

@@ -10,6 +10,7 @@ use ledger_schema::{
 };
 use serde::Serialize;
 use stagelog_replay::{
+    history::Success,
     lineage::{Lineage, Step},
     reproductions::Reproduction,
     rules::Rules,
@@ -46,14 +47,26 @@ pub fn attest(
     present: &PresentFiles<'_>,
     wants_bill: bool,
 ) -> Result<Attestation> {
-    let mut reproductions = Vec::new();
-    let (rules, lineage) =
-        audited::lineage_noting(ledger, None, |logged| reproductions.extend(Reproduction::of(logged)))?;
     let run = match run {
         Some(start) => Some(ledger.locked(|locked| locked.run(start))?),
         None => None,
     };
-    let latest = latest_success(&lineage, stage, run)?;
+    let mut known_names = BTreeSet::new();
+    let is_wanted = |success: &Success| {
+        if run.is_none_or(|run| run == success.run) {
+            known_names.insert(success.name.to_string());
+        }
+        // Only a bill needs the runs of other stages.
+        wants_bill || success.name.as_str() == stage
+    };
+    let mut reproductions = Vec::new();
+    let (rules, lineage) = audited::lineage_among(ledger, None, is_wanted, |logged| {
+        reproductions.extend(Reproduction::of(logged));
+    })?;
+    let Some(latest) = latest_success(&lineage, stage, run) else {
+        let known = known_names.into_iter().collect();
+        return Err(ViewError::NeverSucceeded { name: stage.to_owned(), known }.into());
+    };
     let step = match run {
         Some(_) => {
             let products = present.products(latest)?;
@@ -116,14 +129,10 @@ fn replays_of(step: &Step, reproductions: Vec<Reproduction>, ledger: LedgerId) -
     replays
 }
 
-fn latest_success<'a>(lineage: &'a Lineage, stage: &str, run: Option<RunId>) -> Result<&'a Step> {
-    let steps: Vec<_> =
-        lineage.steps().iter().filter(|step| run.is_none_or(|run| run == step.run.run)).collect();
-    if let Some(step) = steps.iter().rfind(|step| step.run.name.as_str() == stage) {
-        return Ok(step);
-    }
-    let known: BTreeSet<_> = steps.iter().map(|step| step.run.name.to_string()).collect();
-    Err(ViewError::NeverSucceeded { name: stage.to_owned(), known: known.into_iter().collect() }.into())
+fn latest_success<'a>(lineage: &'a Lineage, stage: &str, run: Option<RunId>) -> Option<&'a Step> {
+    let is_meant =
+        |step: &&Step| step.run.name.as_str() == stage && run.is_none_or(|run| run == step.run.run);
+    lineage.steps().iter().rfind(is_meant)
 }
 
 /// Returns the run of a stage whose outputs are there. If there is none, it returns `latest`, and says so.

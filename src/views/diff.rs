@@ -135,7 +135,7 @@ fn fetch_matching(ledger: &Ledger, prefix: &DigestPrefix) -> Result<()> {
 
 /// Returns the path under which an object was first recorded, or an empty name if no stage had it.
 fn recorded_name(ledger: &Ledger, digest: Digest) -> Result<String> {
-    let (_, lineage) = audited::lineage(ledger, None)?;
+    let lineage = audited::lineage_of_digest(ledger, digest)?;
     for step in lineage.steps() {
         for artifact in step.run.finished.outputs.iter().chain(&step.run.started.inputs) {
             if let Some((path, _)) = lineage.parts(artifact).find(|(_, own)| *own == digest) {

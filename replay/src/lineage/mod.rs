@@ -45,6 +45,17 @@ pub struct Step {
 impl Successes {
     /// Takes the next event, after [`history::fold`] has put it into `store`.
     pub fn note(&mut self, store: &impl Store, logged: &Logged) -> Result<(), StoreError> {
+        self.note_if(store, logged, |_| true)
+    }
+
+    /// Does what [`Self::note`] does, but forgets each run that `is_wanted` turns down. The lineage then takes less
+    /// memory, and knows nothing of those runs.
+    pub fn note_if(
+        &mut self,
+        store: &impl Store,
+        logged: &Logged,
+        is_wanted: impl FnOnce(&Success) -> bool,
+    ) -> Result<(), StoreError> {
         let event = logged.event();
         self.ends.insert(event.run, logged.index());
         let Some(name) = &event.stage else { return Ok(()) };
@@ -57,6 +68,7 @@ impl Successes {
                 let began = self.running.remove(&(event.run, name.clone())).unwrap_or(logged.index());
                 if let Some(stage) = history::stage(store, name)?
                     && let Some(run) = stage.success
+                    && is_wanted(&run)
                 {
                     self.steps.push(Step { run, began, time: event.time });
                 }
