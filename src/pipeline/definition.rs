@@ -1,6 +1,6 @@
 //! Turns what a user declares about a stage, in a file or in flags, into its spec.
 
-use std::{collections::BTreeMap, num::NonZeroU64, time::Duration};
+use std::{collections::BTreeMap, num::NonZeroU64, path::Path, time::Duration};
 
 use ledger_schema::{
     StageName, StagePath,
@@ -252,21 +252,13 @@ impl StageDefinition {
         let mut outputs: Vec<Output> = Vec::new();
         for OutputDefinition { path, wording, persist } in &self.outputs {
             let path = project.name_output(folder, path)?;
-            let overlapping =
-                outputs.iter().find(|other| other.path.contains(&path) || path.contains(&other.path));
-            if let Some(other) = overlapping {
-                return Err(StageDefinitionError::OverlappingOutputs {
-                    first: other.path.clone(),
-                    second: path,
-                }
-                .into());
-            }
             let mut output = Output::builder().path(path.clone()).persist(*persist).build();
             wording
                 .apply(default, &mut output)
                 .map_err(|source| StageDefinitionError::BadContract { output: path, source })?;
             outputs.push(output);
         }
+        check_apart(&outputs)?;
         Ok(outputs)
     }
 
@@ -313,6 +305,22 @@ fn name_and_value(declared: &str) -> (String, Option<String>) {
 
 fn is_variable_name(name: &str) -> bool {
     !name.is_empty() && !name.contains(|c: char| c == '=' || c == ',' || c.is_whitespace() || c.is_control())
+}
+
+/// Refuses outputs of which one is, or lies in, another.
+fn check_apart(outputs: &[Output]) -> Result<()> {
+    let mut order: Vec<usize> = (0..outputs.len()).collect();
+    // In this order, what lies in a folder comes directly after it.
+    order.sort_by_key(|&position| Path::new(outputs[position].path.as_str()));
+    for pair in order.windows(2) {
+        let (outer, inner) = (pair[0], pair[1]);
+        if outputs[outer].path.contains(&outputs[inner].path) {
+            let first = outputs[outer.min(inner)].path.clone();
+            let second = outputs[outer.max(inner)].path.clone();
+            return Err(StageDefinitionError::OverlappingOutputs { first, second }.into());
+        }
+    }
+    Ok(())
 }
 
 #[cfg(test)]

@@ -1,6 +1,6 @@
 //! The command that a stage runs, and the programs and files that its words name.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
 use ledger_schema::{StagePath, body::Spec};
 use serde::{Deserialize, Serialize};
@@ -197,9 +197,9 @@ fn holds_only_outputs(folder: &StagePath, spec: &Spec, project: &Project) -> boo
     if !spec.outputs.iter().any(|output| folder.contains(&output.path)) {
         return false;
     }
-    let outputs: Vec<_> = spec.outputs.iter().map(|output| project.locate(&output.path)).collect();
+    let outputs: HashSet<_> = spec.outputs.iter().map(|output| project.locate(&output.path)).collect();
     let entries = walkdir::WalkDir::new(project.locate(folder)).into_iter();
-    let others = entries.filter_entry(|entry| !outputs.iter().any(|output| output == entry.path()));
+    let others = entries.filter_entry(|entry| !outputs.contains(entry.path()));
     others.flatten().all(|entry| entry.file_type().is_dir())
 }
 

@@ -1,12 +1,15 @@
 //! Who is working on what at this moment.
 //!
 //! A reservation is a lock on one byte of the file `claims`, at an offset that is hashed from its subject. The
-//! kernel frees it when its process ends. So reservations leave nothing behind, and a run that holds none is dead.
+//! kernel frees it when its process ends. So no reservation outlives its holder, and a run that holds none is dead.
+//!
+//! The kernel goes through all locks of a file for each request. So a stage with very many subjects writes their
+//! offsets into a numbered list, and locks only that number. A list counts for as long as its number is locked.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, HashSet},
     fmt::Display,
-    fs::File,
+    fs::{self, File},
     io,
     os::fd::{AsFd, AsRawFd as _, BorrowedFd},
     path::{Path, PathBuf},
@@ -19,7 +22,7 @@ use super::{Ledger, error::LedgerError};
 use crate::base::{
     error::{Doing as _, Result},
     notice,
-    os::{self, process, signals},
+    os::{self, files, process, signals},
 };
 
 const FILE: &str = "claims";
@@ -27,12 +30,17 @@ const FILE: &str = "claims";
 // These subjects start with a slash, so that none is the path of an output.
 const WHOLE_LEDGER: &[u8] = b"/the whole ledger";
 const ANY_STAGE: &[u8] = b"/any stage";
+const ANY_LIST: &[u8] = b"/any list";
 const WAITING_FOR_LOCK: &[u8] = b"/a turn at the lock";
 
 // These say what a stage does with a place.
 const READING: &str = "reading";
 const WRITING: &str = "writing";
 const WRITING_FROM_PIPE: &str = "writing, from a pipe,";
+
+/// A stage with more marks than this writes them into a list.
+const MOST_LOCKED_MARKS: usize = 256;
+const LISTS: usize = 64;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
 /// A wait for another stage is announced after this many attempts.
@@ -82,22 +90,78 @@ impl Reservation {
     /// Reserves all that a stage uses. If another stage is in the way, it returns what that one has, and the
     /// reservation must be dropped.
     fn try_stage(&self, usage: &StageUse<'_>) -> Result<Option<String>> {
-        for output in &usage.outputs {
-            if !self.try_take(output.as_str().as_bytes())? {
-                return Ok(Some(format!("is writing {output}")));
+        let marks = Marks::of(usage);
+        let is_listed = marks.own.len() > MOST_LOCKED_MARKS && self.try_list(&marks, usage)?;
+        if !is_listed {
+            for output in &usage.outputs {
+                if !self.try_take(output.as_str().as_bytes())? {
+                    return Ok(Some(format!("is writing {output}")));
+                }
+            }
+            for mark in &marks.own {
+                self.share(mark)?;
             }
         }
-        let marks = Marks::of(usage);
+
         // Of two stages that set their marks at once, at least one sees those of the other afterwards.
-        for mark in &marks.own {
-            self.share(mark)?;
+        let listed = self.listed_by_others()?;
+        let is_taken =
+            |subject: &[u8]| listed.contains(&offset_of(subject)) || self.is_held_by_another(subject);
+        if let Some(output) = usage.outputs.iter().find(|output| is_taken(output.as_str().as_bytes())) {
+            return Ok(Some(format!("is writing {output}")));
         }
-        let obstacle = marks.conflicts.into_iter().find(|(mark, _)| self.is_held_by_another(mark));
+        let obstacle = marks.conflicts.into_iter().find(|(mark, _)| is_taken(mark));
         match obstacle {
             // A stage's command may record stages of its own, and would wait for them for ever.
             Some((_, what)) if !self.is_inside_a_stage() => Ok(Some(what)),
             _ => Ok(None),
         }
+    }
+
+    /// Writes a stage's marks and outputs into a free list. Returns false if all lists are in use.
+    fn try_list(&self, marks: &Marks, usage: &StageUse<'_>) -> Result<bool> {
+        for number in 0..LISTS {
+            if !self.try_take(&list_subject(number))? {
+                continue;
+            }
+            let outputs = usage.outputs.iter().map(|output| output.as_str().as_bytes());
+            let mut bytes = Vec::new();
+            for subject in outputs.chain(marks.own.iter().map(Vec::as_slice)) {
+                bytes.extend(offset_of(subject).to_le_bytes());
+            }
+            let path = self.list_path(number);
+            // The last holder may have been another user, whose file can be replaced but not written.
+            files::remove(&path);
+            fs::write(&path, bytes).doing("write", &path)?;
+            self.share(ANY_LIST)?;
+            return Ok(true);
+        }
+        Ok(false)
+    }
+
+    /// Returns the offsets in the lists that others hold. A list that is still being written may be missed, since its
+    /// stage has yet to look at the marks of this one.
+    fn listed_by_others(&self) -> Result<HashSet<u64>> {
+        let mut offsets = HashSet::new();
+        if !self.is_held_by_another(ANY_LIST) {
+            return Ok(offsets);
+        }
+        for number in 0..LISTS {
+            if !self.is_held_by_another(&list_subject(number)) {
+                continue;
+            }
+            let path = self.list_path(number);
+            match fs::read(&path) {
+                Ok(bytes) => offsets.extend(bytes.as_chunks().0.iter().copied().map(u64::from_le_bytes)),
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                Err(error) => return Err(error).doing("read", &path),
+            }
+        }
+        Ok(offsets)
+    }
+
+    fn list_path(&self, number: usize) -> PathBuf {
+        self.path.with_extension(number.to_string())
     }
 }
 
@@ -173,6 +237,10 @@ impl Marks {
 
 fn place_subject(doing: &str, relation: &str, place: &Path) -> Vec<u8> {
     [format!("/{doing} {relation} ").as_bytes(), place.as_os_str().as_encoded_bytes()].concat()
+}
+
+fn list_subject(number: usize) -> Vec<u8> {
+    format!("/list {number}").into_bytes()
 }
 
 fn process_subject(pid: impl Display) -> Vec<u8> {
@@ -258,16 +326,21 @@ fn is_held(file: &File, subject: &[u8]) -> io::Result<bool> {
     Ok(kind_in_the_way != libc::F_UNLCK)
 }
 
+/// Returns the offset of the byte that stands for `subject`.
+fn offset_of(subject: &[u8]) -> u64 {
+    let hash =
+        u64::from_be_bytes(*Digest::of(subject).as_bytes().first_chunk().expect("a digest has 8 bytes"));
+    // An offset is signed, and the end of the range must fit into one too.
+    hash >> 2
+}
+
 /// Makes a request about the lock on `subject`, and returns the kind of lock in the answer.
 #[expect(unsafe_code, reason = "neither std nor rustix locks a range of a file")]
 fn request(file: &File, command: libc::c_int, kind: libc::c_int, subject: &[u8]) -> io::Result<libc::c_int> {
-    let hash =
-        u64::from_be_bytes(*Digest::of(subject).as_bytes().first_chunk().expect("a digest has 8 bytes"));
     let mut lock = libc::flock {
         l_type: kind as libc::c_short,
         l_whence: libc::SEEK_SET as libc::c_short,
-        // An offset is signed, and the end of the range must fit into one too.
-        l_start: (hash >> 2).cast_signed(),
+        l_start: offset_of(subject).cast_signed(),
         l_len: 1,
         l_pid: 0,
     };
@@ -311,6 +384,34 @@ mod tests {
         assert_eq!(obstacle("other", "/x", "/p/out/d/y"), "is writing /p/out/d");
         assert_eq!(obstacle("other", "/p/in/d/y", "/y"), "is reading /p/in/d");
         assert_eq!(obstacle("other", "/p/in", "/y"), "is reading in /p/in");
+    }
+
+    #[test]
+    fn a_stage_with_many_places_excludes_the_same_stages_through_a_list() {
+        let test = TestLedger::with_events(1);
+        let [first, other] = ["first", "other"].map(|name| name.parse().unwrap());
+        let many = |name, numbers: std::ops::Range<usize>| StageUse {
+            written: numbers.map(|number| format!("/p/out/{number}").into()).collect(),
+            ..usage(name, "", "/p/in")
+        };
+        let obstacle = |usage: &StageUse<'_>| {
+            let reservation = Reservation::open(test.ledger.reservations_folder()).unwrap();
+            reservation.try_stage(usage).unwrap().unwrap_or_default()
+        };
+
+        let held = test.ledger.reserve(RunId::from(os::random()), &many(&first, 0..1000)).unwrap();
+        assert!(held.list_path(0).exists());
+        assert_eq!(obstacle(&usage(&other, "/p/out/1000", "/p/in")), "");
+        assert_eq!(obstacle(&usage(&other, "/x", "/p/out/7")), "is writing /p/out/7");
+        assert_eq!(obstacle(&usage(&first, "/x", "/y")), "has the name first");
+        assert_eq!(obstacle(&many(&other, 1000..2000)), "");
+        assert_eq!(obstacle(&many(&other, 999..2000)), "is writing /p/out/999");
+        // The list of that last stage is still there, but nobody holds it.
+        assert_eq!(obstacle(&usage(&other, "/p/out/1000", "/p/in")), "");
+
+        drop(held);
+        let _held = test.ledger.reserve(RunId::from(os::random()), &usage(&first, "/p/out/5", "/y")).unwrap();
+        assert_eq!(obstacle(&many(&other, 0..1000)), "is writing /p/out/5");
     }
 
     #[test]
