@@ -1,4 +1,4 @@
-"""Measures every command on the ledger of a busy year, and on a tenth of it. `scripts/bench busy-year` runs it."""
+"""Measures every command on the ledger of a busy year, and on a tenth of it: `scripts/bench busy-year`."""
 
 import json
 import os
