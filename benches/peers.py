@@ -189,7 +189,7 @@ def checkpoints() -> None:
             record = "stagelog record a --in data -- true"
             shell(f"head -c 1G /dev/urandom > data; {record}; echo 1 >> data; {record}")
         else:
-            shell(f"$BENCHES/../.tools/torch/bin/python $BENCHES/training/checkpoints.py {name}")
+            shell(f"$BENCHES/../.tools/torch/bin/python $BENCHES/training/save_checkpoints.py {name}")
             shell("stagelog record a --in data -- true")
         restore = "stagelog restore a --inputs"
         plain = timed(restore, before="rm -rf data")

@@ -1,4 +1,4 @@
-"""Trains a small network, and saves 16 checkpoints of it in the folder `data`: `checkpoints.py DTYPE`."""
+"""Trains a small network, and saves 16 checkpoints in the folder `data`: `save_checkpoints.py DTYPE`."""
 
 import sys
 from pathlib import Path
