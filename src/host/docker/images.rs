@@ -182,4 +182,13 @@ mod tests {
         assert_eq!(digests(false), [Some(a.clone()), Some(b.clone())]);
         assert_eq!(digests(true), [None, Some(a.clone())]);
     }
+
+    #[test]
+    fn an_annotation_is_not_taken_for_the_digest_of_the_configuration() {
+        let [id, claimed] = ["a", "b"].map(|digit| format!("sha256:{}", digit.repeat(64)));
+        let image = serde_json::json!({"Id": id, "Descriptor": {"annotations": {"config.digest": claimed}}});
+        let image: ImageInspect = serde_json::from_value(image).unwrap();
+        assert!(image.descriptor.as_ref().is_some_and(|descriptor| descriptor.annotations.is_some()));
+        assert_eq!(identify("tool", image, true).unwrap().config_digest, None);
+    }
 }

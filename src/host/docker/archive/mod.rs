@@ -130,6 +130,28 @@ mod tests {
     }
 
     #[test]
+    fn a_platform_of_which_only_the_manifest_was_saved_is_left_out() {
+        let folder = TempDir::new().unwrap();
+        let store = |text: String| {
+            let digest = Digest::of(&text);
+            fs::write(folder.path().join(digest.to_string()), text).unwrap();
+            format!(r#"{{"digest":"sha256:{digest}"}}"#)
+        };
+        let config = store(r#"{"os":"linux","architecture":"arm64","rootfs":{}}"#.to_owned());
+        let whole = store(format!(r#"{{"config":{config}}}"#));
+        let partial = store(format!(r#"{{"config":{{"digest":"sha256:{}"}}}}"#, Digest::of("not saved")));
+        let platforms = store(format!(r#"{{"manifests":[{partial},{whole}]}}"#));
+        let resolve_index_of = |child: &str| {
+            fs::write(folder.path().join("index.json"), format!(r#"{{"manifests":[{child}]}}"#)).unwrap();
+            resolve(folder.path(), None, None)
+        };
+
+        assert_eq!(resolve_index_of(&platforms).unwrap().platform.as_deref(), Some("linux/arm64"));
+        // An image that the top index names must be whole.
+        assert!(resolve_index_of(&format!("{partial},{whole}")).is_err());
+    }
+
+    #[test]
     fn a_changed_layer_is_refused() {
         let folder = saved_image();
         fs::write(folder.path().join("layer.tar"), "changed").unwrap();
