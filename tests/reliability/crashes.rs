@@ -67,6 +67,24 @@ impl Scenario {
         self.cut_power();
     }
 
+    /// Fails each look at the file or folder `name` in turn. No such error may be taken to mean that it is not there.
+    fn survives_failed_looks_at(&self, name: &str) {
+        let mut positions = 0..;
+        let mut looks = Vec::new();
+        let note = |call: &Call| {
+            let position = positions.next();
+            if call.name.contains("stat") && call.path.ends_with(name) {
+                looks.extend(position);
+            }
+            Fate::Proceed
+        };
+        intercept::run(&self.sandbox(), self.command, note).exits(0);
+        assert!(!looks.is_empty(), "{} never looks at {name}", self.name);
+        for at in looks {
+            self.strike(at, Fate::Fail(libc::EIO));
+        }
+    }
+
     fn strike(&self, at: usize, fate: Fate) {
         let sandbox = self.sandbox();
         let mut calls = 0..;
@@ -258,15 +276,21 @@ fn a_packing() {
 fn a_collection_that_frees_a_piece_from_its_base() {
     let before = with_ledger(&format!("{TWO_TENSORS}; stagelog pack"));
     let command = "stagelog gc --keep-runs 1 --keep-within 0";
-    Scenario { next: command, ..Scenario::new("gc of packed objects", before, command, "objects.collected") }
-        .survives();
+    let scenario = Scenario {
+        next: command,
+        ..Scenario::new("gc of packed objects", before, command, "objects.collected")
+    };
+    scenario.survives_failed_looks_at("packed");
+    scenario.survives();
 }
 
 #[test]
 fn an_audit_that_keeps_its_state() {
     let command = "stagelog verify . --since kept --keep kept";
     let before = with_ledger(&format!("{command}; stagelog append events"));
-    Scenario { next: command, ..Scenario::new("verify --keep", before, command, "x.last") }.survives();
+    let scenario = Scenario { next: command, ..Scenario::new("verify --keep", before, command, "x.last") };
+    scenario.survives_failed_looks_at("kept");
+    scenario.survives();
 }
 
 #[test]

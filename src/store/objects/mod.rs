@@ -259,7 +259,8 @@ fn walk_named_files(folder: &Path) -> WalkDir {
 /// Returns the digest and length of each of those files. Files with other names are passed over.
 fn list_named_files(folder: &Path) -> Result<Vec<(Digest, u64)>> {
     let mut listed = Vec::new();
-    if !files::occupied(folder) {
+    // A folder that cannot be looked at must not pass for an empty one, or `gc` would remove what its files need.
+    if files::if_present(folder.symlink_metadata()).doing("read", folder)?.is_none() {
         return Ok(listed);
     }
     for entry in walk_named_files(folder).sort_by_file_name() {

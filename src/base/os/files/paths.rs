@@ -63,10 +63,14 @@ pub fn occupied(path: &Path) -> bool {
 
 /// Whether a path leads to a regular file by that file's name, so that a rename can replace it.
 pub fn is_replaceable(path: &Path) -> bool {
-    // These paths may lead to a regular file too, but through a descriptor that is open on it.
+    path.is_file() && !names_a_descriptor(path)
+}
+
+/// Whether a path is one such as `/dev/stdout`. It may lead to a regular file, but through a descriptor that is open on it.
+pub(super) fn names_a_descriptor(path: &Path) -> bool {
     const DESCRIPTORS: [&str; 3] = ["/dev/std", "/dev/fd/", "/proc/"];
     let text = path.to_string_lossy();
-    path.is_file() && !DESCRIPTORS.iter().any(|start| text.starts_with(start))
+    DESCRIPTORS.iter().any(|start| text.starts_with(start))
 }
 
 /// Whether two paths lead to one file that exists.

@@ -15,7 +15,9 @@ use std::{
 use rustix::{fs::Access, io::Errno};
 use tempfile::{NamedTempFile, TempDir};
 
-use super::{NamedFileError, OWN_PREFIX, is_replaceable, occupied, parent};
+use super::{
+    NamedFileError, OWN_PREFIX, if_present, is_replaceable, occupied, parent, paths::names_a_descriptor,
+};
 use crate::base::{
     error::{Doing as _, Result},
     notice, os,
@@ -131,7 +133,12 @@ pub fn replace(path: &Path, bytes: &[u8], durability: Durability) -> Result<()> 
 pub fn save(path: &Path, bytes: &[u8]) -> Result<()> {
     // A pipe, a device or `/dev/stdout` must be written to, since a rename would put a file in its place. The
     // write appends, because `/dev/stdout` may lead to a log that holds other output.
-    if occupied(path) && !is_replaceable(path) {
+    let is_written_through = match if_present(path.metadata()).doing("write", path)? {
+        Some(found) => !found.is_file() || names_a_descriptor(path),
+        // A link that leads nowhere is written through too.
+        None => occupied(path),
+    };
+    if is_written_through {
         let mut stream = File::options().create(true).append(true).open(path).doing("write", path)?;
         return stream.write_all(bytes).doing("write", path);
     }
