@@ -69,15 +69,17 @@ pub fn lineage_of_digest(ledger: &Ledger, digest: Digest) -> Result<Lineage> {
     let is_the_file = |node: &Node| matches!(node, Node::File { digest: own, .. } if *own == digest);
     let mut folders = HashMap::new();
     let mut has_digest = |artifact: &Artifact| {
-        if artifact.digest == digest || artifact.r#type == ObjectType::File {
-            return artifact.digest == digest;
+        if artifact.digest == digest {
+            return true;
         }
-        *folders.entry(artifact.digest).or_insert_with(|| {
-            match ledger.objects().manifest(&artifact.object()) {
-                Ok(manifest) => manifest.values().any(is_the_file),
-                Err(_) => true,
-            }
-        })
+        if artifact.r#type == ObjectType::File {
+            return false;
+        }
+        let holds_the_file = || match ledger.objects().manifest(&artifact.object()) {
+            Ok(manifest) => manifest.values().any(is_the_file),
+            Err(_) => true,
+        };
+        *folders.entry(artifact.digest).or_insert_with(holds_the_file)
     };
     let is_wanted =
         |run: &history::Success| run.ingredients().chain(&run.finished.outputs).any(&mut has_digest);

@@ -313,7 +313,8 @@ fn check_apart(outputs: &[Output]) -> Result<()> {
     // In this order, what lies in a folder comes directly after it.
     order.sort_by_key(|&position| Path::new(outputs[position].path.as_str()));
     for pair in order.windows(2) {
-        let (outer, inner) = (pair[0], pair[1]);
+        let outer = pair[0];
+        let inner = pair[1];
         if outputs[outer].path.contains(&outputs[inner].path) {
             let first = outputs[outer.min(inner)].path.clone();
             let second = outputs[outer.max(inner)].path.clone();

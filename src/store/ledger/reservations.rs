@@ -151,10 +151,9 @@ impl Reservation {
                 continue;
             }
             let path = self.list_path(number);
-            match fs::read(&path) {
-                Ok(bytes) => offsets.extend(bytes.as_chunks().0.iter().copied().map(u64::from_le_bytes)),
-                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-                Err(error) => return Err(error).doing("read", &path),
+            if let Some(bytes) = files::if_present(fs::read(&path)).doing("read", &path)? {
+                let (numbers, _unfinished) = bytes.as_chunks();
+                offsets.extend(numbers.iter().copied().map(u64::from_le_bytes));
             }
         }
         Ok(offsets)

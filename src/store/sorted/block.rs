@@ -84,7 +84,8 @@ impl SortedBlock {
 
     /// Returns the position of the first key that is not below `from`.
     pub fn position_of(&self, from: &[u8]) -> usize {
-        let (mut low, mut high) = (0, self.count);
+        let mut low = 0;
+        let mut high = self.count;
         while low < high {
             let middle = low.midpoint(high);
             if self.record(middle).is_some_and(|record| record.key < from) {
