@@ -2,27 +2,28 @@
 //!
 //! A reservation is a lock on one byte of the file `claims`, at an offset that is hashed from its subject. The
 //! kernel frees it when its process ends. So no reservation outlives its holder, and a run that holds none is dead.
-//!
-//! The kernel goes through all locks of a file for each request. So a stage with very many subjects writes their
-//! offsets into a numbered list, and locks only that number. A list counts for as long as its number is locked.
+
+mod lists;
+mod marks;
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashSet},
     fmt::Display,
-    fs::{self, File},
+    fs::File,
     io,
     os::fd::{AsFd, AsRawFd as _, BorrowedFd},
     path::{Path, PathBuf},
     time::Duration,
 };
 
-use ledger_schema::{Digest, RunId, StageName, StagePath};
+use ledger_schema::{Digest, RunId};
 
+use self::marks::Marks;
+pub use self::marks::StageUse;
 use super::{Ledger, error::LedgerError};
 use crate::base::{
     error::{Doing as _, Result},
     notice,
-    os::{self, files, process, signals},
+    os::{self, process, signals},
 };
 
 const FILE: &str = "claims";
@@ -30,17 +31,10 @@ const FILE: &str = "claims";
 // These subjects start with a slash, so that none is the path of an output.
 const WHOLE_LEDGER: &[u8] = b"/the whole ledger";
 const ANY_STAGE: &[u8] = b"/any stage";
-const ANY_LIST: &[u8] = b"/any list";
 const WAITING_FOR_LOCK: &[u8] = b"/a turn at the lock";
-
-// These say what a stage does with a place.
-const READING: &str = "reading";
-const WRITING: &str = "writing";
-const WRITING_FROM_PIPE: &str = "writing, from a pipe,";
 
 /// A stage with more marks than this writes them into a list.
 const MOST_LOCKED_MARKS: usize = 256;
-const LISTS: usize = 64;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
 /// A wait for another stage is announced after this many attempts.
@@ -117,129 +111,12 @@ impl Reservation {
             _ => Ok(None),
         }
     }
-
-    /// Writes a stage's marks and outputs into a free list. Returns false if all lists are in use.
-    fn try_list(&self, marks: &Marks, usage: &StageUse<'_>) -> Result<bool> {
-        for number in 0..LISTS {
-            if !self.try_take(&list_subject(number))? {
-                continue;
-            }
-            let outputs = usage.outputs.iter().map(|output| output.as_str().as_bytes());
-            let mut bytes = Vec::new();
-            for subject in outputs.chain(marks.own.iter().map(Vec::as_slice)) {
-                bytes.extend(offset_of(subject).to_le_bytes());
-            }
-            let path = self.list_path(number);
-            // The last holder may have been another user, whose file can be replaced but not written.
-            files::remove(&path);
-            fs::write(&path, bytes).doing("write", &path)?;
-            self.share(ANY_LIST)?;
-            return Ok(true);
-        }
-        Ok(false)
-    }
-
-    /// Returns the offsets in the lists that others hold. A list that is still being written may be missed, since its
-    /// stage has yet to look at the marks of this one.
-    fn listed_by_others(&self) -> Result<HashSet<u64>> {
-        let mut offsets = HashSet::new();
-        if !self.is_held_by_another(ANY_LIST) {
-            return Ok(offsets);
-        }
-        for number in 0..LISTS {
-            if !self.is_held_by_another(&list_subject(number)) {
-                continue;
-            }
-            let path = self.list_path(number);
-            if let Some(bytes) = files::if_present(fs::read(&path)).doing("read", &path)? {
-                let (numbers, _unfinished) = bytes.as_chunks();
-                offsets.extend(numbers.iter().copied().map(u64::from_le_bytes));
-            }
-        }
-        Ok(offsets)
-    }
-
-    fn list_path(&self, number: usize) -> PathBuf {
-        self.path.with_extension(number.to_string())
-    }
 }
 
 impl AsFd for Reservation {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.file.as_fd()
     }
-}
-
-/// What a stage needs to have to itself.
-pub struct StageUse<'a> {
-    pub name: &'a StageName,
-    pub outputs: Vec<&'a StagePath>,
-    /// The places that it writes, by all their names.
-    pub written: Vec<PathBuf>,
-    /// The places that it reads. Others may read them too.
-    pub read: Vec<PathBuf>,
-    /// Another stage may be writing into its stdin, and cannot end unless this one runs. So it takes turns only with
-    /// those that write the same places.
-    pub is_fed_by_pipe: bool,
-}
-
-/// The subjects by which stages tell each other what they use. A lock is on one subject and knows nothing of
-/// folders, so a stage marks each of its places, and each folder above those.
-#[derive(Default)]
-struct Marks {
-    own: BTreeSet<Vec<u8>>,
-    /// The marks of others that stand in the way, each with words for what its holder does.
-    conflicts: BTreeMap<Vec<u8>, String>,
-}
-
-impl Marks {
-    fn of(usage: &StageUse<'_>) -> Self {
-        let mut marks = Self::default();
-        let name = format!("/stage {}", usage.name).into_bytes();
-        marks.own.insert(name.clone());
-        marks.conflicts.insert(name, format!("has the name {}", usage.name));
-        for place in &usage.written {
-            marks.avoid(WRITING, place);
-            marks.avoid(WRITING_FROM_PIPE, place);
-            if usage.is_fed_by_pipe {
-                marks.announce(WRITING_FROM_PIPE, place);
-            } else {
-                marks.announce(WRITING, place);
-                marks.avoid(READING, place);
-            }
-        }
-        if !usage.is_fed_by_pipe {
-            for place in &usage.read {
-                marks.announce(READING, place);
-                marks.avoid(WRITING, place);
-            }
-        }
-        marks
-    }
-
-    fn announce(&mut self, doing: &str, place: &Path) {
-        self.own.insert(place_subject(doing, "at", place));
-        for folder in place.ancestors().skip(1) {
-            self.own.insert(place_subject(doing, "in", folder));
-        }
-    }
-
-    fn avoid(&mut self, doing: &str, place: &Path) {
-        self.conflicts
-            .insert(place_subject(doing, "in", place), format!("is {doing} in {}", place.display()));
-        for above in place.ancestors() {
-            self.conflicts
-                .insert(place_subject(doing, "at", above), format!("is {doing} {}", above.display()));
-        }
-    }
-}
-
-fn place_subject(doing: &str, relation: &str, place: &Path) -> Vec<u8> {
-    [format!("/{doing} {relation} ").as_bytes(), place.as_os_str().as_encoded_bytes()].concat()
-}
-
-fn list_subject(number: usize) -> Vec<u8> {
-    format!("/list {number}").into_bytes()
 }
 
 fn process_subject(pid: impl Display) -> Vec<u8> {
@@ -352,6 +229,8 @@ fn request(file: &File, command: libc::c_int, kind: libc::c_int, subject: &[u8])
 
 #[cfg(test)]
 mod tests {
+    use ledger_schema::StageName;
+
     use super::*;
     use crate::{base::os, store::ledger::testing::TestLedger};
 
