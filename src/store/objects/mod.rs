@@ -23,7 +23,7 @@ use std::{
     fs::{self, File},
     io,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, OnceLock},
 };
 
 use ledger_schema::{Digest, ObjectRef, ObjectType, manifest::Node};
@@ -73,6 +73,8 @@ pub struct Objects {
     process_folder: Arc<Mutex<Option<holds::ProcessFolder>>>,
     /// The folder for the packed objects that must be read by a path. It too is made when it is first needed.
     unpacked_folder: Arc<Mutex<Option<TempDir>>>,
+    /// The lock that keeps `pack` from removing the plain files whose paths this process has given out.
+    plain_files_lock: Arc<OnceLock<Option<File>>>,
     obituaries: Obituaries,
     /// The supplier is asked for each object that is not in the folder yet.
     supplier: Option<ObjectSupplier>,
@@ -92,6 +94,7 @@ impl Objects {
             scratch: ledger.join("tmp"),
             process_folder: Arc::default(),
             unpacked_folder: Arc::default(),
+            plain_files_lock: Arc::default(),
             obituaries: Arc::new(|_| None),
             supplier: None,
             backing: None,

@@ -13,7 +13,7 @@ use ledger_schema::{
 };
 use rayon::prelude::*;
 
-use super::{ObjectError, Objects, Scan, file_object, unpack::unpack};
+use super::{ObjectError, Objects, SHORTEST_PACKED_BYTES, Scan, file_object, unpack::unpack};
 use crate::base::{
     error::{Doing as _, ErrorKind, Result},
     hashing::{copy_checked, hash_file},
@@ -38,9 +38,12 @@ impl Objects {
         })
     }
 
-    /// Hashes an object, and returns the path of a file with its bytes. That of a packed one is temporary, and lasts
-    /// as long as this value and its clones.
+    /// Hashes an object, and returns the path of a file with its bytes. The file lasts as long as this value and its
+    /// clones. That of a packed object is temporary.
     pub fn checked_file(&self, object: &ObjectRef) -> Result<PathBuf> {
+        if object.size >= SHORTEST_PACKED_BYTES {
+            self.keep_plain_files();
+        }
         self.read_checked(
             object,
             |path| Ok(is_sound(path, object)?.then(|| path.to_owned())),

@@ -11,6 +11,7 @@
 #[cfg(feature = "cli")]
 mod cuts;
 mod piece;
+mod readers;
 #[cfg(all(test, feature = "cli"))]
 mod tests;
 mod tidy;

@@ -186,3 +186,26 @@ fn the_pieces_of_a_lost_recipe_stay_and_an_object_with_a_lost_piece_is_stored_ag
     store.objects.store_all([bytes.as_slice()]).unwrap();
     store.objects.check(&object).unwrap();
 }
+
+#[test]
+fn a_plain_file_stays_for_as_long_as_a_reader_has_its_path() {
+    let store = TestStore::new();
+    let content = vec![7; SHORTEST_PACKED_BYTES as usize];
+    let object = ObjectRef::of(ObjectType::File, &content);
+    store.objects.store_all([&content[..]]).unwrap();
+    let reader = Objects::of(store.folder.path());
+    let path = reader.checked_file(&object).unwrap();
+
+    std::thread::scope(|scope| {
+        let packing = scope.spawn(|| store.objects.pack(&object, None));
+        // The recipe is the last thing that is written before the removal.
+        while !store.objects.recipe_path(&object.digest).exists() && !packing.is_finished() {
+            std::thread::yield_now();
+        }
+        std::thread::sleep(std::time::Duration::from_millis(200));
+        assert!(fs::read(&path).unwrap() == content && !packing.is_finished());
+        drop(reader);
+        packing.join().unwrap().unwrap();
+    });
+    assert!(store.objects.is_packed(&object));
+}

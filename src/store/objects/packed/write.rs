@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
-    fs::{self, File},
+    fs::File,
     io::{self, Read as _, Seek as _},
     path::Path,
 };
@@ -91,7 +91,7 @@ impl Objects {
         self.sync_pieces(&stored)?;
         write_checked(self.unpacked_by(listed.clone(), object.digest), object, io::sink(), &path)?;
         self.write_recipe(&object.digest, &PackRecipe { version: VERSION, pieces: listed })?;
-        fs::remove_file(&path).doing("remove", &path)
+        self.remove_plain_file(&path)
     }
 
     /// Stores a piece, unless the store has a sound copy of it.
