@@ -1,11 +1,12 @@
 //! The projection of replays: who reproduced what, on which hardware.
 
 use ledger_schema::{Body, KeyId, StageName, Time, body::StageReplayed};
+use serde::{Deserialize, Serialize};
 
 use crate::Logged;
 
 /// One signed verdict.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Reproduction {
     /// The index of its event.

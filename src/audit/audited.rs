@@ -5,10 +5,12 @@ use std::collections::HashMap;
 use ledger_schema::{Artifact, Digest, ObjectType, PublicKey, RunId, manifest::Node};
 use stagelog_replay::{
     Logged, MemoryStore, history,
-    lineage::{Lineage, Successes},
+    lineage::{Lineage, StepFold, Successes},
     rules::Rules,
 };
 
+#[cfg(feature = "cli")]
+use crate::audit::ancestry::{RunArchive, RunCollector};
 use crate::{
     audit::verify::Checks,
     base::{
@@ -49,18 +51,25 @@ pub fn history(
     Ok((audit.passed()?, store))
 }
 
-/// Verifies the journal, and links each run to the runs that wrote its inputs.
-pub fn lineage(ledger: &Ledger, trust: Option<PublicKey>) -> Result<(Rules, Lineage)> {
-    lineage_noting(ledger, trust, |_| {})
+/// Verifies the journal, and returns all its successful runs.
+#[cfg(feature = "cli")]
+pub fn runs(ledger: &Ledger, trust: Option<PublicKey>) -> Result<(Rules, RunArchive)> {
+    runs_noting(ledger, trust, |_| {})
 }
 
-/// Does what [`lineage`] does, and shows each event to `note` on the way.
-pub fn lineage_noting(
+/// Does what [`runs`] does, and shows each event to `note` on the way.
+#[cfg(feature = "cli")]
+pub fn runs_noting(
     ledger: &Ledger,
     trust: Option<PublicKey>,
-    note: impl FnMut(&Logged),
-) -> Result<(Rules, Lineage)> {
-    lineage_among(ledger, trust, |_| true, note)
+    mut note: impl FnMut(&Logged),
+) -> Result<(Rules, RunArchive)> {
+    let mut runs = RunCollector::default();
+    let audit = ledger.verify(&Checks { trust, seal: true, ..Checks::default() }, |logged| {
+        note(logged);
+        runs.note(logged)
+    })?;
+    Ok((audit.passed()?, runs.finish(ledger.objects())))
 }
 
 /// Verifies the journal, and returns the lineage of only those runs that read or wrote these bytes, alone or in a
@@ -81,36 +90,28 @@ pub fn lineage_of_digest(ledger: &Ledger, digest: Digest) -> Result<Lineage> {
         };
         *folders.entry(artifact.digest).or_insert_with(holds_the_file)
     };
-    let is_wanted =
-        |run: &history::Success| run.ingredients().chain(&run.finished.outputs).any(&mut has_digest);
-    let (_, lineage) = lineage_among(ledger, None, is_wanted, |_| {})?;
-    Ok(lineage)
-}
 
-/// Does what [`lineage_noting`] does, but holds only the runs that `is_wanted` picks in memory.
-pub fn lineage_among(
-    ledger: &Ledger,
-    trust: Option<PublicKey>,
-    mut is_wanted: impl FnMut(&history::Success) -> bool,
-    mut note: impl FnMut(&Logged),
-) -> Result<(Rules, Lineage)> {
     let mut store = MemoryStore::default();
-    let mut successes = Successes::default();
-    let audit = ledger.verify(&Checks { trust, seal: true, ..Checks::default() }, |logged| {
+    let mut fold = StepFold::default();
+    let mut steps = Vec::new();
+    let audit = ledger.verify(&Checks { seal: true, ..Checks::default() }, |logged| {
         history::fold(&mut store, logged)?;
-        successes.note_if(&store, logged, &mut is_wanted)?;
-        note(logged);
+        if let Some(step) = fold.note(&store, logged)?
+            && step.run.ingredients().chain(&step.run.finished.outputs).any(&mut has_digest)
+        {
+            steps.push(step);
+        }
         Ok(())
     })?;
-    let rules = audit.passed()?;
-    let lineage = successes.link(|tree| ledger.objects().manifest(tree).ok());
+    audit.passed()?;
+    let lineage = Successes::from_iter(steps).link(|tree| ledger.objects().manifest(tree).ok());
     if lineage.unread_folders() > 0 {
         notice::warn(format_args!(
             "the store lacks the manifests of {}, so the files in those are not followed",
             text::count(lineage.unread_folders(), "folder")
         ));
     }
-    Ok((rules, lineage))
+    Ok(lineage)
 }
 
 /// Returns the latest successful run of each named stage. With no names, it returns that of each stage that is not

@@ -1,41 +1,51 @@
 //! Takes a run and all reuses of it for one piece of work, which has one signer and one list of replays.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, hash_map::Entry};
 
-use ledger_schema::LedgerId;
-use stagelog_replay::{history::Success, lineage::Lineage, reproductions::Reproduction, reuse};
+use stagelog_replay::{history::Success, lineage::Lineage, reproductions::Reproduction};
 
-pub struct WorkIndex<'a> {
-    /// The run that did the work of each success, by the index of that success.
-    originals: HashMap<u64, &'a Success>,
-    /// The replays of each piece of work, by the index of the run that did it.
-    replays: HashMap<u64, Vec<&'a Reproduction>>,
+use super::ancestry::RunArchive;
+use crate::base::error::Result;
+
+/// The work of each step of a lineage.
+#[derive(Default)]
+pub struct WorkIndex {
+    /// The index of the run that did the work of each success, by the index of that success.
+    originals: HashMap<u64, u64>,
+    /// Each piece of work, by the index of the run that did it.
+    works: HashMap<u64, PieceOfWork>,
 }
 
-impl<'a> WorkIndex<'a> {
-    pub fn new(lineage: &'a Lineage, replays: &'a [Reproduction], ledger: LedgerId) -> Self {
-        let mut index = Self { originals: HashMap::new(), replays: HashMap::new() };
-        // The rules see to it that a run comes before its reuses.
-        let mut by_name = HashMap::new();
+struct PieceOfWork {
+    original: Success,
+    replays: Vec<Reproduction>,
+}
+
+impl WorkIndex {
+    /// `lineage` holds some of the `runs`.
+    pub fn new(lineage: &Lineage, runs: &RunArchive) -> Result<Self> {
+        let mut index = Self::default();
         for step in lineage.steps() {
-            let origin = reuse::origin(&step.run);
-            let original = *by_name.entry((origin.run, origin.stage)).or_insert(&step.run);
+            let original = runs.work_of(step.run.index)?;
             index.originals.insert(step.run.index, original);
-        }
-        for replay in replays.iter().filter(|replay| replay.replayed.of.ledger == ledger) {
-            if let Some(original) = index.originals.get(&replay.replayed.of.index) {
-                index.replays.entry(original.index).or_default().push(replay);
+            if let Entry::Vacant(entry) = index.works.entry(original) {
+                let replays = runs.replays_of_work(original)?;
+                entry.insert(PieceOfWork { original: runs.step(original)?.run, replays });
             }
         }
-        index
+        Ok(index)
     }
 
     /// Returns the run that did the work of `run`, which must be one of the lineage.
-    pub fn original(&self, run: &Success) -> &'a Success {
-        self.originals[&run.index]
+    pub fn original(&self, run: &Success) -> &Success {
+        &self.work_of(run).original
     }
 
-    pub fn replays(&self, run: &Success) -> &[&'a Reproduction] {
-        self.replays.get(&self.original(run).index).map_or(&[], Vec::as_slice)
+    pub fn replays(&self, run: &Success) -> &[Reproduction] {
+        &self.work_of(run).replays
+    }
+
+    fn work_of(&self, run: &Success) -> &PieceOfWork {
+        &self.works[&self.originals[&run.index]]
     }
 }

@@ -73,7 +73,7 @@ impl ReportArgs {
 
         let activity = Activity::start("verifying");
         let findings = Findings::gather(&target, &checks, policy.as_ref(), summary, present.as_ref())?;
-        files::save(&self.output, report::page(&findings, target.objects()).as_bytes())?;
+        files::save(&self.output, report::page(&findings, target.objects())?.as_bytes())?;
         drop(activity);
 
         self.anchors.keep_evidence(&findings.audit);

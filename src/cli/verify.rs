@@ -193,14 +193,14 @@ impl VerifyArgs {
         };
         let target = common.source(self.source.as_deref())?;
         let _activity = Activity::start("verifying");
-        let mut values = if self.objects { SignedValues::default() } else { SignedValues::only_counted() };
+        let mut values = SignedValues::for_audit(self.objects);
         let mut evidence = PolicyEvidence::default();
         let auditor_files = AuditorFiles { since: self.anchors.since.as_deref(), keep: self.keep.as_deref() };
         let mut reviewed = audit_and_review(&target, &checks, self.extent(), auditor_files, |logged| {
-            values.note(logged);
+            values.note(logged)?;
             if policy.is_some() { evidence.note(logged) } else { Ok(()) }
         })?;
-        values.report(self.objects.then(|| target.objects()), &mut reviewed.audit);
+        values.report(self.objects.then(|| target.objects()), &mut reviewed.audit)?;
         let results = match &policy {
             Some(policy) => evidence.judge(policy, &reviewed.audit, target.objects())?,
             None => Vec::new(),

@@ -3,11 +3,10 @@
 use ledger_schema::Digest;
 use schemars::JsonSchema;
 use serde::Serialize;
-use stagelog_replay::lineage::Lineage;
 
 use super::{CommonOptions, common, exit::Exit, terminal};
 use crate::{
-    audit::audited,
+    audit::{ancestry::RunArchive, audited},
     base::{error::Result, json::sorted, notice, project::working_folder, text},
     stage::Workspace,
     store::keys,
@@ -72,15 +71,17 @@ impl WhyArgs {
             return Ok(Exit::Success);
         }
 
-        let (_, runs) = audited::lineage(&ledger, founder)?;
-        let search = SubjectSearch { lineage: &runs, objects: ledger.objects(), present: &present };
+        let (_, runs) = audited::runs(&ledger, founder)?;
+        // The warning about folders that cannot be listed comes first, since it may explain a failed search.
+        runs.links()?;
+        let search = SubjectSearch { runs: &runs, present: &present };
         let subject = search.find(&self.subject, &name)?;
         if self.reverse {
-            let graph = lineage::reach(&runs, &subject);
+            let graph = lineage::reach_among(&runs, &subject)?;
             self.print(&subject, &graph, common.json);
-            note_limits_of_reach(&subject, &graph, &runs);
+            note_limits_of_reach(&subject, &graph, &runs)?;
         } else {
-            self.print(&subject, &lineage::ancestry(&runs, &subject), common.json);
+            self.print(&subject, &lineage::ancestry_among(&runs, &subject)?, common.json);
         }
         Ok(Exit::Success)
     }
@@ -105,11 +106,11 @@ impl WhyArgs {
 }
 
 /// Reminds the user that the graph is about one version only, since another may have reached more.
-fn note_limits_of_reach(subject: &LineageSubject, graph: &LineageGraph, runs: &Lineage) {
+fn note_limits_of_reach(subject: &LineageSubject, graph: &LineageGraph, runs: &RunArchive) -> Result<()> {
     if graph.edges.is_empty() {
         notice::note("no successful run has read this version");
     }
-    let others: Vec<_> = subject.other_versions(runs).iter().map(|digest| format!("{digest:.12}")).collect();
+    let others: Vec<_> = subject.other_versions(runs)?.iter().map(|digest| format!("{digest:.12}")).collect();
     if !others.is_empty() {
         notice::note(format_args!(
             "{} has had other versions, which you can name by digest: {}",
@@ -117,4 +118,5 @@ fn note_limits_of_reach(subject: &LineageSubject, graph: &LineageGraph, runs: &L
             text::some_of(&others, 10)
         ));
     }
+    Ok(())
 }

@@ -11,11 +11,11 @@ use std::{
 };
 
 use ledger_schema::{RunId, StageName, StagePath};
-use stagelog_replay::{freshness, history::Success, lineage::Lineage, reuse};
+use stagelog_replay::{freshness, history::Success, reuse};
 
 use super::{Inspector, Pipeline, parameters, tried};
 use crate::{
-    audit::audited,
+    audit::{ancestry::RunArchive, audited},
     base::{
         error::{Doing as _, Result},
         hashing, names, notice,
@@ -42,19 +42,22 @@ impl Reversion {
     /// Chooses the runs: those of `run` that the `subjects` name, and those that they read from. Returns `None` unless
     /// one of the former has parameters or uses the run cache, since a plain stage is restored and no more.
     pub fn of(ledger: &Ledger, project: &Project, run: RunId, subjects: &[String]) -> Result<Option<Self>> {
-        let (_, lineage) = audited::lineage(ledger, None)?;
-        let steps = lineage.steps();
+        let (_, archive) = audited::runs(ledger, None)?;
         let is_named = |name: &StageName| {
             subjects.is_empty()
                 || subjects.iter().any(|typed| typed == name.as_str() || names::is_point_of(name, typed))
         };
-        let named: Vec<usize> = (0..steps.len())
-            .filter(|&step| steps[step].run.run == run && is_named(&steps[step].run.name))
-            .collect();
-        let Some(file) = named.iter().find_map(|&step| steps[step].run.started.pipeline.as_ref()) else {
+        let mut named = Vec::new();
+        for step in archive.steps() {
+            let success = step?.run;
+            if success.run == run && is_named(&success.name) {
+                named.push(success);
+            }
+        }
+        let Some(file) = named.iter().find_map(|success| success.started.pipeline.as_ref()) else {
             return Ok(None);
         };
-        let has_parameters = named.iter().any(|&step| !steps[step].run.spec().parameters.is_empty());
+        let has_parameters = named.iter().any(|success| !success.spec().parameters.is_empty());
         let pipeline = match Pipeline::load(&project.locate(file), project) {
             Ok(pipeline) => pipeline,
             Err(error) if has_parameters => return Err(error),
@@ -63,7 +66,7 @@ impl Reversion {
 
         let mut in_pipeline = Vec::new();
         let mut uses_cache = false;
-        for name in named.iter().map(|&step| &steps[step].run.name) {
+        for name in named.iter().map(|success| &success.name) {
             match pipeline.job_named(name) {
                 Some(job) => {
                     uses_cache |= job.uses_cache;
@@ -80,7 +83,7 @@ impl Reversion {
         }
         let needed: BTreeSet<_> =
             pipeline.select(&in_pipeline)?.into_iter().map(|step| &pipeline.steps[step].job.name).collect();
-        let mut runs = with_ancestors(&lineage, named);
+        let mut runs = with_ancestors(&archive, &named)?;
         runs.retain(|name, _| needed.contains(name));
         Ok(Some(Self { pipeline, runs }))
     }
@@ -134,17 +137,18 @@ impl Reversion {
 }
 
 /// Returns these steps and all that they read from, with only the latest of each stage.
-fn with_ancestors(lineage: &Lineage, steps: Vec<usize>) -> BTreeMap<StageName, Success> {
+fn with_ancestors(archive: &RunArchive, named: &[Success]) -> Result<BTreeMap<StageName, Success>> {
+    let mut search = archive.parent_search()?;
     let mut runs = BTreeMap::new();
-    let mut to_visit = BTreeSet::from_iter(steps);
-    while let Some(position) = to_visit.pop_last() {
-        let step = &lineage.steps()[position];
+    let mut to_visit: BTreeSet<u64> = named.iter().map(|success| success.index).collect();
+    while let Some(index) = to_visit.pop_last() {
+        let step = archive.step(index)?;
         if !runs.contains_key(&step.run.name) {
-            runs.insert(step.run.name.clone(), step.run.clone());
-            to_visit.extend(lineage.parents(step));
+            to_visit.extend(search.of_step(&step.run, step.began)?.writers);
+            runs.insert(step.run.name.clone(), step.run);
         }
     }
-    runs
+    Ok(runs)
 }
 
 /// Returns the parameter file `path` with the values that `run` had from it.

@@ -106,5 +106,5 @@ async fn report_page(State(server): State<Arc<Server>>) -> Result<Response, Deni
 fn render_report(server: &Server) -> Result<String> {
     let target = AuditTarget::Own(Ledger::open(server.ledger.folder())?);
     let findings = Findings::gather(&target, &Checks::default(), None, server.summary, None)?;
-    Ok(report::page(&findings, target.objects()))
+    report::page(&findings, target.objects())
 }

@@ -5,9 +5,10 @@ use std::{collections::BTreeMap, fs::File};
 
 use ledger_schema::{
     Artifact, Body, ObjectRef, ObjectType, RunId, StageName, StagePath,
-    body::{Parameter, Spec},
+    body::{Parameter, Spec, StageFinished},
     manifest::Node,
 };
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use stagelog_replay::{Logged, history::Success};
 
@@ -24,7 +25,10 @@ use crate::{
         metrics::{self, LONGEST_METRICS_FILE_BYTES, MetricsFileError},
         values::{NestedValue, ValueFormat},
     },
-    store::objects::{Objects, Scan},
+    store::{
+        objects::{Objects, Scan},
+        temporary_list::TemporaryList,
+    },
 };
 
 /// A parameter file may be as long as any other file of settings.
@@ -145,6 +149,7 @@ impl Execution<'_> {
 }
 
 /// The values that one event signs, with the files that they must come from.
+#[derive(Serialize, Deserialize)]
 struct ValueClaim {
     index: u64,
     spec: Spec,
@@ -154,6 +159,25 @@ struct ValueClaim {
 }
 
 impl ValueClaim {
+    /// Returns the claim of a `stage.started`, unless no parameter of its spec is from a file.
+    fn of_parameters(index: u64, spec: &Spec, inputs: &[Artifact]) -> Option<Self> {
+        let paths = spec.parameter_files();
+        if paths.is_empty() {
+            return None;
+        }
+        let files = inputs.iter().filter(|input| paths.contains(&input.path)).cloned().collect();
+        Some(Self { index, spec: spec.clone(), files, metrics: None })
+    }
+
+    /// Returns the claim of a `stage.finished`, unless its spec has no metrics.
+    fn of_metrics(index: u64, spec: &Spec, finished: &StageFinished) -> Option<Self> {
+        if spec.metrics.is_empty() {
+            return None;
+        }
+        let metrics = Some(finished.metrics.clone());
+        Some(Self { index, spec: spec.clone(), files: finished.outputs.clone(), metrics })
+    }
+
     /// Holds the values against the stored files. Returns false if the store does not have those.
     fn check(&self, objects: &Objects) -> Result<bool, SignedValueError> {
         match &self.metrics {
@@ -219,7 +243,7 @@ pub fn compare_metrics(
 /// A fold over the events that gathers all signed parameters and metrics.
 #[derive(Default)]
 pub struct SignedValues {
-    claims: Vec<ValueClaim>,
+    claims: TemporaryList<ValueClaim>,
     /// The number of events with values. If they are only counted, there are no `claims`.
     events: usize,
     is_only_counted: bool,
@@ -228,71 +252,54 @@ pub struct SignedValues {
 }
 
 impl SignedValues {
-    /// Starts a fold for an audit that reads no objects, and so need not keep the values of every run.
-    pub fn only_counted() -> Self {
-        Self { is_only_counted: true, ..Self::default() }
-    }
-
-    fn add(&mut self, claim: ValueClaim) {
-        self.events += 1;
-        if !self.is_only_counted {
-            self.claims.push(claim);
-        }
+    /// Starts the fold. An audit that reads no objects need not keep the values of every run.
+    pub fn for_audit(reads_objects: bool) -> Self {
+        Self { is_only_counted: !reads_objects, ..Self::default() }
     }
 
     /// Holds the values of one run against its stored files, as far as the store has those.
     pub fn check_run(run: &Success, objects: &Objects) -> Result<(), SignedValueError> {
-        let mut values = Self::default();
-        values.add_parameters(run.index, run.spec(), &run.started.inputs);
-        values.add_metrics(run.index, run.spec().clone(), &run.finished.outputs, &run.finished.metrics);
-        values.claims.iter().try_for_each(|claim| claim.check(objects).map(drop))
+        let parameters = ValueClaim::of_parameters(run.index, run.spec(), &run.started.inputs);
+        let metrics = ValueClaim::of_metrics(run.index, run.spec(), &run.finished);
+        for claim in parameters.into_iter().chain(metrics) {
+            claim.check(objects)?;
+        }
+        Ok(())
     }
 
     /// Takes the next event.
-    pub fn note(&mut self, logged: &Logged) {
-        let Some(stage) = &logged.event().stage else { return };
+    pub fn note(&mut self, logged: &Logged) -> Result<()> {
+        let Some(claim) = self.claim_of(logged) else { return Ok(()) };
+        self.events += 1;
+        if !self.is_only_counted {
+            self.claims.push(&claim)?;
+        }
+        Ok(())
+    }
+
+    fn claim_of(&mut self, logged: &Logged) -> Option<ValueClaim> {
+        let stage = logged.event().stage.as_ref()?;
         let key = || (logged.event().run, stage.clone());
         match logged.witnessed() {
             Some(Body::StageStarted(started)) => {
-                self.add_parameters(logged.index(), &started.spec, &started.inputs);
                 if !started.spec.metrics.is_empty() {
                     self.running.insert(key(), started.spec.clone());
                 }
+                ValueClaim::of_parameters(logged.index(), &started.spec, &started.inputs)
             }
             Some(Body::StageFinished(finished)) => {
-                if let Some(spec) = self.running.remove(&key()) {
-                    self.add_metrics(logged.index(), spec, &finished.outputs, &finished.metrics);
-                }
+                let spec = self.running.remove(&key())?;
+                ValueClaim::of_metrics(logged.index(), &spec, finished)
             }
-            _ => {}
-        }
-    }
-
-    fn add_parameters(&mut self, index: u64, spec: &Spec, inputs: &[Artifact]) {
-        let paths = spec.parameter_files();
-        if !paths.is_empty() {
-            let files = inputs.iter().filter(|input| paths.contains(&input.path)).cloned().collect();
-            self.add(ValueClaim { index, spec: spec.clone(), files, metrics: None });
-        }
-    }
-
-    fn add_metrics(
-        &mut self,
-        index: u64,
-        spec: Spec,
-        outputs: &[Artifact],
-        metrics: &BTreeMap<String, Value>,
-    ) {
-        if !spec.metrics.is_empty() {
-            self.add(ValueClaim { index, spec, files: outputs.to_vec(), metrics: Some(metrics.clone()) });
+            _ => None,
         }
     }
 
     /// Holds all values against the stored files, and notes the result in `audit`. With no store, the user has not
     /// asked for objects to be read.
-    pub fn report(&self, objects: Option<&Objects>, audit: &mut Audit) {
+    pub fn report(&self, objects: Option<&Objects>, audit: &mut Audit) -> Result<()> {
         if self.events == 0 || !audit.problems.is_empty() {
-            return;
+            return Ok(());
         }
         let subject =
             |events: usize| format!("the parameters and metrics in {}", text::count(events, "event"));
@@ -300,11 +307,12 @@ impl SignedValues {
             audit
                 .unchecked
                 .push(format!("{}; --objects holds them against their files", subject(self.events)));
-            return;
+            return Ok(());
         };
         let mut checked = 0;
         let mut unchecked = 0;
-        for claim in &self.claims {
+        for claim in self.claims.iter() {
+            let claim = claim?;
             match claim.check(objects) {
                 Ok(true) => checked += 1,
                 Ok(false) => unchecked += 1,
@@ -322,5 +330,6 @@ impl SignedValues {
         if unchecked > 0 {
             audit.unchecked.push(format!("{}, whose files are not stored", subject(unchecked)));
         }
+        Ok(())
     }
 }

@@ -9,3 +9,5 @@ pub mod objects;
 pub mod shelf;
 pub mod sorted;
 pub mod statements;
+#[cfg(feature = "cli")]
+pub mod temporary_list;

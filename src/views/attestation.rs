@@ -9,12 +9,7 @@ use ledger_schema::{
     dsse::Envelope,
 };
 use serde::Serialize;
-use stagelog_replay::{
-    history::Success,
-    lineage::{Lineage, Step},
-    reproductions::Reproduction,
-    rules::Rules,
-};
+use stagelog_replay::{lineage::Step, reproductions::Reproduction, rules::Rules};
 
 use super::{
     ViewError,
@@ -22,7 +17,11 @@ use super::{
     present::{PresentFiles, PresentRun},
 };
 use crate::{
-    audit::{audited, works::WorkIndex},
+    audit::{
+        ancestry::{RunArchive, RunSelection},
+        audited,
+        works::WorkIndex,
+    },
     base::{error::Result, notice, text},
     stage::outside,
     store::{keys::Key, ledger::Ledger},
@@ -51,29 +50,15 @@ pub fn attest(
         Some(start) => Some(ledger.locked(|locked| locked.run(start))?),
         None => None,
     };
-    let mut known_names = BTreeSet::new();
-    let is_wanted = |success: &Success| {
-        if run.is_none_or(|run| run == success.run) {
-            known_names.insert(success.name.to_string());
-        }
-        // Only a bill needs the runs of other stages.
-        wants_bill || success.name.as_str() == stage
-    };
-    let mut reproductions = Vec::new();
-    let (rules, lineage) = audited::lineage_among(ledger, None, is_wanted, |logged| {
-        reproductions.extend(Reproduction::of(logged));
-    })?;
-    let Some(latest) = latest_success(&lineage, stage, run) else {
-        let known = known_names.into_iter().collect();
-        return Err(ViewError::NeverSucceeded { name: stage.to_owned(), known }.into());
-    };
-    let step = match run {
+    let (rules, runs) = audited::runs(ledger, None)?;
+    let latest = latest_success(&runs, stage, run)?;
+    let step = &match run {
         Some(_) => {
-            let products = present.products(latest)?;
-            warn_of_products(latest, &products.changed, &products.absent);
+            let products = present.products(&latest)?;
+            warn_of_products(&latest, &products.changed, &products.absent);
             latest
         }
-        None => present_success(&lineage, latest, present)?,
+        None => present_success(&runs, latest, present)?,
     };
     let (began, member) = ledger.locked(|locked| {
         let began = locked.event(step.began)?.event().time;
@@ -87,17 +72,10 @@ pub fn attest(
         ledger.objects().describe(artifact)?;
     }
 
-    let materials = BillOfMaterials {
-        lineage: &lineage,
-        works: WorkIndex::new(&lineage, &reproductions, rules.ledger()),
-        ledger: rules.ledger(),
-        objects: ledger.objects(),
-    };
-    let bill = if wants_bill { Some(materials.of(step)?) } else { None };
+    let bill = if wants_bill { Some(bill_of(step, &runs, rules.ledger())?) } else { None };
 
-    let mut statement = statement(step, began, &lineage, &rules);
-    statement.predicate.build_definition.internal_parameters.replays =
-        replays_of(step, reproductions, rules.ledger());
+    let mut statement = statement(step, began, &runs, &rules);
+    statement.predicate.build_definition.internal_parameters.replays = replays_of(step, &runs)?;
     if statement.subject.is_empty() {
         return Err(ViewError::NothingToAttest { name: stage.to_owned() }.into());
     }
@@ -107,11 +85,19 @@ pub fn attest(
     })
 }
 
+fn bill_of(step: &Step, runs: &RunArchive, ledger: LedgerId) -> Result<serde_json::Value> {
+    let mut selection = RunSelection::of(runs)?;
+    selection.add_with_ancestors(step.run.index)?;
+    let lineage = &selection.into_lineage()?;
+    let works = WorkIndex::new(lineage, runs)?;
+    BillOfMaterials { lineage, works, ledger, objects: runs.objects() }.of(step)
+}
+
 /// Returns the verdicts on a step's run, the oldest first.
-fn replays_of(step: &Step, reproductions: Vec<Reproduction>, ledger: LedgerId) -> Vec<AttestedReplay> {
+fn replays_of(step: &Step, runs: &RunArchive) -> Result<Vec<AttestedReplay>> {
     let mut replays = Vec::new();
-    for Reproduction { index, signer, replayed, .. } in reproductions {
-        if replayed.of.ledger == ledger && replayed.of.index == step.run.index {
+    for Reproduction { index, signer, replayed, .. } in runs.replays_of_work(runs.work_of(step.run.index)?)? {
+        if replayed.of.index == step.run.index {
             let declare = outside::declarations(&replayed.borrowed);
             let StageReplayed { verdict, sealed, borrowed, steps, exact, .. } = replayed;
             replays.push(AttestedReplay {
@@ -126,33 +112,40 @@ fn replays_of(step: &Step, reproductions: Vec<Reproduction>, ledger: LedgerId) -
             });
         }
     }
-    replays
+    Ok(replays)
 }
 
-fn latest_success<'a>(lineage: &'a Lineage, stage: &str, run: Option<RunId>) -> Option<&'a Step> {
-    let is_meant =
-        |step: &&Step| step.run.name.as_str() == stage && run.is_none_or(|run| run == step.run.run);
-    lineage.steps().iter().rfind(is_meant)
+/// Returns the latest success of a stage, or its success in `run`.
+fn latest_success(runs: &RunArchive, stage: &str, run: Option<RunId>) -> Result<Step> {
+    let is_in_run = |step: &Step| run.is_none_or(|run| run == step.run.run);
+    if let Ok(name) = stage.parse()
+        && let Some(step) = runs.find_last_of_stage(&name, |step| Ok(is_in_run(step)))?
+    {
+        return Ok(step);
+    }
+    let mut known = BTreeSet::new();
+    for step in runs.steps() {
+        let step = step?;
+        if is_in_run(&step) {
+            known.insert(step.run.name.to_string());
+        }
+    }
+    Err(ViewError::NeverSucceeded { name: stage.to_owned(), known: Vec::from_iter(known) }.into())
 }
 
 /// Returns the run of a stage whose outputs are there. If there is none, it returns `latest`, and says so.
-fn present_success<'a>(
-    lineage: &'a Lineage,
-    latest: &'a Step,
-    present: &PresentFiles<'_>,
-) -> Result<&'a Step> {
-    match present.run_of_stage(lineage, latest)? {
-        PresentRun::Earlier { step } => {
-            let earlier = &lineage.steps()[step];
+fn present_success(runs: &RunArchive, latest: Step, present: &PresentFiles<'_>) -> Result<Step> {
+    match present.run_of_stage(runs, &latest)? {
+        PresentRun::Earlier(earlier) => {
             notice::note(format_args!(
                 "this attests run {:.8} of {}, whose outputs are in the project, and not its latest run {:.8}",
                 earlier.run.run, latest.run.name, latest.run.run
             ));
-            warn_of_products(earlier, &[], &present.products(earlier)?.absent);
-            return Ok(earlier);
+            warn_of_products(&earlier, &[], &present.products(&earlier)?.absent);
+            return Ok(*earlier);
         }
-        PresentRun::Latest { absent } => warn_of_products(latest, &[], &absent),
-        PresentRun::Unrecorded { changed } => warn_of_products(latest, &changed, &[]),
+        PresentRun::Latest { absent } => warn_of_products(&latest, &[], &absent),
+        PresentRun::Unrecorded { changed } => warn_of_products(&latest, &changed, &[]),
     }
     Ok(latest)
 }
@@ -168,7 +161,7 @@ fn warn_of_products(step: &Step, changed: &[String], absent: &[String]) {
     }
 }
 
-fn statement<'a>(step: &'a Step, began: Time, lineage: &Lineage, rules: &'a Rules) -> InTotoStatement<'a> {
+fn statement<'a>(step: &'a Step, began: Time, runs: &RunArchive, rules: &'a Rules) -> InTotoStatement<'a> {
     let run = &step.run;
     let environment = &run.started.environment;
     let build_definition = SlsaBuildDefinition {
@@ -180,7 +173,7 @@ fn statement<'a>(step: &'a Step, began: Time, lineage: &Lineage, rules: &'a Rule
             replays: Vec::new(),
             reused: run.finished.reused.as_ref(),
         },
-        resolved_dependencies: dependencies(step, lineage),
+        resolved_dependencies: dependencies(step, runs),
     };
     let run_details = SlsaRunDetails {
         builder: SlsaBuilder {
@@ -191,15 +184,15 @@ fn statement<'a>(step: &'a Step, began: Time, lineage: &Lineage, rules: &'a Rule
     };
     InTotoStatement {
         statement_type: "https://in-toto.io/Statement/v1",
-        subject: products(step, lineage),
+        subject: products(step, runs),
         predicate_type: "https://slsa.dev/provenance/v1",
         predicate: SlsaProvenance { build_definition, run_details },
     }
 }
 
 /// Lists the files, the image and the installed files that a run made.
-fn products(step: &Step, lineage: &Lineage) -> Vec<InTotoResource> {
-    let mut products = files(&step.run.finished.outputs, lineage);
+fn products(step: &Step, runs: &RunArchive) -> Vec<InTotoResource> {
+    let mut products = files(&step.run.finished.outputs, runs);
     if let Some(image) = step.run.image() {
         products.push(InTotoResource::sha256(image.reference, image.id.0));
     }
@@ -212,11 +205,11 @@ fn products(step: &Step, lineage: &Lineage) -> Vec<InTotoResource> {
 }
 
 /// Lists the files, the image and the git commit that a run started from.
-fn dependencies(step: &Step, lineage: &Lineage) -> Vec<InTotoResource> {
+fn dependencies(step: &Step, runs: &RunArchive) -> Vec<InTotoResource> {
     let started = &step.run.started;
-    let mut dependencies = files(&started.inputs, lineage);
+    let mut dependencies = files(&started.inputs, runs);
     for kept in started.started_from.iter().filter(|kept| kept.reason.counts_as_input()) {
-        dependencies.extend(files(std::slice::from_ref(&kept.artifact), lineage));
+        dependencies.extend(files(std::slice::from_ref(&kept.artifact), runs));
     }
     if let Some(image) = &started.image {
         dependencies.push(InTotoResource::sha256(image.reference.clone(), image.id.0));
@@ -228,12 +221,12 @@ fn dependencies(step: &Step, lineage: &Lineage) -> Vec<InTotoResource> {
     dependencies
 }
 
-fn files(artifacts: &[Artifact], lineage: &Lineage) -> Vec<InTotoResource> {
+fn files(artifacts: &[Artifact], runs: &RunArchive) -> Vec<InTotoResource> {
     let mut files = Vec::new();
     for artifact in artifacts {
         // The first part is the artifact itself. Other tools know no digest of a folder, so only its files count.
         let skipped = if artifact.r#type == ObjectType::Tree { 1 } else { 0 };
-        for (path, digest) in lineage.parts(artifact).skip(skipped) {
+        for (path, digest) in runs.parts(artifact).skip(skipped) {
             files.push(InTotoResource::sha256(path, digest));
         }
     }

@@ -22,7 +22,7 @@ const CODE_ENDINGS: [&str; 9] = [".py", ".sh", ".ipynb", ".r", ".jl", ".rs", ".t
 
 pub struct BillOfMaterials<'a> {
     pub lineage: &'a Lineage,
-    pub works: WorkIndex<'a>,
+    pub works: WorkIndex,
     pub ledger: LedgerId,
     pub objects: &'a Objects,
 }

@@ -114,10 +114,11 @@ fn open_path(typed: &str, exclude: &[String]) -> Result<Option<Side>> {
 /// on the web cannot be listed, so only those that were fetched can be found by the start of their digest.
 fn fetch_matching(ledger: &Ledger, prefix: &DigestPrefix) -> Result<()> {
     let objects = ledger.objects();
-    let (_, lineage) = audited::lineage(ledger, None)?;
-    for step in lineage.steps() {
-        for artifact in step.run.started.inputs.iter().chain(&step.run.finished.outputs) {
-            if !lineage.parts(artifact).any(|(_, digest)| prefix.starts(&digest)) {
+    let (_, runs) = audited::runs(ledger, None)?;
+    for step in runs.steps() {
+        let run = step?.run;
+        for artifact in run.started.inputs.iter().chain(&run.finished.outputs) {
+            if !runs.parts(artifact).any(|(_, digest)| prefix.starts(&digest)) {
                 continue;
             }
             if !objects.is_present(&artifact.object())? {

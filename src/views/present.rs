@@ -6,12 +6,10 @@
 use std::cell::RefCell;
 
 use ledger_schema::{Artifact, StagePath, body::Spec};
-use stagelog_replay::{
-    history::Success,
-    lineage::{Lineage, Step},
-};
+use stagelog_replay::{history::Success, lineage::Step};
 
 use crate::{
+    audit::ancestry::RunArchive,
     base::{error::Result, hashing, os::files},
     stage::Workspace,
     store::objects::{ObjectError, Scanner},
@@ -29,8 +27,8 @@ pub enum Presence {
 pub enum PresentRun {
     /// The latest run has, except that the products at these paths are not there at all.
     Latest { absent: Vec<String> },
-    /// The earlier run with this position among the steps has.
-    Earlier { step: usize },
+    /// This earlier run has.
+    Earlier(Box<Step>),
     /// No run has. At these paths, something else stands than the latest run made.
     Unrecorded { changed: Vec<String> },
 }
@@ -136,22 +134,20 @@ impl<'a> PresentFiles<'a> {
     }
 
     /// Finds the run whose products are there, among the runs of the stage whose latest success is `latest`.
-    pub fn run_of_stage(&self, lineage: &Lineage, latest: &Step) -> Result<PresentRun> {
+    pub fn run_of_stage(&self, runs: &RunArchive, latest: &Step) -> Result<PresentRun> {
         let ProductPaths { changed, absent, .. } = self.products(latest)?;
         if changed.is_empty() {
             return Ok(PresentRun::Latest { absent });
         }
-        for (position, step) in lineage.steps().iter().enumerate().rev() {
-            if step.run.name != latest.run.name {
-                continue;
-            }
+        let explains_the_changes = |step: &Step| {
             let earlier = self.products(step)?;
             // A run that wrote to other paths may have left its files too, but does not explain these.
-            if earlier.changed.is_empty() && changed.iter().all(|path| earlier.same.contains(path)) {
-                return Ok(PresentRun::Earlier { step: position });
-            }
+            Ok(earlier.changed.is_empty() && changed.iter().all(|path| earlier.same.contains(path)))
+        };
+        match runs.find_last_of_stage(&latest.run.name, explains_the_changes)? {
+            Some(earlier) => Ok(PresentRun::Earlier(Box::new(earlier))),
+            None => Ok(PresentRun::Unrecorded { changed }),
         }
-        Ok(PresentRun::Unrecorded { changed })
     }
 }
 

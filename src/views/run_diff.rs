@@ -13,7 +13,7 @@ use stagelog_replay::lineage::{self, Change, Lineage, Role};
 
 use super::{ViewError, contrast::ContrastOutput, runs};
 use crate::{
-    audit::audited,
+    audit::{ancestry::RunSelection, audited},
     base::{error::Result, json::sorted},
     formats::diff::{self, FileComparison, Terms},
     host::environment,
@@ -79,15 +79,47 @@ pub struct FileDiffOutput {
 /// Verifies the ledger, and compares the runs whose ids start with `first` and `second`.
 pub fn compare(ledger: &Ledger, first: &str, second: &str) -> Result<DiffRunsOutput> {
     let runs = ledger.locked(|locked| Ok([locked.run(first)?, locked.run(second)?]))?;
-    let (_, lineage) = audited::lineage(ledger, None)?;
-    for run in runs {
-        if lineage.steps().iter().all(|step| step.run.run != run) {
-            return Err(ViewError::RunWithoutSuccess { run }.into());
-        }
-    }
+    let lineage = lineage_of_runs(ledger, runs)?;
     let changes = lineage::compare_runs(&lineage, runs);
     let stages = changes.iter().map(|change| describe(change, &lineage, ledger.objects())).collect();
     Ok(DiffRunsOutput::of(runs, stages))
+}
+
+/// Returns the lineage of all that two runs stand for: their own steps, those that they read from, and the last step
+/// that each of those stages had when either run ended.
+fn lineage_of_runs(ledger: &Ledger, runs: [RunId; 2]) -> Result<Lineage> {
+    let mut ends = BTreeMap::new();
+    let (_, archive) = audited::runs_noting(ledger, None, |logged| {
+        if runs.contains(&logged.event().run) {
+            ends.insert(logged.event().run, logged.index());
+        }
+    })?;
+
+    let mut selection = RunSelection::of(&archive)?;
+    let mut runs_with_success = BTreeSet::new();
+    for step in archive.steps() {
+        let success = step?.run;
+        if runs.contains(&success.run) {
+            runs_with_success.insert(success.run);
+            selection.add_with_ancestors(success.index)?;
+        }
+    }
+    if let Some(&run) = runs.iter().find(|run| !runs_with_success.contains(run)) {
+        return Err(ViewError::RunWithoutSuccess { run }.into());
+    }
+    for name in selection.stage_names() {
+        for &end in ends.values() {
+            if let Some(last) = archive.last_of_stage(&name, end + 1)? {
+                selection.add_with_parents(last)?;
+            }
+        }
+    }
+
+    let mut lineage = selection.into_lineage()?;
+    for (run, end) in ends {
+        lineage.set_end_of_run(run, end);
+    }
+    Ok(lineage)
 }
 
 impl DiffRunsOutput {

@@ -12,6 +12,7 @@ use ledger_schema::{
     body::EngineInstalled,
     manifest::{Manifest, Node},
 };
+use serde::{Deserialize, Serialize};
 
 pub use runs::{Change, Role, compare_runs};
 
@@ -24,14 +25,13 @@ use crate::{
 #[derive(Default)]
 pub struct Successes {
     steps: Vec<Step>,
-    /// The index at which each running stage began.
-    running: BTreeMap<(RunId, StageName), u64>,
+    fold: StepFold,
     /// The index of each run's last event.
     ends: BTreeMap<RunId, u64>,
 }
 
 /// One successful run of a stage.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Step {
     /// All that the log says of it.
@@ -42,39 +42,46 @@ pub struct Step {
     pub time: Time,
 }
 
-impl Successes {
-    /// Takes the next event, after [`history::fold`] has put it into `store`.
-    pub fn note(&mut self, store: &impl Store, logged: &Logged) -> Result<(), StoreError> {
-        self.note_if(store, logged, |_| true)
-    }
+/// A fold over the events that gives each successful run as it finishes, and keeps none.
+#[derive(Default)]
+pub struct StepFold {
+    /// The index at which each running stage began.
+    running: BTreeMap<(RunId, StageName), u64>,
+}
 
-    /// Does what [`Self::note`] does, but forgets each run that `is_wanted` turns down. The lineage then takes less
-    /// memory, and knows nothing of those runs.
-    pub fn note_if(
-        &mut self,
-        store: &impl Store,
-        logged: &Logged,
-        is_wanted: impl FnOnce(&Success) -> bool,
-    ) -> Result<(), StoreError> {
+impl StepFold {
+    /// Takes the next event, after [`history::fold`] has put it into `store`. Returns the step that it ends, if any.
+    pub fn note(&mut self, store: &impl Store, logged: &Logged) -> Result<Option<Step>, StoreError> {
         let event = logged.event();
-        self.ends.insert(event.run, logged.index());
-        let Some(name) = &event.stage else { return Ok(()) };
+        let Some(name) = &event.stage else { return Ok(None) };
         match logged.witnessed() {
             Some(Body::StageStarted(_)) => {
                 // A traced stage signs a second start after its work. It began at the first.
                 self.running.entry((event.run, name.clone())).or_insert(logged.index());
+                Ok(None)
             }
             Some(Body::StageFinished(_)) => {
                 let began = self.running.remove(&(event.run, name.clone())).unwrap_or(logged.index());
-                if let Some(stage) = history::stage(store, name)?
-                    && let Some(run) = stage.success
-                    && is_wanted(&run)
-                {
-                    self.steps.push(Step { run, began, time: event.time });
-                }
+                let success = history::stage(store, name)?.and_then(|stage| stage.success);
+                Ok(success.map(|run| Step { run, began, time: event.time }))
             }
-            _ => {}
+            _ => Ok(None),
         }
+    }
+}
+
+/// Gathers some of a log's steps, in the order in which they finished. Their lineage knows nothing of the others.
+impl FromIterator<Step> for Successes {
+    fn from_iter<I: IntoIterator<Item = Step>>(steps: I) -> Self {
+        Self { steps: Vec::from_iter(steps), ..Self::default() }
+    }
+}
+
+impl Successes {
+    /// Takes the next event, after [`history::fold`] has put it into `store`.
+    pub fn note(&mut self, store: &impl Store, logged: &Logged) -> Result<(), StoreError> {
+        self.ends.insert(logged.event().run, logged.index());
+        self.steps.extend(self.fold.note(store, logged)?);
         Ok(())
     }
 
@@ -238,6 +245,16 @@ impl Lineage {
     /// All steps, in the order in which they finished.
     pub fn steps(&self) -> &[Step] {
         &self.steps
+    }
+
+    /// Returns the position of the step whose `stage.finished` has this index.
+    pub fn position_of(&self, index: u64) -> Option<usize> {
+        self.steps.binary_search_by_key(&index, |step| step.run.index).ok()
+    }
+
+    /// Tells a lineage of chosen steps the index of a run's last event, which [`compare_runs`] needs.
+    pub fn set_end_of_run(&mut self, run: RunId, index: u64) {
+        self.ends.insert(run, index);
     }
 
     /// How many folders had no manifest at hand. What was in them is not followed.

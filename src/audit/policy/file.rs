@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, num::NonZeroUsize, path::Path};
 
 use globset::{Glob, GlobMatcher};
-use ledger_schema::{Digest, KeyId, StagePath, body::Verdict};
+use ledger_schema::{Digest, KeyId, StageName, StagePath, body::Verdict};
 use serde::Deserialize;
 
 use crate::{
@@ -111,6 +111,13 @@ pub(super) struct FilePolicy {
     pub path: StagePath,
     pub digest: Digest,
     pub maker: StagePattern,
+}
+
+impl FilePolicy {
+    /// Says whether a run of `stage` that has `written` these paths and digests is a maker of the file.
+    pub fn is_made_by(&self, stage: &StageName, mut written: impl Iterator<Item = (String, Digest)>) -> bool {
+        self.maker.matches(stage.as_str()) && written.any(|(_, digest)| digest == self.digest)
+    }
 }
 
 impl StagePattern {

@@ -11,7 +11,7 @@ use stagelog_replay::{
 
 use super::{
     PolicyResult,
-    file::{FilePolicy, NamedKey, Policy, ReplayPolicy, StagePattern},
+    file::{NamedKey, Policy, ReplayPolicy, StagePattern},
     people::KeyHolders,
 };
 use crate::{audit::works::WorkIndex, base::text::count};
@@ -20,7 +20,7 @@ pub struct PolicyJudge<'a> {
     pub policy: &'a Policy,
     pub people: KeyHolders<'a>,
     pub lineage: &'a Lineage,
-    pub works: WorkIndex<'a>,
+    pub works: WorkIndex,
     /// The stages that the ledger calls retired, each with the keys that have retired it.
     pub retired: BTreeMap<StageName, BTreeSet<KeyId>>,
     /// Says whether the store can list the files of a folder.
@@ -79,7 +79,11 @@ impl PolicyJudge<'_> {
         for file in &self.policy.files {
             let rule =
                 format!("{} was made by {}, from stages that have signers", file.path, file.maker.text);
-            let Some(maker) = steps.iter().rposition(|step| self.has_made(step, file)) else {
+            let has_made = |step: &Step| {
+                let written = step.run.finished.outputs.iter().flat_map(|output| self.lineage.parts(output));
+                file.is_made_by(&step.run.name, written)
+            };
+            let Some(maker) = steps.iter().rposition(has_made) else {
                 let found = format!("no such run wrote anything with its digest {:.12}", file.digest);
                 results.push(result(rule, Err(found)));
                 continue;
@@ -100,11 +104,6 @@ impl PolicyJudge<'_> {
         required.push(&self.policy.keys);
         let is_allowed = |key: KeyId| required.iter().all(|keys| self.people.vouching(keys, key).is_some());
         retirers.iter().any(|&key| self.counts(key) && is_allowed(key))
-    }
-
-    fn has_made(&self, step: &Step, file: &FilePolicy) -> bool {
-        let mut written = step.run.finished.outputs.iter().flat_map(|output| self.lineage.parts(output));
-        file.maker.matches(step.run.name.as_str()) && written.any(|(_, digest)| digest == file.digest)
     }
 
     fn with_ancestors(&self, mut waiting: Vec<usize>) -> BTreeSet<usize> {

@@ -18,11 +18,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use ledger_schema::{Artifact, Body, KeyId};
 use schemars::JsonSchema;
 use serde::Serialize;
-use stagelog_replay::{Logged, MemoryStore, history, lineage::Successes, reproductions::Reproduction};
+use stagelog_replay::{Logged, history, lineage::Lineage};
 
 pub use self::file::{Policy, PolicyFileError};
 use self::{judge::PolicyJudge, people::KeyHolders, retirements::Retirements};
-use super::{verify::Audit, works::WorkIndex};
+use super::{
+    ancestry::{RunArchive, RunCollector, RunSelection},
+    verify::Audit,
+    works::WorkIndex,
+};
 use crate::{base::error::Result, store::objects::Objects};
 
 /// One rule of a policy, and what came of it.
@@ -48,18 +52,14 @@ pub fn breach(results: &[PolicyResult]) -> Option<String> {
 /// What the events of a ledger say of its runs and their replays.
 #[derive(Default)]
 pub struct PolicyEvidence {
-    store: MemoryStore,
-    successes: Successes,
-    replays: Vec<Reproduction>,
+    runs: RunCollector,
     self_rotated: BTreeSet<KeyId>,
     retirements: Retirements,
 }
 
 impl PolicyEvidence {
     pub fn note(&mut self, logged: &Logged) -> Result<()> {
-        history::fold(&mut self.store, logged)?;
-        self.successes.note(&self.store, logged)?;
-        self.replays.extend(Reproduction::of(logged));
+        self.runs.note(logged)?;
         self.retirements.note(logged);
         if let Some(Body::KeyRotated(rotated)) = logged.witnessed()
             && rotated.from == logged.event().keyid
@@ -75,20 +75,42 @@ impl PolicyEvidence {
         else {
             return Ok(Vec::new());
         };
+        let runs = self.runs.finish(objects);
         let mut retired = BTreeMap::new();
-        for stage in history::stages(&self.store)?.into_iter().filter(|stage| stage.retired) {
+        for stage in history::stages(runs.history())?.into_iter().filter(|stage| stage.retired) {
             let signers = self.retirements.signers_of(&stage.name);
             retired.insert(stage.name, signers);
         }
-        let lineage = &self.successes.link(|tree| objects.manifest(tree).ok());
+        let lineage = &lineage_to_judge(policy, &runs)?;
         let judge = PolicyJudge {
             policy,
             people: KeyHolders { keyring, self_rotated: &self.self_rotated },
             lineage,
-            works: WorkIndex::new(lineage, &self.replays, keyring.rules.ledger()),
+            works: WorkIndex::new(lineage, &runs)?,
             retired,
             is_listed: &|folder: &Artifact| objects.manifest(&folder.object()).is_ok(),
         };
         Ok(judge.results(&checkpoint.note))
     }
+}
+
+/// Picks the runs that a policy can be about: the last maker of each of its files, or else the latest run of each
+/// stage, and all that those rest on.
+fn lineage_to_judge(policy: &Policy, runs: &RunArchive) -> Result<Lineage> {
+    let mut selection = RunSelection::of(runs)?;
+    if policy.files.is_empty() {
+        for latest in history::stages(runs.history())?.into_iter().filter_map(|stage| stage.success) {
+            selection.add_with_ancestors(latest.index)?;
+        }
+    }
+    for file in &policy.files {
+        for step in runs.steps().rev() {
+            let run = step?.run;
+            if file.is_made_by(&run.name, run.finished.outputs.iter().flat_map(|output| runs.parts(output))) {
+                selection.add_with_ancestors(run.index)?;
+                break;
+            }
+        }
+    }
+    selection.into_lineage()
 }

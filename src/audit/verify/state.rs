@@ -14,7 +14,7 @@
 use std::{cell::RefCell, os::unix::fs::MetadataExt as _, path::Path};
 
 use ledger_schema::{
-    Digest, PublicKey,
+    PublicKey,
     merkle::{Frontier, LeafHash, NodeHash, Nodes, Position, TreeHead},
 };
 use serde::{Deserialize, Serialize};
@@ -23,12 +23,12 @@ use stagelog_replay::{Logged, history, protocol::Review, rules::Rules};
 use crate::{
     base::{
         error::{Error, Result},
-        os::{self, files, files::Durability},
+        os::files::Durability,
     },
     store::{
         ledger::{self, Line, damage, journal::JournalOffset},
         objects::Objects,
-        sorted::SortedMap,
+        sorted::{ScratchFolder, SortedMap},
     },
 };
 
@@ -78,15 +78,6 @@ pub struct AuditState {
     pub last_line_start: Option<JournalOffset>,
 }
 
-/// A temporary folder that only a long log brings into being.
-struct ScratchFolder(std::path::PathBuf);
-
-impl Drop for ScratchFolder {
-    fn drop(&mut self) {
-        files::remove(&self.0);
-    }
-}
-
 impl AuditState {
     /// Starts an audit at event 0.
     pub fn fresh() -> Self {
@@ -109,10 +100,9 @@ impl AuditState {
     }
 
     fn work_in_scratch(&mut self) {
-        let name = format!("{}-{:.32}", files::OWN_PREFIX, Digest::from(os::random()));
-        let folder = std::env::temp_dir().join(name);
-        self.map.continue_in(&folder);
-        self._scratch = Some(ScratchFolder(folder));
+        let scratch = ScratchFolder::with_random_name();
+        self.map.continue_in(scratch.path());
+        self._scratch = Some(scratch);
     }
 
     /// Opens the state in `folder`, if this user and release saved it there after an audit that ended at `head`. The

@@ -11,7 +11,10 @@
 
 mod block;
 mod file;
+#[cfg(feature = "cli")]
+mod json;
 mod merge;
+mod scratch;
 mod state;
 #[cfg(test)]
 mod tests;
@@ -27,6 +30,7 @@ use ledger_schema::Digest;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use self::file::{SortedFile, SortedFileWriter, SortedRoot};
+pub use self::scratch::ScratchFolder;
 use super::checksummed;
 use crate::base::{
     error::{Doing as _, Error, ErrorKind, Fact, Result},
@@ -216,6 +220,12 @@ impl SortedMap {
                 self.unsaved_bytes -= overhead + size(&old);
             }
         }
+    }
+
+    /// Keeps the pending writes, and frees the memory that the committed ones take if that is much.
+    pub fn commit_and_spill_if_full(&mut self) -> Result<()> {
+        self.commit();
+        if self.is_full() { self.spill() } else { Ok(()) }
     }
 
     /// Says whether the committed writes take so much memory that it is time for [`Self::spill`].

@@ -77,7 +77,10 @@ impl<'a> LineageBuilder<'a> {
         let maker = match self.lineage.origin(&subject.path, subject.digest, u64::MAX) {
             // A recorded source is not the product of a stage that wrote the same bytes under another path.
             Some(origin) if origin.is_copy && subject.is_recorded => None,
-            Some(origin) => Some(subject.writer.unwrap_or(origin.step)),
+            Some(origin) => match subject.writer {
+                Some(writer) => self.lineage.position_of(writer),
+                None => Some(origin.step),
+            },
             None => None,
         };
         let file =

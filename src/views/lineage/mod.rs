@@ -1,6 +1,7 @@
 //! The graph that `why` shows: back from a file to its sources, or on from it to all that it reached.
 
 mod builder;
+mod picked;
 mod render;
 mod shortcut;
 mod subject;
@@ -14,10 +15,11 @@ use serde::Serialize;
 use serde_json::Value;
 
 pub use self::{
+    picked::{ancestry_among, reach_among},
     render::{forest, mermaid, mermaid_string, tree},
     shortcut::output_as_written,
     subject::{LineageSubject, SubjectSearch},
-    walk::{ancestry, reach},
+    walk::ancestry,
 };
 
 /// Something that data came from, went through or became.

@@ -2,14 +2,18 @@
 //!
 //! Invariant: a path means the version that is there. If the answer is about another, the user is told.
 
-use std::{collections::BTreeSet, path::Path};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+};
 
 use ledger_schema::{Artifact, Digest, ObjectType, StagePath, body::EngineInstalled};
-use stagelog_replay::lineage::{Lineage, Step};
+use stagelog_replay::{history::Success, lineage::Step};
 
 use crate::{
+    audit::ancestry::RunArchive,
     base::{error::Result, hashing, notice, os::files},
-    store::objects::{DigestPrefix, Objects, Scanner, Selection},
+    store::objects::{DigestPrefix, Scanner, Selection},
     views::{
         ViewError,
         present::{Presence, PresentFiles},
@@ -24,21 +28,23 @@ pub struct LineageSubject {
     pub is_recorded: bool,
     /// Whether this version was found at the path that the user named.
     pub is_there: bool,
-    /// The step that wrote it, if the files around it tell which of several did.
-    pub(super) writer: Option<usize>,
+    /// The index of the step that wrote it, if the files around it tell which of several did.
+    pub(super) writer: Option<u64>,
 }
 
-/// Returns everything that a successful run read, wrote, ran in or installed, the oldest first.
-fn all_recorded(lineage: &Lineage) -> impl Iterator<Item = LineageSubject> {
-    lineage.steps().iter().flat_map(|step| recorded_by(step, lineage))
+/// Shows `visit` everything that a successful run read, wrote, ran in or installed, the oldest first.
+fn for_each_recorded(runs: &RunArchive, mut visit: impl FnMut(LineageSubject)) -> Result<()> {
+    for step in runs.steps() {
+        for_each_recorded_by(&step?, runs, &mut visit);
+    }
+    Ok(())
 }
 
-fn recorded_by(step: &Step, lineage: &Lineage) -> Vec<LineageSubject> {
+fn for_each_recorded_by(step: &Step, runs: &RunArchive, mut visit: impl FnMut(LineageSubject)) {
     let run = &step.run;
-    let mut recorded = Vec::new();
-    let mut add = |path, digest| recorded.push(LineageSubject::recorded(path, digest));
+    let mut add = |path, digest| visit(LineageSubject::recorded(path, digest));
     for artifact in run.started.inputs.iter().chain(&run.finished.outputs) {
-        for (path, digest) in lineage.parts(artifact) {
+        for (path, digest) in runs.parts(artifact) {
             add(path, digest);
         }
     }
@@ -51,13 +57,11 @@ fn recorded_by(step: &Step, lineage: &Lineage) -> Vec<LineageSubject> {
         }
         add(folder, install.engine);
     }
-    recorded
 }
 
 /// Looks for what a user means among the recorded runs and the files of their project.
 pub struct SubjectSearch<'a> {
-    pub lineage: &'a Lineage,
-    pub objects: &'a Objects,
+    pub runs: &'a RunArchive,
     pub present: &'a PresentFiles<'a>,
 }
 
@@ -67,14 +71,18 @@ impl SubjectSearch<'_> {
         let place = self.present.workspace().locate(name);
         let is_occupied = files::occupied(&place);
         if is_occupied && let Some(mut subject) = self.version_there(typed, name, &place)? {
-            subject.writer = self.writer_there(&subject)?;
+            subject.writer = self.writer_there(name, subject.digest)?;
             return Ok(subject);
         }
 
-        let versions =
-            all_recorded(self.lineage).filter(|known| known.path == name.as_str() || known.path == typed);
-        if let Some(latest) = versions.last() {
-            if self.is_image(&latest) {
+        let mut latest = None;
+        for_each_recorded(self.runs, |known| {
+            if known.path == name.as_str() || known.path == typed {
+                latest = Some(known);
+            }
+        })?;
+        if let Some(latest) = latest {
+            if self.is_image(&latest)? {
                 return Ok(latest);
             }
             let what = if is_occupied { "has changed since it was recorded" } else { "is not there" };
@@ -88,9 +96,12 @@ impl SubjectSearch<'_> {
             return self.find(folder.as_str(), &folder);
         }
         if let Some(prefix) = DigestPrefix::parse(typed) {
-            return LineageSubject::by_digest(self.lineage, &prefix);
+            return LineageSubject::by_digest(self.runs, &prefix);
         }
-        let paths: BTreeSet<_> = all_recorded(self.lineage).map(|known| known.path).collect();
+        let mut paths = BTreeSet::new();
+        for_each_recorded(self.runs, |known| {
+            paths.insert(known.path);
+        })?;
         let known = paths.into_iter().collect();
         Err(ViewError::NeverRecorded { typed: typed.to_owned(), path: name.clone(), known }.into())
     }
@@ -109,12 +120,16 @@ impl SubjectSearch<'_> {
             return Ok(None);
         };
 
+        let mut is_recorded_there = false;
         let mut original = None;
-        for known in all_recorded(self.lineage).filter(|known| known.digest == digest) {
-            if known.path == name.as_str() {
-                return Ok(Some(there(digest)));
+        for_each_recorded(self.runs, |known| {
+            if known.digest == digest {
+                is_recorded_there |= known.path == name.as_str();
+                original = Some(known);
             }
-            original = Some(known);
+        })?;
+        if is_recorded_there {
+            return Ok(Some(there(digest)));
         }
         // A link in a recorded folder was made by the run that made that folder, whatever it leads to.
         let is_recorded_link = place.is_symlink() && self.folder_around(name)?.is_some();
@@ -128,21 +143,19 @@ impl SubjectSearch<'_> {
 
     /// Returns the digest of the folder or the installed model that was recorded at `name`, and is there.
     fn recorded_folder_there(&self, name: &StagePath) -> Result<Option<Digest>> {
-        let steps = || self.lineage.steps().iter().rev();
-        let outputs =
-            steps().flat_map(|step| step.run.finished.outputs.iter().map(move |output| (step, output)));
-        let inputs = steps().flat_map(|step| step.run.started.inputs.iter().map(move |input| (step, input)));
         // A reader may leave out other files than the writer did. The writer's version is the one with a past.
-        for (step, artifact) in outputs.chain(inputs) {
-            if artifact.path == *name && self.present.presence(&step.run, artifact)? == Presence::Same {
-                return Ok(Some(artifact.digest));
-            }
+        if let Some(digest) = self.latest_there(name, |run| &run.finished.outputs)? {
+            return Ok(Some(digest));
         }
-        for step in steps() {
+        if let Some(digest) = self.latest_there(name, |run| &run.started.inputs)? {
+            return Ok(Some(digest));
+        }
+        for step in self.runs.steps().rev() {
+            let step = step?;
             let Some((_, install)) = step.installs().find(|(folder, _)| folder == name.as_str()) else {
                 continue;
             };
-            let products = self.present.products(step)?;
+            let products = self.present.products(&step)?;
             if products.changed.is_empty() && products.absent.is_empty() {
                 return Ok(Some(install.engine));
             }
@@ -150,24 +163,49 @@ impl SubjectSearch<'_> {
         Ok(None)
     }
 
-    /// Chooses among the runs of a stage that wrote the same bytes to the subject's path. A file may be the same in
+    /// Returns the digest of the latest artifact that was recorded at `name` and is there, among the `artifacts` of
+    /// each run.
+    fn latest_there(
+        &self,
+        name: &StagePath,
+        artifacts: fn(&Success) -> &[Artifact],
+    ) -> Result<Option<Digest>> {
+        for step in self.runs.steps().rev() {
+            let run = step?.run;
+            for artifact in artifacts(&run) {
+                if artifact.path == *name && self.present.presence(&run, artifact)? == Presence::Same {
+                    return Ok(Some(artifact.digest));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// Chooses among the runs of a stage that wrote the bytes with this digest to `name`. A file may be the same in
     /// two versions of its folder, and then belongs to the run whose other files are there too.
-    fn writer_there(&self, subject: &LineageSubject) -> Result<Option<usize>> {
-        let steps = self.lineage.steps();
-        let writers = self.lineage.writers_at(&subject.path, subject.digest);
-        let [.., _, latest] = writers[..] else { return Ok(None) };
+    fn writer_there(&self, name: &StagePath, digest: Digest) -> Result<Option<u64>> {
+        let links = self.runs.links()?;
+        let writer_before = |before| links.last_writer_at(name.as_str(), digest, before);
+        let Some(latest) = writer_before(u64::MAX)? else { return Ok(None) };
+        if writer_before(latest)?.is_none() {
+            return Ok(None);
+        }
+        let stage = self.runs.step(latest)?.run.name;
 
         let mut with_same_output = None;
-        for writer in writers.iter().rev() {
-            let step = &steps[writer.step];
-            let output = &step.run.finished.outputs[writer.output];
-            if step.run.name != steps[latest.step].run.name || !self.is_exactly_there(step, output)? {
+        let mut before = u64::MAX;
+        while let Some(writer) = writer_before(before)? {
+            before = writer;
+            let step = self.runs.step(writer)?;
+            let outputs = &step.run.finished.outputs;
+            let Some(output) = outputs.iter().find(|output| output.path.contains(name)) else { continue };
+            if step.run.name != stage || !self.is_exactly_there(&step, output)? {
                 continue;
             }
-            if self.present.products(step)?.changed.is_empty() {
-                return Ok(Some(writer.step));
+            if self.present.products(&step)?.changed.is_empty() {
+                return Ok(Some(writer));
             }
-            with_same_output.get_or_insert(writer.step);
+            with_same_output.get_or_insert(writer);
         }
         Ok(with_same_output)
     }
@@ -180,16 +218,18 @@ impl SubjectSearch<'_> {
     /// Returns the recorded folder that lists `name`. Its links and subfolders have no digests of their own.
     fn folder_around(&self, name: &StagePath) -> Result<Option<StagePath>> {
         let mut seen = BTreeSet::new();
-        for step in self.lineage.steps().iter().rev() {
-            for artifact in step.run.finished.outputs.iter().chain(&step.run.started.inputs) {
+        let objects = self.runs.objects();
+        for step in self.runs.steps().rev() {
+            let run = step?.run;
+            for artifact in run.finished.outputs.iter().chain(&run.started.inputs) {
                 let Some(inner) = artifact.path.path_to(name) else { continue };
                 if artifact.r#type != ObjectType::Tree
                     || !seen.insert(artifact.digest)
-                    || !self.objects.is_present(&artifact.object())?
+                    || !objects.is_present(&artifact.object())?
                 {
                     continue;
                 }
-                if self.objects.manifest(&artifact.object())?.contains_key(&inner.as_bytes().into()) {
+                if objects.manifest(&artifact.object())?.contains_key(&inner.as_bytes().into()) {
                     return Ok(Some(artifact.path.clone()));
                 }
             }
@@ -197,10 +237,16 @@ impl SubjectSearch<'_> {
         Ok(None)
     }
 
-    fn is_image(&self, subject: &LineageSubject) -> bool {
-        let images =
-            self.lineage.steps().iter().flat_map(|step| [step.run.started.image.clone(), step.run.image()]);
-        images.flatten().any(|image| image.id.0 == subject.digest)
+    fn is_image(&self, subject: &LineageSubject) -> Result<bool> {
+        if !self.runs.links()?.is_of_image_or_install(subject.digest)? {
+            return Ok(false);
+        }
+        for step in self.runs.steps() {
+            if subject.is_image_of(&step?) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 }
 
@@ -216,18 +262,32 @@ impl LineageSubject {
     }
 
     /// Finds the one digest that starts with `prefix`, under the first path that it had.
-    fn by_digest(lineage: &Lineage, prefix: &DigestPrefix) -> Result<Self> {
-        let matching: Vec<_> = all_recorded(lineage).filter(|known| prefix.starts(&known.digest)).collect();
-        let digest = prefix.choose(matching.iter().map(|known| known.digest).collect(), "the ledger")?;
-        Ok(Self::recorded(matching[0].path.clone(), digest))
+    fn by_digest(runs: &RunArchive, prefix: &DigestPrefix) -> Result<Self> {
+        let mut first_paths = BTreeMap::new();
+        for_each_recorded(runs, |known| {
+            if prefix.starts(&known.digest) {
+                first_paths.entry(known.digest).or_insert(known.path);
+            }
+        })?;
+        let digest = prefix.choose(first_paths.keys().copied().collect(), "the ledger")?;
+        Ok(Self::recorded(first_paths[&digest].clone(), digest))
     }
 
     /// Returns the other digests that the subject's path has had.
-    pub fn other_versions(&self, lineage: &Lineage) -> BTreeSet<Digest> {
-        all_recorded(lineage)
-            .filter(|known| known.path == self.path && known.digest != self.digest)
-            .map(|known| known.digest)
-            .collect()
+    pub fn other_versions(&self, runs: &RunArchive) -> Result<BTreeSet<Digest>> {
+        let mut digests = BTreeSet::new();
+        for_each_recorded(runs, |known| {
+            if known.path == self.path && known.digest != self.digest {
+                digests.insert(known.digest);
+            }
+        })?;
+        Ok(digests)
+    }
+
+    /// Says whether the subject is the image that a step ran in, resolved or built.
+    pub(super) fn is_image_of(&self, step: &Step) -> bool {
+        let images = [step.run.started.image.clone(), step.run.image()];
+        images.into_iter().flatten().any(|image| image.id.0 == self.digest)
     }
 
     /// Says whether a file is the subject. The same bytes under another name count, unless there are none.

@@ -71,13 +71,16 @@ fn outside_origins(step: &Step) -> Vec<String> {
     origins
 }
 
-/// Returns every run that read the subject or anything made from it, and all that those wrote and installed.
-pub fn reach(lineage: &Lineage, subject: &LineageSubject) -> LineageGraph {
+/// Returns the runs that read the subject or anything made from it, and all that those wrote and installed. `reached`
+/// has the indices of those runs. The lineage may be wrong about the inputs of its others.
+pub(super) fn reach(lineage: &Lineage, subject: &LineageSubject, reached: &BTreeSet<u64>) -> LineageGraph {
     let mut graph = LineageBuilder::new(lineage, LineageDirection::ToProducts);
     let root = graph.subject(subject).node;
     let mut walk = ForwardWalk { lineage, subject, graph, root, reached: BTreeSet::new() };
-    for position in 0..lineage.steps().len() {
-        walk.visit(position);
+    for (position, step) in lineage.steps().iter().enumerate() {
+        if reached.contains(&step.run.index) {
+            walk.visit(position);
+        }
     }
     walk.graph.finish()
 }

@@ -1,6 +1,6 @@
 //! The section that compares runs: a table of their values, plots of each metric by each parameter, and their curves.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
 use maud::{Markup, html};
 use serde_json::Value;
@@ -11,11 +11,12 @@ use super::{
     widgets::table,
 };
 use crate::{
-    base::{names, text},
+    audit::ancestry::RunArchive,
+    base::{error::Result, names, text},
     formats::metrics::{self, MetricsFile},
     stage::values::stored_metrics_files,
     store::objects::Objects,
-    views::runs::{ListedRun, RunTable, compare_values, in_words},
+    views::runs::{self, ListedRun, RunTable, compare_values, in_words},
 };
 
 /// Of each stage or sweep, the page shows this many of the latest runs.
@@ -25,32 +26,68 @@ const MOST_PLOTS: usize = 8;
 /// The horizontal axis of a sweep's plot has room for this many labels.
 const MOST_LABELS: usize = 7;
 
-/// A run that has parameters or metrics.
-pub struct ExperimentRun {
-    pub listed: ListedRun,
-    pub success: Success,
+/// The runs that have parameters or metrics, by their stage or sweep.
+pub struct Experiments(BTreeMap<String, Experiment>);
+
+#[derive(Default)]
+struct Experiment {
+    /// The latest runs, the oldest of them first.
+    runs: VecDeque<ListedRun>,
+    has_earlier_runs: bool,
+    /// The plots of the curves of the very latest runs.
+    curves: Vec<Markup>,
 }
 
-pub fn section(runs: &[ExperimentRun], objects: &Objects) -> Markup {
-    let mut by_sweep = BTreeMap::<_, Vec<_>>::new();
-    for run in runs {
-        by_sweep.entry(names::sweep_of(&run.listed.stage)).or_default().push(run);
+impl Experiments {
+    pub fn among(archive: &RunArchive) -> Result<Self> {
+        let mut experiments = BTreeMap::<String, Experiment>::new();
+        runs::for_each_run(archive, |run| {
+            if !run.has_values() {
+                return;
+            }
+            let experiment = experiments.entry(names::sweep_of(&run.stage).to_owned()).or_default();
+            experiment.runs.push_back(run);
+            if experiment.runs.len() > MOST_RUNS {
+                experiment.runs.pop_front();
+                experiment.has_earlier_runs = true;
+            }
+        })?;
+        Ok(Self(experiments))
     }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Plots the curves, which are read from the stored files of the runs.
+    pub fn plot_curves(&mut self, archive: &RunArchive) -> Result<()> {
+        for experiment in self.0.values_mut() {
+            let mut drawn = Vec::new();
+            for run in experiment.runs.iter().skip(experiment.runs.len().saturating_sub(plot::MOST_LINES)) {
+                drawn.push(archive.step(run.index)?.run);
+            }
+            experiment.curves = curve_plots(&drawn, experiment.runs.len(), archive.objects());
+        }
+        Ok(())
+    }
+}
+
+pub fn section(experiments: &Experiments) -> Markup {
     html! {
-        @for (name, runs) in by_sweep { (experiment(name, &runs, objects)) }
+        @for (name, experiment) in &experiments.0 { (table_and_plots(name, experiment)) }
     }
 }
 
-fn experiment(name: &str, runs: &[&ExperimentRun], objects: &Objects) -> Markup {
-    let (unlisted, runs) = runs.split_at(runs.len().saturating_sub(MOST_RUNS));
-    let mut columns = RunTable::brief(runs.iter().map(|run| &run.listed));
-    let has_more = !unlisted.is_empty() || columns.metrics.len() > MOST_METRIC_COLUMNS;
+fn table_and_plots(name: &str, experiment: &Experiment) -> Markup {
+    let runs = &experiment.runs;
+    let mut columns = RunTable::brief(runs);
+    let has_more = experiment.has_earlier_runs || columns.metrics.len() > MOST_METRIC_COLUMNS;
     columns.metrics.truncate(MOST_METRIC_COLUMNS);
     let rows = html! {
         @for run in runs {
             tr {
-                @for cell in columns.cells(&run.listed) { td { (cell) } }
-                td { @if run.listed.current { "current" } }
+                @for cell in columns.cells(run) { td { (cell) } }
+                td { @if run.current { "current" } }
             }
         }
     };
@@ -60,13 +97,13 @@ fn experiment(name: &str, runs: &[&ExperimentRun], objects: &Objects) -> Markup 
         @if has_more { p.muted { code { "stagelog runs" } " lists the rest." } }
         div.columns {
             @for plot in sweep_plots(runs, &columns) { (plot) }
-            @for plot in curve_plots(runs, objects) { (plot) }
+            @for plot in &experiment.curves { (plot) }
         }
     }
 }
 
 /// Plots each metric by each parameter in which the runs differ.
-fn sweep_plots(runs: &[&ExperimentRun], columns: &RunTable<'_>) -> Vec<Markup> {
+fn sweep_plots(runs: &VecDeque<ListedRun>, columns: &RunTable<'_>) -> Vec<Markup> {
     let varied: Vec<&str> = columns.parameters.iter().copied().filter(|key| columns.varies(key)).collect();
     let results = columns.metrics.iter().filter(|metric| !metrics::STEP_COLUMNS.contains(metric));
     let pairs = results.flat_map(|&metric| varied.iter().map(move |&key| (metric, key)));
@@ -75,9 +112,9 @@ fn sweep_plots(runs: &[&ExperimentRun], columns: &RunTable<'_>) -> Vec<Markup> {
 
 /// The values of `key` stand at even steps, in their order, which suits names and powers of ten alike. Runs that agree
 /// in the other `varied` parameters are joined by a line, if there are colours enough.
-fn sweep_plot(runs: &[&ExperimentRun], metric: &str, key: &str, varied: &[&str]) -> Option<Markup> {
+fn sweep_plot(runs: &VecDeque<ListedRun>, metric: &str, key: &str, varied: &[&str]) -> Option<Markup> {
     let mut measured: Vec<(&ListedRun, &Value, f64)> = Vec::new();
-    for ExperimentRun { listed, .. } in runs {
+    for listed in runs {
         if let (Some(value), Some(y)) =
             (listed.parameter(key), listed.metrics.get(metric).and_then(Value::as_f64))
         {
@@ -128,11 +165,11 @@ fn sweep_plot(runs: &[&ExperimentRun], metric: &str, key: &str, varied: &[&str])
     Some(plot::draw_close(&format!("{metric} by {key}"), &lines, ticks, shape))
 }
 
-/// Plots the curves of the latest runs. Those whose files are not at hand are left out.
-fn curve_plots(runs: &[&ExperimentRun], objects: &Objects) -> Vec<Markup> {
-    let drawn = &runs[runs.len().saturating_sub(plot::MOST_LINES)..];
+/// Plots the curves of the runs `drawn`, which are the latest of `listed` runs. Those whose files are not at hand are
+/// left out.
+fn curve_plots(drawn: &[Success], listed: usize, objects: &Objects) -> Vec<Markup> {
     let mut lines_by_curve = BTreeMap::<_, Vec<_>>::new();
-    for ExperimentRun { success, .. } in drawn {
+    for success in drawn {
         let files =
             stored_metrics_files(success.spec(), &success.finished.outputs, objects).unwrap_or_default();
         for file in &files {
@@ -150,7 +187,7 @@ fn curve_plots(runs: &[&ExperimentRun], objects: &Objects) -> Vec<Markup> {
         }
     }
     let remark =
-        if drawn.len() < runs.len() { format!(", of the last {} runs", drawn.len()) } else { String::new() };
+        if drawn.len() < listed { format!(", of the last {} runs", drawn.len()) } else { String::new() };
     let mut plots = Vec::new();
     for (title, lines) in lines_by_curve.into_iter().take(MOST_PLOTS) {
         let positions =

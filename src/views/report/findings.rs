@@ -4,37 +4,35 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use ledger_schema::{
     Body, KeyId, StageName, Time,
-    body::{ProfileAttached, ReusedRun, Verdict},
+    body::{ProfileAttached, Verdict},
 };
+use serde::{Deserialize, Serialize};
 use stagelog_replay::{
-    Logged, MemoryStore,
+    Logged,
     benchmarks::{self, Compared},
     history::{self, State},
-    lineage::{Lineage, Step, Successes},
+    lineage::Step,
     protocol::Review,
     reproductions::Reproduction,
-    reuse,
 };
 
 use super::{
-    experiments::ExperimentRun,
+    experiments::Experiments,
     headline::{self, Headline},
 };
 use crate::{
     audit::policy::{self, Policy, PolicyEvidence, PolicyResult},
     audit::{
+        ancestry::{RunArchive, RunCollector},
         target::AuditTarget,
         verify::{Audit, Checks},
     },
     base::{error::Result, text},
     rerun,
     stage::{outside, signed_doubts, values::SignedValues},
-    store::objects::Objects,
+    store::{objects::Objects, temporary_list::TemporaryList},
+    views::present::{PresentFiles, PresentRun},
     views::tone::Tone,
-    views::{
-        present::{PresentFiles, PresentRun},
-        runs::{self, ListedRun, OwnReplays},
-    },
 };
 
 const LONGEST_SUMMARY_CHARS: usize = 160;
@@ -46,8 +44,7 @@ pub struct Findings {
     pub policy: Vec<PolicyResult>,
     /// The stages that have succeeded and are not retired, each after those that it read from.
     pub(super) stages: Vec<ReportedStage>,
-    /// The runs that have parameters or metrics, the oldest first.
-    pub(super) experiments: Vec<ExperimentRun>,
+    pub(super) experiments: Experiments,
     /// What a reader should know although the audit passed.
     pub(super) caveats: Vec<String>,
     /// Those of the caveats that say where the project has other files than the page shows.
@@ -56,7 +53,7 @@ pub struct Findings {
     pub(super) benchmarks: Vec<Compared>,
     /// The latest profile of each stage.
     pub(super) profiles: BTreeMap<StageName, ProfileAttached>,
-    pub(super) events: Vec<EventRow>,
+    pub(super) events: TemporaryList<EventRow>,
 }
 
 pub(super) struct ReportedStage {
@@ -105,6 +102,7 @@ impl ReportedStage {
 }
 
 /// One row of the table of events.
+#[derive(Serialize, Deserialize)]
 pub(super) struct EventRow {
     pub time: Time,
     pub kind: String,
@@ -137,43 +135,38 @@ impl Findings {
         summary: fn(&Logged) -> String,
         present: Option<&PresentFiles<'_>>,
     ) -> Result<Self> {
-        let mut store = MemoryStore::default();
-        let mut successes = Successes::default();
+        let mut runs = RunCollector::default();
         let mut review = Review::default();
-        let mut replays = OwnReplays::default();
-        let mut values = SignedValues::default();
+        let mut values = SignedValues::for_audit(checks.objects);
         let mut profiles = BTreeMap::new();
-        let mut events = Vec::new();
+        let mut events = TemporaryList::default();
         let mut evidence = PolicyEvidence::default();
         let mut audit = target.verify(checks, |logged| {
             if policy.is_some() {
                 evidence.note(logged)?;
             }
-            history::fold(&mut store, logged)?;
-            successes.note(&store, logged)?;
+            runs.note(logged)?;
             review.note(logged);
-            replays.note(logged);
-            values.note(logged);
+            values.note(logged)?;
             if let Some(Body::ProfileAttached(profile)) = logged.witnessed() {
                 profiles.insert(profile.stage.clone(), ProfileAttached::clone(profile));
             }
-            events.push(EventRow::of(logged, &summary(logged)));
+            events.push(&EventRow::of(logged, &summary(logged)))?;
             Ok(())
         })?;
-        values.report(checks.objects.then(|| target.objects()), &mut audit);
+        values.report(checks.objects.then(|| target.objects()), &mut audit)?;
         audit
             .unchecked
             .push("whether the stages give their outputs today: the verdicts are their signers' word".into());
 
-        let mut current = history::stages(&store)?;
+        let runs = runs.finish(target.objects());
+        let mut current = history::stages(runs.history())?;
         current.retain(|stage| !stage.retired);
-        let lineage = successes.link(|tree| target.objects().manifest(tree).ok());
-        let replays = replays.by_origin(&lineage);
-        let mut experiments = Vec::new();
-        for listed in runs::all_runs(&lineage, &replays).into_iter().filter(ListedRun::has_values) {
-            experiments.push(ExperimentRun { success: lineage.steps()[listed.step].run.clone(), listed });
+        let mut experiments = Experiments::among(&runs)?;
+        if audit.problems.is_empty() {
+            experiments.plot_curves(&runs)?;
         }
-        let mut stages = reported_stages(&current, &lineage, &replays);
+        let mut stages = reported_stages(&current, &runs)?;
         for stage in &mut stages {
             stage.correct_false_divergences(target.objects());
         }
@@ -181,9 +174,8 @@ impl Findings {
         match present {
             // The paths in a ledger that failed its audit are not followed.
             Some(present) if audit.problems.is_empty() => {
-                other_versions.extend(
-                    stages.iter().filter_map(|stage| other_version(stage, &stages, &lineage, present)),
-                );
+                other_versions
+                    .extend(stages.iter().filter_map(|stage| other_version(stage, &stages, &runs, present)));
             }
             Some(_) | None => {
                 audit.unchecked.push("whether any project's files are those that are named here".into())
@@ -204,7 +196,7 @@ impl Findings {
             experiments,
             caveats,
             other_versions,
-            benchmarks: benchmarks::all(&store)?,
+            benchmarks: benchmarks::all(runs.history())?,
             profiles,
             events,
         })
@@ -227,50 +219,48 @@ impl Findings {
 }
 
 /// Returns the latest success of each of the `current` stages, in the order of the log.
-fn reported_stages(
-    current: &[history::Stage],
-    lineage: &Lineage,
-    replays: &BTreeMap<ReusedRun, Vec<Reproduction>>,
-) -> Vec<ReportedStage> {
+fn reported_stages(current: &[history::Stage], runs: &RunArchive) -> Result<Vec<ReportedStage>> {
     let latest_indices: BTreeSet<_> =
         current.iter().filter_map(|stage| Some(stage.success.as_ref()?.index)).collect();
+    let mut search = runs.parent_search()?;
     let mut positions = HashMap::new();
     let mut stages = Vec::new();
-    for step in lineage.steps().iter().filter(|step| latest_indices.contains(&step.run.index)) {
+    for index in latest_indices {
+        let step = runs.step(index)?;
         // A parent that has been rerun since this step has no position yet, and so gets no edge.
         let mut parents = BTreeSet::new();
-        for parent in lineage.parents(step) {
-            if let Some(&position) = positions.get(&lineage.steps()[parent].run.name) {
+        for parent in search.of_step(&step.run, step.began)?.writers {
+            if let Some(&position) = positions.get(&runs.step(parent)?.run.name) {
                 parents.insert(position);
             }
         }
-        positions.insert(&step.run.name, stages.len());
-        let mut reproductions = replays.get(&reuse::origin(&step.run)).cloned().unwrap_or_default();
+        positions.insert(step.run.name.clone(), stages.len());
+        let mut reproductions = runs.replays_of_work(runs.work_of(index)?)?;
         for own in reproductions.iter_mut().filter(|reproduction| reproduction.signer == step.run.signer) {
             // Whatever the event says, its signer is no auditor of their own run.
             if let Some(sample) = own.replayed.steps.as_mut().and_then(|steps| steps.sample.as_mut()) {
                 sample.by_auditor = false;
             }
         }
-        stages.push(ReportedStage { step: step.clone(), parents, reproductions });
+        stages.push(ReportedStage { step, parents, reproductions });
     }
-    stages
+    Ok(stages)
 }
 
 /// Says so if the project has other outputs of a stage than those of its latest run, which the page shows.
 fn other_version(
     stage: &ReportedStage,
     stages: &[ReportedStage],
-    lineage: &Lineage,
+    runs: &RunArchive,
     present: &PresentFiles<'_>,
 ) -> Option<String> {
     let run = &stage.step.run;
     let shown = format!("the page shows the latest run of {}, {:.8}", run.name, run.run);
-    match present.run_of_stage(lineage, &stage.step) {
+    match present.run_of_stage(runs, &stage.step) {
         // An output that is not in the project at all misleads nobody.
         Ok(PresentRun::Latest { .. }) => None,
-        Ok(PresentRun::Earlier { step }) => {
-            let earlier = &lineage.steps()[step].run;
+        Ok(PresentRun::Earlier(step)) => {
+            let earlier = &step.run;
             Some(format!(
                 "{shown}, but the project has the outputs of its earlier run {:.8} (event {})",
                 earlier.run, earlier.index

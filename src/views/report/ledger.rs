@@ -8,7 +8,10 @@ use super::{
     findings::EventRow,
     widgets::{digest, moment, table},
 };
-use crate::{base::text, store::ledger::Keyring};
+use crate::{
+    base::{error::Result, text},
+    store::{ledger::Keyring, temporary_list::TemporaryList},
+};
 
 pub fn keys(keyring: &Keyring) -> Markup {
     let rows = html! {
@@ -31,17 +34,33 @@ pub fn keys(keyring: &Keyring) -> Markup {
     table(&["Name", "Key", "Roles", "Admitted", "Standing"], rows)
 }
 
-/// Returns an empty table, and the events as JSON. `events.js` fills the table with one page of them at a time.
-pub fn events(events: &[EventRow], keyring: &Keyring) -> Markup {
+/// Stands in the page where the events go. No user's text can look like it, since `<` is escaped there.
+const PLACE_OF_EVENTS: &str = "<!-- events -->";
+
+/// Puts the events into a page as JSON. They are most of a large page, so they come last, and are never copied.
+pub fn with_events(page: String, events: &TemporaryList<EventRow>, keyring: &Keyring) -> Result<String> {
+    let Some((before, after)) = page.split_once(PLACE_OF_EVENTS) else { return Ok(page) };
     let names: HashMap<_, _> =
         keyring.members().into_iter().map(|member| (member.key.id(), member.name)).collect();
-    // Each row becomes an array of its cells. The script puts the index before them.
-    let cells: Vec<_> = events
-        .iter()
-        .map(|row| (moment(row.time), &row.kind, &row.stage, &names[&row.signer], &row.summary))
-        .collect();
-    // In a script element, only `<` could end the text early.
-    let data = text::json_line(&cells).replace('<', "\\u003c");
+
+    let mut filled = format!("{before}[");
+    for (position, row) in events.iter().enumerate() {
+        let row = row?;
+        if position > 0 {
+            filled.push(',');
+        }
+        // Each row becomes an array of its cells. The script puts the index before them.
+        let cells = (moment(row.time), &row.kind, &row.stage, &names[&row.signer], &row.summary);
+        // In a script element, only `<` could end the text early.
+        filled += &text::json_line(&cells).trim_end().replace('<', "\\u003c");
+    }
+    filled += "]\n";
+    filled += after;
+    Ok(filled)
+}
+
+/// Returns an empty table, and a place for the events. `events.js` fills the table with one page of them at a time.
+pub fn events() -> Markup {
     html! {
         div.toolbar {
             input #search type="search" aria-label="Search the events"
@@ -52,6 +71,6 @@ pub fn events(events: &[EventRow], keyring: &Keyring) -> Markup {
         }
         (table(&["#", "Time (UTC)", "Kind", "Stage", "Signer", "Summary"], html! {}))
         noscript { p { "The list of events needs JavaScript." } }
-        script #data type="application/json" { (PreEscaped(data)) }
+        script #data type="application/json" { (PreEscaped(PLACE_OF_EVENTS)) }
     }
 }

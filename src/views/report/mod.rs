@@ -29,7 +29,7 @@ pub use findings::Findings;
 pub(super) use headline::stage_verdict;
 
 use crate::{
-    base::{os, text},
+    base::{error::Result, os, text},
     store::objects::Objects,
 };
 
@@ -43,7 +43,7 @@ struct PageSection {
     body: Markup,
 }
 
-pub fn page(findings: &Findings, objects: &Objects) -> String {
+pub fn page(findings: &Findings, objects: &Objects) -> Result<String> {
     let origin = match &findings.audit.keyring {
         Some(keyring) => keyring.rules.founder().name(),
         None => "A ledger",
@@ -85,7 +85,11 @@ pub fn page(findings: &Findings, objects: &Objects) -> String {
         }
     };
     // Direction marks in a name could make a line read otherwise.
-    text::clean(&page.into_string()).into_owned()
+    let page = text::clean(&page.into_string()).into_owned();
+    match &findings.audit.keyring {
+        Some(keyring) => ledger::with_events(page, &findings.events, keyring),
+        None => Ok(page),
+    }
 }
 
 /// Returns a policy that allows the page's own style and script, by their digests, and nothing from the network.
@@ -113,7 +117,7 @@ fn sections(findings: &Findings, objects: &Objects) -> Vec<PageSection> {
         add("stages", "Stages", stage::cards(&findings.stages, keyring, objects));
     }
     if !findings.experiments.is_empty() {
-        add("experiments", "Experiments", experiments::section(&findings.experiments, objects));
+        add("experiments", "Experiments", experiments::section(&findings.experiments));
     }
     if let Some(splits) = splits::section(&findings.stages) {
         add("splits", "Splits", splits);
@@ -125,6 +129,6 @@ fn sections(findings: &Findings, objects: &Objects) -> Vec<PageSection> {
         add("profiles", "Profiles", profiles::section(&findings.profiles, objects));
     }
     add("keys", "Keys", ledger::keys(keyring));
-    add("events", "Events", ledger::events(&findings.events, keyring));
+    add("events", "Events", ledger::events());
     sections
 }

@@ -1,25 +1,31 @@
 //! Lists the successful runs of stages with their parameters, their metrics and the verdicts of their replays.
 
 mod choice;
+mod inheritance;
 mod table;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use ledger_schema::{
     PublicKey, RunId, StageName, Time,
-    body::{Parameter, ReusedRun, Verdict},
+    body::{Parameter, Verdict},
 };
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
-use stagelog_replay::{Logged, lineage::Lineage, reproductions::Reproduction, reuse};
+use stagelog_replay::{history, reuse};
 
+use self::inheritance::ParameterInheritance;
 pub use self::{
     choice::{RunChoice, RunCondition, compare_values},
     table::{RunTable, in_words},
 };
 use super::report::stage_verdict;
-use crate::{audit::audited, base::error::Result, store::ledger::Ledger};
+use crate::{
+    audit::{ancestry::RunArchive, audited},
+    base::error::Result,
+    store::ledger::Ledger,
+};
 
 /// What `stagelog runs --json` prints.
 #[derive(Serialize, JsonSchema)]
@@ -49,9 +55,6 @@ pub struct ListedRun {
     pub upstream_params: BTreeMap<String, Value>,
     /// The weakest verdict of its replays. It is null if there was none.
     pub verdict: Option<Verdict>,
-    /// Its position among the steps of the lineage.
-    #[serde(skip)]
-    pub step: usize,
 }
 
 impl ListedRun {
@@ -69,92 +72,52 @@ impl ListedRun {
     }
 }
 
-/// A fold over the events that gathers the verdicts on a ledger's own runs.
-#[derive(Default)]
-pub struct OwnReplays(Vec<Reproduction>);
-
-impl OwnReplays {
-    pub fn note(&mut self, logged: &Logged) {
-        // A ledger may also hold its owner's verdicts on other ledgers.
-        self.0.extend(
-            Reproduction::of(logged).filter(|replay| replay.replayed.of.ledger == logged.event().ledger),
-        );
-    }
-
-    /// Groups the replays, the oldest first, by the run that did the work. So a reuse shares those of its origin.
-    pub fn by_origin(self, lineage: &Lineage) -> BTreeMap<ReusedRun, Vec<Reproduction>> {
-        let runs: HashMap<_, _> =
-            lineage.steps().iter().map(|step| ((&step.run.name, step.run.index), &step.run)).collect();
-        let mut replays = BTreeMap::<_, Vec<_>>::new();
-        for replay in &self.0 {
-            if let Some(run) = runs.get(&(&replay.stage, replay.replayed.of.index)) {
-                replays.entry(reuse::origin(run)).or_default().push(replay.clone());
-            }
-        }
-        replays
-    }
-}
-
 /// Verifies the ledger, and lists the runs that `choice` means.
 pub fn list(ledger: &Ledger, trust: Option<PublicKey>, choice: &RunChoice<'_>) -> Result<RunsOutput> {
-    let mut replays = OwnReplays::default();
-    let (_, lineage) = audited::lineage_noting(ledger, trust, |logged| replays.note(logged))?;
-    Ok(RunsOutput { runs: choice.apply(all_runs(&lineage, &replays.by_origin(&lineage)))? })
+    let (_, archive) = audited::runs(ledger, trust)?;
+    let mut runs = Vec::new();
+    for_each_run(&archive, |run| runs.push(run))?;
+    // The archive's memory is freed before the table takes its own.
+    drop(archive);
+    Ok(RunsOutput { runs: choice.apply(runs)? })
 }
 
-/// Returns all runs, the oldest first.
-pub fn all_runs(lineage: &Lineage, replays: &BTreeMap<ReusedRun, Vec<Reproduction>>) -> Vec<ListedRun> {
-    let steps = lineage.steps();
-    let latest: BTreeMap<_, _> =
-        steps.iter().map(|step| (&step.run.name, reuse::origin(&step.run))).collect();
-    let mut listed = BTreeSet::new();
-    let mut runs = Vec::new();
-    for ((position, step), inherited) in steps.iter().enumerate().zip(inherited_parameters(lineage)) {
-        let run = &step.run;
-        let origin = reuse::origin(run);
-        if !listed.insert((&run.name, origin.clone())) {
-            continue;
+/// Shows `visit` all runs, the oldest first.
+pub fn for_each_run(archive: &RunArchive, mut visit: impl FnMut(ListedRun)) -> Result<()> {
+    let mut current_work = HashMap::new();
+    for latest in history::stages(archive.history())?.into_iter().filter_map(|stage| stage.success) {
+        current_work.insert(latest.name, archive.work_of(latest.index)?);
+    }
+    let mut inheritance = ParameterInheritance::in_runs(archive);
+    let mut listed_reuses = BTreeSet::new();
+    for step in archive.steps() {
+        let step = step?;
+        let params = parameter_values(&step.run.spec().parameters);
+        let upstream_params = inheritance.upstream_of_next(&step, &params)?;
+        let run = step.run;
+
+        let work = archive.work_of(run.index)?;
+        if work != run.index {
+            let is_of_own_stage = reuse::origin(&run).stage == run.name;
+            if is_of_own_stage || !listed_reuses.insert((run.name.clone(), work)) {
+                continue;
+            }
         }
-        let params = parameter_values(&run.spec().parameters);
-        let upstream = inherited.into_iter().filter(|(key, _)| !params.contains_key(key));
-        let upstream_params = upstream.filter_map(|(key, value)| Some((key, value?))).collect();
         let verdicts: Vec<_> =
-            replays.get(&origin).into_iter().flatten().map(|one| one.replayed.verdict).collect();
-        runs.push(ListedRun {
-            current: latest[&run.name] == origin,
+            archive.replays_of_work(work)?.iter().map(|one| one.replayed.verdict).collect();
+        visit(ListedRun {
+            current: current_work.get(&run.name) == Some(&work),
             index: run.index,
-            metrics: run.finished.metrics.clone(),
+            metrics: run.finished.metrics,
             params,
             run: run.run,
-            stage: run.name.clone(),
+            stage: run.name,
             time: step.time,
             upstream_params,
             verdict: stage_verdict(&verdicts),
-            step: position,
         });
     }
-    runs
-}
-
-/// Returns, for each step, its parameters and those of all that it read from. Where those disagree, a key has `None`.
-fn inherited_parameters(lineage: &Lineage) -> Vec<BTreeMap<String, Option<Value>>> {
-    let mut of_steps: Vec<BTreeMap<String, Option<Value>>> = Vec::new();
-    for step in lineage.steps() {
-        let mut values = BTreeMap::new();
-        for (key, value) in
-            lineage.parents(step).into_iter().filter_map(|parent| of_steps.get(parent)).flatten()
-        {
-            let known = values.entry(key.clone()).or_insert_with(|| value.clone());
-            if known != value {
-                *known = None;
-            }
-        }
-        values.extend(
-            parameter_values(&step.run.spec().parameters).into_iter().map(|(key, value)| (key, Some(value))),
-        );
-        of_steps.push(values);
-    }
-    of_steps
+    Ok(())
 }
 
 /// Returns parameters as a table. A key that comes up twice gets its file before it, as in `model.yaml:depth`.

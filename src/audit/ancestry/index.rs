@@ -1,17 +1,21 @@
-//! Brings the lineage index up to date with the log.
+//! The lineage index, in the folder `lineage` of a ledger. It is brought up to date when it is asked, so that a
+//! recording never pays for it. Each event has its signature checked as it goes in.
 
 use std::{collections::HashMap, fs::File, ops::Range, path::PathBuf};
 
 use ledger_schema::{
-    Artifact, Body, Digest, PublicKey,
-    body::EngineInstalled,
+    Body, PublicKey, RunId, StageName, StagePath,
     merkle::{Nodes as _, TreeHead},
 };
 use rayon::prelude::*;
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize};
 use stagelog_replay::{Logged, history, history::Success};
 
-use super::keys::{self, FirstReader, IndexedStep, id_of, key, latest_first, placement};
+use super::{
+    folders::FolderLister,
+    keys::{self, id_of, key, last_step_under, latest_first, mark},
+    links::RunLinks,
+};
 use crate::{
     base::{
         error::Result,
@@ -26,7 +30,7 @@ use crate::{
 
 const FOLDER: &str = "lineage";
 /// This number must rise whenever the keys, or the form of a sorted file, change.
-const LAYOUT: u32 = 2;
+const LAYOUT: u32 = 3;
 /// So many events are read under one hold of the ledger's lock.
 const PAGE_EVENTS: u64 = 2048;
 /// To fold fewer events than this again is quicker than to save them, unless they have a folder.
@@ -40,9 +44,16 @@ struct LineageHeader {
     head: TreeHead,
 }
 
+#[derive(Serialize, Deserialize)]
+pub struct IndexedStep {
+    pub run: RunId,
+    pub stage: StageName,
+    pub began: u64,
+}
+
 pub struct LineageIndex {
-    pub map: SortedMap,
-    has_new_folder: bool,
+    /// Their map also holds the index's own keys.
+    pub links: RunLinks,
     folder: PathBuf,
     /// This comes last, so that it is let go after the map has removed what it did not save.
     _lock: File,
@@ -50,7 +61,7 @@ pub struct LineageIndex {
 
 impl Drop for LineageIndex {
     fn drop(&mut self) {
-        if self.map.failure().is_some() {
+        if self.links.map.failure().is_some() {
             SortedMap::discard(&self.folder);
         }
     }
@@ -59,7 +70,7 @@ impl Drop for LineageIndex {
 impl LineageIndex {
     /// Waits until no other process is using the index, opens it, and folds the events that it lacks. It fails if
     /// the store lacks the manifest of any folder.
-    pub fn up_to_date(ledger: &Ledger) -> Result<Self> {
+    pub fn up_to_date(ledger: &Ledger, folders: &FolderLister) -> Result<Self> {
         let folder = ledger.folder().join(FOLDER);
         files::create_folder(&folder)?;
         let lock = ledger::lock(&folder)?;
@@ -81,61 +92,58 @@ impl LineageIndex {
             Some((map, header)) => (map, header.head.size),
             None => (SortedMap::empty(&folder), 0),
         };
-        let mut index = Self { map, has_new_folder: false, folder, _lock: lock };
+        let mut index = Self { links: RunLinks::in_map(map), folder, _lock: lock };
 
         if head.size - old_size > QUICK_FOLD_EVENTS {
             notice::note(format_args!("following the lineage through {} new events", head.size - old_size));
         }
         for first in (old_size..head.size).step_by(PAGE_EVENTS as usize) {
             for logged in signed_events(ledger, first..head.size.min(first + PAGE_EVENTS))? {
-                index.fold(&logged, ledger)?;
-                index.settle()?;
+                index.fold(&logged, folders)?;
+                folders.check_all_were_read()?;
+                index.links.map.commit_and_spill_if_full()?;
             }
         }
-        if index.has_new_folder || head.size - old_size >= FEWEST_SAVED_EVENTS {
+        if index.links.has_new_folder || head.size - old_size >= FEWEST_SAVED_EVENTS {
             let versions = (LAYOUT, history::STATE_VERSION);
             let header = LineageHeader { versions, head };
-            index.map.save(&header, Durability::Synced)?;
+            index.links.map.save(&header, Durability::Synced)?;
         }
         Ok(index)
     }
 
-    pub fn read<T: DeserializeOwned>(&self, key: &[u8]) -> Result<Option<T>> {
-        let Some(bytes) = self.map.value(key)? else { return Ok(None) };
-        serde_json::from_slice(&bytes).map_err(|_| self.map.garbled())
+    pub fn step(&self, step: u64) -> Result<IndexedStep> {
+        let map = &self.links.map;
+        map.read_json(&key(keys::STEP, &[&latest_first(step)]))?.ok_or_else(|| map.garbled())
     }
 
-    fn write(&mut self, key: Vec<u8>, value: &impl Serialize) {
-        self.map.write(key, Some(serde_json::to_vec(value).expect("it is plain JSON")));
+    pub fn last_with_output_at(&self, path: &StagePath) -> Result<Option<u64>> {
+        last_step_under(&self.links.map, &key(keys::OUTPUT_AT, &[&id_of(path.as_str())]), u64::MAX)
     }
 
-    fn mark(&mut self, sort: u8, parts: &[&[u8]]) {
-        self.map.write(key(sort, parts), Some(Vec::new()));
+    pub fn latest_of_stage(&self, name: &StageName) -> Result<Option<u64>> {
+        let latest = history::stage(&self.links.map, name)?.and_then(|stage| stage.success);
+        Ok(latest.map(|run| run.index))
     }
 
-    /// Frees memory, if the index takes much.
-    fn settle(&mut self) -> Result<()> {
-        self.map.commit();
-        if self.map.is_full() { self.map.spill() } else { Ok(()) }
-    }
-
-    fn fold(&mut self, logged: &Logged, ledger: &Ledger) -> Result<()> {
-        history::fold(&mut self.map, logged)?;
+    fn fold(&mut self, logged: &Logged, folders: &FolderLister) -> Result<()> {
+        let map = &mut self.links.map;
+        history::fold(map, logged)?;
         let event = logged.event();
         let Some(stage) = &event.stage else { return Ok(()) };
         let began_key = key(keys::BEGAN, &[event.run.as_bytes(), stage.as_str().as_bytes()]);
         match logged.witnessed() {
             // A traced stage signs a second start after its work. It began at the first.
-            Some(Body::StageStarted(_)) if self.map.value(&began_key)?.is_none() => {
-                self.write(began_key, &logged.index());
+            Some(Body::StageStarted(_)) if map.value(&began_key)?.is_none() => {
+                map.write_json(began_key, &logged.index());
             }
             Some(Body::StageFinished(_)) => {
-                let began = self.read(&began_key)?.unwrap_or(logged.index());
-                self.map.write(began_key, None);
-                if let Some(run) = history::stage(&self.map, stage)?.and_then(|stage| stage.success)
+                let began = map.read_json(&began_key)?.unwrap_or(logged.index());
+                map.write(began_key, None);
+                if let Some(run) = history::stage(map, stage)?.and_then(|stage| stage.success)
                     && run.index == logged.index()
                 {
-                    self.add_step(&run, began, ledger)?;
+                    self.add_step(&run, began, folders)?;
                 }
             }
             _ => {}
@@ -143,61 +151,17 @@ impl LineageIndex {
         Ok(())
     }
 
-    fn add_step(&mut self, run: &Success, began: u64, ledger: &Ledger) -> Result<()> {
+    fn add_step(&mut self, run: &Success, began: u64, folders: &FolderLister) -> Result<()> {
+        let map = &mut self.links.map;
         let step = latest_first(run.index);
-        self.write(key(keys::STEP, &[&step]), &IndexedStep { run: run.run, stage: run.name.clone(), began });
-
+        map.write_json(
+            key(keys::STEP, &[&step]),
+            &IndexedStep { run: run.run, stage: run.name.clone(), began },
+        );
         for output in &run.finished.outputs {
-            let placed = placement(output);
-            let own_part = [&output.digest.as_bytes()[..], &id_of(output.path.as_str()), &placed];
-            if self.map.value(&key(keys::PART, &own_part))?.is_none() {
-                for (path, digest) in self.parts_of(output, ledger)? {
-                    self.mark(keys::PART, &[digest.as_bytes(), &id_of(&path), &placed]);
-                }
-            }
-            self.mark(keys::WRITTEN, &[&placed, &step]);
-            self.mark(keys::OUTPUT_AT, &[&id_of(output.path.as_str()), &step]);
+            mark(map, keys::OUTPUT_AT, &[&id_of(output.path.as_str()), &step]);
         }
-
-        let reader = FirstReader { began, step: run.index };
-        for input in run.ingredients() {
-            if self.note_reader(key(keys::FIRST_INPUT, &[&placement(input)]), reader)? {
-                let mut parts = self.parts_of(input, ledger)?;
-                // In the order of their keys, the look-ups read each block of the index once.
-                parts.sort_by_key(|(_, digest)| *digest);
-                for (path, digest) in parts {
-                    self.note_reader(key(keys::FIRST_READ, &[digest.as_bytes(), &id_of(&path)]), reader)?;
-                }
-            }
-        }
-
-        if let Some(image) = run.image() {
-            self.mark(keys::IMAGE, &[image.id.0.as_bytes(), &step]);
-        }
-        let images = run.image().into_iter().chain(run.started.image.clone()).map(|image| image.id.0);
-        let installs = run.reported::<EngineInstalled>(EngineInstalled::KIND);
-        let installed = installs.flat_map(|install| install.files.into_values().chain([install.engine]));
-        for digest in images.chain(installed) {
-            self.mark(keys::IMAGE_OR_INSTALL, &[digest.as_bytes()]);
-        }
-        Ok(())
-    }
-
-    /// Keeps `reader` at `key` unless an earlier one is there, and says whether it did.
-    fn note_reader(&mut self, key: Vec<u8>, reader: FirstReader) -> Result<bool> {
-        let is_first = self.read::<FirstReader>(&key)?.is_none_or(|known| reader < known);
-        if is_first {
-            self.write(key, &reader);
-        }
-        Ok(is_first)
-    }
-
-    /// Returns the path and digest of an artifact, and those of each file in it.
-    fn parts_of(&mut self, artifact: &Artifact, ledger: &Ledger) -> Result<Vec<(String, Digest)>> {
-        let mut parts = keys::files_in(artifact, ledger.objects())?;
-        self.has_new_folder |= !parts.is_empty();
-        parts.push((artifact.path.to_string(), artifact.digest));
-        Ok(parts)
+        self.links.add(run, began, folders)
     }
 }
 

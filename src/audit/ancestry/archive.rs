@@ -1,0 +1,228 @@
+//! Keeps every successful run of an audited log, and each replay of one, in temporary files.
+
+use std::cell::OnceCell;
+
+use ledger_schema::{Artifact, Digest, StageName};
+use serde::{Deserialize, Serialize};
+use stagelog_replay::{
+    Logged, MemoryStore, history,
+    lineage::{Step, StepFold},
+    reproductions::Reproduction,
+    reuse,
+};
+
+use super::{
+    folders::FolderLister,
+    keys::{self, id_of, key, last_step_under, latest_first, mark},
+    links::RunLinks,
+    parents::ParentSearch,
+};
+use crate::{
+    base::{error::Result, notice, text},
+    store::{
+        objects::Objects,
+        sorted::{ScratchFolder, SortedMap},
+        temporary_list::{ItemOffset, TemporaryList},
+    },
+};
+
+/// What the catalogue says of a step.
+#[derive(Serialize, Deserialize)]
+struct ArchivedStep {
+    offset: ItemOffset,
+    /// The step that did the work, which is this one unless it is a reuse.
+    work: u64,
+}
+
+/// A fold over the events of an audit, which ends in a [`RunArchive`].
+pub struct RunCollector {
+    history: MemoryStore,
+    fold: StepFold,
+    steps: TemporaryList<Step>,
+    replays: TemporaryList<Reproduction>,
+    catalogue: SortedMap,
+    /// This comes after the map, so that it is removed after the map's files.
+    _scratch: ScratchFolder,
+}
+
+impl Default for RunCollector {
+    fn default() -> Self {
+        let scratch = ScratchFolder::with_random_name();
+        Self {
+            history: MemoryStore::default(),
+            fold: StepFold::default(),
+            steps: TemporaryList::default(),
+            replays: TemporaryList::default(),
+            catalogue: SortedMap::empty(scratch.path()),
+            _scratch: scratch,
+        }
+    }
+}
+
+impl RunCollector {
+    /// Takes the next event.
+    pub fn note(&mut self, logged: &Logged) -> Result<()> {
+        history::fold(&mut self.history, logged)?;
+        if let Some(step) = self.fold.note(&self.history, logged)? {
+            self.add_step(&step)?;
+        }
+        // A ledger may also hold its owner's verdicts on other ledgers.
+        if let Some(replay) = Reproduction::of(logged)
+            && replay.replayed.of.ledger == logged.event().ledger
+        {
+            self.add_replay(&replay)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn add_step(&mut self, step: &Step) -> Result<()> {
+        let run = &step.run;
+        // The rules see to it that a run comes before its reuses.
+        let origin = reuse::origin(run);
+        let work_key = key(keys::WORK, &[origin.run.as_bytes(), &id_of(origin.stage.as_str())]);
+        let work = self.catalogue.read_json(&work_key)?.unwrap_or(run.index);
+        if work == run.index {
+            self.catalogue.write_json(work_key, &work);
+        }
+
+        let offset = self.steps.push(step)?;
+        let step_part = latest_first(run.index);
+        self.catalogue.write_json(key(keys::STEP, &[&step_part]), &ArchivedStep { offset, work });
+        mark(&mut self.catalogue, keys::OF_STAGE, &[&id_of(run.name.as_str()), &step_part]);
+        if step.installs().next().is_some() {
+            mark(&mut self.catalogue, keys::INSTALLER, &[&step_part]);
+        }
+        self.catalogue.commit_and_spill_if_full()
+    }
+
+    /// Adds a replay, unless the event that it names is no earlier success of its stage.
+    fn add_replay(&mut self, replay: &Reproduction) -> Result<()> {
+        let step = replay.replayed.of.index;
+        let of_stage = key(keys::OF_STAGE, &[&id_of(replay.stage.as_str()), &latest_first(step)]);
+        if self.catalogue.value(&of_stage)?.is_none() {
+            return Ok(());
+        }
+        let work = self.archived(step)?.work;
+        let offset = self.replays.push(replay)?;
+        let replay_key = key(keys::REPLAY, &[&work.to_be_bytes(), &replay.index.to_be_bytes()]);
+        self.catalogue.write_json(replay_key, &offset);
+        self.catalogue.commit_and_spill_if_full()
+    }
+
+    fn archived(&self, step: u64) -> Result<ArchivedStep> {
+        let archived = self.catalogue.read_json(&key(keys::STEP, &[&latest_first(step)]))?;
+        archived.ok_or_else(|| self.catalogue.garbled())
+    }
+
+    /// Ends the fold. `objects` has the manifests of the folders that the runs name.
+    pub fn finish(self, objects: &Objects) -> RunArchive {
+        RunArchive {
+            collected: self,
+            folders: FolderLister::of(objects),
+            links: OnceCell::new(),
+            links_folder: ScratchFolder::with_random_name(),
+        }
+    }
+}
+
+/// The successful runs of a log. Each is a step, and is known by the index of its `stage.finished`.
+pub struct RunArchive {
+    collected: RunCollector,
+    folders: FolderLister,
+    /// These are made when they are first needed, since many questions need none.
+    links: OnceCell<RunLinks>,
+    links_folder: ScratchFolder,
+}
+
+impl RunArchive {
+    /// Returns the state that [`history::fold`] has made of the events.
+    pub fn history(&self) -> &MemoryStore {
+        &self.collected.history
+    }
+
+    pub fn objects(&self) -> &Objects {
+        self.folders.objects()
+    }
+
+    /// Reads all steps, in the order in which they finished.
+    pub fn steps(&self) -> impl DoubleEndedIterator<Item = Result<Step>> {
+        self.collected.steps.iter()
+    }
+
+    pub fn step(&self, index: u64) -> Result<Step> {
+        self.collected.steps.get(self.collected.archived(index)?.offset)
+    }
+
+    /// Returns the last step of a stage before the event `before`.
+    pub fn last_of_stage(&self, name: &StageName, before: u64) -> Result<Option<u64>> {
+        last_step_under(&self.collected.catalogue, &key(keys::OF_STAGE, &[&id_of(name.as_str())]), before)
+    }
+
+    /// Returns the last step of a stage that `is_wanted` picks.
+    pub fn find_last_of_stage(
+        &self,
+        name: &StageName,
+        mut is_wanted: impl FnMut(&Step) -> Result<bool>,
+    ) -> Result<Option<Step>> {
+        let mut before = u64::MAX;
+        while let Some(index) = self.last_of_stage(name, before)? {
+            let step = self.step(index)?;
+            if is_wanted(&step)? {
+                return Ok(Some(step));
+            }
+            before = index;
+        }
+        Ok(None)
+    }
+
+    /// Returns the last step before the event `before` that installed something.
+    pub(super) fn last_installer(&self, before: u64) -> Result<Option<u64>> {
+        last_step_under(&self.collected.catalogue, &[keys::INSTALLER], before)
+    }
+
+    /// Returns the step that did the work of `step`. That is the step itself, unless it is a reuse.
+    pub fn work_of(&self, step: u64) -> Result<u64> {
+        Ok(self.collected.archived(step)?.work)
+    }
+
+    /// Returns the replays of the step `work` and of all its reuses, the oldest first.
+    pub fn replays_of_work(&self, work: u64) -> Result<Vec<Reproduction>> {
+        let catalogue = &self.collected.catalogue;
+        let mut replays = Vec::new();
+        for value in catalogue.values(&key(keys::REPLAY, &[&work.to_be_bytes()]))? {
+            let offset = serde_json::from_slice(&value).map_err(|_| catalogue.garbled())?;
+            replays.push(self.collected.replays.get(offset)?);
+        }
+        Ok(replays)
+    }
+
+    /// Returns the path and digest of an artifact, and then those of each file in it.
+    pub fn parts(&self, artifact: &Artifact) -> impl Iterator<Item = (String, Digest)> + use<> {
+        self.folders.parts(artifact)
+    }
+
+    /// Starts a search for the steps that others read from.
+    pub fn parent_search(&self) -> Result<ParentSearch<'_>> {
+        Ok(ParentSearch::new(self.links()?, &self.folders))
+    }
+
+    /// Returns the links between all steps. The first call makes them, and warns of folders that it cannot list.
+    pub fn links(&self) -> Result<&RunLinks> {
+        if let Some(links) = self.links.get() {
+            return Ok(links);
+        }
+        let mut links = RunLinks::in_map(SortedMap::empty(self.links_folder.path()));
+        for step in self.steps() {
+            let step = step?;
+            links.add(&step.run, step.began, &self.folders)?;
+            links.map.commit_and_spill_if_full()?;
+        }
+        if self.folders.unread_folders() > 0 {
+            notice::warn(format_args!(
+                "the store lacks the manifests of {}, so the files in those are not followed",
+                text::count(self.folders.unread_folders(), "folder")
+            ));
+        }
+        Ok(self.links.get_or_init(|| links))
+    }
+}
