@@ -74,6 +74,7 @@ mod profile;
 mod profile_audit;
 mod proofs;
 mod python;
+mod recent_mirror;
 mod record;
 mod repeat_check;
 mod replay;

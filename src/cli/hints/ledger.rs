@@ -140,6 +140,16 @@ impl Hint for ServedLogError {
                 evidence.display(),
                 mirror.display()
             )),
+            Self::ChangedEvents { .. } => {
+                Some("tell the server's admin, who can run `stagelog verify` on its host".into())
+            }
+            Self::Dropped { .. } => Some(
+                "name the server's URL in --ledger, with no spool; for a whole mirror, move this one away and unset STAGELOG_MIRROR".into(),
+            ),
+            Self::GarbledNote { .. } => {
+                Some("move the mirror's folder away, and the next command makes a new one".into())
+            }
+            Self::UnknownExtent { .. } => Some("set it to `whole` or `recent`".into()),
             // A client cannot repair its server.
             Self::FalseReceipt { .. } | Self::Unusable { .. } => None,
         }

@@ -111,9 +111,14 @@ impl Ledger {
     }
 
     pub fn is_mirror(&self) -> bool {
-        match self.backend {
-            Served(_) => true,
-            Writable | ReadOnly { .. } | Exported(_) | Spooled { .. } => false,
+        self.server().is_some()
+    }
+
+    /// Returns the server that this ledger is a mirror of.
+    pub(super) fn server(&self) -> Option<&Arc<Remote>> {
+        match &self.backend {
+            Served(remote) => Some(remote),
+            Writable | ReadOnly { .. } | Exported(_) | Spooled { .. } => None,
         }
     }
 

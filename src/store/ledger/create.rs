@@ -59,6 +59,16 @@ impl Ledger {
         note: &Note,
         fill: impl FnOnce(&Objects) -> Result<()>,
     ) -> Result<bool> {
+        Self::assemble_with(folder, |journal| journal.write_new(lines), note, fill)
+    }
+
+    /// Does what [`Self::assemble`] does, but has `write_journal` fill the journal.
+    pub(super) fn assemble_with(
+        folder: &Path,
+        write_journal: impl FnOnce(&Journal) -> Result<()>,
+        note: &Note,
+        fill: impl FnOnce(&Objects) -> Result<()>,
+    ) -> Result<bool> {
         let was_absent = !files::occupied(folder);
         // The lock is the first thing that a founder makes, so with it there, the rest is ours.
         if files::has_entries(folder) && !folder.join("lock").exists() && !Self::exists(folder) {
@@ -71,7 +81,7 @@ impl Ledger {
             return Ok(false);
         }
 
-        if let Err(error) = write_parts(folder, lines, note, fill) {
+        if let Err(error) = write_parts(folder, write_journal, note, fill) {
             // A folder that was made for this ledger holds nothing but its unfinished parts.
             if was_absent {
                 files::remove(folder);
@@ -87,7 +97,7 @@ impl Ledger {
 /// Makes the objects, the lines and the checkpoint durable. Nobody sees them until the journal is renamed.
 fn write_parts(
     folder: &Path,
-    lines: impl IntoIterator<Item = Result<Vec<u8>>>,
+    write_journal: impl FnOnce(&Journal) -> Result<()>,
     note: &Note,
     fill: impl FnOnce(&Objects) -> Result<()>,
 ) -> Result<()> {
@@ -98,7 +108,7 @@ fn write_parts(
     fs::write(folder.join(".gitignore"), "*\n").doing("write in", folder)?;
 
     fill(&Objects::of(folder))?;
-    Journal::at(unfinished).write_new(lines)?;
+    write_journal(&Journal::at(unfinished))?;
     checkpoint::write(folder, note)
 }
 

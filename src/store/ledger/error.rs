@@ -159,12 +159,24 @@ pub enum ServedLogError {
     Forked { had: u64, has: u64, evidence: PathBuf, mirror: PathBuf },
     #[error("the server's log: {source}")]
     Unusable { source: Error },
+    #[error("the server's events {first} to {last} are not those that this host had from it")]
+    ChangedEvents { first: u64, last: u64 },
+    #[error("{} has only the recent events, and this needs older ones", journal.display())]
+    Dropped { journal: PathBuf },
+    #[error("{} is damaged", path.display())]
+    GarbledNote { path: PathBuf },
+    #[error("STAGELOG_MIRROR is {typed:?}")]
+    UnknownExtent { typed: String },
 }
 
 impl Fact for ServedLogError {
     fn kind(&self) -> ErrorKind {
         match self {
-            Self::FalseReceipt { .. } | Self::Forked { .. } => ErrorKind::Damaged,
+            Self::FalseReceipt { .. } | Self::Forked { .. } | Self::ChangedEvents { .. } => {
+                ErrorKind::Damaged
+            }
+            Self::Dropped { .. } | Self::GarbledNote { .. } => ErrorKind::Unavailable,
+            Self::UnknownExtent { .. } => ErrorKind::BadInput,
             Self::Unusable { source } => source.kind(),
         }
     }

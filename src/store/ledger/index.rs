@@ -207,7 +207,6 @@ impl EventIndex {
                 self.map.write(offset_key(index / BLOCK_EVENTS), Some(start));
             }
         }
-        self.map.commit();
         self.committed = self.frontier.clone();
         self.journal_end = Some(end.clone());
 
@@ -217,10 +216,7 @@ impl EventIndex {
             self.recent_bytes = 0;
             self.old_lines.get_mut().forget();
         }
-        if self.map.is_full() {
-            self.map.spill()?;
-        }
-        Ok(())
+        self.map.commit_and_spill_if_full()
     }
 
     /// Keeps the pending writes, whose events lie in a spool. If there are any, the index can no longer be saved.

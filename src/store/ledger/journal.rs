@@ -11,6 +11,7 @@ use std::{
 use ledger_schema::{Digest, Entry, Hasher, MAX_ENTRY_BYTES};
 use serde::{Deserialize, Serialize};
 
+use super::{Remote, dropped, dropped::DroppedSegment, error::ServedLogError};
 use crate::base::{
     error::{Doing as _, Result},
     os,
@@ -25,6 +26,8 @@ const PLACE_PREFIX: &str = "journal/";
 #[derive(Clone)]
 pub struct Journal {
     folder: PathBuf,
+    /// The server from which a mirror fetches the segments that it has [dropped].
+    server: Option<Arc<Remote>>,
 }
 
 /// A byte position in the journal. The default lies before every segment.
@@ -42,8 +45,7 @@ impl JournalOffset {
 
     /// Returns where this position's segment starts, and the index of the first entry there as its name gives it.
     pub(super) fn start_of_segment(&self) -> Option<(Self, u64)> {
-        let first = self.segment.strip_suffix(".jsonl")?.parse().ok()?;
-        Some((self.back(self.bytes), first))
+        Some((self.back(self.bytes), first_index_of(&self.segment)?))
     }
 
     /// Returns where a reading from this offset starts in `segment`, which must not be an earlier one.
@@ -62,8 +64,10 @@ pub(super) struct JournalStamps {
 /// One file of the journal, as it was when the folder was listed.
 struct JournalSegment {
     name: String,
+    /// A dropped segment has the greatest length, since all of it is to be read.
     length: u64,
     stamp: Stamp,
+    is_dropped: bool,
 }
 
 /// A line of a segment, or an entry of an export's bundle, for people to look up.
@@ -119,7 +123,11 @@ impl Line {
 
 impl Journal {
     pub fn at(folder: PathBuf) -> Self {
-        Self { folder }
+        Self { folder, server: None }
+    }
+
+    pub(super) fn mirroring(self, server: Option<Arc<Remote>>) -> Self {
+        Self { server, ..self }
     }
 
     pub fn folder(&self) -> &Path {
@@ -134,13 +142,79 @@ impl Journal {
         for entry in listing {
             let entry = entry.doing("read", &self.folder)?;
             let Ok(name) = entry.file_name().into_string() else { continue };
+            let is_dropped = name.ends_with(dropped::SUFFIX);
+            let name = name.trim_end_matches(dropped::SUFFIX).to_owned();
             if is_file_of_entries(&name) {
-                let metadata = fs::metadata(entry.path()).doing("read", entry.path())?;
-                segments.push(JournalSegment { name, length: metadata.len(), stamp: Stamp::of(&metadata) });
+                let metadata = match fs::metadata(entry.path()) {
+                    // A reader that has no lock may meet a segment just as it is dropped.
+                    Err(_)
+                        if !files::occupied(&entry.path()) && DroppedSegment::stands_for(&entry.path())? =>
+                    {
+                        return self.segments();
+                    }
+                    found => found.doing("read", entry.path())?,
+                };
+                let length = if is_dropped { u64::MAX } else { metadata.len() };
+                segments.push(JournalSegment { name, length, stamp: Stamp::of(&metadata), is_dropped });
             }
         }
-        segments.sort_by(|a, b| a.name.cmp(&b.name));
+        segments.sort_by(|a, b| (&a.name, a.is_dropped).cmp(&(&b.name, b.is_dropped)));
+        // A crash can leave a segment beside its note. The segment itself then counts.
+        segments.dedup_by(|later, earlier| later.name == earlier.name);
         Ok(segments)
+    }
+
+    /// Returns the line of event 0, for which no server is asked.
+    pub(super) fn first_line(&self) -> Result<Option<Line>> {
+        let mut lines = self.lines()?;
+        if let Some(first) = lines.segments.as_slice().first()
+            && first.is_dropped
+        {
+            let note = DroppedSegment::read(&self.folder.join(&first.name))?;
+            return Ok(Some(Line::whole(
+                note.first_line.into(),
+                format!("{PLACE_PREFIX}{}", first.name).into(),
+                1,
+            )));
+        }
+        lines.next().transpose()
+    }
+
+    /// Returns the names of the segments before that of `end` that have not been dropped.
+    pub(super) fn full_segments(&self, end: &JournalOffset) -> Result<Vec<String>> {
+        let mut segments = self.segments()?;
+        segments.retain(|segment| segment.name < end.segment && !segment.is_dropped);
+        Ok(segments.into_iter().map(|segment| segment.name).collect())
+    }
+
+    /// Drops a full segment of a mirror.
+    pub(super) fn drop_segment(&self, name: &str) -> Result<()> {
+        // The server could not be asked for a segment that stagelog has not named.
+        let Some(first) = first_index_of(name) else { return Ok(()) };
+        DroppedSegment::replace(&self.folder.join(name), first)
+    }
+
+    /// Returns the server to ask for the line at `offset`, if that lies in a dropped segment.
+    pub(super) fn server_for(&self, offset: &JournalOffset) -> Result<Option<&Remote>> {
+        match &self.server {
+            Some(server) if DroppedSegment::stands_for(&self.folder.join(&offset.segment))? => {
+                Ok(Some(server))
+            }
+            Some(_) | None => Ok(None),
+        }
+    }
+
+    /// Opens a segment. One that was dropped, even since it was listed, is fetched.
+    fn open_segment(&self, name: &str) -> Result<File> {
+        let path = self.folder.join(name);
+        match files::open_regular(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound && DroppedSegment::stands_for(&path)? => {}
+            opened => return opened.doing("read", &self.folder),
+        }
+        match &self.server {
+            Some(server) => DroppedSegment::read(&path)?.fetch(server),
+            None => Err(ServedLogError::Dropped { journal: self.folder.clone() }.into()),
+        }
     }
 
     /// Returns how the segments look without reading them. `end` says which of them are full.
@@ -175,7 +249,7 @@ impl Journal {
     /// Returns the lines past `start`. Their numbers count from there.
     pub fn lines_from(&self, start: &JournalOffset) -> Result<JournalLines> {
         Ok(JournalLines {
-            folder: self.folder.clone(),
+            journal: self.clone(),
             start: start.clone(),
             segments: self.segments_past(start)?.into_iter(),
             reader: None,
@@ -216,10 +290,20 @@ impl Journal {
 
     /// Durably fills a journal that has no other segment than its first.
     pub fn write_new(&self, lines: impl IntoIterator<Item = Result<Vec<u8>>>) -> Result<()> {
+        self.write_new_and(lines, |_| Ok(()))
+    }
+
+    /// Does what [`Self::write_new`] does, and gives `when_full` the name of each segment but the last.
+    pub(super) fn write_new_and(
+        &self,
+        lines: impl IntoIterator<Item = Result<Vec<u8>>>,
+        when_full: impl Fn(&str) -> Result<()>,
+    ) -> Result<()> {
         let mut lines = lines.into_iter().peekable();
         let mut index = 0;
         loop {
-            let path = self.folder.join(segment_name(index));
+            let name = segment_name(index);
+            let path = self.folder.join(&name);
             let mut file = BufWriter::new(File::create(&path).doing("write", &path)?);
             let mut length = 0;
             while length < SEGMENT_BYTES
@@ -236,6 +320,7 @@ impl Journal {
             if lines.peek().is_none() {
                 return files::sync(&self.folder);
             }
+            when_full(&name)?;
         }
     }
 
@@ -304,9 +389,13 @@ fn segment_name(first: u64) -> String {
     format!("{first:016}.jsonl")
 }
 
+fn first_index_of(segment_name: &str) -> Option<u64> {
+    segment_name.strip_suffix(".jsonl")?.parse().ok()
+}
+
 /// Reads the lines of one segment after another.
 pub struct JournalLines {
-    folder: PathBuf,
+    journal: Journal,
     start: JournalOffset,
     /// The segments that have not been opened yet.
     segments: std::vec::IntoIter<JournalSegment>,
@@ -314,15 +403,18 @@ pub struct JournalLines {
 }
 
 impl JournalLines {
-    fn next_line(&mut self) -> io::Result<Option<Line>> {
+    fn next_line(&mut self) -> Result<Option<Line>> {
+        let folder = &self.journal.folder;
         loop {
             if let Some(reader) = &mut self.reader
-                && let Some(line) = reader.next_line()?
+                && let Some(line) = reader.next_line().doing("read", folder)?
             {
                 return Ok(Some(line));
             }
             let Some(segment) = self.segments.next() else { return Ok(None) };
-            self.reader = Some(SegmentReader::open(&self.folder, &segment, self.start.start_in(&segment))?);
+            let file = self.journal.open_segment(&segment.name)?;
+            let reader = SegmentReader::of(file, &segment, self.start.start_in(&segment));
+            self.reader = Some(reader.doing("read", folder)?);
         }
     }
 }
@@ -331,7 +423,7 @@ impl Iterator for JournalLines {
     type Item = Result<Line>;
 
     fn next(&mut self) -> Option<Result<Line>> {
-        self.next_line().doing("read", &self.folder).transpose()
+        self.next_line().transpose()
     }
 }
 
@@ -343,8 +435,7 @@ struct SegmentReader {
 }
 
 impl SegmentReader {
-    fn open(folder: &Path, segment: &JournalSegment, start_bytes: u64) -> io::Result<Self> {
-        let mut file = files::open_regular(&folder.join(&segment.name))?;
+    fn of(mut file: File, segment: &JournalSegment, start_bytes: u64) -> io::Result<Self> {
         file.seek(SeekFrom::Start(start_bytes))?;
         // Only the length that was listed is read, because another process may be appending.
         let listed_part = file.take(segment.length.saturating_sub(start_bytes));

@@ -35,8 +35,8 @@ pub struct Locked<'a> {
     /// Whether the journal, the checkpoint and the index agree. It is false during a write, and stays so if that
     /// fails half-way. The next command then takes up the index as it was last saved.
     pub(super) is_consistent: bool,
-    /// Whether bytes past the journal's end were set aside, which calls for a new seal.
-    pub(super) journal_was_cut: bool,
+    /// Whether the journal's files have changed though its events have not, as when a torn end was set aside.
+    pub(super) needs_new_seal: bool,
     /// The second copy of the log, if this process keeps it.
     pub(super) sled_log: Option<SledLog>,
 }
@@ -52,7 +52,7 @@ impl<'a> Locked<'a> {
             signed_head,
             sled_log: None,
             is_consistent: true,
-            journal_was_cut: false,
+            needs_new_seal: false,
         }
     }
 

@@ -12,26 +12,51 @@ use rayon::prelude::*;
 use stagelog_replay::Logged;
 
 use super::{
-    Inventory, Ledger, Locked, Remote, SignedCheckpoint, backend::LedgerBackend, catch_up, checkpoint,
-    damage, error::ServedLogError, event,
+    Inventory, Journal, Ledger, Locked, Remote, SignedCheckpoint, backend::LedgerBackend, catch_up,
+    checkpoint, damage, error::ServedLogError, event,
 };
 use crate::base::{
     error::{ErrorKind, Result},
-    notice,
+    notice, os,
 };
 
 /// Every release of the server takes this much in one request.
 const SAFE_PARCEL_BYTES: u64 = 1 << 20;
 
+/// How much of the journal a mirror keeps.
+#[derive(Clone, Copy, PartialEq)]
+enum MirrorExtent {
+    /// The mirror is a whole ledger, which works with no server and can replace a lost one.
+    Whole,
+    /// The mirror keeps only the last segment.
+    Recent,
+}
+
+impl MirrorExtent {
+    fn chosen_by_user() -> Result<Self> {
+        let Some(typed) = os::variable("STAGELOG_MIRROR") else { return Ok(Self::Whole) };
+        match typed.trim().to_lowercase().as_str() {
+            "whole" => Ok(Self::Whole),
+            "recent" => Ok(Self::Recent),
+            _ => Err(ServedLogError::UnknownExtent { typed }.into()),
+        }
+    }
+}
+
 impl Ledger {
     /// Opens the mirror, in `folder`, of the ledger at `url`, and brings it up to date.
     pub fn mirror(url: &str, folder: &Path) -> Result<Self> {
+        let extent = MirrorExtent::chosen_by_user()?;
         let remote = Arc::new(Remote::at(url)?);
         // The server is asked before the lock is taken, which a command that is waiting for the server may hold.
         let SignedCheckpoint { note, head } = remote.checkpoint()?;
         if !Self::exists(folder) {
             let lines = damage::giving(head, download_lines(&remote, head.size));
-            Self::assemble(folder, lines, &note, |_| Ok(()))?;
+            let write_journal = |journal: &Journal| match extent {
+                MirrorExtent::Whole => journal.write_new(lines),
+                MirrorExtent::Recent => journal.write_new_and(lines, |full| journal.drop_segment(full)),
+            };
+            Self::assemble_with(folder, write_journal, &note, |_| Ok(()))?;
         }
         let local = Self::open(folder)?;
         local.check_writable()?;
@@ -44,6 +69,10 @@ impl Ledger {
             .backed_by(Arc::new(move |object| keeper.has(object).unwrap_or(false)));
         let mirror = Self::of(local.folder, objects, LedgerBackend::Served(remote));
         mirror.catch_up()?;
+        // Nothing is dropped before the server has shown that its log extends the mirror's.
+        if extent == MirrorExtent::Recent {
+            mirror.locked(|locked| locked.drop_full_segments())?;
+        }
         Ok(mirror)
     }
 
@@ -188,11 +217,26 @@ impl Locked<'_> {
         Err(ServedLogError::Unusable { source: error }.into())
     }
 
+    fn drop_full_segments(&mut self) -> Result<()> {
+        let journal = self.ledger.journal();
+        let full_segments = journal.full_segments(&self.journal_end)?;
+        if full_segments.is_empty() {
+            return Ok(());
+        }
+        // Each command folds what the saved index lacks, and that must not lie in a dropped segment.
+        self.index.save(self.ledger.index_durability())?;
+        self.needs_new_seal = true;
+        for name in full_segments {
+            journal.drop_segment(&name)?;
+        }
+        Ok(())
+    }
+
     /// Adds the server's lines, a page at a time, until they make up `target`, which then becomes the checkpoint.
     fn extend_to(&mut self, remote: &Remote, target: &SignedCheckpoint) -> Result<()> {
         // An earlier attempt may have left pages past the checkpoint, for which nothing vouches.
         if self.ledger.journal().cut(&self.journal_end, &self.ledger.shelf())?.is_some() {
-            self.journal_was_cut = true;
+            self.needs_new_seal = true;
         }
         loop {
             let first = self.index.size();

@@ -17,6 +17,7 @@ pub mod checkpoint;
 mod commit;
 mod create;
 pub mod damage;
+mod dropped;
 pub mod error;
 mod event;
 mod home;
@@ -157,8 +158,8 @@ impl Ledger {
 
     /// Returns the rules that event 0 sets up.
     pub fn rules(&self) -> Result<Rules> {
-        match self.journal().lines()?.next() {
-            Some(first) => founded_by(&first?, &self.objects),
+        match self.journal().first_line()? {
+            Some(first) => founded_by(&first, &self.objects),
             None => Err(LogDamage::EmptyJournal.into()),
         }
     }
@@ -169,7 +170,7 @@ impl Ledger {
     }
 
     pub fn journal(&self) -> Journal {
-        Journal::at(self.folder.join(JOURNAL))
+        Journal::at(self.folder.join(JOURNAL)).mirroring(self.server().cloned())
     }
 }
 

@@ -2,9 +2,16 @@
 //!
 //! Invariant: no line is given out unless its block has the Merkle hashes that it was indexed with.
 
+use std::collections::VecDeque;
+
 use ledger_schema::merkle::{Frontier, LeafHash, NodeHash};
 
-use super::journal::{Journal, JournalLines, JournalOffset};
+use super::{
+    PAGE_ENTRIES, Remote,
+    error::ServedLogError,
+    index::BLOCK_EVENTS,
+    journal::{Journal, JournalLines, JournalOffset},
+};
 use crate::base::error::Result;
 
 pub struct OldLines {
@@ -16,7 +23,13 @@ struct JournalBlock {
     number: u64,
     lines: Vec<Vec<u8>>,
     /// The lines that follow, for a reader who goes on to the next block.
-    rest: JournalLines,
+    rest: LaterLines,
+}
+
+enum LaterLines {
+    Journal(JournalLines),
+    /// A mirror has dropped their segment, and has fetched these from its server.
+    Fetched(VecDeque<Vec<u8>>),
 }
 
 impl OldLines {
@@ -41,26 +54,66 @@ impl OldLines {
         count: u64,
         peaks: &[NodeHash],
     ) -> Result<bool> {
-        let mut rest = match self.last_read.take() {
-            Some(before) if before.number + 1 == number => before.rest,
-            Some(_) | None => self.journal.lines_from(start)?,
+        let rest = match self.last_read.take() {
+            Some(before) if before.number + 1 == number => Some(before.rest),
+            Some(_) | None => None,
+        };
+        let server = self.journal.server_for(start)?;
+        let block = match server {
+            Some(server) => fetch_block(server, number, count, rest)?,
+            None => self.read_from_journal(number, start, count, rest)?,
+        };
+
+        let mut tree = Frontier::default();
+        for line in &block.lines {
+            tree.push(LeafHash::of(line), |_, _| {});
+        }
+        if tree.size() == count && tree.peaks() == peaks {
+            self.last_read = Some(block);
+            return Ok(true);
+        }
+        if server.is_some() {
+            let first = number * BLOCK_EVENTS;
+            return Err(ServedLogError::ChangedEvents { first, last: first + count - 1 }.into());
+        }
+        Ok(false)
+    }
+
+    /// `rest` has the lines after the block before this one, if that was the last to be read.
+    fn read_from_journal(
+        &self,
+        number: u64,
+        start: &JournalOffset,
+        count: u64,
+        rest: Option<LaterLines>,
+    ) -> Result<JournalBlock> {
+        let mut rest = match rest {
+            Some(LaterLines::Journal(rest)) => rest,
+            Some(LaterLines::Fetched(_)) | None => self.journal.lines_from(start)?,
         };
         let mut lines = Vec::new();
-        let mut tree = Frontier::default();
         for line in rest.by_ref().take(count as usize) {
-            let line = line?.bytes;
-            tree.push(LeafHash::of(&line), |_, _| {});
-            lines.push(line);
+            lines.push(line?.bytes);
         }
-        if tree.size() != count || tree.peaks() != peaks {
-            return Ok(false);
-        }
-        self.last_read = Some(JournalBlock { number, lines, rest });
-        Ok(true)
+        Ok(JournalBlock { number, lines, rest: LaterLines::Journal(rest) })
     }
 
     /// Returns a line of the block that was read last.
     pub fn line(&self, position: usize) -> &[u8] {
         &self.last_read.as_ref().expect("a block was read").lines[position]
     }
+}
+
+/// Fetches a block from a mirror's server. A reader who comes from the block before gets a whole page ahead.
+fn fetch_block(server: &Remote, number: u64, count: u64, rest: Option<LaterLines>) -> Result<JournalBlock> {
+    let (mut fetched, wanted) = match rest {
+        Some(LaterLines::Fetched(fetched)) => (fetched, PAGE_ENTRIES),
+        Some(LaterLines::Journal(_)) | None => (VecDeque::new(), count),
+    };
+    let first = number * BLOCK_EVENTS;
+    while (fetched.len() as u64) < count {
+        fetched.extend(server.lines(first + fetched.len() as u64, first + wanted)?);
+    }
+    let lines = fetched.drain(..count as usize).collect();
+    Ok(JournalBlock { number, lines, rest: LaterLines::Fetched(fetched) })
 }

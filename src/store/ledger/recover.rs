@@ -32,7 +32,7 @@ impl Locked<'_> {
         }
 
         if let Some(kept) = journal.cut(&self.journal_end, &self.ledger.shelf())? {
-            self.journal_was_cut = true;
+            self.needs_new_seal = true;
             notice::warn(format_args!("the journal ended in an unfinished write, now at {}", kept.display()));
         }
 

@@ -185,8 +185,7 @@ impl Ledger {
         if locked.index.unsaved_bytes() > MOST_UNSAVED_BYTES_AT_REST {
             locked.index.save(self.index_durability())?;
         }
-        let is_as_sealed =
-            intact_seal.is_some_and(|seal| seal.head == locked.head) && !locked.journal_was_cut;
+        let is_as_sealed = intact_seal.is_some_and(|seal| seal.head == locked.head) && !locked.needs_new_seal;
         if !is_as_sealed {
             if let Some(sled_log) = locked.sled_log.take() {
                 sled_log.catch_up(self, &locked.index)?;
