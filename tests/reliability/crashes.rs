@@ -8,7 +8,7 @@ use crate::{
     disk::{self, Disk},
     effort,
     intercept::{self, Call, Fate},
-    sandbox::{Ended, JOURNAL, Sandbox},
+    sandbox::{Ended, JOURNAL, Sandbox, has_python},
 };
 
 struct Scenario {
@@ -201,6 +201,39 @@ fn a_stage_that_stores_objects() {
     let command =
         "stagelog record second --in in --out out -- sh -c 'mkdir out; cp in out/a; echo 2 | tee out/b'";
     Scenario::new("record", with_ledger(""), command, r#""path":"out","size""#).survives();
+}
+
+/// A loop that keeps a state at every second step, and writes a log as it goes.
+const LOOP: &str = r#"
+import random, stagelog
+random.seed(0)
+walk = {"place": 0.0}
+with open("log", "w") as log:
+    for step in stagelog.steps(4, state={"walk": walk}, keep_every=2):
+        walk["place"] += random.random()
+        log.write(f"{step} {walk['place']}\n")
+"#;
+
+#[test]
+fn a_stage_that_keeps_states() {
+    if !has_python() {
+        return;
+    }
+    let before = with_ledger("");
+    before.write("loop.py", LOOP);
+    let command = "stagelog record walk --steps --in loop.py --out log -- python loop.py";
+    before.ok("PYTHONPATH=$TESTS/../python python -B loop.py; mv log clean");
+    // The next run must end as a clean one does. It resumes from a state if one was signed, and a spot check must then
+    // pass each span. Otherwise it may start from the unfinished log, and only a whole replay can judge it.
+    let next = "stagelog verify --objects
+        signed=$(stagelog log --kind steps.recorded)
+        stagelog record walk --steps --in loop.py --out log -- python loop.py 2> ../notices
+        cmp log clean
+        if [ -n \"$signed\" ] || fails 1 grep -q 'no replay can check' ../notices
+        then stagelog replay walk --steps 0..4
+        else stagelog replay walk
+        fi";
+    Scenario { next, ..Scenario::new("record --steps", before, command, "steps.recorded") }.survives();
 }
 
 #[test]

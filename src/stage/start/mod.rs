@@ -113,6 +113,12 @@ impl Start {
             KeptBecause::Unfinished => {
                 kept.run = unfinished_run;
                 notice::note(format_args!("{stage} starts from what its unfinished run left at {path}"));
+                // Now is the time to say so, since to start again costs little yet.
+                if execution.job.spec.steps.is_some() {
+                    notice::warn(format_args!(
+                        "no replay can check the steps of this run; to have them checked, stop it and remove {path}"
+                    ));
+                }
             }
             KeptBecause::BehindLink => {
                 notice::warn(format_args!("{stage} starts from what lies behind the link {path}"));
