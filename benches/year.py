@@ -4,6 +4,7 @@ import json
 import os
 import statistics
 import subprocess
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,8 +16,8 @@ STAGE_NAMES = 5_000
 RUNS = 200_000
 PIPELINE_STAGES = 2_000
 FOLDER_FILES = 200_000
-# One stage has so many events, each of ten steps.
 STAGE_EVENTS = 100_000
+STEPS = 1_000_000
 
 ROUNDS = 21
 RECORD = "record daily --in f0 --out copy -- cp f0 copy"
@@ -42,12 +43,18 @@ WHOLE = [
     "runs",
     "why f0 --reverse",
     "attest s9",
+    "attest s9 --bom ../bom.json",
+    "verify --policy ../policy.toml",
     "prove f10",
     "report",
     "export ../site",
     "gc --dry-run",
     "pack",
 ]
+POLICY = """
+keys.founder = "founder.key"
+stage."*".signers = ["founder"]
+"""
 
 
 @dataclass
@@ -100,10 +107,22 @@ def live_through(size: Size) -> Costs:
     costs["`record` of the large folder"] = once("stagelog record files --in files -- true")
     costs["`status` of the long stage"] = once("stagelog status long")
 
-    shell("stagelog run")
+    shell("cp $BENCHES/training/long_walk.py .")
+    walk = f"--in long_walk.py --out place -- {sys.executable} long_walk.py {STEPS // size.parts}"
+    costs["`record` of the many steps"] = once(f"stagelog record walk --steps {walk}")
+    costs["`status` of those"] = once("stagelog status walk")
+
+    Path("../policy.toml").write_text(POLICY)
+    shell("stagelog key show > ../founder.key; stagelog run")
     costs["the first `why`"] = once("stagelog why f10")
     for command in WHOLE:
-        costs[f"`{command.replace(' ../site', '')}`"] = once(f"stagelog {command}")
+        costs[f"`{command.split(' ../')[0]}`"] = once(f"stagelog {command}")
+    costs["`replay` of the many steps"] = once("stagelog replay walk")
+    costs["the same with `--sample 2`"] = once("stagelog replay walk --sample 2")
+    shell("stagelog run s9 --force")
+    events = shell("stagelog log --json --stage s9 --kind stage.finished").splitlines()
+    first, second = (json.loads(event)["run"] for event in events)
+    costs["`diff --runs`"] = once(f"stagelog diff --runs {first} {second}")
     shell("rm -r ../site; stagelog verify --keep ../seen; sync -f .")
     return costs
 
@@ -137,8 +156,17 @@ def server(size: Size) -> Iterator[str]:
         process.wait()
 
 
+def parts_of_largest_mirror(state: Path) -> str:
+    def megabytes(folder: Path) -> float:
+        return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file()) / 1e6
+
+    mirror = max((state / "stagelog").iterdir(), key=megabytes)
+    return ", ".join(
+        f"{megabytes(mirror / part):,.0f} MB of {part}" for part in ["journal", "index", "lineage"]
+    )
+
+
 def busy_year() -> None:
-    os.environ["XDG_STATE_HOME"] = str(Path.cwd() / "state")
     costs = {}
     for size in TENTH, YEAR:
         with size.entered():
@@ -154,11 +182,21 @@ def busy_year() -> None:
 
     cells = {command: [daily_cell(command, alike(""))] for command in DAILY}
     audit = daily_cell("verify --since ../seen --keep ../seen", alike(""))
+    notes = []
     with server(TENTH) as tenth_url, server(YEAR) as year_url:
         urls = {TENTH.parts: f"--ledger {tenth_url}", YEAR.parts: f"--ledger {year_url}"}
-        on_both("a new client's mirror", {parts: f"{flag} why f10" for parts, flag in urls.items()})
-        for command in DAILY:
-            cells[command].append(daily_cell(command, urls))
+        for extent in "whole", "recent":
+            state = Path.cwd() / extent
+            os.environ.update(STAGELOG_MIRROR=extent, XDG_STATE_HOME=str(state))
+            first_command = {parts: f"{flag} why f10" for parts, flag in urls.items()}
+            on_both(f"a new client's `{extent}` mirror, and its first `why`", first_command)
+            for command in DAILY:
+                cells[command].append(daily_cell(command, urls))
+            on_both(
+                f"`verify` through a `{extent}` mirror",
+                {parts: f"{flag} verify" for parts, flag in urls.items()},
+            )
+            notes.append(f"The `{extent}` mirror of the year has {parts_of_largest_mirror(state)}.")
     on_both("the first command after the server is killed", alike("status s9"))
     for command in DAILY:
         # A spool holds one job's events, so each command starts a new one. `why` does not read a spool.
@@ -168,11 +206,12 @@ def busy_year() -> None:
 
     with YEAR.entered():
         events = json.loads(shell("stagelog verify --json --since ../seen"))["events"]
-    print(f"\nThe year has {events:,} events.\n\n| Command | Local | Through a server | With a spool |")
-    print("|---|---|---|---|")
+    print(f"\nThe year has {events:,} events.", *notes)
+    print("\n| Command | Local | Through a server | With a `recent` mirror | With a spool |")
+    print("|---|---|---|---|---|")
     for command, row in cells.items():
         print(f"| `{'record' if command == RECORD else command}` | {' | '.join(row)} |")
-    print(f"| `verify --since --keep` | {audit} | | |")
+    print(f"| `verify --since --keep` | {audit} | | | |")
     print("\n| Work | A tenth | The year | Time at ten times the size |\n|---|---|---|---|")
     for name, year in costs[YEAR.parts].items():
         tenth = costs[TENTH.parts][name]

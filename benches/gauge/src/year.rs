@@ -61,9 +61,12 @@ pub fn run(folder: &Path, key: &str, names: u64, runs: u64, long: u64) -> Result
         let stage = format!("old{}", number % names);
         let output = format!("old/{stage}");
         if number.is_multiple_of(10) {
+            // The first stage of each chain has a parameter, which the others inherit.
+            started["spec"]["parameters"] = json!([{ "key": "seed", "value": number }]);
             started["inputs"][0]["path"] = json!("old/source");
             started["inputs"][0]["digest"] = json!(Digest::of(format!("source {number}")));
         } else {
+            started["spec"]["parameters"] = json!([]);
             started["inputs"][0] = finished["outputs"][0].clone();
         }
         started["spec"]["inputs"] = json!([started["inputs"][0]["path"]]);
