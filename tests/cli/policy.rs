@@ -1,6 +1,12 @@
 //! `verify --policy`, `report --policy` and `attest --bom`.
 
-use crate::sandbox::{Sandbox, has_python};
+use ledger_schema::{Body, Chain, Digest, Draft, Entry, PrivateKey};
+use serde_json::json;
+
+use crate::{
+    forge,
+    sandbox::{Sandbox, has_python},
+};
 
 const PIPELINE: &str = r#"
 [stage.prepare]
@@ -62,6 +68,58 @@ fn a_stage_that_the_wrong_admitted_key_signed_is_rejected_and_a_reuse_counts_as_
     sandbox.ok("stagelog key revoke bo");
     judge(&sandbox, "stage.train.signers = ['bo']", 4, "whose key has been revoked");
     judge(&sandbox, "accept_revoked = true\nstage.train.signers = ['bo']", 0, "is signed by bo");
+}
+
+/// Has bo sign some lines of the journal anew, with `edit` made, and appends them. They keep their run's id.
+fn append_as_bo(sandbox: &Sandbox, is_copied: impl Fn(&str) -> bool, edit: impl Fn(String) -> String) {
+    let bo = PrivateKey::from_pem(&sandbox.read("../bo.pem")).unwrap();
+    let lines = sandbox.lines();
+    let head = forge::tree(&lines).head();
+    let mut chain = None;
+    let mut signed = String::new();
+    for line in lines.into_iter().filter(|line| is_copied(line)) {
+        let entry = Entry::parse(edit(line).trim_end().as_bytes()).unwrap();
+        let event = entry.event();
+        let body = Body::parse(&event.kind, event.body.get()).unwrap().unwrap();
+        let draft = Draft::witnessed(&body).about(event.stage.clone().unwrap());
+        let chain = chain
+            .get_or_insert_with(|| Chain::new(event.ledger, event.run, [7; 16].into(), bo.public().id()));
+        signed += &format!("{}\n", chain.link(draft, event.time, || head).unwrap().sign(&bo).line());
+    }
+    sandbox.write("../signed", signed);
+    sandbox.ok("stagelog append --signed ../signed");
+}
+
+#[test]
+fn a_run_does_not_become_someone_elses_by_taking_the_id_of_theirs() {
+    let sandbox = lab();
+    sandbox.ok(
+        "stagelog record t --out m -- sh -c 'echo 1 > m'; stagelog replay t --allow-commands --key ../cy.pem",
+    );
+    let is_of_the_run = |line: &str| line.contains("stage.started") || line.contains("stage.finished");
+    let [adas, bos] = ["1\n", "2\n"].map(|content| Digest::of(content).to_string());
+    append_as_bo(&sandbox, is_of_the_run, |line| line.replace("echo 1", "echo 2").replace(&adas, &bos));
+
+    judge(&sandbox, "stage.t.signers = ['ada']", 4, "is signed by bo");
+    judge(&sandbox, "stage.t.replays = 1", 4, "0 keys did");
+    let runs = sandbox.json("stagelog runs --json")["runs"].take();
+    assert_eq!(
+        json!([runs[0]["verdict"], runs[1]["verdict"], runs[1]["current"]]),
+        json!(["identical", null, true])
+    );
+}
+
+#[test]
+fn a_divergence_counts_under_whatever_name_it_was_signed() {
+    let sandbox = lab();
+    sandbox.ok(
+        "stagelog record t --out m -- sh -c 'echo 1 > m'; stagelog replay t --allow-commands --key ../cy.pem",
+    );
+    judge(&sandbox, "stage.t.replays = 1", 0, "1 key did");
+    let diverge =
+        |line: String| line.replace(r#""stage":"t""#, r#""stage":"other""#).replace("identical", "diverged");
+    append_as_bo(&sandbox, |line| line.contains("stage.replayed"), diverge);
+    judge(&sandbox, "stage.t.replays = 1", 4, "diverged");
 }
 
 #[test]

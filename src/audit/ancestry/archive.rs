@@ -2,13 +2,13 @@
 
 use std::cell::OnceCell;
 
-use ledger_schema::{Artifact, Digest, StageName};
+use ledger_schema::{Artifact, Digest, RunId, StageName};
 use serde::{Deserialize, Serialize};
 use stagelog_replay::{
-    Logged, MemoryStore, history,
+    Logged, MemoryStore,
+    history::{self, Success},
     lineage::{Step, StepFold},
     reproductions::Reproduction,
-    reuse,
 };
 
 use super::{
@@ -77,14 +77,7 @@ impl RunCollector {
 
     pub(super) fn add_step(&mut self, step: &Step) -> Result<()> {
         let run = &step.run;
-        // The rules see to it that a run comes before its reuses.
-        let origin = reuse::origin(run);
-        let work_key = key(keys::WORK, &[origin.run.as_bytes(), &id_of(origin.stage.as_str())]);
-        let work = self.catalogue.read_json(&work_key)?.unwrap_or(run.index);
-        if work == run.index {
-            self.catalogue.write_json(work_key, &work);
-        }
-
+        let work = self.note_work(run)?;
         let offset = self.steps.push(step)?;
         let step_part = latest_first(run.index);
         self.catalogue.write_json(key(keys::STEP, &[&step_part]), &ArchivedStep { offset, work });
@@ -95,23 +88,38 @@ impl RunCollector {
         self.catalogue.commit_and_spill_if_full()
     }
 
-    /// Adds a replay, unless the event that it names is no earlier success of its stage.
+    /// Returns the step that did the work of a new one.
+    ///
+    /// Any operator can sign under the id of someone else's run. So a step is its own work unless it says that it is a
+    /// reuse. That means the latest step with the run and stage that it names, which is the one that the rules have
+    /// held it against.
+    fn note_work(&mut self, run: &Success) -> Result<u64> {
+        let work_key =
+            |id: RunId, stage: &StageName| key(keys::WORK, &[id.as_bytes(), &id_of(stage.as_str())]);
+        let Some(origin) = &run.finished.reused else {
+            self.catalogue.write_json(work_key(run.run, &run.name), &run.index);
+            return Ok(run.index);
+        };
+        let work = self.catalogue.read_json(&work_key(origin.run, &origin.stage))?;
+        // Only a log that fails its audit has a reuse of nothing.
+        Ok(work.unwrap_or(run.index))
+    }
+
+    /// Adds a replay, unless the event that it names is no earlier success.
     fn add_replay(&mut self, replay: &Reproduction) -> Result<()> {
-        let step = replay.replayed.of.index;
-        let of_stage = key(keys::OF_STAGE, &[&id_of(replay.stage.as_str()), &latest_first(step)]);
-        if self.catalogue.value(&of_stage)?.is_none() {
-            return Ok(());
-        }
-        let work = self.archived(step)?.work;
+        let Some(ArchivedStep { work, .. }) = self.look_up(replay.replayed.of.index)? else { return Ok(()) };
         let offset = self.replays.push(replay)?;
         let replay_key = key(keys::REPLAY, &[&work.to_be_bytes(), &replay.index.to_be_bytes()]);
         self.catalogue.write_json(replay_key, &offset);
         self.catalogue.commit_and_spill_if_full()
     }
 
+    fn look_up(&self, step: u64) -> Result<Option<ArchivedStep>> {
+        self.catalogue.read_json(&key(keys::STEP, &[&latest_first(step)]))
+    }
+
     fn archived(&self, step: u64) -> Result<ArchivedStep> {
-        let archived = self.catalogue.read_json(&key(keys::STEP, &[&latest_first(step)]))?;
-        archived.ok_or_else(|| self.catalogue.garbled())
+        self.look_up(step)?.ok_or_else(|| self.catalogue.garbled())
     }
 
     /// Ends the fold. `objects` has the manifests of the folders that the runs name.

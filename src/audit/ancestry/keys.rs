@@ -8,8 +8,9 @@
 //! |---|---|
 //! | `f` digest, path, step | nothing: the step had that output, or that file in a small folder |
 //! | `d` digest, step | nothing: the same, at any path |
-//! | `p` digest, path, placement | nothing: that large folder holds this file |
-//! | `w` placement, step | nothing: the step had that large folder as an output |
+//! | `w` place, step | the manifest of the large folder that the step wrote at that place |
+//! | `p` digest, path, place, step | whether that step added this file to the large folder there, or removed it |
+//! | `q` digest, place, step | the same, for these bytes at any path in the folder |
 //! | `i` placement | the first step that had that folder as an input |
 //! | `r` digest, path | the first step that read this file, by itself or in a folder |
 //! | `m` digest, step | nothing: the step gave that image |
@@ -30,7 +31,7 @@
 //! |---|---|
 //! | `e` step | where it is in the archive, and its work |
 //! | `n` stage, step | nothing: the step is of that stage |
-//! | `k` run, stage | the step that did that work |
+//! | `k` run, stage | the latest step with that run and stage that is no reuse |
 //! | `v` work, index of a replay | where that replay is in the archive |
 //! | `l` step | nothing: the step installed something |
 //!
@@ -42,7 +43,8 @@ use crate::{base::error::Result, store::sorted::SortedMap};
 
 pub const WRITTEN_AT: u8 = b'f';
 pub const WRITTEN_ANYWHERE: u8 = b'd';
-pub const IN_LARGE_FOLDER: u8 = b'p';
+pub const CHANGED_AT: u8 = b'p';
+pub const CHANGED_ANYWHERE: u8 = b'q';
 pub const LARGE_FOLDER_WRITTEN: u8 = b'w';
 pub const FIRST_INPUT: u8 = b'i';
 pub const FIRST_READ: u8 = b'r';

@@ -1,19 +1,18 @@
 //! Notes in a sorted map which step wrote and read which digest, and looks that up.
 
-use std::collections::BTreeSet;
-
 use ledger_schema::{Artifact, Digest, ObjectType, body::EngineInstalled};
 use serde::{Deserialize, Serialize};
 use stagelog_replay::history::Success;
 
 use super::{
     folders::FolderLister,
-    keys::{self, ShortId, id_of, key, last_step_under, latest_first, mark, placement},
+    keys::{self, id_of, key, last_step_under, latest_first, mark, placement},
+    large_folders,
 };
 use crate::{base::error::Result, store::sorted::SortedMap};
 
-/// The files of a folder with more than this are noted once, however many steps write that folder. Those of a smaller
-/// one are noted for each step, which makes them quicker to look up when the folder has had many versions.
+/// The files of a folder with no more than this are noted for each step that writes it. Those are then quick to look
+/// up even if thousands of folders at other paths have the same bytes.
 pub const MOST_FILES_OF_SMALL_FOLDER: usize = 256;
 
 /// The earlier of two is the one that began first.
@@ -60,22 +59,16 @@ impl RunLinks {
         if output.r#type != ObjectType::Tree {
             return Ok(());
         }
-        let placed = placement(output);
-        let is_known_large_folder = self.last_writer_of_large_folder(placed, u64::MAX)?.is_some();
-        if !is_known_large_folder {
-            let files = folders.files_in(output);
-            self.has_new_folder = true;
-            if files.len() <= MOST_FILES_OF_SMALL_FOLDER {
-                for (path, digest) in files.iter() {
-                    self.note_writer(path, *digest, step);
-                }
-                return Ok(());
-            }
-            for (path, digest) in files.iter() {
-                mark(&mut self.map, keys::IN_LARGE_FOLDER, &[digest.as_bytes(), &id_of(path), &placed]);
+        let latest = large_folders::latest_version(&self.map, output)?;
+        let is_known_large_folder = latest.as_ref().is_some_and(|latest| latest.manifest == output.object());
+        self.has_new_folder |= !is_known_large_folder;
+        if is_known_large_folder || folders.files_in(output).len() > MOST_FILES_OF_SMALL_FOLDER {
+            large_folders::add_version(&mut self.map, output, step, latest, folders);
+        } else {
+            for (path, digest) in folders.files_in(output).iter() {
+                self.note_writer(path, *digest, step);
             }
         }
-        mark(&mut self.map, keys::LARGE_FOLDER_WRITTEN, &[&placed, &latest_first(step)]);
         Ok(())
     }
 
@@ -113,30 +106,16 @@ impl RunLinks {
 
     /// Returns the last step before the event `before` with an output that is or holds this file at this path.
     pub fn last_writer_at(&self, path: &str, digest: Digest, before: u64) -> Result<Option<u64>> {
-        self.last_writer(keys::WRITTEN_AT, &[digest.as_bytes(), &id_of(path)], before)
+        let prefix = key(keys::WRITTEN_AT, &[digest.as_bytes(), &id_of(path)]);
+        let of_large_folder = large_folders::last_writer_at(&self.map, path, digest, before)?;
+        Ok(last_step_under(&self.map, &prefix, before)?.max(of_large_folder))
     }
 
     /// Does what [`Self::last_writer_at`] does, for any path.
     pub fn last_writer_anywhere(&self, digest: Digest, before: u64) -> Result<Option<u64>> {
-        self.last_writer(keys::WRITTEN_ANYWHERE, &[digest.as_bytes()], before)
-    }
-
-    /// `file` is how the keys of the sort `sort` begin for a file, and those of the large folders too.
-    fn last_writer(&self, sort: u8, file: &[&[u8]], before: u64) -> Result<Option<u64>> {
-        let mut large_folders = BTreeSet::<ShortId>::new();
-        self.map.walk(&key(keys::IN_LARGE_FOLDER, file), &[], |key, _| {
-            large_folders.extend(key.last_chunk());
-            true
-        })?;
-        let mut last = last_step_under(&self.map, &key(sort, file), before)?;
-        for placed in large_folders {
-            last = last.max(self.last_writer_of_large_folder(placed, before)?);
-        }
-        Ok(last)
-    }
-
-    fn last_writer_of_large_folder(&self, placed: ShortId, before: u64) -> Result<Option<u64>> {
-        last_step_under(&self.map, &key(keys::LARGE_FOLDER_WRITTEN, &[&placed]), before)
+        let prefix = key(keys::WRITTEN_ANYWHERE, &[digest.as_bytes()]);
+        let of_large_folder = large_folders::last_writer_anywhere(&self.map, digest, before)?;
+        Ok(last_step_under(&self.map, &prefix, before)?.max(of_large_folder))
     }
 
     pub fn first_reader(&self, path: &str, digest: Digest) -> Result<Option<FirstReader>> {

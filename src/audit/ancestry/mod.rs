@@ -15,6 +15,7 @@ mod archive;
 mod folders;
 mod index;
 mod keys;
+mod large_folders;
 mod links;
 mod parents;
 mod pick;

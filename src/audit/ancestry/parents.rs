@@ -81,6 +81,7 @@ impl<'a> ParentSearch<'a> {
             self.final_parents_of_folders.insert(placed, parents);
         }
         let final_parents = &self.final_parents_of_folders[&placed];
+        // A file comes from its last writer before `before`. If all its writers came before that, it is the final one.
         if final_parents.writers.last().is_none_or(|&latest| latest < before) {
             return Ok(final_parents.clone());
         }

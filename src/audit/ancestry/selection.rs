@@ -21,7 +21,7 @@ impl<'a> RunSelection<'a> {
         Ok(Self { runs, search: runs.parent_search()?, picked: BTreeMap::new(), traced: BTreeSet::new() })
     }
 
-    /// Picks one step. The lineage may then be wrong about where its inputs came from.
+    /// Picks one step, but not its parents. So the lineage must not be asked where the inputs of this step came from.
     pub fn add(&mut self, step: u64) -> Result<()> {
         if !self.picked.contains_key(&step) {
             self.picked.insert(step, self.runs.step(step)?);

@@ -13,7 +13,7 @@ use stagelog_replay::lineage::{Lineage, Step, Successes};
 use super::{RunArchive, RunCollector, RunSelection, links::MOST_FILES_OF_SMALL_FOLDER};
 use crate::{base::os, store::objects::Objects};
 
-const HISTORIES: u64 = 60;
+const HISTORIES: u64 = 40;
 const STEPS: u64 = 25;
 /// These are few, so that the same bytes come up at many paths and times.
 const CONTENTS: [&str; 4] = ["", "1", "2", "3"];
@@ -54,7 +54,7 @@ fn step(name: &str, events: Range<u64>, inputs: Vec<Artifact>, outputs: Vec<Arti
         .unwrap()
 }
 
-/// Returns a folder of some of the files `a` and `b`. A few are large, and a few have no manifest in the store.
+/// Returns a folder of some of the files `a` and `b`. Some are large, and a few have no manifest in the store.
 fn random_folder(random: &mut Rng, path: &str, objects: &Objects) -> Artifact {
     let mut files = Vec::new();
     for name in ["a", "b"] {
@@ -62,7 +62,7 @@ fn random_folder(random: &mut Rng, path: &str, objects: &Objects) -> Artifact {
             files.push((name.to_owned(), random.choice(CONTENTS).unwrap().to_owned()));
         }
     }
-    if random.u8(..8) == 0 {
+    if random.u8(..3) == 0 {
         files.extend(
             (0..=MOST_FILES_OF_SMALL_FOLDER).map(|number| (number.to_string(), format!("part {number}"))),
         );
