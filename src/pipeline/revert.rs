@@ -215,7 +215,10 @@ fn reinstate(job: &Job, run: &Success, recorder: &Recorder<'_>) -> Result<Option
     }
     for input in freshness::whole_inputs(run).filter(|input| !freshness::is_rewritten(run.spec(), input)) {
         if let Some(change) = recorder.workspace.changes(run.spec(), input, ledger.objects())?.first() {
-            return Ok(Some(format!("input {change}; `--inputs` brings that back too")));
+            return Ok(Some(format!(
+                "input {change}; `stagelog restore {} --run {:.8} --inputs` brings that back",
+                run.name, run.run
+            )));
         }
     }
     if !reuse::suits(&job.spec) || job.trace.is_some() {

@@ -37,6 +37,7 @@ fn it_drops_full_segments_and_fetches_what_a_command_needs_of_them() {
     // A new mirror makes its index from what it has dropped, and an audit reads all of that.
     client.ok(&format!("rm -r {MIRROR}; stagelog verify --trust {}", host.path("founder.key").display()));
     client.ok(&has_dropped);
+    client.expect("stagelog status --spool ../spool", 3, "has only the recent events");
     client.expect(&format!("stagelog --ledger {MIRROR} log --stage old"), 3, "has only the recent events");
 }
 

@@ -141,7 +141,7 @@ impl Hint for ServedLogError {
                 mirror.display()
             )),
             Self::ChangedEvents { .. } => {
-                Some("tell the server's admin, who can run `stagelog verify` on its host".into())
+                Some("have the server's admin run `stagelog verify --since` with this mirror's checkpoint; if that passes, the mirror is damaged, so move it away".into())
             }
             Self::Dropped { .. } => Some(
                 "name the server's URL in --ledger, with no spool; for a whole mirror, move this one away and unset STAGELOG_MIRROR".into(),

@@ -64,7 +64,7 @@ pub(super) struct JournalStamps {
 /// One file of the journal, as it was when the folder was listed.
 struct JournalSegment {
     name: String,
-    /// A dropped segment has the greatest length, since all of it is to be read.
+    /// The length of a dropped segment is not known. It has `u64::MAX`, so that it is read to its end.
     length: u64,
     stamp: Stamp,
     is_dropped: bool,
@@ -159,7 +159,7 @@ impl Journal {
             }
         }
         segments.sort_by(|a, b| (&a.name, a.is_dropped).cmp(&(&b.name, b.is_dropped)));
-        // A crash can leave a segment beside its note. The segment itself then counts.
+        // A crash can leave a segment beside its note. It is listed as a segment, so that it is dropped again.
         segments.dedup_by(|later, earlier| later.name == earlier.name);
         Ok(segments)
     }
@@ -178,6 +178,26 @@ impl Journal {
             )));
         }
         lines.next().transpose()
+    }
+
+    /// Refuses a journal that has dropped any segment.
+    pub(super) fn check_is_whole(&self) -> Result<()> {
+        if self.segments()?.iter().any(|segment| segment.is_dropped) {
+            return Err(ServedLogError::Dropped { journal: self.folder.clone() }.into());
+        }
+        Ok(())
+    }
+
+    /// Returns the lines that follow the last dropped segment, with the index of the first of them.
+    pub(super) fn kept_lines(&self) -> Result<(u64, JournalLines)> {
+        let segments = self.segments()?;
+        let Some(last_dropped) = segments.iter().rposition(|segment| segment.is_dropped) else {
+            return Ok((0, self.lines()?));
+        };
+        let first_kept =
+            segments.get(last_dropped + 1).map(|segment| segment.name.clone()).unwrap_or_default();
+        let first = first_index_of(&first_kept).unwrap_or(0);
+        Ok((first, self.lines_from(&JournalOffset { segment: first_kept, bytes: 0 })?))
     }
 
     /// Returns the names of the segments before that of `end` that have not been dropped.
@@ -411,6 +431,8 @@ impl JournalLines {
             {
                 return Ok(Some(line));
             }
+            // A fetched segment leaves `TMPDIR` before the next one comes.
+            self.reader = None;
             let Some(segment) = self.segments.next() else { return Ok(None) };
             let file = self.journal.open_segment(&segment.name)?;
             let reader = SegmentReader::of(file, &segment, self.start.start_in(&segment));

@@ -20,10 +20,11 @@ pub(super) fn in_journal(journal: Journal) -> Obituaries {
 /// Returns the latest obituary of each object, as far as the journal can be read.
 fn search(journal: &Journal) -> HashMap<Digest, Arc<str>> {
     let mut obituaries = HashMap::new();
-    let Ok(lines) = journal.lines() else { return obituaries };
+    // The wording of a message is not worth a download of what a mirror has dropped.
+    let Ok((first, lines)) = journal.kept_lines() else { return obituaries };
     // To look for the kind's name is far quicker than to parse every line.
     let kind = memchr::memmem::Finder::new(ObjectsCollected::KIND);
-    for (index, line) in (0_u64..).zip(lines.map_while(Result::ok)) {
+    for (index, line) in (first..).zip(lines.map_while(Result::ok)) {
         if kind.find(&line.bytes).is_none() {
             continue;
         }

@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use ledger_schema::merkle::{Frontier, LeafHash, NodeHash};
 
 use super::{
-    PAGE_ENTRIES, Remote,
+    Remote,
     error::ServedLogError,
     index::BLOCK_EVENTS,
     journal::{Journal, JournalLines, JournalOffset},
@@ -29,7 +29,10 @@ struct JournalBlock {
 enum LaterLines {
     Journal(JournalLines),
     /// A mirror has dropped their segment, and has fetched these from its server.
-    Fetched(VecDeque<Vec<u8>>),
+    Fetched {
+        lines: VecDeque<Vec<u8>>,
+        blocks_in_a_row: u64,
+    },
 }
 
 impl OldLines {
@@ -89,7 +92,7 @@ impl OldLines {
     ) -> Result<JournalBlock> {
         let mut rest = match rest {
             Some(LaterLines::Journal(rest)) => rest,
-            Some(LaterLines::Fetched(_)) | None => self.journal.lines_from(start)?,
+            Some(LaterLines::Fetched { .. }) | None => self.journal.lines_from(start)?,
         };
         let mut lines = Vec::new();
         for line in rest.by_ref().take(count as usize) {
@@ -104,16 +107,23 @@ impl OldLines {
     }
 }
 
-/// Fetches a block from a mirror's server. A reader who comes from the block before gets a whole page ahead.
+/// Fetches a block from a mirror's server. A reader gets as many blocks at once as it has read in a row, up to a page.
 fn fetch_block(server: &Remote, number: u64, count: u64, rest: Option<LaterLines>) -> Result<JournalBlock> {
-    let (mut fetched, wanted) = match rest {
-        Some(LaterLines::Fetched(fetched)) => (fetched, PAGE_ENTRIES),
-        Some(LaterLines::Journal(_)) | None => (VecDeque::new(), count),
-    };
+    let mut fetched = VecDeque::new();
+    let mut in_a_row = 1;
+    if let Some(LaterLines::Fetched { lines, blocks_in_a_row }) = rest {
+        fetched = lines;
+        in_a_row += blocks_in_a_row;
+    }
     let first = number * BLOCK_EVENTS;
+    let end = first + in_a_row * BLOCK_EVENTS;
     while (fetched.len() as u64) < count {
-        fetched.extend(server.lines(first + fetched.len() as u64, first + wanted)?);
+        fetched.extend(server.lines(first + fetched.len() as u64, end)?);
     }
     let lines = fetched.drain(..count as usize).collect();
-    Ok(JournalBlock { number, lines, rest: LaterLines::Fetched(fetched) })
+    Ok(JournalBlock {
+        number,
+        lines,
+        rest: LaterLines::Fetched { lines: fetched, blocks_in_a_row: in_a_row },
+    })
 }

@@ -140,6 +140,7 @@ impl Ledger {
 
     /// From here on the ledger is only read, and all that is new goes to the spool in `folder`.
     pub(super) fn spooling_to(self, folder: &Path) -> Result<Self> {
+        self.journal().check_is_whole()?;
         let spool = Spool::open_or_create(folder)?;
         let objects = spool.objects().on_top_of(self.objects);
         let view = Box::new(SpoolView { spool, log: Mutex::default(), indexed_files: Mutex::default() });
