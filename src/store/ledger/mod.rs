@@ -17,7 +17,6 @@ pub mod checkpoint;
 mod commit;
 mod create;
 pub mod damage;
-mod dropped;
 pub mod error;
 mod event;
 mod home;

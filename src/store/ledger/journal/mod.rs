@@ -1,17 +1,21 @@
 //! The journal: every entry as a line of text, in files that only grow. Each file is called a segment.
 
+mod dropped;
+mod lines;
+
 use std::{
-    fmt,
     fs::{self, File},
-    io::{self, BufRead as _, BufReader, BufWriter, Read as _, Seek as _, SeekFrom, Take, Write as _},
+    io::{self, BufWriter, Seek as _, SeekFrom, Write as _},
     path::{Path, PathBuf},
     sync::Arc,
 };
 
-use ledger_schema::{Digest, Entry, Hasher, MAX_ENTRY_BYTES};
+use ledger_schema::{Digest, Entry, Hasher};
 use serde::{Deserialize, Serialize};
 
-use super::{Remote, dropped, dropped::DroppedSegment, error::ServedLogError};
+use self::dropped::DroppedSegment;
+pub use self::lines::{JournalLines, Line, LinePlace};
+use super::Remote;
 use crate::base::{
     error::{Doing as _, Result},
     os,
@@ -20,8 +24,6 @@ use crate::base::{
 
 /// A segment this long takes no more. Full segments never change, which suits backups.
 const SEGMENT_BYTES: u64 = 64 << 20;
-/// What stands before a segment's name when a place in it is shown to people.
-const PLACE_PREFIX: &str = "journal/";
 
 #[derive(Clone)]
 pub struct Journal {
@@ -70,57 +72,6 @@ struct JournalSegment {
     is_dropped: bool,
 }
 
-/// A line of a segment, or an entry of an export's bundle, for people to look up.
-#[derive(Clone, Debug)]
-pub struct LinePlace {
-    file: Arc<str>,
-    /// The first line is 1.
-    line: u64,
-}
-
-impl fmt::Display for LinePlace {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.file, self.line)
-    }
-}
-
-/// One line of a log, which is yet to be parsed.
-pub struct Line {
-    /// The line without its newline. One that is too long for an entry is cut just past that length.
-    pub bytes: Vec<u8>,
-    pub place: LinePlace,
-    has_newline: bool,
-    /// Where the next line starts in the same segment.
-    end_bytes: u64,
-}
-
-impl Line {
-    /// Wraps an entry that is not from a journal. `line` counts from 1.
-    pub fn whole(bytes: Vec<u8>, file: Arc<str>, line: u64) -> Self {
-        Self { bytes, place: LinePlace { file, line }, has_newline: true, end_bytes: 0 }
-    }
-
-    /// Returns whether this is what an unfinished write leaves: part of a line, or blocks of zeros.
-    pub fn is_torn(&self) -> bool {
-        !self.has_newline || memchr::memchr(0, &self.bytes).is_some()
-    }
-
-    /// Returns where the next line starts. This line must be from a journal.
-    pub(super) fn end(&self) -> JournalOffset {
-        JournalOffset { segment: self.place.file[PLACE_PREFIX.len()..].to_owned(), bytes: self.end_bytes }
-    }
-
-    /// Returns where this line starts, if it is a whole line of a journal.
-    pub fn start(&self) -> Option<JournalOffset> {
-        let segment = self.place.file.strip_prefix(PLACE_PREFIX)?.to_owned();
-        Some(JournalOffset { segment, bytes: self.end_bytes.checked_sub(self.bytes.len() as u64 + 1)? })
-    }
-
-    pub(super) fn is_in_segment_of(&self, other: &Self) -> bool {
-        self.place.file == other.place.file
-    }
-}
-
 impl Journal {
     pub fn at(folder: PathBuf) -> Self {
         Self { folder, server: None }
@@ -164,79 +115,6 @@ impl Journal {
         Ok(segments)
     }
 
-    /// Returns the line of event 0, for which no server is asked.
-    pub(super) fn first_line(&self) -> Result<Option<Line>> {
-        let mut lines = self.lines()?;
-        if let Some(first) = lines.segments.as_slice().first()
-            && first.is_dropped
-        {
-            let note = DroppedSegment::read(&self.folder.join(&first.name))?;
-            return Ok(Some(Line::whole(
-                note.first_line.into(),
-                format!("{PLACE_PREFIX}{}", first.name).into(),
-                1,
-            )));
-        }
-        lines.next().transpose()
-    }
-
-    /// Refuses a journal that has dropped any segment.
-    pub(super) fn check_is_whole(&self) -> Result<()> {
-        if self.segments()?.iter().any(|segment| segment.is_dropped) {
-            return Err(ServedLogError::Dropped { journal: self.folder.clone() }.into());
-        }
-        Ok(())
-    }
-
-    /// Returns the lines that follow the last dropped segment, with the index of the first of them.
-    pub(super) fn kept_lines(&self) -> Result<(u64, JournalLines)> {
-        let segments = self.segments()?;
-        let Some(last_dropped) = segments.iter().rposition(|segment| segment.is_dropped) else {
-            return Ok((0, self.lines()?));
-        };
-        let first_kept =
-            segments.get(last_dropped + 1).map(|segment| segment.name.clone()).unwrap_or_default();
-        let first = first_index_of(&first_kept).unwrap_or(0);
-        Ok((first, self.lines_from(&JournalOffset { segment: first_kept, bytes: 0 })?))
-    }
-
-    /// Returns the names of the segments before that of `end` that have not been dropped.
-    pub(super) fn full_segments(&self, end: &JournalOffset) -> Result<Vec<String>> {
-        let mut segments = self.segments()?;
-        segments.retain(|segment| segment.name < end.segment && !segment.is_dropped);
-        Ok(segments.into_iter().map(|segment| segment.name).collect())
-    }
-
-    /// Drops a full segment of a mirror.
-    pub(super) fn drop_segment(&self, name: &str) -> Result<()> {
-        // The server could not be asked for a segment that stagelog has not named.
-        let Some(first) = first_index_of(name) else { return Ok(()) };
-        DroppedSegment::replace(&self.folder.join(name), first)
-    }
-
-    /// Returns the server to ask for the line at `offset`, if that lies in a dropped segment.
-    pub(super) fn server_for(&self, offset: &JournalOffset) -> Result<Option<&Remote>> {
-        match &self.server {
-            Some(server) if DroppedSegment::stands_for(&self.folder.join(&offset.segment))? => {
-                Ok(Some(server))
-            }
-            Some(_) | None => Ok(None),
-        }
-    }
-
-    /// Opens a segment. One that was dropped, even since it was listed, is fetched.
-    fn open_segment(&self, name: &str) -> Result<File> {
-        let path = self.folder.join(name);
-        match files::open_regular(&path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound && DroppedSegment::stands_for(&path)? => {}
-            opened => return opened.doing("read", &self.folder),
-        }
-        match &self.server {
-            Some(server) => DroppedSegment::read(&path)?.fetch(server),
-            None => Err(ServedLogError::Dropped { journal: self.folder.clone() }.into()),
-        }
-    }
-
     /// Returns how the segments look without reading them. `end` says which of them are full.
     pub(super) fn stamps(&self, end: &JournalOffset) -> Result<JournalStamps> {
         let mut all = Hasher::default();
@@ -268,12 +146,7 @@ impl Journal {
 
     /// Returns the lines past `start`. Their numbers count from there.
     pub fn lines_from(&self, start: &JournalOffset) -> Result<JournalLines> {
-        Ok(JournalLines {
-            journal: self.clone(),
-            start: start.clone(),
-            segments: self.segments_past(start)?.into_iter(),
-            reader: None,
-        })
+        Ok(JournalLines::of(self.clone(), start.clone(), self.segments_past(start)?))
     }
 
     /// Durably writes `entries`, the first of which has the index `first`, at the journal's `end`. Returns the new
@@ -413,81 +286,10 @@ fn first_index_of(segment_name: &str) -> Option<u64> {
     segment_name.strip_suffix(".jsonl")?.parse().ok()
 }
 
-/// Reads the lines of one segment after another.
-pub struct JournalLines {
-    journal: Journal,
-    start: JournalOffset,
-    /// The segments that have not been opened yet.
-    segments: std::vec::IntoIter<JournalSegment>,
-    reader: Option<SegmentReader>,
-}
-
-impl JournalLines {
-    fn next_line(&mut self) -> Result<Option<Line>> {
-        let folder = &self.journal.folder;
-        loop {
-            if let Some(reader) = &mut self.reader
-                && let Some(line) = reader.next_line().doing("read", folder)?
-            {
-                return Ok(Some(line));
-            }
-            // A fetched segment leaves `TMPDIR` before the next one comes.
-            self.reader = None;
-            let Some(segment) = self.segments.next() else { return Ok(None) };
-            let file = self.journal.open_segment(&segment.name)?;
-            let reader = SegmentReader::of(file, &segment, self.start.start_in(&segment));
-            self.reader = Some(reader.doing("read", folder)?);
-        }
-    }
-}
-
-impl Iterator for JournalLines {
-    type Item = Result<Line>;
-
-    fn next(&mut self) -> Option<Result<Line>> {
-        self.next_line().transpose()
-    }
-}
-
-struct SegmentReader {
-    file: BufReader<Take<File>>,
-    /// The place of the line that was read last.
-    place: LinePlace,
-    offset_bytes: u64,
-}
-
-impl SegmentReader {
-    fn of(mut file: File, segment: &JournalSegment, start_bytes: u64) -> io::Result<Self> {
-        file.seek(SeekFrom::Start(start_bytes))?;
-        // Only the length that was listed is read, because another process may be appending.
-        let listed_part = file.take(segment.length.saturating_sub(start_bytes));
-        Ok(Self {
-            file: BufReader::with_capacity(1 << 16, listed_part),
-            place: LinePlace { file: format!("{PLACE_PREFIX}{}", segment.name).into(), line: 0 },
-            offset_bytes: start_bytes,
-        })
-    }
-
-    fn next_line(&mut self) -> io::Result<Option<Line>> {
-        let mut bytes = Vec::new();
-        let mut length = self.file.by_ref().take(MAX_ENTRY_BYTES as u64 + 1).read_until(b'\n', &mut bytes)?;
-        if length == 0 {
-            return Ok(None);
-        }
-        let mut has_newline = bytes.pop_if(|last| *last == b'\n').is_some();
-        if bytes.len() > MAX_ENTRY_BYTES {
-            // The rest of an overlong line is skipped, so that no file can fill the memory.
-            length += self.file.skip_until(b'\n')?;
-            has_newline = true;
-        }
-        self.offset_bytes += length as u64;
-        self.place.line += 1;
-        Ok(Some(Line { bytes, place: self.place.clone(), has_newline, end_bytes: self.offset_bytes }))
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use ledger_schema::MAX_ENTRY_BYTES;
+
     use super::*;
 
     fn journal_of(folder: &Path, segments: &[(&str, &str)]) -> Journal {
