@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, hash_map::Entry};
 
+use ledger_schema::{KeyId, RunId, StageName};
 use stagelog_replay::{history::Success, lineage::Lineage, reproductions::Reproduction};
 
 use super::ancestry::RunArchive;
@@ -16,8 +17,17 @@ pub struct WorkIndex {
     works: HashMap<u64, PieceOfWork>,
 }
 
+/// The run that did a piece of work.
+pub struct OriginalRun {
+    /// The index of its `stage.finished`.
+    pub index: u64,
+    pub run: RunId,
+    pub name: StageName,
+    pub signer: KeyId,
+}
+
 struct PieceOfWork {
-    original: Success,
+    original: OriginalRun,
     replays: Vec<Reproduction>,
 }
 
@@ -30,14 +40,15 @@ impl WorkIndex {
             index.originals.insert(step.run.index, original);
             if let Entry::Vacant(entry) = index.works.entry(original) {
                 let replays = runs.replays_of_work(original)?;
-                entry.insert(PieceOfWork { original: runs.step(original)?.run, replays });
+                let Success { index, run, name, signer, .. } = runs.step(original)?.run;
+                entry.insert(PieceOfWork { original: OriginalRun { index, run, name, signer }, replays });
             }
         }
         Ok(index)
     }
 
     /// Returns the run that did the work of `run`, which must be one of the lineage.
-    pub fn original(&self, run: &Success) -> &Success {
+    pub fn original(&self, run: &Success) -> &OriginalRun {
         &self.work_of(run).original
     }
 

@@ -29,10 +29,18 @@ fn it_drops_full_segments_and_fetches_what_a_command_needs_of_them() {
     let whole_log = client.ok("stagelog log --json --stage old");
     client.ok(&format!("test $(du -sm {MIRROR} | cut -f1) -gt 64"));
     client.expect("STAGELOG_MIRROR=thin stagelog status", 2, "set it to `whole` or `recent`");
+    client.ok(&format!("cp -a {MIRROR}/journal/0000000000000000.jsonl ../first"));
     client.variables.push(("STAGELOG_MIRROR", "recent".to_owned()));
     client.ok(&format!("stagelog record new -- true; {has_dropped}"));
     assert_eq!(client.ok("stagelog log --json --stage old"), whole_log);
     client.expect("stagelog restore old; stagelog why made", 0, "old");
+
+    // A kill can leave a segment beside its note, or come before the new seal.
+    for crash in [format!("cp ../first {MIRROR}/journal/0000000000000000.jsonl"), format!("rm {MIRROR}/seal")]
+    {
+        assert_eq!(client.ok(&format!("{crash}; stagelog log --json --stage old")), whole_log);
+        client.ok(&has_dropped);
+    }
 
     // A new mirror makes its index from what it has dropped, and an audit reads all of that.
     client.ok(&format!("rm -r {MIRROR}; stagelog verify --trust {}", host.path("founder.key").display()));
