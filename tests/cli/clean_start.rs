@@ -311,3 +311,12 @@ fn an_error_from_before_the_command_is_masked_too() {
     );
     sandbox.run("grep -r declared-0815 .stagelog").exits(1);
 }
+
+#[test]
+fn a_run_that_was_killed_just_after_its_success_was_signed_has_left_nothing_to_resume_from() {
+    let sandbox = Sandbox::new();
+    let record = "stagelog record a --out log -- sh -c 'cp .stagelog/unfinished/*.json ..; echo line >> log'";
+    // Such a kill keeps the note of the running stage from being removed.
+    sandbox.ok(&format!("{record}; cp ../*.json .stagelog/unfinished; {record}"));
+    assert_eq!(sandbox.read("log"), "line\n");
+}

@@ -22,6 +22,8 @@ struct Scenario {
     promise: &'static str,
     /// The next command, and what else must hold before and after it.
     next: &'static str,
+    /// A command with more calls than this has a seeded sample of them struck.
+    most_struck_calls: usize,
 }
 
 const SEAL: &str = "stagelog checkpoint";
@@ -41,7 +43,7 @@ fn with_ledger(script: &str) -> Sandbox {
 impl Scenario {
     fn new(name: &'static str, before: Sandbox, command: &'static str, promise: &'static str) -> Self {
         before.write("../next", r#"{"kind":"x.next","body":1}"#);
-        Self { name, before, prepare: SEAL, command, promise, next: APPEND }
+        Self { name, before, prepare: SEAL, command, promise, next: APPEND, most_struck_calls: usize::MAX }
     }
 
     fn sandbox(&self) -> Sandbox {
@@ -57,10 +59,14 @@ impl Scenario {
             Fate::Proceed
         };
         intercept::run(&self.sandbox(), self.command, count).exits(0);
+        let mut random = effort::random();
         for (word, fate) in
             [("kills", Fate::Kill), ("EIO", Fate::Fail(libc::EIO)), ("ENOSPC", Fate::Fail(libc::ENOSPC))]
         {
-            effort::try_cases(&format!("{}, {word}", self.name), (0..calls).collect(), 8, |&at| {
+            let mut struck_calls = Vec::from_iter(0..calls);
+            random.shuffle(&mut struck_calls);
+            struck_calls.truncate(self.most_struck_calls);
+            effort::try_cases(&format!("{} of {calls} calls, {word}", self.name), struck_calls, 8, |&at| {
                 self.strike(at, fate)
             });
         }
@@ -233,7 +239,13 @@ fn a_stage_that_keeps_states() {
         then stagelog replay walk --steps 0..4
         else stagelog replay walk
         fi";
-    Scenario { next, ..Scenario::new("record --steps", before, command, "steps.recorded") }.survives();
+    // Each trial starts Python several times, so all calls would take an hour.
+    Scenario {
+        next,
+        most_struck_calls: 400,
+        ..Scenario::new("record --steps", before, command, "steps.recorded")
+    }
+    .survives();
 }
 
 #[test]

@@ -64,7 +64,9 @@ impl Start {
 
         let unfinished = UnfinishedRuns::of(recording.writer.ledger());
         let note = unfinished.note_for(execution);
-        let earlier = note.read();
+        let mut earlier = note.read();
+        // A crash just after a success was signed leaves that run's note. What the run wrote is no unfinished work.
+        earlier.take_if(|earlier| last_run.is_some_and(|success| success.run == earlier.run));
         let planner = Planner::new(execution, recording, last_run, earlier.as_ref(), has_kept_state);
         let mut noted = Vec::new();
         for output in &job.spec.outputs {
