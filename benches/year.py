@@ -103,8 +103,8 @@ def live_through(size: Size) -> Costs:
     for number in range(FOLDER_FILES // size.parts):
         if number % 1000 == 0:
             Path(f"files/{number // 1000}").mkdir(parents=True)
-        # Each file has the bytes of one old run's output. So this stage descends from all of them, and a policy must
-        # judge every run.
+        # Each file has the bytes of one old run's output. So this stage descends from all of them, and a
+        # policy must judge every run.
         Path(f"files/{number // 1000}/{number}").write_text(str(number))
     costs["`record` of the large folder"] = once("stagelog record files --in files -- true")
     costs["`status` of the long stage"] = once("stagelog status long")
