@@ -4,7 +4,7 @@ use std::{fs, path::PathBuf};
 
 use ledger_schema::{
     Artifact, Body, StagePath,
-    body::{Cpu, Environment, Evidence, Os, Output, Spec, StageFinished, StageStarted},
+    body::{Evidence, Output, Spec, StageFinished, StageStarted},
 };
 use serde::Serialize;
 use serde_json::json;
@@ -12,6 +12,7 @@ use stagelog_replay::history::Success;
 use tempfile::TempDir;
 
 use super::{Context, Declaration, Job, Kind, Workspace};
+pub use crate::store::ledger::testing::environment;
 use crate::{
     base::{error::Result, project::Project},
     store::objects::{Objects, Scanner, Selection},
@@ -46,19 +47,6 @@ pub fn spec(inputs: &[&str], outputs: &[&str]) -> Spec {
 
 pub fn job(spec: Spec) -> Job {
     Job::new("test".parse().unwrap(), spec, Box::new(IdleKind))
-}
-
-/// Returns the environment of a made-up host.
-pub fn environment() -> Environment {
-    Environment::builder()
-        .stagelog("0")
-        .host("host")
-        .os(Os::builder().name("os").kernel("kernel").build())
-        .cpu(Cpu::builder().architecture("cpu").model("model").features(Vec::new()).build())
-        .threads(1)
-        .umask(0)
-        .project("/project")
-        .build()
 }
 
 /// Returns a run of the stage `test` that gave these outputs and events.

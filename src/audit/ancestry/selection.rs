@@ -5,7 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use ledger_schema::{Digest, StageName};
 use stagelog_replay::lineage::{Lineage, Step, Successes};
 
-use super::{RunArchive, parents::ParentSearch};
+use super::{
+    RunArchive,
+    parents::{ParentSearch, Parents},
+};
 use crate::base::error::Result;
 
 pub struct RunSelection<'a> {
@@ -34,9 +37,7 @@ impl<'a> RunSelection<'a> {
         self.add(step)?;
         let Step { run, began, .. } = &self.picked[&step];
         let parents = self.search.of_step(run, *began)?;
-        for &other in parents.writers.iter().chain(&parents.first_readers) {
-            self.add(other)?;
-        }
+        self.add_all(&parents)?;
         Ok(parents.writers)
     }
 
@@ -54,10 +55,15 @@ impl<'a> RunSelection<'a> {
     /// Picks the steps that tell where a file came from, and returns the one that wrote it.
     pub fn add_origin_of(&mut self, path: &str, digest: Digest) -> Result<Option<u64>> {
         let parents = self.search.of_file(path, digest, u64::MAX)?;
+        self.add_all(&parents)?;
+        Ok(parents.writers.first().copied())
+    }
+
+    fn add_all(&mut self, parents: &Parents) -> Result<()> {
         for &step in parents.writers.iter().chain(&parents.first_readers) {
             self.add(step)?;
         }
-        Ok(parents.writers.first().copied())
+        Ok(())
     }
 
     /// Returns the names of the stages of the steps that have been picked so far.

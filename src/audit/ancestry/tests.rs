@@ -5,13 +5,16 @@ use std::{collections::BTreeSet, ops::Range};
 use fastrand::Rng;
 use ledger_schema::{
     Artifact, Digest, ObjectRef, ObjectType, PrivateKey, RunId,
-    body::{Cpu, Environment, Evidence, Os, Spec, StageFinished, StageStarted},
+    body::{Evidence, Spec, StageFinished, StageStarted},
     manifest::{self, Manifest, Node},
 };
 use stagelog_replay::lineage::{Lineage, Step, Successes};
 
 use super::{RunArchive, RunCollector, RunSelection, links::MOST_FILES_OF_SMALL_FOLDER};
-use crate::{base::os, store::objects::Objects};
+use crate::{
+    base::os,
+    store::{ledger::testing::environment, objects::Objects},
+};
 
 const HISTORIES: u64 = 40;
 const STEPS: u64 = 25;
@@ -24,15 +27,6 @@ fn file(path: &str, content: &str) -> Artifact {
 
 /// Returns a step whose `stage.started` and `stage.finished` have the indices at the two ends of `events`.
 fn step(name: &str, events: Range<u64>, inputs: Vec<Artifact>, outputs: Vec<Artifact>) -> Step {
-    let environment = Environment::builder()
-        .stagelog("0")
-        .host("host")
-        .os(Os::builder().name("os").kernel("kernel").build())
-        .cpu(Cpu::builder().architecture("cpu").model("model").features(Vec::new()).build())
-        .threads(1)
-        .umask(0)
-        .project("/project")
-        .build();
     let spec = Spec::builder()
         .kind("command")
         .params(Default::default())
@@ -46,7 +40,7 @@ fn step(name: &str, events: Range<u64>, inputs: Vec<Artifact>, outputs: Vec<Arti
         "run": RunId::from(os::random()),
         "signer": PrivateKey::from_seed([1; 32]).public().id(),
         "index": events.end,
-        "started": StageStarted::builder().spec(spec).inputs(inputs).environment(environment).build(),
+        "started": StageStarted::builder().spec(spec).inputs(inputs).environment(environment()).build(),
         "reports": [],
         "finished": StageFinished::builder().outputs(outputs).evidence(evidence).build(),
     });

@@ -9,7 +9,7 @@ use std::{
 
 use ledger_schema::{
     Chain, Draft, Entry, ObjectRef, ObjectType, PrivateKey,
-    body::{KeyAdded, KeyRevoked, Role, SpoolAdopted},
+    body::{Cpu, Environment, KeyAdded, KeyRevoked, Os, Role, SpoolAdopted},
     merkle::{LeafHash, Tree, TreeHead},
 };
 use tempfile::TempDir;
@@ -185,4 +185,17 @@ impl TestLedger {
         self.rewrite(lines);
         self.replace_checkpoint(&checkpoint);
     }
+}
+
+/// Returns the environment of a made-up host.
+pub fn environment() -> Environment {
+    Environment::builder()
+        .stagelog("0")
+        .host("host")
+        .os(Os::builder().name("os").kernel("kernel").build())
+        .cpu(Cpu::builder().architecture("cpu").model("model").features(Vec::new()).build())
+        .threads(1)
+        .umask(0)
+        .project("/project")
+        .build()
 }
