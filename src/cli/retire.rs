@@ -28,9 +28,8 @@ pub struct RetireOutput {
 impl RetireArgs {
     pub fn execute(self, common: &CommonOptions) -> Result<Exit> {
         let ledger = common.open()?;
-        let known = ledger.locked(|locked| locked.stages())?;
         let project = common::project(None, ledger.folder())?;
-        pipeline::retire(&common.writer(&ledger)?, &known, &project, &self.stages)?;
+        pipeline::retire(&common.writer(&ledger)?, &project, &self.stages)?;
         if common.json {
             terminal::json(&RetireOutput { retired: self.stages });
         } else {

@@ -9,7 +9,7 @@ use crate::{
         error::{ErrorKind, Fact, Result},
         project::Project,
     },
-    store::ledger::Writer,
+    store::ledger::{Locked, Writer},
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -24,13 +24,11 @@ impl Fact for RetireError {
     }
 }
 
-/// Retires the named stages among the `known` ones, or none of them if one cannot be retired.
-pub fn retire(writer: &Writer<'_>, known: &[Stage], project: &Project, names: &[String]) -> Result<()> {
+/// Retires the named stages, or none of them if one cannot be retired.
+pub fn retire(writer: &Writer<'_>, project: &Project, names: &[String]) -> Result<()> {
     let mut drafts = Vec::new();
     for name in names {
-        let Some(stage) = known.iter().find(|stage| stage.name.as_str() == name) else {
-            return Err(audited::unknown_stage(name, known));
-        };
+        let stage = writer.ledger().locked(|locked| stage_named(locked, name))?;
         // The next run of its pipeline would bring the stage back.
         if let Some(file) = &stage.pipeline
             && project.locate(file).exists()
@@ -41,4 +39,13 @@ pub fn retire(writer: &Writer<'_>, known: &[Stage], project: &Project, names: &[
     }
     writer.append(drafts)?;
     Ok(())
+}
+
+fn stage_named(locked: &Locked<'_>, name: &str) -> Result<Stage> {
+    if let Ok(name) = name.parse()
+        && let Some(stage) = locked.stage(&name)?
+    {
+        return Ok(stage);
+    }
+    Err(audited::unknown_stage(name, &locked.stages()?))
 }
