@@ -18,7 +18,7 @@ use crate::base::{
 
 /// A large file is copied in pieces of this size.
 const PIECE_BYTES: usize = 1 << 20;
-/// The reading of a large file may be this many pieces ahead of the writing.
+/// The copying of a large file may be this many pieces ahead of the hashing.
 const PIECES_IN_FLIGHT: usize = 8;
 /// The kernel is asked to start writing a large copy to disk each time that it has grown by this much.
 const WRITEBACK_BYTES: u64 = 16 << 20;
@@ -82,15 +82,13 @@ pub fn copy_checked(from: &Path, to: &Path, expected: &ObjectRef) -> Result<bool
 
 /// Makes `to` a reflink or a copy of a large file, and returns the digest and the size of what `to` holds.
 ///
-/// The caller is about to sync the copy, so one core hashes while another writes, and the disk starts at once.
+/// SHA-256 is the slowest part, so one core does nothing else, while another reads and writes. The caller is about to
+/// sync the copy, so the disk starts at once.
 pub fn copy_large(from: &Path, to: &Path) -> Result<ObjectRef> {
     if reflink_copy::reflink(from, to).is_ok() {
         return hash_file(to);
     }
-    let source = File::open(from).doing("read", from)?;
-    let copy = File::create_new(to).doing("write", to)?;
-
-    // The same few buffers go round: full ones to the writing thread, and empty ones back.
+    // The same few buffers go round: full ones to the hashing thread, and empty ones back.
     let (full_sender, full_receiver) = mpsc::channel();
     let (empty_sender, empty_receiver) = mpsc::channel();
     for _ in 0..PIECES_IN_FLIGHT {
@@ -98,60 +96,52 @@ pub fn copy_large(from: &Path, to: &Path) -> Result<ObjectRef> {
     }
 
     std::thread::scope(|scope| {
-        let writer = scope.spawn(|| write_pieces(copy, full_receiver, empty_sender));
-        let read = read_pieces(Interruptible(source), empty_receiver, full_sender);
-        let written = writer.join().expect("writing does not panic");
-        let object = read.doing("read", from)?;
-        written.doing("write", to)?;
-        Ok(object)
+        let hasher = scope.spawn(|| hash_pieces(full_receiver, empty_sender));
+        copy_pieces(from, to, empty_receiver, full_sender)?;
+        Ok(hasher.join().expect("hashing does not panic"))
     })
 }
 
-/// A part of a large file, on its way to the thread that writes it.
+/// A part of a large file that has been copied, on its way to the thread that hashes it.
 struct FilePiece {
     buffer: Buffer,
     length: usize,
 }
 
-/// Fills each empty buffer from `source`, hashes it, and passes it on. It also stops if the writing thread has
-/// failed, so its result counts only once that thread is known to have succeeded.
-fn read_pieces(
-    mut source: impl Read,
-    empty: Receiver<Buffer>,
-    full: Sender<FilePiece>,
-) -> io::Result<ObjectRef> {
-    let mut hasher = Hasher::default();
-    let mut size = 0;
-    for mut buffer in empty {
-        let length = source.read(&mut buffer)?;
-        if length == 0 {
-            break;
-        }
-        hasher.update(&buffer[..length]);
-        size += length as u64;
-        if full.send(FilePiece { buffer, length }).is_err() {
-            break;
-        }
-    }
-    Ok(ObjectRef { r#type: ObjectType::File, digest: hasher.finish(), size })
-}
-
-/// Writes each piece to `copy` and hands its buffer back, until the reading thread is done.
-fn write_pieces(mut copy: File, full: Receiver<FilePiece>, empty: Sender<Buffer>) -> io::Result<()> {
+/// Copies a file through the empty buffers, and passes each on.
+fn copy_pieces(from: &Path, to: &Path, empty: Receiver<Buffer>, full: Sender<FilePiece>) -> Result<()> {
+    let mut source = Interruptible(File::open(from).doing("read", from)?);
+    let mut copy = File::create_new(to).doing("write", to)?;
     let mut written = 0;
-    for piece in full {
-        copy.write_all(&piece.buffer[..piece.length])?;
-        written += piece.length as u64;
+    loop {
+        let mut buffer = empty.recv().expect("the hashing thread outlives the copying");
+        let length = source.read(&mut buffer).doing("read", from)?;
+        if length == 0 {
+            return Ok(());
+        }
+        copy.write_all(&buffer[..length]).doing("write", to)?;
+        full.send(FilePiece { buffer, length }).expect("the hashing thread outlives the copying");
+        written += length as u64;
         if written % WRITEBACK_BYTES == 0 {
             // On this advice, Linux starts writing the pages that are dirty, and frees the others for the next
             // pieces. The copy is right without it, so a failure is ignored.
             let recent_start = written.saturating_sub(32 * WRITEBACK_BYTES);
             let _ = fadvise(&copy, recent_start, None, Advice::DontNeed);
         }
-        // Nobody takes the buffer back once the reading is over.
+    }
+}
+
+/// Hashes each piece and hands its buffer back, until the copying is over.
+fn hash_pieces(full: Receiver<FilePiece>, empty: Sender<Buffer>) -> ObjectRef {
+    let mut hasher = Hasher::default();
+    let mut size = 0;
+    for piece in full {
+        hasher.update(&piece.buffer[..piece.length]);
+        size += piece.length as u64;
+        // Nobody takes the buffer back once the copying is over.
         let _ = empty.send(piece.buffer);
     }
-    Ok(())
+    ObjectRef { r#type: ObjectType::File, digest: hasher.finish(), size }
 }
 
 #[cfg(test)]

@@ -59,8 +59,8 @@ mod witness;
 use std::{path::Path, process::ExitCode};
 
 use clap::{
-    Parser, Subcommand,
-    error::{ContextKind, ContextValue},
+    CommandFactory as _, Parser, Subcommand,
+    error::{ContextKind, ContextValue, ErrorKind as ClapErrorKind},
 };
 
 use self::{common::CommonOptions, exit::Exit};
@@ -102,7 +102,9 @@ struct Cli {
     common: CommonOptions,
 }
 
+// To set up the flags of all commands would take a fifth of a short command's time, so only the typed one's are.
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Command {
     Init(init::InitArgs),
     Record(Box<record::RecordArgs>),
@@ -270,6 +272,13 @@ pub fn main() -> ExitCode {
 
 /// Ends a call whose arguments clap did not take. That includes `--help` and `--version`, which are no mistakes.
 fn refuse_arguments(mut error: clap::Error) -> ExitCode {
+    if matches!(
+        error.kind(),
+        ClapErrorKind::DisplayHelp | ClapErrorKind::DisplayHelpOnMissingArgumentOrSubcommand
+    ) {
+        // The help lists the summary of each command, which only a command that is set up has.
+        error = whole_parser().try_get_matches().err().unwrap_or(error);
+    }
     // The nearest spelling of a command of DVC's may do something else altogether.
     let typed = error.get(ContextKind::InvalidSubcommand).map(ToString::to_string);
     if let Some((_, ours)) = DVC_COMMANDS.iter().find(|(theirs, _)| typed.as_deref() == Some(theirs)) {
@@ -287,16 +296,21 @@ fn refuse_arguments(mut error: clap::Error) -> ExitCode {
     error.exit()
 }
 
+/// Returns the parser with all its commands set up.
+fn whole_parser() -> clap::Command {
+    let mut parser = Cli::command();
+    parser.build();
+    parser
+}
+
 /// Whether arguments that do not parse were meant for this command.
 fn is_meant(command: &str) -> bool {
-    let lenient = <Cli as clap::CommandFactory>::command().ignore_errors(true).try_get_matches();
+    let lenient = Cli::command().ignore_errors(true).try_get_matches();
     lenient.is_ok_and(|matches| matches.subcommand_name() == Some(command))
 }
 
 #[cfg(test)]
 mod tests {
-    use clap::CommandFactory as _;
-
     use super::*;
 
     /// Holds each `stagelog …` in a line of shell against the parser. Returns their number.
@@ -314,12 +328,13 @@ mod tests {
 
     #[test]
     fn each_command_has_an_example_that_parses() {
-        let mut commands = vec![Cli::command()];
+        let mut commands = vec![whole_parser()];
         while let Some(command) = commands.pop() {
             let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
             let calls: usize = help.replace("\\\n", "").lines().map(parse_calls).sum();
             assert!(calls > 0, "{} has no example", command.get_name());
-            commands.extend(command.get_subcommands().filter(|command| !command.is_hide_set()).cloned());
+            let shown = command.get_subcommands().filter(|command| !command.is_hide_set());
+            commands.extend(shown.filter(|command| command.get_name() != "help").cloned());
         }
     }
 

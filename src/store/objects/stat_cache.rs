@@ -9,7 +9,7 @@
 
 use std::{
     collections::HashMap,
-    fs,
+    fs::{self, File},
     path::{Path, PathBuf},
     sync::{
         Mutex, OnceLock, RwLock,
@@ -157,8 +157,12 @@ impl StatCache {
         Some(ObjectRef { r#type: ObjectType::File, digest: entry.digest, size: stamp.size() })
     }
 
-    /// Says whether the file may get an entry, if it is hashed after this call.
-    pub(super) fn prepare(&self, place: &Path, stamp: &Stamp) -> bool {
+    /// Says whether the `file` that is at `place` may get an entry, if it is hashed after this call.
+    pub(super) fn prepare(&self, file: &File, place: &Path, stamp: &Stamp) -> bool {
+        // A file that has an entry was prepared for that one, and nothing has written to it since.
+        if self.get(stamp).is_some() {
+            return true;
+        }
         let (device, _) = stamp.file();
         let is_sound =
             *self.sound_devices.lock().unwrap().entry(device).or_insert_with(|| files::keeps_ctime(place));
@@ -168,12 +172,12 @@ impl StatCache {
         if stamp.size() >= WORTH_WAITING_BYTES {
             std::thread::sleep(stamp.settles_in());
         }
-        stamp.settles_in().is_zero() && files::protect_mapped_pages(place).is_ok()
+        stamp.settles_in().is_zero() && files::protect_mapped_pages(file).is_ok()
     }
 
     pub(super) fn insert(&self, stamp: Stamp, object: &ObjectRef) {
         // The files of /proc and its like have lengths that are not their own.
-        if object.size == stamp.size() {
+        if object.size == stamp.size() && self.get(&stamp) != Some(*object) {
             let shard = self.shard_of(&stamp);
             let entry = StatEntry { stamp, digest: object.digest, day: AtomicU32::new(self.today) };
             shard.entries.write().unwrap().insert(stamp.file(), entry);
@@ -218,6 +222,10 @@ mod tests {
         let Ok(file) = tempfile::NamedTempFile::new_in("/dev/shm") else { return };
         let stamp = Stamp::of(&file.path().metadata().unwrap());
         std::thread::sleep(stamp.settles_in());
-        assert!(!StatCache::open(Path::new("/nonexistent")).unwrap().prepare(file.path(), &stamp));
+        assert!(!StatCache::open(Path::new("/nonexistent")).unwrap().prepare(
+            file.as_file(),
+            file.path(),
+            &stamp
+        ));
     }
 }

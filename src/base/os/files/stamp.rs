@@ -106,8 +106,7 @@ pub fn keeps_ctime(place: &Path) -> bool {
 /// Starts to send a file's changed pages to the disk. A write through a mapping changes the file's times only if its
 /// page is clean, so after this the next one does.
 #[expect(unsafe_code, reason = "neither std nor rustix has `sync_file_range`")]
-pub fn protect_mapped_pages(place: &Path) -> io::Result<()> {
-    let file = File::open(place)?;
+pub fn protect_mapped_pages(file: &File) -> io::Result<()> {
     let flags = libc::SYNC_FILE_RANGE_WAIT_BEFORE | libc::SYNC_FILE_RANGE_WRITE;
     // SAFETY: the descriptor is open, and the call touches no memory of ours.
     if unsafe { libc::sync_file_range(file.as_raw_fd(), 0, 0, flags) } == -1 {
