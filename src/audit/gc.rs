@@ -6,13 +6,15 @@
 //! Invariant: a folder's manifest stays while any event refers to it. Lineage needs it, and it is small.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    collections::{BTreeMap, BTreeSet, HashMap},
     fs,
     path::{Path, PathBuf},
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
-use ledger_schema::{Digest, Draft, ObjectType, StageName, StagePath, Time, body::ObjectsCollected};
+use ledger_schema::{
+    Digest, Draft, ObjectRef, ObjectType, StageName, StagePath, Time, body::ObjectsCollected,
+};
 
 use super::{room::LedgerRoom, verify::Checks};
 use crate::{
@@ -24,6 +26,7 @@ use crate::{
         ledger::{Inventory, Ledger, Retention, Writer},
         objects::{self, Scan},
         shelf::{Shelf, ShelfEntry},
+        temporary_map::{TemporaryMap, TemporarySet},
     },
 };
 
@@ -119,28 +122,27 @@ impl Ledger {
         let inventory = self.audited_inventory(&Checks { seal: true, ..Checks::default() })?;
         let needed = self.needed_objects(&inventory, rule)?;
 
-        let stored = self.objects().list()?;
         let mut kept = ObjectTally::default();
+        let mut needed_lengths = TemporaryMap::default();
         let mut dropped = Vec::new();
-        for &(digest, bytes) in &stored {
-            // A running stage holds objects that no event refers to yet.
-            if needed.contains(&digest) || holds.objects.contains(&digest) {
+        for stored in self.objects().list()?.iter() {
+            let (digest, bytes) = stored?;
+            if needed.contains(&digest)? {
+                kept.add(bytes);
+                needed_lengths.insert(&digest, &bytes)?;
+            } else if holds.objects.contains(&digest) {
+                // A running stage holds objects that no event refers to yet.
                 kept.add(bytes);
             } else {
                 dropped.push(DroppedObject { digest, bytes, stages: BTreeSet::new() });
             }
         }
         let mut kept_for_age = ObjectTally::default();
-        if dropped.is_empty() && !rule.within.is_zero() {
-            let needed_at_any_age =
-                self.needed_objects(&inventory, Retention { within: Duration::ZERO, ..rule })?;
-            for (digest, bytes) in &stored {
-                if needed.contains(digest) && !needed_at_any_age.contains(digest) {
-                    kept_for_age.add(*bytes);
-                }
-            }
+        if !dropped.is_empty() {
+            self.note_stages(&mut dropped, &inventory)?;
+        } else if !rule.within.is_zero() {
+            kept_for_age = self.kept_only_for_age(&needed_lengths, &inventory, rule)?;
         }
-        self.note_stages(&mut dropped, &inventory);
         let mut litter = holds.litter;
         litter.extend(self.abandoned_drafts());
 
@@ -151,69 +153,103 @@ impl Ledger {
         if let Some(writer) = writer {
             self.carry_out(&collection, rule, writer)?;
         }
-        let kept_lengths = stored.into_iter().filter(|(digest, _)| needed.contains(digest)).collect();
-        Ok((collection, self.room(&inventory, kept_lengths)?))
+        Ok((collection, self.room(&inventory, needed_lengths)?))
     }
 
     /// Returns every manifest, and all objects of the pinned runs and of the events that `rule` keeps.
-    fn needed_objects(&self, inventory: &Inventory, rule: Retention) -> Result<HashSet<Digest>> {
-        let manifests = inventory.mentions.iter().filter(|mention| mention.object.r#type == ObjectType::Tree);
-        let mut needed: HashSet<_> = manifests.map(|mention| mention.object.digest).collect();
-
-        let kept_mentions =
-            inventory.kept(rule.runs, start_of_last(rule.within))?.chain(inventory.pinned_mentions());
-        let roots: HashSet<_> =
-            kept_mentions.filter(|mention| mention.whole).map(|mention| mention.object).collect();
-        for root in roots {
-            match self.objects().parts(&root) {
-                Ok(parts) => needed.extend(parts.iter().map(|part| part.digest)),
+    fn needed_objects(&self, inventory: &Inventory, rule: Retention) -> Result<TemporarySet<Digest>> {
+        let kept_mentions = inventory.kept(rule.runs, start_of_last(rule.within))?;
+        let mut needed = TemporarySet::default();
+        let mut kept_folders = TemporarySet::default();
+        for mention in inventory.mentions() {
+            let mention = mention?;
+            let is_kept = kept_mentions.contains(&mention) || inventory.pinned.contains(&mention.run);
+            if is_kept || mention.object.r#type == ObjectType::Tree {
+                needed.add(&mention.object.digest)?;
+            }
+            if is_kept && mention.is_of_whole_folder() {
+                kept_folders.add(&mention.object)?;
+            }
+        }
+        for folder in kept_folders.keys() {
+            let parts = match self.objects().parts(&folder?) {
+                Ok(parts) => parts,
                 // Whether a manifest is out of reach or damaged, nothing says which files are still needed.
                 Err(error) if matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Damaged) => {
                     return Err(error.at("nothing was dropped"));
                 }
                 Err(error) => return Err(error),
+            };
+            for part in parts {
+                needed.add(&part.digest)?;
             }
         }
         Ok(needed)
     }
 
+    /// Counts those of the `needed` objects, each with its length, that `rule` would not keep if they were older.
+    fn kept_only_for_age(
+        &self,
+        needed: &TemporaryMap<Digest, u64>,
+        inventory: &Inventory,
+        rule: Retention,
+    ) -> Result<ObjectTally> {
+        let needed_at_any_age =
+            self.needed_objects(inventory, Retention { within: Duration::ZERO, ..rule })?;
+        let mut tally = ObjectTally::default();
+        for object in needed.iter() {
+            let (digest, bytes) = object?;
+            if !needed_at_any_age.contains(&digest)? {
+                tally.add(bytes);
+            }
+        }
+        Ok(tally)
+    }
+
     /// Says whether the store has a sound copy of all that was set aside as `entry`, and keeps it as `needed`.
-    fn keeps_copy_of(&self, entry: &ShelfEntry, needed: &HashSet<Digest>) -> bool {
+    fn keeps_copy_of(&self, entry: &ShelfEntry, needed: &TemporarySet<Digest>) -> bool {
+        // If the set cannot be read, the entry stays.
+        let is_needed = |digest: &Digest| needed.contains(digest).unwrap_or(false);
         // A scan would describe a link's target, and not the link.
         if entry.kept_at.is_symlink() {
             return false;
         }
         let Ok(Some(scan)) = Scan::of_everything(&StagePath::project(), &entry.kept_at) else { return false };
         // Only a stored manifest has a copy of the links in a folder.
-        if scan.links().next().is_some() && !needed.contains(&scan.artifact.digest) {
+        if scan.links().next().is_some() && !is_needed(&scan.artifact.digest) {
             return false;
         }
         let mut files = scan.files(Path::new("")).filter(|(_, name)| !objects::is_in_python_cache(name));
-        files.all(|(file, _)| needed.contains(&file.digest) && self.objects().audit(&file).is_ok())
+        files.all(|(file, _)| is_needed(&file.digest) && self.objects().audit(&file).is_ok())
     }
 
     /// Notes in each dropped object the stages that used it.
-    fn note_stages(&self, dropped: &mut [DroppedObject], inventory: &Inventory) {
-        if dropped.is_empty() {
-            return;
-        }
-        let mut by_digest: HashMap<_, _> = dropped.iter_mut().map(|object| (object.digest, object)).collect();
-        // A stage mostly refers to the same objects run after run, and each manifest is read once for it.
-        let mut uses = HashSet::new();
-        for mention in &inventory.mentions {
-            if mention.whole
-                && let Some(stage) = &mention.stage
-            {
-                uses.insert((mention.object, stage));
+    fn note_stages(&self, dropped: &mut [DroppedObject], inventory: &Inventory) -> Result<()> {
+        let mut stages_of_dropped: HashMap<_, _> =
+            dropped.iter_mut().map(|object| (object.digest, &mut object.stages)).collect();
+        // A stage mostly refers to the same folders run after run, and each manifest is read only once.
+        let mut stages_of_folder = TemporaryMap::<ObjectRef, BTreeSet<StageName>>::default();
+        for mention in inventory.mentions() {
+            let mention = mention?;
+            let Some(stage) = mention.stage.clone() else { continue };
+            if mention.is_of_whole_folder() {
+                let mut stages = stages_of_folder.get(&mention.object)?.unwrap_or_default();
+                if stages.insert(stage) {
+                    stages_of_folder.insert(&mention.object, &stages)?;
+                }
+            } else if let Some(stages) = stages_of_dropped.get_mut(&mention.object.digest) {
+                stages.insert(stage);
             }
         }
-        for (object, stage) in uses {
-            for part in self.objects().parts(&object).unwrap_or_default() {
-                if let Some(dropped) = by_digest.get_mut(&part.digest) {
-                    dropped.stages.insert(stage.clone());
+        for entry in stages_of_folder.iter() {
+            let (folder, users) = entry?;
+            for part in self.objects().parts(&folder).unwrap_or_default() {
+                if let Some(stages) = stages_of_dropped.get_mut(&part.digest) {
+                    stages.extend(users.iter().cloned());
                 }
             }
         }
+        Ok(())
     }
 
     /// Returns the files that were to replace the checkpoint or the seal when their process was killed.

@@ -31,21 +31,21 @@ impl Ledger {
         let inventory = self.audited_inventory(&Checks::default())?;
         // A manifest that comes back may show that files are missing too, so this goes on while it helps.
         loop {
-            let faults = survey(&inventory, self.objects()).faults;
+            let faults = survey(&inventory, self.objects())?.faults;
             let restored = self.restore_objects(&faults, project, done)?;
             if restored == 0 {
                 break;
             }
         }
         // The damaged objects have been shelved since the last survey, and so are reported as missing.
-        let faults = survey(&inventory, self.objects()).faults;
+        let faults = survey(&inventory, self.objects())?.faults;
         Ok(faults.iter().map(|fault| RepairError::ObjectLost { source: fault.explained() }.into()).collect())
     }
 
     /// Returns how many of the faulty objects it could restore.
     fn restore_objects(
         &self,
-        faults: &[ObjectFault<'_>],
+        faults: &[ObjectFault],
         project: &Project,
         done: &mut Vec<RepairAction>,
     ) -> Result<usize> {
@@ -55,8 +55,7 @@ impl Ledger {
         let mut wanted: HashSet<_> = faults.iter().map(|fault| fault.object).collect();
         self.restore_from_cache(&mut wanted, done)?;
 
-        let mentions = faults.iter().flat_map(|fault| &fault.mentions);
-        let paths: BTreeSet<_> = mentions.filter_map(|mention| mention.path.as_ref()).collect();
+        let paths: BTreeSet<_> = faults.iter().flat_map(|fault| &fault.referrers.paths).collect();
         for path in paths {
             self.restore_from_project(path, project, &mut wanted, done)?;
         }

@@ -14,6 +14,7 @@ use crate::{
     store::{
         ledger::{Inventory, Ledger, inventory::Mention},
         objects::{Objects, SHORTEST_PACKED_BYTES},
+        temporary_map::TemporarySet,
     },
 };
 
@@ -40,17 +41,20 @@ pub struct Packing {
 }
 
 /// A large file, as the log first has it.
-struct LargeFile<'a> {
+struct LargeFile {
     object: ObjectRef,
-    stage: Option<&'a StageName>,
+    stage: Option<StageName>,
     /// A kept state and a log have no path.
     path: Option<String>,
 }
 
-impl LargeFile<'_> {
+impl LargeFile {
     /// The checkpoints of one training have one stage, and paths that differ only in their numbers.
     fn series(&self) -> (Option<&StageName>, String) {
-        (self.stage, self.path.as_deref().unwrap_or_default().replace(|c: char| c.is_ascii_digit(), ""))
+        (
+            self.stage.as_ref(),
+            self.path.as_deref().unwrap_or_default().replace(|c: char| c.is_ascii_digit(), ""),
+        )
     }
 }
 
@@ -66,7 +70,7 @@ impl Ledger {
         let _no_other_packing = objects.lock_for_packing()?;
         let _no_gc = objects.share()?;
         let inventory = self.audited_inventory(&Checks::default())?;
-        let large_files = large_files(&inventory, objects);
+        let large_files = large_files(&inventory, objects)?;
         let mut versions = HashMap::<_, usize>::new();
         for path in large_files.iter().filter_map(|file| file.path.as_ref()) {
             *versions.entry(path).or_default() += 1;
@@ -103,27 +107,36 @@ impl Ledger {
 }
 
 /// Returns the large files that the store has, each once, in the order in which they were made.
-fn large_files<'a>(inventory: &'a Inventory, objects: &Objects) -> Vec<LargeFile<'a>> {
-    let mut seen_folders = HashSet::new();
+fn large_files(inventory: &Inventory, objects: &Objects) -> Result<Vec<LargeFile>> {
+    let mut seen_folders = TemporarySet::default();
     let mut seen_files = HashSet::new();
+    let mut bodies = HashSet::new();
     let mut large = Vec::new();
-    // A body belongs to the log, and a repair must find it whole.
-    let bodies = inventory.mentions.iter().filter(|mention| mention.is_body);
-    seen_files.extend(bodies.map(|mention| mention.object.digest));
-    for mention in inventory.mentions.iter().filter(|mention| mention.whole) {
-        if mention.object.r#type == ObjectType::Tree && !seen_folders.insert(mention.object.digest) {
+    for mention in inventory.mentions() {
+        let mention = mention?;
+        if !mention.whole {
             continue;
         }
-        for (path, object) in files_of(mention, objects) {
-            if object.size >= SHORTEST_PACKED_BYTES
-                && seen_files.insert(object.digest)
-                && objects.has(&object)
-            {
-                large.push(LargeFile { object, stage: mention.stage.as_ref(), path });
+        if mention.object.r#type == ObjectType::Tree {
+            if seen_folders.contains(&mention.object)? {
+                continue;
+            }
+            seen_folders.add(&mention.object)?;
+        }
+        for (path, object) in files_of(&mention, objects) {
+            if object.size < SHORTEST_PACKED_BYTES {
+                continue;
+            }
+            if mention.is_body {
+                bodies.insert(object.digest);
+            } else if seen_files.insert(object.digest) && objects.has(&object) {
+                large.push(LargeFile { object, stage: mention.stage.clone(), path });
             }
         }
     }
-    large
+    // A body belongs to the log, and a repair must find it whole.
+    large.retain(|file| !bodies.contains(&file.object.digest));
+    Ok(large)
 }
 
 /// Returns the file that is mentioned, or those of the folder that is. A manifest that cannot be read has none.

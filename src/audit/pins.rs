@@ -13,7 +13,7 @@ use crate::{
         error::{ErrorKind, Fact, Result},
         notice, text,
     },
-    store::ledger::{Inventory, Ledger, Writer},
+    store::ledger::{Inventory, Ledger, Writer, inventory::Mention},
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -45,7 +45,7 @@ impl Ledger {
     }
 
     pub fn pinned_runs(&self) -> Result<PinnedRuns> {
-        Ok(pinned_runs_of(&self.audited_inventory(&Checks::default())?))
+        pinned_runs_of(&self.audited_inventory(&Checks::default())?)
     }
 
     /// Signs that `gc` must keep the files of a run. A run that is pinned already stays so. Returns all
@@ -54,14 +54,21 @@ impl Ledger {
         // No `gc` can drop a file between the look at the store and the event.
         let _no_gc = self.objects().share()?;
         let mut inventory = self.audited_inventory(&Checks::default())?;
-        if !inventory.mentions.iter().any(|mention| mention.run == run && mention.whole) {
+        let mut mentions_of_run = Vec::new();
+        for mention in inventory.mentions() {
+            let mention = mention?;
+            if mention.run == run {
+                mentions_of_run.push(mention);
+            }
+        }
+        if !mentions_of_run.iter().any(|mention| mention.whole) {
             return Err(RunPinError::NothingStored { run }.into());
         }
-        self.warn_of_absent_files(run, &inventory);
+        self.warn_of_absent_files(&mentions_of_run);
         if inventory.pinned.insert(run) {
             sign(RunPinned::builder().run(run).build().into(), writer)?;
         }
-        Ok(pinned_runs_of(&inventory))
+        pinned_runs_of(&inventory)
     }
 
     /// Returns the runs that stay pinned.
@@ -71,12 +78,12 @@ impl Ledger {
             return Err(RunPinError::NotPinned { run }.into());
         }
         sign(RunUnpinned::builder().run(run).build().into(), writer)?;
-        Ok(pinned_runs_of(&inventory))
+        pinned_runs_of(&inventory)
     }
 
-    fn warn_of_absent_files(&self, run: RunId, inventory: &Inventory) {
+    fn warn_of_absent_files(&self, mentions: &[Mention]) {
         let mut absent = BTreeSet::new();
-        for mention in inventory.mentions.iter().filter(|mention| mention.run == run) {
+        for mention in mentions {
             if let Some(path) = &mention.path
                 && !self.objects().has_whole(&mention.object)
             {
@@ -90,12 +97,15 @@ impl Ledger {
     }
 }
 
-fn pinned_runs_of(inventory: &Inventory) -> PinnedRuns {
+fn pinned_runs_of(inventory: &Inventory) -> Result<PinnedRuns> {
     let mut pinned = PinnedRuns::new();
-    for mention in inventory.pinned_mentions() {
-        pinned.entry(mention.run).or_default().extend(mention.stage.clone());
+    for mention in inventory.mentions() {
+        let mention = mention?;
+        if inventory.pinned.contains(&mention.run) {
+            pinned.entry(mention.run).or_default().extend(mention.stage);
+        }
     }
-    pinned
+    Ok(pinned)
 }
 
 fn sign(body: Body, writer: &Writer<'_>) -> Result<()> {

@@ -1,10 +1,6 @@
 //! Finds out what takes the room in a ledger's folder.
 
-use std::{
-    cmp::Reverse,
-    collections::{BTreeMap, HashMap, HashSet},
-    path::Path,
-};
+use std::{cmp::Reverse, collections::BTreeMap, path::Path};
 
 use ledger_schema::{Digest, StageName};
 use schemars::JsonSchema;
@@ -13,7 +9,10 @@ use walkdir::WalkDir;
 
 use crate::{
     base::error::Result,
-    store::ledger::{Inventory, Ledger},
+    store::{
+        ledger::{Inventory, Ledger},
+        temporary_map::TemporaryMap,
+    },
 };
 
 /// What takes the room in a ledger's folder. Each figure is in bytes.
@@ -45,22 +44,27 @@ pub struct StageRoom {
 }
 
 impl Ledger {
-    /// Measures the folder as it is. `kept` has the length of each object that is kept.
-    pub(super) fn room(&self, inventory: &Inventory, mut kept: HashMap<Digest, u64>) -> Result<LedgerRoom> {
+    /// Measures the folder as it is. `uncounted` has the length of each object that is kept.
+    pub(super) fn room(
+        &self,
+        inventory: &Inventory,
+        mut uncounted: TemporaryMap<Digest, u64>,
+    ) -> Result<LedgerRoom> {
         let objects = self.objects();
-        let mut lengths = BTreeMap::<&StageName, u64>::new();
-        let mut seen = HashSet::new();
-        for mention in inventory.mentions.iter().filter(|mention| mention.whole) {
-            let Some(stage) = &mention.stage else { continue };
-            if !kept.contains_key(&mention.object.digest) || !seen.insert(mention.object) {
+        let mut lengths = BTreeMap::<StageName, u64>::new();
+        for mention in inventory.mentions() {
+            let mention = mention?;
+            let Some(stage) = mention.stage else { continue };
+            if !mention.whole || !uncounted.contains(&mention.object.digest)? {
                 continue;
             }
-            let parts = objects.parts(&mention.object).unwrap_or_default();
-            *lengths.entry(stage).or_default() +=
-                parts.iter().filter_map(|part| kept.remove(&part.digest)).sum::<u64>();
+            let length = lengths.entry(stage).or_default();
+            for part in objects.parts(&mention.object).unwrap_or_else(|_| vec![mention.object]) {
+                *length += uncounted.take(&part.digest)?.unwrap_or(0);
+            }
         }
         let mut stages: Vec<_> =
-            lengths.into_iter().map(|(name, length)| StageRoom { length, name: name.clone() }).collect();
+            lengths.into_iter().map(|(name, length)| StageRoom { length, name }).collect();
         stages.sort_by_key(|stage| Reverse(stage.length));
 
         let journal = bytes_below(self.journal().folder());

@@ -26,9 +26,28 @@ pub struct OriginalRun {
     pub signer: KeyId,
 }
 
-struct PieceOfWork {
-    original: OriginalRun,
-    replays: Vec<Reproduction>,
+pub struct PieceOfWork {
+    pub original: OriginalRun,
+    pub replays: Vec<Reproduction>,
+}
+
+impl PieceOfWork {
+    /// Returns the work of `success`, which is one of the `runs`.
+    pub fn of(success: &Success, runs: &RunArchive) -> Result<Self> {
+        let work = runs.work_of(success.index)?;
+        let original = if work == success.index {
+            OriginalRun::of(success)
+        } else {
+            OriginalRun::of(&runs.step(work)?.run)
+        };
+        Ok(Self { original, replays: runs.replays_of_work(work)? })
+    }
+}
+
+impl OriginalRun {
+    fn of(success: &Success) -> Self {
+        Self { index: success.index, run: success.run, name: success.name.clone(), signer: success.signer }
+    }
 }
 
 impl WorkIndex {
@@ -39,9 +58,7 @@ impl WorkIndex {
             let original = runs.work_of(step.run.index)?;
             index.originals.insert(step.run.index, original);
             if let Entry::Vacant(entry) = index.works.entry(original) {
-                let replays = runs.replays_of_work(original)?;
-                let Success { index, run, name, signer, .. } = runs.step(original)?.run;
-                entry.insert(PieceOfWork { original: OriginalRun { index, run, name, signer }, replays });
+                entry.insert(PieceOfWork::of(&step.run, runs)?);
             }
         }
         Ok(index)

@@ -9,5 +9,5 @@ pub mod objects;
 pub mod shelf;
 pub mod sorted;
 pub mod statements;
-#[cfg(feature = "cli")]
 pub mod temporary_list;
+pub mod temporary_map;

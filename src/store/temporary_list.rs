@@ -2,25 +2,22 @@
 //!
 //! Each item is JSON, with its length before and after it. So the list can be read from either end.
 
-use std::{
-    io::{self, Read as _, Seek as _, SeekFrom, Write as _},
-    marker::PhantomData,
-    ops::Range,
-    sync::Mutex,
-};
+use std::{fs::File, io, marker::PhantomData, ops::Range, os::unix::fs::FileExt as _};
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use tempfile::SpooledTempFile;
 
 use crate::base::error::{Doing as _, Result};
 
-/// A longer list moves into a file in `TMPDIR`.
+/// When the latest items take more than this, they move into a file in `TMPDIR`.
 const MOST_BYTES_IN_MEMORY: usize = 4 << 20;
 const LENGTH_BYTES: u64 = size_of::<u64>() as u64;
 
 pub struct TemporaryList<T> {
-    file: Mutex<SpooledTempFile>,
-    length_bytes: u64,
+    /// The file with the older items, once there are any.
+    file: Option<File>,
+    file_bytes: u64,
+    /// The items that follow those in the file.
+    latest: Vec<u8>,
     item: PhantomData<T>,
 }
 
@@ -30,33 +27,48 @@ pub struct ItemOffset(u64);
 
 impl<T> Default for TemporaryList<T> {
     fn default() -> Self {
-        let file = Mutex::new(SpooledTempFile::new(MOST_BYTES_IN_MEMORY));
-        Self { file, length_bytes: 0, item: PhantomData }
+        Self { file: None, file_bytes: 0, latest: Vec::new(), item: PhantomData }
     }
 }
 
 impl<T: Serialize + DeserializeOwned> TemporaryList<T> {
     pub fn push(&mut self, item: &T) -> Result<ItemOffset> {
+        let offset = ItemOffset(self.length_bytes());
         let json = serde_json::to_vec(item).expect("an item is plain JSON");
         let length = (json.len() as u64).to_le_bytes();
-        let record = [&length[..], &json, &length].concat();
-
-        let start = self.length_bytes;
-        let file = self.file.get_mut().unwrap();
-        let written = file.seek(SeekFrom::Start(start)).and_then(|_| file.write_all(&record));
-        written.doing("write in", std::env::temp_dir())?;
-        self.length_bytes += record.len() as u64;
-        Ok(ItemOffset(start))
+        for part in [&length[..], &json, &length] {
+            self.latest.extend_from_slice(part);
+        }
+        if self.latest.len() > MOST_BYTES_IN_MEMORY {
+            self.move_to_file().doing("write in", std::env::temp_dir())?;
+        }
+        Ok(offset)
     }
 
+    fn move_to_file(&mut self) -> io::Result<()> {
+        let file = match &self.file {
+            Some(file) => file,
+            None => self.file.insert(tempfile::tempfile()?),
+        };
+        file.write_all_at(&self.latest, self.file_bytes)?;
+        self.file_bytes += self.latest.len() as u64;
+        self.latest = Vec::new();
+        Ok(())
+    }
+
+    fn length_bytes(&self) -> u64 {
+        self.file_bytes + self.latest.len() as u64
+    }
+
+    #[cfg(feature = "cli")]
     pub fn get(&self, offset: ItemOffset) -> Result<T> {
-        let mut rest = offset.0..self.length_bytes;
+        let mut rest = offset.0..self.length_bytes();
         self.take_first(&mut rest).doing("read", std::env::temp_dir())
     }
 
     /// Returns the items in the order in which they were added. A failure is the last item.
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = Result<T>> {
-        TemporaryItems { list: self, unread: 0..self.length_bytes }
+        TemporaryItems { list: self, unread: 0..self.length_bytes() }
     }
 
     /// Reads the first item in the bytes `unread`, and takes it out of that range.
@@ -87,10 +99,16 @@ impl<T: Serialize + DeserializeOwned> TemporaryList<T> {
         Ok(serde_json::from_slice(&json)?)
     }
 
+    /// No item lies partly in the file and partly in memory.
     fn read_at(&self, start: u64, bytes: &mut [u8]) -> io::Result<()> {
-        let mut file = self.file.lock().unwrap();
-        file.seek(SeekFrom::Start(start))?;
-        file.read_exact(bytes)
+        if let Some(file) = &self.file
+            && start < self.file_bytes
+        {
+            return file.read_exact_at(bytes, start);
+        }
+        let start_in_memory = (start - self.file_bytes) as usize;
+        bytes.copy_from_slice(&self.latest[start_in_memory..][..bytes.len()]);
+        Ok(())
     }
 }
 
@@ -101,10 +119,10 @@ struct TemporaryItems<'a, T> {
 
 impl<T> TemporaryItems<'_, T> {
     fn end_after_failure(&mut self, item: io::Result<T>) -> Result<T> {
-        if item.is_err() {
+        item.or_else(|error| {
             self.unread = 0..0;
-        }
-        item.doing("read", std::env::temp_dir())
+            Err(error).doing("read", std::env::temp_dir())
+        })
     }
 }
 
@@ -141,10 +159,9 @@ mod tests {
         let mut offsets = Vec::new();
         for item in &items {
             offsets.push(list.push(item).unwrap());
-            // A reading in between must not move the place of the next write.
             assert_eq!(list.get(offsets[0]).unwrap(), "a");
         }
-        assert!(list.file.lock().unwrap().is_rolled());
+        assert!(list.file.is_some() && !list.latest.is_empty());
         assert!(list.iter().map(Result::unwrap).eq(items.clone()));
         assert!(list.iter().rev().map(Result::unwrap).eq(items.clone().into_iter().rev()));
         assert_eq!(list.get(offsets[3]).unwrap(), "d");

@@ -130,7 +130,12 @@ fn latest_success(runs: &RunArchive, stage: &str, run: Option<RunId>) -> Result<
             known.insert(step.run.name.to_string());
         }
     }
-    Err(ViewError::NeverSucceeded { name: stage.to_owned(), known: Vec::from_iter(known) }.into())
+    let name = stage.to_owned();
+    let known = Vec::from_iter(known);
+    match run {
+        Some(run) => Err(ViewError::NoSuccessInRun { name, run, known }.into()),
+        None => Err(ViewError::NeverSucceeded { name, known }.into()),
+    }
 }
 
 /// Returns the run of a stage whose outputs are there. If there is none, it returns `latest`, and says so.

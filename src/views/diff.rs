@@ -6,7 +6,7 @@ use ledger_schema::{Artifact, Digest, StagePath};
 
 use super::ViewError;
 use crate::{
-    audit::audited,
+    audit::{ancestry, audited},
     base::error::{ErrorKind, Result},
     formats::diff::{self, FileComparison, Side, Terms},
     stage::sides,
@@ -43,7 +43,7 @@ impl<'a> DiffOperand<'a> {
         let absent = || ViewError::NoSuchOperand { typed: typed.to_owned() }.into();
         let Some(prefix) = DigestPrefix::parse(typed) else { return Err(absent()) };
         let Ok(ledger) = open_ledger() else { return Err(absent()) };
-        if ledger.is_export() {
+        if ledger.objects().may_have_unlisted(&prefix) {
             fetch_matching(&ledger, &prefix)?;
         }
         let object = match ledger.objects().by_prefix(&prefix) {
@@ -110,8 +110,8 @@ fn open_path(typed: &str, exclude: &[String]) -> Result<Option<Side>> {
     Ok(scan.map(|scan| sides::scanned(&scan, place)))
 }
 
-/// Fetches each recorded file or folder whose digest starts with `prefix`. The objects of an export in a zip file or
-/// on the web cannot be listed, so only those that were fetched can be found by the start of their digest.
+/// Fetches each recorded file or folder whose digest starts with `prefix`. A server, a bucket or an export is not
+/// listed, so only what was fetched from there can be found by the start of its digest.
 fn fetch_matching(ledger: &Ledger, prefix: &DigestPrefix) -> Result<()> {
     let objects = ledger.objects();
     let (_, runs) = audited::runs(ledger, None)?;
@@ -134,8 +134,12 @@ fn fetch_matching(ledger: &Ledger, prefix: &DigestPrefix) -> Result<()> {
     Ok(())
 }
 
-/// Returns the path under which an object was first recorded, or an empty name if no stage had it.
+/// Returns a path under which an object was recorded, or an empty name if no stage had it.
 fn recorded_name(ledger: &Ledger, digest: Digest) -> Result<String> {
+    // Whatever keeps the index from answering is reported by the audit below, if it matters.
+    if let Ok(Some(path)) = ancestry::last_path_of(ledger, digest) {
+        return Ok(path);
+    }
     let lineage = audited::lineage_of_digest(ledger, digest)?;
     for step in lineage.steps() {
         for artifact in step.run.finished.outputs.iter().chain(&step.run.started.inputs) {

@@ -23,6 +23,8 @@ pub enum ViewError {
     NeverRecorded { typed: String, path: StagePath, known: Vec<String> },
     #[error("no stage {name:?} has succeeded")]
     NeverSucceeded { name: String, known: Vec<String> },
+    #[error("no stage {name:?} succeeded in the run {run:.8}")]
+    NoSuccessInRun { name: String, run: RunId, known: Vec<String> },
     #[error("the key at {} does not count in this ledger", path.display())]
     KeyIsNoMember { path: PathBuf },
     #[error("the stage {name} made no file or image to attest")]
@@ -50,6 +52,7 @@ impl Fact for ViewError {
             | Self::NoLogs
             | Self::NeverRecorded { .. }
             | Self::NeverSucceeded { .. }
+            | Self::NoSuccessInRun { .. }
             | Self::NothingToAttest { .. }
             | Self::RunWithoutSuccess { .. }
             | Self::UnreadableOperand { .. }

@@ -198,3 +198,42 @@ fn new_events_are_not_called_checked_once_an_anchor_has_failed() {
     assert!(!failed["checked"].to_string().contains(new_events), "{failed}");
     assert!(failed["not_checked"].to_string().contains(new_events), "{failed}");
 }
+
+#[test]
+fn an_older_run_with_a_detached_body_needs_no_files_in_an_export() {
+    let sandbox = Sandbox::new();
+    // So many outputs do not fit into an entry. The body of that event is needed for good, and its files are not.
+    sandbox.ok(
+        "many=$(seq -f '--out many%g' 600)
+        stagelog record make --out made $many -- sh -c 'mkdir made; echo 1 > made/file; seq -f many%g 600 | xargs touch'",
+    );
+    assert!(sandbox.lines().last().unwrap().contains(r#""detached":true"#));
+    sandbox.ok(&make("", "second"));
+
+    sandbox.ok("stagelog export ../site");
+    let audit = sandbox.ok("stagelog verify ../site --objects");
+    assert!(audit.contains("of older runs, which the export leaves out"), "{audit}");
+    sandbox.ok("stagelog import ../site --ledger ../imported");
+}
+
+#[test]
+fn an_export_may_leave_out_what_no_replay_needs_but_may_not_damage_it() {
+    let sandbox = Sandbox::new();
+    sandbox.ok(&[make("", "oldest"), make("", "middle"), make("", "latest")].join("; "));
+    let audit_after = |change: &str, content: &str, code: i32, words: &str| {
+        sandbox.ok("rm -rf ../site; stagelog export ../site --objects all");
+        sandbox.ok(&format!("object=$(grep -rlx {content} ../site/objects); rm -f $object; {change}"));
+        sandbox.expect("stagelog verify ../site --objects", code, words);
+    };
+    audit_after("", "oldest", 0, "1 object of older runs, which the export leaves out");
+    audit_after("echo forged > $object", "middle", 4, "make");
+    audit_after("", "latest", 3, "make");
+}
+
+#[test]
+fn the_files_of_a_folder_that_was_not_stored_are_not_missed() {
+    let sandbox = Sandbox::new();
+    sandbox.ok(&make("--no-store", "unstored"));
+    sandbox.ok("fails 1 grep -rlx unstored .stagelog/objects; stagelog export ../site");
+    sandbox.ok("stagelog verify --objects; stagelog verify ../site --objects");
+}

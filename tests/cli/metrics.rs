@@ -30,6 +30,19 @@ fn column(sandbox: &Sandbox, flags: &str, pointer: &str) -> Value {
 }
 
 #[test]
+fn a_run_whose_input_has_changed_since_says_how_to_get_that_back() {
+    let sandbox = Sandbox::with_pipeline(&format!("{PIPELINE}in = 'data'"));
+    sandbox.write("params.yaml", "depth: 2\n");
+    sandbox.ok("echo old > data; stagelog run --set depth=7; echo new > data; stagelog run");
+    let first = sandbox.events("--kind stage.finished")[0]["run"].as_str().unwrap()[..8].to_owned();
+    let cure = format!("stagelog restore train --run {first} --inputs");
+    sandbox.expect(&format!("stagelog restore train --run {first}"), 0, &cure);
+    sandbox.ok(&cure);
+    assert_eq!(sandbox.read("data"), "old\n");
+    assert_eq!(sandbox.outcomes("", 0), "train:up-to-date");
+}
+
+#[test]
 fn the_best_run_is_found_restored_and_replayed() {
     let sandbox = tried_thrice();
     assert_eq!(column(&sandbox, "train --sort score", "/params/depth"), json!([2, 4, 7]));

@@ -145,6 +145,19 @@ fn only_a_key_that_may_sign_a_stage_can_take_it_out_of_the_rules() {
 }
 
 #[test]
+fn the_replays_of_two_judged_runs_of_one_stage_are_told_apart() {
+    let sandbox = lab();
+    // `train` still rests on the first run of `prepare`, so both runs of that stage are judged.
+    sandbox.ok("stagelog run; stagelog replay prepare --key ../cy.pem --allow-commands
+        echo 3 > raw.csv; stagelog run prepare");
+    let runs = sandbox.events("--stage prepare --kind stage.finished");
+    for (run, found) in runs.iter().zip(["1 key did: cy", "0 keys did"]) {
+        let id = run["run"].as_str().unwrap();
+        judge(&sandbox, "stage.prepare.replays = 1", 4, &format!("of run {id:.8}, {found}"));
+    }
+}
+
+#[test]
 fn only_replays_by_others_that_the_policy_names_count() {
     let sandbox = lab();
     let once = "stage.train.replays = 1";

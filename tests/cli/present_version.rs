@@ -73,6 +73,11 @@ fn an_attestation_is_of_the_run_whose_files_are_there() {
     let ended =
         sandbox.expect(&format!("stagelog attest make --run {new}"), 0, "the project has another out");
     assert_eq!(attested_run(&ended.json()), new);
+    sandbox.expect(
+        &format!("stagelog record other -- true; stagelog attest other --run {new}"),
+        2,
+        "succeeded in the run",
+    );
     let ended =
         sandbox.expect("echo edited > beside; stagelog attest make", 0, "warning: this attests what run");
     assert_eq!(attested_run(&ended.json()), new);

@@ -38,6 +38,7 @@ fn objects_and_exports_live_in_a_bucket() {
         "it went in 3 parts"
     );
     sandbox.ok(&format!("{NO_CACHE}; rm big small; stagelog restore"));
+    sandbox.ok(&format!("{NO_CACHE}; stagelog diff $(sha256sum small | head -c 12) small"));
     assert_eq!(sandbox.ok("stagelog show big --stdout"), "[secret AWS_SECRET_ACCESS_KEY]\n");
 
     every_read_is_checked(&sandbox);

@@ -103,6 +103,18 @@ fn operators_run_through_it_and_share_its_objects_and_an_auditor_reads_it_as_an_
 }
 
 #[test]
+fn a_client_compares_a_file_that_only_the_server_has_by_its_digest() {
+    let host = host();
+    host.ok("stagelog record a --out a.csv -- sh -c 'printf \"x,y\n1,2\n\" > a.csv'");
+    let digest = host.last("stage.finished")["outputs"][0]["digest"].take();
+    let (_server, url) = serve(&host, ANY_PORT);
+    let client = Sandbox::new();
+    // Only the recorded name says that these are tables.
+    client.write("mine", "x,y\n1,3\n");
+    client.expect(&format!("stagelog diff {:.12} mine --ledger {url}", digest.as_str().unwrap()), 1, "row");
+}
+
+#[test]
 fn a_busy_server_that_is_asked_to_stop_leaves_its_index_fit_for_the_next() {
     let host = host();
     let index = || host.ok("stagelog status > /dev/null; stat --format '%i %w' .stagelog/log");

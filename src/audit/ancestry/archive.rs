@@ -1,6 +1,6 @@
 //! Keeps every successful run of an audited log, and each replay of one, in temporary files.
 
-use std::cell::OnceCell;
+use std::{cell::OnceCell, collections::BTreeSet};
 
 use ledger_schema::{Artifact, Digest, RunId, StageName};
 use serde::{Deserialize, Serialize};
@@ -207,6 +207,28 @@ impl RunArchive {
     /// Returns the path and digest of an artifact, and then those of each file in it.
     pub fn parts(&self, artifact: &Artifact) -> impl Iterator<Item = (String, Digest)> + use<> {
         self.folders.parts(artifact)
+    }
+
+    /// Says whether the store has the manifest of a folder.
+    pub fn can_list(&self, folder: &Artifact) -> bool {
+        self.folders.can_list(folder)
+    }
+
+    /// Shows `visit` some steps and all that they read from, directly or through others. Each is shown once, and the
+    /// last comes first.
+    pub fn visit_with_ancestors(
+        &self,
+        mut steps: BTreeSet<u64>,
+        mut visit: impl FnMut(Success),
+    ) -> Result<()> {
+        let mut search = self.parent_search()?;
+        // Each step reads only from earlier ones, so going from the last to the first visits none twice.
+        while let Some(index) = steps.pop_last() {
+            let Step { run, began, .. } = self.step(index)?;
+            steps.extend(search.of_step(&run, began)?.writers);
+            visit(run);
+        }
+        Ok(())
     }
 
     /// Starts a search for the steps that others read from.

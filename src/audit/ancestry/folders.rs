@@ -94,6 +94,11 @@ impl FolderLister {
         std::iter::once((artifact.path.to_string(), artifact.digest)).chain(inner)
     }
 
+    pub fn can_list(&self, folder: &Artifact) -> bool {
+        self.files_in(folder);
+        !self.unread.borrow().contains(&folder.digest)
+    }
+
     /// Returns how many folders could not be listed so far.
     pub fn unread_folders(&self) -> usize {
         self.unread.borrow().len()

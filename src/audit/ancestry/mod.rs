@@ -6,7 +6,7 @@
 //! | Where the map is | Made from | For |
 //! |---|---|---|
 //! | [`RunArchive`], in `TMPDIR` | an audit of the whole log | every command that must trust no cache |
-//! | The folder `lineage` of a ledger | the new events, whose signatures are checked | the usual `why`, in [`of_output`] |
+//! | The folder `lineage` of a ledger | the new events, whose signatures are checked | the usual `why`, in [`of_output`], and `diff` of a digest |
 //!
 //! Invariant: a run whose parents are picked has the same parents among the picked runs as among all. A run too many
 //! changes nothing, since the lineage of the picked runs is worked out by the code that would work on all.
@@ -26,6 +26,6 @@ mod tests;
 pub use self::{
     archive::{RunArchive, RunCollector},
     parents::ParentSearch,
-    pick::of_output,
+    pick::{last_path_of, of_output},
     selection::RunSelection,
 };

@@ -1,4 +1,4 @@
-//! Picks the runs behind one output from the lineage index, without reading the whole log.
+//! Answers questions about one output from the lineage index, without reading the whole log.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -39,6 +39,20 @@ pub fn of_output(ledger: &Ledger, path: &StagePath, digest: Option<Digest>) -> R
     }
     let lineage = successes.link(|tree| ledger.objects().manifest(tree).ok());
     Ok(if lineage.unread_folders() == 0 { Some(lineage) } else { None })
+}
+
+/// Returns the path to which a run last wrote these bytes, by themselves or in a folder. Returns `None` if no run did,
+/// or if only the whole log can tell.
+pub fn last_path_of(ledger: &Ledger, digest: Digest) -> Result<Option<String>> {
+    if !ledger.is_writable() {
+        return Ok(None);
+    }
+    let folders = FolderLister::of(ledger.objects());
+    let index = LineageIndex::up_to_date(ledger, &folders)?;
+    let Some(writer) = index.links.last_writer_anywhere(digest, u64::MAX)? else { return Ok(None) };
+    let (run, _) = RunPicker { index: &index, ledger, events: BTreeMap::new() }.load(writer)?;
+    let mut written = run.finished.outputs.iter().flat_map(|output| folders.parts(output));
+    Ok(written.find(|(_, own)| *own == digest).map(|(path, _)| path))
 }
 
 struct RunPicker<'a> {

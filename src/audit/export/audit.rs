@@ -1,17 +1,9 @@
 //! The audit of a whole export.
 
-use std::collections::HashSet;
-
-use ledger_schema::{
-    Checkpoint, VerifierKey,
-    merkle::{LeafHash, Nodes as _, Tree},
-};
+use ledger_schema::{Checkpoint, VerifierKey, merkle::LeafHash};
 use stagelog_replay::Logged;
 
-use super::{
-    Export, ExportReadError,
-    tiles::{Tiles, hashes_in},
-};
+use super::{Export, ExportReadError, tiles::Tiles};
 use crate::{
     audit::verify::{Audit, AuditState, Checks, LineSource, LogUnderAudit, anchors, objects},
     base::{
@@ -77,7 +69,7 @@ impl Export {
         };
         audit.read(log, state, checks, |logged| {
             if checks.objects {
-                inventory.note(logged);
+                inventory.note(logged)?;
             }
             visit(logged)
         })?;
@@ -86,11 +78,7 @@ impl Export {
         }
 
         if checks.second_copy {
-            let state = &*state;
-            tiles.check_against(old_size, |tile| {
-                let tree = state.tree();
-                tile.nodes().map(|position| tree.node(position)).collect()
-            })?;
+            tiles.check_against(old_size, state)?;
             let which = if old_size == 0 { "the tiles" } else { "the new tiles" };
             audit.checked.push(format!("{which} of hashes, against the entries"));
         }
@@ -102,11 +90,7 @@ impl Export {
             objects::report(None, audit);
             return Ok(());
         }
-        let mut survey = objects::survey(inventory, &self.objects);
-        // An export need hold only the objects of each stage's latest success, and those that belong to the log.
-        let needed: HashSet<u64> = inventory.kept(1, None)?.map(|mention| mention.index).collect();
-        survey.excuse_absence(|mention| needed.contains(&mention.index));
-        objects::report(Some(survey), audit);
+        objects::report(Some(objects::survey_of_export(inventory, &self.objects)?), audit);
         Ok(())
     }
 
@@ -115,14 +99,15 @@ impl Export {
         let head = Checkpoint::open(&checkpoint.note, key).map_err(ledger::invalid_checkpoint)?.head;
         let tiles = Tiles::of(&self.site, head);
 
-        let mut tree = Tree::default();
+        let mut state = AuditState::fresh();
         for line in tiles.lines(0) {
-            tree.push(LeafHash::of(&line?.bytes));
+            state.add_leaf(LeafHash::of(&line?.bytes));
+            state.settle()?;
         }
-        if tree.head() != head {
-            return Err(damage::mismatch(tree.size(), head));
+        if state.size() != head.size || !state.extends(&head)? {
+            return Err(damage::mismatch(state.size(), head));
         }
-        tiles.check_against(0, |tile| Ok(hashes_in(tile, &tree)))?;
+        tiles.check_against(0, &state)?;
         audit.events = head.size;
         let events = count(head.size, "event");
         audit.checked.push(format!("the checkpoint's signature, and the entries and tiles of {events}"));
@@ -130,7 +115,7 @@ impl Export {
         if let Some(kept) = &checks.since {
             let opened = Checkpoint::open(&kept.note, key);
             let old = opened.map_err(|source| ExportReadError::BadKeptCheckpoint { source })?.head;
-            if tree.extends(&old) && tiles.extends(&old)? {
+            if state.extends(&old)? && tiles.extends(&old)? {
                 let old_events = count(old.size, "event");
                 audit.checked.push(format!("that the log extends your checkpoint of {old_events}"));
             } else {

@@ -4,7 +4,7 @@
 //! `gc` dropped and those that were never stored, so an absent object is counted and stops nothing. But an object
 //! that cannot be fetched or read is never taken for an absent one.
 
-use std::{collections::HashSet, path::Path};
+use std::path::Path;
 
 use ledger_schema::{ObjectRef, ObjectType};
 use rayon::prelude::*;
@@ -16,6 +16,7 @@ use crate::{
     store::{
         ledger::{Inventory, Ledger},
         objects::{ObjectError, Objects},
+        temporary_map::TemporarySet,
     },
 };
 
@@ -30,9 +31,17 @@ pub struct Imported {
 /// The objects that the events of an export refer to.
 #[derive(Default)]
 struct WantedObjects {
-    all: HashSet<ObjectRef>,
+    all: TemporarySet<ObjectRef>,
     /// The files that the export must have, because it has listed them for a replay.
-    promised: HashSet<ObjectRef>,
+    promised: TemporarySet<ObjectRef>,
+}
+
+/// The objects that an export has of those that its events refer to.
+#[derive(Default)]
+struct PresentObjects {
+    objects: TemporarySet<ObjectRef>,
+    present: usize,
+    absent: usize,
 }
 
 impl Export {
@@ -42,87 +51,86 @@ impl Export {
             return Err(ExportReadError::LedgerInTheWay { folder: folder.to_owned() }.into());
         }
         let mut inventory = Inventory::default();
-        let audit = self.verify(checks, |logged| {
-            inventory.note(logged);
-            Ok(())
-        })?;
+        let audit = self.verify(checks, |logged| inventory.note(logged))?;
         let (_keyring, checkpoint) = audit.into_parts()?;
 
-        let wanted = self.wanted_objects(&inventory)?;
-        let present = self.present_among(&wanted)?;
+        let found = self.present_among(&self.wanted_objects(&inventory)?)?;
         // Each file is hashed once, as it is copied.
         let copy_objects = |store: &Objects| {
-            let batch = store.batch();
-            present.par_iter().try_for_each(|object| batch.put_from(&self.objects, object))?;
-            batch.commit()
+            for page in found.objects.key_pages() {
+                let batch = store.batch();
+                page?.par_iter().try_for_each(|object| batch.put_from(&self.objects, object))?;
+                batch.commit()?;
+            }
+            Ok(())
         };
         let was_made =
             Ledger::assemble(folder, self.lines_under(&checkpoint), &checkpoint.note, copy_objects)?;
         if !was_made {
             return Err(ExportReadError::LedgerInTheWay { folder: folder.to_owned() }.into());
         }
-        let absent = wanted.all.len() - present.len();
-        Ok(Imported { events: checkpoint.head.size, objects: present.len(), absent })
+        Ok(Imported { events: checkpoint.head.size, objects: found.present, absent: found.absent })
     }
 
     /// Returns every object that an event refers to, with the files of each folder whose manifest is there.
+    ///
+    /// An export has a manifest only together with its files if a replay needs that folder, and no other event names
+    /// it. For any other event, such as one of an older run, an export takes the manifest alone. That manifest stays if
+    /// the export is later brought up to date without objects, even if a newer run has written the same folder again.
     fn wanted_objects(&self, inventory: &Inventory) -> Result<WantedObjects> {
-        let promising = promising_manifests(inventory)?;
+        let for_replay = inventory.needed_for_replay()?;
         let mut wanted = WantedObjects::default();
-        let mut expanded = HashSet::new();
-        for mention in &inventory.mentions {
-            let object = mention.object;
-            wanted.all.insert(object);
-            let is_stored_folder = mention.whole && object.r#type == ObjectType::Tree;
-            // Many events may name one folder, whose manifest is read only once.
-            if !is_stored_folder || !expanded.insert(object) {
+        let mut whole_folders = TemporarySet::default();
+        let mut taken_alone = TemporarySet::default();
+        for mention in inventory.mentions() {
+            let mention = mention?;
+            wanted.all.add(&mention.object)?;
+            if mention.object.r#type != ObjectType::Tree {
                 continue;
             }
+            if mention.whole {
+                whole_folders.add(&mention.object)?;
+            }
+            if !mention.whole || !for_replay.contains(&mention) {
+                taken_alone.add(&mention.object)?;
+            }
+        }
+
+        for folder in whole_folders.keys() {
+            let folder = folder?;
             // An export may leave out a manifest, and then the folder's files are unknown.
-            if !self.objects.is_present(&object)? {
+            if !self.objects.is_present(&folder)? {
                 continue;
             }
-            let parts = self.objects.parts(&object)?;
-            if promising.contains(&object) {
-                wanted.promised.extend(&parts);
+            let promises_files = !taken_alone.contains(&folder)?;
+            for part in self.objects.parts(&folder)? {
+                wanted.all.add(&part)?;
+                if promises_files {
+                    wanted.promised.add(&part)?;
+                }
             }
-            wanted.all.extend(parts);
         }
         Ok(wanted)
     }
 
     /// Fetches objects on all cores, and returns those that the export has. It fails if a promised one is absent.
-    fn present_among(&self, wanted: &WantedObjects) -> Result<Vec<ObjectRef>> {
-        wanted
-            .all
-            .par_iter()
-            .filter_map(|object| match self.objects.is_present(object) {
-                Ok(true) => Some(Ok(*object)),
-                Ok(false) if wanted.promised.contains(object) => {
-                    Some(Err(ObjectError::Missing { digest: object.digest }.into()))
+    fn present_among(&self, wanted: &WantedObjects) -> Result<PresentObjects> {
+        let mut found = PresentObjects::default();
+        for page in wanted.all.key_pages() {
+            let page = page?;
+            let answers = page.par_iter().map(|object| self.objects.is_present(object));
+            let answers: Vec<bool> = answers.collect::<Result<_>>()?;
+            for (object, is_present) in page.iter().zip(answers) {
+                if is_present {
+                    found.objects.add(object)?;
+                    found.present += 1;
+                } else if wanted.promised.contains(object)? {
+                    return Err(ObjectError::Missing { digest: object.digest }.into());
+                } else {
+                    found.absent += 1;
                 }
-                Ok(false) => None,
-                Err(error) => Some(Err(error)),
-            })
-            .collect()
-    }
-}
-
-/// Returns the manifests that an export holds only together with their files: those of the folders that a replay
-/// needs, and that no other event names.
-///
-/// For any other event, such as one of an older run, an export takes the manifest alone. That manifest stays if the
-/// export is later brought up to date without objects, even if a newer run has written the same folder again.
-fn promising_manifests(inventory: &Inventory) -> Result<HashSet<ObjectRef>> {
-    let needed_events: HashSet<u64> = inventory.kept(1, None)?.map(|mention| mention.index).collect();
-    let mut with_files = HashSet::new();
-    let mut alone = HashSet::new();
-    for mention in &inventory.mentions {
-        if mention.whole && needed_events.contains(&mention.index) {
-            with_files.insert(mention.object);
-        } else {
-            alone.insert(mention.object);
+            }
         }
+        Ok(found)
     }
-    Ok(&with_files - &alone)
 }

@@ -4,6 +4,7 @@
 //! checkpoint, and each read has a limit on its length.
 
 mod audit;
+mod choice;
 mod error;
 mod import;
 mod since;
@@ -22,8 +23,9 @@ use std::{
 
 use tempfile::TempDir;
 
+pub use choice::ExportedObjects;
 pub use error::{ExportReadError, ExportWriteError};
-pub use write::{ExportedObjects, write};
+pub use write::write;
 
 use self::{site::Site, tiles::Tiles};
 use crate::{

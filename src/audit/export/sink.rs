@@ -24,6 +24,7 @@ use crate::{
         ledger::{BUCKET_OWNER, SignedCheckpoint},
         objects,
         objects::Objects,
+        temporary_map::TemporarySet,
     },
 };
 
@@ -51,7 +52,7 @@ pub trait Sink {
     fn put(&mut self, name: &str, bytes: &[u8]) -> Result<()>;
 
     /// Writes the objects that are not there yet, and returns how many bytes those have.
-    fn put_objects(&mut self, store: &Objects, objects: &[ObjectRef]) -> Result<u64>;
+    fn put_objects(&mut self, store: &Objects, objects: &TemporarySet<ObjectRef>) -> Result<u64>;
 
     /// Makes all files durable, and then publishes the checkpoint. The partial forms of the `filled` tiles may be
     /// removed.
@@ -129,27 +130,19 @@ impl Sink for FolderSink {
         files::replace(&path, bytes, Durability::Cached)
     }
 
-    fn put_objects(&mut self, store: &Objects, objects: &[ObjectRef]) -> Result<u64> {
+    fn put_objects(&mut self, store: &Objects, objects: &TemporarySet<ObjectRef>) -> Result<u64> {
         let exported = Objects::of(&self.path);
-        let mut new = objects.to_vec();
-        new.retain(|object| !exported.has(object));
-        // Each folder has one draft, so all its objects must go to one thread.
-        new.sort_by_key(|object| object.digest);
-        let of_each_folder =
-            new.par_chunk_by(|left, right| left.digest.as_bytes()[0] == right.digest.as_bytes()[0]);
-        of_each_folder.try_for_each(|neighbours| -> Result<()> {
-            let draft = exported.path(&neighbours[0].digest).with_file_name(files::OWN_PREFIX);
-            files::create_folder(files::parent(&draft))?;
-            // An interrupted export may have left its draft.
-            files::remove(&draft);
-            for object in neighbours {
-                let path = exported.path(&object.digest);
-                store.copy_out(object, &draft)?;
-                fs::rename(&draft, &path).doing("write", &path)?;
-            }
-            Ok(())
-        })?;
-        Ok(new.iter().map(|object| object.size).sum())
+        let mut new_bytes = 0;
+        for page in objects.key_pages() {
+            let mut new = page?;
+            new.retain(|object| !exported.has(object));
+            // Each folder has one draft, so all its objects must go to one thread.
+            let of_each_folder =
+                new.par_chunk_by(|left, right| left.digest.as_bytes()[0] == right.digest.as_bytes()[0]);
+            of_each_folder.try_for_each(|neighbours| copy_into_one_folder(store, neighbours, &exported))?;
+            new_bytes += new.iter().map(|object| object.size).sum::<u64>();
+        }
+        Ok(new_bytes)
     }
 
     fn finish(self: Box<Self>, checkpoint: &str, filled: &[Tile]) -> Result<()> {
@@ -160,6 +153,20 @@ impl Sink for FolderSink {
         }
         Ok(())
     }
+}
+
+/// Copies objects whose digests start with the same byte into the store `exported`.
+fn copy_into_one_folder(store: &Objects, neighbours: &[ObjectRef], exported: &Objects) -> Result<()> {
+    let draft = exported.path(&neighbours[0].digest).with_file_name(files::OWN_PREFIX);
+    files::create_folder(files::parent(&draft))?;
+    // An interrupted export may have left its draft.
+    files::remove(&draft);
+    for object in neighbours {
+        let path = exported.path(&object.digest);
+        store.copy_out(object, &draft)?;
+        fs::rename(&draft, &path).doing("write", &path)?;
+    }
+    Ok(())
 }
 
 /// Writes a new zip file, which replaces the one at `path` when it is whole.
@@ -198,9 +205,10 @@ impl Sink for ZipSink {
         self.zip.write_all(bytes).doing("write", &self.path)
     }
 
-    fn put_objects(&mut self, store: &Objects, objects: &[ObjectRef]) -> Result<u64> {
+    fn put_objects(&mut self, store: &Objects, objects: &TemporarySet<ObjectRef>) -> Result<u64> {
         let mut new_bytes = 0;
-        for object in objects {
+        for object in objects.keys() {
+            let object = object?;
             let method = if object.size > LONGEST_DEFLATED_BYTES {
                 CompressionMethod::Stored
             } else {
@@ -212,7 +220,7 @@ impl Sink for ZipSink {
             self.zip
                 .start_file(objects::path_from_top(&object.digest), options)
                 .doing("write", &self.path)?;
-            new_bytes += io::copy(&mut store.open(object)?, &mut self.zip).doing("write", &self.path)?;
+            new_bytes += io::copy(&mut store.open(&object)?, &mut self.zip).doing("write", &self.path)?;
         }
         Ok(new_bytes)
     }
@@ -242,17 +250,21 @@ impl Sink for Bucket {
         self.write(name, bytes.to_vec())
     }
 
-    fn put_objects(&mut self, store: &Objects, objects: &[ObjectRef]) -> Result<u64> {
+    fn put_objects(&mut self, store: &Objects, objects: &TemporarySet<ObjectRef>) -> Result<u64> {
         let exported: HashSet<_> = self.list("objects", usize::MAX)?.into_iter().collect();
-        let mut new = objects.to_vec();
-        new.retain(|object| !exported.contains(&(objects::name(&object.digest), object.size)));
-        // If the store is a cache, it can be relied on to hold only a few objects at a time.
-        for neighbours in new.chunk_by(|left, right| left.size.max(right.size) < GROUPED_BELOW_BYTES) {
-            for group in neighbours.chunks(MOST_OBJECTS_IN_GROUP) {
-                upload_group(self, store, group)?;
+        let mut new_bytes = 0;
+        for page in objects.key_pages() {
+            let mut new = page?;
+            new.retain(|object| !exported.contains(&(objects::name(&object.digest), object.size)));
+            // If the store is a cache, it can be relied on to hold only a few objects at a time.
+            for neighbours in new.chunk_by(|left, right| left.size.max(right.size) < GROUPED_BELOW_BYTES) {
+                for group in neighbours.chunks(MOST_OBJECTS_IN_GROUP) {
+                    upload_group(self, store, group)?;
+                }
             }
+            new_bytes += new.iter().map(|object| object.size).sum::<u64>();
         }
-        Ok(new.iter().map(|object| object.size).sum())
+        Ok(new_bytes)
     }
 
     fn finish(self: Box<Self>, checkpoint: &str, _filled: &[Tile]) -> Result<()> {

@@ -16,6 +16,7 @@ use rayon::prelude::*;
 
 use super::{ExportReadError, site::Site};
 use crate::{
+    audit::verify::AuditState,
     base::error::{Error, Result},
     store::ledger::{Keyring, Line, SignedCheckpoint, damage},
 };
@@ -94,16 +95,12 @@ impl<'a> Tiles<'a> {
         Ok(own == *old)
     }
 
-    /// Holds the tiles that are new since the log had `old_size` events against what they must hold.
-    pub fn check_against(
-        &self,
-        old_size: u64,
-        true_hashes: impl Fn(Tile) -> Result<Vec<NodeHash>> + Sync,
-    ) -> Result<()> {
+    /// Holds the tiles that are new since the log had `old_size` events against the tree of the `audited` entries.
+    pub fn check_against(&self, old_size: u64, audited: &AuditState) -> Result<()> {
         let site = self.site;
         let tiles: Vec<Tile> = Tile::hashes(old_size, self.head.size).collect();
         tiles.into_par_iter().try_for_each(|tile| {
-            if fetch_hashes(site, tile)? != true_hashes(tile)? {
+            if fetch_hashes(site, tile)? != hashes_in(tile, audited)? {
                 return Err(ExportReadError::TileContradictsEntries { tile }.into());
             }
             Ok(())
@@ -126,13 +123,10 @@ impl Nodes for Tiles<'_> {
     }
 }
 
-/// Returns the hashes that a tile of this tree must hold.
-pub fn hashes_in(tile: Tile, tree: &Tree) -> Vec<NodeHash> {
-    let hash_of = |position| {
-        let Ok(hash) = tree.node(position);
-        hash
-    };
-    tile.nodes().map(hash_of).collect()
+/// Returns the hashes that a tile of the `audited` log must hold.
+pub fn hashes_in(tile: Tile, audited: &AuditState) -> Result<Vec<NodeHash>> {
+    let tree = audited.tree();
+    tile.nodes().map(|position| tree.node(position)).collect()
 }
 
 /// Returns the root of the subtree over `hashes`, whose number is a power of two.

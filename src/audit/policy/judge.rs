@@ -1,31 +1,38 @@
 //! Judges each rule of a policy.
+//!
+//! A policy may be about every run of a long log, so the runs are read from their archive one at a time.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ledger_schema::{Artifact, KeyId, Note, ObjectType, StageName, body::Verdict};
+use ledger_schema::{KeyId, Note, ObjectType, StageName, body::Verdict};
 use stagelog_replay::{
-    history::Success,
-    lineage::{Lineage, Step},
+    history::{self, Stage, Success},
     reproductions::Reproduction,
 };
 
 use super::{
     PolicyResult,
-    file::{NamedKey, Policy, ReplayPolicy, StagePattern},
+    file::{FilePolicy, NamedKey, Policy, ReplayPolicy, StagePattern, StagePolicy},
     people::KeyHolders,
+    retirements::Retirements,
 };
-use crate::{audit::works::WorkIndex, base::text::count};
+use crate::{
+    audit::{
+        ancestry::RunArchive,
+        works::{OriginalRun, PieceOfWork},
+    },
+    base::{error::Result, text::count},
+};
 
 pub struct PolicyJudge<'a> {
     pub policy: &'a Policy,
     pub people: KeyHolders<'a>,
-    pub lineage: &'a Lineage,
-    pub works: WorkIndex,
-    /// The stages that the ledger calls retired, each with the keys that have retired it.
-    pub retired: BTreeMap<StageName, BTreeSet<KeyId>>,
-    /// Says whether the store can list the files of a folder.
-    pub is_listed: &'a dyn Fn(&Artifact) -> bool,
+    pub runs: &'a RunArchive,
+    pub retirements: &'a Retirements,
 }
+
+/// Some successful runs, each known by the index of its `stage.finished`, with the name of its stage.
+type JudgedRuns = BTreeMap<u64, StageName>;
 
 /// What the ledger shows of a rule. It is an error if the rule does not hold.
 type PolicyFinding = Result<String, String>;
@@ -36,26 +43,17 @@ fn result(rule: String, finding: PolicyFinding) -> PolicyResult {
 }
 
 impl PolicyJudge<'_> {
-    pub fn results(&self, checkpoint: &Note) -> Vec<PolicyResult> {
+    pub fn results(&self, checkpoint: &Note) -> Result<Vec<PolicyResult>> {
         let mut results = Vec::new();
-        let judged = self.judged_steps(&mut results);
+        let mut judged = JudgedRuns::new();
+        if self.policy.files.is_empty() {
+            judged = self.current_runs()?;
+        }
+        for file in &self.policy.files {
+            results.push(self.judge_file(file, &mut judged)?);
+        }
         for stage in &self.policy.stages {
-            let runs = judged.iter().map(|&step| &self.lineage.steps()[step].run);
-            let runs: Vec<_> = runs.filter(|run| stage.pattern.matches(run.name.as_str())).collect();
-            if runs.is_empty() {
-                let place = if self.policy.files.is_empty() { "in the ledger" } else { "behind the files" };
-                let rule = format!("{} has run", stage.pattern.text);
-                results.push(result(rule, Err(format!("there is no such run {place}"))));
-            }
-            for run in runs {
-                if let Some(signers) = &stage.signers {
-                    let rule = format!("{} is signed by {}", run.name, names(signers, " or "));
-                    results.push(result(rule, self.signer(run, &stage.pattern, signers)));
-                }
-                if let Some(asked) = &stage.replays {
-                    results.push(result(replay_rule(run, asked), self.replayed(run, asked)));
-                }
-            }
+            self.judge_stages(stage, &judged, &mut results)?;
         }
         if let Some(witnesses) = &self.policy.witnesses {
             let rule =
@@ -63,80 +61,120 @@ impl PolicyJudge<'_> {
             let finding = witnesses.check(checkpoint).map(Option::unwrap_or_default);
             results.push(result(rule, finding.map_err(|error| error.to_string())));
         }
-        results
+        Ok(results)
     }
 
-    /// Returns the steps that the rules of stages are about, and adds the result of each rule of a file.
-    fn judged_steps(&self, results: &mut Vec<PolicyResult>) -> BTreeSet<usize> {
-        let steps = self.lineage.steps();
-        if self.policy.files.is_empty() {
-            let is_current =
-                |&step: &usize| self.lineage.is_latest(step) && !self.is_retired(&steps[step].run.name);
-            // A stage may have left the pipeline, or run again, while others still rest on what it wrote.
-            return self.with_ancestors((0..steps.len()).filter(is_current).collect());
+    /// Returns the latest success of each stage that is not retired, and all that those rest on.
+    fn current_runs(&self) -> Result<JudgedRuns> {
+        let mut latest = BTreeSet::new();
+        for stage in history::stages(self.runs.history())? {
+            if !self.is_retired(&stage) {
+                latest.extend(stage.success.map(|success| success.index));
+            }
         }
-        let mut judged = BTreeSet::new();
-        for file in &self.policy.files {
-            let rule =
-                format!("{} was made by {}, from stages that have signers", file.path, file.maker.text);
-            let has_made = |step: &Step| {
-                let written = step.run.finished.outputs.iter().flat_map(|output| self.lineage.parts(output));
-                file.is_made_by(&step.run.name, written)
-            };
-            let Some(maker) = steps.iter().rposition(has_made) else {
-                let found = format!("no such run wrote anything with its digest {:.12}", file.digest);
-                results.push(result(rule, Err(found)));
-                continue;
-            };
-            let behind = self.with_ancestors(vec![maker]);
-            results.push(result(rule, self.all_have_signers(&steps[maker].run, &behind)));
-            judged.extend(behind);
+        // A stage may have left the pipeline, or run again, while others still rest on what it wrote.
+        let mut current = JudgedRuns::new();
+        self.runs.visit_with_ancestors(latest, |run| {
+            current.insert(run.index, run.name);
+        })?;
+        Ok(current)
+    }
+
+    /// Judges the rule of one file, and adds the runs behind that file to `judged`.
+    fn judge_file(&self, file: &FilePolicy, judged: &mut JudgedRuns) -> Result<PolicyResult> {
+        let rule = format!("{} was made by {}, from stages that have signers", file.path, file.maker.text);
+        let Some(maker) = self.last_maker_of(file)? else {
+            let found = format!("no such run wrote anything with its digest {:.12}", file.digest);
+            return Ok(result(rule, Err(found)));
+        };
+        let mut other_runs: usize = 0;
+        let mut first_escape = None;
+        self.runs.visit_with_ancestors(BTreeSet::from([maker.index]), |run| {
+            other_runs += usize::from(run.index != maker.index);
+            // The runs come from the last to the first.
+            if let Some(escape) = self.escape_from_signers(&run) {
+                first_escape = Some(escape);
+            }
+            judged.insert(run.index, run.name);
+        })?;
+        if let Some(escape) = first_escape {
+            return Ok(result(rule, Err(escape)));
         }
-        judged
+        let others = count(other_runs, "other run");
+        Ok(result(rule, Ok(format!("run {:.8} of {} wrote it, after {others}", maker.run, maker.name))))
+    }
+
+    fn last_maker_of(&self, file: &FilePolicy) -> Result<Option<Success>> {
+        for step in self.runs.steps().rev() {
+            let run = step?.run;
+            let written = run.finished.outputs.iter().flat_map(|output| self.runs.parts(output));
+            if file.is_made_by(&run.name, written) {
+                return Ok(Some(run));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Says how a run behind a file escapes the rules on who may sign, if it does.
+    fn escape_from_signers(&self, run: &Success) -> Option<String> {
+        let mut rules = self.policy.stages.iter();
+        if !rules.any(|stage| stage.signers.is_some() && stage.pattern.matches(run.name.as_str())) {
+            return Some(format!("it rests on {}, for which the policy names no signers", run.name));
+        }
+        let mut folders = run.started.inputs.iter().filter(|input| input.r#type == ObjectType::Tree);
+        let unlisted = folders.find(|folder| !self.runs.can_list(folder))?;
+        Some(format!("the store cannot list {}, so what {} rests on is unknown", unlisted.path, run.name))
+    }
+
+    /// Adds to `results` what comes of one table of the policy, for each of the `judged` runs that it is about.
+    fn judge_stages(
+        &self,
+        stage: &StagePolicy,
+        judged: &JudgedRuns,
+        results: &mut Vec<PolicyResult>,
+    ) -> Result<()> {
+        let mut runs_by_name = BTreeMap::<&StageName, usize>::new();
+        for name in judged.values().filter(|name| stage.pattern.matches(name.as_str())) {
+            *runs_by_name.entry(name).or_default() += 1;
+        }
+        if runs_by_name.is_empty() {
+            let place = if self.policy.files.is_empty() { "in the ledger" } else { "behind the files" };
+            let rule = format!("{} has run", stage.pattern.text);
+            results.push(result(rule, Err(format!("there is no such run {place}"))));
+        }
+        for (&index, name) in judged {
+            let Some(&runs_of_name) = runs_by_name.get(name) else { continue };
+            let run = self.runs.step(index)?.run;
+            let work = PieceOfWork::of(&run, self.runs)?;
+            if let Some(signers) = &stage.signers {
+                let rule = format!("{} is signed by {}", run.name, names(signers, " or "));
+                results.push(result(rule, self.signer(&run, &work.original, &stage.pattern, signers)));
+            }
+            if let Some(asked) = &stage.replays {
+                let mut replayed = result(replay_rule(&run, asked), self.replayed(&work, asked));
+                if runs_of_name > 1 {
+                    // Without this, the lines about the runs of one stage could not be told apart.
+                    replayed.found = format!("of run {:.8}, {}", run.run, replayed.found);
+                }
+                results.push(replayed);
+            }
+        }
+        Ok(())
     }
 
     /// A stage leaves the rules only on the word of a key that might have signed it. Otherwise any operator could hide
     /// a run of their own, by retiring its stage.
-    fn is_retired(&self, name: &StageName) -> bool {
-        let Some(retirers) = self.retired.get(name) else { return false };
+    fn is_retired(&self, stage: &Stage) -> bool {
+        if !stage.retired {
+            return false;
+        }
+        let name = &stage.name;
+        let retirers = self.retirements.signers_of(name);
         let rules = self.policy.stages.iter().filter(|stage| stage.pattern.matches(name.as_str()));
         let mut required: Vec<&[NamedKey]> = rules.filter_map(|stage| stage.signers.as_deref()).collect();
         required.push(&self.policy.keys);
         let is_allowed = |key: KeyId| required.iter().all(|keys| self.people.vouching(keys, key).is_some());
         retirers.iter().any(|&key| self.counts(key) && is_allowed(key))
-    }
-
-    fn with_ancestors(&self, mut waiting: Vec<usize>) -> BTreeSet<usize> {
-        let mut found = BTreeSet::new();
-        while let Some(step) = waiting.pop() {
-            if found.insert(step) {
-                waiting.extend(self.lineage.parents(&self.lineage.steps()[step]));
-            }
-        }
-        found
-    }
-
-    /// Checks that no run behind a file escapes the rules on who may sign.
-    fn all_have_signers(&self, maker: &Success, behind: &BTreeSet<usize>) -> PolicyFinding {
-        for run in behind.iter().map(|&step| &self.lineage.steps()[step].run) {
-            let mut rules = self.policy.stages.iter();
-            if !rules.any(|stage| stage.signers.is_some() && stage.pattern.matches(run.name.as_str())) {
-                return Err(format!("it rests on {}, for which the policy names no signers", run.name));
-            }
-            let mut folders = run.started.inputs.iter().filter(|input| input.r#type == ObjectType::Tree);
-            if let Some(folder) = folders.find(|folder| !(self.is_listed)(folder)) {
-                return Err(format!(
-                    "the store cannot list {}, so what {} rests on is unknown",
-                    folder.path, run.name
-                ));
-            }
-        }
-        Ok(format!(
-            "run {:.8} of {} wrote it, after {}",
-            maker.run,
-            maker.name,
-            count(behind.len() - 1, "other run")
-        ))
     }
 
     fn counts(&self, key: KeyId) -> bool {
@@ -151,8 +189,13 @@ impl PolicyJudge<'_> {
         }
     }
 
-    fn signer(&self, run: &Success, pattern: &StagePattern, signers: &[NamedKey]) -> PolicyFinding {
-        let original = self.works.original(run);
+    fn signer(
+        &self,
+        run: &Success,
+        original: &OriginalRun,
+        pattern: &StagePattern,
+        signers: &[NamedKey],
+    ) -> PolicyFinding {
         let reused = if run.finished.reused.is_some() { ", which it reuses," } else { "" };
         let found = format!("run {:.8}{reused} is signed by {}", original.run, self.name_of(original.signer));
         if self.people.vouching(signers, original.signer).is_none() {
@@ -172,12 +215,11 @@ impl PolicyJudge<'_> {
         Ok(found)
     }
 
-    fn replayed(&self, run: &Success, asked: &ReplayPolicy) -> PolicyFinding {
-        let original = self.works.original(run);
-        let author = self.people.holder(original.signer);
+    fn replayed(&self, work: &PieceOfWork, asked: &ReplayPolicy) -> PolicyFinding {
+        let author = self.people.holder(work.original.signer);
         let mut counted = BTreeMap::new();
         let mut passed_over = BTreeSet::new();
-        for replay in self.works.replays(run) {
+        for replay in &work.replays {
             let name = self.name_of(replay.signer);
             let is_named = self.people.vouching(&self.policy.keys, replay.signer).is_some();
             // An admin must not be able to take a divergence back by revoking the key that found it.

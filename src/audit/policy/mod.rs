@@ -13,20 +13,16 @@ mod judge;
 mod people;
 mod retirements;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use ledger_schema::{Artifact, Body, KeyId};
+use ledger_schema::{Body, KeyId};
 use schemars::JsonSchema;
 use serde::Serialize;
-use stagelog_replay::{Logged, history, lineage::Lineage};
+use stagelog_replay::Logged;
 
 pub use self::file::{Policy, PolicyFileError};
 use self::{judge::PolicyJudge, people::KeyHolders, retirements::Retirements};
-use super::{
-    ancestry::{RunArchive, RunCollector, RunSelection},
-    verify::Audit,
-    works::WorkIndex,
-};
+use super::{ancestry::RunCollector, verify::Audit};
 use crate::{base::error::Result, store::objects::Objects};
 
 /// One rule of a policy, and what came of it.
@@ -75,42 +71,12 @@ impl PolicyEvidence {
         else {
             return Ok(Vec::new());
         };
-        let runs = self.runs.finish(objects);
-        let mut retired = BTreeMap::new();
-        for stage in history::stages(runs.history())?.into_iter().filter(|stage| stage.retired) {
-            let signers = self.retirements.signers_of(&stage.name);
-            retired.insert(stage.name, signers);
-        }
-        let lineage = &lineage_to_judge(policy, &runs)?;
         let judge = PolicyJudge {
             policy,
             people: KeyHolders { keyring, self_rotated: &self.self_rotated },
-            lineage,
-            works: WorkIndex::new(lineage, &runs)?,
-            retired,
-            is_listed: &|folder: &Artifact| objects.manifest(&folder.object()).is_ok(),
+            runs: &self.runs.finish(objects),
+            retirements: &self.retirements,
         };
-        Ok(judge.results(&checkpoint.note))
+        judge.results(&checkpoint.note)
     }
-}
-
-/// Picks the runs that a policy can be about: the last maker of each of its files, or else the latest run of each
-/// stage, and all that those rest on.
-fn lineage_to_judge(policy: &Policy, runs: &RunArchive) -> Result<Lineage> {
-    let mut selection = RunSelection::of(runs)?;
-    if policy.files.is_empty() {
-        for latest in history::stages(runs.history())?.into_iter().filter_map(|stage| stage.success) {
-            selection.add_with_ancestors(latest.index)?;
-        }
-    }
-    for file in &policy.files {
-        for step in runs.steps().rev() {
-            let run = step?.run;
-            if file.is_made_by(&run.name, run.finished.outputs.iter().flat_map(|output| runs.parts(output))) {
-                selection.add_with_ancestors(run.index)?;
-                break;
-            }
-        }
-    }
-    selection.into_lineage()
 }

@@ -68,7 +68,7 @@ impl Ledger {
         let log = LogUnderAudit { source: LineSource::Journal, lines, checkpoint, objects: self.objects() };
         let is_founded = audit.read(log, state, checks, |logged| {
             if checks.objects {
-                inventory.note(logged);
+                inventory.note(logged)?;
             }
             visit(logged)
         })?;
@@ -85,7 +85,7 @@ impl Ledger {
         {
             audit.problem(None, LogDamage::RolledBack { known_size: seal.head.size }.into());
         }
-        let survey = if checks.objects { Some(objects::survey(&inventory, self.objects())) } else { None };
+        let survey = if checks.objects { Some(objects::survey(&inventory, self.objects())?) } else { None };
         objects::report(survey, &mut audit);
         Ok(audit.finish())
     }
@@ -93,10 +93,7 @@ impl Ledger {
     /// Returns the objects that the events refer to, if the ledger passes an audit.
     pub(in crate::audit) fn audited_inventory(&self, checks: &Checks) -> Result<Inventory> {
         let mut inventory = Inventory::default();
-        let audit = self.verify(checks, |logged| {
-            inventory.note(logged);
-            Ok(())
-        })?;
+        let audit = self.verify(checks, |logged| inventory.note(logged))?;
         audit.passed()?;
         Ok(inventory)
     }

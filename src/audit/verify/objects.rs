@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use ledger_schema::ObjectRef;
+use ledger_schema::{ObjectRef, StagePath};
 use rayon::prelude::*;
 
 use super::{Audit, error::VerifyError};
@@ -14,41 +14,54 @@ use crate::{
     store::{
         ledger::inventory::{Inventory, Mention},
         objects::{ObjectError, Objects},
+        temporary_map::TemporaryMap,
     },
 };
 
 /// An object that is missing or damaged.
-pub struct ObjectFault<'a> {
+pub struct ObjectFault {
     pub object: ObjectRef,
     pub error: Error,
-    /// The references to the object, or to a folder that holds it. The oldest comes first.
-    pub mentions: Vec<&'a Mention>,
+    /// What refers to the object, or to a folder that holds it.
+    pub referrers: ObjectReferrers,
 }
 
-impl ObjectFault<'_> {
+/// What some mentions say together.
+#[derive(Default)]
+pub struct ObjectReferrers {
+    first_event: Option<u64>,
+    users: BTreeSet<String>,
+    /// Where the project had the object, or the folder that holds it.
+    pub paths: BTreeSet<StagePath>,
+}
+
+impl ObjectReferrers {
+    fn add(&mut self, mention: &Mention) {
+        self.first_event.get_or_insert(mention.index);
+        self.users.insert(mention.user());
+        self.paths.extend(mention.path.clone());
+    }
+
+    fn merge(&mut self, other: &Self) {
+        self.first_event = self.first_event.into_iter().chain(other.first_event).min();
+        self.users.extend(other.users.iter().cloned());
+        self.paths.extend(other.paths.iter().cloned());
+    }
+}
+
+impl ObjectFault {
     /// Returns the error, with the stages that it affects.
     pub fn explained(&self) -> Error {
-        let users: BTreeSet<_> = self.mentions.iter().map(|mention| mention.user()).collect();
-        VerifyError::ObjectNeeded { source: self.error.clone(), users: users.into_iter().collect() }.into()
-    }
-
-    /// Returns whether the object could not be had, for whatever reason. One with wrong bytes is never excused.
-    fn is_absence(&self) -> bool {
-        self.error.kind() == ErrorKind::Unavailable
-    }
-
-    /// Returns whether `gc` dropped the object after the last event that refers to it.
-    fn was_dropped(&self, inventory: &Inventory) -> bool {
-        let digest = &self.object.digest;
-        self.is_absence()
-            && self.mentions.iter().all(|mention| inventory.was_dropped_since(digest, mention.index))
+        let users = self.referrers.users.iter().cloned().collect();
+        VerifyError::ObjectNeeded { source: self.error.clone(), users }.into()
     }
 }
 
 /// What has become of all objects that events refer to.
-pub struct ObjectSurvey<'a> {
+#[derive(Default)]
+pub struct ObjectSurvey {
     /// The faults that nothing excuses, in the order of their digests.
-    pub faults: Vec<ObjectFault<'a>>,
+    pub faults: Vec<ObjectFault>,
     sound: usize,
     /// How many are absent because `gc` dropped them.
     dropped: usize,
@@ -56,59 +69,125 @@ pub struct ObjectSurvey<'a> {
     left_out: usize,
 }
 
-impl ObjectSurvey<'_> {
-    /// Excuses each absent object that no mention needs. An export has to hold only the objects that a replay needs.
-    pub fn excuse_absence(&mut self, is_needed: impl Fn(&Mention) -> bool) {
-        let before = self.faults.len();
-        self.faults
-            .retain(|fault| !fault.is_absence() || fault.mentions.iter().any(|mention| is_needed(mention)));
-        self.left_out += before - self.faults.len();
+/// The objects that some mentions refer to. Each has the index of the last event that does.
+struct MentionedObjects {
+    /// This has the files of the `whole_folders` too.
+    all: TemporaryMap<ObjectRef, u64>,
+    whole_folders: TemporaryMap<ObjectRef, u64>,
+}
+
+impl MentionedObjects {
+    fn gather(inventory: &Inventory, objects: &Objects, counts: impl Fn(&Mention) -> bool) -> Result<Self> {
+        let mut all = TemporaryMap::default();
+        let mut whole_folders = TemporaryMap::default();
+        for mention in inventory.mentions() {
+            let mention = mention?;
+            if !counts(&mention) {
+                continue;
+            }
+            all.insert(&mention.object, &mention.index)?;
+            if mention.is_of_whole_folder() {
+                whole_folders.insert(&mention.object, &mention.index)?;
+            }
+        }
+        for entry in whole_folders.iter() {
+            let (folder, last_event) = entry?;
+            // A manifest that cannot be read lists nothing, and is reported when it is rehashed.
+            for part in objects.parts(&folder).unwrap_or_default() {
+                if all.get(&part)?.is_none_or(|known| known < last_event) {
+                    all.insert(&part, &last_event)?;
+                }
+            }
+        }
+        Ok(Self { all, whole_folders })
     }
 }
 
-/// What a mention refers to: an object, either with the files that it lists or without them.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct MentionTarget {
-    object: ObjectRef,
-    whole: bool,
+/// Rehashes every object of a ledger's `inventory`. Each is read once, however many events and folders refer to it.
+pub fn survey(inventory: &Inventory, objects: &Objects) -> Result<ObjectSurvey> {
+    survey_with(inventory, objects, None)
 }
 
-/// Rehashes every object of `inventory`. Each is read once, however many events and folders refer to it.
-pub fn survey<'a>(inventory: &'a Inventory, objects: &Objects) -> ObjectSurvey<'a> {
-    let mut mentions_of: HashMap<MentionTarget, Vec<&Mention>> = HashMap::new();
-    for mention in &inventory.mentions {
-        let target = MentionTarget { object: mention.object, whole: mention.whole };
-        mentions_of.entry(target).or_default().push(mention);
-    }
-    // The files of a folder share its list of mentions, because there may be very many of both.
-    let mut lists_of: HashMap<ObjectRef, Vec<&[&Mention]>> = HashMap::new();
-    for (&target, mentions) in &mentions_of {
-        for part in stored_parts(target, objects) {
-            lists_of.entry(part).or_default().push(mentions);
+/// Does what [`survey`] does for an export, which may lack the objects that no replay needs.
+pub fn survey_of_export(inventory: &Inventory, objects: &Objects) -> Result<ObjectSurvey> {
+    let for_replay = inventory.needed_for_replay()?;
+    let needed = MentionedObjects::gather(inventory, objects, |mention| for_replay.contains(mention))?;
+    survey_with(inventory, objects, Some(&needed))
+}
+
+/// With `needed`, every other object may be absent.
+fn survey_with(
+    inventory: &Inventory,
+    objects: &Objects,
+    needed: Option<&MentionedObjects>,
+) -> Result<ObjectSurvey> {
+    let mentioned = MentionedObjects::gather(inventory, objects, |_| true)?;
+    let mut survey = ObjectSurvey::default();
+    for page in mentioned.all.pages() {
+        let page = page?;
+        let results: Vec<_> = page.par_iter().map(|(object, _)| rehash(object, objects)).collect();
+        for ((object, last_event), result) in page.into_iter().zip(results) {
+            let Err(error) = result else {
+                survey.sound += 1;
+                continue;
+            };
+            // An object with wrong bytes is never excused.
+            let is_absent = error.kind() == ErrorKind::Unavailable;
+            if is_absent && inventory.was_dropped_since(&object.digest, last_event)? {
+                survey.dropped += 1;
+            } else if is_absent
+                && let Some(needed) = needed
+                && !needed.all.contains(&object)?
+            {
+                survey.left_out += 1;
+            } else {
+                survey.faults.push(ObjectFault { object, error, referrers: ObjectReferrers::default() });
+            }
         }
     }
-
-    let faults = lists_of.par_iter().filter_map(|(&object, lists)| {
-        let error = rehash(&object, objects).err()?;
-        let mut mentions = lists.concat();
-        mentions.sort_by_key(|mention| mention.index);
-        Some(ObjectFault { object, error, mentions })
-    });
-    let (dropped, mut faults): (Vec<_>, Vec<_>) = faults.partition(|fault| fault.was_dropped(inventory));
-    faults.sort_by_key(|fault| fault.object.digest);
-    let sound = lists_of.len() - dropped.len() - faults.len();
-    ObjectSurvey { faults, sound, dropped: dropped.len(), left_out: 0 }
+    if !survey.faults.is_empty() {
+        note_referrers(&mut survey.faults, &mentioned, inventory, objects)?;
+    }
+    Ok(survey)
 }
 
-/// Returns the objects that must be stored for `target`. A manifest that cannot be read stands for itself alone, and
-/// is reported when it is rehashed.
-fn stored_parts(target: MentionTarget, objects: &Objects) -> Vec<ObjectRef> {
-    if target.whole
-        && let Ok(parts) = objects.parts(&target.object)
-    {
-        return parts;
+/// Notes in each fault what refers to its object.
+fn note_referrers(
+    faults: &mut [ObjectFault],
+    mentioned: &MentionedObjects,
+    inventory: &Inventory,
+    objects: &Objects,
+) -> Result<()> {
+    let mut of_object: HashMap<ObjectRef, &mut ObjectReferrers> =
+        faults.iter_mut().map(|fault| (fault.object, &mut fault.referrers)).collect();
+
+    // A folder may have very many files and very many mentions, so its mentions are summed up first.
+    let mut of_faulty_folder = HashMap::new();
+    for folder in mentioned.whole_folders.keys() {
+        let folder = folder?;
+        if objects.parts(&folder).unwrap_or_default().iter().any(|part| of_object.contains_key(part)) {
+            of_faulty_folder.insert(folder, ObjectReferrers::default());
+        }
     }
-    vec![target.object]
+    for mention in inventory.mentions() {
+        let mention = mention?;
+        if let Some(referrers) = of_object.get_mut(&mention.object) {
+            referrers.add(&mention);
+        }
+        if mention.whole
+            && let Some(referrers) = of_faulty_folder.get_mut(&mention.object)
+        {
+            referrers.add(&mention);
+        }
+    }
+    for (folder, of_folder) in &of_faulty_folder {
+        for part in objects.parts(folder).unwrap_or_default() {
+            if let Some(referrers) = of_object.get_mut(&part) {
+                referrers.merge(of_folder);
+            }
+        }
+    }
+    Ok(())
 }
 
 fn rehash(object: &ObjectRef, objects: &Objects) -> Result<()> {
@@ -118,13 +197,13 @@ fn rehash(object: &ObjectRef, objects: &Objects) -> Result<()> {
 }
 
 /// Notes in `audit` what a survey has found. With no survey, the objects were not asked for.
-pub fn report(survey: Option<ObjectSurvey<'_>>, audit: &mut Audit) {
+pub fn report(survey: Option<ObjectSurvey>, audit: &mut Audit) {
     let Some(survey) = survey else {
         audit.unchecked.push("the stored objects; pass --objects to rehash them".into());
         return;
     };
     for fault in &survey.faults {
-        audit.problem(Some(fault.mentions[0].index), fault.explained());
+        audit.problem(fault.referrers.first_event, fault.explained());
     }
     audit.checked.push(format!("the digests of {}", count(survey.sound, "stored object")));
     if survey.dropped > 0 {

@@ -169,8 +169,8 @@ impl AuditState {
         Ok(checked.map_err(|violation| damage::broken_rule(logged.index(), violation)))
     }
 
-    /// Adds the leaf of the next line to the tree. The checkpoint covers `signed_size` lines.
-    pub(super) fn push(&mut self, leaf: LeafHash, line: &Line, signed_size: u64) {
+    /// Adds the next leaf to the tree.
+    pub(in crate::audit) fn add_leaf(&mut self, leaf: LeafHash) {
         let block = self.size() / BLOCK_LEAVES;
         self.last_leaves.extend(leaf.as_bytes());
         self.frontier.push(leaf, |position, node| {
@@ -181,7 +181,11 @@ impl AuditState {
         if self.size().is_multiple_of(BLOCK_LEAVES) {
             self.map.write(leaves_key(block), Some(std::mem::take(&mut self.last_leaves)));
         }
+    }
 
+    /// Adds the next line, whose leaf this is. The checkpoint covers `signed_size` lines.
+    pub(super) fn push(&mut self, leaf: LeafHash, line: &Line, signed_size: u64) {
+        self.add_leaf(leaf);
         if self.will_be_saved && self.size() == signed_size {
             self.map.write(leaves_key(self.size() / BLOCK_LEAVES), Some(self.last_leaves.clone()));
             self.map.commit();
@@ -205,7 +209,7 @@ impl AuditState {
     }
 
     /// Frees memory, if the state takes much.
-    pub(super) fn settle(&mut self) -> Result<()> {
+    pub(in crate::audit) fn settle(&mut self) -> Result<()> {
         if self.covered.is_none() {
             self.map.commit();
         }

@@ -12,6 +12,9 @@ impl Hint for ViewError {
             | Self::NeverSucceeded { name, known } => {
                 return closest(name, known);
             }
+            Self::NoSuccessInRun { name, known, .. } => {
+                return closest(name, known).or_else(|| Some("`stagelog runs` lists the runs".into()));
+            }
             Self::NeverRecorded { path, known, .. } => return closest(path.as_str(), known),
             Self::NoLogs => "name a stage that has ended",
             Self::KeyIsNoMember { .. } => "name one that does with --key; `stagelog key list` shows them",

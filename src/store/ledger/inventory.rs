@@ -1,16 +1,23 @@
 //! Which objects the events refer to, and which of those a retention rule keeps.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet},
     time::Duration,
 };
 
-use ledger_schema::{Artifact, Body, Digest, ObjectRef, ObjectType, RunId, StageName, StagePath, Time};
+use ledger_schema::{
+    Artifact, Body, Digest, ObjectRef, ObjectType, RunId, StageName, StagePath, Time, body::StageStarted,
+};
+use serde::{Deserialize, Serialize};
 use stagelog_replay::{Logged, MemoryStore, history};
 
-use crate::base::error::Result;
+use crate::{
+    base::error::Result,
+    store::{temporary_list::TemporaryList, temporary_map::TemporaryMap},
+};
 
 /// An event's reference to an object.
+#[derive(Serialize, Deserialize)]
 pub struct Mention {
     pub object: ObjectRef,
     /// Whether all of the object was stored. This is false for a folder of which only the manifest was.
@@ -44,6 +51,11 @@ impl Mention {
         }
     }
 
+    /// Says whether the object is a folder that was stored with its files.
+    pub fn is_of_whole_folder(&self) -> bool {
+        self.whole && self.object.r#type == ObjectType::Tree
+    }
+
     /// Names what needs the object: its stage, or failing that, its event.
     pub fn user(&self) -> String {
         match &self.stage {
@@ -62,58 +74,65 @@ pub struct Retention {
     pub within: Duration,
 }
 
-/// A fold over the events that gathers their references to objects.
+/// A retention rule, as it applies to one log.
+pub struct KeptMentions {
+    /// The runs whose objects are kept, by their stage.
+    latest_successes: BTreeMap<StageName, BTreeSet<RunId>>,
+    since: Option<Time>,
+}
+
+impl KeptMentions {
+    /// Says whether a mention keeps its object.
+    pub fn contains(&self, mention: &Mention) -> bool {
+        if mention.is_lasting || self.since.is_some_and(|since| mention.time >= since) {
+            return true;
+        }
+        let kept_runs = mention.stage.as_ref().and_then(|stage| self.latest_successes.get(stage));
+        kept_runs.is_some_and(|runs| runs.contains(&mention.run))
+    }
+}
+
+/// A fold over the events that gathers their references to objects. What grows with the log is kept in `TMPDIR`.
 #[derive(Default)]
 pub struct Inventory {
-    pub mentions: Vec<Mention>,
+    mentions: TemporaryList<Mention>,
     /// The runs that are pinned against `gc`.
     pub pinned: BTreeSet<RunId>,
+    /// This tells which stages are retired. It has none of their reports.
     history: MemoryStore,
     /// The running stages that keep no copies of their files, each with its run.
     unstored: BTreeSet<(RunId, Option<StageName>)>,
-    /// The runs in which each stage succeeded, the oldest first.
-    successes: BTreeMap<StageName, Vec<RunId>>,
+    /// The stage and the run of each success, the oldest first.
+    successes: TemporaryList<(StageName, RunId)>,
     /// The last event that dropped each object.
-    dropped: HashMap<Digest, u64>,
+    dropped: TemporaryMap<Digest, u64>,
 }
 
 impl Inventory {
     /// Takes the next event.
-    pub fn note(&mut self, logged: &Logged) {
-        history::fold(&mut self.history, logged).expect("memory does not fail");
+    pub fn note(&mut self, logged: &Logged) -> Result<()> {
         let event = logged.event();
         if let Some(Ok(body)) = event.detached_body() {
-            self.mentions.push(Mention { is_lasting: true, is_body: true, ..Mention::new(logged, body) });
+            self.mentions.push(&Mention { is_lasting: true, is_body: true, ..Mention::new(logged, body) })?;
         }
 
         // What a user merely asserts keeps no objects, and drops none.
-        let Some(body) = logged.witnessed() else { return };
+        let Some(body) = logged.witnessed() else { return Ok(()) };
+        if bears_on_retirement(body) {
+            history::fold(&mut self.history, logged)?;
+        }
         match (body, &event.stage) {
-            (Body::StageStarted(started), stage) => {
-                if started.spec.no_store {
-                    self.unstored.insert((event.run, stage.clone()));
-                }
-                self.note_artifacts(logged, &started.inputs, !started.spec.no_store);
-                if started.spec.no_store {
-                    // A replay needs a parameter file as the run saw it, so even such a stage stores that.
-                    let parameter_files = started.spec.parameter_files();
-                    for input in started.inputs.iter().filter(|input| parameter_files.contains(&input.path)) {
-                        self.note_artifacts(logged, std::slice::from_ref(input), true);
-                    }
-                }
-                for kept in &started.started_from {
-                    let is_stored = kept.reason.counts_as_input() && !started.spec.no_store;
-                    self.note_artifacts(logged, std::slice::from_ref(&kept.artifact), is_stored);
-                }
-            }
+            (Body::StageStarted(started), _) => self.note_start(logged, started)?,
             (Body::StageFinished(finished), Some(stage)) => {
-                self.successes.entry(stage.clone()).or_default().push(event.run);
+                self.successes.push(&(stage.clone(), event.run))?;
                 let was_unstored = self.unstored.remove(&(event.run, Some(stage.clone())));
-                self.note_artifacts(logged, &finished.outputs, !was_unstored);
+                for output in &finished.outputs {
+                    self.note_artifact(logged, output, !was_unstored)?;
+                }
             }
             (Body::ObjectsCollected(collected), _) => {
-                for &digest in &collected.objects {
-                    self.dropped.insert(digest, logged.index());
+                for digest in &collected.objects {
+                    self.dropped.insert(digest, &logged.index())?;
                 }
             }
             (Body::RunPinned(pinned), _) => {
@@ -126,51 +145,89 @@ impl Inventory {
         }
         let is_lasting = matches!(body, Body::BenchmarkCompared(_) | Body::SpoolAdopted(_));
         for object in body.attachments() {
-            self.mentions.push(Mention { is_lasting, ..Mention::new(logged, object) });
+            self.mentions.push(&Mention { is_lasting, ..Mention::new(logged, object) })?;
         }
+        Ok(())
     }
 
-    fn note_artifacts(&mut self, logged: &Logged, artifacts: &[Artifact], are_stored: bool) {
-        for artifact in artifacts {
-            // Even a stage that keeps no copies stores the manifests of its folders.
-            if are_stored || artifact.r#type == ObjectType::Tree {
-                let path = Some(artifact.path.clone());
-                self.mentions.push(Mention {
-                    whole: are_stored,
-                    path,
-                    ..Mention::new(logged, artifact.object())
-                });
+    fn note_start(&mut self, logged: &Logged, started: &StageStarted) -> Result<()> {
+        let stores_files = !started.spec.no_store;
+        for input in &started.inputs {
+            self.note_artifact(logged, input, stores_files)?;
+        }
+        if !stores_files {
+            self.unstored.insert((logged.event().run, logged.event().stage.clone()));
+            // A replay needs a parameter file as the run saw it, so even such a stage stores that.
+            let parameter_files = started.spec.parameter_files();
+            for input in started.inputs.iter().filter(|input| parameter_files.contains(&input.path)) {
+                self.note_artifact(logged, input, true)?;
             }
         }
+        for kept in &started.started_from {
+            self.note_artifact(logged, &kept.artifact, stores_files && kept.reason.counts_as_input())?;
+        }
+        Ok(())
+    }
+
+    fn note_artifact(&mut self, logged: &Logged, artifact: &Artifact, is_stored: bool) -> Result<()> {
+        // Even a stage that keeps no copies stores the manifests of its folders.
+        if is_stored || artifact.r#type == ObjectType::Tree {
+            let path = Some(artifact.path.clone());
+            self.mentions.push(&Mention {
+                whole: is_stored,
+                path,
+                ..Mention::new(logged, artifact.object())
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Reads all mentions, the oldest first.
+    pub fn mentions(&self) -> impl Iterator<Item = Result<Mention>> {
+        self.mentions.iter()
     }
 
     /// Returns whether `gc` dropped an object after the event `index`.
-    pub fn was_dropped_since(&self, digest: &Digest, index: u64) -> bool {
-        self.dropped.get(digest).is_some_and(|&dropped| dropped > index)
+    pub fn was_dropped_since(&self, digest: &Digest, index: u64) -> Result<bool> {
+        Ok(self.dropped.get(digest)?.is_some_and(|dropped| dropped > index))
     }
 
-    /// Returns the mentions of the runs that are pinned.
-    pub fn pinned_mentions(&self) -> impl Iterator<Item = &Mention> {
-        self.mentions.iter().filter(|mention| self.pinned.contains(&mention.run))
+    /// Returns the mentions that a replay needs, and that an export must therefore have the objects of.
+    pub fn needed_for_replay(&self) -> Result<KeptMentions> {
+        self.kept(1, None)
     }
 
     /// Returns the mentions that keep their objects: the lasting ones, those of the last `runs` successes of each
     /// stage that is not retired, and all from the time `since` on.
-    pub fn kept(&self, runs: u32, since: Option<Time>) -> Result<impl Iterator<Item = &Mention>> {
-        let mut latest_successes = BTreeSet::new();
+    pub fn kept(&self, runs: u32, since: Option<Time>) -> Result<KeptMentions> {
+        let mut successes_left = BTreeMap::new();
         for stage in history::stages(&self.history)? {
-            if !stage.retired
-                && let Some((name, successes)) = self.successes.get_key_value(&stage.name)
-            {
-                for &run in successes.iter().rev().take(runs as usize) {
-                    latest_successes.insert((Some(name), run));
-                }
+            if !stage.retired {
+                successes_left.insert(stage.name, runs);
             }
         }
-        Ok(self.mentions.iter().filter(move |mention| {
-            mention.is_lasting
-                || since.is_some_and(|since| mention.time >= since)
-                || latest_successes.contains(&(mention.stage.as_ref(), mention.run))
-        }))
+        let mut latest_successes = BTreeMap::<_, BTreeSet<_>>::new();
+        for success in self.successes.iter().rev() {
+            let (stage, run) = success?;
+            if let Some(left) = successes_left.get_mut(&stage)
+                && *left > 0
+            {
+                *left -= 1;
+                latest_successes.entry(stage).or_default().insert(run);
+            }
+        }
+        Ok(KeptMentions { latest_successes, since })
     }
+}
+
+/// Says whether an event starts, ends or retires a stage. A run's reports may be very many, and do none of that.
+fn bears_on_retirement(body: &Body) -> bool {
+    matches!(
+        body,
+        Body::StageStarted(_)
+            | Body::StageFinished(_)
+            | Body::StageFailed(_)
+            | Body::StageRetired(_)
+            | Body::PipelineDeclared(_)
+    )
 }

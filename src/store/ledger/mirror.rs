@@ -132,10 +132,11 @@ impl Ledger {
         let mut inventory = Inventory::default();
         for entry in entries {
             // The entries have no indices yet, and their objects do not depend on those.
-            inventory.note(&event::resolve(0, entry.clone(), &self.objects)?);
+            inventory.note(&event::resolve(0, entry.clone(), &self.objects)?)?;
         }
         let mut objects = HashSet::new();
-        for mention in &inventory.mentions {
+        for mention in inventory.mentions() {
+            let mention = mention?;
             match self.objects.parts(&mention.object) {
                 Ok(parts) if mention.whole => objects.extend(parts),
                 Ok(_) | Err(_) => {

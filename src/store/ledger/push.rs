@@ -147,7 +147,8 @@ impl Ledger {
         let theirs = spool.objects();
         let batch = self.objects.batch();
         let mut all = Vec::new();
-        for (digest, size) in theirs.list()? {
+        for listed in theirs.list()?.iter() {
+            let (digest, size) = listed?;
             // A store does not know which of its objects are manifests, and they are copied as files are.
             all.push(ObjectRef { r#type: ObjectType::File, digest, size });
         }

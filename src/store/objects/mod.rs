@@ -19,7 +19,6 @@ mod stat_cache;
 mod unpack;
 
 use std::{
-    collections::BTreeMap,
     fs::{self, File},
     io,
     path::{Path, PathBuf},
@@ -44,6 +43,7 @@ pub use selection::{Selection, Stamps, is_in_python_cache};
 pub use stat_cache::{StatCache, StatCacheUse};
 pub use unpack::copy_scanned;
 
+use super::temporary_map::TemporaryMap;
 use crate::base::{
     error::{Doing as _, Result},
     os::files,
@@ -182,15 +182,18 @@ impl Objects {
         Ok(self.look_up(object)?.is_some() || self.is_packed(object))
     }
 
-    /// Returns the digest and length of every object in the folder or the bucket, in the order of the digests.
-    pub fn list(&self) -> Result<Vec<(Digest, u64)>> {
-        let mut lengths = BTreeMap::new();
-        if let Some(home) = self.home() {
-            lengths.extend(home.list()?);
+    /// Returns the length of every object in the folder or the bucket, by its digest.
+    pub fn list(&self) -> Result<TemporaryMap<Digest, u64>> {
+        let mut lengths = TemporaryMap::default();
+        let in_bucket = match self.home() {
+            Some(home) => home.list()?,
+            None => Vec::new(),
+        };
+        for (digest, bytes) in in_bucket.into_iter().chain(self.list_packed()?) {
+            lengths.insert(&digest, &bytes)?;
         }
-        lengths.extend(self.list_packed()?);
-        lengths.extend(self.list_folder()?);
-        Ok(lengths.into_iter().collect())
+        visit_named_files(&self.folder, |digest, bytes| lengths.insert(&digest, &bytes))?;
+        Ok(lengths)
     }
 
     /// Drops objects for good, from the folder and from the bucket. The caller has the store to itself.
@@ -262,9 +265,18 @@ fn walk_named_files(folder: &Path) -> WalkDir {
 /// Returns the digest and length of each of those files. Files with other names are passed over.
 fn list_named_files(folder: &Path) -> Result<Vec<(Digest, u64)>> {
     let mut listed = Vec::new();
+    visit_named_files(folder, |digest, bytes| {
+        listed.push((digest, bytes));
+        Ok(())
+    })?;
+    Ok(listed)
+}
+
+/// Shows `visit` what [`list_named_files`] returns, one file at a time.
+fn visit_named_files(folder: &Path, mut visit: impl FnMut(Digest, u64) -> Result<()>) -> Result<()> {
     // A folder that cannot be looked at must not pass for an empty one, or `gc` would remove what its files need.
     if files::if_present(folder.symlink_metadata()).doing("read", folder)?.is_none() {
-        return Ok(listed);
+        return Ok(());
     }
     for entry in walk_named_files(folder).sort_by_file_name() {
         let entry = entry.doing("read", folder)?;
@@ -274,10 +286,10 @@ fn list_named_files(folder: &Path) -> Result<Vec<(Digest, u64)>> {
             && let Some(metadata) =
                 files::if_present(entry.path().symlink_metadata()).doing("read", entry.path())?
         {
-            listed.push((digest, metadata.len()));
+            visit(digest, metadata.len())?;
         }
     }
-    Ok(listed)
+    Ok(())
 }
 
 /// Returns the path of an object below the folder `objects`.
@@ -324,7 +336,7 @@ mod tests {
         assert!(upper.has(&object));
         assert!(!upper.path(&object.digest).exists());
         assert_eq!(upper.read(&object).unwrap(), b"content");
-        assert_eq!(upper.list().unwrap(), [(object.digest, 7)]);
+        assert!(upper.list().unwrap().iter().map(Result::unwrap).eq([(object.digest, 7)]));
         assert!(!upper.has(&ObjectRef::of(ObjectType::File, b"other")));
     }
 }

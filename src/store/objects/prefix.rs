@@ -72,6 +72,11 @@ impl Objects {
         Ok(object)
     }
 
+    /// Says whether this store is the cache of another, and has not fetched any digest that starts with `prefix`.
+    pub fn may_have_unlisted(&self, prefix: &DigestPrefix) -> bool {
+        self.supplier.is_some() && self.digests_starting_with(prefix).is_empty()
+    }
+
     fn digests_starting_with(&self, prefix: &DigestPrefix) -> BTreeSet<Digest> {
         let subfolder = &prefix.0[..2];
         let mut matching = BTreeSet::new();

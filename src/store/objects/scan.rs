@@ -5,7 +5,7 @@
 
 use std::{
     collections::HashMap,
-    fs::{self, Metadata},
+    fs::{self, File, Metadata},
     os::unix::{ffi::OsStrExt as _, fs::PermissionsExt as _},
     path::{Path, PathBuf},
     sync::{LazyLock, Mutex},
@@ -24,7 +24,7 @@ use super::{
 };
 use crate::base::{
     error::{Doing as _, Result},
-    hashing::hash_file,
+    hashing::hash_stream,
     os::{
         files,
         files::{Stamp, os_path},
@@ -216,9 +216,10 @@ impl<'a> Scanner<'a> {
     }
 
     fn hash_and_remember(&self, place: &Path, metadata: &Metadata, stamp: Stamp) -> Result<ObjectRef> {
+        let file = File::open(place).doing("read", place)?;
         // These are asked before the file is read, so that a write during the read is sure to change the stamp.
         let stat_cache = match self.stat_cache {
-            StatCacheUse::Feed(cache) | StatCacheUse::Trust(cache) if cache.prepare(place, &stamp) => {
+            StatCacheUse::Feed(cache) | StatCacheUse::Trust(cache) if cache.prepare(&file, place, &stamp) => {
                 Some(cache)
             }
             _ => None,
@@ -230,7 +231,7 @@ impl<'a> Scanner<'a> {
         };
         let object = match stored {
             Some(object) => object,
-            None => hash_file(place)?,
+            None => hash_stream(file).doing("read", place)?,
         };
         if was_settled {
             HASHED.lock().unwrap().insert(stamp, object);

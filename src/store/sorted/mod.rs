@@ -11,7 +11,6 @@
 
 mod block;
 mod file;
-#[cfg(feature = "cli")]
 mod json;
 mod merge;
 mod scratch;

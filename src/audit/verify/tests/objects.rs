@@ -9,13 +9,7 @@ use ledger_schema::{
 };
 
 use super::*;
-use crate::{
-    audit::verify::{
-        error::VerifyError,
-        objects::{report, survey},
-    },
-    base::error::ErrorKind,
-};
+use crate::{audit::verify::error::VerifyError, base::error::ErrorKind};
 
 fn audit_objects(test: &TestLedger) -> Audit {
     audit_with(test, &Checks { objects: true, ..Checks::default() })
@@ -103,7 +97,7 @@ fn gc_does_not_excuse_wrong_bytes() {
 }
 
 #[test]
-fn the_files_of_a_folder_are_checked_if_it_was_stored_whole() {
+fn the_files_of_a_folder_are_checked() {
     let test = TestLedger::with_events(1);
     let file = test.store(b"right");
     let node = Node::File { digest: file.digest, size: file.size, executable: false };
@@ -113,10 +107,6 @@ fn the_files_of_a_folder_are_checked_if_it_was_stored_whole() {
 
     test.overwrite_object(&file, b"wrong");
     assert_eq!(only_problem(&audit_objects(&test)).index, Some(1));
-
-    let mut inventory = test.ledger.audited_inventory(&Checks::default()).unwrap();
-    inventory.mentions[0].whole = false;
-    assert!(survey(&inventory, test.ledger.objects()).faults.is_empty());
 }
 
 #[test]
@@ -140,25 +130,6 @@ fn lost_and_damaged_objects_of_a_foreign_ledger_are_left_to_its_owner() {
     for problem in &audit.problems {
         assert!(matches!(problem.error.fact(), Some(VerifyError::NotOursToRepair { .. })));
     }
-}
-
-#[test]
-fn an_export_may_leave_out_what_is_not_needed_but_may_not_damage_it() {
-    let test = TestLedger::with_events(1);
-    remove(&test, &needed(&test, b"lost, and needed"));
-    remove(&test, &needed(&test, b"left out"));
-    test.overwrite_object(&needed(&test, b"right"), b"wrong");
-    remove(&test, &needed(&test, b"also left out"));
-    remove(&test, &needed(&test, b"left out as well"));
-    let inventory = test.ledger.audited_inventory(&Checks::default()).unwrap();
-    let mut survey = survey(&inventory, test.ledger.objects());
-    survey.excuse_absence(|mention| mention.index == 1);
-
-    let mut audit = Audit::default();
-    report(Some(survey), &mut audit);
-    let audit = audit.finish();
-    assert_eq!(audit.problems.iter().map(|problem| problem.index).collect::<Vec<_>>(), [Some(1), Some(3)]);
-    assert_eq!(audit.unchecked, ["3 objects of older runs, which the export leaves out"]);
 }
 
 #[test]

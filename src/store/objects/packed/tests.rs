@@ -91,7 +91,7 @@ fn every_way_of_reading_gives_a_packed_object() {
 
     assert!(objects.has(&object) && objects.has_sound_copy(&object) && objects.is_present(&object).unwrap());
     assert!(!objects.has(&ObjectRef { size: object.size + 1, ..object }));
-    assert_eq!(objects.list().unwrap(), [(object.digest, object.size)]);
+    assert!(objects.list().unwrap().iter().map(Result::unwrap).eq([(object.digest, object.size)]));
     assert_eq!(objects.length(&object.digest).unwrap(), Some(object.size));
     let prefix = crate::store::objects::DigestPrefix::parse(&format!("{:.8}", object.digest)).unwrap();
     assert_eq!(objects.by_prefix(&prefix).unwrap(), object);
