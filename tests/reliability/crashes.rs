@@ -8,7 +8,7 @@ use crate::{
     disk::{self, Disk},
     effort,
     intercept::{self, Call, Fate},
-    sandbox::{Ended, JOURNAL, Sandbox, has_python},
+    sandbox::{Ended, JOURNAL, Running, Sandbox, has_python, until},
 };
 
 struct Scenario {
@@ -24,6 +24,32 @@ struct Scenario {
     next: &'static str,
     /// A command with more calls than this has a seeded sample of them struck.
     most_struck_calls: usize,
+    /// The host of the ledger, if the command is the client of a server. Each trial has a copy of that too.
+    host: Option<Sandbox>,
+}
+
+/// The place where a scenario's command runs once.
+struct Trial {
+    sandbox: Sandbox,
+    server: Option<Server>,
+}
+
+struct Server {
+    _process: Running,
+    host: Sandbox,
+}
+
+impl Server {
+    fn start(host: Sandbox) -> Self {
+        host.write("../url", "");
+        let process = host.start("stagelog serve --listen 127.0.0.1:0 > ../url");
+        until("the server", || host.read("../url").ends_with('\n'));
+        Self { _process: process, host }
+    }
+
+    fn take_client(&self, client: &mut Sandbox) {
+        client.variables.push(("STAGELOG_LEDGER", self.host.read("../url").trim().to_owned()));
+    }
 }
 
 const SEAL: &str = "stagelog checkpoint";
@@ -43,13 +69,30 @@ fn with_ledger(script: &str) -> Sandbox {
 impl Scenario {
     fn new(name: &'static str, before: Sandbox, command: &'static str, promise: &'static str) -> Self {
         before.write("../next", r#"{"kind":"x.next","body":1}"#);
-        Self { name, before, prepare: SEAL, command, promise, next: APPEND, most_struck_calls: usize::MAX }
+        Self {
+            name,
+            before,
+            prepare: SEAL,
+            command,
+            promise,
+            next: APPEND,
+            most_struck_calls: usize::MAX,
+            host: None,
+        }
     }
 
-    fn sandbox(&self) -> Sandbox {
-        let sandbox = self.before.copy();
+    fn trial(&self) -> Trial {
+        let mut sandbox = self.before.copy();
+        let server = self.host.as_ref().map(|host| Server::start(host.copy()));
+        if let Some(server) = &server {
+            server.take_client(&mut sandbox);
+        }
         sandbox.ok(self.prepare);
-        sandbox
+        if let Some(server) = &server {
+            // The client's mirror is then behind, and must first take these events.
+            server.host.ok("stagelog append events");
+        }
+        Trial { sandbox, server }
     }
 
     fn survives(&self) {
@@ -58,7 +101,7 @@ impl Scenario {
             calls += 1;
             Fate::Proceed
         };
-        intercept::run(&self.sandbox(), self.command, count).exits(0);
+        intercept::run(&self.trial().sandbox, self.command, count).exits(0);
         let mut random = effort::random();
         for (word, fate) in
             [("kills", Fate::Kill), ("EIO", Fate::Fail(libc::EIO)), ("ENOSPC", Fate::Fail(libc::ENOSPC))]
@@ -84,7 +127,7 @@ impl Scenario {
             }
             Fate::Proceed
         };
-        intercept::run(&self.sandbox(), self.command, note).exits(0);
+        intercept::run(&self.trial().sandbox, self.command, note).exits(0);
         assert!(!looks.is_empty(), "{} never looks at {name}", self.name);
         for at in looks {
             self.strike(at, Fate::Fail(libc::EIO));
@@ -92,7 +135,7 @@ impl Scenario {
     }
 
     fn strike(&self, at: usize, fate: Fate) {
-        let sandbox = self.sandbox();
+        let Trial { sandbox, server } = self.trial();
         let mut calls = 0..;
         let mut struck = None;
         let mut witness = Witness::default();
@@ -106,11 +149,11 @@ impl Scenario {
             *code == 0 || ([1, 2, 3, 4, 125].contains(code) && !stderr.is_empty())
         };
         assert!((fate == Fate::Kill || is_orderly(&ended)) && !ended.stderr.contains("panicked"), "{story}");
-        self.check(&sandbox, witness.look(&sandbox), ended.code == 0, &story);
+        self.check(&sandbox, server.as_ref(), witness.look(&sandbox), ended.code == 0, &story);
     }
 
     fn cut_power(&self) {
-        let sandbox = self.sandbox();
+        let Trial { sandbox, server } = self.trial();
         let mut random = effort::random();
         let mut witness = Witness::default();
         let mut disk = Disk::new(sandbox.root());
@@ -145,10 +188,14 @@ impl Scenario {
                 cuts,
                 8,
                 |(image, witness, is_acknowledged)| {
-                    let restored = Sandbox::new();
+                    let mut restored = Sandbox::new();
                     disk::restore(image, restored.root());
+                    if let Some(server) = &server {
+                        server.take_client(&mut restored);
+                    }
                     self.check(
                         &restored,
+                        server.as_ref(),
                         witness,
                         *is_acknowledged,
                         &format!("{}: a power cut {when} it", self.name),
@@ -159,7 +206,14 @@ impl Scenario {
     }
 
     #[track_caller]
-    fn check(&self, sandbox: &Sandbox, witness: &Witness, is_acknowledged: bool, story: &str) {
+    fn check(
+        &self,
+        sandbox: &Sandbox,
+        server: Option<&Server>,
+        witness: &Witness,
+        is_acknowledged: bool,
+        story: &str,
+    ) {
         let holds = |script: &str| {
             let ended = sandbox.run(script);
             assert_eq!(ended.code, 0, "{story}\nthen:{ended}");
@@ -177,7 +231,15 @@ impl Scenario {
             }
         }
 
-        let journal = sandbox.read(JOURNAL);
+        let journal = match server {
+            Some(Server { host, .. }) => {
+                // The client's own copy of an object must not hide that the server lacks it.
+                let audit = host.run("stagelog verify --objects");
+                assert_eq!(audit.code, 0, "{story}\nthen, on the server's host:{audit}");
+                host.read(JOURNAL)
+            }
+            None => sandbox.read(JOURNAL),
+        };
         assert!(!is_acknowledged || journal.contains(self.promise), "{story}\nan acknowledged event is lost");
         let last = journal.lines().rfind(|line| line.contains(r#""kind":"stage."#));
         if last.is_some_and(|line| line.contains(r#""kind":"stage.started""#)) {
@@ -202,11 +264,22 @@ fn an_append() {
     Scenario::new("append", with_ledger(""), "stagelog append events", "x.last").survives();
 }
 
+const RECORD: &str =
+    "stagelog record second --in in --out out -- sh -c 'mkdir out; cp in out/a; echo 2 | tee out/b'";
+const RECORDED: &str = r#""path":"out","size""#;
+
 #[test]
 fn a_stage_that_stores_objects() {
-    let command =
-        "stagelog record second --in in --out out -- sh -c 'mkdir out; cp in out/a; echo 2 | tee out/b'";
-    Scenario::new("record", with_ledger(""), command, r#""path":"out","size""#).survives();
+    Scenario::new("record", with_ledger(""), RECORD, RECORDED).survives();
+}
+
+#[test]
+fn a_stage_on_the_client_of_a_server() {
+    let host = with_ledger("");
+    let client = host.copy();
+    client.ok("rm -r .stagelog");
+    Scenario { host: Some(host), ..Scenario::new("record through a server", client, RECORD, RECORDED) }
+        .survives();
 }
 
 /// A loop that keeps a state at every second step, and writes a log as it goes.
