@@ -2,160 +2,112 @@
 
 import json
 import os
+import shlex
 import statistics
 import subprocess
 import sys
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 
+import year_commands as commands
 from timing import Cost, duration, once, seconds_of, shell
-
-STAGE_NAMES = 5_000
-RUNS = 200_000
-PIPELINE_STAGES = 2_000
-FOLDER_FILES = 200_000
-STAGE_EVENTS = 100_000
-STEPS = 1_000_000
+from year_commands import Command
+from year_ledgers import Ledger, live_through
 
 ROUNDS = 21
-RECORD = "record daily --in f0 --out copy -- cp f0 copy"
-# These work on ten stages, whatever else the ledger has.
-DAILY = [
-    RECORD,
-    "run",
-    "run s9 --force",
-    "status s9",
-    "show s9",
-    "log --stage s0",
-    "why f10",
-    "restore s9",
-    "append note",
-]
-# Each of these reads the whole log or all stages.
-WHOLE = [
-    "status",
-    "log",
-    "verify",
-    "verify --objects",
-    "replay s9",
-    "runs",
-    "why f0 --reverse",
-    "attest s9",
-    "attest s9 --bom ../bom.json",
-    "verify --policy ../policy.toml",
-    "prove f10",
-    "report",
-    "export ../site",
-    "gc --dry-run",
-    "pack",
-]
-POLICY = """
-keys.founder = "founder.key"
-stage."*".signers = ["founder"]
-"""
+TENTH, YEAR = Ledger(10), Ledger(1)
+THROUGH_SERVER = "--ledger {server}"
+S3_ADDRESS, S3_PORT = "127.0.0.1", 17380
 
 
 @dataclass
-class Size:
-    """One of the two ledgers. It has one part in `parts` of a year."""
+class Growth:
+    """What one work costs on each ledger."""
 
-    parts: int
+    tenth: Cost
+    year: Cost
 
-    @contextmanager
-    def entered(self) -> Iterator[None]:
-        home = Path.cwd()
-        project = home / str(self.parts) / "project"
-        project.mkdir(parents=True, exist_ok=True)
-        os.chdir(project)
-        try:
-            yield
-        finally:
-            os.chdir(home)
+    def cell(self) -> str:
+        ratio = self.year.seconds / self.tenth.seconds
+        memory = f"{self.tenth.megabytes:,.0f} → {self.year.megabytes:,.0f} MB"
+        return f"{duration(self.year.seconds)}, {ratio:.1f}×, {memory}"
 
 
-TENTH, YEAR = Size(10), Size(1)
-Costs = dict[str, Cost]
+@dataclass
+class Table:
+    headings: list[str]
+    rows: dict[str, list[str]] = field(default_factory=dict)
+
+    def add(self, label: str, cell: str) -> None:
+        """Fills the next cell of a row."""
+        self.rows.setdefault(label, []).append(cell)
+        # The whole takes half an hour, so each figure is shown as soon as it is known.
+        print(f"{label}: {cell}", file=sys.stderr)
+
+    def print(self) -> None:
+        print(f"\n| {' | '.join(self.headings)} |\n|{'---|' * len(self.headings)}")
+        for label, cells in self.rows.items():
+            empty_cells = [""] * (len(self.headings) - 1 - len(cells))
+            print(f"| {' | '.join([label, *cells, *empty_cells])} |")
 
 
-def chain(prefix: str, stages: int) -> str:
-    """A pipeline in which each stage copies what the one before it wrote."""
-    stage = 'stage.{prefix}{n} = {{ run = "cp f{n} f{m}", in = "f{n}", out = "f{m}" }}\n'
-    return "".join(stage.format(prefix=prefix, n=n, m=n + 1) for n in range(stages))
+def growth_cell(command: Command, flags: str = "") -> str:
+    """Runs a command once on each ledger."""
+    costs = []
+    for ledger in TENTH, YEAR:
+        with ledger.entered():
+            costs.append(once(ledger.line_of(command, flags), command.exit_code))
+    return Growth(*costs).cell()
 
 
-def live_through(size: Size) -> Costs:
-    """Makes the ledger in the working folder, and returns what its large parts cost."""
-    Path("stagelog.toml").write_text(chain("s", 10))
-    Path("note").write_text('{"kind":"x.note","body":1}\n')
-    shell(f"echo 1 > f0; stagelog {RECORD}; stagelog replay daily")
-    counts = " ".join(str(count // size.parts) for count in [STAGE_NAMES, RUNS, STAGE_EVENTS])
-    shell(f"gauge year .stagelog $STAGELOG_KEY {counts}; rm -r .stagelog/index")
-    costs = {"the index, made anew": once("stagelog status daily")}
-
-    Path("large").mkdir()
-    Path("large/stagelog.toml").write_text(chain("large", PIPELINE_STAGES // size.parts))
-    Path("large/f0").write_text("2\n")
-    costs["`run` of the large pipeline"] = once("stagelog run -f large/stagelog.toml")
-    costs["the same with nothing to do"] = once("stagelog run -f large/stagelog.toml")
-
-    for number in range(FOLDER_FILES // size.parts):
-        if number % 1000 == 0:
-            Path(f"files/{number // 1000}").mkdir(parents=True)
-        # Each file has the bytes of one old run's output. So this stage descends from all of them, and a
-        # policy must judge every run.
-        Path(f"files/{number // 1000}/{number}").write_text(str(number))
-    costs["`record` of the large folder"] = once("stagelog record files --in files -- true")
-    costs["`status` of the long stage"] = once("stagelog status long")
-
-    shell("cp $BENCHES/training/long_walk.py .")
-    walk = f"--in long_walk.py --out place -- {sys.executable} long_walk.py {STEPS // size.parts}"
-    costs["`record` of the many steps"] = once(f"stagelog record walk --steps {walk}")
-    costs["`status` of those"] = once("stagelog status walk")
-
-    Path("../policy.toml").write_text(POLICY)
-    shell("stagelog key show > ../founder.key; stagelog run")
-    costs["the first `why`"] = once("stagelog why f10")
-    for command in WHOLE:
-        costs[f"`{command.split(' ../')[0]}`"] = once(f"stagelog {command}")
-    costs["`replay` of the many steps"] = once("stagelog replay walk")
-    costs["the same with `--sample 2`"] = once("stagelog replay walk --sample 2")
-    shell("stagelog run s9 --force")
-    events = shell("stagelog log --json --stage s9 --kind stage.finished").splitlines()
-    first, second = (json.loads(event)["run"] for event in events)
-    costs["`diff --runs`"] = once(f"stagelog diff --runs {first} {second}")
-    shell("rm -r ../site; stagelog verify --keep ../seen; sync -f .")
-    return costs
-
-
-def side_by_side(commands: dict[int, str]) -> list[float]:
-    """Returns the median time on each ledger. The two take turns, so that noise falls on both alike."""
+def daily_cell(command: Command, flags: str = "") -> str:
+    """Takes the median time on each ledger. The two take turns, so that noise falls on both alike."""
     times: dict[int, list[float]] = {TENTH.parts: [], YEAR.parts: []}
     for _ in range(ROUNDS):
-        for size in TENTH, YEAR:
-            with size.entered():
-                times[size.parts].append(seconds_of(f"stagelog {commands[size.parts]}", 0))
-    return [statistics.median(times[size.parts]) for size in (TENTH, YEAR)]
-
-
-def daily_cell(command: str, flags: dict[int, str]) -> str:
-    tenth, year = side_by_side({parts: f"{flag} {command}" for parts, flag in flags.items()})
+        for ledger in TENTH, YEAR:
+            with ledger.entered():
+                times[ledger.parts].append(seconds_of(ledger.line_of(command, flags), command.exit_code))
+    tenth, year = statistics.median(times[TENTH.parts]), statistics.median(times[YEAR.parts])
     return f"{duration(year)}, {year / tenth:.2f}×"
 
 
 @contextmanager
-def server(size: Size) -> Iterator[str]:
-    """Yields the URL of a server, which is killed afterwards."""
-    with size.entered():
-        command = ["stagelog", "serve", "--listen", "127.0.0.1:0"]
-        process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True)
+def listening(ledger: Ledger, name: str, words: str) -> Iterator[None]:
+    """Runs a server of stagelog's, whose address becomes the ledger's value `name`. It is killed afterwards."""
+    with ledger.entered():
+        line = shlex.split(f"stagelog {words} --listen 127.0.0.1:0")
+        process = subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True)
     try:
         assert process.stdout
-        yield process.stdout.readline().strip()
+        ledger.values[name] = process.stdout.readline().strip()
+        yield
     finally:
         process.kill()
         process.wait()
+
+
+@contextmanager
+def s3_server() -> Iterator[None]:
+    """Runs the S3 server of the tests, which has the bucket `lab`."""
+    script = Path(__file__).parent / "../tests/services/s3"
+    folder = Path.cwd() / "s3"
+    with subprocess.Popen([script, folder, S3_ADDRESS, str(S3_PORT)]) as process:
+        try:
+            while not (folder / "ready").exists():
+                if process.poll() is not None:
+                    sys.exit("the S3 server did not start")
+                time.sleep(0.2)
+            os.environ.update(
+                AWS_ENDPOINT_URL=f"http://{S3_ADDRESS}:{S3_PORT}",
+                AWS_ACCESS_KEY_ID="tester",
+                AWS_SECRET_ACCESS_KEY="open-sesame-9",
+            )
+            yield
+        finally:
+            process.terminate()
 
 
 def parts_of_largest_mirror(state: Path) -> str:
@@ -168,54 +120,84 @@ def parts_of_largest_mirror(state: Path) -> str:
     )
 
 
+class YearReport:
+    """Each method that measures fills a column or some rows of the tables."""
+
+    def __init__(self) -> None:
+        self.daily = Table(["Command", "Local", "Through a server", "With a `recent` mirror", "With a spool"])
+        self.whole = Table(["Command", "Local", "Through a server", "With a spool"])
+        self.other = Table(["Work", "Local"])
+        self.notes: list[str] = []
+
+    def make_ledgers(self) -> None:
+        with TENTH.entered():
+            tenth = live_through(TENTH)
+        with YEAR.entered():
+            year = live_through(YEAR)
+        for label in year:
+            self.other.add(label, Growth(tenth[label], year[label]).cell())
+
+    def measure_locally(self) -> None:
+        for command in commands.WHOLE:
+            self.whole.add(command.label, growth_cell(command))
+        for ledger in TENTH, YEAR:
+            with ledger.entered():
+                shell("stagelog verify --keep ../seen; sync -f .")
+        for command in [*commands.DAILY, commands.DAILY_AUDIT]:
+            self.daily.add(command.label, daily_cell(command))
+        with YEAR.entered():
+            events = json.loads(shell("stagelog verify --json --since ../seen"))["events"]
+        self.notes.append(f"The year has {events:,} events.")
+
+    def measure_through_servers(self) -> None:
+        with listening(TENTH, "server", "serve"), listening(YEAR, "server", "serve"):
+            self.measure_with_mirror("whole")
+            for command in commands.WHOLE:
+                self.whole.add(command.label, growth_cell(command, THROUGH_SERVER))
+            self.measure_with_mirror("recent")
+            self.other.add("`verify` through a `recent` mirror", growth_cell(Command("verify"), THROUGH_SERVER))
+        self.other.add("The first command after the server is killed", growth_cell(Command("status s9")))
+
+    def measure_with_mirror(self, extent: str) -> None:
+        """Starts a new client, which the commands that follow use too."""
+        state = Path.cwd() / extent
+        os.environ.update(STAGELOG_MIRROR=extent, XDG_STATE_HOME=str(state))
+        first_why = growth_cell(Command("why f10"), THROUGH_SERVER)
+        self.other.add(f"A new client's `{extent}` mirror, and its first `why`", first_why)
+        shell("sync -f .")
+        for command in commands.DAILY:
+            self.daily.add(command.label, daily_cell(command, THROUGH_SERVER))
+        self.notes.append(f"The `{extent}` mirror of the year has {parts_of_largest_mirror(state)}.")
+
+    def measure_with_spools(self) -> None:
+        for number, command in enumerate(commands.DAILY):
+            if command.subcommand in commands.TAKE_A_SPOOL:
+                # A spool holds one job's events, so each command starts a new one.
+                self.daily.add(command.label, daily_cell(command, f"--spool ../spool{number}"))
+        for command in commands.WHOLE_ON_A_SPOOL:
+            self.whole.add(command.label, growth_cell(command, "--spool ../spool0"))
+
+    def measure_rare_commands(self) -> None:
+        witness = "witness serve --key ../guest.pem --name w.example --log ../founder.key --state ../witness"
+        with ExitStack() as servers:
+            servers.enter_context(s3_server())
+            for ledger in TENTH, YEAR:
+                servers.enter_context(listening(ledger, "witness", witness))
+            for command in commands.RARE:
+                self.other.add(command.label, growth_cell(command))
+
+    def print(self) -> None:
+        print("\n" + " ".join(self.notes))
+        for table in self.daily, self.whole, self.other:
+            table.print()
+
+
 def busy_year() -> None:
-    costs = {}
-    for size in TENTH, YEAR:
-        with size.entered():
-            costs[size.parts] = live_through(size)
-
-    def on_both(name: str, command: dict[int, str]) -> None:
-        for size in TENTH, YEAR:
-            with size.entered():
-                costs[size.parts][name] = once(f"stagelog {command[size.parts]}")
-
-    def alike(text: str) -> dict[int, str]:
-        return {TENTH.parts: text, YEAR.parts: text}
-
-    cells = {command: [daily_cell(command, alike(""))] for command in DAILY}
-    audit = daily_cell("verify --since ../seen --keep ../seen", alike(""))
-    notes = []
-    with server(TENTH) as tenth_url, server(YEAR) as year_url:
-        urls = {TENTH.parts: f"--ledger {tenth_url}", YEAR.parts: f"--ledger {year_url}"}
-        for extent in "whole", "recent":
-            state = Path.cwd() / extent
-            os.environ.update(STAGELOG_MIRROR=extent, XDG_STATE_HOME=str(state))
-            first_command = {parts: f"{flag} why f10" for parts, flag in urls.items()}
-            on_both(f"a new client's `{extent}` mirror, and its first `why`", first_command)
-            for command in DAILY:
-                cells[command].append(daily_cell(command, urls))
-            on_both(
-                f"`verify` through a `{extent}` mirror",
-                {parts: f"{flag} verify" for parts, flag in urls.items()},
-            )
-            notes.append(f"The `{extent}` mirror of the year has {parts_of_largest_mirror(state)}.")
-    on_both("the first command after the server is killed", alike("status s9"))
-    for command in DAILY:
-        # A spool holds one job's events, so each command starts a new one. `why` does not read a spool.
-        spool = f"--spool ../spool{DAILY.index(command)}"
-        cells[command].append("" if command.startswith("why") else daily_cell(command, alike(spool)))
-    on_both("`push` of a spool", alike("push ../spool0"))
-
-    with YEAR.entered():
-        events = json.loads(shell("stagelog verify --json --since ../seen"))["events"]
-    print(f"\nThe year has {events:,} events.", *notes)
-    print("\n| Command | Local | Through a server | With a `recent` mirror | With a spool |")
-    print("|---|---|---|---|---|")
-    for command, row in cells.items():
-        print(f"| `{'record' if command == RECORD else command}` | {' | '.join(row)} |")
-    print(f"| `verify --since --keep` | {audit} | | | |")
-    print("\n| Work | A tenth | The year | Time at ten times the size |\n|---|---|---|---|")
-    for name, year in costs[YEAR.parts].items():
-        tenth = costs[TENTH.parts][name]
-        both = " | ".join(f"{duration(cost.seconds)}, {cost.megabytes:,.0f} MB" for cost in (tenth, year))
-        print(f"| {name} | {both} | {year.seconds / tenth.seconds:.1f}× |")
+    commands.check_all_are_measured()
+    report = YearReport()
+    report.make_ledgers()
+    report.measure_locally()
+    report.measure_through_servers()
+    report.measure_with_spools()
+    report.measure_rare_commands()
+    report.print()
