@@ -1,6 +1,6 @@
 //! What an audit can find wrong, other than damage to the log itself.
 
-use ledger_schema::{NoteError, VerifierKey};
+use ledger_schema::{Digest, NoteError, VerifierKey};
 
 use crate::base::{
     error::{Error, ErrorKind, Fact},
@@ -28,6 +28,8 @@ pub enum VerifyError {
     /// An object is missing or damaged. `users` are the stages, or else the events, that refer to it.
     #[error("{source}; it is needed by {}", some_of(users, 10))]
     ObjectNeeded { source: Error, users: Vec<String> },
+    #[error("the manifest {digest:.12} could be read only at the second try, so its folder was not checked")]
+    UnsteadyManifest { digest: Digest },
     /// A problem that the ledger's owner could repair, and the auditor cannot.
     #[error("{source}")]
     NotOursToRepair { source: Error },
@@ -46,6 +48,7 @@ impl Fact for VerifyError {
             | Self::ForgedCosignature { .. }
             | Self::NoQuorum { .. } => ErrorKind::Damaged,
             Self::ObjectNeeded { source, .. } | Self::NotOursToRepair { source } => source.kind(),
+            Self::UnsteadyManifest { .. } => ErrorKind::Unavailable,
             Self::NoTiles => ErrorKind::BadInput,
         }
     }

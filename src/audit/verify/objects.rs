@@ -14,7 +14,7 @@ use crate::{
     store::{
         ledger::inventory::{Inventory, Mention},
         objects::{ObjectError, Objects},
-        temporary_map::TemporaryMap,
+        temporary_map::{TemporaryMap, TemporarySet},
     },
 };
 
@@ -36,6 +36,7 @@ pub struct ObjectReferrers {
 }
 
 impl ObjectReferrers {
+    /// Takes the next mention. The oldest must come first.
     fn add(&mut self, mention: &Mention) {
         self.first_event.get_or_insert(mention.index);
         self.users.insert(mention.user());
@@ -74,15 +75,21 @@ struct MentionedObjects {
     /// This has the files of the `whole_folders` too.
     all: TemporaryMap<ObjectRef, u64>,
     whole_folders: TemporaryMap<ObjectRef, u64>,
+    /// Those of the `whole_folders` whose manifests could not be read, and whose files are therefore not in `all`.
+    unlisted: TemporarySet<ObjectRef>,
 }
 
 impl MentionedObjects {
-    fn gather(inventory: &Inventory, objects: &Objects, counts: impl Fn(&Mention) -> bool) -> Result<Self> {
+    fn gather(
+        inventory: &Inventory,
+        objects: &Objects,
+        is_wanted: impl Fn(&Mention) -> bool,
+    ) -> Result<Self> {
         let mut all = TemporaryMap::default();
         let mut whole_folders = TemporaryMap::default();
         for mention in inventory.mentions() {
             let mention = mention?;
-            if !counts(&mention) {
+            if !is_wanted(&mention) {
                 continue;
             }
             all.insert(&mention.object, &mention.index)?;
@@ -90,16 +97,30 @@ impl MentionedObjects {
                 whole_folders.insert(&mention.object, &mention.index)?;
             }
         }
+        let mut unlisted = TemporarySet::default();
         for entry in whole_folders.iter() {
             let (folder, last_event) = entry?;
-            // A manifest that cannot be read lists nothing, and is reported when it is rehashed.
-            for part in objects.parts(&folder).unwrap_or_default() {
+            let Ok(parts) = objects.parts(&folder) else {
+                // What is wrong with the manifest is reported when it is rehashed.
+                unlisted.add(&folder)?;
+                continue;
+            };
+            for part in parts {
                 if all.get(&part)?.is_none_or(|known| known < last_event) {
                     all.insert(&part, &last_event)?;
                 }
             }
         }
-        Ok(Self { all, whole_folders })
+        Ok(Self { all, whole_folders, unlisted })
+    }
+
+    /// Fails if a sound object is a manifest that could not be read before, as after a passing fault of a disk or a
+    /// network. No fault would then show that the files of its folder were left out.
+    fn check_was_listed(&self, sound: &ObjectRef) -> Result<()> {
+        if self.unlisted.contains(sound)? {
+            return Err(VerifyError::UnsteadyManifest { digest: sound.digest }.into());
+        }
+        Ok(())
     }
 }
 
@@ -128,6 +149,10 @@ fn survey_with(
         let results: Vec<_> = page.par_iter().map(|(object, _)| rehash(object, objects)).collect();
         for ((object, last_event), result) in page.into_iter().zip(results) {
             let Err(error) = result else {
+                mentioned.check_was_listed(&object)?;
+                if let Some(needed) = needed {
+                    needed.check_was_listed(&object)?;
+                }
                 survey.sound += 1;
                 continue;
             };

@@ -206,6 +206,7 @@ impl Hint for VerifyError {
             Self::RolledBack { .. } | Self::Forked { .. } => "keep both checkpoints as evidence",
             Self::NoQuorum { .. } => "its owner gets cosignatures with `stagelog export --witness`",
             Self::ObjectNeeded { source, .. } => return source.hint(),
+            Self::UnsteadyManifest { .. } => "check the disk or the connection, and try again",
             // Of all that a repair can mend, only an absent object is of this kind.
             Self::NotOursToRepair { source } if source.kind() == ErrorKind::Unavailable => {
                 "ask its owner for an export that has its objects"

@@ -1,6 +1,13 @@
 //! The objects that events refer to.
 
-use std::fs;
+use std::{
+    fs,
+    io::Write as _,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+};
 
 use ledger_schema::{
     Draft, ObjectRef, ObjectType,
@@ -9,7 +16,14 @@ use ledger_schema::{
 };
 
 use super::*;
-use crate::{audit::verify::error::VerifyError, base::error::ErrorKind};
+use crate::{
+    audit::verify::{
+        error::VerifyError,
+        objects::{survey, survey_of_export},
+    },
+    base::error::ErrorKind,
+    store::objects::Objects,
+};
 
 fn audit_objects(test: &TestLedger) -> Audit {
     audit_with(test, &Checks { objects: true, ..Checks::default() })
@@ -107,6 +121,36 @@ fn the_files_of_a_folder_are_checked() {
 
     test.overwrite_object(&file, b"wrong");
     assert_eq!(only_problem(&audit_objects(&test)).index, Some(1));
+}
+
+#[test]
+fn a_manifest_that_arrives_only_at_the_second_try_hides_no_lost_file() {
+    let test = TestLedger::with_events(1);
+    let lost = ObjectRef::of(ObjectType::File, b"lost");
+    let node = Node::File { digest: lost.digest, size: lost.size, executable: false };
+    let listing = manifest::encode(&Manifest::from([(b"file".as_slice().into(), node)]));
+    let folder = ObjectRef { r#type: ObjectType::Tree, ..test.store(&listing) };
+    test.refer_to(folder);
+    let inventory = test.ledger.audited_inventory(&Checks::default()).unwrap();
+
+    for survey in [survey, survey_of_export] {
+        let cache = tempfile::tempdir().unwrap();
+        let was_asked = AtomicBool::new(false);
+        let listing = listing.clone();
+        let supply = move |object: &ObjectRef, file: &mut fs::File| {
+            let answers = object.digest == folder.digest && was_asked.swap(true, Ordering::SeqCst);
+            if answers {
+                file.write_all(&listing).unwrap();
+            }
+            Ok(answers)
+        };
+        let unsteady = Objects::of(cache.path()).supplied_by(Arc::new(supply));
+        let Err(error) = survey(&inventory, &unsteady) else {
+            panic!("the survey ended as if it were whole")
+        };
+        assert!(matches!(error.fact(), Some(VerifyError::UnsteadyManifest { .. })));
+        assert_eq!(survey(&inventory, &unsteady).unwrap().faults[0].object, lost);
+    }
 }
 
 #[test]
