@@ -2,11 +2,10 @@
 
 use std::{fs::File, os::unix::fs::FileTypeExt as _, path::Path};
 
-use ledger_schema::{Artifact, Digest, StagePath};
+use ledger_schema::{Artifact, StagePath};
 
-use super::ViewError;
+use super::{ViewError, stored_object};
 use crate::{
-    audit::{ancestry, audited},
     base::error::{ErrorKind, Result},
     formats::diff::{self, FileComparison, Side, Terms},
     stage::sides,
@@ -43,18 +42,8 @@ impl<'a> DiffOperand<'a> {
         let absent = || ViewError::NoSuchOperand { typed: typed.to_owned() }.into();
         let Some(prefix) = DigestPrefix::parse(typed) else { return Err(absent()) };
         let Ok(ledger) = open_ledger() else { return Err(absent()) };
-        if ledger.objects().may_have_unlisted(&prefix) {
-            fetch_matching(&ledger, &prefix)?;
-        }
-        let object = match ledger.objects().by_prefix(&prefix) {
-            Ok(object) => object,
-            Err(source) if ledger.locked(|locked| locked.run(typed)).is_ok() => {
-                return Err(ViewError::OperandIsRun { source }.into());
-            }
-            Err(error) => return Err(error),
-        };
+        let (object, name) = stored_object::find(&ledger, typed, &prefix)?;
         let side = sides::stored(&Artifact::new(StagePath::project(), object), ledger.objects())?;
-        let name = recorded_name(&ledger, object.digest)?;
         Ok(Self { typed, side, name, _ledger: Some(ledger) })
     }
 }
@@ -108,47 +97,6 @@ fn open_path(typed: &str, exclude: &[String]) -> Result<Option<Side>> {
     }
     let scan = Scanner::new(&Selection::excluding(exclude)?).scan(&StagePath::project(), place)?;
     Ok(scan.map(|scan| sides::scanned(&scan, place)))
-}
-
-/// Fetches each recorded file or folder whose digest starts with `prefix`. A server, a bucket or an export is not
-/// listed, so only what was fetched from there can be found by the start of its digest.
-fn fetch_matching(ledger: &Ledger, prefix: &DigestPrefix) -> Result<()> {
-    let objects = ledger.objects();
-    let (_, runs) = audited::runs(ledger, None)?;
-    for step in runs.steps() {
-        let run = step?.run;
-        for artifact in run.started.inputs.iter().chain(&run.finished.outputs) {
-            if !runs.parts(artifact).any(|(_, digest)| prefix.starts(&digest)) {
-                continue;
-            }
-            if !objects.is_present(&artifact.object())? {
-                continue;
-            }
-            for part in objects.parts(&artifact.object())? {
-                if prefix.starts(&part.digest) {
-                    objects.is_present(&part)?;
-                }
-            }
-        }
-    }
-    Ok(())
-}
-
-/// Returns a path under which an object was recorded, or an empty name if no stage had it.
-fn recorded_name(ledger: &Ledger, digest: Digest) -> Result<String> {
-    // Whatever keeps the index from answering is reported by the audit below, if it matters.
-    if let Ok(Some(path)) = ancestry::last_path_of(ledger, digest) {
-        return Ok(path);
-    }
-    let lineage = audited::lineage_of_digest(ledger, digest)?;
-    for step in lineage.steps() {
-        for artifact in step.run.finished.outputs.iter().chain(&step.run.started.inputs) {
-            if let Some((path, _)) = lineage.parts(artifact).find(|(_, own)| *own == digest) {
-                return Ok(path);
-            }
-        }
-    }
-    Ok(String::new())
 }
 
 #[cfg(test)]

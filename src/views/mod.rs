@@ -18,6 +18,7 @@ pub mod run_diff;
 pub mod runs;
 pub mod sealing;
 pub mod steps;
+mod stored_object;
 pub mod summary;
 pub mod tone;
 

@@ -278,6 +278,18 @@ fn stored_objects_are_named_by_digest_and_rehashed() {
 }
 
 #[test]
+fn a_digest_keeps_the_format_of_its_name_after_a_stage_has_copied_it_under_another() {
+    let sandbox = Sandbox::new();
+    sandbox.write("t.csv", "a,b\n1,2\n");
+    sandbox.write("new", "a,b\n1,3\n");
+    sandbox.ok("stagelog record copy --in t.csv --out t.bin -- cp t.csv t.bin; stagelog export ../site");
+    let digest = sandbox.ok("sha256sum t.csv | head -c 7");
+    for ledger in [".stagelog", "../site"] {
+        assert_eq!(brief(&sandbox, &format!("{digest} new --ledger {ledger}")), "diverged column b");
+    }
+}
+
+#[test]
 fn nesting_and_expansion_are_refused_past_their_limits() {
     let sandbox = Sandbox::new();
     sandbox.ok("echo 1 > a; echo 2 > b; for i in 1 2 3 4 5 6 7 8; do for f in a b; do gzip -n $f; mv $f.gz $f; done; done");

@@ -235,6 +235,25 @@ fn a_stage_that_has_left_the_pipeline_is_judged_while_another_rests_on_it() {
 }
 
 #[test]
+fn a_manifest_that_is_held_back_hides_no_run_from_the_rules() {
+    let sandbox = lab();
+    sandbox.ok("stagelog record rogue --key ../bo.pem --out data -- sh -c 'mkdir data; echo 1 > data/f'");
+    let manifest = sandbox.last("stage.finished")["outputs"][0]["digest"].take();
+    let manifest = manifest.as_str().unwrap();
+    sandbox.ok("stagelog record fit --in data/f --out model -- sh -c 'cat data/f data/f > model'
+        stagelog retire rogue");
+    let by_ada = "stage.'*'.signers = ['ada']";
+    let with_file = format!("files.model = 'fit'\n{by_ada}");
+    for rules in [by_ada, &with_file] {
+        judge(&sandbox, rules, 4, "is signed by bo");
+    }
+    sandbox.ok(&format!("rm -f .stagelog/objects/{}/{}", &manifest[..2], &manifest[2..]));
+    for rules in [by_ada, &with_file] {
+        judge(&sandbox, rules, 4, "the store cannot list data, so what fit rests on is unknown");
+    }
+}
+
+#[test]
 fn a_policy_that_would_check_less_than_it_says_is_refused() {
     let sandbox = lab();
     for (rules, words) in [

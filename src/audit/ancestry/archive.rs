@@ -2,7 +2,7 @@
 
 use std::{cell::OnceCell, collections::BTreeSet};
 
-use ledger_schema::{Artifact, Digest, RunId, StageName};
+use ledger_schema::{Artifact, Digest, RunId, StageName, StagePath};
 use serde::{Deserialize, Serialize};
 use stagelog_replay::{
     Logged, MemoryStore,
@@ -209,9 +209,21 @@ impl RunArchive {
         self.folders.parts(artifact)
     }
 
-    /// Says whether the store has the manifest of a folder.
-    pub fn can_list(&self, folder: &Artifact) -> bool {
-        self.folders.can_list(folder)
+    /// Returns a folder without whose manifest nobody can say what a run rests on. The run has read that folder, or
+    /// has read from the place where an earlier run wrote it.
+    pub fn unlisted_folder_behind(&self, run: &Success) -> Result<Option<StagePath>> {
+        let links = self.links()?;
+        for input in run.ingredients() {
+            // Only this shows whether the manifest can be read.
+            self.folders.files_in(input);
+            if self.folders.has_failed_to_list(input) {
+                return Ok(Some(input.path.clone()));
+            }
+            if let Some(folder) = links.unlisted_output_at(&input.path, run.index) {
+                return Ok(Some(folder.clone()));
+            }
+        }
+        Ok(None)
     }
 
     /// Shows `visit` some steps and all that they read from, directly or through others. Each is shown once, and the
@@ -219,14 +231,14 @@ impl RunArchive {
     pub fn visit_with_ancestors(
         &self,
         mut steps: BTreeSet<u64>,
-        mut visit: impl FnMut(Success),
+        mut visit: impl FnMut(Success) -> Result<()>,
     ) -> Result<()> {
         let mut search = self.parent_search()?;
         // Each step reads only from earlier ones, so going from the last to the first visits none twice.
         while let Some(index) = steps.pop_last() {
             let Step { run, began, .. } = self.step(index)?;
             steps.extend(search.of_step(&run, began)?.writers);
-            visit(run);
+            visit(run)?;
         }
         Ok(())
     }

@@ -6,7 +6,7 @@ use std::{
     rc::Rc,
 };
 
-use ledger_schema::{Artifact, Digest, ObjectType, StagePath, manifest::Node};
+use ledger_schema::{Artifact, Digest, ObjectRef, ObjectType, StagePath, manifest::Node};
 
 use super::keys::{ShortId, placement};
 use crate::{
@@ -23,8 +23,9 @@ type FileList = Rc<[(String, Digest)]>;
 pub struct FolderLister {
     objects: Objects,
     remembered: RefCell<RememberedLists>,
-    /// The folders whose manifests could not be read.
-    unread: RefCell<HashSet<Digest>>,
+    /// The folders whose manifests could not be read. One event may give a wrong length for a digest, and that must not
+    /// count against the others, so the digest alone is not the key.
+    unread: RefCell<HashSet<ObjectRef>>,
     first_failure: OnceCell<Error>,
 }
 
@@ -50,7 +51,7 @@ impl FolderLister {
 
     /// Returns the files in a folder. A file has none, and neither has a folder whose manifest cannot be read.
     pub fn files_in(&self, artifact: &Artifact) -> FileList {
-        if artifact.r#type != ObjectType::Tree || self.unread.borrow().contains(&artifact.digest) {
+        if artifact.r#type != ObjectType::Tree || self.has_failed_to_list(artifact) {
             return FileList::default();
         }
         let placed = placement(artifact);
@@ -61,7 +62,7 @@ impl FolderLister {
         let files = match self.read(artifact) {
             Ok(files) => files,
             Err(error) => {
-                self.unread.borrow_mut().insert(artifact.digest);
+                self.unread.borrow_mut().insert(artifact.object());
                 self.first_failure.get_or_init(|| error);
                 return FileList::default();
             }
@@ -94,9 +95,9 @@ impl FolderLister {
         std::iter::once((artifact.path.to_string(), artifact.digest)).chain(inner)
     }
 
-    pub fn can_list(&self, folder: &Artifact) -> bool {
-        self.files_in(folder);
-        !self.unread.borrow().contains(&folder.digest)
+    /// Says whether this is a folder whose manifest was asked for so far, and could not be read.
+    pub fn has_failed_to_list(&self, folder: &Artifact) -> bool {
+        self.unread.borrow().contains(&folder.object())
     }
 
     /// Returns how many folders could not be listed so far.

@@ -1,6 +1,8 @@
 //! Notes in a sorted map which step wrote and read which digest, and looks that up.
 
-use ledger_schema::{Artifact, Digest, ObjectType, body::EngineInstalled};
+use std::collections::{BTreeMap, BTreeSet};
+
+use ledger_schema::{Artifact, Digest, ObjectType, StagePath, body::EngineInstalled};
 use serde::{Deserialize, Serialize};
 use stagelog_replay::history::Success;
 
@@ -9,7 +11,10 @@ use super::{
     keys::{self, id_of, key, last_step_under, latest_first, mark, placement},
     large_folders,
 };
-use crate::{base::error::Result, store::sorted::SortedMap};
+use crate::{
+    base::error::Result,
+    store::{objects::DigestPrefix, sorted::SortedMap},
+};
 
 /// The files of a folder with no more than this are noted for each step that writes it. Those are then quick to look
 /// up even if thousands of folders at other paths have the same bytes.
@@ -26,17 +31,22 @@ pub struct RunLinks {
     pub map: SortedMap,
     /// Whether the files of any folder were noted since the map was opened.
     pub has_new_folder: bool,
+    /// The paths of the output folders that could not be listed, each with the first step that wrote one there.
+    unlisted_outputs: BTreeMap<StagePath, u64>,
 }
 
 impl RunLinks {
     pub fn in_map(map: SortedMap) -> Self {
-        Self { map, has_new_folder: false }
+        Self { map, has_new_folder: false, unlisted_outputs: BTreeMap::new() }
     }
 
     /// Notes a step, whose `stage.started` has the index `began`.
     pub fn add(&mut self, run: &Success, began: u64, folders: &FolderLister) -> Result<()> {
         for output in &run.finished.outputs {
             self.add_output(output, run.index, folders)?;
+            if folders.has_failed_to_list(output) {
+                self.unlisted_outputs.entry(output.path.clone()).or_insert(run.index);
+            }
         }
         for input in run.ingredients() {
             self.add_input(input, FirstReader { began, step: run.index }, folders)?;
@@ -116,6 +126,50 @@ impl RunLinks {
         let prefix = key(keys::WRITTEN_ANYWHERE, &[digest.as_bytes()]);
         let of_large_folder = large_folders::last_writer_anywhere(&self.map, digest, before)?;
         Ok(last_step_under(&self.map, &prefix, before)?.max(of_large_folder))
+    }
+
+    /// Returns a folder that could not be listed, that a step before `before` wrote, and that lies in or around `path`.
+    pub fn unlisted_output_at(&self, path: &StagePath, before: u64) -> Option<&StagePath> {
+        for (folder, &step) in &self.unlisted_outputs {
+            if step < before && (folder.contains(path) || path.contains(folder)) {
+                return Some(folder);
+            }
+        }
+        None
+    }
+
+    /// Returns the last step that wrote each digest with this start, and the first that read it at each path.
+    pub fn steps_with(&self, prefix: &DigestPrefix) -> Result<BTreeSet<u64>> {
+        let mut steps = BTreeSet::new();
+        for sort in [keys::WRITTEN_ANYWHERE, keys::CHANGED_ANYWHERE] {
+            for digest in self.digests_under(sort, prefix)? {
+                steps.extend(self.last_writer_anywhere(digest, u64::MAX)?);
+            }
+        }
+        for digest in self.digests_under(keys::FIRST_READ, prefix)? {
+            for value in self.map.values(&key(keys::FIRST_READ, &[digest.as_bytes()]))? {
+                let reader: FirstReader = serde_json::from_slice(&value).map_err(|_| self.map.garbled())?;
+                steps.insert(reader.step);
+            }
+        }
+        Ok(steps)
+    }
+
+    /// Returns the digests with this start, from the keys of a `sort` that begin with a digest.
+    fn digests_under(&self, sort: u8, prefix: &DigestPrefix) -> Result<Vec<Digest>> {
+        let mut digests = Vec::new();
+        let mut from = prefix.lowest_digest().as_bytes().to_vec();
+        loop {
+            let mut next = None;
+            self.map.walk(&[sort], &from, |key, _| {
+                next = key[1..].first_chunk::<32>().copied().map(Digest::from);
+                false
+            })?;
+            let Some(digest) = next.filter(|digest| prefix.starts(digest)) else { return Ok(digests) };
+            digests.push(digest);
+            // This is longer than the rest of any key, so it lies past all keys of that digest.
+            from = [digest.as_bytes().as_slice(), &[u8::MAX; 64]].concat();
+        }
     }
 
     pub fn first_reader(&self, path: &str, digest: Digest) -> Result<Option<FirstReader>> {

@@ -10,6 +10,9 @@
 //!
 //! Invariant: a run whose parents are picked has the same parents among the picked runs as among all. A run too many
 //! changes nothing, since the lineage of the picked runs is worked out by the code that would work on all.
+//!
+//! A policy asks [`ParentSearch`] alone, and makes no lineage. So that search must find just the parents that a lineage
+//! does, and the tests hold the two against each other.
 
 mod archive;
 mod folders;
@@ -26,6 +29,6 @@ mod tests;
 pub use self::{
     archive::{RunArchive, RunCollector},
     parents::ParentSearch,
-    pick::{last_path_of, of_output},
+    pick::{artifacts_with, of_output},
     selection::RunSelection,
 };

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ledger_schema::{Digest, StagePath};
+use ledger_schema::{Artifact, Digest, StagePath};
 use stagelog_replay::{
     Logged, MemoryStore,
     history::{self, Success},
@@ -10,7 +10,10 @@ use stagelog_replay::{
 };
 
 use super::{folders::FolderLister, index::LineageIndex, parents::ParentSearch};
-use crate::{base::error::Result, store::ledger::Ledger};
+use crate::{
+    base::error::Result,
+    store::{ledger::Ledger, objects::DigestPrefix},
+};
 
 /// Returns the lineage of the last run that wrote `path`, with this `digest` if one is given, and of all that it was
 /// made from. Returns `None` if there is no such run, or if only the whole log can tell.
@@ -41,18 +44,24 @@ pub fn of_output(ledger: &Ledger, path: &StagePath, digest: Option<Digest>) -> R
     Ok(if lineage.unread_folders() == 0 { Some(lineage) } else { None })
 }
 
-/// Returns the path to which a run last wrote these bytes, by themselves or in a folder. Returns `None` if no run did,
-/// or if only the whole log can tell.
-pub fn last_path_of(ledger: &Ledger, digest: Digest) -> Result<Option<String>> {
+/// Returns inputs and outputs that are or hold a digest with this start. They are those of the last run that wrote each
+/// such digest, and of the first that read it at each path. Returns `None` if only the whole log can tell.
+pub fn artifacts_with(ledger: &Ledger, prefix: &DigestPrefix) -> Result<Option<Vec<Artifact>>> {
     if !ledger.is_writable() {
         return Ok(None);
     }
     let folders = FolderLister::of(ledger.objects());
     let index = LineageIndex::up_to_date(ledger, &folders)?;
-    let Some(writer) = index.links.last_writer_anywhere(digest, u64::MAX)? else { return Ok(None) };
-    let (run, _) = RunPicker { index: &index, ledger, events: BTreeMap::new() }.load(writer)?;
-    let mut written = run.finished.outputs.iter().flat_map(|output| folders.parts(output));
-    Ok(written.find(|(_, own)| *own == digest).map(|(path, _)| path))
+    let mut artifacts = Vec::new();
+    for step in index.links.steps_with(prefix)? {
+        let (run, _) = RunPicker { index: &index, ledger, events: BTreeMap::new() }.load(step)?;
+        for artifact in run.finished.outputs.iter().chain(run.ingredients()) {
+            if folders.parts(artifact).any(|(_, digest)| prefix.starts(&digest)) {
+                artifacts.push(artifact.clone());
+            }
+        }
+    }
+    Ok(Some(artifacts))
 }
 
 struct RunPicker<'a> {

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, ops::Range};
 use fastrand::Rng;
 use ledger_schema::{
     Artifact, Digest, ObjectRef, ObjectType, PrivateKey, RunId,
-    body::{Evidence, Spec, StageFinished, StageStarted},
+    body::{Evidence, ImageResolved, KeptBecause, KeptOutput, OciDigest, Spec, StageFinished, StageStarted},
     manifest::{self, Manifest, Node},
 };
 use stagelog_replay::lineage::{Lineage, Step, Successes};
@@ -94,6 +94,29 @@ fn random_artifacts(random: &mut Rng, objects: &Objects) -> Vec<Artifact> {
     artifacts
 }
 
+/// Has some steps start from what lay at their outputs, give an image, or run in one.
+fn add_kept_outputs_and_images(step: &mut Step, random: &mut Rng, objects: &Objects) {
+    if random.u8(..4) == 0 {
+        for artifact in random_artifacts(random, objects) {
+            let reason = random.choice([KeptBecause::Persist, KeptBecause::Unfinished]).unwrap();
+            step.run
+                .started
+                .started_from
+                .push(KeptOutput::builder().artifact(artifact).reason(reason).build());
+        }
+    }
+    let id = OciDigest(Digest::of(random.choice(CONTENTS).unwrap()));
+    let image = ImageResolved::builder().reference("tooling").id(id).build();
+    match random.u8(..4) {
+        0 => step.run.started.image = Some(image),
+        1 => {
+            let report = serde_json::json!({ "kind": ImageResolved::KIND, "body": image });
+            step.run.reports.push(serde_json::from_value(report).unwrap());
+        }
+        _ => {}
+    }
+}
+
 /// Returns steps that overlap in time, as those of several operators do.
 fn random_history(seed: u64, objects: &Objects) -> Vec<Step> {
     let mut random = Rng::with_seed(seed);
@@ -104,7 +127,9 @@ fn random_history(seed: u64, objects: &Objects) -> Vec<Step> {
         let name = format!("stage{}", random.u8(..5));
         let inputs = random_artifacts(&mut random, objects);
         let outputs = random_artifacts(&mut random, objects);
-        steps.push(step(&name, began..finished, inputs, outputs));
+        let mut step = step(&name, began..finished, inputs, outputs);
+        add_kept_outputs_and_images(&mut step, &mut random, objects);
+        steps.push(step);
     }
     steps
 }

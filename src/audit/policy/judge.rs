@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ledger_schema::{KeyId, Note, ObjectType, StageName, body::Verdict};
+use ledger_schema::{KeyId, Note, StageName, body::Verdict};
 use stagelog_replay::{
     history::{self, Stage, Success},
     reproductions::Reproduction,
@@ -47,7 +47,7 @@ impl PolicyJudge<'_> {
         let mut results = Vec::new();
         let mut judged = JudgedRuns::new();
         if self.policy.files.is_empty() {
-            judged = self.current_runs()?;
+            judged = self.current_runs(&mut results)?;
         }
         for file in &self.policy.files {
             results.push(self.judge_file(file, &mut judged)?);
@@ -64,8 +64,9 @@ impl PolicyJudge<'_> {
         Ok(results)
     }
 
-    /// Returns the latest success of each stage that is not retired, and all that those rest on.
-    fn current_runs(&self) -> Result<JudgedRuns> {
+    /// Returns the latest success of each stage that is not retired, and all that those rest on. If that cannot be
+    /// known, it adds a rule that does not hold to `results`.
+    fn current_runs(&self, results: &mut Vec<PolicyResult>) -> Result<JudgedRuns> {
         let mut latest = BTreeSet::new();
         for stage in history::stages(self.runs.history())? {
             if !self.is_retired(&stage) {
@@ -74,9 +75,17 @@ impl PolicyJudge<'_> {
         }
         // A stage may have left the pipeline, or run again, while others still rest on what it wrote.
         let mut current = JudgedRuns::new();
+        let mut earliest_gap = None;
         self.runs.visit_with_ancestors(latest, |run| {
+            if let Some(gap) = self.gap_in_ancestry(&run)? {
+                earliest_gap = Some(gap);
+            }
             current.insert(run.index, run.name);
+            Ok(())
         })?;
+        if let Some(gap) = earliest_gap {
+            results.push(result("the runs behind each stage are known".to_owned(), Err(gap)));
+        }
         Ok(current)
     }
 
@@ -88,16 +97,17 @@ impl PolicyJudge<'_> {
             return Ok(result(rule, Err(found)));
         };
         let mut other_runs: usize = 0;
-        let mut first_escape = None;
+        let mut earliest_escape = None;
         self.runs.visit_with_ancestors(BTreeSet::from([maker.index]), |run| {
             other_runs += usize::from(run.index != maker.index);
             // The runs come from the last to the first.
-            if let Some(escape) = self.escape_from_signers(&run) {
-                first_escape = Some(escape);
+            if let Some(escape) = self.escape_from_signers(&run)? {
+                earliest_escape = Some(escape);
             }
             judged.insert(run.index, run.name);
+            Ok(())
         })?;
-        if let Some(escape) = first_escape {
+        if let Some(escape) = earliest_escape {
             return Ok(result(rule, Err(escape)));
         }
         let others = count(other_runs, "other run");
@@ -116,14 +126,19 @@ impl PolicyJudge<'_> {
     }
 
     /// Says how a run behind a file escapes the rules on who may sign, if it does.
-    fn escape_from_signers(&self, run: &Success) -> Option<String> {
+    fn escape_from_signers(&self, run: &Success) -> Result<Option<String>> {
         let mut rules = self.policy.stages.iter();
         if !rules.any(|stage| stage.signers.is_some() && stage.pattern.matches(run.name.as_str())) {
-            return Some(format!("it rests on {}, for which the policy names no signers", run.name));
+            return Ok(Some(format!("it rests on {}, for which the policy names no signers", run.name)));
         }
-        let mut folders = run.started.inputs.iter().filter(|input| input.r#type == ObjectType::Tree);
-        let unlisted = folders.find(|folder| !self.runs.can_list(folder))?;
-        Some(format!("the store cannot list {}, so what {} rests on is unknown", unlisted.path, run.name))
+        self.gap_in_ancestry(run)
+    }
+
+    /// Says why what a run rests on is unknown, if it is. Otherwise whoever hands a ledger over could hide a run from
+    /// the rules by holding back one manifest.
+    fn gap_in_ancestry(&self, run: &Success) -> Result<Option<String>> {
+        let Some(folder) = self.runs.unlisted_folder_behind(run)? else { return Ok(None) };
+        Ok(Some(format!("the store cannot list {folder}, so what {} rests on is unknown", run.name)))
     }
 
     /// Adds to `results` what comes of one table of the policy, for each of the `judged` runs that it is about.
@@ -133,8 +148,9 @@ impl PolicyJudge<'_> {
         judged: &JudgedRuns,
         results: &mut Vec<PolicyResult>,
     ) -> Result<()> {
+        let matching = judged.iter().filter(|(_, name)| stage.pattern.matches(name.as_str()));
         let mut runs_by_name = BTreeMap::<&StageName, usize>::new();
-        for name in judged.values().filter(|name| stage.pattern.matches(name.as_str())) {
+        for (_, name) in matching.clone() {
             *runs_by_name.entry(name).or_default() += 1;
         }
         if runs_by_name.is_empty() {
@@ -142,8 +158,7 @@ impl PolicyJudge<'_> {
             let rule = format!("{} has run", stage.pattern.text);
             results.push(result(rule, Err(format!("there is no such run {place}"))));
         }
-        for (&index, name) in judged {
-            let Some(&runs_of_name) = runs_by_name.get(name) else { continue };
+        for (&index, name) in matching {
             let run = self.runs.step(index)?.run;
             let work = PieceOfWork::of(&run, self.runs)?;
             if let Some(signers) = &stage.signers {
@@ -152,7 +167,7 @@ impl PolicyJudge<'_> {
             }
             if let Some(asked) = &stage.replays {
                 let mut replayed = result(replay_rule(&run, asked), self.replayed(&work, asked));
-                if runs_of_name > 1 {
+                if runs_by_name[name] > 1 {
                     // Without this, the lines about the runs of one stage could not be told apart.
                     replayed.found = format!("of run {:.8}, {}", run.run, replayed.found);
                 }

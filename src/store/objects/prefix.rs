@@ -33,6 +33,11 @@ impl DigestPrefix {
         digest.to_string().starts_with(&self.0)
     }
 
+    /// Returns the first of all digests that start with this prefix.
+    pub fn lowest_digest(&self) -> Digest {
+        format!("{:0<MOST_DIGITS$}", self.0).parse().expect("a prefix is hex digits")
+    }
+
     /// Returns the only digest in `matching`, and fails if there are none or several. `place` says where they were
     /// sought.
     pub fn choose(&self, matching: BTreeSet<Digest>, place: &str) -> Result<Digest> {
@@ -72,9 +77,9 @@ impl Objects {
         Ok(object)
     }
 
-    /// Says whether this store is the cache of another, and has not fetched any digest that starts with `prefix`.
-    pub fn may_have_unlisted(&self, prefix: &DigestPrefix) -> bool {
-        self.supplier.is_some() && self.digests_starting_with(prefix).is_empty()
+    /// Says whether this store is the cache of another. [`Self::by_prefix`] then finds only what was fetched.
+    pub fn is_cache(&self) -> bool {
+        self.supplier.is_some()
     }
 
     fn digests_starting_with(&self, prefix: &DigestPrefix) -> BTreeSet<Digest> {
