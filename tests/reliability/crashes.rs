@@ -136,11 +136,12 @@ impl Scenario {
 
     fn strike(&self, at: usize, fate: Fate) {
         let Trial { sandbox, server } = self.trial();
+        let log_keeper = server.as_ref().map_or(&sandbox, |server| &server.host);
         let mut calls = 0..;
         let mut struck = None;
         let mut witness = Witness::default();
         let decide = |call: &Call| {
-            witness.look(&sandbox);
+            witness.look(log_keeper);
             if calls.next() == Some(at) { struck.insert((call.clone(), fate)).1 } else { Fate::Proceed }
         };
         let ended = intercept::run(&sandbox, self.command, decide);
@@ -149,11 +150,12 @@ impl Scenario {
             *code == 0 || ([1, 2, 3, 4, 125].contains(code) && !stderr.is_empty())
         };
         assert!((fate == Fate::Kill || is_orderly(&ended)) && !ended.stderr.contains("panicked"), "{story}");
-        self.check(&sandbox, server.as_ref(), witness.look(&sandbox), ended.code == 0, &story);
+        self.check(&sandbox, server.as_ref(), witness.look(log_keeper), ended.code == 0, &story);
     }
 
     fn cut_power(&self) {
         let Trial { sandbox, server } = self.trial();
+        let log_keeper = server.as_ref().map_or(&sandbox, |server| &server.host);
         let mut random = effort::random();
         let mut witness = Witness::default();
         let mut disk = Disk::new(sandbox.root());
@@ -161,7 +163,7 @@ impl Scenario {
         let mut cut = |disk: &mut Disk, is_acknowledged: bool| {
             disk.observe();
             let images = [disk.image(None), disk.image(Some(&mut random))];
-            cuts.extend(images.map(|image| (image, witness.look(&sandbox).clone(), is_acknowledged)));
+            cuts.extend(images.map(|image| (image, witness.look(log_keeper).clone(), is_acknowledged)));
         };
         let mut last_changed = true;
         let decide = |call: &Call| {
@@ -273,13 +275,41 @@ fn a_stage_that_stores_objects() {
     Scenario::new("record", with_ledger(""), RECORD, RECORDED).survives();
 }
 
-#[test]
-fn a_stage_on_the_client_of_a_server() {
+/// Returns the host of a ledger, and a client that has the same key and project but no ledger of its own.
+fn host_and_client() -> (Sandbox, Sandbox) {
     let host = with_ledger("");
     let client = host.copy();
     client.ok("rm -r .stagelog");
-    Scenario { host: Some(host), ..Scenario::new("record through a server", client, RECORD, RECORDED) }
-        .survives();
+    (host, client)
+}
+
+#[test]
+fn a_stage_on_the_client_of_a_server() {
+    let (host, client) = host_and_client();
+    let scenario = Scenario::new("record through a server", client, RECORD, RECORDED);
+    Scenario { host: Some(host), ..scenario }.survives();
+}
+
+#[test]
+fn a_mirror_that_drops_a_segment() {
+    let (host, client) = host_and_client();
+    // A full segment has 64 MiB, which is too much for each trial. So the mirror's journal is cut in two by hand.
+    let prepare = "stagelog checkpoint
+        mirror=$(echo ../home/.local/state/stagelog/*)
+        first=$mirror/journal/0000000000000000.jsonl
+        tail -n +3 $first > $mirror/journal/0000000000000002.jsonl
+        sed -i '3,$d' $first
+        rm -r $mirror/index $mirror/seal
+        stagelog checkpoint";
+    let command = "env STAGELOG_MIRROR=recent stagelog append ../last";
+    client.write("../last", r#"{"kind":"x.dropped","body":1}"#);
+    let next = "STAGELOG_MIRROR=recent stagelog append ../next
+        journal=$(echo ../home/.local/state/stagelog/*/journal)
+        test -e $journal/0000000000000000.jsonl.dropped
+        fails 1 test -e $journal/0000000000000000.jsonl
+        stagelog why in";
+    let scenario = Scenario::new("a recent mirror", client, command, "x.dropped");
+    Scenario { host: Some(host), prepare, next, ..scenario }.survives();
 }
 
 /// A loop that keeps a state at every second step, and writes a log as it goes.
