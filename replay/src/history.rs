@@ -246,6 +246,7 @@ fn fold_stage_event(
         Body::StageFailed(failed) => {
             stage.attempt = attempt(State::Failed(failed.cause, failed.message.clone()))
         }
+        // The inventory of objects folds only the sorts of event that change this. A new sort must be named there too.
         Body::StageRetired(_) => stage.retired = true,
         Body::StageReplayed(replayed) => {
             let Some(checked) = &replayed.steps else { return Ok(()) };

@@ -149,11 +149,13 @@ impl Ledger {
         let (cleared, still_set_aside) =
             self.set_aside().into_iter().partition(|entry| self.keeps_copy_of(entry, &needed));
 
+        // This may need room in `TMPDIR`, so it must fail, if at all, before anything is dropped.
+        let stages = self.room_of_stages(&inventory, needed_lengths)?;
         let collection = Collection { dropped, kept, kept_for_age, litter, cleared, still_set_aside };
         if let Some(writer) = writer {
             self.carry_out(&collection, rule, writer)?;
         }
-        Ok((collection, self.room(&inventory, needed_lengths)?))
+        Ok((collection, self.room(stages)?))
     }
 
     /// Returns every manifest, and all objects of the pinned runs and of the events that `rule` keeps.

@@ -109,6 +109,7 @@ impl Ledger {
 /// Returns the large files that the store has, each once, in the order in which they were made.
 fn large_files(inventory: &Inventory, objects: &Objects) -> Result<Vec<LargeFile>> {
     let mut seen_folders = TemporarySet::default();
+    // The rest stays in memory, since it is only about large files.
     let mut seen_files = HashSet::new();
     let mut bodies = HashSet::new();
     let mut large = Vec::new();

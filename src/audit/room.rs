@@ -44,12 +44,12 @@ pub struct StageRoom {
 }
 
 impl Ledger {
-    /// Measures the folder as it is. `uncounted` has the length of each object that is kept.
-    pub(super) fn room(
+    /// Shares the kept objects out among the stages. `uncounted` has the length of each of those objects.
+    pub(super) fn room_of_stages(
         &self,
         inventory: &Inventory,
         mut uncounted: TemporaryMap<Digest, u64>,
-    ) -> Result<LedgerRoom> {
+    ) -> Result<Vec<StageRoom>> {
         let objects = self.objects();
         let mut lengths = BTreeMap::<StageName, u64>::new();
         for mention in inventory.mentions() {
@@ -66,7 +66,12 @@ impl Ledger {
         let mut stages: Vec<_> =
             lengths.into_iter().map(|(name, length)| StageRoom { length, name }).collect();
         stages.sort_by_key(|stage| Reverse(stage.length));
+        Ok(stages)
+    }
 
+    /// Measures the folder as it is.
+    pub(super) fn room(&self, stages: Vec<StageRoom>) -> Result<LedgerRoom> {
+        let objects = self.objects();
         let journal = bytes_below(self.journal().folder());
         let plain = bytes_below(objects.folder());
         let packed = objects.packed_bytes()?;

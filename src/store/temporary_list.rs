@@ -148,7 +148,7 @@ impl<T: Serialize + DeserializeOwned> DoubleEndedIterator for TemporaryItems<'_,
     }
 }
 
-#[cfg(test)]
+#[cfg(all(test, feature = "cli"))]
 mod tests {
     use super::*;
 

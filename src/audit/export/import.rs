@@ -40,8 +40,8 @@ struct WantedObjects {
 #[derive(Default)]
 struct PresentObjects {
     objects: TemporarySet<ObjectRef>,
-    present: usize,
-    absent: usize,
+    present_count: usize,
+    absent_count: usize,
 }
 
 impl Export {
@@ -69,19 +69,22 @@ impl Export {
         if !was_made {
             return Err(ExportReadError::LedgerInTheWay { folder: folder.to_owned() }.into());
         }
-        Ok(Imported { events: checkpoint.head.size, objects: found.present, absent: found.absent })
+        Ok(Imported {
+            events: checkpoint.head.size,
+            objects: found.present_count,
+            absent: found.absent_count,
+        })
     }
 
     /// Returns every object that an event refers to, with the files of each folder whose manifest is there.
-    ///
-    /// An export has a manifest only together with its files if a replay needs that folder, and no other event names
-    /// it. For any other event, such as one of an older run, an export takes the manifest alone. That manifest stays if
-    /// the export is later brought up to date without objects, even if a newer run has written the same folder again.
     fn wanted_objects(&self, inventory: &Inventory) -> Result<WantedObjects> {
         let for_replay = inventory.needed_for_replay()?;
         let mut wanted = WantedObjects::default();
         let mut whole_folders = TemporarySet::default();
-        let mut taken_alone = TemporarySet::default();
+        // An export may have the manifest of these folders without their files. It takes a manifest alone for an event
+        // that no replay needs, such as one of an older run. That manifest stays if the export is later brought up to
+        // date without objects, even if a newer run has written the same folder again.
+        let mut may_lack_files = TemporarySet::default();
         for mention in inventory.mentions() {
             let mention = mention?;
             wanted.all.add(&mention.object)?;
@@ -91,8 +94,9 @@ impl Export {
             if mention.whole {
                 whole_folders.add(&mention.object)?;
             }
-            if !mention.whole || !for_replay.contains(&mention) {
-                taken_alone.add(&mention.object)?;
+            let needs_files = mention.whole && for_replay.contains(&mention);
+            if !needs_files {
+                may_lack_files.add(&mention.object)?;
             }
         }
 
@@ -102,7 +106,7 @@ impl Export {
             if !self.objects.is_present(&folder)? {
                 continue;
             }
-            let promises_files = !taken_alone.contains(&folder)?;
+            let promises_files = !may_lack_files.contains(&folder)?;
             for part in self.objects.parts(&folder)? {
                 wanted.all.add(&part)?;
                 if promises_files {
@@ -123,11 +127,11 @@ impl Export {
             for (object, is_present) in page.iter().zip(answers) {
                 if is_present {
                     found.objects.add(object)?;
-                    found.present += 1;
+                    found.present_count += 1;
                 } else if wanted.promised.contains(object)? {
                     return Err(ObjectError::Missing { digest: object.digest }.into());
                 } else {
-                    found.absent += 1;
+                    found.absent_count += 1;
                 }
             }
         }

@@ -25,7 +25,11 @@ impl Hint for FileError {
     fn hint(&self) -> Option<String> {
         let hint = match self.source.kind() {
             io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
-                "free some space there, and try again"
+                if self.path.starts_with(std::env::temp_dir()) {
+                    "free some space there, and try again; TMPDIR can move temporary files to another disk"
+                } else {
+                    "free some space there, and try again"
+                }
             }
             // With no error number, the limit is one of ours and not the file system's.
             io::ErrorKind::FileTooLarge if self.source.raw_os_error().is_none() => {

@@ -221,6 +221,8 @@ impl Inventory {
 }
 
 /// Says whether an event starts, ends or retires a stage. A run's reports may be very many, and do none of that.
+///
+/// These are the events at which [`history::fold`] changes whether a stage is retired, or lets go of a run.
 fn bears_on_retirement(body: &Body) -> bool {
     matches!(
         body,
