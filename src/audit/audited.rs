@@ -107,7 +107,7 @@ pub fn lineage_of_digest(ledger: &Ledger, digest: Digest) -> Result<Lineage> {
     let lineage = Successes::from_iter(steps).link(|tree| ledger.objects().manifest(tree).ok());
     if lineage.unread_folders() > 0 {
         notice::warn(format_args!(
-            "the store lacks the manifests of {}, so the files in those are not followed",
+            "the store has no sound manifest of {}, so the files in those are not followed",
             text::count(lineage.unread_folders(), "folder")
         ));
     }

@@ -240,7 +240,7 @@ fn a_manifest_that_is_held_back_hides_no_run_from_the_rules() {
     sandbox.ok("stagelog record rogue --key ../bo.pem --out data -- sh -c 'mkdir data; echo 1 > data/f'");
     let manifest = sandbox.last("stage.finished")["outputs"][0]["digest"].take();
     let manifest = manifest.as_str().unwrap();
-    sandbox.ok("stagelog record fit --in data/f --out model -- sh -c 'cat data/f data/f > model'
+    sandbox.ok("cp data/f copy; stagelog record fit --in copy --out model -- sh -c 'cat copy copy > model'
         stagelog retire rogue");
     let by_ada = "stage.'*'.signers = ['ada']";
     let with_file = format!("files.model = 'fit'\n{by_ada}");

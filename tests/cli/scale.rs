@@ -120,7 +120,7 @@ fn why_reads_only_the_runs_behind_an_output_and_answers_as_the_whole_log_does() 
 
     sandbox.ok("rm $(grep -rl '\"file\"' .stagelog/objects | xargs grep -L 'parts\\|\"a\"\\|\"own\"')");
     assert_eq!(sandbox.run("stagelog why model").exits(0).stderr, "");
-    sandbox.expect("stagelog why model --trust $(stagelog key show)", 0, "lacks the manifests of 2 folders");
+    sandbox.expect("stagelog why model --trust $(stagelog key show)", 0, "no sound manifest of 2 folders");
 }
 
 #[test]

@@ -209,21 +209,21 @@ impl RunArchive {
         self.folders.parts(artifact)
     }
 
-    /// Returns a folder without whose manifest nobody can say what a run rests on. The run has read that folder, or
-    /// has read from the place where an earlier run wrote it.
-    pub fn unlisted_folder_behind(&self, run: &Success) -> Result<Option<StagePath>> {
-        let links = self.links()?;
-        for input in run.ingredients() {
+    /// Returns a folder without whose manifest nobody can say what a step rests on. The step has read that folder, or
+    /// it was written earlier, and any input may be a copy of one of its files.
+    pub fn unlisted_folder_behind(&self, step: &Step) -> Result<Option<StagePath>> {
+        for input in step.run.ingredients() {
             // Only this shows whether the manifest can be read.
             self.folders.files_in(input);
             if self.folders.has_failed_to_list(input) {
                 return Ok(Some(input.path.clone()));
             }
-            if let Some(folder) = links.unlisted_output_at(&input.path, run.index) {
-                return Ok(Some(folder.clone()));
-            }
         }
-        Ok(None)
+        let has_inputs = step.run.ingredients().next().is_some();
+        match &self.links()?.first_unlisted_output {
+            Some((written, folder)) if has_inputs && *written < step.began => Ok(Some(folder.clone())),
+            Some(_) | None => Ok(None),
+        }
     }
 
     /// Shows `visit` some steps and all that they read from, directly or through others. Each is shown once, and the
@@ -231,14 +231,14 @@ impl RunArchive {
     pub fn visit_with_ancestors(
         &self,
         mut steps: BTreeSet<u64>,
-        mut visit: impl FnMut(Success) -> Result<()>,
+        mut visit: impl FnMut(Step) -> Result<()>,
     ) -> Result<()> {
         let mut search = self.parent_search()?;
         // Each step reads only from earlier ones, so going from the last to the first visits none twice.
         while let Some(index) = steps.pop_last() {
-            let Step { run, began, .. } = self.step(index)?;
-            steps.extend(search.of_step(&run, began)?.writers);
-            visit(run)?;
+            let step = self.step(index)?;
+            steps.extend(search.of_step(&step.run, step.began)?.writers);
+            visit(step)?;
         }
         Ok(())
     }
@@ -261,7 +261,7 @@ impl RunArchive {
         }
         if self.folders.unread_folders() > 0 {
             notice::warn(format_args!(
-                "the store lacks the manifests of {}, so the files in those are not followed",
+                "the store has no sound manifest of {}, so the files in those are not followed",
                 text::count(self.folders.unread_folders(), "folder")
             ));
         }

@@ -1,6 +1,6 @@
 //! Notes in a sorted map which step wrote and read which digest, and looks that up.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use ledger_schema::{Artifact, Digest, ObjectType, StagePath, body::EngineInstalled};
 use serde::{Deserialize, Serialize};
@@ -31,13 +31,13 @@ pub struct RunLinks {
     pub map: SortedMap,
     /// Whether the files of any folder were noted since the map was opened.
     pub has_new_folder: bool,
-    /// The paths of the output folders that could not be listed, each with the first step that wrote one there.
-    unlisted_outputs: BTreeMap<StagePath, u64>,
+    /// The first step that wrote a folder which could not be listed, with that folder's path.
+    pub first_unlisted_output: Option<(u64, StagePath)>,
 }
 
 impl RunLinks {
     pub fn in_map(map: SortedMap) -> Self {
-        Self { map, has_new_folder: false, unlisted_outputs: BTreeMap::new() }
+        Self { map, has_new_folder: false, first_unlisted_output: None }
     }
 
     /// Notes a step, whose `stage.started` has the index `began`.
@@ -45,7 +45,7 @@ impl RunLinks {
         for output in &run.finished.outputs {
             self.add_output(output, run.index, folders)?;
             if folders.has_failed_to_list(output) {
-                self.unlisted_outputs.entry(output.path.clone()).or_insert(run.index);
+                self.first_unlisted_output.get_or_insert((run.index, output.path.clone()));
             }
         }
         for input in run.ingredients() {
@@ -126,16 +126,6 @@ impl RunLinks {
         let prefix = key(keys::WRITTEN_ANYWHERE, &[digest.as_bytes()]);
         let of_large_folder = large_folders::last_writer_anywhere(&self.map, digest, before)?;
         Ok(last_step_under(&self.map, &prefix, before)?.max(of_large_folder))
-    }
-
-    /// Returns a folder that could not be listed, that a step before `before` wrote, and that lies in or around `path`.
-    pub fn unlisted_output_at(&self, path: &StagePath, before: u64) -> Option<&StagePath> {
-        for (folder, &step) in &self.unlisted_outputs {
-            if step < before && (folder.contains(path) || path.contains(folder)) {
-                return Some(folder);
-            }
-        }
-        None
     }
 
     /// Returns the last step that wrote each digest with this start, and the first that read it at each path.

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use ledger_schema::{KeyId, Note, StageName, body::Verdict};
 use stagelog_replay::{
     history::{self, Stage, Success},
+    lineage::Step,
     reproductions::Reproduction,
 };
 
@@ -76,11 +77,11 @@ impl PolicyJudge<'_> {
         // A stage may have left the pipeline, or run again, while others still rest on what it wrote.
         let mut current = JudgedRuns::new();
         let mut earliest_gap = None;
-        self.runs.visit_with_ancestors(latest, |run| {
-            if let Some(gap) = self.gap_in_ancestry(&run)? {
+        self.runs.visit_with_ancestors(latest, |step| {
+            if let Some(gap) = self.gap_in_ancestry(&step)? {
                 earliest_gap = Some(gap);
             }
-            current.insert(run.index, run.name);
+            current.insert(step.run.index, step.run.name);
             Ok(())
         })?;
         if let Some(gap) = earliest_gap {
@@ -98,13 +99,13 @@ impl PolicyJudge<'_> {
         };
         let mut other_runs: usize = 0;
         let mut earliest_escape = None;
-        self.runs.visit_with_ancestors(BTreeSet::from([maker.index]), |run| {
-            other_runs += usize::from(run.index != maker.index);
+        self.runs.visit_with_ancestors(BTreeSet::from([maker.index]), |step| {
+            other_runs += usize::from(step.run.index != maker.index);
             // The runs come from the last to the first.
-            if let Some(escape) = self.escape_from_signers(&run)? {
+            if let Some(escape) = self.escape_from_signers(&step)? {
                 earliest_escape = Some(escape);
             }
-            judged.insert(run.index, run.name);
+            judged.insert(step.run.index, step.run.name);
             Ok(())
         })?;
         if let Some(escape) = earliest_escape {
@@ -126,19 +127,24 @@ impl PolicyJudge<'_> {
     }
 
     /// Says how a run behind a file escapes the rules on who may sign, if it does.
-    fn escape_from_signers(&self, run: &Success) -> Result<Option<String>> {
+    fn escape_from_signers(&self, step: &Step) -> Result<Option<String>> {
+        let run = &step.run;
         let mut rules = self.policy.stages.iter();
         if !rules.any(|stage| stage.signers.is_some() && stage.pattern.matches(run.name.as_str())) {
             return Ok(Some(format!("it rests on {}, for which the policy names no signers", run.name)));
         }
-        self.gap_in_ancestry(run)
+        self.gap_in_ancestry(step)
     }
 
     /// Says why what a run rests on is unknown, if it is. Otherwise whoever hands a ledger over could hide a run from
     /// the rules by holding back one manifest.
-    fn gap_in_ancestry(&self, run: &Success) -> Result<Option<String>> {
-        let Some(folder) = self.runs.unlisted_folder_behind(run)? else { return Ok(None) };
-        Ok(Some(format!("the store cannot list {folder}, so what {} rests on is unknown", run.name)))
+    fn gap_in_ancestry(&self, step: &Step) -> Result<Option<String>> {
+        let Some(folder) = self.runs.unlisted_folder_behind(step)? else { return Ok(None) };
+        Ok(Some(format!(
+            "the store cannot list {folder}, so what {} rests on is unknown; \
+             the ledger's owner can run `repair --objects`, and export with objects",
+            step.run.name
+        )))
     }
 
     /// Adds to `results` what comes of one table of the policy, for each of the `judged` runs that it is about.
