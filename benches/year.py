@@ -76,7 +76,7 @@ def daily_cell(command: Command, flags: str = "") -> str:
 
 @contextmanager
 def listening(ledger: Ledger, name: str, words: str) -> Iterator[None]:
-    """Runs a server of stagelog's, whose address becomes the ledger's value `name`. It is killed afterwards."""
+    """Runs a server of stagelog's, whose address becomes the ledger's value `name`, and then kills it."""
     with ledger.entered():
         line = shlex.split(f"stagelog {words} --listen 127.0.0.1:0")
         process = subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True)
@@ -155,7 +155,9 @@ class YearReport:
             for command in commands.WHOLE:
                 self.whole.add(command.label, growth_cell(command, THROUGH_SERVER))
             self.measure_with_mirror("recent")
-            self.other.add("`verify` through a `recent` mirror", growth_cell(Command("verify"), THROUGH_SERVER))
+            self.other.add(
+                "`verify` through a `recent` mirror", growth_cell(Command("verify"), THROUGH_SERVER)
+            )
         self.other.add("The first command after the server is killed", growth_cell(Command("status s9")))
 
     def measure_with_mirror(self, extent: str) -> None:

@@ -1,4 +1,4 @@
-"""The commands that the benchmark of a busy year measures. `check_all_are_measured` holds them against `--help`."""
+"""The commands that the benchmark of a busy year measures."""
 
 import sys
 from dataclasses import dataclass
@@ -71,7 +71,8 @@ WHOLE = [
 ]
 WHOLE_ON_A_SPOOL = [Command("status"), Command("log"), Command("replay s9")]
 
-# These are rare, or need the ledger's own folder. They run last, in this order, since some change the ledger for good.
+# These are rare, or need the ledger's own folder. They run last, in this order, since some change the
+# ledger for good.
 RARE = [
     Command("snapshot check", exit_code=1),
     Command("export ../site", "`export`"),
@@ -97,6 +98,7 @@ NOT_TIMED = {"serve", "init", "doctor", "schema", "completions", "man", "help"}
 
 
 def check_all_are_measured() -> None:
+    """Holds the lists above against `--help`."""
     listed = shell("stagelog --help").split("Commands:\n")[1].split("\n\n")[0]
     # A summary that is too long for its line goes on further to the right.
     subcommands = {line.split()[0] for line in listed.splitlines() if not line.startswith("   ")}
