@@ -132,6 +132,9 @@ fn print(collection: &Collection, dry_run: bool) {
     for (stage, tally) in collection.dropped_by_stage() {
         terminal::line(format_args!("  of older runs of {stage}: {}", amount(tally)));
     }
+    if collection.dropped.iter().any(|object| object.stages.len() > 1) {
+        terminal::line("  an object that several stages used counts for each");
+    }
     if !collection.litter.is_empty() {
         let verb = if dry_run { "would remove" } else { "removed" };
         terminal::line(format_args!("{verb} {} of killed runs", count(collection.litter.len(), "leftover")));

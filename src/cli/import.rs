@@ -48,7 +48,8 @@ impl ImportArgs {
         }
         if imported.absent > 0 {
             notice::note(format_args!(
-                "the export lacks {}, which `verify --objects` will miss; if they are in S3, run `stagelog store`",
+                "the export lacks {}; `verify --objects` reports those that no `gc` has dropped, \
+                 and `stagelog store` finds them if they are in S3",
                 count(imported.absent, "object")
             ));
         }

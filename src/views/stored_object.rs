@@ -6,7 +6,7 @@ use ledger_schema::{Artifact, ObjectRef, ObjectType, manifest::Node};
 
 use super::ViewError;
 use crate::{
-    audit::{ancestry, audited},
+    audit::{ancestry, audited, verify::Checks},
     base::error::Result,
     formats::diff,
     store::{
@@ -39,7 +39,10 @@ pub fn find(ledger: &Ledger, typed: &str, prefix: &DigestPrefix) -> Result<(Obje
         recorded.extend(matching_parts(&artifact, prefix, objects));
     }
     // A server, a bucket or an export is not listed, so what has this start is fetched from there first.
-    let candidates: HashSet<ObjectRef> = recorded.iter().map(|found| found.object).collect();
+    let mut candidates: HashSet<ObjectRef> = recorded.iter().map(|found| found.object).collect();
+    if candidates.is_empty() && objects.by_prefix(prefix).is_err() {
+        candidates = mentioned_objects(ledger, prefix)?;
+    }
     for candidate in candidates {
         objects.is_present(&candidate)?;
     }
@@ -71,6 +74,18 @@ fn artifacts_with(ledger: &Ledger, prefix: &DigestPrefix) -> Result<Vec<Artifact
         }
     }
     Ok(artifacts)
+}
+
+/// Returns the objects with this start that any event refers to. That finds a log, or a file of a run that failed.
+fn mentioned_objects(ledger: &Ledger, prefix: &DigestPrefix) -> Result<HashSet<ObjectRef>> {
+    let mut matching = HashSet::new();
+    for mention in ledger.audited_inventory(&Checks::default())?.mentions() {
+        let object = mention?.object;
+        if prefix.starts(&object.digest) {
+            matching.insert(object);
+        }
+    }
+    Ok(matching)
 }
 
 /// Returns the artifact itself and each file in it, as far as their digests start with `prefix`.

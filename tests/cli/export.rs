@@ -114,6 +114,7 @@ fn an_import_needs_the_files_of_the_latest_folder_and_not_those_of_an_older_one(
 
     operator.ok("rm $(grep -rlx latest ../site/objects)");
     operator.expect("stagelog --ledger ../partial import ../site", 3, "is not in the store");
+    operator.expect("stagelog --ledger ../partial import ../site", 3, "ask its owner");
     assert!(!operator.has("../partial"));
 }
 

@@ -105,13 +105,15 @@ fn operators_run_through_it_and_share_its_objects_and_an_auditor_reads_it_as_an_
 #[test]
 fn a_client_compares_a_file_that_only_the_server_has_by_its_digest() {
     let host = host();
-    host.ok("stagelog record a --out a.csv -- sh -c 'printf \"x,y\n1,2\n\" > a.csv'");
+    host.ok("stagelog record a --out a.csv -- sh -c 'printf \"x,y\n1,2\n\" > a.csv; echo done'");
     let digest = host.last("stage.finished")["outputs"][0]["digest"].take();
     let (_server, url) = serve(&host, ANY_PORT);
     let client = Sandbox::new();
     // Only the recorded name says that these are tables.
     client.write("mine", "x,y\n1,3\n");
     client.expect(&format!("stagelog diff {:.12} mine --ledger {url}", digest.as_str().unwrap()), 1, "row");
+    // A log is no input and no output.
+    client.ok(&format!("echo done > log; stagelog diff $(sha256sum log | head -c 8) log --ledger {url}"));
 }
 
 #[test]

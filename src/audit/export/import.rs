@@ -11,7 +11,7 @@ use rayon::prelude::*;
 
 use super::{Export, ExportReadError};
 use crate::{
-    audit::verify::Checks,
+    audit::verify::{Checks, error::VerifyError, objects},
     base::error::Result,
     store::{
         ledger::{Inventory, Ledger},
@@ -47,6 +47,17 @@ struct PresentObjects {
 impl Export {
     /// Makes a ledger in `folder`. Nothing is left there unless the export passes `checks` and its objects are sound.
     pub fn import(&self, folder: &Path, checks: &Checks) -> Result<Imported> {
+        self.make_ledger(folder, checks).map_err(|error| {
+            // No ledger was made that `repair` could mend.
+            if objects::is_repairable(&error) {
+                VerifyError::NotOursToRepair { source: error }.into()
+            } else {
+                error
+            }
+        })
+    }
+
+    fn make_ledger(&self, folder: &Path, checks: &Checks) -> Result<Imported> {
         if Ledger::exists(folder) {
             return Err(ExportReadError::LedgerInTheWay { folder: folder.to_owned() }.into());
         }

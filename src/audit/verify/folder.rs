@@ -91,7 +91,7 @@ impl Ledger {
     }
 
     /// Returns the objects that the events refer to, if the ledger passes an audit.
-    pub(in crate::audit) fn audited_inventory(&self, checks: &Checks) -> Result<Inventory> {
+    pub fn audited_inventory(&self, checks: &Checks) -> Result<Inventory> {
         let mut inventory = Inventory::default();
         let audit = self.verify(checks, |logged| inventory.note(logged))?;
         audit.passed()?;

@@ -242,7 +242,7 @@ pub fn report(survey: Option<ObjectSurvey>, audit: &mut Audit) {
 }
 
 /// Returns whether `error` is that of a lost or damaged object, which the ledger's owner may be able to put back.
-pub(super) fn is_repairable(error: &Error) -> bool {
+pub fn is_repairable(error: &Error) -> bool {
     matches!(
         error.fact(),
         Some(
