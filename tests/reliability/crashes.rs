@@ -2,6 +2,7 @@
 
 use std::{collections::HashSet, fs};
 
+use ledger_schema::Digest;
 use rustix::process::Signal;
 
 use crate::{
@@ -288,6 +289,14 @@ fn a_stage_on_the_client_of_a_server() {
     let (host, client) = host_and_client();
     let scenario = Scenario::new("record through a server", client, RECORD, RECORDED);
     Scenario { host: Some(host), ..scenario }.survives();
+}
+
+#[test]
+fn a_client_that_cannot_look_at_an_object_sends_no_event_without_it() {
+    let (host, client) = host_and_client();
+    let scenario = Scenario::new("record through a server", client, RECORD, RECORDED);
+    let name_in_store = &Digest::of("2\n").to_string()[2..];
+    Scenario { host: Some(host), ..scenario }.survives_failed_looks_at(name_in_store);
 }
 
 #[test]

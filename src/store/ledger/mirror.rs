@@ -15,9 +15,12 @@ use super::{
     Inventory, Journal, Ledger, Locked, Remote, SignedCheckpoint, backend::LedgerBackend, catch_up,
     checkpoint, damage, error::ServedLogError, event,
 };
-use crate::base::{
-    error::{ErrorKind, Result},
-    notice, os,
+use crate::{
+    base::{
+        error::{Doing as _, ErrorKind, Result},
+        notice, os,
+    },
+    store::objects::ObjectError,
 };
 
 /// Every release of the server takes this much in one request.
@@ -121,7 +124,9 @@ impl Ledger {
 
     fn upload_if_lacking(&self, remote: &Remote, object: &ObjectRef) -> Result<()> {
         let path = self.objects.path(&object.digest);
-        if path.exists() && !remote.has(object)? {
+        // A failed look must not pass for an absent file, or the server would take an event without its object.
+        let is_here = path.try_exists().doing("read", &path)?;
+        if is_here && !remote.has(object)? {
             remote.upload(object, &path)?;
         }
         Ok(())
@@ -139,6 +144,8 @@ impl Ledger {
             let mention = mention?;
             match self.objects.parts(&mention.object) {
                 Ok(parts) if mention.whole => objects.extend(parts),
+                // The manifest may be sound, and then its files must go along.
+                Err(error) if mention.whole && error.fact::<ObjectError>().is_none() => return Err(error),
                 Ok(_) | Err(_) => {
                     objects.insert(mention.object);
                 }
