@@ -67,6 +67,17 @@ fn harm(sandbox: &Sandbox, file: &str, harm: Harm, random: &mut Rng) -> bool {
     bytes != before
 }
 
+/// Says whether `file` is the recipe of a packed object, and is whole up to the slot of its only piece. A slot only
+/// guides a later `pack`, so the object is still sound if the recipe can be read.
+fn differs_only_in_slot(harmed: &Sandbox, sound: &Sandbox, file: &str) -> bool {
+    if !file.contains("packed") {
+        return false;
+    }
+    let recipe = sound.read(file);
+    let (before_slot, _) = recipe.split_once("slot").unwrap();
+    fs::read(harmed.path(file)).is_ok_and(|bytes| bytes.starts_with(before_slot.as_bytes()))
+}
+
 /// Leaves out what two copies of a ledger may rightly differ in: their folders, and the room that their caches take.
 fn plain(answer: &str, sandbox: &Sandbox) -> String {
     let answer = answer.replace(sandbox.root().to_str().unwrap(), "");
@@ -105,6 +116,7 @@ fn no_command_panics_hangs_or_answers_wrongly_and_repair_mends_all() {
         let ((sandbox, files), mut random) = (sealed(), Rng::with_seed(seed));
         let file = files.lines().nth(position).unwrap().split(' ').next().unwrap();
         let is_harmed = harm(&sandbox, file, how, &mut random);
+        let may_be_harmless = is_harmed && differs_only_in_slot(&sandbox, &sound, file);
         let story = format!("{how:?} {file}");
 
         let mut asked: Vec<_> = QUESTIONS.iter().zip(&answers).collect();
@@ -120,10 +132,14 @@ fn no_command_panics_hangs_or_answers_wrongly_and_repair_mends_all() {
             assert!(!ended.stderr.contains("panicked"), "{story}{ended}");
         }
         let ended = sandbox.run("timeout 60 stagelog verify --objects");
-        assert!(
-            if is_vital && is_harmed { matches!(ended.code, 3 | 4) } else { ended.code == 0 },
-            "{story}{ended}"
-        );
+        let right_codes: &[i32] = if may_be_harmless {
+            &[0, 4]
+        } else if is_vital && is_harmed {
+            &[3, 4]
+        } else {
+            &[0]
+        };
+        assert!(right_codes.contains(&ended.code), "{story}{ended}");
         let ended = sandbox.run("timeout 60 stagelog record more -- true");
         assert!(ended.code == 0 || (is_vital && ended.code == 125), "{story}{ended}");
 
