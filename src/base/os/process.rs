@@ -160,8 +160,13 @@ fn process_at(entry: &fs::DirEntry) -> Option<ProcessWithParent> {
     Some(ProcessWithParent { pid, parent })
 }
 
+/// Linux writes 0 or -1 where it has no id to give. Neither is the id of a process.
 fn parse_pid(text: &str) -> Option<Pid> {
-    Pid::from_raw(text.parse().ok()?)
+    let number: i32 = text.parse().ok()?;
+    if number < 0 {
+        return None;
+    }
+    Pid::from_raw(number)
 }
 
 /// Signals each process that is still there.
@@ -176,7 +181,7 @@ pub fn signal_all(processes: &[Pid], signal: Signal) {
 /// same pair.
 pub fn identity(pid: &str) -> Option<String> {
     let stat = ProcStat::of(pid)?;
-    if stat.is_zombie {
+    if stat.has_ended {
         return None;
     }
     Some(format!("{pid} {}", stat.start_time?))
@@ -184,7 +189,8 @@ pub fn identity(pid: &str) -> Option<String> {
 
 /// What `/proc/PID/stat` says of a process.
 struct ProcStat {
-    is_zombie: bool,
+    /// The process is a zombie, or its parent is reaping it at this moment.
+    has_ended: bool,
     parent: Option<Pid>,
     session: Option<Pid>,
     /// The processor time of the process and of the children that it has reaped.
@@ -203,7 +209,7 @@ impl ProcStat {
         let (_, after_name) = line.rsplit_once(')')?;
         let fields: Vec<&str> = after_name.split_whitespace().collect();
         Some(Self {
-            is_zombie: *fields.first()? == "Z",
+            has_ended: matches!(*fields.first()?, "Z" | "X"),
             parent: fields.get(1).and_then(|parent| parse_pid(parent)),
             session: fields.get(3).and_then(|session| parse_pid(session)),
             cpu_ticks: fields.get(11..15)?.iter().filter_map(|ticks| ticks.parse::<u64>().ok()).sum(),
@@ -220,11 +226,20 @@ mod tests {
     fn a_programs_name_cannot_shift_the_fields() {
         let stat =
             ProcStat::parse("7 (a) Z 9 (b) S 42 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 777 20").unwrap();
-        assert!(!stat.is_zombie);
+        assert!(!stat.has_ended);
         assert_eq!(stat.parent, Pid::from_raw(42));
         assert_eq!(stat.session, Pid::from_raw(3));
         assert_eq!(stat.cpu_ticks, 11 + 12 + 13 + 14);
         assert_eq!(stat.start_time.as_deref(), Some("777"));
+    }
+
+    #[test]
+    fn a_process_that_is_being_reaped_has_no_parent_and_no_session() {
+        let line = "3785 (true) X 0 -1 -1 0 -1 4227084 48 0 0 0 0 0 0 0 20 0 0 0 17101 0 0";
+        let stat = ProcStat::parse(line).unwrap();
+        assert!(stat.has_ended);
+        assert_eq!(stat.parent, None);
+        assert_eq!(stat.session, None);
     }
 
     #[test]
