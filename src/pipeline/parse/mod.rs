@@ -1,4 +1,7 @@
-//! Reads the stages and requirements of a pipeline file.
+//! Reads the stages of a pipeline file.
+
+mod artifacts;
+mod needs;
 
 use std::{
     collections::BTreeMap,
@@ -8,7 +11,7 @@ use std::{
 
 use ledger_schema::{
     StagePath,
-    body::{Allocation, Contract, Gpus, Requirements, Resources, Spec, StageRule, Trace},
+    body::{Allocation, Requirements, Resources, Spec, StageRule, Trace},
 };
 use toml::{
     Spanned,
@@ -16,8 +19,8 @@ use toml::{
 };
 
 use super::{
-    ExperimentError, OutputDefinition, PipelineFileError, StageDefinition, TableShape, command_stage,
-    contract::{self, Wording},
+    ExperimentError, PipelineFileError, StageDefinition, TableShape, command_stage,
+    contract::Wording,
     expand::{PipelineReading, StageSetting},
     file_text::{FileText, TomlValue, as_table, items},
     link,
@@ -284,37 +287,6 @@ impl FileText<'_> {
         Ok(switch)
     }
 
-    /// Reads the key `metrics`. A file that lies in none of the stage's outputs becomes one.
-    fn metrics(
-        &self,
-        metrics: Option<TomlValue<'_>>,
-        general: &Wording,
-        definition: &mut StageDefinition,
-        folder: &StagePath,
-        project: &Project,
-    ) -> Result<Vec<StagePath>> {
-        let mut paths = Vec::new();
-        for item in items(metrics) {
-            let span = item.span();
-            let typed: String = self.value(item)?;
-            let path = project.name_output(folder, &typed).map_err(|error| self.error_at(&span, error))?;
-            let holds_it = |output: &OutputDefinition| {
-                project.name(folder, &output.path).is_ok_and(|output| output.contains(&path))
-            };
-            if !definition.outputs.iter().any(holds_it) {
-                definition.outputs.push(OutputDefinition {
-                    path: typed,
-                    wording: general.clone(),
-                    persist: false,
-                });
-            }
-            if !paths.contains(&path) {
-                paths.push(path);
-            }
-        }
-        Ok(paths)
-    }
-
     /// Reads one entry of `rules`, and returns it with the name that it has as its stage.
     fn rule(&self, rule: TomlValue<'_>) -> Result<(Spanned<String>, StageRule)> {
         let span = rule.span();
@@ -396,12 +368,7 @@ impl FileText<'_> {
         for output in items(common.take("out")) {
             outputs.push(self.output(output, general, persist, &mut path_excludes)?);
         }
-        let resources = Resources::builder()
-            .maybe_memory_bytes(self.optional_parsed(common.take("memory"), quantity::parse_memory)?)
-            .maybe_cpus(self.optional_parsed(common.take("cpus"), quantity::parse_cpus)?)
-            .maybe_gpus(self.gpus(common.take("gpus"))?)
-            .maybe_network(self.optional(common.take("network"))?)
-            .build();
+        let resources = self.resources(common)?;
         Ok(StageDefinition {
             inputs,
             outputs,
@@ -422,45 +389,6 @@ impl FileText<'_> {
         })
     }
 
-    fn requirements(&self, require: Option<TomlValue<'_>>, project: &Project) -> Result<Requirements> {
-        let Some(require) = require else { return Ok(Requirements::default()) };
-        let table = self.table(require, TableShape::Require)?;
-        let [host, free_disk, gpu_model, gpu_idle] =
-            self.only_keys(table, ["host", "free_disk", "gpu_model", "gpu_idle"])?;
-
-        let mut free_bytes = BTreeMap::new();
-        if let Some(sizes) = free_disk {
-            for (path, size) in self.table(sizes, TableShape::FreeDisk)? {
-                let name = project
-                    .name(&self.folder()?, path.get_ref())
-                    .map_err(|error| self.error_at(&path.span(), error))?;
-                free_bytes.insert(name, self.parsed(size, quantity::parse_free_disk)?);
-            }
-        }
-        let requirements = Requirements::builder()
-            .maybe_host(self.optional_parsed(host, parse_required_name)?)
-            .free_bytes(free_bytes)
-            .maybe_gpu_model(self.optional_parsed(gpu_model, parse_required_name)?)
-            .maybe_gpu_idle(self.optional(gpu_idle)?);
-        Ok(requirements.build())
-    }
-
-    /// Reads the key `slurm`. Each resource that it leaves out is as in `default`.
-    fn allocation(&self, slurm: Option<TomlValue<'_>>, default: &Allocation) -> Result<Allocation> {
-        let Some(slurm) = slurm else { return Ok(default.clone()) };
-        let table = self.table(slurm, TableShape::Slurm)?;
-        let [cpus, memory, time, partition] =
-            self.only_keys(table, ["cpus", "memory", "time", "partition"])?;
-        let allocation = Allocation::builder()
-            .maybe_cpus(self.optional(cpus)?.map(NonZeroU32::get).or(default.cpus))
-            .maybe_memory_bytes(
-                self.optional_parsed(memory, quantity::parse_memory)?.or(default.memory_bytes),
-            )
-            .maybe_time_ms(self.optional_parsed(time, quantity::parse_job_time)?.or(default.time_ms))
-            .maybe_partition(self.optional::<String>(partition)?.or_else(|| default.partition.clone()));
-        Ok(allocation.build())
-    }
-
     /// Reads the key `steps`: a switch, or how many steps there are to each digest.
     fn steps(&self, steps: Option<TomlValue<'_>>) -> Result<Option<NonZeroU64>> {
         let Some(steps) = steps else { return Ok(None) };
@@ -475,103 +403,6 @@ impl FileText<'_> {
                 Err(self.error_at(&span, Invalid::new("steps", forms)))
             }
         }
-    }
-
-    /// Reads the key `gpus`: a count, `all`, or a list of device numbers.
-    fn gpus(&self, gpus: Option<TomlValue<'_>>) -> Result<Option<Gpus>> {
-        match gpus {
-            Some(numbers) if numbers.get_ref().is_array() => Ok(Some(Gpus::Numbers(self.value(numbers)?))),
-            other => self.optional_parsed(other, quantity::parse_gpus),
-        }
-    }
-
-    /// Reads one input: a path, or a table with a path and its own excludes, which go to `path_excludes`.
-    fn input(&self, input: TomlValue<'_>, path_excludes: &mut Vec<(String, String)>) -> Result<String> {
-        let Some(table) = as_table(&input) else { return self.value(input) };
-        let [path, exclude] = self.only_keys(table, ["path", "exclude"])?;
-        self.path_with_excludes(&input, path, exclude, path_excludes)
-    }
-
-    /// Reads one output: a path, or a table with a path and its own settings. `general` and `persist` are what the
-    /// stage says of all its outputs.
-    fn output(
-        &self,
-        output: TomlValue<'_>,
-        general: &Wording,
-        persist: bool,
-        path_excludes: &mut Vec<(String, String)>,
-    ) -> Result<OutputDefinition> {
-        let Some(table) = as_table(&output) else {
-            return Ok(OutputDefinition { path: self.value(output)?, wording: general.clone(), persist });
-        };
-        let [path, compare, volatile, unordered, members, exclude, own_persist] = self.only_keys(
-            table,
-            ["path", "compare", "volatile", "unordered", "members", "exclude", "persist"],
-        )?;
-        let mut wording = self.wording(compare, volatile)?;
-        wording.unordered = self.optional(unordered)?.unwrap_or(false);
-        for member in items(members) {
-            wording.members.push(self.member(&member)?);
-        }
-        Ok(OutputDefinition {
-            path: self.path_with_excludes(&output, path, exclude, path_excludes)?,
-            wording: wording.under(general),
-            persist: self.optional(own_persist)?.unwrap_or(persist),
-        })
-    }
-
-    /// Reads one entry of `members`: a pattern, and the wording of the members that it matches.
-    fn member(&self, member: &TomlValue<'_>) -> Result<(String, Wording)> {
-        let no_pattern =
-            || self.error_at(&member.span(), PipelineFileError::MissingKey { key: "pattern".to_owned() });
-        let table = as_table(member).ok_or_else(no_pattern)?;
-        let [pattern, compare, volatile, unordered] =
-            self.only_keys(table, ["pattern", "compare", "volatile", "unordered"])?;
-        let pattern = self.parsed(pattern.ok_or_else(no_pattern)?, contract::parse_pattern)?;
-        let mut wording = self.wording(compare, volatile)?;
-        wording.unordered = self.optional(unordered)?.unwrap_or(false);
-        Ok((pattern, wording))
-    }
-
-    /// Reads the keys `path` and `exclude` of the table of an input or output.
-    fn path_with_excludes(
-        &self,
-        table: &TomlValue<'_>,
-        path: Option<TomlValue<'_>>,
-        exclude: Option<TomlValue<'_>>,
-        path_excludes: &mut Vec<(String, String)>,
-    ) -> Result<String> {
-        let Some(path) = self.optional::<String>(path)? else {
-            return Err(
-                self.error_at(&table.span(), PipelineFileError::MissingKey { key: "path".to_owned() })
-            );
-        };
-        for pattern in self.list(exclude)? {
-            path_excludes.push((path.clone(), pattern));
-        }
-        Ok(path)
-    }
-
-    fn wording(&self, compare: Option<TomlValue<'_>>, volatile: Option<TomlValue<'_>>) -> Result<Wording> {
-        let mut wording = Wording::default();
-        if let Some(compare) = compare {
-            wording.compare = Some(self.contract(compare)?);
-        }
-        for pointer in items(volatile) {
-            wording.volatile.push(self.parsed(pointer, contract::parse_pointer)?);
-        }
-        Ok(wording)
-    }
-
-    /// Reads the key `compare`: a text as in the flag, or a table of limits.
-    fn contract(&self, compare: TomlValue<'_>) -> Result<Contract> {
-        let Some(table) = as_table(&compare) else { return self.parsed(compare, contract::parse_contract) };
-        let mut limits = Vec::new();
-        for (name, limit) in table {
-            limits.push((name.into_inner(), self.scalar(limit)?));
-        }
-        contract::parse_limits(limits.iter().map(|(name, limit)| (name.as_ref(), limit.as_str())))
-            .map_err(|error| self.error_at(&compare.span(), error))
     }
 
     /// Reads the key `env`: a list of names, or a table of values. Each variable is returned as `--env` takes it.
@@ -589,15 +420,6 @@ impl FileText<'_> {
 fn other_written_paths(kind: &dyn Kind, spec: &Spec, project: &Project) -> Result<Vec<StagePath>> {
     let paths = kind.declaration().also_writes.paths(spec)?;
     paths.iter().map(|path| project.name(&StagePath::project(), path.as_str())).collect()
-}
-
-/// Reads the name of a required host or GPU model.
-fn parse_required_name(text: &str) -> Result<String, PipelineFileError> {
-    // Any host would pass for one whose name has no words.
-    if !text.contains(char::is_alphanumeric) {
-        return Err(PipelineFileError::NotAName { text: text.into() });
-    }
-    Ok(text.trim().to_owned())
 }
 
 #[cfg(test)]

@@ -1,99 +1,28 @@
 //! What all runs of a pipeline share, whether on this host or on Slurm: declaring the pipeline, checking the
 //! host, and bringing one stage up to date. `schedule.rs` and `cluster.rs` decide when each stage starts.
 
+mod declare;
+mod outcome;
+mod warnings;
+
 use std::{collections::BTreeSet, num::NonZeroUsize, sync::OnceLock};
 
-use ledger_schema::{
-    Draft, StageName, StagePath,
-    body::{Evidence, Gpus, PipelineDeclared},
-};
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use ledger_schema::{Draft, StageName, body::Gpus};
 use stagelog_replay::history::Stage;
 
-use super::{
-    Inspector, MixedVersions, Pipeline, PipelineRunError, StageOrder, cluster, mixed, remarks, schedule,
-};
+pub use self::outcome::{RunSummary, StageOutcome, StageSummary};
+use super::{Inspector, MixedVersions, Pipeline, PipelineRunError, StageOrder, cluster, mixed, schedule};
 use crate::{
     base::{
-        error::{Error, Relayed, Result},
+        error::{Error, Result},
         notice,
-        os::{self, signals},
-        text,
+        os::signals,
     },
-    host::{
-        environment::gpu,
-        runners::Echo,
-        slurm::{self, Cluster},
-    },
+    host::{environment::gpu, runners::Echo, slurm::Cluster},
     kinds,
-    stage::{Job, RecordedRun, Recorder, RunOptions, StageInputError, Workspace, preflight},
-    store::{ledger::Writer, objects::Secrets},
+    stage::{Job, RecordedRun, Recorder, RunOptions, Workspace, preflight},
+    store::ledger::Writer,
 };
-
-/// How one stage of a run ended. A Slurm job sends this to the command that submitted it.
-#[derive(Serialize, Deserialize)]
-pub enum StageOutcome {
-    Ran(Evidence),
-    Reused(Evidence),
-    UpToDate,
-    /// The stage is frozen, so its outputs stand whether or not it is up to date.
-    Frozen,
-    Failed(#[serde(serialize_with = "send_error", deserialize_with = "receive_error")] Error),
-    /// The stage was not tried, for this reason.
-    Blocked(String),
-}
-
-fn send_error<S: Serializer>(error: &Error, serializer: S) -> Result<S::Ok, S::Error> {
-    error.relayed().serialize(serializer)
-}
-
-fn receive_error<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Error, D::Error> {
-    Ok(Relayed::deserialize(deserializer)?.into())
-}
-
-impl StageOutcome {
-    /// Returns the word for this outcome in reports.
-    pub fn word(&self) -> &'static str {
-        match self {
-            Self::Ran(_) => "ran",
-            Self::Reused(_) => "reused",
-            Self::UpToDate => "up-to-date",
-            Self::Frozen => "frozen",
-            Self::Failed(_) => "failed",
-            Self::Blocked(_) => "blocked",
-        }
-    }
-
-    pub fn succeeded(&self) -> bool {
-        matches!(self, Self::Ran(_) | Self::Reused(_) | Self::UpToDate | Self::Frozen)
-    }
-
-    /// Returns why the stage did not succeed.
-    pub fn reason(&self) -> Option<String> {
-        match self {
-            Self::Failed(error) => Some(error.to_string()),
-            Self::Blocked(reason) => Some(reason.clone()),
-            Self::Ran(_) | Self::Reused(_) | Self::UpToDate | Self::Frozen => None,
-        }
-    }
-}
-
-/// How a run of a pipeline ended.
-pub struct RunSummary {
-    /// The selected stages, in the pipeline's order.
-    pub stages: Vec<StageSummary>,
-    /// Why the host does not meet the pipeline's requirements.
-    pub unmet: Option<Error>,
-    /// The files that were changed between two of the stages.
-    pub mixed: Vec<MixedVersions>,
-}
-
-pub struct StageSummary {
-    pub name: StageName,
-    pub outcome: StageOutcome,
-    /// The stage's job, if it went to Slurm.
-    pub slurm_job: Option<slurm::SlurmJobReport>,
-}
 
 /// Hears how a run is going. Any thread may call it.
 pub trait Observer: Sync {
@@ -111,10 +40,6 @@ pub fn recorder<'a>(
     run_options: &'a RunOptions,
 ) -> Recorder<'a> {
     Recorder { writer, workspace, run_options, read_spec: kinds::recorded }
-}
-
-fn sweep_of(point: &StageName) -> Option<&str> {
-    Some(point.as_str().split_once('@')?.0)
 }
 
 /// One `stagelog run`.
@@ -198,66 +123,6 @@ impl PipelineRun<'_> {
     pub(super) fn inspector(&self) -> Inspector<'_> {
         let Recorder { writer, workspace, run_options, .. } = self.recorder;
         Inspector { workspace, ledger: writer.ledger(), run_options }
-    }
-
-    /// Tells the ledger which stages this file has, if that is news. Returns the history of those stages.
-    fn declare(&self) -> Result<Vec<Stage>> {
-        let path = &self.pipeline.path;
-        self.check_names_hold_no_secret()?;
-        let mut names: Vec<_> = self.pipeline.names().chain(&self.pipeline.resting_stages).cloned().collect();
-        names.sort();
-        names.dedup();
-        let declared = PipelineDeclared::builder().path(path.clone()).stages(names).build();
-        let writer = self.recorder.writer;
-        let (pipelines, history) = writer
-            .ledger()
-            .locked(|locked| Ok((locked.pipelines()?, locked.stages_named(&declared.stages)?)))?;
-
-        let mut is_news = !pipelines.contains(&declared);
-        for stage in &history {
-            if stage.retired {
-                is_news = true;
-            } else if let Some(other_file) = &stage.pipeline
-                && other_file != path
-            {
-                self.check_takeover(&stage.name, other_file)?;
-                is_news = true;
-            }
-        }
-        if is_news {
-            writer.append(vec![Draft::witnessed(&declared.into())])?;
-        }
-        Ok(history)
-    }
-
-    /// The name of a point has its values in it, and is signed before its spec is looked at.
-    fn check_names_hold_no_secret(&self) -> Result<()> {
-        for job in self.pipeline.steps.iter().filter(|step| step.is_point).map(|step| &step.job) {
-            let mut names = job.spec.secrets.clone();
-            names.retain(|name| os::variable(name).is_some());
-            if let Ok(Some(name)) =
-                Secrets::from_environment(&names, None)?.find_in(job.name.as_str().as_bytes())
-            {
-                return Err(StageInputError::SecretInSpec { name: name.to_owned() }.into());
-            }
-        }
-        Ok(())
-    }
-
-    /// Checks that this pipeline may take the name of a stage that the ledger knows from another file.
-    fn check_takeover(&self, name: &StageName, other_file: &StagePath) -> Result<()> {
-        // A file that is gone was moved or renamed, and has no claim.
-        if !self.recorder.workspace.locate(other_file).exists() {
-            return Ok(());
-        }
-        let path = &self.pipeline.path;
-        let clash = PipelineRunError::NameTaken { other_file: other_file.clone(), name: name.clone() };
-        // Files in one folder are variants of one pipeline.
-        if other_file.join("..") != path.join("..") {
-            return Err(Error::from(clash).at(path));
-        }
-        notice::warn(format_args!("{clash}; that of {path} now stands for it"));
-        Ok(())
     }
 
     /// Records how the host measures up to the pipeline's requirements, and fails if it falls short. `gpus` are
@@ -357,7 +222,7 @@ impl PipelineRun<'_> {
             return Ok(StageOutcome::Failed(PipelineRunError::StaleJudge { stage }.into()));
         }
         if inspector.is_fresh(job, known) {
-            repeat_warnings(known);
+            warnings::repeat_warnings(known);
             return Ok(StageOutcome::UpToDate);
         }
         // Another process may have run the stage since this one started.
@@ -393,80 +258,6 @@ impl PipelineRun<'_> {
         }
         Ok(None)
     }
-
-    /// Warns of what points have left behind that their sweep no longer has. A command that reads their folder would
-    /// take those files for results of the present values.
-    fn warn_of_former_points(&self) -> Result<()> {
-        let points = self.pipeline.steps.iter().filter(|step| step.is_point);
-        let sweeps: BTreeSet<_> = points.filter_map(|step| sweep_of(&step.job.name)).collect();
-        let mut history = Vec::new();
-        for sweep in sweeps {
-            history.extend(self.recorder.writer.ledger().locked(|locked| locked.points_of(sweep))?);
-        }
-        if history.is_empty() {
-            return Ok(());
-        }
-        let present: BTreeSet<_> = self.pipeline.names().chain(&self.pipeline.resting_stages).collect();
-        let written: BTreeSet<_> =
-            self.pipeline.steps.iter().flat_map(|step| step.job.written_paths()).collect();
-        let mut left = BTreeSet::new();
-        for run in history.iter().filter_map(|stage| stage.success.as_ref()) {
-            if !present.contains(&run.name) {
-                let paths = run.finished.outputs.iter().map(|output| &output.path);
-                left.extend(
-                    paths.filter(|path| {
-                        !written.contains(path) && self.recorder.workspace.locate(path).exists()
-                    }),
-                );
-            }
-        }
-        if !left.is_empty() {
-            notice::warn(format_args!(
-                "points that their sweep no longer has have left {}; remove those if a stage reads their folder",
-                text::some_of(&Vec::from_iter(left), 5)
-            ));
-        }
-        Ok(())
-    }
-
-    fn note_hidden_inputs(&self, job: &Job) {
-        let hidden = remarks::inputs_hidden_by_general_excludes(&job.spec, self.recorder.workspace);
-        if !hidden.is_empty() {
-            let hidden = text::some_of(&hidden, 5);
-            notice::note(format_args!(
-                "{}: not checked, because `exclude` hides it in an input: {hidden}",
-                job.name
-            ));
-        }
-    }
-
-    /// Warns if a stage's command names files of the project that the stage does not declare.
-    fn warn_of_undeclared_inputs(&self, job: &Job) {
-        let Some(command) = job.declaration().command else { return };
-        // A trace finds and records those files.
-        if job.trace.is_some() {
-            return;
-        }
-        // This is only a warning, so an error is left for the stage itself to fail on.
-        let Ok(mut named) = command.undeclared_paths(&job.spec, &self.pipeline.project) else { return };
-        // A folder that holds an output is likely to be named as a place to write to.
-        named.retain(|folder| !job.spec.outputs.iter().any(|output| folder.contains(&output.path)));
-        if !named.is_empty() {
-            notice::warn(format_args!(
-                "{} names {}, which is not in its `in`; a replay will not have it",
-                job.name,
-                text::some_of(&named, 5)
-            ));
-        }
-    }
-}
-
-/// A stage that is skipped keeps the outputs of its last run, so what went wrong in that run still matters.
-fn repeat_warnings(stage: Option<&Stage>) {
-    let Some(last_run) = stage.and_then(|stage| stage.success.as_ref()) else { return };
-    for warning in &last_run.finished.warnings {
-        notice::warn(format_args!("stage {}: when it last ran, {warning}", last_run.name));
-    }
 }
 
 /// The check of the pipeline's requirements. It is made at most once, and only if a stage has to run.
@@ -482,25 +273,5 @@ impl HostCheck {
     /// Returns why the host is unfit, if it was checked and is.
     pub fn into_error(self) -> Option<Error> {
         self.0.into_inner()?.err()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::base::error::ErrorKind;
-
-    #[test]
-    fn a_failure_reaches_the_submitter_with_its_kind_and_hint() {
-        let error = Error::from(PipelineRunError::EarlierJobAtWork { job_id: 7 });
-        let sent = serde_json::to_value(StageOutcome::Failed(error.clone())).unwrap();
-        assert_eq!(sent["Failed"]["exit"], "Unavailable");
-
-        let Ok(StageOutcome::Failed(received)) = serde_json::from_value(sent) else {
-            panic!("it is no failure")
-        };
-        assert_eq!(received.kind(), ErrorKind::Unavailable);
-        assert_eq!(received.to_string(), error.to_string());
-        assert_eq!(received.relayed().hint.unwrap(), "wait for that, or run `scancel 7`");
     }
 }
