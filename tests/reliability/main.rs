@@ -21,4 +21,5 @@ mod forgery;
 mod intercept;
 mod model;
 mod old_data;
+mod scenario;
 mod storm;
