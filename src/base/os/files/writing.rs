@@ -142,7 +142,11 @@ pub fn save(path: &Path, bytes: &[u8]) -> Result<()> {
         let mut stream = File::options().create(true).append(true).open(path).doing("write", path)?;
         return stream.write_all(bytes).doing("write", path);
     }
-    create_folder(parent(path))?;
+    let folder = parent(path);
+    if !folder.is_dir() {
+        create_folder(folder)?;
+        sync_upward(folder)?;
+    }
     // If the path is a link, the file that it leads to is replaced, and the link stays.
     let real = path.canonicalize().unwrap_or_else(|_| path.to_owned());
     replace(&real, bytes, Durability::Synced)
