@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::{CommonOptions, exit::Exit, terminal, witness::WitnessesToAsk};
 use crate::{
     audit::{export, export::ExportedObjects},
-    base::{error::Result, notice::Activity, text::count},
+    base::{error::Result, notice, notice::Activity, text::count},
 };
 
 /// Write the ledger as static files that any web server can host
@@ -56,6 +56,12 @@ impl ExportArgs {
         let written = export::write(&ledger, &self.to, self.objects, cosign)?;
         drop(activity);
 
+        if written.lost_objects > 0 {
+            notice::warn(format_args!(
+                "the store lacks {} that no `gc` has dropped, and so does the export; `verify --objects` names each",
+                count(written.lost_objects, "object")
+            ));
+        }
         let output = ExportOutput {
             cosigned: written.witnesses,
             events: written.events,

@@ -121,6 +121,16 @@ impl<K: MapKey, V: Serialize + DeserializeOwned> TemporaryMap<K, V> {
     }
 }
 
+impl<K: MapKey> TemporaryMap<K, u64> {
+    /// Sets the number at `key`, unless that has a higher one already.
+    pub fn raise(&mut self, key: &K, number: u64) -> Result<()> {
+        if self.get(key)?.is_none_or(|known| known < number) {
+            self.insert(key, &number)?;
+        }
+        Ok(())
+    }
+}
+
 impl<K: MapKey> TemporarySet<K> {
     pub fn add(&mut self, key: &K) -> Result<()> {
         self.insert(key, &())

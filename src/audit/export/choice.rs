@@ -4,7 +4,11 @@ use ledger_schema::{ObjectRef, ObjectType};
 
 use crate::{
     base::error::Result,
-    store::{ledger::Inventory, objects::Objects, temporary_map::TemporarySet},
+    store::{
+        ledger::Inventory,
+        objects::Objects,
+        temporary_map::{TemporaryMap, TemporarySet},
+    },
 };
 
 /// Which objects go along. Those that hold the bodies of events always do.
@@ -19,14 +23,21 @@ pub enum ExportedObjects {
     None,
 }
 
-/// Returns the objects that go along. A manifest is among them as a file, since a file may have the same bytes.
+/// The objects that go along, and how many more should.
+pub struct ChosenObjects {
+    /// A manifest is among these as a file, since a file may have the same bytes.
+    pub objects: TemporarySet<ObjectRef>,
+    /// The number of objects that were asked for, and that the store lacks although `gc` has not dropped them.
+    pub lost: usize,
+}
+
 pub fn choose_objects(
     inventory: &Inventory,
     store: &Objects,
     which: ExportedObjects,
-) -> Result<TemporarySet<ObjectRef>> {
-    let mut chosen = TemporarySet::default();
-    add_required_objects(&mut chosen, inventory, store, which)?;
+) -> Result<ChosenObjects> {
+    let mut chosen = ChosenObjects { objects: TemporarySet::default(), lost: 0 };
+    add_required_objects(&mut chosen.objects, inventory, store, which)?;
     if which != ExportedObjects::None {
         add_optional_objects(&mut chosen, inventory, store, which)?;
     }
@@ -69,37 +80,40 @@ fn add_required_objects(
 
 /// Adds the objects that go along only because the store still has them.
 fn add_optional_objects(
-    chosen: &mut TemporarySet<ObjectRef>,
+    chosen: &mut ChosenObjects,
     inventory: &Inventory,
     store: &Objects,
     which: ExportedObjects,
 ) -> Result<()> {
-    let mut wanted = TemporarySet::default();
-    let mut folders = TemporarySet::default();
+    // Each object has the index of the last event that asks for it.
+    let mut wanted = TemporaryMap::<ObjectRef, u64>::default();
+    let mut folders = TemporaryMap::<ObjectRef, u64>::default();
     for mention in inventory.mentions() {
         let mention = mention?;
         let takes_files = which == ExportedObjects::All || inventory.pinned.contains(&mention.run);
         // Lineage needs the manifest of every folder.
         if takes_files || mention.object.r#type == ObjectType::Tree {
-            wanted.add(&mention.object)?;
+            wanted.insert(&mention.object, &mention.index)?;
         }
         if takes_files && mention.is_of_whole_folder() {
-            folders.add(&mention.object)?;
+            folders.insert(&mention.object, &mention.index)?;
         }
     }
-    for folder in folders.keys() {
-        let folder = folder?;
+    for entry in folders.iter() {
+        let (folder, last_event) = entry?;
         // A ledger that was imported may lack a manifest. One that it has must be readable.
-        if store.has(&folder) {
+        if store.try_has(&folder)? {
             for part in store.parts(&folder)? {
-                wanted.add(&part)?;
+                wanted.raise(&part, last_event)?;
             }
         }
     }
-    for object in wanted.keys() {
-        let object = object?;
-        if store.has(&object) {
-            chosen.add(&as_file(object))?;
+    for entry in wanted.iter() {
+        let (object, last_event) = entry?;
+        if store.try_has(&object)? {
+            chosen.objects.add(&as_file(object))?;
+        } else if !inventory.was_dropped_since(&object.digest, last_event)? {
+            chosen.lost += 1;
         }
     }
     Ok(())

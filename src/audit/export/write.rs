@@ -37,6 +37,8 @@ pub struct WrittenExport {
     pub events: u64,
     pub new_events: u64,
     pub objects: usize,
+    /// The number of objects that were asked for, and that the store lacks although `gc` has not dropped them.
+    pub lost_objects: usize,
     pub new_bytes: u64,
     /// The names of the witnesses that cosigned its checkpoint just now.
     pub witnesses: Vec<String>,
@@ -65,14 +67,14 @@ pub fn write(
     let old = sink.checkpoint()?;
     let source = audit_source(ledger, old.as_ref(), to)?;
 
-    let objects = choose_objects(&source.inventory, store, which)?;
+    let chosen = choose_objects(&source.inventory, store, which)?;
     let mut number_of_objects = 0;
-    for object in objects.keys() {
+    for object in chosen.objects.keys() {
         check_is_no_private_key(&object?, store, &source.keyring)?;
         number_of_objects += 1;
     }
     let Cosigned { checkpoint, witnesses } = cosign(source.checkpoint)?;
-    let new_bytes = sink.put_objects(store, &objects)?;
+    let new_bytes = sink.put_objects(store, &chosen.objects)?;
 
     let size = checkpoint.head.size;
     let old_size = old.as_ref().map_or(0, |old| old.head.size);
@@ -88,6 +90,7 @@ pub fn write(
         events: size,
         new_events: size - old_size,
         objects: number_of_objects,
+        lost_objects: chosen.lost,
         new_bytes,
         witnesses,
     })

@@ -25,9 +25,10 @@ pub enum VerifyError {
     ForgedCosignature { witness: String },
     #[error("{cosigned} of your witnesses cosigned the checkpoint, and {quorum} must")]
     NoQuorum { cosigned: usize, quorum: usize },
-    /// An object is missing or damaged. `users` are the stages, or else the events, that refer to it.
-    #[error("{source}; it is needed by {}", some_of(users, 10))]
-    ObjectNeeded { source: Error, users: Vec<String> },
+    /// An object is missing or damaged. `users` are the stages, or else the events, that refer to it. `paths` are
+    /// those of the inputs and outputs that are or hold it, and a log has none.
+    #[error("{source}; it is needed by {}{}", some_of(users, 10), recorded_at(paths))]
+    ObjectNeeded { source: Error, users: Vec<String>, paths: Vec<String> },
     #[error("the manifest {digest:.12} could be read only at the second try, so its folder was not checked")]
     UnsteadyManifest { digest: Digest },
     /// A problem that the ledger's owner could repair, and the auditor cannot.
@@ -35,6 +36,10 @@ pub enum VerifyError {
     NotOursToRepair { source: Error },
     #[error("a ledger's folder has no tiles")]
     NoTiles,
+}
+
+fn recorded_at(paths: &[String]) -> String {
+    if paths.is_empty() { String::new() } else { format!(" (recorded at {})", some_of(paths, 3)) }
 }
 
 impl Fact for VerifyError {

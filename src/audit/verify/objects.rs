@@ -51,10 +51,11 @@ impl ObjectReferrers {
 }
 
 impl ObjectFault {
-    /// Returns the error, with the stages that it affects.
+    /// Returns the error, with the stages and paths that it affects.
     pub fn explained(&self) -> Error {
         let users = self.referrers.users.iter().cloned().collect();
-        VerifyError::ObjectNeeded { source: self.error.clone(), users }.into()
+        let paths = self.referrers.paths.iter().map(StagePath::to_string).collect();
+        VerifyError::ObjectNeeded { source: self.error.clone(), users, paths }.into()
     }
 }
 
@@ -106,9 +107,7 @@ impl MentionedObjects {
                 continue;
             };
             for part in parts {
-                if all.get(&part)?.is_none_or(|known| known < last_event) {
-                    all.insert(&part, &last_event)?;
-                }
+                all.raise(&part, last_event)?;
             }
         }
         Ok(Self { all, whole_folders, unlisted })
@@ -129,10 +128,12 @@ pub fn survey(inventory: &Inventory, objects: &Objects) -> Result<ObjectSurvey> 
     survey_with(inventory, objects, None)
 }
 
-/// Does what [`survey`] does for an export, which may lack the objects that no replay needs.
+/// Does what [`survey`] does for an export, which may lack the objects that no replay and no pin needs.
 pub fn survey_of_export(inventory: &Inventory, objects: &Objects) -> Result<ObjectSurvey> {
     let for_replay = inventory.needed_for_replay()?;
-    let needed = MentionedObjects::gather(inventory, objects, |mention| for_replay.contains(mention))?;
+    let is_needed =
+        |mention: &Mention| for_replay.contains(mention) || inventory.pinned.contains(&mention.run);
+    let needed = MentionedObjects::gather(inventory, objects, is_needed)?;
     survey_with(inventory, objects, Some(&needed))
 }
 

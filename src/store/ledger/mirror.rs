@@ -69,7 +69,7 @@ impl Ledger {
         let objects = local
             .objects
             .supplied_by(Arc::new(move |object, file| supplier.download(object, file)))
-            .backed_by(Arc::new(move |object| keeper.has(object).unwrap_or(false)));
+            .backed_by(Arc::new(move |object| keeper.has(object)));
         let mirror = Self::of(local.folder, objects, LedgerBackend::Served(remote));
         mirror.catch_up()?;
         // Nothing is dropped before the server has shown that its log extends the mirror's.

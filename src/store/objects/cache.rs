@@ -42,7 +42,7 @@ impl Objects {
         let backing = Arc::clone(&home);
         Self { home: Some(home), ..self }
             .supplied_by(Arc::new(move |object, file| supplier.download(object, file)))
-            .backed_by(Arc::new(move |object| backing.has(&object.digest, object.size).unwrap_or(false)))
+            .backed_by(Arc::new(move |object| backing.has(&object.digest, object.size)))
     }
 
     pub fn home(&self) -> Option<&Home> {

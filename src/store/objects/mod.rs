@@ -60,7 +60,7 @@ pub type Obituaries = Arc<dyn Fn(&Digest) -> Option<String> + Send + Sync>;
 pub type ObjectSupplier = Arc<dyn Fn(&ObjectRef, &mut File) -> Result<bool> + Send + Sync>;
 
 /// Says whether another store has an object, without fetching it.
-pub type PresenceCheck = Arc<dyn Fn(&ObjectRef) -> bool + Send + Sync>;
+pub type PresenceCheck = Arc<dyn Fn(&ObjectRef) -> Result<bool> + Send + Sync>;
 
 /// A folder of objects. It may be the cache of another store: a bucket, a server or an export.
 #[derive(Clone)]
@@ -118,7 +118,7 @@ impl Objects {
             io::copy(&mut other.open(object)?, file).doing("copy", other.path(&object.digest))?;
             Ok(true)
         };
-        self.supplied_by(Arc::new(supply)).backed_by(Arc::new(move |object| backing.has(object)))
+        self.supplied_by(Arc::new(supply)).backed_by(Arc::new(move |object| backing.try_has(object)))
     }
 
     /// Keeps unfinished work and locks below `folder`, for a store that is only read and in which nothing may be made.
@@ -154,16 +154,30 @@ impl Objects {
     }
 
     /// Says whether the store has a file with the object's name and length. Its bytes are not read.
-    pub fn has(&self, object: &ObjectRef) -> bool {
+    pub fn try_has(&self, object: &ObjectRef) -> Result<bool> {
         // To ask the backing store spares a download.
         if let Some(backing_has) = &self.backing
             && !self.path(&object.digest).exists()
         {
             return backing_has(object);
         }
-        match self.look_up(object) {
-            Ok(Some(found)) => found.len() == object.size,
-            Ok(None) | Err(_) => self.is_packed(object) && self.has_all_pieces(object),
+        match self.look_up(object)? {
+            Some(found) => Ok(found.len() == object.size),
+            None => self.has_all_pieces(object),
+        }
+    }
+
+    /// Does what [`Self::try_has`] does, and answers no if the store cannot be looked at. That is safe for a caller
+    /// that then stores the object or makes it again, and not for one that would leave it out.
+    pub fn has(&self, object: &ObjectRef) -> bool {
+        self.try_has(object).unwrap_or(false)
+    }
+
+    /// Says whether the store that this one is a cache of surely has an object.
+    fn is_backed(&self, object: &ObjectRef) -> bool {
+        match &self.backing {
+            Some(backing_has) => backing_has(object).unwrap_or(false),
+            None => false,
         }
     }
 
@@ -323,6 +337,16 @@ mod tests {
         let digest = Digest::of("content");
         assert_eq!(digest_named(&name(&digest)), Some(digest));
         assert_eq!(digest_named("ab/notes.txt"), None);
+    }
+
+    #[test]
+    fn a_backing_store_that_does_not_answer_is_not_taken_to_lack_an_object() {
+        let folder = tempfile::tempdir().unwrap();
+        let unreachable = |_: &ObjectRef| Err(io::Error::other("no route")).doing("ask", "the server");
+        let cache = Objects::of(folder.path()).backed_by(Arc::new(unreachable));
+        let object = ObjectRef::of(ObjectType::File, b"content");
+        assert!(cache.try_has(&object).is_err());
+        assert!(!cache.has(&object));
     }
 
     #[test]

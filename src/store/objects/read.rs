@@ -193,10 +193,7 @@ impl Objects {
         };
         // Damaged pieces that are only a cached copy are given up, so that the object is fetched again.
         let is_damaged = packed.as_ref().is_err_and(|error| error.kind() == ErrorKind::Damaged);
-        if is_damaged
-            && self.backing.as_ref().is_some_and(|backing_has| backing_has(object))
-            && fs::remove_file(self.recipe_path(&object.digest)).is_ok()
-        {
+        if is_damaged && self.is_backed(object) && fs::remove_file(self.recipe_path(&object.digest)).is_ok() {
             return self.read_plain(object, read_plain);
         }
         packed
@@ -216,8 +213,7 @@ impl Objects {
             return Ok(sound);
         }
         // A damaged file that is only a cached copy is removed, so that the second attempt fetches it again.
-        let is_only_a_copy = self.backing.as_ref().is_some_and(|backing_has| backing_has(object));
-        if is_only_a_copy
+        if self.is_backed(object)
             && fs::remove_file(&path).is_ok()
             && let Some(sound) = attempt()?
         {
@@ -227,7 +223,7 @@ impl Objects {
     }
 
     /// Explains why the store lacks an object.
-    pub(super) fn absence(&self, digest: Digest) -> ObjectError {
+    pub fn absence(&self, digest: Digest) -> ObjectError {
         match (self.obituaries)(&digest) {
             Some(obituary) => ObjectError::Dropped { digest, obituary },
             None => ObjectError::Missing { digest },

@@ -85,10 +85,19 @@ impl Objects {
     }
 
     /// Says whether a recipe has the object's length, and each of its pieces has a file. Those are not read.
-    pub(super) fn has_all_pieces(&self, object: &ObjectRef) -> bool {
-        let Ok(Some(recipe)) = self.recipe(&object.digest) else { return false };
+    pub(super) fn has_all_pieces(&self, object: &ObjectRef) -> Result<bool> {
+        if object.size < SHORTEST_PACKED_BYTES {
+            return Ok(false);
+        }
+        let Some(recipe) = self.recipe(&object.digest)? else { return Ok(false) };
         let pieces = self.pieces();
-        recipe.size() == object.size && recipe.pieces.iter().all(|piece| pieces.path(&piece.sha256).exists())
+        for piece in &recipe.pieces {
+            let path = pieces.path(&piece.sha256);
+            if !path.try_exists().doing("read", &path)? {
+                return Ok(false);
+            }
+        }
+        Ok(recipe.size() == object.size)
     }
 
     pub(super) fn recipe(&self, digest: &Digest) -> Result<Option<PackRecipe>> {
