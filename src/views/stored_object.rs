@@ -1,8 +1,9 @@
 //! Finds the stored object that the user named by the start of its digest, and a name under which it was recorded.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
-use ledger_schema::{Artifact, ObjectRef, ObjectType, manifest::Node};
+use ledger_schema::{Digest, ObjectRef, ObjectType, manifest::Node};
+use stagelog_replay::history::Success;
 
 use super::ViewError;
 use crate::{
@@ -11,100 +12,122 @@ use crate::{
     formats::diff,
     store::{
         ledger::Ledger,
-        objects::{DigestPrefix, Objects},
+        objects::{DigestPrefix, ObjectError, Objects},
+        temporary_map::TemporarySet,
     },
 };
-
-/// A file or folder, as a run has recorded it.
-struct RecordedObject {
-    name: String,
-    object: ObjectRef,
-}
 
 /// Returns the object whose digest starts with `prefix`, which the user `typed`. With it comes a recorded name that
 /// tells its format, or an empty name if none does.
 pub fn find(ledger: &Ledger, typed: &str, prefix: &DigestPrefix) -> Result<(ObjectRef, String)> {
     let objects = ledger.objects();
-    if let Err(error) = objects.by_prefix(prefix) {
-        if ledger.locked(|locked| locked.run(typed)).is_ok() {
-            return Err(ViewError::OperandIsRun { source: error }.into());
-        }
-        if !objects.is_cache() {
-            return Err(error);
-        }
-    }
-
-    let mut recorded = Vec::new();
-    for artifact in artifacts_with(ledger, prefix)? {
-        recorded.extend(matching_parts(&artifact, prefix, objects));
-    }
-    // A server, a bucket or an export is not listed, so what has this start is fetched from there first.
-    let mut candidates: HashSet<ObjectRef> = recorded.iter().map(|found| found.object).collect();
-    if candidates.is_empty() && objects.by_prefix(prefix).is_err() {
-        candidates = mentioned_objects(ledger, prefix)?;
-    }
-    for candidate in candidates {
-        objects.is_present(&candidate)?;
-    }
-    let object = objects.by_prefix(prefix)?;
-    for found in recorded {
-        if found.object.digest == object.digest && diff::names_format(&found.name) {
-            return Ok((object, found.name));
-        }
-    }
-    Ok((object, String::new()))
-}
-
-/// Returns inputs and outputs that are or hold a digest with this start, those of the oldest run first.
-fn artifacts_with(ledger: &Ledger, prefix: &DigestPrefix) -> Result<Vec<Artifact>> {
-    // Whatever keeps the index from answering is reported by the audit below, if it matters.
-    if let Ok(Some(artifacts)) = ancestry::artifacts_with(ledger, prefix) {
-        return Ok(artifacts);
-    }
-    let (_, runs) = audited::runs(ledger, None)?;
-    let mut seen = HashSet::new();
-    let mut artifacts = Vec::new();
-    for step in runs.steps() {
-        let run = step?.run;
-        for artifact in run.finished.outputs.iter().chain(run.ingredients()) {
-            let matches = runs.parts(artifact).any(|(_, digest)| prefix.starts(&digest));
-            if matches && seen.insert((artifact.path.clone(), artifact.digest)) {
-                artifacts.push(artifact.clone());
-            }
-        }
-    }
-    Ok(artifacts)
-}
-
-/// Returns the objects with this start that any event refers to. That finds a log, or a file of a run that failed.
-fn mentioned_objects(ledger: &Ledger, prefix: &DigestPrefix) -> Result<HashSet<ObjectRef>> {
-    let mut matching = HashSet::new();
-    for mention in ledger.audited_inventory(&Checks::default())?.mentions() {
-        let object = mention?.object;
-        if prefix.starts(&object.digest) {
-            matching.insert(object);
-        }
-    }
-    Ok(matching)
-}
-
-/// Returns the artifact itself and each file in it, as far as their digests start with `prefix`.
-fn matching_parts(artifact: &Artifact, prefix: &DigestPrefix, objects: &Objects) -> Vec<RecordedObject> {
-    let mut parts = Vec::new();
-    if prefix.starts(&artifact.digest) {
-        parts.push(RecordedObject { name: artifact.path.to_string(), object: artifact.object() });
-    }
-    if artifact.r#type == ObjectType::Tree
-        && let Ok(manifest) = objects.manifest(&artifact.object())
+    let mut stored = objects.by_prefix(prefix);
+    if let Err(error) = &stored
+        && ledger.locked(|locked| locked.run(typed)).is_ok()
     {
-        for (name, node) in manifest {
-            if let Node::File { digest, size, .. } = node
-                && prefix.starts(&digest)
+        return Err(ViewError::OperandIsRun { source: error.clone() }.into());
+    }
+
+    let mut search = DigestSearch::new(prefix, objects);
+    search.look_in_runs(ledger)?;
+    if objects.is_cache() {
+        if stored.is_err() && search.found.is_empty() {
+            search.look_in_all_events(ledger)?;
+        }
+        // A server, a bucket or an export is not listed, so what has this start is fetched from there first.
+        for object in &search.found {
+            objects.is_present(object)?;
+        }
+        stored = objects.by_prefix(prefix);
+    }
+
+    match stored {
+        Ok(object) => Ok((object, search.names.remove(&object.digest).unwrap_or_default())),
+        Err(error) => {
+            // If the digest was recorded, it is no slip of the user's, and the store says what became of the object.
+            let digests: HashSet<Digest> = search.found.iter().map(|object| object.digest).collect();
+            if let [digest] = Vec::from_iter(digests)[..]
+                && matches!(error.fact(), Some(ObjectError::UnknownPrefix { .. }))
             {
-                let object = ObjectRef { r#type: ObjectType::File, digest, size };
-                parts.push(RecordedObject { name: name.to_string(), object });
+                return Err(objects.absence(digest).into());
             }
+            Err(error)
         }
     }
-    parts
+}
+
+/// A search of the record for the objects whose digests have one start.
+struct DigestSearch<'a> {
+    prefix: &'a DigestPrefix,
+    objects: &'a Objects,
+    /// Many runs have the same folders, and each manifest is read only once.
+    searched_folders: TemporarySet<ObjectRef>,
+    found: HashSet<ObjectRef>,
+    /// The first name of each found digest that tells a format.
+    names: HashMap<Digest, String>,
+}
+
+impl<'a> DigestSearch<'a> {
+    fn new(prefix: &'a DigestPrefix, objects: &'a Objects) -> Self {
+        Self {
+            prefix,
+            objects,
+            searched_folders: TemporarySet::default(),
+            found: HashSet::new(),
+            names: HashMap::new(),
+        }
+    }
+
+    /// Searches the inputs and outputs of the successful runs, the oldest first.
+    fn look_in_runs(&mut self, ledger: &Ledger) -> Result<()> {
+        // Whatever keeps the index from answering is reported by the audit below, if it matters.
+        if let Ok(Some(runs)) = ancestry::runs_with(ledger, self.prefix) {
+            for run in &runs {
+                self.look_in_run(run)?;
+            }
+            return Ok(());
+        }
+        let (_, archive) = audited::runs(ledger, None)?;
+        for step in archive.steps() {
+            self.look_in_run(&step?.run)?;
+        }
+        Ok(())
+    }
+
+    fn look_in_run(&mut self, run: &Success) -> Result<()> {
+        for artifact in run.finished.outputs.iter().chain(run.ingredients()) {
+            let object = artifact.object();
+            self.consider(object, artifact.path.as_str());
+            if object.r#type != ObjectType::Tree || self.searched_folders.contains(&object)? {
+                continue;
+            }
+            self.searched_folders.add(&object)?;
+            // Without its manifest, a folder's files are unknown.
+            let Ok(manifest) = self.objects.manifest(&object) else { continue };
+            for (name, node) in manifest {
+                if let Node::File { digest, size, .. } = node {
+                    self.consider(ObjectRef { r#type: ObjectType::File, digest, size }, &name.to_string());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Searches all that any event refers to. That finds a log, or a file of a run that failed.
+    fn look_in_all_events(&mut self, ledger: &Ledger) -> Result<()> {
+        for mention in ledger.audited_inventory(&Checks::default())?.mentions() {
+            self.consider(mention?.object, "");
+        }
+        Ok(())
+    }
+
+    fn consider(&mut self, object: ObjectRef, name: &str) {
+        if !self.prefix.starts(&object.digest) {
+            return;
+        }
+        self.found.insert(object);
+        if diff::names_format(name) {
+            self.names.entry(object.digest).or_insert_with(|| name.to_owned());
+        }
+    }
 }

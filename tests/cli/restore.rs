@@ -1,5 +1,6 @@
 //! Getting a whole run back, and keeping it from `gc`.
 
+use ledger_schema::Digest;
 use serde_json::{Value, json};
 
 use crate::{
@@ -168,6 +169,30 @@ fn a_pinned_run_outlasts_gc() {
     sandbox.expect(&collect_and_restore, 3, "dropped");
     sandbox.expect(&format!("stagelog pin {first}"), 0, "cannot keep what the store does not have");
     sandbox.ok("stagelog export ../site; stagelog verify ../site --objects; stagelog verify --objects");
+}
+
+#[test]
+fn an_export_that_lacks_a_file_of_a_pinned_run_does_not_pass() {
+    let sandbox = Sandbox::new();
+    let record = |text: &str| format!("stagelog record a --out o -- sh -c 'echo {text} > o'");
+    sandbox.ok(&format!("{}; stagelog pin a; {}; stagelog export ../site", record("old"), record("new")));
+    sandbox.ok("stagelog verify ../site --objects");
+
+    let digest = Digest::of("old\n").to_string();
+    sandbox.ok(&format!("rm -f ../site/objects/{}/{}", &digest[..2], &digest[2..]));
+    sandbox.expect("stagelog verify ../site --objects", 3, "it is needed by a (recorded at o)");
+}
+
+#[test]
+fn a_retired_stage_is_called_so_and_comes_back_by_its_run() {
+    let sandbox = Sandbox::new();
+    sandbox.ok("stagelog record a --out o -- sh -c 'echo 1 > o'; stagelog retire a; rm o");
+    let run = sandbox.events("--kind stage.finished")[0]["run"].as_str().unwrap()[..8].to_owned();
+    for subject in ["a", "o"] {
+        let refused = sandbox.expect(&format!("stagelog restore {subject}"), 2, "the stage a is retired");
+        refused.says(&format!("--run {run}"));
+    }
+    assert_eq!(sandbox.ok(&format!("stagelog restore a --run {run} >&2; cat o")), "1\n");
 }
 
 #[test]

@@ -29,6 +29,6 @@ mod tests;
 pub use self::{
     archive::{RunArchive, RunCollector},
     parents::ParentSearch,
-    pick::{artifacts_with, of_output},
+    pick::{of_output, runs_with},
     selection::RunSelection,
 };

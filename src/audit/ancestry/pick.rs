@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ledger_schema::{Artifact, Digest, StagePath};
+use ledger_schema::{Digest, StagePath};
 use stagelog_replay::{
     Logged, MemoryStore,
     history::{self, Success},
@@ -44,24 +44,20 @@ pub fn of_output(ledger: &Ledger, path: &StagePath, digest: Option<Digest>) -> R
     Ok(if lineage.unread_folders() == 0 { Some(lineage) } else { None })
 }
 
-/// Returns inputs and outputs that are or hold a digest with this start. They are those of the last run that wrote each
-/// such digest, and of the first that read it at each path. Returns `None` if only the whole log can tell.
-pub fn artifacts_with(ledger: &Ledger, prefix: &DigestPrefix) -> Result<Option<Vec<Artifact>>> {
+/// Returns runs that have a digest with this start: the last that wrote each such digest, and the first that read it at
+/// each path. Returns `None` if only the whole log can tell.
+pub fn runs_with(ledger: &Ledger, prefix: &DigestPrefix) -> Result<Option<Vec<Success>>> {
     if !ledger.is_writable() {
         return Ok(None);
     }
     let folders = FolderLister::of(ledger.objects());
     let index = LineageIndex::up_to_date(ledger, &folders)?;
-    let mut artifacts = Vec::new();
+    let mut runs = Vec::new();
     for step in index.links.steps_with(prefix)? {
         let (run, _) = RunPicker { index: &index, ledger, events: BTreeMap::new() }.load(step)?;
-        for artifact in run.finished.outputs.iter().chain(run.ingredients()) {
-            if folders.parts(artifact).any(|(_, digest)| prefix.starts(&digest)) {
-                artifacts.push(artifact.clone());
-            }
-        }
+        runs.push(run);
     }
-    Ok(Some(artifacts))
+    Ok(Some(runs))
 }
 
 struct RunPicker<'a> {

@@ -41,6 +41,9 @@ pub enum RestoreError {
     NoOutputs { stage: String },
     #[error("no recorded output belongs to {subject:?}")]
     UnknownSubject { subject: String, known: Vec<String> },
+    /// The subject names a retired stage, or one of its files. `run` is that stage's last success.
+    #[error("the stage {stage} is retired")]
+    Retired { stage: StageName, run: RunId },
     #[error("{subject} was recorded only as an input")]
     OnlyAnInput { subject: String },
     #[error("it lies behind {}, a link in a recorded folder", link.display())]
@@ -58,6 +61,7 @@ impl Fact for RestoreError {
         match self {
             Self::NoOutputs { .. }
             | Self::UnknownSubject { .. }
+            | Self::Retired { .. }
             | Self::OnlyAnInput { .. }
             | Self::BehindRecordedLink { .. }
             | Self::OffLimits => ErrorKind::BadInput,
@@ -111,15 +115,18 @@ pub fn restore(
     request: &RestoreRequest<'_>,
     mut on_each: impl FnMut(&Restoration),
 ) -> Result<RestoreSummary> {
-    let runs = successful_runs(ledger, request)?;
+    let SuccessfulRuns { current: runs, retired } = successful_runs(ledger, request)?;
     let here = project.name_of(&working_folder()?)?;
-    let asked_for =
-        wanted::select(&runs, request.subjects, request.with_inputs, project, &here).map_err(|error| {
-            match request.run {
+    let asked_for = match wanted::select(&runs, request.subjects, request.with_inputs, project, &here) {
+        Ok(asked_for) => asked_for,
+        Err(error) => {
+            let error = wanted::blame_retirement(error, &retired, request.with_inputs, project, &here);
+            return Err(match request.run {
                 Some(run) => error.at(format_args!("run {run}")),
                 None => error,
-            }
-        })?;
+            });
+        }
+    };
     let wanted = wanted::in_order(&asked_for, ledger.objects());
     let destination = RestoreDestination::new(ledger, project, request.into)?;
     let restorer = Restorer {
@@ -154,8 +161,16 @@ pub fn restore(
     Ok(RestoreSummary { restorations, earlier_set_aside })
 }
 
-/// Returns the last success of each stage: in the whole ledger, or in the run that is asked for.
-fn successful_runs(ledger: &Ledger, request: &RestoreRequest<'_>) -> Result<Vec<Success>> {
+/// The last success of each stage.
+#[derive(Default)]
+struct SuccessfulRuns {
+    current: Vec<Success>,
+    /// Those of the retired stages are not restored. They only explain a refusal.
+    retired: Vec<Success>,
+}
+
+/// Returns the last successes in the whole ledger, or in the run that is asked for.
+fn successful_runs(ledger: &Ledger, request: &RestoreRequest<'_>) -> Result<SuccessfulRuns> {
     let run = match request.run {
         Some(start) => Some(ledger.locked(|locked| locked.run(start))?),
         None => None,
@@ -166,7 +181,15 @@ fn successful_runs(ledger: &Ledger, request: &RestoreRequest<'_>) -> Result<Vec<
     } else {
         ledger.locked(|locked| stages_that_matter(request.subjects, locked))?
     };
-    audited::successes(stages, &[])
+    let mut runs = SuccessfulRuns::default();
+    for stage in stages {
+        if stage.retired {
+            runs.retired.extend(stage.success);
+        } else {
+            runs.current.extend(stage.success);
+        }
+    }
+    Ok(runs)
 }
 
 /// If each subject names stages that have results, returns those, and the stages whose folders their files may lie

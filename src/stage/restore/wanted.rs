@@ -12,7 +12,7 @@ use stagelog_replay::history::Success;
 use super::RestoreError;
 use crate::{
     base::{
-        error::Result,
+        error::{Error, Result},
         names, notice,
         project::{Project, plain_path},
     },
@@ -106,6 +106,23 @@ pub fn select<'a>(
         }
     }
     Ok(selected)
+}
+
+/// Explains an error of [`select`] if its subject means something among the runs of `retired` stages.
+pub fn blame_retirement(
+    error: Error,
+    retired: &[Success],
+    with_inputs: bool,
+    project: &Project,
+    here: &StagePath,
+) -> Error {
+    if let Some(RestoreError::UnknownSubject { subject, .. }) = error.fact()
+        && let Ok(meant) = select(retired, std::slice::from_ref(subject), with_inputs, project, here)
+        && let Some(latest) = meant.iter().max_by_key(|file| file.run.index)
+    {
+        return RestoreError::Retired { stage: latest.run.name.clone(), run: latest.run.run }.into();
+    }
+    error
 }
 
 /// Returns the outputs at, in or around `path`, with the inputs of the stages that wrote them. If there are no such
