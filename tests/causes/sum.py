@@ -2,5 +2,5 @@
 
 import torch
 
-values = torch.sin(torch.arange(2_000_000, dtype=torch.float64)).float().round(decimals=3)
-torch.save({"total": (values * 1000 + 0.1).sum()}, "sum.pt")
+scattered = torch.arange(2_000_000) * 7919 % 2001 - 1000
+torch.save({"total": (scattered.float() / 7 + 0.1).sum()}, "sum.pt")
