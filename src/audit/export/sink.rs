@@ -43,10 +43,8 @@ pub trait Sink {
     /// Returns the checkpoint of the export that is there already, if there is one.
     fn checkpoint(&self) -> Result<Option<SignedCheckpoint>>;
 
-    /// Says whether the files of the export that is there already are lost, and must be written again.
-    fn starts_empty(&self) -> bool {
-        false
-    }
+    /// Returns those of `tiles` that are there already, and that will still be once the export is finished.
+    fn present_among(&self, tiles: Vec<Tile>) -> Result<HashSet<Tile>>;
 
     /// Writes one file, under its path from the top of the export.
     fn put(&mut self, name: &str, bytes: &[u8]) -> Result<()>;
@@ -123,6 +121,11 @@ impl Sink for FolderSink {
         parse_old_checkpoint(&files::read_text(&path)?, self.path.display()).map(Some)
     }
 
+    fn present_among(&self, mut tiles: Vec<Tile>) -> Result<HashSet<Tile>> {
+        tiles.retain(|tile| self.path.join(tile.to_string()).is_file());
+        Ok(HashSet::from_iter(tiles))
+    }
+
     fn put(&mut self, name: &str, bytes: &[u8]) -> Result<()> {
         let path = self.path.join(name);
         files::create_folder(files::parent(&path))?;
@@ -196,8 +199,8 @@ impl Sink for ZipSink {
         }
     }
 
-    fn starts_empty(&self) -> bool {
-        true
+    fn present_among(&self, _tiles: Vec<Tile>) -> Result<HashSet<Tile>> {
+        Ok(HashSet::new())
     }
 
     fn put(&mut self, name: &str, bytes: &[u8]) -> Result<()> {
@@ -244,6 +247,15 @@ impl Sink for Bucket {
         }
         let Some(text) = self.read_text(CHECKPOINT)? else { return Ok(None) };
         parse_old_checkpoint(&text, self).map(Some)
+    }
+
+    fn present_among(&self, mut tiles: Vec<Tile>) -> Result<HashSet<Tile>> {
+        let mut names = HashSet::new();
+        for (name, _bytes) in self.list(TILES, usize::MAX)? {
+            names.insert(format!("{TILES}/{name}"));
+        }
+        tiles.retain(|tile| names.contains(&tile.to_string()));
+        Ok(HashSet::from_iter(tiles))
     }
 
     fn put(&mut self, name: &str, bytes: &[u8]) -> Result<()> {

@@ -1,6 +1,6 @@
 //! Writes a small export, alters it, and checks that its audits notice.
 
-use std::{fs, path::PathBuf};
+use std::{fs, os::unix::fs::MetadataExt as _, path::PathBuf};
 
 use ledger_schema::{Draft, PrivateKey, body::Role, merkle::TreeHead};
 
@@ -63,6 +63,23 @@ fn a_sound_export_passes_unless_another_founder_is_trusted() {
     let checks = Checks { trust: Some(PrivateKey::from_seed([1; 32]).public()), ..checks };
     let audit = sample.open().verify(&checks, |_| panic!("a stranger's events must not be read"));
     assert!(audit.unwrap().passed().is_err());
+}
+
+#[test]
+fn an_update_puts_back_the_tiles_that_are_gone_and_leaves_the_others() {
+    let sample = SampleExport::new();
+    for lost in ["tile/entries/000", "tile/0/001.p/44"] {
+        fs::remove_file(sample.file(lost)).unwrap();
+    }
+    let inode_of_kept = || sample.file("tile/0/000").metadata().unwrap().ino();
+    let before = inode_of_kept();
+
+    let ledger = Ledger::open(&sample.folder.path().join("ledger")).unwrap();
+    let no_witnesses = |checkpoint| Ok(Cosigned { checkpoint, witnesses: Vec::new() });
+    write(&ledger, &sample.file(""), ExportedObjects::Replay, no_witnesses).unwrap();
+    let checks = Checks { second_copy: true, ..Checks::default() };
+    assert!(sample.open().verify(&checks, |_| Ok(())).unwrap().passed().is_ok());
+    assert_eq!(inode_of_kept(), before);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 //! Invariant: a reader never meets a checkpoint whose files are not there. They are synced first, and no file
 //! that an earlier checkpoint needs is changed.
 
-use std::{ops::Range, path::Path};
+use std::{collections::HashSet, ops::Range, path::Path};
 
 use ledger_schema::{
     MAX_ENTRY_BYTES, ObjectRef, PrivateKey,
@@ -78,9 +78,11 @@ pub fn write(
 
     let size = checkpoint.head.size;
     let old_size = old.as_ref().map_or(0, |old| old.head.size);
-    let kept_size = if sink.starts_empty() { 0 } else { old_size };
-    write_bundles(ledger, &mut *sink, kept_size, checkpoint.head)?;
-    for tile in Tile::hashes(kept_size, size) {
+    // Only a tile under the old checkpoint can be kept. An interrupted export of another log may have left any other.
+    let old_tiles = Tile::bundles(0, old_size).chain(Tile::hashes(0, old_size));
+    let kept = sink.present_among(old_tiles.collect())?;
+    write_bundles(ledger, &mut *sink, &kept, checkpoint.head)?;
+    for tile in Tile::hashes(0, size).filter(|tile| !kept.contains(tile)) {
         let bytes: Vec<u8> =
             hashes_in(tile, &source.state)?.iter().flat_map(|hash| *hash.as_bytes()).collect();
         sink.put(&tile.to_string(), &bytes)?;
@@ -128,8 +130,8 @@ fn check_is_no_private_key(object: &ObjectRef, store: &Objects, keyring: &Keyrin
     Ok(())
 }
 
-/// Writes the bundles that the log has gained since it had `old_size` events.
-fn write_bundles(ledger: &Ledger, sink: &mut dyn Sink, old_size: u64, head: TreeHead) -> Result<()> {
+/// Writes the bundles of the log, apart from those that are `kept`.
+fn write_bundles(ledger: &Ledger, sink: &mut dyn Sink, kept: &HashSet<Tile>, head: TreeHead) -> Result<()> {
     let mut lines = ledger.lines()?;
     let mut tree = Frontier::default();
     for bundle in Tile::bundles(0, head.size) {
@@ -140,7 +142,7 @@ fn write_bundles(ledger: &Ledger, sink: &mut dyn Sink, old_size: u64, head: Tree
             // A bundle cannot hold a longer line. Such a line is damage, which the root will show.
             tiles::add_entry(&mut bytes, &line[..line.len().min(MAX_ENTRY_BYTES)]);
         }
-        if bundle.indices().end > old_size {
+        if !kept.contains(&bundle) {
             sink.put(&bundle.to_string(), &bytes)?;
         }
     }
