@@ -184,8 +184,11 @@ impl CommonOptions {
             AuditTarget::Own(Ledger::open(folder)?)
         };
         if let Some(named) = &self.ledger {
-            let is_export = matches!(target, AuditTarget::Export(_));
-            let access = if is_export { LedgerAccess::ReadOnly } else { LedgerAccess::Own };
+            let access = match target {
+                AuditTarget::Export(_) => LedgerAccess::ReadOnly,
+                _ if self.server().is_some() => LedgerAccess::Served,
+                _ => LedgerAccess::Own,
+            };
             pasted::name_ledger(&named.to_string_lossy(), access);
         }
         Ok(target)

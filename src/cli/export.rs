@@ -58,7 +58,8 @@ impl ExportArgs {
 
         if written.lost_objects > 0 {
             notice::warn(format_args!(
-                "the store lacks {} that no `gc` has dropped, and so does the export; `verify --objects` names each",
+                "the store lacks {} that no `gc` has dropped, and an export that lacks one of a pinned run fails its \
+                 audit; `stagelog verify --objects` names each",
                 count(written.lost_objects, "object")
             ));
         }

@@ -35,6 +35,8 @@ const WRITING: &[&str] = &["gc", "key add", "pack", "push", "repair", "retire", 
 #[derive(Clone, Copy, PartialEq)]
 pub enum LedgerAccess {
     Own,
+    /// It is reached through its server.
+    Served,
     /// It is an export, or someone else's ledger.
     ReadOnly,
 }
@@ -69,7 +71,7 @@ pub fn completed(sentence: &str) -> String {
 
 /// Returns the hint of an error, as it is to be shown.
 pub fn hint_of(error: &Error) -> Option<String> {
-    let is_read_only = NAMED.get().is_some_and(|named| named.access == LedgerAccess::ReadOnly);
+    let access = NAMED.get().map_or(LedgerAccess::Own, |named| named.access);
     let lacks_object = matches!(
         error.fact(),
         Some(
@@ -80,8 +82,11 @@ pub fn hint_of(error: &Error) -> Option<String> {
         )
     );
     // The usual cures for a lost object write to the ledger.
-    if is_read_only && lacks_object {
+    if lacks_object && access == LedgerAccess::ReadOnly {
         return VerifyError::NotOursToRepair { source: error.clone() }.hint();
+    }
+    if lacks_object && access == LedgerAccess::Served {
+        return error.hint().map(|hint| format!("on the server's host, {hint}"));
     }
     error.hint().map(|hint| completed(&hint))
 }
@@ -92,7 +97,7 @@ impl NamedLedger {
         let mut completed = pieces.next().unwrap_or_default().to_owned();
         for command in pieces {
             completed.push_str(START);
-            let can_write = self.access == LedgerAccess::Own;
+            let can_write = self.access != LedgerAccess::ReadOnly;
             if is_one_of(command, READING) || (can_write && is_one_of(command, WRITING)) {
                 completed.push_str(&format!("--ledger {} ", word(&self.place)));
             }

@@ -40,6 +40,9 @@ pub enum ViewError {
     /// No stored object has the digest that the user began to type, but a run has such an id.
     #[error("{source}")]
     OperandIsRun { source: Error },
+    /// The digest that the user began to type was recorded, and `gc` has dropped its object.
+    #[error("{source}")]
+    OperandWasDropped { source: Error },
 }
 
 impl Fact for ViewError {
@@ -57,7 +60,8 @@ impl Fact for ViewError {
             | Self::RunWithoutSuccess { .. }
             | Self::UnreadableOperand { .. }
             | Self::SpecialOperand { .. }
-            | Self::NoSuchOperand { .. } => ErrorKind::BadInput,
+            | Self::NoSuchOperand { .. }
+            | Self::OperandWasDropped { .. } => ErrorKind::BadInput,
             Self::KeyIsNoMember { .. } => ErrorKind::Damaged,
             Self::OperandIsRun { source } => source.kind(),
         }

@@ -8,7 +8,7 @@ use stagelog_replay::history::Success;
 use super::ViewError;
 use crate::{
     audit::{ancestry, audited, verify::Checks},
-    base::error::Result,
+    base::error::{Error, Result},
     formats::diff,
     store::{
         ledger::Ledger,
@@ -21,39 +21,46 @@ use crate::{
 /// tells its format, or an empty name if none does.
 pub fn find(ledger: &Ledger, typed: &str, prefix: &DigestPrefix) -> Result<(ObjectRef, String)> {
     let objects = ledger.objects();
-    let mut stored = objects.by_prefix(prefix);
-    if let Err(error) = &stored
-        && ledger.locked(|locked| locked.run(typed)).is_ok()
-    {
-        return Err(ViewError::OperandIsRun { source: error.clone() }.into());
+    if let Err(error) = objects.by_prefix(prefix) {
+        if ledger.locked(|locked| locked.run(typed)).is_ok() {
+            return Err(ViewError::OperandIsRun { source: error }.into());
+        }
+        if !objects.is_cache() {
+            return Err(blame_gc(error, ledger, prefix));
+        }
     }
 
     let mut search = DigestSearch::new(prefix, objects);
     search.look_in_runs(ledger)?;
     if objects.is_cache() {
-        if stored.is_err() && search.found.is_empty() {
+        if search.found.is_empty() && objects.by_prefix(prefix).is_err() {
             search.look_in_all_events(ledger)?;
         }
         // A server, a bucket or an export is not listed, so what has this start is fetched from there first.
         for object in &search.found {
             objects.is_present(object)?;
         }
-        stored = objects.by_prefix(prefix);
     }
+    let object = objects.by_prefix(prefix).map_err(|error| blame_gc(error, ledger, prefix))?;
+    Ok((object, search.names.remove(&object.digest).unwrap_or_default()))
+}
 
-    match stored {
-        Ok(object) => Ok((object, search.names.remove(&object.digest).unwrap_or_default())),
-        Err(error) => {
-            // If the digest was recorded, it is no slip of the user's, and the store says what became of the object.
-            let digests: HashSet<Digest> = search.found.iter().map(|object| object.digest).collect();
-            if let [digest] = Vec::from_iter(digests)[..]
-                && matches!(error.fact(), Some(ObjectError::UnknownPrefix { .. }))
-            {
-                return Err(objects.absence(digest).into());
-            }
-            Err(error)
+/// Explains why no stored object has a digest with this start, if that is because `gc` has dropped it.
+fn blame_gc(error: Error, ledger: &Ledger, prefix: &DigestPrefix) -> Error {
+    if !matches!(error.fact(), Some(ObjectError::UnknownPrefix { .. })) {
+        return error;
+    }
+    let mut search = DigestSearch::new(prefix, ledger.objects());
+    // The wording of a message is not worth an audit of the whole log, so only the index is asked.
+    if search.look_in_indexed_runs(ledger).is_err() {
+        return error;
+    }
+    for object in &search.found {
+        if let dropped @ ObjectError::Dropped { .. } = ledger.objects().absence(object.digest) {
+            return ViewError::OperandWasDropped { source: dropped.into() }.into();
         }
     }
+    error
 }
 
 /// A search of the record for the objects whose digests have one start.
@@ -80,11 +87,7 @@ impl<'a> DigestSearch<'a> {
 
     /// Searches the inputs and outputs of the successful runs, the oldest first.
     fn look_in_runs(&mut self, ledger: &Ledger) -> Result<()> {
-        // Whatever keeps the index from answering is reported by the audit below, if it matters.
-        if let Ok(Some(runs)) = ancestry::runs_with(ledger, self.prefix) {
-            for run in &runs {
-                self.look_in_run(run)?;
-            }
+        if self.look_in_indexed_runs(ledger)? {
             return Ok(());
         }
         let (_, archive) = audited::runs(ledger, None)?;
@@ -92,6 +95,16 @@ impl<'a> DigestSearch<'a> {
             self.look_in_run(&step?.run)?;
         }
         Ok(())
+    }
+
+    /// Searches the runs that the index of lineage names. Returns false if that index cannot answer.
+    fn look_in_indexed_runs(&mut self, ledger: &Ledger) -> Result<bool> {
+        // Whatever keeps the index from answering is reported by an audit, if it matters.
+        let Ok(Some(runs)) = ancestry::runs_with(ledger, self.prefix) else { return Ok(false) };
+        for run in &runs {
+            self.look_in_run(run)?;
+        }
+        Ok(true)
     }
 
     fn look_in_run(&mut self, run: &Success) -> Result<()> {

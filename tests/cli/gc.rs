@@ -55,13 +55,17 @@ fn a_replay_says_why_an_object_is_gone_and_a_loss_is_still_a_loss() {
     sandbox.expect(&format!("stagelog restore --run {first}"), 3, "was dropped by `gc` on 20");
 
     let old_output = Digest::of("1v\n");
-    sandbox.expect(&format!("stagelog diff {old_output:.12} out"), 3, "was dropped by `gc` on 20");
+    sandbox.expect(&format!("stagelog diff {old_output:.12} out"), 2, "was dropped by `gc` on 20");
     assert_eq!(sandbox.run("stagelog export ../site --objects all").exits(0).stderr, "");
 
     // It comes back, and then goes with no word from `gc`.
     let digest = sandbox.ok("echo v1 > in/f; stagelog run >&2; sha256sum out");
     sandbox.ok(&format!("rm -f .stagelog/objects/{}/{}", &digest[..2], &digest[2..64]));
-    sandbox.expect("stagelog verify --objects", 3, "it is needed by a (recorded at out)");
+    sandbox.expect(
+        "stagelog verify --objects",
+        3,
+        "is not in the store; it is needed by a (recorded at out)",
+    );
     sandbox.ok("echo v5 > in/f; stagelog run");
     sandbox.expect(
         "stagelog export ../all --objects all",

@@ -117,6 +117,15 @@ fn a_client_compares_a_file_that_only_the_server_has_by_its_digest() {
 }
 
 #[test]
+fn a_client_is_told_that_a_lost_object_is_mended_on_the_servers_host() {
+    let host = host();
+    host.ok("stagelog record a --out o -- sh -c 'echo 1 > o'; rm -rf .stagelog/objects/*");
+    let (_server, url) = serve(&host, ANY_PORT);
+    let hint = "hint: on the server's host, `stagelog repair --objects`";
+    Sandbox::new().expect(&format!("stagelog restore a --into copy --ledger {url}"), 3, hint);
+}
+
+#[test]
 fn a_busy_server_that_is_asked_to_stop_leaves_its_index_fit_for_the_next() {
     let host = host();
     let index = || host.ok("stagelog status > /dev/null; stat --format '%i %w' .stagelog/log");

@@ -39,7 +39,7 @@ pub fn choose_objects(
     let mut chosen = ChosenObjects { objects: TemporarySet::default(), lost: 0 };
     add_required_objects(&mut chosen.objects, inventory, store, which)?;
     if which != ExportedObjects::None {
-        add_optional_objects(&mut chosen, inventory, store, which)?;
+        add_older_objects(&mut chosen, inventory, store, which)?;
     }
     Ok(chosen)
 }
@@ -78,8 +78,8 @@ fn add_required_objects(
     Ok(())
 }
 
-/// Adds the objects that go along only because the store still has them.
-fn add_optional_objects(
+/// Adds the objects of older runs that the store still has, and counts those that it has lost.
+fn add_older_objects(
     chosen: &mut ChosenObjects,
     inventory: &Inventory,
     store: &Objects,

@@ -167,6 +167,11 @@ fn survey_with(
             {
                 survey.left_out += 1;
             } else {
+                let error = match error.fact() {
+                    // A later run has stored the object again, so that `gc` is not why it is gone.
+                    Some(&ObjectError::Dropped { digest, .. }) => ObjectError::Missing { digest }.into(),
+                    _ => error,
+                };
                 survey.faults.push(ObjectFault { object, error, referrers: ObjectReferrers::default() });
             }
         }

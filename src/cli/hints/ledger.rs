@@ -209,7 +209,7 @@ impl Hint for VerifyError {
             Self::UnsteadyManifest { .. } => "check the disk or the connection, and try again",
             // Of all that a repair can mend, only an absent object is of this kind.
             Self::NotOursToRepair { source } if source.kind() == ErrorKind::Unavailable => {
-                "ask its owner for an export that has its objects"
+                "ask its owner for an export that has its objects; those of older runs need `--objects all`"
             }
             Self::NotOursToRepair { .. } => "keep this copy as evidence, and ask its owner for a sound one",
             Self::NoTiles => "leave out --tiles-only",

@@ -25,7 +25,8 @@ impl Hint for ObjectError {
                  or an export that has it"
             }
             Self::Dropped { .. } => {
-                "an export or a backup from before then may have it; or run the stage again, with the same inputs"
+                "an export or a backup from before then may have it; or run the stage again, with the same inputs; if a \
+                 later run has made it again, try `stagelog repair --objects`"
             }
             Self::NewerManifest { .. } | Self::NewerPacking { .. } => "upgrade stagelog",
             Self::ChangedWhileStored { .. } => "wait until nothing writes to it, and try again",

@@ -226,9 +226,9 @@ impl Hint for RestoreError {
                 Some("--inputs restores what it read, and `stagelog run` does its work again".into())
             }
             Self::UnknownSubject { subject, known } => closest(subject, known),
-            Self::Retired { run, .. } => {
-                Some(format!("add `--run {run:.8}` to get the files of its last run"))
-            }
+            Self::Retired { stage, run } => Some(format!(
+                "`stagelog restore {stage} --run {run:.8}` brings back the files of its last run"
+            )),
             Self::OnlyAnInput { .. } => Some("add --inputs".into()),
             Self::BehindRecordedLink { .. } | Self::OffLimits => None,
             Self::OutsideProject => Some("add --into DIR to get a copy in that folder".into()),

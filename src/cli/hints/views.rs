@@ -24,6 +24,7 @@ impl Hint for ViewError {
             Self::SpecialOperand { .. } => "name a file, a folder or a pipe",
             Self::NoSuchOperand { .. } => "name one, or give at least 6 digits of a stored object's digest",
             Self::OperandIsRun { .. } => "that is the id of a run; pass --runs",
+            Self::OperandWasDropped { source } => return source.hint(),
             Self::StageNotInRun { .. } | Self::NothingToAttest { .. } | Self::UnreadableOperand { .. } => {
                 return None;
             }

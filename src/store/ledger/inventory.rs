@@ -192,7 +192,7 @@ impl Inventory {
         Ok(self.dropped.get(digest)?.is_some_and(|dropped| dropped > index))
     }
 
-    /// Returns the mentions that a replay needs, and that an export must therefore have the objects of.
+    /// Returns the mentions that a replay of each stage's latest success needs.
     pub fn needed_for_replay(&self) -> Result<KeptMentions> {
         self.kept(1, None)
     }

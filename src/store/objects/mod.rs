@@ -167,8 +167,8 @@ impl Objects {
         }
     }
 
-    /// Does what [`Self::try_has`] does, and answers no if the store cannot be looked at. That is safe for a caller
-    /// that then stores the object or makes it again, and not for one that would leave it out.
+    /// Does what [`Self::try_has`] does, and answers no if the store cannot be looked at. That is for a caller
+    /// to whom a wrong no costs only work or a nicety.
     pub fn has(&self, object: &ObjectRef) -> bool {
         self.try_has(object).unwrap_or(false)
     }
