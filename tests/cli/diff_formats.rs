@@ -203,6 +203,13 @@ fn reports_are_compared_apart_from_their_dates_and_ids() {
 }
 
 #[test]
+fn a_jpeg_that_hides_its_height_is_not_decoded() {
+    let sandbox = Sandbox::new();
+    sandbox.ok("cp $TESTS/fuzz/reports/no-height.jpg a.jpg; cp $TESTS/fuzz/reports/picture.jpg b.jpg");
+    sandbox.expect("stagelog diff a.jpg b.jpg --compare content", 1, "no height in its header");
+}
+
+#[test]
 fn an_ordinary_analysis_replays_with_no_alarm_once_the_suggested_lines_are_pasted() {
     let Some(sandbox) = has_python().then(Sandbox::new) else { return };
     sandbox.ok("cp $TESTS/analysis/* .; stagelog init; stagelog run");

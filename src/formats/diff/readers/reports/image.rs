@@ -116,6 +116,8 @@ pub fn open_jpeg(file: SniffedFile<'_>) -> ReadResult<ContentDocument> {
             _ => ("pixels", ColorSpace::RGB, ColorType::Rgb),
         };
         let (width, height) = decoder.dimensions().ok_or(Malformed::CutShort)?;
+        // A height of zero says that the true one follows the pixels. The decoder would make room for the greatest.
+        ensure(height > 0, Malformed::Unsupported("no height in its header"))?;
         ensure(4 * width * height <= LARGEST_HELD_BYTES, TOO_LARGE)?;
         let mut decoder =
             JpegDecoder::new_with_options(ZCursor::new(&bytes), options.jpeg_set_out_colorspace(stored));
