@@ -58,8 +58,8 @@ impl ExportArgs {
 
         if written.lost_objects > 0 {
             notice::warn(format_args!(
-                "the store lacks {} that no `gc` has dropped, and an export that lacks one of a pinned run fails its \
-                 audit; `stagelog verify --objects` names each",
+                "the store lacks {} that no `gc` has dropped; `stagelog verify --objects` names each. An export \
+                 fails its audit without those of a pinned run",
                 count(written.lost_objects, "object")
             ));
         }

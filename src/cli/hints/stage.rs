@@ -5,6 +5,7 @@ use stagelog_replay::rules::UnmetRule;
 use super::closest;
 use crate::{
     base::{error::Hint, text::some_of},
+    cli::pasted,
     stage::{
         BrokenStageRule, CoverError, FailedFromState, HiddenFailure, MaskedError, ParamsError,
         ProtocolLockError, RunCacheError, StageInputError, StageOutputError, StageProgramError, StepsUnseen,
@@ -227,7 +228,8 @@ impl Hint for RestoreError {
             }
             Self::UnknownSubject { subject, known } => closest(subject, known),
             Self::Retired { stage, run } => Some(format!(
-                "`stagelog restore {stage} --run {run:.8}` brings back the files of its last run"
+                "`stagelog restore {} --run {run:.8}` brings back the files of its last run",
+                pasted::word(stage.as_str())
             )),
             Self::OnlyAnInput { .. } => Some("add --inputs".into()),
             Self::BehindRecordedLink { .. } | Self::OffLimits => None,
